@@ -2,12 +2,11 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use nnbake_codegen::lower::Program;
-use nnbake_compiler::Placement;
+use nnbake_codegen::lower::{Action, Program, Step};
 use nnbake_compiler::ir::{Data, ElementType, Graph, Scalar};
 use nnbake_gpu::block_on;
 use serde_json::json;
@@ -67,14 +66,11 @@ struct Layer<'a> {
 
 impl Bench {
     pub fn execute(&self) -> Result<String> {
-        let (graph, mut options) = (self.source.graph()?, self.source.runnable_options()?);
+        let options = self.source.options_here(self.device != Device::Cpu, self.device == Device::Auto)?;
+        let graph = self.source.graph()?;
         let inputs =
             if self.input.is_empty() { noise(&graph) } else { tensor_file::read_all(&self.input, &graph)? };
         let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
-        options.gpu |= self.device != Device::Cpu;
-        if self.device == Device::Auto {
-            options.placement = self.source.placement.unwrap_or(Placement::Fastest);
-        }
         let mut program = self.source.program(graph, &options)?;
         program.is_profiled = true;
         let gpu =
@@ -87,14 +83,9 @@ impl Bench {
                 );
                 let mut runner =
                     block_on(nnbake_gpu::Runner::new(gpu.program.plan.clone(), Vec::new(), None))?;
-                let (end, mut seconds) =
-                    (Instant::now() + Duration::from_millis(self.duration as u64), f64::INFINITY);
-                while seconds.is_infinite() || Instant::now() < end {
-                    let start = Instant::now();
-                    block_on(runner.run(&inputs, true))?;
-                    seconds = seconds.min(start.elapsed().as_secs_f64());
-                }
-                Report { seconds, ..Report::default() }
+                let duration = Duration::from_millis(self.duration as u64);
+                let fastest = device::fastest(duration, || Ok(block_on(runner.run(&inputs, true))?))?;
+                Report { seconds: fastest.as_secs_f64(), ..Report::default() }
             }
             None => self.on_cpu(&program, &inputs)?,
         };
@@ -112,13 +103,19 @@ impl Bench {
         let (&[floats, bytes, seconds], steps) =
             numbers.split_first_chunk().context("the timer printed too little")?;
         let graph = &program.graph;
-        let layer = |(step, &seconds): (&'a nnbake_codegen::lower::Step, &f64)| {
+        // A step that does earlier ones too gets their products.
+        let mut deferred_macs = 0;
+        let layer = |(step, &seconds): (&'a Step, &f64)| {
             let is_float = graph.port_types(step.node)[0].element == ElementType::F32;
+            let macs = std::mem::take(&mut deferred_macs) + graph.macs(step.node);
+            if matches!(step.action, Action::Deferred) {
+                deferred_macs = macs;
+            }
             Layer {
                 name: &graph.node(step.node).name,
                 kernel: step.action.name(),
                 result: graph.ty(step.node.into()).to_string(),
-                macs: graph.macs(step.node),
+                macs: macs - deferred_macs,
                 seconds,
                 peak: if is_float { floats } else { bytes },
             }

@@ -1,6 +1,6 @@
 //! Measures a device profile, from the times of a few chains of like layers.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -13,6 +13,8 @@ use nnbake_compiler::placement::{OperandType, Performance, Profile, Table, work}
 use nnbake_gpu::{Runner, block_on, open_device, wgpu};
 use nnbake_runtime::kernels::Memory;
 use nnbake_shaders::GpuProgram;
+
+use crate::device;
 
 #[derive(Args)]
 pub struct Calibrate {
@@ -64,16 +66,8 @@ impl Calibrate {
     }
 
     /// The fastest run, in nanoseconds.
-    fn fastest(&self, mut run: impl FnMut() -> Result<()>) -> Result<f64> {
-        run()?;
-        let (end, mut fastest) =
-            (Instant::now() + Duration::from_millis(self.duration.into()), Duration::MAX);
-        while fastest == Duration::MAX || Instant::now() < end {
-            let start = Instant::now();
-            run()?;
-            fastest = fastest.min(start.elapsed());
-        }
-        Ok(fastest.as_nanos() as f64)
+    fn fastest(&self, run: impl FnMut() -> Result<()>) -> Result<f64> {
+        Ok(device::fastest(Duration::from_millis(self.duration.into()), run)?.as_nanos() as f64)
     }
 
     /// These chains need no generated code, so their kernels are called as they are.
@@ -83,8 +77,11 @@ impl Calibrate {
         self.fastest(|| {
             let mut memory = Memory::new(&mut arena, &program.constants, &[]);
             for step in &program.steps {
-                let Action::Kernel(call) = &step.action else { unreachable!("a convolution is a kernel") };
-                (call.run)(&mut memory);
+                match &step.action {
+                    Action::Kernel(call) => (call.run)(&mut memory),
+                    Action::Deferred => {}
+                    _ => unreachable!("a convolution is a kernel"),
+                }
             }
             Ok(())
         })

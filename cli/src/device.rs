@@ -3,6 +3,7 @@
 use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nnbake_codegen::gpu::Gpu;
@@ -40,6 +41,18 @@ pub fn run_on_gpu(gpu: &Gpu, inputs: &[&[u8]]) -> Result<Tensors> {
     let mut runner = block_on(Runner::new(plan.clone(), stages, None))?;
     block_on(runner.run(inputs, true))?;
     Ok((0..plan.outputs.len()).map(|index| runner.output_bytes(index).to_vec()).collect())
+}
+
+/// The fastest of the runs that fit into `duration`, after one to warm up.
+pub fn fastest(duration: Duration, mut run: impl FnMut() -> Result<()>) -> Result<Duration> {
+    run()?;
+    let (end, mut fastest) = (Instant::now() + duration, Duration::MAX);
+    while fastest == Duration::MAX || Instant::now() < end {
+        let start = Instant::now();
+        run()?;
+        fastest = fastest.min(start.elapsed());
+    }
+    Ok(fastest)
 }
 
 fn damaged(executable: &Path) -> String {

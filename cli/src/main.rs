@@ -110,11 +110,16 @@ impl Source {
         options
     }
 
-    /// The options, unless they are for another machine.
-    fn runnable_options(&self) -> Result<Options> {
+    /// The options for a run on this machine, which may use the GPU, and may do so only where that is faster.
+    fn options_here(&self, uses_gpu: bool, is_auto: bool) -> Result<Options> {
         let Target { architecture, .. } = Target::new(&self.options())?;
         ensure!(is_built_for(&architecture), "this machine cannot run code for {architecture}");
-        Ok(self.options())
+        let mut options = self.options();
+        options.gpu |= uses_gpu;
+        if is_auto {
+            options.placement = self.placement.unwrap_or(Placement::Fastest);
+        }
+        Ok(options)
     }
 
     /// The graph as imported, before any pass.

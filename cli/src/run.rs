@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use nnbake_codegen::emit::describe;
+use nnbake_compiler::Options;
 use nnbake_compiler::eval::evaluate;
 use nnbake_compiler::extension::{Constant, Operand};
 use nnbake_compiler::ir::{Data, Graph};
-use nnbake_compiler::{Options, Placement};
 use nnbake_gpu::GpuError;
 
 use crate::device::{Tensors, run_on_cpu, run_on_gpu};
@@ -42,7 +42,9 @@ enum Device {
 
 impl Run {
     pub fn execute(&self) -> Result<String> {
-        let options = self.source.runnable_options()?;
+        let options = self
+            .source
+            .options_here(matches!(self.device, Device::Gpu | Device::Auto), self.device == Device::Auto)?;
         let graph = self.source.graph()?;
         let inputs = tensor_file::read_all(&self.input, &graph)?;
         let outputs = match self.device {
@@ -54,7 +56,7 @@ impl Run {
                 );
                 evaluate(&graph, &inputs)?
             }
-            _ => self.run_compiled(&graph, &inputs)?.iter().map(|bytes| Data::new(bytes)).collect(),
+            _ => self.run_compiled(&graph, &options, &inputs)?.iter().map(|bytes| Data::new(bytes)).collect(),
         };
         let Some(folder) = &self.out else { return report(&graph, &outputs) };
         let file =
@@ -63,17 +65,8 @@ impl Run {
         Ok(String::new())
     }
 
-    fn options(&self) -> Options {
-        let mut options = self.source.options();
-        options.gpu |= self.device != Device::Cpu;
-        if self.device == Device::Auto {
-            options.placement = self.source.placement.unwrap_or(Placement::Fastest);
-        }
-        options
-    }
-
-    fn run_compiled(&self, graph: &Graph, inputs: &Tensors) -> Result<Tensors> {
-        let mut program = self.source.program(graph.clone(), &self.options())?;
+    fn run_compiled(&self, graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Tensors> {
+        let mut program = self.source.program(graph.clone(), options)?;
         let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
         if let Some(gpu) = program.gpu.take().filter(|_| self.device != Device::Cpu) {
             match run_on_gpu(&gpu, &inputs) {

@@ -7,7 +7,7 @@
 
 #[cfg(feature = "std")]
 extern crate alloc;
-#[cfg(all(feature = "std", arm_vectors))]
+#[cfg(any(all(feature = "std", arm_vectors), feature = "rayon"))]
 extern crate std;
 
 #[cfg(target_endian = "big")]

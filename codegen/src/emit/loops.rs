@@ -1,5 +1,6 @@
 //! Prints loop nests and folds as Rust with constant bounds, for the user's compiler to vectorize.
 
+use nnbake_compiler::ir::UnaryOp::{Erf, Exp, Logistic, Tanh};
 use nnbake_compiler::ir::{Expr, Fold, Graph, NodeId, Value};
 use nnbake_compiler::plan::{Access, Loop, Pick};
 use nnbake_runtime::kernels::Place;
@@ -39,7 +40,7 @@ pub(super) fn nest(graph: &Graph, id: NodeId, nest: &Loop, places: &[Place], off
     }
     let operands: Vec<_> =
         read.iter().map(|&index| (index, nest.operands[index].value, places[index])).collect();
-    around(graph, id, &operands, offset, &loops)
+    around(graph, id, &operands, offset, &loops, is_heavy(nest))
 }
 
 pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, place: Place, offset: usize) -> TokenStream {
@@ -61,7 +62,16 @@ pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, place: Place, offset:
     } else {
         quote!(in_order(x0, output, #sizes, #scan))
     };
-    around(graph, id, &[(0, input, place)], offset, &quote!(Folding(#load, #step, #store).#call;))
+    around(graph, id, &[(0, input, place)], offset, &quote!(Folding(#load, #step, #store).#call;), false)
+}
+
+/// Whether a loop computes enough to be worth compiling for the widest vectors too.
+fn is_heavy(nest: &Loop) -> bool {
+    const LEAST_ELEMENTS: usize = 1024;
+
+    let mut has_series = false;
+    nest.expr.visit(&mut |part| has_series |= matches!(part, Expr::Unary(Exp | Logistic | Tanh | Erf, _)));
+    has_series && nest.extents.iter().product::<usize>() >= LEAST_ELEMENTS
 }
 
 /// Borrows `output` and each numbered operand for `loops`.
@@ -71,6 +81,7 @@ fn around(
     operands: &[(usize, Value, Place)],
     offset: usize,
     loops: &TokenStream,
+    is_heavy: bool,
 ) -> TokenStream {
     let array = |value| {
         let (element, len) = (stored_type(graph.ty(value).element), count(graph.ty(value).count()));
@@ -82,10 +93,11 @@ fn around(
     });
     let (array, offset) = (array(id.into()), count(offset));
     let rest = if operands.is_empty() { quote!(_) } else { quote!(operands) };
+    let dispatch = if is_heavy { quote!(dispatch_widest) } else { quote!(dispatch) };
     quote! {
         let (output, #rest) = memory.output::<#array>(#offset);
         #(#borrows)*
-        dispatch(output, #[inline(always)] move |output| { #loops });
+        #dispatch(output, #[inline(always)] move |output| { #loops });
     }
 }
 

@@ -54,6 +54,7 @@ fn sequence(
         let (name, docs) = (format_ident!("{}_{prefix}{index}", op.name()), docs(graph, step));
         let body = match (&step.action, op) {
             (Action::Kernel(call), _) => calls(std::slice::from_ref(call)),
+            (Action::Deferred, _) => return quote!(),
             // Its result is in place already.
             (Action::Copies(copies), _) if copies.is_empty() => return quote!(),
             (Action::Copies(copies), _) => calls(copies),

@@ -8,6 +8,7 @@ use nnbake_runtime::kernels::{
 };
 
 use super::elementwise::byte_sum;
+use super::fusion::Stage;
 use super::panels::{self, ByteLayer, Channel};
 use super::windows::Footprint;
 use super::{Action, Lowering, byte_range, call, float_clamp};
@@ -22,12 +23,37 @@ enum Squeeze {
     Pairs,
 }
 
+/// A descriptor, by the kernels that take it.
+pub(super) enum Packed {
+    Floats(kernels::Conv<FloatEpilogue>),
+    Halves(kernels::Conv<FloatEpilogue>),
+    Bytes(kernels::Conv<ByteEpilogue>),
+    Shorts(kernels::Conv<SumEpilogue>),
+}
+
+impl Packed {
+    pub fn call(self, is_depthwise: bool) -> Action {
+        match (self, is_depthwise) {
+            (Self::Floats(layer), false) => call!(conv_f32(layer)),
+            (Self::Floats(layer), true) => call!(depthwise_f32(layer)),
+            (Self::Halves(layer), false) => call!(conv_f16(layer)),
+            (Self::Halves(layer), true) => call!(depthwise_f16(layer)),
+            (Self::Bytes(layer), false) => call!(conv_8bit(layer)),
+            (Self::Bytes(layer), true) => call!(depthwise_8bit(layer)),
+            (Self::Shorts(layer), false) => call!(conv_i16(layer)),
+            (Self::Shorts(layer), true) => call!(depthwise_i16(layer)),
+        }
+    }
+}
+
 /// The pixels of a layer, and where they are.
 struct Geometry {
     pixels: [usize; 3],
     /// Of the windows, the output and any residual.
     grids: Vec<Grid>,
     footprint: Footprint,
+    /// Whether it runs a few rows at a time, so that those must stay rows.
+    is_banded: bool,
 }
 
 impl Geometry {
@@ -55,30 +81,33 @@ impl Geometry {
 impl<'a> Lowering<'a> {
     pub(super) fn border(
         &mut self,
-        id: NodeId,
+        image: Value,
+        bordered: Value,
         [[top, bottom], [left, right]]: Padding,
         zero: i32,
-    ) -> Result<Action> {
-        let image = self.graph.operands(id)[0];
+    ) -> Result<Border> {
         let ([images, height, width, _], grid) = (self.graph.ty(image).dimensions()?, self.grid(image)?);
-        Ok(call!(border(Border {
-            input: (!self.plan.is_in_place_border(self.graph, id)).then_some(grid),
-            output: self.offset(id.into()),
+        Ok(Border {
+            input: Some(grid),
+            output: self.offset(bordered),
             images,
             rows: [top, height, bottom],
             columns: [left, width, right].map(|pixels| pixels * grid.steps[2]),
             fill: zero as u8,
-        })))
+        })
     }
 
-    pub(super) fn conv(&mut self, id: NodeId, conv: &Conv) -> Result<Action> {
-        let operands = self.graph.operands(id);
+    /// A layer of a chain is told where its rows go, as `banded`.
+    pub(super) fn conv(&mut self, stage: Stage, conv: &Conv, banded: Option<Grid>) -> Result<Packed> {
+        let (id, operands) = (stage.layer, self.graph.operands(stage.layer));
         let [images, rows, columns, outputs] = self.graph.ty(id.into()).dimensions()?;
         let depthwise = conv.groups > 1;
         if depthwise && [outputs, self.graph.ty(operands[0]).shape[3]] != [conv.groups; 2] {
             return Err(Error::unsupported("grouped convolution is not implemented"));
         }
-        let mut grids = tensors(id, &operands).map(|value| self.grid(value)).collect::<Result<Vec<_>>>()?;
+        let mut grids =
+            tensors(stage, &operands).map(|value| self.grid(value)).collect::<Result<Vec<_>>>()?;
+        grids[1] = banded.unwrap_or(grids[1]);
         let (window, [image, row, pixel]) = (&conv.window, grids[0].steps);
         // A stride that is never taken may be any size.
         let stride = |axis: usize, count| if count > 1 { window.stride[axis] } else { 1 };
@@ -88,19 +117,20 @@ impl<'a> Lowering<'a> {
         };
         let pixels = (0..window.size[0]).flat_map(window_row).collect();
         let footprint = Footprint { pixels, pixel_bytes: pixel, advance: grids[0].steps[2], depthwise };
-        self.packed(id, &conv.epilogue, Geometry { pixels: [images, rows, columns], grids, footprint })
+        let (pixels, is_banded) = ([images, rows, columns], banded.is_some());
+        self.packed(stage, &conv.epilogue, Geometry { pixels, grids, footprint, is_banded })
     }
 
     /// Each row is an image of one pixel, so that no two are joined and a NaN stays in its own.
-    pub(super) fn packed_matmul(&mut self, id: NodeId, epilogue: &Epilogue) -> Result<Action> {
-        let operands = self.graph.operands(id);
+    pub(super) fn packed_matmul(&mut self, stage: Stage, epilogue: &Epilogue) -> Result<Packed> {
+        let operands = self.graph.operands(stage.layer);
         let rows = self.graph.ty(operands[0]).count() / self.graph.ty(operands[1]).shape[1];
         let grid = |value| Grid { place: self.place(value), steps: [self.graph.ty(value).bytes() / rows; 3] };
-        let grids: Vec<_> = tensors(id, &operands).map(grid).collect();
+        let grids: Vec<_> = tensors(stage, &operands).map(grid).collect();
         let row_bytes = grids[0].steps[0];
         let footprint =
             Footprint { pixels: vec![0], pixel_bytes: row_bytes, advance: row_bytes, depthwise: false };
-        self.packed(id, epilogue, Geometry { pixels: [rows, 1, 1], grids, footprint })
+        self.packed(stage, epilogue, Geometry { pixels: [rows, 1, 1], grids, footprint, is_banded: false })
     }
 
     /// A product of floats whose panels are made in `scratch` by each run.
@@ -114,7 +144,7 @@ impl<'a> Lowering<'a> {
             channels,
             input,
             output,
-            taps: (self.store(&(0..depth as u32).map(|tap| 4 * tap).collect::<Vec<_>>()), depth),
+            taps: (self.consecutive_taps(depth), depth),
             panels: Place::Arena(scratch),
             epilogue: float_epilogue(epilogue, None),
         };
@@ -125,8 +155,8 @@ impl<'a> Lowering<'a> {
         })))
     }
 
-    fn packed(&mut self, id: NodeId, epilogue: &Epilogue, geometry: Geometry) -> Result<Action> {
-        let operands = self.graph.operands(id);
+    fn packed(&mut self, stage: Stage, epilogue: &Epilogue, geometry: Geometry) -> Result<Packed> {
+        let (id, operands) = (stage.layer, self.graph.operands(stage.layer));
         let (weights, biases) = (self.packable(operands[1])?.bytes(), self.packable(operands[2])?.elements());
         let element = |value| self.graph.ty(value).element;
         let (result, depthwise) = (element(id.into()), geometry.footprint.depthwise);
@@ -135,8 +165,7 @@ impl<'a> Lowering<'a> {
             let spread = panels::spread_bytes(bytemuck::cast_slice(weights), 1 + usize::from(depthwise));
             let channels = panels::plain_channels(bytemuck::cast_slice(&spread), biases);
             let squeeze = if depthwise { Squeeze::None } else { Squeeze::Pairs };
-            let layer = self.descriptor(geometry, &channels, None, squeeze, |_| SumEpilogue)?;
-            return Ok(if depthwise { call!(depthwise_i16(layer)) } else { call!(conv_i16(layer)) });
+            return self.descriptor(geometry, &channels, None, squeeze, |_| SumEpilogue).map(Packed::Shorts);
         }
         let Some(requantization) = &epilogue.requantization else {
             let halved = element(operands[1]) == ElementType::F16;
@@ -144,14 +173,10 @@ impl<'a> Lowering<'a> {
             let channels =
                 panels::plain_channels(spread.as_deref().map_or(weights, bytemuck::cast_slice), biases);
             let squeeze = if halved { Squeeze::Halves } else { Squeeze::None };
-            let layer =
+            let mut layer =
                 self.descriptor(geometry, &channels, None, squeeze, |grid| float_epilogue(epilogue, grid))?;
-            return Ok(match (depthwise, halved) {
-                (false, false) => call!(conv_f32(layer)),
-                (false, true) => call!(conv_f16(layer)),
-                (true, false) => call!(depthwise_f32(layer)),
-                (true, true) => call!(depthwise_f16(layer)),
-            });
+            layer.epilogue.activation = self.activation(stage, layer.channels);
+            return Ok(if halved { Packed::Halves(layer) } else { Packed::Floats(layer) });
         };
         let clamp = epilogue.clamp.then(result.range().into());
         let bytes = ByteLayer {
@@ -172,7 +197,7 @@ impl<'a> Lowering<'a> {
                 Some((grid, byte_sum(residual_sum(epilogue)?, [result, element(operands[3])], result)?))
             }),
         })?;
-        Ok(if depthwise { call!(depthwise_8bit(layer)) } else { call!(conv_8bit(layer)) })
+        Ok(Packed::Bytes(layer))
     }
 
     pub(super) fn packable(&self, value: Value) -> Result<&'a Data> {
@@ -198,7 +223,9 @@ impl<'a> Lowering<'a> {
         };
         let taps = geometry.footprint.taps(channels.len(), joinable);
         geometry.join(taps.slots.len());
-        geometry.straighten();
+        if !geometry.is_banded {
+            geometry.straighten();
+        }
 
         self.constants.reserve(panels::packed_len(channels, &taps).saturating_mul(4))?;
         let mut words = panels::pack(channels, &taps);
@@ -227,10 +254,10 @@ pub(super) fn residual_sum(epilogue: &Epilogue) -> Option<Addition> {
 
 pub(super) fn float_epilogue(epilogue: &Epilogue, residual: Option<Grid>) -> FloatEpilogue {
     let residual = residual.zip(residual_sum(epilogue).map(|sum| float_clamp(sum.clamp)));
-    FloatEpilogue { clamp: float_clamp(epilogue.clamp), residual }
+    FloatEpilogue { clamp: float_clamp(epilogue.clamp), residual, activation: None }
 }
 
 /// A layer's input, its result and any residual.
-fn tensors(id: NodeId, operands: &[Value]) -> impl Iterator<Item = Value> {
-    [operands[0], id.into()].into_iter().chain(operands.get(3).copied())
+fn tensors(stage: Stage, operands: &[Value]) -> impl Iterator<Item = Value> {
+    [operands[0], stage.end.into()].into_iter().chain(operands.get(3).copied())
 }

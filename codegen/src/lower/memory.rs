@@ -6,7 +6,7 @@ use nnbake_compiler::ir::{Graph, NodeId, Op};
 use nnbake_compiler::plan::{Demands, Plan, Traversal};
 use nnbake_compiler::{Optimize, Result};
 
-use super::{compact, dot, extension, ranking, winograd};
+use super::{compact, dot, extension, fusion, ranking, winograd};
 use crate::target::Target;
 
 /// Whether to search for the smallest arena. On a microcontroller that costs no speed.
@@ -41,6 +41,7 @@ pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Plan> {
             alignment,
             takes_pitches: !target.is_compact(),
             scratch_bytes: &scratch_bytes,
+            deferred: if is_small(target) { HashMap::new() } else { fusion::deferred(graph) },
             traversal: is_small(target).then_some(traversal),
         },
     )

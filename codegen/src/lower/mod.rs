@@ -9,6 +9,7 @@ mod copies;
 mod dot;
 mod elementwise;
 mod extension;
+mod fusion;
 mod linear_sum;
 mod memory;
 mod panels;
@@ -26,8 +27,9 @@ use bytemuck::Pod;
 use constants::Constants;
 pub use copies::{Repeat, State};
 pub use extension::ExtensionCall;
+use fusion::Stage;
 use nnbake_compiler::extension::Extension;
-use nnbake_compiler::ir::{Bounds, Conv, ElementType, Epilogue, Fold, Graph, Multiplier, NodeId, Op, Value};
+use nnbake_compiler::ir::{Bounds, Conv, ElementType, Fold, Graph, Multiplier, NodeId, Op, Value};
 use nnbake_compiler::plan::{Loop, Plan};
 use nnbake_compiler::{Error, Options, Result, passes};
 use nnbake_runtime::kernels::{self, ByteRange, Grid, Memory, Place};
@@ -76,6 +78,8 @@ pub enum Action {
         input: Place,
         output: usize,
     },
+    /// The next step does this one too.
+    Deferred,
     /// None if the result is in place already.
     Copies(Vec<Call>),
     Check {
@@ -111,6 +115,7 @@ impl Action {
     pub fn name(&self) -> &str {
         match self {
             Self::Kernel(call) => &call.function,
+            Self::Deferred => "with_next",
             Self::Loop { .. } => "loop",
             Self::Fold { .. } => "fold",
             Self::Copies(copies) if copies.is_empty() => "in_place",
@@ -241,25 +246,18 @@ impl<'a> Lowering<'a> {
     fn step(&mut self, id: NodeId) -> Result<Step> {
         let (node, before) = (self.graph.node(id), self.constants.bytes.len());
         let action = match &node.op {
+            _ if self.plan.is_deferred(id) => Ok(Action::Deferred),
+            _ if self.plan.group(self.graph, id).len() > 1 => self.fused(id),
             Op::Conv(Conv { epilogue, .. }) | Op::MatMul(epilogue) if self.target.is_compact() => {
                 self.compact_layer(id, epilogue)
             }
             Op::Pool(pool) if self.target.is_compact() => self.compact_pool(id, pool),
-            Op::Conv(_) | Op::MatMul(_) if self.graph.is_wide_layer(id) => match &node.op {
-                _ if !wide::is_packable(self.graph, id) => Ok(self.wide(id)),
-                Op::Conv(conv) => self.conv(id, conv),
-                _ => self.packed_matmul(id, &Epilogue::NONE),
-            },
-            Op::Conv(conv) => match self.plan.scratch(id) {
-                Some(scratch) => self.winograd(id, conv, scratch.start),
-                None => self.conv(id, conv),
-            },
-            Op::MatMul(epilogue) => match self.plan.scratch(id) {
-                Some(scratch) => self.repacked(id, epilogue, scratch.start),
-                None if dot::suits(self.graph, id) => self.dot(id, epilogue),
-                None => self.packed_matmul(id, epilogue),
-            },
-            Op::Border { padding, zero } => self.border(id, *padding, *zero),
+            Op::Conv(_) | Op::MatMul(_) => self.layer(Stage::plain(id)),
+            Op::Border { padding, zero } => {
+                let border = self.border(self.graph.operands(id)[0], id.into(), *padding, *zero);
+                let is_copy = !self.plan.is_in_place_border(self.graph, id);
+                border.map(|it| call!(border(kernels::Border { input: it.input.filter(|_| is_copy), ..it })))
+            }
             Op::Pool(pool) => self.pool(id, pool),
             Op::Softmax(softmax) => Ok(self.softmax(id, *softmax)),
             Op::View(_) if self.plan.is_in_place_slice(self.graph, id) => Ok(Action::Copies(Vec::new())),
@@ -290,6 +288,25 @@ impl<'a> Lowering<'a> {
         let action =
             action.map_err(|error| error.within(format_args!("{} {:?}", node.op.name(), node.name)))?;
         Ok(Step { node: id, action, constant_bytes: self.constants.bytes.len() - before })
+    }
+
+    /// Picks the vector kernel of a convolution or matrix product.
+    fn layer(&mut self, stage: Stage) -> Result<Action> {
+        let (id, is_wide) = (stage.layer, self.graph.is_wide_layer(stage.layer));
+        match (&self.graph.node(id).op, self.plan.scratch(id)) {
+            _ if is_wide && !wide::is_packable(self.graph, id) => Ok(self.wide(id)),
+            (Op::Conv(conv), Some(scratch)) => self.winograd(stage, conv, scratch.start),
+            (Op::Conv(conv), None) => Ok(self.conv(stage, conv, None)?.call(conv.groups > 1)),
+            (Op::MatMul(epilogue), Some(scratch)) => self.repacked(id, epilogue, scratch.start),
+            (Op::MatMul(epilogue), None) if !is_wide && dot::suits(self.graph, id) => self.dot(id, epilogue),
+            (Op::MatMul(epilogue), None) => Ok(self.packed_matmul(stage, epilogue)?.call(false)),
+            _ => unreachable!("no other step is a layer"),
+        }
+    }
+
+    /// A tap for each of so many floats in a row.
+    fn consecutive_taps(&mut self, count: usize) -> usize {
+        self.store(&(0..count as u32).map(|tap| 4 * tap).collect::<Vec<_>>())
     }
 
     /// Where a value that is no constant starts in the arena.

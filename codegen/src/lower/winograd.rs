@@ -2,10 +2,11 @@
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Conv, ElementType, Graph, NodeId, Op};
-use nnbake_runtime::kernels::Winograd;
+use nnbake_runtime::kernels::{FloatEpilogue, Winograd};
 use nnbake_runtime::simd::LANES;
 
 use super::conv::float_epilogue;
+use super::fusion::Stage;
 use super::{Action, Lowering, call};
 
 /// The weights grow fourfold, so large ones would be fetched from too far away.
@@ -31,7 +32,8 @@ pub(super) fn scratch_bytes(graph: &Graph, id: NodeId) -> Option<usize> {
 }
 
 impl Lowering<'_> {
-    pub(super) fn winograd(&mut self, id: NodeId, conv: &Conv, scratch: usize) -> Result<Action> {
+    pub(super) fn winograd(&mut self, stage: Stage, conv: &Conv, scratch: usize) -> Result<Action> {
+        let id = stage.layer;
         let operands = self.graph.operands(id);
         let [images, rows, columns, outputs] = self.graph.ty(id.into()).dimensions()?;
         let inputs = self.graph.ty(operands[0]).shape[3];
@@ -41,12 +43,15 @@ impl Lowering<'_> {
             pixels: [images, rows, columns],
             channels: [inputs, outputs],
             input: self.grid(operands[0])?,
-            output: self.grid(id.into())?,
+            output: self.grid(stage.end.into())?,
             scratch,
-            taps: self.store(&(0..inputs as u32).map(|channel| 4 * channel).collect::<Vec<_>>()),
+            taps: self.consecutive_taps(inputs),
             panels: self.store(&transformed_panels(weights.elements(), inputs, outputs)),
             biases: self.store(biases.bytes()),
-            epilogue: float_epilogue(&conv.epilogue, residual),
+            epilogue: FloatEpilogue {
+                activation: self.activation(stage, outputs),
+                ..float_epilogue(&conv.epilogue, residual)
+            },
         })))
     }
 }

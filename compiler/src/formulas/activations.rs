@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use crate::ir::BinaryOp::Less;
 use crate::ir::Expr;
-use crate::ir::UnaryOp::{Erf, Exp, Sqrt, Tanh};
+use crate::ir::UnaryOp::{Erf, Exp, Logistic, Sqrt, Tanh};
 
 const fn x() -> Expr {
     Expr::Operand(0)
@@ -25,6 +25,10 @@ pub fn hard_swish() -> Expr {
 
 pub fn leaky_relu(slope: Expr) -> Expr {
     x().with(Less, 0.0).select(x() * slope, x())
+}
+
+pub fn silu() -> Expr {
+    x() * x().apply(Logistic)
 }
 
 pub fn rsqrt() -> Expr {

@@ -147,6 +147,10 @@ impl Graph {
         &self.dag[id]
     }
 
+    pub fn contains(&self, id: NodeId) -> bool {
+        self.dag.contains_node(id)
+    }
+
     pub fn node_count(&self) -> usize {
         self.dag.node_count()
     }

@@ -8,6 +8,7 @@ mod halve;
 mod lower;
 mod maps;
 mod merge;
+mod prune;
 mod signedness;
 mod weights;
 
@@ -49,12 +50,14 @@ pub fn lower_for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
     run(
         graph,
         &[
+            ("prune channels", prune::prune_channels),
             ("narrow sums", |graph| rewrite(graph, weights::narrow_sums)),
             ("fuse their maps", maps::fuse_maps),
             ("split groups", |graph| rewrite(graph, groups::split_groups)),
             ("fold the groups' weights", |graph| rewrite(graph, fold::fold_constant)),
             ("copy state that leaves", |graph| rewrite(graph, lower::copy_state)),
             ("flush denormal weights", |graph| rewrite(graph, weights::flush_denormals)),
+            ("halve weights that lose nothing", |graph| rewrite(graph, weights::halve_exact)),
             ("repeat channels", |graph| rewrite(graph, lower::repeat_channels)),
             ("store activations as the target reads them", store_bytes),
             ("make borders", |graph| rewrite(graph, lower::make_border)),

@@ -1,7 +1,9 @@
 //! What the values of a layer's weights allow.
 
+use half::f16;
+
 use super::Patch;
-use crate::ir::ElementType::{F32, I8, I32, I64};
+use crate::ir::ElementType::{F16, F32, I8, I32, I64};
 use crate::ir::{Data, Expr, Graph, NodeId, Op, TensorType, UnaryOp};
 
 /// Many CPUs take a hundred times as long over a denormal factor. Beside a weight of any ordinary size,
@@ -24,6 +26,23 @@ pub(super) fn flush_denormals(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let flushed: Vec<_> = weights.iter().map(|&bits| if bits & EXPONENT == 0 { 0 } else { bits }).collect();
     let (op, ty) = (op.clone(), ty.clone());
     operands[1] = graph.add_before(id, Op::Constant(Data::new(&flushed)), &[], ty);
+    Some(Patch { op, operands })
+}
+
+/// A large layer of few pixels waits for its weights, and many files had those as `f16`.
+pub(super) fn halve_exact(graph: &mut Graph, id: NodeId) -> Option<Patch> {
+    const LEAST_BYTES: usize = 256 << 10;
+    const MOST_PIXELS: usize = 8;
+
+    let (op, mut operands) = (&graph.node(id).op, graph.operands(id));
+    let ty = op.epilogue().map(|_| graph.ty(operands[1])).filter(|ty| ty.element == F32)?;
+    let waits = ty.bytes() >= LEAST_BYTES && graph.ty(id.into()).count() <= MOST_PIXELS * ty.shape[0];
+    let weights = graph.constant(operands[2]).and(graph.constant(operands[1])).filter(|_| waits)?;
+    let exact =
+        |&weight: &f32| Some(f16::from_f32(weight)).filter(|it| it.to_f32() == weight).map(f16::to_bits);
+    let halves: Vec<_> = weights.elements().iter().map(exact).collect::<Option<_>>()?;
+    let (op, ty) = (op.clone(), TensorType::new(F16, ty.shape.clone()));
+    operands[1] = graph.add_before(id, Op::Constant(Data::new(&halves)), &[], ty);
     Some(Patch { op, operands })
 }
 

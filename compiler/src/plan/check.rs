@@ -18,6 +18,8 @@ pub(super) fn check(graph: &Graph, plan: &Plan, demands: &Demands<'_>) -> Result
         graph.inputs().into_iter().map(|(_, input)| input).chain(states.iter().copied()).collect();
     sources.iter().try_for_each(|&source| run.write(source, None))?;
     sources.iter().try_for_each(|&source| run.read(source))?;
+    // What the steps of a group touch has to outlast all of their writes.
+    let mut in_use = Vec::new();
     for &id in &plan.steps {
         let operands = graph.operands(id);
         let traversal = demands.traversal.map_or(Traversal::Any, |traversal| traversal(id));
@@ -44,11 +46,10 @@ pub(super) fn check(graph: &Graph, plan: &Plan, demands: &Demands<'_>) -> Result
         }
         plan.scratch(id).inspect(|scratch| run.destroy(scratch));
         // Reading after writing also catches a step that overwrites its own operand or result.
-        others
-            .into_iter()
-            .map(|operand| operands[operand])
-            .chain(graph.results(id))
-            .try_for_each(|value| run.read(value))?;
+        in_use.extend(others.into_iter().map(|operand| operands[operand]).chain(graph.results(id)));
+        if !plan.is_deferred(id) {
+            in_use.drain(..).try_for_each(|value| run.read(value))?;
+        }
     }
     let outputs = graph.outputs().into_iter().map(|(_, output)| output);
     outputs.chain(states).chain(stored).try_for_each(|value| run.read(value))
@@ -72,7 +73,7 @@ impl Run<'_> {
             (Some([image, row]), &[images, rows, columns, channels]) => {
                 (images - 1) * image + (rows - 1) * row + columns * channels * ty.element.size()
             }
-            _ => ty.bytes(),
+            _ => self.plan.deferred.get(&value.node).copied().unwrap_or(ty.bytes()),
         };
         Some(location.offset..location.offset + len)
     }
@@ -176,7 +177,7 @@ impl Run<'_> {
     fn read(&self, value: Value) -> Result<()> {
         let (source, extent) = (self.graph.origin(value), self.extent(value));
         let is_intact = match extent.as_ref().zip(self.appeared.get(&source)) {
-            Some((bytes, &since)) => self.touching(bytes).all(|[.., time]| time <= since),
+            Some((bytes, &since)) => bytes.is_empty() || self.touching(bytes).all(|[.., time]| time <= since),
             None => self.graph.constant(source).is_some(),
         };
         let name = &self.graph.node(value.node).name;
@@ -198,11 +199,13 @@ mod tests {
         %y: f32[64] = map %a, %c { x0 + x1 }
         output %y";
 
-    const PLAIN: Demands<'_> =
-        Demands { alignment: 64, takes_pitches: true, scratch_bytes: &|_| None, traversal: None };
+    fn plain() -> Demands<'static> {
+        let deferred = HashMap::new();
+        Demands { alignment: 64, takes_pitches: true, scratch_bytes: &|_| None, deferred, traversal: None }
+    }
 
     fn smallest<'a>(traversal: &'a dyn Fn(NodeId) -> Traversal) -> Demands<'a> {
-        Demands { alignment: 1, traversal: Some(traversal), ..PLAIN }
+        Demands { alignment: 1, traversal: Some(traversal), ..plain() }
     }
 
     fn arena_bytes(graph: &str, demands: &Demands<'_>) -> usize {
@@ -211,7 +214,7 @@ mod tests {
 
     #[test]
     fn dead_values_make_room() {
-        assert_eq!(arena_bytes(DIAMOND, &PLAIN), 3 * 256);
+        assert_eq!(arena_bytes(DIAMOND, &plain()), 3 * 256);
     }
 
     #[test]
@@ -241,33 +244,46 @@ mod tests {
             let (graph, traversal) = (parse(text).unwrap(), |_| Traversal::Pixels { is_gathered });
             let mut plan = Plan::new(&graph, &smallest(&traversal)).unwrap();
             assert_eq!(plan.arena_bytes, 160 + lead);
-            assert!(check(&graph, &plan, &PLAIN).is_err());
+            assert!(check(&graph, &plan, &plain()).is_err());
             plan.locations.get_mut(&plan.steps[0].into()).unwrap().offset += 1;
             assert!(check(&graph, &plan, &smallest(&traversal)).is_err());
         }
     }
 
     #[test]
+    fn a_group_keeps_its_operands_to_its_end() {
+        let graph = parse(DIAMOND).unwrap();
+        let steps = Plan::new(&graph, &plain()).unwrap().steps;
+        let demands = Demands { deferred: [(steps[0], 64)].into(), ..plain() };
+        let chain = parse(&DIAMOND.replace("map %a, %c", "map %c, %c")).unwrap();
+        let mut plan = Plan::new(&chain, &demands).unwrap();
+        assert_eq!(plan.arena_bytes, 2 * 256 + 64);
+        let input = plan.locations[&chain.inputs()[0].1];
+        plan.locations.insert(steps[1].into(), input);
+        assert!(check(&chain, &plan, &demands).is_err());
+    }
+
+    #[test]
     fn scratch_on_a_live_value_is_found() {
         let graph = parse(DIAMOND).unwrap();
-        let mut plan = Plan::new(&graph, &Demands { scratch_bytes: &|_| Some(100), ..PLAIN }).unwrap();
+        let mut plan = Plan::new(&graph, &Demands { scratch_bytes: &|_| Some(100), ..plain() }).unwrap();
         let a = plan.location(plan.steps[0].into()).unwrap().offset;
         plan.scratch.insert(plan.steps[2], a + 255..a + 256);
-        assert!(check(&graph, &plan, &PLAIN).is_err());
+        assert!(check(&graph, &plan, &plain()).is_err());
     }
 
     #[test]
     fn an_overlap_of_one_element_is_found() {
         let graph = parse(DIAMOND).unwrap();
-        let mut plan = Plan::new(&graph, &PLAIN).unwrap();
+        let mut plan = Plan::new(&graph, &plain()).unwrap();
         let [a, c] = [0, 2].map(|step| Value::from(plan.steps[step]));
         plan.arena_bytes = 4096;
         plan.locations.get_mut(&a).unwrap().offset = 2048;
         plan.locations.get_mut(&c).unwrap().offset = 2048 + 256;
-        assert_eq!(check(&graph, &plan, &PLAIN), Ok(()));
+        assert_eq!(check(&graph, &plan, &plain()), Ok(()));
         plan.locations.get_mut(&c).unwrap().offset -= 4;
         assert_eq!(
-            check(&graph, &plan, &PLAIN).unwrap_err().to_string(),
+            check(&graph, &plan, &plain()).unwrap_err().to_string(),
             "\"a\" is overwritten before its last use"
         );
     }

@@ -31,6 +31,9 @@ pub struct Demands<'a> {
     pub takes_pitches: bool,
     /// The working memory of a step.
     pub scratch_bytes: &'a dyn Fn(NodeId) -> Option<usize>,
+    /// Steps that run as part of their only reader, whose first operand they make, each with the bytes that
+    /// its result then needs. Such a group writes like a convolution.
+    pub deferred: HashMap<NodeId, usize>,
     /// How a step works through its tensors. Giving this asks for the smallest arena that can be found.
     pub traversal: Option<&'a dyn Fn(NodeId) -> Traversal>,
 }
@@ -51,6 +54,15 @@ pub struct Plan {
     pub arena_bytes: usize,
     locations: HashMap<Value, Location>,
     scratch: HashMap<NodeId, Range<usize>>,
+    deferred: HashMap<NodeId, usize>,
+}
+
+fn group(graph: &Graph, id: NodeId, deferred: &HashMap<NodeId, usize>) -> Vec<NodeId> {
+    let earlier =
+        |&id: &NodeId| Some(graph.operands(id).first()?.node).filter(|it| deferred.contains_key(it));
+    let mut members: Vec<_> = std::iter::successors(Some(id), earlier).collect();
+    members.reverse();
+    members
 }
 
 impl Plan {
@@ -71,6 +83,9 @@ impl Plan {
     }
 
     fn in_order(graph: &Graph, order: Vec<NodeId>, demands: &Demands<'_>) -> Self {
+        let deferred = &demands.deferred;
+        let ends = order.into_iter().filter(|id| !deferred.contains_key(id));
+        let order: Vec<_> = ends.flat_map(|id| group(graph, id, deferred)).collect();
         let is_step = |id: &NodeId| graph.node(*id).op.is_step();
         let steps: Vec<_> = order.iter().copied().filter(is_step).collect();
 
@@ -78,9 +93,13 @@ impl Plan {
         // Each value's buffer, and its place inside that.
         let mut homes: HashMap<Value, (usize, Location)> = HashMap::new();
         let (mut time, parts) = (0, sharing::parts(graph, &steps));
+        let mut times = Vec::new();
         for id in order {
             let (node, operands) = (graph.node(id), graph.operands(id));
-            time += usize::from(is_step(&id));
+            // The steps of a group share one moment.
+            let is_grouped = operands.first().is_some_and(|first| deferred.contains_key(&first.node));
+            time += usize::from(is_step(&id) && !is_grouped);
+            times.extend(is_step(&id).then_some(time));
             for (buffer, _) in operands.iter().filter_map(|operand| homes.get(operand)) {
                 // What a sink reads outlives the last step.
                 buffers[*buffer].last = buffers[*buffer].last.max(time + usize::from(node.op.is_sink()));
@@ -90,6 +109,10 @@ impl Plan {
                 match (&node.op, first_home.zip(slice_offset(graph, id))) {
                     (Op::Constant(_), _) => {}
                     (op, _) if op.is_alias() => homes.extend(first_home.map(|home| (value, home))),
+                    _ if deferred.contains_key(&id) => {
+                        homes.insert(value, (buffers.len(), DENSE));
+                        buffers.push(Buffer::new(deferred[&id], time, time));
+                    }
                     // One that already has a home shares it with a part of itself.
                     _ if homes.contains_key(&value) => buffers[homes[&value].0].last = time,
                     (_, Some(((buffer, whole), start))) => {
@@ -97,9 +120,10 @@ impl Plan {
                     }
                     (op, None) => {
                         let is_state = matches!(op, Op::State(_));
-                        let (owner, location) = enclosing(graph, value, &parts, demands.takes_pitches)
-                            .filter(|_| op.is_step())
-                            .unwrap_or((value, DENSE));
+                        let (owner, location) =
+                            enclosing(graph, value, &parts, demands.takes_pitches, is_grouped)
+                                .filter(|_| op.is_step())
+                                .unwrap_or((value, DENSE));
                         let &mut (buffer, _) = homes.entry(owner).or_insert_with(|| {
                             let last = if is_state { steps.len() + 1 } else { time };
                             buffers.push(Buffer::new(graph.ty(owner).bytes(), time, last));
@@ -112,7 +136,7 @@ impl Plan {
         }
 
         let mut scratch = Vec::new();
-        for (time, &id) in (1..).zip(&steps) {
+        for (time, &id) in times.into_iter().zip(&steps) {
             if let Some(bytes) = (demands.scratch_bytes)(id) {
                 scratch.push((id, buffers.len()));
                 buffers.push(Buffer::new(bytes, time, time));
@@ -132,7 +156,18 @@ impl Plan {
         let locations = homes.into_iter().map(|(value, home)| (value, absolute(home))).collect();
         let range =
             |(id, buffer): (NodeId, usize)| (id, offsets[buffer]..offsets[buffer] + buffers[buffer].bytes);
-        Self { steps, arena_bytes, locations, scratch: scratch.into_iter().map(range).collect() }
+        let scratch = scratch.into_iter().map(range).collect();
+        Self { steps, arena_bytes, locations, scratch, deferred: deferred.clone() }
+    }
+
+    /// Whether a step runs as part of its reader.
+    pub fn is_deferred(&self, id: NodeId) -> bool {
+        self.deferred.contains_key(&id)
+    }
+
+    /// The steps that run as part of this one, in order, and then itself.
+    pub fn group(&self, graph: &Graph, id: NodeId) -> Vec<NodeId> {
+        group(graph, id, &self.deferred)
     }
 
     /// `None` for a constant.

@@ -31,19 +31,23 @@ pub(super) fn enclosing(
     value: Value,
     parts: &Parts,
     takes_pitches: bool,
+    ends_group: bool,
 ) -> Option<(Value, Location)> {
-    enclosing_border(graph, value).filter(|_| takes_pitches).or_else(|| enclosing_concat(graph, value, parts))
+    enclosing_border(graph, value, ends_group)
+        .filter(|_| takes_pitches)
+        .or_else(|| enclosing_concat(graph, value, parts))
 }
 
 /// Tuned convolutions can write and read rows that do not touch; other operators cannot.
-fn enclosing_border(graph: &Graph, value: Value) -> Option<(Value, Location)> {
+fn enclosing_border(graph: &Graph, value: Value, ends_group: bool) -> Option<(Value, Location)> {
     let is_conv = |id| matches!(graph.node(id).op, Op::Conv(_)) && !graph.is_wide_layer(id);
     let takes_pitches = |(id, operand)| match graph.node(id).op {
         Op::Conv(_) => is_conv(id) && (operand == 0 || operand == 3),
         Op::Border { .. } => true,
         _ => false,
     };
-    if !is_conv(value.node) || !graph.uses(value).all(takes_pitches) {
+    let writer = if ends_group { graph.operands(value.node)[0].node } else { value.node };
+    if !(is_conv(value.node) || is_conv(writer)) || !graph.uses(value).all(takes_pitches) {
         return None;
     }
     graph.uses(value).find_map(|(id, _)| match graph.node(id).op {

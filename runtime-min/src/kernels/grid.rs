@@ -1,4 +1,4 @@
-use crate::memory::{Memory, Place};
+use crate::memory::{Memory, Place, fault};
 
 /// A batch of images whose rows need not touch, such as the inside of a bordered tensor.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,16 @@ impl Grid {
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn offset(&self, [image, row, column]: [usize; 3]) -> usize {
         image * self.steps[0] + row * self.steps[1] + column * self.steps[2]
+    }
+
+    /// The same, from a later row on.
+    pub(super) fn below(self, rows: usize) -> Self {
+        let place = match self.place {
+            Place::Arena(offset) => Place::Arena(offset + rows * self.steps[1]),
+            Place::Constant(offset) => Place::Constant(offset + rows * self.steps[1]),
+            Place::Borrowed { .. } => fault(),
+        };
+        Self { place, ..self }
     }
 
     /// Whether no two of its pixels share any of their `reach` bytes.

@@ -24,9 +24,11 @@ pub use add::SumScaling::{self, Linear, Rescaled};
 pub use add::{Add, ByteSum, add_8bit};
 pub use border::{Border, border};
 pub use compact::{Axis, Depthwise, Direct, DirectBytes, DirectFloats, Gathered, Matvec, Scaling, Sliding};
+pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu};
 pub use conv::{
-    ByteEpilogue, Conv, FloatEpilogue, Repacked, SumEpilogue, Winograd, conv_8bit, conv_f16, conv_f32,
-    conv_i16, depthwise_8bit, depthwise_f16, depthwise_f32, depthwise_i16, matmul_f32, winograd_f32,
+    ByteEpilogue, Conv, FloatEpilogue, Link, MOST_BANDS_AT_ONCE, Repacked, SumEpilogue, Winograd, bands_8bit,
+    bands_f32, conv_8bit, conv_f16, conv_f32, conv_i16, depthwise_8bit, depthwise_f16, depthwise_f32,
+    depthwise_i16, matmul_f32, winograd_f32,
 };
 pub use convert::{Flip, Lookup, Quantize, flip_8bit, lookup_8bit, quantize_f32};
 pub use copy::{Rows, check_indices, copy_rows, is_set, set_first_time};
@@ -44,7 +46,7 @@ pub use crate::extension::{Site, elements_mut};
 pub use crate::memory::Memory;
 pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
 pub use crate::scalar::{Folding, Multiplier, float, int, wide, widen_half};
-pub use crate::simd::dispatch;
+pub use crate::simd::{dispatch, dispatch_widest};
 
 /// A size in bytes or elements. It saturates, so that an overflow fails the check that follows.
 #[inline]

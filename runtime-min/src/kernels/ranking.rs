@@ -4,6 +4,7 @@ use bytemuck::Pod;
 
 use super::product;
 use crate::memory::{Memory, Place};
+use crate::simd::dispatch;
 
 /// The indices of the `k` greatest of each row's `len` elements.
 #[derive(Clone, Copy, Debug)]
@@ -18,13 +19,46 @@ pub struct TopK {
     pub k: usize,
 }
 
-/// The opposite of an element's key, and its index, so that the best comes first.
-type Candidate = [i64; 2];
+/// The opposite of an element's key, then its index, so that the best comes first.
+trait Candidate<Key>: Pod + Ord {
+    fn new(key: Key, index: u32) -> Self;
+    fn key(self) -> Key;
+    fn index(self) -> u32;
+}
+
+/// One word sorts without branches.
+impl Candidate<i32> for i64 {
+    fn new(key: i32, index: u32) -> Self {
+        i64::from(!key) << 32 | i64::from(index)
+    }
+
+    fn key(self) -> i32 {
+        !(self >> 32) as i32
+    }
+
+    fn index(self) -> u32 {
+        self as u32
+    }
+}
+
+impl Candidate<i64> for [i64; 2] {
+    fn new(key: i64, index: u32) -> Self {
+        [!key, index.into()]
+    }
+
+    fn key(self) -> i64 {
+        !self[0]
+    }
+
+    fn index(self) -> u32 {
+        self[1] as u32
+    }
+}
 
 impl TopK {
     /// The room for a row's candidates.
     pub fn scratch_bytes(len: usize, k: usize) -> usize {
-        product([len.min(2 * k), size_of::<Candidate>()])
+        product([len.min(2 * k), size_of::<[i64; 2]>()])
     }
 }
 
@@ -32,22 +66,31 @@ macro_rules! integer_kernels {
     ($($name:ident: $ty:ty),*) => {$(
         /// Runs a [`TopK`].
         pub fn $name(layer: &TopK, memory: &mut Memory<'_>) {
-            top_k(layer, memory, |value: $ty| value);
+            top_k::<$ty, _, i64>(layer, memory, i32::from);
         }
     )*};
 }
 
-integer_kernels!(top_k_i8: i8, top_k_u8: u8, top_k_i16: i16, top_k_i32: i32, top_k_i64: i64);
+integer_kernels!(top_k_i8: i8, top_k_u8: u8, top_k_i16: i16, top_k_i32: i32);
+
+/// Runs a [`TopK`].
+pub fn top_k_i64(layer: &TopK, memory: &mut Memory<'_>) {
+    top_k::<i64, _, [i64; 2]>(layer, memory, |value| value);
+}
 
 /// Runs a [`TopK`], with NaN above every number.
 pub fn top_k_f32(layer: &TopK, memory: &mut Memory<'_>) {
-    top_k(layer, memory, |value: f32| {
+    top_k::<f32, _, i64>(layer, memory, |value| {
         let magnitude = value.abs().to_bits().cast_signed().min(f32::INFINITY.to_bits().cast_signed() + 1);
         if value < 0.0 { -magnitude } else { magnitude }
     });
 }
 
-fn top_k<T: Pod, Key: Into<i64>>(layer: &TopK, memory: &mut Memory<'_>, key: impl Fn(T) -> Key) {
+fn top_k<T: Pod, Key: Pod + Ord, C: Candidate<Key>>(
+    layer: &TopK,
+    memory: &mut Memory<'_>,
+    key: impl Fn(T) -> Key,
+) {
     let &TopK { rows, len, k, .. } = layer;
     let mut parts = [(layer.output, product([rows, k, 4])), (layer.scratch, TopK::scratch_bytes(len, k))];
     let is_reversed = layer.scratch < layer.output;
@@ -55,25 +98,49 @@ fn top_k<T: Pod, Key: Into<i64>>(layer: &TopK, memory: &mut Memory<'_>, key: imp
     let (mut lent, operands) = memory.lend(parts);
     lent.rotate_left(is_reversed.into());
     let [output, scratch] = lent;
-    let (output, candidates): (&mut [u32], &mut [Candidate]) =
+    let (output, candidates): (&mut [u32], &mut [C]) =
         (bytemuck::cast_slice_mut(output), bytemuck::cast_slice_mut(scratch));
     let input = operands.get::<T>(layer.input, product([rows, len]));
     for (best, row) in output.chunks_exact_mut(k).zip(input.chunks_exact(len)) {
+        let (mut count, mut bar) = (0, first_bar(row, k, bytemuck::cast_slice_mut(candidates), &key));
         // Candidates gather, and are cut down to the best `k` now and then. The last of those sets the bar.
-        let (mut count, mut bar) = (0, i64::MAX);
         for (index, &value) in (0..).zip(row) {
-            let rank = !key(value).into();
-            if rank < bar || count < k {
-                candidates[count] = [rank, index];
+            if Some(key(value)) >= bar {
+                candidates[count] = C::new(key(value), index);
                 count += 1;
                 if count == 2 * k {
-                    (count, bar) = (k, candidates.select_nth_unstable(k - 1).1[0]);
+                    (count, bar) = (k, Some(candidates[..count].select_nth_unstable(k - 1).1.key()));
                 }
             }
         }
-        candidates[..count].sort_unstable();
-        best.iter_mut().zip(&*candidates).for_each(|(slot, &[_, index])| *slot = index as u32);
+        candidates[..count].select_nth_unstable(k - 1);
+        candidates[..k].sort_unstable();
+        best.iter_mut().zip(&*candidates).for_each(|(slot, candidate)| *slot = candidate.index());
     }
+}
+
+/// A key that `k` elements of a long row reach, and few more: the `k`th of the greatest of twice as many groups.
+fn first_bar<T: Copy, Key: Copy + Ord>(
+    row: &[T],
+    k: usize,
+    scratch: &mut [Key],
+    key: impl Fn(T) -> Key,
+) -> Option<Key> {
+    let greatest = scratch.get_mut(..2 * k).filter(|_| row.len() >= 8 * k && k >= 4)?;
+    greatest.iter_mut().zip(row).for_each(|(greatest, &value)| *greatest = key(value));
+    dispatch(
+        greatest,
+        #[cfg_attr(optimized, inline(always))]
+        |greatest| {
+            for part in row.chunks(2 * k) {
+                greatest
+                    .iter_mut()
+                    .zip(part)
+                    .for_each(|(greatest, &value)| *greatest = key(value).max(*greatest));
+            }
+        },
+    );
+    Some(*greatest.select_nth_unstable(k).1)
 }
 
 /// Non-maximum suppression over each of `rows` lists of `len` candidates, keeping at most `most`.

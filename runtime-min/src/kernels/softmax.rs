@@ -3,7 +3,7 @@
 use super::product;
 use crate::memory::{Memory, Place, require};
 use crate::scalar::{float, multiply_fractions, shift_rounding};
-use crate::simd::dispatch;
+use crate::simd::dispatch_widest;
 
 /// A softmax over each of `rows` runs of `depth` elements.
 #[derive(Clone, Copy, Debug)]
@@ -26,20 +26,25 @@ pub struct Table(pub Place);
 
 /// Runs a [`Softmax`] over floats.
 pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
+    /// A smaller exponent counts for nothing, and would lead to slow denormals. Masks in attention have those.
+    const LEAST: f32 = -60.0;
+
     let (len, depth, factor) = (product([layer.rows, layer.depth]), layer.depth, layer.exponential);
     let (output, operands) = memory.split::<f32>(layer.output, len);
     let input = operands.get::<f32>(layer.input, len);
-    dispatch(
+    dispatch_widest(
         output,
         #[cfg_attr(optimized, inline(always))]
         move |output| {
             for (shares, logits) in output.chunks_exact_mut(depth).zip(input.chunks_exact(depth)) {
                 let greatest = fold(logits, f32::MIN, |greatest, logit| float::max(logit, greatest));
                 for (share, logit) in shares.iter_mut().zip(logits) {
-                    *share = float::exp((logit - greatest) * factor);
+                    let exponent = (logit - greatest) * factor;
+                    *share = if exponent < LEAST { 0.0 } else { float::exp(exponent.clamp(LEAST, 0.0)) };
                 }
                 let sum = fold(shares, 0.0, |sum, share| sum + share);
-                shares.iter_mut().for_each(|share| *share /= sum);
+                let scale = 1.0 / sum;
+                shares.iter_mut().for_each(|share| *share *= scale);
             }
         },
     );
@@ -52,7 +57,9 @@ fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
     for vector in vectors {
         unrolled!(lane < 8 => lanes[lane] = combine(lanes[lane], vector[lane]));
     }
-    lanes.into_iter().chain(rest.iter().copied()).fold(start, combine)
+    unrolled!(lane < 4 => lanes[lane] = combine(lanes[lane], lanes[lane + 4]));
+    let whole = combine(combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3]));
+    rest.iter().copied().fold(whole, combine)
 }
 
 /// Runs a [`Softmax`] in TFLite's fixed point. The output has scale 1/256 and zero point -128.

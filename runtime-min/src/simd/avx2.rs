@@ -145,7 +145,8 @@ impl Simd for Avx2 {
         }
 
         fn weight_quads(a: Vector) -> [Vector; 2] {
-            let even = halves!(|a| _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(a)));
+            // Times 1 and 0, a pair leaves its even byte in one step.
+            let even = halves!(|a| _mm256_maddubs_epi16(_mm256_set1_epi16(1), a));
             [even, halves!(|a| _mm256_srai_epi16::<8>(a))]
         }
 
@@ -155,6 +156,10 @@ impl Simd for Avx2 {
         fn dot_quads(sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
             let ([a, b], [c, d]) = (input, weights);
             halves!(|sum, a, b, c, d| add_products(add_products(sum, a, c), b, d))
+        }
+
+        fn dot_small_quads(sum: Vector, input: Vector, weights: Vector) -> Vector {
+            halves!(|sum, input, weights| add_products(sum, _mm256_maddubs_epi16(input, weights), _mm256_set1_epi16(1)))
         }
 
         fn add_floats(a: Vector, b: Vector) -> Vector { floats!(_mm256_add_ps(a, b)) }

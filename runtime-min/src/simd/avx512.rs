@@ -115,7 +115,8 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             if const { VNNI } {
                 return [a; 2];
             }
-            [_mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(a)), _mm512_srai_epi16::<8>(a)]
+            // Times 1 and 0, a pair leaves its even byte in one step.
+            [_mm512_maddubs_epi16(_mm512_set1_epi16(1), a), _mm512_srai_epi16::<8>(a)]
         }
 
         fn dot_quads(sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
@@ -123,6 +124,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
                 return _mm512_dpbusd_epi32(sum, input[0], weights[0]);
             }
             add_products(add_products(sum, input[0], weights[0]), input[1], weights[1])
+        }
+
+        fn dot_small_quads(sum: Vector, input: Vector, weights: Vector) -> Vector {
+            add_products(sum, _mm512_maddubs_epi16(input, weights), _mm512_set1_epi16(1))
         }
 
         fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector {

@@ -47,7 +47,7 @@ use core::ops::Range;
 
 pub use peak::peak;
 pub(crate) use select::{Kernel, run};
-pub use select::{Level, dispatch};
+pub use select::{Level, dispatch, dispatch_widest};
 
 /// Lanes in a vector, and so output channels in a panel of packed weights.
 pub const LANES: usize = 16;
@@ -155,6 +155,13 @@ pub(crate) trait Simd: Copy {
     /// `sum + a * b`, rounded once or twice.
     fn multiply_add(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn total_floats(self, a: Self::Vector) -> f32;
+
+    /// [`Simd::dot_quads`] of vectors as they are, where no two bytes of an `i16` of the input add up past 255. That
+    /// is cheaper if [`Simd::UNPACKS_QUADS`].
+    #[cfg_attr(optimized, inline(always))]
+    fn dot_small_quads(self, sum: Self::Vector, input: Self::Vector, weights: Self::Vector) -> Self::Vector {
+        self.dot_quads(sum, self.input_quads(input), self.weight_quads(weights))
+    }
 
     #[cfg_attr(optimized, inline(always))]
     fn splat_float(self, value: f32) -> Self::Vector {

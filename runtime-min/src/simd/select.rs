@@ -92,6 +92,24 @@ fn enter(simd: impl Simd, kernel: impl Kernel) {
     );
 }
 
+/// Like [`dispatch`], and a third time for AVX-512. That only pays for a loop that computes more than it moves.
+#[cfg_attr(optimized, inline(always))]
+pub fn dispatch_widest<T: ?Sized>(output: &mut T, body: impl FnOnce(&mut T)) {
+    #[cfg(x86_vectors)]
+    #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
+    #[inline(never)]
+    fn with_avx512<T: ?Sized>(output: &mut T, body: impl FnOnce(&mut T)) {
+        body(output);
+    }
+
+    #[cfg(x86_vectors)]
+    if super::avx512::Avx512::<false>::detect().is_some() && Level::Avx512.is_allowed() {
+        // SAFETY: `detect` found these features.
+        return unsafe { with_avx512(output, body) };
+    }
+    dispatch(output, body);
+}
+
 /// Runs plain loops, compiled a second time for AVX2 where the CPU may have it. The closure must be
 /// `#[inline(always)]`. The output is a parameter, since only that tells LLVM that nothing else points into it.
 #[cfg_attr(optimized, inline(always))]

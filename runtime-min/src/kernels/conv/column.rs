@@ -2,14 +2,14 @@
 
 use core::marker::PhantomData;
 
-use super::product::Product;
+use super::product::{Product, Shortcut};
 use crate::simd::Simd;
 
 /// Some neighbouring panels of a layer, and the input that they read.
 pub(super) struct Column<'a, P, const WIDTH: usize> {
     pub taps: &'a [u32],
-    /// For a lone pixel, a bit for each of the first taps that says whether its input is not zero.
-    pub nonzero: &'a [u64],
+    /// For a lone pixel, a bit for each of the first taps that says whether it has to do without the shortcut.
+    pub ordinary: &'a [u64],
     pub input: *const u8,
     pub panels: [*const u8; WIDTH],
     pub header_bytes: usize,
@@ -37,22 +37,56 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
             unrolled!(pixel < HEIGHT => sums[pixel][panel] = bias);
         }
         let mut unmasked = 0;
-        if const { HEIGHT == 1 && P::SKIPS_ZEROS } {
-            for (first, &mask) in (0..).step_by(64).zip(self.nonzero) {
+        if const { HEIGHT == 1 && P::SHORTCUT.gains::<S>() } {
+            for (first, &mask) in (0..).step_by(64).zip(self.ordinary) {
                 let mut left = mask;
                 while left != 0 {
                     // SAFETY: the caller's promise.
                     unsafe { self.step(simd, &mut sums, &windows, first + left.trailing_zeros() as usize) };
                     left &= left - 1;
                 }
+                if const { matches!(P::SHORTCUT, Shortcut::Small) } {
+                    left = !mask & u64::MAX >> (first + 64).saturating_sub(self.taps.len());
+                    while left != 0 {
+                        // SAFETY: the caller's promise.
+                        unsafe {
+                            self.small_step(
+                                simd,
+                                &mut sums[0],
+                                windows[0],
+                                first + left.trailing_zeros() as usize,
+                            )
+                        };
+                        left &= left - 1;
+                    }
+                }
             }
-            unmasked = 64 * self.nonzero.len();
+            unmasked = 64 * self.ordinary.len();
         }
         for index in unmasked..self.taps.len() {
             // SAFETY: the caller's promise.
             unsafe { self.step(simd, &mut sums, &windows, index) };
         }
         sums
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::step`].
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn small_step<S: Simd>(
+        &self,
+        simd: S,
+        sums: &mut [S::Vector; WIDTH],
+        window: *const u8,
+        index: usize,
+    ) {
+        let (tap, at) = (self.taps[index] as usize, self.header_bytes + index * P::WEIGHT_BYTES);
+        // SAFETY: the caller's promise about the input, whose taps are four bytes; a panel has a vector for each.
+        unsafe {
+            let input = simd.splat(window.add(tap).cast::<i32>().read_unaligned());
+            unrolled!(panel < WIDTH => sums[panel] = simd.dot_small_quads(sums[panel], input, simd.load(self.panels[panel].add(at))));
+        }
     }
 
     /// Adds the products of tap number `index`.

@@ -13,6 +13,8 @@
 //! Weights come in *panels* of 16 channels. A panel is a header of vectors that the epilogue
 //! describes, then a vector per tap that [`product`] describes. Spare channels are zero.
 
+mod activation;
+mod bands;
 mod column;
 mod epilogue;
 mod pixels;
@@ -21,6 +23,8 @@ mod repack;
 mod tiles;
 mod winograd;
 
+pub use activation::Activation;
+pub use bands::{Link, MOST_BANDS_AT_ONCE, bands_8bit, bands_f32};
 pub use epilogue::{ByteEpilogue, FloatEpilogue, SumEpilogue};
 use product::{
     DenseBytes, DenseFloats, DenseShorts, DepthwiseBytes, DepthwiseFloats, DepthwiseShorts, Halved,

@@ -15,12 +15,23 @@ pub(super) struct Pixels<const CAPACITY: usize> {
     /// The image, row and column of the next pixel.
     next: [usize; 3],
     left: usize,
+    /// The most pixels at a time.
+    limit: usize,
 }
 
 impl<const CAPACITY: usize> Pixels<CAPACITY> {
-    /// Before the first of a `part` of the pixels of `counts`.
+    /// Before the first of a `part` of the pixels of `counts`. They come in even runs of about `longest`.
     #[cfg_attr(optimized, inline(always))]
-    pub fn new([_, rows, columns]: [usize; 3], part: Range<usize>) -> Self {
+    pub fn new([_, rows, columns]: [usize; 3], part: Range<usize>, longest: usize) -> Self {
+        /// Every tile height divides it.
+        const WHOLE_TILES: usize = 24;
+
+        let len = part.len();
+        let limit = if len <= longest {
+            len
+        } else {
+            len.div_ceil(len.div_ceil(longest)).next_multiple_of(WHOLE_TILES)
+        };
         let (zeros, at) = ([0; CAPACITY], part.start);
         // Divisions would show in the time of a tiny layer.
         let next = if at == 0 { [0; 3] } else { [at / columns / rows, at / columns % rows, at % columns] };
@@ -31,7 +42,8 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
             residual: zeros,
             excess: [0; CAPACITY],
             next,
-            left: part.len(),
+            left: len,
+            limit: limit.min(CAPACITY),
         }
     }
 
@@ -47,9 +59,9 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
         residual: Option<&Grid>,
     ) -> bool {
         self.len = 0;
-        while self.len < CAPACITY && self.left > 0 && self.next[0] < counts[0] {
+        while self.len < self.limit && self.left > 0 && self.next[0] < counts[0] {
             let [image, row, column] = self.next;
-            let run = self.len..self.len + (counts[2] - column).min(CAPACITY - self.len).min(self.left);
+            let run = self.len..self.len + (counts[2] - column).min(self.limit - self.len).min(self.left);
             fill(&mut self.input[run.clone()], input, self.next);
             fill(&mut self.output[run.clone()], output, self.next);
             if let Some(residual) = residual {

@@ -4,6 +4,33 @@ use core::marker::PhantomData;
 
 use crate::simd::{LANES, Simd, VECTOR_BYTES};
 
+/// What makes a tap of four bytes cheap for a lone pixel. Both are common after a ReLU.
+#[derive(Clone, Copy)]
+pub(super) enum Shortcut {
+    None,
+    /// It adds nothing.
+    Zero,
+    /// It suits [`Simd::dot_small_quads`].
+    Small,
+}
+
+impl Shortcut {
+    pub const fn gains<S: Simd>(self) -> bool {
+        matches!(self, Self::Zero) || (matches!(self, Self::Small) && S::UNPACKS_QUADS)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    pub fn applies(self, tap: u32) -> bool {
+        const EVEN: u32 = 0x00FF_00FF;
+
+        match self {
+            Self::None => false,
+            Self::Zero => tap == 0,
+            Self::Small => ((tap & EVEN) + (tap >> 8 & EVEN)) & !EVEN == 0,
+        }
+    }
+}
+
 /// How a tap of the input meets a vector of a panel.
 pub(super) trait Product {
     /// Bytes of input that a tap reads for one panel.
@@ -12,8 +39,7 @@ pub(super) trait Product {
     const PANEL_STEP: usize;
     /// Whether operands are unpacked in registers, which leaves fewer for accumulators. It holds for integers.
     const NEEDS_TEMPORARIES: bool;
-    /// Whether a tap is four bytes that add nothing when zero, and often are.
-    const SKIPS_ZEROS: bool = false;
+    const SHORTCUT: Shortcut = Shortcut::None;
 
     /// Bytes of a panel for each tap.
     const WEIGHT_BYTES: usize = VECTOR_BYTES;
@@ -49,7 +75,7 @@ impl Product for DenseFloats {
     const TAP_BYTES: usize = 4;
     const PANEL_STEP: usize = 0;
     const NEEDS_TEMPORARIES: bool = false;
-    const SKIPS_ZEROS: bool = true;
+    const SHORTCUT: Shortcut = Shortcut::Zero;
 
     type Weights<S: Simd> = S::Vector;
 
@@ -77,7 +103,7 @@ impl<P: Product> Product for Halved<P> {
     const TAP_BYTES: usize = P::TAP_BYTES;
     const PANEL_STEP: usize = P::PANEL_STEP;
     const NEEDS_TEMPORARIES: bool = P::NEEDS_TEMPORARIES;
-    const SKIPS_ZEROS: bool = P::SKIPS_ZEROS;
+    const SHORTCUT: Shortcut = P::SHORTCUT;
     const WEIGHT_BYTES: usize = VECTOR_BYTES / 2;
 
     type Weights<S: Simd> = P::Weights<S>;
@@ -112,6 +138,7 @@ impl Product for DenseBytes {
     const TAP_BYTES: usize = 4;
     const PANEL_STEP: usize = 0;
     const NEEDS_TEMPORARIES: bool = true;
+    const SHORTCUT: Shortcut = Shortcut::Small;
 
     type Weights<S: Simd> = S::Quads;
 

@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 use core::ops::Range;
 
 use super::Conv;
+use super::activation::Activator;
 use super::column::Column;
 use super::epilogue::{Destination, Epilogue};
 use super::pixels::Pixels;
@@ -13,9 +14,11 @@ use crate::memory::Memory;
 use crate::simd::{Kernel, LANES, Registers, Simd, VECTOR_BYTES};
 use crate::threads;
 
-/// Pixels that share one pass over the weights, and whose inputs stay in the cache during it. Every
-/// tile height divides it.
-const RUN: usize = 96;
+/// Pixels that share one pass over the weights, and whose inputs stay in the cache during it.
+const RUN: usize = 144;
+
+/// With more taps, the inputs of only half a run do.
+const MANY_TAPS: usize = 1024;
 
 /// A layer whose pointers are good for all of its pixels, taps and panels.
 pub(super) struct Checked<'a, P, E> {
@@ -24,12 +27,13 @@ pub(super) struct Checked<'a, P, E> {
     input: *const u8,
     output: *mut u8,
     residual: *const u8,
+    activator: Option<Activator>,
     panels: *const u8,
     panel_bytes: usize,
     /// The bytes that a window spans.
     reach: usize,
-    /// See [`Column::nonzero`].
-    nonzero: &'a [u64],
+    /// See [`Column::ordinary`].
+    ordinary: &'a [u64],
     product: PhantomData<P>,
 }
 
@@ -55,10 +59,14 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             input: layer.input.source(memory, layer.pixels, reach),
             output: layer.output.target(memory, layer.pixels, product([layer.channels, E::ELEMENT_BYTES])),
             residual,
+            activator: layer
+                .epilogue
+                .activation()
+                .map(|function| Activator::new(function, layer.channels, memory)),
             panels: memory.source(layer.panels, product([stored_panels, panel_bytes])),
             panel_bytes,
             reach,
-            nonzero: &[],
+            ordinary: &[],
             product: PhantomData,
         }
     }
@@ -85,20 +93,24 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             && read.iter().all(|read| read.end <= written.start || written.end <= read.start)
     }
 
-    /// A lone pixel is bound by fetching weights, and after a ReLU about half of them meet a zero.
-    /// Masks let it skip those without a branch that could not be predicted.
+    /// A lone pixel shares no work on its weights with another. Masks let it take its product's shortcut
+    /// without a branch that could not be predicted.
     #[cfg_attr(optimized, inline(always))]
     fn lone_pixel<S: Simd>(self, simd: S) {
         let mut masks = [0; 32];
-        let masked = if P::SKIPS_ZEROS { self.taps.len().div_ceil(64).min(masks.len()) } else { 0 };
+        let masked = if const { P::SHORTCUT.gains::<S>() } {
+            self.taps.len().div_ceil(64).min(masks.len())
+        } else {
+            0
+        };
         for (mask, taps) in masks[..masked].iter_mut().zip(self.taps.chunks(64)) {
             *mask = taps.iter().rev().fold(0, |mask, &tap| {
                 // SAFETY: `new` checked the furthest tap, and such a tap is four bytes.
                 let bits = unsafe { self.input.add(tap as usize).cast::<u32>().read_unaligned() };
-                2 * mask + u64::from(bits != 0)
+                2 * mask + u64::from(!P::SHORTCUT.applies(bits))
             });
         }
-        Checked { nonzero: &masks[..masked], ..self }.runs::<S, 1>(simd, 0..1);
+        Checked { ordinary: &masks[..masked], ..self }.runs::<S, 1>(simd, 0..1);
     }
 
     /// Computes a `part` of the layer's pixels, `CAPACITY` at a time.
@@ -106,7 +118,8 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     fn runs<S: Simd, const CAPACITY: usize>(&self, simd: S, part: Range<usize>) {
         let layer = self.layer;
         let panel_count = layer.channels.div_ceil(LANES);
-        let mut pixels = Pixels::<CAPACITY>::new(layer.pixels, part);
+        let longest = if self.taps.len() > MANY_TAPS { RUN / 2 } else { RUN };
+        let mut pixels = Pixels::<CAPACITY>::new(layer.pixels, part, longest);
         while pixels.advance(layer.pixels, &layer.input, &layer.output, layer.epilogue.residual()) {
             if const { E::ELEMENT_BYTES == 1 && P::PANEL_STEP == 0 } && layer.epilogue.has_zero_point_panel()
             {
@@ -115,6 +128,10 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             let mut panel = 0;
             while panel < panel_count {
                 panel += self.sweep_widest(simd, &pixels, panel, panel_count - panel);
+            }
+            if let Some(activator) = self.activator.filter(|_| layer.epilogue.activation().is_some()) {
+                // SAFETY: `new` checked all channels of the output at every pixel, and only floats have an activation.
+                unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
             }
         }
     }
@@ -261,7 +278,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     fn column<const WIDTH: usize>(&self, first_panel: usize) -> Column<'a, P, WIDTH> {
         Column {
             taps: self.taps,
-            nonzero: self.nonzero,
+            ordinary: self.ordinary,
             input: self.input.wrapping_add(first_panel * P::PANEL_STEP),
             panels: core::array::from_fn(|panel| {
                 self.panels.wrapping_add((first_panel + panel) * self.panel_bytes)

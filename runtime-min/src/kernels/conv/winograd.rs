@@ -5,6 +5,7 @@
 
 use core::marker::PhantomData;
 
+use super::activation::Activator;
 use super::column::Column;
 use super::epilogue::{Destination, Epilogue, FloatEpilogue};
 use super::product::DenseFloats;
@@ -76,6 +77,7 @@ pub fn winograd_f32(layer: &Winograd, memory: &mut Memory<'_>) {
             .map_or(core::ptr::null(), |grid| grid.source(memory, layer.pixels, pixel_bytes)),
         panels: memory.source(Place::Constant(layer.panels), product([POSITIONS, inputs + 1, pixel_bytes])),
         biases: memory.source(Place::Constant(layer.biases), pixel_bytes),
+        activator: layer.epilogue.activation.map(|function| Activator::new(function, outputs, memory)),
         planes: [scratch, scratch.wrapping_add(POSITIONS * plane_bytes(inputs))],
     });
 }
@@ -90,6 +92,7 @@ struct Checked<'a> {
     residual: *const u8,
     panels: *const u8,
     biases: *const u8,
+    activator: Option<Activator>,
     /// The transformed inputs of a band, and their products.
     planes: [*mut u8; 2],
 }
@@ -195,7 +198,7 @@ impl Checked<'_> {
             |index| (position * (outputs / LANES) + first_panel + index) * (inputs + 1) * VECTOR_BYTES;
         let column = Column::<DenseFloats, WIDTH> {
             taps: self.taps,
-            nonzero: &[],
+            ordinary: &[],
             input: self.slot(0, position, first, 0),
             panels: core::array::from_fn(|index| self.panels.wrapping_add(panel(index))),
             header_bytes: VECTOR_BYTES,
@@ -243,6 +246,12 @@ impl Checked<'_> {
                             // SAFETY: a patch's 4×4 pixels are inside both checked grids.
                             unsafe { epilogue.finish_simple(simd, &(), sums, to) };
                         }
+                    }
+                    // At once, since the next patch may write some of these pixels again.
+                    if let Some(activator) = self.activator {
+                        let offsets: [_; 16] = core::array::from_fn(|at| grids[0].offset([0, at / 4, at % 4]) as u32);
+                        // SAFETY: a patch's 4×4 pixels are inside the checked grid.
+                        unsafe { activator.apply(simd, self.output.add(grids[0].offset([image, top, left])), &offsets) };
                     }
                 }
             },

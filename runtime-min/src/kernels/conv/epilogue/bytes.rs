@@ -85,6 +85,10 @@ impl Epilogue for ByteEpilogue {
         self.residual.as_ref().map(|(grid, _)| grid)
     }
 
+    fn residual_mut(&mut self) -> Option<&mut Grid> {
+        self.residual.as_mut().map(|(grid, _)| grid)
+    }
+
     #[cfg_attr(optimized, inline(always))]
     fn has_zero_point_panel(&self) -> bool {
         self.zero_point_panel

@@ -1,4 +1,4 @@
-use super::{Destination, Epilogue};
+use super::{Activation, Destination, Epilogue};
 use crate::kernels::Grid;
 use crate::simd::{Simd, VECTOR_BYTES};
 
@@ -9,6 +9,8 @@ pub struct FloatEpilogue {
     pub clamp: [f32; 2],
     /// A tensor to add after that, and the clamp of the sum.
     pub residual: Option<(Grid, [f32; 2])>,
+    /// What comes last.
+    pub activation: Option<Activation>,
 }
 
 impl FloatEpilogue {
@@ -48,6 +50,15 @@ impl Epilogue for FloatEpilogue {
     #[cfg_attr(optimized, inline(always))]
     fn residual(&self) -> Option<&Grid> {
         self.residual.as_ref().map(|(grid, _)| grid)
+    }
+
+    fn residual_mut(&mut self) -> Option<&mut Grid> {
+        self.residual.as_mut().map(|(grid, _)| grid)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn activation(&self) -> Option<Activation> {
+        self.activation
     }
 
     #[cfg_attr(optimized, inline(always))]

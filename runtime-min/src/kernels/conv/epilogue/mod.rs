@@ -8,6 +8,7 @@ pub use bytes::ByteEpilogue;
 pub use floats::FloatEpilogue;
 pub use sums::SumEpilogue;
 
+use super::Activation;
 use crate::kernels::Grid;
 use crate::simd::{Simd, VECTOR_BYTES};
 
@@ -75,6 +76,13 @@ pub(super) trait Epilogue: Copy {
     type Constants<S: Simd, const WIDTH: usize>;
 
     fn residual(&self) -> Option<&Grid>;
+    fn residual_mut(&mut self) -> Option<&mut Grid>;
+
+    /// What is still to do once the results are stored.
+    #[cfg_attr(optimized, inline(always))]
+    fn activation(&self) -> Option<Activation> {
+        None
+    }
 
     #[cfg_attr(optimized, inline(always))]
     fn has_zero_point_panel(&self) -> bool {

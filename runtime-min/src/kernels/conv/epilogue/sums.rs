@@ -17,6 +17,10 @@ impl Epilogue for SumEpilogue {
         None
     }
 
+    fn residual_mut(&mut self) -> Option<&mut Grid> {
+        None
+    }
+
     #[cfg_attr(optimized, inline(always))]
     unsafe fn finish<S: Simd, const WIDTH: usize>(
         &self,
