@@ -43,7 +43,7 @@ enum Command {
 /// The model and the options that every command takes.
 #[derive(Args)]
 struct Source {
-    /// A .tflite or .nnb file
+    /// A .tflite, .onnx or .nnb file
     model: PathBuf,
     /// The shape of every input in place of the file's, such as '[[4, 12], [4, 1]]'
     #[arg(long, value_name = "SHAPES", value_parser = |text: &str| serde_json::from_str::<Shapes>(text))]

@@ -1,11 +1,13 @@
 //! Builds a file format's operators out of the graph's few. It infers each shape and checks each node.
 
+mod conversions;
 mod fixed_point;
 mod hybrid;
 mod indexing;
 mod movement;
 mod products;
 mod resize;
+mod scans;
 mod transposed;
 
 use std::collections::HashSet;
@@ -126,6 +128,15 @@ impl Composer {
 
     pub fn ints(&mut self, operands: &[Value], expr: Expr) -> Result<Value> {
         self.map(operands, expr, ElementType::I32)
+    }
+
+    /// Whether a condition is as `wanted`, in a branch that counts.
+    pub fn guarded(&mut self, condition: Value, wanted: bool) -> Result<Value> {
+        let holds = x(0).select(i32::from(wanted), i32::from(!wanted));
+        match self.guard {
+            Some(outer) => self.map(&[condition, outer], holds.with(BinaryOp::Min, x(1)), ElementType::U8),
+            None => self.map(&[condition], holds, ElementType::U8),
+        }
     }
 
     /// Folds some axes at once, in row-major order. They become 1.

@@ -97,6 +97,13 @@ impl Composer {
         self.strided(value, 0, &shape.iter().copied().zip(strides).collect::<Vec<_>>())
     }
 
+    /// Repeats the whole so often along each axis.
+    pub fn tile(&mut self, value: Value, repeats: &[usize]) -> Result<Value> {
+        let axes = self.axes(value).into_iter().zip(repeats).flat_map(|(own, &repeats)| [(repeats, 0), own]);
+        let shape = self.shape(value).into_iter().zip(repeats).map(|(extent, repeats)| extent * repeats);
+        self.view(value, 0, &axes.collect::<Vec<_>>(), shape.collect::<Vec<_>>())
+    }
+
     /// Parts whose dimensions before the axis are all 1 are repeated.
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         let largest = parts.iter().copied().filter(|&part| axis < self.graph.ty(part).shape.len());

@@ -60,4 +60,31 @@ impl Composer {
         };
         self.crop(whole, &[[0, 0], margin(0), margin(1)])
     }
+
+    /// The same with any groups and dilation, as a convolution over the input with zeros between its pixels.
+    /// Most of its products are with those.
+    pub fn spread_conv(
+        &mut self,
+        ([value, weights], bias): ([Value; 2], Option<Value>),
+        (window, groups): (Window, usize),
+        skipped: [usize; 2],
+        result: TensorType,
+    ) -> Result<Value> {
+        let ([images, height, width, channels], [down, across]) =
+            (self.ty(value).dimensions()?, window.stride);
+        let split = self.reshape(value, [images, height, 1, width, 1, channels])?;
+        let spread =
+            self.pad_with_zeros(split, &[[0, 0], [0, 0], [0, down - 1], [0, 0], [0, across - 1], [0, 0]])?;
+        let image = [height * down, width * across];
+        let operands =
+            [self.reshape(spread, [images, image[0], image[1], channels])?, self.reverse(weights, &[1, 2])?];
+
+        let ends = [0, 1].map(|axis| skipped[axis] + result.shape[axis + 1]);
+        let full = [0, 1].map(|axis| ends[axis].max(image[axis]));
+        let padding = [0, 1].map(|axis| [window.span(axis) - 1, full[axis] - image[axis]]);
+        let geometry = Some((Window { stride: [1; 2], padding, ..window }, groups));
+        let whole = result.reshaped([images, full[0], full[1], result.shape[3]]);
+        let whole = self.product(geometry, (operands, bias), whole, Arithmetic::default())?;
+        self.crop(whole, &[[0, 0], [skipped[0], full[0] - ends[0]], [skipped[1], full[1] - ends[1]]])
+    }
 }

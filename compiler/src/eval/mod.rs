@@ -12,12 +12,13 @@ mod softmax;
 
 use std::collections::HashMap;
 
+use bytemuck::Pod;
 pub use folder::Folder;
 pub use scalar::{evaluate_expr, evaluate_picking};
 pub(crate) use softmax::estimate_inverse;
 
 use crate::error::ensure;
-use crate::ir::{Data, Graph, NodeId, Op, Scalar, TensorType, Value};
+use crate::ir::{Data, Graph, NodeId, Op, Scalar, TensorType, Value, View};
 use crate::plan::Access;
 use crate::{Error, Result};
 
@@ -115,13 +116,13 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
             (0..result.count()).map(element).collect()
         }
         Op::View(view) => {
-            // As bytes, since views carry most of a model's weights.
-            let (size, bytes) = (result.element.size(), operands[0].bytes());
-            let mut moved = Vec::with_capacity(result.bytes());
-            for place in places(&result.shape, view.offset, &view.strides) {
-                moved.extend_from_slice(&bytes[place * size..][..size]);
-            }
-            return Ok(vec![Data::new(&moved)]);
+            let moved = match result.element.size() {
+                1 => moved::<u8>(operands[0], view, &result.shape),
+                2 => moved::<u16>(operands[0], view, &result.shape),
+                4 => moved::<u32>(operands[0], view, &result.shape),
+                _ => moved::<u64>(operands[0], view, &result.shape),
+            };
+            return Ok(vec![moved]);
         }
         Op::Concat { axis } => rows::concat(*axis, &tensors(), result),
         Op::Fold(fold) => rows::fold(fold, &tensors()[0]),
@@ -142,6 +143,21 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
 struct Tensor<'a> {
     ty: &'a TensorType,
     values: Vec<Scalar>,
+}
+
+/// As bits and in a plain loop, since views carry most of a model's weights and this is not optimized.
+fn moved<T: Pod>(data: &Data, view: &View, shape: &[usize]) -> Data {
+    let (source, outer) = (data.elements::<T>(), shape.len().saturating_sub(1));
+    let (len, stride) = shape.last().map_or((1, 0), |&len| (len, view.strides[outer]));
+    let mut elements = vec![T::zeroed(); shape.iter().product()];
+    for (row, start) in elements.chunks_mut(len).zip(places(&shape[..outer], view.offset, &view.strides)) {
+        let mut place = start as isize;
+        for element in row {
+            *element = source[place as usize];
+            place = place.wrapping_add(stride);
+        }
+    }
+    Data::new(&elements)
 }
 
 /// The element of an operand that each element of a result reads.

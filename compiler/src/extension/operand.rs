@@ -2,8 +2,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::parameter::write_settings;
-use super::{Constant, Extension, OperandType, Parameter, Setting};
+use super::{Constant, Extension, Kind, OperandType, Parameter, Setting};
 use crate::Result;
+use crate::error::ensure_supported;
 use crate::ir::TensorType;
 
 /// An extension's operand type, with a value for each of its parameters.
@@ -27,6 +28,18 @@ impl Operand {
 
     pub(crate) fn shaped(self, shape: Vec<usize>) -> TensorType {
         TensorType { element: self.ty().element, shape, quantization: None, extension: Some(self) }
+    }
+
+    /// As a model file has it, where an element of several numbers is the last dimension.
+    pub(crate) fn stored_as(self, mut shape: Vec<usize>) -> Result<TensorType> {
+        let width = self.ty().width();
+        if width > 1 && shape != [1] {
+            ensure_supported!(shape.pop() == Some(width), "its last dimension must be {width}");
+        }
+        if self.ty().kind == Kind::Scalar && shape.iter().all(|&extent| extent == 1) {
+            shape.clear();
+        }
+        Ok(self.shaped(shape))
     }
 
     /// The parameters named `scale` and `zero_point`, which model files know as quantization.

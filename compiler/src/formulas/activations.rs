@@ -2,9 +2,9 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use crate::ir::BinaryOp::Less;
+use crate::ir::BinaryOp::{Less, Max};
 use crate::ir::Expr;
-use crate::ir::UnaryOp::{Erf, Exp, Logistic, Sqrt, Tanh};
+use crate::ir::UnaryOp::{Abs, Erf, Exp, Log, Logistic, Sqrt, Tanh};
 
 const fn x() -> Expr {
     Expr::Operand(0)
@@ -17,6 +17,19 @@ pub fn elu() -> Expr {
 pub fn gelu(is_approximate: bool) -> Expr {
     let inner = (x() + x() * x() * x() * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
     x() * 0.5 * (if is_approximate { inner.apply(Tanh) } else { (x() * FRAC_1_SQRT_2).apply(Erf) } + 1.0)
+}
+
+pub fn hard_sigmoid(slope: f32, offset: f32) -> Expr {
+    (x() * slope + offset).clamp((0..=1).into())
+}
+
+/// In a form that cannot overflow. Far below 0, adding 1 would lose the exponential.
+pub fn softplus() -> Expr {
+    let small = || (x().apply(Abs) * -1.0).apply(Exp);
+    x().with(Less, -5.0).select(
+        small() - small() * small() * 0.5,
+        Expr::from(0.0).with(Max, x()) + (small() + 1.0).apply(Log),
+    )
 }
 
 pub fn hard_swish() -> Expr {

@@ -6,7 +6,7 @@ mod addition;
 mod exponential;
 mod tables;
 
-pub use activations::{elu, gelu, hard_swish, leaky_relu, rsqrt, silu};
+pub use activations::{elu, gelu, hard_sigmoid, hard_swish, leaky_relu, rsqrt, silu, softplus};
 pub use addition::{Addition, ScaledSum};
 pub use exponential::exponential_table;
 pub use tables::{hard_swish_byte, logistic_table, sampled, squashed_byte};

@@ -1,15 +1,19 @@
 //! From a model file to a verified graph.
 
+mod numbers;
+mod onnx;
 mod tflite;
 
 use std::path::Path;
+
+use prost::bytes::Bytes;
 
 use crate::error::ensure;
 use crate::extension::{Extensions, bound_open_outputs};
 use crate::ir::{self, Graph, verify};
 use crate::{Error, Options, Result, text_file};
 
-/// The most that a FlatBuffer can address.
+/// The most that a FlatBuffer or a Protocol Buffer can address.
 const MAX_FILE_BYTES: u64 = 1 << 31;
 
 /// Reads a model file. The caller adds the file's name to an error, as the user spelled it.
@@ -18,28 +22,31 @@ pub fn read(path: &Path, options: &Options) -> Result<Graph> {
     let metadata = std::fs::metadata(path).map_err(unreadable)?;
     ensure!(metadata.is_file(), "this is not a file");
     ensure!(metadata.len() <= MAX_FILE_BYTES, "the file is past the limit of 2 GiB");
-    let is_named_text = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("nnb"));
-    let mut graph = import_as(&std::fs::read(path).map_err(unreadable)?, is_named_text, options)?;
+    let mut graph = import_as(&std::fs::read(path).map_err(unreadable)?.into(), Some(path), options)?;
     graph.sources.push(path.to_owned());
     Ok(graph)
 }
 
 pub fn import(bytes: &[u8], options: &Options) -> Result<Graph> {
-    import_as(bytes, false, options)
+    import_as(&Bytes::copy_from_slice(bytes), None, options)
 }
 
 /// The content decides the format. A name only says which complaint fits an unknown one.
-fn import_as(bytes: &[u8], is_named_text: bool, options: &Options) -> Result<Graph> {
+fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Graph> {
+    let is_named_text =
+        path.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("nnb"));
     ensure!(!bytes.is_empty(), "the file is empty");
     let extensions = Extensions::load(&options.extensions)?;
     let mut graph = if bytes.get(4..8) == Some(tflite::IDENTIFIER) {
         tflite::import(bytes, &extensions, options)?
     } else if is_named_text || text_file::decode(bytes).is_ok_and(|text| text.starts_with("nnb ")) {
         import_text(text_file::decode(bytes)?, &extensions, options)?
+    } else if let Some(model) = onnx::decode(bytes) {
+        onnx::import(&model?, path, &extensions, options)?
     } else {
         let start = bytes[..bytes.len().min(24)].escape_ascii();
-        return Err(Error::new(format!("this is not a TFLite model; it starts with \"{start}\""))
-            .help("nnbake reads the .tflite files that TensorFlow's and LiteRT's converters write, and its own .nnb"));
+        return Err(Error::new(format!("this is no TFLite or ONNX model; it starts with \"{start}\""))
+            .help("nnbake reads .tflite and .onnx files, and its own .nnb"));
     };
     bound_open_outputs(&mut graph, &options.output_capacities)?;
     verify(&graph)?;

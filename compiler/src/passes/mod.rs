@@ -1,6 +1,7 @@
 //! Rewrites of the graph. They run in a fixed order, and the graph is verified after each. All keep
-//! every result the same, except the halving of constants and the flushing of denormal ones.
+//! every result the same, except for the rounding of floats where constants are halved, flushed or scaled.
 
+mod affine;
 mod fold;
 mod fuse;
 mod groups;
@@ -10,6 +11,7 @@ mod maps;
 mod merge;
 mod prune;
 mod signedness;
+mod views;
 mod weights;
 
 use std::sync::Arc;
@@ -34,6 +36,9 @@ pub fn optimize(graph: &mut Graph) -> Result<()> {
             ("remove dead code", |graph| graph.remove_unused(graph.schedule())),
             ("fold constants", |graph| rewrite(graph, fold::fold_constant)),
             ("merge duplicates", merge::merge_duplicates),
+            ("simplify views", views::simplify_views),
+            ("fold their constants", |graph| rewrite(graph, fold::fold_constant)),
+            ("fold factors and offsets", |graph| rewrite(graph, affine::fold_affine)),
             ("fold padding", |graph| rewrite(graph, fuse::fuse_border)),
             ("fuse activations", |graph| rewrite(graph, fuse::fuse_clamp)),
             ("fuse residuals", |graph| rewrite(graph, fuse::fuse_residual)),
@@ -55,6 +60,7 @@ pub fn lower_for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             ("fuse their maps", maps::fuse_maps),
             ("split groups", |graph| rewrite(graph, groups::split_groups)),
             ("fold the groups' weights", |graph| rewrite(graph, fold::fold_constant)),
+            ("simplify the groups' views", views::simplify_views),
             ("copy state that leaves", |graph| rewrite(graph, lower::copy_state)),
             ("flush denormal weights", |graph| rewrite(graph, weights::flush_denormals)),
             ("halve weights that lose nothing", |graph| rewrite(graph, weights::halve_exact)),

@@ -14,7 +14,8 @@ use std::ops::Range;
 pub use loops::{Access, Loop, Pick};
 pub use overlap::Traversal;
 use packing::Buffer;
-use sharing::{DENSE, enclosing, inside_border, slice_offset};
+pub(crate) use sharing::slice_offset;
+use sharing::{DENSE, enclosing, inside_border};
 
 use crate::Result;
 use crate::error::ensure;

@@ -77,7 +77,7 @@ fn enclosing_concat(graph: &Graph, value: Value, parts: &Parts) -> Option<(Value
 }
 
 /// Where in its operand a view starts, if it is one run of that. State changes under its views.
-pub(super) fn slice_offset(graph: &Graph, id: NodeId) -> Option<usize> {
+pub(crate) fn slice_offset(graph: &Graph, id: NodeId) -> Option<usize> {
     let Op::View(view) = &graph.node(id).op else { return None };
     let (ty, source) = (graph.ty(id.into()), graph.origin(graph.operands(id)[0]));
     let mut axes = ty.shape.iter().zip(&view.strides).zip(signed_strides(&ty.shape));

@@ -4,7 +4,7 @@ use super::schema::{Operator, Tensor};
 use super::{Importer, flexbuffer};
 use crate::Result;
 use crate::error::{ensure, ensure_supported};
-use crate::extension::{Call, Constant, Declared, Kind, Operand, Output, PortType, Stated};
+use crate::extension::{Call, Constant, Declared, Operand, Output, PortType, Stated};
 use crate::ir::{Op, TensorType, Value};
 
 impl<'a> Importer<'a> {
@@ -115,7 +115,7 @@ fn shape_in_file(ty: &TensorType) -> Vec<usize> {
 
 /// A tensor of the file as one of an extension's types. Its quantization sets the parameters
 /// `scale` and `zero_point`, and an element of several numbers is its last dimension.
-fn own_type(call: &Call, index: usize, tensor: &Tensor, mut shape: Vec<usize>) -> Result<TensorType> {
+fn own_type(call: &Call, index: usize, tensor: &Tensor, shape: Vec<usize>) -> Result<TensorType> {
     tensor.check_ordinary()?;
     ensure_supported!(tensor.scales.len() <= 1, "tensor {:?} has a scale per channel", tensor.name);
     let scale = tensor.scales.first().map(|&scale| ("scale", Constant::Float(scale.into())));
@@ -123,19 +123,6 @@ fn own_type(call: &Call, index: usize, tensor: &Tensor, mut shape: Vec<usize>) -
     let zero_point = scale.as_ref().map(|_| ("zero_point", Constant::Int(zero_point.into())));
     let settings: Vec<_> =
         scale.into_iter().chain(zero_point).map(|(name, it)| (name.to_owned(), it)).collect();
-    let operand =
-        Operand::new((call.extension.clone(), index), &settings).map_err(|error| tensor.blame(error))?;
-
-    let width = operand.ty().width();
-    if width > 1 && shape != [1] {
-        ensure_supported!(
-            shape.pop() == Some(width),
-            "the last dimension of {:?} must be {width}",
-            tensor.name
-        );
-    }
-    if operand.ty().kind == Kind::Scalar && shape.iter().all(|&extent| extent == 1) {
-        shape.clear();
-    }
-    Ok(operand.shaped(shape))
+    let operand = Operand::new((call.extension.clone(), index), &settings);
+    operand.and_then(|operand| operand.stored_as(shape)).map_err(|error| tensor.blame(error))
 }

@@ -10,11 +10,9 @@ use super::{Held, Importer, Variable};
 use crate::compose::{Composer, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{affine, quantize_bounds, wrapped};
+use crate::import::numbers::count;
 use crate::ir::{Bounds, ElementType, Op, TensorType, Value};
 use crate::{Error, Result};
-
-/// No tensor is longer, and products of a few such numbers do not overflow.
-const MAX_EXTENT: i64 = 1 << 30;
 
 pub(super) struct Layer<'i, 'a> {
     pub importer: &'i mut Importer<'a>,
@@ -263,16 +261,4 @@ pub(super) fn stored_bounds(bounds: Bounds, ty: &TensorType) -> Result<Bounds> {
     } else {
         Ok(bounds)
     }
-}
-
-pub(super) fn count(number: i64) -> Result<usize> {
-    ensure!((0..=MAX_EXTENT).contains(&number), "a size, stride or margin is {number}");
-    Ok(number as usize)
-}
-
-/// An axis that may count from the end.
-pub(super) fn axis(number: impl Into<i64>, rank: usize) -> Result<usize> {
-    let (number, rank) = (number.into(), rank as i64);
-    ensure!((-rank..rank).contains(&number), "there is no axis {number} among {rank}");
-    Ok(number.rem_euclid(rank) as usize)
 }

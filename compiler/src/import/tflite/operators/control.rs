@@ -6,7 +6,7 @@ use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::tflite::layer::Layer;
 use crate::import::tflite::{Held, Importer, Made, Variable};
-use crate::ir::{BinaryOp, Body, ElementType, Op, Value};
+use crate::ir::{Body, ElementType, Op, Value};
 use crate::{Error, Result};
 
 /// For loops whose turns add nothing to the graph, which would meet no other limit.
@@ -50,15 +50,6 @@ fn condition(importer: &mut Importer<'_>, held: &[Held]) -> Result<(Value, Optio
     Ok((value, composer.evaluated(value).map(|data| data.bytes() != [0])))
 }
 
-/// Whether a condition is as `wanted`, in a branch that counts.
-fn guarded(layer: &mut Layer<'_, '_>, condition: Value, wanted: bool) -> Result<Value> {
-    let holds = x(0).select(i32::from(wanted), i32::from(!wanted));
-    match layer.guard {
-        Some(outer) => layer.map(&[condition, outer], holds.with(BinaryOp::Min, x(1)), ElementType::U8),
-        None => layer.map(&[condition], holds, ElementType::U8),
-    }
-}
-
 pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let (subgraphs, arguments) =
         ([layer.count_option(0, 0)?, layer.count_option(1, 0)?], arguments(layer, 1)?);
@@ -68,7 +59,7 @@ pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         return layer.importer.call(subgraphs[usize::from(!holds)], arguments);
     }
     let mut run = |subgraph, wanted| {
-        let guard = Some(guarded(layer, condition, wanted)?);
+        let guard = Some(layer.guarded(condition, wanted)?);
         let outer = std::mem::replace(&mut layer.guard, guard);
         let results = layer.importer.call(subgraph, arguments.clone());
         layer.guard = outer;
@@ -143,7 +134,7 @@ fn repeat_at_run_time(
         .try_for_each(|&(position, _)| next[position].value().map(|value| graph.add_output("", value)))?;
 
     let operands: Vec<_> =
-        [guarded(layer, first, true)?].into_iter().chain(changing.iter().map(|it| it.1)).collect();
+        [layer.guarded(first, true)?].into_iter().chain(changing.iter().map(|it| it.1)).collect();
     let types = operands[1..].iter().map(|&value| layer.ty(value)).collect();
     let results = layer.add_node(Op::While(Body(Arc::new(graph))), &operands, types)?;
     changing

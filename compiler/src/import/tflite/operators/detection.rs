@@ -1,10 +1,10 @@
 //! `TFLite_Detection_PostProcess`: decodes boxes from their anchors, and keeps the best that do not overlap.
 
-use super::conversions::to_real;
 use crate::compose::{Composer, x};
 use crate::error::{ensure, ensure_supported};
 use crate::extension::{Constant, Setting};
-use crate::import::tflite::layer::{Layer, count};
+use crate::import::numbers::count;
+use crate::import::tflite::layer::Layer;
 use crate::import::tflite::{Held, flexbuffer};
 use crate::ir::BinaryOp::{Add, Less, LessEqual, Max};
 use crate::ir::ElementType::{F32, I32};
@@ -75,7 +75,7 @@ pub(super) fn post_process(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     // Each is `[detections, classes of each]`. A box of -1 is no detection.
     let [kept, labels, confidences] = if is_regular {
         let each = settings.count("detections_per_class", Some(100.0))?.min(rows);
-        let scores = layer.transpose(scores, &[1, 0]).and_then(|scores| to_real(layer, scores))?;
+        let scores = layer.transpose(scores, &[1, 0]).and_then(|scores| layer.dequantized(scores))?;
         let kept = suppress(layer, boxes, scores, each, &settings)?;
         let own =
             layer.floats(&[scores, kept], x(1).with(Less, 0).select(f32::MIN, Expr::pick(0, 1, x(1))))?;
@@ -97,7 +97,7 @@ pub(super) fn post_process(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     } else {
         let (quantization, best) = (layer.ty(scores).quantization, layer.reduce_rows(scores, Max)?);
         let real = |layer: &mut Layer<'_, '_>, value| {
-            layer.quantized(value, quantization.clone()).and_then(|it| to_real(layer, it))
+            layer.quantized(value, quantization.clone()).and_then(|it| layer.dequantized(it))
         };
         let best = real(layer, best).and_then(|best| layer.reshape(best, [1, rows]))?;
         let kept =
@@ -130,7 +130,7 @@ fn decode(composer: &mut Composer, encodings: Value, anchors: Value, settings: &
     );
     let mut operands = Vec::new();
     for (value, pitch) in [(encodings, listed as isize), (anchors, 4)] {
-        let real = to_real(composer, value)?;
+        let real = composer.dequantized(value)?;
         for start in [0, 2] {
             operands.push(composer.view(real, start, &[(rows, pitch), (2, 1)], [rows, 1, 2])?);
         }

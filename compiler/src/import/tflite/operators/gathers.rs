@@ -1,10 +1,10 @@
 //! Operators that take their indices from a tensor.
 
-use super::conversions::to_real;
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::tflite::layer::{Layer, axis, count};
+use crate::import::numbers::{axis, count};
+use crate::import::tflite::layer::Layer;
 use crate::ir::{BinaryOp, ElementType, Quantization, Value};
 
 pub(super) fn gather(layer: &mut Layer<'_, '_>) -> Result<Value> {
@@ -36,7 +36,7 @@ pub(super) fn embedding_lookup(layer: &mut Layer<'_, '_>) -> Result<Value> {
     );
     let Some(Quantization::PerAxis { axis, scales, .. }) = ty.quantization else {
         let rows = layer.quantized(rows, ty.quantization)?;
-        return to_real(layer, rows);
+        return layer.dequantized(rows);
     };
     ensure_supported!(axis == 0, "its table has a scale along axis {axis}, not for each row");
     let scales = layer.constant(

@@ -4,8 +4,9 @@ use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::affine;
+use crate::import::numbers::axis;
 use crate::import::tflite::Held;
-use crate::import::tflite::layer::{Layer, axis};
+use crate::import::tflite::layer::Layer;
 use crate::ir::UnaryOp::{Round, ToFloat, ToInt};
 use crate::ir::{Bounds, ElementType, Value};
 

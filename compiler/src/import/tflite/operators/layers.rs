@@ -3,7 +3,8 @@
 use crate::compose::{Arithmetic, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::affine;
-use crate::import::tflite::layer::{Layer, clamped, count};
+use crate::import::numbers::count;
+use crate::import::tflite::layer::{Layer, clamped};
 use crate::ir::ElementType::{F32, I8, I16};
 use crate::ir::{Bounds, Op, Pool, PoolKind, Quantization, TensorType, UnaryOp, Value, View, Window};
 use crate::{Error, Result};

@@ -1,6 +1,5 @@
 //! Layers that keep state in variable tensors. A sequence is unrolled.
 
-use super::conversions::to_real;
 use crate::compose::{Arithmetic, Composer, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::affine;
@@ -119,7 +118,7 @@ impl Lstm {
         let (mut peepholes, mut norms) = ([None; 4], [None; 4]);
         for &gate in &gates {
             let peephole = if gate == 2 { None } else { layer.optional_input(PEEPHOLES + gate.min(2))? };
-            peepholes[gate] = peephole.map(|weights| to_real(layer, weights)).transpose()?;
+            peepholes[gate] = peephole.map(|weights| layer.dequantized(weights)).transpose()?;
             let bias = layer.input(BIASES + gate)?.0;
             norms[gate] = layer.optional_input(NORMS + gate)?.map(|factor| [factor, bias]);
             ensure!(
@@ -235,7 +234,7 @@ pub(super) fn svdf(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let present = layer.concat(&parts, 2)?;
     layer.importer.write_variable(variable, present)?;
 
-    let (times, number) = if scales.is_some() { (times, I32) } else { (to_real(layer, times)?, F32) };
+    let (times, number) = if scales.is_some() { (times, I32) } else { (layer.dequantized(times)?, F32) };
     let weighted = layer.map(&[present, times], x(0) * x(1), number)?;
     let weighted = layer.reshape(weighted, [batch, filters / rank, rank * memory])?;
     let mut sums = layer.reduce_rows(weighted, Add).and_then(|sums| layer.reshape(sums, result.shape))?;

@@ -5,12 +5,13 @@ use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{affine, narrow_rescale, short_mantissa, times};
+use crate::import::numbers::{axis, count};
 use crate::import::tflite::Held;
-use crate::import::tflite::layer::{Layer, axis, count};
-use crate::ir::BinaryOp::{Add, Equal, Min, Mul, ShiftLeft, ShiftRounding};
+use crate::import::tflite::layer::Layer;
+use crate::ir::BinaryOp::{Add, Mul, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I32, I64};
 use crate::ir::UnaryOp::{ToInt, ToWide};
-use crate::ir::{BinaryOp, Fold, Multiplier, Op, Scalar, TensorType, Value};
+use crate::ir::{BinaryOp, Multiplier, Scalar, TensorType, Value};
 
 struct Reduction {
     value: Value,
@@ -94,11 +95,9 @@ pub(super) fn product(layer: &mut Layer<'_, '_>) -> Result<Value> {
 
 /// The first index of the greatest or the least element.
 pub(super) fn arg(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Value> {
-    let Reduction { value, input, axes, len, shape } = Reduction::new(layer, false)?;
+    let Reduction { value, axes, shape, .. } = Reduction::new(layer, false)?;
     ensure!(axes.len() == 1, "it needs one axis, not {axes:?}");
-    let operands = [value, layer.reduce(value, &axes, op)?, layer.positions(&input.shape, axes[0])?];
-    let candidates = layer.ints(&operands, x(0).with(Equal, x(1)).select(x(2), len as i32 - 1))?;
-    let first = layer.reduce(candidates, &axes, Min)?;
+    let first = layer.index_of_extreme(value, axes[0], op, false)?;
     let first = layer.reshape(first, shape)?;
     if layer.result_kind()?.element == I64 { layer.map(&[first], x(0).apply(ToWide), I64) } else { Ok(first) }
 }
@@ -112,19 +111,11 @@ pub(super) fn top_k(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
 pub(super) fn cumsum(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let (value, input) = layer.input(0)?;
     let axis = axis(layer.integer(1)?, input.shape.len())?;
-    let reversed = if layer.get(1)? { vec![axis] } else { Vec::new() };
-    let mut value = layer.reverse(value, &reversed)?;
-    if layer.get(0)? {
-        let mut margins = vec![[0; 2]; input.shape.len()];
-        margins[axis] = [1, 0];
-        value = layer.pad_with_zeros(value, &margins)?;
-        value = layer.slice(value, axis, 0..input.shape[axis])?;
+    let (is_exclusive, is_reversed) = (layer.get(0)?, layer.get(1)?);
+    let sums = layer.running_sums(value, axis, is_exclusive, is_reversed)?;
+    if !input.element.is_byte() {
+        return Ok(sums);
     }
-    let sums = TensorType::new(input.element.domain().element(), input.shape.clone());
-    let mut sums = layer.add(Op::Fold(Fold { axis, expr: x(0) + x(1), scan: true }), &[value], sums)?;
-    if input.element.is_byte() {
-        let expr = summed_bytes(affine(&input, "input")?, affine(&layer.result_kind()?, "output")?)?;
-        sums = layer.map(&[sums], expr, input.element)?;
-    }
-    layer.reverse(sums, &reversed)
+    let expr = summed_bytes(affine(&input, "input")?, affine(&layer.result_kind()?, "output")?)?;
+    layer.map(&[sums], expr, input.element)
 }

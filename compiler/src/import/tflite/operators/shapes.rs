@@ -5,8 +5,9 @@ use planus::Vector;
 use crate::compose::x;
 use crate::error::ensure;
 use crate::eval::evaluate_expr;
+use crate::import::numbers::{axis, count};
 use crate::import::tflite::Held;
-use crate::import::tflite::layer::{Layer, axis, count};
+use crate::import::tflite::layer::Layer;
 use crate::import::tflite::schema::Tensor;
 use crate::ir::{Data, Op, Scalar, TensorType, Value, broadcast};
 use crate::{Error, Result};
@@ -75,9 +76,7 @@ pub(super) fn transpose(layer: &mut Layer<'_, '_>) -> Result<Value> {
 pub(super) fn tile(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let ((value, input), repeats) = (layer.input(0)?, layer.counts(1)?);
     ensure!(repeats.len() == input.shape.len(), "{input} cannot be repeated {repeats:?} times");
-    let axes = layer.axes(value).into_iter().zip(&repeats).flat_map(|(own, &repeats)| [(repeats, 0), own]);
-    let shape = input.shape.iter().zip(&repeats).map(|(extent, repeats)| extent * repeats);
-    layer.view(value, 0, &axes.collect::<Vec<_>>(), shape.collect::<Vec<_>>())
+    layer.tile(value, &repeats)
 }
 
 pub(super) fn broadcast_to(layer: &mut Layer<'_, '_>) -> Result<Value> {

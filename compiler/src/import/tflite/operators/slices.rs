@@ -3,8 +3,9 @@
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
+use crate::import::numbers::{axis, count};
 use crate::import::tflite::Held;
-use crate::import::tflite::layer::{Layer, axis, count};
+use crate::import::tflite::layer::Layer;
 use crate::ir::{BinaryOp, Value};
 
 /// The first index, the number of them, and the step, along one axis.

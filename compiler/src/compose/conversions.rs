@@ -1,0 +1,66 @@
+//! Changes of number format.
+
+use super::{Composer, x};
+use crate::Result;
+use crate::formulas::{self, affine, wrapped};
+use crate::ir::BinaryOp::{Equal, ShiftLeft, ShiftRight};
+use crate::ir::ElementType::{F16, F32, I32, U8};
+use crate::ir::UnaryOp::{ToFloat, ToInt, ToWide};
+use crate::ir::{Domain, ElementType, Expr, Quantization, Scalar, TensorType, Value};
+
+impl Composer {
+    /// 1 where an element is not 0, and else 0.
+    pub fn truth(&mut self, value: Value) -> Result<Value> {
+        let zero = Scalar::of(self.element(value).domain(), 0);
+        self.map(&[value], x(0).with(Equal, zero).with(Equal, 0), U8)
+    }
+
+    /// A float saturates, and an integer wraps.
+    pub fn cast(&mut self, value: Value, to: ElementType) -> Result<Value> {
+        let expr = match (self.element(value).domain(), to.domain()) {
+            _ if self.element(value) == to => return Ok(value),
+            (_, Domain::Float) => x(0).apply(ToFloat),
+            (_, Domain::Wide) => x(0).apply(ToWide),
+            (Domain::Float, _) => x(0).apply(ToInt),
+            (Domain::Int, _) => wrapped(x(0), to),
+            (Domain::Wide, _) => wrapped(
+                x(0).with(ShiftLeft, Scalar::Wide(32)).with(ShiftRight, Scalar::Wide(32)).apply(ToInt),
+                to,
+            ),
+        };
+        self.map(&[value], expr, to)
+    }
+
+    /// The real numbers that a tensor stands for.
+    pub fn dequantized(&mut self, value: Value) -> Result<Value> {
+        let (ty, mut operands) = (self.ty(value), vec![value]);
+        match (ty.element, self.graph.constant(self.graph.origin(value))) {
+            (F32, _) => Ok(value),
+            // At once, since these are often all of a model's weights.
+            (F16, Some(data)) => {
+                let widened = data.widened();
+                self.constant(F32, &ty.shape, &widened)
+            }
+            _ => {
+                let (scale, zero_point) = self.parameters(&ty, "input", &mut operands)?;
+                self.floats(&operands, formulas::dequantize(x(0), scale, zero_point))
+            }
+        }
+    }
+
+    /// The scale and zero point of `ty`: literals, or two more operands that broadcast along its axis.
+    pub fn parameters(
+        &mut self,
+        ty: &TensorType,
+        role: &str,
+        operands: &mut Vec<Value>,
+    ) -> Result<(Expr, Expr)> {
+        let Some(Quantization::PerAxis { axis, scales, zero_points }) = &ty.quantization else {
+            return affine(ty, role).map(|(scale, zero_point)| (scale.into(), zero_point.into()));
+        };
+        let mut shape = vec![1; ty.shape.len() - axis];
+        shape[0] = scales.len();
+        operands.extend([self.constant(F32, &shape, scales)?, self.constant(I32, &shape, zero_points)?]);
+        Ok((x(1), x(2)))
+    }
+}

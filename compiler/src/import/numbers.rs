@@ -1,0 +1,25 @@
+//! Checks the sizes and axes that a file states.
+
+use crate::Result;
+use crate::error::ensure;
+
+/// No tensor is longer, and products of two such numbers do not overflow.
+const MAX_EXTENT: i64 = 1 << 30;
+
+pub(super) fn count(number: i64) -> Result<usize> {
+    ensure!((0..=MAX_EXTENT).contains(&number), "a size, stride or margin is {number}");
+    Ok(number as usize)
+}
+
+/// An axis that may count from the end.
+pub(super) fn axis(number: impl Into<i64>, rank: usize) -> Result<usize> {
+    let (number, rank) = (number.into(), rank as i64);
+    ensure!((-rank..rank).contains(&number), "there is no axis {number} among {rank}");
+    Ok(number.rem_euclid(rank) as usize)
+}
+
+/// The length of something that the importer works out entry by entry.
+pub(super) fn table_len(len: usize) -> Result<usize> {
+    ensure!(len <= 1 << 22, "it needs a table of {len} entries, past the limit of 2^22");
+    Ok(len)
+}

@@ -1,0 +1,84 @@
+use std::fmt;
+
+use crate::ir::ElementType;
+use crate::{Error, Result};
+
+/// The type of a tensor's elements, by its number in the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Kind(pub i32);
+
+const NAMES: [&str; 23] = [
+    "undefined",
+    "f32",
+    "u8",
+    "i8",
+    "u16",
+    "i16",
+    "i32",
+    "i64",
+    "string",
+    "bool",
+    "f16",
+    "f64",
+    "u32",
+    "u64",
+    "complex64",
+    "complex128",
+    "bf16",
+    "f8",
+    "f8",
+    "f8",
+    "f8",
+    "u4",
+    "i4",
+];
+
+impl Kind {
+    pub const F32: Self = Self(1);
+    pub const U8: Self = Self(2);
+    pub const I8: Self = Self(3);
+    pub const I16: Self = Self(5);
+    pub const I32: Self = Self(6);
+    pub const I64: Self = Self(7);
+    pub const BOOL: Self = Self(9);
+    pub const F16: Self = Self(10);
+    pub const F64: Self = Self(11);
+    pub const BF16: Self = Self(16);
+    pub const U4: Self = Self(21);
+    pub const I4: Self = Self(22);
+
+    pub fn of(element: ElementType) -> Self {
+        Self(NAMES.iter().position(|&name| name == element.name()).expect("ONNX has every type") as i32)
+    }
+
+    pub fn name(self) -> &'static str {
+        NAMES.get(self.0 as usize).unwrap_or(&"a newer type")
+    }
+
+    /// How it is stored, if that is a type of Rust.
+    pub fn storage(self) -> Option<ElementType> {
+        if self == Self::BOOL {
+            Some(ElementType::U8)
+        } else {
+            ElementType::named(self.name()).filter(|it| it.is_native())
+        }
+    }
+
+    /// How it is stored, if operators can compute with it.
+    pub fn element(self) -> Result<ElementType> {
+        self.storage().filter(|element| element.is_built_in()).ok_or_else(|| {
+            let error = Error::unsupported(format!("computing in {self} is not implemented"));
+            if matches!(self, Self::F16 | Self::BF16 | Self::F64) {
+                error.help("export the model in float32")
+            } else {
+                error
+            }
+        })
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,229 @@
+//! The table of supported operators.
+
+mod activations;
+mod arithmetic;
+mod control;
+mod convolutions;
+mod indexing;
+mod joins;
+mod matrices;
+mod normalizations;
+mod pools;
+mod quantized;
+mod recurrent;
+mod reductions;
+mod resize;
+mod shapes;
+mod sources;
+mod window;
+
+use Import::{Any, One};
+use activations::real;
+use arithmetic::{binary, compare, variadic};
+pub(super) use quantized::Encoding;
+use quantized::linear;
+
+use super::Held;
+use super::layer::Layer;
+use super::layout::Tensor;
+use super::schema::Node;
+use crate::Result;
+use crate::compose::x;
+use crate::formulas;
+use crate::ir::BinaryOp::{Add, Div, Equal, Less, LessEqual, Max, Min, Mul, Sub};
+use crate::ir::UnaryOp::{Abs, Ceil, Cos, Erf, Exp, Floor, Log, Logistic, RoundEven, Sin, Sqrt, Tanh};
+use crate::ir::{Expr, PoolKind};
+
+#[derive(Clone, Copy)]
+pub(super) enum Import {
+    One(fn(&mut Layer<'_, '_>) -> Result<Tensor>),
+    /// Any number of outputs, which may be empty.
+    Any(fn(&mut Layer<'_, '_>) -> Result<Vec<Held>>),
+}
+
+pub(super) struct Rule {
+    code: &'static str,
+    /// Those that its first input may have.
+    pub types: &'static str,
+    pub import: Import,
+}
+
+const fn rule(code: &'static str, types: &'static str, import: Import) -> Rule {
+    Rule { code, types, import }
+}
+
+const FLOAT: &str = "f32";
+const BOOL: &str = "bool";
+const BYTES: &str = "i8 u8";
+const WIDE: &str = "f32 i32 i64";
+const NUMBERS: &str = "f32 i8 u8 i16 i32 i64";
+const ANY: &str = "f32 i8 u8 i16 i32 i64 bool";
+/// The others can only be constants.
+const CONVERTIBLE: &str = "f32 i8 u8 i16 i32 i64 bool f16 bf16 f64";
+
+/// In the order of their codes.
+#[rustfmt::skip]
+const RULES: &[Rule] = &[
+    rule("Abs", NUMBERS, One(|layer| arithmetic::unary(layer, |_| x(0).apply(Abs)))),
+    rule("Add", NUMBERS, One(arithmetic::add)),
+    rule("And", BOOL, One(|layer| binary(layer, Min))),
+    rule("ArgMax", NUMBERS, One(|layer| reductions::arg(layer, Max))),
+    rule("ArgMin", NUMBERS, One(|layer| reductions::arg(layer, Min))),
+    rule("AveragePool", FLOAT, One(|layer| pools::pool(layer, PoolKind::Average))),
+    rule("BatchNormalization", FLOAT, One(normalizations::batch)),
+    rule("Cast", CONVERTIBLE, Any(arithmetic::cast)),
+    rule("CastLike", CONVERTIBLE, Any(arithmetic::cast)),
+    rule("Ceil", FLOAT, One(|layer| real(layer, x(0).apply(Ceil)))),
+    rule("Celu", FLOAT, One(activations::celu)),
+    rule("Clip", NUMBERS, One(activations::clip)),
+    rule("Concat", ANY, Any(joins::concat)),
+    rule("Constant", ANY, Any(sources::constant)),
+    rule("ConstantOfShape", "i64", Any(sources::constant_of_shape)),
+    rule("Conv", FLOAT, One(convolutions::conv)),
+    rule("ConvInteger", BYTES, One(convolutions::conv_integer)),
+    rule("ConvTranspose", FLOAT, One(convolutions::conv_transpose)),
+    rule("Cos", FLOAT, One(|layer| real(layer, x(0).apply(Cos)))),
+    rule("CumSum", WIDE, One(reductions::cumsum)),
+    rule("DepthToSpace", ANY, One(shapes::depth_to_space)),
+    rule("DequantizeLinear", "i8 u8 i16 i32 i4 u4", One(quantized::dequantize)),
+    rule("Div", NUMBERS, One(|layer| binary(layer, Div))),
+    rule("Dropout", FLOAT, One(control::dropout)),
+    rule("DynamicQuantizeLinear", FLOAT, Any(quantized::quantize_dynamically)),
+    rule("Einsum", FLOAT, One(matrices::einsum)),
+    rule("Elu", FLOAT, One(|layer| activations::elu(layer, 1.0, None))),
+    rule("Equal", ANY, One(|layer| compare(layer, x(0).with(Equal, x(1))))),
+    rule("Erf", FLOAT, One(|layer| real(layer, x(0).apply(Erf)))),
+    rule("Exp", FLOAT, One(|layer| real(layer, x(0).apply(Exp)))),
+    rule("Expand", ANY, One(shapes::expand)),
+    rule("Flatten", ANY, One(shapes::flatten)),
+    rule("Floor", FLOAT, One(|layer| real(layer, x(0).apply(Floor)))),
+    rule("GRU", FLOAT, Any(recurrent::gru)),
+    rule("Gather", ANY, Any(indexing::gather)),
+    rule("GatherElements", ANY, One(indexing::gather_elements)),
+    rule("GatherND", ANY, One(indexing::gather_nd)),
+    rule("Gelu", FLOAT, One(activations::gelu)),
+    rule("Gemm", FLOAT, One(matrices::gemm)),
+    rule("GlobalAveragePool", FLOAT, One(|layer| pools::global(layer, PoolKind::Average))),
+    rule("GlobalMaxPool", FLOAT, One(|layer| pools::global(layer, PoolKind::Max))),
+    rule("Greater", NUMBERS, One(|layer| compare(layer, x(1).with(Less, x(0))))),
+    rule("GreaterOrEqual", NUMBERS, One(|layer| compare(layer, x(1).with(LessEqual, x(0))))),
+    rule("GroupNormalization", FLOAT, One(normalizations::group)),
+    rule("HardSigmoid", FLOAT, One(activations::hard_sigmoid)),
+    rule("HardSwish", FLOAT, One(|layer| real(layer, formulas::hard_swish()))),
+    rule("Identity", CONVERTIBLE, Any(|layer| Ok(vec![layer.held(0)?]))),
+    rule("If", BOOL, Any(control::branch)),
+    rule("InstanceNormalization", FLOAT, One(normalizations::instance)),
+    rule("IsInf", FLOAT, One(arithmetic::is_inf)),
+    rule("IsNaN", FLOAT, One(|layer| arithmetic::test(layer, x(0).with(Equal, x(0)).with(Equal, 0)))),
+    rule("LRN", FLOAT, One(normalizations::local_response)),
+    rule("LSTM", FLOAT, Any(recurrent::lstm)),
+    rule("LayerNormalization", FLOAT, Any(normalizations::layer)),
+    rule("LeakyRelu", FLOAT, One(activations::leaky_relu)),
+    rule("Less", NUMBERS, One(|layer| compare(layer, x(0).with(Less, x(1))))),
+    rule("LessOrEqual", NUMBERS, One(|layer| compare(layer, x(0).with(LessEqual, x(1))))),
+    rule("Log", FLOAT, One(|layer| real(layer, x(0).apply(Log)))),
+    rule("LogSoftmax", FLOAT, One(|layer| normalizations::softmax(layer, true))),
+    rule("LpNormalization", FLOAT, One(normalizations::lp)),
+    rule("MatMul", FLOAT, One(matrices::matmul)),
+    rule("MatMulInteger", BYTES, One(matrices::matmul_integer)),
+    rule("Max", NUMBERS, One(|layer| variadic(layer, Max))),
+    rule("MaxPool", "f32 i8 u8", One(|layer| pools::pool(layer, PoolKind::Max))),
+    rule("Mean", FLOAT, One(arithmetic::mean)),
+    rule("Min", NUMBERS, One(|layer| variadic(layer, Min))),
+    rule("Mish", FLOAT, One(|layer| real(layer, x(0) * formulas::softplus().apply(Tanh)))),
+    rule("Mod", NUMBERS, One(arithmetic::modulo)),
+    rule("Mul", NUMBERS, One(|layer| binary(layer, Mul))),
+    rule("Neg", NUMBERS, One(|layer| arithmetic::unary(layer, |number| x(0) * number(-1)))),
+    rule("Not", BOOL, One(|layer| arithmetic::test(layer, x(0).with(Equal, 0)))),
+    rule("OneHot", NUMBERS, One(indexing::one_hot)),
+    rule("Or", BOOL, One(|layer| binary(layer, Max))),
+    rule("PRelu", FLOAT, One(activations::prelu)),
+    rule("Pad", ANY, One(joins::pad)),
+    rule("Pow", WIDE, One(arithmetic::pow)),
+    rule("QLinearConv", BYTES, One(|layer| linear(layer, &[0, 3], 6, Some(8), convolutions::conv))),
+    rule("QLinearMatMul", BYTES, One(|layer| linear(layer, &[0, 3], 6, None, matrices::matmul))),
+    rule("QuantizeLinear", FLOAT, One(quantized::quantize)),
+    rule("RMSNormalization", FLOAT, One(normalizations::root_mean_square)),
+    rule("RNN", FLOAT, Any(recurrent::rnn)),
+    rule("Range", "f32 i16 i32 i64", Any(sources::range)),
+    rule("Reciprocal", FLOAT, One(|layer| real(layer, Expr::from(1.0) / x(0)))),
+    rule("ReduceL1", WIDE, One(|layer| reductions::sum_of(layer, x(0).apply(Abs), x(0)))),
+    rule("ReduceL2", FLOAT, One(|layer| reductions::sum_of(layer, x(0) * x(0), x(0).apply(Sqrt)))),
+    rule("ReduceLogSum", FLOAT, One(|layer| reductions::sum_of(layer, x(0), x(0).apply(Log)))),
+    rule("ReduceLogSumExp", FLOAT, One(reductions::log_sum_exp)),
+    rule("ReduceMax", ANY, One(|layer| reductions::plain(layer, Max))),
+    rule("ReduceMean", WIDE, One(reductions::mean)),
+    rule("ReduceMin", ANY, One(|layer| reductions::plain(layer, Min))),
+    rule("ReduceProd", WIDE, One(|layer| reductions::plain(layer, Mul))),
+    rule("ReduceSum", WIDE, One(|layer| reductions::plain(layer, Add))),
+    rule("ReduceSumSquare", WIDE, One(|layer| reductions::sum_of(layer, x(0) * x(0), x(0)))),
+    rule("Relu", NUMBERS, One(activations::relu)),
+    rule("Reshape", ANY, One(shapes::reshape)),
+    rule("Resize", "f32 i8 u8 i32", One(resize::resize)),
+    rule("Round", FLOAT, One(|layer| real(layer, x(0).apply(RoundEven)))),
+    rule("ScatterND", ANY, One(indexing::scatter_nd)),
+    rule("Selu", FLOAT, One(|layer| activations::elu(layer, 1.673_263_2, Some(1.050_701)))),
+    rule("Shape", CONVERTIBLE, Any(sources::shape)),
+    rule("Sigmoid", FLOAT, One(|layer| real(layer, x(0).apply(Logistic)))),
+    rule("Sign", NUMBERS, One(arithmetic::sign)),
+    rule("Sin", FLOAT, One(|layer| real(layer, x(0).apply(Sin)))),
+    rule("Size", CONVERTIBLE, Any(sources::size)),
+    rule("Slice", ANY, Any(joins::slice)),
+    rule("Softmax", FLOAT, One(|layer| normalizations::softmax(layer, false))),
+    rule("Softplus", FLOAT, One(|layer| real(layer, formulas::softplus()))),
+    rule("Softsign", FLOAT, One(|layer| real(layer, x(0) / (x(0).apply(Abs) + 1.0)))),
+    rule("SpaceToDepth", ANY, One(shapes::space_to_depth)),
+    rule("Split", ANY, Any(joins::split)),
+    rule("Sqrt", FLOAT, One(|layer| real(layer, x(0).apply(Sqrt)))),
+    rule("Squeeze", ANY, One(shapes::squeeze)),
+    rule("Sub", NUMBERS, One(|layer| binary(layer, Sub))),
+    rule("Sum", FLOAT, One(|layer| variadic(layer, Add))),
+    rule("Swish", FLOAT, One(activations::swish)),
+    rule("Tanh", FLOAT, One(|layer| real(layer, x(0).apply(Tanh)))),
+    rule("ThresholdedRelu", FLOAT, One(activations::thresholded_relu)),
+    rule("Tile", ANY, One(shapes::tile)),
+    rule("TopK", NUMBERS, Any(reductions::top_k)),
+    rule("Transpose", ANY, One(shapes::transpose)),
+    rule("Trilu", ANY, One(indexing::trilu)),
+    rule("Unsqueeze", ANY, One(shapes::unsqueeze)),
+    rule("Upsample", "f32 i8 u8 i32", One(resize::resize)),
+    rule("Where", BOOL, One(arithmetic::select)),
+    rule("Xor", BOOL, One(|layer| compare(layer, x(0).with(Equal, x(1)).with(Equal, 0)))),
+    rule("com.microsoft::QGemm", BYTES, One(|layer| linear(layer, &[0, 3], 7, Some(6), matrices::gemm))),
+    rule("com.microsoft::QLinearAdd", BYTES, One(|layer| linear(layer, &[0, 3], 6, None, arithmetic::add))),
+    rule("com.microsoft::QLinearAveragePool", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| pools::pool(it, PoolKind::Average)))),
+    rule("com.microsoft::QLinearConcat", FLOAT, One(quantized::linear_concat)),
+    rule("com.microsoft::QLinearGlobalAveragePool", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| pools::global(it, PoolKind::Average)))),
+    rule("com.microsoft::QLinearLeakyRelu", BYTES, One(|layer| linear(layer, &[0], 3, None, activations::leaky_relu))),
+    rule("com.microsoft::QLinearMul", BYTES, One(|layer| linear(layer, &[0, 3], 6, None, |it| binary(it, Mul)))),
+    rule("com.microsoft::QLinearSigmoid", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| real(it, x(0).apply(Logistic))))),
+    rule("com.microsoft::QLinearSoftmax", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| normalizations::softmax(it, false)))),
+];
+
+pub(super) fn find(node: &Node) -> Option<&'static Rule> {
+    let code = node.code();
+    RULES.binary_search_by_key(&code.as_str(), |rule| rule.code).ok().map(|index| &RULES[index])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RULES;
+
+    #[test]
+    fn the_rules_are_in_order() {
+        assert!(RULES.is_sorted_by(|a, b| a.code < b.code));
+    }
+
+    #[test]
+    fn the_docs_list_exactly_these_operators_and_types() {
+        let docs = include_str!("../../../../../docs/onnx.md");
+        let rows = docs.lines().skip_while(|line| !line.starts_with("| First input")).skip(2);
+        let mut listed = Vec::new();
+        for row in rows.take_while(|line| !line.is_empty()) {
+            let cells: Vec<_> = row.split('|').map(str::trim).collect();
+            listed.extend(cells[2].split(", ").map(|code| (code.trim_matches('`'), cells[1])));
+        }
+        listed.sort_unstable();
+        assert_eq!(listed, RULES.iter().map(|rule| (rule.code, rule.types)).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,110 @@
+//! The model's inputs and outputs. They keep the file's order of axes.
+
+use std::collections::HashSet;
+
+use super::layout::Tensor;
+use super::schema::{Dimension, Graph, Port};
+use super::{Held, Importer, Kind};
+use crate::error::{ensure, ensure_supported};
+use crate::ir::{Op, TensorType};
+use crate::{Error, Result};
+
+/// An open dimension that is named as a batch, or else is an input's first.
+fn is_batch(dimensions: &[Dimension], axis: usize) -> bool {
+    let named = dimensions.iter().position(|it| it.name.to_ascii_lowercase().contains("batch"));
+    dimensions[axis].fixed().is_none() && axis == named.unwrap_or(0)
+}
+
+/// The file's shapes with 1 for the batch, or an error that shows what to write in their place.
+fn default_shapes(inputs: &[&Port]) -> Result<Vec<Vec<usize>>> {
+    let axes = || {
+        inputs
+            .iter()
+            .filter_map(|port| port.dimensions())
+            .flat_map(|all| (0..all.len()).map(move |axis| (all, axis)))
+    };
+    let batches: HashSet<_> =
+        axes().filter(|&(all, axis)| is_batch(all, axis)).map(|(all, axis)| &all[axis].name).collect();
+    let (mut shapes, mut texts, mut complaint) = (Vec::new(), Vec::new(), None);
+    for port @ Port { name, .. } in inputs {
+        let Some(dimensions) = port.dimensions() else {
+            complaint.get_or_insert(format!("input {name:?} has no shape"));
+            texts.push("[..]".to_owned());
+            continue;
+        };
+        let (mut shape, mut words) = (Vec::new(), Vec::new());
+        for (axis, dimension @ Dimension { name: own, .. }) in dimensions.iter().enumerate() {
+            let is_one = is_batch(dimensions, axis) || (!own.is_empty() && batches.contains(own));
+            let extent = dimension.fixed().or(is_one.then_some(1));
+            let word = if own.is_empty() { "?".to_owned() } else { own.escape_debug().to_string() };
+            if extent.is_none() {
+                complaint
+                    .get_or_insert(format!("input {name:?} leaves its dimension {axis}, \"{word}\", open"));
+            }
+            shape.extend(extent);
+            words.push(extent.map_or(word, |extent| extent.to_string()));
+        }
+        shapes.push(shape);
+        texts.push(format!("[{}]", words.join(", ")));
+    }
+    let help = format!("fill in and add the option `input_shapes = [{}]`", texts.join(", "));
+    complaint.map_or(Ok(shapes), |complaint| Err(Error::new(complaint).help(help)))
+}
+
+impl<'a> Importer<'a> {
+    /// Old files also list their initializers as inputs.
+    pub(super) fn inputs(&mut self, graph: &'a Graph, shapes: Option<&[Vec<usize>]>) -> Result<()> {
+        let stored: HashSet<_> = graph.initializers.iter().map(|constant| &constant.name).collect();
+        let inputs: Vec<_> = graph.inputs.iter().filter(|port| !stored.contains(&port.name)).collect();
+        let kind = |port: &&Port| {
+            let declared = port.declared().map(|declared| Kind(declared.kind));
+            declared.ok_or_else(|| Error::unsupported(format!("input {:?} is no tensor", port.name)))
+        };
+        let kinds: Vec<_> = inputs.iter().map(kind).collect::<Result<_>>()?;
+        let shapes = shapes.map_or_else(|| default_shapes(&inputs), |shapes| Ok(shapes.to_vec()))?;
+        let (expected, found) = (inputs.len(), shapes.len());
+        ensure!(found == expected, "`input_shapes` has {found} shapes, but the model has {expected} inputs");
+        for ((port @ Port { name, .. }, shape), kind) in inputs.into_iter().zip(shapes).zip(kinds) {
+            let rank = port.dimensions().map_or(shape.len(), <[_]>::len);
+            ensure!(
+                shape.len() == rank,
+                "`input_shapes` gives {shape:?} for input {name:?}, which has {rank} dimensions"
+            );
+            ensure_supported!(!shape.contains(&0), "input {name:?} has no elements");
+            self.is_resized |= port
+                .dimensions()
+                .is_none_or(|all| all.iter().map(Dimension::fixed).ne(shape.iter().copied().map(Some)));
+            self.composer.name.clone_from(name);
+            let value = kind
+                .element()
+                .and_then(|element| self.composer.add(Op::Input, &[], TensorType::new(element, shape)));
+            let value = value.map_err(|error| error.within(format_args!("input {name:?}")))?;
+            self.bind(name, Held::Tensor(Tensor::dense(&self.composer, value, kind)))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn output(&mut self, port: &Port, held: Held) -> Result<()> {
+        self.composer.name.clone_from(&port.name);
+        let tensor = held.tensor()?.real(&mut self.composer)?;
+        let (Tensor { kind, shape, .. }, declared) = (&tensor, port.declared().map_or(0, |it| it.kind));
+        ensure_supported!(kind.storage().is_some(), "it cannot be {kind}");
+        ensure!(
+            declared == 0 || Kind(declared) == *kind,
+            "it is {kind}, but the file says {}",
+            Kind(declared)
+        );
+        let value = tensor.plain(&mut self.composer)?;
+        let is_free = self.is_resized
+            || self.composer.graph.is_open(value)
+            || self.composer.ty(value).extension.is_some();
+        // Exporters write no dimensions for a shape that they do not know.
+        let fixed =
+            port.dimensions().and_then(|all| all.iter().map(Dimension::fixed).collect::<Option<Vec<_>>>());
+        if let Some(fixed) = fixed.filter(|fixed| !is_free && !fixed.is_empty() && !fixed.contains(&0)) {
+            ensure!(fixed == *shape, "it has the shape {shape:?}, but the file says {fixed:?}");
+        }
+        self.composer.graph.add_output(&port.name, value);
+        Ok(())
+    }
+}
