@@ -1,5 +1,5 @@
-//! Compiles a neural network into Rust while your program builds. The code is typed, `no_std`, and
-//! never allocates, and its integer results are those of TFLite Micro, bit for bit.
+//! Compiles a TFLite or ONNX model into Rust while your program builds. The code is typed, `no_std`,
+//! and never allocates. A TFLite model's integer results are those of TFLite Micro, bit for bit.
 //!
 //! ```
 //! nnbake::include_model!(mod digits = "fixtures/models/digits/model.tflite");
@@ -38,7 +38,7 @@ pub mod wgpu31 {
     pub use nnbake_gpu::{Interop, wgpu};
 }
 
-/// Compiles a `.tflite` or `.nnb` file into a module.
+/// Compiles a `.tflite`, `.onnx` or `.nnb` file into a module.
 ///
 /// ```
 /// nnbake::include_model!(

@@ -1,26 +1,25 @@
 //! Times a model, in all and layer by layer.
 
 use std::fmt::Write;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use nnbake_codegen::lower::{Action, Program, Step};
-use nnbake_compiler::ir::{Data, ElementType, Graph, Scalar};
+use nnbake_compiler::ir::ElementType;
 use nnbake_gpu::block_on;
 use serde_json::json;
 
-use crate::device::{self, Tensors};
-use crate::{Source, cache, tensor_file};
+use crate::cache::{self, Harness};
+use crate::inputs::Inputs;
+use crate::{Source, device};
 
 #[derive(Args)]
 pub struct Bench {
     #[command(flatten)]
     source: Source,
-    /// A .npy or raw little-endian file for each input, in place of seeded noise
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    input: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
     /// What runs the model
     #[arg(long, default_value = "cpu")]
     device: Device,
@@ -68,9 +67,8 @@ impl Bench {
     pub fn execute(&self) -> Result<String> {
         let options = self.source.options_here(self.device != Device::Cpu, self.device == Device::Auto)?;
         let graph = self.source.graph()?;
-        let inputs =
-            if self.input.is_empty() { noise(&graph) } else { tensor_file::read_all(&self.input, &graph)? };
-        let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+        let inputs = self.inputs.read_or_draw(&graph, 0)?;
+        let inputs = device::slices(&inputs);
         let mut program = self.source.program(graph, &options)?;
         program.is_profiled = true;
         let gpu =
@@ -93,7 +91,8 @@ impl Bench {
     }
 
     fn on_cpu<'a>(&self, program: &'a Program, inputs: &[&[u8]]) -> Result<Report<'a>> {
-        let executable = cache::with_features(program, if self.threads > 1 { "rayon" } else { "" })?;
+        let executable =
+            cache::executable(program, Harness::Time, if self.threads > 1 { "rayon" } else { "" })?;
         let variables = [("NNBAKE_MILLISECONDS", self.duration), ("RAYON_NUM_THREADS", self.threads)];
         let printed =
             device::output(&executable, inputs, &variables.map(|(name, it)| (name, it.to_string())))?;
@@ -126,26 +125,6 @@ impl Bench {
             layers: program.steps.iter().zip(steps).map(layer).collect(),
         })
     }
-}
-
-/// Wider integers are mostly indices, for which only 0 is sure to be valid.
-fn noise(graph: &Graph) -> Tensors {
-    let mut random = fastrand::Rng::with_seed(0);
-    let tensor = |&(_, value): &(&str, _)| {
-        let ty = graph.ty(value);
-        match ty.element {
-            ElementType::F32 if ty.extension.is_none() => {
-                Data::from_scalars(ty.element, (0..ty.count()).map(|_| Scalar::Float(random.f32())))
-                    .bytes()
-                    .to_vec()
-            }
-            _ if ty.quantization.is_some() && ty.element.size() < 4 => {
-                (0..ty.bytes()).map(|_| random.u8(..)).collect()
-            }
-            _ => vec![0; ty.bytes()],
-        }
-    };
-    graph.inputs().iter().map(tensor).collect()
 }
 
 impl Layer<'_> {

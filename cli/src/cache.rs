@@ -4,25 +4,31 @@ use std::env;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use nnbake_codegen::lower::Program;
 
 use crate::package::{self, Files};
 
-/// A program that takes the model's inputs on standard input and gives its outputs on standard
-/// output, each as one run of bytes. If the run fails, it prints why instead and exits with 3. For
-/// a profiled model it prints times in place of the outputs.
-pub fn executable(program: &Program) -> Result<PathBuf> {
-    with_features(program, "")
+/// The program around a model. Each takes the inputs on standard input. If the run fails, it prints why and exits with 3.
+#[derive(Clone, Copy)]
+pub enum Harness {
+    /// Prints the bytes of the outputs.
+    Run,
+    /// These two need a profiled model, and their sources say what they print.
+    Time,
+    Trace,
 }
 
-/// The same, with some features of the model's crate.
-pub fn with_features(program: &Program, features: &str) -> Result<PathBuf> {
+/// `features` are those of the model's crate.
+pub fn executable(program: &Program, harness: Harness, features: &str) -> Result<PathBuf> {
     let mut files = package::sources(program);
-    let harness =
-        if program.is_profiled { include_str!("timer.rs.in") } else { include_str!("harness.rs.in") };
+    let harness = match harness {
+        Harness::Run => include_str!("harness.rs.in"),
+        Harness::Time => include_str!("timer.rs.in"),
+        Harness::Trace => include_str!("trace.rs.in"),
+    };
     let mut hasher = DefaultHasher::new();
     let dependencies = package::dependencies(program)?;
     (&files, harness, &dependencies, features).hash(&mut hasher);
@@ -64,7 +70,8 @@ fn build(
     if is_current() {
         return Ok(());
     }
-    if !executable.exists() {
+    let is_new = !executable.exists();
+    if is_new {
         eprintln!("building the model; later runs reuse the build");
     }
     let folder = root.join("build");
@@ -78,10 +85,13 @@ fn build(
             "--message-format=json-render-diagnostics",
         ])
         .args(["--features", features])
+        .args((!is_new).then_some("--quiet"))
         .current_dir(&folder)
+        // Cargo shows its progress, and any errors.
+        .stderr(Stdio::inherit())
         .output()
         .context("cannot start cargo; `--device reference` works without it")?;
-    ensure!(cargo.status.success(), "cargo failed:\n{}", String::from_utf8_lossy(&cargo.stderr));
+    ensure!(cargo.status.success(), "cargo failed");
 
     let messages = serde_json::Deserializer::from_slice(&cargo.stdout).into_iter::<serde_json::Value>();
     let built =

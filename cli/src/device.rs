@@ -10,7 +10,7 @@ use nnbake_codegen::gpu::Gpu;
 use nnbake_codegen::lower::Program;
 use nnbake_gpu::{CpuStage, GpuError, Runner, block_on};
 
-use crate::cache;
+use crate::cache::{self, Harness};
 
 /// The status of a Rust program that panicked.
 const PANICKED: i32 = 101;
@@ -20,19 +20,23 @@ const REFUSED: i32 = 3;
 
 pub type Tensors = Vec<Vec<u8>>;
 
+pub fn slices(tensors: &Tensors) -> Vec<&[u8]> {
+    tensors.iter().map(Vec::as_slice).collect()
+}
+
 pub fn run_on_cpu(program: &Program, inputs: &[&[u8]]) -> Result<Tensors> {
     let graph = &program.graph;
     let mut outputs: Tensors =
         graph.outputs().iter().map(|&(_, value)| vec![0; graph.ty(value).bytes()]).collect();
     let mut views: Vec<_> = outputs.iter_mut().map(Vec::as_mut_slice).collect();
-    execute(&cache::executable(program)?, inputs, &mut views)?;
+    execute(&cache::executable(program, Harness::Run, "")?, inputs, &mut views)?;
     Ok(outputs)
 }
 
 /// The shaders run in this process, and any stage on the CPU as a program of its own.
 pub fn run_on_gpu(gpu: &Gpu, inputs: &[&[u8]]) -> Result<Tensors> {
     let stage = |program| -> Result<CpuStage> {
-        let executable = cache::executable(program)?;
+        let executable = cache::executable(program, Harness::Run, "")?;
         Ok(Box::new(move |inputs, outputs| {
             execute(&executable, inputs, outputs).map_err(|error| GpuError::Usage(format!("{error:#}")))
         }))

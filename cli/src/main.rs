@@ -7,10 +7,12 @@ mod cache;
 mod calibrate;
 mod compile;
 mod device;
+mod inputs;
 mod inspect;
+mod output_folder;
 mod package;
 mod run;
-mod tensor_file;
+mod verify;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -28,12 +30,14 @@ use nnbake_runtime::support::is_built_for;
 #[derive(Parser)]
 #[command(name = "nnbake", version)]
 enum Command {
-    /// Show a model's inputs, outputs, layers and memory, or what in it is not supported
+    /// Show a model's flash, RAM and products, in all and for each layer, or what in it is not supported
     Inspect(inspect::Inspect),
     /// Write a model as a readable crate
     Compile(compile::Compile),
     /// Run a model on files
     Run(run::Run),
+    /// Check the generated code, and with --gpu the shaders, against the compiler's evaluator
+    Verify(verify::Verify),
     /// Time a model, in all and layer by layer
     Bench(bench::Bench),
     /// Print a device profile with the times of this machine's CPU and GPU. It cannot measure power
@@ -139,6 +143,7 @@ fn main() -> ExitCode {
         Command::Inspect(command) => command.execute(),
         Command::Compile(command) => command.execute(),
         Command::Run(command) => command.execute(),
+        Command::Verify(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Calibrate(command) => command.execute(),
     };

@@ -10,19 +10,22 @@ use nnbake_compiler::extension::{Constant, Operand};
 use nnbake_compiler::ir::{Data, Graph};
 use nnbake_gpu::GpuError;
 
-use crate::device::{Tensors, run_on_cpu, run_on_gpu};
-use crate::{Source, package, tensor_file};
+use crate::device::{Tensors, run_on_cpu, run_on_gpu, slices};
+use crate::inputs::{Inputs, encode_npy};
+use crate::{Source, package};
 
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
     source: Source,
-    /// A .npy or raw little-endian file for each input, in the order that `inspect` shows
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    input: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
     /// Write DIR/output0.bin and so on, instead of printing
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Write DIR/output0.npy and so on, for NumPy
+    #[arg(long, requires = "out")]
+    npy: bool,
     /// What runs the model
     #[arg(long, default_value = "cpu")]
     device: Device,
@@ -46,7 +49,7 @@ impl Run {
             .source
             .options_here(matches!(self.device, Device::Gpu | Device::Auto), self.device == Device::Auto)?;
         let graph = self.source.graph()?;
-        let inputs = tensor_file::read_all(&self.input, &graph)?;
+        let inputs = self.inputs.read(&graph)?;
         let outputs = match self.device {
             Device::Reference => {
                 let is_plain = !(options.gpu || options.concerns_gpu() || options.precision_loss_allowed);
@@ -59,15 +62,20 @@ impl Run {
             _ => self.run_compiled(&graph, &options, &inputs)?.iter().map(|bytes| Data::new(bytes)).collect(),
         };
         let Some(folder) = &self.out else { return report(&graph, &outputs) };
-        let file =
-            |(index, output): (usize, &Data)| (format!("output{index}.bin").into(), output.bytes().to_vec());
-        package::write(folder, &outputs.iter().enumerate().map(file).collect())?;
+        let file = |(index, (data, (_, value))): (usize, (&Data, (&str, _)))| {
+            let bytes = if self.npy { encode_npy(data, graph.ty(value))? } else { data.bytes().to_vec() };
+            Ok((format!("output{index}.{}", if self.npy { "npy" } else { "bin" }).into(), bytes))
+        };
+        package::write(
+            folder,
+            &outputs.iter().zip(graph.outputs()).enumerate().map(file).collect::<Result<_>>()?,
+        )?;
         Ok(String::new())
     }
 
     fn run_compiled(&self, graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Tensors> {
         let mut program = self.source.program(graph.clone(), options)?;
-        let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+        let inputs = slices(inputs);
         if let Some(gpu) = program.gpu.take().filter(|_| self.device != Device::Cpu) {
             match run_on_gpu(&gpu, &inputs) {
                 Err(error)

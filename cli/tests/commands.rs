@@ -9,25 +9,11 @@ use std::process::Command;
 use program::{SCRATCH, fixture, nnbake, refuses, succeeds};
 use tempfile::TempDir;
 
-/// Writes `input.npy` in NumPy's format 1.0.
-fn npy(folder: &TempDir, descr: &str, fortran: &str, shape: &str, data: &[u8]) {
-    let header = format!(
-        "{:117}\n",
-        format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}")
-    );
-
-    fs::write(
-        folder.path().join("input.npy"),
-        [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat(),
-    )
-    .unwrap();
-}
-
 #[test]
 fn inspect_lists_layers_as_a_table_and_as_json() {
     let (here, model) = (Path::new("."), fixture("two_heads/model.tflite"));
     let table = succeeds(here, &["inspect", &model]).stdout;
-    assert!(table.contains("input  \"features\": f32[1,12]") && table.contains("MACs: 128"), "{table}");
+    assert!(table.contains("input  \"features\": f32[1,12]") && table.contains("MACs: 128 "), "{table}");
 
     let json = succeeds(here, &["inspect", &model, "--json", "--input-shapes", "[[2,1],[2,12]]"]).stdout;
     let json: serde_json::Value = serde_json::from_str(&json).unwrap();
@@ -76,40 +62,6 @@ fn run_prints_integers_and_what_they_stand_for() {
 }
 
 #[test]
-fn npy_in_any_layout_equals_the_raw_bytes() {
-    let (folder, model) = (TempDir::new().unwrap(), fixture("runtime_weights/model.tflite"));
-    let (raw, second) = (fixture("runtime_weights/case0.in0.bin"), fixture("runtime_weights/case0.in1.bin"));
-    let arguments = |first| ["run", &model, "--device", "reference", "--input", first, &second];
-    let expected = succeeds(folder.path(), &arguments(&raw)).stdout;
-
-    let bytes = fs::read(&raw).unwrap();
-    let words = bytes.as_chunks::<4>().0;
-    let big_endian: Vec<_> = words.iter().flat_map(|word| word.iter().rev().copied()).collect();
-    let by_column: Vec<_> = (0..24).flat_map(|index| words[index % 4 * 6 + index / 4]).collect();
-    for (descr, fortran, shape, data) in [
-        ("<f4", "False", "(4, 6)", &bytes),
-        ("<f4", "False", "(24,)", &bytes),
-        (">f4", "False", "(1, 4, 6)", &big_endian),
-        ("<f4", "True", "(4, 6)", &by_column),
-    ] {
-        npy(&folder, descr, fortran, shape, data);
-        assert_eq!(
-            succeeds(folder.path(), &arguments("input.npy")).stdout,
-            expected,
-            "{descr} {fortran} {shape}"
-        );
-    }
-    for (descr, shape, data, message) in [
-        ("<f8", "(4, 6)", &[0; 192][..], "expected the dtype float32, found '<f8'"),
-        ("<f4", "(6, 4)", &bytes, "expected f32[4,6], found the shape [6, 4]"),
-        ("<f4", "(4, 6)", &bytes[..90], "truncated"),
-    ] {
-        npy(&folder, descr, "False", shape, data);
-        refuses(folder.path(), &arguments("input.npy"), message);
-    }
-}
-
-#[test]
 fn extensions_run_with_their_dependencies_and_report_failures() {
     let (folder, example) = (TempDir::new().unwrap(), fixture("../../examples/mel"));
     let (model, manifest) = (format!("{example}/model.nnb"), format!("{example}/extension.toml"));
@@ -129,11 +81,11 @@ fn extensions_run_with_their_dependencies_and_report_failures() {
     );
 
     let open = fixture("../extensions/open.nnb");
-    let arguments = ["run", &open, "--output-capacities", "4", "--input", "input.npy"];
-    npy(&folder, "<i8", "False", "()", &3_i64.to_le_bytes());
+    let arguments = ["run", &open, "--output-capacities", "4", "--input", "n.bin"];
+    fs::write(folder.path().join("n.bin"), 3_i64.to_le_bytes()).unwrap();
     let printed = succeeds(folder.path(), &arguments).stdout;
     assert!(printed.contains("values: [1, 1, 2, 0]") && printed.ends_with("values: [3]\n"), "{printed}");
-    npy(&folder, "<i8", "False", "()", &5_i64.to_le_bytes());
+    fs::write(folder.path().join("n.bin"), 5_i64.to_le_bytes()).unwrap();
     refuses(
         folder.path(),
         &arguments,
@@ -217,4 +169,75 @@ fn compile_writes_a_crate_that_builds_and_replaces_only_its_own_files() {
     refuses(folder.path(), &["compile", &model, "--out", "."], "nnbake did not write it");
     assert_eq!(fs::read_to_string(folder.path().join("Cargo.toml")).unwrap(), "mine");
     assert!(!folder.path().join("src").exists());
+
+    let edited = folder.path().join("net/src/lib.rs");
+    fs::write(&edited, fs::read_to_string(&edited).unwrap() + "// Mine.\n").unwrap();
+    refuses(folder.path(), &["compile", &model, "--out", "net"], "nnbake did not write it");
+    assert!(fs::read_to_string(&edited).unwrap().ends_with("// Mine.\n"));
+}
+
+#[test]
+fn compile_removes_what_it_no_longer_writes() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("net_mine.wgsl"), "").unwrap();
+    let shaders = |model| {
+        succeeds(
+            folder.path(),
+            &["compile", &fixture(model), "--name", "net", "--emit", "wgsl", "--out", "."],
+        );
+        let names = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+        names.filter(|path| path.extension().is_some_and(|it| it == "wgsl")).count()
+    };
+    assert_eq!([shaders("digits/model.tflite"), shaders("runtime_weights/model.tflite")], [6, 2]);
+}
+
+#[test]
+fn the_page_has_every_layer_and_keeps_names_as_text() {
+    let folder = TempDir::new().unwrap();
+    let model = r#"nnb 1
+        %x: f32[4] = input name="<script>"
+        %y: f32[4] = softmax %x name="\"><script>"
+        output %y name="</svg><script>""#;
+    fs::write(folder.path().join("a&b.nnb"), model).unwrap();
+    succeeds(folder.path(), &["inspect", "a&b.nnb", "--html", "page.html"]);
+    let page = fs::read_to_string(folder.path().join("page.html")).unwrap();
+    assert!(!page.contains("<script") && page.contains("title=\"&quot;&gt;&lt;script&gt;\""), "{page}");
+    assert!(page.contains("<h1>a&amp;b.nnb</h1>") && page.contains("<td>softmax_f32"), "{page}");
+    assert_eq!(page.matches("<rect").count(), 2);
+    refuses(folder.path(), &["inspect", "a&b.nnb", "--html", "a&b.nnb"], "is no .html file");
+}
+
+#[test]
+fn verify_compares_layers_and_prices_the_loss_of_precision() {
+    let report = succeeds(Path::new("."), &["verify", &fixture("residual_f32/model.tflite")]).stdout;
+    assert!(
+        report.starts_with("CPU: all ") && report.contains("layers agree with the evaluator"),
+        "{report}"
+    );
+    let (_, loss) = report.split_once("with precision_loss_allowed").unwrap();
+    assert!(loss.contains("e-4 of the largest value"), "{report}");
+
+    let open = ["verify", &fixture("../extensions/coarse.nnb"), "--output-capacities", "200"];
+    assert!(succeeds(Path::new("."), &open).stdout.contains("cannot run the 1 of extensions"));
+}
+
+#[test]
+fn a_loop_that_never_ends_gives_up() {
+    let folder = TempDir::new().unwrap();
+    let model = "nnb 1
+        %x: f32[1] = input
+        %go: u8[1] = const values=[1]
+        %y: f32[1] = while %go, %x
+            %old: f32[1] = input
+            %more: u8[1] = map %old { (x0 == x0) == 0 }
+            output %more
+            output %old
+        end
+        output %y";
+    fs::write(folder.path().join("loop.nnb"), model).unwrap();
+    for (input, expected) in [(2.0, 2_f32.to_bits()), (f32::NAN, u32::MAX)] {
+        fs::write(folder.path().join("x.bin"), f32::to_le_bytes(input)).unwrap();
+        succeeds(folder.path(), &["run", "loop.nnb", "--input", "x.bin", "--out", "."]);
+        assert_eq!(fs::read(folder.path().join("output0.bin")).unwrap(), expected.to_le_bytes());
+    }
 }

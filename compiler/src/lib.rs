@@ -8,6 +8,7 @@
 
 mod compose;
 mod error;
+mod limits;
 mod options;
 mod text_file;
 

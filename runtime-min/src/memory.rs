@@ -89,6 +89,11 @@ impl<'a> Memory<'a> {
         Self { arena_len: arena.len(), arena: arena.as_mut_ptr(), constants, inputs, exclusive: PhantomData }
     }
 
+    /// All of the arena, between two steps.
+    pub fn arena(&mut self) -> &[u8] {
+        self.split(0, self.arena_len).0
+    }
+
     /// A pointer to `len` readable bytes.
     pub(crate) fn source(&self, place: Place, len: usize) -> *const u8 {
         match place {

@@ -22,7 +22,7 @@ pub(crate) fn count() -> usize {
 #[cfg_attr(optimized, inline(always))]
 pub(crate) unsafe fn split(len: usize, work: usize, body: impl Fn(Range<usize>)) {
     /// Below this, moving the data between cores takes longer than sharing saves.
-    const LEAST_WORK: usize = 10_000;
+    const LEAST_WORK: usize = 2_500;
 
     if cfg!(feature = "rayon") && work >= LEAST_WORK {
         #[cfg(feature = "rayon")]

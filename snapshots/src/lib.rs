@@ -1,6 +1,15 @@
 //! Only tests live here. After an intended change, review with `cargo insta test --review`, and
 //! refresh the compiler's messages with `TRYBUILD=overwrite cargo test -p nnbake-snapshots`.
 
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+/// By their names.
+pub fn files_in(folder: &Path) -> BTreeMap<String, PathBuf> {
+    let entries = std::fs::read_dir(folder).unwrap().map(Result::unwrap);
+    entries.map(|entry| (entry.file_name().into_string().unwrap(), entry.path())).collect()
+}
+
 /// The defaults for one target, so that generated code is the same on every host.
 pub fn options() -> nnbake_compiler::Options {
     let mut options = nnbake_compiler::Options::default();

@@ -1,8 +1,10 @@
 //! What a user reads when a model is refused.
 
+use std::path::{Path, PathBuf};
+
 use nnbake_compiler::ir::parse;
 use nnbake_compiler::{Options, import};
-use nnbake_snapshots::snapshot;
+use nnbake_snapshots::{files_in, snapshot};
 use nnbake_synth::{
     self as synth, Activation, Element, LayerOptions, Model, Net, Padding, Quantization, Tensor, Window, code,
 };
@@ -44,8 +46,38 @@ fn report(damages: &[Damage]) -> String {
 #[test]
 fn wrong_files() {
     let whole = classifier().to_bytes();
-    let files = [&[][..], b"<!DOCTYPE html><html>", &whole[..whole.len() / 2]];
+    let zip = |first: &str| [b"PK\x03\x04".as_slice(), &[0; 26], first.as_bytes()].concat();
+    let compiled = |name: &str| {
+        let mut model = classifier();
+        (model.operators[0].code, model.operators[0].custom_code) = (code::CUSTOM, Some(name.to_owned()));
+        model.to_bytes()
+    };
+    let files = [
+        &[][..],
+        b"\xEF\xBB\xBF\r\n<!DOCTYPE html><html>",
+        b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
+        &zip("metadata.json"),
+        &zip("archive/data.pkl"),
+        b"\x89HDF\r\n\x1A\n",
+        b"\x80\x02\x8A\x0A",
+        &compiled("edgetpu-custom-op"),
+        &compiled("ethos-u"),
+        b"just some words",
+        &whole[..whole.len() / 2],
+    ];
     snapshot!(files.map(|bytes| refusal(bytes, &Options::default())).join("\n\n"));
+}
+
+#[test]
+fn refused_onnx() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/refused");
+    let message = |(name, path): (String, PathBuf)| {
+        let error = import::read(&path, &Options::default()).expect_err(&name).to_string();
+        // The system words it in its own way.
+        let missing = std::fs::File::open(folder.join("weights.data")).unwrap_err().to_string();
+        format!("# {name}\n{}\n\n", error.replace(&missing, "no such file"))
+    };
+    snapshot!(files_in(&folder).into_iter().map(message).collect::<String>());
 }
 
 #[test]

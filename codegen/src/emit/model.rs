@@ -127,8 +127,8 @@ pub(super) fn items(program: &Program) -> TokenStream {
     let profiled = program.is_profiled.then(|| {
         quote! {
             impl Model {
-                /// Calls `tick` before the first step and after each.
-                pub fn run_profiled(&mut self, inputs: &[&[u8]], tick: &mut dyn FnMut()) -> ::core::result::Result<(), runtime::Error> {
+                /// Calls `tick` with the arena before the first step and after each.
+                pub fn run_profiled(&mut self, inputs: &[&[u8]], tick: &mut dyn FnMut(&[u8])) -> ::core::result::Result<(), runtime::Error> {
                     steps::profiled(&mut steps::PROGRAM.start(&mut self.arena.0, inputs), tick)#propagate;
                     ::core::result::Result::Ok(())
                 }

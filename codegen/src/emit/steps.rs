@@ -1,6 +1,6 @@
 //! A named function for each step, and one that calls them all.
 
-use nnbake_compiler::ir::{Graph, Op, Value};
+use nnbake_compiler::ir::{Body, Graph, Op, Value};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
@@ -20,10 +20,10 @@ pub(super) fn items(program: &Program) -> TokenStream {
     let (result, end) = program.can_fail.then(|| (quote!(-> Result<(), Error>), quote!(Ok(())))).unzip();
     let profiled = program.is_profiled.then(|| {
         quote! {
-            pub(super) fn profiled(#memory: &mut Memory<'_>, tick: &mut dyn FnMut()) #result {
+            pub(super) fn profiled(memory: &mut Memory<'_>, tick: &mut dyn FnMut(&[u8])) #result {
                 #load
-                tick();
-                #(#steps tick();)*
+                tick(memory.arena());
+                #(#steps tick(memory.arena());)*
                 #store
                 #end
             }
@@ -68,12 +68,21 @@ fn sequence(
                 quote!(Site { operator: "index", layer: #layer }.check(check_indices(#input, #output, #len, memory)))
             }
             (Action::Repeat(repeat), _) => {
-                let Repeat { body, steps, condition, before, begin, end } = &**repeat;
+                let Repeat { body, steps, condition, before, begin, end, spoil } = &**repeat;
                 let steps = sequence(program, body, steps, &format!("{prefix}{index}_"), functions);
                 let (condition, before, begin, end) =
                     (count(*condition), calls(before), calls(begin), calls(end));
                 let done = op.can_fail().then(|| quote!(Ok(())));
-                quote!(#before while is_set(#condition, memory) { #begin #(#steps)* #end } #done)
+                let (turns, spoil) = (count(Body::MAX_TURNS), calls(spoil));
+                quote! {
+                    #before
+                    for _ in 0..#turns {
+                        if !is_set(#condition, memory) { break; }
+                        #begin #(#steps)* #end
+                    }
+                    if is_set(#condition, memory) { #spoil }
+                    #done
+                }
             }
             (Action::Extension(places), Op::Extension(call)) => {
                 extension::body(program, step.node, call, places)

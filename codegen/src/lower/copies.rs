@@ -24,6 +24,8 @@ pub struct Repeat {
     pub before: Vec<Call>,
     pub begin: Vec<Call>,
     pub end: Vec<Call>,
+    /// Those that mark the results of a loop that does not end.
+    pub spoil: Vec<Call>,
 }
 
 fn copy_rows(rows: Rows) -> Call {
@@ -92,6 +94,19 @@ impl Lowering<'_> {
             .collect();
         let steps = inner.steps()?;
         let end = keep(&mut inner, body.outputs().into_iter().map(|(_, output)| output).collect());
-        Ok(Action::Repeat(Box::new(Repeat { body: body.clone(), steps, condition, before, begin, end })))
+        let input = Place::Constant(self.store(&[u8::MAX]));
+        let spoil = |&(output, rows): &(usize, usize)| {
+            copy_rows(Rows { input, output, rows, len: 1, pitches: [0, 1] })
+        };
+        let spoil = carried[1..].iter().map(spoil).collect();
+        Ok(Action::Repeat(Box::new(Repeat {
+            body: body.clone(),
+            steps,
+            condition,
+            before,
+            begin,
+            end,
+            spoil,
+        })))
     }
 }

@@ -41,6 +41,7 @@ pub struct Program {
     pub target: Target,
     /// After all passes.
     pub graph: Graph,
+    pub plan: Plan,
     pub steps: Vec<Step>,
     pub state: Option<State>,
     pub constants: Vec<u8>,
@@ -177,6 +178,7 @@ impl Program {
         Ok(Self {
             target,
             graph,
+            plan,
             steps,
             state,
             constants,
@@ -316,6 +318,8 @@ impl<'a> Lowering<'a> {
 
     /// Where a value starts. A constant is stored on first use.
     fn place(&mut self, value: Value) -> Place {
+        let value =
+            Some(self.graph.origin(value)).filter(|&it| self.graph.constant(it).is_some()).unwrap_or(value);
         if let Some(&place) = self.places.get(&value) {
             return place;
         }

@@ -22,10 +22,7 @@ use crate::ir::{
     BinaryOp, Data, ElementType, Expr, Fold, Graph, Op, Quantization, Scalar, TensorType, Value, broadcast,
     check_node,
 };
-use crate::{Error, Result};
-
-/// Bounds what unrolling may make of a small file.
-const MAX_NODES: usize = 500_000;
+use crate::{Error, Result, limits};
 
 #[derive(Default)]
 pub(crate) struct Composer {
@@ -37,6 +34,8 @@ pub(crate) struct Composer {
     pub name: String,
     /// Both branches of a condition run. Inside one, this says whether it is the one that counts.
     pub guard: Option<Value>,
+    /// Of the constants and states so far.
+    data_bytes: usize,
 }
 
 /// The operand with this number.
@@ -45,6 +44,17 @@ pub(crate) const fn x(operand: usize) -> Expr {
 }
 
 impl Composer {
+    pub fn new(file_bytes: usize) -> Self {
+        let mut composer = Self::default();
+        composer.graph.file_bytes = file_bytes;
+        composer
+    }
+
+    /// Checks a type before data is made for it.
+    pub fn check_room(&self, ty: &TensorType) -> Result<()> {
+        ty.check().and_then(|()| limits::check_data(&self.graph, self.data_bytes + ty.bytes()))
+    }
+
     pub fn ty(&self, value: Value) -> TensorType {
         self.graph.ty(value).clone()
     }
@@ -78,10 +88,11 @@ impl Composer {
 
     /// Adds a node and checks it, so that each later node can trust its operands.
     pub fn add_node(&mut self, op: Op, operands: &[Value], results: Vec<TensorType>) -> Result<Vec<Value>> {
-        ensure!(
-            self.graph.node_count() < MAX_NODES,
-            "unrolled, the model is past the limit of {MAX_NODES} operators"
-        );
+        limits::check_operators(self.graph.node_count())?;
+        if let Op::Constant(data) | Op::State(data) = &op {
+            self.data_bytes += data.bytes().len();
+            limits::check_data(&self.graph, self.data_bytes)?;
+        }
         ensure!(!results.is_empty(), "it has no result");
         let is_constant = !op.is_source()
             && !matches!(op, Op::Extension(_) | Op::While(_))
@@ -98,13 +109,15 @@ impl Composer {
 
     /// Numbers along one axis, with `inner` more axes of 1 after it.
     pub fn table(&mut self, values: impl IntoIterator<Item = i32>, inner: usize) -> Result<Value> {
-        let values: Vec<_> = values.into_iter().collect();
+        let values = values.into_iter();
+        limits::table_len(values.size_hint().0)?;
+        let values: Vec<_> = values.collect();
         self.constant(ElementType::I32, &[&[values.len()][..], &vec![1; inner]].concat(), &values)
     }
 
     /// One small whole number everywhere.
     pub fn filled(&mut self, ty: TensorType, value: i32) -> Result<Value> {
-        ty.check()?;
+        self.check_room(&ty)?;
         self.add(Op::Constant(filled_data(&ty, value)), &[], ty)
     }
 

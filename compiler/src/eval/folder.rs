@@ -2,6 +2,7 @@ use std::collections::HashMap;
 
 use super::evaluate_node;
 use crate::ir::{Data, Graph, NodeId, Value};
+use crate::limits::Folding;
 
 /// Generous, since the model is refused without the value.
 const FREE_BYTES: usize = 1 << 24;
@@ -11,6 +12,7 @@ const FREE_BYTES: usize = 1 << 24;
 pub struct Folder {
     /// `None` for a node that is not constant.
     known: HashMap<NodeId, Option<Vec<Data>>>,
+    pub(crate) folding: Folding,
 }
 
 impl Folder {
@@ -25,9 +27,11 @@ impl Folder {
             }
             pending.pop();
             if !self.known.contains_key(&id) {
+                let is_due = operands.iter().all(|&operand| self.get(operand).is_some())
+                    && super::is_affordable(graph, id, FREE_BYTES)
+                    && self.folding.take(graph, id);
                 let data: Option<Vec<_>> = operands.iter().map(|&operand| self.get(operand)).collect();
-                let results = data.filter(|_| super::is_affordable(graph, id, FREE_BYTES));
-                let results = results.and_then(|data| evaluate_node(graph, id, &data).ok());
+                let results = data.filter(|_| is_due).and_then(|data| evaluate_node(graph, id, &data).ok());
                 self.known.insert(id, results);
             }
         }

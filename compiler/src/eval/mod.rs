@@ -18,7 +18,7 @@ pub use scalar::{evaluate_expr, evaluate_picking};
 pub(crate) use softmax::estimate_inverse;
 
 use crate::error::ensure;
-use crate::ir::{Data, Graph, NodeId, Op, Scalar, TensorType, Value, View};
+use crate::ir::{Body, Data, Graph, NodeId, Op, Scalar, TensorType, Value, View};
 use crate::plan::Access;
 use crate::{Error, Result};
 
@@ -96,7 +96,12 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
         Op::Check => return Ok(vec![operands[0].clone()]),
         Op::While(body) => {
             let mut carried: Vec<_> = operands.iter().copied().cloned().collect();
-            while carried[0].bytes() != [0] {
+            for turn in 0.. {
+                if carried[0].bytes() == [0] {
+                    break;
+                } else if turn == Body::MAX_TURNS {
+                    return Ok(node.results.iter().map(|ty| Data::new(&vec![u8::MAX; ty.bytes()])).collect());
+                }
                 carried = evaluate(&body.0, &carried[1..].iter().map(Data::bytes).collect::<Vec<_>>())?;
             }
             return Ok(carried.split_off(1));

@@ -1,5 +1,6 @@
 //! From a model file to a verified graph.
 
+mod impostors;
 mod numbers;
 mod onnx;
 mod tflite;
@@ -39,14 +40,16 @@ fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Gr
     let extensions = Extensions::load(&options.extensions)?;
     let mut graph = if bytes.get(4..8) == Some(tflite::IDENTIFIER) {
         tflite::import(bytes, &extensions, options)?
-    } else if is_named_text || text_file::decode(bytes).is_ok_and(|text| text.starts_with("nnb ")) {
+    } else if (is_named_text && impostors::recognize(bytes).is_none())
+        || text_file::decode(bytes).is_ok_and(|text| text.starts_with("nnb "))
+    {
         import_text(text_file::decode(bytes)?, &extensions, options)?
-    } else if let Some(model) = onnx::decode(bytes) {
-        onnx::import(&model?, path, &extensions, options)?
     } else {
-        let start = bytes[..bytes.len().min(24)].escape_ascii();
-        return Err(Error::new(format!("this is no TFLite or ONNX model; it starts with \"{start}\""))
-            .help("nnbake reads .tflite and .onnx files, and its own .nnb"));
+        match (onnx::decode(bytes), impostors::recognize(bytes)) {
+            (Some(Ok(model)), _) => onnx::import(&model, (path, bytes.len()), &extensions, options)?,
+            (_, Some(error)) | (Some(Err(error)), None) => return Err(error),
+            (None, None) => return Err(unknown(bytes)),
+        }
     };
     bound_open_outputs(&mut graph, &options.output_capacities)?;
     verify(&graph)?;
@@ -54,6 +57,12 @@ fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Gr
         options.extensions.iter().cloned().chain(extensions.sources()).chain(options.device_profile.clone()),
     );
     Ok(graph)
+}
+
+fn unknown(bytes: &[u8]) -> Error {
+    let start = bytes[..bytes.len().min(24)].escape_ascii();
+    Error::new(format!("this is no TFLite or ONNX model; it starts with \"{start}\""))
+        .help("nnbake reads .tflite and .onnx files, and its own .nnb")
 }
 
 fn import_text(text: &str, extensions: &Extensions, options: &Options) -> Result<Graph> {

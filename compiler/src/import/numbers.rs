@@ -17,9 +17,3 @@ pub(super) fn axis(number: impl Into<i64>, rank: usize) -> Result<usize> {
     ensure!((-rank..rank).contains(&number), "there is no axis {number} among {rank}");
     Ok(number.rem_euclid(rank) as usize)
 }
-
-/// The length of something that the importer works out entry by entry.
-pub(super) fn table_len(len: usize) -> Result<usize> {
-    ensure!(len <= 1 << 22, "it needs a table of {len} entries, past the limit of 2^22");
-    Ok(len)
-}

@@ -51,6 +51,8 @@ pub struct Graph {
     next_age: usize,
     /// The files that it was read from, for cargo to watch.
     pub sources: Vec<PathBuf>,
+    /// The size of the model in those, which some limits grow with.
+    pub(crate) file_bytes: usize,
 }
 
 impl Graph {

@@ -58,7 +58,8 @@ pub enum Op {
     /// Its `i32` operand. The run fails if an element is negative, which marks an index out of range.
     Check,
     /// Operands: a `u8` condition and the values to carry. While the condition is not 0, the body
-    /// makes a new one and new values from the values. The results are the last values.
+    /// makes a new one and new values from the values. The results are the last values, or
+    /// all bits set if it would go on after [`Body::MAX_TURNS`].
     While(Body),
     Extension(Call),
 }
@@ -163,6 +164,11 @@ impl Fold {
 /// Two bodies are only equal if they are one.
 #[derive(Clone, Debug)]
 pub struct Body(pub Arc<Graph>);
+
+impl Body {
+    /// An infinite or NaN input could keep a loop going for good.
+    pub const MAX_TURNS: usize = 1 << 20;
+}
 
 impl PartialEq for Body {
     fn eq(&self, other: &Self) -> bool {

@@ -34,10 +34,10 @@ pub fn optimize(graph: &mut Graph) -> Result<()> {
         graph,
         &[
             ("remove dead code", |graph| graph.remove_unused(graph.schedule())),
-            ("fold constants", |graph| rewrite(graph, fold::fold_constant)),
+            ("fold constants", fold::fold_constants),
             ("merge duplicates", merge::merge_duplicates),
             ("simplify views", views::simplify_views),
-            ("fold their constants", |graph| rewrite(graph, fold::fold_constant)),
+            ("fold their constants", fold::fold_constants),
             ("fold factors and offsets", |graph| rewrite(graph, affine::fold_affine)),
             ("fold padding", |graph| rewrite(graph, fuse::fuse_border)),
             ("fuse activations", |graph| rewrite(graph, fuse::fuse_clamp)),
@@ -59,8 +59,8 @@ pub fn lower_for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             ("narrow sums", |graph| rewrite(graph, weights::narrow_sums)),
             ("fuse their maps", maps::fuse_maps),
             ("split groups", |graph| rewrite(graph, groups::split_groups)),
-            ("fold the groups' weights", |graph| rewrite(graph, fold::fold_constant)),
             ("simplify the groups' views", views::simplify_views),
+            ("fold the groups' weights", fold::fold_constants),
             ("copy state that leaves", |graph| rewrite(graph, lower::copy_state)),
             ("flush denormal weights", |graph| rewrite(graph, weights::flush_denormals)),
             ("halve weights that lose nothing", |graph| rewrite(graph, weights::halve_exact)),
@@ -98,7 +98,7 @@ struct Patch {
 
 /// Offers each node to `rule`, in running order, and applies its patches. A rule may add nodes for
 /// its patch to read.
-fn rewrite(graph: &mut Graph, rule: fn(&mut Graph, NodeId) -> Option<Patch>) {
+fn rewrite(graph: &mut Graph, mut rule: impl FnMut(&mut Graph, NodeId) -> Option<Patch>) {
     for id in graph.schedule() {
         if let Some(Patch { op, operands }) = rule(graph, id) {
             graph.replace(id, op, &operands);

@@ -19,7 +19,7 @@ pub(super) fn check(graph: &Graph, plan: &Plan, demands: &Demands<'_>) -> Result
     sources.iter().try_for_each(|&source| run.write(source, None))?;
     sources.iter().try_for_each(|&source| run.read(source))?;
     // What the steps of a group touch has to outlast all of their writes.
-    let mut in_use = Vec::new();
+    let (mut in_use, mut scratches) = (Vec::new(), Vec::new());
     for &id in &plan.steps {
         let operands = graph.operands(id);
         let traversal = demands.traversal.map_or(Traversal::Any, |traversal| traversal(id));
@@ -44,10 +44,11 @@ pub(super) fn check(graph: &Graph, plan: &Plan, demands: &Demands<'_>) -> Result
                 graph.results(id).try_for_each(|result| run.write(result, spared))?;
             }
         }
-        plan.scratch(id).inspect(|scratch| run.destroy(scratch));
+        scratches.extend(plan.scratch(id));
         // Reading after writing also catches a step that overwrites its own operand or result.
         in_use.extend(others.into_iter().map(|operand| operands[operand]).chain(graph.results(id)));
         if !plan.is_deferred(id) {
+            scratches.drain(..).for_each(|scratch| run.destroy(&scratch));
             in_use.drain(..).try_for_each(|value| run.read(value))?;
         }
     }
@@ -260,6 +261,17 @@ mod tests {
         assert_eq!(plan.arena_bytes, 2 * 256 + 64);
         let input = plan.locations[&chain.inputs()[0].1];
         plan.locations.insert(steps[1].into(), input);
+        assert!(check(&chain, &plan, &demands).is_err());
+    }
+
+    #[test]
+    fn a_group_keeps_its_scratch_to_its_end() {
+        let chain = parse(&DIAMOND.replace("map %a, %c", "map %c, %c")).unwrap();
+        let steps = Plan::new(&chain, &plain()).unwrap().steps;
+        let demands = Demands { deferred: [(steps[0], 64)].into(), ..plain() };
+        let mut plan = Plan::new(&chain, &demands).unwrap();
+        let result = plan.locations[&steps[1].into()].offset;
+        plan.scratch.insert(steps[0], result..result + 1);
         assert!(check(&chain, &plan, &demands).is_err());
     }
 

@@ -47,12 +47,22 @@ pub struct Location {
     pub pitches: Option<[usize; 2]>,
 }
 
+/// Bytes of the arena that are in use during some steps, for people to look at.
+#[derive(Clone, Debug)]
+pub struct Span {
+    /// The first that has its result or its scratch there.
+    pub node: NodeId,
+    pub bytes: Range<usize>,
+    pub steps: Range<usize>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The nodes that compute something, in order. Reshapes are views and have no step.
     pub steps: Vec<NodeId>,
     /// The end of the last value.
     pub arena_bytes: usize,
+    pub spans: Vec<Span>,
     locations: HashMap<Value, Location>,
     scratch: HashMap<NodeId, Range<usize>>,
     deferred: HashMap<NodeId, usize>,
@@ -90,7 +100,7 @@ impl Plan {
         let is_step = |id: &NodeId| graph.node(*id).op.is_step();
         let steps: Vec<_> = order.iter().copied().filter(is_step).collect();
 
-        let mut buffers: Vec<Buffer> = Vec::new();
+        let (mut buffers, mut makers) = (Vec::<Buffer>::new(), Vec::new());
         // Each value's buffer, and its place inside that.
         let mut homes: HashMap<Value, (usize, Location)> = HashMap::new();
         let (mut time, parts) = (0, sharing::parts(graph, &steps));
@@ -113,6 +123,7 @@ impl Plan {
                     _ if deferred.contains_key(&id) => {
                         homes.insert(value, (buffers.len(), DENSE));
                         buffers.push(Buffer::new(deferred[&id], time, time));
+                        makers.push(id);
                     }
                     // One that already has a home shares it with a part of itself.
                     _ if homes.contains_key(&value) => buffers[homes[&value].0].last = time,
@@ -128,6 +139,7 @@ impl Plan {
                         let &mut (buffer, _) = homes.entry(owner).or_insert_with(|| {
                             let last = if is_state { steps.len() + 1 } else { time };
                             buffers.push(Buffer::new(graph.ty(owner).bytes(), time, last));
+                            makers.push(id);
                             (buffers.len() - 1, DENSE)
                         });
                         homes.insert(value, (buffer, location));
@@ -137,10 +149,11 @@ impl Plan {
         }
 
         let mut scratch = Vec::new();
-        for (time, &id) in times.into_iter().zip(&steps) {
+        for (time, &id) in times.iter().copied().zip(&steps) {
             if let Some(bytes) = (demands.scratch_bytes)(id) {
                 scratch.push((id, buffers.len()));
                 buffers.push(Buffer::new(bytes, time, time));
+                makers.push(id);
             }
             if let Some(traversal) = demands.traversal {
                 overlap::allow(graph, id, traversal(id), time, &homes, &mut buffers);
@@ -158,7 +171,20 @@ impl Plan {
         let range =
             |(id, buffer): (NodeId, usize)| (id, offsets[buffer]..offsets[buffer] + buffers[buffer].bytes);
         let scratch = scratch.into_iter().map(range).collect();
-        Self { steps, arena_bytes, locations, scratch, deferred: deferred.clone() }
+        let span = |((buffer, &offset), node): ((&Buffer, &usize), NodeId)| Span {
+            node,
+            bytes: offset..offset.saturating_add(buffer.bytes),
+            steps: times.partition_point(|&time| time < buffer.first)
+                ..times.partition_point(|&time| time <= buffer.last),
+        };
+        let spans = buffers
+            .iter()
+            .zip(&offsets)
+            .zip(makers)
+            .map(span)
+            .filter(|span| !span.bytes.is_empty())
+            .collect();
+        Self { steps, arena_bytes, spans, locations, scratch, deferred: deferred.clone() }
     }
 
     /// Whether a step runs as part of its reader.
@@ -174,6 +200,15 @@ impl Plan {
     /// `None` for a constant.
     pub fn location(&self, value: Value) -> Option<Location> {
         self.locations.get(&value).copied()
+    }
+
+    /// The bytes of a value in order, which are several runs for an image inside a border.
+    pub fn runs(&self, graph: &Graph, value: Value) -> Vec<Range<usize>> {
+        let (Location { offset, pitches }, ty) = (self.locations[&value], graph.ty(value));
+        let ([image, row], [images, rows]) =
+            pitches.map_or(([0; 2], [1; 2]), |it| (it, [ty.shape[0], ty.shape[1]]));
+        let starts = (0..images * rows).map(|index| offset + index / rows * image + index % rows * row);
+        starts.map(|start| start..start + ty.bytes() / (images * rows)).collect()
     }
 
     /// The same plan for an arena that starts `bytes` into another.

@@ -28,6 +28,8 @@ pub struct Table(pub Place);
 pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
     /// A smaller exponent counts for nothing, and would lead to slow denormals. Masks in attention have those.
     const LEAST: f32 = -60.0;
+    /// Elements that stay in the nearest cache.
+    const BLOCK: usize = 2048;
 
     let (len, depth, factor) = (product([layer.rows, layer.depth]), layer.depth, layer.exponential);
     let (output, operands) = memory.split::<f32>(layer.output, len);
@@ -36,15 +38,23 @@ pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
         output,
         #[cfg_attr(optimized, inline(always))]
         move |output| {
-            for (shares, logits) in output.chunks_exact_mut(depth).zip(input.chunks_exact(depth)) {
-                let greatest = fold(logits, f32::MIN, |greatest, logit| float::max(logit, greatest));
-                for (share, logit) in shares.iter_mut().zip(logits) {
-                    let exponent = (logit - greatest) * factor;
-                    *share = if exponent < LEAST { 0.0 } else { float::exp(exponent.clamp(LEAST, 0.0)) };
+            // Each pass takes a block of rows, so that one row's chain of latencies overlaps the next one's.
+            let block = depth * (BLOCK / depth).max(1);
+            for (shares, logits) in output.chunks_mut(block).zip(input.chunks(block)) {
+                for (exponents, logits) in shares.chunks_exact_mut(depth).zip(logits.chunks_exact(depth)) {
+                    let greatest = fold(logits, f32::MIN, |greatest, logit| float::max(logit, greatest));
+                    exponents
+                        .iter_mut()
+                        .zip(logits)
+                        .for_each(|(it, logit)| *it = (logit - greatest) * factor);
                 }
-                let sum = fold(shares, 0.0, |sum, share| sum + share);
-                let scale = 1.0 / sum;
-                shares.iter_mut().for_each(|share| *share *= scale);
+                for share in &mut *shares {
+                    *share = if *share < LEAST { 0.0 } else { float::exp(share.clamp(LEAST, 0.0)) };
+                }
+                for shares in shares.chunks_exact_mut(depth) {
+                    let scale = 1.0 / fold(shares, 0.0, |sum, share| sum + share);
+                    shares.iter_mut().for_each(|share| *share *= scale);
+                }
             }
         },
     );

@@ -4,7 +4,7 @@
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock, TryLockError};
 use std::time::{Duration, Instant};
 
 /// Of parts and of threads, which each have a bit in a word.
@@ -63,7 +63,11 @@ pub(super) unsafe fn share(len: usize, body: &dyn Fn(Range<usize>)) {
     /// Each part passes over all of the weights, so only a long layer gets more parts than threads.
     const SHORTEST_EXTRA_PART: usize = 144;
 
-    let Ok(_lead) = LEAD.try_lock() else { return body(0..len) };
+    // A poisoned lock is held all the same, and guards nothing that a panic could damage.
+    let lead = LEAD.try_lock();
+    if matches!(lead, Err(TryLockError::WouldBlock)) {
+        return body(0..len);
+    }
     let threads = super::count().min(MOST);
     let extra = len.div_ceil((4 * threads).min(MOST)).max(SHORTEST_EXTRA_PART);
     let rounds = (len / threads / extra).max(1);

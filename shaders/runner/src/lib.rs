@@ -10,7 +10,10 @@ pub mod plan;
 #[cfg(feature = "runner")]
 mod runner;
 #[cfg(feature = "runner")]
+#[doc(hidden)]
 pub use runner::*;
+#[cfg(feature = "runner")]
+pub use runner::{GpuError, Interop, Submission, WaitType, wgpu};
 
 /// This crate's `src` folder.
 #[cfg(feature = "source")]

@@ -11,7 +11,7 @@ use super::schema::Constant;
 use super::{Held, Importer, Kind};
 use crate::error::ensure;
 use crate::import::numbers::count;
-use crate::ir::{Data, ElementType, Op, TensorType};
+use crate::ir::{Data, ElementType, Graph, Op, TensorType};
 use crate::{Error, Result};
 
 impl Importer<'_> {
@@ -99,8 +99,12 @@ impl Importer<'_> {
             .and_then(|_| file.take(stated).read_to_end(&mut bytes))
             .map_err(unreadable)?;
         ensure!(bytes.len() == len, "its data file {location:?} is cut short, or is a Git LFS pointer");
-        let sources = &mut self.composer.graph.sources;
-        sources.extend((!sources.contains(&path)).then_some(path));
+        let size = real.metadata().map_err(unreadable)?.len() as usize;
+        let Graph { sources, file_bytes, .. } = &mut self.composer.graph;
+        if !sources.contains(&path) {
+            sources.push(path);
+            *file_bytes += size;
+        }
         Ok(bytes)
     }
 }

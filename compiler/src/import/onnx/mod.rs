@@ -24,7 +24,7 @@ use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
 use crate::extension::Extensions;
 use crate::ir::{Graph, MAX_NESTING};
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Result, limits};
 
 /// Those whose operators the table of rules was checked against.
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
@@ -34,6 +34,13 @@ const FIRST_BYTE: u8 = 8;
 
 /// `None` if the file is something else.
 pub(super) fn decode(file: &Bytes) -> Option<Result<Model>> {
+    let nodes = schema::Outline::decode(&file[..])
+        .ok()
+        .and_then(|outline| outline.graph)
+        .map_or(0, |it| it.nodes.len());
+    if let Err(error) = limits::check_operators(nodes) {
+        return Some(Err(error));
+    }
     match Model::decode(file.clone()) {
         Ok(model) if model.graph.is_some() => Some(Ok(model)),
         _ if file.first() != Some(&FIRST_BYTE) => None,
@@ -45,7 +52,7 @@ pub(super) fn decode(file: &Bytes) -> Option<Result<Model>> {
 /// External data is looked for beside `path`.
 pub(super) fn import(
     model: &Model,
-    path: Option<&Path>,
+    (path, file_bytes): (Option<&Path>, usize),
     extensions: &Extensions,
     options: &Options,
 ) -> Result<Graph> {
@@ -65,7 +72,7 @@ pub(super) fn import(
         ))
         .help("export it with one of those, or convert it with `onnx.version_converter`"));
     }
-    let composer = Composer::default();
+    let composer = Composer::new(file_bytes);
     let mut importer =
         Importer { model, path, extensions, opset, composer, scopes: Vec::new(), is_resized: false };
     let nodes = importer.enter(graph)?;
@@ -186,7 +193,8 @@ impl<'a> Importer<'a> {
     /// Imports the nodes of the innermost scope, and returns its outputs.
     fn nodes(&mut self, graph: &'a schema::Graph, nodes: &[&'a Node]) -> Result<Vec<Held>> {
         for &node in nodes {
-            self.node(node).map_err(|error| error.within(self.describe(node)))?;
+            self.node(node)
+                .map_err(|error| self.composer.folder.folding.explain(error).within(self.describe(node)))?;
         }
         graph.outputs.iter().map(|port| self.held(&port.name)).collect()
     }

@@ -9,22 +9,33 @@ use crate::error::{ensure, ensure_supported};
 use crate::ir::{Op, TensorType};
 use crate::{Error, Result};
 
-/// An open dimension that is named as a batch, or else is an input's first.
-fn is_batch(dimensions: &[Dimension], axis: usize) -> bool {
-    let named = dimensions.iter().position(|it| it.name.to_ascii_lowercase().contains("batch"));
-    dimensions[axis].fixed().is_none() && axis == named.unwrap_or(0)
+/// The open dimension that is named as a batch, or else an input's first, unless that is named as a length.
+fn batch_axis(dimensions: &[Dimension]) -> Option<usize> {
+    const LENGTHS: [&str; 9] = ["seq", "time", "len", "sample", "frame", "step", "token", "height", "width"];
+
+    let says = |dimension: &Dimension, word: &str| dimension.name.to_ascii_lowercase().contains(word);
+    let first = dimensions.first().filter(|first| !LENGTHS.iter().any(|word| says(first, word))).map(|_| 0);
+    let axis = dimensions.iter().position(|it| says(it, "batch")).or(first)?;
+    dimensions[axis].fixed().is_none().then_some(axis)
+}
+
+/// The names that inputs have for their batch. One that stands beside another batch is none.
+fn batch_names<'p>(inputs: &[&'p Port]) -> HashSet<&'p str> {
+    let (mut batches, mut others) = (HashSet::from([""]), HashSet::new());
+    for dimensions in inputs.iter().filter_map(|port| port.dimensions()) {
+        if let Some(axis) = batch_axis(dimensions) {
+            let names = dimensions.iter().map(|it| it.name.as_str());
+            let batch = dimensions[axis].name.as_str();
+            batches.insert(batch);
+            others.extend(names.filter(|&name| name != batch && !name.is_empty()));
+        }
+    }
+    &batches - &others
 }
 
 /// The file's shapes with 1 for the batch, or an error that shows what to write in their place.
 fn default_shapes(inputs: &[&Port]) -> Result<Vec<Vec<usize>>> {
-    let axes = || {
-        inputs
-            .iter()
-            .filter_map(|port| port.dimensions())
-            .flat_map(|all| (0..all.len()).map(move |axis| (all, axis)))
-    };
-    let batches: HashSet<_> =
-        axes().filter(|&(all, axis)| is_batch(all, axis)).map(|(all, axis)| &all[axis].name).collect();
+    let batches = batch_names(inputs);
     let (mut shapes, mut texts, mut complaint) = (Vec::new(), Vec::new(), None);
     for port @ Port { name, .. } in inputs {
         let Some(dimensions) = port.dimensions() else {
@@ -34,7 +45,8 @@ fn default_shapes(inputs: &[&Port]) -> Result<Vec<Vec<usize>>> {
         };
         let (mut shape, mut words) = (Vec::new(), Vec::new());
         for (axis, dimension @ Dimension { name: own, .. }) in dimensions.iter().enumerate() {
-            let is_one = is_batch(dimensions, axis) || (!own.is_empty() && batches.contains(own));
+            let is_one =
+                batches.contains(own.as_str()) && (!own.is_empty() || batch_axis(dimensions) == Some(axis));
             let extent = dimension.fixed().or(is_one.then_some(1));
             let word = if own.is_empty() { "?".to_owned() } else { own.escape_debug().to_string() };
             if extent.is_none() {
@@ -86,7 +98,9 @@ impl<'a> Importer<'a> {
 
     pub(super) fn output(&mut self, port: &Port, held: Held) -> Result<()> {
         self.composer.name.clone_from(&port.name);
-        let tensor = held.tensor()?.real(&mut self.composer)?;
+        // Integers keep their scale, which tells the user what they mean.
+        let tensor = held.tensor()?;
+        let tensor = if tensor.kind == Kind::F32 { tensor.real(&mut self.composer)? } else { tensor };
         let (Tensor { kind, shape, .. }, declared) = (&tensor, port.declared().map_or(0, |it| it.kind));
         ensure_supported!(kind.storage().is_some(), "it cannot be {kind}");
         ensure!(

@@ -18,6 +18,7 @@ impl<'a> Importer<'a> {
     pub(super) fn data(&mut self, tensor: &Tensor, ty: &TensorType) -> Result<Data> {
         let bytes = self.buffer(tensor)?;
         if let Some(sparsity) = &tensor.sparsity {
+            self.made.composer.check_room(ty)?;
             ensure!(tensor.type_name() != "i4", "tensor {:?} is both sparse and i4", tensor.name);
             let damaged = || tensor.blame(Error::new("its sparse indices do not fit its shape or its data"));
             return densify(sparsity, bytes, ty).map(|dense| Data::new(&dense)).ok_or_else(damaged);

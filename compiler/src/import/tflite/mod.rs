@@ -22,12 +22,14 @@ use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
 use crate::extension::Extensions;
 use crate::ir::{Data, Graph, MAX_NESTING, Op, TensorType, Value};
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Result, limits};
 
 pub(super) const IDENTIFIER: &[u8] = b"TFL3";
 
 pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) -> Result<Graph> {
-    let model = Model::read(file)?;
+    let allowance = Default::default();
+    let model = Model::read(file, &allowance)?;
+    check_uncompiled(&model)?;
     let signature = choose_signature(&model.signatures, options.signature.as_deref())?;
     let subgraphs: Vec<_> = model.subgraphs.iter().map(|&table| Subgraph::read(table)).collect();
     let mut importer = Importer {
@@ -35,7 +37,8 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         subgraphs: &subgraphs,
         extensions,
         data: HashMap::new(),
-        made: Made::default(),
+        made: Made::new(file.len()),
+        visits: 0,
         scope: Scope::new(&subgraphs, signature.map_or(0, |signature| signature.subgraph as usize), 0)?,
     };
     let [input_names, output_names] =
@@ -47,11 +50,29 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         Err(_) => importer.scope.skipped.extend(&importer.scope.subgraph.inputs),
         Ok(()) => {}
     }
-    importer.operators().map_err(|error| importer.hint_at_open_input(error, options))?;
+    importer.operators().map_err(|error| {
+        importer.made.composer.folder.folding.explain(importer.hint_at_open_input(error, options))
+    })?;
     inputs?;
     importer.outputs(output_names)?;
     importer.store_variables();
     Ok(importer.made.composer.graph)
+}
+
+/// The compilers for some accelerators leave a file with one operator that only their hardware can run.
+fn check_uncompiled(model: &Model<'_>) -> Result<()> {
+    for (code, accelerator, tool) in
+        [("edgetpu-custom-op", "Edge TPU", "edgetpu_compiler"), ("ethos-u", "Ethos-U", "Vela")]
+    {
+        if model.codes.iter().any(|it| it.custom == code) {
+            let message =
+                format!("this model is compiled for the {accelerator}, and no other hardware can run it");
+            return Err(
+                Error::unsupported(message).help(format!("give the file from before {tool} changed it"))
+            );
+        }
+    }
+    Ok(())
 }
 
 fn choose_signature<'a>(signatures: &'a [Signature], key: Option<&str>) -> Result<Option<&'a Signature>> {
@@ -73,6 +94,8 @@ struct Importer<'a> {
     /// By buffer index, since tensors share buffers.
     data: HashMap<u32, Data>,
     made: Made,
+    /// Of operators, which may add nothing to the graph.
+    visits: usize,
     scope: Scope<'a>,
 }
 
@@ -85,6 +108,12 @@ struct Made {
     stored: HashMap<(usize, i32), Value>,
     /// By the value that each made.
     spread: HashMap<Value, operators::Spread>,
+}
+
+impl Made {
+    fn new(file_bytes: usize) -> Self {
+        Self { composer: Composer::new(file_bytes), ..Self::default() }
+    }
 }
 
 /// One call of a subgraph.
@@ -174,6 +203,8 @@ impl<'a> Importer<'a> {
     fn operators(&mut self) -> Result<()> {
         let mut unsupported = Vec::new();
         for (position, operator) in self.scope.subgraph.operators.iter().enumerate() {
+            self.visits += 1;
+            limits::check_operators(self.visits)?;
             let Err(error) = self.operator(operator) else { continue };
             // A layer that misses the data of a stand-in is not at fault.
             let is_innocent =

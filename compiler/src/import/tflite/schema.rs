@@ -1,8 +1,11 @@
 //! The parts of TFLite's schema that nnbake reads. Numbers are positions of fields in `schema.fbs`.
 
+use std::cell::Cell;
+
 use super::table::{Table, damaged};
 use crate::Result;
 use crate::error::ensure_supported;
+use crate::limits::check_operators;
 
 pub(super) struct Model<'a> {
     pub codes: Vec<OperatorCode>,
@@ -12,8 +15,8 @@ pub(super) struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    pub fn read(file: &'a [u8]) -> Result<Self> {
-        let root = Table::root(file)?;
+    pub fn read(file: &'a [u8], allowance: &'a Cell<usize>) -> Result<Self> {
+        let root = Table::root(file, allowance)?;
         let version: u32 = root.get(0)?;
         ensure_supported!(version == 3, "the file has schema version {version}, and nnbake reads version 3");
         Ok(Self {
@@ -71,6 +74,7 @@ pub(super) struct Subgraph<'a> {
 
 impl<'a> Subgraph<'a> {
     pub fn read(table: Table<'a>) -> Result<Self> {
+        check_operators(table.tables(3)?.len())?;
         Ok(Self {
             tensors: table.each(0, Tensor::read)?,
             inputs: table.numbers(1)?,
@@ -98,7 +102,7 @@ pub(super) struct Tensor {
 
 impl Tensor {
     fn read(table: Table<'_>) -> Result<Self> {
-        let (scales, zero_points, details, quantized_axis) = match table.optional::<Table<'_>>(4)? {
+        let (scales, zero_points, details, quantized_axis) = match table.table(4)? {
             Some(q) => (q.numbers(2)?, q.numbers(3)?, q.get::<u8>(4)?, q.get(6)?),
             None => Default::default(),
         };
@@ -116,7 +120,7 @@ impl Tensor {
             quantized_axis,
             shape_signature: table.numbers(7)?,
             is_variable: table.get(5)?,
-            sparsity: table.optional(6)?.map(Sparsity::read).transpose()?,
+            sparsity: table.table(6)?.map(Sparsity::read).transpose()?,
             peculiarity: peculiarities.into_iter().find_map(|(present, what)| present.then_some(what)),
         })
     }
@@ -143,7 +147,7 @@ impl Sparsity {
     fn read(table: Table<'_>) -> Result<Self> {
         // Each list is a union of tables, for `i32`, `u16` and `u8`.
         let list = |table: Table<'_>, field: usize| -> Result<Vec<usize>> {
-            let inner: Table<'_> = table.optional(field + 1)?.ok_or_else(damaged)?;
+            let inner = table.table(field + 1)?.ok_or_else(damaged)?;
             Ok(match table.get::<u8>(field)? {
                 1 => inner.numbers::<u32>(0)?.into_iter().map(|index| index as usize).collect(),
                 2 => inner.numbers::<u16>(0)?.into_iter().map(usize::from).collect(),
@@ -185,7 +189,7 @@ impl<'a> Operator<'a> {
             inputs: table.numbers(1)?,
             outputs: table.numbers(2)?,
             options_type: table.get(3)?,
-            options: table.optional(4)?,
+            options: table.table(4)?,
             custom_options: table.get(5)?,
         })
     }

@@ -1,27 +1,35 @@
 //! Reads FlatBuffer tables by field number. Every access is bounds-checked, and none needs alignment.
 
+use std::cell::Cell;
+
 use planus::errors::ErrorKind;
 use planus::{SliceWithStartOffset, TableRead, Vector, VectorRead};
 
+use crate::error::ensure;
 use crate::{Error, Result};
 
+/// The cell has how much more may be copied out of the file. Tables can share their parts, so a small file could
+/// otherwise stand for a huge one.
 #[derive(Clone, Copy)]
-pub(super) struct Table<'a>(planus::table_reader::Table<'a>);
+pub(super) struct Table<'a>(Fields<'a>, &'a Cell<usize>);
 
-impl<'a> TableRead<'a> for Table<'a> {
+#[derive(Clone, Copy)]
+struct Fields<'a>(planus::table_reader::Table<'a>);
+
+impl<'a> TableRead<'a> for Fields<'a> {
     fn from_buffer(buffer: SliceWithStartOffset<'a>, offset: usize) -> Result<Self, ErrorKind> {
         planus::table_reader::Table::from_buffer(buffer, offset).map(Self)
     }
 }
 
-struct Tables<'a>(Vec<Table<'a>>);
+struct Tables<'a>(Vec<Fields<'a>>);
 
 impl<'a> TableRead<'a> for Tables<'a> {
     fn from_buffer(buffer: SliceWithStartOffset<'a>, offset: usize) -> Result<Self, ErrorKind> {
         let len = Vector::<u32>::from_buffer(buffer, offset)?.len();
         let first = offset + <u32 as TableRead>::from_buffer(buffer, offset)? as usize + 4;
         (0..len)
-            .map(|index| Table::from_buffer(buffer, first + 4 * index))
+            .map(|index| Fields::from_buffer(buffer, first + 4 * index))
             .collect::<Result<_, _>>()
             .map(Self)
     }
@@ -33,13 +41,24 @@ pub(super) fn damaged() -> Error {
 }
 
 impl<'a> Table<'a> {
-    pub fn root(file: &'a [u8]) -> Result<Self> {
-        Self::from_buffer(SliceWithStartOffset { buffer: file, offset_from_start: 0 }, 0)
-            .map_err(|_| damaged())
+    pub fn root(file: &'a [u8], allowance: &'a Cell<usize>) -> Result<Self> {
+        allowance.set(4 * file.len() + (1 << 20));
+        let fields = Fields::from_buffer(SliceWithStartOffset { buffer: file, offset_from_start: 0 }, 0);
+        Ok(Self(fields.map_err(|_| damaged())?, allowance))
+    }
+
+    fn spend(&self, bytes: usize) -> Result<()> {
+        ensure!(bytes <= self.1.get(), "the file is damaged: its tables add up to far more than its size");
+        self.1.set(self.1.get() - bytes);
+        Ok(())
     }
 
     pub fn optional<T: TableRead<'a>>(&self, field: usize) -> Result<Option<T>> {
-        self.0.access(field, "", "").map_err(|_| damaged())
+        self.0.0.access(field, "", "").map_err(|_| damaged())
+    }
+
+    pub fn table(&self, field: usize) -> Result<Option<Self>> {
+        Ok(self.optional(field)?.map(|fields| Self(fields, self.1)))
     }
 
     /// A field whose default is zero or empty.
@@ -52,15 +71,19 @@ impl<'a> Table<'a> {
     }
 
     pub fn text(&self, field: usize) -> Result<String> {
-        Ok(String::from_utf8_lossy(self.get(field)?).into_owned())
+        let bytes: &[u8] = self.get(field)?;
+        self.spend(bytes.len()).map(|()| String::from_utf8_lossy(bytes).into_owned())
     }
 
     pub fn numbers<T: VectorRead<'a>>(&self, field: usize) -> Result<Vec<T>> {
-        Ok(self.optional::<Vector<'a, T>>(field)?.map_or_else(Vec::new, |vector| vector.iter().collect()))
+        let Some(vector) = self.optional::<Vector<'a, T>>(field)? else { return Ok(Vec::new()) };
+        self.spend(vector.len() * size_of::<T>()).map(|()| vector.iter().collect())
     }
 
     pub fn tables(&self, field: usize) -> Result<Vec<Self>> {
-        Ok(self.optional(field)?.map_or_else(Vec::new, |Tables(tables)| tables))
+        let Some(Tables(tables)) = self.optional(field)? else { return Ok(Vec::new()) };
+        self.spend(16 * tables.len())?;
+        Ok(tables.into_iter().map(|fields| Self(fields, self.1)).collect())
     }
 
     /// Reads each table of a list.

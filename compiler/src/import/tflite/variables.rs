@@ -47,9 +47,9 @@ impl Importer<'_> {
                 .per_tensor()
                 .filter(|_| ty.element == ElementType::I8)
                 .map_or(0, |(_, zero_point)| zero_point);
-            (filled_data(&ty, zero), ty)
+            composer.check_room(&ty).map(|()| (filled_data(&ty, zero), ty))
         };
-        let (data, ty) = variables.initial.remove(variable).map_or_else(|| declared().map(zeros), Ok)?;
+        let (data, ty) = variables.initial.remove(variable).map_or_else(|| declared().and_then(zeros), Ok)?;
         let state = composer.add(Op::State(data), &[], ty)?;
         variables.carried.push(variable.clone());
         variables.current.insert(variable.clone(), state);

@@ -24,6 +24,7 @@ pub(crate) fn parse_file(text: &str, extensions: &Extensions) -> Result<Graph> {
     let unified = text.contains('\r').then(|| text.replace("\r\n", "\n").replace('\r', "\n"));
     let text = unified.as_deref().unwrap_or(text);
     let mut parser = Parser::new(extensions, 0);
+    parser.graph.file_bytes = text.len();
     let mut cursor = Cursor::new(text);
     parser.file(&mut cursor).map_err(|error| error.within(cursor.position()))?;
     Ok(parser.graph)
@@ -60,6 +61,7 @@ impl<'a> Parser<'a> {
     /// Up to the end of the file, or in a loop's body up to `end`.
     fn statements(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
         while cursor.next_statement() {
+            crate::limits::check_operators(self.graph.node_count())?;
             if cursor.sees('%') {
                 self.node(cursor)?;
                 continue;

@@ -20,6 +20,9 @@ const RUN: usize = 144;
 /// With more taps, the inputs of only half a run do.
 const MANY_TAPS: usize = 1024;
 
+/// In bytes. Four larger panels would not stay in the second cache from one tile to the next.
+const LARGE_PANEL: usize = 160 << 10;
+
 /// A layer whose pointers are good for all of its pixels, taps and panels.
 pub(super) struct Checked<'a, P, E> {
     layer: &'a Conv<E>,
@@ -119,6 +122,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         let layer = self.layer;
         let panel_count = layer.channels.div_ceil(LANES);
         let longest = if self.taps.len() > MANY_TAPS { RUN / 2 } else { RUN };
+        let widest = if CAPACITY > 1 && self.panel_bytes > LARGE_PANEL { 2 } else { panel_count };
         let mut pixels = Pixels::<CAPACITY>::new(layer.pixels, part, longest);
         while pixels.advance(layer.pixels, &layer.input, &layer.output, layer.epilogue.residual()) {
             if const { E::ELEMENT_BYTES == 1 && P::PANEL_STEP == 0 } && layer.epilogue.has_zero_point_panel()
@@ -127,7 +131,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             }
             let mut panel = 0;
             while panel < panel_count {
-                panel += self.sweep_widest(simd, &pixels, panel, panel_count - panel);
+                panel += self.sweep_widest(simd, &pixels, panel, widest.min(panel_count - panel));
             }
             if let Some(activator) = self.activator.filter(|_| layer.epilogue.activation().is_some()) {
                 // SAFETY: `new` checked all channels of the output at every pixel, and only floats have an activation.

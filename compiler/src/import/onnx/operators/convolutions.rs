@@ -1,6 +1,7 @@
 //! Convolutions in one and two dimensions.
 
-use super::quantized::{Factors, centred};
+use super::integer_products::integer_product;
+use super::quantized::Factors;
 use super::window::{from_images, images, listed_pair, stated, window};
 use crate::Result;
 use crate::compose::Arithmetic;
@@ -43,9 +44,13 @@ pub(super) fn conv(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 }
 
 pub(super) fn conv_integer(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (input, weights) = (centred(layer, 0, None)?, centred(layer, 1, Some(0))?);
-    check(layer, &input, &weights, None)?;
-    let ([value, filter], (window, groups), shape) = convolution(layer, &input, &weights)?;
+    let spatial = layer.held(0)?.shape().len().saturating_sub(2);
+    integer_product(layer, [0, spatial], convolve_integers)
+}
+
+fn convolve_integers(layer: &mut Layer<'_, '_>, input: &Tensor, weights: &Tensor) -> Result<Tensor> {
+    check(layer, input, weights, None)?;
+    let ([value, filter], (window, groups), shape) = convolution(layer, input, weights)?;
     let operands = [value, layer.frozen(filter)?, layer.filled(TensorType::new(I32, [shape[3]]), 0)?];
     let sums = layer.add(
         Op::Conv(Conv { window, groups, epilogue: Epilogue::NONE }),
@@ -75,6 +80,10 @@ pub(super) fn conv_transpose(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     for axis in 0..2 {
         let full = (image[axis] - 1) * window.stride[axis] + window.span(axis) + extra[axis];
         let same = mode.starts_with("SAME").then(|| image[axis] * window.stride[axis]);
+        ensure_supported!(
+            wanted.is_some() || same.is_none_or(|len| len <= full),
+            "auto_pad with a stride past the window is ambiguous; give pads"
+        );
         let [before, after] = window.padding[axis];
         (skipped[axis], size[axis]) = match wanted.map(|wanted| wanted[axis]).or(same) {
             Some(len) if mode == "SAME_UPPER" => (full.saturating_sub(len) / 2, len),

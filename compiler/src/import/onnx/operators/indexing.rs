@@ -2,12 +2,13 @@
 
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::{count, table_len};
+use crate::import::numbers::count;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::import::onnx::{Held, Kind};
 use crate::ir::BinaryOp::{Equal, Less, LessEqual};
 use crate::ir::{ElementType, Expr, Scalar, Value, dense_strides};
+use crate::limits::table_len;
 use crate::{Error, Result};
 
 /// An input's indices as `i32` from the start, with the lengths along its last axis.

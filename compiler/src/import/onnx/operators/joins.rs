@@ -2,11 +2,12 @@
 
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::{axis, count, table_len};
+use crate::import::numbers::{axis, count};
 use crate::import::onnx::layer::{Layer, distinct_axes};
 use crate::import::onnx::layout::{Tensor, aligned, identity};
 use crate::import::onnx::{Held, Kind};
 use crate::ir::{Expr, Scalar};
+use crate::limits::table_len;
 use crate::{Error, Result};
 
 pub(super) fn concat(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
@@ -124,7 +125,8 @@ pub(super) fn pad(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let is_zero = fill
         .as_ref()
         .map_or(Ok(true), |fill| layer.known(fill).map(|it| it.is_some_and(|it| f64::from(it[0]) == 0.0)))?;
-    let input = if is_zero || mode != "constant" { layer.moved(0)? } else { layer.input(0)? };
+    let keeps_scale = mode != "constant" || (is_zero && layer.held(0)?.kind() == Kind::F32);
+    let input = if keeps_scale { layer.moved(0)? } else { layer.input(0)? };
     let (mut value, added) = (layer.crop(input.value, &input.ordered(&removed))?, input.ordered(&added));
     match fill {
         Some(fill) if mode == "constant" && !is_zero => {

@@ -1,6 +1,7 @@
 //! Products of matrices.
 
-use super::quantized::{Factors, centred};
+use super::integer_products::integer_product;
+use super::quantized::Factors;
 use super::reductions::reduce;
 use crate::compose::{Arithmetic, x};
 use crate::error::{ensure, ensure_supported};
@@ -40,12 +41,15 @@ pub(super) fn matmul(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 }
 
 pub(super) fn matmul_integer(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (input, weights) = (centred(layer, 0, None)?, centred(layer, 1, Some(1))?);
+    integer_product(layer, [1, 0], multiply_integers)
+}
+
+fn multiply_integers(layer: &mut Layer<'_, '_>, input: &Tensor, weights: &Tensor) -> Result<Tensor> {
     ensure_supported!(input.rank() > 0 && weights.rank() == 2, "its second input must be one matrix");
     ensure!(input.shape.last() == weights.shape.first(), "its inputs cannot be multiplied");
     let sums = TensorType::new(I32, [&input.shape[..input.rank() - 1], &weights.shape[1..]].concat());
     let operands =
-        [input.plain(layer)?, rows(layer, &weights)?, layer.filled(sums.reshaped(&weights.shape[1..]), 0)?];
+        [input.plain(layer)?, rows(layer, weights)?, layer.filled(sums.reshaped(&weights.shape[1..]), 0)?];
     let sums = layer.add(Op::MatMul(Epilogue::NONE), &operands, sums)?;
     Ok(layer.dense(sums, Kind::I32))
 }

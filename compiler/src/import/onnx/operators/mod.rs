@@ -5,6 +5,7 @@ mod arithmetic;
 mod control;
 mod convolutions;
 mod indexing;
+mod integer_products;
 mod joins;
 mod matrices;
 mod normalizations;

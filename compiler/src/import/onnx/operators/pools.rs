@@ -5,10 +5,10 @@ use super::window::{from_images, images, window};
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::table_len;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::ir::{BinaryOp, Bounds, ElementType, Op, Pool, PoolKind, Value, Window};
+use crate::limits::table_len;
 
 fn pooled(layer: &mut Layer<'_, '_>, value: Value, kind: PoolKind, window: Window) -> Result<Value> {
     let ty = layer.ty(value);
@@ -24,7 +24,7 @@ fn pooled(layer: &mut Layer<'_, '_>, value: Value, kind: PoolKind, window: Windo
 fn input(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {
     layer.only("channels_last", 0)?;
     let stored = layer.moved(0)?;
-    if kind == PoolKind::Max && stored.encoding(layer).is_some() { Ok(stored) } else { layer.input(0) }
+    if kind == PoolKind::Max && layer.element(stored.value).is_byte() { Ok(stored) } else { layer.input(0) }
 }
 
 pub(super) fn pool(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {

@@ -2,6 +2,7 @@
 //! `QuantizeLinear` finds the integers, and runs on those.
 
 use super::joins;
+use crate::Result;
 use crate::compose::{Composer, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{self, Affine};
@@ -13,7 +14,6 @@ use crate::import::onnx::{Held, Kind};
 use crate::ir::BinaryOp::{Equal, Max, Min};
 use crate::ir::UnaryOp::{RoundEven, ToFloat, ToInt};
 use crate::ir::{ElementType, Expr, Quantization, Scalar, TensorType};
-use crate::{Error, Result};
 
 /// How bytes stand for real numbers, alike for a whole tensor.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,13 +33,16 @@ impl Encoding {
 }
 
 impl Tensor {
-    /// With any dequantization done.
+    /// With any dequantization done. Integers that the file sees as such lose their scale, and count from 0.
     pub(in crate::import::onnx) fn real(&self, composer: &mut Composer) -> Result<Self> {
-        let is_put_off = self.kind == Kind::F32 && composer.element(self.value) != ElementType::F32;
-        Ok(Self {
-            value: if is_put_off { composer.dequantized(self.value)? } else { self.value },
-            ..self.clone()
-        })
+        let value = match composer.ty(self.value) {
+            ty if self.kind == Kind::F32 && ty.element != ElementType::F32 => {
+                composer.dequantized(self.value)?
+            }
+            ty if ty.quantization.is_some() => composer.quantized(self.value, None)?,
+            _ => self.value,
+        };
+        Ok(Self { value, ..self.clone() })
     }
 
     /// Of the bytes that are still to be dequantized.
@@ -357,26 +360,4 @@ impl Factors {
         }
         Ok(Some(Self { input, weights, bias, result: result.ty([]) }))
     }
-}
-
-/// Input 0 or 1 of an `Integer` operator, less its zero point. Weights may have one for each index along an axis.
-pub(super) fn centred(
-    layer: &mut Layer<'_, '_>,
-    position: usize,
-    channel_axis: Option<usize>,
-) -> Result<Tensor> {
-    let (stored, zero_point) = (layer.input(position)?, layer.optional_input(position + 2)?);
-    ensure!(matches!(stored.kind, Kind::I8 | Kind::U8), "input {position} must have bytes");
-    let known = zero_point.as_ref().map_or(Ok(Some(Vec::new())), |it| layer.known(it))?;
-    let is_centred = known.is_some_and(|numbers| numbers.iter().all(|&number| f64::from(number) == 0.0));
-    let zero_point = match (zero_point, channel_axis.filter(|&axis| axis < stored.rank())) {
-        _ if is_centred && channel_axis.is_some() && stored.kind == Kind::I8 => return Ok(stored),
-        (None, _) => return layer.compute(&[&stored], x(0), Kind::I16),
-        (Some(one), _) if one.count() == 1 => one.reshaped(layer, &[])?,
-        (Some(each), Some(axis)) if each.shape == [stored.shape[axis]] => {
-            each.reshaped(layer, &[each.shape.clone(), vec![1; stored.rank() - axis - 1]].concat())?
-        }
-        _ => return Err(Error::unsupported(format!("input {position} cannot have several zero points"))),
-    };
-    layer.compute(&[&stored, &zero_point], x(0) - x(1), Kind::I16)
 }

@@ -3,12 +3,13 @@
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::{count, table_len};
+use crate::import::numbers::count;
 use crate::import::onnx::Kind;
 use crate::import::onnx::layer::{Layer, distinct_axes};
 use crate::import::onnx::layout::{Tensor, identity};
 use crate::import::onnx::schema::Attribute;
 use crate::ir::{ElementType, Expr, Value};
+use crate::limits::table_len;
 
 const COORDINATES: [&str; 6] = [
     "half_pixel",
@@ -131,6 +132,11 @@ pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let mut stretches = stretches(layer, &input.shape, is_old)?;
     // The inner axes go first, while the tensor is still small.
     stretches.retain(|(_, stretch)| stretch.scale != 1.0);
+    // ONNX Runtime then copies, and the standard interpolates.
+    ensure_supported!(
+        stretches.is_empty() || stretches.iter().any(|(_, stretch)| stretch.from != stretch.to),
+        "scales that change no size are ambiguous; give sizes"
+    );
     stretches.sort_by_key(|&(axis, _)| std::cmp::Reverse(input.place(axis)));
     let mut value = input.value;
     for (axis, stretch @ Stretch { from, to, scale }) in stretches {

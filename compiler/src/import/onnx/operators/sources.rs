@@ -1,11 +1,12 @@
 //! Operators whose results are known at build time.
 
 use crate::error::ensure;
-use crate::import::numbers::{count, table_len};
+use crate::import::numbers::count;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::schema::Attribute;
 use crate::import::onnx::{Held, Kind};
 use crate::ir::{ElementType, Scalar, TensorType};
+use crate::limits::table_len;
 use crate::{Error, Result};
 
 fn value(layer: &mut Layer<'_, '_>) -> Result<Option<Held>> {

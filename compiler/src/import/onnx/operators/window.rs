@@ -85,8 +85,13 @@ pub(super) fn window(
     let (mut window, mode) = stated(layer, rank, size)?;
     for axis in (0..2).filter(|_| mode.starts_with("SAME")) {
         let stride = window.stride[axis];
-        let total =
-            ((image[axis].div_ceil(stride) - 1) * stride + window.span(axis)).saturating_sub(image[axis]);
+        let reach = (image[axis].div_ceil(stride) - 1) * stride + window.span(axis);
+        // ONNX Runtime then crops the image's start, and the standard does not.
+        ensure_supported!(
+            reach + 1 >= image[axis],
+            "auto_pad with a stride past the window is ambiguous; give pads"
+        );
+        let total = reach.saturating_sub(image[axis]);
         let before = if mode == "SAME_UPPER" { total / 2 } else { total.div_ceil(2) };
         window.padding[axis] = [before, total - before];
     }

@@ -104,7 +104,8 @@ fn repeat_at_run_time(
 ) -> Result<Vec<Held>> {
     // Constants that the body passes on as they are stay constant inside it.
     let subgraph = layer.importer.subgraph(body)?;
-    let (mut inner, mut arguments, mut changing) = (Made::default(), Vec::new(), Vec::new());
+    let (mut inner, mut arguments, mut changing) =
+        (Made::new(layer.graph.file_bytes), Vec::new(), Vec::new());
     inner.variables.are_out_of_reach = true;
     for (position, held) in carried.iter().enumerate() {
         let Held::Value(value) = *held else {

@@ -1,0 +1,93 @@
+//! A model's inputs, from files or from a seed.
+
+mod npy;
+mod picture;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use nnbake_compiler::ir::{Data, ElementType, Graph, Scalar, TensorType};
+pub use npy::encode as encode_npy;
+
+use crate::device::Tensors;
+
+#[derive(Args)]
+pub struct Inputs {
+    /// A .npy, PNG, JPEG or raw little-endian file for each input, in the order that `inspect` shows
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    input: Vec<PathBuf>,
+    /// What black and white stand for. By default 0 and 1, or the ends of an 8-bit input's range
+    #[arg(long, num_args = 2, value_names = ["BLACK", "WHITE"], allow_negative_numbers = true, overrides_with = "pixel_range")]
+    pixel_range: Option<Vec<f32>>,
+}
+
+impl Inputs {
+    pub fn read(&self, graph: &Graph) -> Result<Tensors> {
+        let ports = graph.inputs();
+        let wanted: Vec<_> =
+            ports.iter().map(|&(name, value)| format!("{name:?}: {}", graph.ty(value))).collect();
+        ensure!(
+            self.input.len() == ports.len(),
+            "expected an --input for each of the model's inputs ({}), found {}",
+            wanted.join(", "),
+            self.input.len()
+        );
+        let one = |(path, &(name, value)): (&PathBuf, _)| {
+            self.one(path, graph.ty(value)).with_context(|| format!("{}, for input {name:?}", path.display()))
+        };
+        self.input.iter().zip(&ports).map(one).collect()
+    }
+
+    pub fn read_or_draw(&self, graph: &Graph, seed: u64) -> Result<Tensors> {
+        if self.input.is_empty() { Ok(noise(graph, seed)) } else { self.read(graph) }
+    }
+
+    /// The tensor's little-endian bytes in row-major order.
+    fn one(&self, path: &Path, ty: &TensorType) -> Result<Vec<u8>> {
+        // Room for `f64`s in place of bytes, and for what a photo carries besides its pixels.
+        let (limit, mut bytes) = (8 * ty.bytes() + (64 << 20), Vec::new());
+        File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() < limit, "expected {ty}, found a file of {limit} bytes or more");
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        // Raw bytes can start like anything.
+        let is_raw = bytes.len() == ty.bytes();
+        if extension == "npy" || (!is_raw && bytes.starts_with(npy::MAGIC)) {
+            npy::decode(&bytes, ty)
+        } else if ["png", "jpg", "jpeg"].iter().any(|it| extension == *it)
+            || (!is_raw && picture::is_one(&bytes))
+        {
+            picture::decode(&bytes, ty, self.pixel_range.as_deref().map(|range| [range[0], range[1]]))
+        } else {
+            ensure!(is_raw, "expected the {} bytes of {ty}, found {}", ty.bytes(), bytes.len());
+            Ok(bytes)
+        }
+    }
+}
+
+/// Real numbers as a tensor of floats or a quantized one stores them.
+fn stored(reals: impl Iterator<Item = f32>, ty: &TensorType) -> Vec<u8> {
+    let number = |(index, real): (usize, f32)| match ty.quantization_at(index) {
+        Some((scale, zero_point)) => Scalar::Int(((real / scale).round() as i32).saturating_add(zero_point)),
+        None => Scalar::Float(real),
+    };
+    Data::from_scalars(ty.element, reals.enumerate().map(number)).bytes().to_vec()
+}
+
+fn takes_reals(ty: &TensorType) -> bool {
+    ty.extension.is_none()
+        && (ty.element == ElementType::F32 || (ty.quantization.is_some() && ty.element.size() < 4))
+}
+
+/// Other integers are mostly indices or truth values, for which only 0 is sure to be valid.
+fn noise(graph: &Graph, seed: u64) -> Tensors {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let tensor = |&(_, value): &(&str, _)| match graph.ty(value) {
+        ty if !takes_reals(ty) => vec![0; ty.bytes()],
+        ty if ty.element == ElementType::F32 => stored((0..ty.count()).map(|_| random.f32()), ty),
+        ty => (0..ty.bytes()).map(|_| random.u8(..)).collect(),
+    };
+    graph.inputs().iter().map(tensor).collect()
+}

@@ -1,0 +1,91 @@
+//! NumPy's files.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytemuck::Pod;
+use nnbake_compiler::ir::{Data, ElementType, TensorType, dense_strides};
+use npyz::{AutoSerialize, Deserialize, NpyFile, Order, WriteOptions, WriterBuilder};
+
+use super::{stored, takes_reals};
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// Calls a function with the Rust type of an element.
+macro_rules! for_element {
+    ($element:expr, $function:ident $arguments:tt) => {
+        match $element {
+            ElementType::F32 => $function::<f32> $arguments,
+            ElementType::F64 => $function::<f64> $arguments,
+            ElementType::I8 => $function::<i8> $arguments,
+            ElementType::U8 => $function::<u8> $arguments,
+            ElementType::I16 => $function::<i16> $arguments,
+            ElementType::U16 => $function::<u16> $arguments,
+            ElementType::I32 => $function::<i32> $arguments,
+            ElementType::U32 => $function::<u32> $arguments,
+            ElementType::I64 => $function::<i64> $arguments,
+            ElementType::U64 => $function::<u64> $arguments,
+            ElementType::F16 => unreachable!("only constants are f16"),
+        }
+    };
+}
+
+/// An element of several numbers is one more dimension.
+fn shape_of(ty: &TensorType) -> Vec<usize> {
+    ty.shape.iter().copied().chain(Some(ty.width()).filter(|&width| width > 1)).collect()
+}
+
+/// Floats of either width also serve for a quantized tensor, and for one of `f32`.
+pub(super) fn decode(bytes: &[u8], ty: &TensorType) -> Result<Vec<u8>> {
+    let file = NpyFile::new(bytes).context("this is not a .npy file")?;
+    let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
+    // A missing batch or a flat array is unambiguous. Any other shape may hide swapped axes.
+    let squeezed = |shape: &[usize]| shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();
+    ensure!(
+        squeezed(&shape) == squeezed(&shape_of(ty)) || shape == [ty.count() * ty.width()],
+        "expected {ty}, found the shape {shape:?}"
+    );
+    Ok(match file.dtype().descr().trim_matches(['\'', '<', '>', '|', '=']) {
+        "f4" if takes_reals(ty) => stored(elements::<f32>(file, ty)?.into_iter(), ty),
+        "f8" if takes_reals(ty) => stored(elements::<f64>(file, ty)?.into_iter().map(|real| real as f32), ty),
+        "b1" if ty.element == ElementType::U8 => {
+            elements::<bool>(file, ty)?.into_iter().map(u8::from).collect()
+        }
+        _ => for_element!(ty.element, element_bytes(file, ty))?,
+    })
+}
+
+fn element_bytes<T: Deserialize + Pod>(file: NpyFile<&[u8]>, ty: &TensorType) -> Result<Vec<u8>> {
+    Ok(bytemuck::cast_slice(&elements::<T>(file, ty)?).to_vec())
+}
+
+/// In row-major order.
+fn elements<T: Deserialize + Copy>(file: NpyFile<&[u8]>, ty: &TensorType) -> Result<Vec<T>> {
+    let (found, order, strides) = (file.dtype().descr(), file.order(), file.strides().to_vec());
+    let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
+    let (kind, bits) = ty.element.name().split_at(1);
+    let kind = [("f", "float"), ("i", "int")].into_iter().find(|it| it.0 == kind).map_or("uint", |it| it.1);
+    let other = if takes_reals(ty) && kind != "float" { ", or floats to quantize" } else { "" };
+    let reader =
+        file.data::<T>().map_err(|_| anyhow!("expected the dtype {kind}{bits}{other}, found {found}"))?;
+    let stored = reader.collect::<Result<Vec<T>, _>>().context("the array is truncated")?;
+    if order == Order::C {
+        return Ok(stored);
+    }
+    let axes: Vec<_> = dense_strides(&shape).into_iter().zip(shape).zip(strides).collect();
+    let place = |index: usize| {
+        axes.iter().map(|&((dense, extent), stride)| index / dense % extent * stride as usize).sum::<usize>()
+    };
+    Ok((0..stored.len()).map(|index| stored[place(index)]).collect())
+}
+
+pub fn encode(data: &Data, ty: &TensorType) -> Result<Vec<u8>> {
+    for_element!(ty.element, encode_as(data, ty))
+}
+
+fn encode_as<T: AutoSerialize + Pod>(data: &Data, ty: &TensorType) -> Result<Vec<u8>> {
+    let (shape, mut bytes) =
+        (Vec::from_iter(shape_of(ty).into_iter().map(|extent| extent as u64)), Vec::new());
+    let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(&mut bytes).begin_nd()?;
+    writer.extend(data.elements::<T>().iter().copied())?;
+    writer.finish()?;
+    Ok(bytes)
+}

@@ -1,0 +1,118 @@
+//! The files that `run` reads and writes.
+
+mod program;
+
+use std::fs;
+
+use image::{ImageBuffer, Rgb, Rgba};
+use program::{fixture, refuses, succeeds};
+use tempfile::TempDir;
+
+/// Writes `input.npy` in NumPy's format 1.0.
+fn npy(folder: &TempDir, descr: &str, fortran: &str, shape: &str, data: &[u8]) {
+    let header = format!(
+        "{:117}\n",
+        format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}")
+    );
+
+    fs::write(
+        folder.path().join("input.npy"),
+        [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat(),
+    )
+    .unwrap();
+}
+
+#[test]
+fn npy_in_any_layout_equals_the_raw_bytes() {
+    let (folder, model) = (TempDir::new().unwrap(), fixture("runtime_weights/model.tflite"));
+    let (raw, second) = (fixture("runtime_weights/case0.in0.bin"), fixture("runtime_weights/case0.in1.bin"));
+    let arguments = |first| ["run", &model, "--device", "reference", "--input", first, &second];
+    let expected = succeeds(folder.path(), &arguments(&raw)).stdout;
+
+    let bytes = fs::read(&raw).unwrap();
+    let words = bytes.as_chunks::<4>().0;
+    let big_endian: Vec<_> = words.iter().flat_map(|word| word.iter().rev().copied()).collect();
+    let by_column: Vec<_> = (0..24).flat_map(|index| words[index % 4 * 6 + index / 4]).collect();
+    let doubles: Vec<_> =
+        words.iter().flat_map(|&word| f64::from(f32::from_le_bytes(word)).to_le_bytes()).collect();
+    for (descr, fortran, shape, data) in [
+        ("<f8", "False", "(4, 6)", &doubles),
+        ("<f4", "False", "(4, 6)", &bytes),
+        ("<f4", "False", "(24,)", &bytes),
+        (">f4", "False", "(1, 4, 6)", &big_endian),
+        ("<f4", "True", "(4, 6)", &by_column),
+    ] {
+        npy(&folder, descr, fortran, shape, data);
+        assert_eq!(
+            succeeds(folder.path(), &arguments("input.npy")).stdout,
+            expected,
+            "{descr} {fortran} {shape}"
+        );
+    }
+    for (descr, shape, data, message) in [
+        ("<i8", "(4, 6)", &[0; 192][..], "expected the dtype float32, found '<i8'"),
+        ("<f4", "(6, 4)", &bytes, "expected f32[4,6], found the shape [6, 4]"),
+        ("<f4", "(4, 6)", &bytes[..90], "truncated"),
+    ] {
+        npy(&folder, descr, "False", shape, data);
+        refuses(folder.path(), &arguments("input.npy"), message);
+    }
+}
+
+/// A folder with `echo.nnb`, which gives back its input, and the arguments that run it on a file.
+fn echo<'a>(ty: &str, file: &'a str) -> (TempDir, Vec<&'a str>) {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("echo.nnb"), format!("nnb 1\n%x: {ty} = input\noutput %x")).unwrap();
+    (folder, vec!["run", "echo.nnb", "--device", "reference", "--input", file])
+}
+
+fn values(folder: &TempDir, arguments: &[&str]) -> String {
+    succeeds(folder.path(), arguments).stdout.lines().nth(1).unwrap().replace("  values: ", "")
+}
+
+#[test]
+fn floats_are_quantized_and_written_arrays_read_back() {
+    let (folder, arguments) = echo("i8[1,3] q(0.5, -3)", "input.npy");
+    npy(&folder, "<f4", "False", "(3,)", bytemuck::cast_slice(&[1.0_f32, -0.3, 900.0]));
+    assert_eq!(values(&folder, &arguments), "[-1, -4, 127]");
+
+    succeeds(folder.path(), &[&arguments[..], &["--out", ".", "--npy"]].concat());
+    let written = fs::read(folder.path().join("output0.npy")).unwrap();
+    let header = String::from_utf8_lossy(&written);
+    assert!(
+        header.contains("i1'") && header.contains("(1, 3") && written.ends_with(&[255, 252, 127]),
+        "{header}"
+    );
+    assert_eq!(values(&folder, &[&arguments[..5], &["output0.npy"]].concat()), "[-1, -4, 127]");
+}
+
+#[test]
+fn a_picture_follows_the_inputs_layout_and_type() {
+    let picture = ImageBuffer::from_fn(2, 1, |x, _| Rgb([[0_u8, 51, 255], [102, 153, 204]][x as usize]));
+    for (ty, options, expected) in [
+        ("u8[1,1,2,3]", &[][..], "[0, 51, 255, 102, 153, 204]"),
+        ("i8[1,3,1,2]", &[], "[-128, -26, -77, 25, 127, 76]"),
+        ("f32[1,2,3]", &[], "[0.0, 0.2, 1.0, 0.4, 0.6, 0.8]"),
+        ("i8[1,2,3] q(0.2, 0)", &["--pixel-range", "-1", "1"], "[-5, -3, 5, -1, 1, 3]"),
+    ] {
+        let (folder, arguments) = echo(ty, "a picture.PNG");
+        picture.save(folder.path().join("a picture.PNG")).unwrap();
+        assert_eq!(values(&folder, &[&arguments, options].concat()), expected, "{ty}");
+    }
+    let (folder, arguments) = echo("u8[2,2]", "grey.jpg");
+    ImageBuffer::from_pixel(2, 2, Rgb([128_u8; 3])).save(folder.path().join("grey.jpg")).unwrap();
+    assert_eq!(values(&folder, &arguments), "[128, 128, 128, 128]");
+}
+
+#[test]
+fn a_picture_that_does_not_fit_is_refused() {
+    for (ty, alpha, message) in [
+        ("u8[1,5,6,3]", 255, "expected a picture of 6x5 pixels for u8[1,5,6,3], found 5x6"),
+        ("u8[1,6,5,3]", 9, "partly transparent"),
+        ("f32[90]", 255, "expected f32[90], found a picture"),
+    ] {
+        let (folder, arguments) = echo(ty, "in.png");
+        ImageBuffer::from_pixel(5, 6, Rgba([1_u8, 2, 3, alpha])).save(folder.path().join("in.png")).unwrap();
+        refuses(folder.path(), &arguments, message);
+    }
+}

@@ -1,0 +1,72 @@
+//! Bounds on the work and the memory that a file can ask of the compiler. `docs/operators.md` lists them.
+
+use crate::error::ensure;
+use crate::ir::{Graph, NodeId, Op, TensorType};
+use crate::{Error, Result};
+
+/// In a file, and again in the graph that unrolling makes of it.
+const MAX_OPERATORS: usize = 200_000;
+
+pub(crate) fn check_operators(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_OPERATORS,
+        "with its loops unrolled, the model is past the limit of {MAX_OPERATORS} operators"
+    );
+    Ok(())
+}
+
+/// Constants and states may outgrow their file, since it can hold them sparse, narrow or not at all.
+pub(crate) fn check_data(graph: &Graph, bytes: usize) -> Result<()> {
+    let limit = graph.file_bytes.saturating_mul(16).saturating_add(64 << 20);
+    ensure!(bytes <= limit, "its constants are past the limit of 64 MiB plus 16 times the size of the file");
+    Ok(())
+}
+
+/// The length of something that an importer works out entry by entry.
+pub(crate) fn table_len(len: usize) -> Result<usize> {
+    ensure!(len <= 1 << 22, "it needs a table of {len} entries, past the limit of 2^22");
+    Ok(len)
+}
+
+/// The work that folding constants has taken so far, in terms of expressions.
+#[derive(Default)]
+pub(crate) struct Folding {
+    work: u64,
+    is_spent: bool,
+}
+
+impl Folding {
+    /// Whether the node can still be evaluated, which then counts as done.
+    pub fn take(&mut self, graph: &Graph, id: NodeId) -> bool {
+        let node = graph.node(id);
+        let touched: u64 = graph.port_types(id).iter().map(|ty| ty.count() as u64).sum();
+        let made = node.results.first().map_or(0, TensorType::count) as u64;
+        let work = match &node.op {
+            Op::Constant(_) | Op::Reshape | Op::Retype => 0,
+            Op::View(_) => node.results[0].bytes() as u64 / 4,
+            Op::Map(expr) => touched + made * expr.terms() as u64,
+            Op::Fold(fold) => touched * fold.expr.terms() as u64,
+            Op::Pool(pool) => {
+                made.saturating_mul(touched.min((pool.window.size[0] * pool.window.size[1]) as u64))
+            }
+            Op::Suppress { .. } => touched.saturating_mul(made),
+            _ => 4 * touched + graph.macs(id),
+        };
+        let total = self.work.saturating_add(work);
+        let fits = total <= (1 << 25) + 32 * graph.file_bytes as u64;
+        if fits {
+            self.work = total;
+        }
+        self.is_spent |= !fits;
+        fits
+    }
+
+    /// Blames the limit for an error that came after it was reached.
+    pub fn explain(&self, error: Error) -> Error {
+        if self.is_spent {
+            Error::new("computing the model's constants is past the limit on folding work")
+        } else {
+            error
+        }
+    }
+}
