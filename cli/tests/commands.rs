@@ -188,7 +188,7 @@ fn compile_removes_what_it_no_longer_writes() {
         let names = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
         names.filter(|path| path.extension().is_some_and(|it| it == "wgsl")).count()
     };
-    assert_eq!([shaders("digits/model.tflite"), shaders("runtime_weights/model.tflite")], [6, 2]);
+    assert_eq!([shaders("digits/model.tflite"), shaders("../onnx/idle/model.onnx")], [6, 2]);
 }
 
 #[test]
@@ -217,8 +217,9 @@ fn verify_compares_layers_and_prices_the_loss_of_precision() {
     let (_, loss) = report.split_once("with precision_loss_allowed").unwrap();
     assert!(loss.contains("e-4 of the largest value"), "{report}");
 
-    let open = ["verify", &fixture("../extensions/coarse.nnb"), "--output-capacities", "200"];
-    assert!(succeeds(Path::new("."), &open).stdout.contains("cannot run the 1 of extensions"));
+    let mel = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/mel");
+    let report = succeeds(&mel, &["verify", "model.nnb", "--extensions", "extension.toml"]).stdout;
+    assert!(report.contains("cannot run the 1 of extensions"), "{report}");
 }
 
 #[test]
@@ -229,7 +230,7 @@ fn a_loop_that_never_ends_gives_up() {
         %go: u8[1] = const values=[1]
         %y: f32[1] = while %go, %x
             %old: f32[1] = input
-            %more: u8[1] = map %old { (x0 == x0) == 0 }
+            %more: u8[1] = map %old { equal(equal(x0, x0), 0) }
             output %more
             output %old
         end

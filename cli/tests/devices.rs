@@ -38,6 +38,17 @@ fn placements(folder: &Path, arguments: &[&str]) -> Vec<String> {
 }
 
 #[test]
+fn verify_checks_the_shaders_too() {
+    if device().is_some() {
+        let report = succeeds(Path::new("."), &["verify", &fixture("digits/model.tflite"), "--gpu"]).stdout;
+        assert!(
+            report.contains("GPU: all 5 layers agree") && report.contains("on the GPU is equal"),
+            "{report}"
+        );
+    }
+}
+
+#[test]
 fn inspect_gives_each_layers_device_and_the_reason() {
     let (here, digits, slow) = (Path::new("."), fixture("digits/model.tflite"), gpu_fixture("slow_cpu.toml"));
     for (options, expected) in [
@@ -139,7 +150,7 @@ fn compile_writes_the_shaders_that_its_manifest_lists_and_replaces_only_its_own(
     assert!(written() == files);
     let manifest: Value = serde_json::from_slice(&files["net.json"]).unwrap();
     let shaders = manifest["shaders"].as_array().unwrap();
-    assert_eq!((shaders.len(), files.len()), (5, 12));
+    assert_eq!((shaders.len(), files.len()), (5, 13));
     assert!(files.contains_key(manifest["weights"].as_str().unwrap()));
     for stem in shaders.iter().map(|shader| shader["name"].as_str().unwrap()) {
         let text = |suffix| str::from_utf8(&files[&format!("{stem}.{suffix}")]).unwrap();

@@ -10,7 +10,8 @@ use nnbake_compiler::{Optimize, Options, Placement, Result, import};
 
 fn generate(model: &[u8], options: &Options) -> Result<()> {
     let graph = import::import(model, options)?;
-    let is_small = graph.schedule().into_iter().all(|id| graph.results(id).all(|it| graph.ty(it).count() < 1000));
+    let is_small =
+        graph.schedule().into_iter().all(|id| graph.results(id).all(|it| graph.ty(it).count() < 1000));
     if is_small && options.extensions.is_empty() {
         parse(&print(&graph, Detail::Full)).expect("every graph reads back from its text");
     }
@@ -53,7 +54,8 @@ pub fn manifest(file: &[u8]) -> Result<()> {
 /// A device profile.
 pub fn profile(file: &[u8]) -> Result<()> {
     let set = |options: &mut Options, path: &Path| {
-        (options.gpu, options.placement, options.device_profile) = (true, Placement::LowestPower, Some(path.to_owned()));
+        (options.gpu, options.placement, options.device_profile) =
+            (true, Placement::LowestPower, Some(path.to_owned()));
     };
     beside(file, set, &[include_bytes!("../../fixtures/gpu/models/mixed.nnb")])
 }

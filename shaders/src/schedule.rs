@@ -73,13 +73,29 @@ fn gpu_stages(partition: &Partition) -> impl Iterator<Item = &Stage> {
     partition.stages.iter().filter(|stage| stage.device == Device::Gpu)
 }
 
-/// The `f32` tensors that only nnbake's own shaders see.
+/// What a fold reads and gives, and what is made of its results alone. A variance is a small difference of those.
+fn statistics(graph: &Graph) -> HashSet<Value> {
+    let (mut read, mut made) = (HashSet::new(), HashSet::new());
+    for id in graph.schedule() {
+        let operands = graph.operands(id).into_iter().map(|operand| graph.origin(operand));
+        let mut variables = operands.filter(|&operand| graph.constant(operand).is_none());
+        match graph.node(id).op {
+            Op::Fold(_) => read.extend(variables),
+            Op::Map(_) if variables.all(|operand| made.contains(&operand)) => {}
+            _ => continue,
+        }
+        made.insert(id.into());
+    }
+    &read | &made
+}
+
+/// The `f32` tensors that only nnbake's own shaders see, less the [`statistics`].
 fn intermediates(graph: &Graph, partition: &Partition) -> HashSet<Value> {
     let steps = || gpu_stages(partition).flat_map(|stage| stage.steps.iter().copied());
     let extensions = steps().filter(|&id| matches!(graph.node(id).op, Op::Extension(_)));
     let seen = extensions.flat_map(|id| graph.operands(id).into_iter().chain(graph.results(id)));
     let seen = seen.chain(gpu_stages(partition).flat_map(|stage| stage.outputs.iter().copied()));
-    let seen: HashSet<_> = seen.map(|value| graph.origin(value)).collect();
+    let seen: HashSet<_> = seen.map(|value| graph.origin(value)).chain(statistics(graph)).collect();
     let is_float = |&value: &Value| graph.ty(value).element == ElementType::F32;
     steps().flat_map(|id| graph.results(id)).filter(is_float).filter(|value| !seen.contains(value)).collect()
 }

@@ -1,5 +1,4 @@
-//! Only tests live here. After an intended change, review with `cargo insta test --review`, and
-//! refresh the compiler's messages with `TRYBUILD=overwrite cargo test -p nnbake-snapshots`.
+//! Only tests live here. After an intended change, review with `cargo insta test --review`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -30,6 +30,13 @@ pub fn prepare(graph: &mut Graph, options: &Options) -> Result<Vec<String>> {
 
 /// The passes that always run.
 pub fn optimize(graph: &mut Graph) -> Result<()> {
+    simplify(graph)?;
+    run(graph, &[("fold factors and offsets", |graph| rewrite(graph, affine::fold_affine))])?;
+    fuse(graph)
+}
+
+/// The first part of [`optimize`], which changes no bit of a result.
+pub fn simplify(graph: &mut Graph) -> Result<()> {
     run(
         graph,
         &[
@@ -38,7 +45,15 @@ pub fn optimize(graph: &mut Graph) -> Result<()> {
             ("merge duplicates", merge::merge_duplicates),
             ("simplify views", views::simplify_views),
             ("fold their constants", fold::fold_constants),
-            ("fold factors and offsets", |graph| rewrite(graph, affine::fold_affine)),
+        ],
+    )
+}
+
+/// Its last part, which changes none either.
+pub fn fuse(graph: &mut Graph) -> Result<()> {
+    run(
+        graph,
+        &[
             ("fold padding", |graph| rewrite(graph, fuse::fuse_border)),
             ("fuse activations", |graph| rewrite(graph, fuse::fuse_clamp)),
             ("fuse residuals", |graph| rewrite(graph, fuse::fuse_residual)),

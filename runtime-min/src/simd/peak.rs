@@ -35,7 +35,9 @@ impl Kernel for Peak<'_> {
 
 #[cfg_attr(optimized, inline(always))]
 fn spin<S: Simd, const HEIGHT: usize, const WIDTH: usize>(simd: S, is_float: bool) -> usize {
-    let (mut sums, factor) = (black_box([[simd.splat(0); WIDTH]; HEIGHT]), simd.splat(black_box(0)));
+    // Only numbers pass through `black_box`, since sums that did would be kept in memory.
+    let (mut sums, factor) = ([[simd.splat(0); WIDTH]; HEIGHT], simd.splat(black_box(0)));
+    unrolled!(row < HEIGHT => unrolled!(column < WIDTH => sums[row][column] = simd.splat(black_box(0))));
     if is_float {
         for _ in 0..TURNS {
             unrolled!(row < HEIGHT => unrolled!(column < WIDTH => {
@@ -44,14 +46,17 @@ fn spin<S: Simd, const HEIGHT: usize, const WIDTH: usize>(simd: S, is_float: boo
         }
     } else {
         // An input for each row, from memory, so that no product is shared or hoisted out of the loop.
-        let (inputs, weights) = ([simd.input_quads(factor); HEIGHT], simd.weight_quads(factor));
+        let (inputs, mut weights) = ([simd.input_quads(factor); HEIGHT], [simd.weight_quads(factor); WIDTH]);
+        unrolled!(column < WIDTH => weights[column] = simd.weight_quads(simd.splat(black_box(0))));
         for _ in 0..TURNS {
             let inputs = black_box(&inputs);
             unrolled!(row < HEIGHT => unrolled!(column < WIDTH => {
-                sums[row][column] = simd.dot_quads(sums[row][column], inputs[row], weights)
+                sums[row][column] = simd.dot_quads(sums[row][column], inputs[row], weights[column])
             }));
         }
     }
-    black_box(sums);
+    let mut total = factor;
+    unrolled!(row < HEIGHT => unrolled!(column < WIDTH => total = simd.add_floats(total, sums[row][column])));
+    black_box(total);
     TURNS * HEIGHT * WIDTH
 }

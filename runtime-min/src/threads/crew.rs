@@ -61,7 +61,7 @@ impl Drop for Posting {
 /// Calls for different parts may run at once.
 pub(super) unsafe fn share(len: usize, body: &dyn Fn(Range<usize>)) {
     /// Each part passes over all of the weights, so only a long layer gets more parts than threads.
-    const SHORTEST_EXTRA_PART: usize = 144;
+    const SHORTEST_EXTRA_PART: usize = 48;
 
     // A poisoned lock is held all the same, and guards nothing that a panic could damage.
     let lead = LEAD.try_lock();
