@@ -15,14 +15,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     let (triple, architecture) = (env::var("TARGET")?, env::var("CARGO_CFG_TARGET_ARCH")?);
     let features = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
-    let has =
-        |wanted: &str, feature: &str| architecture == wanted && features.split(',').any(|it| it == feature);
+    let has = |wanted: &str, feature: &str| {
+        cfg!(feature = "tuned") && architecture == wanted && features.split(',').any(|it| it == feature)
+    };
     // Stable Rust has no `cfg(target_feature = "dsp")`. On Armv8-M the extension is optional, so the
     // assembler has to be told of a core that has it.
     let dsp = [("thumbv7em-", ""), ("thumbv8m.main-", ".cpu cortex-m33")];
     let dsp = dsp.into_iter().find(|(prefix, _)| triple.starts_with(prefix));
     for (cfg, holds) in [
-        ("optimized", env::var("OPT_LEVEL")? != "0"),
+        ("optimized", cfg!(feature = "tuned") && env::var("OPT_LEVEL")? != "0"),
         ("x86_vectors", has("x86_64", "sse2")),
         ("arm_vectors", has("aarch64", "neon")),
         ("wasm_vectors", has("wasm32", "simd128")),

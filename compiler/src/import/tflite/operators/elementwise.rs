@@ -29,7 +29,7 @@ pub(super) fn quantize(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let expr = if input.element == ElementType::F32 {
         let scales = result.quantization.iter().flat_map(Quantization::scales);
         ensure!(scales.copied().all(|scale| scale > 0.0), "a channel of its output has the scale 0");
-        let (scale, zero_point) = parameters(layer, &result, "output", &mut operands)?;
+        let (scale, zero_point) = layer.parameters(&result, "output", &mut operands)?;
         let zero_point = match result.per_tensor() {
             Some((_, literal)) => Expr::from(literal as f32),
             None => zero_point.apply(UnaryOp::ToFloat),
@@ -44,34 +44,9 @@ pub(super) fn quantize(layer: &mut Layer<'_, '_>) -> Result<Value> {
 pub(super) fn dequantize(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let (value, input) = layer.input(0)?;
     let mut operands = vec![value];
-    let (scale, zero_point) = parameters(layer, &input, "input", &mut operands)?;
+    let (scale, zero_point) = layer.parameters(&input, "input", &mut operands)?;
     let result = layer.result(input.shape)?;
     layer.add(Op::Map(formulas::dequantize(Expr::Operand(0), scale, zero_point)), &operands, result)
-}
-
-/// The scale and zero point of `ty`: literals, or two more operands that broadcast along its axis.
-fn parameters(
-    layer: &mut Layer<'_, '_>,
-    ty: &TensorType,
-    role: &str,
-    operands: &mut Vec<Value>,
-) -> Result<(Expr, Expr)> {
-    let Some(Quantization::PerAxis { axis, scales, zero_points }) = &ty.quantization else {
-        return affine(ty, role).map(|(scale, zero_point)| (scale.into(), zero_point.into()));
-    };
-    let mut shape = vec![1; ty.shape.len() - axis];
-    shape[0] = scales.len();
-    operands.push(layer.add_constant(
-        "scales",
-        Data::new(scales),
-        TensorType::new(ElementType::F32, shape.clone()),
-    )?);
-    operands.push(layer.add_constant(
-        "zero_points",
-        Data::new(zero_points),
-        TensorType::new(ElementType::I32, shape),
-    )?);
-    Ok((Expr::Operand(1), Expr::Operand(2)))
 }
 
 pub(super) fn softmax(layer: &mut Layer<'_, '_>) -> Result<Value> {

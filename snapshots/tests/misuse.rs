@@ -8,13 +8,14 @@ use nnbake_snapshots::{files_in, snapshot};
 
 #[test]
 fn misuse_is_a_compile_error() {
-    // The other tests' projects have built the macro there.
+    // The other tests' projects have built the macro there, with this profile.
     let projects = Path::new(env!("CARGO_TARGET_TMPDIR")).join("projects");
     let (project, repository) =
         (projects.join("misuse"), Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap());
     let digits = fs::read(repository.join("fixtures/models/digits/model.tflite")).unwrap();
     let manifest = format!(
-        "[package]\nname = \"misuse\"\nedition = \"2024\"\n[dependencies]\nnnbake.path = {repository:?}\n[workspace]"
+        "[package]\nname = \"misuse\"\nedition = \"2024\"\n[dependencies]\nnnbake.path = {repository:?}
+        [profile.dev]\npanic = \"abort\"\n[workspace]"
     );
     fs::create_dir_all(project.join("src")).unwrap();
     fs::write(project.join("Cargo.toml"), manifest).unwrap();
