@@ -12,6 +12,9 @@ const MICROCONTROLLERS: [&str; 6] = ["thumbv6m", "thumbv7m", "thumbv7em", "thumb
 /// The starts of those that never are.
 const VECTOR_MACHINES: [&str; 4] = ["x86_64", "aarch64", "arm64", "wasm"];
 
+/// The starts of Rust's other architectures.
+const OTHERS: &str = "amdgcn arm avr bpf csky hexagon i3 i5 i6 loongarch m68k mips msp430 nvptx powerpc riscv s390x sparc thumb";
+
 #[derive(Clone, Debug)]
 pub struct Target {
     /// The triple up to its first dash. Generated code builds for no other.
@@ -74,6 +77,19 @@ impl Target {
         })
     }
 
+    /// The name of a chip or a board reads like a triple. It is no error, since a custom target can have any name.
+    pub(crate) fn warning(&self) -> Option<String> {
+        let mut known = MICROCONTROLLERS.into_iter().chain(VECTOR_MACHINES).chain(OTHERS.split(' '));
+        let is_known = self.is_compact() || known.any(|start| self.architecture.starts_with(start));
+        (!is_known).then(|| {
+            format!(
+                "{:?} is none of Rust's architectures, so it gets the kernels of a large CPU; \
+                a Cortex-M4, for one, is \"thumbv7em-none-eabihf\"",
+                self.architecture
+            )
+        })
+    }
+
     pub fn is_compact(&self) -> bool {
         matches!(self.kernels, Kernels::Compact { .. })
     }
@@ -112,6 +128,19 @@ mod tests {
         let vector = |bytes, optimize| Ok((Kernels::Vector { bytes }, optimize));
         assert_eq!(target("aarch64-apple-darwin", ""), vector(ElementType::I8, Optimize::Speed));
         assert_eq!(target("x86_64-unknown-none", ""), vector(ElementType::U8, Optimize::Size));
+    }
+
+    #[test]
+    fn the_name_of_a_chip_gets_a_warning() {
+        let warns = |triple: &str| {
+            let mut options = Options::default();
+            options.target = Some(triple.to_owned());
+            Target::new(&options).unwrap().warning().is_some()
+        };
+        assert!(["cortex-m4", "stm32f4", "esp32"].into_iter().all(warns));
+        assert!(
+            !["i686-pc-windows-msvc", "riscv64gc-unknown-linux-gnu", "own-none-elf"].into_iter().any(warns)
+        );
     }
 
     #[test]

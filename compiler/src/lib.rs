@@ -2,6 +2,15 @@
 //!
 //! Everything here serves nnbake's other crates and changes without notice. Use `nnbake` for the
 //! macro, or `nnbake-codegen` in a build script.
+//!
+//! ```
+//! use nnbake_compiler::{eval, ir};
+//!
+//! let graph = ir::parse("%x: i32[2] = input\n%y: i32[2] = map %x { x0 * 3 }\noutput %y")?;
+//! let outputs = eval::evaluate(&graph, &[ir::Data::new(&[1, 2]).bytes()])?;
+//! assert_eq!(outputs[0].elements::<i32>(), [3, 6]);
+//! # Ok::<(), nnbake_compiler::Error>(())
+//! ```
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]

@@ -10,9 +10,43 @@ const MAX_OPERATORS: usize = 200_000;
 pub(crate) fn check_operators(count: usize) -> Result<()> {
     ensure!(
         count <= MAX_OPERATORS,
-        "with its loops unrolled, the model is past the limit of {MAX_OPERATORS} operators"
+        "the model is past the limit of {MAX_OPERATORS} operators, with its loops and groups written out"
     );
     Ok(())
+}
+
+/// The inputs, and the outputs, of a model or of a loop.
+const MAX_PORTS: usize = 4096;
+
+/// A concatenation gathers the steps of an unrolled loop.
+const MAX_OPERANDS: usize = 16_384;
+
+/// Of one node.
+pub(crate) fn check_operands(count: usize) -> Result<()> {
+    ensure!(count <= MAX_OPERANDS, "it is past the limit of {MAX_OPERANDS} operands or results");
+    Ok(())
+}
+
+/// `weight` says how many operators a node counts for.
+pub(crate) fn check_graph(graph: &Graph, weight: fn(&Graph, NodeId) -> usize) -> Result<()> {
+    let (mut graphs, mut operators) = (vec![graph], 0_usize);
+    while let Some(graph) = graphs.pop() {
+        let ports = graph.inputs().len().max(graph.outputs().len());
+        ensure!(ports <= MAX_PORTS, "the model is past the limit of {MAX_PORTS} inputs or outputs");
+        for id in graph.node_ids() {
+            operators = operators.saturating_add(weight(graph, id));
+            if let Op::While(body) = &graph.node(id).op {
+                graphs.push(&body.0);
+            }
+        }
+        check_operators(operators)?;
+    }
+    Ok(())
+}
+
+/// Each node of an unrolled operator has a copy of its name. Users look up only those of inputs and outputs.
+pub(crate) fn shortened(name: &str, is_port: bool) -> &str {
+    &name[..name.floor_char_boundary(if is_port { 4096 } else { 256 })]
 }
 
 /// Constants and states may outgrow their file, since it can hold them sparse, narrow or not at all.

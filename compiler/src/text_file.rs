@@ -10,6 +10,9 @@ use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 16 << 20;
 
+/// Parsing takes up to 200 times the size in memory.
+const MAX_TOML_BYTES: usize = 256 << 10;
+
 /// A manifest, a profile or a kernel's source.
 pub(crate) fn read(path: &Path) -> Result<String> {
     let unreadable = |error| Error::new(format!("cannot read the file: {error}"));
@@ -41,6 +44,7 @@ pub(crate) fn versioned_toml<T: DeserializeOwned>(text: &str, version: u32) -> R
         version: u32,
     }
 
+    ensure!(text.len() <= MAX_TOML_BYTES, "the file is past the limit of 256 KiB");
     let located = |error: toml::de::Error| {
         Error::new(error.message()).within(position(text, error.span().map_or(0, |span| span.start)))
     };

@@ -2,6 +2,15 @@ use crate::{Error, TensorInfo};
 
 /// Any compiled model, seen as bytes in and bytes out: for test harnesses, FFI and choosing a
 /// model at run time.
+///
+/// ```
+/// # use nnbake_runtime::{Error, RawModel};
+/// fn first_output(model: &mut dyn RawModel, input: &[u8]) -> Result<Vec<u8>, Error> {
+///     let mut output = vec![0; model.outputs()[0].byte_len()];
+///     model.run_raw(&[input], &mut [&mut output])?;
+///     Ok(output)
+/// }
+/// ```
 pub trait RawModel {
     /// The model's inputs, in the order of its graph.
     fn inputs(&self) -> &'static [TensorInfo];

@@ -1,6 +1,13 @@
 //! The GPU back end of nnbake: **graph → placement → shaders and a plan to run them**.
 //!
 //! Everything here serves nnbake's other crates and changes without notice.
+//!
+//! ```
+//! let graph = nnbake_compiler::ir::parse("%x: f32[8] = input\n%y: f32[8] = softmax %x\noutput %y")?;
+//! let program = nnbake_shaders::GpuProgram::new(graph, &Default::default())?;
+//! assert!(nnbake_shaders::to_msl(&program.plan.shaders[0])?.contains("kernel void"));
+//! # Ok::<(), nnbake_compiler::Error>(())
+//! ```
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]

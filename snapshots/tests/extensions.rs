@@ -189,7 +189,7 @@ fn refused_manifests() {
         ("\"longer\", shape", "\"longer\", counted = true, shape"),
         ("name = \"numbers\"", "name = \"numbers\", counted = true, rank = 2"),
     ];
-    let message = |(old, new)| {
+    let message = |(old, new): (&str, &str)| {
         let path = folder.join("probe.toml");
         fs::write(&path, fs::read_to_string(PROBE).unwrap().replace(old, new)).unwrap();
         let error = load(b"nnb 1\n", &[&path], &[]).unwrap_err().to_string();
@@ -198,4 +198,6 @@ fn refused_manifests() {
         format!("{old} -> {new}\n{}", error.replace(path.to_str().unwrap(), "probe.toml"))
     };
     snapshot!(edits.map(message).join("\n\n"));
+    let padded = format!("version = 1{}", " ".repeat(256 << 10));
+    assert!(message(("version = 1", &padded)).ends_with("past the limit of 256 KiB"));
 }

@@ -150,6 +150,7 @@ impl Program {
         }
         let can_fail = graph.can_fail();
         let mut warnings = passes::prepare(&mut graph, options)?;
+        warnings.extend(Target::new(options)?.warning());
         let gpu =
             options.gpu.then(|| Gpu::new(graph.clone(), options, &mut warnings).map(Box::new)).transpose()?;
         Ok(Self { can_fail, gpu, warnings, ..Self::for_cpu(graph, options)? })

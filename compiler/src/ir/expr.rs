@@ -176,6 +176,15 @@ impl Expr {
         self.rebuilt(&|part| if part == Self::Operand(operand) { replacement.clone() } else { part })
     }
 
+    pub fn depth(&self) -> usize {
+        1 + match self {
+            Self::Operand(_) | Self::Literal(_) => 0,
+            Self::Unary(_, a) | Self::Pick { index: a, .. } => a.depth(),
+            Self::Binary(_, a, b) => a.depth().max(b.depth()),
+            Self::Select(parts) => parts.iter().map(Self::depth).fold(0, usize::max),
+        }
+    }
+
     pub fn terms(&self) -> usize {
         let mut terms = 0;
         self.visit(&mut |_| terms += 1);

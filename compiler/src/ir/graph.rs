@@ -7,6 +7,7 @@ use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::visit::{EdgeRef, NodeIndexable};
 
 use super::{Data, ElementType, Op, TensorType};
+use crate::limits::shortened;
 
 pub type NodeId = NodeIndex;
 
@@ -57,19 +58,19 @@ pub struct Graph {
 
 impl Graph {
     /// Adds a node with one result. An [`Op::Input`] becomes the graph's next input.
-    pub fn add(&mut self, name: impl Into<String>, op: Op, operands: &[Value], ty: TensorType) -> Value {
-        self.insert(name.into(), op, operands, vec![ty]).into()
+    pub fn add(&mut self, name: impl AsRef<str>, op: Op, operands: &[Value], ty: TensorType) -> Value {
+        self.insert(name.as_ref(), op, operands, vec![ty]).into()
     }
 
     /// Adds a node with any number of results.
     pub fn add_node(
         &mut self,
-        name: impl Into<String>,
+        name: impl AsRef<str>,
         op: Op,
         operands: &[Value],
         results: Vec<TensorType>,
     ) -> Vec<Value> {
-        let id = self.insert(name.into(), op, operands, results);
+        let id = self.insert(name.as_ref(), op, operands, results);
         self.results(id).collect()
     }
 
@@ -78,16 +79,17 @@ impl Graph {
         Value { node: id, result: self.dag[id].results.len() - 1 }
     }
 
-    pub fn add_output(&mut self, name: impl Into<String>, value: Value) {
-        self.insert(name.into(), Op::Output, &[value], Vec::new());
+    pub fn add_output(&mut self, name: impl AsRef<str>, value: Value) {
+        self.insert(name.as_ref(), Op::Output, &[value], Vec::new());
     }
 
     /// Keeps `value` for the first state that has no store yet.
-    pub fn add_store(&mut self, name: impl Into<String>, value: Value) {
-        self.insert(name.into(), Op::Store, &[value], Vec::new());
+    pub fn add_store(&mut self, name: impl AsRef<str>, value: Value) {
+        self.insert(name.as_ref(), Op::Store, &[value], Vec::new());
     }
 
-    fn insert(&mut self, name: String, op: Op, operands: &[Value], results: Vec<TensorType>) -> NodeId {
+    fn insert(&mut self, name: &str, op: Op, operands: &[Value], results: Vec<TensorType>) -> NodeId {
+        let name = shortened(name, matches!(op, Op::Input | Op::Output)).to_owned();
         let id = self.dag.add_node(Node { name, op, results, age: self.next_age });
         self.next_age += 1;
         match self.dag[id].op {
@@ -105,11 +107,11 @@ impl Graph {
     pub fn replace(&mut self, id: NodeId, op: Op, operands: &[Value]) {
         let old: Vec<_> =
             self.dag.edges_directed(id, Incoming).map(|edge| (edge.id(), edge.source())).collect();
-        self.dag[id].op = op;
-        self.connect(id, operands);
         for &(edge, _) in &old {
             self.dag.remove_edge(edge);
         }
+        self.dag[id].op = op;
+        self.connect(id, operands);
         self.remove_unused(old.into_iter().map(|(_, source)| source).collect());
     }
 
@@ -151,6 +153,11 @@ impl Graph {
 
     pub fn contains(&self, id: NodeId) -> bool {
         self.dag.contains_node(id)
+    }
+
+    /// In no particular order.
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
+        self.dag.node_indices()
     }
 
     pub fn node_count(&self) -> usize {

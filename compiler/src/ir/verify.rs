@@ -9,9 +9,10 @@ use super::verify_rows::{check_concat, check_fold, check_map, check_suppress, ch
 use super::{Conv, Epilogue, Graph, NodeId, Op, Pool, Softmax, TensorType};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::Addition;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 pub fn verify(graph: &Graph) -> Result<()> {
+    limits::check_graph(graph, |_, _| 1)?;
     let order = graph.schedule();
     ensure!(order.len() == graph.node_count(), "the graph has a cycle");
     ensure!(!graph.outputs().is_empty(), "the graph has no output");
@@ -33,6 +34,7 @@ pub fn verify(graph: &Graph) -> Result<()> {
 pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
     let node = graph.node(id);
     let operands: Vec<_> = graph.operands(id).into_iter().map(|value| graph.ty(value)).collect();
+    limits::check_operands(operands.len())?;
     let Some(result) = node.results.first() else {
         let [output] = exactly(&operands)?;
         ensure_supported!(output.element.is_native(), "an output cannot be {output}");

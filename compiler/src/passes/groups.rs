@@ -3,17 +3,26 @@
 use super::Patch;
 use crate::ir::{Conv, Graph, NodeId, Op, TensorType, Value, View, signed_strides};
 
+fn to_split(graph: &Graph, id: NodeId) -> Option<&Conv> {
+    let Op::Conv(conv) = &graph.node(id).op else { return None };
+    let operands = graph.operands(id);
+    let is_packable = operands[1..3].iter().all(|&operand| graph.constant(operand).is_some());
+    let is_tuned = is_packable && (conv.groups == 1 || graph.ty(operands[1]).shape[3] == 1);
+    let stays = is_tuned || graph.is_wide_layer(id) || (conv.groups == 1 && !conv.window.is_pointwise());
+    (!stays).then_some(conv)
+}
+
+/// The most nodes that [`split_groups`] makes of one.
+pub(super) fn nodes_after_split(graph: &Graph, id: NodeId) -> usize {
+    1 + to_split(graph, id).map_or(0, |conv| 7 * conv.groups)
+}
+
 /// One convolution for each group, and a concatenation. A pointwise one becomes a matrix product,
 /// which can take its weights at run time.
 pub(super) fn split_groups(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    let Op::Conv(conv) = graph.node(id).op.clone() else { return None };
+    let conv = to_split(graph, id)?.clone();
     let (operands, result) = (graph.operands(id), graph.ty(id.into()).clone());
     let [outputs, _, _, depth] = graph.ty(operands[1]).dimensions().ok()?;
-    let is_packable = operands[1..3].iter().all(|&operand| graph.constant(operand).is_some());
-    let is_tuned = is_packable && (conv.groups == 1 || depth == 1);
-    if is_tuned || graph.is_wide_layer(id) || (conv.groups == 1 && !conv.window.is_pointwise()) {
-        return None;
-    }
     let each = outputs / conv.groups;
     let group = |group: usize| {
         let bias = graph.ty(operands[2]).reshaped([outputs]);

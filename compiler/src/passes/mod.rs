@@ -17,7 +17,7 @@ mod weights;
 use std::sync::Arc;
 
 use crate::ir::{Body, ElementType, Graph, NodeId, Op, Value, verify};
-use crate::{Options, Result};
+use crate::{Options, Result, limits};
 
 type Pass = (&'static str, fn(&mut Graph));
 
@@ -65,6 +65,7 @@ pub fn fuse(graph: &mut Graph) -> Result<()> {
 
 /// Brings convolutions into the forms that the vector kernels take. They read `bytes` as that type.
 pub fn lower_for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
+    limits::check_graph(graph, groups::nodes_after_split)?;
     let store_bytes =
         if bytes == ElementType::U8 { signedness::store_unsigned } else { signedness::store_signed };
     run(

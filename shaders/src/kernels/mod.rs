@@ -15,7 +15,7 @@ mod weights;
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use nnbake_compiler::ir::{ElementType, Graph, NodeId, Op, TensorType, Value};
+use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Op, TensorType, Value};
 use nnbake_compiler::placement::MAX_GPU_BUFFER_BYTES;
 
 use crate::shader::{Binding, Kernel, Shader, Source};
@@ -25,6 +25,9 @@ pub type Obstacle = Cow<'static, str>;
 
 /// WebGPU's default for the storage buffers of a shader.
 const MAX_BINDINGS: usize = 8;
+
+/// Compilers of shaders limit how deep an expression goes, and one term can take several calls.
+const MAX_DEPTH: usize = 60;
 
 pub struct Step<'a> {
     pub graph: &'a Graph,
@@ -47,6 +50,9 @@ impl<'a> Step<'a> {
             return Err(format!("shaders have no {}", ty.element).into());
         }
         let kernels = match op {
+            Op::Map(expr) | Op::Fold(Fold { expr, .. }) if expr.depth() > MAX_DEPTH => {
+                return Err(format!("its expression is more than {MAX_DEPTH} levels deep").into());
+            }
             Op::Map(_) | Op::View(_) => vec![self.elementwise()?],
             Op::Border { padding, zero } => vec![self.border(*padding, *zero)],
             Op::Conv(conv) if self.is_depthwise(conv) => vec![self.depthwise(conv)?],

@@ -1,5 +1,6 @@
 //! The ONNX importer. It infers every shape itself, and evaluates arithmetic on shapes as it goes.
 
+mod census;
 mod constants;
 mod custom;
 mod kind;
@@ -34,11 +35,7 @@ const FIRST_BYTE: u8 = 8;
 
 /// `None` if the file is something else.
 pub(super) fn decode(file: &Bytes) -> Option<Result<Model>> {
-    let nodes = schema::Outline::decode(&file[..])
-        .ok()
-        .and_then(|outline| outline.graph)
-        .map_or(0, |it| it.nodes.len());
-    if let Err(error) = limits::check_operators(nodes) {
+    if let Err(error) = census::check(file) {
         return Some(Err(error));
     }
     match Model::decode(file.clone()) {
@@ -210,6 +207,7 @@ impl<'a> Importer<'a> {
     }
 
     fn node(&mut self, node: &'a Node) -> Result<()> {
+        limits::check_operands(node.inputs.len().max(node.outputs.len()))?;
         let mut results = Layer::new(self, node)?.import()?.into_iter();
         for (position, name) in node.outputs.iter().enumerate() {
             match results.next() {
@@ -233,7 +231,8 @@ impl<'a> Importer<'a> {
                 format!("{}{:?}", held.kind(), held.shape()).replace(' ', "")
             })
         };
-        let types: Vec<_> = node.inputs.iter().map(ty).collect();
+        let mut types: Vec<_> = node.inputs.iter().take(16).map(ty).collect();
+        types.extend((node.inputs.len() > types.len()).then(|| "...".to_owned()));
         format!("node {:?}, {}({})", node.label(), node.code().escape_debug(), types.join(", "))
     }
 

@@ -13,19 +13,6 @@ pub(in crate::import) struct Model {
     pub(super) functions: Vec<Function>,
 }
 
-/// Only counts the main graph's nodes, which takes no memory.
-#[derive(Message)]
-pub(super) struct Outline {
-    #[prost(message, optional, tag = "7")]
-    pub graph: Option<GraphOutline>,
-}
-
-#[derive(Message)]
-pub(super) struct GraphOutline {
-    #[prost(message, repeated, tag = "1")]
-    pub nodes: Vec<()>,
-}
-
 #[derive(Message)]
 pub(super) struct Opset {
     #[prost(string, tag = "1")]

@@ -257,6 +257,9 @@ impl<'a> Importer<'a> {
             "subgraphs are nested past the limit of {MAX_NESTING}"
         );
         let mut inner = Scope::new(self.subgraphs, index, self.scope.depth + 1)?;
+        // Handing on many tensors is work too.
+        self.visits += (arguments.len() + inner.subgraph.outputs.len()) / 4;
+        limits::check_operators(self.visits)?;
         let (subgraph, name) = (inner.subgraph, self.made.composer.name.clone());
         ensure!(
             arguments.len() == subgraph.inputs.len(),

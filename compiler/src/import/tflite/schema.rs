@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::table::{Table, damaged};
 use crate::Result;
 use crate::error::ensure_supported;
-use crate::limits::check_operators;
+use crate::limits::{check_operators, shortened};
 
 pub(super) struct Model<'a> {
     pub codes: Vec<OperatorCode>,
@@ -114,7 +114,7 @@ impl Tensor {
             shape: table.numbers(0)?,
             type_code: table.get(1)?,
             buffer: table.get(2)?,
-            name: table.text(3)?,
+            name: shortened(&table.text(3)?, true).to_owned(),
             scales,
             zero_points,
             quantized_axis,

@@ -10,7 +10,7 @@ use crate::extension::{Call, Declared, Extensions, Operand, Setting, Stated, len
 use crate::ir::{
     Body, ElementType, Graph, MAX_NESTING, Op, Quantization, TensorType, Value, check_node, verify,
 };
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// Reads and verifies statements that need only bundled extensions.
 pub fn parse(statements: &str) -> Result<Graph> {
@@ -61,7 +61,8 @@ impl<'a> Parser<'a> {
     /// Up to the end of the file, or in a loop's body up to `end`.
     fn statements(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
         while cursor.next_statement() {
-            crate::limits::check_operators(self.graph.node_count())?;
+            cursor.statements += 1;
+            limits::check_operators(cursor.statements)?;
             if cursor.sees('%') {
                 self.node(cursor)?;
                 continue;
@@ -100,6 +101,7 @@ impl<'a> Parser<'a> {
             cursor.expect('%')?;
             let is_new = |word| !self.labels.contains_key(word) && !labels.contains(&word);
             labels.push(cursor.word_as("a new label", |word| is_new(word).then_some(word))?);
+            limits::check_operands(labels.len())?;
             cursor.expect(':')?;
             declared.push(self.ty(cursor)?);
         }

@@ -14,6 +14,8 @@ pub(super) struct Cursor<'a> {
     open_brackets: usize,
     /// Of the expression that is being read.
     pub terms: usize,
+    /// So far, in loops too.
+    pub statements: usize,
 }
 
 /// Something that can be read at a cursor.
@@ -23,7 +25,7 @@ pub(super) trait Syntax: Sized {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, rest: text, open_brackets: 0, terms: 0 }
+        Self { text, rest: text, open_brackets: 0, terms: 0, statements: 0 }
     }
 
     pub fn position(&self) -> String {

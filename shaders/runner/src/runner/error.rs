@@ -1,6 +1,13 @@
 use std::fmt;
 
 /// Why a `GpuModel` could not be made or run.
+///
+/// ```
+/// # use nnbake_gpu::GpuError;
+/// fn calls_for_the_cpu(error: &GpuError) -> bool {
+///     matches!(error, GpuError::NoAdapter(_) | GpuError::Device(_))
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GpuError {

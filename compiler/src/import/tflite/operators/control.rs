@@ -10,7 +10,7 @@ use crate::ir::{Body, ElementType, Op, Value};
 use crate::{Error, Result};
 
 /// For loops whose turns add nothing to the graph, which would meet no other limit.
-const MAX_TURNS: usize = 100_000;
+const MAX_TURNS: usize = 20_000;
 
 pub(super) fn var_handle(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let text = |field| layer.get(field).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
@@ -129,6 +129,7 @@ fn repeat_at_run_time(
     });
     let mut graph = std::mem::replace(&mut layer.importer.made, outer).composer.graph;
     let (again, next) = turn?;
+    layer.importer.visits += graph.node_count();
     graph.add_output("again", again);
     changing
         .iter()
