@@ -123,7 +123,7 @@ impl<'a> Report<'a> {
             partition.stages.iter().flat_map(|stage| stage.steps.iter().map(|&id| (id, stage.device)));
         let buffers = program.plan.buffers.iter().filter(|it| it.weights.is_none()).map(|it| it.bytes);
         Self {
-            target: "a GPU",
+            target: "GPU",
             graph,
             spans: &[],
             layers: steps.map(layer).collect(),
@@ -202,6 +202,7 @@ impl<'a> Report<'a> {
             })
         };
         json!({
+            "target": self.target,
             "inputs": graph.inputs().into_iter().map(port).collect::<Vec<_>>(),
             "outputs": graph.outputs().into_iter().map(port).collect::<Vec<_>>(),
             "layers": self.layers.iter().map(layer).collect::<Vec<_>>(),
