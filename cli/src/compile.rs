@@ -53,11 +53,8 @@ impl Compile {
             report += &format!("wrote the crate `{name}` to {out}\n");
         }
         if let Some(gpu) = program.gpu.as_ref().filter(|_| has_shaders) {
-            for (emit, language) in [(Emit::Wgsl, "wgsl"), (Emit::Msl, "metal")] {
-                if self.emit.contains(&emit) {
-                    groups.insert(format!("{language} {name}"), self.shaders(&gpu.program, &name, language)?);
-                }
-            }
+            // One group, since the languages share a manifest.
+            groups.insert(format!("shaders {name}"), self.shaders(&gpu.program, &name)?);
             report += &format!("wrote {name}.json and the shaders that it lists to {out}\n");
         }
         if self.emit.contains(&Emit::Ir) {
@@ -66,16 +63,21 @@ impl Compile {
                 .insert(format!("graph {name}"), Files::from([(format!("{name}.nnb").into(), text.into())]));
             report += &format!("wrote {name}.nnb to {out}\n");
         }
-        output_folder::replace(&self.out, groups).map(|()| report)
+        output_folder::replace(&self.out, groups, &self.source.model).map(|()| report)
     }
 
-    fn shaders(&self, program: &GpuProgram, name: &str, language: &str) -> Result<Files> {
+    fn shaders(&self, program: &GpuProgram, name: &str) -> Result<Files> {
         let manifest = program.manifest(name).map_err(|error| error.in_file(&self.source.model))?;
         let weights = (format!("{name}.weights").into(), program.plan.weights.to_vec());
         let mut files = Files::from([(format!("{name}.json").into(), manifest.into_bytes()), weights]);
         for (info, wgsl) in program.shaders.iter().zip(&program.plan.shaders) {
-            let source = if language == "wgsl" { wgsl.to_string() } else { to_msl(wgsl)? };
-            files.insert(format!("{name}_{}.{language}", info.name).into(), source.into_bytes());
+            let path = |language| format!("{name}_{}.{language}", info.name).into();
+            if self.emit.contains(&Emit::Wgsl) {
+                files.insert(path("wgsl"), wgsl.as_bytes().to_vec());
+            }
+            if self.emit.contains(&Emit::Msl) {
+                files.insert(path("metal"), to_msl(wgsl)?.into_bytes());
+            }
         }
         Ok(files)
     }
