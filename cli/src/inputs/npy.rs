@@ -3,11 +3,15 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use bytemuck::Pod;
 use nnbake_compiler::ir::{Data, ElementType, TensorType, dense_strides};
-use npyz::{AutoSerialize, Deserialize, NpyFile, Order, WriteOptions, WriterBuilder};
+use npyz::half::f16;
+use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::{stored, takes_reals};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// NumPy reads no longer one either.
+const MAX_HEADER: u32 = 10_000;
 
 /// Calls a function with the Rust type of an element.
 macro_rules! for_element {
@@ -33,9 +37,39 @@ fn shape_of(ty: &TensorType) -> Vec<usize> {
     ty.shape.iter().copied().chain(Some(ty.width()).filter(|&width| width > 1)).collect()
 }
 
-/// Floats of either width also serve for a quantized tensor, and for one of `f32`.
+/// The parser trusts a header's length and its shape's product, and takes exponential time over nested brackets.
+fn check_header(bytes: &[u8]) -> Option<()> {
+    let (length, rest) = match bytes.strip_prefix(MAGIC)? {
+        [1, _, a, b, rest @ ..] => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
+        [_, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
+        _ => return None,
+    };
+    let header = str::from_utf8(rest.get(..length as usize).filter(|_| length <= MAX_HEADER)?).ok()?;
+    let mut extents = header.split(['(', ')']).nth(1)?.split(',').map(str::trim).filter(|it| !it.is_empty());
+    extents.try_fold(1_usize, |count, extent| count.checked_mul(extent.parse::<usize>().ok()?.max(1)))?;
+    header.matches(['{', '[', '(', ')']).eq(["{", "(", ")"]).then_some(())
+}
+
+/// As NumPy calls it.
+fn name_of(dtype: &DType) -> String {
+    let DType::Plain(plain) = dtype else { return dtype.descr() };
+    let kind = match plain.type_char() {
+        TypeChar::Bool => return "bool".to_owned(),
+        TypeChar::Object => return "object".to_owned(),
+        TypeChar::Int => "int",
+        TypeChar::Uint => "uint",
+        TypeChar::Float => "float",
+        TypeChar::Complex => "complex",
+        _ => return dtype.descr(),
+    };
+    format!("{kind}{}", plain.size_field() * 8)
+}
+
+/// Floats of any width also serve for a quantized tensor, and for one of `f32`.
 pub(super) fn decode(bytes: &[u8], ty: &TensorType) -> Result<Vec<u8>> {
-    let file = NpyFile::new(bytes).context("this is not a .npy file")?;
+    let unreadable = "this is no .npy file with a plain array";
+    check_header(bytes).context(unreadable)?;
+    let file = NpyFile::new(bytes).context(unreadable)?;
     let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
     // A missing batch or a flat array is unambiguous. Any other shape may hide swapped axes.
     let squeezed = |shape: &[usize]| shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();
@@ -43,10 +77,13 @@ pub(super) fn decode(bytes: &[u8], ty: &TensorType) -> Result<Vec<u8>> {
         squeezed(&shape) == squeezed(&shape_of(ty)) || shape == [ty.count() * ty.width()],
         "expected {ty}, found the shape {shape:?}"
     );
-    Ok(match file.dtype().descr().trim_matches(['\'', '<', '>', '|', '=']) {
-        "f4" if takes_reals(ty) => stored(elements::<f32>(file, ty)?.into_iter(), ty),
-        "f8" if takes_reals(ty) => stored(elements::<f64>(file, ty)?.into_iter().map(|real| real as f32), ty),
-        "b1" if ty.element == ElementType::U8 => {
+    Ok(match name_of(&file.dtype()).as_str() {
+        "float16" if takes_reals(ty) => stored(elements::<f16>(file, ty)?.into_iter().map(f32::from), ty),
+        "float32" if takes_reals(ty) => stored(elements::<f32>(file, ty)?.into_iter(), ty),
+        "float64" if takes_reals(ty) => {
+            stored(elements::<f64>(file, ty)?.into_iter().map(|real| real as f32), ty)
+        }
+        "bool" if ty.element == ElementType::U8 => {
             elements::<bool>(file, ty)?.into_iter().map(u8::from).collect()
         }
         _ => for_element!(ty.element, element_bytes(file, ty))?,
@@ -59,13 +96,13 @@ fn element_bytes<T: Deserialize + Pod>(file: NpyFile<&[u8]>, ty: &TensorType) ->
 
 /// In row-major order.
 fn elements<T: Deserialize + Copy>(file: NpyFile<&[u8]>, ty: &TensorType) -> Result<Vec<T>> {
-    let (found, order, strides) = (file.dtype().descr(), file.order(), file.strides().to_vec());
+    let (found, order, strides) = (name_of(&file.dtype()), file.order(), file.strides().to_vec());
     let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
     let (kind, bits) = ty.element.name().split_at(1);
     let kind = [("f", "float"), ("i", "int")].into_iter().find(|it| it.0 == kind).map_or("uint", |it| it.1);
     let other = if takes_reals(ty) && kind != "float" { ", or floats to quantize" } else { "" };
     let reader =
-        file.data::<T>().map_err(|_| anyhow!("expected the dtype {kind}{bits}{other}, found {found}"))?;
+        file.data::<T>().map_err(|_| { anyhow!("expected the dtype {kind}{bits}{other}, found {found}\n  help: convert it with `.astype(\"{kind}{bits}\")`") })?;
     let stored = reader.collect::<Result<Vec<T>, _>>().context("the array is truncated")?;
     if order == Order::C {
         return Ok(stored);

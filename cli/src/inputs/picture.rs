@@ -5,8 +5,14 @@ use std::io::Cursor;
 use anyhow::{Context, Result, bail, ensure};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 use nnbake_compiler::ir::{ElementType, TensorType};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 use super::{stored, takes_reals};
+
+/// The shares of red, green and blue in grey, in 65,536ths. They are those of BT.601, as in Pillow and OpenCV.
+const LUMA: [u32; 3] = [19595, 38470, 7471];
 
 pub(super) fn is_one(bytes: &[u8]) -> bool {
     matches!(image::guess_format(bytes), Ok(ImageFormat::Png | ImageFormat::Jpeg))
@@ -43,6 +49,14 @@ pub(super) fn decode(bytes: &[u8], ty: &TensorType, range: Option<[f32; 2]>) -> 
     let (size, orientation) =
         (<[u32; 2]>::from(decoder.dimensions()), decoder.orientation().context(unreadable)?);
     ensure!(u64::from(size[0]) * u64::from(size[1]) <= ty.count() as u64, wrong_size(size));
+    if image::guess_format(bytes)? == ImageFormat::Jpeg {
+        // `image` makes up what a JPEG lacks, and has no strict mode.
+        let strict = DecoderOptions::default()
+            .set_strict_mode(true)
+            .set_max_width(usize::MAX)
+            .set_max_height(usize::MAX);
+        JpegDecoder::new_with_options(ZCursor::new(bytes), strict).decode().context(unreadable)?;
+    }
     let mut picture = DynamicImage::from_decoder(decoder).context(unreadable)?;
     picture.apply_orientation(orientation);
     let size = [picture.width(), picture.height()];
@@ -50,24 +64,29 @@ pub(super) fn decode(bytes: &[u8], ty: &TensorType, range: Option<[f32; 2]>) -> 
         |&([rows, columns, _], _): &([usize; 3], bool)| [columns, rows] == size.map(|extent| extent as usize);
     let ([.., channels], is_planar) = layouts.into_iter().find(fits).with_context(|| wrong_size(size))?;
 
-    let is_opaque = || picture.to_rgba8().pixels().all(|pixel| pixel[3] == u8::MAX);
+    let color = picture.color();
+    let full: u32 = if color.bytes_per_pixel() > color.channel_count() { 65535 } else { 255 };
+    let pixels: Vec<_> =
+        picture.into_rgba16().pixels().map(|it| it.0.map(|it| u32::from(it) * full / 65535)).collect();
     ensure!(
-        channels == 4 || is_opaque(),
+        channels == 4 || pixels.iter().all(|pixel| pixel[3] == full),
         "the picture is partly transparent, and {ty} has no channel for that"
     );
-    let samples = match channels {
-        1 => picture.into_luma8().into_raw(),
-        3 => picture.into_rgb8().into_raw(),
-        _ => picture.into_rgba8().into_raw(),
-    };
-    let pixels = samples.len() / channels;
-    let samples = (0..samples.len())
-        .map(|at| samples[if is_planar { at % pixels * channels + at / pixels } else { at }]);
+    let grey =
+        |pixel: [u32; 4]| (LUMA.iter().zip(pixel).map(|(share, it)| share * it).sum::<u32>() + 0x8000) >> 16;
+    let samples = (0..pixels.len() * channels).map(|at| match channels {
+        1 => grey(pixels[at]),
+        _ if is_planar => pixels[at % pixels.len()][at / pixels.len()],
+        _ => pixels[at / channels][at % channels],
+    });
     if range.is_none() && ty.element.is_byte() {
         let flip = if ty.element == ElementType::I8 { 0x80 } else { 0 };
-        return Ok(samples.map(|sample| sample ^ flip).collect());
+        return Ok(samples.map(|sample| ((sample * 255 + full / 2) / full) as u8 ^ flip).collect());
     }
     ensure!(takes_reals(ty), "{ty} has no scale, so --pixel-range means nothing for it");
-    let [black, white] = range.unwrap_or([0.0, 1.0]);
-    Ok(stored(samples.map(|sample| black + f32::from(sample) * (white - black) / 255.0), ty))
+    let [black, white] = range.unwrap_or([0.0, 1.0]).map(f64::from);
+    Ok(stored(
+        samples.map(|sample| (black + f64::from(sample) * (white - black) / f64::from(full)) as f32),
+        ty,
+    ))
 }
