@@ -85,7 +85,7 @@ impl Bench {
                 let fastest = device::fastest(duration, || Ok(block_on(runner.run(&inputs, true))?))?;
                 Report { seconds: fastest.as_secs_f64(), ..Report::default() }
             }
-            None => self.on_cpu(&program, &inputs)?,
+            None => self.on_cpu(&program, &inputs).map_err(|error| self.inputs.explain(error))?,
         };
         if self.json { Ok(format!("{:#}\n", report.to_json())) } else { report.table() }
     }

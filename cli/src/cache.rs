@@ -14,7 +14,7 @@ use crate::package::{self, Files};
 /// The program around a model. Each takes the inputs on standard input. If the run fails, it prints why and exits with 3.
 #[derive(Clone, Copy)]
 pub enum Harness {
-    /// Prints the bytes of the outputs.
+    /// Prints the bytes of the outputs, for each of `NNBAKE_RUNS` runs.
     Run,
     /// These two need a profiled model, and their sources say what they print.
     Time,

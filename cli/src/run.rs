@@ -77,7 +77,7 @@ impl Run {
         let mut program = self.source.program(graph.clone(), options)?;
         let inputs = slices(inputs);
         if let Some(gpu) = program.gpu.take().filter(|_| self.device != Device::Cpu) {
-            match run_on_gpu(&gpu, &inputs) {
+            match run_on_gpu(&gpu, &inputs, 1) {
                 Err(error)
                     if self.device == Device::Auto
                         && matches!(error.downcast_ref(), Some(GpuError::NoAdapter(_))) =>
@@ -87,7 +87,7 @@ impl Run {
                 outcome => return outcome,
             }
         }
-        run_on_cpu(&program, &inputs)
+        run_on_cpu(&program, &inputs, 1)
     }
 }
 

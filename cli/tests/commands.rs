@@ -17,6 +17,7 @@ fn inspect_lists_layers_as_a_table_and_as_json() {
 
     let json = succeeds(here, &["inspect", &model, "--json", "--input-shapes", "[[2,1],[2,12]]"]).stdout;
     let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert!(json["target"].is_string());
     let layers = json["layers"].as_array().unwrap();
     assert_eq!(
         layers.iter().map(|layer| layer["macs"].as_u64().unwrap()).collect::<Vec<_>>(),
@@ -180,15 +181,38 @@ fn compile_writes_a_crate_that_builds_and_replaces_only_its_own_files() {
 fn compile_removes_what_it_no_longer_writes() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("net_mine.wgsl"), "").unwrap();
-    let shaders = |model| {
-        succeeds(
-            folder.path(),
-            &["compile", &fixture(model), "--name", "net", "--emit", "wgsl", "--out", "."],
-        );
+    let shaders = |model, emit| {
+        succeeds(folder.path(), &["compile", &fixture(model), "--name", "net", "--emit", emit, "--out", "."]);
         let names = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
-        names.filter(|path| path.extension().is_some_and(|it| it == "wgsl")).count()
+        names.filter(|path| path.extension().is_some_and(|it| it == "wgsl" || it == "metal")).count()
     };
-    assert_eq!([shaders("digits/model.tflite"), shaders("../onnx/idle/model.onnx")], [6, 2]);
+    assert_eq!(
+        [shaders("digits/model.tflite", "wgsl,msl"), shaders("../onnx/idle/model.onnx", "wgsl")],
+        [11, 2]
+    );
+}
+
+#[test]
+fn compile_spares_its_model_and_knows_its_text_with_other_line_ends() {
+    let (folder, model) = (TempDir::new().unwrap(), fixture("residual_f32/model.tflite"));
+    let (arguments, path) =
+        (["compile", &model, "--out", "ir", "--emit", "ir"], folder.path().join("ir/model.nnb"));
+    succeeds(folder.path(), &arguments);
+    let written = fs::read_to_string(&path).unwrap();
+    let again = [&["compile", "./ir/model.nnb", "--precision-loss-allowed"], &arguments[2..]].concat();
+    refuses(folder.path(), &again, "is the model itself");
+    fs::write(&path, written.replace('\n', "\r\n")).unwrap();
+    succeeds(folder.path(), &arguments);
+    assert!(fs::read_to_string(&path).unwrap() == written);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn compile_follows_a_link_to_another_file_system() {
+    let (folder, Ok(other)) = (TempDir::new().unwrap(), TempDir::new_in("/dev/shm")) else { return };
+    std::os::unix::fs::symlink(other.path(), folder.path().join("src")).unwrap();
+    succeeds(folder.path(), &["compile", &fixture("digits/model.tflite"), "--out", "."]);
+    assert!(other.path().join("lib.rs").exists());
 }
 
 #[test]
@@ -220,6 +244,35 @@ fn verify_compares_layers_and_prices_the_loss_of_precision() {
     let mel = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/mel");
     let report = succeeds(&mel, &["verify", "model.nnb", "--extensions", "extension.toml"]).stdout;
     assert!(report.contains("cannot run the 1 of extensions"), "{report}");
+}
+
+#[test]
+fn verify_runs_a_state_twice_and_says_what_it_cannot_check() {
+    let folder = TempDir::new().unwrap();
+    let model = "nnb 1
+        %x: f32[2] = input
+        %state: f32[2] = state values=[0, 0]
+        %sum: f32[2] = map %x, %state { x0 + x1 }
+        %root: f32[2] = map %sum { sqrt(1.5 - x0) }
+        store %sum
+        output %root";
+    fs::write(folder.path().join("sum.nnb"), model).unwrap();
+    let with = |input: [f32; 2]| {
+        fs::write(folder.path().join("x.bin"), bytemuck::cast_slice(&input)).unwrap();
+        ["verify", "sum.nnb", "--input", "x.bin"]
+    };
+    let report = succeeds(folder.path(), &with([1.0, 2.0])).stdout;
+    for part in
+        ["1 cannot be compared in full", "first run is equal, apart from 1", "second run is not comparable"]
+    {
+        assert!(report.contains(part), "{report}");
+    }
+    let report = succeeds(folder.path(), &with([0.25, 0.5])).stdout;
+    assert!(report.contains("on the CPU in the second run is equal\n"), "{report}");
+    refuses(folder.path(), &with([1.0, f32::INFINITY]), "input \"x\" has an infinity or a NaN");
+
+    let open = fixture("../extensions/open.nnb");
+    refuses(folder.path(), &["verify", &open, "--output-capacities", "4"], "the input was made up");
 }
 
 #[test]

@@ -49,6 +49,19 @@ fn verify_checks_the_shaders_too() {
 }
 
 #[test]
+fn verify_counts_only_the_layers_on_the_gpu() {
+    let model = "nnb 1
+        %x: i64[4] = input
+        %y: i64[4] = map %x { x0 * wide(3) }
+        output %y";
+    let mixed = format!("{model}\n%a: f32[4] = input\n%b: f32[4] = softmax %a\noutput %b");
+    let folder = folder_with(&[("wide.nnb", model.as_bytes()), ("mixed.nnb", mixed.as_bytes())]);
+    let report = |model| succeeds(folder.path(), &["verify", model, "--gpu"]).stdout;
+    assert!(report("wide.nnb").contains("GPU: no layer runs there"));
+    assert!(device().is_none() || report("mixed.nnb").contains("GPU: all 1 layers agree"));
+}
+
+#[test]
 fn inspect_gives_each_layers_device_and_the_reason() {
     let (here, digits, slow) = (Path::new("."), fixture("digits/model.tflite"), gpu_fixture("slow_cpu.toml"));
     for (options, expected) in [

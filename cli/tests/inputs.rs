@@ -4,8 +4,8 @@ mod program;
 
 use std::fs;
 
-use image::{ImageBuffer, Rgb, Rgba};
-use program::{fixture, refuses, succeeds};
+use image::{ImageBuffer, Luma, Rgb, Rgba};
+use program::{fixture, nnbake, refuses, succeeds};
 use tempfile::TempDir;
 
 /// Writes `input.npy` in NumPy's format 1.0.
@@ -50,7 +50,15 @@ fn npy_in_any_layout_equals_the_raw_bytes() {
         );
     }
     for (descr, shape, data, message) in [
-        ("<i8", "(4, 6)", &[0; 192][..], "expected the dtype float32, found '<i8'"),
+        (
+            "<i8",
+            "(4, 6)",
+            &[0; 192][..],
+            "expected the dtype float32, found int64\n  help: convert it with `.astype(",
+        ),
+        ("<f4", "(4294967296, 4294967296, 4)", &bytes, "no .npy file"),
+        ("<f4", "(0, 4294967296, 4294967296)", &bytes, "no .npy file"),
+        ("<f4", &("[".repeat(30) + &"]".repeat(30)), &bytes, "no .npy file"),
         ("<f4", "(6, 4)", &bytes, "expected f32[4,6], found the shape [6, 4]"),
         ("<f4", "(4, 6)", &bytes[..90], "truncated"),
     ] {
@@ -71,8 +79,23 @@ fn values(folder: &TempDir, arguments: &[&str]) -> String {
 }
 
 #[test]
+fn a_file_of_another_kind_is_named() {
+    let (folder, arguments) = echo("f32[2,3]", "input");
+    for (bytes, message) in [
+        (&b"\x93NUMPY\x02\x00\xff\xff\xff\xff{"[..], "no .npy file"),
+        (b"PK\x03\x04", "found 4, which start like a .npz"),
+        (b"RIFF\0\0\0\0WEBPVP8 ", "start like a .webp picture"),
+    ] {
+        fs::write(folder.path().join("input"), bytes).unwrap();
+        refuses(folder.path(), &arguments, message);
+    }
+}
+
+#[test]
 fn floats_are_quantized_and_written_arrays_read_back() {
     let (folder, arguments) = echo("i8[1,3] q(0.5, -3)", "input.npy");
+    npy(&folder, "<f2", "False", "(3,)", bytemuck::cast_slice(&[0x3c00_u16, 0xc000, 0]));
+    assert_eq!(values(&folder, &arguments), "[-1, -7, -3]");
     npy(&folder, "<f4", "False", "(3,)", bytemuck::cast_slice(&[1.0_f32, -0.3, 900.0]));
     assert_eq!(values(&folder, &arguments), "[-1, -4, 127]");
 
@@ -102,6 +125,38 @@ fn a_picture_follows_the_inputs_layout_and_type() {
     let (folder, arguments) = echo("u8[2,2]", "grey.jpg");
     ImageBuffer::from_pixel(2, 2, Rgb([128_u8; 3])).save(folder.path().join("grey.jpg")).unwrap();
     assert_eq!(values(&folder, &arguments), "[128, 128, 128, 128]");
+}
+
+#[test]
+fn grey_is_that_of_bt_601_and_16_bits_are_kept() {
+    let (folder, arguments) = echo("u8[1,3]", "in.png");
+    let primary = |x, _| Rgb([0, 1, 2].map(|channel| if channel == x { u8::MAX } else { 0 }));
+    ImageBuffer::from_fn(3, 1, primary).save(folder.path().join("in.png")).unwrap();
+    assert_eq!(values(&folder, &arguments), "[76, 150, 29]");
+
+    let deep = ImageBuffer::from_fn(3, 1, |x, _| Luma([[1_u16, 1000, 65535][x as usize]]));
+    for (ty, options, expected) in [
+        ("f32[1,3]", &["--pixel-range", "0", "65535"][..], "[1.0, 1000.0, 65535.0]"),
+        ("i16[1,3] q(1.0, 0)", &["--pixel-range", "-32768", "32767"], "[-32767, -31768, 32767]"),
+        ("u8[1,3]", &[], "[0, 4, 255]"),
+    ] {
+        let (folder, arguments) = echo(ty, "in.png");
+        deep.save(folder.path().join("in.png")).unwrap();
+        assert_eq!(values(&folder, &[&arguments, options].concat()), expected, "{ty}");
+    }
+    assert_eq!(nnbake(folder.path(), &[&arguments[..], &["--pixel-range", "nan", "1"]].concat()).status, 2);
+}
+
+#[test]
+fn a_truncated_jpeg_is_refused() {
+    let (folder, arguments) = echo("u8[16,32,3]", "in.jpg");
+    let path = folder.path().join("in.jpg");
+    ImageBuffer::from_fn(32, 16, |x, y| Rgb([(x * y * 37) as u8; 3])).save(&path).unwrap();
+    let whole = fs::read(&path).unwrap();
+    for missing in [8, 100] {
+        fs::write(&path, &whole[..whole.len() - missing]).unwrap();
+        refuses(folder.path(), &arguments, "no whole PNG or JPEG");
+    }
 }
 
 #[test]

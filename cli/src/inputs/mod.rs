@@ -7,12 +7,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clap::Args;
 use nnbake_compiler::ir::{Data, ElementType, Graph, Scalar, TensorType};
 pub use npy::encode as encode_npy;
 
-use crate::device::Tensors;
+use crate::device::{Refusal, Tensors};
 
 #[derive(Args)]
 pub struct Inputs {
@@ -20,8 +20,12 @@ pub struct Inputs {
     #[arg(long, value_name = "FILE", num_args = 1..)]
     input: Vec<PathBuf>,
     /// What black and white stand for. By default 0 and 1, or the ends of an 8-bit input's range
-    #[arg(long, num_args = 2, value_names = ["BLACK", "WHITE"], allow_negative_numbers = true, overrides_with = "pixel_range")]
+    #[arg(long, num_args = 2, value_names = ["BLACK", "WHITE"], allow_negative_numbers = true, overrides_with = "pixel_range", value_parser = finite)]
     pixel_range: Option<Vec<f32>>,
+}
+
+fn finite(text: &str) -> Result<f32> {
+    text.parse().ok().filter(|number: &f32| number.is_finite()).context("expected a finite number")
 }
 
 impl Inputs {
@@ -45,6 +49,14 @@ impl Inputs {
         if self.input.is_empty() { Ok(noise(graph, seed)) } else { self.read(graph) }
     }
 
+    /// Says so if what the model refused was noise.
+    pub fn explain(&self, error: Error) -> Error {
+        if self.input.is_empty() && error.is::<Refusal>() {
+            return anyhow!("{error:#}\n  help: the input was made up; give a real one with --input");
+        }
+        error
+    }
+
     /// The tensor's little-endian bytes in row-major order.
     fn one(&self, path: &Path, ty: &TensorType) -> Result<Vec<u8>> {
         // Room for `f64`s in place of bytes, and for what a photo carries besides its pixels.
@@ -60,11 +72,26 @@ impl Inputs {
             || (!is_raw && picture::is_one(&bytes))
         {
             picture::decode(&bytes, ty, self.pixel_range.as_deref().map(|range| [range[0], range[1]]))
-        } else {
-            ensure!(is_raw, "expected the {} bytes of {ty}, found {}", ty.bytes(), bytes.len());
+        } else if is_raw {
             Ok(bytes)
+        } else {
+            let note = other_format(&bytes).unwrap_or_default();
+            bail!("expected the {} bytes of {ty}, found {}{note}", ty.bytes(), bytes.len())
         }
     }
+}
+
+/// The end of a message about a file that may not be meant as raw bytes.
+fn other_format(bytes: &[u8]) -> Option<String> {
+    let (what, help) = if bytes.starts_with(b"PK\x03\x04") {
+        ("a .npz or ZIP archive".to_owned(), "save each array with `numpy.save`")
+    } else {
+        (
+            format!("a .{} picture", image::guess_format(bytes).ok()?.extensions_str().first()?),
+            "convert it to PNG",
+        )
+    };
+    Some(format!(", which start like {what}\n  help: {help}"))
 }
 
 /// Real numbers as a tensor of floats or a quantized one stores them.

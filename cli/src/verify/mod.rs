@@ -1,15 +1,17 @@
 //! Checks the generated code and the shaders against the evaluator.
 
 mod compare;
+mod rounding;
 
 use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use compare::{Gap, TOLERANCE, Trace};
+use compare::{Gap, Outcome, TOLERANCE};
 use nnbake_codegen::lower::Program;
-use nnbake_compiler::eval::evaluate;
-use nnbake_compiler::ir::{Data, Graph, NodeId, Op, Value};
+use nnbake_compiler::eval::evaluate_next;
+use nnbake_compiler::ir::{Data, Graph, Value};
+use nnbake_compiler::placement::Device;
 use nnbake_compiler::{Options, passes};
 
 use crate::Source;
@@ -33,44 +35,74 @@ pub struct Verify {
 
 impl Verify {
     pub fn execute(&self) -> Result<String> {
-        let (mut exact, graph) = (self.source.options_here(false, false)?, self.source.graph()?);
+        let (options, graph) = (self.source.options_here(false, false)?, self.source.graph()?);
         let inputs = self.inputs.read_or_draw(&graph, self.seed)?;
+        for ((name, value), bytes) in graph.inputs().into_iter().zip(&inputs) {
+            ensure!(
+                compare::is_finite(&Data::new(bytes), graph.ty(value)),
+                "input {name:?} has an infinity or a NaN, near which results are unspecified and cannot be verified"
+            );
+        }
+        self.report(&graph, options, &inputs).map_err(|error| self.inputs.explain(error))
+    }
+
+    fn report(&self, graph: &Graph, mut exact: Options, inputs: &Tensors) -> Result<String> {
         let mut lossy = exact.clone();
         let is_lossy = std::mem::take(&mut exact.precision_loss_allowed);
         lossy.precision_loss_allowed = true;
         let (mut whole, mut halved) =
             (self.source.program(graph.clone(), &exact)?, Program::new(graph.clone(), &lossy)?);
-        let (gpus, mut text) = (whole.gpu.take().zip(halved.gpu.take()), String::new());
+        let gpus = whole.gpu.take().zip(halved.gpu.take()).filter(|(it, _)| !it.program.layers.is_empty());
+        // A first run multiplies much of a model by a state of zeros.
+        let (runs, mut text) = (if graph.states().is_empty() { 1 } else { 2 }, String::new());
+        let when = |run: usize| if runs > 1 { [" in the first run", " in the second run"][run] } else { "" };
 
         eprintln!("comparing each layer with the evaluator");
-        let program = if is_lossy { &mut halved } else { &mut whole };
-        writeln!(text, "CPU: {}", check_cpu(program, &inputs).context("on the CPU")?)?;
-        if gpus.is_some() {
-            writeln!(text, "GPU: {}", check_gpu(&graph, &exact, &inputs).context("on the GPU")?)?;
+        let layers =
+            check_cpu(if is_lossy { &mut halved } else { &mut whole }, inputs).context("on the CPU")?;
+        writeln!(text, "CPU{}: {}", when(0), verdict(&layers))?;
+        let on_cpu = |program| run_on_cpu(program, &slices(inputs), runs);
+        let mut devices = vec![("CPU", layers, [on_cpu(&whole)?, on_cpu(&halved)?])];
+        if let Some((whole, halved)) = &gpus {
+            let layers = check_gpu(graph, &exact, inputs).context("on the GPU")?;
+            let own: Vec<_> = layers.iter().filter(|it| it.1 == Device::Gpu).map(|it| it.0).collect();
+            writeln!(text, "GPU{}: {}", when(0), verdict(&own))?;
+            let on_gpu = |gpu| run_on_gpu(gpu, &slices(inputs), runs);
+            devices.push(("GPU", layers.iter().map(|it| it.0).collect(), [on_gpu(whole)?, on_gpu(halved)?]));
+        } else if exact.gpu {
+            writeln!(text, "GPU: no layer runs there, and `inspect --gpu` says why")?;
         }
 
-        let mut runs =
-            vec![("CPU", [run_on_cpu(&whole, &slices(&inputs))?, run_on_cpu(&halved, &slices(&inputs))?])];
-        if let Some((whole, halved)) = &gpus {
-            runs.push(("GPU", [run_on_gpu(whole, &slices(&inputs))?, run_on_gpu(halved, &slices(&inputs))?]));
-        }
-        let gaps = |found: &Tensors, expected: &Tensors| -> Vec<_> {
-            let gap = |(index, (name, value)): (usize, (&str, Value))| {
-                let [found, expected] = [found, expected].map(|tensors| Data::new(&tensors[index]));
-                (format!("output {index} {name:?}"), Gap::between(&found, &expected, graph.ty(value)))
+        let outputs = graph.outputs();
+        let gaps = |device: &str, found: &Tensors, expected: &Tensors| -> Vec<_> {
+            let gap = |(at, (found, expected)): (usize, (&Vec<u8>, &Vec<u8>))| {
+                let (run, index) = (at / outputs.len(), at % outputs.len());
+                let (name, value) = outputs[index];
+                let gap = Gap::between(&Data::new(found), &Data::new(expected), graph.ty(value));
+                (
+                    format!("output {index} {name:?} on the {device}{} is {}", when(run), gap.summary()),
+                    value,
+                    gap,
+                )
             };
-            graph.outputs().into_iter().enumerate().map(gap).collect()
+            found.iter().zip(expected).enumerate().map(gap).collect()
         };
         if whole.extensions.is_empty() {
-            let expected = evaluate(&graph, &inputs)?.iter().map(|data| data.bytes().to_vec()).collect();
-            let rounds_midway = graph.schedule().into_iter().any(|id| compare::rounds(&graph, id));
+            let (fragile, mut expected, mut state) =
+                (rounding::fragile(graph, runs), Tensors::new(), Vec::new());
+            for _ in 0..runs {
+                expected.extend(
+                    evaluate_next(graph, inputs, &mut state)?.iter().map(|data| data.bytes().to_vec()),
+                );
+            }
             writeln!(text, "\nagainst the evaluator on the graph as the file has it:")?;
-            for (device, [found, _]) in &runs {
-                for (output, gap) in gaps(found, &expected) {
-                    let line = format!("{output} on the {device} is {}", gap.summary());
+            for (device, layers, [found, _]) in &devices {
+                let has_cause = layers.iter().any(|it| matches!(it, Outcome::Magnifies | Outcome::Spreads));
+                for (line, value, gap) in gaps(device, found, &expected) {
                     ensure!(
-                        rounds_midway || !gap.exceeds(HOPELESS),
-                        "each layer agrees with the evaluator, but {line}"
+                        has_cause || fragile.contains(&value) || !gap.exceeds(HOPELESS),
+                        "each layer agrees with the evaluator{}, but {line}",
+                        when(0)
                     );
                     let note = if gap.exceeds(TOLERANCE) { ", so the model magnifies rounding" } else { "" };
                     writeln!(text, "  {line}{note}")?;
@@ -82,25 +114,31 @@ impl Verify {
             text,
             "\nwith precision_loss_allowed, the weights take {after} bytes in place of {before}:"
         )?;
-        for (device, [exact, lossy]) in &runs {
-            for (output, gap) in gaps(lossy, exact) {
-                writeln!(text, "  {output} on the {device} is {}", gap.summary())?;
+        for (device, _, [exact, lossy]) in &devices {
+            for (line, ..) in gaps(device, lossy, exact) {
+                writeln!(text, "  {line}")?;
             }
         }
         Ok(text)
     }
 }
 
-fn verdict(graph: &Graph, steps: &[NodeId], inputs: &Tensors, trace: &Trace) -> Result<String> {
-    let compared = compare::layers(graph, steps, inputs, trace)?;
-    let skipped = steps.iter().filter(|&&id| matches!(graph.node(id).op, Op::Extension(_))).count();
-    let note =
-        if skipped > 0 { format!(", and it cannot run the {skipped} of extensions") } else { String::new() };
-    Ok(format!("all {compared} layers agree with the evaluator{note}"))
+fn verdict(layers: &[Outcome]) -> String {
+    let count = |wanted: &[Outcome]| layers.iter().filter(|it| wanted.contains(it)).count();
+    let agreeing = count(&[Outcome::Agrees, Outcome::Magnifies]);
+    let all = if agreeing == layers.len() { "all " } else { "" };
+    let mut text = format!("{all}{agreeing} layers agree with the evaluator");
+    if let count @ 1.. = count(&[Outcome::NotFinite, Outcome::Spreads]) {
+        text += &format!(", and {count} cannot be compared in full, since they meet an infinity or a NaN");
+    }
+    if let count @ 1.. = count(&[Outcome::Extension]) {
+        text += &format!(", and it cannot run the {count} of extensions");
+    }
+    text
 }
 
 /// The code is that of any run, and each result is copied out of the arena when its step ends.
-fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<String> {
+fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Vec<Outcome>> {
     program.is_profiled = true;
     let executable = cache::executable(program, Harness::Trace, "");
     program.is_profiled = false;
@@ -119,11 +157,11 @@ fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<String> {
     let result =
         |&(_, value): &(usize, Value)| Some((value, Data::new(rest.split_off(..graph.ty(value).bytes())?)));
     let trace = results.iter().map(result).collect::<Option<_>>().context("the model printed too little")?;
-    verdict(graph, &plan.steps, inputs, &trace)
+    compare::layers(graph, &plan.steps, inputs, &trace)
 }
 
 /// No shader spans two steps, so making each result an output changes none.
-fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<String> {
+fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Vec<(Outcome, Device)>> {
     let mut graph = graph.clone();
     passes::prepare(&mut graph, options)?;
     let steps: Vec<_> = graph.schedule().into_iter().filter(|&id| graph.node(id).op.is_step()).collect();
@@ -131,7 +169,8 @@ fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Strin
         (Vec::from_iter(steps.iter().flat_map(|&id| graph.results(id))), graph.outputs().len());
     results.iter().for_each(|&value| graph.add_output("", value));
     let gpu = Program::new(graph.clone(), options)?.gpu.context("the option `gpu` is set")?;
-    let outputs = run_on_gpu(&gpu, &slices(inputs))?;
+    let outputs = run_on_gpu(&gpu, &slices(inputs), 1)?;
     let trace = results.into_iter().zip(outputs[own..].iter().map(|bytes| Data::new(bytes))).collect();
-    verdict(&graph, &steps, inputs, &trace)
+    let device = |id| if gpu.program.layers.contains_key(id) { Device::Gpu } else { Device::Cpu };
+    Ok(compare::layers(&graph, &steps, inputs, &trace)?.into_iter().zip(steps.iter().map(device)).collect())
 }
