@@ -101,8 +101,9 @@ fn elements<T: Deserialize + Copy>(file: NpyFile<&[u8]>, ty: &TensorType) -> Res
     let (kind, bits) = ty.element.name().split_at(1);
     let kind = [("f", "float"), ("i", "int")].into_iter().find(|it| it.0 == kind).map_or("uint", |it| it.1);
     let other = if takes_reals(ty) && kind != "float" { ", or floats to quantize" } else { "" };
-    let reader =
-        file.data::<T>().map_err(|_| { anyhow!("expected the dtype {kind}{bits}{other}, found {found}\n  help: convert it with `.astype(\"{kind}{bits}\")`") })?;
+    let help = format!("convert it with `.astype(\"{kind}{bits}\")`");
+    let wrong_type = |_| anyhow!("expected the dtype {kind}{bits}{other}, found {found}\n  help: {help}");
+    let reader = file.data::<T>().map_err(wrong_type)?;
     let stored = reader.collect::<Result<Vec<T>, _>>().context("the array is truncated")?;
     if order == Order::C {
         return Ok(stored);
