@@ -56,6 +56,10 @@ fn code(expr: &Expr, load: Load<'_>) -> Code {
         _ => call(value, element.domain()),
     };
     let verified = "the verifier accepted the expression";
+    if let Some((real, bounds)) = nearest_int(expr) {
+        let (real, [low, high]) = (code(real, load).tokens, bounds.map(debug_tokens));
+        return call(quote!(float::nearest_int(#real, #low, #high)), Domain::Int);
+    }
     match expr {
         Expr::Operand(operand) => widened(load(*operand, None)),
         Expr::Pick { operand, index, .. } => widened(load(*operand, Some(code(index, load).tokens))),
@@ -90,6 +94,15 @@ fn code(expr: &Expr, load: Load<'_>) -> Code {
             call(quote!(#function(#(#arguments),*)), parts[1].domain)
         }
     }
+}
+
+/// The `x` and the whole bounds of `int(clamp(round(x)))`, which the runtime has a short way for.
+fn nearest_int(expr: &Expr) -> Option<(&Expr, [i16; 2])> {
+    let Expr::Unary(UnaryOp::ToInt, clamped) = expr else { return None };
+    let Expr::Unary(UnaryOp::Clamp(Bounds { low, high }), rounded) = &**clamped else { return None };
+    let Expr::Unary(UnaryOp::Round, real) = &**rounded else { return None };
+    let whole = |bound: f64| Some(bound as i16).filter(|&whole| f64::from(whole) == bound);
+    Some((real, [whole(*low)?, whole(*high)?]))
 }
 
 fn function(domain: Domain, name: &str) -> TokenStream {

@@ -28,6 +28,7 @@ pub(super) enum Packed {
     Floats(kernels::Conv<FloatEpilogue>),
     Halves(kernels::Conv<FloatEpilogue>),
     Bytes(kernels::Conv<ByteEpilogue>),
+    Triples(kernels::Conv<ByteEpilogue>),
     Shorts(kernels::Conv<SumEpilogue>),
 }
 
@@ -40,6 +41,7 @@ impl Packed {
             (Self::Halves(layer), true) => call!(depthwise_f16(layer)),
             (Self::Bytes(layer), false) => call!(conv_8bit(layer)),
             (Self::Bytes(layer), true) => call!(depthwise_8bit(layer)),
+            (Self::Triples(layer), _) => call!(depthwise_3x3_8bit(layer)),
             (Self::Shorts(layer), false) => call!(conv_i16(layer)),
             (Self::Shorts(layer), true) => call!(depthwise_i16(layer)),
         }
@@ -47,13 +49,13 @@ impl Packed {
 }
 
 /// The pixels of a layer, and where they are.
-struct Geometry {
-    pixels: [usize; 3],
+pub(super) struct Geometry {
+    pub pixels: [usize; 3],
     /// Of the windows, the output and any residual.
-    grids: Vec<Grid>,
-    footprint: Footprint,
+    pub grids: Vec<Grid>,
+    pub footprint: Footprint,
     /// Whether it runs a few rows at a time, so that those must stay rows.
-    is_banded: bool,
+    pub is_banded: bool,
 }
 
 impl Geometry {
@@ -189,13 +191,16 @@ impl<'a> Lowering<'a> {
         let (channels, wide) = bytes.channels(weights, biases);
         let zero_point_panel = bytes.remaining_zero_point() != 0;
         let extra = zero_point_panel.then(|| bytes.zero_point_channel(weights.len() / biases.len()));
+        let output = byte_range(result, requantization.output_zero, clamp);
+        let plain = ByteEpilogue { output, zero_point_panel, wide, residual: None };
+        if let Some(layer) = self.triples(&geometry, &channels, plain)? {
+            return Ok(Packed::Triples(layer));
+        }
         let layer = self.descriptor(geometry, &channels, extra, Squeeze::None, |grid| ByteEpilogue {
-            output: byte_range(result, requantization.output_zero, clamp),
-            zero_point_panel,
-            wide,
             residual: grid.and_then(|grid| {
                 Some((grid, byte_sum(residual_sum(epilogue)?, [result, element(operands[3])], result)?))
             }),
+            ..plain
         })?;
         Ok(Packed::Bytes(layer))
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use nnbake_compiler::Result;
 use nnbake_compiler::formulas::{gelu, hard_swish, leaky_relu, silu};
 use nnbake_compiler::ir::{Conv, ElementType, Expr, Graph, NodeId, Op, Scalar, Value, Window};
-use nnbake_runtime::kernels::{self, Activation, Border, MOST_BANDS_AT_ONCE};
+use nnbake_runtime::kernels::{self, Activation, Border, Kind, Link, MOST_BANDS_AT_ONCE};
 use nnbake_runtime::simd::LANES;
 
 use super::conv::Packed;
@@ -172,13 +172,13 @@ impl Lowering<'_> {
             let (conv, next) = (conv(self.graph, stage), chain.get(index + 1));
             let output = self.grid(next.map_or(id.into(), |next| self.graph.operands(next.layer)[0]))?;
             let window = (index > 0).then(|| self.window(stage)).transpose()?;
-            let (is_depthwise, reach) = (conv.groups > 1, [conv.window.stride[0], conv.window.span(0)]);
+            let kind = if conv.groups > 1 { Kind::Separate } else { Kind::Dense };
+            let reach = [conv.window.stride[0], conv.window.span(0)];
             match self.conv(stage, conv, Some(output))? {
-                Packed::Floats(layer) => {
-                    floats.push(kernels::Link { layer, is_depthwise, reach, window, band })
-                }
-                Packed::Bytes(layer) => {
-                    bytes.push(kernels::Link { layer, is_depthwise, reach, window, band })
+                Packed::Floats(layer) => floats.push(Link { layer, kind, reach, window, band }),
+                Packed::Bytes(layer) => bytes.push(Link { layer, kind, reach, window, band }),
+                Packed::Triples(layer) => {
+                    bytes.push(Link { layer, kind: Kind::Triples, reach, window, band })
                 }
                 _ => unreachable!("no other layer is chained"),
             }

@@ -5,18 +5,40 @@
 use std::borrow::Cow;
 
 use nnbake_compiler::ir::{Bounds, ElementType, Multiplier, Requantization};
-use nnbake_runtime::kernels::fits_vector_rescale;
+use nnbake_runtime::kernels::{FloatRescale, fits_vector_rescale};
 use nnbake_runtime::scalar::rescale;
 use nnbake_runtime::simd::LANES;
 
 use super::windows::Taps;
-use super::{runtime_multiplier, unsigned_excess};
+use super::{float_rescale, runtime_multiplier, unsigned_excess};
+
+/// The rescale of a constant channel, in both forms. Each is exact for multiples of 4.
+const QUARTER: Multiplier = Multiplier { mantissa: 1 << 30, exponent: -1 };
+const FLOAT_QUARTER: FloatRescale = FloatRescale { slope: 0.25, origin: FloatRescale::WHOLE };
 
 /// One output channel, ready to be spread over its lane.
 pub(super) struct Channel<'a> {
     header: Vec<i32>,
+    /// A faster header, which a panel gets if all of its channels have one.
+    float_header: Option<[i32; 3]>,
     /// The same number of bytes for each pixel of the window.
     weights: Cow<'a, [u8]>,
+}
+
+impl Channel<'_> {
+    /// A 3×3 depthwise channel of bytes with a word for each column, if its weights fit `i8`. `order` has its taps row by row.
+    pub fn in_triples(&self, order: [usize; 9]) -> Option<Channel<'static>> {
+        let mut weights = vec![0; 12];
+        for (place, tap) in order.into_iter().enumerate() {
+            let weight = i16::from_le_bytes([self.weights[4 * tap], self.weights[4 * tap + 1]]);
+            weights[place % 3 * 4 + place / 3] = i8::try_from(weight).ok()?.cast_unsigned();
+        }
+        Some(Channel {
+            header: self.header.clone(),
+            float_header: self.float_header,
+            weights: weights.into(),
+        })
+    }
 }
 
 /// Each `f16` in the low half of a word, so that it is packed like an `f32`.
@@ -55,7 +77,9 @@ pub(super) fn narrow_pairs(panels: &mut [i32], taps: usize) {
 /// Channels whose header is their bias alone.
 pub(super) fn plain_channels<'a>(weights: &'a [u8], biases: &[i32]) -> Vec<Channel<'a>> {
     let rows = weights.chunks(weights.len() / biases.len());
-    rows.zip(biases).map(|(weights, &bias)| Channel { header: vec![bias], weights: weights.into() }).collect()
+    rows.zip(biases)
+        .map(|(weights, &bias)| Channel { header: vec![bias], float_header: None, weights: weights.into() })
+        .collect()
 }
 
 /// An 8-bit layer, apart from its weights and biases.
@@ -81,37 +105,48 @@ impl ByteLayer<'_> {
 
     /// The channels, and whether any of their sums is too wide for the vector rescale.
     pub fn channels<'w>(&self, weights: &'w [u8], biases: &[i32]) -> (Vec<Channel<'w>>, bool) {
-        let mut wide = false;
+        let (mut wide, mut last_search) = (false, None);
         let rows = weights.chunks(weights.len() / biases.len()).zip(biases).enumerate();
         let channels = rows.map(|(index, (weights, &bias))| {
             let multiplier = self.requantization.multiplier(index);
             let (total, [least, most]) = self.sums(weights, bias);
-            if fits_vector_rescale(
-                least.unsigned_abs().max(most.unsigned_abs()),
-                runtime_multiplier(multiplier),
-            ) {
-                return self.channel(weights.into(), total, bias, multiplier);
-            }
+            let results = self.result(least, multiplier).zip(self.result(most, multiplier));
             // Converters give a dead channel a tiny scale and so a huge bias. Its result never
             // changes, and as a constant it leaves the layer on the fast path.
-            match (self.result(least, multiplier), self.result(most, multiplier)) {
-                (Some(low), Some(high)) if low == high => {
-                    let zeros = vec![self.requantization.weight_zero as u8; weights.len()];
-                    self.channel(zeros.into(), 0, low, Multiplier::ONE)
-                }
-                _ => {
-                    wide = true;
-                    self.channel(weights.into(), total, bias, multiplier)
-                }
+            if let Some((result, _)) = results.filter(|(low, high)| low == high) {
+                let zeros = vec![self.requantization.weight_zero as u8; weights.len()];
+                return self.channel(zeros.into(), 4 * result, QUARTER, Some(FLOAT_QUARTER));
             }
+            let magnitude = least.unsigned_abs().max(most.unsigned_abs());
+            let fits = fits_vector_rescale(magnitude, runtime_multiplier(multiplier));
+            wide |= !fits;
+            let floats = results.filter(|_| fits).and_then(|(low, high)| {
+                let wanted = (multiplier, self.steps_to_prove(low, high));
+                last_search.take_if(|(searched, _)| *searched != wanted);
+                last_search.get_or_insert_with(|| (wanted, float_rescale::find(wanted.0, wanted.1))).1
+            });
+            // The bias wraps like the sum that it starts.
+            let bias = i64::from(bias) - total * i64::from(self.requantization.input_zero);
+            self.channel(weights.into(), bias as i32, multiplier, floats)
         });
         (channels.collect(), wide)
+    }
+
+    /// The steps below and above zero that decide results from `low` to `high`: one past each, unless the clamp is there.
+    fn steps_to_prove(&self, low: i32, high: i32) -> [i32; 2] {
+        let [floor, ceiling] = self.centred_clamp();
+        [-(low - 1).max(floor), (high + 1).min(ceiling)].map(|count| count.max(0))
+    }
+
+    fn centred_clamp(&self) -> [i32; 2] {
+        [self.clamp.low, self.clamp.high].map(|bound| bound as i32 - self.requantization.output_zero)
     }
 
     /// The channel of the extra panel.
     pub fn zero_point_channel(&self, depth: usize) -> Channel<'static> {
         Channel {
             header: vec![0; 3],
+            float_header: None,
             weights: vec![self.remaining_zero_point().cast_unsigned(); depth].into(),
         }
     }
@@ -142,19 +177,17 @@ impl ByteLayer<'_> {
     /// The result for a sum, less the zero point, unless something wraps on the way.
     fn result(&self, sum: i64, Multiplier { mantissa, exponent }: Multiplier) -> Option<i32> {
         let sum = i32::try_from(sum).ok().filter(|sum| sum.checked_mul(1 << exponent.max(0)).is_some())?;
-        let [low, high] =
-            [self.clamp.low, self.clamp.high].map(|bound| bound as i32 - self.requantization.output_zero);
+        let [low, high] = self.centred_clamp();
         Some(rescale(sum, mantissa, exponent).clamp(low, high))
     }
 
     fn channel<'w>(
         &self,
         stored: Cow<'w, [u8]>,
-        total: i64,
         bias: i32,
         multiplier: Multiplier,
+        floats: Option<FloatRescale>,
     ) -> Channel<'w> {
-        let bias = i64::from(bias) - total * i64::from(self.requantization.input_zero);
         let centred = self.centring();
         let weights = match self.weights {
             _ if self.depthwise => {
@@ -163,8 +196,8 @@ impl ByteLayer<'_> {
             ElementType::U8 => stored.iter().map(|weight| weight ^ 0x80).collect(),
             _ => stored,
         };
-        // The bias wraps like the sum that it starts.
-        Channel { header: vec![bias as i32, multiplier.mantissa, multiplier.exponent], weights }
+        let float_header = floats.map(|floats| floats.header(bias));
+        Channel { header: vec![bias, multiplier.mantissa, multiplier.exponent], float_header, weights }
     }
 }
 
@@ -180,8 +213,14 @@ pub(super) fn pack(channels: &[Channel<'_>], taps: &Taps) -> Vec<i32> {
     let mut panels = vec![0; packed_len(channels, taps)];
     let mut lane_words = vec![0; header_len + taps.offsets.len()];
     let lanes = taps.slots.iter().flat_map(|slots| channels.iter().map(move |channel| (slots, channel)));
-    for (lane, (slots, channel)) in lanes.enumerate() {
-        lane_words[..header_len].copy_from_slice(&channel.header);
+    let lanes: Vec<_> = lanes.collect();
+    let has_floats: Vec<_> =
+        lanes.chunks(LANES).map(|panel| panel.iter().all(|(_, it)| it.float_header.is_some())).collect();
+    for (lane, (slots, channel)) in lanes.into_iter().enumerate() {
+        lane_words[..header_len].copy_from_slice(match &channel.float_header {
+            Some(header) if has_floats[lane / LANES] => header,
+            _ => &channel.header,
+        });
         let row: &mut [u8] = bytemuck::cast_slice_mut(&mut lane_words[header_len..]);
         row.fill(0);
         for (&slot, weights) in slots.iter().zip(channel.weights.chunks(channel.weights.len() / slots.len()))

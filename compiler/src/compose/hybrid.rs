@@ -41,8 +41,8 @@ impl Composer {
 
     /// Steps from -127 to 127, and the size of one.
     fn fit_around_zero(&mut self, rows: Value) -> Result<(Value, Value)> {
-        let sizes = self.floats(&[rows], x(0).apply(Abs))?;
-        let greatest = self.reduce_rows(sizes, Max)?;
+        let ends = [self.reduce_rows(rows, Min)?, self.reduce_rows(rows, Max)?];
+        let greatest = self.floats(&ends, x(0).apply(Abs).with(Max, x(1).apply(Abs)))?;
         let inverse =
             self.floats(&[greatest], x(0).with(Equal, 0.0).select(0.0, Expr::from(127.0) / x(0)))?;
         let steps = (x(0) * x(1)).apply(Round).clamp((-127..=127).into()).apply(ToInt);
@@ -59,7 +59,7 @@ impl Composer {
             &[ends[0], scale],
             (Expr::from(-128.0) - x(0).with(Min, 0.0) / x(1)).apply(Round).clamp(range),
         )?;
-        let steps = (x(1) + x(0) * (Expr::from(1.0) / x(2))).apply(Round).clamp(range) - x(1);
-        Ok((self.map(&[rows, zero, scale], steps.apply(ToInt), I16)?, scale))
+        let steps = (x(1) + x(0) * (Expr::from(1.0) / x(2))).apply(Round).clamp(range);
+        Ok((self.map(&[rows, zero, scale], steps.apply(ToInt) - x(1).apply(ToInt), I16)?, scale))
     }
 }

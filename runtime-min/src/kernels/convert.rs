@@ -1,7 +1,7 @@
 //! Changes of number format that are too hot for an unoptimized loop.
 
 use crate::memory::{Memory, Place};
-use crate::simd::dispatch;
+use crate::simd::{self, Kernel, Simd, VECTOR_BYTES, dispatch};
 
 /// Between `i8` and the `u8` that is 128 more.
 #[derive(Clone, Copy, Debug)]
@@ -44,11 +44,28 @@ pub struct Lookup {
 
 /// Runs a [`Lookup`].
 pub fn lookup_8bit(layer: &Lookup, memory: &mut Memory<'_>) {
-    let table = memory.aligned_source::<[u8; 256]>(Place::Constant(layer.table), 1);
-    let (input, output) = (memory.source(layer.input, layer.len), memory.target(layer.output, layer.len));
-    for index in 0..layer.len {
+    simd::run((layer, memory));
+}
+
+impl Kernel for (&Lookup, &mut Memory<'_>) {
+    #[cfg_attr(optimized, inline(always))]
+    fn run<S: Simd>(self, simd: S) {
+        let (&layer, memory) = self;
+        let table = memory.aligned_source::<[u8; 256]>(Place::Constant(layer.table), 1);
+        let (input, output) = (memory.source(layer.input, layer.len), memory.target(layer.output, layer.len));
+        let mut done = 0;
         // SAFETY: all three were just checked.
-        unsafe { output.add(index).write((*table)[usize::from(input.add(index).read())]) };
+        unsafe {
+            while layer.len - done >= VECTOR_BYTES
+                && let Some(entries) = simd.look_up(simd.load(input.add(done)), &*table)
+            {
+                simd.store(output.add(done), entries, 0..VECTOR_BYTES, VECTOR_BYTES);
+                done += VECTOR_BYTES;
+            }
+            for index in done..layer.len {
+                output.add(index).write((*table)[usize::from(input.add(index).read())]);
+            }
+        }
     }
 }
 

@@ -82,20 +82,63 @@ impl<S: Simd> Rescaler<S> {
 
     #[cfg_attr(optimized, inline(always))]
     pub fn apply(&self, simd: S, value: S::Vector) -> S::Vector {
-        self.rounded(simd, value, simd.select(value, self.round_negative, self.round_positive))
-    }
-
-    /// Cheaper, where negative results are clamped away: they may be too large by one, but never
-    /// exceed zero.
-    #[cfg_attr(optimized, inline(always))]
-    pub fn apply_rectified(&self, simd: S, value: S::Vector) -> S::Vector {
-        self.rounded(simd, value, self.round_positive)
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn rounded(&self, simd: S, value: S::Vector, rounding: S::Vector) -> S::Vector {
         let product = simd.multiply_high(simd.shift_left(value, self.lift), self.mantissa);
+        let rounding = simd.select(value, self.round_negative, self.round_positive);
         simd.shift_right(simd.add(product, rounding), self.shift)
+    }
+}
+
+/// A rescale in one multiply-add, which the compiler has proved to give the same bits.
+///
+/// A sum starts at the bits of `origin`, so that as a float it is `origin` plus the true sum, without a conversion.
+/// Beyond the whole floats it only has to keep its order, since such results are clamped.
+#[derive(Clone, Copy, Debug)]
+pub struct FloatRescale {
+    /// At most 1/2.
+    pub slope: f32,
+    /// At least [`Self::WHOLE`], and less than twice that.
+    pub origin: f32,
+}
+
+impl FloatRescale {
+    /// The floats from here to twice as much are the whole numbers, so adding it rounds.
+    pub const WHOLE: f32 = 8_388_608.0;
+
+    /// A channel's lane of each vector of a panel's header.
+    pub fn header(self, bias: i32) -> [i32; 3] {
+        let [slope, origin] = [self.slope, self.origin].map(|float| float.to_bits().cast_signed());
+        [bias.wrapping_add(origin), slope, origin]
+    }
+}
+
+/// A [`FloatRescale`] per lane.
+#[derive(Clone, Copy)]
+pub(super) struct FloatRescaler<S: Simd> {
+    slope: S::Vector,
+    origin: S::Vector,
+    /// The line's height at the origin.
+    zero: S::Vector,
+}
+
+impl<S: Simd> FloatRescaler<S> {
+    #[cfg_attr(optimized, inline(always))]
+    pub fn new(simd: S, slope: S::Vector, origin: S::Vector) -> Self {
+        let zero = simd.fused_multiply_add(simd.splat_float(FloatRescale::WHOLE), origin, slope);
+        Self { slope, origin, zero }
+    }
+
+    /// Ties go away from zero, so a negative sum is mirrored.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn apply(&self, simd: S, sum: S::Vector) -> S::Vector {
+        let value = simd.sub(sum, self.origin);
+        let size = self.apply_rectified(simd, simd.max(sum, simd.sub(self.origin, value)));
+        simd.select(value, simd.sub(simd.splat(0), size), size)
+    }
+
+    /// Cheaper, where negative results are clamped away: they are wrong, but never exceed zero.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn apply_rectified(&self, simd: S, sum: S::Vector) -> S::Vector {
+        simd.sub(simd.fused_multiply_add(simd.splat_float(FloatRescale::WHOLE), sum, self.slope), self.zero)
     }
 }
 

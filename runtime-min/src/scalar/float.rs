@@ -71,6 +71,14 @@ pub fn round(x: f32) -> f32 {
     if x.abs() < WHOLE { (whole as f32).copysign(x) } else { x }
 }
 
+/// `int(clamp(round(x), low, high))` in a third of the steps, for whole bounds.
+#[inline]
+pub fn nearest_int(x: f32, low: i16, high: i16) -> i32 {
+    let inside = if x.is_nan() { 0.0 } else { min(max(x, low.into()), high.into()) };
+    // SAFETY: the number is in range. Adding 0.5 itself would carry the float just below 0.5 up to 1.
+    unsafe { (inside + 0.5_f32.next_down().copysign(inside)).to_int_unchecked() }
+}
+
 /// The coefficients start with the highest power's.
 #[inline]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
@@ -142,6 +150,16 @@ mod tests {
         for x in samples().filter(|x| !x.is_nan()) {
             let expected = [libm::roundf(x), libm::rintf(x), libm::floorf(x), libm::ceilf(x)];
             assert_eq!([round(x), round_even(x), floor(x), ceil(x)], expected, "{x}");
+        }
+    }
+
+    #[test]
+    fn the_short_way_to_the_nearest_integer_is_exact() {
+        let ties = (-130..130).map(|whole| whole as f32 + 0.5).flat_map(|x| [x.next_down(), x, x.next_up()]);
+        for x in samples().chain(ties) {
+            for [low, high] in [[-127, 127], [3, 9], [i16::MIN, i16::MAX]] {
+                assert_eq!(nearest_int(x, low, high), int(clamp(round(x), low.into(), high.into())), "{x}");
+            }
         }
     }
 

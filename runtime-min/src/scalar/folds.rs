@@ -50,9 +50,28 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
         Step: Fn(N, N) -> N,
         Store: Fn(N) -> O,
     {
+        // A long row would wait for the latency of one vector's steps.
+        if len >= 128 * LANES {
+            self.in_lanes::<I, N, O, { 4 * LANES }>(input, output, len);
+        } else {
+            self.in_lanes::<I, N, O, LANES>(input, output, len);
+        }
+    }
+
+    #[inline(always)]
+    fn in_lanes<I: Copy, N: Copy + Default, O, const WIDTH: usize>(
+        self,
+        input: &[I],
+        output: &mut [O],
+        len: usize,
+    ) where
+        Load: Fn(I) -> N,
+        Step: Fn(N, N) -> N,
+        Store: Fn(N) -> O,
+    {
         let Self(load, step, store) = self;
         for (row, result) in input.chunks_exact(len).zip(output) {
-            let (vectors, rest) = row.as_chunks::<LANES>();
+            let (vectors, rest) = row.as_chunks::<WIDTH>();
             let lanes = vectors.iter().map(|vector| vector.map(&load));
             let lanes = lanes.reduce(|a, b| core::array::from_fn(|lane| step(a[lane], b[lane])));
             let numbers = lanes.iter().flatten().copied().chain(rest.iter().copied().map(&load));

@@ -48,12 +48,16 @@ fn add_products(sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
 #[target_feature(enable = "avx2")]
 #[inline]
 fn narrow_pair(a: Vector, b: Vector, how: Narrowing) -> __m256i {
-    let zero_point = _mm256_set1_epi16(how.zero_point.into());
-    let a = _mm256_adds_epi16(_mm256_packs_epi32(a[0], a[1]), zero_point);
-    let b = _mm256_adds_epi16(_mm256_packs_epi32(b[0], b[1]), zero_point);
-    let bytes = _mm256_max_epi8(_mm256_packs_epi16(a, b), _mm256_set1_epi8(how.low));
-    let bytes = _mm256_min_epi8(bytes, _mm256_set1_epi8(how.high));
-    let bytes = _mm256_xor_si256(bytes, _mm256_set1_epi8(how.flip.cast_signed()));
+    let (a, b) = (_mm256_packs_epi32(a[0], a[1]), _mm256_packs_epi32(b[0], b[1]));
+    let bytes = if how.only_saturates() {
+        _mm256_packus_epi16(a, b)
+    } else {
+        let zero_point = _mm256_set1_epi16(how.zero_point.into());
+        let bytes = _mm256_packs_epi16(_mm256_adds_epi16(a, zero_point), _mm256_adds_epi16(b, zero_point));
+        let bytes =
+            _mm256_min_epi8(_mm256_max_epi8(bytes, _mm256_set1_epi8(how.low)), _mm256_set1_epi8(how.high));
+        _mm256_xor_si256(bytes, _mm256_set1_epi8(how.flip.cast_signed()))
+    };
     // Packing works within 128-bit lanes, which interleaves the four registers.
     _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
 }
@@ -66,6 +70,7 @@ impl Simd for Avx2 {
 
     const REGISTERS: Registers = Registers::Few;
     const UNPACKS_QUADS: bool = true;
+    const FUSES: bool = true;
 
     #[cfg_attr(optimized, inline(always))]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -142,6 +147,17 @@ impl Simd for Avx2 {
 
         fn input_quads(a: Vector) -> [Vector; 2] {
             [halves!(|a| _mm256_and_si256(a, _mm256_set1_epi16(0xFF))), halves!(|a| _mm256_srli_epi16::<8>(a))]
+        }
+
+        fn input_triples(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
+            let [a, b, c]: [[i64; 2]; 3] = bytemuck::cast(rows);
+            let order = _mm256_setr_epi8(
+                0, -1, 8, -1, 1, -1, 9, -1, 2, -1, 10, -1, 3, -1, 11, -1, 4, -1, 12, -1, 5, -1, 13, -1, 6, -1, 14, -1, 7, -1, 15, -1,
+            );
+            let even = halves!(|a, c| {
+                _mm256_shuffle_epi8(_mm256_blend_epi32::<0b1100_1100>(_mm256_set1_epi64x(a), _mm256_set1_epi64x(c)), order)
+            });
+            [even, halves!(|b| _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(b)))]
         }
 
         fn weight_quads(a: Vector) -> [Vector; 2] {

@@ -28,15 +28,20 @@ macro_rules! floats {
     };
 }
 
-/// `sum` plus the products of the `i16` pairs. Without the barrier, LLVM reassociates a chain of
-/// these sums and then spills the products.
+/// Hides where a vector came from, so that LLVM leaves the instructions around it as they are.
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn opaque(mut vector: Vector) -> Vector {
+    // SAFETY: the assembly is empty.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) vector, options(pure, nomem, nostack, preserves_flags)) };
+    vector
+}
+
+/// `sum` plus the products of the `i16` pairs. LLVM would reassociate a chain of these sums and then spill the products.
 #[target_feature(enable = "avx512f,avx512bw")]
 #[inline]
 fn add_products(sum: Vector, a: Vector, b: Vector) -> Vector {
-    let mut sum = _mm512_add_epi32(sum, _mm512_madd_epi16(a, b));
-    // SAFETY: the assembly is empty.
-    unsafe { asm!("/* {0} */", inout(zmm_reg) sum, options(pure, nomem, nostack, preserves_flags)) };
-    sum
+    opaque(_mm512_add_epi32(sum, _mm512_madd_epi16(a, b)))
 }
 
 impl<const VNNI: bool> Simd for Avx512<VNNI> {
@@ -48,6 +53,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const REGISTERS: Registers = Registers::Many;
     const MASKS_STORES: bool = true;
     const UNPACKS_QUADS: bool = !VNNI;
+    const FUSES: bool = true;
 
     #[cfg_attr(optimized, inline(always))]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -76,15 +82,18 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn widen_pairs(bytes: [u8; 2 * LANES]) -> Vector { _mm512_cvtepi8_epi16(bytemuck::cast(bytes)) }
 
         fn narrow(vectors: [Vector; 4], how: Narrowing) -> Vector {
-            let zero_point = _mm512_set1_epi16(how.zero_point.into());
-            let first = _mm512_adds_epi16(_mm512_packs_epi32(vectors[0], vectors[1]), zero_point);
-            let second = _mm512_adds_epi16(_mm512_packs_epi32(vectors[2], vectors[3]), zero_point);
-            let bytes = _mm512_max_epi8(_mm512_packs_epi16(first, second), _mm512_set1_epi8(how.low));
-            let bytes = _mm512_min_epi8(bytes, _mm512_set1_epi8(how.high));
-            let bytes = _mm512_xor_si512(bytes, _mm512_set1_epi8(how.flip.cast_signed()));
+            let (first, second) = (_mm512_packs_epi32(vectors[0], vectors[1]), _mm512_packs_epi32(vectors[2], vectors[3]));
+            let bytes = if how.only_saturates() {
+                _mm512_packus_epi16(first, second)
+            } else {
+                let zero_point = _mm512_set1_epi16(how.zero_point.into());
+                let bytes = _mm512_packs_epi16(_mm512_adds_epi16(first, zero_point), _mm512_adds_epi16(second, zero_point));
+                let bytes = _mm512_min_epi8(_mm512_max_epi8(bytes, _mm512_set1_epi8(how.low)), _mm512_set1_epi8(how.high));
+                _mm512_xor_si512(bytes, _mm512_set1_epi8(how.flip.cast_signed()))
+            };
             // Packing works within 128-bit lanes, which interleaves the four vectors.
             let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-            _mm512_permutexvar_epi32(order, bytes)
+            opaque(_mm512_permutexvar_epi32(order, bytes))
         }
 
         fn add(a: Vector, b: Vector) -> Vector { _mm512_add_epi32(a, b) }
@@ -111,6 +120,19 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             if const { VNNI } { [a; 2] } else { [_mm512_and_si512(a, _mm512_set1_epi16(0xFF)), _mm512_srli_epi16::<8>(a)] }
         }
 
+        fn input_triples(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
+            let [a, b, c]: [__m128i; 3] = bytemuck::cast(rows);
+            if const { !VNNI } {
+                let pairs = _mm256_set_m128i(_mm_unpackhi_epi8(a, c), _mm_unpacklo_epi8(a, c));
+                return [_mm512_cvtepu8_epi16(pairs), _mm512_cvtepu8_epi32(b)];
+            }
+            // Bytes move only within 128 bits, so first each of those gets its four channels of every row.
+            let words = _mm512_setr_epi32(0, 4, 16, 16, 1, 5, 17, 17, 2, 6, 18, 18, 3, 7, 19, 19);
+            let (first, second) = (_mm512_castsi256_si512(_mm256_set_m128i(b, a)), _mm512_castsi128_si512(c));
+            let bytes = _mm512_broadcast_i32x4(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+            [_mm512_shuffle_epi8(_mm512_permutex2var_epi32(first, opaque(words), second), bytes); 2]
+        }
+
         fn weight_quads(a: Vector) -> [Vector; 2] {
             if const { VNNI } {
                 return [a; 2];
@@ -132,6 +154,18 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
         fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector {
             if const { VNNI } { _mm512_dpwssd_epi32(sum, a, b) } else { add_products(sum, a, b) }
+        }
+
+        fn look_up(bytes: Vector, table: &[u8; 256]) -> Option<Vector> {
+            // The permutation takes `i16`, so each index fetches a pair of entries and shifts its own down.
+            let [a, b, c, d] = transmute::<[u8; 256], [Vector; 4]>(*table);
+            let mut entries = [bytes, _mm512_srli_epi16::<8>(bytes)];
+            for entry in &mut entries {
+                let (pair, is_upper) = (_mm512_srli_epi16::<1>(*entry), _mm512_test_epi16_mask(*entry, _mm512_set1_epi16(0x80)));
+                let pairs = _mm512_mask_blend_epi16(is_upper, _mm512_permutex2var_epi16(a, pair, b), _mm512_permutex2var_epi16(c, pair, d));
+                *entry = _mm512_mask_srli_epi16::<8>(pairs, _mm512_test_epi16_mask(*entry, _mm512_set1_epi16(1)), pairs);
+            }
+            Some(_mm512_mask_blend_epi8(0xAAAA_AAAA_AAAA_AAAA, entries[0], _mm512_slli_epi16::<8>(entries[1])))
         }
 
         fn shorts(a: Vector) -> Vector { a }

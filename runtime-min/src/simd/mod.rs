@@ -80,6 +80,15 @@ pub(crate) struct Narrowing {
     pub flip: u8,
 }
 
+impl Narrowing {
+    /// Whether saturating to `u8` does all of it, as after most ReLUs.
+    #[cfg(x86_vectors)]
+    #[cfg_attr(optimized, inline(always))]
+    fn only_saturates(self) -> bool {
+        (self.zero_point, self.low, self.high, self.flip) == (i8::MIN, i8::MIN, i8::MAX, 0x80)
+    }
+}
+
 /// An instruction set. Holding a value proves that the CPU has it.
 ///
 /// Integer arithmetic wraps. Methods are fast only inside [`Simd::enter`].
@@ -96,6 +105,8 @@ pub(crate) trait Simd: Copy {
     const MASKS_STORES: bool = false;
     /// Whether [`Simd::Quads`] take twice the registers of a vector.
     const UNPACKS_QUADS: bool = false;
+    /// Whether [`Simd::multiply_add`] rounds only once.
+    const FUSES: bool = false;
 
     /// Runs `body` as a function of its own that is compiled for this instruction set. The closure
     /// and all that it calls must be forced inline.
@@ -136,6 +147,8 @@ pub(crate) trait Simd: Copy {
 
     /// See [`SIGNED_INPUT`].
     fn input_quads(self, a: Self::Vector) -> Self::Quads;
+    /// Like [`Simd::input_quads`], where a lane has its byte of each row and then any byte.
+    fn input_triples(self, rows: [[u8; LANES]; 3]) -> Self::Quads;
     /// The bytes are `i8`.
     fn weight_quads(self, a: Self::Vector) -> Self::Quads;
     /// Adds to each lane the four products of its bytes, without saturating.
@@ -161,6 +174,26 @@ pub(crate) trait Simd: Copy {
     #[cfg_attr(optimized, inline(always))]
     fn dot_small_quads(self, sum: Self::Vector, input: Self::Vector, weights: Self::Vector) -> Self::Vector {
         self.dot_quads(sum, self.input_quads(input), self.weight_quads(weights))
+    }
+
+    /// Each byte's entry of the table, or `None` if that is no faster than a byte at a time.
+    #[cfg_attr(optimized, inline(always))]
+    fn look_up(self, _bytes: Self::Vector, _table: &[u8; 256]) -> Option<Self::Vector> {
+        None
+    }
+
+    /// `sum + a * b`, rounded once, or else first to an `f64`.
+    #[cfg_attr(optimized, inline(always))]
+    fn fused_multiply_add(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        if Self::FUSES {
+            return self.multiply_add(sum, a, b);
+        }
+        let [mut sum, a, b]: [[f32; LANES]; 3] =
+            bytemuck::cast([self.bytes(sum), self.bytes(a), self.bytes(b)]);
+        for lane in 0..LANES {
+            sum[lane] = (f64::from(sum[lane]) + f64::from(a[lane]) * f64::from(b[lane])) as f32;
+        }
+        self.vector(bytemuck::cast(sum))
     }
 
     #[cfg_attr(optimized, inline(always))]

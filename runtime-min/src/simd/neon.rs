@@ -80,6 +80,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     type Shorts = [int16x8_t; 2];
 
     const REGISTERS: Registers = Registers::Few;
+    const FUSES: bool = true;
 
     #[cfg_attr(optimized, inline(always))]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -161,6 +162,17 @@ impl<const DOT: bool> Simd for Neon<DOT> {
                 return quarters!(|a| vreinterpretq_s8_s32(a));
             }
             transmute::<[[int16x8_t; 2]; 2], [int8x16_t; 4]>([unzip(a[0], a[1]), unzip(a[2], a[3])])
+        }
+
+        fn input_triples(rows: [[u8; LANES]; 3]) -> [int8x16_t; 4] {
+            let [a, b, c] = transmute::<[[u8; LANES]; 3], [int8x16_t; 3]>(rows);
+            let pairs = [vzip1q_s8(a, b), vzip1q_s8(c, c), vzip2q_s8(a, b), vzip2q_s8(c, c)];
+            if const { !DOT } {
+                return pairs;
+            }
+            let [a, b, c, d] = quarters!(|pairs| vreinterpretq_s16_s8(pairs));
+            let lanes = [vzip1q_s16(a, b), vzip2q_s16(a, b), vzip1q_s16(c, d), vzip2q_s16(c, d)];
+            quarters!(|lanes| vreinterpretq_s8_s16(lanes))
         }
 
         fn dot_quads(sum: Vector, input: [int8x16_t; 4], weights: [int8x16_t; 4]) -> Vector {

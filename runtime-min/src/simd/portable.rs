@@ -165,6 +165,12 @@ impl Simd for Portable {
     }
 
     #[cfg_attr(optimized, inline(always))]
+    fn input_triples(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 2] {
+        let [a, b, c] = [self.widen_unsigned(a), self.widen_unsigned(b), self.widen_unsigned(c)];
+        self.input_quads(zip(zip(a, b, |a, b| a | b << 8), c, |low, c| low | c << 16))
+    }
+
+    #[cfg_attr(optimized, inline(always))]
     fn weight_quads(self, a: Vector) -> [Vector; 2] {
         let pairs: [i16; 2 * LANES] = cast(a);
         [cast(pairs.map(|pair| (pair << 8) >> 8)), cast(pairs.map(|pair| pair >> 8))]

@@ -132,6 +132,14 @@ impl Simd for Simd128 {
             [quarters!(|a| v128_and(a, i16x8_splat(0xFF))), quarters!(|a| u16x8_shr(a, 8))]
         }
 
+        fn input_triples(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
+            let [a, b, c] = transmute::<[[u8; LANES]; 3], [v128; 3]>(rows);
+            let low = u8x16_shuffle::<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(a, c);
+            let high = u8x16_shuffle::<8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31>(a, c);
+            let even = [i16x8_extend_low_u8x16(low), i16x8_extend_high_u8x16(low), i16x8_extend_low_u8x16(high), i16x8_extend_high_u8x16(high)];
+            [even, widen_shorts(i16x8_extend_low_u8x16(b), i16x8_extend_high_u8x16(b))]
+        }
+
         fn weight_quads(a: Vector) -> [Vector; 2] {
             [quarters!(|a| i16x8_shr(i16x8_shl(a, 8), 8)), quarters!(|a| i16x8_shr(a, 8))]
         }

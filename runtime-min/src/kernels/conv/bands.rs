@@ -5,7 +5,9 @@
 use core::ops::Range;
 
 use super::epilogue::Epilogue;
-use super::{ByteEpilogue, Conv, FloatEpilogue, conv_8bit, conv_f32, depthwise_8bit, depthwise_f32};
+use super::{
+    ByteEpilogue, Conv, FloatEpilogue, conv_8bit, conv_f32, depthwise_3x3_8bit, depthwise_8bit, depthwise_f32,
+};
 use crate::kernels::{Border, Rows, border, copy_rows};
 use crate::memory::{Memory, Place, fault};
 use crate::threads;
@@ -13,13 +15,24 @@ use crate::threads;
 /// A band grows with the number of threads up to this, so the windows have room for so many.
 pub const MOST_BANDS_AT_ONCE: usize = 4;
 
+/// How a layer's weights are packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Every channel reads all of the input's.
+    Dense,
+    /// Depthwise, with a vector for each tap.
+    Separate,
+    /// For [`depthwise_3x3_8bit`].
+    Triples,
+}
+
 /// One layer of a chain.
 #[derive(Clone, Copy, Debug)]
 pub struct Link<E> {
     /// The whole layer. The output's place only counts in the last.
     pub layer: Conv<E>,
     /// Which kernel runs it.
-    pub is_depthwise: bool,
+    pub kind: Kind,
     /// The rows of input from one row of output to the next, and the no fewer that each reads.
     pub reach: [usize; 2],
     /// The whole input, whose window is at its `output`. The first link has none.
@@ -28,16 +41,17 @@ pub struct Link<E> {
     pub band: usize,
 }
 
-type Kernels<E> = [fn(&Conv<E>, &mut Memory<'_>); 2];
+/// For each [`Kind`].
+type Kernels<E> = [fn(&Conv<E>, &mut Memory<'_>); 3];
 
 /// Runs a chain of [`Link`]s over floats.
 pub fn bands_f32(links: &[Link<FloatEpilogue>], memory: &mut Memory<'_>) {
-    run(links, [conv_f32, depthwise_f32], memory);
+    run(links, [conv_f32, depthwise_f32, |_, _| fault()], memory);
 }
 
 /// Runs a chain of [`Link`]s over bytes.
 pub fn bands_8bit(links: &[Link<ByteEpilogue>], memory: &mut Memory<'_>) {
-    run(links, [conv_8bit, depthwise_8bit], memory);
+    run(links, [conv_8bit, depthwise_8bit, depthwise_3x3_8bit], memory);
 }
 
 fn run<E: Epilogue>(links: &[Link<E>], kernels: Kernels<E>, memory: &mut Memory<'_>) {
@@ -57,8 +71,7 @@ fn compute<E: Epilogue>(
     memory: &mut Memory<'_>,
 ) {
     let Some((link, earlier)) = links.split_last() else { fault() };
-    let (mut layer, kernel, [stride, span]) =
-        (link.layer, kernels[usize::from(link.is_depthwise)], link.reach);
+    let (mut layer, kernel, [stride, span]) = (link.layer, kernels[link.kind as usize], link.reach);
     (layer.pixels[1], layer.output.place) = (rows.len(), output);
     if let Some(residual) = layer.epilogue.residual_mut() {
         *residual = residual.below(rows.start);

@@ -15,22 +15,25 @@
 
 mod activation;
 mod bands;
+mod checked;
 mod column;
 mod epilogue;
 mod pixels;
 mod product;
 mod repack;
 mod tiles;
+mod triples;
 mod winograd;
 
 pub use activation::Activation;
-pub use bands::{Link, MOST_BANDS_AT_ONCE, bands_8bit, bands_f32};
+pub use bands::{Kind, Link, MOST_BANDS_AT_ONCE, bands_8bit, bands_f32};
+use checked::Checked;
 pub use epilogue::{ByteEpilogue, FloatEpilogue, SumEpilogue};
 use product::{
     DenseBytes, DenseFloats, DenseShorts, DepthwiseBytes, DepthwiseFloats, DepthwiseShorts, Halved,
 };
 pub use repack::{Repacked, matmul_f32};
-use tiles::Checked;
+pub use triples::{depthwise_3x3_8bit, triple_stride};
 pub use winograd::{Winograd, winograd_f32};
 
 use super::Grid;
@@ -89,7 +92,7 @@ pub fn depthwise_i16(layer: &Conv<SumEpilogue>, memory: &mut Memory<'_>) {
 
 /// Runs a depthwise [`Conv`] over floats.
 pub fn depthwise_f32(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Checked::<DepthwiseFloats, _>::new(layer, memory));
+    simd::run(triples::Floats(Checked::new(layer, memory)));
 }
 
 /// Runs a depthwise [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.

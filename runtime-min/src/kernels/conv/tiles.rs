@@ -3,19 +3,16 @@
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use super::Conv;
-use super::activation::Activator;
+use super::checked::Checked;
 use super::column::Column;
 use super::epilogue::{Destination, Epilogue};
 use super::pixels::Pixels;
 use super::product::Product;
 use crate::kernels::product;
-use crate::memory::Memory;
 use crate::simd::{Kernel, LANES, Registers, Simd, VECTOR_BYTES};
-use crate::threads;
 
 /// Pixels that share one pass over the weights, and whose inputs stay in the cache during it.
-const RUN: usize = 144;
+pub(super) const RUN: usize = 144;
 
 /// With more taps, the inputs of only half a run do.
 const MANY_TAPS: usize = 1024;
@@ -23,79 +20,7 @@ const MANY_TAPS: usize = 1024;
 /// In bytes. Four larger panels would not stay in the second cache from one tile to the next.
 const LARGE_PANEL: usize = 160 << 10;
 
-/// A layer whose pointers are good for all of its pixels, taps and panels.
-pub(super) struct Checked<'a, P, E> {
-    layer: &'a Conv<E>,
-    taps: &'a [u32],
-    input: *const u8,
-    output: *mut u8,
-    residual: *const u8,
-    activator: Option<Activator>,
-    panels: *const u8,
-    panel_bytes: usize,
-    /// The bytes that a window spans.
-    reach: usize,
-    /// See [`Column::ordinary`].
-    ordinary: &'a [u64],
-    product: PhantomData<P>,
-}
-
 impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
-    #[cfg_attr(optimized, inline(always))]
-    pub fn new<'m: 'a>(layer: &'a Conv<E>, memory: &'a mut Memory<'m>) -> Self {
-        assert!(layer.channels > 0 && !layer.pixels.contains(&0), "a layer is empty");
-        let taps = memory.table::<u32>(layer.taps.0, layer.taps.1);
-        let panel_count = layer.channels.div_ceil(LANES);
-        let panel_bytes =
-            product([taps.len(), P::WEIGHT_BYTES]).saturating_add(E::HEADER_VECTORS * VECTOR_BYTES);
-        let stored_panels = panel_count + usize::from(layer.epilogue.has_zero_point_panel());
-        let furthest_tap = taps.iter().copied().fold(0, u32::max) as usize;
-        let reach = product([stored_panels - 1, P::PANEL_STEP])
-            .saturating_add(furthest_tap)
-            .saturating_add(P::TAP_BYTES);
-        let residual = layer.epilogue.residual().map_or(core::ptr::null(), |grid| {
-            grid.source(memory, layer.pixels, product([panel_count, LANES, E::ELEMENT_BYTES]))
-        });
-        Self {
-            layer,
-            taps,
-            input: layer.input.source(memory, layer.pixels, reach),
-            output: layer.output.target(memory, layer.pixels, product([layer.channels, E::ELEMENT_BYTES])),
-            residual,
-            activator: layer
-                .epilogue
-                .activation()
-                .map(|function| Activator::new(function, layer.channels, memory)),
-            panels: memory.source(layer.panels, product([stored_panels, panel_bytes])),
-            panel_bytes,
-            reach,
-            ordinary: &[],
-            product: PhantomData,
-        }
-    }
-
-    /// Whether each pixel writes bytes of its own, which lie outside all that the layer reads.
-    fn are_pixels_independent(&self) -> bool {
-        let (layer, panels) = (self.layer, self.layer.channels.div_ceil(LANES));
-        let span = |start: *const u8, len: usize| start.addr()..start.addr().saturating_add(len);
-        let written = span(self.output, layer.output.extent(layer.pixels, layer.channels * E::ELEMENT_BYTES));
-        let residual = layer
-            .epilogue
-            .residual()
-            .map(|grid| grid.extent(layer.pixels, panels * LANES * E::ELEMENT_BYTES));
-        let read = [
-            span(self.input, layer.input.extent(layer.pixels, self.reach)),
-            span(self.residual, residual.unwrap_or(0)),
-            span(
-                self.panels,
-                (panels + usize::from(layer.epilogue.has_zero_point_panel())) * self.panel_bytes,
-            ),
-        ];
-        layer.output.is_one_to_one(layer.pixels, layer.channels * E::ELEMENT_BYTES)
-            && u32::try_from(written.len()).is_ok()
-            && read.iter().all(|read| read.end <= written.start || written.end <= read.start)
-    }
-
     /// A lone pixel shares no work on its weights with another. Masks let it take its product's shortcut
     /// without a branch that could not be predicted.
     #[cfg_attr(optimized, inline(always))]
@@ -301,21 +226,14 @@ impl<P: Product, E: Epilogue> Kernel for Checked<'_, P, E> {
         if const { P::PANEL_STEP == 0 } && self.layer.pixels == [1; 3] {
             self.lone_pixel(simd)
         } else {
-            let pixels = product(self.layer.pixels);
-            let may_split = cfg!(feature = "rayon") && self.are_pixels_independent();
-            let work = if may_split {
-                product([pixels, self.layer.channels.div_ceil(LANES), self.taps.len() + 6])
-            } else {
-                0
-            };
             let part = |part| {
                 simd.enter(
                     #[cfg_attr(optimized, inline(always))]
                     || self.runs::<S, RUN>(simd, part),
                 );
             };
-            // SAFETY: there is work to split only if no pixel writes what another reads or writes.
-            unsafe { threads::split(pixels, work, part) };
+            // SAFETY: a part is some pixels.
+            unsafe { self.split(product(self.layer.pixels), part) };
         }
     }
 }

@@ -6,11 +6,11 @@ use bytemuck::cast;
 use super::{Destination, Epilogue};
 use crate::kernels::Grid;
 use crate::kernels::add::{ByteSum, LinearSummer, SumScaling, Summer, Term};
-use crate::kernels::requantize::{ByteRange, Rescaler, rescale_lanes};
+use crate::kernels::requantize::{ByteRange, FloatRescale, FloatRescaler, Rescaler, rescale_lanes};
 use crate::simd::{LANES, Narrowing, Simd, VECTOR_BYTES};
 
 /// The end of an 8-bit layer. A panel's header is the bias, with the input's zero point folded in,
-/// then each channel's mantissa and exponent.
+/// then each channel's mantissa and exponent. Most panels have a [`FloatRescale::header`] instead.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteEpilogue {
     /// The layer's own result.
@@ -25,7 +25,7 @@ pub struct ByteEpilogue {
 }
 
 pub(in crate::kernels::conv) struct Constants<S: Simd, const WIDTH: usize> {
-    rescalers: [Rescaler<S>; WIDTH],
+    scalings: [Scaling<S>; WIDTH],
     residual: Option<(Term<S>, LinearSummer<S>)>,
 }
 
@@ -43,15 +43,56 @@ impl ByteEpilogue {
     }
 }
 
-/// A panel's mantissas and exponents.
-///
-/// # Safety
-///
-/// `panel` points to a readable header.
-#[cfg_attr(optimized, inline(always))]
-unsafe fn multipliers(panel: *const u8) -> [[u8; VECTOR_BYTES]; 2] {
-    // SAFETY: the caller's promise; they follow the bias.
-    unsafe { panel.add(VECTOR_BYTES).cast::<[[u8; VECTOR_BYTES]; 2]>().read() }
+/// What follows the bias in a panel's header.
+#[derive(Clone, Copy)]
+struct Scaling<S: Simd> {
+    /// The mantissas and exponents, or the slopes and origins.
+    vectors: [S::Vector; 2],
+    has_floats: bool,
+}
+
+impl<S: Simd> Scaling<S> {
+    /// # Safety
+    ///
+    /// `panel` points to a readable header.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn load(simd: S, panel: *const u8) -> Self {
+        // SAFETY: the caller's promise. As a float, no exponent is as large as an origin.
+        unsafe {
+            let last = panel.add(2 * VECTOR_BYTES);
+            let has_floats = last.cast::<f32>().read_unaligned() >= FloatRescale::WHOLE;
+            Self { vectors: [simd.load(panel.add(VECTOR_BYTES)), simd.load(last)], has_floats }
+        }
+    }
+
+    /// Rescales one panel of a tile. A `wide` one with integers goes a lane at a time.
+    #[cfg_attr(optimized, inline(always))]
+    fn apply<const HEIGHT: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::Vector; WIDTH]; HEIGHT],
+        panel: usize,
+        [is_rectified, wide]: [bool; 2],
+    ) {
+        let [first, second] = self.vectors;
+        if self.has_floats {
+            let rescaler = FloatRescaler::new(simd, first, second);
+            if is_rectified {
+                unrolled!(pixel < HEIGHT => sums[pixel][panel] = rescaler.apply_rectified(simd, sums[pixel][panel]));
+            } else {
+                unrolled!(pixel < HEIGHT => sums[pixel][panel] = rescaler.apply(simd, sums[pixel][panel]));
+            }
+        } else if wide {
+            for row in sums {
+                let [values, mantissas, exponents] =
+                    cast([simd.bytes(row[panel]), simd.bytes(first), simd.bytes(second)]);
+                row[panel] = simd.vector(cast(rescale_lanes(values, mantissas, exponents)));
+            }
+        } else {
+            let rescaler = Rescaler::new(simd, first, second);
+            unrolled!(pixel < HEIGHT => sums[pixel][panel] = rescaler.apply(simd, sums[pixel][panel]));
+        }
+    }
 }
 
 /// Stores the pixels of a group that starts at `first`, as far as the tile has them.
@@ -112,7 +153,7 @@ impl Epilogue for ByteEpilogue {
             #[cfg_attr(optimized, inline(always))]
             move || {
                 // SAFETY: the caller's promise about the panels.
-                let rescalers = unsafe { self.prepare(simd, panels) }.rescalers;
+                let scalings = unsafe { self.prepare(simd, panels) }.scalings;
                 let (wide, narrowing, mut residual) = (self.wide, self.narrowing(), None);
                 if let Some((_, sum)) = &self.residual {
                     residual = Some((Term::new(simd, sum, 1), Summer::new(simd, sum.scaling)));
@@ -121,15 +162,9 @@ impl Epilogue for ByteEpilogue {
                     let mut lanes = [simd.splat(0); 4];
                     unrolled!(slot < 4 => if let Some(row) = sums.get(first + slot / WIDTH) {
                         let (pixel, panel) = (first + slot / WIDTH, slot % WIDTH);
-                        let sum = simd.sub(row[panel], simd.splat(to.excess[pixel]));
-                        lanes[slot] = if wide {
-                            // SAFETY: the caller's promise about the panels.
-                            let [mantissas, exponents] = unsafe { multipliers(panels[panel]) };
-                            let rescaled = rescale_lanes(cast(simd.bytes(sum)), cast(mantissas), cast(exponents));
-                            simd.vector(cast(rescaled))
-                        } else {
-                            rescalers[panel].apply(simd, sum)
-                        };
+                        let mut sum = [[simd.sub(row[panel], simd.splat(to.excess[pixel]))]];
+                        scalings[panel].apply(simd, &mut sum, 0, [false, wide]);
+                        lanes[slot] = sum[0][0];
                         if let Some((term, summer)) = &residual {
                             // SAFETY: the caller's promise about the residual.
                             let other = unsafe { term.load(simd, to.residual(pixel, panel * LANES)) };
@@ -137,7 +172,9 @@ impl Epilogue for ByteEpilogue {
                         }
                     });
                     // SAFETY: the caller's promise about the output.
-                    unsafe { store_group::<S, WIDTH>(simd, simd.narrow(lanes, narrowing), &to, first, to.room) };
+                    unsafe {
+                        store_group::<S, WIDTH>(simd, simd.narrow(lanes, narrowing), &to, first, to.room)
+                    };
                 }
             },
         );
@@ -149,13 +186,10 @@ impl Epilogue for ByteEpilogue {
         simd: S,
         panels: [*const u8; WIDTH],
     ) -> Constants<S, WIDTH> {
-        let zero = simd.splat(0);
-        let mut constants = Constants { rescalers: [Rescaler::new(simd, zero, zero); WIDTH], residual: None };
-        unrolled!(panel < WIDTH => {
-            // SAFETY: the caller's promise.
-            let [mantissas, exponents] = unsafe { multipliers(panels[panel]) };
-            constants.rescalers[panel] = Rescaler::new(simd, simd.vector(mantissas), simd.vector(exponents));
-        });
+        let unset = Scaling { vectors: [simd.splat(0); 2], has_floats: false };
+        let mut constants = Constants { scalings: [unset; WIDTH], residual: None };
+        // SAFETY: the caller's promise.
+        unrolled!(panel < WIDTH => constants.scalings[panel] = unsafe { Scaling::load(simd, panels[panel]) });
         if let Some((_, sum)) = &self.residual
             && let Summer::Linear(summer) = Summer::new(simd, sum.scaling)
         {
@@ -178,19 +212,12 @@ impl Epilogue for ByteEpilogue {
             }));
         }
         let is_rectified = self.output.clamp[0] >= self.output.zero_point;
+        unrolled!(panel < WIDTH => constants.scalings[panel].apply(simd, &mut sums, panel, [is_rectified, false]));
         unrolled!(group < HEIGHT.div_ceil(4 / WIDTH) => {
             let first = group * (4 / WIDTH);
             let pixel = |slot: usize| (first + slot / WIDTH).min(HEIGHT - 1);
             let mut lanes = [simd.splat(0); 4];
-            if is_rectified {
-                unrolled!(slot < 4 => {
-                    lanes[slot] = constants.rescalers[slot % WIDTH].apply_rectified(simd, sums[pixel(slot)][slot % WIDTH])
-                });
-            } else {
-                unrolled!(slot < 4 => {
-                    lanes[slot] = constants.rescalers[slot % WIDTH].apply(simd, sums[pixel(slot)][slot % WIDTH])
-                });
-            }
+            unrolled!(slot < 4 => lanes[slot] = sums[pixel(slot)][slot % WIDTH]);
             if let Some((term, summer)) = &constants.residual {
                 for (slot, lanes) in lanes.iter_mut().enumerate() {
                     // SAFETY: the caller's promise about the residual.

@@ -12,7 +12,7 @@ use super::Activation;
 use crate::kernels::Grid;
 use crate::simd::{Simd, VECTOR_BYTES};
 
-/// Where the pixels of a tile go. The slices have an entry for each.
+/// Where the pixels of a tile go. The slices have an entry for each, but those past `output_offsets` are not stored.
 ///
 /// At each output offset there are `room` writable bytes, which reach into the tile's last panel.
 /// At each residual offset, if there is a residual, all of the tile's panels are readable.
@@ -51,6 +51,9 @@ impl Destination<'_> {
         pixel: usize,
         room: usize,
     ) {
+        if pixel >= self.output_offsets.len() {
+            return;
+        }
         for (panel, words) in panels.into_iter().enumerate() {
             let room = if panel + 1 < WIDTH { VECTOR_BYTES } else { room - panel * VECTOR_BYTES };
             // SAFETY: the caller's promise; only the last panel can be short.
