@@ -41,11 +41,16 @@ impl Lowering<'_> {
         let Some(channels): Option<Vec<_>> = channels.iter().map(|it| it.in_triples(order)).collect() else {
             return Ok(None);
         };
-        let columns = Taps { offsets: vec![0; 3], slots: vec![vec![0]] };
+        // Two neighbours that fill one panel are a single pixel, whose windows are two columns apart.
+        let touch = [input.steps[2], output.steps[2], (offsets[1] - offsets[0]) as usize] == [LANES / 2; 3];
+        let joined = 1 + usize::from(touch && channels.len() == LANES / 2 && pixels[2].is_multiple_of(2));
+        (pixels[2], input.steps[2], output.steps[2]) =
+            (pixels[2] / joined, input.steps[2] * joined, output.steps[2] * joined);
+        let columns = Taps { offsets: vec![0; 3], slots: vec![vec![0]; joined] };
         self.constants.reserve(panels::packed_len(&channels, &columns).saturating_mul(4))?;
         Ok(Some(Conv {
             pixels,
-            channels: channels.len(),
+            channels: channels.len() * joined,
             input,
             output,
             taps: (self.store(&offsets), offsets.len()),

@@ -53,8 +53,18 @@ impl<S: Simd> Term<S> {
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn load(&self, simd: S, from: *const u8) -> S::Vector {
         // SAFETY: the caller's promise.
-        let lanes = simd.widen_unsigned(unsafe { from.cast::<[u8; LANES]>().read() });
-        simd.sub(simd.xor(lanes, self.flip), self.zero_point)
+        simd.sub(unsafe { self.load_unsigned(simd, from) }, self.zero_point)
+    }
+
+    /// Stored values as `u8`, for [`LinearSummer::with_unsigned`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::load`].
+    #[cfg_attr(optimized, inline(always))]
+    pub unsafe fn load_unsigned(&self, simd: S, from: *const u8) -> S::Vector {
+        // SAFETY: the caller's promise.
+        simd.xor(simd.widen_unsigned(unsafe { from.cast::<[u8; LANES]>().read() }), self.flip)
     }
 }
 
@@ -103,6 +113,12 @@ impl<S: Simd> Summer<S> {
 }
 
 impl<S: Simd> LinearSummer<S> {
+    /// The same sum, of a `second` term that still has its zero point.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn with_unsigned(self, simd: S, second: &Term<S>) -> Self {
+        Self { offset: simd.sub(self.offset, simd.multiply(second.zero_point, self.factors[1])), ..self }
+    }
+
     #[cfg_attr(optimized, inline(always))]
     pub fn add(&self, simd: S, first: S::Vector, second: S::Vector) -> S::Vector {
         let products =

@@ -127,12 +127,14 @@ impl<S: Simd> FloatRescaler<S> {
         Self { slope, origin, zero }
     }
 
-    /// Ties go away from zero, so a negative sum is mirrored.
+    /// Ties go away from zero, so a sum below the origin counts as its mirror image does.
     #[cfg_attr(optimized, inline(always))]
     pub fn apply(&self, simd: S, sum: S::Vector) -> S::Vector {
-        let value = simd.sub(sum, self.origin);
-        let size = self.apply_rectified(simd, simd.max(sum, simd.sub(self.origin, value)));
-        simd.select(value, simd.sub(simd.splat(0), size), size)
+        let mirrored = simd.sub(simd.add(self.origin, self.origin), sum);
+        let whole = simd.splat_float(FloatRescale::WHOLE);
+        let above = simd.fused_multiply_add(whole, sum, self.slope);
+        let below = simd.fused_multiply_add(whole, mirrored, self.slope);
+        simd.sub(simd.max(above, self.zero), simd.max(below, self.zero))
     }
 
     /// Cheaper, where negative results are clamped away: they are wrong, but never exceed zero.

@@ -9,7 +9,7 @@ use super::epilogue::Epilogue;
 use super::product::Product;
 use crate::kernels::product;
 use crate::memory::Memory;
-use crate::simd::{LANES, VECTOR_BYTES};
+use crate::simd::{LANES, VECTOR_BYTES, dispatch};
 use crate::threads;
 
 /// A layer whose pointers are good for all of its pixels, taps and panels.
@@ -47,7 +47,12 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         let panel_count = layer.channels.div_ceil(LANES);
         let panel_bytes = weight_bytes.saturating_add(E::HEADER_VECTORS * VECTOR_BYTES);
         let stored_panels = panel_count + usize::from(layer.epilogue.has_zero_point_panel());
-        let furthest_tap = taps.iter().copied().fold(0, u32::max) as usize;
+        let mut furthest_tap = 0;
+        dispatch(
+            &mut furthest_tap,
+            #[cfg_attr(optimized, inline(always))]
+            |furthest| *furthest = taps.iter().copied().fold(0, u32::max) as usize,
+        );
         let reach = product([stored_panels - 1, P::PANEL_STEP])
             .saturating_add(furthest_tap)
             .saturating_add(P::TAP_BYTES);

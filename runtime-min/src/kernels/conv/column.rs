@@ -123,3 +123,25 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
         }
     }
 }
+
+/// A word of [`Column::ordinary`], for up to 64 `taps` in ascending order.
+///
+/// # Safety
+///
+/// `input` is readable up to four bytes past the furthest tap.
+#[cfg_attr(optimized, inline(always))]
+pub(super) unsafe fn ordinary_taps<P: Product>(input: *const u8, taps: &[u32]) -> u64 {
+    let is_ordinary = |bits: u32| u32::from(!P::SHORTCUT.applies(bits));
+    if taps.len() == 64 && taps[63].checked_sub(taps[0]) == Some(4 * 63) {
+        // SAFETY: the caller's promise. These taps touch, which lets LLVM read them as vectors.
+        let halves = unsafe { input.add(taps[0] as usize).cast::<[[u32; 32]; 2]>().read_unaligned() };
+        let mut masks = [0; 2];
+        unrolled!(half < 2 => for (index, &bits) in halves[half].iter().enumerate() {
+            masks[half] |= is_ordinary(bits) << index;
+        });
+        return u64::from(masks[1]) << 32 | u64::from(masks[0]);
+    }
+    // SAFETY: the caller's promise.
+    let read = |tap: u32| unsafe { input.add(tap as usize).cast::<u32>().read_unaligned() };
+    taps.iter().rev().fold(0, |mask, &tap| 2 * mask + u64::from(is_ordinary(read(tap))))
+}

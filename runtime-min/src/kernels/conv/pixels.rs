@@ -2,9 +2,18 @@
 
 use core::ops::Range;
 
-use crate::kernels::Grid;
+use bytemuck::cast;
 
-/// Where some consecutive output pixels are, as byte offsets into their grids.
+use crate::kernels::Grid;
+use crate::simd::{LANES, Simd};
+
+/// The most pixels at a time, which share one pass over the weights while their inputs stay in the cache.
+pub(super) const RUN: usize = 144;
+
+/// The capacity for a run. The only other one is 1, for a lone pixel.
+pub(super) const FULL: usize = RUN + LANES;
+
+/// Where some consecutive output pixels are, as byte offsets into their grids. A vector of copies follows the last.
 pub(super) struct Pixels<const CAPACITY: usize> {
     pub len: usize,
     pub input: [u32; CAPACITY],
@@ -43,7 +52,7 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
             excess: [0; CAPACITY],
             next,
             left: len,
-            limit: limit.min(CAPACITY),
+            limit: limit.min(RUN).min(CAPACITY),
         }
     }
 
@@ -51,8 +60,9 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
     ///
     /// An offset past 4 GiB wraps to a smaller one, which is wrong but still inside the grid.
     #[cfg_attr(optimized, inline(always))]
-    pub fn advance(
+    pub fn advance<S: Simd>(
         &mut self,
+        simd: S,
         counts: [usize; 3],
         input: &Grid,
         output: &Grid,
@@ -62,10 +72,10 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
         while self.len < self.limit && self.left > 0 && self.next[0] < counts[0] {
             let [image, row, column] = self.next;
             let run = self.len..self.len + (counts[2] - column).min(self.limit - self.len).min(self.left);
-            fill(&mut self.input[run.clone()], input, self.next);
-            fill(&mut self.output[run.clone()], output, self.next);
+            fill(simd, &mut self.input, run.clone(), input, self.next);
+            fill(simd, &mut self.output, run.clone(), output, self.next);
             if let Some(residual) = residual {
-                fill(&mut self.residual[run.clone()], residual, self.next);
+                fill(simd, &mut self.residual, run.clone(), residual, self.next);
             }
             (self.len, self.left) = (run.end, self.left - run.len());
             self.next = match () {
@@ -77,15 +87,16 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
         if self.len == 0 {
             return false;
         }
-        let (last, spare) = (self.len - 1, self.len..self.filled());
-        for table in [&mut self.input, &mut self.output, &mut self.residual] {
-            let offset = table[last];
-            table[spare.clone()].fill(offset);
+        if CAPACITY > 1 {
+            for table in [&mut self.input, &mut self.output, &mut self.residual] {
+                let last = table[self.len - 1];
+                table[self.len..][..LANES].fill(last);
+            }
         }
         true
     }
 
-    /// The tables go on to here with copies of the last pixel, so that a tile may overhang.
+    /// How far the tallest tile may read the tables.
     #[cfg_attr(optimized, inline(always))]
     pub fn filled(&self) -> usize {
         const TALLEST_TILE: usize = 8;
@@ -93,11 +104,24 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
     }
 }
 
+/// It may go on past `run` by less than a vector, with offsets that lie outside the grid.
 #[cfg_attr(optimized, inline(always))]
-fn fill(offsets: &mut [u32], grid: &Grid, first: [usize; 3]) {
-    let mut offset = grid.offset(first) as u32;
-    for slot in offsets {
-        *slot = offset;
-        offset = offset.wrapping_add(grid.steps[2] as u32);
+fn fill<S: Simd, const CAPACITY: usize>(
+    simd: S,
+    table: &mut [u32; CAPACITY],
+    run: Range<usize>,
+    grid: &Grid,
+    first: [usize; 3],
+) {
+    let (offset, step) = (grid.offset(first) as u32, grid.steps[2] as i32);
+    if CAPACITY == 1 {
+        return table.fill(offset);
+    }
+    let lanes = simd.vector(cast(core::array::from_fn::<i32, LANES, _>(|lane| lane as i32)));
+    let mut offsets = simd.add(simd.splat(offset.cast_signed()), simd.multiply(lanes, simd.splat(step)));
+    let mut start = run.start;
+    while start < run.end {
+        table[start..][..LANES].copy_from_slice(&cast::<_, [u32; LANES]>(simd.bytes(offsets)));
+        (start, offsets) = (start + LANES, simd.add(offsets, simd.splat(step.wrapping_mul(LANES as i32))));
     }
 }

@@ -4,15 +4,12 @@ use core::marker::PhantomData;
 use core::ops::Range;
 
 use super::checked::Checked;
-use super::column::Column;
+use super::column::{Column, ordinary_taps};
 use super::epilogue::{Destination, Epilogue};
-use super::pixels::Pixels;
+use super::pixels::{FULL, Pixels, RUN};
 use super::product::Product;
 use crate::kernels::product;
 use crate::simd::{Kernel, LANES, Registers, Simd, VECTOR_BYTES};
-
-/// Pixels that share one pass over the weights, and whose inputs stay in the cache during it.
-pub(super) const RUN: usize = 144;
 
 /// With more taps, the inputs of only half a run do.
 const MANY_TAPS: usize = 1024;
@@ -32,11 +29,8 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             0
         };
         for (mask, taps) in masks[..masked].iter_mut().zip(self.taps.chunks(64)) {
-            *mask = taps.iter().rev().fold(0, |mask, &tap| {
-                // SAFETY: `new` checked the furthest tap, and such a tap is four bytes.
-                let bits = unsafe { self.input.add(tap as usize).cast::<u32>().read_unaligned() };
-                2 * mask + u64::from(!P::SHORTCUT.applies(bits))
-            });
+            // SAFETY: `new` checked the furthest tap.
+            *mask = unsafe { ordinary_taps::<P>(self.input, taps) };
         }
         Checked { ordinary: &masks[..masked], ..self }.runs::<S, 1>(simd, 0..1);
     }
@@ -49,7 +43,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         let longest = if self.taps.len() > MANY_TAPS { RUN / 2 } else { RUN };
         let widest = if CAPACITY > 1 && self.panel_bytes > LARGE_PANEL { 2 } else { panel_count };
         let mut pixels = Pixels::<CAPACITY>::new(layer.pixels, part, longest);
-        while pixels.advance(layer.pixels, &layer.input, &layer.output, layer.epilogue.residual()) {
+        while pixels.advance(simd, layer.pixels, &layer.input, &layer.output, layer.epilogue.residual()) {
             if const { E::ELEMENT_BYTES == 1 && P::PANEL_STEP == 0 } && layer.epilogue.has_zero_point_panel()
             {
                 self.measure_excess(simd, &mut pixels, panel_count);
@@ -229,7 +223,7 @@ impl<P: Product, E: Epilogue> Kernel for Checked<'_, P, E> {
             let part = |part| {
                 simd.enter(
                     #[cfg_attr(optimized, inline(always))]
-                    || self.runs::<S, RUN>(simd, part),
+                    || self.runs::<S, FULL>(simd, part),
                 );
             };
             // SAFETY: a part is some pixels.

@@ -8,9 +8,8 @@ use core::ops::Range;
 
 use super::checked::Checked;
 use super::epilogue::{Destination, Epilogue};
-use super::pixels::Pixels;
+use super::pixels::{FULL, Pixels, RUN};
 use super::product::{DepthwiseBytes, DepthwiseFloats, Product};
-use super::tiles::RUN;
 use super::{ByteEpilogue, Conv, FloatEpilogue};
 use crate::kernels::product;
 use crate::memory::Memory;
@@ -159,8 +158,8 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
             return;
         };
         let Conv { pixels: counts, input, output, .. } = self.layer;
-        let mut pixels = Pixels::<RUN>::new(*counts, run.start * counts[2]..run.end * counts[2], RUN);
-        while pixels.advance(*counts, input, output, None) {
+        let mut pixels = Pixels::<FULL>::new(*counts, run.start * counts[2]..run.end * counts[2], RUN);
+        while pixels.advance(simd, *counts, input, output, None) {
             // SAFETY: all channels of the output were checked at every pixel, and only floats have an activation.
             unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
         }

@@ -108,6 +108,15 @@ unsafe fn store_group<S: Simd, const WIDTH: usize>(
     first: usize,
     room: usize,
 ) {
+    // Pixels that touch take one store.
+    if const { WIDTH < 4 && S::MASKS_STORES }
+        && let Some(offsets @ [start, ..]) = to.output_offsets.get(first..first + 4 / WIDTH)
+        && (1..4 / WIDTH).all(|member| offsets[member] as usize == *start as usize + member * WIDTH * LANES)
+        && room >= WIDTH * LANES
+    {
+        // SAFETY: the caller's promise, for each of the pixels.
+        return unsafe { simd.store(to.output(first, 0), bytes, 0..VECTOR_BYTES, VECTOR_BYTES) };
+    }
     unrolled!(member < 4 / WIDTH => if first + member < to.output_offsets.len() {
         let part = member * WIDTH * LANES..(member + 1) * WIDTH * LANES;
         // SAFETY: the caller's promise.
@@ -193,7 +202,8 @@ impl Epilogue for ByteEpilogue {
         if let Some((_, sum)) = &self.residual
             && let Summer::Linear(summer) = Summer::new(simd, sum.scaling)
         {
-            constants.residual = Some((Term::new(simd, sum, 1), summer));
+            let term = Term::new(simd, sum, 1);
+            constants.residual = Some((term, summer.with_unsigned(simd, &term)));
         }
         constants
     }
@@ -221,7 +231,7 @@ impl Epilogue for ByteEpilogue {
             if let Some((term, summer)) = &constants.residual {
                 for (slot, lanes) in lanes.iter_mut().enumerate() {
                     // SAFETY: the caller's promise about the residual.
-                    let other = unsafe { term.load(simd, to.residual(pixel(slot), slot % WIDTH * LANES)) };
+                    let other = unsafe { term.load_unsigned(simd, to.residual(pixel(slot), slot % WIDTH * LANES)) };
                     *lanes = summer.add(simd, self.clamped(simd, *lanes), other);
                 }
             }
