@@ -8,9 +8,10 @@ use nnbake_runtime::kernels::FloatRescale;
 
 const WHOLE: i64 = FloatRescale::WHOLE as i64;
 
-/// Covers the results up to `above` zero and down to `below` it. Either may be 0.
+/// Covers the results up to `above` zero and down to `below` it. Either may be 0. One line serves both sides, as a
+/// mirror image.
 pub(super) fn find(multiplier: Multiplier, [below, above]: [i32; 2]) -> Option<FloatRescale> {
-    // A larger slope leaves the whole floats, and a smaller one has its steps too far apart.
+    // A larger slope leaves the whole floats, and a smaller one has its steps too far apart. A mantissa may be 0.
     if !(-20..0).contains(&multiplier.exponent) || multiplier.mantissa < 1 << 30 {
         return None;
     }

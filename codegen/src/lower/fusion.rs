@@ -172,7 +172,7 @@ impl Lowering<'_> {
             let (conv, next) = (conv(self.graph, stage), chain.get(index + 1));
             let output = self.grid(next.map_or(id.into(), |next| self.graph.operands(next.layer)[0]))?;
             let window = (index > 0).then(|| self.window(stage)).transpose()?;
-            let kind = if conv.groups > 1 { Kind::Separate } else { Kind::Dense };
+            let kind = if conv.groups > 1 { Kind::PerTap } else { Kind::Dense };
             let reach = [conv.window.stride[0], conv.window.span(0)];
             match self.conv(stage, conv, Some(output))? {
                 Packed::Floats(layer) => floats.push(Link { layer, kind, reach, window, band }),

@@ -27,7 +27,7 @@ pub(super) struct Channel<'a> {
 
 impl Channel<'_> {
     /// A 3×3 depthwise channel of bytes with a word for each column, if its weights fit `i8`. `order` has its taps row by row.
-    pub fn in_triples(&self, order: [usize; 9]) -> Option<Channel<'static>> {
+    pub fn by_columns(&self, order: [usize; 9]) -> Option<Channel<'static>> {
         let mut weights = vec![0; 12];
         for (place, tap) in order.into_iter().enumerate() {
             let weight = i16::from_le_bytes([self.weights[4 * tap], self.weights[4 * tap + 1]]);

@@ -38,7 +38,7 @@ impl Lowering<'_> {
         if pixels[2] < 3 || triple_stride(&offsets, input.steps[2]).is_none() {
             return Ok(None);
         }
-        let Some(channels): Option<Vec<_>> = channels.iter().map(|it| it.in_triples(order)).collect() else {
+        let Some(channels): Option<Vec<_>> = channels.iter().map(|it| it.by_columns(order)).collect() else {
             return Ok(None);
         };
         // Two neighbours that fill one panel are a single pixel, whose windows are two columns apart.

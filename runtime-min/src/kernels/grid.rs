@@ -38,7 +38,9 @@ impl Grid {
 
     /// Whether no two of its pixels share any of their `reach` bytes.
     pub(super) fn is_one_to_one(&self, counts: [usize; 3], mut reach: usize) -> bool {
-        counts.into_iter().zip(self.steps).rev().all(|(count, step)| {
+        let mut axes = [0, 1, 2].map(|axis| (self.steps[axis], counts[axis]));
+        axes.sort_unstable();
+        axes.into_iter().all(|(step, count)| {
             let is_clear = count == 1 || step >= reach;
             reach = count.saturating_sub(1).saturating_mul(step).saturating_add(reach);
             is_clear
@@ -49,5 +51,17 @@ impl Grid {
         let spans =
             counts.iter().zip(self.steps).map(|(count, step)| count.saturating_sub(1).saturating_mul(step));
         spans.fold(reach, usize::saturating_add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pixels_are_apart_in_any_order_of_the_axes() {
+        let is_apart = |steps, counts| Grid { place: Place::Arena(0), steps }.is_one_to_one(counts, 8);
+        assert!(is_apart([0, 24, 8], [1, 5, 3]) && is_apart([0, 8, 24], [1, 3, 5]));
+        assert!(!is_apart([0, 23, 8], [1, 5, 3]) && !is_apart([0, 8, 24], [1, 4, 5]));
     }
 }

@@ -25,7 +25,7 @@ pub use add::{Add, ByteSum, add_8bit};
 pub use border::{Border, border};
 pub use compact::{Axis, Depthwise, Direct, DirectBytes, DirectFloats, Gathered, Matvec, Scaling, Sliding};
 pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu};
-pub use conv::Kind::{self, Dense, Separate, Triples};
+pub use conv::Kind::{self, Dense, PerTap, Triples};
 pub use conv::{
     ByteEpilogue, Conv, FloatEpilogue, Link, MOST_BANDS_AT_ONCE, Repacked, SumEpilogue, Winograd, bands_8bit,
     bands_f32, conv_8bit, conv_f16, conv_f32, conv_i16, depthwise_3x3_8bit, depthwise_8bit, depthwise_f16,

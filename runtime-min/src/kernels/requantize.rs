@@ -127,7 +127,7 @@ impl<S: Simd> FloatRescaler<S> {
         Self { slope, origin, zero }
     }
 
-    /// Ties go away from zero, so a sum below the origin counts as its mirror image does.
+    /// A sum below the origin gives the negative of its mirror image, which the compiler has proved too.
     #[cfg_attr(optimized, inline(always))]
     pub fn apply(&self, simd: S, sum: S::Vector) -> S::Vector {
         let mirrored = simd.sub(simd.add(self.origin, self.origin), sum);

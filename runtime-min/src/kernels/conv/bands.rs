@@ -21,7 +21,7 @@ pub enum Kind {
     /// Every channel reads all of the input's.
     Dense,
     /// Depthwise, with a vector for each tap.
-    Separate,
+    PerTap,
     /// For [`depthwise_3x3_8bit`].
     Triples,
 }
@@ -41,7 +41,7 @@ pub struct Link<E> {
     pub band: usize,
 }
 
-/// For each [`Kind`].
+/// For each [`Kind`], in its order.
 type Kernels<E> = [fn(&Conv<E>, &mut Memory<'_>); 3];
 
 /// Runs a chain of [`Link`]s over floats.

@@ -124,7 +124,7 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
     }
 }
 
-/// A word of [`Column::ordinary`], for up to 64 `taps` in ascending order.
+/// A word of [`Column::ordinary`], for up to 64 `taps` that each lie past the one before.
 ///
 /// # Safety
 ///

@@ -12,6 +12,8 @@
 //!
 //! Weights come in *panels* of 16 channels. A panel is a header of vectors that the epilogue
 //! describes, then a vector per tap that [`product`] describes. Spare channels are zero.
+//!
+//! [`triples`] is a second loop, for the depthwise layers whose windows share columns.
 
 mod activation;
 mod bands;

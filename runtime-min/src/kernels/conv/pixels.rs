@@ -35,6 +35,7 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
         /// Every tile height divides it.
         const WHOLE_TILES: usize = 24;
 
+        const { assert!(CAPACITY == 1 || CAPACITY == FULL) };
         let len = part.len();
         let limit = if len <= longest {
             len

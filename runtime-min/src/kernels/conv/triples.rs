@@ -1,4 +1,4 @@
-//! A 3×3 depthwise layer, a row at a time.
+//! A depthwise layer whose nine taps are three rows of three, as in a 3×3 window, a row of pixels at a time.
 //!
 //! A *triple* is one column of a window. Each is read once, and serves all windows of the row that hold it. The three
 //! bytes of a channel also share a lane, so that they take a single dot product.

@@ -57,9 +57,10 @@ impl<S: Simd> Scaling<S> {
     /// `panel` points to a readable header.
     #[cfg_attr(optimized, inline(always))]
     unsafe fn load(simd: S, panel: *const u8) -> Self {
-        // SAFETY: the caller's promise. As a float, no exponent is as large as an origin.
+        // SAFETY: the caller's promise.
         unsafe {
             let last = panel.add(2 * VECTOR_BYTES);
+            // As a float, an exponent is tiny or NaN, and so fails this.
             let has_floats = last.cast::<f32>().read_unaligned() >= FloatRescale::WHOLE;
             Self { vectors: [simd.load(panel.add(VECTOR_BYTES)), simd.load(last)], has_floats }
         }

@@ -12,7 +12,8 @@ use super::Activation;
 use crate::kernels::Grid;
 use crate::simd::{Simd, VECTOR_BYTES};
 
-/// Where the pixels of a tile go. The slices have an entry for each, but those past `output_offsets` are not stored.
+/// Where the pixels of a tile go. Only those that have an output offset are stored. Each has an excess if it is of
+/// bytes, and a residual offset if there is a residual.
 ///
 /// At each output offset there are `room` writable bytes, which reach into the tile's last panel.
 /// At each residual offset, if there is a residual, all of the tile's panels are readable.
