@@ -29,7 +29,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             0
         };
         for (mask, taps) in masks[..masked].iter_mut().zip(self.taps.chunks(64)) {
-            // SAFETY: `Checked::new` saw to the furthest tap.
+            // SAFETY: `Checked::new` checked the furthest tap.
             *mask = unsafe { ordinary_taps::<P>(self.input, taps) };
         }
         Checked { ordinary: &masks[..masked], ..self }.runs::<S, 1>(simd, 0..1);
@@ -53,7 +53,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                 panel += self.sweep_widest(simd, &pixels, panel, widest.min(panel_count - panel));
             }
             if let Some(activator) = self.activator.filter(|_| layer.epilogue.activation().is_some()) {
-                // SAFETY: `Checked::new` saw to all channels of the output at every pixel, and only floats have an activation.
+                // SAFETY: `Checked::new` checked all channels of the output at every pixel, and only floats have an activation.
                 unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
             }
         }
@@ -131,7 +131,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                 let room = self.layer.channels * E::ELEMENT_BYTES - skipped;
                 let is_whole = room >= WIDTH * LANES * E::ELEMENT_BYTES;
                 let is_simple = epilogue.is_simple() && (is_whole || S::MASKS_STORES);
-                // SAFETY: `Checked::new` saw to each panel, and a panel starts with its header.
+                // SAFETY: `Checked::new` checked each panel, and a panel starts with its header.
                 let constants = unsafe { epilogue.prepare(simd, column.panels) };
 
                 macro_rules! tile {
@@ -145,7 +145,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                             residual_offsets: &pixels.residual[run.clone()],
                             excess: &pixels.excess[run.clone()],
                         };
-                        // SAFETY: at every pixel, `Checked::new` saw to the window, all channels of the output
+                        // SAFETY: at every pixel, `Checked::new` checked the window, all channels of the output
                         // and whole panels of the residual. Only a whole or masked store is simple.
                         unsafe {
                             let sums = column.sums::<S, $height>(simd, &pixels.input[run]);
@@ -187,7 +187,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                     pixels.excess[..filled].chunks_mut(HEIGHT).zip(pixels.input.chunks(HEIGHT))
                 {
                     let windows: [u32; HEIGHT] = core::array::from_fn(|pixel| windows[pixel % windows.len()]);
-                    // SAFETY: `Checked::new` saw to the extra panel, and every pixel's window.
+                    // SAFETY: `Checked::new` checked the extra panel, and every pixel's window.
                     let sums = unsafe { column.sums::<S, HEIGHT>(simd, &windows) };
                     for (excess, [sum]) in excesses.iter_mut().zip(sums) {
                         *excess = bytemuck::cast::<_, [i32; LANES]>(simd.bytes(sum))[0];
