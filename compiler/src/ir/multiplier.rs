@@ -13,7 +13,6 @@ pub struct Multiplier {
 }
 
 impl Multiplier {
-    pub const ONE: Self = Self { mantissa: 1 << 30, exponent: 1 };
     const ZERO: Self = Self { mantissa: 0, exponent: 0 };
 
     /// The nearest to a positive `real`, or zero below 2^-32.
