@@ -20,7 +20,8 @@ pub struct Inputs {
     #[arg(long, value_name = "FILE", num_args = 1..)]
     input: Vec<PathBuf>,
     /// What black and white stand for. By default 0 and 1, or the ends of an 8-bit input's range
-    #[arg(long, num_args = 2, value_names = ["BLACK", "WHITE"], allow_negative_numbers = true, overrides_with = "pixel_range", value_parser = finite)]
+    #[arg(long, num_args = 2, value_names = ["BLACK", "WHITE"], allow_negative_numbers = true)]
+    #[arg(overrides_with = "pixel_range", value_parser = finite)]
     pixel_range: Option<Vec<f32>>,
 }
 

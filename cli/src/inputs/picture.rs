@@ -43,7 +43,8 @@ pub(super) fn decode(bytes: &[u8], ty: &TensorType, range: Option<[f32; 2]>) -> 
         ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder().context(unreadable)?;
     let wrong_size = |[width, height]: [u32; 2]| {
         format!(
-            "expected a picture of {columns}x{rows} pixels for {ty}, found {width}x{height}\n  help: crop or resize it as the model was trained"
+            "expected a picture of {columns}x{rows} pixels for {ty}, found {width}x{height}\n  \
+            help: crop or resize it as the model was trained"
         )
     };
     let (size, orientation) =

@@ -52,7 +52,8 @@ impl Report<'_> {
             return Ok(String::new());
         }
         let mut svg = format!(
-            "<h2>The arena over time</h2>\n<p>Steps 0 to {} run from left to right, and the top is {} bytes up. Point at a box for its name.\n\
+            "<h2>The arena over time</h2>\n\
+            <p>Steps 0 to {} run from left to right, and the top is {} bytes up. Point at a box for its name.\n\
             <svg class=arena viewBox=\"0 0 1000 300\" preserveAspectRatio=none>\n",
             steps - 1,
             grouped(bytes as u64)
@@ -63,7 +64,8 @@ impl Report<'_> {
             let (y, height, hue) = (300.0 - bytes.end as f64 * up, bytes.len() as f64 * up, index * 47 % 360);
             writeln!(
                 svg,
-                "<rect x={x:.2} y={y:.2} width={width:.2} height={height:.2} fill=\"hsl({hue} 55% 65%)\"><title>{}: {} bytes</title></rect>",
+                "<rect x={x:.2} y={y:.2} width={width:.2} height={height:.2} fill=\"hsl({hue} 55% 65%)\">\
+                <title>{}: {} bytes</title></rect>",
                 text(&self.graph.node(*node).name),
                 grouped(bytes.len() as u64)
             )?;
@@ -96,7 +98,9 @@ impl Report<'_> {
         };
         let most =
             [0, 1, 2].map(|column| self.layers.iter().map(|layer| costs(layer)[column]).fold(1, u64::max));
-        let mut table = "<table>\n<tr><th>Step<th>Name<th>Device<th>Kernel<th>Result<th>MACs<th>Flash, bytes<th>RAM, bytes\n".to_owned();
+        let mut table = "<table>\n<tr><th>Step<th>Name<th>Device<th>Kernel<th>Result\
+            <th>MACs<th>Flash, bytes<th>RAM, bytes\n"
+            .to_owned();
         for (index, layer @ Layer { id, kernel, device, .. }) in self.layers.iter().enumerate() {
             let (name, result) = (text(&self.graph.node(*id).name), self.graph.ty((*id).into()).to_string());
             write!(

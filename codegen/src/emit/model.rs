@@ -128,7 +128,8 @@ pub(super) fn items(program: &Program) -> TokenStream {
         quote! {
             impl Model {
                 /// Calls `tick` with the arena before the first step and after each.
-                pub fn run_profiled(&mut self, inputs: &[&[u8]], tick: &mut dyn FnMut(&[u8])) -> ::core::result::Result<(), runtime::Error> {
+                pub fn run_profiled(&mut self, inputs: &[&[u8]], tick: &mut dyn FnMut(&[u8]))
+                    -> ::core::result::Result<(), runtime::Error> {
                     steps::profiled(&mut steps::PROGRAM.start(&mut self.arena.0, inputs), tick)#propagate;
                     ::core::result::Result::Ok(())
                 }

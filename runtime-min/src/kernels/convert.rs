@@ -1,6 +1,7 @@
 //! Changes of number format that are too hot for an unoptimized loop.
 
 use crate::memory::{Memory, Place};
+use crate::scalar::float;
 use crate::simd::{self, Kernel, Simd, VECTOR_BYTES, dispatch};
 
 /// Between `i8` and the `u8` that is 128 more.
@@ -88,24 +89,18 @@ pub struct Quantize {
 
 /// Runs a [`Quantize`].
 pub fn quantize_f32(layer: &Quantize, memory: &mut Memory<'_>) {
-    // Adding 0.5 itself would carry the float just below 0.5 up to 1.
-    const ALMOST_HALF: f32 = 0.5_f32.next_down();
-
     let (output, operands) = memory.split::<u8>(layer.output, layer.len);
     let input = operands.get::<f32>(layer.input, layer.len);
-    let (scale, zero_point) = (layer.scale, f32::from(layer.zero_point));
-    let [low, high] = layer.clamp.map(|bound| f32::from(bound) - zero_point);
+    let (scale, zero_point) = (layer.scale, layer.zero_point);
+    let [low, high] = layer.clamp.map(|bound| bound - zero_point);
     dispatch(
         output,
         #[cfg_attr(optimized, inline(always))]
         move |output| {
             for (byte, real) in output.iter_mut().zip(input) {
                 let steps = real / scale;
-                let steps = if steps.is_nan() { -zero_point } else { steps.max(low).min(high) };
-                // SAFETY: `steps` is a number between two differences of `i16`. The checked cast
-                // does not vectorize.
-                let nearest: i32 = unsafe { (steps + ALMOST_HALF.copysign(steps)).to_int_unchecked() };
-                *byte = (nearest + zero_point as i32) as u8;
+                let nearest = i32::from(zero_point) + float::nearest_int(steps, low, high);
+                *byte = if steps.is_nan() { 0 } else { nearest as u8 };
             }
         },
     );

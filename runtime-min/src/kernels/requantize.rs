@@ -102,7 +102,7 @@ pub struct FloatRescale {
 
 impl FloatRescale {
     /// The floats from here to twice as much are the whole numbers, so adding it rounds.
-    pub const WHOLE: f32 = 8_388_608.0;
+    pub const WHOLE: f32 = scalar::float::WHOLE;
 
     /// A channel's lane of each vector of a panel's header.
     pub fn header(self, bias: i32) -> [i32; 3] {

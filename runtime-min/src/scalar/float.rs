@@ -3,7 +3,7 @@
 pub use libm::{cosf as cos, fmodf as rem, logf as log, sinf as sin, sqrtf as sqrt};
 
 /// From here on every float is whole.
-const WHOLE: f32 = 8_388_608.0;
+pub(crate) const WHOLE: f32 = 8_388_608.0;
 
 ordered!(f32);
 

@@ -136,8 +136,9 @@ impl Simd for Simd128 {
             let [a, b, c] = transmute::<[[u8; LANES]; 3], [v128; 3]>(rows);
             let low = u8x16_shuffle::<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(a, c);
             let high = u8x16_shuffle::<8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31>(a, c);
-            let even = [i16x8_extend_low_u8x16(low), i16x8_extend_high_u8x16(low), i16x8_extend_low_u8x16(high), i16x8_extend_high_u8x16(high)];
-            [even, widen_shorts(i16x8_extend_low_u8x16(b), i16x8_extend_high_u8x16(b))]
+            let shorts = |bytes| [i16x8_extend_low_u8x16(bytes), i16x8_extend_high_u8x16(bytes)];
+            let ([first, second], [third, fourth]) = (shorts(low), shorts(high));
+            [[first, second, third, fourth], widen_shorts(i16x8_extend_low_u8x16(b), i16x8_extend_high_u8x16(b))]
         }
 
         fn weight_quads(a: Vector) -> [Vector; 2] {

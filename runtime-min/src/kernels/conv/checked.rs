@@ -6,10 +6,11 @@ use core::ops::Range;
 use super::Conv;
 use super::activation::Activator;
 use super::epilogue::Epilogue;
+use super::pixels::Pixels;
 use super::product::Product;
 use crate::kernels::product;
 use crate::memory::Memory;
-use crate::simd::{LANES, VECTOR_BYTES, dispatch};
+use crate::simd::{LANES, Simd, VECTOR_BYTES, dispatch};
 use crate::threads;
 
 /// A layer whose pointers are good for all of its pixels, taps and panels.
@@ -74,6 +75,19 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             reach,
             ordinary: &[],
             product: PhantomData,
+        }
+    }
+
+    /// Applies the layer's activation, if it has one, to `pixels` whose results are stored.
+    ///
+    /// # Safety
+    ///
+    /// They are pixels of this layer.
+    #[cfg_attr(optimized, inline(always))]
+    pub unsafe fn activate<S: Simd, const CAPACITY: usize>(&self, simd: S, pixels: &Pixels<CAPACITY>) {
+        if let Some(activator) = self.activator.filter(|_| self.layer.epilogue.activation().is_some()) {
+            // SAFETY: `new` checked all channels of the output at every pixel, and only floats have an activation.
+            unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
         }
     }
 

@@ -11,7 +11,7 @@ use super::product::Product;
 use crate::kernels::product;
 use crate::simd::{Kernel, LANES, Registers, Simd, VECTOR_BYTES};
 
-/// With more taps, the inputs of only half a run do.
+/// With more taps, the inputs of only half a run stay in the cache.
 const MANY_TAPS: usize = 1024;
 
 /// In bytes. Four larger panels would not stay in the second cache from one tile to the next.
@@ -52,10 +52,8 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             while panel < panel_count {
                 panel += self.sweep_widest(simd, &pixels, panel, widest.min(panel_count - panel));
             }
-            if let Some(activator) = self.activator.filter(|_| layer.epilogue.activation().is_some()) {
-                // SAFETY: `Checked::new` checked all channels of the output at every pixel, and only floats have an activation.
-                unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
-            }
+            // SAFETY: they come from this layer's grids.
+            unsafe { self.activate(simd, &pixels) };
         }
     }
 

@@ -145,7 +145,9 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
             for run in part.clone().step_by(at_once).map(|first| first..part.end.min(first + at_once)) {
                 (0..self.layer.channels.div_ceil(LANES))
                     .for_each(|panel| sweep(self, simd, run.clone(), panel));
-                self.activate(simd, run);
+                if self.layer.epilogue.activation().is_some() {
+                    self.activate_rows(simd, run);
+                }
             }
         };
         // SAFETY: each row has pixels of its own.
@@ -153,15 +155,12 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn activate<S: Simd>(&self, simd: S, run: Range<usize>) {
-        let Some(activator) = self.activator.filter(|_| self.layer.epilogue.activation().is_some()) else {
-            return;
-        };
+    fn activate_rows<S: Simd>(&self, simd: S, run: Range<usize>) {
         let Conv { pixels: counts, input, output, .. } = self.layer;
         let mut pixels = Pixels::<FULL>::new(*counts, run.start * counts[2]..run.end * counts[2], RUN);
         while pixels.advance(simd, *counts, input, output, None) {
-            // SAFETY: all channels of the output were checked at every pixel, and only floats have an activation.
-            unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
+            // SAFETY: they come from this layer's grids.
+            unsafe { self.activate(simd, &pixels) };
         }
     }
 

@@ -192,9 +192,13 @@ const RULES: &[Rule] = &[
     rule("Xor", BOOL, One(|layer| compare(layer, x(0).with(Equal, x(1)).with(Equal, 0)))),
     rule("com.microsoft::QGemm", BYTES, One(|layer| linear(layer, &[0, 3], 7, Some(6), matrices::gemm))),
     rule("com.microsoft::QLinearAdd", BYTES, One(|layer| linear(layer, &[0, 3], 6, None, arithmetic::add))),
-    rule("com.microsoft::QLinearAveragePool", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| pools::pool(it, PoolKind::Average)))),
+    rule("com.microsoft::QLinearAveragePool", BYTES, One(|layer| {
+        linear(layer, &[0], 3, None, |it| pools::pool(it, PoolKind::Average))
+    })),
     rule("com.microsoft::QLinearConcat", FLOAT, One(quantized::linear_concat)),
-    rule("com.microsoft::QLinearGlobalAveragePool", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| pools::global(it, PoolKind::Average)))),
+    rule("com.microsoft::QLinearGlobalAveragePool", BYTES, One(|layer| {
+        linear(layer, &[0], 3, None, |it| pools::global(it, PoolKind::Average))
+    })),
     rule("com.microsoft::QLinearLeakyRelu", BYTES, One(|layer| linear(layer, &[0], 3, None, activations::leaky_relu))),
     rule("com.microsoft::QLinearMul", BYTES, One(|layer| linear(layer, &[0, 3], 6, None, |it| binary(it, Mul)))),
     rule("com.microsoft::QLinearSigmoid", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| real(it, x(0).apply(Logistic))))),

@@ -164,7 +164,8 @@ const RULES: &[Rule] = &[
     rule("TILE", WITH_INDICES, ANY, NO_OPTIONS, One(shapes::tile)),
     rule("TOPK_V2", "T, i32 -> T, i32", NUMBERS, NO_OPTIONS, Any(reductions::top_k)),
     rule("TRANSPOSE", WITH_INDICES, ANY, NO_OPTIONS, One(shapes::transpose)),
-    rule("TRANSPOSE_CONV", "i32, f32|i8, f32, f32? -> f32; i32, i8, i8, i32? -> i8; i32, u8, u8, i32? -> u8; i32, i8, i16, I? -> i16", REAL, (49, 5), One(layers::transpose_conv)),
+    rule("TRANSPOSE_CONV", "i32, f32|i8, f32, f32? -> f32; i32, i8, i8, i32? -> i8; \
+        i32, u8, u8, i32? -> u8; i32, i8, i16, I? -> i16", REAL, (49, 5), One(layers::transpose_conv)),
     rule("UNIDIRECTIONAL_SEQUENCE_LSTM", "T, _* -> T", "f32 i8 i16", (71, 6), One(recurrent::lstm)),
     rule("UNPACK", "T -> T, T*", "f32 i8 u8 i16 i32 bool", (64, 2), Any(slices::unpack)),
     rule("VAR_HANDLE", "-> resource", ANY, (111, 2), Any(control::var_handle)),
