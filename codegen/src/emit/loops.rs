@@ -1,6 +1,6 @@
 //! Prints loop nests and folds as Rust with constant bounds, for the user's compiler to vectorize.
 
-use nnbake_compiler::ir::UnaryOp::{Erf, Exp, Logistic, Tanh};
+use nnbake_compiler::ir::UnaryOp::{Erf, Exp, Logistic, Round, Tanh};
 use nnbake_compiler::ir::{Expr, Fold, Graph, NodeId, Value};
 use nnbake_compiler::plan::{Access, Loop, Pick};
 use nnbake_runtime::kernels::Place;
@@ -24,23 +24,26 @@ pub(super) fn nest(graph: &Graph, id: NodeId, nest: &Loop, places: &[Place], off
     let mut loops =
         if nest.extents.is_empty() { quote!(output[0] = #value;) } else { quote!(*output = #value;) };
     let mut inner_len = 1;
-    for (axis, extent) in nest.extents.iter().enumerate().rev() {
+    for (axis, (&extent, &step)) in nest.extents.iter().zip(&nest.steps).enumerate().rev() {
         let (index, len) = (format_ident!("i{axis}"), count(inner_len));
         let parts = if inner_len == 1 {
             quote!(output.iter_mut())
         } else {
             quote!(output.as_chunks_mut::<#len>().0.iter_mut())
         };
-        loops = if read.iter().any(|&operand| nest.operands[operand].strides[axis] != 0) {
+        loops = if step != inner_len {
+            let (extent, step) = (count(extent), count(step));
+            quote!(for #index in 0..#extent { let output = &mut output[#index * #step..][..#len]; #loops })
+        } else if read.iter().any(|&operand| nest.operands[operand].strides[axis] != 0) {
             quote!(for (#index, output) in #parts.enumerate() { #loops })
         } else {
             quote!(for output in #parts { #loops })
         };
-        inner_len *= extent;
+        inner_len += (extent - 1) * step;
     }
     let operands: Vec<_> =
         read.iter().map(|&index| (index, nest.operands[index].value, places[index])).collect();
-    around(graph, id, &operands, offset, &loops, is_heavy(nest))
+    around(graph, id, &operands, (offset, inner_len), &loops, is_heavy(nest))
 }
 
 pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, place: Place, offset: usize) -> TokenStream {
@@ -62,36 +65,40 @@ pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, place: Place, offset:
     } else {
         quote!(in_order(x0, output, #sizes, #scan))
     };
-    around(graph, id, &[(0, input, place)], offset, &quote!(Folding(#load, #step, #store).#call;), false)
+    let output = (offset, graph.ty(id.into()).count());
+    around(graph, id, &[(0, input, place)], output, &quote!(Folding(#load, #step, #store).#call;), false)
 }
 
 /// Whether a loop computes enough to be worth compiling for the widest vectors too.
 fn is_heavy(nest: &Loop) -> bool {
-    const LEAST_ELEMENTS: usize = 1024;
+    const LEAST_ELEMENTS: usize = 128;
 
-    let mut has_series = false;
-    nest.expr.visit(&mut |part| has_series |= matches!(part, Expr::Unary(Exp | Logistic | Tanh | Erf, _)));
-    has_series && nest.extents.iter().product::<usize>() >= LEAST_ELEMENTS
+    let mut has_long_step = false;
+    nest.expr.visit(&mut |part| {
+        has_long_step |= matches!(part, Expr::Unary(Exp | Logistic | Tanh | Erf | Round, _))
+    });
+    has_long_step && nest.extents.iter().product::<usize>() >= LEAST_ELEMENTS
 }
 
-/// Borrows `output` and each numbered operand for `loops`.
+/// Borrows `len` elements as `output`, and each numbered operand for `loops`.
 fn around(
     graph: &Graph,
     id: NodeId,
     operands: &[(usize, Value, Place)],
-    offset: usize,
+    (offset, len): (usize, usize),
     loops: &TokenStream,
     is_heavy: bool,
 ) -> TokenStream {
-    let array = |value| {
-        let (element, len) = (stored_type(graph.ty(value).element), count(graph.ty(value).count()));
+    let array = |value, len| {
+        let (element, len) = (stored_type(graph.ty(value).element), count(len));
         quote!(#element, #len)
     };
     let borrows = operands.iter().map(|&(index, value, place)| {
-        let (name, array, place) = (format_ident!("x{index}"), array(value), debug_tokens(place));
+        let (name, array, place) =
+            (format_ident!("x{index}"), array(value, graph.ty(value).count()), debug_tokens(place));
         quote!(let #name = operands.array::<#array>(#place);)
     });
-    let (array, offset) = (array(id.into()), count(offset));
+    let (array, offset) = (array(id.into(), len), count(offset));
     let rest = if operands.is_empty() { quote!(_) } else { quote!(operands) };
     let dispatch = if is_heavy { quote!(dispatch_widest) } else { quote!(dispatch) };
     quote! {

@@ -8,6 +8,8 @@ use crate::ir::{Data, ElementType, Expr, Graph, NodeId, Op, Scalar, Value, signe
 pub struct Loop {
     /// Outermost first. Axes of one element are gone, and axes that run on from each other are merged.
     pub extents: Vec<usize>,
+    /// The elements that each loop advances the result by.
+    pub steps: Vec<usize>,
     pub operands: Vec<Access>,
     pub expr: Expr,
 }
@@ -55,6 +57,11 @@ impl Access {
 impl Loop {
     /// `None` if the node is no map or view.
     pub fn of(graph: &Graph, id: NodeId) -> Option<Self> {
+        Self::with_pitches(graph, id, None)
+    }
+
+    /// For a result that may be inside a border, with its [pitches](super::Location::pitches).
+    pub fn with_pitches(graph: &Graph, id: NodeId, pitches: Option<[usize; 2]>) -> Option<Self> {
         let (shape, values) = (&graph.node(id).results.first()?.shape, graph.operands(id));
         let (expr, whole): (_, Vec<_>) = match &graph.node(id).op {
             Op::View(view) => {
@@ -73,7 +80,12 @@ impl Loop {
             _ => return None,
         };
 
-        let mut extents: Vec<usize> = Vec::new();
+        let mut all_steps: Vec<_> = signed_strides(shape).into_iter().map(isize::unsigned_abs).collect();
+        for (step, pitch) in all_steps.iter_mut().zip(pitches.into_iter().flatten()) {
+            *step = pitch / graph.ty(id.into()).element.size();
+        }
+
+        let (mut extents, mut steps) = (Vec::new(), Vec::new());
         let mut operands: Vec<_> =
             whole.iter().map(|access| Access { strides: Vec::new(), ..*access }).collect();
         for (axis, &extent) in shape.iter().enumerate().filter(|&(_, &extent)| extent > 1) {
@@ -81,14 +93,16 @@ impl Loop {
                 .iter()
                 .zip(&whole)
                 .all(|(outer, all)| outer.strides.last() == Some(&(all.strides[axis] * extent as isize)));
-            let outer_extent = if runs_on { extents.pop() } else { None };
+            let outer_step = steps.pop_if(|step| runs_on && *step == all_steps[axis] * extent);
+            let outer_extent = outer_step.and_then(|_| extents.pop());
             extents.push(outer_extent.unwrap_or(1) * extent);
+            steps.push(all_steps[axis]);
             for (access, all) in operands.iter_mut().zip(&whole) {
                 access.strides.truncate(extents.len() - 1);
                 access.strides.push(all.strides[axis]);
             }
         }
-        Some(Self { extents, operands, expr })
+        Some(Self { extents, steps, operands, expr })
     }
 
     /// Whether it reads an operand in the order that it writes.

@@ -28,7 +28,7 @@ const MAX_ARENA_BYTES: usize = (1 << 31) - 129;
 pub struct Demands<'a> {
     /// Every buffer starts on a multiple of this.
     pub alignment: usize,
-    /// Whether convolutions can write and read images inside a border.
+    /// Whether convolutions can write and read images inside a border, and maps of floats write them.
     pub takes_pitches: bool,
     /// The working memory of a step.
     pub scratch_bytes: &'a dyn Fn(NodeId) -> Option<usize>,
@@ -132,10 +132,9 @@ impl Plan {
                     }
                     (op, None) => {
                         let is_state = matches!(op, Op::State(_));
-                        let (owner, location) =
-                            enclosing(graph, value, &parts, demands.takes_pitches, is_grouped)
-                                .filter(|_| op.is_step())
-                                .unwrap_or((value, DENSE));
+                        let (owner, location) = enclosing(graph, value, &parts, demands, is_grouped)
+                            .filter(|_| op.is_step())
+                            .unwrap_or((value, DENSE));
                         let &mut (buffer, _) = homes.entry(owner).or_insert_with(|| {
                             let last = if is_state { steps.len() + 1 } else { time };
                             buffers.push(Buffer::new(graph.ty(owner).bytes(), time, last));

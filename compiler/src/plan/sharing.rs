@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::Location;
-use crate::ir::{Graph, NodeId, Op, TensorType, Value, signed_strides};
+use super::{Demands, Location};
+use crate::ir::{ElementType, Graph, NodeId, Op, TensorType, Value, signed_strides};
 
 pub(super) const DENSE: Location = Location { offset: 0, pitches: None };
 
@@ -30,24 +30,39 @@ pub(super) fn enclosing(
     graph: &Graph,
     value: Value,
     parts: &Parts,
-    takes_pitches: bool,
+    demands: &Demands<'_>,
     ends_group: bool,
 ) -> Option<(Value, Location)> {
-    enclosing_border(graph, value, ends_group)
-        .filter(|_| takes_pitches)
+    let writer = if ends_group { graph.operands(value.node)[0].node } else { value.node };
+    // In a small plan, a map had better lie over its operand.
+    let is_loop = !ends_group && demands.traversal.is_none() && is_map_of_long_rows(graph, value);
+    let writes_rows = is_tuned_conv(graph, value.node) || is_tuned_conv(graph, writer) || is_loop;
+    enclosing_border(graph, value)
+        .filter(|_| demands.takes_pitches && writes_rows)
         .or_else(|| enclosing_concat(graph, value, parts))
 }
 
-/// Tuned convolutions can write and read rows that do not touch; other operators cannot.
-fn enclosing_border(graph: &Graph, value: Value, ends_group: bool) -> Option<(Value, Location)> {
-    let is_conv = |id| matches!(graph.node(id).op, Op::Conv(_)) && !graph.is_wide_layer(id);
+fn is_tuned_conv(graph: &Graph, id: NodeId) -> bool {
+    matches!(graph.node(id).op, Op::Conv(_)) && !graph.is_wide_layer(id)
+}
+
+/// Maps of bytes may go to kernels that only write one run, and short rows would not fill vectors.
+fn is_map_of_long_rows(graph: &Graph, value: Value) -> bool {
+    const LEAST_ELEMENTS: usize = 64;
+
+    let ty = graph.ty(value);
+    let is_long = matches!(ty.shape[..], [_, _, columns, channels] if columns * channels >= LEAST_ELEMENTS);
+    matches!(graph.node(value.node).op, Op::Map(_)) && ty.element == ElementType::F32 && is_long
+}
+
+/// Only tuned convolutions and borders can read rows that do not touch.
+fn enclosing_border(graph: &Graph, value: Value) -> Option<(Value, Location)> {
     let takes_pitches = |(id, operand)| match graph.node(id).op {
-        Op::Conv(_) => is_conv(id) && (operand == 0 || operand == 3),
+        Op::Conv(_) => is_tuned_conv(graph, id) && (operand == 0 || operand == 3),
         Op::Border { .. } => true,
         _ => false,
     };
-    let writer = if ends_group { graph.operands(value.node)[0].node } else { value.node };
-    if !(is_conv(value.node) || is_conv(writer)) || !graph.uses(value).all(takes_pitches) {
+    if !graph.uses(value).all(takes_pitches) {
         return None;
     }
     graph.uses(value).find_map(|(id, _)| match graph.node(id).op {
