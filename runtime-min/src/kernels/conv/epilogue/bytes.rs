@@ -109,15 +109,6 @@ unsafe fn store_group<S: Simd, const WIDTH: usize>(
     first: usize,
     room: usize,
 ) {
-    // Pixels that touch take one store.
-    if const { WIDTH < 4 && S::MASKS_STORES }
-        && let Some(offsets @ [start, ..]) = to.output_offsets.get(first..first + 4 / WIDTH)
-        && (1..4 / WIDTH).all(|member| offsets[member] as usize == *start as usize + member * WIDTH * LANES)
-        && room >= WIDTH * LANES
-    {
-        // SAFETY: the caller's promise, for each of the pixels.
-        return unsafe { simd.store(to.output(first, 0), bytes, 0..VECTOR_BYTES, VECTOR_BYTES) };
-    }
     unrolled!(member < 4 / WIDTH => if first + member < to.output_offsets.len() {
         let part = member * WIDTH * LANES..(member + 1) * WIDTH * LANES;
         // SAFETY: the caller's promise.
