@@ -9,7 +9,7 @@ use super::{Action, Lowering, byte_range, call, linear_sum, runtime_multiplier};
 
 impl Lowering<'_> {
     pub(super) fn elementwise(&mut self, id: NodeId) -> Action {
-        let pitches = self.plan.location(id.into()).and_then(|location| location.pitches);
+        let pitches = self.plan.pitches(id.into());
         let nest = Loop::with_pitches(self.graph, id, pitches).expect("maps and views are loops");
         let is_flat = nest.operands.iter().all(|access| nest.is_flat(access) && access.offset == 0);
         if is_flat && let Some(action) = self.byte_kernel(id, &nest.expr) {

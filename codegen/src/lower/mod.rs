@@ -337,8 +337,7 @@ impl<'a> Lowering<'a> {
         let ty = self.graph.ty(value);
         let [_, height, width, channels] = ty.dimensions()?;
         let pixel = channels * ty.element.size();
-        let pitches = self.plan.location(value).and_then(|location| location.pitches);
-        let [image, row] = pitches.unwrap_or([height * width * pixel, width * pixel]);
+        let [image, row] = self.plan.pitches(value).unwrap_or([height * width * pixel, width * pixel]);
         Ok(Grid { place: self.place(value), steps: [image, row, pixel] })
     }
 

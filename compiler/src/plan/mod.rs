@@ -201,6 +201,11 @@ impl Plan {
         self.locations.get(&value).copied()
     }
 
+    /// See [`Location::pitches`].
+    pub fn pitches(&self, value: Value) -> Option<[usize; 2]> {
+        self.location(value)?.pitches
+    }
+
     /// The bytes of a value in order, which are several runs for an image inside a border.
     pub fn runs(&self, graph: &Graph, value: Value) -> Vec<Range<usize>> {
         let (Location { offset, pitches }, ty) = (self.locations[&value], graph.ty(value));
