@@ -276,7 +276,7 @@ fn verify_runs_a_state_twice_and_says_what_it_cannot_check() {
 }
 
 #[test]
-fn a_loop_that_never_ends_gives_up() {
+fn a_loop_that_never_ends_is_an_error() {
     let folder = TempDir::new().unwrap();
     let model = "nnb 1
         %x: f32[1] = input
@@ -289,9 +289,14 @@ fn a_loop_that_never_ends_gives_up() {
         end
         output %y";
     fs::write(folder.path().join("loop.nnb"), model).unwrap();
-    for (input, expected) in [(2.0, 2_f32.to_bits()), (f32::NAN, u32::MAX)] {
-        fs::write(folder.path().join("x.bin"), f32::to_le_bytes(input)).unwrap();
-        succeeds(folder.path(), &["run", "loop.nnb", "--input", "x.bin", "--out", "."]);
-        assert_eq!(fs::read(folder.path().join("output0.bin")).unwrap(), expected.to_le_bytes());
-    }
+    let run = ["run", "loop.nnb", "--input", "x.bin", "--out", "."];
+    let output = folder.path().join("output0.bin");
+
+    fs::write(folder.path().join("x.bin"), f32::NAN.to_le_bytes()).unwrap();
+    refuses(folder.path(), &run, "the loop did not end within 2^20 iterations");
+    assert!(!output.exists());
+
+    fs::write(folder.path().join("x.bin"), 2_f32.to_le_bytes()).unwrap();
+    succeeds(folder.path(), &run);
+    assert_eq!(fs::read(output).unwrap(), 2_f32.to_le_bytes());
 }

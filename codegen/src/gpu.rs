@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 use nnbake_compiler::ir::Graph;
+use nnbake_compiler::sensitivity::Outputs;
 use nnbake_compiler::{Options, Result};
 use nnbake_gpu::plan::{Buffer, Dispatch, Plan, Stage};
 use nnbake_shaders::GpuProgram;
@@ -23,7 +24,8 @@ impl Gpu {
     pub(crate) fn new(graph: Graph, options: &Options, warnings: &mut Vec<String>) -> Result<Self> {
         let program = GpuProgram::new(graph, options)?;
         warnings.extend_from_slice(&program.warnings);
-        let cpu_stages = program.cpu_stages().map(|graph| Program::for_cpu(graph, options));
+        let outputs = if program.layers.is_empty() { Outputs::Final } else { Outputs::Intermediate };
+        let cpu_stages = program.cpu_stages().map(|graph| Program::for_cpu(graph, options, outputs));
         Ok(Self { cpu_stages: cpu_stages.collect::<Result<_>>()?, program })
     }
 

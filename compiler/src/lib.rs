@@ -29,6 +29,7 @@ pub mod ir;
 pub mod passes;
 pub mod placement;
 pub mod plan;
+pub mod sensitivity;
 
 pub use error::{Error, Result};
 pub use options::{Optimize, Options, Placement};

@@ -84,7 +84,7 @@ impl Printer<'_> {
         let quad = self.print(a)?;
         let function = match op {
             UnaryOp::ToInt | UnaryOp::ToWide => return Err(LOOSE.into()),
-            UnaryOp::Floor | UnaryOp::Ceil if matches!(a, Expr::Binary(BinaryOp::Div, ..)) => {
+            UnaryOp::Floor | UnaryOp::Ceil if matches!(a.unsaturated(), Expr::Binary(BinaryOp::Div, ..)) => {
                 return Err(LOOSE.into());
             }
             UnaryOp::Sin | UnaryOp::Cos => return Err("WGSL promises only 11 bits of a sine".into()),

@@ -1,9 +1,10 @@
 //! Prints loop nests and folds as Rust with constant bounds, for the user's compiler to vectorize.
 
 use nnbake_compiler::ir::UnaryOp::{Erf, Exp, Logistic, Round, Tanh};
-use nnbake_compiler::ir::{Expr, Fold, Graph, NodeId, Value};
+use nnbake_compiler::ir::{ElementType, Expr, Fold, Graph, NodeId, Value};
 use nnbake_compiler::plan::{Access, Loop, Pick};
 use nnbake_runtime::kernels::Place;
+use nnbake_runtime::kernels::sums::is_long_sum;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
@@ -49,6 +50,13 @@ pub(super) fn nest(graph: &Graph, id: NodeId, nest: &Loop, places: &[Place], off
 pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, place: Place, offset: usize) -> TokenStream {
     let (input, result) = (graph.operands(id)[0], graph.ty(id.into()).element);
     let (number, [_, len, inner]) = (result.domain().element(), graph.ty(input).around(fold.axis));
+    let output = (offset, graph.ty(id.into()).count());
+    let around = |call| around(graph, id, &[(0, input, place)], output, &call, false);
+    if fold.is_sum() && number == ElementType::F32 && is_long_sum(len, inner, fold.scan) {
+        let function = if fold.scan { quote!(long_running_sums) } else { quote!(long_sums) };
+        let [len, inner] = [len, inner].map(count);
+        return around(quote!(sums::#function(x0, output, #len, #inner);));
+    }
     let closure = |expr: &Expr, from, to, arity: usize| {
         let name =
             |operand| format_ident!("{}x{operand}", if expr.readings(operand).is_empty() { "_" } else { "" });
@@ -65,8 +73,7 @@ pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, place: Place, offset:
     } else {
         quote!(in_order(x0, output, #sizes, #scan))
     };
-    let output = (offset, graph.ty(id.into()).count());
-    around(graph, id, &[(0, input, place)], output, &quote!(Folding(#load, #step, #store).#call;), false)
+    around(quote!(Folding(#load, #step, #store).#call;))
 }
 
 /// Whether a loop computes enough to be worth compiling for the widest vectors too.

@@ -68,20 +68,21 @@ fn sequence(
                 quote!(Site { operator: "index", layer: #layer }.check(check_indices(#input, #output, #len, memory)))
             }
             (Action::Repeat(repeat), _) => {
-                let Repeat { body, steps, condition, before, begin, end, spoil } = &**repeat;
+                let Repeat { body, steps, condition, before, begin, end } = &**repeat;
                 let steps = sequence(program, body, steps, &format!("{prefix}{index}_"), functions);
                 let (condition, before, begin, end) =
                     (count(*condition), calls(before), calls(begin), calls(end));
-                let done = op.can_fail().then(|| quote!(Ok(())));
-                let (turns, spoil) = (count(Body::MAX_TURNS), calls(spoil));
+                let turns = count(Body::MAX_TURNS);
+                let layer = &graph.node(step.node).name;
+                let endless = Body::ENDLESS;
                 quote! {
                     #before
                     for _ in 0..#turns {
                         if !is_set(#condition, memory) { break; }
                         #begin #(#steps)* #end
                     }
-                    if is_set(#condition, memory) { #spoil }
-                    #done
+                    let outcome = if is_set(#condition, memory) { Err(#endless) } else { Ok(()) };
+                    Site { operator: "while", layer: #layer }.check(outcome)
                 }
             }
             (Action::Extension(places), Op::Extension(call)) => {

@@ -4,6 +4,7 @@ use nnbake_compiler::ir::ElementType::{F16, F32, I8, I16, I32, U8};
 use nnbake_compiler::ir::{Conv, Epilogue, Graph, NodeId, Op, Pool, PoolKind, Requantization, Window};
 use nnbake_compiler::plan::Traversal;
 use nnbake_compiler::{Error, Result};
+use nnbake_runtime::kernels::sums::{LONGEST_PLAIN_SUM, PRODUCT_BLOCK};
 use nnbake_runtime::kernels::{
     Axis, Depthwise, Direct, DirectBytes, DirectFloats, Gathered, Matvec, Place, Scaling, Sliding,
 };
@@ -129,10 +130,12 @@ impl Lowering<'_> {
             let arithmetic = DirectFloats { clamp: float_clamp(epilogue.clamp), residual };
             let (weights, bias) = (self.place(operands[1]), self.place(operands[2]));
             let layer = Direct { sliding, weights, bias, group, arithmetic };
-            return Ok(if types[1] == F16 {
-                call!(compact::direct_f16(layer))
-            } else {
-                call!(compact::direct_f32(layer))
+            let is_long = self.graph.ty(operands[1]).count() / sliding.channels[1] > PRODUCT_BLOCK;
+            return Ok(match types[1] {
+                F16 if is_long => call!(compact::long_direct_f16(layer)),
+                F16 => call!(compact::direct_f16(layer)),
+                _ if is_long => call!(compact::long_direct_f32(layer)),
+                _ => call!(compact::direct_f32(layer)),
             });
         };
         let (scaling, zero_point) =
@@ -207,11 +210,14 @@ impl Lowering<'_> {
         let floats = (sliding, float_clamp(pool.clamp));
         let (signed, unsigned) = ((sliding, bounds.map(|it| it as i8)), (sliding, bounds.map(|it| it as u8)));
         let shorts = (sliding, bounds.map(|it| it as i16));
+        let is_long = pool.window.size[0].saturating_mul(pool.window.size[1]) > LONGEST_PLAIN_SUM;
         Ok(match (pool.kind, self.graph.ty(id.into()).element) {
+            (PoolKind::Max, F32) if pool.keeps_nan => call!(compact::max_or_nan_pool_f32(floats)),
             (PoolKind::Max, F32) => call!(compact::max_pool_f32(floats)),
             (PoolKind::Max, U8) => call!(compact::max_pool_u8(unsigned)),
             (PoolKind::Max, I16) => call!(compact::max_pool_i16(shorts)),
             (PoolKind::Max, _) => call!(compact::max_pool_i8(signed)),
+            (PoolKind::Average, F32) if is_long => call!(compact::long_average_pool_f32(floats)),
             (PoolKind::Average, F32) => call!(compact::average_pool_f32(floats)),
             (PoolKind::Average, U8) => call!(compact::average_pool_u8(unsigned)),
             (PoolKind::Average, I16) => call!(compact::average_pool_i16(shorts)),

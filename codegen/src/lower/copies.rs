@@ -2,6 +2,7 @@
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Graph, NodeId, Value};
+use nnbake_compiler::sensitivity::Outputs;
 use nnbake_runtime::kernels::{self, Place, Rows};
 
 use super::{Action, Call, Lowering, Step};
@@ -24,8 +25,6 @@ pub struct Repeat {
     pub before: Vec<Call>,
     pub begin: Vec<Call>,
     pub end: Vec<Call>,
-    /// Those that mark the results of a loop that does not end.
-    pub spoil: Vec<Call>,
 }
 
 fn copy_rows(rows: Rows) -> Call {
@@ -86,7 +85,8 @@ impl Lowering<'_> {
         };
         let before = keep(self, self.graph.operands(id));
 
-        let plan = super::memory::plan(body, self.target)?.shifted(condition + self.target.alignment());
+        let plan = super::memory::plan(body, self.target, Outputs::Intermediate)?
+            .shifted(condition + self.target.alignment());
         let mut inner = Lowering::new(body, &plan, self.target, self.constants);
         let inputs = body.inputs().into_iter().zip(&carried[1..]);
         let begin = inputs
@@ -94,19 +94,6 @@ impl Lowering<'_> {
             .collect();
         let steps = inner.steps()?;
         let end = keep(&mut inner, body.outputs().into_iter().map(|(_, output)| output).collect());
-        let input = Place::Constant(self.store(&[u8::MAX]));
-        let spoil = |&(output, rows): &(usize, usize)| {
-            copy_rows(Rows { input, output, rows, len: 1, pitches: [0, 1] })
-        };
-        let spoil = carried[1..].iter().map(spoil).collect();
-        Ok(Action::Repeat(Box::new(Repeat {
-            body: body.clone(),
-            steps,
-            condition,
-            before,
-            begin,
-            end,
-            spoil,
-        })))
+        Ok(Action::Repeat(Box::new(Repeat { body: body.clone(), steps, condition, before, begin, end })))
     }
 }

@@ -8,8 +8,8 @@ use nnbake_compiler::ir::{Conv, ElementType, Expr, Graph, NodeId, Op, Scalar, Va
 use nnbake_runtime::kernels::{self, Activation, Border, Kind, Link, MOST_BANDS_AT_ONCE};
 use nnbake_runtime::simd::LANES;
 
-use super::conv::Packed;
-use super::{Action, Call, Lowering, dot, winograd};
+use super::conv::{Packed, residual_sum};
+use super::{Action, Call, Lowering, dot};
 
 /// A smaller tensor stays in the cache as it is.
 const LEAST_BANDED_BYTES: usize = 256 << 10;
@@ -44,6 +44,9 @@ enum Function {
 
 fn function(graph: &Graph, id: NodeId) -> Option<Function> {
     let (Op::Map(expr), operands) = (&graph.node(id).op, graph.operands(id)) else { return None };
+    // None of these functions makes an infinity of a finite number.
+    let is_finite = operands.first().is_some_and(|&input| is_saturated(graph, input));
+    let expr = &if is_finite { expr.unsaturated() } else { expr.clone() };
     if let [_, slopes] = operands[..] {
         let ty = graph.ty(slopes);
         let is_per_channel = ty.element == ElementType::F32 && ty.shape.last() == Some(&ty.count());
@@ -66,6 +69,14 @@ fn function(graph: &Graph, id: NodeId) -> Option<Function> {
         .into_iter()
         .find(|(formula, _)| formula == expr && operands.len() == 1)
         .map(|(_, function)| function)
+}
+
+/// Whether this is a layer's result, and never infinite.
+fn is_saturated(graph: &Graph, value: Value) -> bool {
+    graph.node(value.node).op.epilogue().is_some_and(|epilogue| {
+        let last_clamp = residual_sum(epilogue).map_or(epilogue.clamp, |sum| sum.clamp);
+        last_clamp.low.is_finite() && last_clamp.high.is_finite()
+    })
 }
 
 /// The one node that reads a result, if it has that as its first operand only.
@@ -100,7 +111,6 @@ fn is_chainable(graph: &Graph, Stage { layer, .. }: Stage) -> bool {
     matches!(&graph.node(layer).op, Op::Conv(Conv { window, .. }) if window.span(0) >= window.stride[0])
         && graph.ty(layer.into()).shape[0] == 1
         && graph.ty(graph.operands(layer)[1]).element != ElementType::F16
-        && winograd::scratch_bytes(graph, layer).is_none()
 }
 
 /// The input of each stage but the first, with the bytes of it that `rows` of the chain's result need.
@@ -124,8 +134,9 @@ fn band_rows(graph: &Graph, chain: &[Stage]) -> Option<usize> {
     (LEAST_BAND_PIXELS.div_ceil(columns)..=rows).take_while(fits).last()
 }
 
-/// The steps that are done by their reader, each with the bytes that its result then needs.
-pub(super) fn deferred(graph: &Graph) -> HashMap<NodeId, usize> {
+/// The steps that are done by their reader, each with the bytes that its result then needs. The
+/// `winograd` layers join no chain.
+pub(super) fn deferred(graph: &Graph, winograd: &HashMap<NodeId, usize>) -> HashMap<NodeId, usize> {
     // By the node that ends each.
     let mut chains: HashMap<NodeId, Vec<Stage>> = HashMap::new();
     for stage in graph.schedule().into_iter().filter_map(|id| stage(graph, id)) {
@@ -138,7 +149,9 @@ pub(super) fn deferred(graph: &Graph) -> HashMap<NodeId, usize> {
             .filter(|_| is_private && graph.ty(source).bytes() >= LEAST_BANDED_BYTES)
             .map(|chain| [&chain[..], &[stage]].concat())
             .filter(|chain| {
-                chain.iter().all(|&it| is_chainable(graph, it)) && band_rows(graph, chain).is_some()
+                let joins =
+                    |&stage: &Stage| is_chainable(graph, stage) && !winograd.contains_key(&stage.layer);
+                chain.iter().all(joins) && band_rows(graph, chain).is_some()
             });
         if longer.is_some() {
             chains.remove(&source.node);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use nnbake_compiler::ir::{Graph, NodeId, Op};
 use nnbake_compiler::plan::{Demands, Plan, Traversal};
+use nnbake_compiler::sensitivity::Outputs;
 use nnbake_compiler::{Optimize, Result};
 
 use super::{compact, dot, extension, fusion, ranking, winograd};
@@ -14,16 +15,17 @@ pub(super) fn is_small(target: &Target) -> bool {
     target.is_compact() || target.optimize == Optimize::Size
 }
 
-pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Plan> {
+pub(super) fn plan(graph: &Graph, target: &Target, outputs: Outputs) -> Result<Plan> {
+    let winograd = if is_small(target) { HashMap::new() } else { winograd::layers(graph, outputs) };
     let (alignment, mut loops) = (target.alignment(), HashMap::new());
     for id in graph.schedule() {
         if let Op::While(body) = &graph.node(id).op {
-            loops.insert(id, alignment + plan(&body.0, target)?.arena_bytes);
+            loops.insert(id, alignment + plan(&body.0, target, Outputs::Intermediate)?.arena_bytes);
         }
     }
     let scratch_bytes = |id| match graph.node(id).op {
         Op::Conv(_) | Op::MatMul(_) if target.is_compact() => compact::Layer::of(graph, id)?.scratch_bytes(),
-        Op::Conv(_) => winograd::scratch_bytes(graph, id).filter(|_| !is_small(target)),
+        Op::Conv(_) => winograd.get(&id).copied(),
         Op::MatMul(_) => dot::repacking_bytes(graph, id).filter(|_| !is_small(target)),
         Op::TopK => Some(ranking::top_k_scratch(graph, id)),
         Op::While(_) => Some(loops[&id]),
@@ -41,7 +43,7 @@ pub(super) fn plan(graph: &Graph, target: &Target) -> Result<Plan> {
             alignment,
             takes_pitches: !target.is_compact(),
             scratch_bytes: &scratch_bytes,
-            deferred: if is_small(target) { HashMap::new() } else { fusion::deferred(graph) },
+            deferred: if is_small(target) { HashMap::new() } else { fusion::deferred(graph, &winograd) },
             traversal: is_small(target).then_some(traversal),
         },
     )

@@ -33,6 +33,7 @@ use fusion::Stage;
 use nnbake_compiler::extension::Extension;
 use nnbake_compiler::ir::{Bounds, Conv, ElementType, Fold, Graph, Multiplier, NodeId, Op, Value};
 use nnbake_compiler::plan::{Loop, Plan};
+use nnbake_compiler::sensitivity::Outputs;
 use nnbake_compiler::{Error, Options, Result, passes};
 use nnbake_runtime::kernels::{self, ByteRange, Grid, Memory, Place};
 
@@ -128,6 +129,11 @@ impl Action {
             Self::Extension(_) => "extension",
         }
     }
+
+    /// Whether its error is only small beside its largest result, and not beside the terms of each.
+    pub fn is_noisy(&self) -> bool {
+        self.name() == "winograd_f32"
+    }
 }
 
 /// The [`Action`] that calls a kernel.
@@ -155,18 +161,19 @@ impl Program {
         warnings.extend(Target::new(options)?.warning());
         let gpu =
             options.gpu.then(|| Gpu::new(graph.clone(), options, &mut warnings).map(Box::new)).transpose()?;
-        Ok(Self { can_fail, gpu, warnings, ..Self::for_cpu(graph, options)? })
+        Ok(Self { can_fail, gpu, warnings, ..Self::for_cpu(graph, options, Outputs::Final)? })
     }
 
     /// Plans and lowers a graph that is optimized already.
-    pub(crate) fn for_cpu(mut graph: Graph, options: &Options) -> Result<Self> {
+    pub(crate) fn for_cpu(mut graph: Graph, options: &Options, outputs: Outputs) -> Result<Self> {
         let can_fail = graph.can_fail();
         let target = Target::new(options)?;
         match target.kernels {
             Kernels::Vector { bytes } => passes::lower_for_vectors(&mut graph, bytes)?,
             Kernels::Compact { .. } => passes::lower_for_microcontrollers(&mut graph)?,
         }
-        let (plan, mut constants) = (memory::plan(&graph, &target)?, Constants::new(target.alignment()));
+        let (plan, mut constants) =
+            (memory::plan(&graph, &target, outputs)?, Constants::new(target.alignment()));
         let mut lowering = Lowering::new(&graph, &plan, &target, &mut constants);
         let (input_places, steps) = (lowering.place_inputs(), lowering.steps()?);
         let output_places = graph.outputs().iter().map(|&(_, value)| lowering.place(value)).collect();
@@ -347,9 +354,8 @@ impl<'a> Lowering<'a> {
     }
 }
 
-/// Finite, so that it prints as a literal. TFLite's kernels clamp to the same range.
 fn float_clamp(bounds: Bounds) -> [f32; 2] {
-    [bounds.low, bounds.high].map(|bound| (bound as f32).clamp(f32::MIN, f32::MAX))
+    [bounds.low as f32, bounds.high as f32]
 }
 
 /// What an `i8` adds to become the `u8` with the same meaning, if `element` is that.

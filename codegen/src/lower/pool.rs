@@ -12,6 +12,9 @@ impl Lowering<'_> {
         let bounds = [pool.clamp.low, pool.clamp.high];
         let (unsigned, shorts) = (bounds.map(|it| it as u8), bounds.map(|it| it as i16));
         Ok(match (pool.kind, self.graph.ty(id.into()).element) {
+            (PoolKind::Max, ElementType::F32) if pool.keeps_nan => {
+                call!(max_or_nan_pool_f32(self.pool_descriptor(id, pool, floats)?))
+            }
             (PoolKind::Max, ElementType::F32) => call!(max_pool_f32(self.pool_descriptor(id, pool, floats)?)),
             (PoolKind::Max, ElementType::U8) => call!(max_pool_u8(self.pool_descriptor(id, pool, unsigned)?)),
             (PoolKind::Max, ElementType::I16) => call!(max_pool_i16(self.pool_descriptor(id, pool, shorts)?)),

@@ -1,7 +1,10 @@
 //! Picks the layers for Winograd's algorithm, and transforms their weights.
 
+use std::collections::HashMap;
+
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Conv, ElementType, Graph, NodeId, Op};
+use nnbake_compiler::sensitivity::{Outputs, is_trained_layer, sensitive_values};
 use nnbake_runtime::kernels::{FloatEpilogue, Winograd};
 use nnbake_runtime::simd::LANES;
 
@@ -12,8 +15,19 @@ use super::{Action, Lowering, call};
 /// The weights grow fourfold, so large ones would be fetched from too far away.
 const MAX_CHANNEL_PAIRS: usize = 128 * 128;
 
+/// The layers that gain from the algorithm and where its error is harmless, each with its working memory.
+pub(super) fn layers(graph: &Graph, outputs: Outputs) -> HashMap<NodeId, usize> {
+    let candidates = graph.node_ids().filter_map(|id| Some((id, scratch_bytes(graph, id)?)));
+    let mut layers: HashMap<_, _> = candidates.filter(|&(id, _)| is_trained_layer(graph, id)).collect();
+    if !layers.is_empty() {
+        let sensitive = sensitive_values(graph, outputs);
+        layers.retain(|&id, _| !sensitive.contains(&id.into()));
+    }
+    layers
+}
+
 /// The working memory of a layer that gains from the algorithm, or else `None`.
-pub(super) fn scratch_bytes(graph: &Graph, id: NodeId) -> Option<usize> {
+fn scratch_bytes(graph: &Graph, id: NodeId) -> Option<usize> {
     let Op::Conv(Conv { window, groups: 1, .. }) = &graph.node(id).op else { return None };
     let (result, weights) = (graph.ty(id.into()), graph.ty(graph.operands(id)[1]));
     let ([images, rows, columns, _], [outputs, .., inputs]) =

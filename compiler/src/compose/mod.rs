@@ -1,6 +1,7 @@
 //! Builds a file format's operators out of the graph's few. It infers each shape and checks each node.
 
 mod conversions;
+mod extremes;
 mod fixed_point;
 mod hybrid;
 mod indexing;
@@ -13,6 +14,7 @@ mod transposed;
 use std::collections::HashSet;
 
 use bytemuck::Pod;
+pub(crate) use extremes::Nan;
 pub(crate) use products::Arithmetic;
 pub(crate) use resize::Sampling;
 

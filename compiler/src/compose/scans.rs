@@ -2,25 +2,9 @@
 
 use super::{Composer, x};
 use crate::Result;
-use crate::ir::{BinaryOp, Fold, Op, TensorType, Value};
+use crate::ir::{Fold, Op, TensorType, Value};
 
 impl Composer {
-    /// The first or the last `i32` index of the greatest (`Max`) or the least (`Min`) element. The axis becomes 1.
-    pub fn index_of_extreme(
-        &mut self,
-        value: Value,
-        axis: usize,
-        op: BinaryOp,
-        takes_last: bool,
-    ) -> Result<Value> {
-        let shape = self.shape(value);
-        let operands = [value, self.reduce(value, &[axis], op)?, self.positions(&shape, axis)?];
-        let (otherwise, choice) =
-            if takes_last { (0, BinaryOp::Max) } else { (shape[axis] as i32 - 1, BinaryOp::Min) };
-        let candidates = self.ints(&operands, x(0).with(BinaryOp::Equal, x(1)).select(x(2), otherwise))?;
-        self.reduce(candidates, &[axis], choice)
-    }
-
     /// They are as wide as their domain. An exclusive sum leaves out its own element.
     pub fn running_sums(
         &mut self,

@@ -89,8 +89,8 @@ fn finish<'a>(
             if bias.domain() == Domain::Wide { Scalar::Wide(sum) } else { Scalar::Int(sum as i32) }
         }
         None => {
-            let sum = products.fold(0.0, |sum, (input, weight)| sum + input.float() * weight.float());
-            Scalar::Float(sum + bias.float()).clamp(epilogue.clamp)
+            let sum: f64 = products.map(|(&input, &weight)| f64::from(input) * f64::from(weight)).sum();
+            Scalar::Float((sum + f64::from(bias)) as f32).clamp(epilogue.clamp)
         }
         Some(q) => {
             let products =
@@ -112,11 +112,13 @@ pub(super) fn pool(pool: &Pool, input: &Tensor<'_>, result: &TensorType) -> Vec<
         let values = taps.iter().map(|&(_, [y, x])| input.at([image, y, x, channel])[0]);
         let pooled = match (pool.kind, result.element.domain()) {
             (PoolKind::Max, Domain::Float) => {
-                Scalar::Float(values.map(Scalar::float).fold(f32::MIN, f32::max))
+                let is_nan = pool.keeps_nan && values.clone().any(|value| value.float().is_nan());
+                let greatest = values.map(Scalar::float).fold(f32::NEG_INFINITY, f32::max);
+                Scalar::Float(if is_nan { f32::NAN } else { greatest })
             }
             (PoolKind::Max, _) => Scalar::Int(values.map(Scalar::int).fold(i32::MIN, i32::max)),
             (PoolKind::Average, Domain::Float) => {
-                Scalar::Float(values.map(Scalar::float).sum::<f32>() / taps.len() as f32)
+                Scalar::Float((values.map(f64::from).sum::<f64>() / taps.len() as f64) as f32)
             }
             (PoolKind::Average, _) => Scalar::Int(divide_rounding(
                 values.map(|value| i64::from(value.int())).sum(),

@@ -1,7 +1,7 @@
 //! The evaluator: what each operator means, written for clarity and not for speed.
 //!
 //! It folds constants and is the oracle of the tests. It shares no code with the back ends, or
-//! their faults would cancel. Floats are summed in the order of TFLite's reference kernels.
+//! their faults would cancel. Floats are summed in `f64`, so that a back end's drift shows.
 
 mod folder;
 pub mod integer;
@@ -99,9 +99,8 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
             for turn in 0.. {
                 if carried[0].bytes() == [0] {
                     break;
-                } else if turn == Body::MAX_TURNS {
-                    return Ok(node.results.iter().map(|ty| Data::new(&vec![u8::MAX; ty.bytes()])).collect());
                 }
+                ensure!(turn < Body::MAX_TURNS, "{:?}: {}", node.name, Body::ENDLESS);
                 carried = evaluate(&body.0, &carried[1..].iter().map(Data::bytes).collect::<Vec<_>>())?;
             }
             return Ok(carried.split_off(1));

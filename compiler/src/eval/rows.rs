@@ -1,7 +1,7 @@
 //! The operators that work along an axis.
 
 use super::{Tensor, evaluate_expr};
-use crate::ir::{Fold, Scalar, TensorType};
+use crate::ir::{Domain, Fold, Scalar, TensorType};
 
 pub(super) fn concat(axis: usize, parts: &[Tensor<'_>], result: &TensorType) -> Vec<Scalar> {
     let run = |part: &Tensor<'_>| part.ty.shape[axis..].iter().product();
@@ -13,15 +13,25 @@ pub(super) fn concat(axis: usize, parts: &[Tensor<'_>], result: &TensorType) -> 
     values
 }
 
-pub(super) fn fold(Fold { axis, expr, scan }: &Fold, input: &Tensor<'_>) -> Vec<Scalar> {
-    let [_, len, inner] = input.ty.around(*axis);
+pub(super) fn fold(fold: &Fold, input: &Tensor<'_>) -> Vec<Scalar> {
+    if fold.is_sum() && input.ty.element.domain() == Domain::Float {
+        let terms: Vec<_> = input.values.iter().copied().map(f64::from).collect();
+        let sums = fold_with(fold, input.ty, &terms, |sum, term| sum + term);
+        return sums.into_iter().map(|sum| Scalar::Float(sum as f32)).collect();
+    }
+    let step = |so_far, next| evaluate_expr(&fold.expr, &|operand| if operand == 0 { so_far } else { next });
+    fold_with(fold, input.ty, &input.values, step)
+}
+
+fn fold_with<T: Copy>(fold: &Fold, ty: &TensorType, elements: &[T], step: impl Fn(T, T) -> T) -> Vec<T> {
+    let [_, len, inner] = ty.around(fold.axis);
     let mut values = Vec::new();
-    for block in input.values.chunks(len * inner) {
+    for block in elements.chunks(len * inner) {
         let mut so_far = block[..inner].to_vec();
         for row in block.chunks(inner).skip(1) {
-            values.extend(so_far.iter().filter(|_| *scan));
+            values.extend(so_far.iter().filter(|_| fold.scan));
             for (so_far, &next) in so_far.iter_mut().zip(row) {
-                *so_far = evaluate_expr(expr, &|operand| if operand == 0 { *so_far } else { next });
+                *so_far = step(*so_far, next);
             }
         }
         values.extend(so_far);

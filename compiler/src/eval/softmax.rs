@@ -14,9 +14,9 @@ pub(super) fn softmax(kind: Softmax, operands: &[Tensor<'_>]) -> Vec<Scalar> {
 fn float_row(row: &[Scalar], beta: f32) -> Vec<Scalar> {
     let greatest = row.iter().map(|logit| logit.float()).fold(f32::MIN, f32::max);
     // In f64, where the host's library cannot change the f32 that comes out.
-    let exponential = |logit: &Scalar| f64::from((logit.float() - greatest) * beta).exp() as f32;
-    let sum: f32 = row.iter().map(exponential).sum();
-    row.iter().map(|logit| Scalar::Float(exponential(logit) / sum)).collect()
+    let exponential = |logit: &Scalar| libm::exp(f64::from((logit.float() - greatest) * beta));
+    let sum: f64 = row.iter().map(exponential).sum();
+    row.iter().map(|logit| Scalar::Float((exponential(logit) / sum) as f32)).collect()
 }
 
 fn fixed_point_row(row: &[Scalar], table: &[Scalar]) -> Vec<Scalar> {

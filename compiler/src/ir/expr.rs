@@ -71,6 +71,9 @@ pub struct Bounds {
 impl Bounds {
     pub const NONE: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY };
 
+    /// A clamp to these *saturates*: it turns an infinity into the largest float, as TFLite's arithmetic does.
+    pub const FINITE: Self = Self { low: f32::MIN as f64, high: f32::MAX as f64 };
+
     /// The one clamp that equals this one followed by `next`.
     pub fn then(self, next: Self) -> Self {
         Self { low: self.low.clamp(next.low, next.high), high: self.high.clamp(next.low, next.high) }
@@ -138,6 +141,34 @@ impl Expr {
         Self::Select(Box::new([self, chosen.into(), otherwise.into()]))
     }
 
+    /// 1 unless it is NaN.
+    pub fn is_number(self) -> Self {
+        self.clone().with(BinaryOp::Equal, self)
+    }
+
+    /// The `Min` or `Max` of two floats, which is NaN if either is.
+    pub fn keeping_nan(self, op: BinaryOp, right: Self) -> Self {
+        self.clone().is_number().select(self.clone().with(op, right), self)
+    }
+
+    /// The `Min` or `Max` of two floats, which is the other if one is NaN.
+    pub fn skipping_nan(self, op: BinaryOp, right: Self) -> Self {
+        right.clone().is_number().select(self.clone().with(op, right), self)
+    }
+
+    /// The same without its clamps to [`Bounds::FINITE`], for recognizing a formula.
+    pub fn unsaturated(&self) -> Self {
+        self.rebuilt(&|part| match part {
+            Self::Unary(UnaryOp::Clamp(Bounds::FINITE), inner) => *inner,
+            other => other,
+        })
+    }
+
+    /// The same with another expression wherever it has `old`.
+    pub fn replaced(&self, old: &Self, new: &Self) -> Self {
+        self.rebuilt(&|part| if part == *old { new.clone() } else { part })
+    }
+
     pub fn pick(operand: usize, axis: usize, index: Self) -> Self {
         Self::Pick { operand, axis, index: Box::new(index) }
     }
@@ -173,7 +204,7 @@ impl Expr {
     }
 
     pub fn substituted(&self, operand: usize, replacement: &Self) -> Self {
-        self.rebuilt(&|part| if part == Self::Operand(operand) { replacement.clone() } else { part })
+        self.replaced(&Self::Operand(operand), replacement)
     }
 
     pub fn depth(&self) -> usize {

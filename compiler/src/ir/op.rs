@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use super::{BinaryOp, Bounds, Data, Expr, Graph, Multiplier};
+use super::BinaryOp::{Add, Max, Min, Mul};
+use super::{Bounds, Data, Expr, Graph, Multiplier};
 use crate::Result;
 use crate::error::ensure;
 use crate::extension::Call;
@@ -58,8 +59,8 @@ pub enum Op {
     /// Its `i32` operand. The run fails if an element is negative, which marks an index out of range.
     Check,
     /// Operands: a `u8` condition and the values to carry. While the condition is not 0, the body
-    /// makes a new one and new values from the values. The results are the last values, or
-    /// all bits set if it would go on after [`Body::MAX_TURNS`].
+    /// makes a new one and new values from the values. The results are the last values. The run
+    /// fails if the loop would go on after [`Body::MAX_TURNS`].
     While(Body),
     Extension(Call),
 }
@@ -116,8 +117,7 @@ impl Op {
 
     /// Whether it can fail at run time.
     pub fn can_fail(&self) -> bool {
-        matches!(self, Self::Extension(_) | Self::Check)
-            || matches!(self, Self::While(body) if body.0.can_fail())
+        matches!(self, Self::Extension(_) | Self::Check | Self::While(_))
     }
 
     pub fn epilogue(&self) -> Option<&Epilogue> {
@@ -133,6 +133,20 @@ impl Op {
             _ => None,
         }
     }
+
+    /// The same operator with a clamp of its result, if it can take one.
+    pub fn clamped(&self, bounds: Bounds) -> Option<Self> {
+        let mut op = self.clone();
+        match &mut op {
+            Self::Map(expr) => *expr = expr.clone().clamp(bounds),
+            Self::Pool(pool) => pool.clamp = pool.clamp.then(bounds),
+            layer => {
+                let epilogue = layer.epilogue_mut().filter(|epilogue| epilogue.residual.is_none())?;
+                epilogue.clamp = epilogue.clamp.then(bounds);
+            }
+        }
+        Some(op)
+    }
 }
 
 /// A copy whose element at `index` is the operand's element number `offset + index . strides`.
@@ -144,6 +158,7 @@ pub struct View {
 }
 
 /// Combines the elements along an axis in order, starting from the first. Only the result saturates.
+/// A sum of floats stands for the exact sum, so a back end may add in any order that comes near it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fold {
     pub axis: usize,
@@ -156,8 +171,17 @@ pub struct Fold {
 impl Fold {
     /// Whether a back end may combine the elements in any order.
     pub fn is_commutative(&self) -> bool {
-        let ops = [BinaryOp::Add, BinaryOp::Mul, BinaryOp::Min, BinaryOp::Max];
-        !self.scan && ops.into_iter().any(|op| self.expr == Expr::Operand(0).with(op, Expr::Operand(1)))
+        let so_far = || Expr::Operand(0);
+        let next = || Expr::Operand(1);
+        let plain = [Add, Mul, Min, Max].map(|op| so_far().with(op, next()));
+        let keeping = [Min, Max].map(|op| so_far().keeping_nan(op, next()));
+        let skipping = [Min, Max].map(|op| so_far().skipping_nan(op, next()));
+        !self.scan && plain.iter().chain(&keeping).chain(&skipping).any(|known| *known == self.expr)
+    }
+
+    /// Whether it adds the elements up.
+    pub fn is_sum(&self) -> bool {
+        self.expr == Expr::Operand(0) + Expr::Operand(1)
     }
 }
 
@@ -168,6 +192,9 @@ pub struct Body(pub Arc<Graph>);
 impl Body {
     /// An infinite or NaN input could keep a loop going for good.
     pub const MAX_TURNS: usize = 1 << 20;
+
+    /// The reason in the error of a loop that reaches that limit.
+    pub const ENDLESS: &str = "the loop did not end within 2^20 iterations";
 }
 
 impl PartialEq for Body {
@@ -268,6 +295,8 @@ pub struct Pool {
     pub kind: PoolKind,
     pub window: Window,
     pub clamp: Bounds,
+    /// Whether the maximum of floats is NaN if one of them is. Otherwise it passes over those.
+    pub keeps_nan: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

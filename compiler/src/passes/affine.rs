@@ -3,7 +3,9 @@
 
 use super::Patch;
 use crate::ir::ElementType::F32;
-use crate::ir::{BinaryOp, Data, Epilogue, Expr, Graph, NodeId, Op, Scalar, TensorType, Value};
+use crate::ir::{
+    BinaryOp, Bounds, Data, Epilogue, Expr, Graph, NodeId, Op, Scalar, TensorType, UnaryOp, Value,
+};
 
 /// An expression for one channel as `[factor, offset]`. `constants` has `None` for the layer's own result.
 fn line(expr: &Expr, constants: &[Option<&[f32]>], channel: usize) -> Option<[f64; 2]> {
@@ -31,7 +33,12 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let (Op::Map(expr), inputs) = (&graph.node(id).op, graph.operands(id)) else { return None };
     let layer = *inputs.iter().find(|&&input| graph.constant(input).is_none())?;
     let (op, result) = (&graph.node(layer.node).op, graph.ty(id.into()));
-    let is_plain = op.epilogue() == Some(&Epilogue::NONE) && graph.uses(layer).nth(1).is_none();
+    let is_linear = [Bounds::NONE, Bounds::FINITE].map(|clamp| Epilogue { clamp, ..Epilogue::NONE });
+    let is_plain = is_linear.contains(op.epilogue()?) && graph.uses(layer).nth(1).is_none();
+    let (expr, saturation) = match expr {
+        Expr::Unary(UnaryOp::Clamp(Bounds::FINITE), inner) => (&**inner, Bounds::FINITE),
+        _ => (expr, Bounds::NONE),
+    };
     let mut operands = Some(graph.operands(layer.node)).filter(|_| is_plain && graph.ty(layer) == result)?;
     let floats = |value: Value| {
         graph.constant(value).filter(|_| graph.ty(value).element == F32).map(Data::elements::<f32>)
@@ -54,7 +61,7 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let shifted =
         biases.iter().zip(&lines).map(|(&bias, [factor, offset])| (f64::from(bias) * factor + offset) as f32);
     let (op, biases, filter) =
-        (op.clone(), Data::new(&shifted.collect::<Vec<_>>()), graph.ty(operands[1]).clone());
+        (op.clamped(saturation)?, Data::new(&shifted.collect::<Vec<_>>()), graph.ty(operands[1]).clone());
     if scales {
         let mut scaled = weights.to_vec();
         for (row, &[factor, _]) in scaled.chunks_mut(weights.len() / lines.len()).zip(&lines) {

@@ -16,16 +16,8 @@ fn absorb(graph: &Graph, value: Value, reader: NodeId) -> Option<Patch> {
 pub(super) fn fuse_clamp(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let Op::Map(Expr::Unary(UnaryOp::Clamp(bounds), clamped)) = &graph.node(id).op else { return None };
     let (&[input], Expr::Operand(0)) = (&graph.operands(id)[..], &**clamped) else { return None };
-    let mut patch = absorb(graph, input, id).filter(|_| !graph.is_wide_layer(input.node))?;
-    match &mut patch.op {
-        Op::Map(expr) => *expr = expr.clone().clamp(*bounds),
-        Op::Pool(pool) => pool.clamp = pool.clamp.then(*bounds),
-        op => {
-            let epilogue = op.epilogue_mut().filter(|epilogue| epilogue.residual.is_none())?;
-            epilogue.clamp = epilogue.clamp.then(*bounds);
-        }
-    }
-    Some(patch)
+    let patch = absorb(graph, input, id).filter(|_| !graph.is_wide_layer(input.node))?;
+    Some(Patch { op: patch.op.clamped(*bounds)?, ..patch })
 }
 
 /// Makes a border the padding of the convolution that reads it.

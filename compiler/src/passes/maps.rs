@@ -65,7 +65,7 @@ fn absorb(graph: &Graph, id: NodeId, index: usize) -> Option<Patch> {
     let readings = outer.readings(index);
     // Otherwise the inner map would be computed more often than before.
     let is_private = graph.uses(value).nth(1).is_none() && ty.count() == graph.ty(id.into()).count();
-    let is_cheap = readings.len() == 1 || inner.terms() <= 3;
+    let is_cheap = readings.len() == 1 || inner.unsaturated().terms() <= 3;
     let terms = outer.terms() + readings.len() * inner.terms();
     if !is_private || !is_cheap || readings.iter().any(Option::is_some) || terms > MAX_TERMS {
         return None;

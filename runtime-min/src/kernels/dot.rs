@@ -9,6 +9,7 @@ use super::product;
 use super::requantize::ByteRange;
 use crate::memory::{Memory, Place};
 use crate::scalar;
+use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::{self, Kernel, Registers, SIGNED_INPUT, Simd, VECTOR_BYTES};
 
 /// `output[row][channel] = finish(bias[channel] + input[row] . weights[channel])`
@@ -72,6 +73,10 @@ trait Arithmetic {
     type Element;
     type Operand<S: Simd>: Copy;
 
+    /// The most bytes of a row that go into one running sum.
+    const BLOCK_BYTES: usize;
+
+    fn add<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector;
     fn input<S: Simd>(&self, simd: S, stored: S::Vector) -> Self::Operand<S>;
     fn weights<S: Simd>(&self, simd: S, stored: S::Vector) -> Self::Operand<S>;
     fn accumulate<S: Simd>(
@@ -99,6 +104,13 @@ struct Floats {
 impl Arithmetic for Floats {
     type Element = f32;
     type Operand<S: Simd> = S::Vector;
+
+    const BLOCK_BYTES: usize = PRODUCT_BLOCK * VECTOR_BYTES;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn add<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
+        simd.add_floats(a, b)
+    }
 
     #[cfg_attr(optimized, inline(always))]
     fn input<S: Simd>(&self, _: S, stored: S::Vector) -> S::Vector {
@@ -143,6 +155,13 @@ struct Bytes<'a> {
 impl Arithmetic for Bytes<'_> {
     type Element = u8;
     type Operand<S: Simd> = S::Quads;
+
+    const BLOCK_BYTES: usize = usize::MAX;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn add<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
+        simd.add(a, b)
+    }
 
     #[cfg_attr(optimized, inline(always))]
     fn input<S: Simd>(&self, simd: S, stored: S::Vector) -> S::Quads {
@@ -243,18 +262,19 @@ impl<A: Arithmetic> Checked<A> {
             || {
                 let mut row_corrections = [0; BAND];
                 for (correction, row) in row_corrections.iter_mut().zip(rows.clone()) {
-                    *correction = self.arithmetic.correction(0, self.row(0, row));
+                    *correction = self.correction(0, row);
                 }
                 for first_channel in (0..self.channels).step_by(C) {
                     let (mut weights, mut corrections) = ([self.weights; C], [0; C]);
                     for c in 0..C {
-                        let row = self.row(1, (first_channel + c).min(self.channels - 1));
-                        (weights[c], corrections[c]) = (row.as_ptr(), self.arithmetic.correction(1, row));
+                        let channel = (first_channel + c).min(self.channels - 1);
+                        weights[c] = self.row(1, channel);
+                        corrections[c] = self.correction(1, channel);
                     }
                     for first_row in rows.clone().step_by(R) {
                         let mut inputs = [self.input; R];
                         for (r, input) in inputs.iter_mut().enumerate() {
-                            *input = self.row(0, (first_row + r).min(rows.end - 1)).as_ptr();
+                            *input = self.row(0, (first_row + r).min(rows.end - 1));
                         }
                         let sums = self.tile(simd, inputs, weights);
                         for (row, sums) in (first_row..rows.end).zip(&sums) {
@@ -270,14 +290,20 @@ impl<A: Arithmetic> Checked<A> {
         );
     }
 
-    /// A row of the input (`side` 0) or of the weights (`side` 1). It must be dropped before the
-    /// next write.
+    /// The start of a row of the input (`side` 0) or of the weights (`side` 1). It is a pointer, since a slice of the
+    /// arena must not outlive a write to it.
     #[cfg_attr(optimized, inline(always))]
-    fn row(&self, side: usize, index: usize) -> &[u8] {
+    fn row(&self, side: usize, index: usize) -> *const u8 {
         let (start, count) = [(self.input, self.rows), (self.weights, self.channels)][side];
         assert!(index < count);
-        // SAFETY: `new` checked `count` rows.
-        unsafe { core::slice::from_raw_parts(start.add(index * self.row_bytes), self.row_bytes) }
+        start.wrapping_add(index * self.row_bytes)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn correction(&self, side: usize, index: usize) -> i32 {
+        // SAFETY: `new` checked the row, and nothing is written while the slice lives.
+        let stored = unsafe { core::slice::from_raw_parts(self.row(side, index), self.row_bytes) };
+        self.arithmetic.correction(side, stored)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -298,11 +324,38 @@ impl<A: Arithmetic> Checked<A> {
         inputs: [*const u8; R],
         weights: [*const u8; C],
     ) -> [[S::Vector; C]; R] {
+        let mut totals = [[simd.splat(0); C]; R];
+        let mut start = 0;
+        loop {
+            let len = A::BLOCK_BYTES.min(self.row_bytes - start);
+            let sums = self.block(simd, inputs, weights, start..start + len);
+            if len == self.row_bytes {
+                return sums;
+            }
+            for (total, &sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+                *total = A::add(simd, *total, sum);
+            }
+            start += len;
+            if start == self.row_bytes {
+                return totals;
+            }
+        }
+    }
+
+    /// The same over some `bytes` of each row.
+    #[cfg_attr(optimized, inline(always))]
+    fn block<S: Simd, const R: usize, const C: usize>(
+        &self,
+        simd: S,
+        inputs: [*const u8; R],
+        weights: [*const u8; C],
+        bytes: Range<usize>,
+    ) -> [[S::Vector; C]; R] {
         let mut sums = [[simd.splat(0); C]; R];
         let (mut input_lanes, mut weight_lanes) = ([simd.splat(0); R], [simd.splat(0); C]);
-        let rest = self.row_bytes % VECTOR_BYTES;
-        let whole = self.row_bytes - rest;
-        for at in (0..whole).step_by(VECTOR_BYTES) {
+        let rest = bytes.len() % VECTOR_BYTES;
+        let whole = bytes.end - rest;
+        for at in (bytes.start..whole).step_by(VECTOR_BYTES) {
             for r in 0..R {
                 // SAFETY: a whole vector is left in the row.
                 input_lanes[r] = unsafe { simd.load(inputs[r].add(at)) };

@@ -36,7 +36,7 @@ pub use copy::{Rows, check_indices, copy_rows, is_set, set_first_time};
 pub use dot::{Dot, DotScaling, dot_8bit, dot_f32};
 pub use grid::Grid;
 pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16, max_pool_u8};
-pub use pool::{Pool, average_pool_f32, average_pool_i8, max_pool_f32, max_pool_i8};
+pub use pool::{Pool, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32, max_pool_i8};
 pub use ranking::{Suppress, TopK, suppress, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
@@ -46,8 +46,12 @@ pub use crate::Error;
 pub use crate::extension::{Site, elements_mut};
 pub use crate::memory::Memory;
 pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
-pub use crate::scalar::{Folding, Multiplier, float, int, wide, widen_half};
+pub use crate::scalar::{Folding, Multiplier, float, int, sums, wide, widen_half};
 pub use crate::simd::{dispatch, dispatch_widest};
+
+/// An open end of a clamp, as `Debug` prints it.
+#[allow(non_upper_case_globals)]
+pub const inf: f32 = f32::INFINITY;
 
 /// A size in bytes or elements. It saturates, so that an overflow fails the check that follows.
 #[inline]

@@ -6,6 +6,7 @@ use bytemuck::cast;
 
 use super::product;
 use crate::memory::{Memory, Place};
+use crate::scalar::sums::{LONGEST_PLAIN_SUM, SUM_BLOCK, Totals};
 use crate::simd::{self, Kernel, LANES, Narrowing, Simd};
 
 /// A pooling layer. Pairs are vertical, then horizontal. Padding counts for nothing.
@@ -29,45 +30,42 @@ pub struct Pool<T> {
     pub clamp: [T; 2],
 }
 
-/// Runs a [`Pool`] that takes the maximum.
+/// Runs a [`Pool`] that takes the maximum, and passes over NaN.
 pub fn max_pool_f32(layer: &Pool<f32>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<_, false>(layer, memory));
+    simd::run(Pooling::<FloatMax<false>>(layer, memory));
+}
+
+/// Runs a [`Pool`] that takes the maximum, which is NaN if an element is.
+pub fn max_or_nan_pool_f32(layer: &Pool<f32>, memory: &mut Memory<'_>) {
+    simd::run(Pooling::<FloatMax<true>>(layer, memory));
 }
 
 /// Runs a [`Pool`] that takes the maximum.
 pub fn max_pool_i8(layer: &Pool<i8>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<_, false>(layer, memory));
+    simd::run(Pooling::<ByteMax>(layer, memory));
 }
 
 /// Runs a [`Pool`] that takes the average.
 pub fn average_pool_f32(layer: &Pool<f32>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<_, true>(layer, memory));
+    simd::run(Pooling::<FloatAverage>(layer, memory));
 }
 
 /// Runs a [`Pool`] that takes the average, with ties away from zero.
 pub fn average_pool_i8(layer: &Pool<i8>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<_, true>(layer, memory));
+    simd::run(Pooling::<ByteAverage>(layer, memory));
 }
 
 /// What pooling needs from an element type.
-trait Pooled: Copy {
-    /// A lane that no element is below.
-    const LOWEST: i32;
-
+trait Element: Copy {
     /// # Safety
     ///
     /// `from` points to [`LANES`] readable elements.
     unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector;
-    fn add<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector;
-    fn max<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector;
-    fn divide<S: Simd>(simd: S, sums: S::Vector, count: usize) -> S::Vector;
     /// The clamped lanes as elements, at the front of the result.
-    fn finish<S: Simd>(simd: S, lanes: S::Vector, clamp: [Self; 2]) -> S::Vector;
+    fn narrow<S: Simd>(simd: S, lanes: S::Vector, clamp: [Self; 2]) -> S::Vector;
 }
 
-impl Pooled for f32 {
-    const LOWEST: i32 = f32::MIN.to_bits().cast_signed();
-
+impl Element for f32 {
     #[cfg_attr(optimized, inline(always))]
     unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
         // SAFETY: the caller's promise.
@@ -75,29 +73,12 @@ impl Pooled for f32 {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn add<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
-        simd.add_floats(a, b)
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn max<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
-        simd.max_floats(a, b)
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn divide<S: Simd>(simd: S, sums: S::Vector, count: usize) -> S::Vector {
-        simd.multiply_add(simd.splat(0), sums, simd.splat_float(1.0 / count as f32))
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn finish<S: Simd>(simd: S, lanes: S::Vector, clamp: [f32; 2]) -> S::Vector {
+    fn narrow<S: Simd>(simd: S, lanes: S::Vector, clamp: [f32; 2]) -> S::Vector {
         simd.clamp_floats(lanes, clamp)
     }
 }
 
-impl Pooled for i8 {
-    const LOWEST: i32 = i8::MIN as i32;
-
+impl Element for i8 {
     #[cfg_attr(optimized, inline(always))]
     unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
         // SAFETY: the caller's promise.
@@ -105,17 +86,88 @@ impl Pooled for i8 {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn add<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
-        simd.add(a, b)
+    fn narrow<S: Simd>(simd: S, lanes: S::Vector, [low, high]: [i8; 2]) -> S::Vector {
+        simd.narrow([lanes; 4], Narrowing { zero_point: 0, low, high, flip: 0 })
+    }
+}
+
+/// How the elements of a window become one.
+trait Reduction {
+    type Element: Element;
+
+    /// The bits of each lane before the first element.
+    const START: i32;
+    /// Whether it is a sum of floats, which drifts when it is long.
+    const DRIFTS: bool = false;
+
+    fn combine<S: Simd>(simd: S, next: S::Vector, so_far: S::Vector) -> S::Vector;
+
+    /// The result for a window of `count` pixels.
+    #[cfg_attr(optimized, inline(always))]
+    fn finish<S: Simd>(_simd: S, combined: S::Vector, _count: usize) -> S::Vector {
+        combined
+    }
+}
+
+struct FloatMax<const KEEPS_NAN: bool>;
+
+impl<const KEEPS_NAN: bool> Reduction for FloatMax<KEEPS_NAN> {
+    type Element = f32;
+
+    const START: i32 = f32::NEG_INFINITY.to_bits().cast_signed();
+
+    #[cfg_attr(optimized, inline(always))]
+    fn combine<S: Simd>(simd: S, next: S::Vector, so_far: S::Vector) -> S::Vector {
+        if KEEPS_NAN { simd.max_or_nan(next, so_far) } else { simd.max_floats(next, so_far) }
+    }
+}
+
+struct FloatAverage;
+
+impl Reduction for FloatAverage {
+    type Element = f32;
+
+    const START: i32 = 0;
+    const DRIFTS: bool = true;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn combine<S: Simd>(simd: S, next: S::Vector, so_far: S::Vector) -> S::Vector {
+        simd.add_floats(next, so_far)
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn max<S: Simd>(simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
-        simd.max(a, b)
+    fn finish<S: Simd>(simd: S, sums: S::Vector, count: usize) -> S::Vector {
+        simd.multiply_add(simd.splat(0), sums, simd.splat_float(1.0 / count as f32))
+    }
+}
+
+struct ByteMax;
+
+impl Reduction for ByteMax {
+    type Element = i8;
+
+    const START: i32 = i8::MIN as i32;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn combine<S: Simd>(simd: S, next: S::Vector, so_far: S::Vector) -> S::Vector {
+        simd.max(next, so_far)
+    }
+}
+
+struct ByteAverage;
+
+impl Reduction for ByteAverage {
+    type Element = i8;
+
+    const START: i32 = 0;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn combine<S: Simd>(simd: S, next: S::Vector, so_far: S::Vector) -> S::Vector {
+        simd.add(next, so_far)
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn divide<S: Simd>(simd: S, sums: S::Vector, count: usize) -> S::Vector {
+    fn finish<S: Simd>(simd: S, sums: S::Vector, count: usize) -> S::Vector {
         // A product with the reciprocal, rounded up, gives the exact quotient as long as the
         // dividend times the divisor is below 2^31. Dividends are at most 129 times the divisor.
         const LARGEST_BY_RECIPROCAL: u32 = 4000;
@@ -132,14 +184,9 @@ impl Pooled for i8 {
         };
         simd.select(sums, simd.sub(zero, quotients), quotients)
     }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn finish<S: Simd>(simd: S, lanes: S::Vector, [low, high]: [i8; 2]) -> S::Vector {
-        simd.narrow([lanes; 4], Narrowing { zero_point: 0, low, high, flip: 0 })
-    }
 }
 
-struct Pooling<'a, 'm, T, const AVERAGE: bool>(&'a Pool<T>, &'a mut Memory<'m>);
+struct Pooling<'a, 'm, R: Reduction>(&'a Pool<R::Element>, &'a mut Memory<'m>);
 
 impl<T> Pool<T> {
     /// The input rows (axis 0) or columns (axis 1) that output number `index` covers.
@@ -151,40 +198,39 @@ impl<T> Pool<T> {
     }
 }
 
-impl<T: Pooled, const AVERAGE: bool> Kernel for Pooling<'_, '_, T, AVERAGE> {
+impl<R: Reduction> Kernel for Pooling<'_, '_, R> {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         let Self(layer, memory) = self;
         let [images, height, width, channels] = layer.shape;
-        let (pixel, block) = (product([channels, size_of::<T>()]), LANES * size_of::<T>());
+        let pixel = product([channels, size_of::<R::Element>()]);
+        let block = LANES * size_of::<R::Element>();
         let overread = pixel.wrapping_neg() % block;
         let input =
             memory.source(layer.input, product([images, height, width, pixel]).saturating_add(overread));
         let mut output =
             memory.target(layer.output, product([images, layer.pixels[0], layer.pixels[1], pixel]));
+        let is_long = R::DRIFTS && product(layer.window) > LONGEST_PLAIN_SUM;
 
         for image in 0..images {
             for rows in (0..layer.pixels[0]).map(|y| layer.covered(0, y)) {
                 for columns in (0..layer.pixels[1]).map(|x| layer.covered(1, x)) {
+                    let corner = ((image * height + rows.start) * width + columns.start) * pixel;
                     for start in (0..pixel).step_by(block) {
-                        let mut pooled = simd.splat(if AVERAGE { 0 } else { T::LOWEST });
-                        for row in rows.clone() {
-                            for column in columns.clone() {
-                                let at = ((image * height + row) * width + column) * pixel + start;
-                                // SAFETY: `covered` stays in the image, and the check allowed for
-                                // a whole last block.
-                                let lanes = unsafe { T::load(simd, input.add(at)) };
-                                pooled = if AVERAGE {
-                                    T::add(simd, lanes, pooled)
-                                } else {
-                                    T::max(simd, lanes, pooled)
-                                };
-                            }
-                        }
-                        if AVERAGE {
-                            pooled = T::divide(simd, pooled, rows.len() * columns.len());
-                        }
-                        let bytes = T::finish(simd, pooled, layer.clamp);
+                        let window = Window {
+                            first: input.wrapping_add(corner + start),
+                            rows: rows.len(),
+                            columns: columns.len(),
+                            row_bytes: width * pixel,
+                            pixel_bytes: pixel,
+                        };
+                        // SAFETY: `covered` stays in the image, and the check allowed for a whole last block.
+                        // Only floats drift.
+                        let combined = unsafe {
+                            if is_long { window.long_sums(simd) } else { window.combine::<S, R>(simd) }
+                        };
+                        let pooled = R::finish(simd, combined, window.rows * window.columns);
+                        let bytes = R::Element::narrow(simd, pooled, layer.clamp);
                         // SAFETY: `output` is at one of the checked pixels.
                         unsafe { simd.store(output.add(start), bytes, 0..block, pixel - start) };
                     }
@@ -192,5 +238,59 @@ impl<T: Pooled, const AVERAGE: bool> Kernel for Pooling<'_, '_, T, AVERAGE> {
                 }
             }
         }
+    }
+}
+
+/// [`LANES`] channels of the pixels that a window covers.
+struct Window {
+    first: *const u8,
+    rows: usize,
+    columns: usize,
+    row_bytes: usize,
+    pixel_bytes: usize,
+}
+
+impl Window {
+    #[cfg_attr(optimized, inline(always))]
+    fn pixel(&self, row: usize, column: usize) -> *const u8 {
+        self.first.wrapping_add(row * self.row_bytes + column * self.pixel_bytes)
+    }
+
+    /// # Safety
+    ///
+    /// Each pixel has [`LANES`] readable elements.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn combine<S: Simd, R: Reduction>(&self, simd: S) -> S::Vector {
+        let mut so_far = simd.splat(R::START);
+        for row in 0..self.rows {
+            for column in 0..self.columns {
+                // SAFETY: the caller's promise.
+                so_far = R::combine(simd, unsafe { R::Element::load(simd, self.pixel(row, column)) }, so_far);
+            }
+        }
+        so_far
+    }
+
+    /// # Safety
+    ///
+    /// Each pixel has [`LANES`] readable floats.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn long_sums<S: Simd>(&self, simd: S) -> S::Vector {
+        let mut totals = Totals::<LANES>::ZERO;
+        let mut block = simd.splat(0);
+        let mut room = SUM_BLOCK;
+        for row in 0..self.rows {
+            for column in 0..self.columns {
+                // SAFETY: the caller's promise.
+                block = simd.add_floats(block, unsafe { simd.load(self.pixel(row, column)) });
+                room -= 1;
+                if room == 0 {
+                    totals.add(cast(simd.bytes(block)));
+                    block = simd.splat(0);
+                    room = SUM_BLOCK;
+                }
+            }
+        }
+        simd.add_floats(simd.vector(cast(totals.sums)), block)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::product;
 use crate::memory::{Memory, Place, require};
+use crate::scalar::sums::{is_long_sum, row_sum};
 use crate::scalar::{float, multiply_fractions, shift_rounding};
 use crate::simd::dispatch_widest;
 
@@ -34,6 +35,7 @@ pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
     let (len, depth, factor) = (product([layer.rows, layer.depth]), layer.depth, layer.exponential);
     let (output, operands) = memory.split::<f32>(layer.output, len);
     let input = operands.get::<f32>(layer.input, len);
+    let is_long = is_long_sum(depth, 1, false);
     dispatch_widest(
         output,
         #[cfg_attr(optimized, inline(always))]
@@ -52,7 +54,9 @@ pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
                     *share = if *share < LEAST { 0.0 } else { float::exp(share.clamp(LEAST, 0.0)) };
                 }
                 for shares in shares.chunks_exact_mut(depth) {
-                    let scale = 1.0 / fold(shares, 0.0, |sum, share| sum + share);
+                    let sum =
+                        if is_long { row_sum(shares) } else { fold(shares, 0.0, |sum, share| sum + share) };
+                    let scale = 1.0 / sum;
                     shares.iter_mut().for_each(|share| *share *= scale);
                 }
             }

@@ -7,6 +7,12 @@ pub(crate) const WHOLE: f32 = 8_388_608.0;
 
 ordered!(f32);
 
+/// NaN if either is.
+#[inline]
+pub(crate) fn max_or_nan(a: f32, b: f32) -> f32 {
+    if a > b || a.is_nan() { a } else { b }
+}
+
 #[inline]
 pub fn abs(x: f32) -> f32 {
     x.abs()

@@ -40,6 +40,7 @@ macro_rules! ordered {
 pub mod float;
 mod folds;
 mod integers;
+pub mod sums;
 
 pub use folds::Folding;
 pub use integers::{int, wide};

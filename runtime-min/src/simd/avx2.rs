@@ -183,6 +183,14 @@ impl Simd for Avx2 {
         fn max_floats(a: Vector, b: Vector) -> Vector { floats!(_mm256_max_ps(a, b)) }
         fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector { floats!(_mm256_fmadd_ps(a, b, sum)) }
 
+        fn max_or_nan(a: Vector, b: Vector) -> Vector {
+            halves!(|a, b| {
+                let (a, b) = (_mm256_castsi256_ps(a), _mm256_castsi256_ps(b));
+                // The mask of all ones is a NaN.
+                _mm256_castps_si256(_mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a)))
+            })
+        }
+
         fn total_floats(a: Vector) -> f32 {
             let eight = _mm256_add_ps(_mm256_castsi256_ps(a[0]), _mm256_castsi256_ps(a[1]));
             let four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));

@@ -175,6 +175,11 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn max_floats(a: Vector, b: Vector) -> Vector { floats!(_mm512_max_ps(a, b)) }
         fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector { floats!(_mm512_fmadd_ps(a, b, sum)) }
         fn total_floats(a: Vector) -> f32 { _mm512_reduce_add_ps(_mm512_castsi512_ps(a)) }
+
+        fn max_or_nan(a: Vector, b: Vector) -> Vector {
+            let (a, b) = (_mm512_castsi512_ps(a), _mm512_castsi512_ps(b));
+            _mm512_castps_si512(_mm512_mask_max_ps(a, _mm512_cmpord_ps_mask(a, a), a, b))
+        }
     }
 
     #[cfg_attr(optimized, inline(always))]

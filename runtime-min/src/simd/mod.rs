@@ -165,6 +165,8 @@ pub(crate) trait Simd: Copy {
     fn min_floats(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `b` if either is NaN.
     fn max_floats(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// NaN if either is.
+    fn max_or_nan(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `sum + a * b`, rounded once or twice.
     fn multiply_add(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn total_floats(self, a: Self::Vector) -> f32;

@@ -211,6 +211,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn add_floats(a: Vector, b: Vector) -> Vector { floats!(|a, b| vaddq_f32(a, b)) }
         fn min_floats(a: Vector, b: Vector) -> Vector { floats!(|a, b| vbslq_f32(vcltq_f32(a, b), a, b)) }
         fn max_floats(a: Vector, b: Vector) -> Vector { floats!(|a, b| vbslq_f32(vcgtq_f32(a, b), a, b)) }
+        fn max_or_nan(a: Vector, b: Vector) -> Vector { floats!(|a, b| vmaxq_f32(a, b)) }
         fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector { floats!(|sum, a, b| vfmaq_f32(sum, a, b)) }
 
         fn total_floats(a: Vector) -> f32 {

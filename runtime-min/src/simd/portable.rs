@@ -212,6 +212,11 @@ impl Simd for Portable {
     }
 
     #[cfg_attr(optimized, inline(always))]
+    fn max_or_nan(self, a: Vector, b: Vector) -> Vector {
+        zip_floats(a, b, crate::scalar::float::max_or_nan)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
     fn multiply_add(self, sum: Vector, a: Vector, b: Vector) -> Vector {
         self.add_floats(sum, zip_floats(a, b, |a, b| a * b))
     }

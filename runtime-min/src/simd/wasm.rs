@@ -171,6 +171,7 @@ impl Simd for Simd128 {
         fn add_floats(a: Vector, b: Vector) -> Vector { quarters!(|a, b| f32x4_add(a, b)) }
         fn min_floats(a: Vector, b: Vector) -> Vector { quarters!(|a, b| f32x4_pmin(b, a)) }
         fn max_floats(a: Vector, b: Vector) -> Vector { quarters!(|a, b| f32x4_pmax(b, a)) }
+        fn max_or_nan(a: Vector, b: Vector) -> Vector { quarters!(|a, b| f32x4_max(a, b)) }
         fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector { quarters!(|sum, a, b| f32x4_add(sum, f32x4_mul(a, b))) }
 
         fn total_floats(a: Vector) -> f32 {

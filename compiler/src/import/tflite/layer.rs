@@ -237,8 +237,10 @@ impl<'i, 'a> Layer<'i, 'a> {
         stored_bounds(Bounds { low, high }, ty)
     }
 
-    /// Applies the fused activation in an option to the output.
+    /// Applies the fused activation in an option to the output. The reference kernels clamp even without one,
+    /// to the finite floats.
     pub fn activated(&mut self, value: Value, field: usize) -> Result<Value> {
+        self.saturate(value);
         let ty = self.output()?.ty(self.shape(value))?;
         let bounds = self.activation(field, &ty)?;
         let value = self.retyped(value, ty)?;

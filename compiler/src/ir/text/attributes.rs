@@ -133,7 +133,8 @@ impl<'a, 'c> Attributes<'a, 'c> {
 
     fn pool(&mut self, kind: PoolKind) -> Result<Op> {
         let size = self.required("window")?;
-        Ok(Op::Pool(Pool { kind, window: self.window(size)?, clamp: self.clamp()? }))
+        let keeps_nan = kind == PoolKind::Max && self.optional("keeps_nan")?.unwrap_or(false);
+        Ok(Op::Pool(Pool { kind, window: self.window(size)?, clamp: self.clamp()?, keeps_nan }))
     }
 
     fn epilogue(&mut self) -> Result<Epilogue> {

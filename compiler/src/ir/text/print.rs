@@ -129,6 +129,7 @@ impl Line {
                 self.attribute("window", pool.window.size, None);
                 self.window(&pool.window);
                 self.clamp(pool.clamp);
+                self.attribute("keeps_nan", pool.keeps_nan, Some(false));
             }
             Op::Softmax(Softmax::Float { beta }) => self.attribute("beta", *beta, Some(1.0)),
         }

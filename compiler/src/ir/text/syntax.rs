@@ -204,7 +204,7 @@ impl Syntax for Constant {
     fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
         let item = |cursor: &mut Cursor<'_>| match cursor.numeral() {
             _ if cursor.sees('"') => cursor.read().map(Self::Text),
-            "true" | "false" => cursor.number("a boolean").map(Self::Bool),
+            "true" | "false" => cursor.read().map(Self::Bool),
             numeral if numeral.parse::<i128>().is_ok() => cursor.read().map(Self::Int),
             _ => cursor.read().map(Self::Float),
         };
@@ -226,6 +226,12 @@ impl<T: Syntax, const N: usize> Syntax for [T; N] {
             *cursor = start;
             Error::new(format!("expected {N} items, found {}", items.len()))
         })
+    }
+}
+
+impl Syntax for bool {
+    fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
+        cursor.number("a boolean")
     }
 }
 

@@ -1,12 +1,14 @@
 //! Any convolution or matrix product, over weights as they come: for floats, `i16`, and the 8-bit layers
 //! that are too rare for a kernel of their own.
 
-use core::ops::Range;
+use core::mem::take;
+use core::ops::{Add, Range};
 
 use super::finish::{Finish, Scaling};
 use super::{STRIP, Sliding};
 use crate::kernels::product;
 use crate::memory::{Memory, Place, require};
+use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::scalar::{float, widen_half};
 
 /// A layer with the arithmetic `A`.
@@ -46,15 +48,29 @@ pub struct DirectBytes {
 
 /// Runs a [`Direct`] layer of floats.
 pub fn direct_f32(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
-    floats(layer, memory, |weight: f32| weight);
+    floats::<_, false>(layer, memory, |weight: f32| weight);
 }
 
 /// Runs a [`Direct`] layer of floats, with weights in `f16`.
 pub fn direct_f16(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
-    floats(layer, memory, widen_half);
+    floats::<_, false>(layer, memory, widen_half);
 }
 
-fn floats<W: Copy>(layer: &Direct<DirectFloats>, memory: &Memory<'_>, widen: impl Fn(W) -> f32) {
+/// [`direct_f32`] for filters of more than [`PRODUCT_BLOCK`] weights.
+pub fn long_direct_f32(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
+    floats::<_, true>(layer, memory, |weight: f32| weight);
+}
+
+/// [`direct_f16`] for filters of more than [`PRODUCT_BLOCK`] weights.
+pub fn long_direct_f16(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
+    floats::<_, true>(layer, memory, widen_half);
+}
+
+fn floats<W: Copy, const IN_BLOCKS: bool>(
+    layer: &Direct<DirectFloats>,
+    memory: &Memory<'_>,
+    widen: impl Fn(W) -> f32,
+) {
     let (DirectFloats { clamp, residual }, len) = (layer.arithmetic, layer.sliding.output_len());
     let output = memory.aligned_target::<f32>(layer.sliding.output, len);
     let residual = residual.map(|(place, clamp)| (memory.aligned_source::<f32>(place, len), clamp));
@@ -71,7 +87,7 @@ fn floats<W: Copy>(layer: &Direct<DirectFloats>, memory: &Memory<'_>, widen: imp
             };
         }
     };
-    run(layer, memory, |sum, input: f32, weight| sum + input * widen(weight), store);
+    run::<_, _, _, _, IN_BLOCKS>(layer, memory, |sum, input: f32, weight| sum + input * widen(weight), store);
 }
 
 /// Runs a [`Direct`] layer of `i8` or `u8`.
@@ -89,7 +105,12 @@ pub fn direct_8bit(layer: &Direct<DirectBytes>, memory: &mut Memory<'_>) {
         // SAFETY: `run` stores only elements of the result, a few at a time.
         unsafe { finish.store(&strip, sums.len(), channel, at) };
     };
-    run(layer, memory, |sum: i32, a, b| sum.wrapping_add(input(a).wrapping_mul(weight(b))), store);
+    run::<_, _, _, _, false>(
+        layer,
+        memory,
+        |sum: i32, a, b| sum.wrapping_add(input(a).wrapping_mul(weight(b))),
+        store,
+    );
 }
 
 macro_rules! wide_kernels {
@@ -102,7 +123,7 @@ macro_rules! wide_kernels {
                 (first..).zip(sums).for_each(|(at, &sum)| unsafe { output.add(at).write(sum) });
             };
             let add_product = |sum: $sum, input: i16, weight: $weight| sum.wrapping_add((i32::from(input) * i32::from(weight)).into());
-            run(layer, memory, add_product, store);
+            run::<_, _, _, _, false>(layer, memory, add_product, store);
         }
     )*};
 }
@@ -114,9 +135,10 @@ wide_kernels! {
     direct_i16_i64: i16 => i64;
 }
 
-/// `store` takes some sums, the channel of the first, and its index in the result.
+/// `store` takes some sums, the channel of the first, and its index in the result. `IN_BLOCKS` starts a new
+/// running sum after each [`PRODUCT_BLOCK`].
 #[cfg_attr(optimized, inline(always))]
-fn run<A, I: Copy, W: Copy, S: Copy>(
+fn run<A, I: Copy, W: Copy, S: Sum, const IN_BLOCKS: bool>(
     layer: &Direct<A>,
     memory: &Memory<'_>,
     add_product: impl Fn(S, I, W) -> S,
@@ -144,12 +166,12 @@ fn run<A, I: Copy, W: Copy, S: Copy>(
                     sums.len()
                 };
                 if left >= 4 {
-                    finish(&window.sums::<4, _, _, _>(input, 0, weights, biases, &add_product))
+                    finish(&window.sums::<4, _, _, _, IN_BLOCKS>(input, 0, weights, biases, &add_product))
                 } else if each == 1 && outputs - channel >= 4 {
                     group += 3;
-                    finish(&window.sums::<4, _, _, _>(input, depth, weights, biases, &add_product))
+                    finish(&window.sums::<4, _, _, _, IN_BLOCKS>(input, depth, weights, biases, &add_product))
                 } else {
-                    finish(&window.sums::<1, _, _, _>(input, 0, weights, biases, &add_product))
+                    finish(&window.sums::<1, _, _, _, IN_BLOCKS>(input, 0, weights, biases, &add_product))
                 }
             };
             channel += taken;
@@ -158,6 +180,10 @@ fn run<A, I: Copy, W: Copy, S: Copy>(
         done += outputs;
     });
 }
+
+trait Sum: Copy + Default + Add<Output = Self> {}
+
+impl<T: Copy + Default + Add<Output = T>> Sum for T {}
 
 /// The taps inside the image. Distances are in elements.
 struct Window {
@@ -177,7 +203,7 @@ impl Window {
     ///
     /// Their biases and weights are readable, and so are their inputs at each tap.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn sums<const N: usize, I: Copy, W: Copy, S: Copy>(
+    unsafe fn sums<const N: usize, I: Copy, W: Copy, S: Sum, const IN_BLOCKS: bool>(
         &self,
         mut input: *const I,
         apart: usize,
@@ -188,19 +214,39 @@ impl Window {
         // SAFETY: the caller's promise.
         unsafe {
             let mut sums = biases.cast::<[S; N]>().read();
+            let mut totals = [S::default(); N];
+            let mut room = PRODUCT_BLOCK;
             for row in self.taps[0].clone() {
                 let mut tap = input;
                 for column in self.taps[1].clone() {
                     let weights = weights.add(row * self.row + column * self.depth);
-                    for index in 0..self.depth {
-                        unrolled!(channel < N => {
-                            let weight = weights.add(channel * self.filter + index).read();
-                            sums[channel] = add_product(sums[channel], tap.add(channel * apart + index).read(), weight);
-                        });
+                    let mut start = 0;
+                    loop {
+                        let end = if IN_BLOCKS { self.depth.min(start + room) } else { self.depth };
+                        for index in start..end {
+                            unrolled!(channel < N => {
+                                let weight = weights.add(channel * self.filter + index).read();
+                                sums[channel] = add_product(sums[channel], tap.add(channel * apart + index).read(), weight);
+                            });
+                        }
+                        if IN_BLOCKS {
+                            room -= end - start;
+                            if room == 0 {
+                                unrolled!(channel < N => totals[channel] = totals[channel] + take(&mut sums[channel]));
+                                room = PRODUCT_BLOCK;
+                            }
+                        }
+                        if end == self.depth {
+                            break;
+                        }
+                        start = end;
                     }
                     tap = tap.wrapping_add(self.steps[1]);
                 }
                 input = input.wrapping_add(self.steps[0]);
+            }
+            if IN_BLOCKS {
+                unrolled!(channel < N => sums[channel] = totals[channel] + sums[channel]);
             }
             sums
         }

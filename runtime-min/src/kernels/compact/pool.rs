@@ -2,6 +2,7 @@
 
 use super::Sliding;
 use crate::memory::{Memory, require};
+use crate::scalar::sums::LongSum;
 use crate::scalar::{float, int};
 
 /// Each kernel takes the geometry, and the least and the greatest result.
@@ -10,17 +11,20 @@ macro_rules! kernels {
         /// Runs a pool. The name has its kind and its type.
         pub fn $name((sliding, [low, high]): &(Sliding, [$ty; 2]), memory: &mut Memory<'_>) {
             let clamped = |value| $domain::min((*high).into(), $domain::max((*low).into(), value)) as $ty;
-            pool::<$ty, _>(sliding, memory, $start, $combine, |pooled, taps| clamped($finish(pooled, taps)));
+            let combine = |so_far, next: $ty| $combine(so_far, next.into());
+            pool::<$ty, _>(sliding, memory, $start, combine, |pooled, taps| clamped($finish(pooled, taps)));
         }
     )*};
 }
 
 kernels! {
-    max_pool_f32: f32 as float, f32::MIN, |so_far, next| float::max(next, so_far), greatest;
+    max_pool_f32: f32 as float, f32::NEG_INFINITY, |so_far, next| float::max(next, so_far), greatest;
+    max_or_nan_pool_f32: f32 as float, f32::NEG_INFINITY, float::max_or_nan, greatest;
     max_pool_i8: i8 as int, i32::MIN, int::max, greatest;
     max_pool_u8: u8 as int, i32::MIN, int::max, greatest;
     max_pool_i16: i16 as int, i32::MIN, int::max, greatest;
-    average_pool_f32: f32 as float, 0.0, |sum, next| sum + next, |sum, taps| sum / taps as f32;
+    average_pool_f32: f32 as float, 0.0, |sum: f32, next: f32| sum + next, |sum, taps| sum / taps as f32;
+    long_average_pool_f32: f32 as float, LongSum::ZERO, LongSum::plus, |sum, taps| LongSum::total(sum) / taps as f32;
     average_pool_i8: i8 as int, 0, int::add, average;
     average_pool_u8: u8 as int, 0, int::add, average;
     average_pool_i16: i16 as int, 0, int::add, average;
@@ -37,11 +41,11 @@ fn average(sum: i32, taps: usize) -> i32 {
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn pool<T: Copy + Into<N>, N: Copy>(
+fn pool<T: Copy, N: Copy>(
     sliding: &Sliding,
     memory: &Memory<'_>,
     start: N,
-    combine: impl Fn(N, N) -> N,
+    combine: impl Fn(N, T) -> N,
     finish: impl Fn(N, usize) -> T,
 ) {
     let (channels, steps) = (sliding.channels[0], sliding.tap_steps());
@@ -55,7 +59,7 @@ fn pool<T: Copy + Into<N>, N: Copy>(
                 let mut tap = row;
                 for _ in columns.clone() {
                     // SAFETY: the tap is inside the checked image.
-                    pooled = combine(pooled, unsafe { tap.read() }.into());
+                    pooled = combine(pooled, unsafe { tap.read() });
                     tap = tap.wrapping_add(steps[1]);
                 }
                 row = row.wrapping_add(steps[0]);

@@ -3,12 +3,14 @@
 use core::marker::PhantomData;
 
 use super::product::{Product, Shortcut};
+use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::Simd;
 
 /// Some neighbouring panels of a layer, and the input that they read.
 pub(super) struct Column<'a, P, const WIDTH: usize> {
     pub taps: &'a [u32],
     /// For a lone pixel, a bit for each of the first taps that says whether it has to do without the shortcut.
+    /// They all lie in the first [`PRODUCT_BLOCK`].
     pub ordinary: &'a [u64],
     pub input: *const u8,
     pub panels: [*const u8; WIDTH],
@@ -63,11 +65,25 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
             }
             unmasked = 64 * self.ordinary.len();
         }
-        for index in unmasked..self.taps.len() {
-            // SAFETY: the caller's promise.
-            unsafe { self.step(simd, &mut sums, &windows, index) };
+        let len = self.taps.len();
+        let is_one_block = !P::IS_FLOAT || len <= PRODUCT_BLOCK;
+        let mut block = unmasked..if is_one_block { len } else { PRODUCT_BLOCK };
+        let mut totals = None;
+        loop {
+            for index in block.clone() {
+                // SAFETY: the caller's promise.
+                unsafe { self.step(simd, &mut sums, &windows, index) };
+            }
+            if is_one_block {
+                return sums;
+            }
+            let so_far = add_block(simd, &mut totals, &{ sums });
+            if block.end == len {
+                return *so_far;
+            }
+            sums = [[simd.splat(0); WIDTH]; HEIGHT];
+            block = block.end..len.min(block.end + PRODUCT_BLOCK);
         }
-        sums
     }
 
     /// # Safety
@@ -122,6 +138,35 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
             }
         }
     }
+}
+
+/// Adds the sums of a block of taps to those of the blocks before it. As a function of its own, it keeps the totals
+/// out of the inner loop's registers.
+#[cold]
+#[inline(never)]
+fn add_block<'a, S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    simd: S,
+    totals: &'a mut Option<[[S::Vector; WIDTH]; HEIGHT]>,
+    sums: &[[S::Vector; WIDTH]; HEIGHT],
+) -> &'a [[S::Vector; WIDTH]; HEIGHT] {
+    match totals {
+        Some(totals) => {
+            add_vectors(simd, totals.as_flattened_mut(), sums.as_flattened());
+            totals
+        }
+        None => totals.insert(*sums),
+    }
+}
+
+fn add_vectors<S: Simd>(simd: S, totals: &mut [S::Vector], sums: &[S::Vector]) {
+    simd.enter(
+        #[cfg_attr(optimized, inline(always))]
+        || {
+            for (total, &sum) in totals.iter_mut().zip(sums) {
+                *total = simd.add_floats(*total, sum);
+            }
+        },
+    );
 }
 
 /// A word of [`Column::ordinary`], for up to 64 `taps` that each lie past the one before.

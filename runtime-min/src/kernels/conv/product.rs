@@ -40,6 +40,8 @@ pub(super) trait Product {
     /// Whether operands are unpacked in registers, which leaves fewer for accumulators. It holds for integers.
     const NEEDS_TEMPORARIES: bool;
     const SHORTCUT: Shortcut = Shortcut::None;
+    /// Whether its sums are floats, which drift when they are long.
+    const IS_FLOAT: bool = !Self::NEEDS_TEMPORARIES;
 
     /// Bytes of a panel for each tap.
     const WEIGHT_BYTES: usize = VECTOR_BYTES;

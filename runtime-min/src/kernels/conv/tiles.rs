@@ -9,6 +9,7 @@ use super::epilogue::{Destination, Epilogue};
 use super::pixels::{FULL, Pixels, RUN};
 use super::product::Product;
 use crate::kernels::product;
+use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::{Kernel, LANES, Registers, Simd, VECTOR_BYTES};
 
 /// With more taps, the inputs of only half a run stay in the cache.
@@ -22,7 +23,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     /// without a branch that could not be predicted.
     #[cfg_attr(optimized, inline(always))]
     fn lone_pixel<S: Simd>(self, simd: S) {
-        let mut masks = [0; 32];
+        let mut masks = [0; PRODUCT_BLOCK / 64];
         let masked = if const { P::SHORTCUT.gains::<S>() } {
             self.taps.len().div_ceil(64).min(masks.len())
         } else {

@@ -4,6 +4,7 @@ use crate::Result;
 use crate::compose::x;
 use crate::error::ensure;
 use crate::formulas::{self, quantize_bounds};
+use crate::import::onnx::Kind;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::ir::BinaryOp::{Less, Max, Min};
@@ -33,8 +34,11 @@ pub(super) fn relu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn clip(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let kind = layer.held(0)?.kind();
-    let mut bounds =
-        [layer.float("min", f32::NEG_INFINITY)?, layer.float("max", f32::INFINITY)?].map(f64::from);
+    // A bound that is left out is the furthest finite number.
+    let defaults = if kind == Kind::F32 { Bounds::FINITE } else { Bounds::NONE };
+    let low = layer.float("min", defaults.low as f32)?;
+    let high = layer.float("max", defaults.high as f32)?;
+    let mut bounds = [low, high].map(f64::from);
     let limits = [layer.optional_input(1)?, layer.optional_input(2)?];
     for (bound, limit) in bounds.iter_mut().zip(&limits) {
         if let Some(limit) = limit {
@@ -48,8 +52,10 @@ pub(super) fn clip(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         return clamped(layer, Bounds { low: bounds[0].min(bounds[1]), high: bounds[1] });
     }
     let input = layer.input(0)?;
-    limits.iter().zip([Max, Min]).try_fold(input, |input, (limit, op)| match limit {
+    let steps = [(Max, low), (Min, high)];
+    limits.iter().zip(steps).try_fold(input, |input, (limit, (op, default))| match limit {
         Some(limit) => layer.compute(&[&input, limit], x(1).with(op, x(0)), kind),
+        None if default.is_finite() => layer.compute(&[&input], Expr::from(default).with(op, x(0)), kind),
         None => Ok(input),
     })
 }

@@ -1,7 +1,7 @@
 //! Arithmetic, comparisons and casts. Integers wrap.
 
 use crate::Result;
-use crate::compose::x;
+use crate::compose::{Nan, x};
 use crate::error::ensure;
 use crate::formulas::{Addition, wrapped};
 use crate::import::onnx::layer::Layer;
@@ -61,8 +61,8 @@ pub(super) fn add(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn variadic(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
     let inputs = inputs(layer, 0..layer.inputs.len().max(1))?;
-    let combine =
-        |so_far: Tensor, next: &Tensor| layer.compute(&[&so_far, next], x(0).with(op, x(1)), next.kind);
+    let expr = if op == Add { x(0) + x(1) } else { Nan::Kept.extreme(op, inputs[0].kind.element()?) };
+    let combine = |so_far: Tensor, next: &Tensor| layer.compute(&[&so_far, next], expr.clone(), next.kind);
     inputs[1..].iter().try_fold(inputs[0].clone(), combine)
 }
 

@@ -1,6 +1,6 @@
 //! Maximum and average over a window.
 
-use super::reductions::{average, reduce};
+use super::reductions::{average, extreme};
 use super::window::{from_images, images, window};
 use crate::Result;
 use crate::compose::x;
@@ -14,8 +14,9 @@ fn pooled(layer: &mut Layer<'_, '_>, value: Value, kind: PoolKind, window: Windo
     let ty = layer.ty(value);
     let [images, height, width, channels] = ty.dimensions()?;
     let [rows, columns] = window.positions([height, width])?;
+    let keeps_nan = kind == PoolKind::Max && ty.element == ElementType::F32;
     layer.add(
-        Op::Pool(Pool { kind, window, clamp: Bounds::NONE }),
+        Op::Pool(Pool { kind, window, clamp: Bounds::NONE, keeps_nan }),
         &[value],
         ty.reshaped([images, rows, columns, channels]),
     )
@@ -78,7 +79,7 @@ pub(super) fn global(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor
     }
     let (input, axes) = (input.real(layer)?, Vec::from_iter(2..input.rank()));
     if kind == PoolKind::Max {
-        reduce(layer, &input, &axes, BinaryOp::Max)
+        extreme(layer, &input, &axes, BinaryOp::Max)
     } else {
         average(layer, &input, &axes)
     }

@@ -1,7 +1,7 @@
 //! Operators that combine the elements along some axes.
 
 use crate::Result;
-use crate::compose::x;
+use crate::compose::{Nan, x};
 use crate::error::ensure_supported;
 use crate::import::numbers::count;
 use crate::import::onnx::layer::{Layer, distinct_axes};
@@ -20,6 +20,18 @@ pub(super) fn reduce(
 ) -> Result<Tensor> {
     let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
     let value = layer.reduce(input.value, &places, op)?;
+    Ok(input.with(layer, value))
+}
+
+/// The greatest (`Max`) or the least (`Min`) element, or else NaN. The axes stay, as 1.
+pub(super) fn extreme(
+    layer: &mut Layer<'_, '_>,
+    input: &Tensor,
+    axes: &[usize],
+    op: BinaryOp,
+) -> Result<Tensor> {
+    let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
+    let value = layer.extreme(input.value, &places, op, Nan::Kept)?;
     Ok(input.with(layer, value))
 }
 
@@ -50,6 +62,10 @@ fn without(layer: &mut Layer<'_, '_>, result: &Tensor, axes: &[usize]) -> Result
 
 pub(super) fn plain(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
     along_axes(layer, |layer, input, axes| reduce(layer, input, axes, op))
+}
+
+pub(super) fn min_or_max(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
+    along_axes(layer, |layer, input, axes| extreme(layer, input, axes, op))
 }
 
 pub(super) fn mean(layer: &mut Layer<'_, '_>) -> Result<Tensor> {

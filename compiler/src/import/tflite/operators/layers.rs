@@ -1,6 +1,6 @@
 //! Convolutions, fully connected layers and pools. Numbers are fields of the operator's options.
 
-use crate::compose::{Arithmetic, x};
+use crate::compose::{Arithmetic, Composer, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::affine;
 use crate::import::numbers::count;
@@ -87,7 +87,10 @@ pub(super) fn transpose_conv(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let arithmetic = Arithmetic { is_asymmetric: true, ..sums(layer, Some(4))? };
     check_symmetric(&filter)?;
     let skipped = skipped(layer.get::<u8>(0)? == 0, &filter, stride, &result)?;
-    let finish = |composer: &mut _, blocks| clamped(composer, blocks, bounds);
+    let finish = |composer: &mut Composer, blocks| {
+        composer.saturate(blocks);
+        clamped(composer, blocks, bounds)
+    };
     layer.transposed_conv(([value, weights], bias), [stride, skipped], result, arithmetic, &finish)
 }
 
@@ -204,7 +207,7 @@ fn pooled(layer: &mut Layer<'_, '_>, value: Value, kind: PoolKind) -> Result<Val
             "its input and output must share their scale and zero point, but have {from:?} and {to:?}"
         );
     }
-    layer.add(Op::Pool(Pool { kind, window, clamp: Bounds::NONE }), &[value], result)
+    layer.add(Op::Pool(Pool { kind, window, clamp: Bounds::NONE, keeps_nan: false }), &[value], result)
 }
 
 /// The window, from options that start with the padding and the strides, and the type it gives.

@@ -241,7 +241,11 @@ pub(super) fn svdf(layer: &mut Layer<'_, '_>) -> Result<Value> {
     if let Some(bias) = layer.optional_input(3)? {
         sums = layer.map(&[sums, bias], x(0) + x(1), number)?;
     }
-    let Some(scales) = scales else { return layer.activated(sums, 1) };
+    let Some(scales) = scales else {
+        // Unlike other layers, this one keeps an infinity.
+        let bounds = layer.activation(1, &layer.ty(sums))?;
+        return clamped(layer, sums, bounds);
+    };
     if scales[2].1 != 0 || scales[3].1 != 0 {
         return Err(Error::unsupported("its state and its weights over time need a zero point of 0"));
     }

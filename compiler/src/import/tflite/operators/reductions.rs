@@ -2,13 +2,13 @@
 
 use super::arithmetic::summed_bytes;
 use crate::Result;
-use crate::compose::x;
+use crate::compose::{Nan, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{affine, narrow_rescale, short_mantissa, times};
 use crate::import::numbers::{axis, count};
 use crate::import::tflite::Held;
 use crate::import::tflite::layer::Layer;
-use crate::ir::BinaryOp::{Add, Mul, ShiftLeft, ShiftRounding};
+use crate::ir::BinaryOp::{Add, Max, Mul, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I32, I64};
 use crate::ir::UnaryOp::{ToInt, ToWide};
 use crate::ir::{BinaryOp, Multiplier, Scalar, TensorType, Value};
@@ -43,7 +43,14 @@ pub(super) fn plain(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Value> {
     let Reduction { value, input, axes, shape, .. } = Reduction::new(layer, layer.get(0)?)?;
     let is_alike = input.element.size() >= 4 || input.per_tensor() == layer.result_kind()?.per_tensor();
     ensure_supported!(is_alike, "its input and output must share their scale and zero point");
-    let reduced = layer.reduce(value, &axes, op)?;
+    let reduced = if input.element == F32 && op != Mul {
+        // The reference starts from the furthest finite float, and passes over NaN.
+        let start = if op == Max { f32::MIN } else { f32::MAX };
+        let extremes = layer.extreme(value, &axes, op, Nan::Skipped)?;
+        layer.floats(&[extremes], x(0).with(op, start))?
+    } else {
+        layer.reduce(value, &axes, op)?
+    };
     layer.reshape(reduced, shape)
 }
 

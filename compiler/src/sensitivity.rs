@@ -1,0 +1,346 @@
+//! Finds the floats that must not carry noise.
+//!
+//! A fast algorithm such as Winograd's leaves an error that is small beside a tensor's largest element, but not
+//! beside each element: an exact zero or an exact count does not survive it. A trained layer is indifferent to that. A
+//! comparison, a rounding, a division, a root or a logarithm can turn it into a result that is simply wrong.
+
+use std::collections::{HashMap, HashSet};
+
+use half::f16;
+
+use crate::eval::evaluate_expr;
+use crate::ir::{BinaryOp, Domain, ElementType, Expr, Graph, NodeId, Op, Scalar, UnaryOp, Value};
+
+/// What reads a graph's outputs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outputs {
+    /// The caller, who has the numerical contract.
+    Final,
+    /// Steps that are not in this graph: those of a loop's next iteration, or of another device.
+    Intermediate,
+}
+
+/// The values that can reach an operation which magnifies noise, before they reach a trained layer.
+pub fn sensitive_values(graph: &Graph, outputs: Outputs) -> HashSet<Value> {
+    let schedule = graph.schedule();
+    let quotients = quotients(graph, &schedule);
+    let mut pending = Vec::new();
+    for &id in &schedule {
+        pending.extend(magnified_operands(graph, id, &quotients));
+    }
+    if outputs == Outputs::Intermediate {
+        pending.extend(graph.outputs().into_iter().map(|(_, value)| value));
+    }
+
+    let stored: HashMap<_, _> = graph.states().into_iter().collect();
+    let mut sensitive = HashSet::new();
+    while let Some(value) = pending.pop() {
+        if sensitive.insert(value) {
+            pending.extend(stored.get(&value));
+            pending.extend(passed_on(graph, value.node));
+        }
+    }
+    sensitive
+}
+
+/// Whether a node is a layer of floats whose weights come from training, and not from a formula as those of a box
+/// filter, an edge detector or a shift do. Those are whole numbers, or repeat a few magnitudes.
+pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
+    /// A sample of the filters keeps the time independent of the layer's size.
+    const SAMPLED_FILTERS: usize = 16;
+
+    let Some(weights) = graph.node(id).op.epilogue().map(|_| graph.operands(id)[1]) else { return false };
+    let Some(data) = graph.constant(weights) else { return false };
+    let ty = graph.ty(weights);
+    let filters = ty.shape[0];
+    let depth = ty.count() / filters;
+    let is_trained = |filter: usize| match ty.element {
+        ElementType::F32 => {
+            is_trained_filter(data.elements::<f32>()[filter * depth..][..depth].iter().copied())
+        }
+        ElementType::F16 => {
+            let halves = &data.elements::<u16>()[filter * depth..][..depth];
+            is_trained_filter(halves.iter().map(|&bits| f16::from_bits(bits).to_f32()))
+        }
+        _ => false,
+    };
+    let sample = (0..filters).step_by(filters.div_ceil(SAMPLED_FILTERS));
+    // Training leaves some filters dead.
+    2 * sample.clone().filter(|&filter| is_trained(filter)).count() >= sample.count()
+}
+
+fn is_trained_filter(weights: impl ExactSizeIterator<Item = f32>) -> bool {
+    /// Even a filter that is rounded to 8 bits has more.
+    const FEW_MAGNITUDES: usize = 16;
+
+    let few = (weights.len() / 2).clamp(1, FEW_MAGNITUDES);
+    let mut magnitudes = Vec::new();
+    for magnitude in weights.map(f32::abs) {
+        if magnitude.fract() != 0.0 && !magnitudes.contains(&magnitude) {
+            magnitudes.push(magnitude);
+        }
+        if magnitudes.len() > few {
+            return true;
+        }
+    }
+    false
+}
+
+/// The operands whose noise is still there in a node's result.
+fn passed_on(graph: &Graph, id: NodeId) -> Vec<Value> {
+    let mut operands = graph.operands(id);
+    if is_trained_layer(graph, id) {
+        // Only a residual goes past the weights.
+        operands.drain(..3);
+    }
+    operands
+}
+
+/// The values that follow from a division by a computed number. They can be huge, as `1 / (count + 1e-8)` is, and
+/// then magnify the noise of whatever they multiply.
+fn quotients(graph: &Graph, schedule: &[NodeId]) -> HashSet<Value> {
+    let mut quotients = HashSet::new();
+    for &id in schedule {
+        let is_quotient = match &graph.node(id).op {
+            Op::Map(expr) => Map::new(graph, id, &quotients).is_quotient(expr),
+            _ => {
+                graph.operands(id).iter().any(|operand| quotients.contains(operand))
+                    && passed_on(graph, id).iter().any(|operand| quotients.contains(operand))
+            }
+        };
+        if is_quotient {
+            quotients.extend(graph.results(id));
+        }
+    }
+    quotients
+}
+
+/// The operands whose noise this very node magnifies.
+fn magnified_operands(graph: &Graph, id: NodeId, quotients: &HashSet<Value>) -> Vec<Value> {
+    match &graph.node(id).op {
+        Op::Map(expr) => {
+            let mut magnified = Vec::new();
+            Map::new(graph, id, quotients).collect_magnified(expr, &mut magnified);
+            magnified
+        }
+        Op::Fold(fold) if !fold.is_commutative() && !fold.is_sum() => graph.operands(id),
+        Op::TopK | Op::Suppress { .. } | Op::While(_) | Op::Extension(_) => graph.operands(id),
+        _ => Vec::new(),
+    }
+}
+
+/// What is known of a map's operands.
+struct Map<'a> {
+    graph: &'a Graph,
+    operands: Vec<Value>,
+    quotients: &'a HashSet<Value>,
+}
+
+impl<'a> Map<'a> {
+    fn new(graph: &'a Graph, id: NodeId, quotients: &'a HashSet<Value>) -> Self {
+        Self { graph, operands: graph.operands(id), quotients }
+    }
+
+    /// The operands that an expression reads, other than constants.
+    fn variables(&self, expr: &Expr) -> Vec<Value> {
+        let mut read = Vec::new();
+        expr.visit(&mut |part| {
+            if let Expr::Operand(operand) | Expr::Pick { operand, .. } = part {
+                read.push(self.operands[*operand]);
+            }
+        });
+        read.retain(|&value| self.graph.constant(value).is_none());
+        read
+    }
+
+    fn is_quotient(&self, expr: &Expr) -> bool {
+        match expr {
+            Expr::Literal(_) => false,
+            Expr::Operand(operand) | Expr::Pick { operand, .. } => {
+                self.quotients.contains(&self.operands[*operand])
+            }
+            // These are at most 1.
+            Expr::Unary(
+                UnaryOp::Logistic | UnaryOp::Tanh | UnaryOp::Erf | UnaryOp::Sin | UnaryOp::Cos,
+                _,
+            ) => false,
+            Expr::Unary(_, a) => self.is_quotient(a),
+            Expr::Binary(BinaryOp::Div, _, divisor) if !self.variables(divisor).is_empty() => true,
+            Expr::Binary(BinaryOp::Pow, _, exponent) if !is_natural(exponent) => true,
+            Expr::Binary(_, a, b) => self.is_quotient(a) || self.is_quotient(b),
+            Expr::Select(parts) => self.is_quotient(&parts[1]) || self.is_quotient(&parts[2]),
+        }
+    }
+
+    fn collect_magnified(&self, expr: &Expr, magnified: &mut Vec<Value>) {
+        match expr {
+            _ if self.magnifies(expr) => magnified.extend(self.variables(expr)),
+            Expr::Operand(_) | Expr::Literal(_) => {}
+            Expr::Unary(_, a) | Expr::Pick { index: a, .. } => self.collect_magnified(a, magnified),
+            Expr::Binary(_, a, b) => [a, b].iter().for_each(|part| self.collect_magnified(part, magnified)),
+            Expr::Select(parts) => {
+                // The branches read whatever a harmless condition does.
+                let skipped = usize::from(self.has_harmless_condition(parts));
+                parts[skipped..].iter().for_each(|part| self.collect_magnified(part, magnified));
+            }
+        }
+    }
+
+    /// Whether the outermost operation of an expression magnifies the noise of its operands.
+    fn magnifies(&self, expr: &Expr) -> bool {
+        use BinaryOp::{Add, Div, Equal, Less, LessEqual, Mul, Pow, Rem};
+        use UnaryOp::{Ceil, Exp, Floor, Log, Round, RoundEven, Sqrt, ToInt, ToWide};
+
+        match expr {
+            // Softplus takes the logarithm of a number above 1.
+            Expr::Unary(Log, argument) => !matches!(
+                &**argument,
+                Expr::Binary(Add, a, b) if matches!(**a, Expr::Unary(Exp, _)) && is_natural(b)
+            ),
+            Expr::Unary(Sqrt | Round | RoundEven | Floor | Ceil | ToInt | ToWide, _) => true,
+            Expr::Binary(Less | LessEqual | Equal | Rem, ..) => true,
+            Expr::Binary(Div, _, divisor) => !self.variables(divisor).is_empty(),
+            Expr::Binary(Pow, _, exponent) => !is_natural(exponent),
+            Expr::Binary(Mul, a, b) => self.is_quotient(a) || self.is_quotient(b),
+            _ => false,
+        }
+    }
+
+    /// Whether noise cannot make a selection jump: it only tests for NaN, or its branches meet at its threshold as
+    /// those of a leaky ReLU do.
+    fn has_harmless_condition(&self, [condition, chosen, otherwise]: &[Expr; 3]) -> bool {
+        match condition {
+            Expr::Binary(BinaryOp::Equal, a, b) => a == b,
+            Expr::Binary(BinaryOp::Less, tested, threshold) if matches!(**threshold, Expr::Literal(_)) => {
+                // Any other operand is a parameter, such as a slope.
+                let parameter = |operand: usize| {
+                    let domain = self.graph.ty(self.operands[operand]).element.domain();
+                    Scalar::of(domain, 1)
+                };
+                let at_threshold = [chosen, otherwise].map(|branch| branch.replaced(tested, threshold));
+                let [left, right] = at_threshold.each_ref().map(|it| evaluate_expr(it, &parameter));
+                at_threshold.iter().all(|branch| self.variables(branch).is_empty())
+                    && left.domain() == Domain::Float
+                    && (f64::from(left) - f64::from(right)).abs() <= 1e-4 * f64::from(left).abs()
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Whether it is one of the literals 1.0, 2.0 and so on.
+fn is_natural(expr: &Expr) -> bool {
+    matches!(*expr, Expr::Literal(Scalar::Float(value)) if value >= 1.0 && value.fract() == 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formulas;
+    use crate::ir::parse;
+
+    /// Irregular, as trained weights are.
+    const TRAINED: &str =
+        "0.31, -0.72, 0.15, 0.58, -0.44, 0.09, 0.67, -0.23, 0.81, 0.12, -0.36, 0.5, 0.27, -0.63, 0.74, 0.19";
+
+    /// Whether `%x` is sensitive, given the statements that lead from it and from `%other` to `%y`.
+    fn is_sensitive(statements: &str, outputs: Outputs) -> bool {
+        let text = format!(
+            "%x: f32[1,4] = input
+            %other: f32[1,4] = input
+            %trained: f32[4,4] = const values=[{TRAINED}]
+            %ones: f32[4,4] = const values={:?}
+            %numbers: f32[4] = const values=[0.1, 0.2, 0.3, 0.4]
+            {statements}
+            output %y",
+            [1; 16]
+        );
+        let graph = parse(&text).unwrap();
+        sensitive_values(&graph, outputs).contains(&graph.inputs()[0].1)
+    }
+
+    fn is_sensitive_to(formula: &str) -> bool {
+        is_sensitive(&format!("%y: f32[1,4] = map %x, %other, %numbers {{ {formula} }}"), Outputs::Final)
+    }
+
+    #[test]
+    fn comparisons_roundings_divisions_roots_and_logarithms_magnify_noise() {
+        for formula in [
+            "float(equal(x0, 0.0))",
+            "select(less(x0, 0.5), 0.0, x0)",
+            "select(less(x0, 0.0), x1, x0 + 1.0)",
+            "float(int(x0))",
+            "floor(x0 * 2.0)",
+            "rem(x0, 2.0)",
+            "144.0 / (x0 + 1e-8)",
+            "x0 / x1",
+            "x0 * (1.0 / x1)",
+            "sqrt(x0 + 1e-6)",
+            "pow(x0, 0.5)",
+            "pow(x0, -1.0)",
+            "log(clamp(x0, 0, inf))",
+        ] {
+            assert!(is_sensitive_to(formula), "{formula}");
+        }
+    }
+
+    #[test]
+    fn activations_and_constant_divisors_do_not() {
+        let activations = [
+            formulas::elu(),
+            formulas::gelu(false),
+            formulas::hard_swish(),
+            formulas::leaky_relu(Expr::Operand(2)),
+            formulas::silu(),
+            formulas::softplus(),
+            Expr::Operand(0).keeping_nan(BinaryOp::Max, Expr::Operand(1)),
+        ];
+        let others =
+            ["clamp(x0, 0, 6)", "x0 / 6.0", "x0 / x2", "pow(x0, 2.0)", "x0 + sqrt(x1)"].map(String::from);
+        for formula in activations.iter().map(Expr::to_string).chain(others) {
+            assert!(!is_sensitive_to(&formula), "{formula}");
+        }
+    }
+
+    #[test]
+    fn only_trained_weights_stop_noise() {
+        let before_a_root = |step: &str| {
+            let statements = format!("%a: f32[1,4] = {step}\n%y: f32[1,4] = map %a {{ sqrt(x0) }}");
+            is_sensitive(&statements, Outputs::Final)
+        };
+        assert!(!before_a_root("matmul %x, %trained, %numbers"));
+        assert!(before_a_root("matmul %x, %ones, %numbers"));
+        assert!(before_a_root("matmul %other, %trained, %numbers, %x { x0 + x1 }"));
+        assert!(before_a_root("softmax %x"));
+        assert!(before_a_root("view %x strides=[0,-1] offset=3"));
+    }
+
+    #[test]
+    fn noise_is_followed_through_factors_state_and_outputs() {
+        let through_a_factor = "%ratio: f32[1,4] = map %other { 1.0 / x0 }
+            %flat: f32[4] = reshape %ratio
+            %y: f32[1,4] = map %x, %flat { x0 * x1 }";
+        assert!(is_sensitive(through_a_factor, Outputs::Final));
+
+        let through_state = "%last: f32[1,4] = state values=[0, 0, 0, 0]
+            %y: f32[1,4] = map %last { sqrt(x0) }
+            store %x";
+        assert!(is_sensitive(through_state, Outputs::Final));
+
+        let to_an_output = "%y: f32[1,4] = softmax %x";
+        assert!(!is_sensitive(to_an_output, Outputs::Final));
+        assert!(is_sensitive(to_an_output, Outputs::Intermediate));
+    }
+
+    #[test]
+    fn filters_from_a_formula_are_not_trained() {
+        let is_trained = |weight: &dyn Fn(usize) -> f32| is_trained_filter((0..144).map(weight));
+        let gaussian = [1.0, 2.0, 1.0, 2.0, 4.0, 2.0, 1.0, 2.0, 1.0];
+        assert!(!is_trained(&|_| 1.0 / 144.0));
+        assert!(!is_trained(&|index| gaussian[index / 16] / 16.0));
+        assert!(!is_trained(&|index| index as f32 - 70.0));
+        assert!(!is_trained(&|index| if index % 16 == 3 { (index as f32).sin() } else { 0.0 }));
+        assert!(is_trained(&|index| (index as f32).sin()));
+        assert!(is_trained(&|index| ((index as f32).sin() * 127.0).round() * 0.003));
+    }
+}
