@@ -1,26 +1,24 @@
 //! Checks the generated code and the shaders against the evaluator.
 
-mod compare;
+mod gap;
+mod layers;
 mod rounding;
 
 use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use compare::{Gap, Outcome, TOLERANCE};
+use gap::{Gap, HOPELESS, TOLERANCE};
+use layers::{Outcome, Trace};
 use nnbake_codegen::lower::Program;
 use nnbake_compiler::eval::evaluate_next;
 use nnbake_compiler::ir::{Data, Graph, Value};
-use nnbake_compiler::placement::Device;
 use nnbake_compiler::{Options, passes};
 
 use crate::Source;
 use crate::cache::{self, Harness};
 use crate::device::{self, Tensors, run_on_cpu, run_on_gpu, slices};
 use crate::inputs::Inputs;
-
-/// If every layer is right and an output is this far off, the fault is in a pass and not in the rounding.
-const HOPELESS: f64 = 1e-2;
 
 #[derive(Args)]
 pub struct Verify {
@@ -37,12 +35,6 @@ impl Verify {
     pub fn execute(&self) -> Result<String> {
         let (options, graph) = (self.source.options_here(false, false)?, self.source.graph()?);
         let inputs = self.inputs.read_or_draw(&graph, self.seed)?;
-        for ((name, value), bytes) in graph.inputs().into_iter().zip(&inputs) {
-            ensure!(
-                compare::is_finite(&Data::new(bytes), graph.ty(value)),
-                "input {name:?} has an infinity or a NaN, near which results are unspecified and cannot be verified"
-            );
-        }
         self.report(&graph, options, &inputs).map_err(|error| self.inputs.explain(error))
     }
 
@@ -58,17 +50,16 @@ impl Verify {
         let when = |run: usize| if runs > 1 { [" in the first run", " in the second run"][run] } else { "" };
 
         eprintln!("comparing each layer with the evaluator");
-        let layers =
+        let checked =
             check_cpu(if is_lossy { &mut halved } else { &mut whole }, inputs).context("on the CPU")?;
-        writeln!(text, "CPU{}: {}", when(0), verdict(&layers))?;
+        writeln!(text, "CPU{}: {}", when(0), verdict(&checked.outcomes))?;
         let on_cpu = |program| run_on_cpu(program, &slices(inputs), runs);
-        let mut devices = vec![("CPU", layers, [on_cpu(&whole)?, on_cpu(&halved)?])];
+        let mut devices = vec![("CPU", checked, [on_cpu(&whole)?, on_cpu(&halved)?])];
         if let Some((whole, halved)) = &gpus {
-            let layers = check_gpu(graph, &exact, inputs).context("on the GPU")?;
-            let own: Vec<_> = layers.iter().filter(|it| it.1 == Device::Gpu).map(|it| it.0).collect();
-            writeln!(text, "GPU{}: {}", when(0), verdict(&own))?;
+            let checked = check_gpu(graph, &exact, inputs).context("on the GPU")?;
+            writeln!(text, "GPU{}: {}", when(0), verdict(&checked.outcomes))?;
             let on_gpu = |gpu| run_on_gpu(gpu, &slices(inputs), runs);
-            devices.push(("GPU", layers.iter().map(|it| it.0).collect(), [on_gpu(whole)?, on_gpu(halved)?]));
+            devices.push(("GPU", checked, [on_gpu(whole)?, on_gpu(halved)?]));
         } else if exact.gpu {
             writeln!(text, "GPU: no layer runs there, and `inspect --gpu` says why")?;
         }
@@ -81,7 +72,7 @@ impl Verify {
                 let gap = Gap::between(&Data::new(found), &Data::new(expected), graph.ty(value));
                 (
                     format!("output {index} {name:?} on the {device}{} is {}", when(run), gap.summary()),
-                    value,
+                    index,
                     gap,
                 )
             };
@@ -96,11 +87,11 @@ impl Verify {
                 );
             }
             writeln!(text, "\nagainst the evaluator on the graph as the file has it:")?;
-            for (device, layers, [found, _]) in &devices {
-                let has_cause = layers.iter().any(|it| matches!(it, Outcome::Magnifies | Outcome::Spreads));
-                for (line, value, gap) in gaps(device, found, &expected) {
+            for (device, checked, [found, _]) in &devices {
+                for (line, index, gap) in gaps(device, found, &expected) {
+                    let is_excused = checked.excused_outputs[index] || fragile.contains(&outputs[index].1);
                     ensure!(
-                        has_cause || fragile.contains(&value) || !gap.exceeds(HOPELESS),
+                        is_excused || !gap.exceeds(HOPELESS),
                         "each layer agrees with the evaluator{}, but {line}",
                         when(0)
                     );
@@ -123,12 +114,18 @@ impl Verify {
     }
 }
 
+/// What the comparison of a device's layers showed.
+struct Checked {
+    outcomes: Vec<Outcome>,
+    excused_outputs: Vec<bool>,
+}
+
 fn verdict(layers: &[Outcome]) -> String {
     let count = |wanted: &[Outcome]| layers.iter().filter(|it| wanted.contains(it)).count();
     let agreeing = count(&[Outcome::Agrees, Outcome::Magnifies]);
     let all = if agreeing == layers.len() { "all " } else { "" };
     let mut text = format!("{all}{agreeing} layers agree with the evaluator");
-    if let count @ 1.. = count(&[Outcome::NotFinite, Outcome::Spreads]) {
+    if let count @ 1.. = count(&[Outcome::Unspecified]) {
         text += &format!(", and {count} cannot be compared in full, since they meet an infinity or a NaN");
     }
     if let count @ 1.. = count(&[Outcome::Extension]) {
@@ -138,7 +135,7 @@ fn verdict(layers: &[Outcome]) -> String {
 }
 
 /// The code is that of any run, and each result is copied out of the arena when its step ends.
-fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Vec<Outcome>> {
+fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Checked> {
     program.is_profiled = true;
     let executable = cache::executable(program, Harness::Trace, "");
     program.is_profiled = false;
@@ -156,12 +153,19 @@ fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Vec<Outcome>> {
     let mut rest = printed.as_slice();
     let result =
         |&(_, value): &(usize, Value)| Some((value, Data::new(rest.split_off(..graph.ty(value).bytes())?)));
-    let trace = results.iter().map(result).collect::<Option<_>>().context("the model printed too little")?;
-    compare::layers(graph, &plan.steps, inputs, &trace)
+    let noisy = program.steps.iter().filter(|step| step.action.is_noisy());
+    let trace = Trace {
+        steps: plan.steps.clone(),
+        results: results.iter().map(result).collect::<Option<_>>().context("the model printed too little")?,
+        noisy: noisy.map(|step| step.node).collect(),
+        ..Trace::default()
+    };
+    let outcomes = layers::check(graph, inputs, &trace)?;
+    Ok(Checked { excused_outputs: layers::excused_outputs(graph, &trace.steps, &outcomes), outcomes })
 }
 
 /// No shader spans two steps, so making each result an output changes none.
-fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Vec<(Outcome, Device)>> {
+fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Checked> {
     let mut graph = graph.clone();
     passes::prepare(&mut graph, options)?;
     let steps: Vec<_> = graph.schedule().into_iter().filter(|&id| graph.node(id).op.is_step()).collect();
@@ -170,7 +174,14 @@ fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Vec<(
     results.iter().for_each(|&value| graph.add_output("", value));
     let gpu = Program::new(graph.clone(), options)?.gpu.context("the option `gpu` is set")?;
     let outputs = run_on_gpu(&gpu, &slices(inputs), 1)?;
-    let trace = results.into_iter().zip(outputs[own..].iter().map(|bytes| Data::new(bytes))).collect();
-    let device = |id| if gpu.program.layers.contains_key(id) { Device::Gpu } else { Device::Cpu };
-    Ok(compare::layers(&graph, &steps, inputs, &trace)?.into_iter().zip(steps.iter().map(device)).collect())
+    let trace = Trace {
+        steps,
+        results: results.into_iter().zip(outputs[own..].iter().map(|bytes| Data::new(bytes))).collect(),
+        shaders: gpu.program.layers.keys().copied().collect(),
+        ..Trace::default()
+    };
+    let outcomes = layers::check(&graph, inputs, &trace)?;
+    let excused_outputs = layers::excused_outputs(&graph, &trace.steps, &outcomes);
+    let of_shaders = trace.steps.iter().zip(outcomes).filter(|(id, _)| trace.shaders.contains(id));
+    Ok(Checked { outcomes: of_shaders.map(|(_, outcome)| outcome).collect(), excused_outputs })
 }

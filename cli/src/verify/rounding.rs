@@ -4,16 +4,17 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use nnbake_compiler::eval::evaluate_node;
+use nnbake_compiler::formulas::Addition;
 use nnbake_compiler::ir::BinaryOp::{Add, Div, Mul, Pow, Sub};
 use nnbake_compiler::ir::UnaryOp::{
     Ceil, Cos, Erf, Exp, Floor, Log, Logistic, Round, RoundEven, Sin, Sqrt, Tanh, ToInt, ToWide,
 };
-use nnbake_compiler::ir::{Data, Domain, Expr, Graph, Op, Value};
+use nnbake_compiler::ir::{Bounds, Data, Domain, ElementType, Expr, Graph, Op, PoolKind, Value};
 
 /// How far off, as a share of itself, one term of a map may be.
 const NUDGE: f32 = 1e-5;
 
-/// The same for the largest term of a sum.
+/// The same for a sum, as a share of the sum of its terms' magnitudes.
 const SUM_ERROR: f64 = 1e-6;
 
 /// How far each element of a result may be from the evaluator's. Terms that cancel leave an error that is not small
@@ -23,30 +24,62 @@ pub fn slack(graph: &Graph, value: Value, data: &[&Data], expected: &Data) -> Re
         (graph.ty(value), Vec::from_iter(graph.operands(value.node).into_iter().map(|it| graph.ty(it))));
     let reals = |data: &Data, element| data.scalars(element).into_iter().map(f64::from);
     let is_float = ty.element.domain() == Domain::Float;
+    let mut copy = Graph::default();
+    let operands: Vec<_> = types.iter().map(|&ty| copy.add("", Op::Input, &[], ty.clone())).collect();
+    let mut evaluate = |op, data: &[&Data]| -> Result<Data> {
+        let id = copy.add("", op, &operands, ty.clone()).node;
+        Ok(evaluate_node(&copy, id, data)?.swap_remove(0))
+    };
     let mut slack = vec![0.0_f64; ty.count()];
     match &graph.node(value.node).op {
         Op::Map(expr) => {
-            let mut copy = Graph::default();
-            let operands: Vec<_> = types.iter().map(|&ty| copy.add("", Op::Input, &[], ty.clone())).collect();
             for variant in nudged(expr, &Vec::from_iter(types.iter().map(|ty| ty.element.domain()))) {
-                let id = copy.add("", Op::Map(variant), &operands, ty.clone()).node;
-                let moved = reals(&evaluate_node(&copy, id, data)?[0], ty.element);
+                let moved = reals(&evaluate(Op::Map(variant), data)?, ty.element);
                 for ((slack, moved), expected) in slack.iter_mut().zip(moved).zip(reals(expected, ty.element))
                 {
                     // A float's errors add up, while several terms reach the same tie.
-                    let distance = (moved - expected).abs();
+                    let distance = Some((moved - expected).abs()).filter(|it| it.is_finite()).unwrap_or(0.0);
                     *slack = slack.max(if is_float { *slack + distance } else { distance });
                 }
             }
         }
-        Op::Fold(_) | Op::Pool(_) | Op::Conv(_) | Op::MatMul(_) if is_float => {
-            let terms = reals(data[0], types[0].element).filter(|term| term.is_finite());
-            slack.fill(terms.map(f64::abs).fold(0.0, f64::max) * SUM_ERROR);
+        op if is_float => {
+            let Some(sum) = plain_sum(op) else { return Ok(slack) };
+            let magnitudes: Vec<_> =
+                data.iter().zip(&types).map(|(data, ty)| magnitudes(data, ty.element)).collect();
+            let totals = evaluate(sum, &Vec::from_iter(&magnitudes))?;
+            slack = reals(&totals, ty.element)
+                .map(|it| if it.is_finite() { it * SUM_ERROR } else { 0.0 })
+                .collect();
         }
         op @ Op::While(_) if !is_float && rounds(op) => slack.fill(1.0),
         _ => {}
     }
     Ok(slack)
+}
+
+/// An operator that adds terms up, without its clamps.
+fn plain_sum(op: &Op) -> Option<Op> {
+    let mut op = op.clone();
+    match &mut op {
+        Op::Fold(fold) if fold.is_sum() => {}
+        Op::Pool(pool) if pool.kind == PoolKind::Average => pool.clamp = Bounds::NONE,
+        layer => {
+            let epilogue = layer.epilogue_mut()?;
+            epilogue.clamp = Bounds::NONE;
+            epilogue.residual = epilogue.residual.as_ref().map(|_| Addition::FLOAT.formula());
+        }
+    }
+    Some(op)
+}
+
+/// Floats of either width without their signs.
+fn magnitudes(data: &Data, element: ElementType) -> Data {
+    let mut bytes = data.bytes().to_vec();
+    for float in bytes.chunks_mut(element.size()) {
+        float[element.size() - 1] &= 0x7F;
+    }
+    Data::new(&bytes)
 }
 
 /// For each float that an expression computes, a copy in which it is a little smaller and one in which it is larger.
