@@ -7,37 +7,54 @@
 //! Each `cfg(..._vectors)` is an architecture, less its soft-float targets for kernels and boot loaders,
 //! where vector registers are off limits.
 
+#[path = "src/architecture.rs"]
+mod architecture;
+
 use std::error::Error;
 use std::path::Path;
 use std::{env, fs};
 
+use architecture::{CargoTarget, belongs_to_any, can_have_dsp};
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    let (triple, architecture) = (env::var("TARGET")?, env::var("CARGO_CFG_TARGET_ARCH")?);
-    let features = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
-    let has = |wanted: &str, feature: &str| {
-        cfg!(feature = "tuned") && architecture == wanted && features.split(',').any(|it| it == feature)
+    let target = CargoTarget {
+        name: &env::var("TARGET")?,
+        arch: &env::var("CARGO_CFG_TARGET_ARCH")?,
+        features: &env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default(),
     };
-    // Stable Rust has no `cfg(target_feature = "dsp")`. On Armv8-M the extension is optional, so the
-    // assembler has to be told of a core that has it.
-    let dsp = [("thumbv7em-", ""), ("thumbv8m.main-", ".cpu cortex-m33")];
-    let dsp = dsp.into_iter().find(|(prefix, _)| triple.starts_with(prefix));
+    let architecture = target.architecture();
+    let has = |arch: &str, feature: &str| {
+        cfg!(feature = "tuned") && target.arch == arch && target.has_feature(feature)
+    };
     for (cfg, holds) in [
         ("optimized", cfg!(feature = "tuned") && env::var("OPT_LEVEL")? != "0"),
         ("x86_vectors", has("x86_64", "sse2")),
         ("arm_vectors", has("aarch64", "neon")),
         ("wasm_vectors", has("wasm32", "simd128")),
-        ("thumb1", triple.starts_with("thumbv6m-") || triple.starts_with("thumbv8m.base-")),
-        ("cortex_m_dsp", dsp.is_some()),
+        ("thumb1", belongs_to_any(architecture, &["thumbv6m", "thumbv8m.base"])),
+        // Stable Rust has no `cfg(target_feature = "dsp")`.
+        ("cortex_m_dsp", can_have_dsp(architecture)),
     ] {
         println!("cargo::rustc-check-cfg=cfg({cfg})");
         if holds {
             println!("cargo::rustc-cfg={cfg}");
         }
     }
-    println!("cargo::rustc-env=NNBAKE_TARGET={triple}");
-    println!("cargo::rustc-env=NNBAKE_DSP_DIRECTIVE={}", dsp.unwrap_or_default().1);
+    println!("cargo::rustc-env=NNBAKE_DSP_DIRECTIVE={}", dsp_directive(&target));
 
+    let triple = format!("{architecture}-{}", env::var("CARGO_CFG_TARGET_OS")?);
+    let families = if target.has_true_name() { &[] } else { target.families() };
+    let constants = format!(
+        "/// The architecture and the system that this crate is built for, as a short triple.
+        pub const TARGET: &str = {triple:?};
+        /// The architecture that the target's name claims.
+        const NAMED_ARCHITECTURE: &str = {:?};
+        /// If the cfg values contradict that, the starts of the architectures that they allow.
+        const FAMILIES: &[&str] = &{families:?};
+        ",
+        target.first_word()
+    );
     // A procedural macro runs on the host and cannot see the target, so it is called through this one.
     let with_target = format!(
         "#[doc(hidden)]
@@ -46,5 +63,17 @@ fn main() -> Result<(), Box<dyn Error>> {
             ($root:tt $($arguments:tt)*) => {{ $root::__compile_model! {{ $root {triple:?}; $($arguments)* }} }};
         }}"
     );
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("with_target.rs"), with_target)?)
+    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("target.rs"), constants + &with_target)?)
+}
+
+/// On Armv8-M the DSP extension is optional, so the assembler has to be told of a core that has it.
+fn dsp_directive(target: &CargoTarget<'_>) -> &'static str {
+    if !target.has_true_name() {
+        // The cfg values do not tell Armv7E-M from Armv8-M, and both run this core's code.
+        ".cpu cortex-m4"
+    } else if target.architecture().starts_with("thumbv8") {
+        ".cpu cortex-m33"
+    } else {
+        ""
+    }
 }

@@ -7,6 +7,7 @@ use nnbake_compiler::{self as compiler, Optimize, Options, Placement};
 
 use crate::emit;
 use crate::lower::Program;
+use crate::target::triple_of_build;
 
 /// Compiles one model into `OUT_DIR`, and has cargo do so again when the model changes.
 #[derive(Clone, Debug)]
@@ -24,7 +25,7 @@ impl Builder {
     /// A relative path starts at the folder of the crate's `Cargo.toml`.
     pub fn new(model: impl AsRef<Path>) -> Self {
         let mut options = Options::default();
-        options.target = env::var("TARGET").ok();
+        options.target = triple_of_build();
         Self { model: model.as_ref().to_owned(), name: None, options }
     }
 

@@ -36,6 +36,8 @@ mod tensor;
 mod threads;
 
 #[doc(hidden)]
+pub mod architecture;
+#[doc(hidden)]
 pub mod kernels;
 #[doc(hidden)]
 pub mod memory;

@@ -3,25 +3,18 @@
 
 use bytemuck::Pod;
 
+use crate::architecture::{belongs_to_any, strip_prefix};
 use crate::memory::{Memory, Place, elements, required};
 use crate::{Error, TensorInfo};
 
 pub use crate::memory::{Aligned, CacheLine, DoubleWord};
 
-/// The triple that this crate is built for.
-pub const TARGET: &str = env!("NNBAKE_TARGET");
+include!(concat!(env!("OUT_DIR"), "/target.rs"));
 
-include!(concat!(env!("OUT_DIR"), "/with_target.rs"));
-
-/// Whether [`TARGET`] has this architecture, which is a triple up to its first dash.
+/// Whether this crate's target has this architecture, which is a triple up to its first dash.
 pub const fn is_built_for(architecture: &str) -> bool {
-    let (mut target, mut wanted) = (TARGET.as_bytes(), architecture.as_bytes());
-    while let ([found, target_rest @ ..], [letter, wanted_rest @ ..]) = (target, wanted)
-        && *found == *letter
-    {
-        (target, wanted) = (target_rest, wanted_rest);
-    }
-    matches!((target, wanted), ([] | [b'-', ..], []))
+    let is_named = matches!(strip_prefix(architecture, NAMED_ARCHITECTURE), Some([]));
+    is_named || belongs_to_any(architecture, FAMILIES)
 }
 
 /// All of a model that is the same for every instance.
