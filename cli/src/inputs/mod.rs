@@ -1,7 +1,9 @@
 //! A model's inputs, from files or from a seed.
 
+mod jpeg;
 mod npy;
 mod picture;
+mod text;
 
 use std::fs::File;
 use std::io::Read;
@@ -66,7 +68,7 @@ impl Inputs {
         ensure!(bytes.len() < limit, "expected {ty}, found a file of {limit} bytes or more");
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         // Raw bytes can start like anything.
-        let is_raw = bytes.len() == ty.bytes();
+        let is_raw = bytes.len() == ty.bytes() && !text::has_extension(&extension);
         if extension == "npy" || (!is_raw && bytes.starts_with(npy::MAGIC)) {
             npy::decode(&bytes, ty)
         } else if ["png", "jpg", "jpeg"].iter().any(|it| extension == *it)
@@ -75,8 +77,16 @@ impl Inputs {
             picture::decode(&bytes, ty, self.pixel_range.as_deref().map(|range| [range[0], range[1]]))
         } else if is_raw {
             Ok(bytes)
+        } else if text::has_extension(&extension) {
+            bail!(
+                "expected {ty}, found a text file, which nnbake does not read\n  help: {}\n  \
+                help: if it does hold raw bytes, rename it to end in .bin",
+                text::help(&extension, ty)
+            )
         } else {
-            let note = other_format(&bytes).unwrap_or_default();
+            let as_text = || format!(", which look like text\n  help: {}", text::help(&extension, ty));
+            let note = other_format(&bytes).or_else(|| text::looks_like_one(&bytes).then(as_text));
+            let note = note.unwrap_or_default();
             bail!("expected the {} bytes of {ty}, found {}{note}", ty.bytes(), bytes.len())
         }
     }

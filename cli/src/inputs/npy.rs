@@ -65,6 +65,15 @@ fn name_of(dtype: &DType) -> String {
     format!("{kind}{}", plain.size_field() * 8)
 }
 
+/// As NumPy calls it.
+pub(super) fn dtype_name(element: ElementType) -> String {
+    match element.name().split_at(1) {
+        ("f", bits) => format!("float{bits}"),
+        ("i", bits) => format!("int{bits}"),
+        (_, bits) => format!("uint{bits}"),
+    }
+}
+
 /// Floats of any width also serve for a quantized tensor, and for one of `f32`.
 pub(super) fn decode(bytes: &[u8], ty: &TensorType) -> Result<Vec<u8>> {
     let unreadable = "this is no .npy file with a plain array";
@@ -98,11 +107,11 @@ fn element_bytes<T: Deserialize + Pod>(file: NpyFile<&[u8]>, ty: &TensorType) ->
 fn elements<T: Deserialize + Copy>(file: NpyFile<&[u8]>, ty: &TensorType) -> Result<Vec<T>> {
     let (found, order, strides) = (name_of(&file.dtype()), file.order(), file.strides().to_vec());
     let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
-    let (kind, bits) = ty.element.name().split_at(1);
-    let kind = [("f", "float"), ("i", "int")].into_iter().find(|it| it.0 == kind).map_or("uint", |it| it.1);
-    let other = if takes_reals(ty) && kind != "float" { ", or floats to quantize" } else { "" };
-    let help = format!("convert it with `.astype(\"{kind}{bits}\")`");
-    let wrong_type = |_| anyhow!("expected the dtype {kind}{bits}{other}, found {found}\n  help: {help}");
+    let wanted = dtype_name(ty.element);
+    let other =
+        if takes_reals(ty) && ty.element != ElementType::F32 { ", or floats to quantize" } else { "" };
+    let help = format!("convert it with `.astype(\"{wanted}\")`");
+    let wrong_type = |_| anyhow!("expected the dtype {wanted}{other}, found {found}\n  help: {help}");
     let reader = file.data::<T>().map_err(wrong_type)?;
     let stored = reader.collect::<Result<Vec<T>, _>>().context("the array is truncated")?;
     if order == Order::C {

@@ -5,17 +5,15 @@ use std::io::Cursor;
 use anyhow::{Context, Result, bail, ensure};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 use nnbake_compiler::ir::{ElementType, TensorType};
-use zune_jpeg::JpegDecoder;
-use zune_jpeg::zune_core::bytestream::ZCursor;
-use zune_jpeg::zune_core::options::DecoderOptions;
 
-use super::{stored, takes_reals};
+use super::{jpeg, stored, takes_reals};
 
 /// The shares of red, green and blue in grey, in 65,536ths. They are those of BT.601, as in Pillow and OpenCV.
 const LUMA: [u32; 3] = [19595, 38470, 7471];
 
 pub(super) fn is_one(bytes: &[u8]) -> bool {
     matches!(image::guess_format(bytes), Ok(ImageFormat::Png | ImageFormat::Jpeg))
+        || jpeg::without_padding(bytes).is_some()
 }
 
 /// Each way to see a tensor as one picture: its height, width and channels, and whether the channels come first.
@@ -39,6 +37,8 @@ pub(super) fn decode(bytes: &[u8], ty: &TensorType, range: Option<[f32; 2]>) -> 
         );
     };
     let unreadable = "this is no whole PNG or JPEG file";
+    let unpadded = jpeg::without_padding(bytes);
+    let bytes = unpadded.as_deref().unwrap_or(bytes);
     let mut decoder =
         ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder().context(unreadable)?;
     let wrong_size = |[width, height]: [u32; 2]| {
@@ -51,12 +51,7 @@ pub(super) fn decode(bytes: &[u8], ty: &TensorType, range: Option<[f32; 2]>) -> 
         (<[u32; 2]>::from(decoder.dimensions()), decoder.orientation().context(unreadable)?);
     ensure!(u64::from(size[0]) * u64::from(size[1]) <= ty.count() as u64, wrong_size(size));
     if image::guess_format(bytes)? == ImageFormat::Jpeg {
-        // `image` makes up what a JPEG lacks, and has no strict mode.
-        let strict = DecoderOptions::default()
-            .set_strict_mode(true)
-            .set_max_width(usize::MAX)
-            .set_max_height(usize::MAX);
-        JpegDecoder::new_with_options(ZCursor::new(bytes), strict).decode().context(unreadable)?;
+        jpeg::check(bytes).context(unreadable)?;
     }
     let mut picture = DynamicImage::from_decoder(decoder).context(unreadable)?;
     picture.apply_orientation(orientation);
