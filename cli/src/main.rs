@@ -13,6 +13,7 @@ mod output_folder;
 mod package;
 mod run;
 mod verify;
+mod whole_files;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;

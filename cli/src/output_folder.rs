@@ -1,20 +1,27 @@
 //! Writes what `compile` made: all of it or nothing, and over nothing but its own untouched files.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use crate::package::Files;
+use crate::whole_files::install;
 
 /// Lists what nnbake wrote into its folder.
 const RECORD: &str = ".nnbake.json";
 
 /// The checksum of each file, in groups that are written together.
 type Record = BTreeMap<String, BTreeMap<PathBuf, u32>>;
+
+/// The record has the same paths on every system: a backslash, as Windows writes it, becomes a slash.
+/// No name of a file has one.
+fn with_slashes(record: Record) -> Record {
+    let portable = |(path, sum): (PathBuf, u32)| (path.to_string_lossy().replace('\\', "/").into(), sum);
+    record.into_iter().map(|(group, sums)| (group, sums.into_iter().map(portable).collect())).collect()
+}
 
 /// `None` if there is no such file.
 fn contents(path: &Path) -> Result<Option<Vec<u8>>> {
@@ -34,7 +41,7 @@ fn checksum(bytes: &[u8]) -> u32 {
 pub fn replace(folder: &Path, groups: BTreeMap<String, Files>, model: &Path) -> Result<()> {
     let foreign = || format!("{} exists, and nnbake did not write it", folder.join(RECORD).display());
     let old = contents(&folder.join(RECORD))?.map(|json| serde_json::from_slice(&json)).transpose();
-    let old: Record = old.with_context(foreign)?.unwrap_or_default();
+    let old = with_slashes(old.with_context(foreign)?.unwrap_or_default());
     let is_ours =
         |path: &Path, bytes: &[u8]| old.values().any(|sums| sums.get(path) == Some(&checksum(bytes)));
     let model = fs::canonicalize(model).ok();
@@ -68,55 +75,6 @@ pub fn replace(folder: &Path, groups: BTreeMap<String, Files>, model: &Path) -> 
             && fs::read(folder.join(path)).is_ok_and(|bytes| is_ours(path, &bytes))
     };
     changed.extend(old.values().flat_map(BTreeMap::keys).filter(is_stale).map(|path| (path.clone(), None)));
-    changed.insert(RECORD.into(), Some(serde_json::to_vec_pretty(&record)?));
+    changed.insert(RECORD.into(), Some(serde_json::to_vec_pretty(&with_slashes(record))?));
     install(folder, &changed).with_context(|| format!("cannot write to {}", folder.display()))
-}
-
-/// Writes files, and removes those that are `None`. Whatever can run out of room happens first, in scratch folders
-/// beside them, since a link may lead to another file system. After that, files are only renamed.
-fn install(folder: &Path, files: &BTreeMap<PathBuf, Option<Vec<u8>>>) -> Result<()> {
-    let (folder, mut scratches, mut moves) = (std::path::absolute(folder)?, BTreeMap::new(), Vec::new());
-    for (index, (path, bytes)) in files.iter().enumerate() {
-        let path = folder.join(path);
-        let nearest = path.ancestors().skip(1).find(|it| it.symlink_metadata().is_ok()).unwrap_or(&folder);
-        ensure!(nearest.is_dir(), "{} is no folder", nearest.display());
-        let scratch = match scratches.entry(nearest.to_owned()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(tempfile::tempdir_in(nearest)?),
-        };
-        let [old, new] = ["old", "new"].map(|age| scratch.path().join(format!("{age}{index}")));
-        moves.extend(path.exists().then(|| [path.clone(), old]));
-        if let Some(bytes) = bytes {
-            fs::write(&new, bytes)?;
-            moves.push([new, path]);
-        }
-    }
-    rename_all(&moves)
-}
-
-/// If one fails, it undoes the others.
-fn rename_all(moves: &[[PathBuf; 2]]) -> Result<()> {
-    for (done, [from, to]) in moves.iter().enumerate() {
-        if let Err(error) = fs::create_dir_all(to.parent().unwrap_or(to)).and_then(|()| fs::rename(from, to))
-        {
-            moves[..done].iter().rev().for_each(|[from, to]| drop(fs::rename(to, from)));
-            return Err(error.into());
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_failed_rename_undoes_the_earlier_ones() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = |name| folder.path().join(name);
-        ["file", "new"].into_iter().for_each(|name| fs::write(path(name), name).unwrap());
-        let moves = [["file", "old"], ["new", "file"], ["missing", "other"]].map(|pair| pair.map(path));
-        assert!(rename_all(&moves).is_err());
-        assert_eq!(fs::read_to_string(path("file")).unwrap(), "file");
-    }
 }

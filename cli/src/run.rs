@@ -1,7 +1,7 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use nnbake_codegen::emit::describe;
 use nnbake_compiler::Options;
@@ -12,7 +12,7 @@ use nnbake_gpu::GpuError;
 
 use crate::device::{Tensors, run_on_cpu, run_on_gpu, slices};
 use crate::inputs::{Inputs, encode_npy};
-use crate::{Source, package};
+use crate::{Source, whole_files};
 
 #[derive(Args)]
 pub struct Run {
@@ -64,12 +64,10 @@ impl Run {
         let Some(folder) = &self.out else { return report(&graph, &outputs) };
         let file = |(index, (data, (_, value))): (usize, (&Data, (&str, _)))| {
             let bytes = if self.npy { encode_npy(data, graph.ty(value))? } else { data.bytes().to_vec() };
-            Ok((format!("output{index}.{}", if self.npy { "npy" } else { "bin" }).into(), bytes))
+            Ok((folder.join(format!("output{index}.{}", if self.npy { "npy" } else { "bin" })), bytes))
         };
-        package::write(
-            folder,
-            &outputs.iter().zip(graph.outputs()).enumerate().map(file).collect::<Result<_>>()?,
-        )?;
+        let files = outputs.iter().zip(graph.outputs()).enumerate().map(file).collect::<Result<Vec<_>>>()?;
+        whole_files::write(files).with_context(|| format!("cannot write to {}", folder.display()))?;
         Ok(String::new())
     }
 

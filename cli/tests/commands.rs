@@ -193,6 +193,37 @@ fn compile_removes_what_it_no_longer_writes() {
 }
 
 #[test]
+fn compile_reads_a_record_with_backslashes_and_writes_none() {
+    let folder = TempDir::new().unwrap();
+    let compile = |model, options: &[&str]| {
+        succeeds(folder.path(), &[&["compile", &fixture(model), "--out", "."], options].concat());
+    };
+    compile("digits/model.tflite", &["--gpu"]);
+    let record = folder.path().join(".nnbake.json");
+    fs::write(&record, fs::read_to_string(&record).unwrap().replace('/', r"\\")).unwrap();
+    compile("two_heads/model.tflite", &[]);
+    assert!(!folder.path().join("gpu/Cargo.toml").exists());
+    let text = fs::read_to_string(&record).unwrap();
+    assert!(text.contains("\"src/lib.rs\"") && !text.contains('\\'), "{text}");
+}
+
+#[test]
+fn a_crate_defaults_to_std_only_where_there_is_a_system() {
+    let (folder, model) = (TempDir::new().unwrap(), fixture("digits/model.tflite"));
+    for (target, features) in [
+        ("thumbv7em-none-eabihf", "[]"),
+        ("thumbv7em", "[]"),
+        ("x86_64-unknown-none", "[]"),
+        ("riscv32imc-esp-espidf", r#"["std"]"#),
+        ("aarch64-apple-darwin", r#"["std"]"#),
+    ] {
+        succeeds(folder.path(), &["compile", &model, "--target", target, "--out", "."]);
+        let manifest = fs::read_to_string(folder.path().join("Cargo.toml")).unwrap();
+        assert!(manifest.contains(&format!("\ndefault = {features}\n")), "{target}: {manifest}");
+    }
+}
+
+#[test]
 fn compile_spares_its_model_and_knows_its_text_with_other_line_ends() {
     let (folder, model) = (TempDir::new().unwrap(), fixture("residual_f32/model.tflite"));
     let (arguments, path) =

@@ -92,6 +92,75 @@ fn a_file_of_another_kind_is_named() {
 }
 
 #[test]
+fn text_is_never_taken_for_raw_bytes() {
+    // As long as two floats, and as eight bytes.
+    let text = "0.5,1.5\n";
+    for (ty, file, help) in [
+        ("f32[2]", "in.csv", r#"numpy.loadtxt(FILE, "float32", delimiter=",")"#),
+        ("f32[2]", "in.TXT", r#"numpy.loadtxt(FILE, "float32")"#),
+        ("i32[2]", "in.Json", r#"json.load(open(FILE)), "int32")"#),
+        ("i8[8] q(0.5, 0)", "in.tsv", r#"with "int8" if they are quantized already"#),
+        ("f32[3]", "in.dat", "found 8, which look like text"),
+    ] {
+        let (folder, arguments) = echo(ty, file);
+        fs::write(folder.path().join(file), text).unwrap();
+        refuses(folder.path(), &arguments, help);
+    }
+    let (folder, arguments) = echo("u8[8]", "in.bin");
+    fs::write(folder.path().join("in.bin"), text).unwrap();
+    assert_eq!(values(&folder, &arguments), format!("{:?}", text.as_bytes()));
+}
+
+#[test]
+fn outputs_are_written_all_or_not_at_all() {
+    let (folder, arguments) = echo("u8[1]", "in.bin");
+    let path = |name| folder.path().join(name);
+    let model = "nnb 1\n%x: u8[1] = input\n%y: u8[1] = map %x { x0 + 1 }\noutput %x\noutput %y";
+    fs::write(path("echo.nnb"), model).unwrap();
+    fs::write(path("in.bin"), [7]).unwrap();
+    fs::create_dir_all(path("out/output1.bin")).unwrap();
+    fs::write(path("out/output0.bin"), "earlier").unwrap();
+    let arguments = [&arguments[..], &["--out", "out"]].concat();
+    refuses(folder.path(), &arguments, "output1.bin exists, and is no file");
+    assert_eq!(fs::read(path("out/output0.bin")).unwrap(), b"earlier");
+
+    fs::remove_dir(path("out/output1.bin")).unwrap();
+    succeeds(folder.path(), &arguments);
+    assert_eq!(["out/output0.bin", "out/output1.bin"].map(|name| fs::read(path(name)).unwrap()), [[7], [8]]);
+    assert_eq!(fs::read_dir(path("out")).unwrap().count(), 2);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_write_that_runs_out_of_room_leaves_the_earlier_file() {
+    let (folder, run) = echo("u8[100000]", "in.bin");
+    fs::write(folder.path().join("in.bin"), [7; 100_000]).unwrap();
+    let run = [&run[..], &["--out", "."]].concat();
+    for (arguments, file) in
+        [(&run[..], "output0.bin"), (&["inspect", "echo.nnb", "--html", "a.html"], "a.html")]
+    {
+        fs::write(folder.path().join(file), "earlier").unwrap();
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", r#"trap "" XFSZ; ulimit -f 1; exec "$@""#, "sh", env!("CARGO_BIN_EXE_nnbake")]);
+        let output = shell.args(arguments).current_dir(folder.path()).output().unwrap();
+        assert!(String::from_utf8(output.stderr).unwrap().contains("cannot write"), "{file}");
+        assert_eq!(fs::read(folder.path().join(file)).unwrap(), b"earlier");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_that_is_a_link_stays_one() {
+    let (folder, arguments) = echo("u8[1]", "in.bin");
+    let path = |name| folder.path().join(name);
+    fs::write(path("in.bin"), [7]).unwrap();
+    fs::write(path("elsewhere"), "earlier").unwrap();
+    std::os::unix::fs::symlink("elsewhere", path("output0.bin")).unwrap();
+    succeeds(folder.path(), &[&arguments[..], &["--out", "."]].concat());
+    assert_eq!(fs::read(path("elsewhere")).unwrap(), [7]);
+}
+
+#[test]
 fn floats_are_quantized_and_written_arrays_read_back() {
     let (folder, arguments) = echo("i8[1,3] q(0.5, -3)", "input.npy");
     npy(&folder, "<f2", "False", "(3,)", bytemuck::cast_slice(&[0x3c00_u16, 0xc000, 0]));
@@ -155,6 +224,43 @@ fn a_truncated_jpeg_is_refused() {
     let whole = fs::read(&path).unwrap();
     for missing in [8, 100] {
         fs::write(&path, &whole[..whole.len() - missing]).unwrap();
+        refuses(folder.path(), &arguments, "no whole PNG or JPEG");
+    }
+}
+
+#[test]
+fn padding_between_the_segments_of_a_jpeg_changes_nothing() {
+    let (folder, arguments) = echo("u8[16,32,3]", "in.jpg");
+    let path = folder.path().join("in.jpg");
+    ImageBuffer::from_fn(32, 16, |x, y| Rgb([(x * y * 37) as u8; 3])).save(&path).unwrap();
+    let plain = fs::read(&path).unwrap();
+    let expected = values(&folder, &arguments);
+
+    let mut starts = vec![2];
+    while let Some(&start) = starts.last().filter(|&&start| plain[start + 1] != 0xDA) {
+        starts.push(start + 2 + usize::from(u16::from_be_bytes([plain[start + 2], plain[start + 3]])));
+    }
+    let end_of_image = plain.len() - 2;
+    for padding in [&[0xFF; 9][..], &[0; 9], b"stray bytes", &[0xFF, 0, 7, 0xFF], &[0]] {
+        let mut padded = plain.clone();
+        for &at in starts.iter().chain([&end_of_image]).rev() {
+            padded.splice(at..at, padding.iter().copied());
+        }
+        fs::write(&path, &padded).unwrap();
+        assert_eq!(values(&folder, &arguments), expected, "{padding:?}");
+
+        let truncated = &padded[..padded.len() - 100];
+        let with_a_hole = [truncated, &[0xFF, 0xD9]].concat();
+        for damaged in [truncated, &with_a_hole, &padded[..100]] {
+            fs::write(&path, damaged).unwrap();
+            refuses(folder.path(), &arguments, "no whole PNG or JPEG");
+        }
+    }
+    // A segment that has lost its marker looks like padding.
+    for &start in &starts {
+        let mut damaged = plain.clone();
+        damaged[start] = 0;
+        fs::write(&path, damaged).unwrap();
         refuses(folder.path(), &arguments, "no whole PNG or JPEG");
     }
 }

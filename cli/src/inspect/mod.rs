@@ -3,7 +3,6 @@
 mod page;
 
 use std::fmt::Write;
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +15,7 @@ use nnbake_compiler::placement::Device;
 use nnbake_compiler::plan::Span;
 use serde_json::json;
 
-use crate::Source;
+use crate::{Source, whole_files};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -62,7 +61,8 @@ impl Inspect {
                 .is_some_and(|it| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm"));
             ensure!(is_page || !path.exists(), "{} exists, and is no .html file", path.display());
             let page = report.page(&self.source.model.display().to_string())?;
-            fs::write(path, page).with_context(|| format!("cannot write {}", path.display()))?;
+            whole_files::write([(path.clone(), page.into_bytes())])
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         if self.json { Ok(format!("{:#}\n", report.to_json())) } else { report.table() }
     }
