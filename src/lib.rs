@@ -10,7 +10,7 @@
 //! let mut pixels = [0_i8; 64];
 //! digits::INPUTS[0].quantize(&picture, &mut pixels)?;
 //!
-//! let mut model = digits::Model::new();
+//! let mut model = digits::Model::boxed();
 //! let scores: &[i8; 10] = model.run(&pixels);
 //! assert_eq!((0..10).max_by_key(|&digit| scores[digit]), Some(1));
 //! # Ok(())
@@ -48,7 +48,7 @@ pub mod wgpu31 {
 /// );
 ///
 /// # fn main() {
-/// let mut model = heads::Model::new();
+/// let mut model = heads::Model::boxed();
 /// let outputs = model.run(&[0.0; 4], &[0.5; 48]);
 /// assert_eq!((outputs.scores.len(), outputs.embedding.len()), (16, 32));
 /// # }
@@ -77,8 +77,8 @@ pub mod wgpu31 {
 /// | Item | Meaning |
 /// | --- | --- |
 /// | `Model` | The working memory. It is `Send`, and implements [`RawModel`] and `Default`. |
-/// | `Model::new()` | A `const fn` that gives all zero bytes. |
-/// | `Model::boxed()` | With `std`: makes one on the heap, without passing through the stack. |
+/// | `Model::boxed()` | With `std`: makes one of any size on the heap, without passing through the stack. |
+/// | `Model::new()` | A `const fn` that gives all zero bytes, for a `static`. A large model overflows the stack. |
 /// | `model.run(&a, &b)` | Takes a flat array per input. Returns one, or `Outputs` with a field for each. |
 /// | `model.input_mut()` | The input's room inside the model. For several, `inputs_mut()` gives `Inputs`. |
 /// | `model.run_in_place()` | Runs on what was written there, and may overwrite it. |

@@ -149,7 +149,14 @@ fn summary_lines(program: &Program) -> Vec<String> {
         format!("arena: {} bytes", program.arena_bytes),
         format!("weights: {} bytes", program.constants.len()),
     ];
-    fenced("A neural network, compiled by nnbake.", ports.chain(sizes))
+    let mut lines = fenced("A neural network, compiled by nnbake.", ports.chain(sizes));
+    let advice = [
+        "",
+        " A `Model` holds the arena, which can be too large for the stack. Make one with",
+        " `Model::boxed()`, or without `std` put `Model::new()` in a `static`.",
+    ];
+    lines.extend(advice.map(str::to_owned));
+    lines
 }
 
 /// A type with its quantization, for people.
