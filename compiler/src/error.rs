@@ -26,6 +26,14 @@ impl Error {
         Self { help: Some(help.into()), ..self }
     }
 
+    /// Adds a line of help after any that it has.
+    pub(crate) fn more_help(self, more: String) -> Self {
+        match self.help.clone() {
+            Some(first) => self.help(format!("{first}\n  help: {more}")),
+            None => self.help(more),
+        }
+    }
+
     /// Says where the trouble is, in front of the message.
     pub fn within(self, place: impl fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }

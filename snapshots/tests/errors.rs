@@ -88,7 +88,6 @@ fn inconsistent_models() {
         ("too few weights", |model| model.buffers[1].truncate(5)),
         ("operators out of order", |model| model.operators.swap(0, 1)),
         ("a tensor written twice", |model| model.operators.push(model.operators[3].clone())),
-        ("a shape that contradicts its operator", |model| input(model, 1, 0).shape[1] = 7),
         ("a zero stride", |model| {
             model.operators[0].options =
                 conv_options(Window::new([2, 2], Padding::Same).stride([0, 1]), Activation::None);
@@ -102,6 +101,10 @@ fn inconsistent_models() {
             Some(Quantization::per_tensor(9.0, 0))),
         ("no quantization", |model| input(model, 0, 0).quantization = None),
         ("an open dimension", |model| input(model, 0, 0).shape[2] = -1),
+        ("an open dimension that is too small", |model| {
+            input(model, 0, 0).shape[2] = 1;
+            input(model, 0, 0).shape_signature = Some(vec![1, 4, -1, 2]);
+        }),
         ("an empty tensor", |model| input(model, 0, 0).shape[0] = 0),
         ("a huge tensor", |model| input(model, 0, 0).shape = vec![i32::MAX; 4]),
         ("no output", |model| model.outputs.clear()),

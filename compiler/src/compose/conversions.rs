@@ -1,12 +1,12 @@
 //! Changes of number format.
 
 use super::{Composer, x};
-use crate::Result;
 use crate::formulas::{self, affine, wrapped};
-use crate::ir::BinaryOp::{Equal, ShiftLeft, ShiftRight};
-use crate::ir::ElementType::{F16, F32, I32, U8};
+use crate::ir::BinaryOp::{And, Equal, ShiftLeft, ShiftRight};
+use crate::ir::ElementType::{F16, F32, I32, I64, U8};
 use crate::ir::UnaryOp::{ToFloat, ToInt, ToWide};
-use crate::ir::{Domain, ElementType, Expr, Quantization, Scalar, TensorType, Value};
+use crate::ir::{Data, Domain, ElementType, Expr, Op, Quantization, Scalar, TensorType, Value};
+use crate::{Error, Result};
 
 impl Composer {
     /// 1 where an element is not 0, and else 0.
@@ -29,6 +29,24 @@ impl Composer {
             ),
         };
         self.map(&[value], expr, to)
+    }
+
+    /// Like [`Self::cast`], for a constant whose `i64`s are the bits of `f64`s.
+    pub fn cast_doubles(&mut self, bits: Value, to: ElementType) -> Result<Value> {
+        let data = self.evaluated(bits).ok_or_else(|| Error::unsupported("only a constant can be an f64"))?;
+        let number = |&double: &f64| match to.domain() {
+            Domain::Float => Scalar::Float(double as f32),
+            Domain::Int => Scalar::Int(double as i32),
+            Domain::Wide => Scalar::Wide(double as i64),
+        };
+        let numbers = Data::from_scalars(to, data.elements().iter().map(number));
+        self.add(Op::Constant(numbers), &[], TensorType::new(to, self.shape(bits)))
+    }
+
+    /// Like [`Self::truth`], for the bits of `f64`s. Only the two zeros have no bit set but the sign.
+    pub fn truth_of_doubles(&mut self, bits: Value) -> Result<Value> {
+        let unsigned = self.map(&[bits], x(0).with(And, Scalar::Wide(i64::MAX)), I64)?;
+        self.truth(unsigned)
     }
 
     /// The real numbers that a tensor stands for.

@@ -76,16 +76,23 @@ impl Composer {
         let (scales, weight_zero) = weight_scales(&filter)?;
         // Each scale is widened first. A product in f32 would move the last bit of some outputs.
         let factor = |scale| f64::from(input_scale) * f64::from(scale) / f64::from(output_scale);
-        let multipliers = scales.into_iter().map(|scale| Multiplier::nearest(factor(scale)));
-        let multipliers: Vec<_> = multipliers.collect::<Result<_>>()?;
+        let factors: Vec<_> = scales.into_iter().map(factor).collect();
         if input.element.is_byte() && result.element.is_byte() {
+            // A channel whose factor is past any multiplier keeps its sum, and saturates in a second step.
+            let is_steep = |factor: &f64| Multiplier::is_too_large(*factor);
+            let multipliers =
+                factors.iter().map(|it| Multiplier::nearest(if is_steep(it) { 1.0 } else { *it }));
+            let multipliers = multipliers.collect::<Result<_>>()?;
             let requantization = Some(Requantization { input_zero, weight_zero, output_zero, multipliers });
-            return self.add(
-                layer(geometry, Epilogue { requantization, ..Epilogue::NONE }),
-                &[value, weights, bias],
-                result,
-            );
+            let op = layer(geometry, Epilogue { requantization, ..Epilogue::NONE });
+            let bytes = self.add(op, &[value, weights, bias], result.clone())?;
+            if !factors.iter().any(is_steep) {
+                return Ok(bytes);
+            }
+            let gains = self.table(factors.iter().map(|it| if is_steep(it) { 256 } else { 1 }), 0)?;
+            return self.add(Op::Map((x(0) - output_zero) * x(1) + output_zero), &[bytes, gains], result);
         }
+        let multipliers: Vec<_> = factors.into_iter().map(Multiplier::nearest).collect::<Result<_>>()?;
         ensure_supported!(weight_zero == 0, "its weights have the zero point {weight_zero}, not 0");
         ensure_supported!(
             input.element != I16 || input_zero == 0,

@@ -80,9 +80,26 @@ pub fn dequantize(integer: Expr, scale: Expr, zero_point: Expr) -> Expr {
     (integer - zero_point).apply(UnaryOp::ToFloat) * scale
 }
 
+/// An integer times a factor, for a result that is stored in at most 16 bits.
+///
+/// A tensor that was all zeros in calibration gets a tiny scale, and its factor may then be past any
+/// [`Multiplier`]. TFLite's shift is undefined there. Every integer but 0 saturates the result.
+pub fn rescaled(integer: Expr, factor: f64) -> Result<Expr> {
+    if Multiplier::is_too_large(factor) {
+        return Ok(integer.clamp((-1..=1).into()) * (1 << 30));
+    }
+    Ok(integer.rescale(Multiplier::nearest(factor)?))
+}
+
 /// From one quantization to another, in integers alone.
-pub fn requantize(integer: Expr, from: Affine, to: Affine) -> Result<Expr> {
-    Ok((integer - from.1).rescale(Multiplier::nearest(f64::from(from.0) / f64::from(to.0))?) + to.1)
+pub fn requantize(integer: Expr, from: Affine, to: Affine, result: ElementType) -> Result<Expr> {
+    let (centred, factor) = (integer - from.1, f64::from(from.0) / f64::from(to.0));
+    let steps = if result.size() <= 2 {
+        rescaled(centred, factor)?
+    } else {
+        centred.rescale(Multiplier::nearest(factor)?)
+    };
+    Ok(steps + to.1)
 }
 
 /// From one type of bytes to the number in the same place of the range of the other, which is `to`.

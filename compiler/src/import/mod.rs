@@ -59,6 +59,16 @@ fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Gr
     Ok(graph)
 }
 
+/// An open dimension is often too small for the layers behind it, so an error that may be about a shape names it.
+fn mention_open_dimensions(error: Error, note: Option<String>) -> Error {
+    // Of what is not implemented, only a tensor without elements can be due to a size.
+    let may_follow = !error.is_unsupported() || error.to_string().contains("no elements");
+    match note {
+        Some(note) if may_follow => error.more_help(note),
+        _ => error,
+    }
+}
+
 fn unknown(bytes: &[u8]) -> Error {
     let start = bytes[..bytes.len().min(24)].escape_ascii();
     Error::new(format!("this is no TFLite or ONNX model; it starts with \"{start}\""))
@@ -68,7 +78,7 @@ fn unknown(bytes: &[u8]) -> Error {
 fn import_text(text: &str, extensions: &Extensions, options: &Options) -> Result<Graph> {
     let graph = ir::parse_file(text, extensions)?;
     ensure!(options.signature.is_none(), "a .nnb file has no signatures; leave the option out");
-    let shapes: Vec<_> = graph.inputs().iter().map(|&(_, input)| graph.ty(input).shape.clone()).collect();
+    let shapes = graph.input_shapes();
     ensure!(
         options.input_shapes.as_ref().is_none_or(|wanted| *wanted == shapes),
         "a .nnb file states every shape, so `input_shapes` cannot differ from its {shapes:?}"

@@ -6,7 +6,7 @@ use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::visit::{EdgeRef, NodeIndexable};
 
-use super::{Data, ElementType, Op, TensorType};
+use super::{Data, ElementType, Op, OpenDimension, TensorType};
 use crate::limits::shortened;
 
 pub type NodeId = NodeIndex;
@@ -54,6 +54,8 @@ pub struct Graph {
     pub sources: Vec<PathBuf>,
     /// The size of the model in those, which some limits grow with.
     pub(crate) file_bytes: usize,
+    /// Those of the inputs that the file leaves open, unless `input_shapes` gave them.
+    pub open_dimensions: Vec<OpenDimension>,
 }
 
 impl Graph {

@@ -10,6 +10,7 @@ mod function;
 mod graph;
 mod multiplier;
 mod op;
+mod open_dimensions;
 mod text;
 mod types;
 mod verify;
@@ -24,6 +25,7 @@ pub use multiplier::Multiplier;
 pub use op::{
     Body, Conv, Epilogue, Fold, Op, Padding, Pool, PoolKind, Requantization, Softmax, View, Window,
 };
+pub use open_dimensions::OpenDimension;
 pub(crate) use text::parse_file;
 pub use text::{Detail, MAGIC, VERSION, parse, print};
 pub use types::{

@@ -19,8 +19,16 @@ impl Multiplier {
     pub fn nearest(real: f64) -> Result<Self> {
         ensure!(real >= 0.0, "its scales ask for a factor of {real:e}");
         let (mantissa, exponent) = Self::split(real.abs());
-        ensure_supported!(exponent <= 30, "its scales ask for a factor of {real:e}, which is past 2^30");
+        ensure_supported!(
+            !Self::is_too_large(real),
+            "its scales ask for a factor of {real:e}, which is past 2^30"
+        );
         Ok(if exponent < -31 { Self::ZERO } else { Self { mantissa, exponent } })
+    }
+
+    /// Whether a factor rounds to 2^30 or more.
+    pub(crate) fn is_too_large(real: f64) -> bool {
+        real > 0.0 && Self::split(real).1 > 30
     }
 
     /// The mantissa and exponent of a positive `real`, with no limit on the exponent.

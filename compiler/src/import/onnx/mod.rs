@@ -3,6 +3,7 @@
 mod census;
 mod constants;
 mod custom;
+mod external;
 mod kind;
 mod layer;
 mod layout;
@@ -10,6 +11,8 @@ mod operators;
 mod order;
 mod ports;
 mod schema;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -33,6 +36,9 @@ const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 /// The format has no signature, but writers start with the tag of its version.
 const FIRST_BYTE: u8 = 8;
 
+const SHAPE_FROM_DATA: &str =
+    "its shape depends on the data; end the model before it, and do the rest in Rust";
+
 /// `None` if the file is something else.
 pub(super) fn decode(file: &Bytes) -> Option<Result<Model>> {
     if let Err(error) = census::check(file) {
@@ -55,8 +61,9 @@ pub(super) fn import(
 ) -> Result<Graph> {
     ensure!(options.signature.is_none(), "an ONNX model has no signatures; leave the option out");
     let graph = model.graph.as_ref().expect("`decode` saw it");
-    let opset =
-        model.opsets.iter().find(|opset| schema::is_standard(&opset.domain)).map(|opset| opset.version);
+    // Of several for one domain, the standard takes the highest.
+    let standard = model.opsets.iter().filter(|opset| schema::is_standard(&opset.domain));
+    let opset = standard.map(|opset| opset.version).max();
     ensure!(
         opset.is_some() || !graph.nodes.iter().any(Node::is_standard),
         "the model names no opset, so it may be cut short"
@@ -74,9 +81,9 @@ pub(super) fn import(
         Importer { model, path, extensions, opset, composer, scopes: Vec::new(), is_resized: false };
     let nodes = importer.enter(graph)?;
     importer.inputs(graph, options.input_shapes.as_deref())?;
-    for (port, held) in graph.outputs.iter().zip(importer.nodes(graph, &nodes)?) {
-        importer.output(port, held).map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
-    }
+    let note = importer.composer.graph.open_dimensions_note();
+    let imported = importer.nodes(graph, &nodes).and_then(|results| importer.outputs(graph, results));
+    imported.map_err(|error| super::mention_open_dimensions(error, note))?;
     Ok(importer.composer.graph)
 }
 
@@ -180,9 +187,7 @@ impl<'a> Importer<'a> {
         match (node.operator.as_str(), self.extension(node)) {
             _ if is_function => "it is a function of the model; expand it with `onnx.inliner`".to_owned(),
             (_, Err(error)) if !node.is_standard() => error.to_string(),
-            ("Compress" | "NonMaxSuppression" | "NonZero" | "Unique", _) => {
-                "its shape depends on the data; end the model before it, and do the rest in Rust".to_owned()
-            }
+            ("Compress" | "NonMaxSuppression" | "Unique", _) => SHAPE_FROM_DATA.to_owned(),
             _ => "not implemented".to_owned(),
         }
     }

@@ -6,7 +6,8 @@ use super::layout::Tensor;
 use super::schema::{Dimension, Graph, Port};
 use super::{Held, Importer, Kind};
 use crate::error::{ensure, ensure_supported};
-use crate::ir::{Op, TensorType};
+use crate::ir::{Op, OpenDimension, TensorType};
+use crate::limits::shortened;
 use crate::{Error, Result};
 
 /// The open dimension that is named as a batch, or else an input's first, unless that is named as a length.
@@ -63,6 +64,19 @@ fn default_shapes(inputs: &[&Port]) -> Result<Vec<Vec<usize>>> {
     complaint.map_or(Ok(shapes), |complaint| Err(Error::new(complaint).help(help)))
 }
 
+fn open_dimensions(inputs: &[&Port]) -> Vec<OpenDimension> {
+    let mut open = Vec::new();
+    for (input, port) in inputs.iter().enumerate() {
+        for (axis, dimension) in port.dimensions().unwrap_or_default().iter().enumerate() {
+            if dimension.fixed().is_none() {
+                let name = (!dimension.name.is_empty()).then(|| shortened(&dimension.name, false).to_owned());
+                open.push(OpenDimension { input, axis, name });
+            }
+        }
+    }
+    open
+}
+
 impl<'a> Importer<'a> {
     /// Old files also list their initializers as inputs.
     pub(super) fn inputs(&mut self, graph: &'a Graph, shapes: Option<&[Vec<usize>]>) -> Result<()> {
@@ -73,6 +87,9 @@ impl<'a> Importer<'a> {
             declared.ok_or_else(|| Error::unsupported(format!("input {:?} is no tensor", port.name)))
         };
         let kinds: Vec<_> = inputs.iter().map(kind).collect::<Result<_>>()?;
+        if shapes.is_none() {
+            self.composer.graph.open_dimensions = open_dimensions(&inputs);
+        }
         let shapes = shapes.map_or_else(|| default_shapes(&inputs), |shapes| Ok(shapes.to_vec()))?;
         let (expected, found) = (inputs.len(), shapes.len());
         ensure!(found == expected, "`input_shapes` has {found} shapes, but the model has {expected} inputs");
@@ -96,28 +113,28 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    pub(super) fn output(&mut self, port: &Port, held: Held) -> Result<()> {
+    /// Their declared shapes are not read. Editing a graph often leaves those stale, and runtimes go by their own too.
+    pub(super) fn outputs(&mut self, graph: &Graph, results: Vec<Held>) -> Result<()> {
+        for (port, held) in graph.outputs.iter().zip(results) {
+            self.output(port, held).map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
+        }
+        Ok(())
+    }
+
+    fn output(&mut self, port: &Port, held: Held) -> Result<()> {
         self.composer.name.clone_from(&port.name);
         // Integers keep their scale, which tells the user what they mean.
         let tensor = held.tensor()?;
         let tensor = if tensor.kind == Kind::F32 { tensor.real(&mut self.composer)? } else { tensor };
-        let (Tensor { kind, shape, .. }, declared) = (&tensor, port.declared().map_or(0, |it| it.kind));
-        ensure_supported!(kind.storage().is_some(), "it cannot be {kind}");
+        let kind = tensor.kind;
+        ensure_supported!(kind.storage() == Some(self.composer.element(tensor.value)), "it cannot be {kind}");
+        let declared = port.declared().map_or(0, |it| it.kind);
         ensure!(
-            declared == 0 || Kind(declared) == *kind,
+            declared == 0 || Kind(declared) == kind,
             "it is {kind}, but the file says {}",
             Kind(declared)
         );
         let value = tensor.plain(&mut self.composer)?;
-        let is_free = self.is_resized
-            || self.composer.graph.is_open(value)
-            || self.composer.ty(value).extension.is_some();
-        // Exporters write no dimensions for a shape that they do not know.
-        let fixed =
-            port.dimensions().and_then(|all| all.iter().map(Dimension::fixed).collect::<Option<Vec<_>>>());
-        if let Some(fixed) = fixed.filter(|fixed| !is_free && !fixed.is_empty() && !fixed.contains(&0)) {
-            ensure!(fixed == *shape, "it has the shape {shape:?}, but the file says {fixed:?}");
-        }
         self.composer.graph.add_output(&port.name, value);
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use super::Importer;
 use super::schema::{Dimension, Sparsity, Tensor};
-use crate::error::ensure;
-use crate::ir::{Data, TensorType, dense_strides};
+use crate::error::{ensure, ensure_supported};
+use crate::ir::{Data, ElementType, Op, TensorType, Value, dense_strides};
 use crate::{Error, Result};
 
 impl<'a> Importer<'a> {
@@ -12,6 +12,15 @@ impl<'a> Importer<'a> {
         // Buffer 0 means no data, and a file without constants may not even list it.
         let listed = self.model.buffers.get(tensor.buffer as usize).copied();
         listed.or((tensor.buffer == 0).then_some(&[])).ok_or_else(missing)
+    }
+
+    /// A constant of `f64`, which the graph lacks, as the `i64`s with the same bits.
+    pub(super) fn bits_of_doubles(&mut self, tensor: &Tensor) -> Result<Value> {
+        tensor.check_ordinary()?;
+        ensure_supported!(!self.buffer(tensor)?.is_empty(), "only a constant can be an f64");
+        let ty = TensorType::new(ElementType::I64, tensor.fixed_shape()?);
+        let data = self.data(tensor, &ty)?;
+        self.add(&tensor.name, Op::Constant(data), &[], ty).map_err(|error| tensor.blame(error))
     }
 
     /// Dense, and with a byte for each `i4`.

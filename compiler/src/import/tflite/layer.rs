@@ -198,23 +198,13 @@ impl<'i, 'a> Layer<'i, 'a> {
         Ok((variable, self.add(Op::Reshape, &[value], tensor.ty(shape.to_vec())?)?))
     }
 
-    /// Whether an input's shape differs from the file's, so that declared shapes say nothing.
-    pub fn is_resized(&self) -> bool {
-        !self.importer.scope.resized.is_empty()
-    }
-
     /// The output's type, given its inferred shape.
     pub fn result(&self, shape: impl Into<Vec<usize>>) -> Result<TensorType> {
         self.result_at(0, shape.into())
     }
 
     fn result_at(&self, position: usize, shape: Vec<usize>) -> Result<TensorType> {
-        let output = self.output_at(position)?;
-        let (name, declared) = (&output.name, output.describe());
-        // Inside a loop, shapes may change from turn to turn.
-        let is_free = self.is_resized() || self.importer.scope.depth > 0;
-        ensure!(is_free || output.admits(&shape), "it gives the shape {shape:?}, but {name:?} is {declared}");
-        output.ty(shape)
+        self.output_at(position)?.ty(shape)
     }
 
     /// The output's element type and quantization, in a shape that does not matter.

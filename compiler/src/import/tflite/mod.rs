@@ -1,5 +1,5 @@
 //! The TFLite importer. It trusts nothing in the file: indices are checked, and shapes are inferred
-//! afresh and then compared with the declared ones.
+//! afresh, since the declared ones may be stale.
 
 mod constants;
 mod custom;
@@ -21,7 +21,7 @@ use variables::{Variable, Variables};
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
 use crate::extension::Extensions;
-use crate::ir::{Data, Graph, MAX_NESTING, Op, TensorType, Value};
+use crate::ir::{Data, Graph, MAX_NESTING, Op, OpenDimension, TensorType, Value};
 use crate::{Error, Options, Result, limits};
 
 pub(super) const IDENTIFIER: &[u8] = b"TFL3";
@@ -50,8 +50,10 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         Err(_) => importer.scope.skipped.extend(&importer.scope.subgraph.inputs),
         Ok(()) => {}
     }
+    // Now, since the stand-ins for unsupported layers are inputs too.
+    let note = importer.made.composer.graph.open_dimensions_note();
     importer.operators().map_err(|error| {
-        importer.made.composer.folder.folding.explain(importer.hint_at_open_input(error, options))
+        importer.made.composer.folder.folding.explain(super::mention_open_dimensions(error, note))
     })?;
     inputs?;
     importer.outputs(output_names)?;
@@ -126,8 +128,8 @@ struct Scope<'a> {
     held: HashMap<i32, Held>,
     /// The tensors that unsupported layers would have written.
     skipped: HashSet<i32>,
-    /// The inputs whose shape the user changed, and the tensors that depend on those. Their
-    /// declared shapes may be outdated.
+    /// The tensors that have another shape than the file says, and those that depend on them. An
+    /// extension's operator that reads one cannot go by the declared shapes of its outputs.
     resized: HashSet<i32>,
 }
 
@@ -183,20 +185,12 @@ impl<'a> Importer<'a> {
             }
             let value = self.add(names.take(index, tensor), Op::Input, &[], tensor.ty(shape)?)?;
             self.bind(index, Held::Value(value))?;
+            if shapes.is_none() {
+                let open = tensor.open_axes().map(|axis| OpenDimension { input: position, axis, name: None });
+                self.made.composer.graph.open_dimensions.extend(open);
+            }
         }
         Ok(())
-    }
-
-    /// Converters write 1 for an open dimension, which is often too little for the layers behind it.
-    fn hint_at_open_input(&self, error: Error, options: &Options) -> Error {
-        let mut inputs = self.scope.subgraph.inputs.iter().filter_map(|&index| self.tensor(index).ok());
-        let open = inputs.find(|tensor| tensor.shape_signature.iter().skip(1).any(|&extent| extent == -1));
-        match open.filter(|_| options.input_shapes.is_none() && !error.is_unsupported()) {
-            Some(Tensor { name, shape_signature, .. }) => error.help(format!(
-                "input {name:?} has the open shape {shape_signature:?}; give it one with the option `input_shapes`"
-            )),
-            None => error,
-        }
     }
 
     /// Imports every operator, or lists all that are not supported.
@@ -358,6 +352,9 @@ impl<'a> Importer<'a> {
                 "tensor {:?} cannot hold {found}",
                 tensor.name
             );
+            if found.extension.is_none() && !tensor.admits(&found.shape) {
+                self.scope.resized.insert(index);
+            }
         }
         let is_new = !self.made.stored.contains_key(&(self.scope.index, index))
             && self.scope.held.insert(index, held).is_none();

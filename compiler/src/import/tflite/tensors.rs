@@ -41,10 +41,17 @@ impl Tensor {
         self.shape.iter().enumerate().map(extent).collect::<Result<_>>().map_err(|error| self.blame(error))
     }
 
+    fn is_open(&self, axis: usize) -> bool {
+        self.shape[axis] == -1 || self.shape_signature.get(axis) == Some(&-1)
+    }
+
+    pub fn open_axes(&self) -> impl Iterator<Item = usize> {
+        (0..self.shape.len()).filter(|&axis| self.is_open(axis))
+    }
+
     /// Whether the file allows this shape. Converters leave out shapes that they could not infer.
     pub fn admits(&self, shape: &[usize]) -> bool {
-        let is_open = |axis| self.shape[axis] == -1 || self.shape_signature.get(axis) == Some(&-1);
-        let agrees = |(axis, &extent)| is_open(axis) || usize::try_from(self.shape[axis]) == Ok(extent);
+        let agrees = |(axis, &extent)| self.is_open(axis) || usize::try_from(self.shape[axis]) == Ok(extent);
         self.shape.is_empty() || (self.shape.len() == shape.len() && shape.iter().enumerate().all(agrees))
     }
 

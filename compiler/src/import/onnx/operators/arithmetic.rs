@@ -8,7 +8,7 @@ use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::import::onnx::layout::aligned;
 use crate::import::onnx::{Held, Kind};
-use crate::ir::BinaryOp::{Add, Equal, Less, Pow, Rem};
+use crate::ir::BinaryOp::{Add, Equal, Less, Rem};
 use crate::ir::{BinaryOp, Expr, Op, Scalar};
 
 /// A small whole number in the domain of an input.
@@ -83,10 +83,9 @@ pub(super) fn modulo(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 /// The exponent may have another type.
 pub(super) fn pow(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (base, exponent) = (layer.input(0)?, layer.input(1)?);
-    let common = if exponent.kind == Kind::F32 { Kind::F32 } else { base.kind };
-    let operands = [converted(layer, &base, common)?, converted(layer, &exponent, common)?];
-    let power = layer.compute(&operands.each_ref(), x(0).with(Pow, x(1)), common)?;
-    converted(layer, &power, base.kind)
+    let (operands, order) = aligned(layer, &[&base, &exponent])?;
+    let power = layer.power(operands[0], operands[1])?;
+    Ok(Tensor::new(layer, power, base.kind, order))
 }
 
 pub(super) fn compare(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Tensor> {
@@ -130,12 +129,14 @@ pub(super) fn cast(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     ["saturate", "round_mode"].into_iter().for_each(|name| layer.ignore(name));
     Ok(vec![match layer.held(0)? {
         Held::Empty(_, shape) => Held::Empty(kind, shape),
+        Held::Tensor(tensor) if tensor.kind == Kind::F64 && kind != Kind::F64 => {
+            let value = match kind {
+                Kind::BOOL => layer.truth_of_doubles(tensor.value)?,
+                _ => layer.cast_doubles(tensor.value, kind.element()?)?,
+            };
+            Held::Tensor(Tensor { value, kind, ..tensor })
+        }
         Held::Tensor(tensor) => {
-            // Such a constant has lost its last digits already.
-            crate::error::ensure_supported!(
-                tensor.kind != Kind::F64 || kind == Kind::F32,
-                "an f64 can only become an f32"
-            );
             let real = tensor.real(layer)?;
             Held::Tensor(converted(layer, &real, kind)?)
         }

@@ -84,6 +84,11 @@ pub(super) fn conv_transpose(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
             wanted.is_some() || same.is_none_or(|len| len <= full),
             "auto_pad with a stride past the window is ambiguous; give pads"
         );
+        // The standard then crops the odd pixel at the other end than ONNX Runtime and later opsets do.
+        ensure_supported!(
+            layer.opset() >= 11 || wanted.is_none_or(|wanted| full.saturating_sub(wanted[axis]) % 2 == 0),
+            "an output_shape that crops an odd number of pixels is ambiguous before opset 11; give pads"
+        );
         let [before, after] = window.padding[axis];
         (skipped[axis], size[axis]) = match wanted.map(|wanted| wanted[axis]).or(same) {
             Some(len) if mode == "SAME_UPPER" => (full.saturating_sub(len) / 2, len),

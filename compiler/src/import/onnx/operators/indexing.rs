@@ -6,8 +6,8 @@ use crate::import::numbers::count;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::import::onnx::{Held, Kind};
-use crate::ir::BinaryOp::{Equal, Less, LessEqual};
-use crate::ir::{ElementType, Expr, Scalar, Value, dense_strides};
+use crate::ir::BinaryOp::{Equal, Less, LessEqual, Min};
+use crate::ir::{Data, ElementType, Expr, Scalar, Value, dense_strides};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
@@ -120,12 +120,27 @@ pub(super) fn scatter_nd(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     Ok(layer.dense(value, input.kind))
 }
 
+/// Before opset 11, the standard has an index from `-depth` to -1 select nothing, and ONNX Runtime counts it from
+/// the end. So such an index is an error: now if it is constant, and otherwise in a run.
+fn old_one_hot_indices(layer: &mut Layer<'_, '_>, depth: usize) -> Result<Value> {
+    let indices = indices(layer, 0, &[0])?;
+    // Both select nothing for an index that is further out, and `depth` stands for all of those.
+    let beyond = depth as i32;
+    let indices = layer.ints(&[indices], x(0).with(Less, -beyond).select(beyond, x(0).with(Min, beyond)))?;
+    let is_negative = |data: Data| data.elements::<i32>().iter().any(|&index| index < 0);
+    ensure_supported!(
+        layer.guard.is_some() || !layer.evaluated(indices).is_some_and(is_negative),
+        "a negative index is ambiguous before opset 11; export the model with a later one"
+    );
+    layer.checked(indices, &[depth + 1])
+}
+
 pub(super) fn one_hot(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (depth, values) = (layer.numbers(1)?, layer.input(2)?);
     ensure!(depth.len() == 1 && values.shape == [2], "it needs one depth and two values");
     let depth = table_len(count(f64::from(depth[0]) as i64)?)?;
-    // Before opset 11, a negative index is out of range.
-    let indices = indices(layer, 0, &[if layer.opset() < 11 { 0 } else { depth }])?;
+    let indices =
+        if layer.opset() < 11 { old_one_hot_indices(layer, depth)? } else { indices(layer, 0, &[depth])? };
     let mut shape = layer.shape(indices);
     let axis = layer.axis(-1, shape.len() + 1)?;
     shape.insert(axis, 1);

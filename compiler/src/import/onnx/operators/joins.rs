@@ -84,6 +84,13 @@ pub(super) fn slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     for (index, axis) in distinct_axes(&numbers, input.rank())?.into_iter().enumerate() {
         let (extent, stride) = &mut axes[input.place(axis)];
         let (whole, step) = (*extent as i64, steps[index].clamp(-1 << 31, 1 << 31));
+        // ONNX Runtime then goes on to the axis's start, and the standard takes nothing.
+        ensure_supported!(
+            step > 0 || ![i32::MAX.into(), i64::MAX].contains(&ends[index]),
+            "a negative step that ends at {} is ambiguous; to reach the first element, end at {}",
+            ends[index],
+            i64::MIN
+        );
         let [start, end] =
             [starts[index], ends[index]].map(|at| if at < 0 { at.saturating_add(whole) } else { at });
         let (start, end) = if step > 0 {

@@ -28,6 +28,51 @@ fn input(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {
     if kind == PoolKind::Max && layer.element(stored.value).is_byte() { Ok(stored) } else { layer.input(0) }
 }
 
+/// The window with more padding at the end, where its last position hangs over what the node states.
+fn with_overhang(stated: Window, image: [usize; 2], rounds_up: bool) -> Result<Window> {
+    let mut window = Window { dilation: [1; 2], ..stated };
+    for (axis, extent) in image.into_iter().enumerate() {
+        let [before, after] = stated.padding[axis];
+        let (size, stride) = (stated.size[axis], stated.stride[axis]);
+        let image_end = before + extent;
+        let padded = image_end + after;
+        // ONNX Runtime rounds its count of steps toward zero, so a window that is too large by less than a stride fits once.
+        ensure!(size < padded + stride, "a window of {size} leaves no elements of an axis of {padded}");
+        let last_start = padded.saturating_sub(size).next_multiple_of(stride);
+        // Rounding up adds a window, unless that would start past the image.
+        if size > padded || (rounds_up && last_start < image_end) {
+            window.padding[axis][1] = (last_start + size).saturating_sub(image_end);
+        }
+    }
+    Ok(window)
+}
+
+/// From averages over the pixels inside the image, as the kernel gives them, to ones that count the window's padding.
+fn counting_padding(
+    layer: &mut Layer<'_, '_>,
+    averages: Value,
+    window: Window,
+    image: [usize; 2],
+) -> Result<Value> {
+    if window.padding == [[0; 2]; 2] {
+        return Ok(averages);
+    }
+    let mut operands = vec![averages];
+    for (axis, extent) in image.into_iter().enumerate() {
+        let [before, after] = window.padding[axis];
+        let share = |index: usize| {
+            let start = index * window.stride[axis];
+            let covered =
+                |from: usize, to: usize| ((start + window.size[axis]).min(to) - start.max(from)) as f32;
+            covered(before, before + extent) / covered(0, before + extent + after)
+        };
+        let len = table_len(layer.shape(averages)[axis + 1])?;
+        let shares: Vec<_> = (0..len).map(share).collect();
+        operands.push(layer.constant(ElementType::F32, &[len, 1, 1][..3 - axis], &shares)?);
+    }
+    layer.floats(&operands, x(0) * (x(1) * x(2)))
+}
+
 pub(super) fn pool(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {
     // It orders the indices, which are not implemented.
     layer.ignore("storage_order");
@@ -39,32 +84,13 @@ pub(super) fn pool(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> 
         "a dilated pool is not implemented"
     );
 
-    // Rounding up adds a window that hangs over the end, unless it would start past the image.
-    let (mut window, rounds_up) = (Window { dilation: [1; 2], ..stated }, layer.flag("ceil_mode", false)?);
-    for axis in (0..2).filter(|_| rounds_up) {
-        let ([before, after], size, stride) = (stated.padding[axis], stated.size[axis], stated.stride[axis]);
-        let last = (before + image[axis] + after).saturating_sub(size).next_multiple_of(stride);
-        if last < before + image[axis] {
-            window.padding[axis][1] = (last + size).saturating_sub(before + image[axis]);
-        }
-    }
+    let rounds_up = layer.flag("ceil_mode", false)?;
+    let window = with_overhang(stated, image, rounds_up)?;
     let mut result = pooled(layer, value, kind, window)?;
-
-    // The kernel divides by the pixels inside the image.
-    if kind == PoolKind::Average && layer.flag("count_include_pad", false)? && stated.padding != [[0; 2]; 2] {
-        let mut operands = vec![result];
-        for axis in 0..2 {
-            let ([before, after], len) = (stated.padding[axis], table_len(layer.shape(result)[axis + 1])?);
-            let share = |index: usize| {
-                let start = index * stated.stride[axis];
-                let covered =
-                    |from: usize, to: usize| ((start + stated.size[axis]).min(to) - start.max(from)) as f32;
-                covered(before, before + image[axis]) / covered(0, before + image[axis] + after)
-            };
-            let shares: Vec<_> = (0..len).map(share).collect();
-            operands.push(layer.constant(ElementType::F32, &[len, 1, 1][..3 - axis], &shares)?);
-        }
-        result = layer.floats(&operands, x(0) * (x(1) * x(2)))?;
+    if kind == PoolKind::Average && layer.flag("count_include_pad", false)? {
+        // ONNX Runtime's older and quantized kernels divide by the whole window, even where it hangs over the padding.
+        let counts_overhang = !layer.node.is_standard() || (layer.opset() < 19 && !rounds_up);
+        result = counting_padding(layer, result, if counts_overhang { window } else { stated }, image)?;
     }
     from_images(layer, result, input.kind, input.rank())
 }

@@ -7,11 +7,11 @@ use crate::import::numbers::count;
 use crate::import::onnx::layer::{Layer, distinct_axes};
 use crate::import::onnx::layout::{Tensor, identity};
 use crate::import::onnx::{Held, Kind};
-use crate::ir::BinaryOp::{Add, Max};
-use crate::ir::UnaryOp::{Exp, Log};
+use crate::ir::BinaryOp::{Add, Max, Mul};
+use crate::ir::UnaryOp::{Abs, Exp, Log};
 use crate::ir::{BinaryOp, Domain, Expr, Scalar};
 
-/// The axes stay, as 1.
+/// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
 pub(super) fn reduce(
     layer: &mut Layer<'_, '_>,
     input: &Tensor,
@@ -19,7 +19,11 @@ pub(super) fn reduce(
     op: BinaryOp,
 ) -> Result<Tensor> {
     let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
-    let value = layer.reduce(input.value, &places, op)?;
+    let value = match op {
+        Add if input.kind != Kind::F32 => layer.saturating_sum(input.value, &places)?,
+        Mul if input.kind != Kind::F32 => layer.saturating_product(input.value, &places)?,
+        _ => layer.reduce(input.value, &places, op)?,
+    };
     Ok(input.with(layer, value))
 }
 
@@ -36,9 +40,14 @@ pub(super) fn extreme(
 }
 
 pub(super) fn average(layer: &mut Layer<'_, '_>, input: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    if input.kind != Kind::F32 {
+        let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
+        let means = layer.integer_mean(input.value, &places)?;
+        return Ok(input.with(layer, means));
+    }
     let sums = reduce(layer, input, axes, Add)?;
-    let len = Scalar::of(input.kind.element()?.domain(), (input.count() / sums.count()) as i32);
-    layer.compute(&[&sums], x(0) / len, input.kind)
+    let count = input.count() / sums.count();
+    layer.reals(&[&sums], x(0) / count as f32)
 }
 
 /// Reads the node's axes, and takes them out of what `body` gives unless they are to stay.
@@ -72,7 +81,27 @@ pub(super) fn mean(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     along_axes(layer, average)
 }
 
-/// A function of the sum of a function of each element.
+pub(super) fn sum_of_sizes(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
+    along_axes(layer, |layer, input, axes| {
+        let sizes = match input.kind {
+            Kind::F32 => layer.floats(&[input.value], x(0).apply(Abs))?,
+            _ => layer.saturating_abs(input.value)?,
+        };
+        reduce(layer, &input.with(layer, sizes), axes, Add)
+    })
+}
+
+pub(super) fn sum_of_squares(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
+    along_axes(layer, |layer, input, axes| {
+        let squares = match input.kind {
+            Kind::F32 => layer.floats(&[input.value], x(0) * x(0))?,
+            _ => layer.saturating_square(input.value)?,
+        };
+        reduce(layer, &input.with(layer, squares), axes, Add)
+    })
+}
+
+/// A function of the sum of a function of each float.
 pub(super) fn sum_of(layer: &mut Layer<'_, '_>, term: Expr, finish: Expr) -> Result<Tensor> {
     along_axes(layer, |layer, input, axes| {
         let terms = layer.compute(&[input], term, input.kind)?;

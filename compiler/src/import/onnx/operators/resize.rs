@@ -1,4 +1,7 @@
 //! Resizes one axis after the other. Where each element reads from is worked out at build time.
+//!
+//! Positions take the same steps in `f32` as ONNX Runtime's. Exact fractions would pick another pixel than it does
+//! at some ties, such as for 320 to 416.
 
 use crate::Result;
 use crate::compose::x;
@@ -38,7 +41,8 @@ impl Stretch {
             "asymmetric" => at / self.scale,
             "tf_half_pixel_for_nn" => (at + 0.5) / self.scale,
             "half_pixel_symmetric" => {
-                from / 2.0 * (1.0 - to / (self.scale * from)) + (at + 0.5) / self.scale - 0.5
+                let offset = from / 2.0 * (1.0 - to / (self.scale * from));
+                (f64::from(offset) + (f64::from(at) + 0.5) / f64::from(self.scale) - 0.5) as f32
             }
             _ => (at + 0.5) / self.scale - 0.5,
         }
@@ -78,6 +82,22 @@ fn stretches(layer: &mut Layer<'_, '_>, shape: &[usize], is_old: bool) -> Result
     ensure!(!sizes.contains(&0), "its result has no elements");
     let stretch = |((&axis, to), scale)| Ok((axis, Stretch { from: shape[axis], to: table_len(to)?, scale }));
     axes.iter().zip(sizes).zip(scales).map(stretch).collect()
+}
+
+/// The index that a position is rounded to.
+fn nearest(position: f32, rounding: &str) -> i32 {
+    /// So near to the middle between two pixels counts as a tie, since a rounded scale moves a position a little.
+    const TIE_WIDTH: f32 = 1e-6;
+
+    let is_tie = (position - position.floor() - 0.5).abs() <= TIE_WIDTH;
+    let rounded = match rounding {
+        "floor" => position.floor(),
+        "ceil" => position.ceil(),
+        "round_prefer_floor" if is_tie => position.floor(),
+        "round_prefer_ceil" if is_tie => position.ceil(),
+        _ => position.round(),
+    };
+    rounded as i32
 }
 
 /// The weight of an element at a distance below 2.
@@ -149,22 +169,17 @@ pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         let tap = |index| {
             let at = stretch.source(index, coordinates);
             let (below, part) = (at.floor() as i32, at - at.floor());
-            match (mode, rounding) {
-                ("linear", _) => (below, vec![1.0 - part, part]),
-                ("cubic", _) => {
+            match mode {
+                "linear" => (below, vec![1.0 - part, part]),
+                "cubic" => {
                     let counts =
                         |tap: i32| !stays_inside || (0..from as i32).contains(&below.saturating_add(tap));
                     let weights = [-1, 0, 1, 2]
                         .map(|tap| if counts(tap) { cubic((part - tap as f32).abs(), a) } else { 0.0 });
                     (below - 1, weights.map(|weight| weight / weights.iter().sum::<f32>()).to_vec())
                 }
-                _ if is_old => (if scale < 1.0 { at.ceil() as i32 } else { below }, Vec::new()),
-                (_, "floor") => (below, Vec::new()),
-                (_, "ceil") => (at.ceil() as i32, Vec::new()),
-                _ => (
-                    below + i32::from(part > 0.5 || (part == 0.5 && rounding == "round_prefer_ceil")),
-                    Vec::new(),
-                ),
+                _ if is_old => (nearest(at, if scale < 1.0 { "ceil" } else { "floor" }), Vec::new()),
+                _ => (nearest(at, rounding), Vec::new()),
             }
         };
         value = interpolate(layer, value, input.place(axis), &(0..to).map(tap).collect::<Vec<_>>())?;

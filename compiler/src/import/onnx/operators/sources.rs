@@ -1,11 +1,13 @@
 //! Operators whose results are known at build time.
 
-use crate::error::ensure;
+use crate::compose::x;
+use crate::error::{ensure, ensure_supported};
+use crate::eval::evaluate_expr;
 use crate::import::numbers::count;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::schema::Attribute;
-use crate::import::onnx::{Held, Kind};
-use crate::ir::{ElementType, Scalar, TensorType};
+use crate::import::onnx::{Held, Kind, SHAPE_FROM_DATA};
+use crate::ir::{Domain, ElementType, Scalar, TensorType};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
@@ -76,18 +78,39 @@ pub(super) fn range(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         Ok(numbers[0])
     };
     let [start, limit, delta] = [number(0)?, number(1)?, number(2)?];
-    let steps = match [start, limit, delta] {
-        [Scalar::Float(start), Scalar::Float(limit), Scalar::Float(delta)] => {
-            f64::from(limit - start) / f64::from(delta)
-        }
-        _ => (i128::from(limit.wide()) - i128::from(start.wide())) as f64 / f64::from(delta),
-    };
+    let len = table_len(range_len(start, limit, delta)?)?;
+    // Floats drift as they are added up, and ONNX Runtime's drift with them.
+    let step = x(0) + delta;
+    let next = |&number: &Scalar| Some(evaluate_expr(&step, &|_| number));
+    Ok(vec![layer.literal(kind, vec![len], std::iter::successors(Some(start), next).take(len))?])
+}
+
+fn range_len(start: Scalar, limit: Scalar, delta: Scalar) -> Result<usize> {
+    // In `f64`, as ONNX Runtime counts: the difference of two `f32`s may round down to a whole number of steps.
+    let steps = (f64::from(limit) - f64::from(start)) / f64::from(delta);
     ensure!(steps.is_finite(), "its range has no end");
-    let len = table_len(steps.ceil() as usize)?;
-    let element = |index: usize| match start {
-        Scalar::Float(start) => Scalar::Float(start + index as f32 * delta.float()),
-        Scalar::Int(start) => Scalar::Int(start.wrapping_add(delta.int().wrapping_mul(index as i32))),
-        Scalar::Wide(start) => Scalar::Wide(start.wrapping_add(delta.wide().wrapping_mul(index as i64))),
+    if start.domain() == Domain::Float {
+        return Ok(steps.ceil() as usize);
+    }
+    let distance = (i128::from(limit.wide()) - i128::from(start.wide())) * i128::from(delta.wide().signum());
+    let steps = distance.max(0).unsigned_abs().div_ceil(delta.wide().unsigned_abs().into());
+    Ok(steps.try_into().unwrap_or(usize::MAX))
+}
+
+/// A row for each axis, with the index along it of each element that is not 0.
+pub(super) fn non_zero(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
+    let shape = layer.held(0)?.shape().to_vec();
+    // ONNX Runtime gives it one row, and the standard none.
+    ensure_supported!(!shape.is_empty(), "the indices of a scalar are ambiguous; give it an axis");
+    let numbers = match layer.optional_input(0)? {
+        Some(input) => layer.known(&input)?.ok_or_else(|| Error::unsupported(SHAPE_FROM_DATA))?,
+        None => Vec::new(),
     };
-    Ok(vec![layer.literal(kind, vec![len], (0..len).map(element))?])
+    let places: Vec<_> = (0..numbers.len()).filter(|&place| f64::from(numbers[place]) != 0.0).collect();
+    let mut indices = Vec::with_capacity(table_len(shape.len() * places.len())?);
+    for (axis, extent) in shape.iter().enumerate() {
+        let index = |place: &usize| place / shape[axis + 1..].iter().product::<usize>() % extent;
+        indices.extend(places.iter().map(|place| index(place) as i64));
+    }
+    integers(layer, vec![shape.len(), places.len()], &indices)
 }

@@ -52,7 +52,7 @@ pub(super) fn listed_pair(
     Ok(layer.count_list(name, rank - 2)?.map(|numbers| pair(&numbers, vertical)))
 }
 
-/// The window as its attributes state it, and the node's `auto_pad`.
+/// The window as its attributes state it, and the node's `auto_pad`. `size` is that of the weights, which a pool lacks.
 pub(super) fn stated(
     layer: &mut Layer<'_, '_>,
     rank: usize,
@@ -64,6 +64,7 @@ pub(super) fn stated(
         listed("strides")?.unwrap_or([1; 2]),
         listed("dilations")?.unwrap_or([1; 2]),
     );
+    let is_pool = size.is_none();
     let size = size.or(own).ok_or_else(|| crate::import::onnx::layer::missing("kernel_shape"))?;
     ensure!(own.is_none_or(|own| own == size), "its kernel_shape is not that of its weights");
     ensure!(![size, stride, dilation].as_flattened().contains(&0), "a size, stride or dilation is 0");
@@ -71,8 +72,12 @@ pub(super) fn stated(
     let (before, after) = pads.split_at(pads.len() / 2);
     let padding = [0, 1].map(|axis| [pair(before, 0)[axis], pair(after, 0)[axis]]);
     let mode = layer.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""])?;
-    ensure!(matches!(mode, "NOTSET" | "") || padding == [[0; 2]; 2], "it has both pads and auto_pad");
-    Ok((Window { size, stride, dilation, padding }, mode))
+    if matches!(mode, "NOTSET" | "") {
+        return Ok((Window { size, stride, dilation, padding }, mode));
+    }
+    // ONNX Runtime lets `auto_pad` win in a pool, and refuses a convolution with both.
+    ensure!(is_pool || padding == [[0; 2]; 2], "it has both pads and auto_pad");
+    Ok((Window { size, stride, dilation, padding: [[0; 2]; 2] }, mode))
 }
 
 /// The window over an image, with any automatic padding worked out.

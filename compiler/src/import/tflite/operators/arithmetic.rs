@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::formulas::{self, Addition, Affine, affine, times};
+use crate::formulas::{self, Addition, Affine, affine, rescaled, times};
 use crate::import::tflite::layer::Layer;
 use crate::ir::BinaryOp::{Add, Div, Equal, Less, Mul, Rem, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I16};
@@ -23,6 +23,11 @@ fn activated(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Value> {
 /// Of the stored numbers.
 pub(super) fn plain(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Value> {
     combine(layer, x(0).with(op, x(1)))
+}
+
+pub(super) fn pow(layer: &mut Layer<'_, '_>) -> Result<Value> {
+    let (base, exponent) = (layer.input(0)?.0, layer.input(1)?.0);
+    layer.power(base, exponent)
 }
 
 /// The quantization of both inputs and of the output, unless they are `f32` or as wide.
@@ -72,20 +77,24 @@ pub(super) fn summed_bytes(from: Affine, to: Affine) -> Result<Expr> {
     // TFLite Micro subtracts a zero point once too often, so no reading of such a file would be right.
     ensure_supported!(from.1 == 0, "its input has the zero point {}, not 0", from.1);
     let factor = 2.0 * f64::from(from.0) / (f64::from(1 << 20) * f64::from(to.0));
-    Ok((x(0) * (1 << 19)).rescale(Multiplier::nearest(factor)?) + to.1)
+    Ok(rescaled(x(0) * (1 << 19), factor)? + to.1)
 }
 
 pub(super) fn mul(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let Some([first, second, result]) = scales(layer)? else { return activated(layer, x(0).with(Mul, x(1))) };
     let factor = f64::from(first.0) * f64::from(second.0) / f64::from(result.0);
-    activated(layer, ((x(0) - first.1) * (x(1) - second.1)).rescale(Multiplier::nearest(factor)?) + result.1)
+    activated(layer, rescaled((x(0) - first.1) * (x(1) - second.1), factor)? + result.1)
 }
 
 pub(super) fn div(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let Some([first, second, result]) = scales(layer)? else { return activated(layer, x(0).with(Div, x(1))) };
     let ((a, input), (b, _)) = (layer.input(0)?, layer.input(1)?);
-    let Multiplier { mantissa, exponent } =
-        Multiplier::nearest(f64::from(first.0) / (f64::from(second.0) * f64::from(result.0)))?;
+    let factor = f64::from(first.0) / (f64::from(second.0) * f64::from(result.0));
+    if input.element.is_byte() && Multiplier::is_too_large(factor) {
+        // Only the quotient's sign is left, which is that of the product.
+        return activated(layer, rescaled((x(0) - first.1) * (x(1) - second.1), factor)? + result.1);
+    }
+    let Multiplier { mantissa, exponent } = Multiplier::nearest(factor)?;
     let dividend = layer.ints(&[a, b], (x(0) - first.1) * x(1).with(Less, second.1).select(-1, 1))?;
     let divisor = layer.ints(&[b], (x(0) - second.1).apply(Abs))?;
     let inverse = layer.inverse_mantissa(divisor)?;
@@ -106,8 +115,8 @@ pub(super) fn squared_difference(layer: &mut Layer<'_, '_>) -> Result<Value> {
         (if layer.result_kind()?.element == I16 { 0 } else { 7 }, 2.0 * f64::from(first.0.max(second.0)));
     let difference = term(0, first.1, bits, f64::from(first.0) / common)?
         - term(1, second.1, bits, f64::from(second.0) / common)?;
-    let last = Multiplier::nearest(common * common / f64::from((1 << (2 * bits)) as f32 * result.0))?;
-    combine(layer, (difference.clone() * difference).rescale(last) + result.1)
+    let last = common * common / f64::from((1 << (2 * bits)) as f32 * result.0);
+    combine(layer, rescaled(difference.clone() * difference, last)? + result.1)
 }
 
 pub(super) fn prelu(layer: &mut Layer<'_, '_>) -> Result<Value> {
@@ -116,12 +125,8 @@ pub(super) fn prelu(layer: &mut Layer<'_, '_>) -> Result<Value> {
     };
     let [from, by, to] = [input, slope, result].map(|(scale, _)| f64::from(scale));
     let centred = || x(0) - input.1;
-    let negative = (centred() * (x(1) - slope.1)).rescale(Multiplier::nearest(from * by / to)?);
-    combine(
-        layer,
-        centred().with(Less, 0).select(negative, centred().rescale(Multiplier::nearest(from / to)?))
-            + result.1,
-    )
+    let negative = rescaled(centred() * (x(1) - slope.1), from * by / to)?;
+    combine(layer, centred().with(Less, 0).select(negative, rescaled(centred(), from / to)?) + result.1)
 }
 
 /// The remainder of a quotient that is cut toward zero, and whether flooring gives another.

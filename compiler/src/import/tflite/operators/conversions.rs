@@ -5,12 +5,21 @@ use crate::compose::x;
 use crate::error::ensure;
 use crate::formulas::{self, affine};
 use crate::import::tflite::layer::Layer;
-use crate::ir::ElementType::F32;
+use crate::ir::ElementType::{F16, F32};
 use crate::ir::{Expr, Op, Quantization, UnaryOp, Value};
 
 pub(super) fn cast(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, to) = (layer.input(0)?.0, layer.result_kind()?.element);
-    if layer.output()?.type_name() == "bool" { layer.truth(value) } else { layer.cast(value, to) }
+    let to = layer.result_kind()?.element;
+    let is_to_bool = layer.output()?.type_name() == "bool";
+    if let Some(doubles) = layer.declared(0)?.filter(|tensor| tensor.type_name() == "f64") {
+        let bits = layer.importer.bits_of_doubles(doubles)?;
+        return if is_to_bool { layer.truth_of_doubles(bits) } else { layer.cast_doubles(bits, to) };
+    }
+    let (mut value, input) = layer.input(0)?;
+    if input.element == F16 {
+        value = layer.dequantized(value)?;
+    }
+    if is_to_bool { layer.truth(value) } else { layer.cast(value, to) }
 }
 
 pub(super) fn quantize(layer: &mut Layer<'_, '_>) -> Result<Value> {
@@ -27,7 +36,7 @@ pub(super) fn quantize(layer: &mut Layer<'_, '_>) -> Result<Value> {
         };
         formulas::quantize(x(0), scale, zero_point)
     } else {
-        formulas::requantize(x(0), affine(&input, "input")?, affine(&result, "output")?)?
+        formulas::requantize(x(0), affine(&input, "input")?, affine(&result, "output")?, result.element)?
     };
     layer.add(Op::Map(expr), &operands, result)
 }

@@ -23,7 +23,7 @@ pub(super) use spaces::Spread;
 
 use crate::compose::x;
 use crate::formulas;
-use crate::ir::BinaryOp::{Add, Equal, Less, LessEqual, Max, Min, Pow, Sub};
+use crate::ir::BinaryOp::{Add, Equal, Less, LessEqual, Max, Min, Sub};
 use crate::ir::PoolKind;
 use crate::ir::UnaryOp::{Ceil, Cos, Exp, Floor, Log, RoundEven, Sin};
 use crate::{Error, Result};
@@ -66,7 +66,7 @@ const RULES: &[Rule] = &[
     rule("BROADCAST_ARGS", BINARY, "i32 i64", NO_OPTIONS, One(shapes::broadcast_args)),
     rule("BROADCAST_TO", WITH_INDICES, ANY, NO_OPTIONS, One(shapes::broadcast_to)),
     rule("CALL_ONCE", "->", ANY, (103, 1), Any(control::call_once)),
-    rule("CAST", "T -> f32|i8|u8|i16|i32|i64|bool", ANY, (37, 2), One(conversions::cast)),
+    rule("CAST", "T|f16|f64 -> f32|i8|u8|i16|i32|i64|bool", ANY, (37, 2), One(conversions::cast)),
     rule("CEIL", UNARY, "f32", NO_OPTIONS, One(|layer| unary::real(layer, x(0).apply(Ceil)))),
     rule("CONCATENATION", "T, T* -> T", ANY, (10, 2), One(joins::concatenation)),
     rule("CONV_2D", WEIGHTED, REAL, (1, 7), One(layers::conv)),
@@ -119,7 +119,7 @@ const RULES: &[Rule] = &[
     rule("PACK", "T, T* -> T", NUMBERS, (59, 2), One(joins::pack)),
     rule("PAD", WITH_INDICES, ANY, NO_OPTIONS, One(joins::pad)),
     rule("PADV2", "T, I, T? -> T", ANY, NO_OPTIONS, One(joins::pad)),
-    rule("POW", BINARY, "f32 i32", NO_OPTIONS, One(|layer| arithmetic::plain(layer, Pow))),
+    rule("POW", BINARY, "f32 i32", NO_OPTIONS, One(arithmetic::pow)),
     rule("PRELU", "T, T -> T; i16, i8 -> i16", REAL, NO_OPTIONS, One(arithmetic::prelu)),
     rule("QUANTIZE", "T -> i8|u8|i16; i8|i16 -> i32", "f32 i8 u8 i16 i32", NO_OPTIONS, One(conversions::quantize)),
     rule("RANGE", "T, T, T -> T", "f32 i32 i64", NO_OPTIONS, Any(shapes::range)),

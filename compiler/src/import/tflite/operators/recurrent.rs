@@ -1,14 +1,14 @@
 //! Layers that keep state in variable tensors. A sequence is unrolled.
 
+use crate::Result;
 use crate::compose::{Arithmetic, Composer, x};
 use crate::error::{ensure, ensure_supported};
-use crate::formulas::affine;
+use crate::formulas::{affine, rescaled};
 use crate::import::tflite::layer::{Layer, clamped};
 use crate::ir::BinaryOp::Add;
 use crate::ir::ElementType::{F32, I16, I32};
 use crate::ir::UnaryOp::{Logistic, Sqrt, Tanh};
 use crate::ir::{Bounds, Expr, Multiplier, Quantization, TensorType, Value};
-use crate::{Error, Result};
 
 /// The positions of an LSTM's inputs. Where there are four, they are for the input, forget, cell and
 /// output gates; peepholes lack the cell gate.
@@ -235,7 +235,11 @@ pub(super) fn svdf(layer: &mut Layer<'_, '_>) -> Result<Value> {
     layer.importer.write_variable(variable, present)?;
 
     let (times, number) = if scales.is_some() { (times, I32) } else { (layer.dequantized(times)?, F32) };
-    let weighted = layer.map(&[present, times], x(0) * x(1), number)?;
+    let remembered = match state.per_tensor() {
+        Some((_, zero_point)) if zero_point != 0 => x(0) - zero_point,
+        _ => x(0),
+    };
+    let weighted = layer.map(&[present, times], remembered * x(1), number)?;
     let weighted = layer.reshape(weighted, [batch, filters / rank, rank * memory])?;
     let mut sums = layer.reduce_rows(weighted, Add).and_then(|sums| layer.reshape(sums, result.shape))?;
     if let Some(bias) = layer.optional_input(3)? {
@@ -246,11 +250,8 @@ pub(super) fn svdf(layer: &mut Layer<'_, '_>) -> Result<Value> {
         let bounds = layer.activation(1, &layer.ty(sums))?;
         return clamped(layer, sums, bounds);
     };
-    if scales[2].1 != 0 || scales[3].1 != 0 {
-        return Err(Error::unsupported("its state and its weights over time need a zero point of 0"));
-    }
+    ensure_supported!(scales[3].1 == 0, "its weights over time need a zero point of 0");
     // Neither runtime applies the activation in integers: the output's range stands for it.
-    let factor =
-        Multiplier::nearest(f64::from(scales[2].0) * f64::from(scales[3].0) / f64::from(scales[4].0))?;
-    layer.map(&[sums], x(0).rescale(factor) + scales[4].1, input.element)
+    let factor = f64::from(scales[2].0) * f64::from(scales[3].0) / f64::from(scales[4].0);
+    layer.map(&[sums], rescaled(x(0), factor)? + scales[4].1, input.element)
 }

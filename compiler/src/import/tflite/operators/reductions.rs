@@ -4,14 +4,14 @@ use super::arithmetic::summed_bytes;
 use crate::Result;
 use crate::compose::{Nan, x};
 use crate::error::{ensure, ensure_supported};
-use crate::formulas::{affine, narrow_rescale, short_mantissa, times};
+use crate::formulas::{Affine, affine, narrow_rescale, rescaled, short_mantissa, times};
 use crate::import::numbers::{axis, count};
 use crate::import::tflite::Held;
 use crate::import::tflite::layer::Layer;
 use crate::ir::BinaryOp::{Add, Max, Mul, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I32, I64};
 use crate::ir::UnaryOp::{ToInt, ToWide};
-use crate::ir::{BinaryOp, Multiplier, Scalar, TensorType, Value};
+use crate::ir::{BinaryOp, Expr, Multiplier, Scalar, TensorType, Value};
 
 struct Reduction {
     value: Value,
@@ -55,32 +55,38 @@ pub(super) fn plain(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Value> {
 }
 
 pub(super) fn sum(layer: &mut Layer<'_, '_>, is_mean: bool) -> Result<Value> {
-    let Reduction { mut value, input, axes, len, shape } = Reduction::new(layer, layer.get(0)?)?;
-    if is_mean && input.element == I32 {
-        value = layer.map(&[value], x(0).apply(ToWide), I64)?;
+    let Reduction { value, input, axes, len, shape } = Reduction::new(layer, layer.get(0)?)?;
+    if is_mean && matches!(input.element, I32 | I64) {
+        let means = layer.integer_mean(value, &axes)?;
+        return layer.reshape(means, shape);
     }
     let sums = layer.reduce(value, &axes, Add)?;
     let sums = layer.reshape(sums, shape)?;
     let expr = match input.element {
         F32 | I32 | I64 if !is_mean => return Ok(sums),
         F32 => x(0) / len as f32,
-        I32 => (x(0) / Scalar::Wide(len as i64)).apply(ToInt),
-        I64 => x(0) / Scalar::Wide(len as i64),
-        _ => {
-            let (from, to) = (affine(&input, "input")?, affine(&layer.result_kind()?, "output")?);
-            let Multiplier { mut mantissa, mut exponent } =
-                Multiplier::nearest(f64::from(from.0) / f64::from(to.0))?;
-            if is_mean {
-                // The kernel divides the mantissa, and cuts.
-                let shift = (len.ilog2() as i32).min(31 + exponent);
-                (mantissa, exponent) =
-                    (((i64::from(mantissa) << shift) / len as i64) as i32, exponent - shift);
-            }
-            let centred = (x(0) - from.1.wrapping_mul(len as i32)).with(ShiftLeft, exponent);
-            times(centred, mantissa).with(ShiftRounding, -exponent) + to.1
-        }
+        _ => quantized_sum(affine(&input, "input")?, affine(&layer.result_kind()?, "output")?, len, is_mean)?,
     };
     layer.map(&[sums], expr, input.element)
+}
+
+/// From the sum of `len` stored numbers to the output.
+fn quantized_sum(from: Affine, to: Affine, len: usize, is_mean: bool) -> Result<Expr> {
+    let centred = x(0) - from.1.wrapping_mul(len as i32);
+    let factor = f64::from(from.0) / f64::from(to.0);
+    let divisor = if is_mean { len as f64 } else { 1.0 };
+    // One step of the sum is then more than any output's range.
+    if Multiplier::is_too_large(factor) && factor / divisor >= f64::from(1 << 16) {
+        return Ok(rescaled(centred, factor)? + to.1);
+    }
+    let Multiplier { mut mantissa, mut exponent } = Multiplier::nearest(factor)?;
+    if is_mean {
+        // The kernel divides the mantissa, and cuts.
+        let shift = (len.ilog2() as i32).min(31 + exponent);
+        mantissa = ((i64::from(mantissa) << shift) / len as i64) as i32;
+        exponent -= shift;
+    }
+    Ok(times(centred.with(ShiftLeft, exponent), mantissa).with(ShiftRounding, -exponent) + to.1)
 }
 
 pub(super) fn product(layer: &mut Layer<'_, '_>) -> Result<Value> {

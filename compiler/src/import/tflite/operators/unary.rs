@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::compose::x;
 use crate::error::ensure_supported;
-use crate::formulas::{self, Affine, affine, dequantize, times};
+use crate::formulas::{self, Affine, affine, dequantize, rescaled, times};
 use crate::import::tflite::layer::{Layer, stored_bounds};
 use crate::ir::BinaryOp::{Equal, Less, Max, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I8, I16, U8};
@@ -24,8 +24,8 @@ fn scales(layer: &mut Layer<'_, '_>) -> Result<Option<(Affine, Affine)>> {
         .transpose()
 }
 
-fn ratio(from: Affine, to: Affine) -> Result<Multiplier> {
-    Multiplier::nearest(f64::from(from.0) / f64::from(to.0))
+fn ratio(from: Affine, to: Affine) -> f64 {
+    f64::from(from.0) / f64::from(to.0)
 }
 
 /// A function of real numbers. Quantized, it is a table of that function.
@@ -61,7 +61,7 @@ pub(super) fn abs(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let is_plain = layer.input(0)?.1.quantization.is_none() && layer.result_kind()?.element != I8;
     match if is_plain { None } else { scales(layer)? } {
         None => plain(layer, x(0).apply(Abs)),
-        Some((from, to)) => plain(layer, (x(0) - from.1).apply(Abs).rescale(ratio(from, to)?) + to.1),
+        Some((from, to)) => plain(layer, rescaled((x(0) - from.1).apply(Abs), ratio(from, to))? + to.1),
     }
 }
 
@@ -86,7 +86,7 @@ pub(super) fn sign(layer: &mut Layer<'_, '_>) -> Result<Value> {
 pub(super) fn relu(layer: &mut Layer<'_, '_>, low: f64, high: f64) -> Result<Value> {
     let bounds = stored_bounds(Bounds { low, high }, &layer.result_kind()?)?;
     let value = match scales(layer)? {
-        Some((from, to)) if from != to => (x(0) - from.1).rescale(ratio(from, to)?) + to.1,
+        Some((from, to)) if from != to => rescaled(x(0) - from.1, ratio(from, to))? + to.1,
         _ => x(0),
     };
     plain(layer, value.clamp(bounds))
@@ -96,10 +96,8 @@ pub(super) fn leaky_relu(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let slope: f32 = layer.get(0)?;
     let Some((from, to)) = scales(layer)? else { return plain(layer, formulas::leaky_relu(slope.into())) };
     let (centred, sign) = (|| x(0) - from.1, if slope < 0.0 { -1 } else { 1 });
-    let negative = centred()
-        .rescale(Multiplier::nearest(f64::from(from.0) * f64::from(slope.abs()) / f64::from(to.0))?)
-        * sign;
-    plain(layer, centred().with(Less, 0).select(negative, centred().rescale(ratio(from, to)?)) + to.1)
+    let negative = rescaled(centred(), f64::from(from.0) * f64::from(slope.abs()) / f64::from(to.0))? * sign;
+    plain(layer, centred().with(Less, 0).select(negative, rescaled(centred(), ratio(from, to))?) + to.1)
 }
 
 pub(super) fn hard_swish(layer: &mut Layer<'_, '_>) -> Result<Value> {
