@@ -27,6 +27,34 @@ fn inspect_lists_layers_as_a_table_and_as_json() {
 }
 
 #[test]
+fn inspect_says_when_an_open_dimension_became_1() {
+    let (folder, model) = (TempDir::new().unwrap(), fixture("two_heads/model.tflite"));
+    let inspect =
+        |options: &[&str]| succeeds(folder.path(), &[&["inspect", &model], options].concat()).stdout;
+    for options in [&["--html", "page.html"][..], &["--json"], &["--gpu"]] {
+        let report = inspect(options);
+        assert!(report.contains("is open and became 1"), "{report}");
+        assert!(report.contains("--input-shapes '[[1, 1], [1, 12]]'"), "{report}");
+    }
+    let page = fs::read_to_string(folder.path().join("page.html")).unwrap();
+    assert!(page.contains("input_shapes = [[1, 1], [1, 12]]"), "{page}");
+    let json: serde_json::Value = serde_json::from_str(&inspect(&["--json"])).unwrap();
+    assert_eq!(json["open_dimensions"][1], serde_json::json!({ "input": 1, "axis": 0, "name": null }));
+    assert!(!inspect(&["--input-shapes", "[[1, 1], [1, 12]]"]).contains("is open"));
+}
+
+#[test]
+fn so_does_an_error_about_the_size_of_an_input() {
+    let (folder, model) = (TempDir::new().unwrap(), fixture("two_heads/model.tflite"));
+    fs::write(folder.path().join("two.bin"), [0; 8]).unwrap();
+    let run = |file| nnbake(folder.path(), &["run", &model, "--input", file, file]).stderr;
+    let message = run("two.bin");
+    assert!(message.contains("found 8\n  help: dimension 0 of input \"offset\" is open"), "{message}");
+    assert!(message.contains("--input-shapes '[[1, 1], [1, 12]]'"), "{message}");
+    assert!(!run("missing.bin").contains("is open"));
+}
+
+#[test]
 fn optimizing_for_size_shrinks_the_weights() {
     let [fast, small] = ["speed", "size"].map(|goal| {
         let arguments = ["inspect", &fixture("residual_f32/model.tflite"), "--json", "--optimize", goal];

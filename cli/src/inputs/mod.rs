@@ -43,7 +43,9 @@ impl Inputs {
             self.input.len()
         );
         let one = |(path, &(name, value)): (&PathBuf, _)| {
-            self.one(path, graph.ty(value)).with_context(|| format!("{}, for input {name:?}", path.display()))
+            self.one(path, graph.ty(value))
+                .map_err(|error| mention_open_dimensions(error, graph, graph.ty(value)))
+                .with_context(|| format!("{}, for input {name:?}", path.display()))
         };
         self.input.iter().zip(&ports).map(one).collect()
     }
@@ -89,6 +91,14 @@ impl Inputs {
             let note = note.unwrap_or_default();
             bail!("expected the {} bytes of {ty}, found {}{note}", ty.bytes(), bytes.len())
         }
+    }
+}
+
+/// An error that quotes an input's shape also says which dimensions the model left open.
+fn mention_open_dimensions(error: Error, graph: &Graph, ty: &TensorType) -> Error {
+    match graph.open_dimensions_note() {
+        Some(note) if error.to_string().contains(&ty.to_string()) => anyhow!("{error:#}\n  help: {note}"),
+        _ => error,
     }
 }
 

@@ -10,7 +10,7 @@ use clap::Args;
 use nnbake_codegen::emit::describe;
 use nnbake_codegen::gpu::Gpu;
 use nnbake_codegen::lower::{Program, Step};
-use nnbake_compiler::ir::{Graph, NodeId, Value};
+use nnbake_compiler::ir::{Graph, NodeId, OpenDimension, Value};
 use nnbake_compiler::placement::Device;
 use nnbake_compiler::plan::Span;
 use serde_json::json;
@@ -157,6 +157,9 @@ impl<'a> Report<'a> {
                 writeln!(text, "{role} {name:?}: {}", describe(graph.ty(value)))?;
             }
         }
+        if let Some(note) = graph.open_dimensions_note() {
+            writeln!(text, "note: {note}")?;
+        }
         writeln!(
             text,
             "\nstep  device  {:<26}  {:<20}  {:>13}  {:>10}  {:>10}  name",
@@ -201,10 +204,14 @@ impl<'a> Report<'a> {
                 "ram_bytes": layer.ram_bytes,
             })
         };
+        let open =
+            |open: &OpenDimension| json!({ "input": open.input, "axis": open.axis, "name": open.name });
         json!({
             "target": self.target,
             "inputs": graph.inputs().into_iter().map(port).collect::<Vec<_>>(),
             "outputs": graph.outputs().into_iter().map(port).collect::<Vec<_>>(),
+            "open_dimensions": graph.open_dimensions.iter().map(open).collect::<Vec<_>>(),
+            "note": graph.open_dimensions_note(),
             "layers": self.layers.iter().map(layer).collect::<Vec<_>>(),
             "arena_bytes": self.arena_bytes,
             "weight_bytes": self.weight_bytes,

@@ -35,6 +35,9 @@ impl Report<'_> {
                 )?;
             }
         }
+        if let Some(note) = self.graph.open_dimensions_note() {
+            writeln!(html, "<li>Note: {}", text(&note))?;
+        }
         writeln!(
             html,
             "</ul>\n{}<h2>Layers</h2>\n<div class=layers>\n{}{}</div>",

@@ -145,11 +145,12 @@ fn summary_lines(program: &Program) -> Vec<String> {
     let ports = ports.iter().flat_map(|(role, ports)| {
         ports.iter().map(move |&(name, value)| format!("{role} {name:?}: {}", describe(graph.ty(value))))
     });
+    let note = graph.open_dimensions_note().map(|note| format!("note: {note}"));
     let sizes = [
         format!("arena: {} bytes", program.arena_bytes),
         format!("weights: {} bytes", program.constants.len()),
     ];
-    let mut lines = fenced("A neural network, compiled by nnbake.", ports.chain(sizes));
+    let mut lines = fenced("A neural network, compiled by nnbake.", ports.chain(note).chain(sizes));
     let advice = [
         "",
         " A `Model` holds the arena, which can be too large for the stack. Make one with",
