@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use nnbake_codegen::lower::{Action, Program, Step};
 use nnbake_compiler::ir::ElementType;
-use nnbake_gpu::block_on;
+use nnbake_gpu::{Runner, block_on};
 use serde_json::json;
 
 use crate::cache::{self, Harness};
@@ -40,7 +40,7 @@ enum Device {
     Cpu,
     /// The shaders, with upload and read-back
     Gpu,
-    /// The fastest placement
+    /// The fastest placement, or the CPU if there is no GPU or only a software adapter
     Auto,
 }
 
@@ -71,16 +71,20 @@ impl Bench {
         let inputs = device::slices(&inputs);
         let mut program = self.source.program(graph, &options)?;
         program.is_profiled = true;
-        let gpu =
-            program.gpu.take().filter(|gpu| self.device != Device::Cpu && !gpu.program.layers.is_empty());
-        let report = match gpu {
-            Some(gpu) => {
+        let gpu = program.gpu.take().filter(|gpu| !gpu.program.layers.is_empty());
+        let opened = match self.device {
+            Device::Gpu if gpu.is_some() => Some(device::open_any_adapter()?),
+            Device::Auto if gpu.is_some() => device::open_hardware()?,
+            _ => None,
+        };
+        let report = match gpu.zip(opened) {
+            Some((gpu, opened)) => {
                 anyhow::ensure!(
                     gpu.cpu_stages.is_empty(),
                     "only a model that is all on one device can be timed"
                 );
                 let mut runner =
-                    block_on(nnbake_gpu::Runner::new(gpu.program.plan.clone(), Vec::new(), None))?;
+                    block_on(Runner::new(gpu.program.plan.clone(), Vec::new(), Some(opened.handles())))?;
                 let duration = Duration::from_millis(self.duration as u64);
                 let fastest = device::fastest(duration, || Ok(block_on(runner.run(&inputs, true))?))?;
                 Report { seconds: fastest.as_secs_f64(), ..Report::default() }

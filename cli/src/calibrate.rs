@@ -10,7 +10,7 @@ use nnbake_compiler::ir::{
     Bounds, Conv, Data, ElementType, Epilogue, Graph, Multiplier, Op, Requantization, TensorType, Window,
 };
 use nnbake_compiler::placement::{OperandType, Performance, Profile, Table, work};
-use nnbake_gpu::{Runner, block_on, open_device, wgpu};
+use nnbake_gpu::{OpenDevice, Runner, block_on};
 use nnbake_runtime::kernels::Memory;
 use nnbake_shaders::GpuProgram;
 
@@ -35,8 +35,9 @@ const TRANSFERRED_BYTES: usize = 1 << 22;
 
 impl Calibrate {
     pub fn execute(&self) -> Result<String> {
-        let (device, queue, adapter) = block_on(open_device())?;
-        let on_gpu = |graph| self.on_gpu(graph, &device, &queue);
+        let device = device::open_any_adapter()?;
+        let adapter = &device.adapter.name;
+        let on_gpu = |graph| self.on_gpu(graph, &device);
         let mut profile = Profile::load(None)?;
         let timers: [&dyn Fn(Graph) -> Result<f64>; 2] = [&|graph| self.on_cpu(graph), &on_gpu];
         for (own, timer) in [&mut profile.cpu, &mut profile.gpu].into_iter().zip(timers) {
@@ -87,10 +88,10 @@ impl Calibrate {
         })
     }
 
-    fn on_gpu(&self, graph: Graph, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<f64> {
+    fn on_gpu(&self, graph: Graph, device: &OpenDevice) -> Result<f64> {
         let input = vec![0; graph.ty(graph.inputs()[0].1).bytes()];
         let plan = GpuProgram::new(graph, &Options::default())?.plan;
-        let mut runner = block_on(Runner::new(plan, Vec::new(), Some((device.clone(), queue.clone()))))?;
+        let mut runner = block_on(Runner::new(plan, Vec::new(), Some(device.handles())))?;
         self.fastest(|| Ok(block_on(runner.run(&[&input], true))?))
     }
 }

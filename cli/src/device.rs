@@ -4,12 +4,13 @@ use std::fmt;
 use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nnbake_codegen::gpu::Gpu;
 use nnbake_codegen::lower::Program;
-use nnbake_gpu::{CpuStage, GpuError, Runner, block_on};
+use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, SoftwareAdapter, block_on, open_device};
 
 use crate::cache::{self, Harness};
 
@@ -45,16 +46,53 @@ pub fn run_on_cpu(program: &Program, inputs: &[&[u8]], runs: usize) -> Result<Te
     Ok(outputs)
 }
 
-/// The shaders run in this process, and any stage on the CPU as a program of its own.
+/// For a command that asks for the GPU by name. It takes a software adapter, and says so once.
+pub fn open_any_adapter() -> Result<OpenDevice> {
+    static NOTE: Once = Once::new();
+    let device = block_on(open_device(SoftwareAdapter::Allowed))?;
+    if device.is_software() {
+        let name = &device.adapter.name;
+        NOTE.call_once(|| eprintln!("note: {name:?} is a software adapter, which is much slower than a GPU"));
+    }
+    Ok(device)
+}
+
+/// For `--device auto`: `None`, with a note, if there is no GPU or only a software adapter.
+pub fn open_hardware() -> Result<Option<OpenDevice>> {
+    match block_on(open_device(SoftwareAdapter::Refused)) {
+        Err(error @ GpuError::NoAdapter(_)) => {
+            eprintln!("note: running on the CPU, since {error}");
+            Ok(None)
+        }
+        opened => Ok(Some(opened?)),
+    }
+}
+
+/// The outputs of one run after another, on any adapter.
 pub fn run_on_gpu(gpu: &Gpu, inputs: &[&[u8]], runs: usize) -> Result<Tensors> {
+    let needs_device = !gpu.program.layers.is_empty();
+    run_on_device(gpu, needs_device.then(open_any_adapter).transpose()?.as_ref(), inputs, runs)
+}
+
+/// The outputs of a run, or `None` if it is left to the CPU.
+pub fn run_on_hardware(gpu: &Gpu, inputs: &[&[u8]]) -> Result<Option<Tensors>> {
+    if gpu.program.layers.is_empty() {
+        return Ok(None);
+    }
+    open_hardware()?.map(|device| run_on_device(gpu, Some(&device), inputs, 1)).transpose()
+}
+
+/// The shaders run in this process, and any stage on the CPU as a program of its own.
+fn run_on_device(gpu: &Gpu, device: Option<&OpenDevice>, inputs: &[&[u8]], runs: usize) -> Result<Tensors> {
     let stage = |program| -> Result<CpuStage> {
         let executable = cache::executable(program, Harness::Run, "")?;
         Ok(Box::new(move |inputs, outputs| {
             execute(&executable, inputs, outputs, 1).map_err(|error| GpuError::Usage(format!("{error:#}")))
         }))
     };
-    let (plan, stages) = (&gpu.program.plan, gpu.cpu_stages.iter().map(stage).collect::<Result<_>>()?);
-    let mut runner = block_on(Runner::new(plan.clone(), stages, None))?;
+    let plan = &gpu.program.plan;
+    let stages = gpu.cpu_stages.iter().map(stage).collect::<Result<_>>()?;
+    let mut runner = block_on(Runner::new(plan.clone(), stages, device.map(OpenDevice::handles)))?;
     let mut outputs = Tensors::new();
     for _ in 0..runs {
         block_on(runner.run(inputs, true))?;

@@ -8,9 +8,8 @@ use nnbake_compiler::Options;
 use nnbake_compiler::eval::evaluate;
 use nnbake_compiler::extension::{Constant, Operand};
 use nnbake_compiler::ir::{Data, Graph};
-use nnbake_gpu::GpuError;
 
-use crate::device::{Tensors, run_on_cpu, run_on_gpu, slices};
+use crate::device::{Tensors, run_on_cpu, run_on_gpu, run_on_hardware, slices};
 use crate::inputs::{Inputs, encode_npy};
 use crate::{Source, whole_files};
 
@@ -37,7 +36,7 @@ enum Device {
     Cpu,
     /// The shaders, as with --gpu
     Gpu,
-    /// The fastest placement, or the CPU if there is no GPU
+    /// The fastest placement, or the CPU if there is no GPU or only a software adapter
     Auto,
     /// The compiler's slow evaluator, on the graph as the file has it
     Reference,
@@ -74,15 +73,14 @@ impl Run {
     fn run_compiled(&self, graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Tensors> {
         let mut program = self.source.program(graph.clone(), options)?;
         let inputs = slices(inputs);
-        if let Some(gpu) = program.gpu.take().filter(|_| self.device != Device::Cpu) {
-            match run_on_gpu(&gpu, &inputs, 1) {
-                Err(error)
-                    if self.device == Device::Auto
-                        && matches!(error.downcast_ref(), Some(GpuError::NoAdapter(_))) =>
-                {
-                    eprintln!("note: running on the CPU, since {error}");
-                }
-                outcome => return outcome,
+        if let Some(gpu) = program.gpu.take() {
+            if self.device == Device::Gpu {
+                return run_on_gpu(&gpu, &inputs, 1);
+            }
+            if self.device == Device::Auto
+                && let Some(outputs) = run_on_hardware(&gpu, &inputs)?
+            {
+                return Ok(outputs);
             }
         }
         run_on_cpu(&program, &inputs, 1)

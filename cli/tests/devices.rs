@@ -5,7 +5,7 @@ mod program;
 use std::fs;
 use std::path::Path;
 
-use nnbake_gpu_fixtures::device;
+use nnbake_gpu_fixtures::{device, open};
 use program::{fixture, nnbake_with, refuses, succeeds};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -84,11 +84,11 @@ fn inspect_gives_each_layers_device_and_the_reason() {
 
 #[test]
 fn run_on_the_gpu_gives_the_recorded_output_and_reports_failures() {
-    let Some(_) = device() else { return };
+    let Some(opened) = open() else { return };
     let folder = folder_with(&[("negative.bin", bytemuck::cast_slice(&[-1.0_f32; 6]))]);
     let (model, input, slow) =
         (fixture("digits/model.tflite"), fixture("digits/case0.in0.bin"), gpu_fixture("slow_cpu.toml"));
-    for device in ["gpu", "auto"] {
+    for device in ["gpu"].into_iter().chain((!opened.is_software()).then_some("auto")) {
         let arguments = [
             "run",
             &model,
@@ -146,6 +146,27 @@ fn without_an_adapter_only_auto_runs() {
     assert!(auto.status == 0 && auto.stderr.contains("note: running on the CPU"), "{}", auto.stderr);
     let found = fs::read(folder.path().join("output0.bin")).unwrap();
     assert_eq!(found, fs::read(fixture("digits/case0.out0.bin")).unwrap());
+}
+
+#[test]
+fn only_a_command_that_names_the_gpu_takes_a_software_adapter_and_it_says_so() {
+    let Some(opened) = open() else { return };
+    let (model, input) = (fixture("digits/model.tflite"), fixture("digits/case0.in0.bin"));
+    let run = ["run", &model, "--input", &input, "--placement", "gpu", "--device"];
+    let bench = ["bench", &model, "--duration", "1", "--placement", "gpu", "--device"];
+    let notes = |arguments: &[&str], note: &str| {
+        // The variable is for programs, and changes nothing here.
+        let outcome = nnbake_with(Path::new("."), arguments, &[("NNBAKE_SOFTWARE_ADAPTER", "1")]);
+        assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+        outcome.stderr.matches(note).count()
+    };
+    let expected = usize::from(opened.is_software());
+    let taken = "is a software adapter, which is much slower";
+    for command in [&run, &bench] {
+        assert_eq!(notes(&[&command[..], &["gpu"]].concat(), taken), expected);
+        assert_eq!(notes(&[&command[..], &["auto"]].concat(), "note: running on the CPU"), expected);
+    }
+    assert_eq!(notes(&["verify", &model, "--gpu"], taken), expected);
 }
 
 #[test]

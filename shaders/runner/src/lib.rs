@@ -5,6 +5,8 @@
 #![forbid(unsafe_code)]
 
 #[doc(hidden)]
+pub mod limits;
+#[doc(hidden)]
 pub mod plan;
 
 #[cfg(feature = "runner")]

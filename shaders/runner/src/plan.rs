@@ -7,7 +7,7 @@ use std::ops::Range;
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// WGSL, each with one entry point.
+    /// WGSL, each with the function [`Plan::ENTRY_POINT`].
     pub shaders: Vec<Cow<'static, str>>,
     pub weights: Cow<'static, [u8]>,
     pub buffers: Vec<Buffer>,
@@ -23,6 +23,8 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub const ENTRY_POINT: &str = "nnbake_main";
+
     /// The buffer whose first word a stage clears, and a shader raises to say that it failed: to
     /// the bitwise complement of the failure's index, so that the earliest wins.
     pub const STATUS: usize = 0;

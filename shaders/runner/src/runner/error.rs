@@ -11,9 +11,10 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GpuError {
-    /// This system has no GPU that can run compute shaders within WebGPU's default limits.
+    /// This system has no GPU with WebGPU's default limits for compute. A software adapter counts
+    /// only with `NNBAKE_SOFTWARE_ADAPTER=1`.
     NoAdapter(String),
-    /// The device is lost, is out of memory or refused a command. Make a new model.
+    /// The device is lost, is out of memory, refused a command or did not finish a run. Make a new model.
     Device(String),
     /// The call needs every layer on the GPU, and some are placed on the CPU, or the model has state.
     MixedDevices,

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use wgpu::{BufferUsages, ErrorFilter};
 
-use super::GpuError;
 use super::staging::Staging;
+use super::{GpuError, status};
 use crate::plan::Plan;
 
 pub(super) struct Gpu {
@@ -13,31 +13,36 @@ pub(super) struct Gpu {
     pub queue: wgpu::Queue,
     pub buffers: Vec<wgpu::Buffer>,
     pub staging: Staging,
-    dispatches: Vec<(wgpu::ComputePipeline, wgpu::BindGroup, [u32; 2])>,
+    dispatches: Vec<Dispatch>,
+    /// Ends each run, and marks it as finished in the [`status`].
+    finishing: Dispatch,
+}
+
+pub(super) struct Dispatch {
+    pipeline: wgpu::ComputePipeline,
+    bindings: wgpu::BindGroup,
+    workgroups: [u32; 2],
+}
+
+impl Dispatch {
+    /// One workgroup of a shader that writes all of its `buffers`.
+    pub fn single(device: &wgpu::Device, wgsl: &str, buffers: &[&wgpu::Buffer]) -> Self {
+        let (layout, pipeline) = create_pipeline(device, wgsl, buffers.iter().map(|_| true));
+        let bindings = create_bind_group(device, &layout, buffers.iter().copied());
+        Self { pipeline, bindings, workgroups: [1, 1] }
+    }
+
+    pub fn encode(&self, pass: &mut wgpu::ComputePass<'_>) {
+        let [x, y] = self.workgroups;
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.bindings, &[]);
+        pass.dispatch_workgroups(x, y, 1);
+    }
 }
 
 /// Copies move whole words.
 pub(super) fn copy_size(bytes: usize) -> u64 {
     bytes.next_multiple_of(4) as u64
-}
-
-/// A device on the best adapter, and that adapter's name. wgpu's variables, such as `WGPU_BACKEND`, apply.
-pub async fn open_device() -> Result<(wgpu::Device, wgpu::Queue, String), GpuError> {
-    let unsuitable = |why: &dyn std::fmt::Display| GpuError::NoAdapter(why.to_string());
-    if wgpu::Instance::enabled_backend_features().is_empty() {
-        return Err(unsuitable(&"wgpu has no back end for this platform"));
-    }
-    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-    // Not the drivers' validation layers, which a dev build would otherwise ask for.
-    descriptor.flags = wgpu::InstanceFlags::empty();
-    let instance = wgpu::Instance::new(descriptor.with_env());
-    let power_preference =
-        wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
-    let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
-    let adapter = instance.request_adapter(&options).await.map_err(|error| unsuitable(&error))?;
-    let device = adapter.request_device(&wgpu::DeviceDescriptor::default()).await;
-    let (device, queue) = device.map_err(|error| unsuitable(&error))?;
-    Ok((device, queue, adapter.get_info().name))
 }
 
 /// Does some work, and gives a future for its errors, which wgpu would otherwise panic on.
@@ -61,27 +66,33 @@ pub(super) fn scoped<T, F: FnOnce() -> T>(
 
 impl Gpu {
     pub async fn new(device: wgpu::Device, queue: wgpu::Queue, plan: &Plan) -> Result<Self, GpuError> {
-        let (buffers, staging, dispatches) = scoped(&device, || {
+        scoped(&device, || {
             let buffers = create_buffers(&device, &queue, plan);
-            let dispatches = create_dispatches(&device, plan, &buffers);
-            (buffers, Staging::new(&device, plan), dispatches)
+            let finishing_shader = status::finishing_shader(Plan::ENTRY_POINT);
+            Self {
+                device: device.clone(),
+                queue,
+                staging: Staging::new(&device, plan),
+                dispatches: create_dispatches(&device, plan, &buffers),
+                finishing: Dispatch::single(&device, &finishing_shader, &[&buffers[Plan::STATUS]]),
+                buffers,
+            }
         })
-        .await?;
-        Ok(Self { device, queue, buffers, staging, dispatches })
+        .await
     }
 
     pub fn encoder(&self) -> wgpu::CommandEncoder {
         self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
     }
 
-    pub fn encode(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Range<usize>) {
-        encoder.clear_buffer(&self.buffers[Plan::STATUS], 0, None);
+    /// Encodes the run with the number `run`, and queues the write that starts its status.
+    pub fn encode(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Range<usize>, run: u32) {
+        self.queue.write_buffer(&self.buffers[Plan::STATUS], 0, bytemuck::bytes_of(&status::starting(run)));
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
-        for (pipeline, group, [x, y]) in &self.dispatches[dispatches] {
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, group, &[]);
-            pass.dispatch_workgroups(*x, *y, 1);
+        for dispatch in &self.dispatches[dispatches] {
+            dispatch.encode(&mut pass);
         }
+        self.finishing.encode(&mut pass);
     }
 }
 
@@ -103,33 +114,41 @@ fn create_buffers(device: &wgpu::Device, queue: &wgpu::Queue, plan: &Plan) -> Ve
         }
         made
     });
-    buffers.collect()
+    let buffers: Vec<_> = buffers.collect();
+    queue.write_buffer(&buffers[Plan::STATUS], 0, bytemuck::bytes_of(&status::initial()));
+    buffers
 }
 
-fn create_dispatches(
-    device: &wgpu::Device,
-    plan: &Plan,
-    buffers: &[wgpu::Buffer],
-) -> Vec<(wgpu::ComputePipeline, wgpu::BindGroup, [u32; 2])> {
+fn create_dispatches(device: &wgpu::Device, plan: &Plan, buffers: &[wgpu::Buffer]) -> Vec<Dispatch> {
     let mut pipelines = vec![None; plan.shaders.len()];
     let dispatches = plan.dispatches.iter().map(|dispatch| {
         let (layout, pipeline) = pipelines[dispatch.shader].get_or_insert_with(|| {
             create_pipeline(device, &plan.shaders[dispatch.shader], dispatch.bindings.iter().map(|it| it.1))
         });
-        let entry = |(binding, &(buffer, _)): (u32, &(usize, bool))| wgpu::BindGroupEntry {
-            binding,
-            resource: buffers[buffer].as_entire_binding(),
-        };
-        let entries: Vec<_> = (0..).zip(&dispatch.bindings).map(entry).collect();
-        let group =
-            device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
-        (pipeline.clone(), group, dispatch.workgroups)
+        let bound = dispatch.bindings.iter().map(|&(buffer, _)| &buffers[buffer]);
+        Dispatch {
+            pipeline: pipeline.clone(),
+            bindings: create_bind_group(device, layout, bound),
+            workgroups: dispatch.workgroups,
+        }
     });
     dispatches.collect()
 }
 
+fn create_bind_group<'a>(
+    device: &wgpu::Device,
+    layout: &wgpu::BindGroupLayout,
+    buffers: impl Iterator<Item = &'a wgpu::Buffer>,
+) -> wgpu::BindGroup {
+    let entries: Vec<_> = (0..)
+        .zip(buffers)
+        .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
+        .collect();
+    device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+}
+
 /// The layout is spelled out, since a derived one would lack any binding that a shader never uses.
-pub(super) fn create_pipeline(
+fn create_pipeline(
     device: &wgpu::Device,
     wgsl: &str,
     written: impl Iterator<Item = bool>,
@@ -153,7 +172,7 @@ pub(super) fn create_pipeline(
         label: Some("nnbake"),
         layout: Some(&device.create_pipeline_layout(&layout)),
         module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
-        entry_point: None,
+        entry_point: Some(Plan::ENTRY_POINT),
         compilation_options: wgpu::PipelineCompilationOptions::default(),
         cache: None,
     });

@@ -16,7 +16,7 @@ pub trait Baked: Sized {
 
 /// Lets a `GpuModel` share a device, buffers and an encoder with the rest of a program.
 pub trait Interop: Baked {
-    /// Makes the model on this device, which needs WebGPU's default limits and no feature.
+    /// Makes the model on this device, which needs WebGPU's default limits for compute and no feature.
     ///
     /// # Errors
     ///
@@ -76,11 +76,14 @@ impl Runner {
                 encoder.copy_buffer_to_buffer(given, 0, own, 0, size);
             }
         }
-        gpu.encode(encoder, dispatches.clone());
+        // The write that clears a failure comes before the whole encoder, which may hold an earlier run.
+        encoder.clear_buffer(&gpu.buffers[Plan::STATUS], 0, Some(4));
+        gpu.encode(encoder, dispatches.clone(), self.last_run.wrapping_add(1));
         for (given, &tensor) in outputs.iter().zip(&plan.outputs) {
             let (own, size) = own(downloads, tensor).expect("the only stage leaves every output");
             encoder.copy_buffer_to_buffer(own, 0, given, 0, size);
         }
+        self.count_run();
         self.outputs = Outputs::OnGpu;
         Ok(())
     }

@@ -4,9 +4,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::GpuError;
-use super::gpu::{Gpu, create_pipeline, scoped};
-use super::wait::poll;
+use super::gpu::{Dispatch, Gpu, scoped};
+use super::{GpuError, Submission};
+use crate::plan::Plan;
 
 const INTERVAL: Duration = Duration::from_millis(1);
 
@@ -27,7 +27,7 @@ impl KeepAwake {
         let ((stop, stopped), device, queue) = (mpsc::channel(), gpu.device.clone(), gpu.queue.clone());
         let thread = thread::Builder::new().name("nnbake-awake".to_owned()).spawn(move || {
             // A lost device ends the thread, and the next run reports it.
-            nudge_until_stopped(&device, &queue, &stopped);
+            _ = nudge_until_stopped(&device, &queue, &stopped);
         });
         let thread = thread.map_err(|error| GpuError::Device(format!("cannot start a thread: {error}")))?;
         Ok(Self { stop, thread: Some(thread) })
@@ -39,35 +39,25 @@ fn nudge_until_stopped(
     device: &wgpu::Device,
     queue: &wgpu::Queue,
     stopped: &mpsc::Receiver<()>,
-) -> Option<()> {
-    let (group, pipeline) = pollster::block_on(scoped(device, || {
-        let (layout, pipeline) =
-            create_pipeline(device, "@compute @workgroup_size(1) fn idle() {}", [].into_iter());
-        (
-            device.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout: &layout,
-                entries: &[],
-            }),
-            pipeline,
-        )
-    }))
-    .ok()?;
+) -> Result<(), GpuError> {
+    let wgsl = format!("@compute @workgroup_size(1) fn {}() {{}}", Plan::ENTRY_POINT);
+    let idle = pollster::block_on(scoped(device, || Dispatch::single(device, &wgsl, &[])))?;
     let nudge = || {
         let mut encoder = device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default());
-        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
-        pass.set_pipeline(&pipeline);
-        pass.set_bind_group(0, &group, &[]);
-        pass.dispatch_workgroups(1, 1, 1);
-        drop(pass);
-        queue.submit([encoder.finish()])
+        idle.encode(&mut encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default()));
+        queue.submit([encoder.finish()]);
+        let (submission, finish) = Submission::new(device, queue);
+        queue.on_submitted_work_done(move || finish(Ok(())));
+        submission
     };
+    // A nudge that is behind a run is not done, so a busy GPU gets no more.
+    let mut last_nudge = Submission::done();
     while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-        if poll(device, wgpu::PollType::Poll)?.is_queue_empty() {
-            pollster::block_on(scoped(device, nudge)).ok()??;
+        if last_nudge.is_done()? {
+            last_nudge = pollster::block_on(scoped(device, nudge))?;
         }
     }
-    Some(())
+    Ok(())
 }
 
 impl Drop for KeepAwake {

@@ -1,18 +1,21 @@
 //! What a generated `GpuModel` wraps.
 
+mod adapter;
 mod error;
 mod gpu;
 mod interop;
 mod keep_awake;
+mod poller;
 mod staging;
+mod status;
 mod transfers;
 mod wait;
 
+#[doc(hidden)]
+pub use adapter::{OpenDevice, SoftwareAdapter, open_device};
 use bytemuck::Pod;
 pub use error::GpuError;
 use gpu::Gpu;
-#[doc(hidden)]
-pub use gpu::open_device;
 #[doc(hidden)]
 pub use interop::Baked;
 pub use interop::Interop;
@@ -63,6 +66,8 @@ pub struct Runner {
     tensors: Vec<Vec<u64>>,
     wait: WaitType,
     outputs: Outputs,
+    /// The number of the last run of a stage on the GPU, which its [`status`] has to show.
+    last_run: u32,
     /// Whether the staging buffers are mapped or about to be. A future that is dropped leaves them so.
     is_mapping: bool,
 }
@@ -78,14 +83,22 @@ impl Runner {
         if plan.stages.iter().any(|stage| matches!(stage, Stage::Gpu { .. })) {
             let (device, queue) = match device {
                 Some(given) => given,
-                None => open_device().await.map(|(device, queue, _)| (device, queue))?,
+                None => open_device(SoftwareAdapter::from_env()).await?.handles(),
             };
             gpu = Some(Gpu::new(device, queue, &plan).await?);
         }
         let tensors = plan.tensors.iter().map(|bytes| vec![0; bytes.div_ceil(8)]).collect();
-        let (wait, outputs) = (WaitType::default(), Outputs::Nowhere);
-        let mut runner =
-            Self { keep_awake: None, plan, cpu_stages, gpu, tensors, wait, outputs, is_mapping: false };
+        let mut runner = Self {
+            keep_awake: None,
+            plan,
+            cpu_stages,
+            gpu,
+            tensors,
+            wait: WaitType::default(),
+            outputs: Outputs::Nowhere,
+            last_run: 0,
+            is_mapping: false,
+        };
         runner.reset();
         Ok(runner)
     }
@@ -133,6 +146,7 @@ impl Runner {
                 outcome?;
                 cpu_stage += 1;
             } else {
+                self.count_run();
                 self.exchange(index, true, blocking).await?;
             }
         }
@@ -154,6 +168,7 @@ impl Runner {
             return Err(GpuError::Usage("a browser cannot block; choose `WaitType::DoNotWait`".to_owned()));
         }
         self.set_inputs(inputs);
+        self.count_run();
         let mut submission = self.queue_alone()?;
         self.outputs = Outputs::OnGpu;
         if self.wait != WaitType::DoNotWait {
@@ -179,6 +194,10 @@ impl Runner {
 
     pub fn output<T: Pod, const N: usize>(&self, index: usize) -> &[T; N] {
         bytemuck::from_bytes(self.output_bytes(index))
+    }
+
+    fn count_run(&mut self) {
+        self.last_run = self.last_run.wrapping_add(1);
     }
 
     fn set_inputs(&mut self, inputs: &[&[u8]]) {

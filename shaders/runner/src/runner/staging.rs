@@ -4,10 +4,8 @@
 use wgpu::BufferUsages;
 
 use super::gpu::{buffer, copy_size};
+use super::status;
 use crate::plan::{Plan, Stage};
-
-/// The bytes of the first buffer that the status takes, which keeps what follows aligned.
-pub(super) const STATUS_BYTES: u64 = 16;
 
 /// What one staging buffer holds of a stage.
 pub(super) struct Load {
@@ -34,7 +32,7 @@ impl Staging {
 
 fn share_out(plan: &Plan, stage: &Stage, limit: u64) -> Vec<Load> {
     let Stage::Gpu { downloads, .. } = stage else { return Vec::new() };
-    let (mut full, mut load) = (Vec::new(), Load { bytes: STATUS_BYTES, downloads: Vec::new() });
+    let (mut full, mut load) = (Vec::new(), Load { bytes: status::BYTES, downloads: Vec::new() });
     for &(tensor, buffer) in downloads {
         let size = copy_size(plan.tensors[tensor]);
         if load.bytes + size > limit {

@@ -7,9 +7,9 @@ use std::task::{Context, Poll, Waker};
 use nnbake_runtime::kernels::Site;
 
 use super::error::lost;
-use super::gpu::{Gpu, copy_size, scoped};
-use super::staging::{STATUS_BYTES, Staging};
-use super::{GpuError, Runner, Submission};
+use super::gpu::{Gpu, buffer, copy_size, scoped};
+use super::staging::Staging;
+use super::{GpuError, Runner, Submission, status};
 use crate::plan::{Plan, Stage};
 
 impl Runner {
@@ -25,26 +25,24 @@ impl Runner {
                 &bytemuck::cast_slice(&self.tensors[tensor])[..copy_size(self.plan.tensors[tensor]) as usize];
             gpu.queue.write_buffer(&gpu.buffers[buffer], 0, padded);
         }
-        gpu.encode(encoder, dispatches.clone());
+        gpu.encode(encoder, dispatches.clone(), self.last_run);
     }
 
     /// Queues the only stage, and downloads nothing.
     pub(super) fn queue_alone(&self) -> Result<Submission, GpuError> {
         let gpu = self.gpu();
-        let (submission, finish) = Submission::new(&gpu.device);
+        let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);
         let queued = scoped(&gpu.device, || {
             let mut encoder = gpu.encoder();
             self.encode_run(0, &mut encoder);
-            // Only a mapping tells work that is done from a device that is lost. Each run has a
-            // buffer of its own for that, since earlier ones may still be under way.
+            // Each run has a buffer of its own for its status, since earlier ones may still be under way.
             let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-            let flag = wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: false };
-            let flag = gpu.device.create_buffer(&flag);
-            encoder.copy_buffer_to_buffer(&gpu.buffers[Plan::STATUS], 0, &flag, 0, 4);
-            let submitted = gpu.queue.submit([encoder.finish()]).is_some();
-            flag.clone().map_async(wgpu::MapMode::Read, .., move |mapped| {
-                finish(submitted && mapped.is_ok());
-                drop(flag);
+            let staging = buffer(&gpu.device, status::BYTES, usage);
+            encoder.copy_buffer_to_buffer(&gpu.buffers[Plan::STATUS], 0, &staging, 0, status::BYTES);
+            gpu.queue.submit([encoder.finish()]);
+            let run = self.last_run;
+            staging.clone().map_async(wgpu::MapMode::Read, .., move |mapped| {
+                finish(mapped.map_err(|_| lost()).and_then(|()| check_finished(&staging, run)));
             });
         });
         // Errors are known at once, except in a browser, where the mapping then fails.
@@ -72,24 +70,21 @@ impl Runner {
             if runs {
                 self.encode_run(stage, &mut encoder);
             }
-            encoder.copy_buffer_to_buffer(
-                &gpu.buffers[Plan::STATUS],
-                0,
-                &gpu.staging.buffers[0],
-                0,
-                STATUS_BYTES,
-            );
             for (staging, load) in loads() {
                 for &(tensor, buffer, offset) in &load.downloads {
                     let size = copy_size(self.plan.tensors[tensor]);
                     encoder.copy_buffer_to_buffer(&gpu.buffers[buffer], 0, staging, offset, size);
                 }
             }
-            let submitted = gpu.queue.submit([encoder.finish()]).is_some();
+            // Last, so that it vouches for the other copies.
+            let status_buffer = &gpu.buffers[Plan::STATUS];
+            encoder.copy_buffer_to_buffer(status_buffer, 0, &gpu.staging.buffers[0], 0, status::BYTES);
+            // Its result says nothing in a browser. If it fails, so do the mappings or the check of the status.
+            gpu.queue.submit([encoder.finish()]);
             let mappings = loads().map(|(staging, load)| {
-                let (submission, finish) = Submission::new(&gpu.device);
+                let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);
                 staging.map_async(wgpu::MapMode::Read, ..load.bytes, move |mapped| {
-                    finish(submitted && mapped.is_ok())
+                    finish(mapped.map_err(|_| lost()))
                 });
                 submission
             });
@@ -98,18 +93,20 @@ impl Runner {
         for mut mapping in queued.await? {
             if blocking { mapping.block(self.wait) } else { mapping.await }?;
         }
-        let status = self.copy_mapped(stage)?;
+        let failure = self.copy_mapped(stage)?;
         self.is_mapping = false;
-        self.check_status(status)
+        self.report(failure)
     }
 
-    /// Moves a stage's downloads to the host's tensors, and returns the status.
-    fn copy_mapped(&mut self, stage: usize) -> Result<u32, GpuError> {
+    /// Moves a stage's downloads to the host's tensors, and returns the failure that a layer reported.
+    fn copy_mapped(&mut self, stage: usize) -> Result<Option<usize>, GpuError> {
         let Staging { buffers, loads } = &self.gpu.as_ref().expect("it has just run the stage").staging;
-        let mut status = None;
-        for (staging, load) in buffers.iter().zip(&loads[stage]) {
+        let mut failure = None;
+        for (index, (staging, load)) in buffers.iter().zip(&loads[stage]).enumerate() {
             let mapped = staging.get_mapped_range(..load.bytes).map_err(|_| lost())?;
-            status.get_or_insert_with(|| bytemuck::pod_read_unaligned(&mapped[..4]));
+            if index == 0 {
+                failure = status::check(&mapped, self.last_run)?;
+            }
             for &(tensor, _, offset) in &load.downloads {
                 let own = &mapped[offset as usize..][..self.plan.tensors[tensor]];
                 bytemuck::cast_slice_mut(&mut self.tensors[tensor])[..own.len()].copy_from_slice(own);
@@ -117,11 +114,11 @@ impl Runner {
             drop(mapped);
             staging.unmap();
         }
-        status.ok_or_else(lost)
+        Ok(failure)
     }
 
-    fn check_status(&self, status: u32) -> Result<(), GpuError> {
-        match self.plan.failures.get(!status as usize) {
+    fn report(&self, failure: Option<usize>) -> Result<(), GpuError> {
+        match failure.and_then(|index| self.plan.failures.get(index)) {
             None => Ok(()),
             Some([Cow::Borrowed(operator), Cow::Borrowed(layer), Cow::Borrowed(reason)]) => {
                 Ok(Site { operator, layer }.check(Err(reason))?)
@@ -132,4 +129,10 @@ impl Runner {
             }
         }
     }
+}
+
+/// A layer's failure is left for the call that reads the outputs.
+fn check_finished(mapped: &wgpu::Buffer, run: u32) -> Result<(), GpuError> {
+    let downloaded = mapped.get_mapped_range(..).map_err(|_| lost())?;
+    status::check(&downloaded, run).map(drop)
 }

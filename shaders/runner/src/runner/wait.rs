@@ -1,15 +1,15 @@
 //! The ways to wait for the GPU.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::task::{Context, Poll};
 use std::thread;
 
 use futures_channel::oneshot;
-use wgpu::PollType;
 
 use super::GpuError;
 use super::error::lost;
+use super::poller::Poller;
 
 /// A browser runs callbacks by itself, and has no thread that may block.
 pub(super) const IN_BROWSER: bool = cfg!(target_family = "wasm");
@@ -30,57 +30,106 @@ pub enum WaitType {
     DoNotWait,
 }
 
+type Outcome = Result<(), GpuError>;
+
+/// Where the first to know an outcome sends it: the work's callback, or a thread that finds the device lost.
+#[derive(Debug)]
+struct Reporter(Mutex<Option<oneshot::Sender<Outcome>>>);
+
+impl Reporter {
+    fn send(&self, outcome: Outcome) {
+        let sender = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(sender) = sender {
+            _ = sender.send(outcome);
+        }
+    }
+}
+
 /// The end of some work on the GPU. Poll it with [`Submission::is_done`], or await it.
 #[derive(Debug)]
+#[cfg_attr(target_family = "wasm", allow(dead_code))]
 pub struct Submission {
-    /// `None` for work that was done from the start.
-    device: Option<wgpu::Device>,
-    signal: oneshot::Receiver<bool>,
-    outcome: Option<Result<(), GpuError>>,
-    #[cfg_attr(target_family = "wasm", allow(dead_code))]
-    is_driven: bool,
+    /// `None` in a browser, and for work that was done from the start.
+    poller: Option<Poller>,
+    /// Lives as long as the callback has not run.
+    reporter: Weak<Reporter>,
+    receiver: oneshot::Receiver<Outcome>,
+    outcome: Option<Outcome>,
+    has_polling_thread: bool,
 }
 
 impl Submission {
-    /// Gives the function to call, with whether the work went well. Dropping it means no.
-    pub(super) fn new(device: &wgpu::Device) -> (Self, impl FnOnce(bool) + Send + use<>) {
-        let (sender, signal) = oneshot::channel();
-        let submission = Self { device: Some(device.clone()), signal, outcome: None, is_driven: false };
-        (submission, move |succeeded| _ = sender.send(succeeded))
+    /// Gives the function for the work's callback to call. Dropping it means that the device is lost.
+    pub(super) fn new(
+        device: &wgpu::Device,
+        queue: &wgpu::Queue,
+    ) -> (Self, impl FnOnce(Outcome) + Send + use<>) {
+        let (sender, receiver) = oneshot::channel();
+        let reporter = Arc::new(Reporter(Mutex::new(Some(sender))));
+        let submission = Self {
+            poller: (!IN_BROWSER).then(|| Poller::new(device, queue)),
+            reporter: Arc::downgrade(&reporter),
+            receiver,
+            outcome: None,
+            has_polling_thread: false,
+        };
+        (submission, move |outcome| reporter.send(outcome))
     }
 
     pub(super) fn done() -> Self {
-        Self { device: None, signal: oneshot::channel().1, outcome: Some(Ok(())), is_driven: true }
+        Self {
+            poller: None,
+            reporter: Weak::new(),
+            receiver: oneshot::channel().1,
+            outcome: Some(Ok(())),
+            has_polling_thread: false,
+        }
     }
 
     /// Whether the work has ended. It never blocks.
     ///
     /// # Errors
     ///
-    /// If the device is lost.
+    /// If the device is lost, or did not finish the work.
     pub fn is_done(&mut self) -> Result<bool, GpuError> {
-        self.advance(PollType::Poll)
+        self.advance(Poller::poll)
     }
 
-    fn advance(&mut self, how: PollType) -> Result<bool, GpuError> {
-        if let (None, Some(device)) = (&self.outcome, &self.device) {
-            let is_alive = poll(device, how).is_some();
-            self.outcome = match self.signal.try_recv() {
-                Ok(Some(true)) => Some(Ok(())),
-                Ok(None) if is_alive => None,
-                _ => Some(Err(lost())),
+    fn advance(&mut self, poll: fn(&mut Poller) -> Outcome) -> Result<bool, GpuError> {
+        if self.outcome.is_none() {
+            let polled = self.poller.as_mut().map_or(Ok(()), poll);
+            self.outcome = match self.receiver.try_recv() {
+                Ok(Some(outcome)) => Some(outcome),
+                Ok(None) => polled.err().map(Err),
+                Err(oneshot::Canceled) => Some(Err(lost())),
             };
         }
         self.outcome.clone().transpose().map(|done| done.is_some())
     }
 
-    pub(super) fn block(&mut self, wait: WaitType) -> Result<(), GpuError> {
+    pub(super) fn block(&mut self, wait: WaitType) -> Outcome {
         let spins = matches!(wait, WaitType::Active | WaitType::Aggressive);
-        while !self.advance(if spins { PollType::Poll } else { PollType::wait_indefinitely() })? {
+        while !self.advance(if spins { Poller::poll } else { Poller::wait })? {
             // Another thread may be about to call back, and a software adapter needs the core.
             thread::yield_now();
         }
         Ok(())
+    }
+
+    /// Callbacks run only while someone polls the device.
+    #[cfg(not(target_family = "wasm"))]
+    fn start_polling_thread(&self) -> Outcome {
+        let Some(mut poller) = self.poller.clone() else { return Ok(()) };
+        let reporter = self.reporter.clone();
+        let polling = thread::Builder::new().spawn(move || {
+            while let Some(reporter) = reporter.upgrade() {
+                if let Err(error) = poller.wait() {
+                    return reporter.send(Err(error));
+                }
+                thread::yield_now();
+            }
+        });
+        polling.map(drop).map_err(|error| GpuError::Device(format!("cannot start a thread to wait: {error}")))
     }
 }
 
@@ -92,21 +141,12 @@ impl Future for Submission {
             return Poll::Ready(Ok(()));
         }
         #[cfg(not(target_family = "wasm"))]
-        if let (false, Some(device)) = (std::mem::replace(&mut self.is_driven, true), self.device.clone()) {
-            // Callbacks run only while someone polls the device.
-            let waker = context.waker().clone();
-            let driver = thread::Builder::new().spawn(move || {
-                poll(&device, PollType::wait_indefinitely());
-                waker.wake();
-            });
-            driver.map_err(|error| GpuError::Device(format!("cannot start a thread to wait: {error}")))?;
+        if !self.has_polling_thread {
+            self.start_polling_thread()?;
+            self.has_polling_thread = true;
         }
-        let outcome = std::task::ready!(Pin::new(&mut self.signal).poll(context));
-        Poll::Ready(self.outcome.insert(if outcome == Ok(true) { Ok(()) } else { Err(lost()) }).clone())
+        let received = std::task::ready!(Pin::new(&mut self.receiver).poll(context));
+        let outcome = received.unwrap_or_else(|oneshot::Canceled| Err(lost()));
+        Poll::Ready(self.outcome.insert(outcome).clone())
     }
-}
-
-/// `None` if the device does not answer. wgpu panics here when a device is lost during the wait.
-pub(super) fn poll(device: &wgpu::Device, how: PollType) -> Option<wgpu::PollStatus> {
-    catch_unwind(AssertUnwindSafe(|| device.poll(how))).ok()?.ok()
 }
