@@ -16,6 +16,7 @@ mod access;
 mod buffers;
 mod expression;
 mod kernels;
+mod limits;
 mod manifest;
 mod schedule;
 mod shader;

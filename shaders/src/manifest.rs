@@ -6,8 +6,9 @@ use nnbake_compiler::{Error, Result};
 use nnbake_gpu::plan::{Dispatch, Plan, Stage};
 use serde_json::json;
 
+use crate::GpuProgram;
 use crate::shader::ENTRY_POINT;
-use crate::{GpuProgram, translate};
+use crate::translate::Parsed;
 
 const VERSION: u32 = 1;
 
@@ -33,7 +34,7 @@ impl GpuProgram {
             ports.iter().zip(tensors).map(port).collect::<Vec<_>>()
         };
         let shaders = self.shaders.iter().zip(&plan.shaders).map(|(info, wgsl)| {
-            let (size, memory) = ([info.workgroup_size, 1, 1], translate::workgroup_memory(wgsl)?);
+            let (size, memory) = ([info.workgroup_size, 1, 1], Parsed::new(wgsl)?.workgroup_memory());
             Ok(json!({ "name": format!("{name}_{}", info.name), "workgroup_size": size, "workgroup_memory": memory }))
         });
         let dispatch = |Dispatch { shader, bindings, workgroups: [x, y] }: &Dispatch| {

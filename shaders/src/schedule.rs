@@ -10,7 +10,8 @@ use nnbake_gpu::plan::{self, Dispatch, Plan};
 use crate::buffers::Buffers;
 use crate::kernels::Step;
 use crate::shader::{Binding, Kernel, Source};
-use crate::{Layer, ShaderInfo, translate};
+use crate::translate::Parsed;
+use crate::{Layer, ShaderInfo, limits};
 
 pub struct Scheduled {
     pub plan: Plan,
@@ -183,7 +184,7 @@ impl Scheduler<'_> {
         if let Some(&known) = self.known_shaders.get(&kernel.wgsl) {
             return Ok(known);
         }
-        translate::validate(&kernel.wgsl)?;
+        limits::check_shader(kernel, &Parsed::new(&kernel.wgsl)?).map_err(Error::new)?;
         let index = self.done.shaders.len();
         self.done.shaders.push(ShaderInfo {
             name: format!("{}_{index}", kernel.name),

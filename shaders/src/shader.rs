@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use nnbake_compiler::ir::{ElementType, Value};
+use nnbake_gpu::limits;
+use nnbake_gpu::plan::Plan;
 
 use crate::access;
 
-pub const ENTRY_POINT: &str = "nnbake_main";
+pub const ENTRY_POINT: &str = Plan::ENTRY_POINT;
 
 /// Whole waves on every GPU.
 pub const LANES: usize = 64;
-
-/// WebGPU's default for the workgroups in one dimension of a dispatch.
-const MAX_WORKGROUPS: usize = 65535;
 
 /// Appends formatted lines to a shader. They are indented at the end.
 macro_rules! emit {
@@ -125,7 +124,7 @@ impl<'a> Shader<'a> {
     }
 
     fn finish(mut self, blocks: usize, workgroup_size: usize, call: &str) -> Kernel<'a> {
-        let rows = blocks.div_ceil(MAX_WORKGROUPS);
+        let rows = blocks.div_ceil(limits::WORKGROUPS);
         let columns = blocks.div_ceil(rows);
         let block = if rows == 1 { "group.x".to_owned() } else { format!("group.y * {columns} + group.x") };
         emit!(

@@ -2,6 +2,7 @@
 
 use naga::back::msl;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::{ArraySize, TypeInner};
 use nnbake_compiler::{Error, Result};
 
 use crate::shader::ENTRY_POINT;
@@ -9,17 +10,59 @@ use crate::shader::ENTRY_POINT;
 /// The oldest version of the language that has all that naga writes for these shaders.
 const MSL_VERSION: (u8, u8) = (2, 1);
 
-pub fn validate(wgsl: &str) -> Result<(naga::Module, ModuleInfo)> {
-    let invalid = |report: String| Error::new(format!("its shader is not valid:\n{}", report.trim_end()));
-    let module = naga::front::wgsl::parse_str(wgsl).map_err(|error| invalid(error.emit_to_string(wgsl)))?;
-    let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
-    let info = validator.validate(&module).map_err(|error| invalid(error.emit_to_string(wgsl)))?;
-    Ok((module, info))
+/// A valid shader.
+pub struct Parsed {
+    module: naga::Module,
+    info: ModuleInfo,
+    /// The index of ours. An extension's text may have more.
+    entry_point: usize,
+}
+
+impl Parsed {
+    pub fn new(wgsl: &str) -> Result<Self> {
+        let invalid = |report: String| Error::new(format!("its shader is not valid:\n{}", report.trim_end()));
+        let module =
+            naga::front::wgsl::parse_str(wgsl).map_err(|error| invalid(error.emit_to_string(wgsl)))?;
+        let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
+        let info = validator.validate(&module).map_err(|error| invalid(error.emit_to_string(wgsl)))?;
+        let entry_point = module.entry_points.iter().position(|it| it.name == ENTRY_POINT);
+        let entry_point = entry_point.ok_or_else(|| invalid(format!("it lacks {ENTRY_POINT}")))?;
+        Ok(Self { module, info, entry_point })
+    }
+
+    pub fn workgroup_size(&self) -> [u32; 3] {
+        self.module.entry_points[self.entry_point].workgroup_size
+    }
+
+    /// The bytes of each variable in workgroup memory, as WebGPU counts them and Metal's host provides them.
+    pub fn workgroup_memory(&self) -> Vec<u32> {
+        self.workgroup_types().map(|ty| ty.size(self.module.to_ctx()).next_multiple_of(16)).collect()
+    }
+
+    /// If so, `workgroup_memory` is not known.
+    pub fn sizes_workgroup_memory_by_override(&self) -> bool {
+        self.workgroup_types().any(|ty| matches!(ty, TypeInner::Array { size: ArraySize::Pending(_), .. }))
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = naga::ResourceBinding> {
+        self.used_variables().filter_map(|variable| variable.binding)
+    }
+
+    fn workgroup_types(&self) -> impl Iterator<Item = &TypeInner> {
+        let shared = self.used_variables().filter(|variable| variable.space == naga::AddressSpace::WorkGroup);
+        shared.map(|variable| &self.module.types[variable.ty].inner)
+    }
+
+    fn used_variables(&self) -> impl Iterator<Item = &naga::GlobalVariable> {
+        let uses = self.info.get_entry_point(self.entry_point);
+        let used = self.module.global_variables.iter().filter(|&(handle, _)| !uses[handle].is_empty());
+        used.map(|(_, variable)| variable)
+    }
 }
 
 /// The same kernel for Metal. Binding `n` is `[[buffer(n)]]`.
 pub fn to_msl(wgsl: &str) -> Result<String> {
-    let (module, info) = validate(wgsl)?;
+    let Parsed { module, info, .. } = Parsed::new(wgsl)?;
     let resources = module.global_variables.iter().filter_map(|(_, variable)| {
         let binding = variable.binding?;
         let mutable = variable.space.access().contains(naga::StorageAccess::STORE);
@@ -39,15 +82,4 @@ pub fn to_msl(wgsl: &str) -> Result<String> {
     let (source, _) =
         written.map_err(|error| Error::new(format!("a shader cannot be written as MSL: {error}")))?;
     Ok(source)
-}
-
-/// The bytes of each variable in workgroup memory, which Metal's host has to provide.
-pub fn workgroup_memory(wgsl: &str) -> Result<Vec<u32>> {
-    let (module, info) = validate(wgsl)?;
-    let used = module.global_variables.iter().filter(|&(handle, variable)| {
-        variable.space == naga::AddressSpace::WorkGroup && !info.get_entry_point(0)[handle].is_empty()
-    });
-    Ok(used
-        .map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16))
-        .collect())
 }

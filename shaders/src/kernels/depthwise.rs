@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use nnbake_compiler::ir::{Conv, Window};
 
 use super::channels::Channels;
+use super::sums::BlockedSums;
 use super::{Obstacle, Step};
 use crate::access::number;
 use crate::shader::{Kernel, emit};
@@ -70,6 +71,13 @@ impl<'a> Step<'a> {
             less(zeros.0)
         );
         (0..run).for_each(|pixel| emit!(shader, "var sum{pixel} = vec4<{ty}>();"));
+        let sums = if conv.epilogue.requantization.is_none() {
+            let variables = (0..run).map(|pixel| format!("sum{pixel}")).collect();
+            BlockedSums::new(variables, "vec4<f32>", height * width, width)
+        } else {
+            BlockedSums::none()
+        };
+        shader.append(&sums.declare());
         emit!(
             shader,
             "for (var i = 0u; i < {height}; i++) {{
@@ -91,7 +99,7 @@ impl<'a> Step<'a> {
                 emit!(shader, "sum{pixel} += x{offset} * w{tap};");
             }
         }
-        emit!(shader, "}}\n}}");
+        emit!(shader, "{}}}\n}}\n{}", sums.carry(), sums.finish());
         for pixel in 0..run {
             let finish = format!("finish(pixel + {pixel}, quad, sum{pixel});");
             if (runs - 1) * run + pixel < columns {

@@ -6,10 +6,22 @@ use nnbake_compiler::ir::{ElementType, Scalar};
 use super::{Obstacle, Step};
 use crate::access::number;
 use crate::expression::literal;
+use crate::limits;
 use crate::shader::{Binding, Kernel, Shader, Source, emit};
+use crate::translate::Parsed;
 
 impl<'a> Step<'a> {
+    /// Our own kernels are sized to fit WebGPU's limits. This text may not, and then its Rust runs instead.
     pub(super) fn extension(&self, call: &'a Call) -> Result<Kernel<'a>, Obstacle> {
+        let kernel = self.wrap_extension(call)?;
+        // Text that is not valid is an error, which the scheduler reports.
+        if let Ok(parsed) = Parsed::new(&kernel.wgsl) {
+            limits::check_shader(&kernel, &parsed)?;
+        }
+        Ok(kernel)
+    }
+
+    fn wrap_extension(&self, call: &'a Call) -> Result<Kernel<'a>, Obstacle> {
         let (operator, types) = (call.operator(), self.graph.port_types(self.id));
         let (ports, verified) = (&types[..operator.ports().count()], "the verifier accepted the call");
         let kernel = call.kernel(ports).expect(verified);

@@ -2,11 +2,7 @@ var<workgroup> parts: array<Quad, LANES>;
 
 fn compute(block: u32, lane: u32) {
     let quad = (block * LANES + lane) / TEAM;
-    let start = starts(quad);
-    var so_far = load(start + lane % TEAM * INNER);
-    for (var i = lane % TEAM + TEAM; i < LENGTH; i += TEAM) {
-        so_far = combine(so_far, load(start + i * INNER));
-    }
+    var so_far = fold_part(starts(quad), lane % TEAM);
     parts[lane] = so_far;
     workgroupBarrier();
     if lane % TEAM == 0 && quad * 4 < RESULTS {

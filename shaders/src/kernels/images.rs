@@ -4,6 +4,7 @@ use nnbake_compiler::ir::{Domain, Padding, Pool, PoolKind, Scalar, Window};
 
 use super::Step;
 use super::channels::Channels;
+use super::sums::BlockedSums;
 use crate::expression::{clamp, splat};
 use crate::shader::{Kernel, Shader, emit};
 
@@ -76,18 +77,27 @@ impl<'a> Step<'a> {
         };
         let (first, result) = (splat(first), clamp(result.to_owned(), pool.clamp, domain));
         let combine = if pool.kind == PoolKind::Max { "max(pooled, tap)" } else { "pooled + tap" };
+        let sums = if pool.kind == PoolKind::Average && domain == Domain::Float {
+            BlockedSums::new(vec!["pooled".to_owned()], "vec4<f32>", height * width, 1)
+        } else {
+            BlockedSums::none()
+        };
+        let [declare, carry, finish] = [sums.declare(), sums.carry(), sums.finish()];
         self.for_each_quad(shader, |read| {
             format!(
                 "let low = vec2<u32>(max(bitcast<vec2<i32>>(start.yz), vec2(0)));
                 let high = min(start.yz + vec2({height}u, {width}u), vec2(HEIGHT, WIDTH));
                 let taps = i32((high.x - low.x) * (high.y - low.y));
                 var pooled = {first};
+                {declare}
                 for (var y = low.x; y < high.x; y++) {{
                     for (var x = low.y; x < high.y; x++) {{
                         let tap = {read};
                         pooled = {combine};
+                        {carry}
                     }}
                 }}
+                {finish}
                 let values = {result};"
             )
         })

@@ -9,6 +9,7 @@ mod images;
 mod products;
 mod rows;
 mod softmax;
+mod sums;
 mod tiling;
 mod weights;
 
@@ -16,15 +17,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Op, TensorType, Value};
-use nnbake_compiler::placement::MAX_GPU_BUFFER_BYTES;
 
+use crate::limits;
 use crate::shader::{Binding, Kernel, Shader, Source};
 
 /// Why a step cannot run on the GPU.
 pub type Obstacle = Cow<'static, str>;
-
-/// WebGPU's default for the storage buffers of a shader.
-const MAX_BINDINGS: usize = 8;
 
 /// Compilers of shaders limit how deep an expression goes, and one term can take several calls.
 const MAX_DEPTH: usize = 60;
@@ -76,14 +74,7 @@ impl<'a> Step<'a> {
                 unreachable!("these are no steps")
             }
         };
-        for Kernel { bindings, .. } in &kernels {
-            if bindings.len() > MAX_BINDINGS {
-                return Err(format!("it needs more than WebGPU's {MAX_BINDINGS} buffers").into());
-            }
-            if bindings.iter().any(|binding| binding.bytes() > MAX_GPU_BUFFER_BYTES) {
-                return Err("a tensor is past WebGPU's 128 MiB for a buffer".into());
-            }
-        }
+        kernels.iter().try_for_each(limits::check_dispatch)?;
         Ok(kernels)
     }
 

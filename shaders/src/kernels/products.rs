@@ -6,6 +6,7 @@
 use nnbake_compiler::ir::{Conv, Epilogue, Scalar, Window};
 
 use super::channels::Channels;
+use super::sums::BlockedSums;
 use super::tiling::Tiling;
 use super::weights::{Layout, excess};
 use super::{Obstacle, Step};
@@ -121,6 +122,15 @@ impl Products {
         if self.is_aligned() || self.bytes.is_some() { 4 } else { 1 }
     }
 
+    fn blocked_sums(&self) -> BlockedSums {
+        if self.bytes.is_some() {
+            return BlockedSums::none();
+        }
+        let variables = self.tiling.sums().map(|(pixel, quad)| format!("sum{pixel}_{quad}")).collect();
+        let terms = self.layout.taps * self.layout.depth.div_ceil(self.tiling.parts);
+        BlockedSums::new(variables, "Sum", terms, self.channels_per_step())
+    }
+
     /// Defines `load`, which gives the inputs of one step. Past the depth, 8-bit ones are 0.
     fn define_load(&self, shader: &mut Shader<'_>) {
         let depth = self.layout.depth;
@@ -151,6 +161,8 @@ impl Products {
         } else {
             String::new()
         };
+        let sums = self.blocked_sums();
+        shader.append(&sums.declare());
         if let Some(Window { size: [_, width], dilation: [down, across], .. }) = self.window {
             emit!(shader, "for (var tap = 0u; tap < {taps}; tap++) {{");
             emit!(shader, "let offset = vec2(tap / {width} * {down}, tap % {width} * {across});");
@@ -175,7 +187,9 @@ impl Products {
             None => self.emit_float_step(shader, step),
             Some(bytes) => self.emit_byte_step(shader, step, bytes),
         }
+        shader.append(&sums.carry());
         emit!(shader, "{}", if self.window.is_some() { "}\n}" } else { "}" });
+        shader.append(&sums.finish());
     }
 
     fn emit_float_step(&self, shader: &mut Shader<'_>, step: &str) {

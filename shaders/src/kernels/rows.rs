@@ -1,7 +1,8 @@
 //! Folds, concatenations and checks.
 
-use nnbake_compiler::ir::{ElementType, Fold};
+use nnbake_compiler::ir::{ElementType, Expr, Fold};
 
+use super::sums::BlockedSums;
 use super::{Obstacle, Step};
 use crate::access::number;
 use crate::expression::Printer;
@@ -46,23 +47,46 @@ impl<'a> Step<'a> {
                 return results / INNER * LENGTH * INNER + results % INNER;
             }}"
         );
+        let sums = if element == ElementType::F32 && is_sum(&fold.expr) {
+            BlockedSums::new(vec!["so_far".to_owned()], "Quad", len.div_ceil(team), 1)
+        } else {
+            BlockedSums::none()
+        };
+        let [declare, carry, total] = [sums.declare(), sums.carry(), sums.total("so_far")];
         if team > 1 {
+            emit!(
+                shader,
+                "fn fold_part(start: vec4<u32>, first: u32) -> Quad {{
+                    var so_far = load(start + first * INNER);
+                    {declare}
+                    for (var i = first + TEAM; i < LENGTH; i += TEAM) {{
+                        so_far = combine(so_far, load(start + i * INNER));
+                        {carry}
+                    }}
+                    return {total};
+                }}"
+            );
             shader.append(include_str!("fold_in_teams.wgsl"));
             return Ok(shader.in_workgroups(quads.div_ceil(LANES / team), LANES));
         }
         // A repeated result is stored twice, which does no harm.
-        let keep =
-            ["x", "y", "z", "w"].map(|lane| format!("set_output_at(at.{lane}, so_far.{lane});")).join("\n");
-        let (each, last) = if fold.scan { (&keep[..], "") } else { ("", "set_output_quad(quad, so_far);") };
+        let keep = ["x", "y", "z", "w"].map(|lane| format!("set_output_at(at.{lane}, ({total}).{lane});"));
+        let (each, last) = if fold.scan {
+            (keep.join("\n"), String::new())
+        } else {
+            (String::new(), format!("set_output_quad(quad, {total});"))
+        };
         emit!(
             shader,
             "fn compute(quad: u32) {{
                 var at = starts(quad);
                 var so_far = load(at);
+                {declare}
                 {each}
                 for (var i = 1u; i < LENGTH; i++) {{
                     at += INNER;
                     so_far = combine(so_far, load(at));
+                    {carry}
                     {each}
                 }}
                 {last}
@@ -110,4 +134,8 @@ impl<'a> Step<'a> {
         );
         shader.for_each("compute", self.result_type().count())
     }
+}
+
+fn is_sum(expr: &Expr) -> bool {
+    [[0, 1], [1, 0]].into_iter().any(|[a, b]| *expr == Expr::Operand(a) + Expr::Operand(b))
 }

@@ -25,11 +25,7 @@ fn compute(block: u32, lane: u32) {
         greatest = max(greatest, input_at(start + i));
     }
     greatest = reduce(lane, greatest, false);
-    var sum = Number();
-    for (var i = lane % TEAM; i < LENGTH; i += TEAM) {
-        sum = add(sum, term(greatest - input_at(start + i)));
-    }
-    let scale = invert(reduce(lane, sum, true));
+    let scale = invert(reduce(lane, sum_terms(start, lane % TEAM, greatest), true));
     for (var i = lane % TEAM; i < LENGTH && row < ROWS; i += TEAM) {
         set_output_at(start + i, share(greatest - input_at(start + i), scale));
     }

@@ -1,5 +1,7 @@
 //! How the sums of a convolution or matrix product are shared out among invocations.
 
+use nnbake_gpu::limits;
+
 use super::channels::Channels;
 use crate::shader::LANES;
 
@@ -27,12 +29,16 @@ const MAX_TILE: usize = 4;
 /// A tile has several pixels only if they still fill this many lanes.
 const WAVE: usize = 32;
 
+const QUAD_BYTES: usize = 16;
+
 impl Tiling {
     /// `steps` is how many turns the innermost loop takes.
     pub fn new(pixels: usize, outputs: Channels, steps: usize) -> Self {
         if pixels < FEW_PIXELS {
             let quad_lanes = outputs.quads().next_power_of_two().min(16);
-            let parts = (steps / STEPS_PER_PART).clamp(1, 256 / quad_lanes);
+            // Each lane leaves a quad for each pixel in workgroup memory.
+            let lanes = limits::WORKGROUP_SIZE.min(limits::WORKGROUP_MEMORY_BYTES / (pixels * QUAD_BYTES));
+            let parts = (steps / STEPS_PER_PART).clamp(1, lanes / quad_lanes);
             return Self { pixels, quads: 1, pixel_lanes: 1, quad_lanes, parts: 1 << parts.ilog2() };
         }
         // All lanes read the same weights, which a GPU loads once for the wave.
