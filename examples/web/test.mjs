@@ -22,7 +22,7 @@ const browser = await chromium.launch({
   args: ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"],
 });
 try {
-  const page = await browser.newPage({ viewport: { width: 860, height: 520 } });
+  const page = await browser.newPage({ viewport: { width: 1080, height: 520 } });
   const complaints = [];
   page.on("pageerror", (error) => complaints.push(error.message));
   page.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
@@ -34,13 +34,15 @@ try {
   async function verdicts() {
     await page.waitForSelector('body[aria-busy="false"]');
     const chances = (id) => page.locator(`#${id} meter`).evaluateAll((meters) => meters.map(({ value }) => value));
-    assert.deepEqual(await chances("wgsl"), await chances("wasm"), await page.locator("#wgsl output").textContent());
+    for (const id of ["gpu-model", "wgsl"]) {
+      assert.deepEqual(await chances(id), await chances("wasm"), await page.locator(`#${id} output`).textContent());
+    }
     return page.locator("output").allTextContents();
   }
 
   for (const [digit, strokes] of Object.entries(DRAWINGS)) {
     await page.getByText("Clear").click();
-    assert.deepEqual(await verdicts(), ["", ""]);
+    assert.deepEqual(await verdicts(), ["", "", ""]);
     for (const corners of strokes) {
       for (const [index, [x, y]] of corners.entries()) {
         await page.mouse.move(canvas.x + x, canvas.y + y);
@@ -48,11 +50,18 @@ try {
       }
       await page.mouse.up();
     }
-    assert.deepEqual(await verdicts(), [digit, digit]);
+    assert.deepEqual(await verdicts(), [digit, digit, digit]);
   }
   assert.deepEqual(complaints, []);
   if (process.argv[2]) await page.screenshot({ path: process.argv[2] });
-  console.log(`WebAssembly and WGSL both read ${Object.keys(DRAWINGS).join(", ")}`);
+
+  // Without WebGPU, `GpuModel` gives an error and WebAssembly still works.
+  await page.addInitScript(() => delete Navigator.prototype.gpu);
+  await page.reload();
+  await page.waitForSelector('body[aria-busy="false"]');
+  assert.match(await page.locator("#gpu-model output").textContent(), /^there is no suitable GPU/);
+  assert.equal(await page.locator("#wasm output").textContent(), "");
+  console.log(`WebAssembly, GpuModel and WGSL all read ${Object.keys(DRAWINGS).join(", ")}`);
 } finally {
   await browser.close();
 }

@@ -1,18 +1,23 @@
 import { loadShaders } from "./shaders.js";
+import instantiate, { classify, GpuReader } from "./web.js";
 
 const SIDE = 8;
 const canvas = document.querySelector("canvas");
 const pen = canvas.getContext("2d", { willReadFrequently: true });
 Object.assign(pen, { lineWidth: 36, lineCap: "round" });
 
+const instantiated = instantiate();
+
 // Each loader gives a function from 64 pixels to 10 chances.
 async function loadWasm() {
-  const { exports } = (await WebAssembly.instantiateStreaming(fetch("web.wasm"))).instance;
-  return (pixels) => {
-    pixels.forEach((ink, index) => exports.set_pixel(index, ink));
-    exports.classify();
-    return Array.from({ length: 10 }, (_, digit) => exports.chance(digit));
-  };
+  await instantiated;
+  return classify;
+}
+
+async function loadGpuModel() {
+  await instantiated;
+  const reader = await GpuReader.open();
+  return (pixels) => reader.classify(pixels);
 }
 
 async function loadWgsl() {
@@ -58,8 +63,8 @@ function panel(id, loading) {
   // One after the other, so that the last drawing has the last word.
   let queue = Promise.resolve();
   async function show(pixels) {
-    const classify = await loading;
-    const chances = pixels && (await classify(pixels));
+    const read = await loading;
+    const chances = pixels && (await read(pixels));
     meters.forEach((meter, digit) => (meter.value = chances?.[digit] ?? 0));
     output.value = chances?.indexOf(Math.max(...chances)) ?? "";
   }
@@ -69,7 +74,7 @@ function panel(id, loading) {
   };
 }
 
-const panels = [panel("wasm", loadWasm()), panel("wgsl", loadWgsl())];
+const panels = [panel("wasm", loadWasm()), panel("gpu-model", loadGpuModel()), panel("wgsl", loadWgsl())];
 let pending = 0;
 
 async function update() {

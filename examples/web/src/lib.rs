@@ -1,37 +1,48 @@
-//! The model as WebAssembly. Numbers are its whole interface, so the page needs no generated glue.
+//! The model as WebAssembly, and its `GpuModel` on the browser's WebGPU.
 
 use std::sync::Mutex;
 
-nnbake::include_model!(mod digits = "../../fixtures/models/digits/model.tflite");
+use nnbake::WaitType;
+use wasm_bindgen::prelude::*;
 
-struct Reader {
-    model: digits::Model,
-    pixels: [f32; 64],
-    chances: [f32; 10],
+nnbake::include_model!(mod digits = "../../fixtures/models/digits/model.tflite", gpu = true);
+
+static MODEL: Mutex<digits::Model> = Mutex::new(digits::Model::new());
+
+/// From 8 by 8 pixels, 0 for paper and 1 for ink, to how likely each digit is.
+#[wasm_bindgen]
+pub fn classify(pixels: &[f32]) -> Result<Vec<f32>, JsError> {
+    chances(MODEL.lock()?.run(&quantized(pixels)?))
 }
 
-static READER: Mutex<Reader> =
-    Mutex::new(Reader { model: digits::Model::new(), pixels: [0.0; 64], chances: [0.0; 10] });
+#[wasm_bindgen]
+pub struct GpuReader(digits::GpuModel);
 
-/// Sets one of the 8 by 8 pixels, from 0 for paper to 1 for ink.
-// SAFETY: nothing else in the module has this name.
-#[unsafe(no_mangle)]
-pub extern "C" fn set_pixel(index: usize, ink: f32) {
-    READER.lock().unwrap().pixels[index] = ink;
+#[wasm_bindgen]
+impl GpuReader {
+    /// A browser cannot block, so every wait is an `await`.
+    pub async fn open() -> Result<GpuReader, JsError> {
+        let mut model = digits::GpuModel::new_async().await?;
+        // A first run waits for the shaders to be compiled, and nobody needs its outputs.
+        model.set_wait_type(WaitType::DoNotWait)?;
+        model.submit(&[0; 64])?.await?;
+        Ok(Self(model))
+    }
+
+    /// As `classify`, on the GPU.
+    pub async fn classify(&mut self, pixels: &[f32]) -> Result<Vec<f32>, JsError> {
+        chances(self.0.run_async(&quantized(pixels)?).await?)
+    }
 }
 
-/// Runs the model on the pixels.
-// SAFETY: nothing else in the module has this name.
-#[unsafe(no_mangle)]
-pub extern "C" fn classify() {
-    let Reader { model, pixels, chances } = &mut *READER.lock().unwrap();
-    digits::INPUTS[0].quantize(pixels, model.input_mut()).expect("both have 64 pixels");
-    digits::OUTPUTS[0].dequantize(model.run_in_place(), chances).expect("both have 10 digits");
+fn quantized(pixels: &[f32]) -> Result<[i8; 64], JsError> {
+    let mut input = [0; 64];
+    digits::INPUTS[0].quantize(pixels, &mut input)?;
+    Ok(input)
 }
 
-/// How likely the last run found a digit.
-// SAFETY: nothing else in the module has this name.
-#[unsafe(no_mangle)]
-pub extern "C" fn chance(digit: usize) -> f32 {
-    READER.lock().unwrap().chances[digit]
+fn chances(scores: &[i8; 10]) -> Result<Vec<f32>, JsError> {
+    let mut chances = vec![0.0; 10];
+    digits::OUTPUTS[0].dequantize(scores, &mut chances)?;
+    Ok(chances)
 }
