@@ -27,10 +27,15 @@ pub fn clamp(quad: String, Bounds { low, high }: Bounds, domain: Domain) -> Stri
         Domain::Float => splat(Scalar::Float((bound as f32).clamp(f32::MIN, f32::MAX))),
         _ => splat(Scalar::Int(bound as i32)),
     };
+    let [clamp, min, max] = match domain {
+        Domain::Float => ["clamp_floats", "minimum", "maximum"],
+        _ => ["clamp", "min", "max"],
+    };
+    // A NaN stays, as the second operand.
     match (low > f64::NEG_INFINITY, high < f64::INFINITY) {
-        (true, true) => format!("clamp({quad}, {}, {})", bound(low), bound(high)),
-        (true, false) => format!("max({quad}, {})", bound(low)),
-        (false, true) => format!("min({quad}, {})", bound(high)),
+        (true, true) => format!("{clamp}({quad}, {}, {})", bound(low), bound(high)),
+        (true, false) => format!("{max}({}, {quad})", bound(low)),
+        (false, true) => format!("{min}({}, {quad})", bound(high)),
         (false, false) => quad,
     }
 }
@@ -119,6 +124,9 @@ impl Printer<'_> {
             (BinaryOp::And, _) => return infix("&"),
             (BinaryOp::Less, _) => return Ok(format!("ones(({}))", infix("<")?)),
             (BinaryOp::LessEqual, _) => return Ok(format!("ones({})", infix("<=")?)),
+            (BinaryOp::Equal, Domain::Float) if a == b => {
+                return Ok(format!("ones(!is_nan({}))", self.print(a)?));
+            }
             (BinaryOp::Equal, _) => return Ok(format!("ones({})", infix("==")?)),
             (BinaryOp::ShiftRight, _) => {
                 return Ok(format!("{} >> shift_distance({})", self.grouped(a)?, self.print(b)?));
@@ -129,6 +137,8 @@ impl Printer<'_> {
             (BinaryOp::Pow, _) => return Err("shaders have no integer power".into()),
             (BinaryOp::ShiftRounding, _) => "shift_rounding_far",
             (BinaryOp::MultiplyFractions, _) => "multiply_saturating",
+            (BinaryOp::Min, Domain::Float) => "minimum",
+            (BinaryOp::Max, Domain::Float) => "maximum",
             (BinaryOp::Min | BinaryOp::Max | BinaryOp::ShiftLeft, _) => op.name(),
         };
         Ok(format!("{function}({}, {})", self.print(a)?, self.print(b)?))

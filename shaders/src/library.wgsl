@@ -109,8 +109,38 @@ fn remainder(a: vec4<i32>, b: vec4<i32>) -> vec4<i32> {
     return select(a - a / b * b, vec4(0), b == vec4(0));
 }
 
+// From the bits, since a GPU's compiler may assume that a float equals itself.
+fn is_nan(x: vec4<f32>) -> vec4<bool> {
+    return (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+}
+
+// `result`, or NaN where `x` is. WGSL's own `min`, `max` and `clamp` may drop a NaN.
+fn keep_nan(x: vec4<f32>, result: vec4<f32>) -> vec4<f32> {
+    return select(result, x, is_nan(x));
+}
+
+// `b` if either is NaN.
+fn minimum(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return select(min(a, b), b, is_nan(a) | is_nan(b));
+}
+
+// `b` if either is NaN.
+fn maximum(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return select(max(a, b), b, is_nan(a) | is_nan(b));
+}
+
+fn clamp_floats(x: vec4<f32>, low: vec4<f32>, high: vec4<f32>) -> vec4<f32> {
+    return keep_nan(x, clamp(x, low, high));
+}
+
+// WGSL refuses it as a constant.
+fn negative_infinity() -> vec4<f32> {
+    var bits = vec4(0xff800000u);
+    return bitcast<vec4<f32>>(bits);
+}
+
 fn logistic(x: vec4<f32>) -> vec4<f32> {
-    return 1.0 / (1.0 + exp(min(-x, vec4(80.0))));
+    return keep_nan(x, 1.0 / (1.0 + exp(min(-x, vec4(80.0)))));
 }
 
 // Some GPUs' own overflows for large arguments, and loses small ones.
@@ -118,7 +148,7 @@ fn hyperbolic_tangent(x: vec4<f32>) -> vec4<f32> {
     let size = min(abs(x), vec4(20.0));
     let square = size * size;
     let near = size * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))));
-    return sign(x) * select(1.0 - 2.0 / (exp(2.0 * size) + 1.0), near, size < vec4(0.25));
+    return keep_nan(x, sign(x) * select(1.0 - 2.0 / (exp(2.0 * size) + 1.0), near, size < vec4(0.25)));
 }
 
 // The series near zero, and further out formula 7.1.26 of Abramowitz and Stegun.
@@ -128,7 +158,7 @@ fn error_function(x: vec4<f32>) -> vec4<f32> {
     let near = 1.1283792 * size * (1.0 + square * (-1.0 / 3.0 + square * (0.1 - square / 42.0)));
     let t = 1.0 / (1.0 + 0.3275911 * size);
     let tail = t * (0.2548296 + t * (-0.28449672 + t * (1.4214138 + t * (-1.453152 + t * 1.0614054))));
-    return sign(x) * select(1.0 - tail * exp(-square), near, size < vec4(0.3));
+    return keep_nan(x, sign(x) * select(1.0 - tail * exp(-square), near, size < vec4(0.3)));
 }
 
 // WGSL's own is open for a base that is not positive.

@@ -69,14 +69,23 @@ impl<'a> Step<'a> {
         let (mut shader, domain) = (self.unary_shader("pool"), self.result_type().element.domain());
         let Window { size: [height, width], stride, padding, .. } = pool.window;
         self.define_window(&mut shader, stride, padding);
-        let (first, result) = match (pool.kind, domain) {
-            (PoolKind::Max, Domain::Float) => (Scalar::Float(f32::MIN), "pooled"),
-            (PoolKind::Max, _) => (Scalar::Int(i32::MIN), "pooled"),
-            (PoolKind::Average, Domain::Float) => (Scalar::Float(0.0), "pooled / f32(taps)"),
-            (PoolKind::Average, _) => (Scalar::Int(0), "sign(pooled) * ((abs(pooled) + taps / 2) / taps)"),
+        let first = match (pool.kind, domain) {
+            (PoolKind::Max, Domain::Float) => "negative_infinity()".to_owned(),
+            (PoolKind::Max, _) => splat(Scalar::Int(i32::MIN)),
+            (PoolKind::Average, _) => splat(Scalar::of(domain, 0)),
         };
-        let (first, result) = (splat(first), clamp(result.to_owned(), pool.clamp, domain));
-        let combine = if pool.kind == PoolKind::Max { "max(pooled, tap)" } else { "pooled + tap" };
+        let combine = match (pool.kind, domain) {
+            (PoolKind::Max, Domain::Float) if pool.keeps_nan => "keep_nan(pooled, maximum(pooled, tap))",
+            (PoolKind::Max, Domain::Float) => "maximum(tap, pooled)",
+            (PoolKind::Max, _) => "max(pooled, tap)",
+            (PoolKind::Average, _) => "pooled + tap",
+        };
+        let result = match (pool.kind, domain) {
+            (PoolKind::Max, _) => "pooled",
+            (PoolKind::Average, Domain::Float) => "pooled / f32(taps)",
+            (PoolKind::Average, _) => "sign(pooled) * ((abs(pooled) + taps / 2) / taps)",
+        };
+        let result = clamp(result.to_owned(), pool.clamp, domain);
         let sums = if pool.kind == PoolKind::Average && domain == Domain::Float {
             BlockedSums::new(vec!["pooled".to_owned()], "vec4<f32>", height * width, 1)
         } else {
