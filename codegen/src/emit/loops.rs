@@ -52,7 +52,7 @@ pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, place: Place, offset:
     let (number, [_, len, inner]) = (result.domain().element(), graph.ty(input).around(fold.axis));
     let output = (offset, graph.ty(id.into()).count());
     let around = |call| around(graph, id, &[(0, input, place)], output, &call, false);
-    if fold.is_sum() && number == ElementType::F32 && is_long_sum(len, inner, fold.scan) {
+    if fold.is_exact_sum() && number == ElementType::F32 && is_long_sum(len, inner, fold.scan) {
         let function = if fold.scan { quote!(long_running_sums) } else { quote!(long_sums) };
         let [len, inner] = [len, inner].map(count);
         return around(quote!(sums::#function(x0, output, #len, #inner);));

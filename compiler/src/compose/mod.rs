@@ -158,6 +158,29 @@ impl Composer {
 
     /// Folds some axes at once, in row-major order. They become 1.
     pub fn fold(&mut self, value: Value, axes: &[usize], expr: Expr, element: ElementType) -> Result<Value> {
+        self.fold_with(value, axes, element, |_| Fold { axis: 1, expr, scan: false, in_order: false })
+    }
+
+    /// A sum of floats over axes that are not the innermost, rounded as a runtime does that adds row after row. A model
+    /// can magnify the difference from the exact sum past the contract, as a variance does.
+    pub fn column_sum(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
+        /// A longer sum could drift by more than 3e-5.
+        const LONGEST_IN_ORDER: usize = 1024;
+
+        self.fold_with(value, axes, ElementType::F32, |[_, len, inner]| {
+            let in_order = inner > 1 && len <= LONGEST_IN_ORDER;
+            Fold { axis: 1, expr: x(0) + x(1), scan: false, in_order }
+        })
+    }
+
+    /// Brings the axes together as the middle one of three, and has `fold` choose the operator for that shape.
+    fn fold_with(
+        &mut self,
+        value: Value,
+        axes: &[usize],
+        element: ElementType,
+        fold: impl FnOnce([usize; 3]) -> Fold,
+    ) -> Result<Value> {
         let shape = self.shape(value);
         let (folded, kept): (Vec<_>, Vec<_>) =
             (0..shape.len()).filter(|&axis| shape[axis] > 1).partition(|axis| axes.contains(axis));
@@ -169,12 +192,10 @@ impl Composer {
             &[kept[..split].to_vec(), folded.clone(), kept[split..].to_vec(), units].concat(),
         )?;
         let (outer, inner) = (count(&kept[..split]), count(&kept[split..]));
-        let blocks = self.reshape(ordered, [outer, count(&folded), inner])?;
-        let result = self.add(
-            Op::Fold(Fold { axis: 1, expr, scan: false }),
-            &[blocks],
-            TensorType::new(element, [outer, 1, inner]),
-        )?;
+        let extents = [outer, count(&folded), inner];
+        let blocks = self.reshape(ordered, extents)?;
+        let result =
+            self.add(Op::Fold(fold(extents)), &[blocks], TensorType::new(element, [outer, 1, inner]))?;
         let extent = |(axis, &extent)| if axes.contains(&axis) { 1 } else { extent };
         self.reshape(result, shape.iter().enumerate().map(extent).collect::<Vec<_>>())
     }

@@ -22,7 +22,8 @@ impl Composer {
             value = self.slice(value, axis, 0..ty.shape[axis])?;
         }
         let sums = TensorType::new(ty.element.domain().element(), ty.shape);
-        let sums = self.add(Op::Fold(Fold { axis, expr: x(0) + x(1), scan: true }), &[value], sums)?;
+        let scan = Fold { axis, expr: x(0) + x(1), scan: true, in_order: false };
+        let sums = self.add(Op::Fold(scan), &[value], sums)?;
         self.reverse(sums, &reversed)
     }
 }

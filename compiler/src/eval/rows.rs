@@ -14,7 +14,7 @@ pub(super) fn concat(axis: usize, parts: &[Tensor<'_>], result: &TensorType) -> 
 }
 
 pub(super) fn fold(fold: &Fold, input: &Tensor<'_>) -> Vec<Scalar> {
-    if fold.is_sum() && input.ty.element.domain() == Domain::Float {
+    if fold.is_exact_sum() && input.ty.element.domain() == Domain::Float {
         let terms: Vec<_> = input.values.iter().copied().map(f64::from).collect();
         let sums = fold_with(fold, input.ty, &terms, |sum, term| sum + term);
         return sums.into_iter().map(|sum| Scalar::Float(sum as f32)).collect();

@@ -158,7 +158,8 @@ pub struct View {
 }
 
 /// Combines the elements along an axis in order, starting from the first. Only the result saturates.
-/// A sum of floats stands for the exact sum, so a back end may add in any order that comes near it.
+/// A sum of floats stands for the exact sum, so a back end may add in any order that comes near it, unless it is
+/// `in_order`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fold {
     pub axis: usize,
@@ -166,6 +167,8 @@ pub struct Fold {
     pub expr: Expr,
     /// Whether to keep each result so far. Otherwise the axis becomes 1.
     pub scan: bool,
+    /// Whether a sum of floats is rounded after each element, in order, to match a runtime's own rounding.
+    pub in_order: bool,
 }
 
 impl Fold {
@@ -176,12 +179,19 @@ impl Fold {
         let plain = [Add, Mul, Min, Max].map(|op| so_far().with(op, next()));
         let keeping = [Min, Max].map(|op| so_far().keeping_nan(op, next()));
         let skipping = [Min, Max].map(|op| so_far().skipping_nan(op, next()));
-        !self.scan && plain.iter().chain(&keeping).chain(&skipping).any(|known| *known == self.expr)
+        let is_known = plain.iter().chain(&keeping).chain(&skipping).any(|known| *known == self.expr);
+        is_known && !self.scan && !self.in_order
     }
 
     /// Whether it adds the elements up.
     pub fn is_sum(&self) -> bool {
-        self.expr == Expr::Operand(0) + Expr::Operand(1)
+        let [a, b] = [0, 1].map(Expr::Operand);
+        self.expr == a.clone() + b.clone() || self.expr == b + a
+    }
+
+    /// Whether it stands for the exact sum, if its elements are floats.
+    pub fn is_exact_sum(&self) -> bool {
+        self.is_sum() && !self.in_order
     }
 }
 

@@ -37,7 +37,8 @@ pub(super) fn check_concat(axis: usize, parts: &[&TensorType], result: &TensorTy
 }
 
 pub(super) fn check_fold(fold: &Fold, operands: &[&TensorType], result: &TensorType) -> Result<TensorType> {
-    let ([input], Fold { axis, expr, scan }, domain) = (exactly(operands)?, fold, result.element.domain());
+    let ([input], Fold { axis, expr, scan, .. }, domain) =
+        (exactly(operands)?, fold, result.element.domain());
     ensure!(*axis < input.shape.len(), "{input} has no axis {axis}");
     let is_plain = (0..2).all(|operand| expr.readings(operand).iter().all(Option::is_none));
     ensure!(

@@ -1,6 +1,6 @@
 //! Folds, concatenations and checks.
 
-use nnbake_compiler::ir::{ElementType, Expr, Fold};
+use nnbake_compiler::ir::{ElementType, Fold};
 
 use super::sums::BlockedSums;
 use super::{Obstacle, Step};
@@ -47,7 +47,7 @@ impl<'a> Step<'a> {
                 return results / INNER * LENGTH * INNER + results % INNER;
             }}"
         );
-        let sums = if element == ElementType::F32 && is_sum(&fold.expr) {
+        let sums = if element == ElementType::F32 && fold.is_exact_sum() {
             BlockedSums::new(vec!["so_far".to_owned()], "Quad", len.div_ceil(team), 1)
         } else {
             BlockedSums::none()
@@ -134,8 +134,4 @@ impl<'a> Step<'a> {
         );
         shader.for_each("compute", self.result_type().count())
     }
-}
-
-fn is_sum(expr: &Expr) -> bool {
-    [[0, 1], [1, 0]].into_iter().any(|[a, b]| *expr == Expr::Operand(a) + Expr::Operand(b))
 }

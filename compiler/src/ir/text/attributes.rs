@@ -81,6 +81,7 @@ impl<'a, 'c> Attributes<'a, 'c> {
                 axis: self.required("axis")?,
                 expr: self.expression(name)?,
                 scan: name == "scan",
+                in_order: self.optional("in_order")?.unwrap_or(false),
             }),
             "concat" => Op::Concat { axis: self.required("axis")? },
             "top_k" => Op::TopK,

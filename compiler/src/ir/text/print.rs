@@ -105,7 +105,11 @@ impl Line {
             Op::Store | Op::TopK | Op::Check | Op::While(_) | Op::Softmax(Softmax::FixedPoint) => {}
             Op::Concat { axis } => self.attribute("axis", axis, None),
             Op::Suppress { overlap } => self.attribute("overlap", overlap, None),
-            Op::Fold(fold) => self.push(format_args!(" axis={} {{ {} }}", fold.axis, fold.expr)),
+            Op::Fold(fold) => {
+                self.attribute("axis", fold.axis, None);
+                self.attribute("in_order", fold.in_order, Some(false));
+                self.push(format_args!(" {{ {} }}", fold.expr));
+            }
             Op::Constant(data) | Op::State(data) => {
                 self.push(" values=");
                 self.list(result.map(|ty| data.texts(ty.element)).unwrap_or_default().into_iter());

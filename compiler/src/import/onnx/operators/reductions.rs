@@ -19,9 +19,13 @@ pub(super) fn reduce(
     op: BinaryOp,
 ) -> Result<Tensor> {
     let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
+    let innermost = input.shape.iter().rposition(|&extent| extent > 1);
     let value = match op {
         Add if input.kind != Kind::F32 => layer.saturating_sum(input.value, &places)?,
         Mul if input.kind != Kind::F32 => layer.saturating_product(input.value, &places)?,
+        Add if innermost.is_some_and(|axis| !axes.contains(&axis)) => {
+            layer.column_sum(input.value, &places)?
+        }
         _ => layer.reduce(input.value, &places, op)?,
     };
     Ok(input.with(layer, value))
