@@ -321,14 +321,12 @@ fn verify_runs_a_state_twice_and_says_what_it_cannot_check() {
         ["verify", "sum.nnb", "--input", "x.bin"]
     };
     let report = succeeds(folder.path(), &with([1.0, 2.0])).stdout;
-    for part in
-        ["1 cannot be compared in full", "first run is equal, apart from 1", "second run is not comparable"]
-    {
+    // The root of a negative number is NaN on both sides.
+    for part in ["all 2 layers agree", "first run is equal\n", "second run is equal\n"] {
         assert!(report.contains(part), "{report}");
     }
-    let report = succeeds(folder.path(), &with([0.25, 0.5])).stdout;
-    assert!(report.contains("on the CPU in the second run is equal\n"), "{report}");
-    refuses(folder.path(), &with([1.0, f32::INFINITY]), "input \"x\" has an infinity or a NaN");
+    let report = succeeds(folder.path(), &with([1.0, f32::INFINITY])).stdout;
+    assert!(report.contains("all 2 layers agree"), "{report}");
 
     let open = fixture("../extensions/open.nnb");
     refuses(folder.path(), &["verify", &open, "--output-capacities", "4"], "the input was made up");

@@ -117,6 +117,9 @@ impl Printer<'_> {
             |symbol: &str| Ok::<_, Obstacle>(format!("{} {symbol} {}", self.grouped(a)?, self.grouped(b)?));
         let function = match (op, self.domain(a)) {
             (BinaryOp::Div, Domain::Int) => "divide",
+            (BinaryOp::Div, _) if matches!(*b, Expr::Literal(Scalar::Float(divisor)) if divisor == 0.0) => {
+                return Err("a GPU's compiler makes up the result of a division by a constant 0".into());
+            }
             (BinaryOp::Add, _) => return infix("+"),
             (BinaryOp::Sub, _) => return infix("-"),
             (BinaryOp::Mul, _) => return infix("*"),

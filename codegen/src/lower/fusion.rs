@@ -8,7 +8,7 @@ use nnbake_compiler::ir::{Conv, ElementType, Expr, Graph, NodeId, Op, Scalar, Va
 use nnbake_runtime::kernels::{self, Activation, Border, Kind, Link, MOST_BANDS_AT_ONCE};
 use nnbake_runtime::simd::LANES;
 
-use super::conv::{Packed, residual_sum};
+use super::conv::Packed;
 use super::{Action, Call, Lowering, dot};
 
 /// A smaller tensor stays in the cache as it is.
@@ -44,9 +44,6 @@ enum Function {
 
 fn function(graph: &Graph, id: NodeId) -> Option<Function> {
     let (Op::Map(expr), operands) = (&graph.node(id).op, graph.operands(id)) else { return None };
-    // None of these functions makes an infinity of a finite number.
-    let is_finite = operands.first().is_some_and(|&input| is_saturated(graph, input));
-    let expr = &if is_finite { expr.unsaturated() } else { expr.clone() };
     if let [_, slopes] = operands[..] {
         let ty = graph.ty(slopes);
         let is_per_channel = ty.element == ElementType::F32 && ty.shape.last() == Some(&ty.count());
@@ -69,14 +66,6 @@ fn function(graph: &Graph, id: NodeId) -> Option<Function> {
         .into_iter()
         .find(|(formula, _)| formula == expr && operands.len() == 1)
         .map(|(_, function)| function)
-}
-
-/// Whether this is a layer's result, and never infinite.
-fn is_saturated(graph: &Graph, value: Value) -> bool {
-    graph.node(value.node).op.epilogue().is_some_and(|epilogue| {
-        let last_clamp = residual_sum(epilogue).map_or(epilogue.clamp, |sum| sum.clamp);
-        last_clamp.low.is_finite() && last_clamp.high.is_finite()
-    })
 }
 
 /// The one node that reads a result, if it has that as its first operand only.

@@ -161,8 +161,8 @@ impl Composer {
         self.fold_with(value, axes, element, |_| Fold { axis: 1, expr, scan: false, in_order: false })
     }
 
-    /// A sum of floats over axes that are not the innermost, rounded as a runtime does that adds row after row. A model
-    /// can magnify the difference from the exact sum past the contract, as a variance does.
+    /// A sum of floats that follows the runtimes' rounding where they add up row after row. A model can magnify the
+    /// difference from the exact sum past the contract, as a variance does.
     pub fn column_sum(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
         /// A longer sum could drift by more than 3e-5.
         const LONGEST_IN_ORDER: usize = 1024;

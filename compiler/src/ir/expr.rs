@@ -185,7 +185,7 @@ impl Expr {
     }
 
     /// A copy that is made from the leaves up, with each part passed through `change`.
-    fn rebuilt(&self, change: &dyn Fn(Self) -> Self) -> Self {
+    pub fn rebuilt(&self, change: &dyn Fn(Self) -> Self) -> Self {
         change(match self {
             Self::Operand(_) | Self::Literal(_) => self.clone(),
             Self::Pick { operand, axis, index } => Self::pick(*operand, *axis, index.rebuilt(change)),

@@ -10,6 +10,7 @@ mod lower;
 mod maps;
 mod merge;
 mod prune;
+mod saturation;
 mod signedness;
 mod views;
 mod weights;
@@ -59,6 +60,7 @@ pub fn fuse(graph: &mut Graph) -> Result<()> {
             ("fuse residuals", |graph| rewrite(graph, fuse::fuse_residual)),
             ("inline numbers", |graph| rewrite(graph, maps::inline_numbers)),
             ("fuse maps", maps::fuse_maps),
+            ("remove idle clamps", saturation::remove_idle_clamps),
         ],
     )
 }

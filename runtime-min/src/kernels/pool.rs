@@ -215,13 +215,12 @@ impl<R: Reduction> Kernel for Pooling<'_, '_, R> {
         for image in 0..images {
             for rows in (0..layer.pixels[0]).map(|y| layer.covered(0, y)) {
                 for columns in (0..layer.pixels[1]).map(|x| layer.covered(1, x)) {
-                    let corner = ((image * height + rows.start) * width + columns.start) * pixel;
                     for start in (0..pixel).step_by(block) {
                         let window = Window {
-                            first: input.wrapping_add(corner + start),
-                            rows: rows.len(),
-                            columns: columns.len(),
-                            row_bytes: width * pixel,
+                            image: input.wrapping_add(image * height * width * pixel + start),
+                            rows: rows.clone(),
+                            columns: columns.clone(),
+                            width,
                             pixel_bytes: pixel,
                         };
                         // SAFETY: `covered` stays in the image, and the check allowed for a whole last block.
@@ -229,7 +228,7 @@ impl<R: Reduction> Kernel for Pooling<'_, '_, R> {
                         let combined = unsafe {
                             if is_long { window.long_sums(simd) } else { window.combine::<S, R>(simd) }
                         };
-                        let pooled = R::finish(simd, combined, window.rows * window.columns);
+                        let pooled = R::finish(simd, combined, rows.len() * columns.len());
                         let bytes = R::Element::narrow(simd, pooled, layer.clamp);
                         // SAFETY: `output` is at one of the checked pixels.
                         unsafe { simd.store(output.add(start), bytes, 0..block, pixel - start) };
@@ -243,17 +242,18 @@ impl<R: Reduction> Kernel for Pooling<'_, '_, R> {
 
 /// [`LANES`] channels of the pixels that a window covers.
 struct Window {
-    first: *const u8,
-    rows: usize,
-    columns: usize,
-    row_bytes: usize,
+    /// Those channels of the image's first pixel.
+    image: *const u8,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    width: usize,
     pixel_bytes: usize,
 }
 
 impl Window {
     #[cfg_attr(optimized, inline(always))]
     fn pixel(&self, row: usize, column: usize) -> *const u8 {
-        self.first.wrapping_add(row * self.row_bytes + column * self.pixel_bytes)
+        self.image.wrapping_add((row * self.width + column) * self.pixel_bytes)
     }
 
     /// # Safety
@@ -262,8 +262,8 @@ impl Window {
     #[cfg_attr(optimized, inline(always))]
     unsafe fn combine<S: Simd, R: Reduction>(&self, simd: S) -> S::Vector {
         let mut so_far = simd.splat(R::START);
-        for row in 0..self.rows {
-            for column in 0..self.columns {
+        for row in self.rows.clone() {
+            for column in self.columns.clone() {
                 // SAFETY: the caller's promise.
                 so_far = R::combine(simd, unsafe { R::Element::load(simd, self.pixel(row, column)) }, so_far);
             }
@@ -279,8 +279,8 @@ impl Window {
         let mut totals = Totals::<LANES>::ZERO;
         let mut block = simd.splat(0);
         let mut room = SUM_BLOCK;
-        for row in 0..self.rows {
-            for column in 0..self.columns {
+        for row in self.rows.clone() {
+            for column in self.columns.clone() {
                 // SAFETY: the caller's promise.
                 block = simd.add_floats(block, unsafe { simd.load(self.pixel(row, column)) });
                 room -= 1;

@@ -14,17 +14,13 @@ const ELEMENTS_PER_LANE: usize = 32;
 /// With so many results, they alone keep a GPU busy.
 const MANY_RESULTS: usize = 4096;
 
-/// Runtimes add up a column in order, and a variance can magnify the rounding of any other. A longer one would be slow.
-const LONGEST_IN_ORDER: usize = 1024;
-
 impl<'a> Step<'a> {
     /// A team of lanes makes a quad of results.
     pub(super) fn fold(&self, fold: &Fold) -> Result<Kernel<'a>, Obstacle> {
         let (mut shader, element) = (self.unary_shader("fold"), self.result_type().element);
         let [outer, len, inner] = self.operand_type(0).around(fold.axis);
         let (results, quads) = (outer * inner, (outer * inner).div_ceil(4));
-        let is_shared =
-            fold.is_commutative() && results < MANY_RESULTS && (inner == 1 || len > LONGEST_IN_ORDER);
+        let is_shared = fold.is_commutative() && results < MANY_RESULTS;
         let team = if is_shared { (len / ELEMENTS_PER_LANE).clamp(1, LANES).next_power_of_two() } else { 1 };
         shader.sizes([
             ("RESULTS", results),

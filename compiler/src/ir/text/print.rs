@@ -147,7 +147,7 @@ impl Line {
 
     fn clamp(&mut self, bounds: Bounds) {
         if bounds != Bounds::NONE {
-            self.push(format_args!(" clamp=[{},{}]", bounds.low, bounds.high));
+            self.push(format_args!(" clamp=[{},{}]", bound(bounds.low), bound(bounds.high)));
         }
     }
 
@@ -183,7 +183,7 @@ impl fmt::Display for Expr {
             Self::Pick { operand, axis, index } => write!(f, "pick(x{operand}, {axis}, {index})"),
             Self::Select(parts) => write!(f, "select({}, {}, {})", parts[0], parts[1], parts[2]),
             Self::Unary(UnaryOp::Clamp(bounds), a) => {
-                write!(f, "clamp({a}, {}, {})", bounds.low, bounds.high)
+                write!(f, "clamp({a}, {}, {})", bound(bounds.low), bound(bounds.high))
             }
             Self::Unary(UnaryOp::Rescale(m), a) => write!(f, "rescale({a}, {}, {})", m.mantissa, m.exponent),
             Self::Unary(op, a) => write!(f, "{}({a})", op.name()),
@@ -201,4 +201,9 @@ impl fmt::Display for Expr {
             }
         }
     }
+}
+
+/// One end of a clamp. The largest float would otherwise have 39 digits.
+fn bound(number: f64) -> String {
+    if number.abs() < 1e20 { number.to_string() } else { format!("{number:e}") }
 }

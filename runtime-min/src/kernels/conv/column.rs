@@ -18,6 +18,15 @@ pub(super) struct Column<'a, P, const WIDTH: usize> {
     pub product: PhantomData<P>,
 }
 
+/// Where the two factors of a product are, in bytes.
+#[derive(Clone, Copy)]
+struct Tap {
+    /// From the start of a window.
+    input: usize,
+    /// From the start of a panel.
+    weights: usize,
+}
+
 impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
     /// The bias plus all products, for `HEIGHT` of the layer's window offsets.
     ///
@@ -43,47 +52,49 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
             for (first, &mask) in (0..).step_by(64).zip(self.ordinary) {
                 let mut left = mask;
                 while left != 0 {
+                    let tap = self.tap(first + left.trailing_zeros() as usize);
                     // SAFETY: the caller's promise.
-                    unsafe { self.step(simd, &mut sums, &windows, first + left.trailing_zeros() as usize) };
+                    unsafe { self.step(simd, &mut sums, &windows, tap) };
                     left &= left - 1;
                 }
                 if const { matches!(P::SHORTCUT, Shortcut::Small) } {
                     left = !mask & u64::MAX >> (first + 64).saturating_sub(self.taps.len());
                     while left != 0 {
+                        let tap = self.tap(first + left.trailing_zeros() as usize);
                         // SAFETY: the caller's promise.
-                        unsafe {
-                            self.small_step(
-                                simd,
-                                &mut sums[0],
-                                windows[0],
-                                first + left.trailing_zeros() as usize,
-                            )
-                        };
+                        unsafe { self.small_step(simd, &mut sums[0], windows[0], tap) };
                         left &= left - 1;
                     }
                 }
             }
             unmasked = 64 * self.ordinary.len();
         }
-        let len = self.taps.len();
-        let is_one_block = !P::IS_FLOAT || len <= PRODUCT_BLOCK;
-        let mut block = unmasked..if is_one_block { len } else { PRODUCT_BLOCK };
+        let first_len = if P::IS_FLOAT { self.taps.len().min(PRODUCT_BLOCK) } else { self.taps.len() };
+        let (first_block, mut later_taps) = self.taps.split_at(first_len);
+        let mut block = first_block.get(unmasked..).unwrap_or_default();
+        let mut weights = self.header_bytes + unmasked.min(first_len) * P::WEIGHT_BYTES;
         let mut totals = None;
         loop {
-            for index in block.clone() {
+            for &input in block {
                 // SAFETY: the caller's promise.
-                unsafe { self.step(simd, &mut sums, &windows, index) };
+                unsafe { self.step(simd, &mut sums, &windows, Tap { input: input as usize, weights }) };
+                weights += P::WEIGHT_BYTES;
             }
-            if is_one_block {
+            if first_len == self.taps.len() {
                 return sums;
             }
             let so_far = add_block(simd, &mut totals, &{ sums });
-            if block.end == len {
+            if later_taps.is_empty() {
                 return *so_far;
             }
             sums = [[simd.splat(0); WIDTH]; HEIGHT];
-            block = block.end..len.min(block.end + PRODUCT_BLOCK);
+            (block, later_taps) = later_taps.split_at(later_taps.len().min(PRODUCT_BLOCK));
         }
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn tap(&self, index: usize) -> Tap {
+        Tap { input: self.taps[index] as usize, weights: self.header_bytes + index * P::WEIGHT_BYTES }
     }
 
     /// # Safety
@@ -95,17 +106,16 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
         simd: S,
         sums: &mut [S::Vector; WIDTH],
         window: *const u8,
-        index: usize,
+        tap: Tap,
     ) {
-        let (tap, at) = (self.taps[index] as usize, self.header_bytes + index * P::WEIGHT_BYTES);
         // SAFETY: the caller's promise about the input, whose taps are four bytes; a panel has a vector for each.
         unsafe {
-            let input = simd.splat(window.add(tap).cast::<i32>().read_unaligned());
-            unrolled!(panel < WIDTH => sums[panel] = simd.dot_small_quads(sums[panel], input, simd.load(self.panels[panel].add(at))));
+            let input = simd.splat(window.add(tap.input).cast::<i32>().read_unaligned());
+            unrolled!(panel < WIDTH => sums[panel] = simd.dot_small_quads(sums[panel], input, simd.load(self.panels[panel].add(tap.weights))));
         }
     }
 
-    /// Adds the products of tap number `index`.
+    /// Adds the products of one tap.
     ///
     /// # Safety
     ///
@@ -116,13 +126,12 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
         simd: S,
         sums: &mut [[S::Vector; WIDTH]; HEIGHT],
         windows: &[*const u8; HEIGHT],
-        index: usize,
+        tap: Tap,
     ) {
-        let (tap, at) = (self.taps[index] as usize, self.header_bytes + index * P::WEIGHT_BYTES);
         let mut weights = [P::weights(simd, simd.splat(0)); WIDTH];
         for (weights, panel) in weights.iter_mut().zip(self.panels) {
             // SAFETY: a panel has a vector for each tap.
-            *weights = P::weights(simd, unsafe { P::load(simd, panel.add(at)) });
+            *weights = P::weights(simd, unsafe { P::load(simd, panel.add(tap.weights)) });
         }
         for pixel in 0..HEIGHT {
             for panel in 0..WIDTH {
@@ -131,7 +140,7 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
                     P::accumulate(
                         simd,
                         sums[pixel][panel],
-                        windows[pixel].add(tap + panel * P::PANEL_STEP),
+                        windows[pixel].add(tap.input + panel * P::PANEL_STEP),
                         weights[panel],
                     )
                 };

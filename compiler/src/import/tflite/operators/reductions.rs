@@ -60,7 +60,11 @@ pub(super) fn sum(layer: &mut Layer<'_, '_>, is_mean: bool) -> Result<Value> {
         let means = layer.integer_mean(value, &axes)?;
         return layer.reshape(means, shape);
     }
-    let sums = layer.reduce(value, &axes, Add)?;
+    let sums = if input.element == F32 {
+        layer.column_sum(value, &axes)?
+    } else {
+        layer.reduce(value, &axes, Add)?
+    };
     let sums = layer.reshape(sums, shape)?;
     let expr = match input.element {
         F32 | I32 | I64 if !is_mean => return Ok(sums),
