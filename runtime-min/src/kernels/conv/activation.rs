@@ -80,13 +80,11 @@ impl Activator {
             move || {
                 let zero = simd.splat(0);
                 match self.function {
-                    Activation::Leaky(_) => {
-                        each_vector!(|x, at| simd.select(
-                            x,
-                            simd.multiply_add(zero, x, simd.load(self.slopes.add(at))),
-                            x
-                        ))
-                    }
+                    // A choice between `x` and a product would become a masked store, which is slow on AMD's cores.
+                    Activation::Leaky(_) => each_vector!(|x, at| {
+                        let factor = simd.select(x, simd.load(self.slopes.add(at)), simd.splat_float(1.0));
+                        simd.multiply_add(zero, x, factor)
+                    }),
                     Activation::HardSwish => each_vector!(|x, _| {
                         let ramp = simd.multiply_add(simd.splat_float(0.5), x, simd.splat_float(1.0 / 6.0));
                         simd.multiply_add(zero, x, simd.clamp_floats(ramp, [0.0, 1.0]))
