@@ -11,7 +11,7 @@ const SHOWN: usize = 8;
 const SIDE_BY_SIDE: usize = 4;
 
 fn main() -> Result<(), nnbake::Error> {
-    let mut model = digits::Model::new();
+    let mut model = digits::Model::boxed();
     let (samples, _) = SAMPLES.as_chunks::<65>();
     let mut cards = Vec::new();
     let mut correct = 0;

@@ -86,7 +86,8 @@ pub mod wgpu31 {
 /// | `INPUTS`, `OUTPUTS` | Slices of [`TensorInfo`]. |
 /// | `GpuModel` | With `gpu`: `new`, `run`, `submit`, `outputs`, their async forms, `reset` and `set_wait_type`. |
 ///
-/// `run` returns a `Result` if the model has an extension's operator, or an index that arrives at run time.
+/// `run` returns a `Result` if the model has an extension's operator, an index that arrives at run time, or a loop that
+/// depends on the data.
 ///
 /// A warning about the model comes as a deprecation. `#[allow(deprecated)]` before `mod` silences it.
 #[macro_export]

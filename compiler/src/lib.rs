@@ -30,6 +30,7 @@ pub mod passes;
 pub mod placement;
 pub mod plan;
 pub mod sensitivity;
+pub mod trained;
 
 pub use error::{Error, Result};
 pub use options::{Optimize, Options, Placement};

@@ -6,10 +6,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use half::f16;
-
 use crate::eval::evaluate_expr;
-use crate::ir::{BinaryOp, Domain, ElementType, Expr, Graph, NodeId, Op, Scalar, UnaryOp, Value};
+use crate::ir::{BinaryOp, Domain, Expr, Graph, NodeId, Op, Scalar, UnaryOp, Value};
+use crate::trained::is_trained_layer;
 
 /// What reads a graph's outputs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,49 +42,6 @@ pub fn sensitive_values(graph: &Graph, outputs: Outputs) -> HashSet<Value> {
     sensitive
 }
 
-/// Whether a node is a layer of floats whose weights come from training, and not from a formula as those of a box
-/// filter, an edge detector or a shift do. Those are whole numbers, or repeat a few magnitudes.
-pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
-    /// A sample of the filters keeps the time independent of the layer's size.
-    const SAMPLED_FILTERS: usize = 16;
-
-    let Some(weights) = graph.node(id).op.epilogue().map(|_| graph.operands(id)[1]) else { return false };
-    let Some(data) = graph.constant(weights) else { return false };
-    let ty = graph.ty(weights);
-    let filters = ty.shape[0];
-    let depth = ty.count() / filters;
-    let is_trained = |filter: usize| match ty.element {
-        ElementType::F32 => {
-            is_trained_filter(data.elements::<f32>()[filter * depth..][..depth].iter().copied())
-        }
-        ElementType::F16 => {
-            let halves = &data.elements::<u16>()[filter * depth..][..depth];
-            is_trained_filter(halves.iter().map(|&bits| f16::from_bits(bits).to_f32()))
-        }
-        _ => false,
-    };
-    let sample = (0..filters).step_by(filters.div_ceil(SAMPLED_FILTERS));
-    // Training leaves some filters dead.
-    2 * sample.clone().filter(|&filter| is_trained(filter)).count() >= sample.count()
-}
-
-fn is_trained_filter(weights: impl ExactSizeIterator<Item = f32>) -> bool {
-    /// Even a filter that is rounded to 8 bits has more.
-    const FEW_MAGNITUDES: usize = 16;
-
-    let few = (weights.len() / 2).clamp(1, FEW_MAGNITUDES);
-    let mut magnitudes = Vec::new();
-    for magnitude in weights.map(f32::abs) {
-        if magnitude.fract() != 0.0 && !magnitudes.contains(&magnitude) {
-            magnitudes.push(magnitude);
-        }
-        if magnitudes.len() > few {
-            return true;
-        }
-    }
-    false
-}
-
 /// The operands whose noise is still there in a node's result.
 fn passed_on(graph: &Graph, id: NodeId) -> Vec<Value> {
     let mut operands = graph.operands(id);
@@ -96,6 +52,26 @@ fn passed_on(graph: &Graph, id: NodeId) -> Vec<Value> {
     operands
 }
 
+/// Whether it is a constant that a map reads, and whose magnitudes differ widely within a channel. A quotient that was
+/// worked out at build time is one, and so is its divisor.
+fn is_uneven_constant(graph: &Graph, value: Value) -> bool {
+    /// Noise of 1e-5 that grows by less stays near the numerical contract.
+    const WIDEST_SPREAD: f32 = 16.0;
+
+    let ty = graph.ty(value);
+    let is_mapped = graph.uses(value).any(|(reader, _)| matches!(graph.node(reader).op, Op::Map(_)));
+    let is_per_channel = ty.shape.last() == Some(&ty.count());
+    let Some(data) = graph
+        .constant(value)
+        .filter(|_| is_mapped && !is_per_channel && ty.element.domain() == Domain::Float)
+    else {
+        return false;
+    };
+    let magnitudes = data.scalars(ty.element).into_iter().map(|element| (f64::from(element) as f32).abs());
+    let least = magnitudes.clone().fold(f32::INFINITY, f32::min);
+    magnitudes.fold(0.0, f32::max) > WIDEST_SPREAD * least
+}
+
 /// The values that follow from a division by a computed number. They can be huge, as `1 / (count + 1e-8)` is, and
 /// then magnify the noise of whatever they multiply.
 fn quotients(graph: &Graph, schedule: &[NodeId]) -> HashSet<Value> {
@@ -103,6 +79,7 @@ fn quotients(graph: &Graph, schedule: &[NodeId]) -> HashSet<Value> {
     for &id in schedule {
         let is_quotient = match &graph.node(id).op {
             Op::Map(expr) => Map::new(graph, id, &quotients).is_quotient(expr),
+            Op::Constant(_) => is_uneven_constant(graph, id.into()),
             _ => {
                 graph.operands(id).iter().any(|operand| quotients.contains(operand))
                     && passed_on(graph, id).iter().any(|operand| quotients.contains(operand))
@@ -199,7 +176,7 @@ impl<'a> Map<'a> {
             ),
             Expr::Unary(Sqrt | Round | RoundEven | Floor | Ceil | ToInt | ToWide, _) => true,
             Expr::Binary(Less | LessEqual | Equal | Rem, ..) => true,
-            Expr::Binary(Div, _, divisor) => !self.variables(divisor).is_empty(),
+            Expr::Binary(Div, _, divisor) => !self.variables(divisor).is_empty() || self.is_quotient(divisor),
             Expr::Binary(Pow, _, exponent) => !is_natural(exponent),
             Expr::Binary(Mul, a, b) => self.is_quotient(a) || self.is_quotient(b),
             _ => false,
@@ -239,21 +216,20 @@ mod tests {
     use crate::formulas;
     use crate::ir::parse;
 
-    /// Irregular, as trained weights are.
-    const TRAINED: &str =
-        "0.31, -0.72, 0.15, 0.58, -0.44, 0.09, 0.67, -0.23, 0.81, 0.12, -0.36, 0.5, 0.27, -0.63, 0.74, 0.19";
-
     /// Whether `%x` is sensitive, given the statements that lead from it and from `%other` to `%y`.
     fn is_sensitive(statements: &str, outputs: Outputs) -> bool {
+        let irregular: Vec<_> = (1..=64_u8).map(|index| f32::from(index).sin()).collect();
         let text = format!(
             "%x: f32[1,4] = input
             %other: f32[1,4] = input
-            %trained: f32[4,4] = const values=[{TRAINED}]
-            %ones: f32[4,4] = const values={:?}
+            %long_x: f32[1,16] = concat %x, %x, %x, %x axis=1
+            %long_other: f32[1,16] = concat %other, %other, %other, %other axis=1
+            %trained: f32[4,16] = const values={irregular:?}
+            %ones: f32[4,16] = const values={:?}
             %numbers: f32[4] = const values=[0.1, 0.2, 0.3, 0.4]
             {statements}
             output %y",
-            [1; 16]
+            [1; 64]
         );
         let graph = parse(&text).unwrap();
         sensitive_values(&graph, outputs).contains(&graph.inputs()[0].1)
@@ -308,9 +284,9 @@ mod tests {
             let statements = format!("%a: f32[1,4] = {step}\n%y: f32[1,4] = map %a {{ sqrt(x0) }}");
             is_sensitive(&statements, Outputs::Final)
         };
-        assert!(!before_a_root("matmul %x, %trained, %numbers"));
-        assert!(before_a_root("matmul %x, %ones, %numbers"));
-        assert!(before_a_root("matmul %other, %trained, %numbers, %x { x0 + x1 }"));
+        assert!(!before_a_root("matmul %long_x, %trained, %numbers"));
+        assert!(before_a_root("matmul %long_x, %ones, %numbers"));
+        assert!(before_a_root("matmul %long_other, %trained, %numbers, %x { x0 + x1 }"));
         assert!(before_a_root("softmax %x"));
         assert!(before_a_root("view %x strides=[0,-1] offset=3"));
     }
@@ -333,14 +309,19 @@ mod tests {
     }
 
     #[test]
-    fn filters_from_a_formula_are_not_trained() {
-        let is_trained = |weight: &dyn Fn(usize) -> f32| is_trained_filter((0..144).map(weight));
-        let gaussian = [1.0, 2.0, 1.0, 2.0, 4.0, 2.0, 1.0, 2.0, 1.0];
-        assert!(!is_trained(&|_| 1.0 / 144.0));
-        assert!(!is_trained(&|index| gaussian[index / 16] / 16.0));
-        assert!(!is_trained(&|index| index as f32 - 70.0));
-        assert!(!is_trained(&|index| if index % 16 == 3 { (index as f32).sin() } else { 0.0 }));
-        assert!(is_trained(&|index| (index as f32).sin()));
-        assert!(is_trained(&|index| ((index as f32).sin() * 127.0).round() * 0.003));
+    fn a_constant_factor_or_divisor_magnifies_if_it_varies_widely_between_pixels() {
+        let is_sensitive_with = |shape: &str, values: &str, formula: &str| {
+            let statements = format!(
+                "%c: f32{shape} = const values={values}
+                %square: f32[2,2] = view %x strides=[2,1]
+                %y: f32[2,2] = map %square, %c {{ {formula} }}"
+            );
+            is_sensitive(&statements, Outputs::Final)
+        };
+        for formula in ["x0 / x1", "x0 * x1", "x0 * (1.0 / x1)"] {
+            assert!(is_sensitive_with("[2,1]", "[9, 1e-8]", formula), "{formula}");
+            assert!(!is_sensitive_with("[2,1]", "[9, 4]", formula), "{formula}");
+            assert!(!is_sensitive_with("[2]", "[9, 1e-8]", formula), "{formula}");
+        }
     }
 }

@@ -9,10 +9,13 @@ pub const TOLERANCE: f64 = 1e-4;
 /// A share that rounding alone does not explain.
 pub const HOPELESS: f64 = 1e-2;
 
+/// An element of this magnitude stands for an infinity, as in a mask of the lowest float. It would hide every other.
+const MASKED: f64 = 1e30;
+
 pub struct Gap {
     /// For each element. It is infinite where only one of the two is NaN, or is that infinity.
     sizes: Vec<f64>,
-    /// The largest finite magnitude of a tensor of floats.
+    /// The largest magnitude of a tensor of floats, apart from masked elements.
     magnitude: Option<f64>,
 }
 
@@ -32,7 +35,7 @@ impl Gap {
             _ => unreachable!("both tensors have one type of number"),
         };
         let magnitude = |number: &Constant| match number {
-            Constant::Float(real) if real.is_finite() => Some(real.abs()),
+            Constant::Float(real) if real.abs() < MASKED => Some(real.abs()),
             _ => None,
         };
         Self {
@@ -63,11 +66,30 @@ impl Gap {
 }
 
 fn distance(a: f64, b: f64) -> f64 {
-    if a == b || (a.is_nan() && b.is_nan()) {
+    let are_masked_alike = b.abs() >= MASKED && (a / b - 1.0).abs() <= TOLERANCE;
+    if a == b || (a.is_nan() && b.is_nan()) || are_masked_alike {
         0.0
     } else if a.is_finite() && b.is_finite() {
         (a - b).abs()
     } else {
         f64::INFINITY
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nnbake_compiler::ir::ElementType;
+
+    use super::*;
+
+    #[test]
+    fn a_mask_hides_no_error_in_the_other_elements() {
+        let ty = TensorType::new(ElementType::F32, [2]);
+        let differs = |found: [f32; 2]| {
+            Gap::between(&Data::new(&found), &Data::new(&[f32::MIN, 1.0]), &ty).exceeds(TOLERANCE)
+        };
+        assert!(!differs([f32::MIN.next_up(), 1.00001]));
+        assert!(differs([f32::MIN, 1.1]));
+        assert!(differs([f32::MIN / 2.0, 1.0]));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, bail};
 use nnbake_compiler::eval::evaluate_node;
 use nnbake_compiler::ir::{Data, Graph, NodeId, Op, Value};
-use nnbake_compiler::sensitivity::is_trained_layer;
+use nnbake_compiler::trained::is_trained_layer;
 
 use super::gap::{Gap, HOPELESS, TOLERANCE, finite_elements};
 use super::rounding;

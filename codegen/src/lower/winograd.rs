@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Conv, ElementType, Graph, NodeId, Op};
-use nnbake_compiler::sensitivity::{Outputs, is_trained_layer, sensitive_values};
+use nnbake_compiler::sensitivity::{Outputs, sensitive_values};
+use nnbake_compiler::trained::is_trained_layer;
 use nnbake_runtime::kernels::{FloatEpilogue, Winograd};
 use nnbake_runtime::simd::LANES;
 

@@ -73,7 +73,7 @@ impl<'a> Step<'a> {
         (0..run).for_each(|pixel| emit!(shader, "var sum{pixel} = vec4<{ty}>();"));
         let sums = if conv.epilogue.requantization.is_none() {
             let variables = (0..run).map(|pixel| format!("sum{pixel}")).collect();
-            BlockedSums::new(variables, "vec4<f32>", height * width, width)
+            BlockedSums::of_products(variables, "vec4<f32>", height * width, width)
         } else {
             BlockedSums::none()
         };

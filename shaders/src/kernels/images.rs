@@ -87,7 +87,7 @@ impl<'a> Step<'a> {
         };
         let result = clamp(result.to_owned(), pool.clamp, domain);
         let sums = if pool.kind == PoolKind::Average && domain == Domain::Float {
-            BlockedSums::new(vec!["pooled".to_owned()], "vec4<f32>", height * width, 1)
+            BlockedSums::of_elements("pooled", "vec4<f32>", height * width)
         } else {
             BlockedSums::none()
         };

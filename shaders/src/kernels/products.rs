@@ -128,7 +128,7 @@ impl Products {
         }
         let variables = self.tiling.sums().map(|(pixel, quad)| format!("sum{pixel}_{quad}")).collect();
         let terms = self.layout.taps * self.layout.depth.div_ceil(self.tiling.parts);
-        BlockedSums::new(variables, "Sum", terms, self.channels_per_step())
+        BlockedSums::of_products(variables, "Sum", terms, self.channels_per_step())
     }
 
     /// Defines `load`, which gives the inputs of one step. Past the depth, 8-bit ones are 0.

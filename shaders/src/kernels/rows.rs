@@ -44,7 +44,7 @@ impl<'a> Step<'a> {
             }}"
         );
         let sums = if element == ElementType::F32 && fold.is_exact_sum() {
-            BlockedSums::new(vec!["so_far".to_owned()], "Quad", len.div_ceil(team), 1)
+            BlockedSums::of_elements("so_far", "Quad", len.div_ceil(team))
         } else {
             BlockedSums::none()
         };

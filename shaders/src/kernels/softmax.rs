@@ -28,7 +28,7 @@ impl<'a> Step<'a> {
             Softmax::Float { beta } => {
                 shader.constant("BETA", literal(Scalar::Float(beta)));
                 shader.append(include_str!("softmax_f32.wgsl"));
-                BlockedSums::new(vec!["sum".to_owned()], "f32", length.div_ceil(team), 1)
+                BlockedSums::of_elements("sum", "f32", length.div_ceil(team))
             }
             Softmax::FixedPoint => {
                 self.bind(&mut shader, "table", self.operand(1));

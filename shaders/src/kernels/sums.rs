@@ -5,11 +5,11 @@
 
 use std::fmt::Write;
 
-/// Up to this many terms are added in order. At worst they drift by 3e-5.
-const LONGEST_PLAIN_SUM: usize = 1024;
+/// The terms in a block of products, which drift by 3e-5 at worst. Shorter blocks would slow the inner loop.
+const PRODUCT_BLOCK: usize = 512;
 
-/// The terms of a block, and the blocks of a block on the next level.
-const BLOCK: usize = 512;
+/// The terms in a block of elements. A normalization subtracts their mean, so it needs nearly every bit.
+const ELEMENT_BLOCK: usize = 16;
 
 /// The statements around a loop that adds to some variables. They are empty if the sums are short.
 pub struct BlockedSums {
@@ -21,15 +21,36 @@ pub struct BlockedSums {
 }
 
 impl BlockedSums {
-    /// For a loop that adds up to `terms` floats to each variable, `terms_per_iteration` at a time.
-    pub fn new(variables: Vec<String>, ty: &'static str, terms: usize, terms_per_iteration: usize) -> Self {
+    /// For a loop that adds up to `terms` products to each variable, `terms_per_iteration` at a time.
+    pub fn of_products(
+        variables: Vec<String>,
+        ty: &'static str,
+        terms: usize,
+        terms_per_iteration: usize,
+    ) -> Self {
+        Self::new(variables, ty, terms, PRODUCT_BLOCK, PRODUCT_BLOCK.div_ceil(terms_per_iteration))
+    }
+
+    /// For a loop that adds up to `terms` elements to a variable, one at a time.
+    pub fn of_elements(variable: &str, ty: &'static str, terms: usize) -> Self {
+        Self::new(vec![variable.to_owned()], ty, terms, ELEMENT_BLOCK, ELEMENT_BLOCK)
+    }
+
+    /// Each level has `block` blocks of the one below, and the last level up to twice as many.
+    fn new(
+        variables: Vec<String>,
+        ty: &'static str,
+        terms: usize,
+        block: usize,
+        first_period: usize,
+    ) -> Self {
         let mut periods = Vec::new();
-        let mut period = BLOCK.div_ceil(terms_per_iteration);
+        let mut period = first_period;
         let mut outermost_terms = terms;
-        while outermost_terms > LONGEST_PLAIN_SUM {
+        while outermost_terms > 2 * block {
             periods.push(period);
-            period *= BLOCK;
-            outermost_terms = outermost_terms.div_ceil(BLOCK);
+            period *= block;
+            outermost_terms = outermost_terms.div_ceil(block);
         }
         Self { variables, ty, periods }
     }

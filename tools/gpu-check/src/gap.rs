@@ -7,6 +7,9 @@ use nnbake_compiler::ir::{Data, ElementType};
 /// The numerical contract, as a share of a tensor's largest magnitude.
 const TOLERANCE: f64 = 1e-4;
 
+/// An element of this magnitude stands for an infinity, as in a mask of the lowest float. It would hide every other.
+const MASKED: f32 = 1e30;
+
 #[derive(Default)]
 pub struct Gap {
     /// The largest error of a float, as a share of its tensor's largest magnitude.
@@ -23,11 +26,12 @@ impl Gap {
             return;
         }
         let expected = expected.elements::<f32>();
-        let finite = expected.iter().filter(|value| value.is_finite());
-        let largest = finite.fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+        let ordinary = expected.iter().filter(|value| value.abs() < MASKED);
+        let largest = ordinary.fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
         for (&found, &expected) in found.elements::<f32>().iter().zip(expected) {
             if found != expected && !(found.is_nan() && expected.is_nan()) {
-                let error = (f64::from(found) - f64::from(expected)).abs() / f64::from(largest);
+                let error =
+                    (f64::from(found) - f64::from(expected)).abs() / f64::from(largest.max(expected.abs()));
                 self.relative = self.relative.max(if error.is_nan() { f64::INFINITY } else { error });
             }
         }
