@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use nnbake_codegen::lower::{Action, Program, Step};
+use nnbake_codegen::program::{Program, Step};
 use nnbake_compiler::ir::ElementType;
 use nnbake_gpu::{Runner, block_on};
 use serde_json::json;
@@ -106,19 +106,13 @@ impl Bench {
         let (&[floats, bytes, seconds], steps) =
             numbers.split_first_chunk().context("the timer printed too little")?;
         let graph = &program.graph;
-        // A step that does earlier ones too gets their products.
-        let mut deferred_macs = 0;
         let layer = |(step, &seconds): (&'a Step, &f64)| {
             let is_float = graph.port_types(step.node)[0].element == ElementType::F32;
-            let macs = std::mem::take(&mut deferred_macs) + graph.macs(step.node);
-            if matches!(step.action, Action::Deferred) {
-                deferred_macs = macs;
-            }
             Layer {
-                name: &graph.node(step.node).name,
+                name: &graph.node(step.first_node()).name,
                 kernel: step.action.name(),
                 result: graph.ty(step.node.into()).to_string(),
-                macs: macs - deferred_macs,
+                macs: step.macs(graph),
                 seconds,
                 peak: if is_float { floats } else { bytes },
             }

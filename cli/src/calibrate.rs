@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use clap::Args;
-use nnbake_codegen::lower::{Action, Program};
+use nnbake_codegen::program::{Action, Program};
 use nnbake_compiler::Options;
 use nnbake_compiler::ir::{
     Bounds, Conv, Data, ElementType, Epilogue, Graph, Multiplier, Op, Requantization, TensorType, Window,
 };
 use nnbake_compiler::placement::{OperandType, Performance, Profile, Table, work};
 use nnbake_gpu::{OpenDevice, Runner, block_on};
-use nnbake_runtime::kernels::Memory;
+use nnbake_runtime::kernels::{self, Memory};
+use nnbake_codegen::descriptor::Call;
 use nnbake_shaders::GpuProgram;
 
 use crate::device;
@@ -78,11 +79,8 @@ impl Calibrate {
         self.fastest(|| {
             let mut memory = Memory::new(&mut arena, &program.constants, &[]);
             for step in &program.steps {
-                match &step.action {
-                    Action::Kernel(call) => (call.run)(&mut memory),
-                    Action::Deferred => {}
-                    _ => unreachable!("a convolution is a kernel"),
-                }
+                let Action::Kernel(call) = &step.action else { bail!("a convolution needs generated code") };
+                run_kernel(call, &mut memory)?;
             }
             Ok(())
         })
@@ -94,6 +92,18 @@ impl Calibrate {
         let mut runner = block_on(Runner::new(plan, Vec::new(), Some(device.handles())))?;
         self.fastest(|| Ok(block_on(runner.run(&[&input], true))?))
     }
+}
+
+/// Only the kernels that a [`chain`] can get.
+fn run_kernel(call: &Call, memory: &mut Memory<'_>) -> Result<()> {
+    let ran = match call.function {
+        "conv_f32" => call.descriptor().map(|layer| kernels::conv_f32(layer, memory)),
+        "conv_8bit" => call.descriptor().map(|layer| kernels::conv_8bit(layer, memory)),
+        "flip_8bit" => call.descriptor().map(|layer| kernels::flip_8bit(layer, memory)),
+        "bands_f32" => call.descriptor::<Vec<_>>().map(|links| kernels::bands_f32(links, memory)),
+        _ => None,
+    };
+    ran.with_context(|| format!("the kernel `{}` cannot be timed", call.function))
 }
 
 /// To three digits, which is more than a measurement holds.

@@ -8,8 +8,8 @@ use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use nnbake_codegen::gpu::Gpu;
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Gpu;
+use nnbake_codegen::program::Program;
 use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, SoftwareAdapter, block_on, open_device};
 
 use crate::cache::{self, Harness};

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{ArgAction, Args, Parser};
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use nnbake_codegen::target::Target;
 use nnbake_compiler::ir::Graph;
 use nnbake_compiler::{Optimize, Options, Placement, import};

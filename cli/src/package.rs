@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nnbake_codegen::emit;
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 
 /// Relative paths and their contents.
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;

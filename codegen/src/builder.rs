@@ -6,7 +6,7 @@ use std::{env, fmt, fs};
 use nnbake_compiler::{self as compiler, Optimize, Options, Placement};
 
 use crate::emit;
-use crate::lower::Program;
+use crate::program::Program;
 use crate::target::triple_of_build;
 
 /// Compiles one model into `OUT_DIR`, and has cargo do so again when the model changes.

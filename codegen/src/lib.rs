@@ -14,14 +14,22 @@
 #![allow(clippy::needless_doctest_main, reason = "a build script is shown whole")]
 
 mod builder;
+mod extension_sources;
+mod kernels;
+mod pack;
+mod pipeline;
+mod plan;
+mod select;
+mod weights;
 
+#[doc(hidden)]
+pub mod descriptor;
 #[doc(hidden)]
 pub mod emit;
 #[doc(hidden)]
-#[cfg_attr(not(feature = "gpu"), path = "without_gpu.rs")]
-pub mod gpu;
+pub mod legalize;
 #[doc(hidden)]
-pub mod lower;
+pub mod program;
 #[doc(hidden)]
 pub mod target;
 

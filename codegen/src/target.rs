@@ -115,6 +115,11 @@ impl Target {
         matches!(self.kernels, Kernels::Compact { .. })
     }
 
+    /// Whether to search for the smallest arena, and fuse no steps. On a microcontroller that costs no speed.
+    pub(crate) fn wants_smallest_arena(&self) -> bool {
+        self.is_compact() || self.optimize == Optimize::Size
+    }
+
     /// Of the arena, the constants, and the tensors in both.
     pub fn alignment(&self) -> usize {
         if self.is_compact() { align_of::<DoubleWord>() } else { ALIGNMENT }

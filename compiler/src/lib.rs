@@ -17,7 +17,6 @@
 
 mod compose;
 mod error;
-mod limits;
 mod options;
 mod text_file;
 
@@ -26,6 +25,8 @@ pub mod extension;
 pub mod formulas;
 pub mod import;
 pub mod ir;
+pub mod limits;
+pub mod nest;
 pub mod passes;
 pub mod placement;
 pub mod plan;

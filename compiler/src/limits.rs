@@ -28,7 +28,7 @@ pub(crate) fn check_operands(count: usize) -> Result<()> {
 }
 
 /// `weight` says how many operators a node counts for.
-pub(crate) fn check_graph(graph: &Graph, weight: fn(&Graph, NodeId) -> usize) -> Result<()> {
+pub fn check_graph(graph: &Graph, weight: fn(&Graph, NodeId) -> usize) -> Result<()> {
     let (mut graphs, mut operators) = (vec![graph], 0_usize);
     while let Some(graph) = graphs.pop() {
         let ports = graph.inputs().len().max(graph.outputs().len());

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use nnbake_codegen::emit;
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use nnbake_compiler::ir::{Detail, parse, print};
 use nnbake_compiler::{Optimize, Options, Placement, Result, import};
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use nnbake_codegen::emit;
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use nnbake_compiler::ir::{Detail, Graph, parse, print};
 use nnbake_compiler::{Options, Result, import};
 use nnbake_snapshots::snapshot;

@@ -1,11 +1,13 @@
 //! The graph after each kind of pass.
 
+use nnbake_codegen::legalize::{MAP_LIMITS, legalize};
+use nnbake_codegen::target::Kernels;
 use nnbake_compiler::ir::{Detail, ElementType, Graph, parse, print};
 use nnbake_compiler::{Options, import, passes};
 use nnbake_snapshots::snapshot;
 
 fn optimized(mut graph: Graph) -> Graph {
-    passes::optimize(&mut graph).unwrap();
+    passes::optimize(&mut graph, MAP_LIMITS).unwrap();
     graph
 }
 
@@ -16,7 +18,7 @@ fn after_passes(text: &str) -> String {
 fn lowered(folder: &str) -> String {
     let path = format!("../fixtures/{folder}/model.tflite");
     let mut graph = optimized(import::read(path.as_ref(), &Options::default()).unwrap());
-    passes::lower_for_vectors(&mut graph, ElementType::U8).unwrap();
+    legalize(&mut graph, Kernels::Vector { bytes: ElementType::U8 }).unwrap();
     // The converter's names run to hundreds of characters.
     print(&graph, Detail::Outline)
         .lines()
@@ -84,7 +86,7 @@ fn duplicates_merge_and_then_maps_fuse() {
 
 fn for_vectors(text: &str) -> String {
     let mut graph = parse(text).unwrap();
-    passes::lower_for_vectors(&mut graph, ElementType::U8).unwrap();
+    legalize(&mut graph, Kernels::Vector { bytes: ElementType::U8 }).unwrap();
     print(&graph, Detail::Full)
 }
 

@@ -1,6 +1,6 @@
 //! Small files that would take minutes or gigabytes.
 
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use nnbake_compiler::ir::parse;
 use nnbake_compiler::{Options, import};
 use nnbake_snapshots::snapshot;

@@ -1,7 +1,7 @@
 //! Generated Rust. These show that it changed; the tests in `fixtures/` show that it is right.
 
 use nnbake_codegen::emit;
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use nnbake_compiler::ir::{Graph, parse};
 use nnbake_compiler::{Options, import};
 use nnbake_snapshots::snapshot;

@@ -1,7 +1,7 @@
 //! The GPU back end's output. These show that it changed; `fixtures/gpu` shows that it is right.
 
 use nnbake_codegen::emit;
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use nnbake_compiler::ir::parse;
 use nnbake_shaders::{GpuProgram, to_msl};
 use nnbake_snapshots::snapshot;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use nnbake_codegen::emit;
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use nnbake_compiler::{Options, import};
 use shared::{Precision, fingerprint};
 

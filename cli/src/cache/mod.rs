@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use store::Store;
 use toolchain::Toolchain;
 

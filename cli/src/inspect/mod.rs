@@ -8,11 +8,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use nnbake_codegen::emit::describe;
-use nnbake_codegen::gpu::Gpu;
-use nnbake_codegen::lower::{Program, Step};
+use nnbake_codegen::program::{Gpu, Program, Span, Step};
 use nnbake_compiler::ir::{Graph, NodeId, OpenDimension, Value};
 use nnbake_compiler::placement::Device;
-use nnbake_compiler::plan::Span;
 use serde_json::json;
 
 use crate::{Source, whole_files};
@@ -41,7 +39,12 @@ struct Report<'a> {
 }
 
 struct Layer<'a> {
+    /// The node whose results it gives.
     id: NodeId,
+    /// The nodes before that one which it computes too.
+    fused: &'a [NodeId],
+    name: &'a str,
+    macs: u64,
     kernel: &'a str,
     weight_bytes: usize,
     /// What is in use of the arena while it runs.
@@ -91,7 +94,7 @@ impl<'a> Report<'a> {
         let layer = |(step, ram_bytes): (&'a Step, usize)| {
             let (kernel, weight_bytes) = (step.action.name(), step.constant_bytes);
             Layer {
-                id: step.node,
+                id: step.node, fused: &step.fused, name: &program.graph.node(step.first_node()).name, macs: step.macs(&program.graph),
                 kernel,
                 weight_bytes,
                 ram_bytes: Some(ram_bytes),
@@ -99,7 +102,7 @@ impl<'a> Report<'a> {
                 reason: None,
             }
         };
-        let (spans, steps) = (&program.plan.spans, &program.steps);
+        let (spans, steps) = (&program.layout.spans, &program.steps);
         Self {
             target: &program.target.architecture,
             graph: &program.graph,
@@ -117,7 +120,7 @@ impl<'a> Report<'a> {
             let on_cpu = (graph.node(id).op.name(), constants.map(|data| data.bytes().len()).sum());
             let (kernel, weight_bytes) =
                 program.layers.get(&id).map_or(on_cpu, |it| (it.kernel, it.weight_bytes));
-            Layer { id, kernel, weight_bytes, ram_bytes: None, device, reason: Some(&partition.reasons[&id]) }
+            Layer { id, fused: &[], name: &graph.node(id).name, macs: graph.macs(id), kernel, weight_bytes, ram_bytes: None, device, reason: Some(&partition.reasons[&id]) }
         };
         let steps =
             partition.stages.iter().flat_map(|stage| stage.steps.iter().map(|&id| (id, stage.device)));
@@ -134,7 +137,7 @@ impl<'a> Report<'a> {
     }
 
     fn macs(&self) -> u64 {
-        self.layers.iter().map(|layer| self.graph.macs(layer.id)).fold(0, u64::saturating_add)
+        self.layers.iter().map(|layer| layer.macs).fold(0, u64::saturating_add)
     }
 
     fn totals(&self) -> [(&'static str, u64, &'static str); 3] {
@@ -165,12 +168,12 @@ impl<'a> Report<'a> {
             "\nstep  device  {:<26}  {:<20}  {:>13}  {:>10}  {:>10}  name",
             "kernel", "result", "MACs", "flash", "RAM"
         )?;
-        for (index, &Layer { id, kernel, weight_bytes, ram_bytes, device, reason }) in
+        for (index, &Layer { id, name, macs, kernel, weight_bytes, ram_bytes, device, reason, .. }) in
             self.layers.iter().enumerate()
         {
-            let (result, macs, name) =
-                (graph.ty(id.into()).to_string(), grouped(graph.macs(id)), &graph.node(id).name);
-            let [flash, ram] =
+            let result = graph.ty(id.into()).to_string();
+let macs = grouped(macs);
+let [flash, ram] =
                 [Some(weight_bytes), ram_bytes].map(|it| it.map_or(String::new(), |it| grouped(it as u64)));
             let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
             writeln!(
@@ -194,12 +197,13 @@ impl<'a> Report<'a> {
         };
         let layer = |layer: &Layer<'_>| {
             json!({
-                "name": graph.node(layer.id).name,
+                "name": layer.name,
+                "fused": layer.fused.iter().chain([&layer.id]).skip(1).map(|&id| &graph.node(id).name).collect::<Vec<_>>(),
                 "device": layer.device.to_string(),
                 "reason": layer.reason,
                 "kernel": layer.kernel,
                 "shape": graph.ty(layer.id.into()).shape,
-                "macs": graph.macs(layer.id),
+                "macs": layer.macs,
                 "weight_bytes": layer.weight_bytes,
                 "ram_bytes": layer.ram_bytes,
             })

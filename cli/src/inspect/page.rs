@@ -6,7 +6,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use html_escape::encode_safe as text;
 use nnbake_codegen::emit::describe;
-use nnbake_compiler::plan::Span;
+use nnbake_codegen::program::Span;
 
 use super::{Layer, Report, grouped};
 
@@ -82,7 +82,8 @@ impl Report<'_> {
         let rows: HashMap<_, _> = self.layers.iter().map(|layer| layer.id).zip(1..).collect();
         let mut svg = format!("<svg class=graph width=110 height={}>\n", ROW * (self.layers.len() + 1));
         for (layer, row) in self.layers.iter().zip(1_usize..) {
-            let sources = graph.operands(layer.id).into_iter().map(|operand| graph.origin(operand));
+            let operands = layer.fused.iter().chain([&layer.id]).flat_map(|&id| graph.operands(id));
+            let sources = operands.map(|operand| graph.origin(operand)).filter(|source| !layer.fused.contains(&source.node));
             for source in sources.filter(|&source| graph.constant(source).is_none()) {
                 let from = rows.get(&source.node).copied().unwrap_or(0);
                 let bend = 100.0 - (24.0 * (row.abs_diff(from) as f64).log2()).min(125.0);
@@ -97,7 +98,7 @@ impl Report<'_> {
 
     fn costs(&self) -> Result<String> {
         let costs = |layer: &Layer<'_>| {
-            [self.graph.macs(layer.id), layer.weight_bytes as u64, layer.ram_bytes.unwrap_or(0) as u64]
+            [layer.macs, layer.weight_bytes as u64, layer.ram_bytes.unwrap_or(0) as u64]
         };
         let most =
             [0, 1, 2].map(|column| self.layers.iter().map(|layer| costs(layer)[column]).fold(1, u64::max));
@@ -105,7 +106,7 @@ impl Report<'_> {
             <th>MACs<th>Flash, bytes<th>RAM, bytes\n"
             .to_owned();
         for (index, layer @ Layer { id, kernel, device, .. }) in self.layers.iter().enumerate() {
-            let (name, result) = (text(&self.graph.node(*id).name), self.graph.ty((*id).into()).to_string());
+            let (name, result) = (text(layer.name), self.graph.ty((*id).into()).to_string());
             write!(
                 table,
                 "<tr><td>{index}<td class=name title=\"{name}\">{name}<td>{device}<td>{kernel}<td>{}",

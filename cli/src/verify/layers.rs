@@ -13,8 +13,9 @@ use super::rounding;
 /// What a back end did in one run.
 #[derive(Default)]
 pub struct Trace {
-    pub steps: Vec<NodeId>,
-    /// A step without a result here is checked along with its reader.
+    /// The nodes of each.
+    pub steps: Vec<Vec<NodeId>>,
+    /// A node without a result here is checked along with its reader.
     pub results: HashMap<Value, Data>,
     /// The steps whose error is only small beside their largest result, as that of Winograd's algorithm is.
     pub noisy: HashSet<NodeId>,
@@ -45,7 +46,7 @@ pub fn check(graph: &Graph, inputs: &[Vec<u8>], trace: &Trace) -> Result<Vec<Out
         unspecified: HashSet::new(),
         without_noise: HashMap::new(),
     };
-    let check_step = |(index, &id): (usize, &NodeId)| {
+    let mut check_node = |index: usize, id: NodeId| {
         let node = graph.node(id);
         if matches!(node.op, Op::Extension(_)) {
             return Ok(Outcome::Extension);
@@ -57,13 +58,16 @@ pub fn check(graph: &Graph, inputs: &[Vec<u8>], trace: &Trace) -> Result<Vec<Out
         }
         Ok(outcome)
     };
+    let check_step = |(index, nodes): (usize, &Vec<NodeId>)| {
+        nodes.iter().try_fold(Outcome::Agrees, |worst, &id| Ok(worst.max(check_node(index, id)?)))
+    };
     trace.steps.iter().enumerate().map(check_step).collect()
 }
 
 /// For each output, whether it follows a step that used an allowance.
-pub fn excused_outputs(graph: &Graph, steps: &[NodeId], outcomes: &[Outcome]) -> Vec<bool> {
+pub fn excused_outputs(graph: &Graph, steps: &[Vec<NodeId>], outcomes: &[Outcome]) -> Vec<bool> {
     let with_allowance = steps.iter().zip(outcomes).filter(|&(_, &outcome)| outcome != Outcome::Agrees);
-    let mut pending: Vec<_> = with_allowance.flat_map(|(&id, _)| graph.results(id)).collect();
+    let mut pending: Vec<_> = with_allowance.flat_map(|(nodes, _)| nodes).flat_map(|&id| graph.results(id)).collect();
     let states: HashMap<_, _> = graph.states().into_iter().map(|(state, next)| (next, state)).collect();
     let mut excused = HashSet::new();
     while let Some(value) = pending.pop() {
@@ -189,7 +193,7 @@ mod tests {
     fn trace(graph: &Graph, results: &[Data]) -> Trace {
         let steps: Vec<_> = graph.schedule().into_iter().filter(|&id| graph.node(id).op.is_step()).collect();
         let results = steps.iter().rev().map(|&id| id.into()).zip(results.iter().rev().cloned()).collect();
-        Trace { steps, results, ..Trace::default() }
+        Trace { steps: steps.into_iter().map(|id| vec![id]).collect(), results, ..Trace::default() }
     }
 
     fn outcomes(graph: &Graph, input: [f32; 2], trace: &Trace) -> Result<Vec<Outcome>, String> {
@@ -269,7 +273,7 @@ mod tests {
             let graph = one_step(step);
             let mut trace = trace(&graph, &[floats(&found)]);
             assert_eq!(outcomes(&graph, input, &trace).ok(), on_cpu.map(|it| vec![it]), "{step} {found:?}");
-            trace.shaders.extend(&trace.steps);
+            trace.shaders.extend(trace.steps.concat());
             assert_eq!(outcomes(&graph, input, &trace).ok(), on_gpu.map(|it| vec![it]), "{step} {found:?}");
         }
     }
@@ -287,7 +291,7 @@ mod tests {
         let outcome = |count: f32| {
             let counts = floats(&[0.0, count]);
             let mut trace = trace(&graph, &[counts.clone(), counts, integers(&[0, count as i32])]);
-            trace.noisy.insert(trace.steps[0]);
+            trace.noisy.insert(trace.steps[0][0]);
             outcomes(&graph, [0.0, 72.0], &trace)
         };
         assert_eq!(outcome(72.00001), Ok(vec![Agrees; 3]));

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use gap::{Gap, HOPELESS, TOLERANCE};
 use layers::{Outcome, Trace};
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::legalize::MAP_LIMITS;
+use nnbake_codegen::program::{Program, Step};
 use nnbake_compiler::eval::evaluate_next;
 use nnbake_compiler::ir::{Data, Graph, Value};
 use nnbake_compiler::{Options, passes};
@@ -140,12 +141,11 @@ fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Checked> {
     let executable = cache::executable(program, Harness::Trace, "");
     program.is_profiled = false;
 
-    let (graph, plan) = (&program.graph, &program.plan);
-    let steps = plan.steps.iter().enumerate().filter(|&(_, &id)| !plan.is_deferred(id));
-    let results: Vec<_> =
-        steps.flat_map(|(step, &id)| graph.results(id).map(move |value| (step, value))).collect();
+    let graph = &program.graph;
+    let results_of = |(index, step): (usize, &Step)| graph.results(step.node).map(move |value| (index, value));
+    let results: Vec<_> = program.steps.iter().enumerate().flat_map(results_of).collect();
     let runs = |&(step, value): &(usize, Value)| {
-        plan.runs(graph, value).into_iter().map(move |run| [step, run.start, run.end])
+        program.layout.runs(graph, value).into_iter().map(move |run| [step, run.start, run.end])
     };
     let wanted: Vec<_> = results.iter().flat_map(runs).collect();
     let printed =
@@ -153,11 +153,11 @@ fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Checked> {
     let mut rest = printed.as_slice();
     let result =
         |&(_, value): &(usize, Value)| Some((value, Data::new(rest.split_off(..graph.ty(value).bytes())?)));
-    let noisy = program.steps.iter().filter(|step| step.action.is_noisy());
+    let noisy = program.steps.iter().filter(|step| step.is_noisy);
     let trace = Trace {
-        steps: plan.steps.clone(),
+        steps: program.steps.iter().map(|step| step.nodes().collect()).collect(),
         results: results.iter().map(result).collect::<Option<_>>().context("the model printed too little")?,
-        noisy: noisy.map(|step| step.node).collect(),
+        noisy: noisy.map(Step::first_node).collect(),
         ..Trace::default()
     };
     let outcomes = layers::check(graph, inputs, &trace)?;
@@ -167,7 +167,7 @@ fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Checked> {
 /// No shader spans two steps, so making each result an output changes none.
 fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Checked> {
     let mut graph = graph.clone();
-    passes::prepare(&mut graph, options)?;
+    passes::prepare(&mut graph, options, MAP_LIMITS)?;
     let steps: Vec<_> = graph.schedule().into_iter().filter(|&id| graph.node(id).op.is_step()).collect();
     let (results, own) =
         (Vec::from_iter(steps.iter().flat_map(|&id| graph.results(id))), graph.outputs().len());
@@ -175,13 +175,13 @@ fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Check
     let gpu = Program::new(graph.clone(), options)?.gpu.context("the option `gpu` is set")?;
     let outputs = run_on_gpu(&gpu, &slices(inputs), 1)?;
     let trace = Trace {
-        steps,
+        steps: steps.into_iter().map(|id| vec![id]).collect(),
         results: results.into_iter().zip(outputs[own..].iter().map(|bytes| Data::new(bytes))).collect(),
         shaders: gpu.program.layers.keys().copied().collect(),
         ..Trace::default()
     };
     let outcomes = layers::check(&graph, inputs, &trace)?;
     let excused_outputs = layers::excused_outputs(&graph, &trace.steps, &outcomes);
-    let of_shaders = trace.steps.iter().zip(outcomes).filter(|(id, _)| trace.shaders.contains(id));
+    let of_shaders = trace.steps.iter().zip(outcomes).filter(|(nodes, _)| trace.shaders.contains(&nodes[0]));
     Ok(Checked { outcomes: of_shaders.map(|(_, outcome)| outcome).collect(), excused_outputs })
 }

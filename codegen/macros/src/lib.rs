@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use arguments::Arguments;
 use nnbake_codegen::emit::{self, Context, Embedding};
-use nnbake_codegen::lower::Program;
+use nnbake_codegen::program::Program;
 use nnbake_compiler::{Error, import};
 use proc_macro2::{Literal, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};

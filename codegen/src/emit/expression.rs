@@ -4,7 +4,8 @@ use nnbake_compiler::ir::{Bounds, Domain, ElementType, Expr, Scalar, UnaryOp};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
-use super::{debug_tokens, tokens};
+use super::tokens::tokens;
+use crate::descriptor::Descriptor;
 
 /// Above those of the infix operators.
 const CALL: u8 = 3;
@@ -57,20 +58,20 @@ fn code(expr: &Expr, load: Load<'_>) -> Code {
     };
     let verified = "the verifier accepted the expression";
     if let Some((real, bounds)) = nearest_int(expr) {
-        let (real, [low, high]) = (code(real, load).tokens, bounds.map(debug_tokens));
+        let (real, [low, high]) = (code(real, load).tokens, bounds.map(|number| number.tokens()));
         return call(quote!(float::nearest_int(#real, #low, #high)), Domain::Int);
     }
     match expr {
         Expr::Operand(operand) => widened(load(*operand, None)),
         Expr::Pick { operand, index, .. } => widened(load(*operand, Some(code(index, load).tokens))),
-        Expr::Literal(Scalar::Wide(value)) => call(debug_tokens(value), Domain::Wide),
+        Expr::Literal(Scalar::Wide(value)) => call(value.tokens(), Domain::Wide),
         Expr::Literal(value) => call(tokens(&value.to_string()), value.domain()),
         Expr::Unary(op, a) => {
             let Code { tokens: a, domain, .. } = code(a, load);
             let parameters = match *op {
                 UnaryOp::Clamp(Bounds { low, high }) => [low, high].map(|it| bound(it, domain)).to_vec(),
                 UnaryOp::Rescale(multiplier) => {
-                    [multiplier.mantissa, multiplier.exponent].map(debug_tokens).to_vec()
+                    [multiplier.mantissa, multiplier.exponent].map(|number| number.tokens()).to_vec()
                 }
                 _ => Vec::new(),
             };
@@ -110,11 +111,9 @@ fn function(domain: Domain, name: &str) -> TokenStream {
 }
 
 fn bound(bound: f64, domain: Domain) -> TokenStream {
-    match (domain, bound as f32) {
-        (Domain::Float, f32::INFINITY) => quote!(f32::INFINITY),
-        (Domain::Float, f32::NEG_INFINITY) => quote!(f32::NEG_INFINITY),
-        (Domain::Float, finite) => debug_tokens(finite),
-        (Domain::Int, _) => debug_tokens(bound as i32),
-        (Domain::Wide, _) => debug_tokens(bound as i64),
+    match domain {
+        Domain::Float => (bound as f32).tokens(),
+        Domain::Int => (bound as i32).tokens(),
+        Domain::Wide => (bound as i64).tokens(),
     }
 }

@@ -9,8 +9,11 @@ use nnbake_runtime::kernels::Place;
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 
-use super::{Embedding, count, debug_tokens, identifier, tokens};
-use crate::lower::{ExtensionCall, Program};
+use super::context::Embedding;
+use super::identifiers::identifier;
+use super::tokens::{count, tokens};
+use crate::descriptor::Descriptor;
+use crate::program::{ExtensionCall, Program};
 
 /// A module for each extension that the program calls.
 pub(super) fn modules(program: &Program, embedding: Embedding) -> TokenStream {
@@ -88,7 +91,7 @@ fn borrows(graph: &Graph, id: NodeId, places: &ExtensionCall, reads_input: bool)
     parts.sort_by_key(|(.., bytes)| (bytes.start, bytes.end));
 
     let (names, types): (Vec<_>, Vec<_>) = parts.iter().map(|(name, ty, _)| (name, ty)).unzip();
-    let ranges = parts.iter().map(|(.., bytes)| debug_tokens((bytes.start, bytes.len())));
+    let ranges = parts.iter().map(|(.., bytes)| (bytes.start, bytes.len()).tokens());
     let operands = if reads_input { quote!(operands) } else { quote!(_) };
     quote! {
         let ([#(#names),*], #operands) = memory.lend([#(#ranges),*]);
@@ -107,7 +110,7 @@ fn element(ty: &TensorType) -> TokenStream {
 }
 
 fn input(ty: &TensorType, place: Place) -> TokenStream {
-    let (element, len, place) = (element(ty), count(ty.count()), debug_tokens(place));
+    let (element, len, place) = (element(ty), count(ty.count()), place.tokens());
     let array = quote!(operands.array::<#element, #len>(#place));
     if is_passed_alone(ty) { quote!(#array[0]) } else { array }
 }

@@ -1,17 +1,18 @@
 //! Prints loop nests and folds as Rust with constant bounds, for the user's compiler to vectorize.
 
-use nnbake_compiler::ir::UnaryOp::{Erf, Exp, Logistic, Round, Tanh};
 use nnbake_compiler::ir::{ElementType, Expr, Fold, Graph, NodeId, Value};
-use nnbake_compiler::plan::{Access, Loop, Pick};
+use nnbake_compiler::nest::{Access, Pick};
 use nnbake_runtime::kernels::Place;
-use nnbake_runtime::kernels::sums::is_long_sum;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
 use super::expression::{stored, stored_type};
-use super::{count, debug_tokens, tokens};
+use super::tokens::{count, tokens};
+use crate::descriptor::Descriptor;
+use crate::program::{FoldMethod, Loops};
 
-pub(super) fn nest(graph: &Graph, id: NodeId, nest: &Loop, places: &[Place], offset: usize) -> TokenStream {
+pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> TokenStream {
+    let &Loops { ref nest, operands: ref places, output: offset, is_compute_bound } = loops;
     let is_in_place = |operand: usize| places[operand] == Place::Arena(offset);
     let is_borrowed = |&operand: &usize| !nest.expr.readings(operand).is_empty() && !is_in_place(operand);
     let read: Vec<_> = (0..places.len()).filter(is_borrowed).collect();
@@ -32,6 +33,9 @@ pub(super) fn nest(graph: &Graph, id: NodeId, nest: &Loop, places: &[Place], off
         } else {
             quote!(output.as_chunks_mut::<#len>().0.iter_mut())
         };
+        if axis + 2 == nest.extents.len() && is_whole_vectors(inner_len) {
+            loops = quote!(keep_scalar(); #loops);
+        }
         loops = if step != inner_len {
             let (extent, step) = (count(extent), count(step));
             quote!(for #index in 0..#extent { let output = &mut output[#index * #step..][..#len]; #loops })
@@ -44,47 +48,49 @@ pub(super) fn nest(graph: &Graph, id: NodeId, nest: &Loop, places: &[Place], off
     }
     let operands: Vec<_> =
         read.iter().map(|&index| (index, nest.operands[index].value, places[index])).collect();
-    around(graph, id, &operands, (offset, inner_len), &loops, is_heavy(nest))
+    around(graph, id, &operands, (offset, inner_len), &loops, is_compute_bound)
 }
 
-pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, place: Place, offset: usize) -> TokenStream {
-    let (input, result) = (graph.operands(id)[0], graph.ty(id.into()).element);
-    let (number, [_, len, inner]) = (result.domain().element(), graph.ty(input).around(fold.axis));
-    let output = (offset, graph.ty(id.into()).count());
-    let around = |call| around(graph, id, &[(0, input, place)], output, &call, false);
-    if fold.is_exact_sum() && number == ElementType::F32 && is_long_sum(len, inner, fold.scan) {
-        let function = if fold.scan { quote!(long_running_sums) } else { quote!(long_sums) };
-        let [len, inner] = [len, inner].map(count);
-        return around(quote!(sums::#function(x0, output, #len, #inner);));
-    }
+/// Whether an innermost loop of this length is a few vectors, which LLVM unrolls before it vectorizes.
+fn is_whole_vectors(len: usize) -> bool {
+    len.is_multiple_of(8) && len <= 64
+}
+
+pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, method: FoldMethod, place: Place, offset: usize) -> TokenStream {
+    let input = graph.operands(id)[0];
+    let result = graph.ty(id.into());
+    let [_, len, inner] = graph.ty(input).around(fold.axis).map(count);
+    let scan = fold.scan;
+    let folding = || folding(fold, graph.ty(input).element, result.element);
+    let call = match method {
+        FoldMethod::LongSum if scan => quote!(sums::long_running_sums(x0, output, #len, #inner);),
+        FoldMethod::LongSum => quote!(sums::long_sums(x0, output, #len, #inner);),
+        FoldMethod::InAnyOrder => {
+            let folding = folding();
+            quote!(#folding.in_any_order(x0, output, #len);)
+        }
+        FoldMethod::InOrder => {
+            let folding = folding();
+            quote!(#folding.in_order(x0, output, [#len, #inner], #scan);)
+        }
+    };
+    around(graph, id, &[(0, input, place)], (offset, result.count()), &call, false)
+}
+
+/// The runtime's `Folding` for a fold between these types.
+fn folding(fold: &Fold, input: ElementType, result: ElementType) -> TokenStream {
     let closure = |expr: &Expr, from, to, arity: usize| {
-        let name =
-            |operand| format_ident!("{}x{operand}", if expr.readings(operand).is_empty() { "_" } else { "" });
-        let (names, ty) = ((0..arity).map(name), stored_type(from));
+        let name = |operand| format_ident!("{}x{operand}", if expr.readings(operand).is_empty() { "_" } else { "" });
+        let names = (0..arity).map(name);
+        let ty = stored_type(from);
         let value = stored(expr, to, &|operand, _| (tokens(&format!("x{operand}")), from));
         quote!(|#(#names: #ty),*| #value)
     };
-    let load = closure(&Expr::Operand(0), graph.ty(input).element, number, 1);
-    let (step, store) =
-        (closure(&fold.expr, number, number, 2), closure(&Expr::Operand(0), number, result, 1));
-    let (sizes, len, scan) = (debug_tokens([len, inner]), count(len), fold.scan);
-    let call = if inner == 1 && fold.is_commutative() {
-        quote!(in_any_order(x0, output, #len))
-    } else {
-        quote!(in_order(x0, output, #sizes, #scan))
-    };
-    around(quote!(Folding(#load, #step, #store).#call;))
-}
-
-/// Whether a loop computes enough to be worth compiling for the widest vectors too.
-fn is_heavy(nest: &Loop) -> bool {
-    const LEAST_ELEMENTS: usize = 128;
-
-    let mut has_long_step = false;
-    nest.expr.visit(&mut |part| {
-        has_long_step |= matches!(part, Expr::Unary(Exp | Logistic | Tanh | Erf | Round, _))
-    });
-    has_long_step && nest.extents.iter().product::<usize>() >= LEAST_ELEMENTS
+    let number = result.domain().element();
+    let load = closure(&Expr::Operand(0), input, number, 1);
+    let step = closure(&fold.expr, number, number, 2);
+    let store = closure(&Expr::Operand(0), number, result, 1);
+    quote!(Folding(#load, #step, #store))
 }
 
 /// Borrows `len` elements as `output`, and each numbered operand for `loops`.
@@ -94,7 +100,7 @@ fn around(
     operands: &[(usize, Value, Place)],
     (offset, len): (usize, usize),
     loops: &TokenStream,
-    is_heavy: bool,
+    is_compute_bound: bool,
 ) -> TokenStream {
     let array = |value, len| {
         let (element, len) = (stored_type(graph.ty(value).element), count(len));
@@ -102,12 +108,12 @@ fn around(
     };
     let borrows = operands.iter().map(|&(index, value, place)| {
         let (name, array, place) =
-            (format_ident!("x{index}"), array(value, graph.ty(value).count()), debug_tokens(place));
+            (format_ident!("x{index}"), array(value, graph.ty(value).count()), place.tokens());
         quote!(let #name = operands.array::<#array>(#place);)
     });
     let (array, offset) = (array(id.into(), len), count(offset));
     let rest = if operands.is_empty() { quote!(_) } else { quote!(operands) };
-    let dispatch = if is_heavy { quote!(dispatch_widest) } else { quote!(dispatch) };
+    let dispatch = if is_compute_bound { quote!(dispatch_widest) } else { quote!(dispatch) };
     quote! {
         let (output, #rest) = memory.output::<#array>(#offset);
         #(#borrows)*
@@ -131,7 +137,7 @@ fn index(access: &Access, picked: Option<TokenStream>) -> TokenStream {
     });
     let mut added: Vec<_> = picked.into_iter().chain(along(1)).collect();
     if access.offset > 0 || added.is_empty() {
-        added.insert(0, debug_tokens(access.offset));
+        added.insert(0, access.offset.tokens());
     }
     let subtracted = along(-1);
     quote!(#(#added)+* #(- #subtracted)*)

@@ -5,8 +5,11 @@ use nnbake_runtime::kernels::Place;
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
 
-use super::{count, debug_tokens, describe, fenced, identifiers, summary};
-use crate::lower::Program;
+use super::docs::{describe, fenced, summary};
+use super::identifiers;
+use super::tokens::{alignment, count};
+use crate::descriptor::Descriptor;
+use crate::program::Program;
 
 /// An input or an output.
 struct Port<'a> {
@@ -34,7 +37,9 @@ impl<'a> Port<'a> {
     fn info(&self) -> TokenStream {
         let shape =
             [&self.ty.shape[..], Some(self.ty.width()).filter(|&width| width > 1).as_slice()].concat();
-        let (name, element, shape) = (self.name, debug_tokens(self.ty.element), debug_tokens(shape));
+        let name = self.name;
+        let element = format_ident!("{}", self.ty.element.name().to_uppercase());
+        let shape = shape.tokens();
         // An extension's scale and zero point are shown if the runtime's types hold them exactly.
         let narrowed = self.ty.extension.as_ref().and_then(|operand| {
             let (scale, zero_point) =
@@ -42,7 +47,7 @@ impl<'a> Port<'a> {
             Some((scale as f32, i32::try_from(zero_point).ok()?))
         });
         let affine = self.ty.per_tensor().or(narrowed);
-        let quantized = affine.map(debug_tokens).map(|arguments| quote!(.quantized #arguments));
+        let quantized = affine.map(|affine| affine.tokens()).map(|arguments| quote!(.quantized #arguments));
         quote!(runtime::TensorInfo::new(#name, runtime::ElementType::#element, &#shape)#quantized)
     }
 }
@@ -92,7 +97,7 @@ impl Bundle {
 }
 
 /// What the `run` of every kind of model has in common.
-pub(crate) struct Signature {
+pub(super) struct Signature {
     pub parameters: TokenStream,
     /// A slice with the bytes of each parameter.
     pub input_bytes: TokenStream,
@@ -122,7 +127,7 @@ pub(super) fn items(program: &Program) -> TokenStream {
     let (input_infos, output_infos) = (inputs.iter().map(Port::info), outputs.iter().map(Port::info));
     let (docs, arena_bytes) = (summary(program), count(program.arena_bytes));
     let propagate = program.can_fail.then(|| quote!(?));
-    let alignment = super::alignment(program, quote!(runtime));
+    let alignment = alignment(program, quote!(runtime));
     let typed = typed_methods(program, &inputs, &outputs);
     let profiled = program.is_profiled.then(|| {
         quote! {

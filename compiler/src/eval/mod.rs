@@ -19,7 +19,7 @@ pub(crate) use softmax::estimate_inverse;
 
 use crate::error::ensure;
 use crate::ir::{Body, Data, Graph, NodeId, Op, Scalar, TensorType, Value, View};
-use crate::plan::Access;
+use crate::nest::Access;
 use crate::{Error, Result};
 
 /// The first run of a verified graph, on the bytes of its inputs.

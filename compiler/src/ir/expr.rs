@@ -164,6 +164,21 @@ impl Expr {
         })
     }
 
+    /// The same with the operands of each sum and each product in one fixed order. Two formulas that differ only in
+    /// those orders have the same canonical form.
+    pub fn canonical(&self) -> Self {
+        self.rebuilt(&|part| match part {
+            Self::Binary(op @ (BinaryOp::Add | BinaryOp::Mul), a, b) if b.sort_key() < a.sort_key() => {
+                Self::Binary(op, b, a)
+            }
+            other => other,
+        })
+    }
+
+    fn sort_key(&self) -> String {
+        self.to_string()
+    }
+
     /// The same with another expression wherever it has `old`.
     pub fn replaced(&self, old: &Self, new: &Self) -> Self {
         self.rebuilt(&|part| if part == *old { new.clone() } else { part })

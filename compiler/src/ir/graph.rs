@@ -6,7 +6,7 @@ use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::visit::{EdgeRef, NodeIndexable};
 
-use super::{Data, ElementType, Op, OpenDimension, TensorType};
+use super::{Data, ElementType, Op, OpenDimension, TensorType, signed_strides};
 use crate::limits::shortened;
 
 pub type NodeId = NodeIndex;
@@ -245,6 +245,25 @@ impl Graph {
             value = self.operands(value.node)[0];
         }
         value
+    }
+
+    /// Where in its operand's bytes a view starts, if it is one run of them and so needs no copy. State changes under
+    /// its views, so those do need one.
+    pub fn slice_offset(&self, id: NodeId) -> Option<usize> {
+        let Op::View(view) = &self.node(id).op else { return None };
+        let ty = self.ty(id.into());
+        let mut axes = ty.shape.iter().zip(&view.strides).zip(signed_strides(&ty.shape));
+        let is_run = axes.all(|((&extent, &stride), dense)| extent == 1 || stride == dense);
+        let source = self.origin(self.operands(id)[0]);
+        let is_state = matches!(self.node(source.node).op, Op::State(_));
+        (is_run && !is_state).then(|| view.offset * ty.element.size())
+    }
+
+    /// The one node that reads a value, if it has that as its first operand and nowhere else.
+    pub fn only_reader(&self, value: Value) -> Option<NodeId> {
+        let mut uses = self.uses(value);
+        let (reader, operand) = uses.next()?;
+        (operand == 0 && uses.next().is_none()).then_some(reader)
     }
 
     /// For each value that is neither constant nor an alias: the steps and outputs that read its bytes.

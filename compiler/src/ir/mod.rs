@@ -8,9 +8,11 @@ mod element;
 mod expr;
 mod function;
 mod graph;
+mod linear_layer;
 mod multiplier;
 mod op;
 mod open_dimensions;
+mod order;
 mod text;
 mod types;
 mod verify;
@@ -21,11 +23,13 @@ pub use element::ElementType;
 pub use expr::{Bounds, Domain, Expr, Scalar};
 pub use function::{BinaryOp, UnaryOp};
 pub use graph::{Graph, Node, NodeId, Value};
+pub use linear_layer::LinearLayer;
 pub use multiplier::Multiplier;
 pub use op::{
     Body, Conv, Epilogue, Fold, Op, Padding, Pool, PoolKind, Requantization, Softmax, View, Window,
 };
 pub use open_dimensions::OpenDimension;
+pub use order::depth_first_schedule;
 pub(crate) use text::parse_file;
 pub use text::{Detail, MAGIC, VERSION, parse, print};
 pub use types::{

@@ -7,7 +7,7 @@ use crate::limits::Folding;
 const FREE_BYTES: usize = 1 << 16;
 
 /// Replaces each node whose operands are all constant by its result, as far as the limit on that work allows.
-pub(super) fn fold_constants(graph: &mut Graph) {
+pub fn fold_constants(graph: &mut Graph) {
     let mut folding = Folding::default();
     rewrite(graph, |graph, id| fold_constant(graph, id, &mut folding));
 }

@@ -2,7 +2,6 @@
 
 use super::Patch;
 use crate::ir::{Graph, NodeId, Op, TensorType, Value, View, dense_strides, signed_strides};
-use crate::plan::slice_offset;
 
 fn behind_reshapes(graph: &Graph, mut value: Value) -> Value {
     while graph.node(value.node).op == Op::Reshape {
@@ -22,7 +21,7 @@ fn reshaped(graph: &mut Graph, reader: NodeId, value: Value, shape: &[usize]) ->
 }
 
 /// Visits each node once, in order, so that what one rule leaves is there for the next node's.
-pub(super) fn simplify_views(graph: &mut Graph) {
+pub fn simplify_views(graph: &mut Graph) {
     for id in graph.schedule() {
         for rule in [hoist_map, skip_reshapes, compose, unstack] {
             if let Some(Patch { op, operands }) = rule(graph, id) {
@@ -90,7 +89,7 @@ fn compose(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let (between, shape) = (graph.operands(id)[0], &graph.ty(id.into()).shape);
     let Op::View(inner) = &graph.node(between.node).op else { return None };
     // A slice of what is there anyway costs nothing.
-    if slice_offset(graph, id).is_some() && graph.uses(between).nth(1).is_some() {
+    if graph.slice_offset(id).is_some() && graph.uses(between).nth(1).is_some() {
         return None;
     }
     let (extents, source) = (&graph.ty(between).shape, graph.operands(between.node)[0]);

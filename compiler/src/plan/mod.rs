@@ -1,260 +1,188 @@
-//! When each node runs, and where in the arena each value lives.
+//! Gives each tensor an offset in the arena.
+//!
+//! The planner knows nothing of operators. A [`Schedule`] says which tensors each step reads and writes, which tensors
+//! lie inside others, and which overlaps a step can stand. From that come *buffers* with lifetimes, and then their
+//! offsets. [`check`] then replays the run to prove the offsets safe.
 
+mod buffers;
 mod check;
-mod loops;
-mod order;
 mod overlap;
 mod packing;
 mod search;
-mod sharing;
 
-use std::collections::HashMap;
 use std::ops::Range;
 
-pub use loops::{Access, Loop, Pick};
-pub use overlap::Traversal;
-use packing::Buffer;
-pub(crate) use sharing::slice_offset;
-use sharing::{DENSE, enclosing, inside_border};
+use buffers::Buffers;
+pub use overlap::{Overlap, WindowAxis, Windows};
 
 use crate::Result;
 use crate::error::ensure;
-use crate::ir::{Graph, NodeId, Op, Value};
 
 /// The largest object that a 32-bit target can hold is just under 2 GiB.
 const MAX_ARENA_BYTES: usize = (1 << 31) - 129;
 
-/// What a plan needs to know of the back end.
-pub struct Demands<'a> {
-    /// Every buffer starts on a multiple of this.
-    pub alignment: usize,
-    /// Whether convolutions can write and read images inside a border, and maps of floats write them.
-    pub takes_pitches: bool,
-    /// The working memory of a step.
-    pub scratch_bytes: &'a dyn Fn(NodeId) -> Option<usize>,
-    /// Steps that run as part of their only reader, whose first operand they make, each with the bytes that
-    /// its result then needs. Such a group writes like a convolution.
-    pub deferred: HashMap<NodeId, usize>,
-    /// How a step works through its tensors. Giving this asks for the smallest arena that can be found.
-    pub traversal: Option<&'a dyn Fn(NodeId) -> Traversal>,
+/// An index into [`Schedule::tensors`].
+pub type TensorId = usize;
+
+/// What a run does with memory.
+#[derive(Clone, Default)]
+pub struct Schedule {
+    pub tensors: Vec<Tensor>,
+    pub steps: Vec<Step>,
+    /// The tensors that are there when a run starts.
+    pub initial: Vec<TensorId>,
+    /// Those that have to be there when it ends.
+    pub kept: Vec<TensorId>,
 }
 
-/// Where a value is in the arena.
+#[derive(Clone)]
+pub struct Tensor {
+    /// From its first byte to its last.
+    pub bytes: usize,
+    /// `None` if it needs room of its own.
+    pub inside: Option<Inside>,
+}
+
+/// The place of a tensor within a larger one: a slice in its source, or a part in the whole that a later step completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Location {
+pub struct Inside {
+    pub tensor: TensorId,
     pub offset: usize,
-    /// For images inside a border: the bytes from one image and one row to the next.
-    pub pitches: Option<[usize; 2]>,
 }
 
-/// Bytes of the arena that are in use during some steps, for people to look at.
-#[derive(Clone, Debug)]
-pub struct Span {
-    /// The first that has its result or its scratch there.
-    pub node: NodeId,
-    pub bytes: Range<usize>,
-    pub steps: Range<usize>,
+#[derive(Clone, Default)]
+pub struct Step {
+    pub reads: Vec<Read>,
+    /// Where one of these shares bytes with a tensor that the step reads, because one lies inside the other, the step
+    /// leaves those bytes as they are.
+    pub writes: Vec<TensorId>,
+    /// Working memory that it needs while it runs.
+    pub scratch_bytes: Option<usize>,
+}
+
+#[derive(Clone)]
+pub struct Read {
+    pub tensor: TensorId,
+    /// How the step's only result may lie over this tensor, if nothing reads that later.
+    pub overlap: Overlap,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// No result overlaps an operand, and buffers are placed in one pass.
+    Quick,
+    /// Searches for the smallest arena, with every overlap that the steps allow.
+    Smallest,
 }
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// The nodes that compute something, in order. Reshapes are views and have no step.
-    pub steps: Vec<NodeId>,
-    /// The end of the last value.
+    /// The end of the last buffer.
     pub arena_bytes: usize,
+    /// For each tensor.
+    pub offsets: Vec<usize>,
+    /// For each step.
+    pub scratch: Vec<Option<Range<usize>>>,
     pub spans: Vec<Span>,
-    locations: HashMap<Value, Location>,
-    scratch: HashMap<NodeId, Range<usize>>,
-    deferred: HashMap<NodeId, usize>,
 }
 
-fn group(graph: &Graph, id: NodeId, deferred: &HashMap<NodeId, usize>) -> Vec<NodeId> {
-    let earlier =
-        |&id: &NodeId| Some(graph.operands(id).first()?.node).filter(|it| deferred.contains_key(it));
-    let mut members: Vec<_> = std::iter::successors(Some(id), earlier).collect();
-    members.reverse();
-    members
+/// A buffer's bytes and the steps during which they are in use, for people to look at.
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub owner: Owner,
+    pub bytes: Range<usize>,
+    pub steps: Range<usize>,
+}
+
+/// The first user of a buffer.
+#[derive(Clone, Copy, Debug)]
+pub enum Owner {
+    Tensor(TensorId),
+    /// The index of a step.
+    Scratch(usize),
 }
 
 impl Plan {
-    /// Plans a verified graph. All inputs are present at the start, all outputs at the end, and
-    /// states throughout.
-    pub fn new(graph: &Graph, demands: &Demands<'_>) -> Result<Self> {
-        let order = graph.schedule();
-        let thrifty = demands.traversal.map(|_| order::thrifty(graph, &order)).filter(|it| *it != order);
-        let plans = [Some(order), thrifty].into_iter().flatten().map(|it| Self::in_order(graph, it, demands));
-        let plan = plans.min_by_key(|plan| plan.arena_bytes).expect("there is the graph's own order");
+    /// Every buffer starts on a multiple of `alignment`.
+    pub fn new(schedule: &Schedule, alignment: usize, goal: Goal) -> Result<Self> {
+        let buffers = Buffers::new(schedule, goal);
+        let mut offsets = packing::place(&buffers.list, alignment);
+        if goal == Goal::Smallest {
+            offsets = search::improve(&buffers.list, alignment, offsets);
+        }
+        let plan = Self::from_offsets(&buffers, &offsets, schedule.steps.len());
         ensure!(
             plan.arena_bytes <= MAX_ARENA_BYTES,
             "the model needs {} bytes of memory, past the limit of 2 GiB",
             plan.arena_bytes
         );
-        check::check(graph, &plan, demands).map_err(|error| error.within("the memory plan is unsound"))?;
+        check::check(schedule, &plan).map_err(|error| error.within("the memory plan is unsound"))?;
         Ok(plan)
     }
 
-    fn in_order(graph: &Graph, order: Vec<NodeId>, demands: &Demands<'_>) -> Self {
-        let deferred = &demands.deferred;
-        let ends = order.into_iter().filter(|id| !deferred.contains_key(id));
-        let order: Vec<_> = ends.flat_map(|id| group(graph, id, deferred)).collect();
-        let is_step = |id: &NodeId| graph.node(*id).op.is_step();
-        let steps: Vec<_> = order.iter().copied().filter(is_step).collect();
-
-        let (mut buffers, mut makers) = (Vec::<Buffer>::new(), Vec::new());
-        // Each value's buffer, and its place inside that.
-        let mut homes: HashMap<Value, (usize, Location)> = HashMap::new();
-        let (mut time, parts) = (0, sharing::parts(graph, &steps));
-        let mut times = Vec::new();
-        for id in order {
-            let (node, operands) = (graph.node(id), graph.operands(id));
-            // The steps of a group share one moment.
-            let is_grouped = operands.first().is_some_and(|first| deferred.contains_key(&first.node));
-            time += usize::from(is_step(&id) && !is_grouped);
-            times.extend(is_step(&id).then_some(time));
-            for (buffer, _) in operands.iter().filter_map(|operand| homes.get(operand)) {
-                // What a sink reads outlives the last step.
-                buffers[*buffer].last = buffers[*buffer].last.max(time + usize::from(node.op.is_sink()));
-            }
-            let first_home = operands.first().and_then(|operand| homes.get(operand)).copied();
-            for value in graph.results(id) {
-                match (&node.op, first_home.zip(slice_offset(graph, id))) {
-                    (Op::Constant(_), _) => {}
-                    (op, _) if op.is_alias() => homes.extend(first_home.map(|home| (value, home))),
-                    _ if deferred.contains_key(&id) => {
-                        homes.insert(value, (buffers.len(), DENSE));
-                        buffers.push(Buffer::new(deferred[&id], time, time));
-                        makers.push(id);
-                    }
-                    // One that already has a home shares it with a part of itself.
-                    _ if homes.contains_key(&value) => buffers[homes[&value].0].last = time,
-                    (_, Some(((buffer, whole), start))) => {
-                        homes.insert(value, (buffer, Location { offset: whole.offset + start, ..whole }));
-                    }
-                    (op, None) => {
-                        let is_state = matches!(op, Op::State(_));
-                        let (owner, location) = enclosing(graph, value, &parts, demands, is_grouped)
-                            .filter(|_| op.is_step())
-                            .unwrap_or((value, DENSE));
-                        let &mut (buffer, _) = homes.entry(owner).or_insert_with(|| {
-                            let last = if is_state { steps.len() + 1 } else { time };
-                            buffers.push(Buffer::new(graph.ty(owner).bytes(), time, last));
-                            makers.push(id);
-                            (buffers.len() - 1, DENSE)
-                        });
-                        homes.insert(value, (buffer, location));
-                    }
-                }
-            }
-        }
-
-        let mut scratch = Vec::new();
-        for (time, &id) in times.iter().copied().zip(&steps) {
-            if let Some(bytes) = (demands.scratch_bytes)(id) {
-                scratch.push((id, buffers.len()));
-                buffers.push(Buffer::new(bytes, time, time));
-                makers.push(id);
-            }
-            if let Some(traversal) = demands.traversal {
-                overlap::allow(graph, id, traversal(id), time, &homes, &mut buffers);
-            }
-        }
-
-        let mut offsets = packing::place(&buffers, demands.alignment);
-        if demands.traversal.is_some() {
-            offsets = search::improve(&buffers, demands.alignment, offsets);
-        }
-        let arena_bytes = packing::end(&buffers, &offsets);
-        let absolute =
-            |(buffer, inner): (usize, Location)| Location { offset: offsets[buffer] + inner.offset, ..inner };
-        let locations = homes.into_iter().map(|(value, home)| (value, absolute(home))).collect();
-        let range =
-            |(id, buffer): (NodeId, usize)| (id, offsets[buffer]..offsets[buffer] + buffers[buffer].bytes);
-        let scratch = scratch.into_iter().map(range).collect();
-        let span = |((buffer, &offset), node): ((&Buffer, &usize), NodeId)| Span {
-            node,
-            bytes: offset..offset.saturating_add(buffer.bytes),
-            steps: times.partition_point(|&time| time < buffer.first)
-                ..times.partition_point(|&time| time <= buffer.last),
+    fn from_offsets(buffers: &Buffers, offsets: &[usize], step_count: usize) -> Self {
+        let bytes = |buffer: usize| offsets[buffer]..offsets[buffer].saturating_add(buffers.list[buffer].bytes);
+        let span = |(index, &owner): (usize, &Owner)| {
+            // Time 0 is before the first step.
+            let buffer = &buffers.list[index];
+            Span { owner, bytes: bytes(index), steps: buffer.first.saturating_sub(1)..buffer.last.min(step_count) }
         };
-        let spans = buffers
-            .iter()
-            .zip(&offsets)
-            .zip(makers)
-            .map(span)
-            .filter(|span| !span.bytes.is_empty())
-            .collect();
-        Self { steps, arena_bytes, spans, locations, scratch, deferred: deferred.clone() }
+        Self {
+            arena_bytes: packing::end(&buffers.list, offsets),
+            offsets: buffers.homes.iter().map(|home| offsets[home.buffer].saturating_add(home.offset)).collect(),
+            scratch: buffers.scratch.iter().map(|buffer| buffer.map(bytes)).collect(),
+            spans: buffers.owners.iter().enumerate().map(span).filter(|span| !span.bytes.is_empty()).collect(),
+        }
     }
+}
 
-    /// Whether a step runs as part of its reader.
-    pub fn is_deferred(&self, id: NodeId) -> bool {
-        self.deferred.contains_key(&id)
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// The steps that run as part of this one, in order, and then itself.
-    pub fn group(&self, graph: &Graph, id: NodeId) -> Vec<NodeId> {
-        group(graph, id, &self.deferred)
-    }
-
-    /// `None` for a constant.
-    pub fn location(&self, value: Value) -> Option<Location> {
-        self.locations.get(&value).copied()
-    }
-
-    /// See [`Location::pitches`].
-    pub fn pitches(&self, value: Value) -> Option<[usize; 2]> {
-        self.location(value)?.pitches
-    }
-
-    /// The bytes of a value in order, which are several runs for an image inside a border.
-    pub fn runs(&self, graph: &Graph, value: Value) -> Vec<Range<usize>> {
-        let (Location { offset, pitches }, ty) = (self.locations[&value], graph.ty(value));
-        let ([image, row], [images, rows]) =
-            pitches.map_or(([0; 2], [1; 2]), |it| (it, [ty.shape[0], ty.shape[1]]));
-        let starts = (0..images * rows).map(|index| offset + index / rows * image + index % rows * row);
-        starts.map(|start| start..start + ty.bytes() / (images * rows)).collect()
-    }
-
-    /// The same plan for an arena that starts `bytes` into another.
-    pub fn shifted(mut self, bytes: usize) -> Self {
-        self.locations.values_mut().for_each(|location| location.offset += bytes);
-        self.scratch.values_mut().for_each(|range| *range = range.start + bytes..range.end + bytes);
-        self
-    }
-
-    /// Whether this is a view whose elements are already where its result is.
-    pub fn is_in_place_slice(&self, graph: &Graph, id: NodeId) -> bool {
-        let inside = |start| Some(self.location(graph.operands(id)[0])?.offset + start);
-        slice_offset(graph, id)
-            .and_then(inside)
-            .is_some_and(|at| self.location(id.into()).is_some_and(|own| own.offset == at))
-    }
-
-    /// The parts of a concatenation that have to be copied, each with where its first row goes.
-    pub fn parts_to_copy(&self, graph: &Graph, id: NodeId, axis: usize) -> Vec<(Value, usize)> {
-        let (mut next, [rows, ..]) = (self.locations[&id.into()].offset, graph.ty(id.into()).around(axis));
-        let placed = graph.operands(id).into_iter().map(|part| {
-            let start = next;
-            next += graph.ty(part).bytes() / graph.ty(part).around(axis)[0];
-            (part, start)
-        });
-        placed
-            .filter(|&(part, start)| rows > 1 || self.location(part).is_none_or(|it| it.offset != start))
-            .collect()
-    }
-
-    /// The working memory that a step asked for.
-    pub fn scratch(&self, id: NodeId) -> Option<Range<usize>> {
-        self.scratch.get(&id).cloned()
-    }
-
-    /// Whether this is a border around an image that is already in place.
-    pub fn is_in_place_border(&self, graph: &Graph, id: NodeId) -> bool {
-        let Op::Border { padding, .. } = graph.node(id).op else { return false };
-        let inside = |outer: Location| {
-            let inner = inside_border(graph.ty(id.into()), [padding[0][0], padding[1][0]]);
-            Location { offset: outer.offset + inner.offset, ..inner }
+    /// Tensor 0 is the input, step `n` reads `reads[n]` and writes tensor `n + 1`, and the last is kept. Each has 256 bytes.
+    pub(super) fn chain(reads: &[&[TensorId]], overlap: Overlap) -> Schedule {
+        let step = |(index, tensors): (usize, &&[TensorId])| Step {
+            reads: tensors.iter().map(|&tensor| Read { tensor, overlap }).collect(),
+            writes: vec![index + 1],
+            scratch_bytes: None,
         };
-        self.location(graph.operands(id)[0]) == self.location(id.into()).map(inside)
+        Schedule {
+            tensors: vec![Tensor { bytes: 256, inside: None }; reads.len() + 1],
+            steps: reads.iter().enumerate().map(step).collect(),
+            initial: vec![0],
+            kept: vec![reads.len()],
+        }
+    }
+
+    /// The last step reads the result of the first again.
+    pub(super) const DIAMOND: &[&[TensorId]] = &[&[0], &[1], &[2], &[1, 3]];
+
+    fn arena_bytes(schedule: &Schedule, goal: Goal) -> usize {
+        Plan::new(schedule, 64, goal).unwrap().arena_bytes
+    }
+
+    #[test]
+    fn dead_tensors_make_room() {
+        assert_eq!(arena_bytes(&chain(DIAMOND, Overlap::InPlace), Goal::Quick), 3 * 256);
+    }
+
+    #[test]
+    fn a_step_works_in_place_unless_its_operand_is_needed_again() {
+        let mut schedule = chain(DIAMOND, Overlap::InPlace);
+        assert_eq!(arena_bytes(&schedule, Goal::Smallest), 2 * 256);
+        schedule.kept.extend([1, 3]);
+        assert_eq!(arena_bytes(&schedule, Goal::Smallest), 3 * 256);
+    }
+
+    #[test]
+    fn parts_and_slices_take_no_room_of_their_own() {
+        let mut schedule = chain(&[&[0], &[0], &[1, 2], &[3]], Overlap::None);
+        schedule.tensors[3].bytes = 512;
+        for (tensor, offset) in [(1, 0), (2, 256), (4, 128)] {
+            schedule.tensors[tensor].inside = Some(Inside { tensor: 3, offset });
+        }
+        let plan = Plan::new(&schedule, 64, Goal::Quick).unwrap();
+        assert_eq!((plan.arena_bytes, plan.offsets), (768, vec![512, 0, 256, 0, 128]));
     }
 }

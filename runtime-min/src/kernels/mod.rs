@@ -2,8 +2,8 @@
 //! of its operands once, and does a whole layer.
 //!
 //! None is generic at this boundary: a generic kernel would be compiled in the user's crate, and
-//! run hundreds of times slower in a dev build. The compiler prints descriptors through their
-//! `Debug` form, so every name in one is exported here, with what generated loops call.
+//! run hundreds of times slower in a dev build. Generated code imports all of this module, so
+//! every name in a descriptor is exported here, with what generated loops call.
 
 mod add;
 mod border;
@@ -49,9 +49,12 @@ pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
 pub use crate::scalar::{Folding, Multiplier, float, int, sums, wide, widen_half};
 pub use crate::simd::{dispatch, dispatch_widest};
 
-/// An open end of a clamp, as `Debug` prints it.
-#[allow(non_upper_case_globals)]
-pub const inf: f32 = f32::INFINITY;
+/// Keeps the loop that calls it from being vectorized, at no cost of its own. Once LLVM has unrolled a short inner loop,
+/// it would vectorize the outer one, with a load for each lane.
+#[inline(always)]
+pub fn keep_scalar() {
+    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
+}
 
 /// A size in bytes or elements. It saturates, so that an overflow fails the check that follows.
 #[inline]

@@ -3,7 +3,7 @@
 use nnbake_compiler::eval::evaluate_expr;
 use nnbake_compiler::formulas::recognize_quantize;
 use nnbake_compiler::ir::{ElementType, Expr, Scalar, Value, dense_strides};
-use nnbake_compiler::plan::{Access, Loop, Pick};
+use nnbake_compiler::nest::{Access, LoopNest, Pick};
 
 use super::{Obstacle, Step};
 use crate::expression::Printer;
@@ -11,7 +11,7 @@ use crate::shader::{Kernel, Shader, emit};
 
 impl<'a> Step<'a> {
     pub(super) fn elementwise(&self) -> Result<Kernel<'a>, Obstacle> {
-        let nest = Loop::of(self.graph, self.id).expect("it is a map or a view");
+        let nest = LoopNest::of(self.graph, self.id).expect("it is a map or a view");
         let (result, first) =
             (self.result_type(), nest.operands.first().map(|it| self.graph.ty(it.value).element));
         let is_quantize = first == Some(ElementType::F32)
@@ -25,7 +25,7 @@ impl<'a> Step<'a> {
         Ok(shader.for_each("compute", result.count().div_ceil(4)))
     }
 
-    fn map(&self, nest: &Loop) -> Result<Shader<'a>, Obstacle> {
+    fn map(&self, nest: &LoopNest) -> Result<Shader<'a>, Obstacle> {
         let (mut shader, last) = (Shader::new("map"), self.result_type().count() - 1);
         emit!(shader, "fn compute(quad: u32) {{");
         let is_single = |access: &Access| access.strides.iter().all(|&stride| stride == 0);
@@ -98,7 +98,7 @@ impl<'a> Step<'a> {
     }
 
     /// A function of one byte is a table, which is exact whatever floats it passes through.
-    fn lookup(&self, nest: Loop, input: Value) -> Shader<'a> {
+    fn lookup(&self, nest: LoopNest, input: Value) -> Shader<'a> {
         let (mut shader, graph, result) = (Shader::new("lookup"), self.graph, self.result_type().element);
         self.bind(&mut shader, "input", input);
         self.bind(&mut shader, "output", self.id.into());

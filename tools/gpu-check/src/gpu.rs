@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use nnbake_codegen::legalize::MAP_LIMITS;
 use nnbake_compiler::eval::{evaluate, evaluate_node};
 use nnbake_compiler::ir::{Data, Graph, Value};
 use nnbake_compiler::passes;
@@ -51,7 +52,7 @@ impl OnGpu {
 
 fn optimized(model: &Model, precision: Precision) -> Result<Graph> {
     let mut graph = model.graph.clone();
-    passes::prepare(&mut graph, &precision.options())?;
+    passes::prepare(&mut graph, &precision.options(), MAP_LIMITS)?;
     Ok(graph)
 }
 

@@ -33,8 +33,10 @@ pub struct Link<E> {
     pub layer: Conv<E>,
     /// Which kernel runs it.
     pub kind: Kind,
-    /// The rows of input from one row of output to the next, and the no fewer that each reads.
-    pub reach: [usize; 2],
+    /// The rows of input from one row of output to the next.
+    pub stride: usize,
+    /// The rows of input that one row of output reads, at least `stride`.
+    pub window_rows: usize,
     /// The whole input, whose window is at its `output`. The first link has none.
     pub window: Option<Border>,
     /// The rows of output in a band. It only counts in the last.
@@ -71,7 +73,8 @@ fn compute<E: Epilogue>(
     memory: &mut Memory<'_>,
 ) {
     let Some((link, earlier)) = links.split_last() else { fault() };
-    let (mut layer, kernel, [stride, span]) = (link.layer, kernels[link.kind as usize], link.reach);
+    let Link { mut layer, stride, window_rows, .. } = *link;
+    let kernel = kernels[link.kind as usize];
     (layer.pixels[1], layer.output.place) = (rows.len(), output);
     if let Some(residual) = layer.epilogue.residual_mut() {
         *residual = residual.below(rows.start);
@@ -81,7 +84,9 @@ fn compute<E: Epilogue>(
         return kernel(&layer, memory);
     };
 
-    let (first, shared, pitch) = (rows.start * stride, span - stride, columns.iter().sum::<usize>());
+    let first = rows.start * stride;
+    let shared = window_rows - stride;
+    let pitch: usize = columns.iter().sum();
     let new = first + if rows.start == 0 { 0 } else { shared }..rows.end * stride + shared;
     let [start, end] = [top, top + height].map(|edge| edge.clamp(new.start, new.end));
     let at = |row: usize| window.output + (row - first) * pitch;

@@ -10,7 +10,7 @@ use super::pixels::Pixels;
 use super::product::Product;
 use crate::kernels::product;
 use crate::memory::Memory;
-use crate::simd::{LANES, Simd, VECTOR_BYTES, dispatch};
+use crate::simd::{LANES, Simd, dispatch};
 use crate::threads;
 
 /// A layer whose pointers are good for all of its pixels, taps and panels.
@@ -21,6 +21,7 @@ pub(super) struct Checked<'a, P, E> {
     pub output: *mut u8,
     pub residual: *const u8,
     pub activator: Option<Activator>,
+    pub headers: *const u8,
     pub panels: *const u8,
     pub panel_bytes: usize,
     /// The bytes that a window spans.
@@ -33,20 +34,19 @@ pub(super) struct Checked<'a, P, E> {
 impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     #[cfg_attr(optimized, inline(always))]
     pub fn new<'m: 'a>(layer: &'a Conv<E>, memory: &'a mut Memory<'m>) -> Self {
-        Self::with_weight_bytes(layer, product([layer.taps.1, P::WEIGHT_BYTES]), memory)
+        Self::with_panel_bytes(layer, product([layer.taps.1, P::WEIGHT_BYTES]), memory)
     }
 
-    /// For a kernel that reads its input as `P` does, but has so many bytes after each panel's header.
+    /// For a kernel that reads its input as `P` does, but has panels of another size.
     #[cfg_attr(optimized, inline(always))]
-    pub fn with_weight_bytes<'m: 'a>(
+    pub fn with_panel_bytes<'m: 'a>(
         layer: &'a Conv<E>,
-        weight_bytes: usize,
+        panel_bytes: usize,
         memory: &'a mut Memory<'m>,
     ) -> Self {
         assert!(layer.channels > 0 && !layer.pixels.contains(&0), "a layer is empty");
         let taps = memory.table::<u32>(layer.taps.0, layer.taps.1);
         let panel_count = layer.channels.div_ceil(LANES);
-        let panel_bytes = weight_bytes.saturating_add(E::HEADER_VECTORS * VECTOR_BYTES);
         let stored_panels = panel_count + usize::from(layer.epilogue.has_zero_point_panel());
         let mut furthest_tap = 0;
         dispatch(
@@ -70,12 +70,23 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                 .epilogue
                 .activation()
                 .map(|function| Activator::new(function, layer.channels, memory)),
+            headers: memory.source(layer.headers, product([stored_panels, E::HEADER_BYTES])),
             panels: memory.source(layer.panels, product([stored_panels, panel_bytes])),
             panel_bytes,
             reach,
             ordinary: &[],
             product: PhantomData,
         }
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    pub fn header(&self, panel: usize) -> *const u8 {
+        self.headers.wrapping_add(panel * E::HEADER_BYTES)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    pub fn panel(&self, panel: usize) -> *const u8 {
+        self.panels.wrapping_add(panel * self.panel_bytes)
     }
 
     /// Applies the layer's activation, if it has one, to `pixels` whose results are stored.
@@ -99,7 +110,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn split(&self, len: usize, body: impl Fn(Range<usize>)) {
         let per_pixel =
-            product([self.layer.channels.div_ceil(LANES), self.panel_bytes / P::WEIGHT_BYTES + 4]);
+            product([self.layer.channels.div_ceil(LANES), (self.panel_bytes + E::HEADER_BYTES) / P::WEIGHT_BYTES + 4]);
         let may_split = cfg!(feature = "rayon") && self.are_pixels_independent();
         let work = if may_split { product([product(self.layer.pixels), per_pixel]) } else { 0 };
         // SAFETY: there is work to split only if no pixel writes what another reads or writes.
@@ -115,13 +126,12 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             .epilogue
             .residual()
             .map(|grid| grid.extent(layer.pixels, panels * LANES * E::ELEMENT_BYTES));
+        let stored_panels = panels + usize::from(layer.epilogue.has_zero_point_panel());
         let read = [
             span(self.input, layer.input.extent(layer.pixels, self.reach)),
             span(self.residual, residual.unwrap_or(0)),
-            span(
-                self.panels,
-                (panels + usize::from(layer.epilogue.has_zero_point_panel())) * self.panel_bytes,
-            ),
+            span(self.headers, stored_panels * E::HEADER_BYTES),
+            span(self.panels, stored_panels * self.panel_bytes),
         ];
         layer.output.is_one_to_one(layer.pixels, layer.channels * E::ELEMENT_BYTES)
             && u32::try_from(written.len()).is_ok()

@@ -13,8 +13,8 @@ pub(super) struct Column<'a, P, const WIDTH: usize> {
     /// They all lie in the first [`PRODUCT_BLOCK`].
     pub ordinary: &'a [u64],
     pub input: *const u8,
+    pub headers: [*const u8; WIDTH],
     pub panels: [*const u8; WIDTH],
-    pub header_bytes: usize,
     pub product: PhantomData<P>,
 }
 
@@ -32,7 +32,7 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
     ///
     /// # Safety
     ///
-    /// The panels are readable, and so is what each tap of each reads from `input` plus each offset.
+    /// The panels and their headers are readable, and so is what each tap of each reads from `input` plus each offset.
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn sums<S: Simd, const HEIGHT: usize>(
         &self,
@@ -42,8 +42,8 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
         let windows: [_; HEIGHT] =
             core::array::from_fn(|pixel| self.input.wrapping_add(offsets[pixel] as usize));
         let mut sums = [[simd.splat(0); WIDTH]; HEIGHT];
-        for (panel, header) in self.panels.into_iter().enumerate() {
-            // SAFETY: the caller's promise; a panel starts with its bias.
+        for (panel, header) in self.headers.into_iter().enumerate() {
+            // SAFETY: the caller's promise; a header starts with the bias.
             let bias = unsafe { simd.load(header) };
             unrolled!(pixel < HEIGHT => sums[pixel][panel] = bias);
         }
@@ -72,7 +72,7 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
         let first_len = if P::IS_FLOAT { self.taps.len().min(PRODUCT_BLOCK) } else { self.taps.len() };
         let (first_block, mut later_taps) = self.taps.split_at(first_len);
         let mut block = first_block.get(unmasked..).unwrap_or_default();
-        let mut weights = self.header_bytes + unmasked.min(first_len) * P::WEIGHT_BYTES;
+        let mut weights = unmasked.min(first_len) * P::WEIGHT_BYTES;
         let mut totals = None;
         loop {
             for &input in block {
@@ -94,7 +94,7 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
 
     #[cfg_attr(optimized, inline(always))]
     fn tap(&self, index: usize) -> Tap {
-        Tap { input: self.taps[index] as usize, weights: self.header_bytes + index * P::WEIGHT_BYTES }
+        Tap { input: self.taps[index] as usize, weights: index * P::WEIGHT_BYTES }
     }
 
     /// # Safety

@@ -10,8 +10,9 @@
 //! A *tap* is four bytes, one `f32`, two `i16` or four 8-bit values, that every channel reads; in a depthwise
 //! layer it is one element per channel.
 //!
-//! Weights come in *panels* of 16 channels. A panel is a header of vectors that the epilogue
-//! describes, then a vector per tap that [`product`] describes. Spare channels are zero.
+//! Weights come in *panels* of 16 channels. A panel has a vector per tap, which [`product`] describes, and
+//! spare channels are zero. Each panel also has a *header* of vectors that the epilogue describes, which starts with
+//! the bias. Headers lie apart from panels, so that layers with different biases can share their weights.
 //!
 //! [`triples`] is a second loop, for the depthwise layers whose windows share columns.
 
@@ -56,6 +57,8 @@ pub struct Conv<E> {
     pub output: Grid,
     /// The offset among the constants of the `u32` taps, and their number.
     pub taps: (usize, usize),
+    /// The first panel's header.
+    pub headers: Place,
     /// The first panel.
     pub panels: Place,
     /// What becomes of the sums.

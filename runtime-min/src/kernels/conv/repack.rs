@@ -5,7 +5,7 @@ use crate::kernels::product;
 use crate::memory::{Memory, Place, fault};
 use crate::simd::LANES;
 
-/// A layer that first packs its panels, which are scratch space in the arena.
+/// A layer that first packs its headers and then its panels, one after the other in scratch space.
 #[derive(Clone, Copy, Debug)]
 pub struct Repacked {
     /// A row for each channel, with a float for each tap.
@@ -17,31 +17,37 @@ pub struct Repacked {
 }
 
 impl Repacked {
-    /// The room that the panels need.
+    /// The room that the headers need.
+    pub fn header_bytes(channels: usize) -> usize {
+        product([channels.next_multiple_of(LANES), size_of::<f32>()])
+    }
+
+    /// The room that they need with the panels.
     pub fn scratch_bytes(channels: usize, depth: usize) -> usize {
-        product([channels.next_multiple_of(LANES), depth + 1, size_of::<f32>()])
+        product([Self::header_bytes(channels), depth + 1])
     }
 }
 
 /// Runs a [`Repacked`] layer.
 pub fn matmul_f32(Repacked { weights, bias, layer }: &Repacked, memory: &mut Memory<'_>) {
-    let (channels, depth, Place::Arena(scratch)) = (layer.channels, layer.taps.1, layer.panels) else {
-        fault()
-    };
-    let (panels, operands) =
-        memory.split::<[f32; LANES]>(scratch, product([channels.div_ceil(LANES), depth + 1]));
-    let (weights, biases) =
-        (operands.get::<f32>(*weights, product([channels, depth])), operands.get::<f32>(*bias, channels));
-    for ((panel, rows), biases) in
-        panels.chunks_exact_mut(depth + 1).zip(weights.chunks(LANES * depth)).zip(biases.chunks(LANES))
-    {
-        // What is left in spare lanes could be denormal, and slow.
-        if biases.len() < LANES {
+    let channels = layer.channels;
+    let depth = layer.taps.1;
+    let panel_count = channels.div_ceil(LANES);
+    let Place::Arena(scratch) = layer.headers else { fault() };
+    let (vectors, operands) = memory.split::<[f32; LANES]>(scratch, product([panel_count, depth + 1]));
+    let (headers, panels) = vectors.split_at_mut(panel_count);
+    let weights = operands.get::<f32>(*weights, product([channels, depth]));
+
+    // What is left in spare lanes could be denormal, and slow.
+    let (biases, spare) = headers.as_flattened_mut().split_at_mut(channels);
+    biases.copy_from_slice(operands.get(*bias, channels));
+    spare.fill(0.0);
+    for (panel, rows) in panels.chunks_exact_mut(depth).zip(weights.chunks(LANES * depth)) {
+        if rows.len() < LANES * depth {
             panel.fill([0.0; LANES]);
         }
-        for (lane, (row, &bias)) in (0..LANES).zip(rows.chunks_exact(depth).zip(biases)) {
-            panel[0][lane] = bias;
-            panel[1..].iter_mut().zip(row).for_each(|(vector, &weight)| vector[lane] = weight);
+        for (lane, row) in (0..LANES).zip(rows.chunks_exact(depth)) {
+            panel.iter_mut().zip(row).for_each(|(vector, &weight)| vector[lane] = weight);
         }
     }
     conv_f32(layer, memory);

@@ -10,7 +10,7 @@ use super::pixels::{FULL, Pixels, RUN};
 use super::product::Product;
 use crate::kernels::product;
 use crate::scalar::sums::PRODUCT_BLOCK;
-use crate::simd::{Kernel, LANES, Registers, Simd, VECTOR_BYTES};
+use crate::simd::{Kernel, LANES, Registers, Simd};
 
 /// With more taps, the inputs of only half a run stay in the cache.
 const MANY_TAPS: usize = 1024;
@@ -130,8 +130,8 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                 let room = self.layer.channels * E::ELEMENT_BYTES - skipped;
                 let is_whole = room >= WIDTH * LANES * E::ELEMENT_BYTES;
                 let is_simple = epilogue.is_simple() && (is_whole || S::MASKS_STORES);
-                // SAFETY: `Checked::new` checked each panel, and a panel starts with its header.
-                let constants = unsafe { epilogue.prepare(simd, column.panels) };
+                // SAFETY: `Checked::new` checked each header.
+                let constants = unsafe { epilogue.prepare(simd, column.headers) };
 
                 macro_rules! tile {
                     ($first:expr, $height:ident) => {{
@@ -151,7 +151,7 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                             if const { !matches!(S::REGISTERS, Registers::Unknown) } && is_simple {
                                 epilogue.finish_simple(simd, &constants, sums, to);
                             } else {
-                                self.layer.epilogue.finish(simd, column.panels, &{ sums }, to);
+                                self.layer.epilogue.finish(simd, column.headers, &{ sums }, to);
                             }
                         }
                     }};
@@ -202,10 +202,8 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             taps: self.taps,
             ordinary: self.ordinary,
             input: self.input.wrapping_add(first_panel * P::PANEL_STEP),
-            panels: core::array::from_fn(|panel| {
-                self.panels.wrapping_add((first_panel + panel) * self.panel_bytes)
-            }),
-            header_bytes: E::HEADER_VECTORS * VECTOR_BYTES,
+            headers: core::array::from_fn(|panel| self.header(first_panel + panel)),
+            panels: core::array::from_fn(|panel| self.panel(first_panel + panel)),
             product: PhantomData,
         }
     }

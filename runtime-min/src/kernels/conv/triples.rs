@@ -28,7 +28,7 @@ pub fn triple_stride(taps: &[u32], step: usize) -> Option<usize> {
 ///
 /// A panel has a vector for each column, in whose lanes are that column's three `i8` weights and a zero.
 pub fn depthwise_3x3_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Bytes(Checked::with_weight_bytes(layer, 3 * VECTOR_BYTES, memory)));
+    simd::run(Bytes(Checked::with_panel_bytes(layer, 3 * VECTOR_BYTES, memory)));
 }
 
 struct Bytes<'a>(Checked<'a, DepthwiseBytes, ByteEpilogue>);
@@ -69,7 +69,7 @@ trait Triples: Product {
 
     /// # Safety
     ///
-    /// `panel` points past the header of a readable panel, and `column` is below 3.
+    /// `panel` is readable, and `column` is below 3.
     unsafe fn column<S: Simd>(simd: S, panel: *const u8, column: usize) -> Self::Triple<S>;
 
     fn add<S: Simd>(simd: S, sum: S::Vector, input: Self::Triple<S>, weights: Self::Triple<S>) -> S::Vector;
@@ -177,14 +177,14 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
             || {
                 // Local copies, which the stores of a tile cannot be suspected of changing.
                 let Conv { pixels: [_, rows, columns], channels, input, output, epilogue, .. } = *self.layer;
-                let (header, skipped) =
-                    (self.panels.wrapping_add(panel * self.panel_bytes), panel * P::PANEL_STEP);
+                let header = self.header(panel);
+                let skipped = panel * P::PANEL_STEP;
                 let (inputs, outputs) = (self.input.wrapping_add(skipped), self.output.wrapping_add(skipped));
                 let room = channels * E::ELEMENT_BYTES - skipped;
                 let is_simple = epilogue.is_simple() && (room >= P::PANEL_STEP || S::MASKS_STORES);
-                // SAFETY: each panel was checked, and a panel starts with its header.
+                // SAFETY: each panel was checked, and so was its header.
                 let (constants, mut sums) = unsafe {
-                    let sums = Sums::<P, S, STRIDE>::new::<E>(simd, header, self.taps, input.steps[2]);
+                    let sums = Sums::<P, S, STRIDE>::new(simd, header, self.panel(panel), self.taps, input.steps[2]);
                     (epilogue.prepare(simd, [header]), sums)
                 };
                 let offsets: [u32; HEIGHT] = core::array::from_fn(|pixel| (pixel * output.steps[2]) as u32);
@@ -253,14 +253,13 @@ struct Sums<P: Triples, S: Simd, const STRIDE: usize> {
 impl<P: Triples, S: Simd, const STRIDE: usize> Sums<P, S, STRIDE> {
     /// # Safety
     ///
-    /// `panel` is readable.
+    /// `header` and `panel` are readable.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn new<E: Epilogue>(simd: S, panel: *const u8, taps: &[u32], step: usize) -> Self {
+    unsafe fn new(simd: S, header: *const u8, panel: *const u8, taps: &[u32], step: usize) -> Self {
         // SAFETY: the caller's promise.
-        let (bias, weights) = unsafe {
-            let rest = panel.add(E::HEADER_VECTORS * VECTOR_BYTES);
-            (simd.load(panel), [P::column(simd, rest, 0), P::column(simd, rest, 1), P::column(simd, rest, 2)])
-        };
+        let bias = unsafe { simd.load(header) };
+        // SAFETY: the caller's promise.
+        let weights = unsafe { [P::column(simd, panel, 0), P::column(simd, panel, 1), P::column(simd, panel, 2)] };
         let taps = core::array::from_fn(|tap| taps[..9][tap] as usize);
         Self { simd, bias, weights, taps, window: core::ptr::null(), step, begun: [bias; 2] }
     }

@@ -33,7 +33,7 @@ pub struct Winograd {
     pub scratch: usize,
     /// The offset among the constants of a tap for each input channel.
     pub taps: usize,
-    /// The offset among the constants of each position's panels, whose biases are zero.
+    /// The offset among the constants of each position's panels. Each follows a header of zeros.
     pub panels: usize,
     /// The offset among the constants of the layer's biases.
     pub biases: usize,
@@ -200,8 +200,8 @@ impl Checked<'_> {
             taps: self.taps,
             ordinary: &[],
             input: self.slot(0, position, first, 0),
-            panels: core::array::from_fn(|index| self.panels.wrapping_add(panel(index))),
-            header_bytes: VECTOR_BYTES,
+            headers: core::array::from_fn(|index| self.panels.wrapping_add(panel(index))),
+            panels: core::array::from_fn(|index| self.panels.wrapping_add(panel(index) + VECTOR_BYTES)),
             product: PhantomData,
         };
         let offsets: [_; HEIGHT] = core::array::from_fn(|patch| (4 * patch * inputs) as u32);

@@ -54,15 +54,15 @@ struct Scaling<S: Simd> {
 impl<S: Simd> Scaling<S> {
     /// # Safety
     ///
-    /// `panel` points to a readable header.
+    /// `header` is readable.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn load(simd: S, panel: *const u8) -> Self {
+    unsafe fn load(simd: S, header: *const u8) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
-            let last = panel.add(2 * VECTOR_BYTES);
+            let last = header.add(2 * VECTOR_BYTES);
             // As a float, an exponent is tiny or NaN, and so fails this.
             let has_floats = last.cast::<f32>().read_unaligned() >= FloatRescale::WHOLE;
-            Self { vectors: [simd.load(panel.add(VECTOR_BYTES)), simd.load(last)], has_floats }
+            Self { vectors: [simd.load(header.add(VECTOR_BYTES)), simd.load(last)], has_floats }
         }
     }
 
@@ -117,7 +117,7 @@ unsafe fn store_group<S: Simd, const WIDTH: usize>(
 }
 
 impl Epilogue for ByteEpilogue {
-    const HEADER_VECTORS: usize = 3;
+    const HEADER_BYTES: usize = 3 * VECTOR_BYTES;
     const ELEMENT_BYTES: usize = 1;
 
     type Constants<S: Simd, const WIDTH: usize> = Constants<S, WIDTH>;
@@ -146,15 +146,15 @@ impl Epilogue for ByteEpilogue {
     unsafe fn finish<S: Simd, const WIDTH: usize>(
         &self,
         simd: S,
-        panels: [*const u8; WIDTH],
+        headers: [*const u8; WIDTH],
         sums: &[[S::Vector; WIDTH]],
         to: Destination<'_>,
     ) {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || {
-                // SAFETY: the caller's promise about the panels.
-                let scalings = unsafe { self.prepare(simd, panels) }.scalings;
+                // SAFETY: the caller's promise about the headers.
+                let scalings = unsafe { self.prepare(simd, headers) }.scalings;
                 let (wide, narrowing, mut residual) = (self.wide, self.narrowing(), None);
                 if let Some((_, sum)) = &self.residual {
                     residual = Some((Term::new(simd, sum, 1), Summer::new(simd, sum.scaling)));
@@ -185,12 +185,12 @@ impl Epilogue for ByteEpilogue {
     unsafe fn prepare<S: Simd, const WIDTH: usize>(
         &self,
         simd: S,
-        panels: [*const u8; WIDTH],
+        headers: [*const u8; WIDTH],
     ) -> Constants<S, WIDTH> {
         let unset = Scaling { vectors: [simd.splat(0); 2], has_floats: false };
         let mut constants = Constants { scalings: [unset; WIDTH], residual: None };
         // SAFETY: the caller's promise.
-        unrolled!(panel < WIDTH => constants.scalings[panel] = unsafe { Scaling::load(simd, panels[panel]) });
+        unrolled!(panel < WIDTH => constants.scalings[panel] = unsafe { Scaling::load(simd, headers[panel]) });
         if let Some((_, sum)) = &self.residual
             && let Summer::Linear(summer) = Summer::new(simd, sum.scaling)
         {

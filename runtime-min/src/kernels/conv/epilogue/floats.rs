@@ -42,7 +42,7 @@ impl FloatEpilogue {
 }
 
 impl Epilogue for FloatEpilogue {
-    const HEADER_VECTORS: usize = 1;
+    const HEADER_BYTES: usize = VECTOR_BYTES;
     const ELEMENT_BYTES: usize = 4;
 
     type Constants<S: Simd, const WIDTH: usize> = ();

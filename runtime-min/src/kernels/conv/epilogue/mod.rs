@@ -71,8 +71,8 @@ impl Destination<'_> {
 }
 
 pub(super) trait Epilogue: Copy {
-    /// Vectors at the head of each panel. The first is the bias.
-    const HEADER_VECTORS: usize;
+    /// The size of each panel's header, whose first vector is the bias.
+    const HEADER_BYTES: usize;
     /// The size of an element of the output and the residual.
     const ELEMENT_BYTES: usize;
 
@@ -103,22 +103,22 @@ pub(super) trait Epilogue: Copy {
     ///
     /// # Safety
     ///
-    /// Each of `panels` points to a readable header, and `to` is as its type describes.
+    /// Each of `headers` is readable, and `to` is as its type describes.
     unsafe fn finish<S: Simd, const WIDTH: usize>(
         &self,
         simd: S,
-        panels: [*const u8; WIDTH],
+        headers: [*const u8; WIDTH],
         sums: &[[S::Vector; WIDTH]],
         to: Destination<'_>,
     );
 
     /// # Safety
     ///
-    /// Each of `panels` points to a readable header.
+    /// Each of `headers` is readable.
     unsafe fn prepare<S: Simd, const WIDTH: usize>(
         &self,
         simd: S,
-        panels: [*const u8; WIDTH],
+        headers: [*const u8; WIDTH],
     ) -> Self::Constants<S, WIDTH>;
 
     /// Finishes the usual tile without its sums leaving the registers.

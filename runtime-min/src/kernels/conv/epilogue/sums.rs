@@ -1,13 +1,13 @@
 use super::{Destination, Epilogue};
 use crate::kernels::Grid;
-use crate::simd::Simd;
+use crate::simd::{Simd, VECTOR_BYTES};
 
 /// The end of a layer whose results are its `i32` sums. A panel's header is the bias.
 #[derive(Clone, Copy, Debug)]
 pub struct SumEpilogue;
 
 impl Epilogue for SumEpilogue {
-    const HEADER_VECTORS: usize = 1;
+    const HEADER_BYTES: usize = VECTOR_BYTES;
     const ELEMENT_BYTES: usize = 4;
 
     type Constants<S: Simd, const WIDTH: usize> = ();

@@ -1,0 +1,55 @@
+//! Surrounds images with zeros.
+
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::{Graph, NodeId, Op, Padding, Value};
+use nnbake_runtime::kernels;
+
+use crate::descriptor::{call, descriptor};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
+use crate::kernels::packer::{Packer, dense_steps};
+use crate::program::Action;
+
+struct Border {
+    node: NodeId,
+    image: Value,
+}
+
+pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
+    let Op::Border { .. } = site.op else { return None };
+    Some(Box::new(Border { node: site.node, image: site.operands[0] }))
+}
+
+impl Kernel for Border {
+    fn needs(&self) -> Needs {
+        Needs { reads_inside_border: true, reads_borrowed: true, ..Needs::default() }
+    }
+
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
+        let result = self.node.into();
+        let is_in_place = packer.offset_inside(self.image, result).is_some();
+        Ok(Action::Kernel(call!(border(kernels::Border {
+            input: (!is_in_place).then(|| packer.grid(self.image)),
+            ..margins(packer.graph, result, packer.offset(result))
+        }))))
+    }
+}
+
+/// The descriptor that fills only the margins of `images` at an offset. A value that is no border has none.
+pub fn margins(graph: &Graph, images: Value, output: usize) -> kernels::Border {
+    let ([[top, bottom], [left, right]], zero) = match graph.node(images.node).op {
+        Op::Border { padding, zero } => (padding, zero),
+        _ => (Padding::default(), 0),
+    };
+    let ty = graph.ty(images);
+    let [_, _, pixel_bytes] = dense_steps(ty);
+    kernels::Border {
+        input: None,
+        output,
+        images: ty.shape[0],
+        rows: [top, ty.shape[1] - top - bottom, bottom],
+        columns: [left, ty.shape[2] - left - right, right].map(|pixels| pixels * pixel_bytes),
+        fill: zero as u8,
+    }
+}
+
+descriptor!(Border { input, output, images, rows, columns, fill });

@@ -1,0 +1,45 @@
+//! Turns `i8` into `u8` or back, with the same meaning.
+
+use nnbake_compiler::Result;
+use nnbake_compiler::formulas::flip_sign;
+use nnbake_compiler::ir::{NodeId, Value};
+use nnbake_runtime::kernels;
+
+use super::map::{flat_byte_map, flat_map_needs};
+use crate::descriptor::{call, descriptor};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
+use crate::kernels::packer::Packer;
+use crate::program::Action;
+
+struct Flip {
+    node: NodeId,
+    input: Value,
+    needs: Needs,
+}
+
+pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
+    let expr = flat_byte_map(site)?;
+    let [input] = site.operands[..] else { return None };
+    let from = site.graph.ty(input).element;
+    let to = site.result.element;
+    if !from.is_byte() || from == to || *expr != flip_sign(to) {
+        return None;
+    }
+    Some(Box::new(Flip { node: site.node, input, needs: flat_map_needs(site) }))
+}
+
+impl Kernel for Flip {
+    fn needs(&self) -> Needs {
+        self.needs.clone()
+    }
+
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
+        Ok(Action::Kernel(call!(flip_8bit(kernels::Flip {
+            input: packer.place(self.input),
+            output: packer.offset(self.node),
+            len: packer.graph.ty(self.input).count(),
+        }))))
+    }
+}
+
+descriptor!(Flip { input, output, len });

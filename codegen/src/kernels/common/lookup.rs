@@ -1,0 +1,47 @@
+//! Any function from one byte to another, as a table.
+
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::{NodeId, Value};
+use nnbake_compiler::nest::LoopNest;
+use nnbake_runtime::kernels;
+
+use super::map::map_needs;
+use crate::descriptor::{call, descriptor};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
+use crate::kernels::packer::Packer;
+use crate::program::Action;
+
+struct Lookup {
+    node: NodeId,
+    input: Value,
+    nest: LoopNest,
+    needs: Needs,
+}
+
+pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
+    if !site.result.element.is_byte() {
+        return None;
+    }
+    let nest = LoopNest::of(site.graph, site.node)?;
+    let input = nest.only_byte(site.graph)?;
+    Some(Box::new(Lookup { node: site.node, input, needs: map_needs(site, &nest), nest }))
+}
+
+impl Kernel for Lookup {
+    fn needs(&self) -> Needs {
+        self.needs.clone()
+    }
+
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
+        let result = packer.graph.ty(self.node.into());
+        let table = self.nest.table(packer.graph, self.input, result.element);
+        Ok(Action::Kernel(call!(lookup_8bit(kernels::Lookup {
+            table: packer.store(table.bytes()),
+            input: packer.place(self.input),
+            output: packer.offset(self.node),
+            len: result.count(),
+        }))))
+    }
+}
+
+descriptor!(Lookup { input, output, len, table });

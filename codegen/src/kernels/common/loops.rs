@@ -1,0 +1,66 @@
+//! Any map or view, as loops in the generated code.
+
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::UnaryOp::{Erf, Exp, Logistic, Round, Tanh};
+use nnbake_compiler::ir::{ElementType, Expr, NodeId, Op, TensorType};
+use nnbake_compiler::nest::LoopNest;
+
+use super::map::map_needs;
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
+use crate::kernels::packer::Packer;
+use crate::program::{self, Action};
+
+struct Loops {
+    node: NodeId,
+    /// For a dense result.
+    nest: LoopNest,
+    is_compute_bound: bool,
+    needs: Needs,
+}
+
+pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
+    let nest = LoopNest::of(site.graph, site.node)?;
+    let mut needs = Needs::default();
+    if matches!(site.op, Op::Map(_)) {
+        needs = map_needs(site, &nest);
+        // For the smallest arena, a map had better lie over its operand.
+        needs.writes_inside_border = has_long_rows(site.result) && !site.target.wants_smallest_arena();
+    }
+    Some(Box::new(Loops { node: site.node, is_compute_bound: is_compute_bound(&nest), nest, needs }))
+}
+
+/// Whether it is an image of floats whose rows fill vectors.
+fn has_long_rows(ty: &TensorType) -> bool {
+    const MIN_ELEMENTS: usize = 64;
+
+    ty.element == ElementType::F32
+        && matches!(ty.shape[..], [_, _, columns, channels] if columns * channels >= MIN_ELEMENTS)
+}
+
+fn is_compute_bound(nest: &LoopNest) -> bool {
+    const MIN_ELEMENTS: usize = 128;
+
+    let mut has_slow_function = false;
+    nest.expr.visit(&mut |part| {
+        has_slow_function |= matches!(part, Expr::Unary(Exp | Logistic | Tanh | Erf | Round, _));
+    });
+    has_slow_function && nest.extents.iter().product::<usize>() >= MIN_ELEMENTS
+}
+
+impl Kernel for Loops {
+    fn needs(&self) -> Needs {
+        self.needs.clone()
+    }
+
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
+        let pitches = packer.pitches(self.node.into()).map(|pitches| [pitches.image, pitches.row]);
+        let inside_border = pitches.and_then(|_| LoopNest::with_pitches(packer.graph, self.node, pitches));
+        let nest = inside_border.unwrap_or_else(|| self.nest.clone());
+        Ok(Action::Loops(program::Loops {
+            operands: nest.operands.iter().map(|access| packer.place(access.value)).collect(),
+            nest,
+            output: packer.offset(self.node),
+            is_compute_bound: self.is_compute_bound,
+        }))
+    }
+}

@@ -1,0 +1,19 @@
+//! The kernels and generated loops that every target has.
+
+pub mod border;
+pub mod check;
+pub mod concat;
+pub mod extension;
+pub mod flip;
+pub mod fold;
+pub mod lookup;
+pub mod loops;
+pub mod quantize;
+pub mod slice;
+pub mod softmax;
+pub mod suppress;
+pub mod top_k;
+
+pub(super) mod byte_sum;
+pub(super) mod map;
+mod linear_sum;

@@ -1,0 +1,40 @@
+//! Non-maximum suppression.
+
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::{NodeId, Op, Value};
+use nnbake_runtime::kernels;
+
+use crate::descriptor::{call, descriptor};
+use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::packer::Packer;
+use crate::program::Action;
+
+struct Suppress {
+    node: NodeId,
+    boxes: Value,
+    candidates: Value,
+    overlap: f32,
+}
+
+pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
+    let (&Op::Suppress { overlap }, &[boxes, candidates]) = (site.op, &site.operands[..]) else { return None };
+    Some(Box::new(Suppress { node: site.node, boxes, candidates, overlap }))
+}
+
+impl Kernel for Suppress {
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
+        let graph = packer.graph;
+        let [rows, len] = graph.ty(self.candidates).dimensions()?;
+        Ok(Action::Kernel(call!(suppress(kernels::Suppress {
+            boxes: (packer.place(self.boxes), graph.ty(self.boxes).shape[0]),
+            candidates: packer.place(self.candidates),
+            output: packer.offset(self.node),
+            rows,
+            len,
+            most: graph.ty(self.node.into()).shape[1],
+            overlap: self.overlap,
+        }))))
+    }
+}
+
+descriptor!(Suppress { boxes, candidates, output, rows, len, most, overlap });

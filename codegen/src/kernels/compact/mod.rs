@@ -1,0 +1,12 @@
+//! The kernels of microcontrollers.
+
+pub mod add;
+pub mod depthwise;
+pub mod direct;
+pub mod gathered;
+pub mod matvec;
+pub mod pool;
+
+mod blocks;
+mod scaling;
+mod sliding;

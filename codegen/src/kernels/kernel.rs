@@ -1,0 +1,126 @@
+//! What a kernel is told about a node, and what it answers.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::{Graph, LinearLayer, NodeId, Op, TensorType, Value};
+use nnbake_compiler::plan::Overlap;
+use nnbake_compiler::sensitivity::{Outputs, sensitive_values};
+use nnbake_runtime::kernels::{ByteEpilogue, Conv, FloatEpilogue, Grid, Kind};
+
+use super::aliasing::Enclosure;
+use super::packer::Packer;
+use crate::program::Action;
+use crate::target::Target;
+
+/// Gives the kernel for a node, if that kernel applies to it.
+pub type Selector = for<'a> fn(&Site<'a, '_>) -> Selected<'a>;
+
+pub type Selected<'a> = Option<Box<dyn Kernel + 'a>>;
+
+/// A kernel that has been chosen for a node, with all that was decided about it.
+pub trait Kernel {
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    /// Stores the weights, and fills in the descriptor now that every value has its place.
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<Action>;
+
+    /// The map after its node, if it computes that too.
+    fn activation(&self) -> Option<NodeId> {
+        None
+    }
+
+    /// Whether its error is only small beside its largest result, and not beside the terms of each.
+    fn is_noisy(&self) -> bool {
+        false
+    }
+
+    /// Present if it can run a band of rows at a time, as one link of a chain.
+    fn as_link(&self) -> Option<&dyn Link> {
+        None
+    }
+}
+
+/// What a step asks of the memory plan, and what it can put up with.
+#[derive(Clone, Default)]
+pub struct Needs {
+    pub scratch_bytes: Option<usize>,
+    /// Values inside the step of which it holds only some rows at a time, each with the bytes of those.
+    pub windows: Vec<(Value, usize)>,
+    /// For each operand, how the result may lie over it. Those that are left out allow nothing.
+    pub overlaps: Vec<Overlap>,
+    /// Present if the result is some bytes of an operand, as they are.
+    pub result_inside: Option<Enclosure>,
+    /// Whether its result, and its operands, may be images whose rows do not touch.
+    pub writes_inside_border: bool,
+    pub reads_inside_border: bool,
+    /// Whether its operands may stay in the caller's slices, which are unaligned and have nothing to spare at their end.
+    pub reads_borrowed: bool,
+}
+
+/// A convolution that can run on any rows of its result.
+pub trait Link {
+    fn conv(&self) -> NodeId;
+
+    /// Packs it to write to `output`, with rows that stay rows.
+    fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<(Kind, LinkLayer)>;
+}
+
+pub enum LinkLayer {
+    Floats(Conv<FloatEpilogue>),
+    Bytes(Conv<ByteEpilogue>),
+}
+
+/// A graph that kernels are being selected for.
+pub struct Scope<'a, 't> {
+    graph: &'a Graph,
+    target: &'t Target,
+    outputs: Outputs,
+    /// Found when a kernel first asks.
+    sensitive: OnceCell<HashSet<Value>>,
+}
+
+impl<'a, 't> Scope<'a, 't> {
+    pub fn new(graph: &'a Graph, target: &'t Target, outputs: Outputs) -> Self {
+        Self { graph, target, outputs, sensitive: OnceCell::new() }
+    }
+
+    pub fn site(&self, node: NodeId) -> Site<'a, '_> {
+        let graph = self.graph;
+        Site {
+            graph,
+            target: self.target,
+            node,
+            op: &graph.node(node).op,
+            operands: graph.operands(node),
+            result: graph.ty(node.into()),
+            layer: graph.linear_layer(node),
+            scope: self,
+        }
+    }
+}
+
+/// A node that needs a kernel.
+pub struct Site<'a, 's> {
+    pub graph: &'a Graph,
+    pub target: &'s Target,
+    pub node: NodeId,
+    pub op: &'a Op,
+    pub operands: Vec<Value>,
+    /// The type of its first result.
+    pub result: &'a TensorType,
+    /// Present for a convolution or a matrix product.
+    pub layer: Option<LinearLayer<'a>>,
+    scope: &'s Scope<'a, 's>,
+}
+
+impl Site<'_, '_> {
+    /// Whether a later step would magnify noise in its result.
+    pub fn is_sensitive(&self) -> bool {
+        let sensitive = self.scope.sensitive.get_or_init(|| sensitive_values(self.graph, self.scope.outputs));
+        sensitive.contains(&self.node.into())
+    }
+}

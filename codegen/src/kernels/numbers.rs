@@ -1,0 +1,33 @@
+//! The graph's clamps, zero points and multipliers in the forms that kernels take.
+
+use nnbake_compiler::formulas::Addition;
+use nnbake_compiler::ir::{Bounds, ElementType, Epilogue, Multiplier};
+use nnbake_runtime::kernels::{self, ByteRange};
+
+pub fn float_clamp(bounds: Bounds) -> [f32; 2] {
+    [bounds.low as f32, bounds.high as f32]
+}
+
+/// What an `i8` adds to become the `u8` with the same meaning, if `element` is that.
+pub fn unsigned_excess(element: ElementType) -> i32 {
+    if element == ElementType::U8 { 128 } else { 0 }
+}
+
+pub fn byte_range(element: ElementType, zero_point: i32, clamp: Bounds) -> ByteRange {
+    let signed = |value: i32| (value - unsigned_excess(element)) as i8;
+    let Bounds { low, high } = clamp.then(element.range().into());
+    ByteRange {
+        zero_point: signed(zero_point),
+        clamp: [signed(low as i32), signed(high as i32)],
+        unsigned: element == ElementType::U8,
+    }
+}
+
+pub fn runtime_multiplier(Multiplier { mantissa, exponent }: Multiplier) -> kernels::Multiplier {
+    kernels::Multiplier { mantissa, exponent }
+}
+
+/// How a layer adds its residual, if it has one.
+pub fn residual_sum(epilogue: &Epilogue) -> Option<Addition> {
+    epilogue.residual.as_ref().map(|expr| Addition::read(expr).expect("the verifier recognized it"))
+}

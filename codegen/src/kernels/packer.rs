@@ -1,0 +1,98 @@
+//! Tells a kernel where values are, and stores its constants.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use nnbake_compiler::ir::{Graph, TensorType, Value};
+use nnbake_runtime::kernels::{Grid, Place};
+
+use super::aliasing::Aliasing;
+use crate::program::{Layout, Pitches};
+use crate::weights::WeightPool;
+
+pub struct Packer<'a> {
+    pub graph: &'a Graph,
+    pub pool: &'a mut WeightPool,
+    layout: &'a Layout,
+    aliasing: &'a Aliasing,
+    /// Where the graph's own arena starts. That of a loop's body lies inside the model's.
+    start: usize,
+    /// Borrowed inputs, and the constants that have been stored as they are.
+    places: HashMap<Value, Place>,
+    scratch: Option<Range<usize>>,
+}
+
+impl<'a> Packer<'a> {
+    pub fn new(graph: &'a Graph, layout: &'a Layout, aliasing: &'a Aliasing, pool: &'a mut WeightPool, start: usize) -> Self {
+        Self { graph, pool, layout, aliasing, start, places: HashMap::new(), scratch: None }
+    }
+
+    /// For a graph whose inputs are the caller's.
+    pub fn borrow_inputs(&mut self) {
+        for (index, (_, input)) in self.graph.inputs().into_iter().enumerate() {
+            if self.aliasing.borrowed.contains(&input) {
+                self.places.insert(input, Place::Borrowed { index, arena: self.offset(input) });
+            }
+        }
+    }
+
+    pub fn start_step(&mut self, scratch: Option<Range<usize>>) {
+        self.scratch = scratch;
+    }
+
+    /// The working memory that the step asked for.
+    pub fn scratch(&self) -> Range<usize> {
+        let scratch = self.scratch.as_ref().expect("the step asked for scratch");
+        self.start + scratch.start..self.start + scratch.end
+    }
+
+    /// Where a value that is no constant starts in the arena.
+    pub fn offset(&self, value: impl Into<Value>) -> usize {
+        self.start + self.layout.locations[&self.graph.origin(value.into())].offset
+    }
+
+    /// Where a value starts. A constant is stored on first use.
+    pub fn place(&mut self, value: Value) -> Place {
+        let origin = self.graph.origin(value);
+        if let Some(&place) = self.places.get(&origin) {
+            return place;
+        }
+        let Some(data) = self.graph.constant(origin) else { return Place::Arena(self.offset(origin)) };
+        let place = Place::Constant(self.pool.store(data.bytes()));
+        self.places.insert(origin, place);
+        place
+    }
+
+    /// Present for images inside a border.
+    pub fn pitches(&self, value: Value) -> Option<Pitches> {
+        self.aliasing.enclosures.get(&value)?.pitches
+    }
+
+    /// The offset of `part` in `whole`, if it was made there.
+    pub fn offset_inside(&self, part: Value, whole: Value) -> Option<usize> {
+        let enclosure = self.aliasing.enclosures.get(&self.graph.origin(part))?;
+        (enclosure.whole == whole).then_some(enclosure.offset)
+    }
+
+    /// A batch of images, dense or inside a border.
+    pub fn grid(&mut self, images: Value) -> Grid {
+        let mut steps = dense_steps(self.graph.ty(images));
+        if let Some(Pitches { image, row }) = self.pitches(images) {
+            steps[..2].copy_from_slice(&[image, row]);
+        }
+        Grid { place: self.place(images), steps }
+    }
+
+    /// Appends to the constants, and returns the offset.
+    pub fn store<T: Pod>(&mut self, elements: &[T]) -> usize {
+        self.pool.store(bytemuck::cast_slice(elements))
+    }
+}
+
+/// The bytes from one image, row and pixel of a dense batch to the next.
+pub fn dense_steps(images: &TensorType) -> [usize; 3] {
+    let pixel = images.shape[3] * images.element.size();
+    let row = images.shape[2] * pixel;
+    [images.shape[1] * row, row, pixel]
+}

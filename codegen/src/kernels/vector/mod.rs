@@ -1,0 +1,19 @@
+//! The kernels of CPUs with vectors.
+
+pub mod add;
+pub mod bands;
+pub mod conv;
+pub mod depthwise_3x3;
+pub mod dot;
+pub mod pool;
+pub mod repacked;
+pub mod wide;
+pub mod winograd;
+
+mod activation;
+mod byte_channels;
+mod epilogue;
+mod float_rescale;
+mod geometry;
+mod panels;
+mod taps;

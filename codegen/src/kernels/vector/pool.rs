@@ -1,0 +1,64 @@
+//! Maximum and average over a sliding window.
+
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::ElementType::{F32, I16, U8};
+use nnbake_compiler::ir::PoolKind::{Average, Max};
+use nnbake_compiler::ir::{self, NodeId, Op, Value};
+use nnbake_runtime::kernels;
+
+use crate::descriptor::{call, descriptor};
+use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::packer::Packer;
+use crate::program::Action;
+
+struct Pool<'a> {
+    node: NodeId,
+    input: Value,
+    pool: &'a ir::Pool,
+}
+
+pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
+    let Op::Pool(pool) = site.op else { return None };
+    Some(Box::new(Pool { node: site.node, input: site.operands[0], pool }))
+}
+
+impl Pool<'_> {
+    /// `narrow` turns a bound of the clamp into an element, and saturates.
+    fn descriptor<T>(&self, packer: &mut Packer<'_>, narrow: fn(f64) -> T) -> Result<kernels::Pool<T>> {
+        let ir::Pool { window, clamp, .. } = self.pool;
+        let [_, rows, columns, _] = packer.graph.ty(self.node.into()).dimensions()?;
+        Ok(kernels::Pool {
+            input: packer.place(self.input),
+            output: packer.offset(self.node),
+            shape: packer.graph.ty(self.input).dimensions()?,
+            pixels: [rows, columns],
+            window: window.size,
+            stride: window.stride,
+            padding: window.padding.map(|[before, _]| before),
+            clamp: [clamp.low, clamp.high].map(narrow),
+        })
+    }
+}
+
+impl Kernel for Pool<'_> {
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
+        macro_rules! pool {
+            ($kernel:ident) => {
+                call!($kernel(self.descriptor(packer, |bound| bound as _)?))
+            };
+        }
+        Ok(Action::Kernel(match (self.pool.kind, packer.graph.ty(self.input).element) {
+            (Max, F32) if self.pool.keeps_nan => pool!(max_or_nan_pool_f32),
+            (Max, F32) => pool!(max_pool_f32),
+            (Max, U8) => pool!(max_pool_u8),
+            (Max, I16) => pool!(max_pool_i16),
+            (Max, _) => pool!(max_pool_i8),
+            (Average, F32) => pool!(average_pool_f32),
+            (Average, U8) => pool!(average_pool_u8),
+            (Average, I16) => pool!(average_pool_i16),
+            (Average, _) => pool!(average_pool_i8),
+        }))
+    }
+}
+
+descriptor!(Pool<T> { input, output, shape, pixels, window, stride, padding, clamp });

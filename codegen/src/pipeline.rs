@@ -1,0 +1,70 @@
+//! The way from a graph to a [`Program`]: optimize, and then for the CPU legalize → select → plan → pack.
+//! [`emit`](crate::emit) prints the result.
+
+use nnbake_compiler::ir::Graph;
+use nnbake_compiler::sensitivity::Outputs;
+use nnbake_compiler::{Error, Options, Result, passes};
+
+use crate::legalize::{MAP_LIMITS, legalize};
+use crate::program::{Gpu, Program};
+use crate::target::Target;
+use crate::{extension_sources, pack, plan, select};
+
+impl Program {
+    /// Compiles a verified graph.
+    pub fn new(mut graph: Graph, options: &Options) -> Result<Self> {
+        if options.concerns_gpu() && !options.gpu {
+            return Err(Error::new(
+                "`placement`, `device_profile` and `quantization_enabled` need the option `gpu`",
+            ));
+        }
+        // Before any pass, so that no signature depends on them.
+        let can_fail = graph.can_fail();
+        let mut warnings = passes::prepare(&mut graph, options, MAP_LIMITS)?;
+        let target = Target::new(options)?;
+        warnings.extend(target.warning());
+
+        let gpu = options.gpu.then(|| for_gpu(graph.clone(), options, &target, &mut warnings)).transpose()?;
+        let program = for_cpu(graph, &target, Outputs::Final)?;
+        Ok(Self { can_fail, gpu: gpu.map(Box::new), warnings, ..program })
+    }
+}
+
+fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Program> {
+    legalize(&mut graph, target.kernels)?;
+    let selection = select::select(&graph, target, outputs)?;
+    let planned = plan::plan(selection, target)?;
+    let packed = pack::pack(planned, target)?;
+    Ok(Program {
+        target: target.clone(),
+        can_fail: graph.can_fail(),
+        extensions: extension_sources::parse_all(&graph)?,
+        graph,
+        layout: packed.layout,
+        steps: packed.steps,
+        state: packed.state,
+        constants: packed.constants,
+        arena_bytes: packed.arena_bytes,
+        input_places: packed.input_places,
+        output_places: packed.output_places,
+        gpu: None,
+        warnings: Vec::new(),
+        is_profiled: false,
+    })
+}
+
+/// Shaders for the steps that are placed on the GPU, and a program for each stage that stays on the CPU.
+#[cfg(feature = "gpu")]
+fn for_gpu(graph: Graph, options: &Options, target: &Target, warnings: &mut Vec<String>) -> Result<Gpu> {
+    let program = nnbake_shaders::GpuProgram::new(graph, options)?;
+    warnings.extend_from_slice(&program.warnings);
+    let outputs = if program.layers.is_empty() { Outputs::Final } else { Outputs::Intermediate };
+    let cpu_stages = program.cpu_stages().map(|stage| for_cpu(stage, target, outputs));
+    Ok(Gpu { cpu_stages: cpu_stages.collect::<Result<_>>()?, program })
+}
+
+#[cfg(not(feature = "gpu"))]
+fn for_gpu(_: Graph, _: &Options, _: &Target, _: &mut Vec<String>) -> Result<Gpu> {
+    Err(Error::new("the option `gpu` needs the feature `gpu`")
+        .help("turn it on for `nnbake`, and in a build script for `nnbake-codegen` too"))
+}

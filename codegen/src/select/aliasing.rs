@@ -1,0 +1,108 @@
+//! Decides which values need no room of their own, or no copy: those that lie inside another value, and the inputs
+//! that stay in the caller's memory.
+
+use std::collections::{HashMap, HashSet};
+
+use nnbake_compiler::ir::{Graph, NodeId, Op, Value};
+
+use super::Step;
+use crate::kernels::{Aliasing, Enclosure, Needs};
+use crate::program::Pitches;
+use crate::target::Target;
+
+pub(super) fn decide(graph: &Graph, target: &Target, steps: &[Step<'_>]) -> Aliasing {
+    let readers = Readers {
+        graph,
+        needs: steps.iter().flat_map(|step| step.nodes().map(|id| (id, &step.needs))).collect(),
+        parts: contiguous_parts(graph, steps),
+    };
+    let mut aliasing = Aliasing::default();
+    // The values that hold a part, which therefore cannot be one.
+    let mut wholes = HashSet::new();
+    for step in steps {
+        for result in graph.results(step.node) {
+            if let Some(slice) = step.needs.result_inside {
+                aliasing.enclosures.insert(result, slice);
+            } else if !wholes.contains(&result)
+                && let Some(enclosure) = readers.enclosure(result, &step.needs)
+            {
+                wholes.insert(enclosure.whole);
+                aliasing.enclosures.insert(result, enclosure);
+            }
+        }
+    }
+    // The smallest arena needs its inputs inside it, since a result may lie over one.
+    if !target.wants_smallest_arena() {
+        let inputs = graph.inputs().into_iter().map(|(_, input)| input);
+        aliasing.borrowed = inputs.filter(|&input| readers.all(input, |needs| needs.reads_borrowed)).collect();
+    }
+    aliasing
+}
+
+/// For each concatenation and the position of an operand: the offset at which that part starts. Only a part that is
+/// one run of the whole has an entry.
+fn contiguous_parts(graph: &Graph, steps: &[Step<'_>]) -> HashMap<(NodeId, usize), usize> {
+    let mut parts = HashMap::new();
+    for id in steps.iter().map(|step| step.node) {
+        if matches!(graph.node(id).op, Op::Concat { axis } if graph.ty(id.into()).around(axis)[0] == 1) {
+            let mut start = 0;
+            for (position, part) in graph.operands(id).into_iter().enumerate() {
+                parts.insert((id, position), start);
+                start += graph.ty(part).bytes();
+            }
+        }
+    }
+    parts
+}
+
+/// What the steps that read a value can do with it.
+struct Readers<'a> {
+    graph: &'a Graph,
+    /// Of the step that computes each node.
+    needs: HashMap<NodeId, &'a Needs>,
+    parts: HashMap<(NodeId, usize), usize>,
+}
+
+impl Readers<'_> {
+    /// Whether only steps read a value, and all of them have some ability.
+    fn all(&self, value: Value, can: impl Fn(&Needs) -> bool) -> bool {
+        self.graph.uses(value).all(|(reader, _)| self.needs.get(&reader).is_some_and(|needs| can(needs)))
+    }
+
+    /// The later value that a step with these `needs` can write its result straight into.
+    fn enclosure(&self, result: Value, needs: &Needs) -> Option<Enclosure> {
+        let border = needs.writes_inside_border.then(|| self.border_around(result)).flatten();
+        border.or_else(|| self.concatenation_of(result))
+    }
+
+    fn border_around(&self, image: Value) -> Option<Enclosure> {
+        if !self.all(image, |needs| needs.reads_inside_border) {
+            return None;
+        }
+        self.graph.uses(image).find_map(|(reader, _)| {
+            let Op::Border { padding: [[top, _], [left, _]], .. } = self.graph.node(reader).op else { return None };
+            let bordered = self.graph.ty(reader.into());
+            let pixel = bordered.shape[3] * bordered.element.size();
+            let row = bordered.shape[2] * pixel;
+            let pitches = Pitches { image: bordered.shape[1] * row, row };
+            Some(Enclosure { whole: reader.into(), offset: top * row + left * pixel, pitches: Some(pitches) })
+        })
+    }
+
+    fn concatenation_of(&self, part: Value) -> Option<Enclosure> {
+        /// Looking past a few reshapes finds what converters write, and keeps a chain of them linear.
+        const RESHAPES: usize = 2;
+
+        let graph = self.graph;
+        let mut shapes = vec![part];
+        for _ in 0..RESHAPES {
+            let readers = shapes.iter().flat_map(|&value| graph.uses(value)).map(|(reader, _)| reader);
+            let aliases = readers.filter(|&reader| graph.node(reader).op.is_alias());
+            shapes = aliases.map(Value::from).chain([part]).collect();
+        }
+        shapes.into_iter().flat_map(|value| graph.uses(value)).find_map(|(reader, position)| {
+            let offset = *self.parts.get(&(reader, position))?;
+            Some(Enclosure { whole: reader.into(), offset, pitches: None })
+        })
+    }
+}

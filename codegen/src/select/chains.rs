@@ -1,0 +1,86 @@
+//! Merges consecutive convolutions with large tensors between them into one step, which runs them a band of rows at
+//! a time. Those tensors then shrink to a few rows, and stay in the cache.
+
+use std::collections::HashMap;
+
+use nnbake_compiler::ir::{Graph, NodeId, Op};
+
+use super::{Step, Work};
+use crate::kernels::Kernel;
+use crate::kernels::vector::bands::{Bands, band_rows};
+
+/// A smaller tensor stays in the cache as it is.
+const MIN_BANDED_BYTES: usize = 256 << 10;
+
+/// A step that can be part of a chain.
+#[derive(Clone, Copy)]
+struct Link {
+    /// The node that ends the step.
+    end: NodeId,
+    conv: NodeId,
+    /// A step of its own that pads the convolution's input. Inside a chain the bands do that.
+    border: Option<NodeId>,
+}
+
+/// `steps` are by the node that ends each.
+pub(super) fn merge<'a>(graph: &'a Graph, schedule: &[NodeId], steps: &mut HashMap<NodeId, Step<'a>>) {
+    // By the node that ends each.
+    let mut chains: HashMap<NodeId, Vec<Link>> = HashMap::new();
+    for link in schedule.iter().filter_map(|id| link(graph, steps.get(id)?)) {
+        let mut chain = vec![link];
+        if let Some(source) = private_source(graph, link)
+            && let Some(earlier) = chains.get(&source)
+        {
+            let longer = [&earlier[..], &[link]].concat();
+            if band_rows(graph, &convolutions(&longer)).is_some() {
+                chains.remove(&source);
+                chain = longer;
+            }
+        }
+        chains.insert(link.end, chain);
+    }
+    for chain in chains.values().filter(|chain| chain.len() > 1) {
+        let step = merged(graph, chain, steps);
+        steps.insert(step.node, step);
+    }
+}
+
+fn link(graph: &Graph, step: &Step<'_>) -> Option<Link> {
+    let Work::Kernel(kernel) = &step.work else { return None };
+    let conv = kernel.as_link()?.conv();
+    let input = graph.operands(conv)[0].node;
+    let border = matches!(graph.node(input).op, Op::Border { .. }).then_some(input);
+    Some(Link { end: step.node, conv, border })
+}
+
+/// The node that makes a link's input, if that is large and nothing else reads it.
+fn private_source(graph: &Graph, link: Link) -> Option<NodeId> {
+    let entry = link.border.unwrap_or(link.conv);
+    let source = graph.operands(entry)[0];
+    let is_private = graph.only_reader(source) == Some(entry)
+        && link.border.is_none_or(|border| graph.only_reader(border.into()).is_some());
+    (is_private && graph.ty(source).bytes() >= MIN_BANDED_BYTES).then_some(source.node)
+}
+
+fn convolutions(chain: &[Link]) -> Vec<NodeId> {
+    chain.iter().map(|link| link.conv).collect()
+}
+
+/// Takes the steps of a chain out of `steps`, and makes one of them.
+fn merged<'a>(graph: &'a Graph, chain: &[Link], steps: &mut HashMap<NodeId, Step<'a>>) -> Step<'a> {
+    let mut nodes = Vec::new();
+    let mut kernels = Vec::new();
+    for (index, link) in chain.iter().enumerate() {
+        if let Some(border) = link.border.filter(|_| index > 0) {
+            steps.remove(&border);
+            nodes.push(border);
+        }
+        let step = steps.remove(&link.end).expect("a step is in one chain");
+        nodes.extend(step.nodes());
+        let Work::Kernel(kernel) = step.work else { unreachable!("a link is a kernel") };
+        kernels.push(kernel);
+    }
+    let bands = Bands::new(graph, kernels);
+    let node = nodes.pop().expect("a chain has steps");
+    Step { node, fused: nodes, needs: bands.needs(), work: Work::Kernel(Box::new(bands)) }
+}

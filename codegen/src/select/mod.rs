@@ -1,0 +1,132 @@
+//! Decides how each node is computed: by which kernel, together with which other nodes, and inside which other value.
+//! The later stages only carry that out.
+
+mod aliasing;
+mod chains;
+
+use std::collections::{HashMap, HashSet};
+
+use nnbake_compiler::ir::{Graph, NodeId, Op, Value};
+use nnbake_compiler::sensitivity::Outputs;
+use nnbake_compiler::{Error, Result};
+
+use crate::kernels::{Aliasing, Kernel, Needs, Scope, Selector, Site, common, compact, vector};
+use crate::target::{Kernels, Target};
+
+/// The kernels of a CPU with vectors. A node gets the first that takes it, here or else among the [`COMMON`] ones.
+const VECTOR: &[Selector] = &[
+    vector::winograd::select,
+    vector::repacked::select,
+    vector::dot::select,
+    vector::depthwise_3x3::select,
+    vector::conv::select,
+    vector::wide::select,
+    vector::pool::select,
+    vector::add::select,
+];
+
+/// The same for a microcontroller.
+const COMPACT: &[Selector] = &[
+    compact::matvec::select,
+    compact::gathered::select,
+    compact::depthwise::select,
+    compact::direct::select,
+    compact::pool::select,
+    compact::add::select,
+];
+
+const COMMON: &[Selector] = &[
+    common::slice::select,
+    common::flip::select,
+    common::quantize::select,
+    common::lookup::select,
+    common::loops::select,
+    common::fold::select,
+    common::border::select,
+    common::concat::select,
+    common::softmax::select,
+    common::top_k::select,
+    common::suppress::select,
+    common::check::select,
+    common::extension::select,
+];
+
+pub(crate) struct Selection<'a> {
+    pub graph: &'a Graph,
+    /// In the order of the graph's schedule.
+    pub steps: Vec<Step<'a>>,
+    pub aliasing: Aliasing,
+}
+
+pub(crate) struct Step<'a> {
+    /// The node whose results it gives.
+    pub node: NodeId,
+    /// The nodes before that one which it computes too, in order.
+    pub fused: Vec<NodeId>,
+    pub work: Work<'a>,
+    pub needs: Needs,
+}
+
+pub(crate) enum Work<'a> {
+    Kernel(Box<dyn Kernel + 'a>),
+    /// The steps of a loop's body.
+    While(Selection<'a>),
+}
+
+impl Step<'_> {
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.fused.iter().copied().chain([self.node])
+    }
+
+    /// The operands of its nodes that come from outside it.
+    pub fn reads(&self, graph: &Graph) -> Vec<Value> {
+        let operands = self.nodes().flat_map(|id| graph.operands(id));
+        operands.filter(|operand| !self.fused.contains(&operand.node)).collect()
+    }
+}
+
+/// `graph` is legal for the target.
+pub(crate) fn select<'a>(graph: &'a Graph, target: &Target, outputs: Outputs) -> Result<Selection<'a>> {
+    let scope = Scope::new(graph, target, outputs);
+    let schedule = graph.schedule();
+    // By the node that ends each.
+    let mut steps = HashMap::new();
+    let mut taken = HashSet::new();
+    for &id in schedule.iter().filter(|&&id| graph.node(id).op.is_step()) {
+        if !taken.contains(&id) {
+            let step = step(&scope.site(id))?;
+            taken.insert(step.node);
+            steps.insert(step.node, step);
+        }
+    }
+    if !target.wants_smallest_arena() {
+        chains::merge(graph, &schedule, &mut steps);
+    }
+    let steps: Vec<_> = schedule.iter().filter_map(|id| steps.remove(id)).collect();
+    let aliasing = aliasing::decide(graph, target, &steps);
+    Ok(Selection { graph, steps, aliasing })
+}
+
+/// The step that starts at a node.
+fn step<'a>(site: &Site<'a, '_>) -> Result<Step<'a>> {
+    let node = site.graph.node(site.node);
+    let in_node = |error: Error| error.within(format_args!("{} {:?}", node.op.name(), node.name));
+    if let Op::While(body) = &node.op {
+        let body = select(&body.0, site.target, Outputs::Intermediate).map_err(in_node)?;
+        return Ok(Step { node: site.node, fused: Vec::new(), work: Work::While(body), needs: Needs::default() });
+    }
+
+    let family = match site.target.kernels {
+        Kernels::Vector { .. } => VECTOR,
+        Kernels::Compact { .. } => COMPACT,
+    };
+    let kernel = family.iter().chain(COMMON).find_map(|select| select(site));
+    // Every other node has a kernel that takes all its forms.
+    let refusal = || in_node(Error::unsupported("its weights and bias must be known at build time"));
+    let kernel = kernel.ok_or_else(refusal)?;
+    let (node, fused) = match kernel.activation() {
+        Some(activation) => (activation, vec![site.node]),
+        None => (site.node, Vec::new()),
+    };
+    Ok(Step { node, fused, needs: kernel.needs(), work: Work::Kernel(kernel) })
+}
