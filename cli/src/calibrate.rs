@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use nnbake_codegen::descriptor::Call;
 use nnbake_codegen::program::{Action, Program};
 use nnbake_compiler::Options;
 use nnbake_compiler::ir::{
@@ -12,7 +13,6 @@ use nnbake_compiler::ir::{
 use nnbake_compiler::placement::{OperandType, Performance, Profile, Table, work};
 use nnbake_gpu::{OpenDevice, Runner, block_on};
 use nnbake_runtime::kernels::{self, Memory};
-use nnbake_codegen::descriptor::Call;
 use nnbake_shaders::GpuProgram;
 
 use crate::device;

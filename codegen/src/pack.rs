@@ -75,7 +75,9 @@ fn state(packer: &mut Packer<'_>, flag: usize) -> Option<State> {
     let graph = packer.graph;
     let states = graph.states();
     let load = states.iter().map(|&(state, _)| load(packer, state)).collect();
-    let store = |&(state, next): &(Value, Value)| copy(packer.place(next), packer.offset(state), graph.ty(state).bytes());
+    let store = |&(state, next): &(Value, Value)| {
+        copy(packer.place(next), packer.offset(state), graph.ty(state).bytes())
+    };
     let store = states.iter().map(store).collect();
     (!states.is_empty()).then_some(State { flag, load, store })
 }
@@ -87,14 +89,22 @@ fn load(packer: &mut Packer<'_>, state: Value) -> Call {
     let is_uniform = bytes[size..] == bytes[..bytes.len() - size];
     let len = if is_uniform { size } else { bytes.len() };
     let input = Place::Constant(packer.store(&bytes[..len]));
-    call!(copy_rows(Rows { input, output: packer.offset(state), rows: bytes.len() / len, len, pitches: [0, len] }))
+    call!(copy_rows(Rows {
+        input,
+        output: packer.offset(state),
+        rows: bytes.len() / len,
+        len,
+        pitches: [0, len]
+    }))
 }
 
 fn repeat(id: NodeId, body: &Planned<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Action> {
     let graph = packer.graph;
     let condition = packer.scratch().start;
     // Where the condition and each carried value are between iterations.
-    let results = graph.results(id).map(|result| packer.offset(result)..packer.offset(result) + graph.ty(result).bytes());
+    let results = graph
+        .results(id)
+        .map(|result| packer.offset(result)..packer.offset(result) + graph.ty(result).bytes());
     let homes: Vec<_> = std::iter::once(condition..condition + 1).chain(results).collect();
     let send_home = |packer: &mut Packer<'_>, values: Vec<Value>| {
         let pairs = values.into_iter().zip(&homes);
@@ -105,7 +115,8 @@ fn repeat(id: NodeId, body: &Planned<'_>, packer: &mut Packer<'_>, target: &Targ
     let start = condition + target.alignment();
     let mut inner = Packer::new(body.graph, &body.layout, &body.aliasing, packer.pool, start);
     let inputs = body.graph.inputs().into_iter().zip(&homes[1..]);
-    let begin = inputs.map(|((_, input), home)| copy(Place::Arena(home.start), inner.offset(input), home.len()));
+    let begin =
+        inputs.map(|((_, input), home)| copy(Place::Arena(home.start), inner.offset(input), home.len()));
     let begin = begin.collect();
     let steps = steps(body, &mut inner, target)?;
     let end = send_home(&mut inner, body.graph.outputs().into_iter().map(|(_, output)| output).collect());

@@ -99,7 +99,8 @@ impl Attempt {
         aliasing: &Aliasing,
         target: &Target,
     ) -> Result<Self> {
-        let mut tensors = Tensors { graph, aliasing, values: Vec::new(), ids: HashMap::new(), list: Vec::new() };
+        let mut tensors =
+            Tensors { graph, aliasing, values: Vec::new(), ids: HashMap::new(), list: Vec::new() };
         let inputs = graph.inputs().into_iter().map(|(_, input)| input);
         let (states, stored): (Vec<_>, Vec<_>) = graph.states().into_iter().unzip();
         let initial = inputs.chain(states.iter().copied()).filter_map(|value| tensors.id(value)).collect();
@@ -136,10 +137,12 @@ impl Tensors<'_> {
         let ty = self.graph.ty(value);
         let mut tensor = Tensor { bytes: ty.bytes(), inside: None };
         if let Some(enclosure) = self.aliasing.enclosures.get(&value) {
-            tensor.inside = self.id(enclosure.whole).map(|tensor| Inside { tensor, offset: enclosure.offset });
+            tensor.inside =
+                self.id(enclosure.whole).map(|tensor| Inside { tensor, offset: enclosure.offset });
             if let Some(pitches) = enclosure.pitches {
                 let [images, rows] = [ty.shape[0], ty.shape[1]];
-                tensor.bytes = (images - 1) * pitches.image + (rows - 1) * pitches.row + ty.bytes() / (images * rows);
+                tensor.bytes =
+                    (images - 1) * pitches.image + (rows - 1) * pitches.row + ty.bytes() / (images * rows);
             }
         }
         Some(self.add(value, tensor))

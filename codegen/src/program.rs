@@ -83,8 +83,16 @@ pub enum Action {
     /// None if the result is in place already.
     Copies(Vec<Call>),
     Loops(Loops),
-    Fold { fold: Fold, method: FoldMethod, input: Place, output: usize },
-    Check { input: Place, output: usize },
+    Fold {
+        fold: Fold,
+        method: FoldMethod,
+        input: Place,
+        output: usize,
+    },
+    Check {
+        input: Place,
+        output: usize,
+    },
     While(Box<While>),
     Extension(ExtensionCall),
 }
@@ -185,7 +193,8 @@ impl Layout {
         let (images, rows) = if pitches.is_some() { (ty.shape[0], ty.shape[1]) } else { (1, 1) };
         let pitches = pitches.unwrap_or(Pitches { image: 0, row: 0 });
         let run_bytes = ty.bytes() / (images * rows);
-        let starts = (0..images * rows).map(|index| offset + index / rows * pitches.image + index % rows * pitches.row);
+        let starts = (0..images * rows)
+            .map(|index| offset + index / rows * pitches.image + index % rows * pitches.row);
         starts.map(|start| start..start + run_bytes).collect()
     }
 }

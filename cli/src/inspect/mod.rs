@@ -94,7 +94,10 @@ impl<'a> Report<'a> {
         let layer = |(step, ram_bytes): (&'a Step, usize)| {
             let (kernel, weight_bytes) = (step.action.name(), step.constant_bytes);
             Layer {
-                id: step.node, fused: &step.fused, name: &program.graph.node(step.first_node()).name, macs: step.macs(&program.graph),
+                id: step.node,
+                fused: &step.fused,
+                name: &program.graph.node(step.first_node()).name,
+                macs: step.macs(&program.graph),
                 kernel,
                 weight_bytes,
                 ram_bytes: Some(ram_bytes),
@@ -120,7 +123,17 @@ impl<'a> Report<'a> {
             let on_cpu = (graph.node(id).op.name(), constants.map(|data| data.bytes().len()).sum());
             let (kernel, weight_bytes) =
                 program.layers.get(&id).map_or(on_cpu, |it| (it.kernel, it.weight_bytes));
-            Layer { id, fused: &[], name: &graph.node(id).name, macs: graph.macs(id), kernel, weight_bytes, ram_bytes: None, device, reason: Some(&partition.reasons[&id]) }
+            Layer {
+                id,
+                fused: &[],
+                name: &graph.node(id).name,
+                macs: graph.macs(id),
+                kernel,
+                weight_bytes,
+                ram_bytes: None,
+                device,
+                reason: Some(&partition.reasons[&id]),
+            }
         };
         let steps =
             partition.stages.iter().flat_map(|stage| stage.steps.iter().map(|&id| (id, stage.device)));
@@ -172,8 +185,8 @@ impl<'a> Report<'a> {
             self.layers.iter().enumerate()
         {
             let result = graph.ty(id.into()).to_string();
-let macs = grouped(macs);
-let [flash, ram] =
+            let macs = grouped(macs);
+            let [flash, ram] =
                 [Some(weight_bytes), ram_bytes].map(|it| it.map_or(String::new(), |it| grouped(it as u64)));
             let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
             writeln!(

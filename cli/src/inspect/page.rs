@@ -83,7 +83,9 @@ impl Report<'_> {
         let mut svg = format!("<svg class=graph width=110 height={}>\n", ROW * (self.layers.len() + 1));
         for (layer, row) in self.layers.iter().zip(1_usize..) {
             let operands = layer.fused.iter().chain([&layer.id]).flat_map(|&id| graph.operands(id));
-            let sources = operands.map(|operand| graph.origin(operand)).filter(|source| !layer.fused.contains(&source.node));
+            let sources = operands
+                .map(|operand| graph.origin(operand))
+                .filter(|source| !layer.fused.contains(&source.node));
             for source in sources.filter(|&source| graph.constant(source).is_none()) {
                 let from = rows.get(&source.node).copied().unwrap_or(0);
                 let bend = 100.0 - (24.0 * (row.abs_diff(from) as f64).log2()).min(125.0);
@@ -97,9 +99,8 @@ impl Report<'_> {
     }
 
     fn costs(&self) -> Result<String> {
-        let costs = |layer: &Layer<'_>| {
-            [layer.macs, layer.weight_bytes as u64, layer.ram_bytes.unwrap_or(0) as u64]
-        };
+        let costs =
+            |layer: &Layer<'_>| [layer.macs, layer.weight_bytes as u64, layer.ram_bytes.unwrap_or(0) as u64];
         let most =
             [0, 1, 2].map(|column| self.layers.iter().map(|layer| costs(layer)[column]).fold(1, u64::max));
         let mut table = "<table>\n<tr><th>Step<th>Name<th>Device<th>Kernel<th>Result\

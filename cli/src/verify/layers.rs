@@ -46,7 +46,7 @@ pub fn check(graph: &Graph, inputs: &[Vec<u8>], trace: &Trace) -> Result<Vec<Out
         unspecified: HashSet::new(),
         without_noise: HashMap::new(),
     };
-    let mut check_node = |index: usize, id: NodeId| {
+    let mut check_node = |index: usize, id: NodeId| -> Result<Outcome> {
         let node = graph.node(id);
         if matches!(node.op, Op::Extension(_)) {
             return Ok(Outcome::Extension);
@@ -67,7 +67,8 @@ pub fn check(graph: &Graph, inputs: &[Vec<u8>], trace: &Trace) -> Result<Vec<Out
 /// For each output, whether it follows a step that used an allowance.
 pub fn excused_outputs(graph: &Graph, steps: &[Vec<NodeId>], outcomes: &[Outcome]) -> Vec<bool> {
     let with_allowance = steps.iter().zip(outcomes).filter(|&(_, &outcome)| outcome != Outcome::Agrees);
-    let mut pending: Vec<_> = with_allowance.flat_map(|(nodes, _)| nodes).flat_map(|&id| graph.results(id)).collect();
+    let mut pending: Vec<_> =
+        with_allowance.flat_map(|(nodes, _)| nodes).flat_map(|&id| graph.results(id)).collect();
     let states: HashMap<_, _> = graph.states().into_iter().map(|(state, next)| (next, state)).collect();
     let mut excused = HashSet::new();
     while let Some(value) = pending.pop() {

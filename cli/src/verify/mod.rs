@@ -142,7 +142,8 @@ fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Checked> {
     program.is_profiled = false;
 
     let graph = &program.graph;
-    let results_of = |(index, step): (usize, &Step)| graph.results(step.node).map(move |value| (index, value));
+    let results_of =
+        |(index, step): (usize, &Step)| graph.results(step.node).map(move |value| (index, value));
     let results: Vec<_> = program.steps.iter().enumerate().flat_map(results_of).collect();
     let runs = |&(step, value): &(usize, Value)| {
         program.layout.runs(graph, value).into_iter().map(move |run| [step, run.start, run.end])

@@ -21,4 +21,3 @@ pub struct Context<'a> {
     pub embed: &'a dyn Fn(&str, &[u8]) -> TokenStream,
     pub embedding: Embedding,
 }
-

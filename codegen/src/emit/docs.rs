@@ -48,4 +48,3 @@ pub(super) fn fenced(title: &str, lines: impl Iterator<Item = String>) -> Vec<St
     let lines = [title, "", "```text"].map(str::to_owned).into_iter().chain(lines).chain(["```".to_owned()]);
     lines.map(|line| format!(" {line}")).collect()
 }
-

@@ -12,7 +12,11 @@ use crate::descriptor::Descriptor;
 use crate::program::{Gpu, Program};
 
 /// `cpu_items` prints the module of a stage on the CPU.
-pub(super) fn items(gpu: &Gpu, context: &Context<'_>, cpu_items: fn(&Program, &Context<'_>) -> TokenStream) -> TokenStream {
+pub(super) fn items(
+    gpu: &Gpu,
+    context: &Context<'_>,
+    cpu_items: fn(&Program, &Context<'_>) -> TokenStream,
+) -> TokenStream {
     let (runner, methods) = (&context.gpu, methods(&gpu.program.graph));
     let stages = (0..gpu.cpu_stages.len()).map(|index| format_ident!("stage_{index}"));
     let stages: Vec<_> = stages.collect();
@@ -135,7 +139,8 @@ fn plan(plan: &Plan, context: &Context<'_>) -> TokenStream {
     });
     let stages = stages.iter().map(|stage| match stage {
         Stage::Gpu { uploads, dispatches, downloads } => {
-            let (uploads, dispatches, downloads) = (list(uploads), tokens(&format!("{dispatches:?}")), list(downloads));
+            let (uploads, dispatches, downloads) =
+                (list(uploads), tokens(&format!("{dispatches:?}")), list(downloads));
             quote!(Stage::Gpu { uploads: #uploads, dispatches: #dispatches, downloads: #downloads })
         }
         Stage::Cpu { inputs, outputs } => {

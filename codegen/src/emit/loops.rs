@@ -56,7 +56,14 @@ fn is_whole_vectors(len: usize) -> bool {
     len.is_multiple_of(8) && len <= 64
 }
 
-pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, method: FoldMethod, place: Place, offset: usize) -> TokenStream {
+pub(super) fn fold(
+    graph: &Graph,
+    id: NodeId,
+    fold: &Fold,
+    method: FoldMethod,
+    place: Place,
+    offset: usize,
+) -> TokenStream {
     let input = graph.operands(id)[0];
     let result = graph.ty(id.into());
     let [_, len, inner] = graph.ty(input).around(fold.axis).map(count);
@@ -80,7 +87,8 @@ pub(super) fn fold(graph: &Graph, id: NodeId, fold: &Fold, method: FoldMethod, p
 /// The runtime's `Folding` for a fold between these types.
 fn folding(fold: &Fold, input: ElementType, result: ElementType) -> TokenStream {
     let closure = |expr: &Expr, from, to, arity: usize| {
-        let name = |operand| format_ident!("{}x{operand}", if expr.readings(operand).is_empty() { "_" } else { "" });
+        let name =
+            |operand| format_ident!("{}x{operand}", if expr.readings(operand).is_empty() { "_" } else { "" });
         let names = (0..arity).map(name);
         let ty = stored_type(from);
         let value = stored(expr, to, &|operand, _| (tokens(&format!("x{operand}")), from));

@@ -34,7 +34,8 @@ pub fn items(program: &Program, context: &Context<'_>) -> TokenStream {
     let gpu = TokenStream::new();
     let (model, steps) = (model::items(program), steps::items(program));
     let constants_len = count(program.constants.len());
-    let [input_places, output_places] = [&program.input_places, &program.output_places].map(Descriptor::tokens);
+    let [input_places, output_places] =
+        [&program.input_places, &program.output_places].map(Descriptor::tokens);
     let (architecture, alignment) =
         (&program.target.architecture, alignment(program, quote!(super::runtime)));
     let misplaced =
@@ -130,4 +131,3 @@ fn format(items: TokenStream) -> String {
     }
     spaced
 }
-

@@ -54,7 +54,11 @@ struct Functions<'a> {
 impl Functions<'_> {
     /// A statement for each step. The numbers of their functions start with `prefix`.
     fn calls(&mut self, graph: &Graph, steps: &[Step], prefix: &str) -> Vec<TokenStream> {
-        steps.iter().enumerate().map(|(index, step)| self.call(graph, step, &format!("{prefix}{index}"))).collect()
+        steps
+            .iter()
+            .enumerate()
+            .map(|(index, step)| self.call(graph, step, &format!("{prefix}{index}")))
+            .collect()
     }
 
     fn call(&mut self, graph: &Graph, step: &Step, number: &str) -> TokenStream {
@@ -79,7 +83,9 @@ impl Functions<'_> {
             Action::Kernel(call) => call.to_token_stream(),
             Action::Copies(copies) => quote!(#(#copies)*),
             Action::Loops(nest) => loops::nest(graph, id, nest),
-            Action::Fold { fold, method, input, output } => loops::fold(graph, id, fold, *method, *input, *output),
+            Action::Fold { fold, method, input, output } => {
+                loops::fold(graph, id, fold, *method, *input, *output)
+            }
             Action::Check { input, output } => {
                 let input = input.tokens();
                 let [output, len] = [*output, graph.ty(id.into()).count()].map(count);
@@ -101,7 +107,9 @@ impl Functions<'_> {
                 }
             }
             Action::Extension(places) => {
-                let Op::Extension(call) = &graph.node(id).op else { unreachable!("only an extension has this action") };
+                let Op::Extension(call) = &graph.node(id).op else {
+                    unreachable!("only an extension has this action")
+                };
                 extension::body(self.program, id, call, places)
             }
         }

@@ -21,4 +21,3 @@ pub(super) fn alignment(program: &Program, runtime: TokenStream) -> TokenStream 
         quote!(#runtime::support::CacheLine)
     }
 }
-

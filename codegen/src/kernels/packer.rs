@@ -24,7 +24,13 @@ pub struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(graph: &'a Graph, layout: &'a Layout, aliasing: &'a Aliasing, pool: &'a mut WeightPool, start: usize) -> Self {
+    pub fn new(
+        graph: &'a Graph,
+        layout: &'a Layout,
+        aliasing: &'a Aliasing,
+        pool: &'a mut WeightPool,
+        start: usize,
+    ) -> Self {
         Self { graph, pool, layout, aliasing, start, places: HashMap::new(), scratch: None }
     }
 

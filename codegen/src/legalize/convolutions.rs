@@ -1,7 +1,7 @@
 //! Takes out of a convolution what would slow its inner loop.
 
-use nnbake_compiler::passes::Patch;
 use nnbake_compiler::ir::{Graph, NodeId, Op, Padding, TensorType, View};
+use nnbake_compiler::passes::Patch;
 
 /// Turns a depth multiplier into a copy of the input with each channel repeated, so that every
 /// output channel has an input channel of its own.
@@ -39,4 +39,3 @@ pub(super) fn make_border(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     operands[0] = graph.add_before(id, Op::Border { padding, zero }, &operands[..1], bordered);
     Some(Patch { op: Op::Conv(conv), operands })
 }
-

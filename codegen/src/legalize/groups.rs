@@ -1,7 +1,7 @@
 //! Turns the convolutions that the CPU has no kernel for into ones that it has.
 
-use nnbake_compiler::passes::Patch;
 use nnbake_compiler::ir::{Conv, Graph, NodeId, Op, TensorType, Value, View, signed_strides};
+use nnbake_compiler::passes::Patch;
 
 fn to_split(graph: &Graph, id: NodeId) -> Option<&Conv> {
     let Op::Conv(conv) = &graph.node(id).op else { return None };

@@ -29,7 +29,8 @@ pub fn legalize(graph: &mut Graph, kernels: Kernels) -> Result<()> {
 /// Layers read 8-bit activations as `bytes`.
 fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
     limits::check_graph(graph, groups::nodes_after_split)?;
-    let store_bytes = if bytes == ElementType::U8 { signedness::store_unsigned } else { signedness::store_signed };
+    let store_bytes =
+        if bytes == ElementType::U8 { signedness::store_unsigned } else { signedness::store_signed };
     passes::run(
         graph,
         &[

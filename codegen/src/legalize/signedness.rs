@@ -3,7 +3,9 @@
 //! result, and the layer before can mostly do it for free.
 
 use nnbake_compiler::formulas::{Addition, flip_sign};
-use nnbake_compiler::ir::{Bounds, ElementType, Epilogue, Graph, NodeId, Op, Quantization, TensorType, Value};
+use nnbake_compiler::ir::{
+    Bounds, ElementType, Epilogue, Graph, NodeId, Op, Quantization, TensorType, Value,
+};
 
 pub(super) fn store_unsigned(graph: &mut Graph) {
     store(graph, [ElementType::I8, ElementType::U8], 128);

@@ -2,9 +2,9 @@
 
 use half::f16;
 
-use nnbake_compiler::passes::Patch;
 use nnbake_compiler::ir::ElementType::{F16, F32, I8, I32, I64};
 use nnbake_compiler::ir::{Data, Expr, Graph, NodeId, Op, TensorType, UnaryOp};
+use nnbake_compiler::passes::Patch;
 
 /// Many CPUs take a hundred times as long over a denormal factor. Beside a weight of any ordinary size,
 /// it counts for less than a rounding.
@@ -37,7 +37,8 @@ pub(super) fn store_as_f16(graph: &mut Graph, id: NodeId) -> Option<Patch> {
 
     let (op, mut operands) = (&graph.node(id).op, graph.operands(id));
     let ty = op.epilogue().map(|_| graph.ty(operands[1])).filter(|ty| ty.element == F32)?;
-    let is_memory_bound = ty.bytes() >= LEAST_BYTES && graph.ty(id.into()).count() <= MOST_PIXELS * ty.shape[0];
+    let is_memory_bound =
+        ty.bytes() >= LEAST_BYTES && graph.ty(id.into()).count() <= MOST_PIXELS * ty.shape[0];
     let weights = graph.constant(operands[2]).and(graph.constant(operands[1])).filter(|_| is_memory_bound)?;
     let exact =
         |&weight: &f32| Some(f16::from_f32(weight)).filter(|it| it.to_f32() == weight).map(f16::to_bits);

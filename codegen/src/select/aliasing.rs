@@ -34,7 +34,8 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[Step<'_>]) -> Alia
     // The smallest arena needs its inputs inside it, since a result may lie over one.
     if !target.wants_smallest_arena() {
         let inputs = graph.inputs().into_iter().map(|(_, input)| input);
-        aliasing.borrowed = inputs.filter(|&input| readers.all(input, |needs| needs.reads_borrowed)).collect();
+        aliasing.borrowed =
+            inputs.filter(|&input| readers.all(input, |needs| needs.reads_borrowed)).collect();
     }
     aliasing
 }
@@ -80,7 +81,9 @@ impl Readers<'_> {
             return None;
         }
         self.graph.uses(image).find_map(|(reader, _)| {
-            let Op::Border { padding: [[top, _], [left, _]], .. } = self.graph.node(reader).op else { return None };
+            let Op::Border { padding: [[top, _], [left, _]], .. } = self.graph.node(reader).op else {
+                return None;
+            };
             let bordered = self.graph.ty(reader.into());
             let pixel = bordered.shape[3] * bordered.element.size();
             let row = bordered.shape[2] * pixel;

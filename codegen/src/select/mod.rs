@@ -113,7 +113,12 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<Step<'a>> {
     let in_node = |error: Error| error.within(format_args!("{} {:?}", node.op.name(), node.name));
     if let Op::While(body) = &node.op {
         let body = select(&body.0, site.target, Outputs::Intermediate).map_err(in_node)?;
-        return Ok(Step { node: site.node, fused: Vec::new(), work: Work::While(body), needs: Needs::default() });
+        return Ok(Step {
+            node: site.node,
+            fused: Vec::new(),
+            work: Work::While(body),
+            needs: Needs::default(),
+        });
     }
 
     let family = match site.target.kernels {

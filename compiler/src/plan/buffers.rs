@@ -40,7 +40,8 @@ impl Buffers {
 
     /// A buffer for each outermost tensor. It lives from the first write to anything inside it until the last read.
     fn of_tensors(schedule: &Schedule) -> Self {
-        let mut buffers = Self { list: Vec::new(), owners: Vec::new(), homes: Vec::new(), scratch: Vec::new() };
+        let mut buffers =
+            Self { list: Vec::new(), owners: Vec::new(), homes: Vec::new(), scratch: Vec::new() };
         let mut homes = vec![None; schedule.tensors.len()];
         let mut touch = |tensor, time| {
             let home = buffers.home(schedule, &mut homes, tensor, time);
@@ -57,7 +58,13 @@ impl Buffers {
     }
 
     /// Makes the tensor's buffer if this is the first `time` that anything in it is touched.
-    fn home(&mut self, schedule: &Schedule, homes: &mut [Option<Home>], tensor: TensorId, time: usize) -> Home {
+    fn home(
+        &mut self,
+        schedule: &Schedule,
+        homes: &mut [Option<Home>],
+        tensor: TensorId,
+        time: usize,
+    ) -> Home {
         if let Some(home) = homes[tensor] {
             return home;
         }
@@ -67,7 +74,10 @@ impl Buffers {
             outer = inside.tensor;
             offset += inside.offset;
         }
-        let new_buffer = || Home { buffer: self.add(Owner::Tensor(tensor), schedule.tensors[outer].bytes, time), offset: 0 };
+        let new_buffer = || Home {
+            buffer: self.add(Owner::Tensor(tensor), schedule.tensors[outer].bytes, time),
+            offset: 0,
+        };
         let outer_home = *homes[outer].get_or_insert_with(new_buffer);
         *homes[tensor].insert(Home { offset: outer_home.offset + offset, ..outer_home })
     }
@@ -96,8 +106,10 @@ impl Buffers {
             if self.list[buffer].last != time {
                 continue;
             }
-            let [input_bytes, result_bytes] = [read.tensor, result].map(|tensor| schedule.tensors[tensor].bytes);
-            let own = read.overlap.distances(input_bytes, result_bytes).filter(|_| fills_its_buffer(read.tensor));
+            let [input_bytes, result_bytes] =
+                [read.tensor, result].map(|tensor| schedule.tensors[tensor].bytes);
+            let own =
+                read.overlap.distances(input_bytes, result_bytes).filter(|_| fills_its_buffer(read.tensor));
             match allowed.iter_mut().find(|(other, _)| *other == buffer) {
                 Some((_, so_far)) => *so_far = so_far.take().zip(own).map(|(a, b)| intersection(a, b)),
                 None => allowed.push((buffer, own)),

@@ -9,7 +9,8 @@ use crate::Result;
 use crate::error::ensure;
 
 pub(super) fn check(schedule: &Schedule, plan: &Plan) -> Result<()> {
-    let mut run = Run { schedule, plan, time: 0, writes: BTreeMap::new(), written: vec![None; schedule.tensors.len()] };
+    let mut run =
+        Run { schedule, plan, time: 0, writes: BTreeMap::new(), written: vec![None; schedule.tensors.len()] };
     schedule.initial.iter().try_for_each(|&tensor| run.write(tensor, &[]))?;
     schedule.initial.iter().try_for_each(|&tensor| run.read(tensor))?;
     for (step, scratch) in schedule.steps.iter().zip(&plan.scratch) {
@@ -74,7 +75,9 @@ impl Run<'_> {
     fn write(&mut self, tensor: TensorId, reads: &[Read]) -> Result<()> {
         let Range { mut start, end } = self.bytes(tensor);
         ensure!(end <= self.plan.arena_bytes, "tensor {tensor} is outside the arena");
-        let shared = reads.iter().filter(|read| self.lies_in(read.tensor, tensor) || self.lies_in(tensor, read.tensor));
+        let shared = reads
+            .iter()
+            .filter(|read| self.lies_in(read.tensor, tensor) || self.lies_in(tensor, read.tensor));
         let mut spared: Vec<_> = shared.map(|read| self.bytes(read.tensor)).collect();
         spared.sort_by_key(|bytes| bytes.start);
         for bytes in spared {
@@ -90,7 +93,8 @@ impl Run<'_> {
     fn lies_in(&self, inner: TensorId, outer: TensorId) -> bool {
         let offsets = &self.plan.offsets;
         let inside = self.schedule.tensors[inner].inside;
-        inside.is_some_and(|inside| inside.tensor == outer && offsets[inner] == offsets[outer] + inside.offset)
+        inside
+            .is_some_and(|inside| inside.tensor == outer && offsets[inner] == offsets[outer] + inside.offset)
     }
 
     /// The earlier writes that reach into some bytes, each with its start.
@@ -114,8 +118,9 @@ impl Run<'_> {
 
     fn read(&self, tensor: TensorId) -> Result<()> {
         let bytes = self.bytes(tensor);
-        let is_intact = self.written[tensor]
-            .is_some_and(|since| bytes.is_empty() || self.touching(&bytes).all(|(_, write)| write.time <= since));
+        let is_intact = self.written[tensor].is_some_and(|since| {
+            bytes.is_empty() || self.touching(&bytes).all(|(_, write)| write.time <= since)
+        });
         ensure!(is_intact, "tensor {tensor} is overwritten before its last use");
         Ok(())
     }
@@ -202,7 +207,10 @@ mod tests {
         plan.offsets[3] = 2048 + 256;
         assert_eq!(check(&schedule, &plan), Ok(()));
         plan.offsets[3] -= 1;
-        assert_eq!(check(&schedule, &plan).unwrap_err().to_string(), "tensor 1 is overwritten before its last use");
+        assert_eq!(
+            check(&schedule, &plan).unwrap_err().to_string(),
+            "tensor 1 is overwritten before its last use"
+        );
     }
 
     #[test]

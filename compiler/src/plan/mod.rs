@@ -121,17 +121,32 @@ impl Plan {
     }
 
     fn from_offsets(buffers: &Buffers, offsets: &[usize], step_count: usize) -> Self {
-        let bytes = |buffer: usize| offsets[buffer]..offsets[buffer].saturating_add(buffers.list[buffer].bytes);
+        let bytes =
+            |buffer: usize| offsets[buffer]..offsets[buffer].saturating_add(buffers.list[buffer].bytes);
         let span = |(index, &owner): (usize, &Owner)| {
             // Time 0 is before the first step.
             let buffer = &buffers.list[index];
-            Span { owner, bytes: bytes(index), steps: buffer.first.saturating_sub(1)..buffer.last.min(step_count) }
+            Span {
+                owner,
+                bytes: bytes(index),
+                steps: buffer.first.saturating_sub(1)..buffer.last.min(step_count),
+            }
         };
         Self {
             arena_bytes: packing::end(&buffers.list, offsets),
-            offsets: buffers.homes.iter().map(|home| offsets[home.buffer].saturating_add(home.offset)).collect(),
+            offsets: buffers
+                .homes
+                .iter()
+                .map(|home| offsets[home.buffer].saturating_add(home.offset))
+                .collect(),
             scratch: buffers.scratch.iter().map(|buffer| buffer.map(bytes)).collect(),
-            spans: buffers.owners.iter().enumerate().map(span).filter(|span| !span.bytes.is_empty()).collect(),
+            spans: buffers
+                .owners
+                .iter()
+                .enumerate()
+                .map(span)
+                .filter(|span| !span.bytes.is_empty())
+                .collect(),
         }
     }
 }

@@ -10,8 +10,8 @@ use quote::quote;
 use super::linear_sum;
 use super::map::{flat_byte_map, flat_map_needs};
 use crate::descriptor::{Call, Descriptor, descriptor, tuple_variant};
-use crate::kernels::numbers::{byte_range, residual_sum, runtime_multiplier};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
+use crate::kernels::numbers::{byte_range, residual_sum, runtime_multiplier};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 

@@ -15,5 +15,5 @@ pub mod suppress;
 pub mod top_k;
 
 pub(super) mod byte_sum;
-pub(super) mod map;
 mod linear_sum;
+pub(super) mod map;

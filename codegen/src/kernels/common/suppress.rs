@@ -17,7 +17,9 @@ struct Suppress {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let (&Op::Suppress { overlap }, &[boxes, candidates]) = (site.op, &site.operands[..]) else { return None };
+    let (&Op::Suppress { overlap }, &[boxes, candidates]) = (site.op, &site.operands[..]) else {
+        return None;
+    };
     Some(Box::new(Suppress { node: site.node, boxes, candidates, overlap }))
 }
 

@@ -25,7 +25,9 @@ impl<'a> TunedLayer<'a> {
         let layer = site.layer?;
         let requantization = layer.epilogue.requantization.as_ref().filter(|it| it.weight_zero == 0)?;
         let (weights, biases) = layer.parameters()?;
-        let is_i8 = [layer.input, layer.weights, layer.result()].iter().all(|&it| layer.element(it) == ElementType::I8);
+        let is_i8 = [layer.input, layer.weights, layer.result()]
+            .iter()
+            .all(|&it| layer.element(it) == ElementType::I8);
         is_i8.then(|| Self {
             layer,
             sliding: Sliding::of_layer(&layer),
@@ -63,10 +65,17 @@ pub fn paired_blocks(weights: &[u8], biases: &[i32], channels: usize, run: usize
 
 /// Blocks of `channels`: their biases, then `depth` bytes for each. `place` says which of those
 /// holds a channel's weight with some index.
-pub fn blocks(weights: &[u8], biases: &[i32], channels: usize, depth: usize, place: impl Fn(usize, usize) -> usize) -> Vec<u8> {
+pub fn blocks(
+    weights: &[u8],
+    biases: &[i32],
+    channels: usize,
+    depth: usize,
+    place: impl Fn(usize, usize) -> usize,
+) -> Vec<u8> {
     let block_bytes = channels * (4 + depth);
     let row = weights.len() / biases.len();
-    let places: Vec<Vec<_>> = (0..channels).map(|own| (0..row).map(|index| place(own, index)).collect()).collect();
+    let places: Vec<Vec<_>> =
+        (0..channels).map(|own| (0..row).map(|index| place(own, index)).collect()).collect();
     let mut blocks = vec![0; biases.len().div_ceil(channels) * block_bytes];
     for (channel, (weights, bias)) in weights.chunks(row).zip(biases).enumerate() {
         let block = &mut blocks[channel / channels * block_bytes..];

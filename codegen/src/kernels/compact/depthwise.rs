@@ -37,7 +37,13 @@ impl Kernel for Depthwise<'_> {
             sliding: tuned.sliding.placed(packer)?,
             zero_point: tuned.input_zero,
             scaling: self.scaling.pack(&tuned.layer, packer),
-            blocks: packer.store(&blocks(tuned.weights, tuned.biases, BLOCK_CHANNELS, tuned.layer.depth(), place)),
+            blocks: packer.store(&blocks(
+                tuned.weights,
+                tuned.biases,
+                BLOCK_CHANNELS,
+                tuned.layer.depth(),
+                place
+            )),
         }));
         Ok(Action::Kernel(tuned.for_core(call, "compact::dsp::depthwise_i8")))
     }

@@ -9,8 +9,8 @@ use nnbake_runtime::kernels::{self, DirectBytes, DirectFloats};
 use super::scaling::Scaling;
 use super::sliding::Sliding;
 use crate::descriptor::{Call, call, descriptor};
-use crate::kernels::numbers::{float_clamp, residual_sum};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
+use crate::kernels::numbers::{float_clamp, residual_sum};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -78,7 +78,8 @@ impl Direct<'_> {
         let layer = &self.layer;
         let residual = layer.residual.map(|residual| packer.place(residual));
         let residual_clamp = residual_sum(layer.epilogue).map(|sum| float_clamp(sum.clamp));
-        let arithmetic = DirectFloats { clamp: float_clamp(layer.epilogue.clamp), residual: residual.zip(residual_clamp) };
+        let arithmetic =
+            DirectFloats { clamp: float_clamp(layer.epilogue.clamp), residual: residual.zip(residual_clamp) };
         let direct = self.descriptor(arithmetic, packer)?;
         let is_long = layer.depth() > PRODUCT_BLOCK;
         Ok(match layer.element(layer.weights) {

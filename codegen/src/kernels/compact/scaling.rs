@@ -27,7 +27,11 @@ impl<'a> Scaling<'a> {
         kernels::Scaling {
             multipliers: packer.store(&multipliers),
             per_channel: multipliers.len() > 1,
-            output: byte_range(layer.element(layer.result()), self.requantization.output_zero, layer.epilogue.clamp),
+            output: byte_range(
+                layer.element(layer.result()),
+                self.requantization.output_zero,
+                layer.epilogue.clamp,
+            ),
             residual: layer.residual.map(|residual| packer.place(residual)).zip(self.residual),
         }
     }

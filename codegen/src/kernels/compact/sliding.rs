@@ -50,13 +50,18 @@ impl Sliding {
     }
 
     fn new(input: Value, result: NodeId, images: usize, axes: [Axis; 2], channels: [usize; 2]) -> Self {
-        Self { input, result, geometry: kernels::Sliding { input: Place::Arena(0), output: 0, images, axes, channels } }
+        Self {
+            input,
+            result,
+            geometry: kernels::Sliding { input: Place::Arena(0), output: 0, images, axes, channels },
+        }
     }
 
     /// Whether each window is one run of the input, with none shared.
     pub fn is_rows(&self) -> bool {
         let axes = &self.geometry.axes;
-        let is_whole = |axis: &Axis| (axis.positions, axis.taps, axis.padding, axis.gap) == (1, axis.len, 0, 0);
+        let is_whole =
+            |axis: &Axis| (axis.positions, axis.taps, axis.padding, axis.gap) == (1, axis.len, 0, 0);
         axes.iter().all(|axis| *axis == Axis::pointwise(axis.len)) || axes.iter().all(is_whole)
     }
 
@@ -77,16 +82,24 @@ impl Sliding {
     pub fn layer_needs(&self, layer: &LinearLayer<'_>, is_gathered: bool) -> Needs {
         let is_alike = layer.residual.is_some_and(|it| layer.element(it) == layer.element(layer.result()));
         let residual = if is_alike { Overlap::InPlace } else { Overlap::None };
-        Needs { overlaps: vec![self.overlap(is_gathered), Overlap::None, Overlap::None, residual], ..Needs::default() }
+        Needs {
+            overlaps: vec![self.overlap(is_gathered), Overlap::None, Overlap::None, residual],
+            ..Needs::default()
+        }
     }
 
     pub fn placed(&self, packer: &mut Packer<'_>) -> Result<kernels::Sliding> {
-        let reach = |axis: &Axis| (axis.positions - 1) * axis.stride + (axis.taps - 1) * (axis.gap as usize + 1) + 1;
+        let reach =
+            |axis: &Axis| (axis.positions - 1) * axis.stride + (axis.taps - 1) * (axis.gap as usize + 1) + 1;
         let pixel = self.geometry.channels[0] * packer.graph.ty(self.input).element.size();
         if self.geometry.axes.iter().map(reach).fold(pixel, usize::saturating_mul) > MAX_PADDED_BYTES {
             return Err(Error::new("its input with the padding is past the limit of 1 GiB"));
         }
-        Ok(kernels::Sliding { input: packer.place(self.input), output: packer.offset(self.result), ..self.geometry })
+        Ok(kernels::Sliding {
+            input: packer.place(self.input),
+            output: packer.offset(self.result),
+            ..self.geometry
+        })
     }
 }
 

@@ -48,7 +48,8 @@ impl FusedActivation {
         match &self.function {
             Function::Fixed(activation) => *activation,
             Function::Slopes(slopes) => {
-                let lanes: Vec<_> = slopes.iter().copied().cycle().take(channels.next_multiple_of(LANES)).collect();
+                let lanes: Vec<_> =
+                    slopes.iter().copied().cycle().take(channels.next_multiple_of(LANES)).collect();
                 Activation::Leaky(packer.store(&lanes))
             }
         }

@@ -105,8 +105,12 @@ impl Kernel for Bands<'_> {
             let window = (index > 0).then(|| margins(self.graph, input(conv), packer.offset(input(conv))));
             let band = self.rows;
             match layer {
-                LinkLayer::Floats(layer) => floats.push(kernels::Link { layer, kind, stride, window_rows, window, band }),
-                LinkLayer::Bytes(layer) => bytes.push(kernels::Link { layer, kind, stride, window_rows, window, band }),
+                LinkLayer::Floats(layer) => {
+                    floats.push(kernels::Link { layer, kind, stride, window_rows, window, band })
+                }
+                LinkLayer::Bytes(layer) => {
+                    bytes.push(kernels::Link { layer, kind, stride, window_rows, window, band })
+                }
             }
         }
         Ok(Action::Kernel(if bytes.is_empty() { call!(bands_f32(floats)) } else { call!(bands_8bit(bytes)) }))

@@ -33,17 +33,26 @@ struct Header {
 
 impl Header {
     fn new(bias: i32, multiplier: Multiplier, floats: Option<FloatRescale>) -> Self {
-        Self { integers: [bias, multiplier.mantissa, multiplier.exponent], floats: floats.map(|it| it.header(bias)) }
+        Self {
+            integers: [bias, multiplier.mantissa, multiplier.exponent],
+            floats: floats.map(|it| it.header(bias)),
+        }
     }
 }
 
 impl ByteChannels {
-    pub fn new(layer: &LinearLayer<'_>, requantization: &Requantization, weights: &Data, biases: &Data) -> Self {
+    pub fn new(
+        layer: &LinearLayer<'_>,
+        requantization: &Requantization,
+        weights: &Data,
+        biases: &Data,
+    ) -> Self {
         let result = layer.element(layer.result());
         let Bounds { low, high } = layer.epilogue.clamp.then(result.range().into());
         let clamp = [low, high].map(|bound| bound as i32 - requantization.output_zero);
         let input_range = layer.element(layer.input).range();
-        let inputs = [*input_range.start(), *input_range.end()].map(|end| i64::from(end - requantization.input_zero));
+        let inputs =
+            [*input_range.start(), *input_range.end()].map(|end| i64::from(end - requantization.input_zero));
         let mut channels = Self {
             headers: Vec::new(),
             weights: QuantizedWeights {
@@ -56,10 +65,13 @@ impl ByteChannels {
         };
         // Neighbouring channels often ask the same.
         let mut last_search = None;
-        for (index, (row, &bias)) in weights.bytes().chunks(layer.depth()).zip(biases.elements::<i32>()).enumerate() {
+        for (index, (row, &bias)) in
+            weights.bytes().chunks(layer.depth()).zip(biases.elements::<i32>()).enumerate()
+        {
             let multiplier = requantization.multiplier(index);
             let sums = Sums::new(&channels.weights, row, bias, inputs);
-            let results = result_of(sums.least, multiplier, clamp).zip(result_of(sums.greatest, multiplier, clamp));
+            let results =
+                result_of(sums.least, multiplier, clamp).zip(result_of(sums.greatest, multiplier, clamp));
 
             // Converters give a dead channel a tiny scale and so a huge bias. Its result never
             // changes, and as a constant it leaves the layer on the fast path.

@@ -26,8 +26,15 @@ struct Conv<'a> {
 }
 
 enum Arithmetic {
-    Floats { has_f16_weights: bool, activation: Option<FusedActivation> },
-    Bytes { channels: ByteChannels, has_zero_point_panel: bool, residual: Option<ByteSum> },
+    Floats {
+        has_f16_weights: bool,
+        activation: Option<FusedActivation>,
+    },
+    Bytes {
+        channels: ByteChannels,
+        has_zero_point_panel: bool,
+        residual: Option<ByteSum>,
+    },
     /// Of `i16` inputs and `i8` weights, into `i32` sums.
     Shorts,
 }
@@ -87,7 +94,10 @@ impl Kernel for Conv<'_> {
     }
 
     fn as_link(&self) -> Option<&dyn Link> {
-        let has_bands = matches!(self.arithmetic, Arithmetic::Floats { has_f16_weights: false, .. } | Arithmetic::Bytes { .. });
+        let has_bands = matches!(
+            self.arithmetic,
+            Arithmetic::Floats { has_f16_weights: false, .. } | Arithmetic::Bytes { .. }
+        );
         (has_bands && self.layer.conv.is_some()).then_some(self)
     }
 }
@@ -167,7 +177,8 @@ impl Conv<'_> {
         packer: &mut Packer<'_>,
     ) -> Result<kernels::Conv<E>> {
         let taps = geometry.footprint.taps(self.joined_pixels);
-        let panels = Panels { format, channels: self.layer.outputs(), taps: taps.offsets.len(), slots: taps.slots };
+        let panels =
+            Panels { format, channels: self.layer.outputs(), taps: taps.offsets.len(), slots: taps.slots };
         Ok(kernels::Conv {
             pixels: geometry.pixels,
             channels: self.layer.outputs() * self.joined_pixels,

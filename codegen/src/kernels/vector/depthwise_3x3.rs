@@ -78,7 +78,10 @@ impl Depthwise3x3<'_> {
         geometry.join(self.joined_pixels);
         let taps = taps(&geometry, self.is_transposed);
         let panels = Panels {
-            format: Format::Quantized(self.channels.weights.clone(), ByteOrder::Columns(tap_order(self.is_transposed))),
+            format: Format::Quantized(
+                self.channels.weights.clone(),
+                ByteOrder::Columns(tap_order(self.is_transposed)),
+            ),
             channels: self.layer.outputs(),
             taps: 3,
             slots: vec![vec![0]; self.joined_pixels],

@@ -6,18 +6,20 @@ use nnbake_runtime::kernels::{self, DotScaling};
 use nnbake_runtime::simd::{LANES, VECTOR_BYTES};
 
 use crate::descriptor::{call, descriptor};
-use crate::kernels::numbers::{byte_range, float_clamp};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
+use crate::kernels::numbers::{byte_range, float_clamp};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
 struct Dot<'a>(LinearLayer<'a>);
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site.layer.filter(|layer| layer.conv.is_none() && layer.residual.is_none() && !layer.is_wide())?;
+    let layer =
+        site.layer.filter(|layer| layer.conv.is_none() && layer.residual.is_none() && !layer.is_wide())?;
     let weights = site.graph.ty(layer.weights);
     // These would leave most of a panel empty.
-    let has_few_long_rows = layer.outputs() <= LANES / 2 && weights.bytes() / layer.outputs() >= 2 * VECTOR_BYTES;
+    let has_few_long_rows =
+        layer.outputs() <= LANES / 2 && weights.bytes() / layer.outputs() >= 2 * VECTOR_BYTES;
     if weights.element == ElementType::F16 || (layer.parameters().is_some() && !has_few_long_rows) {
         return None;
     }
@@ -31,20 +33,33 @@ impl Kernel for Dot<'_> {
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let Self(layer) = self;
-        let [input, weights, bias] = [layer.input, layer.weights, layer.bias].map(|value| packer.place(value));
+        let [input, weights, bias] =
+            [layer.input, layer.weights, layer.bias].map(|value| packer.place(value));
         let output = packer.offset(layer.node);
         let shape = [layer.pixels(), layer.depth(), layer.outputs()];
         let Some(requantization) = &layer.epilogue.requantization else {
             let finish = float_clamp(layer.epilogue.clamp);
-            return Ok(Action::Kernel(call!(dot_f32(kernels::Dot { input, weights, bias, output, shape, finish }))));
+            return Ok(Action::Kernel(call!(dot_f32(kernels::Dot {
+                input,
+                weights,
+                bias,
+                output,
+                shape,
+                finish
+            }))));
         };
-        let multipliers: Vec<_> = requantization.multipliers.iter().map(|it| [it.mantissa, it.exponent]).collect();
+        let multipliers: Vec<_> =
+            requantization.multipliers.iter().map(|it| [it.mantissa, it.exponent]).collect();
         let finish = DotScaling {
             zero_points: [requantization.input_zero, requantization.weight_zero],
             unsigned: [layer.input, layer.weights].map(|value| layer.element(value) == ElementType::U8),
             multipliers: packer.store(&multipliers),
             per_channel: multipliers.len() > 1,
-            output: byte_range(layer.element(layer.result()), requantization.output_zero, layer.epilogue.clamp),
+            output: byte_range(
+                layer.element(layer.result()),
+                requantization.output_zero,
+                layer.epilogue.clamp,
+            ),
         };
         Ok(Action::Kernel(call!(dot_8bit(kernels::Dot { input, weights, bias, output, shape, finish }))))
     }

@@ -8,7 +8,11 @@ use quote::quote;
 use crate::descriptor::{Descriptor, descriptor};
 use crate::kernels::numbers::{float_clamp, residual_sum};
 
-pub fn float_epilogue(epilogue: &Epilogue, residual: Option<Grid>, activation: Option<Activation>) -> FloatEpilogue {
+pub fn float_epilogue(
+    epilogue: &Epilogue,
+    residual: Option<Grid>,
+    activation: Option<Activation>,
+) -> FloatEpilogue {
     let residual_clamp = residual_sum(epilogue).map(|sum| float_clamp(sum.clamp));
     FloatEpilogue { clamp: float_clamp(epilogue.clamp), residual: residual.zip(residual_clamp), activation }
 }

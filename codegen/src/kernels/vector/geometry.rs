@@ -33,7 +33,8 @@ impl Geometry {
         let [image, row, pixel] = input.steps;
         let Some(conv) = layer.conv else {
             // Each row is an image of one pixel, so that no two are joined and a NaN stays in its own.
-            let footprint = Footprint { pixels: vec![0], pixel_bytes: pixel, advance: pixel, depthwise: false };
+            let footprint =
+                Footprint { pixels: vec![0], pixel_bytes: pixel, advance: pixel, depthwise: false };
             return Self { pixels: [layer.pixels(), 1, 1], input, output, residual, footprint };
         };
 

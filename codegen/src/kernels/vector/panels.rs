@@ -113,7 +113,8 @@ impl Panels {
 
 impl Packing for Panels {
     fn packed_bytes(&self) -> usize {
-        let panels = (self.channels * self.slots.len()).div_ceil(LANES) + usize::from(self.has_zero_point_panel());
+        let panels =
+            (self.channels * self.slots.len()).div_ceil(LANES) + usize::from(self.has_zero_point_panel());
         let word_bytes = if self.shares_words() { 2 } else { 4 };
         (panels * LANES * word_bytes).saturating_mul(self.taps)
     }
@@ -132,7 +133,11 @@ impl Packing for Panels {
             Format::BytePair => panels.iter_mut().for_each(|pair| *pair = *pair & 0xFF | *pair >> 8 & 0xFF00),
             _ => {}
         }
-        if self.shares_words() { panels.chunks(2).map(|lanes| lanes[0] | lanes[1] << 16).collect() } else { panels }
+        if self.shares_words() {
+            panels.chunks(2).map(|lanes| lanes[0] | lanes[1] << 16).collect()
+        } else {
+            panels
+        }
     }
 }
 
@@ -149,9 +154,10 @@ fn quantized_row<'w>(weights: &QuantizedWeights, order: ByteOrder, stored: &'w [
     match order {
         ByteOrder::Dense if weights.is_unsigned => stored.iter().map(|weight| weight ^ 0x80).collect(),
         ByteOrder::Dense => stored.into(),
-        ByteOrder::Depthwise => {
-            stored.iter().flat_map(|&weight| u32::from(weights.centred(weight) as u16).to_le_bytes()).collect()
-        }
+        ByteOrder::Depthwise => stored
+            .iter()
+            .flat_map(|&weight| u32::from(weights.centred(weight) as u16).to_le_bytes())
+            .collect(),
         ByteOrder::Columns(taps) => {
             let mut columns = vec![0; 12];
             for (place, tap) in taps.into_iter().enumerate() {

@@ -37,7 +37,9 @@ impl Kernel for Wide<'_> {
         let mut run = layer.depth() / (rows * columns);
         // Distances are in elements.
         let pixel = groups * run;
-        let tap = |tap: usize| (tap / columns * window.dilation[0] * width + tap % columns * window.dilation[1]) * pixel;
+        let tap = |tap: usize| {
+            (tap / columns * window.dilation[0] * width + tap % columns * window.dilation[1]) * pixel
+        };
         let mut taps: Vec<_> = (0..rows * columns).map(|index| tap(index) as u32).collect();
         // The taps of a row are one run if they touch.
         if groups == 1 && window.dilation[1] == 1 {

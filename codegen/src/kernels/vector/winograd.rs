@@ -33,7 +33,8 @@ struct Channels {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site.layer.filter(|layer| layer.groups() == 1 && layer.element(layer.weights) == ElementType::F32)?;
+    let layer =
+        site.layer.filter(|layer| layer.groups() == 1 && layer.element(layer.weights) == ElementType::F32)?;
     let window = layer.conv?.window;
     let (weights, biases) = layer.parameters()?;
     let [images, rows, columns, outputs] = site.result.dimensions().ok()?;
@@ -60,7 +61,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 impl Kernel for Winograd<'_> {
     fn needs(&self) -> Needs {
         Needs {
-            scratch_bytes: Some(kernels::Winograd::scratch_bytes([self.channels.inputs, self.channels.outputs])),
+            scratch_bytes: Some(kernels::Winograd::scratch_bytes([
+                self.channels.inputs,
+                self.channels.outputs,
+            ])),
             writes_inside_border: true,
             reads_inside_border: true,
             ..Needs::default()
@@ -109,8 +113,10 @@ impl Packing for Channels {
         let mut panels = vec![0; 36 * plane];
         for (output, filter) in weights.elements::<f32>().chunks(9 * inputs).enumerate() {
             for input in 0..inputs {
-                let weight = |row: usize, column: usize| f64::from(filter[(3 * row + column) * inputs + input]);
-                let [left, middle, right] = [0, 1, 2].map(|x| transform(weight(0, x), weight(1, x), weight(2, x)));
+                let weight =
+                    |row: usize, column: usize| f64::from(filter[(3 * row + column) * inputs + input]);
+                let [left, middle, right] =
+                    [0, 1, 2].map(|x| transform(weight(0, x), weight(1, x), weight(2, x)));
                 let mut at = (output / LANES * (inputs + 1) + 1 + input) * LANES + output % LANES;
                 for y in 0..6 {
                     for value in transform(left[y], middle[y], right[y]) {

@@ -109,8 +109,10 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     /// Different parts write different pixels, and nothing else.
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn split(&self, len: usize, body: impl Fn(Range<usize>)) {
-        let per_pixel =
-            product([self.layer.channels.div_ceil(LANES), (self.panel_bytes + E::HEADER_BYTES) / P::WEIGHT_BYTES + 4]);
+        let per_pixel = product([
+            self.layer.channels.div_ceil(LANES),
+            (self.panel_bytes + E::HEADER_BYTES) / P::WEIGHT_BYTES + 4,
+        ]);
         let may_split = cfg!(feature = "rayon") && self.are_pixels_independent();
         let work = if may_split { product([product(self.layer.pixels), per_pixel]) } else { 0 };
         // SAFETY: there is work to split only if no pixel writes what another reads or writes.

@@ -184,7 +184,8 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
                 let is_simple = epilogue.is_simple() && (room >= P::PANEL_STEP || S::MASKS_STORES);
                 // SAFETY: each panel was checked, and so was its header.
                 let (constants, mut sums) = unsafe {
-                    let sums = Sums::<P, S, STRIDE>::new(simd, header, self.panel(panel), self.taps, input.steps[2]);
+                    let sums =
+                        Sums::<P, S, STRIDE>::new(simd, header, self.panel(panel), self.taps, input.steps[2]);
                     (epilogue.prepare(simd, [header]), sums)
                 };
                 let offsets: [u32; HEIGHT] = core::array::from_fn(|pixel| (pixel * output.steps[2]) as u32);
@@ -259,7 +260,8 @@ impl<P: Triples, S: Simd, const STRIDE: usize> Sums<P, S, STRIDE> {
         // SAFETY: the caller's promise.
         let bias = unsafe { simd.load(header) };
         // SAFETY: the caller's promise.
-        let weights = unsafe { [P::column(simd, panel, 0), P::column(simd, panel, 1), P::column(simd, panel, 2)] };
+        let weights =
+            unsafe { [P::column(simd, panel, 0), P::column(simd, panel, 1), P::column(simd, panel, 2)] };
         let taps = core::array::from_fn(|tap| taps[..9][tap] as usize);
         Self { simd, bias, weights, taps, window: core::ptr::null(), step, begun: [bias; 2] }
     }
