@@ -22,11 +22,18 @@ fn main() -> Result<(), nnbake::Error> {
         let mut chances = [0.0; 10];
         digits::OUTPUTS[0].dequantize(scores, &mut chances)?;
 
-        let guess = (0..10).max_by_key(|&digit| scores[digit]).unwrap_or_default();
+        let guess = (0..10)
+            .max_by_key(|&digit| scores[digit])
+            .unwrap_or_default();
         correct += usize::from(guess == usize::from(*label));
-        let mut card: Vec<String> =
-            pixels.chunks(8).map(|row| row.iter().map(|&pixel| shade(pixel)).collect()).collect();
-        card.push(format!("is {label}, got {guess} {:.0}%", 100.0 * chances[guess]));
+        let mut card: Vec<String> = pixels
+            .chunks(8)
+            .map(|row| row.iter().map(|&pixel| shade(pixel)).collect())
+            .collect();
+        card.push(format!(
+            "is {label}, got {guess} {:.0}%",
+            100.0 * chances[guess]
+        ));
         cards.push(card);
     }
 
@@ -34,7 +41,11 @@ fn main() -> Result<(), nnbake::Error> {
         for line in 0..cards[0].len() {
             println!(
                 "{}",
-                cards.iter().map(|card| format!("{:20}", card[line])).collect::<String>().trim_end()
+                cards
+                    .iter()
+                    .map(|card| format!("{:20}", card[line]))
+                    .collect::<String>()
+                    .trim_end()
             );
         }
         println!();

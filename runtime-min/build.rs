@@ -28,11 +28,17 @@ fn main() -> Result<(), Box<dyn Error>> {
         cfg!(feature = "tuned") && target.arch == arch && target.has_feature(feature)
     };
     for (cfg, holds) in [
-        ("optimized", cfg!(feature = "tuned") && env::var("OPT_LEVEL")? != "0"),
+        (
+            "optimized",
+            cfg!(feature = "tuned") && env::var("OPT_LEVEL")? != "0",
+        ),
         ("x86_vectors", has("x86_64", "sse2")),
         ("arm_vectors", has("aarch64", "neon")),
         ("wasm_vectors", has("wasm32", "simd128")),
-        ("thumb1", belongs_to_any(architecture, &["thumbv6m", "thumbv8m.base"])),
+        (
+            "thumb1",
+            belongs_to_any(architecture, &["thumbv6m", "thumbv8m.base"]),
+        ),
         // Stable Rust has no `cfg(target_feature = "dsp")`.
         ("cortex_m_dsp", can_have_dsp(architecture)),
     ] {
@@ -41,10 +47,17 @@ fn main() -> Result<(), Box<dyn Error>> {
             println!("cargo::rustc-cfg={cfg}");
         }
     }
-    println!("cargo::rustc-env=NNBAKE_DSP_DIRECTIVE={}", dsp_directive(&target));
+    println!(
+        "cargo::rustc-env=NNBAKE_DSP_DIRECTIVE={}",
+        dsp_directive(&target)
+    );
 
     let triple = format!("{architecture}-{}", env::var("CARGO_CFG_TARGET_OS")?);
-    let families = if target.has_true_name() { &[] } else { target.families() };
+    let families = if target.has_true_name() {
+        &[]
+    } else {
+        target.families()
+    };
     let constants = format!(
         "/// The architecture and the system that this crate is built for, as a short triple.
         pub const TARGET: &str = {triple:?};
@@ -63,7 +76,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             ($root:tt $($arguments:tt)*) => {{ $root::__compile_model! {{ $root {triple:?}; $($arguments)* }} }};
         }}"
     );
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("target.rs"), constants + &with_target)?)
+    Ok(fs::write(
+        Path::new(&env::var("OUT_DIR")?).join("target.rs"),
+        constants + &with_target,
+    )?)
 }
 
 /// On Armv8-M the DSP extension is optional, so the assembler has to be told of a core that has it.

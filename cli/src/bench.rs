@@ -65,13 +65,18 @@ struct Layer<'a> {
 
 impl Bench {
     pub fn execute(&self) -> Result<String> {
-        let options = self.source.options_here(self.device != Device::Cpu, self.device == Device::Auto)?;
+        let options = self
+            .source
+            .options_here(self.device != Device::Cpu, self.device == Device::Auto)?;
         let graph = self.source.graph()?;
         let inputs = self.inputs.read_or_draw(&graph, 0)?;
         let inputs = device::slices(&inputs);
         let mut program = self.source.program(graph, &options)?;
         program.is_profiled = true;
-        let gpu = program.gpu.take().filter(|gpu| !gpu.program.layers.is_empty());
+        let gpu = program
+            .gpu
+            .take()
+            .filter(|gpu| !gpu.program.layers.is_empty());
         let opened = match self.device {
             Device::Gpu if gpu.is_some() => Some(device::open_any_adapter()?),
             Device::Auto if gpu.is_some() => device::open_hardware()?,
@@ -83,28 +88,56 @@ impl Bench {
                     gpu.cpu_stages.is_empty(),
                     "only a model that is all on one device can be timed"
                 );
-                let mut runner =
-                    block_on(Runner::new(gpu.program.plan.clone(), Vec::new(), Some(opened.handles())))?;
+                let mut runner = block_on(Runner::new(
+                    gpu.program.plan.clone(),
+                    Vec::new(),
+                    Some(opened.handles()),
+                ))?;
                 let duration = Duration::from_millis(self.duration as u64);
-                let fastest = device::fastest(duration, || Ok(block_on(runner.run(&inputs, true))?))?;
-                Report { seconds: fastest.as_secs_f64(), ..Report::default() }
+                let fastest =
+                    device::fastest(duration, || Ok(block_on(runner.run(&inputs, true))?))?;
+                Report {
+                    seconds: fastest.as_secs_f64(),
+                    ..Report::default()
+                }
             }
-            None => self.on_cpu(&program, &inputs).map_err(|error| self.inputs.explain(error))?,
+            None => self
+                .on_cpu(&program, &inputs)
+                .map_err(|error| self.inputs.explain(error))?,
         };
-        if self.json { Ok(format!("{:#}\n", report.to_json())) } else { report.table() }
+        if self.json {
+            Ok(format!("{:#}\n", report.to_json()))
+        } else {
+            report.table()
+        }
     }
 
     fn on_cpu<'a>(&self, program: &'a Program, inputs: &[&[u8]]) -> Result<Report<'a>> {
-        let executable =
-            cache::executable(program, Harness::Time, if self.threads > 1 { "rayon" } else { "" })?;
-        let variables = [("NNBAKE_MILLISECONDS", self.duration), ("RAYON_NUM_THREADS", self.threads)];
-        let printed =
-            device::output(&executable, inputs, &variables.map(|(name, it)| (name, it.to_string())))?;
+        let executable = cache::executable(
+            program,
+            Harness::Time,
+            if self.threads > 1 { "rayon" } else { "" },
+        )?;
+        let variables = [
+            ("NNBAKE_MILLISECONDS", self.duration),
+            ("RAYON_NUM_THREADS", self.threads),
+        ];
+        let printed = device::output(
+            &executable,
+            inputs,
+            &variables.map(|(name, it)| (name, it.to_string())),
+        )?;
         let printed = String::from_utf8(printed)?;
-        let (level, numbers) = printed.split_once(' ').context("the timer printed nothing")?;
-        let numbers = numbers.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-        let (&[floats, bytes, seconds], steps) =
-            numbers.split_first_chunk().context("the timer printed too little")?;
+        let (level, numbers) = printed
+            .split_once(' ')
+            .context("the timer printed nothing")?;
+        let numbers = numbers
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<Result<Vec<f64>, _>>()?;
+        let (&[floats, bytes, seconds], steps) = numbers
+            .split_first_chunk()
+            .context("the timer printed too little")?;
         let graph = &program.graph;
         let layer = |(step, &seconds): (&'a Step, &f64)| {
             let is_float = graph.port_types(step.node)[0].element == ElementType::F32;
@@ -140,8 +173,17 @@ impl Report<'_> {
                 "step  {:<16}  {:<20}  {:>9}  {:>7}  of peak  name",
                 "kernel", "result", "µs", "GMAC/s"
             )?;
-            for (index, layer @ Layer { name, kernel, result, seconds, peak, .. }) in
-                self.layers.iter().enumerate()
+            for (
+                index,
+                layer @ Layer {
+                    name,
+                    kernel,
+                    result,
+                    seconds,
+                    peak,
+                    ..
+                },
+            ) in self.layers.iter().enumerate()
             {
                 let rates = layer
                     .macs_per_second()

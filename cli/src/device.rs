@@ -39,10 +39,19 @@ pub fn slices(tensors: &Tensors) -> Vec<&[u8]> {
 /// The outputs of one run after another, of one model on the same inputs.
 pub fn run_on_cpu(program: &Program, inputs: &[&[u8]], runs: usize) -> Result<Tensors> {
     let graph = &program.graph;
-    let mut outputs: Tensors =
-        graph.outputs().repeat(runs).iter().map(|&(_, value)| vec![0; graph.ty(value).bytes()]).collect();
+    let mut outputs: Tensors = graph
+        .outputs()
+        .repeat(runs)
+        .iter()
+        .map(|&(_, value)| vec![0; graph.ty(value).bytes()])
+        .collect();
     let mut views: Vec<_> = outputs.iter_mut().map(Vec::as_mut_slice).collect();
-    execute(&cache::executable(program, Harness::Run, "")?, inputs, &mut views, runs)?;
+    execute(
+        &cache::executable(program, Harness::Run, "")?,
+        inputs,
+        &mut views,
+        runs,
+    )?;
     Ok(outputs)
 }
 
@@ -52,7 +61,9 @@ pub fn open_any_adapter() -> Result<OpenDevice> {
     let device = block_on(open_device(SoftwareAdapter::Allowed))?;
     if device.is_software() {
         let name = &device.adapter.name;
-        NOTE.call_once(|| eprintln!("note: {name:?} is a software adapter, which is much slower than a GPU"));
+        NOTE.call_once(|| {
+            eprintln!("note: {name:?} is a software adapter, which is much slower than a GPU")
+        });
     }
     Ok(device)
 }
@@ -71,7 +82,12 @@ pub fn open_hardware() -> Result<Option<OpenDevice>> {
 /// The outputs of one run after another, on any adapter.
 pub fn run_on_gpu(gpu: &Gpu, inputs: &[&[u8]], runs: usize) -> Result<Tensors> {
     let needs_device = !gpu.program.layers.is_empty();
-    run_on_device(gpu, needs_device.then(open_any_adapter).transpose()?.as_ref(), inputs, runs)
+    run_on_device(
+        gpu,
+        needs_device.then(open_any_adapter).transpose()?.as_ref(),
+        inputs,
+        runs,
+    )
 }
 
 /// The outputs of a run, or `None` if it is left to the CPU.
@@ -79,20 +95,32 @@ pub fn run_on_hardware(gpu: &Gpu, inputs: &[&[u8]]) -> Result<Option<Tensors>> {
     if gpu.program.layers.is_empty() {
         return Ok(None);
     }
-    open_hardware()?.map(|device| run_on_device(gpu, Some(&device), inputs, 1)).transpose()
+    open_hardware()?
+        .map(|device| run_on_device(gpu, Some(&device), inputs, 1))
+        .transpose()
 }
 
 /// The shaders run in this process, and any stage on the CPU as a program of its own.
-fn run_on_device(gpu: &Gpu, device: Option<&OpenDevice>, inputs: &[&[u8]], runs: usize) -> Result<Tensors> {
+fn run_on_device(
+    gpu: &Gpu,
+    device: Option<&OpenDevice>,
+    inputs: &[&[u8]],
+    runs: usize,
+) -> Result<Tensors> {
     let stage = |program| -> Result<CpuStage> {
         let executable = cache::executable(program, Harness::Run, "")?;
         Ok(Box::new(move |inputs, outputs| {
-            execute(&executable, inputs, outputs, 1).map_err(|error| GpuError::Usage(format!("{error:#}")))
+            execute(&executable, inputs, outputs, 1)
+                .map_err(|error| GpuError::Usage(format!("{error:#}")))
         }))
     };
     let plan = &gpu.program.plan;
     let stages = gpu.cpu_stages.iter().map(stage).collect::<Result<_>>()?;
-    let mut runner = block_on(Runner::new(plan.clone(), stages, device.map(OpenDevice::handles)))?;
+    let mut runner = block_on(Runner::new(
+        plan.clone(),
+        stages,
+        device.map(OpenDevice::handles),
+    ))?;
     let mut outputs = Tensors::new();
     for _ in 0..runs {
         block_on(runner.run(inputs, true))?;
@@ -114,11 +142,18 @@ pub fn fastest(duration: Duration, mut run: impl FnMut() -> Result<()>) -> Resul
 }
 
 fn damaged(executable: &Path) -> String {
-    format!("{} failed; delete it to have it built again", executable.display())
+    format!(
+        "{} failed; delete it to have it built again",
+        executable.display()
+    )
 }
 
 /// What a program from the cache prints.
-pub fn output(executable: &Path, inputs: &[&[u8]], variables: &[(&str, String)]) -> Result<Vec<u8>> {
+pub fn output(
+    executable: &Path,
+    inputs: &[&[u8]],
+    variables: &[(&str, String)],
+) -> Result<Vec<u8>> {
     let mut stdin = tempfile::tempfile()?;
     stdin.write_all(&inputs.concat())?;
     stdin.rewind()?;
@@ -130,13 +165,20 @@ pub fn output(executable: &Path, inputs: &[&[u8]], variables: &[(&str, String)])
     let run = run.with_context(|| damaged(executable))?;
     match run.status.code() {
         Some(0) => Ok(run.stdout),
-        Some(REFUSED) => bail!(Refusal(String::from_utf8_lossy(&run.stdout).trim_end().to_owned())),
+        Some(REFUSED) => bail!(Refusal(
+            String::from_utf8_lossy(&run.stdout).trim_end().to_owned()
+        )),
         Some(PANICKED) => bail!("a kernel panicked"),
         _ => bail!(damaged(executable)),
     }
 }
 
-fn execute(executable: &Path, inputs: &[&[u8]], outputs: &mut [&mut [u8]], runs: usize) -> Result<()> {
+fn execute(
+    executable: &Path,
+    inputs: &[&[u8]],
+    outputs: &mut [&mut [u8]],
+    runs: usize,
+) -> Result<()> {
     let printed = output(executable, inputs, &[("NNBAKE_RUNS", runs.to_string())])?;
     let expected: usize = outputs.iter().map(|output| output.len()).sum();
     ensure!(printed.len() == expected, damaged(executable));

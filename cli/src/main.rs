@@ -94,7 +94,10 @@ type Shapes = Vec<Sizes>;
 
 /// Numbers with commas between them, in brackets or not.
 fn sizes(text: &str) -> Result<Sizes, std::num::ParseIntError> {
-    text.trim_matches(['[', ']', ' ']).split(',').map(|size| size.trim().parse()).collect()
+    text.trim_matches(['[', ']', ' '])
+        .split(',')
+        .map(|size| size.trim().parse())
+        .collect()
 }
 
 impl Source {
@@ -118,7 +121,10 @@ impl Source {
     /// The options for a run on this machine, which may use the GPU, and may do so only where that is faster.
     fn options_here(&self, uses_gpu: bool, is_auto: bool) -> Result<Options> {
         let Target { architecture, .. } = Target::new(&self.options())?;
-        ensure!(is_built_for(&architecture), "this machine cannot run code for {architecture}");
+        ensure!(
+            is_built_for(&architecture),
+            "this machine cannot run code for {architecture}"
+        );
         let mut options = self.options();
         options.gpu |= uses_gpu;
         if is_auto {
@@ -129,12 +135,16 @@ impl Source {
 
     /// The graph as imported, before any pass.
     fn graph(&self) -> Result<Graph> {
-        Ok(import::read(&self.model, &self.options()).map_err(|error| error.in_file(&self.model))?)
+        Ok(import::read(&self.model, &self.options())
+            .map_err(|error| error.in_file(&self.model))?)
     }
 
     fn program(&self, graph: Graph, options: &Options) -> Result<Program> {
         let program = Program::new(graph, options).map_err(|error| error.in_file(&self.model))?;
-        program.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        program
+            .warnings
+            .iter()
+            .for_each(|warning| eprintln!("warning: {warning}"));
         Ok(program)
     }
 }

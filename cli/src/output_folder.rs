@@ -19,15 +19,21 @@ type Record = BTreeMap<String, BTreeMap<PathBuf, u32>>;
 /// The record has the same paths on every system: a backslash, as Windows writes it, becomes a slash.
 /// No name of a file has one.
 fn with_slashes(record: Record) -> Record {
-    let portable = |(path, sum): (PathBuf, u32)| (path.to_string_lossy().replace('\\', "/").into(), sum);
-    record.into_iter().map(|(group, sums)| (group, sums.into_iter().map(portable).collect())).collect()
+    let portable =
+        |(path, sum): (PathBuf, u32)| (path.to_string_lossy().replace('\\', "/").into(), sum);
+    record
+        .into_iter()
+        .map(|(group, sums)| (group, sums.into_iter().map(portable).collect()))
+        .collect()
 }
 
 /// `None` if there is no such file.
 fn contents(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
-        read => read.map(Some).with_context(|| format!("cannot replace {}", path.display())),
+        read => read
+            .map(Some)
+            .with_context(|| format!("cannot replace {}", path.display())),
     }
 }
 
@@ -39,17 +45,33 @@ fn checksum(bytes: &[u8]) -> u32 {
 
 /// Each of `groups` replaces the earlier one of its name, whose other files go. The file `model` stays as it is.
 pub fn replace(folder: &Path, groups: BTreeMap<String, Files>, model: &Path) -> Result<()> {
-    let foreign = || format!("{} exists, and nnbake did not write it", folder.join(RECORD).display());
-    let old = contents(&folder.join(RECORD))?.map(|json| serde_json::from_slice(&json)).transpose();
+    let foreign = || {
+        format!(
+            "{} exists, and nnbake did not write it",
+            folder.join(RECORD).display()
+        )
+    };
+    let old = contents(&folder.join(RECORD))?
+        .map(|json| serde_json::from_slice(&json))
+        .transpose();
     let old = with_slashes(old.with_context(foreign)?.unwrap_or_default());
-    let is_ours =
-        |path: &Path, bytes: &[u8]| old.values().any(|sums| sums.get(path) == Some(&checksum(bytes)));
+    let is_ours = |path: &Path, bytes: &[u8]| {
+        old.values()
+            .any(|sums| sums.get(path) == Some(&checksum(bytes)))
+    };
     let model = fs::canonicalize(model).ok();
-    let is_model = |path: &Path| fs::canonicalize(folder.join(path)).is_ok_and(|it| Some(it) == model);
+    let is_model =
+        |path: &Path| fs::canonicalize(folder.join(path)).is_ok_and(|it| Some(it) == model);
 
     let (mut record, mut files) = (old.clone(), Files::new());
     for (name, group) in groups {
-        record.insert(name, group.iter().map(|(path, bytes)| (path.clone(), checksum(bytes))).collect());
+        record.insert(
+            name,
+            group
+                .iter()
+                .map(|(path, bytes)| (path.clone(), checksum(bytes)))
+                .collect(),
+        );
         files.extend(group);
     }
     let mut changed = BTreeMap::new();
@@ -70,11 +92,20 @@ pub fn replace(folder: &Path, groups: BTreeMap<String, Files>, model: &Path) -> 
         };
     }
     let is_stale = |path: &&PathBuf| {
-        path.components().all(|part| matches!(part, Component::Normal(_)))
+        path.components()
+            .all(|part| matches!(part, Component::Normal(_)))
             && record.values().all(|sums| !sums.contains_key(*path))
             && fs::read(folder.join(path)).is_ok_and(|bytes| is_ours(path, &bytes))
     };
-    changed.extend(old.values().flat_map(BTreeMap::keys).filter(is_stale).map(|path| (path.clone(), None)));
-    changed.insert(RECORD.into(), Some(serde_json::to_vec_pretty(&with_slashes(record))?));
+    changed.extend(
+        old.values()
+            .flat_map(BTreeMap::keys)
+            .filter(is_stale)
+            .map(|path| (path.clone(), None)),
+    );
+    changed.insert(
+        RECORD.into(),
+        Some(serde_json::to_vec_pretty(&with_slashes(record))?),
+    );
     install(folder, &changed).with_context(|| format!("cannot write to {}", folder.display()))
 }

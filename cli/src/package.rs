@@ -22,16 +22,29 @@ pub fn sources(program: &Program) -> Files {
     let (runtime, build_script) = &nnbake_runtime::SOURCE;
     let mut files = Files::from([
         ("runtime/build.rs".into(), build_script.as_bytes().to_vec()),
-        ("src/lib.rs".into(), emit::library(program, WEIGHTS).into_bytes()),
+        (
+            "src/lib.rs".into(),
+            emit::library(program, WEIGHTS).into_bytes(),
+        ),
     ]);
     let blobs = program.blobs().into_iter();
-    files.extend(blobs.map(|(suffix, bytes)| (format!("src/{WEIGHTS}{suffix}").into(), bytes.to_vec())));
+    files.extend(
+        blobs.map(|(suffix, bytes)| (format!("src/{WEIGHTS}{suffix}").into(), bytes.to_vec())),
+    );
     let mut folders = vec![("runtime/src", runtime)];
-    folders.extend(program.gpu.is_some().then_some(("gpu/src", &nnbake_gpu::SOURCE)));
+    folders.extend(
+        program
+            .gpu
+            .is_some()
+            .then_some(("gpu/src", &nnbake_gpu::SOURCE)),
+    );
     while let Some((root, folder)) = folders.pop() {
         folders.extend(folder.dirs().map(|inner| (root, inner)));
-        files
-            .extend(folder.files().map(|file| (Path::new(root).join(file.path()), file.contents().to_vec())));
+        files.extend(
+            folder
+                .files()
+                .map(|file| (Path::new(root).join(file.path()), file.contents().to_vec())),
+        );
     }
     files
 }
@@ -45,9 +58,14 @@ pub fn manifests(program: &Program, name: &str, runtime: &str) -> Result<Files> 
         )
     };
     let runner = program.gpu.is_some().then(|| format!("{name}_gpu"));
-    let uses_runner =
-        runner.as_ref().map(|it| format!("nnbake_gpu = {{ package = \"{it}\", path = \"gpu\" }}\n"));
-    let default_features = if program.target.is_bare_metal { "[]" } else { r#"["std"]"# };
+    let uses_runner = runner
+        .as_ref()
+        .map(|it| format!("nnbake_gpu = {{ package = \"{it}\", path = \"gpu\" }}\n"));
+    let default_features = if program.target.is_bare_metal {
+        "[]"
+    } else {
+        r#"["std"]"#
+    };
     let library = format!(
         r#"{}publish = false
 
@@ -71,9 +89,16 @@ nnbake_runtime = {{ package = "{runtime}", path = "runtime" }}
     });
     let manifests = [
         ("Cargo.toml", library),
-        ("runtime/Cargo.toml", package(runtime) + include_str!("runtime_manifest.toml")),
+        (
+            "runtime/Cargo.toml",
+            package(runtime) + include_str!("runtime_manifest.toml"),
+        ),
     ];
-    Ok(manifests.into_iter().chain(runner).map(|(path, text)| (path.into(), text.into_bytes())).collect())
+    Ok(manifests
+        .into_iter()
+        .chain(runner)
+        .map(|(path, text)| (path.into(), text.into_bytes()))
+        .collect())
 }
 
 /// A line for each crate that the extensions' kernels use.
@@ -84,7 +109,9 @@ pub fn dependencies(program: &Program) -> Result<String> {
             if let (Some(toml::Value::String(path)), Some(folder)) =
                 (source.get_mut("path"), &extension.folder)
             {
-                *path = std::path::absolute(folder.join(&path))?.display().to_string();
+                *path = std::path::absolute(folder.join(&path))?
+                    .display()
+                    .to_string();
             }
             let earlier = all.insert(name.clone(), source.clone());
             ensure!(
@@ -93,7 +120,10 @@ pub fn dependencies(program: &Program) -> Result<String> {
             );
         }
     }
-    Ok(all.into_iter().map(|(name, source)| format!("{} = {source}\n", toml::Value::from(name))).collect())
+    Ok(all
+        .into_iter()
+        .map(|(name, source)| format!("{} = {source}\n", toml::Value::from(name)))
+        .collect())
 }
 
 /// Writes into the cache. It leaves a file alone if it is up to date, so that cargo does not rebuild it.
@@ -101,8 +131,8 @@ pub fn write(folder: &Path, files: &Files) -> Result<()> {
     for (path, contents) in files {
         let path = folder.join(path);
         if !fs::read(&path).is_ok_and(|old| old == *contents) {
-            let written =
-                fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| fs::write(&path, contents));
+            let written = fs::create_dir_all(path.parent().unwrap_or(folder))
+                .and_then(|()| fs::write(&path, contents));
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
     }

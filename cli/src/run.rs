@@ -44,29 +44,53 @@ enum Device {
 
 impl Run {
     pub fn execute(&self) -> Result<String> {
-        let options = self
-            .source
-            .options_here(matches!(self.device, Device::Gpu | Device::Auto), self.device == Device::Auto)?;
+        let options = self.source.options_here(
+            matches!(self.device, Device::Gpu | Device::Auto),
+            self.device == Device::Auto,
+        )?;
         let graph = self.source.graph()?;
         let inputs = self.inputs.read(&graph)?;
         let outputs = match self.device {
             Device::Reference => {
-                let is_plain = !(options.gpu || options.concerns_gpu() || options.precision_loss_allowed);
+                let is_plain =
+                    !(options.gpu || options.concerns_gpu() || options.precision_loss_allowed);
                 ensure!(
                     is_plain,
                     "`--device reference` runs the graph as it is, without a GPU or a loss of precision"
                 );
                 evaluate(&graph, &inputs)?
             }
-            _ => self.run_compiled(&graph, &options, &inputs)?.iter().map(|bytes| Data::new(bytes)).collect(),
+            _ => self
+                .run_compiled(&graph, &options, &inputs)?
+                .iter()
+                .map(|bytes| Data::new(bytes))
+                .collect(),
         };
-        let Some(folder) = &self.out else { return report(&graph, &outputs) };
+        let Some(folder) = &self.out else {
+            return report(&graph, &outputs);
+        };
         let file = |(index, (data, (_, value))): (usize, (&Data, (&str, _)))| {
-            let bytes = if self.npy { encode_npy(data, graph.ty(value))? } else { data.bytes().to_vec() };
-            Ok((folder.join(format!("output{index}.{}", if self.npy { "npy" } else { "bin" })), bytes))
+            let bytes = if self.npy {
+                encode_npy(data, graph.ty(value))?
+            } else {
+                data.bytes().to_vec()
+            };
+            Ok((
+                folder.join(format!(
+                    "output{index}.{}",
+                    if self.npy { "npy" } else { "bin" }
+                )),
+                bytes,
+            ))
         };
-        let files = outputs.iter().zip(graph.outputs()).enumerate().map(file).collect::<Result<Vec<_>>>()?;
-        whole_files::write(files).with_context(|| format!("cannot write to {}", folder.display()))?;
+        let files = outputs
+            .iter()
+            .zip(graph.outputs())
+            .enumerate()
+            .map(file)
+            .collect::<Result<Vec<_>>>()?;
+        whole_files::write(files)
+            .with_context(|| format!("cannot write to {}", folder.display()))?;
         Ok(String::new())
     }
 
@@ -95,13 +119,21 @@ fn report(graph: &Graph, outputs: &[Data]) -> Result<String> {
         writeln!(text, "  values: [{}]", data.texts(ty.element).join(", "))?;
         let own = ty.extension.as_ref().and_then(Operand::affine);
         let real = |(index, number): (usize, &Constant)| {
-            let Constant::Int(integer) = *number else { return None };
+            let Constant::Int(integer) = *number else {
+                return None;
+            };
             let built_in = ty.quantization_at(index).map(|(scale, zero_point)| {
                 format!("{:?}", (integer - i128::from(zero_point)) as f32 * scale)
             });
-            built_in.or(own.map(|(scale, zero_point)| format!("{:?}", (integer - zero_point) as f64 * scale)))
+            built_in.or(own
+                .map(|(scale, zero_point)| format!("{:?}", (integer - zero_point) as f64 * scale)))
         };
-        if let Some(reals) = data.numbers(ty.element).iter().enumerate().map(real).collect::<Option<Vec<_>>>()
+        if let Some(reals) = data
+            .numbers(ty.element)
+            .iter()
+            .enumerate()
+            .map(real)
+            .collect::<Option<Vec<_>>>()
         {
             writeln!(text, "  dequantized: [{}]", reals.join(", "))?;
         }

@@ -15,15 +15,20 @@ use tempfile::TempDir;
 fn project() -> TempDir {
     let folder = TempDir::new().unwrap();
     let name = fastrand::u64(..);
-    let model =
-        format!("nnb 1\n%x: u8[1] = input name=\"{name}\"\n%y: u8[1] = map %x {{ x0 + 1 }}\noutput %y");
+    let model = format!(
+        "nnb 1\n%x: u8[1] = input name=\"{name}\"\n%y: u8[1] = map %x {{ x0 + 1 }}\noutput %y"
+    );
     fs::write(folder.path().join("model.nnb"), model).unwrap();
     fs::write(folder.path().join("in.bin"), [7]).unwrap();
     folder
 }
 
 fn run(folder: &TempDir, variables: &[(&str, &str)]) -> Outcome {
-    nnbake_with(folder.path(), &["run", "model.nnb", "--input", "in.bin"], variables)
+    nnbake_with(
+        folder.path(),
+        &["run", "model.nnb", "--input", "in.bin"],
+        variables,
+    )
 }
 
 /// Whether the run had to build. It must succeed.
@@ -53,10 +58,21 @@ fn other_flags_are_not_served_an_earlier_program() {
     assert!(builds(&folder, &[]) && !builds(&folder, &[]));
     let flag = "--no-such-flag";
     let home = TempDir::new().unwrap();
-    fs::write(home.path().join("config.toml"), format!("build.rustflags = [{flag:?}]")).unwrap();
-    for variable in [("RUSTFLAGS", flag), ("CARGO_HOME", home.path().to_str().unwrap())] {
+    fs::write(
+        home.path().join("config.toml"),
+        format!("build.rustflags = [{flag:?}]"),
+    )
+    .unwrap();
+    for variable in [
+        ("RUSTFLAGS", flag),
+        ("CARGO_HOME", home.path().to_str().unwrap()),
+    ] {
         let outcome = run(&folder, &[variable]);
-        assert!(outcome.status == 1 && outcome.stderr.contains("building the model"), "{}", outcome.stderr);
+        assert!(
+            outcome.status == 1 && outcome.stderr.contains("building the model"),
+            "{}",
+            outcome.stderr
+        );
     }
     assert!(!builds(&folder, &[]));
 }
@@ -65,7 +81,8 @@ fn other_flags_are_not_served_an_earlier_program() {
 fn a_firmware_projects_configuration_does_not_reach_the_build() {
     let folder = project();
     fs::create_dir(folder.path().join(".cargo")).unwrap();
-    let configuration = "[build]\ntarget = 'thumbv7em-none-eabihf'\nrustflags = ['-Clink-arg=-Tlink.x']";
+    let configuration =
+        "[build]\ntarget = 'thumbv7em-none-eabihf'\nrustflags = ['-Clink-arg=-Tlink.x']";
     fs::write(folder.path().join(".cargo/config.toml"), configuration).unwrap();
     assert!(builds(&folder, &[]));
 }
@@ -88,8 +105,9 @@ fn a_build_leaves_only_its_program_and_the_cache_within_its_limit() {
     let variables = [("NNBAKE_CACHE", root.to_str().unwrap())];
     let projects = [project(), project()];
     let built = thread::scope(|scope| {
-        let runs =
-            [0, 0, 1, 1].map(|index| &projects[index]).map(|it| scope.spawn(|| builds(it, &variables)));
+        let runs = [0, 0, 1, 1]
+            .map(|index| &projects[index])
+            .map(|it| scope.spawn(|| builds(it, &variables)));
         runs.map(|run| run.join().unwrap())
     });
     assert!(built[0] != built[1] && built[2] != built[3], "{built:?}");
@@ -105,7 +123,13 @@ fn mock(path: PathBuf, script: &str) -> String {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     // Another process writes it, since a file that this one has open while it forks cannot be run.
     let mut shell = std::process::Command::new("sh");
-    shell.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#]).arg(&path).arg(script);
+    shell
+        .args([
+            "-c",
+            r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#,
+        ])
+        .arg(&path)
+        .arg(script);
     assert!(shell.status().unwrap().success());
     path.to_str().unwrap().to_owned()
 }
@@ -116,7 +140,14 @@ fn a_build_stays_offline_if_every_crate_is_at_hand() {
     let folder = project();
     let script = r#"case "$*" in *--offline*) exec "$REAL" "$@" ;; *) echo "no network" >&2; exit 1 ;; esac"#;
     let cargo = mock(folder.path().join("cargo"), script);
-    assert!(builds(&folder, &[("CARGO", &cargo), ("REAL", env!("CARGO")), ("CARGO_NET_OFFLINE", "false")]));
+    assert!(builds(
+        &folder,
+        &[
+            ("CARGO", &cargo),
+            ("REAL", env!("CARGO")),
+            ("CARGO_NET_OFFLINE", "false")
+        ]
+    ));
 }
 
 #[cfg(unix)]
@@ -125,13 +156,21 @@ fn the_rust_of_the_working_folder_builds_the_model() {
     let folder = project();
     let tools = folder.path().join("tools");
     // Like rustup's, this one answers by a file in the working folder.
-    mock(tools.join("rustc"), r#"if [ "$1" = -vV ]; then cat version; else echo /pinned; fi"#);
+    mock(
+        tools.join("rustc"),
+        r#"if [ "$1" = -vV ]; then cat version; else echo /pinned; fi"#,
+    );
     let script = r#"echo "cargo of $RUSTUP_TOOLCHAIN" >&2
         case $1 in build) cp "$PROGRAM" built; echo "{\"executable\": \"$PWD/built\"}" ;; esac"#;
     let cargo = mock(tools.join("cargo"), script);
     let program = mock(tools.join("program"), r"printf '\010'");
     let path = format!("{}:{}", tools.display(), env::var("PATH").unwrap());
-    let variables = [("PATH", &*path), ("CARGO", &cargo), ("PROGRAM", &program), ("NNBAKE_CACHE", "cache")];
+    let variables = [
+        ("PATH", &*path),
+        ("CARGO", &cargo),
+        ("PROGRAM", &program),
+        ("NNBAKE_CACHE", "cache"),
+    ];
     let pin = |version| fs::write(folder.path().join("version"), version).unwrap();
 
     pin("rustc 1.200.0");
@@ -140,5 +179,9 @@ fn the_rust_of_the_working_folder_builds_the_model() {
     pin("rustc 1.201.0");
     assert!(builds(&folder, &variables));
     pin("rustc 1.70.0");
-    assert!(run(&folder, &variables).stderr.contains("or later to build, and this folder has rustc 1.70.0"));
+    assert!(
+        run(&folder, &variables)
+            .stderr
+            .contains("or later to build, and this folder has rustc 1.70.0")
+    );
 }

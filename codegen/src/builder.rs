@@ -26,7 +26,11 @@ impl Builder {
     pub fn new(model: impl AsRef<Path>) -> Self {
         let mut options = Options::default();
         options.target = triple_of_build();
-        Self { model: model.as_ref().to_owned(), name: None, options }
+        Self {
+            model: model.as_ref().to_owned(),
+            name: None,
+            options,
+        }
     }
 
     /// Writes `NAME.rs`. The default is the model's file name without its extension.
@@ -68,7 +72,10 @@ impl Builder {
 
     /// Makes the operators and types of these extensions known. Each is the path of a manifest.
     pub fn extensions(mut self, manifests: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        self.options.extensions = manifests.into_iter().map(|path| path.as_ref().to_owned()).collect();
+        self.options.extensions = manifests
+            .into_iter()
+            .map(|path| path.as_ref().to_owned())
+            .collect();
         self
     }
 
@@ -114,7 +121,8 @@ impl Builder {
     ///
     /// If the model is unreadable, inconsistent or not supported, or this is no build script.
     pub fn compile(self) -> Result<(), Error> {
-        self.write().map_err(|error| Error(error.in_file(&self.model)))
+        self.write()
+            .map_err(|error| Error(error.in_file(&self.model)))
     }
 
     fn write(&self) -> compiler::Result<()> {
@@ -143,12 +151,17 @@ impl Builder {
     }
 
     fn output_name(&self) -> compiler::Result<String> {
-        let name = self
-            .name
-            .clone()
-            .unwrap_or_else(|| self.model.file_stem().unwrap_or_default().display().to_string());
+        let name = self.name.clone().unwrap_or_else(|| {
+            self.model
+                .file_stem()
+                .unwrap_or_default()
+                .display()
+                .to_string()
+        });
         if name.is_empty() || name.contains(['/', '\\']) {
-            return Err(compiler::Error::new(format!("the name {name:?} is no plain file name")));
+            return Err(compiler::Error::new(format!(
+                "the name {name:?} is no plain file name"
+            )));
         }
         Ok(name)
     }
@@ -157,7 +170,11 @@ impl Builder {
     fn claim(&self, code: &Path, model: PathBuf) -> compiler::Result<()> {
         let source = (model, self.options.clone());
         let mut written = WRITTEN.lock().unwrap_or_else(PoisonError::into_inner);
-        if *written.entry(code.to_owned()).or_insert_with(|| source.clone()) != source {
+        if *written
+            .entry(code.to_owned())
+            .or_insert_with(|| source.clone())
+            != source
+        {
             let file = code.file_name().unwrap_or_default().display();
             return Err(compiler::Error::new(format!(
                 "this build script has already compiled something else into {file}"
@@ -171,15 +188,18 @@ impl Builder {
 fn watch(path: &Path) -> compiler::Result<()> {
     // Cargo reads a line at a time, so the rest of such a path would be another instruction.
     let line = path.to_str().filter(|path| !path.contains(['\n', '\r']));
-    let line = line
-        .ok_or_else(|| compiler::Error::new("cargo cannot watch a path that is not one line of Unicode"))?;
+    let line = line.ok_or_else(|| {
+        compiler::Error::new("cargo cannot watch a path that is not one line of Unicode")
+    })?;
     println!("cargo::rerun-if-changed={line}");
     Ok(())
 }
 
 fn cargo_folder(variable: &str) -> compiler::Result<PathBuf> {
-    let unset =
-        || compiler::Error::new(format!("{variable} is not set")).help("call `Builder` from a build script");
+    let unset = || {
+        compiler::Error::new(format!("{variable} is not set"))
+            .help("call `Builder` from a build script")
+    };
     env::var_os(variable).map(PathBuf::from).ok_or_else(unset)
 }
 

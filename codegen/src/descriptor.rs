@@ -158,11 +158,27 @@ pub(crate) fn tuple_variant(name: TokenStream, field: &impl Descriptor) -> Token
 }
 
 descriptor!(Grid { place, steps });
-descriptor!(ByteRange { zero_point, clamp, unsigned });
+descriptor!(ByteRange {
+    zero_point,
+    clamp,
+    unsigned
+});
 descriptor!(Multiplier { mantissa, exponent });
-descriptor!(Rows { input, output, rows, len, pitches });
+descriptor!(Rows {
+    input,
+    output,
+    rows,
+    len,
+    pitches
+});
 
 /// A copy of `len` bytes to an offset in the arena.
 pub(crate) fn copy(input: Place, output: usize, len: usize) -> Call {
-    call!(copy_rows(kernels::Rows { input, output, rows: 1, len, pitches: [0; 2] }))
+    call!(copy_rows(kernels::Rows {
+        input,
+        output,
+        rows: 1,
+        len,
+        pitches: [0; 2]
+    }))
 }

@@ -11,7 +11,10 @@
 //! items as `nnbake::include_model!` gives. The generated code needs `nnbake` as a dependency.
 
 #![forbid(unsafe_code)]
-#![allow(clippy::needless_doctest_main, reason = "a build script is shown whole")]
+#![allow(
+    clippy::needless_doctest_main,
+    reason = "a build script is shown whole"
+)]
 
 mod builder;
 mod extension_sources;

@@ -29,9 +29,17 @@ pub(crate) fn pack(planned: Planned<'_>, target: &Target) -> Result<Packed> {
     let mut pool = WeightPool::new(target.alignment());
     let mut packer = Packer::new(graph, &planned.layout, &planned.aliasing, &mut pool, 0);
     packer.borrow_inputs();
-    let input_places = graph.inputs().into_iter().map(|(_, input)| packer.place(input)).collect();
+    let input_places = graph
+        .inputs()
+        .into_iter()
+        .map(|(_, input)| packer.place(input))
+        .collect();
     let steps = steps(&planned, &mut packer, target)?;
-    let output_places = graph.outputs().into_iter().map(|(_, output)| packer.place(output)).collect();
+    let output_places = graph
+        .outputs()
+        .into_iter()
+        .map(|(_, output)| packer.place(output))
+        .collect();
     // Kernels only ever read what is past the last buffer, so the flag can be there.
     let state = state(&mut packer, planned.arena_bytes);
     Ok(Packed {
@@ -46,12 +54,17 @@ pub(crate) fn pack(planned: Planned<'_>, target: &Target) -> Result<Packed> {
 }
 
 fn steps(planned: &Planned<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Vec<Step>> {
-    planned.steps.iter().map(|planned| step(planned, packer, target)).collect()
+    planned
+        .steps
+        .iter()
+        .map(|planned| step(planned, packer, target))
+        .collect()
 }
 
 fn step(step: &plan::Step<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Step> {
     packer.start_step(step.scratch.clone());
-    let window = |&(value, bytes): &(Value, usize)| packer.offset(value)..packer.offset(value) + bytes;
+    let window =
+        |&(value, bytes): &(Value, usize)| packer.offset(value)..packer.offset(value) + bytes;
     let mut working_memory: Vec<Range<usize>> = step.needs.windows.iter().map(window).collect();
     working_memory.extend(step.scratch.is_some().then(|| packer.scratch()));
 
@@ -64,7 +77,8 @@ fn step(step: &plan::Step<'_>, packer: &mut Packer<'_>, target: &Target) -> Resu
     Ok(Step {
         node: step.node,
         fused: step.fused.clone(),
-        action: action.map_err(|error| error.within(format_args!("{} {:?}", node.op.name(), node.name)))?,
+        action: action
+            .map_err(|error| error.within(format_args!("{} {:?}", node.op.name(), node.name)))?,
         constant_bytes: packer.pool.len() - before,
         working_memory,
         is_noisy: matches!(&step.work, PlannedWork::Kernel(kernel) if kernel.is_noisy()),
@@ -74,9 +88,16 @@ fn step(step: &plan::Step<'_>, packer: &mut Packer<'_>, target: &Target) -> Resu
 fn state(packer: &mut Packer<'_>, flag: usize) -> Option<State> {
     let graph = packer.graph;
     let states = graph.states();
-    let load = states.iter().map(|&(state, _)| load(packer, state)).collect();
+    let load = states
+        .iter()
+        .map(|&(state, _)| load(packer, state))
+        .collect();
     let store = |&(state, next): &(Value, Value)| {
-        copy(packer.place(next), packer.offset(state), graph.ty(state).bytes())
+        copy(
+            packer.place(next),
+            packer.offset(state),
+            graph.ty(state).bytes(),
+        )
     };
     let store = states.iter().map(store).collect();
     (!states.is_empty()).then_some(State { flag, load, store })
@@ -98,27 +119,50 @@ fn load(packer: &mut Packer<'_>, state: Value) -> Call {
     }))
 }
 
-fn repeat(id: NodeId, body: &Planned<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Action> {
+fn repeat(
+    id: NodeId,
+    body: &Planned<'_>,
+    packer: &mut Packer<'_>,
+    target: &Target,
+) -> Result<Action> {
     let graph = packer.graph;
     let condition = packer.scratch().start;
     // Where the condition and each carried value are between iterations.
     let results = graph
         .results(id)
         .map(|result| packer.offset(result)..packer.offset(result) + graph.ty(result).bytes());
-    let homes: Vec<_> = std::iter::once(condition..condition + 1).chain(results).collect();
+    let homes: Vec<_> = std::iter::once(condition..condition + 1)
+        .chain(results)
+        .collect();
     let send_home = |packer: &mut Packer<'_>, values: Vec<Value>| {
         let pairs = values.into_iter().zip(&homes);
-        pairs.map(|(value, home)| copy(packer.place(value), home.start, home.len())).collect()
+        pairs
+            .map(|(value, home)| copy(packer.place(value), home.start, home.len()))
+            .collect()
     };
     let before = send_home(packer, graph.operands(id));
 
     let start = condition + target.alignment();
     let mut inner = Packer::new(body.graph, &body.layout, &body.aliasing, packer.pool, start);
     let inputs = body.graph.inputs().into_iter().zip(&homes[1..]);
-    let begin =
-        inputs.map(|((_, input), home)| copy(Place::Arena(home.start), inner.offset(input), home.len()));
+    let begin = inputs
+        .map(|((_, input), home)| copy(Place::Arena(home.start), inner.offset(input), home.len()));
     let begin = begin.collect();
     let steps = steps(body, &mut inner, target)?;
-    let end = send_home(&mut inner, body.graph.outputs().into_iter().map(|(_, output)| output).collect());
-    Ok(Action::While(Box::new(While { body: body.graph.clone(), steps, condition, before, begin, end })))
+    let end = send_home(
+        &mut inner,
+        body.graph
+            .outputs()
+            .into_iter()
+            .map(|(_, output)| output)
+            .collect(),
+    );
+    Ok(Action::While(Box::new(While {
+        body: body.graph.clone(),
+        steps,
+        condition,
+        before,
+        begin,
+        end,
+    })))
 }

@@ -24,9 +24,17 @@ impl Program {
         let target = Target::new(options)?;
         warnings.extend(target.warning());
 
-        let gpu = options.gpu.then(|| for_gpu(graph.clone(), options, &target, &mut warnings)).transpose()?;
+        let gpu = options
+            .gpu
+            .then(|| for_gpu(graph.clone(), options, &target, &mut warnings))
+            .transpose()?;
         let program = for_cpu(graph, &target, Outputs::Final)?;
-        Ok(Self { can_fail, gpu: gpu.map(Box::new), warnings, ..program })
+        Ok(Self {
+            can_fail,
+            gpu: gpu.map(Box::new),
+            warnings,
+            ..program
+        })
     }
 }
 
@@ -55,12 +63,26 @@ fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Progra
 
 /// Shaders for the steps that are placed on the GPU, and a program for each stage that stays on the CPU.
 #[cfg(feature = "gpu")]
-fn for_gpu(graph: Graph, options: &Options, target: &Target, warnings: &mut Vec<String>) -> Result<Gpu> {
+fn for_gpu(
+    graph: Graph,
+    options: &Options,
+    target: &Target,
+    warnings: &mut Vec<String>,
+) -> Result<Gpu> {
     let program = nnbake_shaders::GpuProgram::new(graph, options)?;
     warnings.extend_from_slice(&program.warnings);
-    let outputs = if program.layers.is_empty() { Outputs::Final } else { Outputs::Intermediate };
-    let cpu_stages = program.cpu_stages().map(|stage| for_cpu(stage, target, outputs));
-    Ok(Gpu { cpu_stages: cpu_stages.collect::<Result<_>>()?, program })
+    let outputs = if program.layers.is_empty() {
+        Outputs::Final
+    } else {
+        Outputs::Intermediate
+    };
+    let cpu_stages = program
+        .cpu_stages()
+        .map(|stage| for_cpu(stage, target, outputs));
+    Ok(Gpu {
+        cpu_stages: cpu_stages.collect::<Result<_>>()?,
+        program,
+    })
 }
 
 #[cfg(not(feature = "gpu"))]

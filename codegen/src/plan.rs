@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Graph, NodeId, Value, depth_first_schedule};
-use nnbake_compiler::plan::{self, Goal, Inside, Overlap, Owner, Plan, Read, Schedule, Tensor, TensorId};
+use nnbake_compiler::plan::{
+    self, Goal, Inside, Overlap, Owner, Plan, Read, Schedule, Tensor, TensorId,
+};
 
 use crate::kernels::{Aliasing, Kernel, Needs};
 use crate::program::{Layout, Location, Span};
@@ -37,9 +39,19 @@ pub(crate) enum PlannedWork<'a> {
 }
 
 pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Planned<'a>> {
-    let Selection { graph, steps, aliasing } = selection;
-    let reads = steps.iter().map(|step| (step.node, step.reads(graph))).collect();
-    let mut steps = steps.into_iter().map(|step| plan_body(step, target)).collect::<Result<Vec<_>>>()?;
+    let Selection {
+        graph,
+        steps,
+        aliasing,
+    } = selection;
+    let reads = steps
+        .iter()
+        .map(|step| (step.node, step.reads(graph)))
+        .collect();
+    let mut steps = steps
+        .into_iter()
+        .map(|step| plan_body(step, target))
+        .collect::<Result<Vec<_>>>()?;
     let attempt = |order: &[&Step<'_>]| Attempt::new(graph, order, &reads, &aliasing, target);
 
     let mut order: Vec<_> = steps.iter().collect();
@@ -62,12 +74,23 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
         step.scratch = scratch.clone();
     }
     let layout = layout(&values, &plan, &steps, &aliasing);
-    Ok(Planned { graph, steps, aliasing, layout, arena_bytes: plan.arena_bytes })
+    Ok(Planned {
+        graph,
+        steps,
+        aliasing,
+        layout,
+        arena_bytes: plan.arena_bytes,
+    })
 }
 
 /// A loop's body is planned first, since its arena is the loop's scratch.
 fn plan_body<'a>(step: select::Step<'a>, target: &Target) -> Result<Step<'a>> {
-    let select::Step { node, fused, work, mut needs } = step;
+    let select::Step {
+        node,
+        fused,
+        work,
+        mut needs,
+    } = step;
     let work = match work {
         Work::Kernel(kernel) => PlannedWork::Kernel(kernel),
         Work::While(body) => {
@@ -76,7 +99,13 @@ fn plan_body<'a>(step: select::Step<'a>, target: &Target) -> Result<Step<'a>> {
             PlannedWork::While(body)
         }
     };
-    Ok(Step { node, fused, work, needs, scratch: None })
+    Ok(Step {
+        node,
+        fused,
+        work,
+        needs,
+        scratch: None,
+    })
 }
 
 /// A plan for one order of the steps.
@@ -87,7 +116,9 @@ struct Attempt {
 }
 
 fn arena_bytes(attempt: &Result<Attempt>) -> usize {
-    attempt.as_ref().map_or(usize::MAX, |attempt| attempt.plan.arena_bytes)
+    attempt
+        .as_ref()
+        .map_or(usize::MAX, |attempt| attempt.plan.arena_bytes)
 }
 
 impl Attempt {
@@ -99,18 +130,45 @@ impl Attempt {
         aliasing: &Aliasing,
         target: &Target,
     ) -> Result<Self> {
-        let mut tensors =
-            Tensors { graph, aliasing, values: Vec::new(), ids: HashMap::new(), list: Vec::new() };
+        let mut tensors = Tensors {
+            graph,
+            aliasing,
+            values: Vec::new(),
+            ids: HashMap::new(),
+            list: Vec::new(),
+        };
         let inputs = graph.inputs().into_iter().map(|(_, input)| input);
         let (states, stored): (Vec<_>, Vec<_>) = graph.states().into_iter().unzip();
-        let initial = inputs.chain(states.iter().copied()).filter_map(|value| tensors.id(value)).collect();
-        let steps = steps.iter().map(|step| tensors.step(step, &reads[&step.node])).collect();
+        let initial = inputs
+            .chain(states.iter().copied())
+            .filter_map(|value| tensors.id(value))
+            .collect();
+        let steps = steps
+            .iter()
+            .map(|step| tensors.step(step, &reads[&step.node]))
+            .collect();
         let outputs = graph.outputs().into_iter().map(|(_, output)| output);
-        let kept = outputs.chain(states).chain(stored).filter_map(|value| tensors.id(value)).collect();
+        let kept = outputs
+            .chain(states)
+            .chain(stored)
+            .filter_map(|value| tensors.id(value))
+            .collect();
 
-        let schedule = Schedule { tensors: tensors.list, steps, initial, kept };
-        let goal = if target.wants_smallest_arena() { Goal::Smallest } else { Goal::Quick };
-        Ok(Self { values: tensors.values, plan: Plan::new(&schedule, target.alignment(), goal)? })
+        let schedule = Schedule {
+            tensors: tensors.list,
+            steps,
+            initial,
+            kept,
+        };
+        let goal = if target.wants_smallest_arena() {
+            Goal::Smallest
+        } else {
+            Goal::Quick
+        };
+        Ok(Self {
+            values: tensors.values,
+            plan: Plan::new(&schedule, target.alignment(), goal)?,
+        })
     }
 }
 
@@ -135,14 +193,20 @@ impl Tensors<'_> {
             return Some(id);
         }
         let ty = self.graph.ty(value);
-        let mut tensor = Tensor { bytes: ty.bytes(), inside: None };
+        let mut tensor = Tensor {
+            bytes: ty.bytes(),
+            inside: None,
+        };
         if let Some(enclosure) = self.aliasing.enclosures.get(&value) {
-            tensor.inside =
-                self.id(enclosure.whole).map(|tensor| Inside { tensor, offset: enclosure.offset });
+            tensor.inside = self.id(enclosure.whole).map(|tensor| Inside {
+                tensor,
+                offset: enclosure.offset,
+            });
             if let Some(pitches) = enclosure.pitches {
                 let [images, rows] = [ty.shape[0], ty.shape[1]];
-                tensor.bytes =
-                    (images - 1) * pitches.image + (rows - 1) * pitches.row + ty.bytes() / (images * rows);
+                tensor.bytes = (images - 1) * pitches.image
+                    + (rows - 1) * pitches.row
+                    + ty.bytes() / (images * rows);
             }
         }
         Some(self.add(value, tensor))
@@ -157,20 +221,47 @@ impl Tensors<'_> {
 
     fn step(&mut self, step: &Step<'_>, reads: &[Value]) -> plan::Step {
         let read = |(position, &value): (usize, &Value)| {
-            let overlap = step.needs.overlaps.get(position).copied().unwrap_or(Overlap::None);
-            Some(Read { tensor: self.id(value)?, overlap })
+            let overlap = step
+                .needs
+                .overlaps
+                .get(position)
+                .copied()
+                .unwrap_or(Overlap::None);
+            Some(Read {
+                tensor: self.id(value)?,
+                overlap,
+            })
         };
         let reads = reads.iter().enumerate().filter_map(read).collect();
-        let window = |&(value, bytes): &(Value, usize)| self.add(value, Tensor { bytes, inside: None });
+        let window = |&(value, bytes): &(Value, usize)| {
+            self.add(
+                value,
+                Tensor {
+                    bytes,
+                    inside: None,
+                },
+            )
+        };
         let mut writes: Vec<_> = step.needs.windows.iter().map(window).collect();
-        writes.extend(self.graph.results(step.node).filter_map(|result| self.id(result)));
-        plan::Step { reads, writes, scratch_bytes: step.needs.scratch_bytes }
+        writes.extend(
+            self.graph
+                .results(step.node)
+                .filter_map(|result| self.id(result)),
+        );
+        plan::Step {
+            reads,
+            writes,
+            scratch_bytes: step.needs.scratch_bytes,
+        }
     }
 }
 
 fn layout(values: &[Value], plan: &Plan, steps: &[Step<'_>], aliasing: &Aliasing) -> Layout {
     let location = |(&value, &offset): (&Value, &usize)| {
-        let pitches = aliasing.enclosures.get(&value).and_then(|enclosure| enclosure.pitches);
+        let pitches = aliasing
+            .enclosures
+            .get(&value)
+            .and_then(|enclosure| enclosure.pitches);
         (value, Location { offset, pitches })
     };
     let span = |span: &plan::Span| {
@@ -178,7 +269,11 @@ fn layout(values: &[Value], plan: &Plan, steps: &[Step<'_>], aliasing: &Aliasing
             Owner::Tensor(tensor) => values[tensor].node,
             Owner::Scratch(step) => steps[step].node,
         };
-        Span { node, bytes: span.bytes.clone(), steps: span.steps.clone() }
+        Span {
+            node,
+            bytes: span.bytes.clone(),
+            steps: span.steps.clone(),
+        }
     };
     Layout {
         locations: values.iter().zip(&plan.offsets).map(location).collect(),

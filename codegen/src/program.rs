@@ -73,7 +73,9 @@ impl Step {
 
     /// The multiply-accumulates of all its nodes.
     pub fn macs(&self, graph: &Graph) -> u64 {
-        self.nodes().map(|id| graph.macs(id)).fold(0, u64::saturating_add)
+        self.nodes()
+            .map(|id| graph.macs(id))
+            .fold(0, u64::saturating_add)
     }
 }
 
@@ -190,7 +192,11 @@ impl Layout {
     pub fn runs(&self, graph: &Graph, value: Value) -> Vec<Range<usize>> {
         let Location { offset, pitches } = self.locations[&value];
         let ty = graph.ty(value);
-        let (images, rows) = if pitches.is_some() { (ty.shape[0], ty.shape[1]) } else { (1, 1) };
+        let (images, rows) = if pitches.is_some() {
+            (ty.shape[0], ty.shape[1])
+        } else {
+            (1, 1)
+        };
         let pitches = pitches.unwrap_or(Pitches { image: 0, row: 0 });
         let run_bytes = ty.bytes() / (images * rows);
         let starts = (0..images * rows)
@@ -203,7 +209,9 @@ impl Program {
     /// Each run of constant bytes that the code embeds, with what its file's name ends in.
     pub fn blobs(&self) -> Vec<(String, &[u8])> {
         let on_gpu = self.gpu.iter().flat_map(|gpu| gpu.blobs());
-        std::iter::once((String::new(), &self.constants[..])).chain(on_gpu).collect()
+        std::iter::once((String::new(), &self.constants[..]))
+            .chain(on_gpu)
+            .collect()
     }
 }
 
@@ -218,7 +226,12 @@ impl Gpu {
     fn blobs(&self) -> Vec<(String, &[u8])> {
         let stages = self.cpu_stages.iter().enumerate();
         let stages = stages.map(|(index, stage)| (Self::stage_suffix(index), &stage.constants[..]));
-        stages.chain([(Self::WEIGHTS_SUFFIX.to_owned(), &self.program.plan.weights[..])]).collect()
+        stages
+            .chain([(
+                Self::WEIGHTS_SUFFIX.to_owned(),
+                &self.program.plan.weights[..],
+            )])
+            .collect()
     }
 }
 

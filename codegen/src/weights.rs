@@ -37,7 +37,12 @@ struct Packed {
 
 impl WeightPool {
     pub fn new(alignment: usize) -> Self {
-        Self { bytes: Vec::new(), alignment, stored: HashMap::new(), packed: HashMap::new() }
+        Self {
+            bytes: Vec::new(),
+            alignment,
+            stored: HashMap::new(),
+            packed: HashMap::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -48,21 +53,32 @@ impl WeightPool {
     pub fn store_packed<P: Packing>(&mut self, constant: &Data, packing: P) -> Result<usize> {
         let address = constant.bytes().as_ptr();
         let mut earlier = self.packed.get(&address).into_iter().flatten();
-        if let Some(packed) = earlier.find(|packed| packed.packing.downcast_ref() == Some(&packing)) {
+        if let Some(packed) = earlier.find(|packed| packed.packing.downcast_ref() == Some(&packing))
+        {
             return Ok(packed.offset);
         }
         self.check_room(packing.packed_bytes())?;
         let offset = self.store(bytemuck::cast_slice(&packing.pack(constant)));
-        self.packed.entry(address).or_default().push(Packed { packing: Box::new(packing), offset });
+        self.packed.entry(address).or_default().push(Packed {
+            packing: Box::new(packing),
+            offset,
+        });
         Ok(offset)
     }
 
     /// Returns the offset. Equal bytes are stored once, as the steps of an unrolled loop need.
     pub fn store(&mut self, bytes: &[u8]) -> usize {
         // An odd step reaches every byte of an element.
-        let sample = bytes.iter().copied().step_by((bytes.len() / SAMPLES) | 1).collect();
+        let sample = bytes
+            .iter()
+            .copied()
+            .step_by((bytes.len() / SAMPLES) | 1)
+            .collect();
         let alike = self.stored.entry((bytes.len(), sample)).or_default();
-        if let Some(&offset) = alike.iter().find(|&&offset| self.bytes[offset..][..bytes.len()] == *bytes) {
+        if let Some(&offset) = alike
+            .iter()
+            .find(|&&offset| self.bytes[offset..][..bytes.len()] == *bytes)
+        {
             return offset;
         }
         // Only data of a vector or more is loaded by the vector.

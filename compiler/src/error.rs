@@ -14,16 +14,26 @@ pub struct Error {
 impl Error {
     /// The model contradicts itself or its format.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, unsupported: false }
+        Self {
+            message: message.into(),
+            help: None,
+            unsupported: false,
+        }
     }
 
     /// The model may well be right, but nnbake does not implement it.
     pub fn unsupported(message: impl Into<String>) -> Self {
-        Self { unsupported: true, ..Self::new(message) }
+        Self {
+            unsupported: true,
+            ..Self::new(message)
+        }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     /// Adds a line of help after any that it has.
@@ -36,7 +46,10 @@ impl Error {
 
     /// Says where the trouble is, in front of the message.
     pub fn within(self, place: impl fmt::Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
+        Self {
+            message: format!("{place}: {}", self.message),
+            ..self
+        }
     }
 
     pub fn in_file(self, path: &Path) -> Self {
@@ -51,7 +64,9 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        self.help
+            .iter()
+            .try_for_each(|help| write!(f, "\n  help: {help}"))
     }
 }
 

@@ -23,7 +23,10 @@ const MAX_OPERANDS: usize = 16_384;
 
 /// Of one node.
 pub(crate) fn check_operands(count: usize) -> Result<()> {
-    ensure!(count <= MAX_OPERANDS, "it is past the limit of {MAX_OPERANDS} operands or results");
+    ensure!(
+        count <= MAX_OPERANDS,
+        "it is past the limit of {MAX_OPERANDS} operands or results"
+    );
     Ok(())
 }
 
@@ -32,7 +35,10 @@ pub fn check_graph(graph: &Graph, weight: fn(&Graph, NodeId) -> usize) -> Result
     let (mut graphs, mut operators) = (vec![graph], 0_usize);
     while let Some(graph) = graphs.pop() {
         let ports = graph.inputs().len().max(graph.outputs().len());
-        ensure!(ports <= MAX_PORTS, "the model is past the limit of {MAX_PORTS} inputs or outputs");
+        ensure!(
+            ports <= MAX_PORTS,
+            "the model is past the limit of {MAX_PORTS} inputs or outputs"
+        );
         for id in graph.node_ids() {
             operators = operators.saturating_add(weight(graph, id));
             if let Op::While(body) = &graph.node(id).op {
@@ -52,13 +58,19 @@ pub(crate) fn shortened(name: &str, is_port: bool) -> &str {
 /// Constants and states may outgrow their file, since it can hold them sparse, narrow or not at all.
 pub(crate) fn check_data(graph: &Graph, bytes: usize) -> Result<()> {
     let limit = graph.file_bytes.saturating_mul(16).saturating_add(64 << 20);
-    ensure!(bytes <= limit, "its constants are past the limit of 64 MiB plus 16 times the size of the file");
+    ensure!(
+        bytes <= limit,
+        "its constants are past the limit of 64 MiB plus 16 times the size of the file"
+    );
     Ok(())
 }
 
 /// The length of something that an importer works out entry by entry.
 pub(crate) fn table_len(len: usize) -> Result<usize> {
-    ensure!(len <= 1 << 22, "it needs a table of {len} entries, past the limit of 2^22");
+    ensure!(
+        len <= 1 << 22,
+        "it needs a table of {len} entries, past the limit of 2^22"
+    );
     Ok(len)
 }
 
@@ -73,7 +85,11 @@ impl Folding {
     /// Whether the node can still be evaluated, which then counts as done.
     pub fn take(&mut self, graph: &Graph, id: NodeId) -> bool {
         let node = graph.node(id);
-        let touched: u64 = graph.port_types(id).iter().map(|ty| ty.count() as u64).sum();
+        let touched: u64 = graph
+            .port_types(id)
+            .iter()
+            .map(|ty| ty.count() as u64)
+            .sum();
         let made = node.results.first().map_or(0, TensorType::count) as u64;
         let work = match &node.op {
             Op::Constant(_) | Op::Reshape | Op::Retype => 0,

@@ -32,25 +32,39 @@ pub struct Pick {
 
 impl Access {
     /// How an operand of a map is read for a result of this shape.
-    pub(crate) fn broadcast(graph: &Graph, value: Value, axis: Option<usize>, result: &[usize]) -> Self {
+    pub(crate) fn broadcast(
+        graph: &Graph,
+        value: Value,
+        axis: Option<usize>,
+        result: &[usize],
+    ) -> Self {
         let own = &graph.ty(value).shape;
         let (mut strides, mut pick) = (signed_strides(own), None);
         if let Some(axis) = axis {
-            pick = Some(Pick { len: own[axis], stride: std::mem::take(&mut strides[axis]).unsigned_abs() });
+            pick = Some(Pick {
+                len: own[axis],
+                stride: std::mem::take(&mut strides[axis]).unsigned_abs(),
+            });
         }
-        let strides =
-            strides.into_iter().zip(own).map(|(stride, &extent)| if extent == 1 { 0 } else { stride });
+        let strides = strides
+            .into_iter()
+            .zip(own)
+            .map(|(stride, &extent)| if extent == 1 { 0 } else { stride });
         Self {
             value,
             offset: 0,
-            strides: std::iter::repeat_n(0, result.len() - own.len()).chain(strides).collect(),
+            strides: std::iter::repeat_n(0, result.len() - own.len())
+                .chain(strides)
+                .collect(),
             pick,
         }
     }
 
     /// How far an index moves a read. It is clamped to the axis.
     pub(crate) fn picked(&self, index: i32) -> usize {
-        self.pick.map_or(0, |Pick { len, stride }| (index.max(0) as usize).min(len - 1) * stride)
+        self.pick.map_or(0, |Pick { len, stride }| {
+            (index.max(0) as usize).min(len - 1) * stride
+        })
     }
 }
 
@@ -74,25 +88,37 @@ impl LoopNest {
                 (Expr::Operand(0), vec![access])
             }
             Op::Map(expr) => {
-                let access = |(index, value)| Access::broadcast(graph, value, expr.picked_axis(index), shape);
-                (expr.clone(), values.into_iter().enumerate().map(access).collect())
+                let access = |(index, value)| {
+                    Access::broadcast(graph, value, expr.picked_axis(index), shape)
+                };
+                (
+                    expr.clone(),
+                    values.into_iter().enumerate().map(access).collect(),
+                )
             }
             _ => return None,
         };
 
-        let mut all_steps: Vec<_> = signed_strides(shape).into_iter().map(isize::unsigned_abs).collect();
+        let mut all_steps: Vec<_> = signed_strides(shape)
+            .into_iter()
+            .map(isize::unsigned_abs)
+            .collect();
         for (step, pitch) in all_steps.iter_mut().zip(pitches.into_iter().flatten()) {
             *step = pitch / graph.ty(id.into()).element.size();
         }
 
         let (mut extents, mut steps) = (Vec::new(), Vec::new());
-        let mut operands: Vec<_> =
-            whole.iter().map(|access| Access { strides: Vec::new(), ..*access }).collect();
+        let mut operands: Vec<_> = whole
+            .iter()
+            .map(|access| Access {
+                strides: Vec::new(),
+                ..*access
+            })
+            .collect();
         for (axis, &extent) in shape.iter().enumerate().filter(|&(_, &extent)| extent > 1) {
-            let runs_on = operands
-                .iter()
-                .zip(&whole)
-                .all(|(outer, all)| outer.strides.last() == Some(&(all.strides[axis] * extent as isize)));
+            let runs_on = operands.iter().zip(&whole).all(|(outer, all)| {
+                outer.strides.last() == Some(&(all.strides[axis] * extent as isize))
+            });
             let outer_step = steps.pop_if(|step| runs_on && *step == all_steps[axis] * extent);
             let outer_extent = outer_step.and_then(|_| extents.pop());
             extents.push(outer_extent.unwrap_or(1) * extent);
@@ -102,7 +128,12 @@ impl LoopNest {
                 access.strides.push(all.strides[axis]);
             }
         }
-        Some(Self { extents, steps, operands, expr })
+        Some(Self {
+            extents,
+            steps,
+            operands,
+            expr,
+        })
     }
 
     /// Whether it reads an operand in the order that it writes.
@@ -115,17 +146,27 @@ impl LoopNest {
         let varies = |access: &&Access| {
             graph.constant(access.value).is_none() || access.strides.iter().any(|&it| it != 0)
         };
-        let [only] = self.operands.iter().filter(varies).collect::<Vec<_>>()[..] else { return None };
+        let [only] = self.operands.iter().filter(varies).collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let is_plain = self.is_flat(only) && only.offset == 0 && self.expr != Expr::Operand(0);
         (is_plain && graph.ty(only.value).element.is_byte()).then_some(only.value)
     }
 
     /// The result for each bit pattern of the [only byte](Self::only_byte).
     pub fn table(&self, graph: &Graph, input: Value, result: ElementType) -> Data {
-        let constant =
-            |access: &Access| Some(graph.constant(access.value)?.scalars(graph.ty(access.value).element));
-        let constants: Vec<_> =
-            self.operands.iter().map(|it| constant(it).filter(|_| it.value != input)).collect();
+        let constant = |access: &Access| {
+            Some(
+                graph
+                    .constant(access.value)?
+                    .scalars(graph.ty(access.value).element),
+            )
+        };
+        let constants: Vec<_> = self
+            .operands
+            .iter()
+            .map(|it| constant(it).filter(|_| it.value != input))
+            .collect();
         let entry = |byte: Scalar| {
             evaluate_picking(&self.expr, &|operand, index| {
                 constants[operand]

@@ -54,12 +54,18 @@ impl Options {
     pub fn rooted_at(&self, folder: &Path) -> Self {
         let rooted = |path: &PathBuf| folder.join(path);
         let extensions = self.extensions.iter().map(rooted).collect();
-        Self { extensions, device_profile: self.device_profile.as_ref().map(rooted), ..self.clone() }
+        Self {
+            extensions,
+            device_profile: self.device_profile.as_ref().map(rooted),
+            ..self.clone()
+        }
     }
 
     /// Whether an option is set that means nothing without `gpu`.
     pub fn concerns_gpu(&self) -> bool {
-        !self.quantization_enabled || self.placement != Placement::Gpu || self.device_profile.is_some()
+        !self.quantization_enabled
+            || self.placement != Placement::Gpu
+            || self.device_profile.is_some()
     }
 }
 
@@ -107,7 +113,9 @@ impl FromStr for Placement {
             "gpu" => Ok(Self::Gpu),
             "fastest" => Ok(Self::Fastest),
             "lowest_power" | "lowest-power" => Ok(Self::LowestPower),
-            _ => Err(format!("expected \"gpu\", \"fastest\" or \"lowest_power\", found {text:?}")),
+            _ => Err(format!(
+                "expected \"gpu\", \"fastest\" or \"lowest_power\", found {text:?}"
+            )),
         }
     }
 }

@@ -59,7 +59,9 @@ fn is_uneven_constant(graph: &Graph, value: Value) -> bool {
     const WIDEST_SPREAD: f32 = 16.0;
 
     let ty = graph.ty(value);
-    let is_mapped = graph.uses(value).any(|(reader, _)| matches!(graph.node(reader).op, Op::Map(_)));
+    let is_mapped = graph
+        .uses(value)
+        .any(|(reader, _)| matches!(graph.node(reader).op, Op::Map(_)));
     let is_per_channel = ty.shape.last() == Some(&ty.count());
     let Some(data) = graph
         .constant(value)
@@ -67,7 +69,10 @@ fn is_uneven_constant(graph: &Graph, value: Value) -> bool {
     else {
         return false;
     };
-    let magnitudes = data.scalars(ty.element).into_iter().map(|element| (f64::from(element) as f32).abs());
+    let magnitudes = data
+        .scalars(ty.element)
+        .into_iter()
+        .map(|element| (f64::from(element) as f32).abs());
     let least = magnitudes.clone().fold(f32::INFINITY, f32::min);
     magnitudes.fold(0.0, f32::max) > WIDEST_SPREAD * least
 }
@@ -81,8 +86,13 @@ fn quotients(graph: &Graph, schedule: &[NodeId]) -> HashSet<Value> {
             Op::Map(expr) => Map::new(graph, id, &quotients).is_quotient(expr),
             Op::Constant(_) => is_uneven_constant(graph, id.into()),
             _ => {
-                graph.operands(id).iter().any(|operand| quotients.contains(operand))
-                    && passed_on(graph, id).iter().any(|operand| quotients.contains(operand))
+                graph
+                    .operands(id)
+                    .iter()
+                    .any(|operand| quotients.contains(operand))
+                    && passed_on(graph, id)
+                        .iter()
+                        .any(|operand| quotients.contains(operand))
             }
         };
         if is_quotient {
@@ -115,7 +125,11 @@ struct Map<'a> {
 
 impl<'a> Map<'a> {
     fn new(graph: &'a Graph, id: NodeId, quotients: &'a HashSet<Value>) -> Self {
-        Self { graph, operands: graph.operands(id), quotients }
+        Self {
+            graph,
+            operands: graph.operands(id),
+            quotients,
+        }
     }
 
     /// The operands that an expression reads, other than constants.
@@ -154,11 +168,15 @@ impl<'a> Map<'a> {
             _ if self.magnifies(expr) => magnified.extend(self.variables(expr)),
             Expr::Operand(_) | Expr::Literal(_) => {}
             Expr::Unary(_, a) | Expr::Pick { index: a, .. } => self.collect_magnified(a, magnified),
-            Expr::Binary(_, a, b) => [a, b].iter().for_each(|part| self.collect_magnified(part, magnified)),
+            Expr::Binary(_, a, b) => [a, b]
+                .iter()
+                .for_each(|part| self.collect_magnified(part, magnified)),
             Expr::Select(parts) => {
                 // The branches read whatever a harmless condition does.
                 let skipped = usize::from(self.has_harmless_condition(parts));
-                parts[skipped..].iter().for_each(|part| self.collect_magnified(part, magnified));
+                parts[skipped..]
+                    .iter()
+                    .for_each(|part| self.collect_magnified(part, magnified));
             }
         }
     }
@@ -176,7 +194,9 @@ impl<'a> Map<'a> {
             ),
             Expr::Unary(Sqrt | Round | RoundEven | Floor | Ceil | ToInt | ToWide, _) => true,
             Expr::Binary(Less | LessEqual | Equal | Rem, ..) => true,
-            Expr::Binary(Div, _, divisor) => !self.variables(divisor).is_empty() || self.is_quotient(divisor),
+            Expr::Binary(Div, _, divisor) => {
+                !self.variables(divisor).is_empty() || self.is_quotient(divisor)
+            }
             Expr::Binary(Pow, _, exponent) => !is_natural(exponent),
             Expr::Binary(Mul, a, b) => self.is_quotient(a) || self.is_quotient(b),
             _ => false,
@@ -188,15 +208,22 @@ impl<'a> Map<'a> {
     fn has_harmless_condition(&self, [condition, chosen, otherwise]: &[Expr; 3]) -> bool {
         match condition {
             Expr::Binary(BinaryOp::Equal, a, b) => a == b,
-            Expr::Binary(BinaryOp::Less, tested, threshold) if matches!(**threshold, Expr::Literal(_)) => {
+            Expr::Binary(BinaryOp::Less, tested, threshold)
+                if matches!(**threshold, Expr::Literal(_)) =>
+            {
                 // Any other operand is a parameter, such as a slope.
                 let parameter = |operand: usize| {
                     let domain = self.graph.ty(self.operands[operand]).element.domain();
                     Scalar::of(domain, 1)
                 };
-                let at_threshold = [chosen, otherwise].map(|branch| branch.replaced(tested, threshold));
-                let [left, right] = at_threshold.each_ref().map(|it| evaluate_expr(it, &parameter));
-                at_threshold.iter().all(|branch| self.variables(branch).is_empty())
+                let at_threshold =
+                    [chosen, otherwise].map(|branch| branch.replaced(tested, threshold));
+                let [left, right] = at_threshold
+                    .each_ref()
+                    .map(|it| evaluate_expr(it, &parameter));
+                at_threshold
+                    .iter()
+                    .all(|branch| self.variables(branch).is_empty())
                     && left.domain() == Domain::Float
                     && (f64::from(left) - f64::from(right)).abs() <= 1e-4 * f64::from(left).abs()
             }
@@ -236,7 +263,10 @@ mod tests {
     }
 
     fn is_sensitive_to(formula: &str) -> bool {
-        is_sensitive(&format!("%y: f32[1,4] = map %x, %other, %numbers {{ {formula} }}"), Outputs::Final)
+        is_sensitive(
+            &format!("%y: f32[1,4] = map %x, %other, %numbers {{ {formula} }}"),
+            Outputs::Final,
+        )
     }
 
     #[test]
@@ -271,8 +301,14 @@ mod tests {
             formulas::softplus(),
             Expr::Operand(0).keeping_nan(BinaryOp::Max, Expr::Operand(1)),
         ];
-        let others =
-            ["clamp(x0, 0, 6)", "x0 / 6.0", "x0 / x2", "pow(x0, 2.0)", "x0 + sqrt(x1)"].map(String::from);
+        let others = [
+            "clamp(x0, 0, 6)",
+            "x0 / 6.0",
+            "x0 / x2",
+            "pow(x0, 2.0)",
+            "x0 + sqrt(x1)",
+        ]
+        .map(String::from);
         for formula in activations.iter().map(Expr::to_string).chain(others) {
             assert!(!is_sensitive_to(&formula), "{formula}");
         }
@@ -286,7 +322,9 @@ mod tests {
         };
         assert!(!before_a_root("matmul %long_x, %trained, %numbers"));
         assert!(before_a_root("matmul %long_x, %ones, %numbers"));
-        assert!(before_a_root("matmul %long_other, %trained, %numbers, %x { x0 + x1 }"));
+        assert!(before_a_root(
+            "matmul %long_other, %trained, %numbers, %x { x0 + x1 }"
+        ));
         assert!(before_a_root("softmax %x"));
         assert!(before_a_root("view %x strides=[0,-1] offset=3"));
     }
@@ -319,7 +357,10 @@ mod tests {
             is_sensitive(&statements, Outputs::Final)
         };
         for formula in ["x0 / x1", "x0 * x1", "x0 * (1.0 / x1)"] {
-            assert!(is_sensitive_with("[2,1]", "[9, 1e-8]", formula), "{formula}");
+            assert!(
+                is_sensitive_with("[2,1]", "[9, 1e-8]", formula),
+                "{formula}"
+            );
             assert!(!is_sensitive_with("[2,1]", "[9, 4]", formula), "{formula}");
             assert!(!is_sensitive_with("[2]", "[9, 1e-8]", formula), "{formula}");
         }

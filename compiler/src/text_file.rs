@@ -18,7 +18,10 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     let unreadable = |error| Error::new(format!("cannot read the file: {error}"));
     let metadata = fs::metadata(path).map_err(unreadable)?;
     ensure!(metadata.is_file(), "this is not a file");
-    ensure!(metadata.len() <= MAX_BYTES, "the file is past the limit of 16 MiB");
+    ensure!(
+        metadata.len() <= MAX_BYTES,
+        "the file is past the limit of 16 MiB"
+    );
     decode(&fs::read(path).map_err(unreadable)?).map(str::to_owned)
 }
 
@@ -34,7 +37,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<&str> {
 pub(crate) fn position(text: &str, offset: usize) -> String {
     let before = &text[..text.floor_char_boundary(offset)];
     let line = before.rsplit('\n').next().unwrap_or_default();
-    format!("line {}, column {}", before.matches('\n').count() + 1, line.chars().count() + 1)
+    format!(
+        "line {}, column {}",
+        before.matches('\n').count() + 1,
+        line.chars().count() + 1
+    )
 }
 
 /// Reads TOML with a key `version`. That comes first, since another version may have other keys.
@@ -44,11 +51,18 @@ pub(crate) fn versioned_toml<T: DeserializeOwned>(text: &str, version: u32) -> R
         version: u32,
     }
 
-    ensure!(text.len() <= MAX_TOML_BYTES, "the file is past the limit of 256 KiB");
+    ensure!(
+        text.len() <= MAX_TOML_BYTES,
+        "the file is past the limit of 256 KiB"
+    );
     let located = |error: toml::de::Error| {
-        Error::new(error.message()).within(position(text, error.span().map_or(0, |span| span.start)))
+        Error::new(error.message())
+            .within(position(text, error.span().map_or(0, |span| span.start)))
     };
     let found = toml::from_str::<Versioned>(text).map_err(located)?.version;
-    ensure!(found == version, "the file has version {found}, and this nnbake reads version {version}");
+    ensure!(
+        found == version,
+        "the file has version {found}, and this nnbake reads version {version}"
+    );
     toml::from_str(text).map_err(located)
 }

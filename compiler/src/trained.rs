@@ -18,8 +18,12 @@ const FEW_MAGNITUDES: usize = 16;
 
 /// Whether a node is a layer of floats that mixes many channels with irregular weights.
 pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
-    let Some(weights) = graph.node(id).op.epilogue().map(|_| graph.operands(id)[1]) else { return false };
-    let Some(data) = graph.constant(weights) else { return false };
+    let Some(weights) = graph.node(id).op.epilogue().map(|_| graph.operands(id)[1]) else {
+        return false;
+    };
+    let Some(data) = graph.constant(weights) else {
+        return false;
+    };
     let ty = graph.ty(weights);
     let filters = ty.shape[0];
     let channels = ty.shape[ty.shape.len() - 1];
@@ -27,24 +31,34 @@ pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
     let magnitudes = |filter: usize| -> Vec<f32> {
         let range = filter * depth..(filter + 1) * depth;
         match ty.element {
-            ElementType::F32 => data.elements::<f32>()[range].iter().map(|weight| weight.abs()).collect(),
-            ElementType::F16 => {
-                data.elements()[range].iter().map(|&bits| f16::from_bits(bits).to_f32().abs()).collect()
-            }
+            ElementType::F32 => data.elements::<f32>()[range]
+                .iter()
+                .map(|weight| weight.abs())
+                .collect(),
+            ElementType::F16 => data.elements()[range]
+                .iter()
+                .map(|&bits| f16::from_bits(bits).to_f32().abs())
+                .collect(),
             _ => Vec::new(),
         }
     };
-    let sample: Vec<_> = (0..filters).step_by(filters.div_ceil(SAMPLED_FILTERS)).map(magnitudes).collect();
+    let sample: Vec<_> = (0..filters)
+        .step_by(filters.div_ceil(SAMPLED_FILTERS))
+        .map(magnitudes)
+        .collect();
     are_trained(&sample, channels)
 }
 
 /// Each of the `filters` has the magnitudes of its weights, with `channels` for each tap.
 fn are_trained(filters: &[Vec<f32>], channels: usize) -> bool {
     let is_trained = |&(index, filter): &(usize, &Vec<f32>)| {
-        has_many_magnitudes(filter) && !is_symmetric(filter, channels) && !filters[..index].contains(filter)
+        has_many_magnitudes(filter)
+            && !is_symmetric(filter, channels)
+            && !filters[..index].contains(filter)
     };
     // Training leaves some filters dead.
-    channels >= MIN_CHANNELS && 2 * filters.iter().enumerate().filter(is_trained).count() >= filters.len()
+    channels >= MIN_CHANNELS
+        && 2 * filters.iter().enumerate().filter(is_trained).count() >= filters.len()
 }
 
 /// Whole numbers do not count.
@@ -75,7 +89,9 @@ mod tests {
     fn is_trained(taps: u8, channels: u8, weight: impl Fn(f32, f32, f32) -> f32) -> bool {
         let filter = |filter: u8| {
             let places = (0..taps).flat_map(|tap| (0..channels).map(move |channel| (tap, channel)));
-            places.map(|(tap, channel)| weight(filter.into(), tap.into(), channel.into()).abs()).collect()
+            places
+                .map(|(tap, channel)| weight(filter.into(), tap.into(), channel.into()).abs())
+                .collect()
         };
         are_trained(&[0, 1, 2, 3].map(filter), channels.into())
     }
@@ -88,27 +104,37 @@ mod tests {
     fn irregular_weights_are_trained_even_if_rounded_to_8_bits() {
         assert!(is_trained(9, 16, irregular));
         assert!(is_trained(1, 16, irregular));
-        assert!(is_trained(9, 16, |filter, tap, channel| (irregular(filter, tap, channel) * 127.0).round()
+        assert!(is_trained(9, 16, |filter, tap, channel| (irregular(
+            filter, tap, channel
+        ) * 127.0)
+            .round()
             * 0.003));
     }
 
     #[test]
     fn box_filters_whole_numbers_and_single_channels_are_not() {
         assert!(!is_trained(9, 16, |_, _, _| 1.0 / 144.0));
-        assert!(!is_trained(9, 16, |filter, tap, channel| filter + 16.0 * tap + channel));
-        assert!(!is_trained(9, 16, |filter, tap, channel| if channel == 3.0 {
-            irregular(filter, tap, 0.0)
-        } else {
-            0.0
+        assert!(!is_trained(9, 16, |filter, tap, channel| filter
+            + 16.0 * tap
+            + channel));
+        assert!(!is_trained(9, 16, |filter, tap, channel| {
+            if channel == 3.0 {
+                irregular(filter, tap, 0.0)
+            } else {
+                0.0
+            }
         }));
     }
 
     #[test]
     fn symmetric_repeated_and_narrow_filters_are_not() {
-        let gaussians =
-            |filter: f32, tap: f32, channel: f32| (-(tap - 4.0).powi(2) / (1.1 + filter + channel)).exp();
+        let gaussians = |filter: f32, tap: f32, channel: f32| {
+            (-(tap - 4.0).powi(2) / (1.1 + filter + channel)).exp()
+        };
         assert!(!is_trained(9, 16, gaussians));
-        assert!(!is_trained(9, 16, |_, tap, channel| irregular(0.0, tap, channel)));
+        assert!(!is_trained(9, 16, |_, tap, channel| irregular(
+            0.0, tap, channel
+        )));
         assert!(!is_trained(121, 1, irregular));
         assert!(!is_trained(1, 3, irregular));
     }

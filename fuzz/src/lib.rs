@@ -10,8 +10,10 @@ use nnbake_compiler::{Optimize, Options, Placement, Result, import};
 
 fn generate(model: &[u8], options: &Options) -> Result<()> {
     let graph = import::import(model, options)?;
-    let is_small =
-        graph.schedule().into_iter().all(|id| graph.results(id).all(|it| graph.ty(it).count() < 1000));
+    let is_small = graph
+        .schedule()
+        .into_iter()
+        .all(|id| graph.results(id).all(|it| graph.ty(it).count() < 1000));
     if is_small && options.extensions.is_empty() {
         parse(&print(&graph, Detail::Full)).expect("every graph reads back from its text");
     }
@@ -36,9 +38,16 @@ pub fn model(file: &[u8]) -> Result<()> {
 fn beside(file: &[u8], set: fn(&mut Options, &Path), models: &[&[u8]]) -> Result<()> {
     let (folder, mut options) = (tempfile::tempdir().unwrap(), Options::default());
     fs::write(folder.path().join("file.toml"), file).unwrap();
-    fs::write(folder.path().join("probe.rs"), include_str!("../../fixtures/extensions/probe.rs")).unwrap();
+    fs::write(
+        folder.path().join("probe.rs"),
+        include_str!("../../fixtures/extensions/probe.rs"),
+    )
+    .unwrap();
     set(&mut options, &folder.path().join("file.toml"));
-    let outcomes: Vec<_> = models.iter().map(|model| generate(model, &options)).collect();
+    let outcomes: Vec<_> = models
+        .iter()
+        .map(|model| generate(model, &options))
+        .collect();
     outcomes.into_iter().collect()
 }
 
@@ -48,7 +57,11 @@ pub fn manifest(file: &[u8]) -> Result<()> {
         include_bytes!("../../fixtures/extensions/probe.nnb"),
         include_bytes!("../../fixtures/extensions/extended.nnb"),
     ];
-    beside(file, |options, path| options.extensions = vec![path.to_owned()], &models)
+    beside(
+        file,
+        |options, path| options.extensions = vec![path.to_owned()],
+        &models,
+    )
 }
 
 /// A device profile.
@@ -57,5 +70,9 @@ pub fn profile(file: &[u8]) -> Result<()> {
         (options.gpu, options.placement, options.device_profile) =
             (true, Placement::LowestPower, Some(path.to_owned()));
     };
-    beside(file, set, &[include_bytes!("../../fixtures/gpu/models/mixed.nnb")])
+    beside(
+        file,
+        set,
+        &[include_bytes!("../../fixtures/gpu/models/mixed.nnb")],
+    )
 }

@@ -16,7 +16,11 @@ pub struct CargoTarget<'a> {
 impl CargoTarget<'_> {
     /// The one in the name if the cfg values allow it, since it says more than they do.
     pub fn architecture(&self) -> &str {
-        if self.has_true_name() { self.first_word() } else { self.families()[0] }
+        if self.has_true_name() {
+            self.first_word()
+        } else {
+            self.families()[0]
+        }
     }
 
     /// Whether the name starts with an architecture that the cfg values allow.
@@ -55,7 +59,10 @@ impl CargoTarget<'_> {
 
 /// Whether a Cortex-M of this architecture has the DSP extension, or on Armv8-M may have it.
 pub fn can_have_dsp(architecture: &str) -> bool {
-    belongs_to_any(architecture, &["thumbv7em", "thumbv8m.main", "thumbv8.1m.main"])
+    belongs_to_any(
+        architecture,
+        &["thumbv7em", "thumbv8m.main", "thumbv8.1m.main"],
+    )
 }
 
 /// Whether it is one of `families`, or one with letters added. So `riscv32imc` belongs to `riscv32`, but `arm64`

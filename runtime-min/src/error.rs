@@ -13,10 +13,18 @@ pub enum Error {
     OutputCount { expected: usize, found: usize },
     /// Input `index` has `expected` bytes.
     #[non_exhaustive]
-    InputLength { index: usize, expected: usize, found: usize },
+    InputLength {
+        index: usize,
+        expected: usize,
+        found: usize,
+    },
     /// Output `index` has `expected` bytes.
     #[non_exhaustive]
-    OutputLength { index: usize, expected: usize, found: usize },
+    OutputLength {
+        index: usize,
+        expected: usize,
+        found: usize,
+    },
     /// The tensor has `expected` elements.
     #[non_exhaustive]
     ElementCount { expected: usize, found: usize },
@@ -24,27 +32,50 @@ pub enum Error {
     NotQuantizedAs(crate::ElementType),
     /// The `operator` of the named `layer` could not work with the values that it was given.
     #[non_exhaustive]
-    Operator { operator: &'static str, layer: &'static str, reason: &'static str },
+    Operator {
+        operator: &'static str,
+        layer: &'static str,
+        reason: &'static str,
+    },
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::InputCount { expected, found } => write!(f, "expected {expected} inputs, found {found}"),
-            Self::OutputCount { expected, found } => write!(f, "expected {expected} outputs, found {found}"),
-            Self::InputLength { index, expected, found } => {
+            Self::InputCount { expected, found } => {
+                write!(f, "expected {expected} inputs, found {found}")
+            }
+            Self::OutputCount { expected, found } => {
+                write!(f, "expected {expected} outputs, found {found}")
+            }
+            Self::InputLength {
+                index,
+                expected,
+                found,
+            } => {
                 write!(f, "input {index} has {found} bytes, expected {expected}")
             }
-            Self::OutputLength { index, expected, found } => {
+            Self::OutputLength {
+                index,
+                expected,
+                found,
+            } => {
                 write!(f, "output {index} has {found} bytes, expected {expected}")
             }
             Self::ElementCount { expected, found } => {
                 write!(f, "expected {expected} elements, found {found}")
             }
             Self::NotQuantizedAs(element) => {
-                write!(f, "the tensor does not hold {element} with one scale and zero point")
+                write!(
+                    f,
+                    "the tensor does not hold {element} with one scale and zero point"
+                )
             }
-            Self::Operator { operator, layer, reason } => write!(f, "{operator} {layer:?}: {reason}"),
+            Self::Operator {
+                operator,
+                layer,
+                reason,
+            } => write!(f, "{operator} {layer:?}: {reason}"),
         }
     }
 }

@@ -15,17 +15,32 @@ pub struct Site {
 impl Site {
     /// A kernel's outcome as the run's.
     pub fn check(self, outcome: Result<(), &'static str>) -> Result<(), Error> {
-        outcome.map_err(|reason| Error::Operator { operator: self.operator, layer: self.layer, reason })
+        outcome.map_err(|reason| Error::Operator {
+            operator: self.operator,
+            layer: self.layer,
+            reason,
+        })
     }
 
     /// Ends an output whose size the model fixes.
     pub fn check_full(self, count: usize, size: usize) -> Result<(), Error> {
-        self.check(if count == size { Ok(()) } else { Err("the number of values is not the output's size") })
+        self.check(if count == size {
+            Ok(())
+        } else {
+            Err("the number of values is not the output's size")
+        })
     }
 
     /// Ends an output that has a capacity: clears what is unused, and stores the length.
-    pub fn close<T: Pod>(self, count: usize, output: &mut [T], length: &mut [i32]) -> Result<(), Error> {
-        let unused = output.get_mut(count..).ok_or("the number of values is beyond the output's capacity");
+    pub fn close<T: Pod>(
+        self,
+        count: usize,
+        output: &mut [T],
+        length: &mut [i32],
+    ) -> Result<(), Error> {
+        let unused = output
+            .get_mut(count..)
+            .ok_or("the number of values is beyond the output's capacity");
         self.check(unused.map(|unused| unused.fill(T::zeroed())))?;
         length[0] = count as i32;
         Ok(())

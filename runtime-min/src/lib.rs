@@ -55,5 +55,7 @@ pub use tensor::{ElementType, Quantization, Quantized, TensorInfo};
 /// This crate's `src` folder and build script.
 #[cfg(feature = "source")]
 #[doc(hidden)]
-pub static SOURCE: (include_dir::Dir<'static>, &str) =
-    (include_dir::include_dir!("$CARGO_MANIFEST_DIR/src"), include_str!("../build.rs"));
+pub static SOURCE: (include_dir::Dir<'static>, &str) = (
+    include_dir::include_dir!("$CARGO_MANIFEST_DIR/src"),
+    include_str!("../build.rs"),
+);

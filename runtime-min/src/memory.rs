@@ -86,7 +86,13 @@ pub struct Memory<'a> {
 impl<'a> Memory<'a> {
     /// `inputs` is empty for a run in place.
     pub fn new(arena: &'a mut [u8], constants: &'a [u8], inputs: &'a [&'a [u8]]) -> Self {
-        Self { arena_len: arena.len(), arena: arena.as_mut_ptr(), constants, inputs, exclusive: PhantomData }
+        Self {
+            arena_len: arena.len(),
+            arena: arena.as_mut_ptr(),
+            constants,
+            inputs,
+            exclusive: PhantomData,
+        }
     }
 
     /// All of the arena, between two steps.
@@ -101,7 +107,9 @@ impl<'a> Memory<'a> {
             Place::Borrowed { index, .. } if index < self.inputs.len() => {
                 elements::<u8>(self.inputs[index], 0, len).as_ptr()
             }
-            Place::Arena(offset) | Place::Borrowed { arena: offset, .. } => self.target(offset, len),
+            Place::Arena(offset) | Place::Borrowed { arena: offset, .. } => {
+                self.target(offset, len)
+            }
         }
     }
 
@@ -113,14 +121,17 @@ impl<'a> Memory<'a> {
 
     /// A pointer to `len` readable elements.
     pub(crate) fn aligned_source<T>(&self, place: Place, len: usize) -> *const T {
-        let pointer = self.source(place, len.saturating_mul(size_of::<T>())).cast::<T>();
+        let pointer = self
+            .source(place, len.saturating_mul(size_of::<T>()))
+            .cast::<T>();
         require(pointer.addr().is_multiple_of(align_of::<T>()));
         pointer
     }
 
     /// A pointer to `len` writable elements of the arena.
     pub(crate) fn aligned_target<T>(&self, offset: usize, len: usize) -> *mut T {
-        self.aligned_source::<T>(Place::Arena(offset), len).cast_mut()
+        self.aligned_source::<T>(Place::Arena(offset), len)
+            .cast_mut()
     }
 
     /// A table among the constants.
@@ -131,33 +142,51 @@ impl<'a> Memory<'a> {
     /// The given bytes of the arena for writing, and all else for reading. Each part is an offset
     /// and a length, and they ascend.
     #[inline]
-    pub fn lend<const N: usize>(&mut self, parts: [(usize, usize); N]) -> ([&mut [u8]; N], Operands<'_, N>) {
+    pub fn lend<const N: usize>(
+        &mut self,
+        parts: [(usize, usize); N],
+    ) -> ([&mut [u8]; N], Operands<'_, N>) {
         // SAFETY: `new` took these bytes for `'a`, and `&mut self` keeps kernels away from them.
         let mut rest = unsafe { slice::from_raw_parts_mut(self.arena, self.arena_len) };
         let (mut start, mut index, mut before) = (0, 0, [(0, &[][..]); N]);
         let lent = parts.map(|(offset, len)| {
-            let (gap, after) =
-                required(core::mem::take(&mut rest).split_at_mut_checked(offset.wrapping_sub(start)));
+            let (gap, after) = required(
+                core::mem::take(&mut rest).split_at_mut_checked(offset.wrapping_sub(start)),
+            );
             let (part, after) = required(after.split_at_mut_checked(len));
             *required(before.get_mut(index)) = (start, gap);
             (start, index, rest) = (offset + len, index + 1, after);
             part
         });
-        (lent, Operands { before, after: (start, rest), constants: self.constants, inputs: self.inputs })
+        (
+            lent,
+            Operands {
+                before,
+                after: (start, rest),
+                constants: self.constants,
+                inputs: self.inputs,
+            },
+        )
     }
 
     /// The `len` elements at `offset` for writing, and all else for reading.
     #[inline]
     pub(crate) fn split<T: Pod>(&mut self, offset: usize, len: usize) -> (&mut [T], Operands<'_>) {
         let ([output], operands) = self.lend([(offset, len.saturating_mul(size_of::<T>()))]);
-        (required(bytemuck::try_cast_slice_mut(output).ok()), operands)
+        (
+            required(bytemuck::try_cast_slice_mut(output).ok()),
+            operands,
+        )
     }
 
     /// `split` for generated loops, whose bounds checks vanish when lengths are constant.
     #[inline]
     pub fn output<T: Pod, const N: usize>(&mut self, offset: usize) -> (&mut [T; N], Operands<'_>) {
         let (output, operands) = self.split::<u8>(offset, size_of::<[T; N]>());
-        (required(bytemuck::try_from_bytes_mut(output).ok()), operands)
+        (
+            required(bytemuck::try_from_bytes_mut(output).ok()),
+            operands,
+        )
     }
 }
 
@@ -196,6 +225,8 @@ impl<'a, const OUTPUTS: usize> Operands<'a, OUTPUTS> {
 
 #[inline]
 pub(crate) fn elements<T: Pod>(bytes: &[u8], offset: usize, len: usize) -> &[T] {
-    let bytes = bytes.get(offset..).and_then(|rest| rest.get(..len.saturating_mul(size_of::<T>())));
+    let bytes = bytes
+        .get(offset..)
+        .and_then(|rest| rest.get(..len.saturating_mul(size_of::<T>())));
     required(bytemuck::try_cast_slice(required(bytes)).ok())
 }

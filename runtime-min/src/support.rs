@@ -56,8 +56,9 @@ impl Program {
         index: usize,
         (start, rest): &mut (usize, &'a mut [u8]),
     ) -> &'a mut [T; N] {
-        let (Place::Arena(offset) | Place::Borrowed { arena: offset, .. } | Place::Constant(offset)) =
-            *required(self.input_places.get(index));
+        let (Place::Arena(offset)
+        | Place::Borrowed { arena: offset, .. }
+        | Place::Constant(offset)) = *required(self.input_places.get(index));
         let from_input = required(core::mem::take(rest).get_mut(offset - *start..));
         let (input, after) = required(from_input.split_at_mut_checked(size_of::<[T; N]>()));
         (*start, *rest) = (offset + input.len(), after);
@@ -80,16 +81,30 @@ impl Program {
     /// Checks the counts and lengths of a raw run.
     pub fn check(&self, inputs: &[&[u8]], outputs: &[&mut [u8]]) -> Result<(), Error> {
         if inputs.len() != self.inputs.len() {
-            return Err(Error::InputCount { expected: self.inputs.len(), found: inputs.len() });
+            return Err(Error::InputCount {
+                expected: self.inputs.len(),
+                found: inputs.len(),
+            });
         }
         if outputs.len() != self.outputs.len() {
-            return Err(Error::OutputCount { expected: self.outputs.len(), found: outputs.len() });
+            return Err(Error::OutputCount {
+                expected: self.outputs.len(),
+                found: outputs.len(),
+            });
         }
         if let Some((index, expected, found)) = wrong_length(self.inputs, inputs) {
-            return Err(Error::InputLength { index, expected, found });
+            return Err(Error::InputLength {
+                index,
+                expected,
+                found,
+            });
         }
         if let Some((index, expected, found)) = wrong_length(self.outputs, outputs) {
-            return Err(Error::OutputLength { index, expected, found });
+            return Err(Error::OutputLength {
+                index,
+                expected,
+                found,
+            });
         }
         Ok(())
     }
@@ -99,11 +114,17 @@ impl Program {
 fn copy(from: &[u8], to: &mut [u8]) {
     let to = required(to.get_mut(..from.len()));
     // SAFETY: both have this length, and a unique borrow overlaps no other.
-    unsafe { to.as_mut_ptr().copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+    unsafe {
+        to.as_mut_ptr()
+            .copy_from_nonoverlapping(from.as_ptr(), from.len())
+    };
 }
 
 /// The index, the expected length and the actual length of the first tensor where they differ.
-fn wrong_length(infos: &[TensorInfo], tensors: &[impl AsRef<[u8]>]) -> Option<(usize, usize, usize)> {
+fn wrong_length(
+    infos: &[TensorInfo],
+    tensors: &[impl AsRef<[u8]>],
+) -> Option<(usize, usize, usize)> {
     let lengths = infos.iter().zip(tensors).enumerate();
     lengths
         .map(|(index, (info, tensor))| (index, info.byte_len(), tensor.as_ref().len()))

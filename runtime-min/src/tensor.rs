@@ -114,13 +114,25 @@ pub struct TensorInfo {
 
 impl TensorInfo {
     #[doc(hidden)]
-    pub const fn new(name: &'static str, element_type: ElementType, shape: &'static [usize]) -> Self {
-        Self { name, shape, element_type, quantization: None }
+    pub const fn new(
+        name: &'static str,
+        element_type: ElementType,
+        shape: &'static [usize],
+    ) -> Self {
+        Self {
+            name,
+            shape,
+            element_type,
+            quantization: None,
+        }
     }
 
     #[doc(hidden)]
     pub const fn quantized(self, scale: f32, zero_point: i32) -> Self {
-        Self { quantization: Some(Quantization { scale, zero_point }), ..self }
+        Self {
+            quantization: Some(Quantization { scale, zero_point }),
+            ..self
+        }
     }
 
     /// The number of elements.
@@ -145,7 +157,8 @@ impl TensorInfo {
     ///
     /// If the tensor is not quantized as `T`, or a slice is not as long as the tensor.
     pub fn quantize<T: Quantized>(&self, real: &[f32], quantized: &mut [T]) -> Result<(), Error> {
-        let Quantization { scale, zero_point } = self.conversion::<T>([real.len(), quantized.len()])?;
+        let Quantization { scale, zero_point } =
+            self.conversion::<T>([real.len(), quantized.len()])?;
         for (integer, real) in quantized.iter_mut().zip(real) {
             *integer = T::saturate(scalar::float::round(real / scale) + zero_point as f32);
         }
@@ -158,7 +171,8 @@ impl TensorInfo {
     ///
     /// If the tensor is not quantized as `T`, or a slice is not as long as the tensor.
     pub fn dequantize<T: Quantized>(&self, quantized: &[T], real: &mut [f32]) -> Result<(), Error> {
-        let Quantization { scale, zero_point } = self.conversion::<T>([quantized.len(), real.len()])?;
+        let Quantization { scale, zero_point } =
+            self.conversion::<T>([quantized.len(), real.len()])?;
         for (real, &integer) in real.iter_mut().zip(quantized) {
             *real = (integer.into() - zero_point) as f32 * scale;
         }
@@ -166,7 +180,9 @@ impl TensorInfo {
     }
 
     fn conversion<T: Quantized>(&self, lengths: [usize; 2]) -> Result<Quantization, Error> {
-        let quantization = self.quantization.filter(|_| self.element_type == T::ELEMENT);
+        let quantization = self
+            .quantization
+            .filter(|_| self.element_type == T::ELEMENT);
         let quantization = quantization.ok_or(Error::NotQuantizedAs(T::ELEMENT))?;
         let expected = self.element_count();
         match lengths.into_iter().find(|&length| length != expected) {
@@ -185,7 +201,11 @@ mod tests {
     #[test]
     fn quantize_rounds_ties_away_from_zero_and_saturates() {
         let mut integers = [0_i8; 6];
-        INFO.quantize(&[0.25, -0.25, 0.24, 1e9, f32::NEG_INFINITY, 1.0], &mut integers).unwrap();
+        INFO.quantize(
+            &[0.25, -0.25, 0.24, 1e9, f32::NEG_INFINITY, 1.0],
+            &mut integers,
+        )
+        .unwrap();
         assert_eq!(integers, [-2, -4, -3, 127, -128, -1]);
 
         let mut reals = [0.0; 6];
@@ -195,10 +215,16 @@ mod tests {
 
     #[test]
     fn conversions_refuse_another_type_or_length() {
-        assert_eq!(INFO.quantize(&[0.0; 6], &mut [0_u8; 6]), Err(Error::NotQuantizedAs(ElementType::U8)));
+        assert_eq!(
+            INFO.quantize(&[0.0; 6], &mut [0_u8; 6]),
+            Err(Error::NotQuantizedAs(ElementType::U8))
+        );
         assert_eq!(
             INFO.dequantize(&[0_i8; 6], &mut [0.0; 5]),
-            Err(Error::ElementCount { expected: 6, found: 5 })
+            Err(Error::ElementCount {
+                expected: 6,
+                found: 5
+            })
         );
     }
 }

@@ -27,19 +27,34 @@ pub fn number(element: ElementType) -> &'static str {
 
 /// The variable, in the form that suits the accessors that are `called`.
 pub fn declaration(binding: &Binding<'_>, called: &BTreeSet<&str>) -> String {
-    let Binding { name, element, count, .. } = binding;
+    let Binding {
+        name,
+        element,
+        count,
+        ..
+    } = binding;
     let calls = |function: String| called.contains(&*function);
-    let (number, words, quads) = (number(*element), (count * element.size()).div_ceil(4), count.div_ceil(4));
+    let (number, words, quads) = (
+        number(*element),
+        (count * element.size()).div_ceil(4),
+        count.div_ceil(4),
+    );
     let has_quads = calls(format!("{name}_quad")) || calls(format!("set_{name}_quad"));
     let shares_words = element.size() < 4 && calls(format!("set_{name}_at"));
     let array = match element.size() {
-        _ if shares_words || matches!(binding.source, Source::Status) => format!("atomic<u32>, {words}"),
+        _ if shares_words || matches!(binding.source, Source::Status) => {
+            format!("atomic<u32>, {words}")
+        }
         4 if has_quads => format!("vec4<{number}>, {quads}"),
         4 => format!("{number}, {count}"),
         2 => format!("vec2<u32>, {quads}"),
         _ => format!("u32, {words}"),
     };
-    let mode = if binding.is_written { "read_write" } else { "read" };
+    let mode = if binding.is_written {
+        "read_write"
+    } else {
+        "read"
+    };
     format!("var<storage, {mode}> {name}: array<{array}>")
 }
 
@@ -59,7 +74,11 @@ pub fn functions(binding: &Binding<'_>) -> Vec<String> {
             format!("unpack_{element}({x}[quad])"),
             format!("pack_{element}(values)"),
         ),
-        _ => (format!("{x}[index]"), format!("{x}[quad]"), "values".to_owned()),
+        _ => (
+            format!("{x}[index]"),
+            format!("{x}[quad]"),
+            "values".to_owned(),
+        ),
     };
     let set_at = match bits {
         32 => format!("{x}[index] = value;"),
@@ -73,7 +92,9 @@ pub fn functions(binding: &Binding<'_>) -> Vec<String> {
             if bits == 16 { ".x" } else { "" }
         ),
     };
-    let gathered = ["x", "y", "z", "w"].map(|lane| format!("{x}_at(indices.{lane})")).join(", ");
+    let gathered = ["x", "y", "z", "w"]
+        .map(|lane| format!("{x}_at(indices.{lane})"))
+        .join(", ");
     let stores = ["y", "z", "w"].into_iter().zip(1..).map(|(lane, offset)| {
         format!("if count > {offset} {{ set_{x}_at(first + {offset}, values.{lane}); }}\n")
     });

@@ -10,7 +10,9 @@ const LOOSE: &str = "a GPU's floats are too loose to round to exact integers";
 pub fn literal(value: Scalar) -> String {
     match value {
         // Through f64, since a parser may round twice and the largest f32 prints as a number past it.
-        Scalar::Float(value) if f64::from(value).abs() > 1e38 => format!("f32({:?})", f64::from(value)),
+        Scalar::Float(value) if f64::from(value).abs() > 1e38 => {
+            format!("f32({:?})", f64::from(value))
+        }
         Scalar::Float(value) => format!("{value:?}f"),
         Scalar::Int(i32::MIN) => "i32(-2147483648)".to_owned(),
         Scalar::Int(value) => format!("{value}i"),
@@ -53,14 +55,18 @@ pub struct Printer<'a> {
 impl Printer<'_> {
     pub fn print(&self, expr: &Expr) -> Result<String, Obstacle> {
         let mut is_constant = true;
-        expr.visit(&mut |part| is_constant &= !matches!(part, Expr::Operand(_) | Expr::Pick { .. }));
+        expr.visit(&mut |part| {
+            is_constant &= !matches!(part, Expr::Operand(_) | Expr::Pick { .. })
+        });
         if self.domain(expr) == Domain::Wide {
             return Err("shaders have no i64".into());
         }
         // WGSL would evaluate it while compiling, where an overflow is an error.
         if is_constant {
             return match evaluate_expr(expr, &|_| unreachable!("it has no operand")) {
-                Scalar::Float(value) if !value.is_finite() => Err("a shader has no infinite constant".into()),
+                Scalar::Float(value) if !value.is_finite() => {
+                    Err("a shader has no infinite constant".into())
+                }
                 value => Ok(splat(value)),
             };
         }
@@ -72,7 +78,10 @@ impl Printer<'_> {
             Expr::Binary(op, a, b) => self.binary(*op, a, b),
             Expr::Select(parts) => {
                 let (condition, chosen) = (self.grouped(&parts[0])?, self.print(&parts[1])?);
-                Ok(format!("select({}, {chosen}, {condition} != vec4(0))", self.print(&parts[2])?))
+                Ok(format!(
+                    "select({}, {chosen}, {condition} != vec4(0))",
+                    self.print(&parts[2])?
+                ))
             }
         }
     }
@@ -82,17 +91,27 @@ impl Printer<'_> {
     }
 
     fn grouped(&self, expr: &Expr) -> Result<String, Obstacle> {
-        self.print(expr).map(|text| if matches!(expr, Expr::Binary(..)) { format!("({text})") } else { text })
+        self.print(expr).map(|text| {
+            if matches!(expr, Expr::Binary(..)) {
+                format!("({text})")
+            } else {
+                text
+            }
+        })
     }
 
     fn unary(&self, op: UnaryOp, a: &Expr) -> Result<String, Obstacle> {
         let quad = self.print(a)?;
         let function = match op {
             UnaryOp::ToInt | UnaryOp::ToWide => return Err(LOOSE.into()),
-            UnaryOp::Floor | UnaryOp::Ceil if matches!(a.unsaturated(), Expr::Binary(BinaryOp::Div, ..)) => {
+            UnaryOp::Floor | UnaryOp::Ceil
+                if matches!(a.unsaturated(), Expr::Binary(BinaryOp::Div, ..)) =>
+            {
                 return Err(LOOSE.into());
             }
-            UnaryOp::Sin | UnaryOp::Cos => return Err("WGSL promises only 11 bits of a sine".into()),
+            UnaryOp::Sin | UnaryOp::Cos => {
+                return Err("WGSL promises only 11 bits of a sine".into());
+            }
             UnaryOp::Clamp(bounds) => return Ok(clamp(quad, bounds, self.domain(a))),
             UnaryOp::Rescale(multiplier) => return Ok(rescale(&quad, multiplier)),
             UnaryOp::ToFloat => "vec4<f32>",
@@ -113,12 +132,20 @@ impl Printer<'_> {
     }
 
     fn binary(&self, op: BinaryOp, a: &Expr, b: &Expr) -> Result<String, Obstacle> {
-        let infix =
-            |symbol: &str| Ok::<_, Obstacle>(format!("{} {symbol} {}", self.grouped(a)?, self.grouped(b)?));
+        let infix = |symbol: &str| {
+            Ok::<_, Obstacle>(format!(
+                "{} {symbol} {}",
+                self.grouped(a)?,
+                self.grouped(b)?
+            ))
+        };
         let function = match (op, self.domain(a)) {
             (BinaryOp::Div, Domain::Int) => "divide",
-            (BinaryOp::Div, _) if matches!(*b, Expr::Literal(Scalar::Float(divisor)) if divisor == 0.0) => {
-                return Err("a GPU's compiler makes up the result of a division by a constant 0".into());
+            (BinaryOp::Div, _) if matches!(*b, Expr::Literal(Scalar::Float(divisor)) if divisor == 0.0) =>
+            {
+                return Err(
+                    "a GPU's compiler makes up the result of a division by a constant 0".into(),
+                );
             }
             (BinaryOp::Add, _) => return infix("+"),
             (BinaryOp::Sub, _) => return infix("-"),
@@ -132,7 +159,11 @@ impl Printer<'_> {
             }
             (BinaryOp::Equal, _) => return Ok(format!("ones({})", infix("==")?)),
             (BinaryOp::ShiftRight, _) => {
-                return Ok(format!("{} >> shift_distance({})", self.grouped(a)?, self.print(b)?));
+                return Ok(format!(
+                    "{} >> shift_distance({})",
+                    self.grouped(a)?,
+                    self.print(b)?
+                ));
             }
             (BinaryOp::Rem, Domain::Float) => return Err(LOOSE.into()),
             (BinaryOp::Rem, _) => "remainder",
@@ -144,6 +175,10 @@ impl Printer<'_> {
             (BinaryOp::Max, Domain::Float) => "maximum",
             (BinaryOp::Min | BinaryOp::Max | BinaryOp::ShiftLeft, _) => op.name(),
         };
-        Ok(format!("{function}({}, {})", self.print(a)?, self.print(b)?))
+        Ok(format!(
+            "{function}({}, {})",
+            self.print(a)?,
+            self.print(b)?
+        ))
     }
 }

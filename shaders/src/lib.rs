@@ -58,43 +58,76 @@ pub struct Layer {
 impl GpuProgram {
     /// Places the steps of an optimized graph, and makes shaders for those on the GPU.
     pub fn new(graph: Graph, options: &Options) -> Result<Self> {
-        let is_held_back =
-            |id| !options.quantization_enabled && graph.port_types(id).iter().any(|ty| ty.element.is_byte());
+        let is_held_back = |id| {
+            !options.quantization_enabled
+                && graph.port_types(id).iter().any(|ty| ty.element.is_byte())
+        };
         let obstacle = |id| {
             if is_held_back(id) {
                 return Some("it is 8-bit, and `quantization_enabled` is false".to_owned());
             }
-            let step = Step { graph: &graph, id, halved: &HashSet::new(), earlier_failures: 0 };
+            let step = Step {
+                graph: &graph,
+                id,
+                halved: &HashSet::new(),
+                earlier_failures: 0,
+            };
             step.kernels().err().map(String::from)
         };
         let profile = Profile::load(options.device_profile.as_deref())?;
         let partition = Partition::new(&graph, options.placement, &profile, obstacle);
-        let Scheduled { plan, shaders, layers } =
-            schedule::schedule(&graph, &partition, options.precision_loss_allowed)?;
+        let Scheduled {
+            plan,
+            shaders,
+            layers,
+        } = schedule::schedule(&graph, &partition, options.precision_loss_allowed)?;
 
         // Only the default promises the GPU, and what the user asked for is no news.
         let on_cpu = partition
             .stages
             .iter()
             .filter(|stage| stage.device == Device::Cpu && options.placement == Placement::Gpu);
-        let left_behind: Vec<_> =
-            on_cpu.flat_map(|stage| &stage.steps).copied().filter(|&id| !is_held_back(id)).collect();
-        let mut program = Self { graph, partition, plan, shaders, layers, warnings: Vec::new() };
-        program.warnings.extend(left_behind.first().map(|&id| match left_behind.len() - 1 {
-            0 => program.explain(id),
-            more => format!("{}; `nnbake inspect --gpu` shows {more} more", program.explain(id)),
-        }));
+        let left_behind: Vec<_> = on_cpu
+            .flat_map(|stage| &stage.steps)
+            .copied()
+            .filter(|&id| !is_held_back(id))
+            .collect();
+        let mut program = Self {
+            graph,
+            partition,
+            plan,
+            shaders,
+            layers,
+            warnings: Vec::new(),
+        };
+        program
+            .warnings
+            .extend(left_behind.first().map(|&id| match left_behind.len() - 1 {
+                0 => program.explain(id),
+                more => format!(
+                    "{}; `nnbake inspect --gpu` shows {more} more",
+                    program.explain(id)
+                ),
+            }));
         Ok(program)
     }
 
     /// Each stage on the CPU, as a graph of its own.
     pub fn cpu_stages(&self) -> impl Iterator<Item = Graph> {
-        let stages = self.partition.stages.iter().filter(|stage| stage.device == Device::Cpu);
+        let stages = self
+            .partition
+            .stages
+            .iter()
+            .filter(|stage| stage.device == Device::Cpu);
         stages.map(|stage| stage.extract(&self.graph))
     }
 
     fn explain(&self, id: NodeId) -> String {
         let (node, reason) = (self.graph.node(id), &self.partition.reasons[&id]);
-        format!("{} {:?} runs on the CPU, since {reason}", node.op.name(), node.name)
+        format!(
+            "{} {:?} runs on the CPU, since {reason}",
+            node.op.name(),
+            node.name
+        )
     }
 }

@@ -16,15 +16,26 @@ impl GpuProgram {
     /// The names of the files that it lists start with `name`.
     pub fn manifest(&self, name: &str) -> Result<String> {
         let (graph, plan) = (&self.graph, &self.plan);
-        let [Stage::Gpu { uploads, downloads, .. }] = &plan.stages[..] else { return Err(self.not_alone()) };
+        let [
+            Stage::Gpu {
+                uploads, downloads, ..
+            },
+        ] = &plan.stages[..]
+        else {
+            return Err(self.not_alone());
+        };
         if !plan.states.is_empty() {
-            return Err(Error::unsupported("shaders alone cannot run this model: it has state")
-                .help("a `GpuModel` in Rust can keep it"));
+            return Err(
+                Error::unsupported("shaders alone cannot run this model: it has state")
+                    .help("a `GpuModel` in Rust can keep it"),
+            );
         }
         let ports = |ports: Vec<(&str, Value)>, tensors: &[usize], transfers: &[(usize, usize)]| {
             let port = |(&(name, value), tensor): (&(&str, Value), &usize)| {
-                let (ty, buffer) =
-                    (graph.ty(value), transfers.iter().find(|it| it.0 == *tensor).map(|it| it.1));
+                let (ty, buffer) = (
+                    graph.ty(value),
+                    transfers.iter().find(|it| it.0 == *tensor).map(|it| it.1),
+                );
                 let (scale, zero_point) = ty.per_tensor().unzip();
                 json!({
                     "name": name, "type": ty.element.name(), "shape": ty.shape, "bytes": ty.bytes(),
@@ -37,13 +48,20 @@ impl GpuProgram {
             let (size, memory) = ([info.workgroup_size, 1, 1], Parsed::new(wgsl)?.workgroup_memory());
             Ok(json!({ "name": format!("{name}_{}", info.name), "workgroup_size": size, "workgroup_memory": memory }))
         });
-        let dispatch = |Dispatch { shader, bindings, workgroups: [x, y] }: &Dispatch| {
-            let bindings =
-                bindings.iter().map(|(buffer, written)| json!({ "buffer": buffer, "written": written }));
+        let dispatch = |Dispatch {
+                            shader,
+                            bindings,
+                            workgroups: [x, y],
+                        }: &Dispatch| {
+            let bindings = bindings
+                .iter()
+                .map(|(buffer, written)| json!({ "buffer": buffer, "written": written }));
             json!({ "shader": shader, "bindings": bindings.collect::<Vec<_>>(), "workgroups": [x, y, 1] })
         };
-        let buffers =
-            plan.buffers.iter().map(|it| json!({ "bytes": it.bytes, "weights_offset": it.weights }));
+        let buffers = plan
+            .buffers
+            .iter()
+            .map(|it| json!({ "bytes": it.bytes, "weights_offset": it.weights }));
         let failures = plan.failures.iter().map(
             |[operator, layer, reason]| json!({ "operator": operator, "layer": layer, "reason": reason }),
         );
@@ -64,7 +82,11 @@ impl GpuProgram {
     }
 
     fn not_alone(&self) -> Error {
-        let on_cpu = self.partition.stages.iter().filter(|stage| stage.device == Device::Cpu);
+        let on_cpu = self
+            .partition
+            .stages
+            .iter()
+            .filter(|stage| stage.device == Device::Cpu);
         let first = on_cpu.flat_map(|stage| &stage.steps).next();
         let why = first.map_or("it has no layer".to_owned(), |&id| self.explain(id));
         Error::unsupported(format!("shaders alone cannot run this model: {why}"))

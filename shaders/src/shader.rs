@@ -43,7 +43,9 @@ pub struct Binding<'a> {
 impl Binding<'_> {
     /// Every buffer ends with a whole vector.
     pub fn bytes(&self) -> usize {
-        self.count.saturating_mul(self.element.size()).next_multiple_of(16)
+        self.count
+            .saturating_mul(self.element.size())
+            .next_multiple_of(16)
     }
 }
 
@@ -70,7 +72,14 @@ pub struct Shader<'a> {
 impl<'a> Shader<'a> {
     pub fn new(name: &'static str) -> Self {
         let (constants, body) = Default::default();
-        Self { name, bindings: Vec::new(), constants, body, foreign: "", failures: Vec::new() }
+        Self {
+            name,
+            bindings: Vec::new(),
+            constants,
+            body,
+            foreign: "",
+            failures: Vec::new(),
+        }
     }
 
     /// The kernel's text can then call the [accessors](access) of the binding's name.
@@ -85,7 +94,13 @@ impl<'a> Shader<'a> {
         bytes: impl Fn() -> Vec<u8> + 'a,
     ) {
         let source = Source::Derived(Box::new(bytes));
-        self.bind(Binding { name: name.to_owned(), source, element, count, is_written: false });
+        self.bind(Binding {
+            name: name.to_owned(),
+            source,
+            element,
+            count,
+            is_written: false,
+        });
     }
 
     pub fn bind_table(&mut self, name: &str, words: Vec<i32>) {
@@ -100,7 +115,9 @@ impl<'a> Shader<'a> {
 
     /// Constants of type `u32`.
     pub fn sizes<const N: usize>(&mut self, sizes: [(&str, usize); N]) {
-        sizes.into_iter().for_each(|(name, size)| self.constant(name, format_args!("{size}u")));
+        sizes
+            .into_iter()
+            .for_each(|(name, size)| self.constant(name, format_args!("{size}u")));
     }
 
     pub fn alias(&mut self, name: &str, ty: &str) {
@@ -113,20 +130,29 @@ impl<'a> Shader<'a> {
 
     /// Ends a kernel whose `function(index)` is to be called for each index below `count`.
     pub fn for_each(self, function: &str, count: usize) -> Kernel<'a> {
-        let call =
-            format!("let index = block * {LANES} + lane;\nif index < {count} {{\n{function}(index);\n}}");
+        let call = format!(
+            "let index = block * {LANES} + lane;\nif index < {count} {{\n{function}(index);\n}}"
+        );
         self.finish(count.div_ceil(LANES), LANES, &call)
     }
 
     /// Ends a kernel whose `compute(block, lane)` is to be called by whole workgroups.
     pub fn in_workgroups(self, blocks: usize, lanes: usize) -> Kernel<'a> {
-        self.finish(blocks, lanes, &format!("if block < {blocks} {{\ncompute(block, lane);\n}}"))
+        self.finish(
+            blocks,
+            lanes,
+            &format!("if block < {blocks} {{\ncompute(block, lane);\n}}"),
+        )
     }
 
     fn finish(mut self, blocks: usize, workgroup_size: usize, call: &str) -> Kernel<'a> {
         let rows = blocks.div_ceil(limits::WORKGROUPS);
         let columns = blocks.div_ceil(rows);
-        let block = if rows == 1 { "group.x".to_owned() } else { format!("group.y * {columns} + group.x") };
+        let block = if rows == 1 {
+            "group.x".to_owned()
+        } else {
+            format!("group.y * {columns} + group.x")
+        };
         emit!(
             self,
             "@compute @workgroup_size({workgroup_size})
@@ -136,36 +162,75 @@ impl<'a> Shader<'a> {
             }}"
         );
         let offered = self.bindings.iter().flat_map(access::functions);
-        let offered = offered.chain(include_str!("library.wgsl").split("\n\n").map(str::to_owned));
+        let offered = offered.chain(
+            include_str!("library.wgsl")
+                .split("\n\n")
+                .map(str::to_owned),
+        );
         let text = link(&self.body, offered.collect());
 
         let called = identifiers(&text);
         let declare = |(index, binding)| {
-            format!("@group(0) @binding({index}) {};\n", access::declaration(binding, &called))
+            format!(
+                "@group(0) @binding({index}) {};\n",
+                access::declaration(binding, &called)
+            )
         };
         let declarations: String = self.bindings.iter().enumerate().map(declare).collect();
-        let parts = [&declarations[..], &self.constants, self.foreign, &indent(&text)];
-        let parts: Vec<_> = parts.into_iter().map(str::trim_end).filter(|part| !part.is_empty()).collect();
+        let parts = [
+            &declarations[..],
+            &self.constants,
+            self.foreign,
+            &indent(&text),
+        ];
+        let parts: Vec<_> = parts
+            .into_iter()
+            .map(str::trim_end)
+            .filter(|part| !part.is_empty())
+            .collect();
         let (wgsl, workgroups) = (parts.join("\n\n") + "\n", [columns as u32, rows as u32]);
-        let Self { name, bindings, failures, .. } = self;
-        Kernel { name, wgsl, bindings, workgroup_size, workgroups, failures }
+        let Self {
+            name,
+            bindings,
+            failures,
+            ..
+        } = self;
+        Kernel {
+            name,
+            wgsl,
+            bindings,
+            workgroup_size,
+            workgroups,
+            failures,
+        }
     }
 }
 
 fn identifiers(text: &str) -> BTreeSet<&str> {
-    let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
-    code.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')).collect()
+    let code = text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with("//"));
+    code.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
+        .collect()
 }
 
 /// `body`, and those of the `offered` functions that it calls, directly or not.
 fn link(body: &str, mut offered: Vec<String>) -> String {
-    let name = |function: &str| function.split_once("fn ")?.1.split('(').next().map(str::to_owned);
+    let name = |function: &str| {
+        function
+            .split_once("fn ")?
+            .1
+            .split('(')
+            .next()
+            .map(str::to_owned)
+    };
     let (mut text, mut added) = (String::new(), body.to_owned());
     while !added.is_empty() {
         text += &added;
         let called = identifiers(&added);
-        let needed =
-            offered.extract_if(.., |function| name(function).is_some_and(|it| called.contains(&*it)));
+        let needed = offered.extract_if(.., |function| {
+            name(function).is_some_and(|it| called.contains(&*it))
+        });
         added = needed.map(|function| function + "\n").collect();
     }
     text

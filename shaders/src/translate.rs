@@ -20,14 +20,24 @@ pub struct Parsed {
 
 impl Parsed {
     pub fn new(wgsl: &str) -> Result<Self> {
-        let invalid = |report: String| Error::new(format!("its shader is not valid:\n{}", report.trim_end()));
-        let module =
-            naga::front::wgsl::parse_str(wgsl).map_err(|error| invalid(error.emit_to_string(wgsl)))?;
+        let invalid =
+            |report: String| Error::new(format!("its shader is not valid:\n{}", report.trim_end()));
+        let module = naga::front::wgsl::parse_str(wgsl)
+            .map_err(|error| invalid(error.emit_to_string(wgsl)))?;
         let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
-        let info = validator.validate(&module).map_err(|error| invalid(error.emit_to_string(wgsl)))?;
-        let entry_point = module.entry_points.iter().position(|it| it.name == ENTRY_POINT);
+        let info = validator
+            .validate(&module)
+            .map_err(|error| invalid(error.emit_to_string(wgsl)))?;
+        let entry_point = module
+            .entry_points
+            .iter()
+            .position(|it| it.name == ENTRY_POINT);
         let entry_point = entry_point.ok_or_else(|| invalid(format!("it lacks {ENTRY_POINT}")))?;
-        Ok(Self { module, info, entry_point })
+        Ok(Self {
+            module,
+            info,
+            entry_point,
+        })
     }
 
     pub fn workgroup_size(&self) -> [u32; 3] {
@@ -36,26 +46,43 @@ impl Parsed {
 
     /// The bytes of each variable in workgroup memory, as WebGPU counts them and Metal's host provides them.
     pub fn workgroup_memory(&self) -> Vec<u32> {
-        self.workgroup_types().map(|ty| ty.size(self.module.to_ctx()).next_multiple_of(16)).collect()
+        self.workgroup_types()
+            .map(|ty| ty.size(self.module.to_ctx()).next_multiple_of(16))
+            .collect()
     }
 
     /// If so, `workgroup_memory` is not known.
     pub fn sizes_workgroup_memory_by_override(&self) -> bool {
-        self.workgroup_types().any(|ty| matches!(ty, TypeInner::Array { size: ArraySize::Pending(_), .. }))
+        self.workgroup_types().any(|ty| {
+            matches!(
+                ty,
+                TypeInner::Array {
+                    size: ArraySize::Pending(_),
+                    ..
+                }
+            )
+        })
     }
 
     pub fn bindings(&self) -> impl Iterator<Item = naga::ResourceBinding> {
-        self.used_variables().filter_map(|variable| variable.binding)
+        self.used_variables()
+            .filter_map(|variable| variable.binding)
     }
 
     fn workgroup_types(&self) -> impl Iterator<Item = &TypeInner> {
-        let shared = self.used_variables().filter(|variable| variable.space == naga::AddressSpace::WorkGroup);
+        let shared = self
+            .used_variables()
+            .filter(|variable| variable.space == naga::AddressSpace::WorkGroup);
         shared.map(|variable| &self.module.types[variable.ty].inner)
     }
 
     fn used_variables(&self) -> impl Iterator<Item = &naga::GlobalVariable> {
         let uses = self.info.get_entry_point(self.entry_point);
-        let used = self.module.global_variables.iter().filter(|&(handle, _)| !uses[handle].is_empty());
+        let used = self
+            .module
+            .global_variables
+            .iter()
+            .filter(|&(handle, _)| !uses[handle].is_empty());
         used.map(|(_, variable)| variable)
     }
 }
@@ -68,10 +95,17 @@ pub fn to_msl(wgsl: &str) -> Result<String> {
         let mutable = variable.space.access().contains(naga::StorageAccess::STORE);
         Some((
             binding,
-            msl::BindTarget { buffer: Some(binding.binding as u8), mutable, ..Default::default() },
+            msl::BindTarget {
+                buffer: Some(binding.binding as u8),
+                mutable,
+                ..Default::default()
+            },
         ))
     });
-    let resources = msl::EntryPointResources { resources: resources.collect(), ..Default::default() };
+    let resources = msl::EntryPointResources {
+        resources: resources.collect(),
+        ..Default::default()
+    };
     let options = msl::Options {
         lang_version: MSL_VERSION,
         per_entry_point_map: [(ENTRY_POINT.to_owned(), resources)].into(),
@@ -79,7 +113,7 @@ pub fn to_msl(wgsl: &str) -> Result<String> {
         ..Default::default()
     };
     let written = msl::write_string(&module, &info, &options, &msl::PipelineOptions::default());
-    let (source, _) =
-        written.map_err(|error| Error::new(format!("a shader cannot be written as MSL: {error}")))?;
+    let (source, _) = written
+        .map_err(|error| Error::new(format!("a shader cannot be written as MSL: {error}")))?;
     Ok(source)
 }

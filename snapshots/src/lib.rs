@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 /// By their names.
 pub fn files_in(folder: &Path) -> BTreeMap<String, PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries.map(|entry| (entry.file_name().into_string().unwrap(), entry.path())).collect()
+    entries
+        .map(|entry| (entry.file_name().into_string().unwrap(), entry.path()))
+        .collect()
 }
 
 /// The defaults for one target, so that generated code is the same on every host.

@@ -29,7 +29,10 @@ fn floats(shape: &[i32]) -> Tensor {
 }
 
 fn quantized(scale: f32, shape: &[i32]) -> Tensor {
-    Tensor { quantization: Some(Quantization::per_tensor(scale, 10)), ..Tensor::new(Element::U64, shape) }
+    Tensor {
+        quantization: Some(Quantization::per_tensor(scale, 10)),
+        ..Tensor::new(Element::U64, shape)
+    }
 }
 
 #[test]
@@ -37,7 +40,10 @@ fn an_open_output_as_graph_and_as_rust() {
     let model = fibonacci(Tensor::new(Element::I64, &[1]), quantized(0.5, &[-1]));
     let graph = load(&model.to_bytes(), &[], &[16]).unwrap();
     snapshot!("graph", print(&graph, Detail::Full));
-    let module = emit::module(&Program::new(graph, &nnbake_snapshots::options()).unwrap(), "model.weights");
+    let module = emit::module(
+        &Program::new(graph, &nnbake_snapshots::options()).unwrap(),
+        "model.weights",
+    );
     snapshot!("rust", module.split("mod com_example").next().unwrap());
 }
 
@@ -56,16 +62,33 @@ fn a_declared_shape_holds_only_for_the_declared_inputs() {
     let extend = || Operator::custom("org.nnbake.probe::EXTEND", &[]);
     let ruled = start().then(extend(), floats(&[1, 5]));
     assert_eq!(resized(&ruled, &[&[3, 6]]), Ok(vec![3, 7]));
-    let partly_open =
-        start().then(extend(), Tensor { shape_signature: Some(vec![-1, 6]), ..floats(&[1, 6]) });
+    let partly_open = start().then(
+        extend(),
+        Tensor {
+            shape_signature: Some(vec![-1, 6]),
+            ..floats(&[1, 6])
+        },
+    );
 
     let mut unruled = start().then(Operator::custom("Shapeless", &[]), floats(&[1, 2]));
     unruled.inputs.push(unruled.tensors.len() as i32);
     unruled.tensors.push(floats(&[1]));
-    assert_eq!(resized(&unruled, &[&[1, 4], &[7]]), Ok(vec![1, 2]), "another input does not matter");
+    assert_eq!(
+        resized(&unruled, &[&[1, 4], &[7]]),
+        Ok(vec![1, 2]),
+        "another input does not matter"
+    );
 
-    let errors = [resized(&unruled, &[&[3, 4], &[1]]), resized(&partly_open, &[&[1, 4]])];
-    snapshot!("outdated_shapes", errors.map(|outcome| outcome.unwrap_err().to_string()).join("\n\n"));
+    let errors = [
+        resized(&unruled, &[&[3, 4], &[1]]),
+        resized(&partly_open, &[&[1, 4]]),
+    ];
+    snapshot!(
+        "outdated_shapes",
+        errors
+            .map(|outcome| outcome.unwrap_err().to_string())
+            .join("\n\n")
+    );
 }
 
 #[test]
@@ -75,16 +98,27 @@ fn text_takes_any_line_end_and_all_of_rusts_escapes() {
     let expected = "%x: f16[3] = const values=[65504.0,-inf,1.0]\n%y: f32[3] = map %x { x0 * -0.5 }\n\
         output %y name=\"ABC\"\n";
     for end in ["\n", "\r\n", "\r"] {
-        assert_eq!(print(&parse(&text.replace('\n', end)).unwrap(), Detail::Full), expected, "{end:?}");
+        assert_eq!(
+            print(&parse(&text.replace('\n', end)).unwrap(), Detail::Full),
+            expected,
+            "{end:?}"
+        );
     }
 }
 
 #[test]
 fn the_walkthrough_shows_the_example() {
     let read = |path: &str| fs::read_to_string(path).unwrap().replace("\r\n", "\n");
-    let (manual, kernels) = (read("../docs/extensions.md"), read("../examples/mel/src/kernels.rs"));
+    let (manual, kernels) = (
+        read("../docs/extensions.md"),
+        read("../examples/mel/src/kernels.rs"),
+    );
     let signature = &kernels[kernels.find("pub fn").unwrap()..kernels.find(" {\n").unwrap()];
-    for part in [&read("../examples/mel/extension.toml"), &read("../examples/mel/model.nnb"), signature] {
+    for part in [
+        &read("../examples/mel/extension.toml"),
+        &read("../examples/mel/model.nnb"),
+        signature,
+    ] {
         assert!(manual.contains(part), "{part}");
     }
 }
@@ -99,32 +133,72 @@ fn refused_tflite_files() {
     };
     let constant = |n: f32| plain().with_constant_input(&n.to_le_bytes());
     let cases = [
-        ("an i32 input", fibonacci(Tensor::new(Element::I32, &[1]), floats(&[10]))),
-        ("an i32 output", fibonacci(floats(&[1]), Tensor::new(Element::I32, &[10]))),
-        ("two inputs", changed(|model| model.operators[0].inputs.push(0))),
-        ("two outputs", changed(|model| model.operators[0].outputs.push(0))),
+        (
+            "an i32 input",
+            fibonacci(Tensor::new(Element::I32, &[1]), floats(&[10])),
+        ),
+        (
+            "an i32 output",
+            fibonacci(floats(&[1]), Tensor::new(Element::I32, &[10])),
+        ),
+        (
+            "two inputs",
+            changed(|model| model.operators[0].inputs.push(0)),
+        ),
+        (
+            "two outputs",
+            changed(|model| model.operators[0].outputs.push(0)),
+        ),
         ("two floats", fibonacci(floats(&[2]), floats(&[10]))),
-        ("two integers", fibonacci(Tensor::new(Element::I64, &[2]), floats(&[10]))),
+        (
+            "two integers",
+            fibonacci(Tensor::new(Element::I64, &[2]), floats(&[10])),
+        ),
         ("a matrix", fibonacci(floats(&[1]), floats(&[2, 5]))),
         (
             "an open matrix",
-            fibonacci(floats(&[1]), Tensor { shape_signature: Some(vec![2, -1]), ..floats(&[2, 1]) }),
+            fibonacci(
+                floats(&[1]),
+                Tensor {
+                    shape_signature: Some(vec![2, -1]),
+                    ..floats(&[2, 1])
+                },
+            ),
         ),
-        ("a zero scale", fibonacci(floats(&[1]), quantized(0.0, &[10]))),
-        ("no scale", fibonacci(floats(&[1]), Tensor::new(Element::U64, &[10]))),
+        (
+            "a zero scale",
+            fibonacci(floats(&[1]), quantized(0.0, &[10])),
+        ),
+        (
+            "no scale",
+            fibonacci(floats(&[1]), Tensor::new(Element::U64, &[10])),
+        ),
         ("a constant of another size", constant(9.0)),
         ("a constant below 1", constant(0.5)),
         ("no capacity", fibonacci(floats(&[1]), floats(&[-1]))),
-        ("an open value that is read", fibonacci(floats(&[1]), floats(&[-1])).then_add_zero(&[-1])),
+        (
+            "an open value that is read",
+            fibonacci(floats(&[1]), floats(&[-1])).then_add_zero(&[-1]),
+        ),
         (
             "an unknown number",
             changed(|model| model.operators[0].custom_code = Some(format!("{FIBONACCI}::1"))),
         ),
-        ("an unknown operator", changed(|model| model.operators[0].custom_code = Some("Mfcc".to_owned()))),
-        ("damaged options", changed(|model| model.operators[0].custom_options = vec![1, 2, 3])),
+        (
+            "an unknown operator",
+            changed(|model| model.operators[0].custom_code = Some("Mfcc".to_owned())),
+        ),
+        (
+            "damaged options",
+            changed(|model| model.operators[0].custom_options = vec![1, 2, 3]),
+        ),
     ];
-    let message =
-        |(what, model): (_, Model)| format!("# {what}\n{}", load(&model.to_bytes(), &[], &[]).unwrap_err());
+    let message = |(what, model): (_, Model)| {
+        format!(
+            "# {what}\n{}",
+            load(&model.to_bytes(), &[], &[]).unwrap_err()
+        )
+    };
     snapshot!(cases.map(message).join("\n\n"));
 }
 
@@ -157,11 +231,19 @@ fn refused_text() {
         "%y: f32[5] = org.nnbake.probe::DESCRIBE(gain=1, label=\"\",\n    taps=[0, -6]) %x",
     ];
     let message = |statement| {
-        let error = load(format!("{start}{statement}").as_bytes(), &[PROBE.as_ref()], &[]).unwrap_err();
+        let error = load(
+            format!("{start}{statement}").as_bytes(),
+            &[PROBE.as_ref()],
+            &[],
+        )
+        .unwrap_err();
         format!("{statement}\n{error}")
     };
     let version = load(b"nnb 2\n", &[], &[]).unwrap_err();
-    snapshot!(format!("{}\n\nnnb 2\n{version}", statements.map(message).join("\n\n")));
+    snapshot!(format!(
+        "{}\n\nnnb 2\n{version}",
+        statements.map(message).join("\n\n")
+    ));
 }
 
 #[test]
@@ -184,18 +266,30 @@ fn refused_manifests() {
         ("\"total\", \"scratch\"", "\"scratch\""),
         ("2 * pixels.elements", "2 / pixels.elements"),
         ("rows.shape[0]", "longer.elements"),
-        ("\"longer\", shape", "\"longer\", shape_like = \"rows\", shape"),
+        (
+            "\"longer\", shape",
+            "\"longer\", shape_like = \"rows\", shape",
+        ),
         ("\"longer\", shape", "\"longer\", rank = 3, shape"),
         ("\"longer\", shape", "\"longer\", counted = true, shape"),
-        ("name = \"numbers\"", "name = \"numbers\", counted = true, rank = 2"),
+        (
+            "name = \"numbers\"",
+            "name = \"numbers\", counted = true, rank = 2",
+        ),
     ];
     let message = |(old, new): (&str, &str)| {
         let path = folder.join("probe.toml");
         fs::write(&path, fs::read_to_string(PROBE).unwrap().replace(old, new)).unwrap();
         let error = load(b"nnb 1\n", &[&path], &[]).unwrap_err().to_string();
         // The rest of such a message is the system's.
-        let error = error.split_inclusive("cannot read the file").next().unwrap();
-        format!("{old} -> {new}\n{}", error.replace(path.to_str().unwrap(), "probe.toml"))
+        let error = error
+            .split_inclusive("cannot read the file")
+            .next()
+            .unwrap();
+        format!(
+            "{old} -> {new}\n{}",
+            error.replace(path.to_str().unwrap(), "probe.toml")
+        )
     };
     snapshot!(edits.map(message).join("\n\n"));
     let padded = format!("version = 1{}", " ".repeat(256 << 10));

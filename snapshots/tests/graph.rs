@@ -18,7 +18,13 @@ fn after_passes(text: &str) -> String {
 fn lowered(folder: &str) -> String {
     let path = format!("../fixtures/{folder}/model.tflite");
     let mut graph = optimized(import::read(path.as_ref(), &Options::default()).unwrap());
-    legalize(&mut graph, Kernels::Vector { bytes: ElementType::U8 }).unwrap();
+    legalize(
+        &mut graph,
+        Kernels::Vector {
+            bytes: ElementType::U8,
+        },
+    )
+    .unwrap();
     // The converter's names run to hundreds of characters.
     print(&graph, Detail::Outline)
         .lines()
@@ -86,14 +92,26 @@ fn duplicates_merge_and_then_maps_fuse() {
 
 fn for_vectors(text: &str) -> String {
     let mut graph = parse(text).unwrap();
-    legalize(&mut graph, Kernels::Vector { bytes: ElementType::U8 }).unwrap();
+    legalize(
+        &mut graph,
+        Kernels::Vector {
+            bytes: ElementType::U8,
+        },
+    )
+    .unwrap();
     print(&graph, Detail::Full)
 }
 
 #[test]
 fn denormal_weights_go_unless_there_are_no_others() {
     let layer = |weights| {
-        LAYER.replace("1, 2, 3, 4", weights).split("%relu").next().unwrap().to_owned() + "output %layer"
+        LAYER
+            .replace("1, 2, 3, 4", weights)
+            .split("%relu")
+            .next()
+            .unwrap()
+            .to_owned()
+            + "output %layer"
     };
     let kept = ["1, 1e-40, 0, -1e-44", "1e-38, 1e-40, 0, 0"]
         .map(|weights| for_vectors(&layer(weights)).contains("e-40"));
@@ -118,7 +136,9 @@ fn sums_are_narrowed_only_if_they_cannot_overflow() {
 
 #[test]
 fn space_to_batch_becomes_dilation() {
-    snapshot!(lowered("models/space_to_batch_int8") + "\n" + &lowered("zoo/dilated_sequence_litert"));
+    snapshot!(
+        lowered("models/space_to_batch_int8") + "\n" + &lowered("zoo/dilated_sequence_litert")
+    );
 }
 
 #[test]

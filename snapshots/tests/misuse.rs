@@ -10,8 +10,10 @@ use nnbake_snapshots::{files_in, snapshot};
 fn misuse_is_a_compile_error() {
     // The other tests' projects have built the macro there, with this profile.
     let projects = Path::new(env!("CARGO_TARGET_TMPDIR")).join("projects");
-    let (project, repository) =
-        (projects.join("misuse"), Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap());
+    let (project, repository) = (
+        projects.join("misuse"),
+        Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap(),
+    );
     let digits = fs::read(repository.join("fixtures/models/digits/model.tflite")).unwrap();
     let manifest = format!(
         "[package]\nname = \"misuse\"\nedition = \"2024\"\n[dependencies]\nnnbake.path = {repository:?}
@@ -26,9 +28,17 @@ fn misuse_is_a_compile_error() {
     let errors = |source| {
         fs::write(project.join("src/main.rs"), fs::read(source).unwrap()).unwrap();
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--quiet", "--color=never", "--target-dir"]).arg(projects.join("target"));
+        cargo
+            .args(["build", "--quiet", "--color=never", "--target-dir"])
+            .arg(projects.join("target"));
         let log = String::from_utf8(cargo.current_dir(&project).output().unwrap().stderr).unwrap();
-        log.rsplit_once("\n\n").map_or(log.clone(), |(errors, _summary)| format!("{errors}\n\n"))
+        log.rsplit_once("\n\n")
+            .map_or(log.clone(), |(errors, _summary)| format!("{errors}\n\n"))
     };
-    snapshot!(files_in(Path::new("tests/macro")).into_values().map(errors).collect::<String>());
+    snapshot!(
+        files_in(Path::new("tests/macro"))
+            .into_values()
+            .map(errors)
+            .collect::<String>()
+    );
 }

@@ -7,13 +7,19 @@ use nnbake_compiler::{Options, import};
 use nnbake_snapshots::snapshot;
 
 fn module(graph: Graph) -> String {
-    emit::module(&Program::new(graph, &nnbake_snapshots::options()).unwrap(), "model.weights")
+    emit::module(
+        &Program::new(graph, &nnbake_snapshots::options()).unwrap(),
+        "model.weights",
+    )
 }
 
 fn fixture(name: &str) -> String {
     module(
-        import::read(format!("../fixtures/models/{name}/model.tflite").as_ref(), &Options::default())
-            .unwrap(),
+        import::read(
+            format!("../fixtures/models/{name}/model.tflite").as_ref(),
+            &Options::default(),
+        )
+        .unwrap(),
     )
 }
 

@@ -25,7 +25,12 @@ fn shaders(text: &str, precision_loss_allowed: bool) -> GpuProgram {
 
 #[test]
 fn wgsl_in_f16() {
-    snapshot!(shaders(DENSE, true).plan.shaders.join("\n// The next shader.\n\n"));
+    snapshot!(
+        shaders(DENSE, true)
+            .plan
+            .shaders
+            .join("\n// The next shader.\n\n")
+    );
 }
 
 #[test]

@@ -15,7 +15,10 @@ use nnbake_compiler::{Options, import};
 use shared::{Precision, fingerprint};
 
 /// What the tests run.
-const DEFAULT_MODELS: [&str; 2] = ["../../fixtures/models/digits/model.tflite", "tests/mixed.nnb"];
+const DEFAULT_MODELS: [&str; 2] = [
+    "../../fixtures/models/digits/model.tflite",
+    "tests/mixed.nnb",
+];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -25,13 +28,22 @@ fn main() -> Result<()> {
         Some(list) => env::split_paths(&list).collect(),
         None => DEFAULT_MODELS.map(PathBuf::from).into(),
     };
-    let mut code = Code { folder: env::var("OUT_DIR")?.into(), modules: String::new(), count: 0 };
+    let mut code = Code {
+        folder: env::var("OUT_DIR")?.into(),
+        modules: String::new(),
+        count: 0,
+    };
     let mut entries = String::new();
     for model in &models {
         println!("cargo::rerun-if-changed={}", model.display());
-        entries += &code.entry(model).map_err(|error| format!("{}: {error}", model.display()))?;
+        entries += &code
+            .entry(model)
+            .map_err(|error| format!("{}: {error}", model.display()))?;
     }
-    let text = format!("{}\nstatic BUILT_IN: &[CpuCode] = &[{entries}];", code.modules);
+    let text = format!(
+        "{}\nstatic BUILT_IN: &[CpuCode] = &[{entries}];",
+        code.modules
+    );
     Ok(fs::write(code.folder.join("built_in.rs"), text)?)
 }
 
@@ -47,8 +59,13 @@ impl Code {
         let graph = import::read(model, &Options::default())?;
         let whole = self.constructor(&Program::new(graph.clone(), &Options::default())?)?;
         let mut stages = |precision: Precision| -> Result<String> {
-            let gpu = Program::new(graph.clone(), &precision.options())?.gpu.ok_or("`gpu` is set")?;
-            gpu.cpu_stages.iter().map(|stage| Ok(self.constructor(stage)? + ",")).collect()
+            let gpu = Program::new(graph.clone(), &precision.options())?
+                .gpu
+                .ok_or("`gpu` is set")?;
+            gpu.cpu_stages
+                .iter()
+                .map(|stage| Ok(self.constructor(stage)? + ","))
+                .collect()
         };
         Ok(format!(
             "CpuCode {{ fingerprint: {:#x}, whole: {whole}, f32_stages: &[{}], f16_stages: &[{}] }},",
@@ -66,7 +83,11 @@ impl Code {
         for (suffix, bytes) in program.blobs() {
             fs::write(self.folder.join(format!("{weights}{suffix}")), bytes)?;
         }
-        writeln!(self.modules, "mod {name} {{\n{}}}", emit::module(program, &weights))?;
+        writeln!(
+            self.modules,
+            "mod {name} {{\n{}}}",
+            emit::module(program, &weights)
+        )?;
         Ok(format!("|| {name}::Model::boxed()"))
     }
 }

@@ -36,7 +36,14 @@ pub fn executable(program: &Program, harness: Harness, features: &str) -> Result
         Harness::Trace => include_str!("../trace.rs.in"),
     };
     let mut hasher = DefaultHasher::new();
-    (&files, manifests(program, "model", features)?, harness, features, &toolchain).hash(&mut hasher);
+    (
+        &files,
+        manifests(program, "model", features)?,
+        harness,
+        features,
+        &toolchain,
+    )
+        .hash(&mut hasher);
     // A crate name of its own keeps cargo from mistaking one model for the last.
     let name = store::program_name(hasher.finish());
 
@@ -51,10 +58,16 @@ pub fn executable(program: &Program, harness: Harness, features: &str) -> Result
     };
     if !build.is_current() {
         files.extend(manifests(program, &name, features)?);
-        files.insert("src/main.rs".into(), format!("use {name} as model;\n{harness}").into_bytes());
+        files.insert(
+            "src/main.rs".into(),
+            format!("use {name} as model;\n{harness}").into_bytes(),
+        );
         let built = build.run(&files);
         if let Err(error) = store.trim() {
-            eprintln!("warning: cannot trim the cache in {}: {error}", store.folder().display());
+            eprintln!(
+                "warning: cannot trim the cache in {}: {error}",
+                store.folder().display()
+            );
         }
         built.with_context(failure)?;
     }
@@ -70,7 +83,8 @@ fn manifests(program: &Program, name: &str, features: &str) -> Result<Files> {
     if let Some(toml::Value::Table(declared)) = manifest.get_mut("features") {
         declared.retain(|feature, _| feature != "rayon" || features.contains("rayon"));
     }
-    *text = format!("{MARKER}{manifest}\n[workspace]\nexclude = [\"gpu\", \"runtime\"]\n").into_bytes();
+    *text =
+        format!("{MARKER}{manifest}\n[workspace]\nexclude = [\"gpu\", \"runtime\"]\n").into_bytes();
     Ok(files)
 }
 
@@ -106,7 +120,9 @@ impl Build<'_> {
         if !self.has_dependencies {
             self.store.remove_weights()?;
             let mut clean = self.toolchain.cargo("clean", &folder);
-            clean.args(["--release", "--offline", "--package", self.name]).output()?;
+            clean
+                .args(["--release", "--offline", "--package", self.name])
+                .output()?;
         }
         compiled
     }
@@ -123,18 +139,27 @@ impl Build<'_> {
         let has_every_crate = tree.output().context(no_cargo)?.status.success();
 
         let mut build = self.toolchain.cargo("build", folder);
-        build.args(["--release", "--message-format=json-render-diagnostics", "--features", self.features]);
+        build.args([
+            "--release",
+            "--message-format=json-render-diagnostics",
+            "--features",
+            self.features,
+        ]);
         build.args(has_every_crate.then_some("--offline"));
         build.args((!is_new).then_some("--quiet"));
         // Cargo shows its progress, and any errors.
         let output = build.stderr(Stdio::inherit()).output().context(no_cargo)?;
         ensure!(output.status.success(), "cargo failed");
 
-        let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
+        let messages =
+            serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
         let built = messages
             .map_while(Result::ok)
             .find_map(|message| message["executable"].as_str().map(PathBuf::from));
         // A rename, so that no other run ever sees half a program.
-        Ok(fs::rename(built.context("cargo made no program")?, &self.executable)?)
+        Ok(fs::rename(
+            built.context("cargo made no program")?,
+            &self.executable,
+        )?)
     }
 }

@@ -24,7 +24,9 @@ pub fn program_name(hash: u64) -> String {
 }
 
 fn is_program_name(name: &str) -> bool {
-    let hash = name.strip_prefix("model_").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    let hash = name
+        .strip_prefix("model_")
+        .and_then(|digits| u64::from_str_radix(digits, 16).ok());
     hash.is_some_and(|hash| program_name(hash) == name)
 }
 
@@ -34,10 +36,14 @@ pub struct Store(PathBuf);
 
 impl Store {
     pub fn of_this_version() -> Result<Self> {
-        let chosen = env::var_os("NNBAKE_CACHE").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let chosen = env::var_os("NNBAKE_CACHE")
+            .filter(|folder| !folder.is_empty())
+            .map(PathBuf::from);
         let root = chosen.or_else(|| Some(dirs::cache_dir()?.join("nnbake")));
         let root = root.context("this system has no cache folder; set NNBAKE_CACHE")?;
-        Ok(Self(std::path::absolute(root)?.join(env!("CARGO_PKG_VERSION"))))
+        Ok(Self(
+            std::path::absolute(root)?.join(env!("CARGO_PKG_VERSION")),
+        ))
     }
 
     pub fn folder(&self) -> &Path {
@@ -49,7 +55,10 @@ impl Store {
     }
 
     fn program(&self, name: &str) -> PathBuf {
-        self.0.join("bin").join(name).with_extension(env::consts::EXE_EXTENSION)
+        self.0
+            .join("bin")
+            .join(name)
+            .with_extension(env::consts::EXE_EXTENSION)
     }
 
     fn program_lock(&self, name: &str) -> PathBuf {
@@ -100,9 +109,13 @@ impl Store {
     }
 
     fn weights(&self) -> Vec<PathBuf> {
-        let is_weights =
-            |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(WEIGHTS));
-        children(&self.build_folder().join("src")).filter(is_weights).collect()
+        let is_weights = |path: &PathBuf| {
+            path.file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with(WEIGHTS))
+        };
+        children(&self.build_folder().join("src"))
+            .filter(is_weights)
+            .collect()
     }
 
     /// The caller holds the lock of the build folder.
@@ -117,7 +130,9 @@ impl Store {
 
     /// Removes what was used longest ago, of this version or any other.
     fn trim_to(&self, limit: u64) -> io::Result<()> {
-        let stores = children(self.0.parent().unwrap_or(&self.0)).map(Self).filter(Self::is_ours);
+        let stores = children(self.0.parent().unwrap_or(&self.0))
+            .map(Self)
+            .filter(Self::is_ours);
         let mut entries: Vec<_> = stores.flat_map(|store| store.entries()).collect();
         entries.sort_by_key(|entry| entry.last_use);
         let mut total: u64 = entries.iter().map(|entry| entry.bytes).sum();
@@ -131,16 +146,21 @@ impl Store {
     }
 
     fn entries(&self) -> Vec<Entry> {
-        let stems =
-            children(&self.0.join("bin")).filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()));
+        let stems = children(&self.0.join("bin"))
+            .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()));
         let names: BTreeSet<_> = stems.filter(|stem| is_program_name(stem)).collect();
-        let programs = names.iter().filter(|name| !self.program(name).is_dir()).map(|name| {
-            let lock = self.program_lock(name);
-            Entry::new(self, vec![self.program(name), lock.clone()], lock)
-        });
+        let programs = names
+            .iter()
+            .filter(|name| !self.program(name).is_dir())
+            .map(|name| {
+                let lock = self.program_lock(name);
+                Entry::new(self, vec![self.program(name), lock.clone()], lock)
+            });
         let mut built = self.weights();
         built.push(self.build_folder().join("target"));
-        programs.chain([Entry::new(self, built, self.build_lock())]).collect()
+        programs
+            .chain([Entry::new(self, built, self.build_lock())])
+            .collect()
     }
 }
 
@@ -156,11 +176,19 @@ struct Entry {
 
 impl Entry {
     fn new(store: &Store, paths: Vec<PathBuf>, lock: PathBuf) -> Self {
-        let times = paths.iter().filter_map(|path| path.symlink_metadata().ok()?.modified().ok());
+        let times = paths
+            .iter()
+            .filter_map(|path| path.symlink_metadata().ok()?.modified().ok());
         let last_lock = lock.metadata().and_then(|it| it.modified()).ok();
         let last_use = times.chain(last_lock).max();
         let bytes = paths.iter().map(|path| size(path)).sum();
-        Self { store: store.clone(), paths, lock, bytes, last_use }
+        Self {
+            store: store.clone(),
+            paths,
+            lock,
+            bytes,
+            last_use,
+        }
     }
 
     /// Whether it is gone.
@@ -169,7 +197,11 @@ impl Entry {
         let _programs = self.store.lock_programs()?;
         let lock = open_lock(&self.lock)?;
         match lock.try_lock() {
-            Ok(()) => self.paths.iter().try_for_each(|path| remove(path)).map(|()| true),
+            Ok(()) => self
+                .paths
+                .iter()
+                .try_for_each(|path| remove(path))
+                .map(|()| true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -177,12 +209,21 @@ impl Entry {
 }
 
 fn open_lock(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).open(path)
+    File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)
 }
 
 /// Nothing if the folder cannot be read. Another run may just have removed it.
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 /// The bytes of a file or a folder. It follows no links.
@@ -196,7 +237,11 @@ fn size(path: &Path) -> u64 {
 
 /// Removes a file or a folder, if it exists. It follows no links.
 pub fn remove(path: &Path) -> io::Result<()> {
-    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    let removed = if path.is_dir() {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
+    };
     match removed {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other,
@@ -214,7 +259,8 @@ mod tests {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         let file = File::create(path).unwrap();
         file.set_len(100).unwrap();
-        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(second)).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(second))
+            .unwrap();
     }
 
     fn store(root: &Path, version: &str, manifest: &str) -> Store {
@@ -254,7 +300,10 @@ mod tests {
         paths.iter().for_each(|path| plant(path, 0));
         let build = store.lock_build_folder().unwrap();
         store.trim_to(0).unwrap();
-        assert_eq!(paths.each_ref().map(|it| it.exists()), [true, false, true, true]);
+        assert_eq!(
+            paths.each_ref().map(|it| it.exists()),
+            [true, false, true, true]
+        );
         drop(build);
         store.trim_to(0).unwrap();
         assert_eq!(paths.map(|it| it.exists()), [true, false, false, false]);

@@ -42,8 +42,13 @@ impl Toolchain {
         check_version(&version)?;
         Ok(Self {
             version,
-            sysroot: chosen.is_none().then(|| ask(rustc, "--print=sysroot")).transpose()?,
-            variables: env::vars_os().filter(|(name, _)| is_setting(name)).collect(),
+            sysroot: chosen
+                .is_none()
+                .then(|| ask(rustc, "--print=sysroot"))
+                .transpose()?,
+            variables: env::vars_os()
+                .filter(|(name, _)| is_setting(name))
+                .collect(),
             configuration: configuration(build_folder),
         })
     }
@@ -51,8 +56,12 @@ impl Toolchain {
     /// A command of cargo for this machine, whose files all go to `target` in `folder`.
     pub fn cargo(&self, subcommand: &str, folder: &Path) -> Command {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-        cargo.args([subcommand, "--target=host-tuple"]).current_dir(folder);
-        cargo.env("CARGO_TARGET_DIR", "target").env("CARGO_BUILD_BUILD_DIR", "target");
+        cargo
+            .args([subcommand, "--target=host-tuple"])
+            .current_dir(folder);
+        cargo
+            .env("CARGO_TARGET_DIR", "target")
+            .env("CARGO_BUILD_BUILD_DIR", "target");
         if let Some(sysroot) = &self.sysroot {
             cargo.env("RUSTUP_TOOLCHAIN", sysroot);
         }
@@ -61,9 +70,15 @@ impl Toolchain {
 }
 
 fn ask(rustc: &OsStr, question: &str) -> Result<String> {
-    let output = Command::new(rustc).arg(question).stderr(Stdio::inherit()).output();
+    let output = Command::new(rustc)
+        .arg(question)
+        .stderr(Stdio::inherit())
+        .output();
     let output = output.context("cannot start rustc; `--device reference` works without it")?;
-    ensure!(output.status.success(), "rustc failed; `--device reference` works without it");
+    ensure!(
+        output.status.success(),
+        "rustc failed; `--device reference` works without it"
+    );
     Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
 }
 
@@ -88,10 +103,13 @@ fn is_setting(variable: &OsStr) -> bool {
 
 /// The files that cargo reads when it runs in `folder`, and those that they include.
 fn configuration(folder: &Path) -> BTreeMap<PathBuf, String> {
-    let home =
-        env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".cargo")));
+    let home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(dirs::home_dir()?.join(".cargo")));
     let folders = folder.ancestors().map(|it| it.join(".cargo")).chain(home);
-    let mut pending: Vec<_> = folders.flat_map(|it| [it.join("config"), it.join("config.toml")]).collect();
+    let mut pending: Vec<_> = folders
+        .flat_map(|it| [it.join("config"), it.join("config.toml")])
+        .collect();
     let mut texts = BTreeMap::new();
     while let Some(path) = pending.pop() {
         let (Ok(canonical), Ok(text)) = (fs::canonicalize(&path), fs::read_to_string(&path)) else {
@@ -108,8 +126,15 @@ fn configuration(folder: &Path) -> BTreeMap<PathBuf, String> {
 /// The paths in a file's `include`, where each is a string or the `path` of a table. Cargo reports any errors.
 fn includes(text: &str) -> Vec<String> {
     let table: toml::Table = text.parse().unwrap_or_default();
-    let entries = table.get("include").and_then(toml::Value::as_array).into_iter().flatten();
-    entries.filter_map(|entry| entry.get("path").unwrap_or(entry).as_str()).map(str::to_owned).collect()
+    let entries = table
+        .get("include")
+        .and_then(toml::Value::as_array)
+        .into_iter()
+        .flatten();
+    entries
+        .filter_map(|entry| entry.get("path").unwrap_or(entry).as_str())
+        .map(str::to_owned)
+        .collect()
 }
 
 #[cfg(test)]
@@ -128,7 +153,12 @@ mod tests {
         ] {
             assert!(is_setting(name.as_ref()), "{name}");
         }
-        for name in ["CARGO_TARGET_DIR", "CARGO_BUILD_JOBS", "CARGO_NET_OFFLINE", "RUST_BACKTRACE"] {
+        for name in [
+            "CARGO_TARGET_DIR",
+            "CARGO_BUILD_JOBS",
+            "CARGO_NET_OFFLINE",
+            "RUST_BACKTRACE",
+        ] {
             assert!(!is_setting(name.as_ref()), "{name}");
         }
     }
@@ -145,7 +175,10 @@ mod tests {
         let folder = root.path().join(".cargo");
         fs::create_dir_all(folder.join("more")).unwrap();
         let files = [
-            ("config.toml", "include = ['more/a.toml', { path = 'missing.toml', optional = true }]"),
+            (
+                "config.toml",
+                "include = ['more/a.toml', { path = 'missing.toml', optional = true }]",
+            ),
             ("more/a.toml", "include = [{ path = 'b.toml' }]"),
             ("more/b.toml", "include = ['../config.toml']"),
         ];

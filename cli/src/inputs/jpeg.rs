@@ -10,8 +10,10 @@ const START_OF_SCAN: u8 = 0xDA;
 
 /// Fails if the picture is truncated or damaged.
 pub(super) fn check(bytes: &[u8]) -> Result<()> {
-    let strict =
-        DecoderOptions::default().set_strict_mode(true).set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let strict = DecoderOptions::default()
+        .set_strict_mode(true)
+        .set_max_width(usize::MAX)
+        .set_max_height(usize::MAX);
     JpegDecoder::new_with_options(ZCursor::new(bytes), strict).decode()?;
     Ok(())
 }
@@ -40,9 +42,13 @@ pub(super) fn without_padding(bytes: &[u8]) -> Option<Vec<u8>> {
 /// Whether this starts with no marker, but with a length that leads to the next segment. To skip that as padding
 /// would lose a table or the orientation, which the decoder would make up.
 fn has_lost_its_marker(bytes: &[u8]) -> bool {
-    let Some(&[_, _, high, low]) = bytes.first_chunk() else { return false };
+    let Some(&[_, _, high, low]) = bytes.first_chunk() else {
+        return false;
+    };
     let length = usize::from(u16::from_be_bytes([high, low]));
-    let next = bytes.get(2 + length..).and_then(|rest| rest.first_chunk::<2>());
+    let next = bytes
+        .get(2 + length..)
+        .and_then(|rest| rest.first_chunk::<2>());
     !starts_segment(bytes) && length > 2 && next.is_some_and(|pair| starts_segment(pair))
 }
 

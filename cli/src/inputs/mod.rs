@@ -28,14 +28,19 @@ pub struct Inputs {
 }
 
 fn finite(text: &str) -> Result<f32> {
-    text.parse().ok().filter(|number: &f32| number.is_finite()).context("expected a finite number")
+    text.parse()
+        .ok()
+        .filter(|number: &f32| number.is_finite())
+        .context("expected a finite number")
 }
 
 impl Inputs {
     pub fn read(&self, graph: &Graph) -> Result<Tensors> {
         let ports = graph.inputs();
-        let wanted: Vec<_> =
-            ports.iter().map(|&(name, value)| format!("{name:?}: {}", graph.ty(value))).collect();
+        let wanted: Vec<_> = ports
+            .iter()
+            .map(|&(name, value)| format!("{name:?}: {}", graph.ty(value)))
+            .collect();
         ensure!(
             self.input.len() == ports.len(),
             "expected an --input for each of the model's inputs ({}), found {}",
@@ -51,13 +56,19 @@ impl Inputs {
     }
 
     pub fn read_or_draw(&self, graph: &Graph, seed: u64) -> Result<Tensors> {
-        if self.input.is_empty() { Ok(noise(graph, seed)) } else { self.read(graph) }
+        if self.input.is_empty() {
+            Ok(noise(graph, seed))
+        } else {
+            self.read(graph)
+        }
     }
 
     /// Says so if what the model refused was noise.
     pub fn explain(&self, error: Error) -> Error {
         if self.input.is_empty() && error.is::<Refusal>() {
-            return anyhow!("{error:#}\n  help: the input was made up; give a real one with --input");
+            return anyhow!(
+                "{error:#}\n  help: the input was made up; give a real one with --input"
+            );
         }
         error
     }
@@ -66,8 +77,13 @@ impl Inputs {
     fn one(&self, path: &Path, ty: &TensorType) -> Result<Vec<u8>> {
         // Room for `f64`s in place of bytes, and for what a photo carries besides its pixels.
         let (limit, mut bytes) = (8 * ty.bytes() + (64 << 20), Vec::new());
-        File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() < limit, "expected {ty}, found a file of {limit} bytes or more");
+        File::open(path)?
+            .take(limit as u64)
+            .read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() < limit,
+            "expected {ty}, found a file of {limit} bytes or more"
+        );
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         // Raw bytes can start like anything.
         let is_raw = bytes.len() == ty.bytes() && !text::has_extension(&extension);
@@ -76,7 +92,13 @@ impl Inputs {
         } else if ["png", "jpg", "jpeg"].iter().any(|it| extension == *it)
             || (!is_raw && picture::is_one(&bytes))
         {
-            picture::decode(&bytes, ty, self.pixel_range.as_deref().map(|range| [range[0], range[1]]))
+            picture::decode(
+                &bytes,
+                ty,
+                self.pixel_range
+                    .as_deref()
+                    .map(|range| [range[0], range[1]]),
+            )
         } else if is_raw {
             Ok(bytes)
         } else if text::has_extension(&extension) {
@@ -86,10 +108,19 @@ impl Inputs {
                 text::help(&extension, ty)
             )
         } else {
-            let as_text = || format!(", which look like text\n  help: {}", text::help(&extension, ty));
+            let as_text = || {
+                format!(
+                    ", which look like text\n  help: {}",
+                    text::help(&extension, ty)
+                )
+            };
             let note = other_format(&bytes).or_else(|| text::looks_like_one(&bytes).then(as_text));
             let note = note.unwrap_or_default();
-            bail!("expected the {} bytes of {ty}, found {}{note}", ty.bytes(), bytes.len())
+            bail!(
+                "expected the {} bytes of {ty}, found {}{note}",
+                ty.bytes(),
+                bytes.len()
+            )
         }
     }
 }
@@ -97,7 +128,9 @@ impl Inputs {
 /// An error that quotes an input's shape also says which dimensions the model left open.
 fn mention_open_dimensions(error: Error, graph: &Graph, ty: &TensorType) -> Error {
     match graph.open_dimensions_note() {
-        Some(note) if error.to_string().contains(&ty.to_string()) => anyhow!("{error:#}\n  help: {note}"),
+        Some(note) if error.to_string().contains(&ty.to_string()) => {
+            anyhow!("{error:#}\n  help: {note}")
+        }
         _ => error,
     }
 }
@@ -105,10 +138,16 @@ fn mention_open_dimensions(error: Error, graph: &Graph, ty: &TensorType) -> Erro
 /// The end of a message about a file that may not be meant as raw bytes.
 fn other_format(bytes: &[u8]) -> Option<String> {
     let (what, help) = if bytes.starts_with(b"PK\x03\x04") {
-        ("a .npz or ZIP archive".to_owned(), "save each array with `numpy.save`")
+        (
+            "a .npz or ZIP archive".to_owned(),
+            "save each array with `numpy.save`",
+        )
     } else {
         (
-            format!("a .{} picture", image::guess_format(bytes).ok()?.extensions_str().first()?),
+            format!(
+                "a .{} picture",
+                image::guess_format(bytes).ok()?.extensions_str().first()?
+            ),
             "convert it to PNG",
         )
     };
@@ -118,10 +157,14 @@ fn other_format(bytes: &[u8]) -> Option<String> {
 /// Real numbers as a tensor of floats or a quantized one stores them.
 fn stored(reals: impl Iterator<Item = f32>, ty: &TensorType) -> Vec<u8> {
     let number = |(index, real): (usize, f32)| match ty.quantization_at(index) {
-        Some((scale, zero_point)) => Scalar::Int(((real / scale).round() as i32).saturating_add(zero_point)),
+        Some((scale, zero_point)) => {
+            Scalar::Int(((real / scale).round() as i32).saturating_add(zero_point))
+        }
         None => Scalar::Float(real),
     };
-    Data::from_scalars(ty.element, reals.enumerate().map(number)).bytes().to_vec()
+    Data::from_scalars(ty.element, reals.enumerate().map(number))
+        .bytes()
+        .to_vec()
 }
 
 fn takes_reals(ty: &TensorType) -> bool {

@@ -4,7 +4,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytemuck::Pod;
 use nnbake_compiler::ir::{Data, ElementType, TensorType, dense_strides};
 use npyz::half::f16;
-use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
+use npyz::{
+    AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder,
+};
 
 use super::{stored, takes_reals};
 
@@ -34,7 +36,11 @@ macro_rules! for_element {
 
 /// An element of several numbers is one more dimension.
 fn shape_of(ty: &TensorType) -> Vec<usize> {
-    ty.shape.iter().copied().chain(Some(ty.width()).filter(|&width| width > 1)).collect()
+    ty.shape
+        .iter()
+        .copied()
+        .chain(Some(ty.width()).filter(|&width| width > 1))
+        .collect()
 }
 
 /// The parser trusts a header's length and its shape's product, and takes exponential time over nested brackets.
@@ -44,15 +50,31 @@ fn check_header(bytes: &[u8]) -> Option<()> {
         [_, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
         _ => return None,
     };
-    let header = str::from_utf8(rest.get(..length as usize).filter(|_| length <= MAX_HEADER)?).ok()?;
-    let mut extents = header.split(['(', ')']).nth(1)?.split(',').map(str::trim).filter(|it| !it.is_empty());
-    extents.try_fold(1_usize, |count, extent| count.checked_mul(extent.parse::<usize>().ok()?.max(1)))?;
-    header.matches(['{', '[', '(', ')']).eq(["{", "(", ")"]).then_some(())
+    let header = str::from_utf8(
+        rest.get(..length as usize)
+            .filter(|_| length <= MAX_HEADER)?,
+    )
+    .ok()?;
+    let mut extents = header
+        .split(['(', ')'])
+        .nth(1)?
+        .split(',')
+        .map(str::trim)
+        .filter(|it| !it.is_empty());
+    extents.try_fold(1_usize, |count, extent| {
+        count.checked_mul(extent.parse::<usize>().ok()?.max(1))
+    })?;
+    header
+        .matches(['{', '[', '(', ')'])
+        .eq(["{", "(", ")"])
+        .then_some(())
 }
 
 /// As NumPy calls it.
 fn name_of(dtype: &DType) -> String {
-    let DType::Plain(plain) = dtype else { return dtype.descr() };
+    let DType::Plain(plain) = dtype else {
+        return dtype.descr();
+    };
     let kind = match plain.type_char() {
         TypeChar::Bool => return "bool".to_owned(),
         TypeChar::Object => return "object".to_owned(),
@@ -81,20 +103,32 @@ pub(super) fn decode(bytes: &[u8], ty: &TensorType) -> Result<Vec<u8>> {
     let file = NpyFile::new(bytes).context(unreadable)?;
     let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
     // A missing batch or a flat array is unambiguous. Any other shape may hide swapped axes.
-    let squeezed = |shape: &[usize]| shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();
+    let squeezed = |shape: &[usize]| {
+        shape
+            .iter()
+            .copied()
+            .filter(|&extent| extent != 1)
+            .collect::<Vec<_>>()
+    };
     ensure!(
         squeezed(&shape) == squeezed(&shape_of(ty)) || shape == [ty.count() * ty.width()],
         "expected {ty}, found the shape {shape:?}"
     );
     Ok(match name_of(&file.dtype()).as_str() {
-        "float16" if takes_reals(ty) => stored(elements::<f16>(file, ty)?.into_iter().map(f32::from), ty),
+        "float16" if takes_reals(ty) => {
+            stored(elements::<f16>(file, ty)?.into_iter().map(f32::from), ty)
+        }
         "float32" if takes_reals(ty) => stored(elements::<f32>(file, ty)?.into_iter(), ty),
-        "float64" if takes_reals(ty) => {
-            stored(elements::<f64>(file, ty)?.into_iter().map(|real| real as f32), ty)
-        }
-        "bool" if ty.element == ElementType::U8 => {
-            elements::<bool>(file, ty)?.into_iter().map(u8::from).collect()
-        }
+        "float64" if takes_reals(ty) => stored(
+            elements::<f64>(file, ty)?
+                .into_iter()
+                .map(|real| real as f32),
+            ty,
+        ),
+        "bool" if ty.element == ElementType::U8 => elements::<bool>(file, ty)?
+            .into_iter()
+            .map(u8::from)
+            .collect(),
         _ => for_element!(ty.element, element_bytes(file, ty))?,
     })
 }
@@ -105,23 +139,41 @@ fn element_bytes<T: Deserialize + Pod>(file: NpyFile<&[u8]>, ty: &TensorType) ->
 
 /// In row-major order.
 fn elements<T: Deserialize + Copy>(file: NpyFile<&[u8]>, ty: &TensorType) -> Result<Vec<T>> {
-    let (found, order, strides) = (name_of(&file.dtype()), file.order(), file.strides().to_vec());
+    let (found, order, strides) = (
+        name_of(&file.dtype()),
+        file.order(),
+        file.strides().to_vec(),
+    );
     let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
     let wanted = dtype_name(ty.element);
-    let other =
-        if takes_reals(ty) && ty.element != ElementType::F32 { ", or floats to quantize" } else { "" };
+    let other = if takes_reals(ty) && ty.element != ElementType::F32 {
+        ", or floats to quantize"
+    } else {
+        ""
+    };
     let help = format!("convert it with `.astype(\"{wanted}\")`");
-    let wrong_type = |_| anyhow!("expected the dtype {wanted}{other}, found {found}\n  help: {help}");
+    let wrong_type =
+        |_| anyhow!("expected the dtype {wanted}{other}, found {found}\n  help: {help}");
     let reader = file.data::<T>().map_err(wrong_type)?;
-    let stored = reader.collect::<Result<Vec<T>, _>>().context("the array is truncated")?;
+    let stored = reader
+        .collect::<Result<Vec<T>, _>>()
+        .context("the array is truncated")?;
     if order == Order::C {
         return Ok(stored);
     }
-    let axes: Vec<_> = dense_strides(&shape).into_iter().zip(shape).zip(strides).collect();
+    let axes: Vec<_> = dense_strides(&shape)
+        .into_iter()
+        .zip(shape)
+        .zip(strides)
+        .collect();
     let place = |index: usize| {
-        axes.iter().map(|&((dense, extent), stride)| index / dense % extent * stride as usize).sum::<usize>()
+        axes.iter()
+            .map(|&((dense, extent), stride)| index / dense % extent * stride as usize)
+            .sum::<usize>()
     };
-    Ok((0..stored.len()).map(|index| stored[place(index)]).collect())
+    Ok((0..stored.len())
+        .map(|index| stored[place(index)])
+        .collect())
 }
 
 pub fn encode(data: &Data, ty: &TensorType) -> Result<Vec<u8>> {
@@ -129,9 +181,15 @@ pub fn encode(data: &Data, ty: &TensorType) -> Result<Vec<u8>> {
 }
 
 fn encode_as<T: AutoSerialize + Pod>(data: &Data, ty: &TensorType) -> Result<Vec<u8>> {
-    let (shape, mut bytes) =
-        (Vec::from_iter(shape_of(ty).into_iter().map(|extent| extent as u64)), Vec::new());
-    let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(&mut bytes).begin_nd()?;
+    let (shape, mut bytes) = (
+        Vec::from_iter(shape_of(ty).into_iter().map(|extent| extent as u64)),
+        Vec::new(),
+    );
+    let mut writer = WriteOptions::new()
+        .default_dtype()
+        .shape(&shape)
+        .writer(&mut bytes)
+        .begin_nd()?;
     writer.extend(data.elements::<T>().iter().copied())?;
     writer.finish()?;
     Ok(bytes)

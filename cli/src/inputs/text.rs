@@ -6,8 +6,9 @@ use nnbake_compiler::ir::{ElementType, TensorType};
 
 use super::{npy, takes_reals};
 
-const EXTENSIONS: [&str; 12] =
-    ["csv", "json", "jsonl", "ndjson", "psv", "tab", "text", "toml", "tsv", "txt", "yaml", "yml"];
+const EXTENSIONS: [&str; 12] = [
+    "csv", "json", "jsonl", "ndjson", "psv", "tab", "text", "toml", "tsv", "txt", "yaml", "yml",
+];
 
 /// `extension` is in lower case.
 pub(super) fn has_extension(extension: &OsStr) -> bool {
@@ -17,7 +18,8 @@ pub(super) fn has_extension(extension: &OsStr) -> bool {
 /// Whether the bytes could be a list of numbers.
 pub(super) fn looks_like_one(bytes: &[u8]) -> bool {
     let is_plain = |letter: char| !letter.is_control() || letter.is_whitespace();
-    str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_plain)) && bytes.iter().any(u8::is_ascii_digit)
+    str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_plain))
+        && bytes.iter().any(u8::is_ascii_digit)
 }
 
 /// How to make an array for `ty` of a text file with this extension.
@@ -29,7 +31,8 @@ pub(super) fn help(extension: &OsStr, ty: &TensorType) -> String {
         Some("csv") => format!("numpy.loadtxt(FILE, \"{dtype}\", delimiter=\",\")"),
         _ => format!("numpy.loadtxt(FILE, \"{dtype}\")"),
     };
-    let mut help = format!("save its numbers as an array: `numpy.save(\"input.npy\", {array}.ravel())`");
+    let mut help =
+        format!("save its numbers as an array: `numpy.save(\"input.npy\", {array}.ravel())`");
     if takes_reals(ty) && ty.element != ElementType::F32 {
         help += &format!(", with \"{stored}\" if they are quantized already");
     }

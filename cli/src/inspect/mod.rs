@@ -56,24 +56,41 @@ struct Layer<'a> {
 
 impl Inspect {
     pub fn execute(&self) -> Result<String> {
-        let program = self.source.program(self.source.graph()?, &self.source.options())?;
-        let report = program.gpu.as_deref().map_or_else(|| Report::of_cpu(&program), Report::of_gpu);
+        let program = self
+            .source
+            .program(self.source.graph()?, &self.source.options())?;
+        let report = program
+            .gpu
+            .as_deref()
+            .map_or_else(|| Report::of_cpu(&program), Report::of_gpu);
         if let Some(path) = &self.html {
-            let is_page = path
-                .extension()
-                .is_some_and(|it| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm"));
-            ensure!(is_page || !path.exists(), "{} exists, and is no .html file", path.display());
+            let is_page = path.extension().is_some_and(|it| {
+                it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm")
+            });
+            ensure!(
+                is_page || !path.exists(),
+                "{} exists, and is no .html file",
+                path.display()
+            );
             let page = report.page(&self.source.model.display().to_string())?;
             whole_files::write([(path.clone(), page.into_bytes())])
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
-        if self.json { Ok(format!("{:#}\n", report.to_json())) } else { report.table() }
+        if self.json {
+            Ok(format!("{:#}\n", report.to_json()))
+        } else {
+            report.table()
+        }
     }
 }
 
 /// With a comma before each three digits.
 fn grouped(count: u64) -> String {
-    if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
+    if count < 1000 {
+        count.to_string()
+    } else {
+        format!("{},{:03}", grouped(count / 1000), count % 1000)
+    }
 }
 
 /// For each step, the bytes that some span covers then.
@@ -86,7 +103,10 @@ fn bytes_in_use(spans: &[Span], steps: usize) -> Vec<usize> {
             *end = bytes.end.max(*end);
         }
     }
-    ends_and_totals.into_iter().map(|(_, total)| total).collect()
+    ends_and_totals
+        .into_iter()
+        .map(|(_, total)| total)
+        .collect()
 }
 
 impl<'a> Report<'a> {
@@ -110,19 +130,36 @@ impl<'a> Report<'a> {
             target: &program.target.architecture,
             graph: &program.graph,
             spans,
-            layers: steps.iter().zip(bytes_in_use(spans, steps.len())).map(layer).collect(),
+            layers: steps
+                .iter()
+                .zip(bytes_in_use(spans, steps.len()))
+                .map(layer)
+                .collect(),
             arena_bytes: program.arena_bytes,
             weight_bytes: program.constants.len(),
         }
     }
 
-    fn of_gpu(Gpu { program, cpu_stages }: &'a Gpu) -> Self {
+    fn of_gpu(
+        Gpu {
+            program,
+            cpu_stages,
+        }: &'a Gpu,
+    ) -> Self {
         let (graph, partition) = (&program.graph, &program.partition);
         let layer = |(id, device): (NodeId, Device)| {
-            let constants = graph.operands(id).into_iter().filter_map(|value| graph.constant(value));
-            let on_cpu = (graph.node(id).op.name(), constants.map(|data| data.bytes().len()).sum());
-            let (kernel, weight_bytes) =
-                program.layers.get(&id).map_or(on_cpu, |it| (it.kernel, it.weight_bytes));
+            let constants = graph
+                .operands(id)
+                .into_iter()
+                .filter_map(|value| graph.constant(value));
+            let on_cpu = (
+                graph.node(id).op.name(),
+                constants.map(|data| data.bytes().len()).sum(),
+            );
+            let (kernel, weight_bytes) = program
+                .layers
+                .get(&id)
+                .map_or(on_cpu, |it| (it.kernel, it.weight_bytes));
             Layer {
                 id,
                 fused: &[],
@@ -135,32 +172,55 @@ impl<'a> Report<'a> {
                 reason: Some(&partition.reasons[&id]),
             }
         };
-        let steps =
-            partition.stages.iter().flat_map(|stage| stage.steps.iter().map(|&id| (id, stage.device)));
-        let buffers = program.plan.buffers.iter().filter(|it| it.weights.is_none()).map(|it| it.bytes);
+        let steps = partition
+            .stages
+            .iter()
+            .flat_map(|stage| stage.steps.iter().map(|&id| (id, stage.device)));
+        let buffers = program
+            .plan
+            .buffers
+            .iter()
+            .filter(|it| it.weights.is_none())
+            .map(|it| it.bytes);
         Self {
             target: "GPU",
             graph,
             spans: &[],
             layers: steps.map(layer).collect(),
-            arena_bytes: buffers.chain(cpu_stages.iter().map(|stage| stage.arena_bytes)).sum(),
+            arena_bytes: buffers
+                .chain(cpu_stages.iter().map(|stage| stage.arena_bytes))
+                .sum(),
             weight_bytes: program.plan.weights.len()
-                + cpu_stages.iter().map(|it| it.constants.len()).sum::<usize>(),
+                + cpu_stages
+                    .iter()
+                    .map(|it| it.constants.len())
+                    .sum::<usize>(),
         }
     }
 
     fn macs(&self) -> u64 {
-        self.layers.iter().map(|layer| layer.macs).fold(0, u64::saturating_add)
+        self.layers
+            .iter()
+            .map(|layer| layer.macs)
+            .fold(0, u64::saturating_add)
     }
 
     fn totals(&self) -> [(&'static str, u64, &'static str); 3] {
         let is_gpu = self.spans.is_empty();
         [
-            ("flash", self.weight_bytes as u64, "bytes of weights, without the code"),
+            (
+                "flash",
+                self.weight_bytes as u64,
+                "bytes of weights, without the code",
+            ),
             (
                 "RAM",
                 self.arena_bytes as u64,
-                if is_gpu { "bytes of buffers" } else { "bytes of arena, without the stack" },
+                if is_gpu {
+                    "bytes of buffers"
+                } else {
+                    "bytes of arena, without the stack"
+                },
             ),
             ("MACs", self.macs(), "for each run"),
         ]
@@ -181,13 +241,25 @@ impl<'a> Report<'a> {
             "\nstep  device  {:<26}  {:<20}  {:>13}  {:>10}  {:>10}  name",
             "kernel", "result", "MACs", "flash", "RAM"
         )?;
-        for (index, &Layer { id, name, macs, kernel, weight_bytes, ram_bytes, device, reason, .. }) in
-            self.layers.iter().enumerate()
+        for (
+            index,
+            &Layer {
+                id,
+                name,
+                macs,
+                kernel,
+                weight_bytes,
+                ram_bytes,
+                device,
+                reason,
+                ..
+            },
+        ) in self.layers.iter().enumerate()
         {
             let result = graph.ty(id.into()).to_string();
             let macs = grouped(macs);
-            let [flash, ram] =
-                [Some(weight_bytes), ram_bytes].map(|it| it.map_or(String::new(), |it| grouped(it as u64)));
+            let [flash, ram] = [Some(weight_bytes), ram_bytes]
+                .map(|it| it.map_or(String::new(), |it| grouped(it as u64)));
             let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
             writeln!(
                 text,
@@ -221,8 +293,7 @@ impl<'a> Report<'a> {
                 "ram_bytes": layer.ram_bytes,
             })
         };
-        let open =
-            |open: &OpenDimension| json!({ "input": open.input, "axis": open.axis, "name": open.name });
+        let open = |open: &OpenDimension| json!({ "input": open.input, "axis": open.axis, "name": open.name });
         json!({
             "target": self.target,
             "inputs": graph.inputs().into_iter().map(port).collect::<Vec<_>>(),

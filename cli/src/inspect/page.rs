@@ -22,10 +22,17 @@ impl Report<'_> {
             text(self.target)
         );
         for (what, count, unit) in self.totals() {
-            writeln!(html, "<div><dt>{what}<dd><b>{}</b> {unit}</div>", grouped(count))?;
+            writeln!(
+                html,
+                "<div><dt>{what}<dd><b>{}</b> {unit}</div>",
+                grouped(count)
+            )?;
         }
         html += "</dl>\n<ul>\n";
-        for (role, ports) in [("Input", self.graph.inputs()), ("Output", self.graph.outputs())] {
+        for (role, ports) in [
+            ("Input", self.graph.inputs()),
+            ("Output", self.graph.outputs()),
+        ] {
             for (name, value) in ports {
                 writeln!(
                     html,
@@ -64,7 +71,11 @@ impl Report<'_> {
         let (across, up) = (1000.0 / steps as f64, 300.0 / bytes as f64);
         for (index, Span { node, bytes, steps }) in self.spans.iter().enumerate() {
             let [x, width] = [steps.start, steps.len()].map(|count| count as f64 * across);
-            let (y, height, hue) = (300.0 - bytes.end as f64 * up, bytes.len() as f64 * up, index * 47 % 360);
+            let (y, height, hue) = (
+                300.0 - bytes.end as f64 * up,
+                bytes.len() as f64 * up,
+                index * 47 % 360,
+            );
             writeln!(
                 svg,
                 "<rect x={x:.2} y={y:.2} width={width:.2} height={height:.2} fill=\"hsl({hue} 55% 65%)\">\
@@ -80,9 +91,16 @@ impl Report<'_> {
     fn edges(&self) -> Result<String> {
         let (graph, middle) = (self.graph, |row: usize| row * ROW + ROW / 2);
         let rows: HashMap<_, _> = self.layers.iter().map(|layer| layer.id).zip(1..).collect();
-        let mut svg = format!("<svg class=graph width=110 height={}>\n", ROW * (self.layers.len() + 1));
+        let mut svg = format!(
+            "<svg class=graph width=110 height={}>\n",
+            ROW * (self.layers.len() + 1)
+        );
         for (layer, row) in self.layers.iter().zip(1_usize..) {
-            let operands = layer.fused.iter().chain([&layer.id]).flat_map(|&id| graph.operands(id));
+            let operands = layer
+                .fused
+                .iter()
+                .chain([&layer.id])
+                .flat_map(|&id| graph.operands(id));
             let sources = operands
                 .map(|operand| graph.origin(operand))
                 .filter(|source| !layer.fused.contains(&source.node));
@@ -90,7 +108,10 @@ impl Report<'_> {
                 let from = rows.get(&source.node).copied().unwrap_or(0);
                 let bend = 100.0 - (24.0 * (row.abs_diff(from) as f64).log2()).min(125.0);
                 let [start, end] = [from, row].map(middle);
-                writeln!(svg, "<path d=\"M100 {start} C{bend:.0} {start} {bend:.0} {end} 100 {end}\"/>")?;
+                writeln!(
+                    svg,
+                    "<path d=\"M100 {start} C{bend:.0} {start} {bend:.0} {end} 100 {end}\"/>"
+                )?;
             }
         }
         (0..=self.layers.len())
@@ -99,14 +120,29 @@ impl Report<'_> {
     }
 
     fn costs(&self) -> Result<String> {
-        let costs =
-            |layer: &Layer<'_>| [layer.macs, layer.weight_bytes as u64, layer.ram_bytes.unwrap_or(0) as u64];
-        let most =
-            [0, 1, 2].map(|column| self.layers.iter().map(|layer| costs(layer)[column]).fold(1, u64::max));
+        let costs = |layer: &Layer<'_>| {
+            [
+                layer.macs,
+                layer.weight_bytes as u64,
+                layer.ram_bytes.unwrap_or(0) as u64,
+            ]
+        };
+        let most = [0, 1, 2].map(|column| {
+            self.layers
+                .iter()
+                .map(|layer| costs(layer)[column])
+                .fold(1, u64::max)
+        });
         let mut table = "<table>\n<tr><th>Step<th>Name<th>Device<th>Kernel<th>Result\
             <th>MACs<th>Flash, bytes<th>RAM, bytes\n"
             .to_owned();
-        for (index, layer @ Layer { id, kernel, device, .. }) in self.layers.iter().enumerate() {
+        for (
+            index,
+            layer @ Layer {
+                id, kernel, device, ..
+            },
+        ) in self.layers.iter().enumerate()
+        {
             let (name, result) = (text(layer.name), self.graph.ty((*id).into()).to_string());
             write!(
                 table,
@@ -114,7 +150,11 @@ impl Report<'_> {
                 text(&result)
             )?;
             for (cost, most) in costs(layer).into_iter().zip(most) {
-                let shown = if cost == 0 { String::new() } else { grouped(cost) };
+                let shown = if cost == 0 {
+                    String::new()
+                } else {
+                    grouped(cost)
+                };
                 write!(
                     table,
                     "<td class=cost style=\"--share:{:.0}%\">{shown}",

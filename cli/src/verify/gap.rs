@@ -22,7 +22,10 @@ pub struct Gap {
 /// For each element, whether it is neither infinite nor NaN.
 pub fn finite_elements(data: &Data, ty: &TensorType) -> Vec<bool> {
     let is_finite = |number| !matches!(number, Constant::Float(real) if !real.is_finite());
-    data.numbers(ty.element).into_iter().map(is_finite).collect()
+    data.numbers(ty.element)
+        .into_iter()
+        .map(is_finite)
+        .collect()
 }
 
 impl Gap {
@@ -47,7 +50,11 @@ impl Gap {
     /// The elements that are further apart than this share of the largest float, or at all if they are integers.
     pub fn beyond(&self, share: f64) -> impl Iterator<Item = (usize, f64)> {
         let limit = self.magnitude.map_or(0.0, |magnitude| share * magnitude);
-        self.sizes.iter().copied().enumerate().filter(move |&(_, size)| size > limit)
+        self.sizes
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(move |&(_, size)| size > limit)
     }
 
     pub fn exceeds(&self, share: f64) -> bool {
@@ -56,10 +63,15 @@ impl Gap {
 
     pub fn summary(&self) -> String {
         let unlike = self.sizes.iter().filter(|size| size.is_infinite()).count();
-        match (self.sizes.iter().copied().fold(0.0, f64::max), self.magnitude) {
+        match (
+            self.sizes.iter().copied().fold(0.0, f64::max),
+            self.magnitude,
+        ) {
             _ if unlike > 0 => format!("different in {unlike} infinite or NaN elements"),
             (0.0, _) => "equal".to_owned(),
-            (size, Some(magnitude)) => format!("off by {:.1e} of the largest value", size / magnitude),
+            (size, Some(magnitude)) => {
+                format!("off by {:.1e} of the largest value", size / magnitude)
+            }
             (size, None) => format!("off by up to {size}"),
         }
     }

@@ -34,25 +34,41 @@ pub struct Verify {
 
 impl Verify {
     pub fn execute(&self) -> Result<String> {
-        let (options, graph) = (self.source.options_here(false, false)?, self.source.graph()?);
+        let (options, graph) = (
+            self.source.options_here(false, false)?,
+            self.source.graph()?,
+        );
         let inputs = self.inputs.read_or_draw(&graph, self.seed)?;
-        self.report(&graph, options, &inputs).map_err(|error| self.inputs.explain(error))
+        self.report(&graph, options, &inputs)
+            .map_err(|error| self.inputs.explain(error))
     }
 
     fn report(&self, graph: &Graph, mut exact: Options, inputs: &Tensors) -> Result<String> {
         let mut lossy = exact.clone();
         let is_lossy = std::mem::take(&mut exact.precision_loss_allowed);
         lossy.precision_loss_allowed = true;
-        let (mut whole, mut halved) =
-            (self.source.program(graph.clone(), &exact)?, Program::new(graph.clone(), &lossy)?);
-        let gpus = whole.gpu.take().zip(halved.gpu.take()).filter(|(it, _)| !it.program.layers.is_empty());
+        let (mut whole, mut halved) = (
+            self.source.program(graph.clone(), &exact)?,
+            Program::new(graph.clone(), &lossy)?,
+        );
+        let gpus = whole
+            .gpu
+            .take()
+            .zip(halved.gpu.take())
+            .filter(|(it, _)| !it.program.layers.is_empty());
         // A first run multiplies much of a model by a state of zeros.
         let (runs, mut text) = (if graph.states().is_empty() { 1 } else { 2 }, String::new());
-        let when = |run: usize| if runs > 1 { [" in the first run", " in the second run"][run] } else { "" };
+        let when = |run: usize| {
+            if runs > 1 {
+                [" in the first run", " in the second run"][run]
+            } else {
+                ""
+            }
+        };
 
         eprintln!("comparing each layer with the evaluator");
-        let checked =
-            check_cpu(if is_lossy { &mut halved } else { &mut whole }, inputs).context("on the CPU")?;
+        let checked = check_cpu(if is_lossy { &mut halved } else { &mut whole }, inputs)
+            .context("on the CPU")?;
         writeln!(text, "CPU{}: {}", when(0), verdict(&checked.outcomes))?;
         let on_cpu = |program| run_on_cpu(program, &slices(inputs), runs);
         let mut devices = vec![("CPU", checked, [on_cpu(&whole)?, on_cpu(&halved)?])];
@@ -62,7 +78,10 @@ impl Verify {
             let on_gpu = |gpu| run_on_gpu(gpu, &slices(inputs), runs);
             devices.push(("GPU", checked, [on_gpu(whole)?, on_gpu(halved)?]));
         } else if exact.gpu {
-            writeln!(text, "GPU: no layer runs there, and `inspect --gpu` says why")?;
+            writeln!(
+                text,
+                "GPU: no layer runs there, and `inspect --gpu` says why"
+            )?;
         }
 
         let outputs = graph.outputs();
@@ -72,7 +91,11 @@ impl Verify {
                 let (name, value) = outputs[index];
                 let gap = Gap::between(&Data::new(found), &Data::new(expected), graph.ty(value));
                 (
-                    format!("output {index} {name:?} on the {device}{} is {}", when(run), gap.summary()),
+                    format!(
+                        "output {index} {name:?} on the {device}{} is {}",
+                        when(run),
+                        gap.summary()
+                    ),
                     index,
                     gap,
                 )
@@ -84,19 +107,29 @@ impl Verify {
                 (rounding::fragile(graph, runs), Tensors::new(), Vec::new());
             for _ in 0..runs {
                 expected.extend(
-                    evaluate_next(graph, inputs, &mut state)?.iter().map(|data| data.bytes().to_vec()),
+                    evaluate_next(graph, inputs, &mut state)?
+                        .iter()
+                        .map(|data| data.bytes().to_vec()),
                 );
             }
-            writeln!(text, "\nagainst the evaluator on the graph as the file has it:")?;
+            writeln!(
+                text,
+                "\nagainst the evaluator on the graph as the file has it:"
+            )?;
             for (device, checked, [found, _]) in &devices {
                 for (line, index, gap) in gaps(device, found, &expected) {
-                    let is_excused = checked.excused_outputs[index] || fragile.contains(&outputs[index].1);
+                    let is_excused =
+                        checked.excused_outputs[index] || fragile.contains(&outputs[index].1);
                     ensure!(
                         is_excused || !gap.exceeds(HOPELESS),
                         "each layer agrees with the evaluator{}, but {line}",
                         when(0)
                     );
-                    let note = if gap.exceeds(TOLERANCE) { ", so the model magnifies rounding" } else { "" };
+                    let note = if gap.exceeds(TOLERANCE) {
+                        ", so the model magnifies rounding"
+                    } else {
+                        ""
+                    };
                     writeln!(text, "  {line}{note}")?;
                 }
             }
@@ -127,7 +160,9 @@ fn verdict(layers: &[Outcome]) -> String {
     let all = if agreeing == layers.len() { "all " } else { "" };
     let mut text = format!("{all}{agreeing} layers agree with the evaluator");
     if let count @ 1.. = count(&[Outcome::Unspecified]) {
-        text += &format!(", and {count} cannot be compared in full, since they meet an infinity or a NaN");
+        text += &format!(
+            ", and {count} cannot be compared in full, since they meet an infinity or a NaN"
+        );
     }
     if let count @ 1.. = count(&[Outcome::Extension]) {
         text += &format!(", and it cannot run the {count} of extensions");
@@ -144,45 +179,89 @@ fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Checked> {
     let graph = &program.graph;
     let results_of =
         |(index, step): (usize, &Step)| graph.results(step.node).map(move |value| (index, value));
-    let results: Vec<_> = program.steps.iter().enumerate().flat_map(results_of).collect();
+    let results: Vec<_> = program
+        .steps
+        .iter()
+        .enumerate()
+        .flat_map(results_of)
+        .collect();
     let runs = |&(step, value): &(usize, Value)| {
-        program.layout.runs(graph, value).into_iter().map(move |run| [step, run.start, run.end])
+        program
+            .layout
+            .runs(graph, value)
+            .into_iter()
+            .map(move |run| [step, run.start, run.end])
     };
     let wanted: Vec<_> = results.iter().flat_map(runs).collect();
-    let printed =
-        device::output(&executable?, &[slices(inputs), vec![bytemuck::cast_slice(&wanted)]].concat(), &[])?;
+    let printed = device::output(
+        &executable?,
+        &[slices(inputs), vec![bytemuck::cast_slice(&wanted)]].concat(),
+        &[],
+    )?;
     let mut rest = printed.as_slice();
-    let result =
-        |&(_, value): &(usize, Value)| Some((value, Data::new(rest.split_off(..graph.ty(value).bytes())?)));
+    let result = |&(_, value): &(usize, Value)| {
+        Some((value, Data::new(rest.split_off(..graph.ty(value).bytes())?)))
+    };
     let noisy = program.steps.iter().filter(|step| step.is_noisy);
     let trace = Trace {
-        steps: program.steps.iter().map(|step| step.nodes().collect()).collect(),
-        results: results.iter().map(result).collect::<Option<_>>().context("the model printed too little")?,
+        steps: program
+            .steps
+            .iter()
+            .map(|step| step.nodes().collect())
+            .collect(),
+        results: results
+            .iter()
+            .map(result)
+            .collect::<Option<_>>()
+            .context("the model printed too little")?,
         noisy: noisy.map(Step::first_node).collect(),
         ..Trace::default()
     };
     let outcomes = layers::check(graph, inputs, &trace)?;
-    Ok(Checked { excused_outputs: layers::excused_outputs(graph, &trace.steps, &outcomes), outcomes })
+    Ok(Checked {
+        excused_outputs: layers::excused_outputs(graph, &trace.steps, &outcomes),
+        outcomes,
+    })
 }
 
 /// No shader spans two steps, so making each result an output changes none.
 fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Checked> {
     let mut graph = graph.clone();
     passes::prepare(&mut graph, options, MAP_LIMITS)?;
-    let steps: Vec<_> = graph.schedule().into_iter().filter(|&id| graph.node(id).op.is_step()).collect();
-    let (results, own) =
-        (Vec::from_iter(steps.iter().flat_map(|&id| graph.results(id))), graph.outputs().len());
-    results.iter().for_each(|&value| graph.add_output("", value));
-    let gpu = Program::new(graph.clone(), options)?.gpu.context("the option `gpu` is set")?;
+    let steps: Vec<_> = graph
+        .schedule()
+        .into_iter()
+        .filter(|&id| graph.node(id).op.is_step())
+        .collect();
+    let (results, own) = (
+        Vec::from_iter(steps.iter().flat_map(|&id| graph.results(id))),
+        graph.outputs().len(),
+    );
+    results
+        .iter()
+        .for_each(|&value| graph.add_output("", value));
+    let gpu = Program::new(graph.clone(), options)?
+        .gpu
+        .context("the option `gpu` is set")?;
     let outputs = run_on_gpu(&gpu, &slices(inputs), 1)?;
     let trace = Trace {
         steps: steps.into_iter().map(|id| vec![id]).collect(),
-        results: results.into_iter().zip(outputs[own..].iter().map(|bytes| Data::new(bytes))).collect(),
+        results: results
+            .into_iter()
+            .zip(outputs[own..].iter().map(|bytes| Data::new(bytes)))
+            .collect(),
         shaders: gpu.program.layers.keys().copied().collect(),
         ..Trace::default()
     };
     let outcomes = layers::check(&graph, inputs, &trace)?;
     let excused_outputs = layers::excused_outputs(&graph, &trace.steps, &outcomes);
-    let of_shaders = trace.steps.iter().zip(outcomes).filter(|(nodes, _)| trace.shaders.contains(&nodes[0]));
-    Ok(Checked { outcomes: of_shaders.map(|(_, outcome)| outcome).collect(), excused_outputs })
+    let of_shaders = trace
+        .steps
+        .iter()
+        .zip(outcomes)
+        .filter(|(nodes, _)| trace.shaders.contains(&nodes[0]));
+    Ok(Checked {
+        outcomes: of_shaders.map(|(_, outcome)| outcome).collect(),
+        excused_outputs,
+    })
 }

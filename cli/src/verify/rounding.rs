@@ -20,12 +20,22 @@ const SUM_ERROR: f64 = 1e-6;
 /// How far each element of a result may be from the evaluator's. Terms that cancel leave an error that is not small
 /// beside their sum, and a float at a tie may round or compare either way.
 pub fn slack(graph: &Graph, value: Value, data: &[&Data], expected: &Data) -> Result<Vec<f64>> {
-    let (ty, types) =
-        (graph.ty(value), Vec::from_iter(graph.operands(value.node).into_iter().map(|it| graph.ty(it))));
+    let (ty, types) = (
+        graph.ty(value),
+        Vec::from_iter(
+            graph
+                .operands(value.node)
+                .into_iter()
+                .map(|it| graph.ty(it)),
+        ),
+    );
     let reals = |data: &Data, element| data.scalars(element).into_iter().map(f64::from);
     let is_float = ty.element.domain() == Domain::Float;
     let mut copy = Graph::default();
-    let operands: Vec<_> = types.iter().map(|&ty| copy.add("", Op::Input, &[], ty.clone())).collect();
+    let operands: Vec<_> = types
+        .iter()
+        .map(|&ty| copy.add("", Op::Input, &[], ty.clone()))
+        .collect();
     let mut evaluate = |op, data: &[&Data]| -> Result<Data> {
         let id = copy.add("", op, &operands, ty.clone()).node;
         Ok(evaluate_node(&copy, id, data)?.swap_remove(0))
@@ -33,20 +43,35 @@ pub fn slack(graph: &Graph, value: Value, data: &[&Data], expected: &Data) -> Re
     let mut slack = vec![0.0_f64; ty.count()];
     match &graph.node(value.node).op {
         Op::Map(expr) => {
-            for variant in nudged(expr, &Vec::from_iter(types.iter().map(|ty| ty.element.domain()))) {
+            for variant in nudged(
+                expr,
+                &Vec::from_iter(types.iter().map(|ty| ty.element.domain())),
+            ) {
                 let moved = reals(&evaluate(Op::Map(variant), data)?, ty.element);
-                for ((slack, moved), expected) in slack.iter_mut().zip(moved).zip(reals(expected, ty.element))
+                for ((slack, moved), expected) in
+                    slack.iter_mut().zip(moved).zip(reals(expected, ty.element))
                 {
                     // A float's errors add up, while several terms reach the same tie.
-                    let distance = Some((moved - expected).abs()).filter(|it| it.is_finite()).unwrap_or(0.0);
-                    *slack = slack.max(if is_float { *slack + distance } else { distance });
+                    let distance = Some((moved - expected).abs())
+                        .filter(|it| it.is_finite())
+                        .unwrap_or(0.0);
+                    *slack = slack.max(if is_float {
+                        *slack + distance
+                    } else {
+                        distance
+                    });
                 }
             }
         }
         op if is_float => {
-            let Some(sum) = plain_sum(op) else { return Ok(slack) };
-            let magnitudes: Vec<_> =
-                data.iter().zip(&types).map(|(data, ty)| magnitudes(data, ty.element)).collect();
+            let Some(sum) = plain_sum(op) else {
+                return Ok(slack);
+            };
+            let magnitudes: Vec<_> = data
+                .iter()
+                .zip(&types)
+                .map(|(data, ty)| magnitudes(data, ty.element))
+                .collect();
             let totals = evaluate(sum, &Vec::from_iter(&magnitudes))?;
             slack = reals(&totals, ty.element)
                 .map(|it| if it.is_finite() { it * SUM_ERROR } else { 0.0 })
@@ -67,7 +92,10 @@ fn plain_sum(op: &Op) -> Option<Op> {
         layer => {
             let epilogue = layer.epilogue_mut()?;
             epilogue.clamp = Bounds::NONE;
-            epilogue.residual = epilogue.residual.as_ref().map(|_| Addition::FLOAT.formula());
+            epilogue.residual = epilogue
+                .residual
+                .as_ref()
+                .map(|_| Addition::FLOAT.formula());
         }
     }
     Some(op)
@@ -87,13 +115,18 @@ fn nudged(expr: &Expr, domains: &[Domain]) -> Vec<Expr> {
     let within = |part: &Expr| nudged(part, domains).into_iter();
     let mut all: Vec<_> = match expr {
         Expr::Operand(_) | Expr::Literal(_) => Vec::new(),
-        Expr::Pick { operand, axis, index } => {
-            within(index).map(|it| Expr::pick(*operand, *axis, it)).collect()
-        }
+        Expr::Pick {
+            operand,
+            axis,
+            index,
+        } => within(index)
+            .map(|it| Expr::pick(*operand, *axis, it))
+            .collect(),
         Expr::Unary(op, a) => within(a).map(|a| a.apply(*op)).collect(),
         Expr::Binary(op, a, b) => {
             let left = within(a).map(|a| a.with(*op, Expr::clone(b)));
-            left.chain(within(b).map(|b| a.clone().with(*op, b))).collect()
+            left.chain(within(b).map(|b| a.clone().with(*op, b)))
+                .collect()
         }
         Expr::Select(parts) => {
             let with = |at: usize, part| {
@@ -101,7 +134,9 @@ fn nudged(expr: &Expr, domains: &[Domain]) -> Vec<Expr> {
                 parts[at] = part;
                 Expr::Select(parts)
             };
-            (0..3).flat_map(|at| within(&parts[at]).map(move |part| with(at, part))).collect()
+            (0..3)
+                .flat_map(|at| within(&parts[at]).map(move |part| with(at, part)))
+                .collect()
         }
     };
     let is_inexact = matches!(
@@ -119,9 +154,18 @@ fn rounds(op: &Op) -> bool {
     let mut found = false;
     match op {
         Op::Map(expr) => expr.visit(&mut |part| {
-            found |= matches!(part, Expr::Unary(Round | RoundEven | Floor | Ceil | ToInt | ToWide, _));
+            found |= matches!(
+                part,
+                Expr::Unary(Round | RoundEven | Floor | Ceil | ToInt | ToWide, _)
+            );
         }),
-        Op::While(body) => found = body.0.schedule().into_iter().any(|id| rounds(&body.0.node(id).op)),
+        Op::While(body) => {
+            found = body
+                .0
+                .schedule()
+                .into_iter()
+                .any(|id| rounds(&body.0.node(id).op))
+        }
         _ => {}
     }
     found
@@ -138,14 +182,22 @@ pub fn fragile(graph: &Graph, runs: usize) -> HashSet<Value> {
             }
         }
         for id in graph.schedule() {
-            let reads = |set: &HashSet<Value>| graph.operands(id).iter().any(|operand| set.contains(operand));
-            let (op, reads_computed, reads_fragile) = (&graph.node(id).op, reads(&computed), reads(&fragile));
-            let computes = op.is_step() && !matches!(op, Op::View(_) | Op::Concat { .. } | Op::Border { .. });
+            let reads = |set: &HashSet<Value>| {
+                graph
+                    .operands(id)
+                    .iter()
+                    .any(|operand| set.contains(operand))
+            };
+            let (op, reads_computed, reads_fragile) =
+                (&graph.node(id).op, reads(&computed), reads(&fragile));
+            let computes =
+                op.is_step() && !matches!(op, Op::View(_) | Op::Concat { .. } | Op::Border { .. });
             for value in graph.results(id) {
                 let is_float = graph.ty(value).element.domain() == Domain::Float;
                 computed.extend((is_float && (computes || reads_computed)).then_some(value));
                 fragile.extend(
-                    (reads_fragile || (reads_computed && (!is_float || rounds(op)))).then_some(value),
+                    (reads_fragile || (reads_computed && (!is_float || rounds(op))))
+                        .then_some(value),
                 );
             }
         }
@@ -173,8 +225,17 @@ mod tests {
             output %later
             output %state";
         let graph = parse(text).unwrap();
-        let outputs =
-            |runs| Vec::from_iter(graph.outputs().iter().map(|it| fragile(&graph, runs).contains(&it.1)));
-        assert_eq!([outputs(1), outputs(2)], [[false, false, true, false], [false, false, true, true]]);
+        let outputs = |runs| {
+            Vec::from_iter(
+                graph
+                    .outputs()
+                    .iter()
+                    .map(|it| fragile(&graph, runs).contains(&it.1)),
+            )
+        };
+        assert_eq!(
+            [outputs(1), outputs(2)],
+            [[false, false, true, false], [false, false, true, true]]
+        );
     }
 }

@@ -21,8 +21,15 @@ pub fn nnbake(folder: &Path, arguments: &[&str]) -> Outcome {
 
 pub fn nnbake_with(folder: &Path, arguments: &[&str], variables: &[(&str, &str)]) -> Outcome {
     let mut command = Command::new(env!("CARGO_BIN_EXE_nnbake"));
-    command.args(arguments).current_dir(folder).env("NNBAKE_CACHE", Path::new(SCRATCH).join("cache"));
-    let output = command.env("CARGO_NET_OFFLINE", "true").envs(variables.iter().copied()).output().unwrap();
+    command
+        .args(arguments)
+        .current_dir(folder)
+        .env("NNBAKE_CACHE", Path::new(SCRATCH).join("cache"));
+    let output = command
+        .env("CARGO_NET_OFFLINE", "true")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Outcome {
         status: output.status.code().unwrap(),

@@ -26,7 +26,10 @@ impl Parse for Arguments {
         input.parse::<Token![;]>()?;
         let (attributes, visibility) = (Attribute::parse_outer(input)?, input.parse()?);
         let usage = |error: syn::Error| {
-            syn::Error::new(error.span(), "expected `mod name = \"path/to/model.tflite\"`")
+            syn::Error::new(
+                error.span(),
+                "expected `mod name = \"path/to/model.tflite\"`",
+            )
         };
         input.parse::<Token![mod]>().map_err(usage)?;
         let name = input.parse()?;
@@ -52,12 +55,17 @@ fn options(input: ParseStream<'_>, mut options: Options) -> syn::Result<Options>
         let name: Ident = input.parse()?;
         input.parse::<Token![=]>()?;
         if given.contains(&name) {
-            return Err(syn::Error::new(name.span(), format!("the option `{name}` is given twice")));
+            return Err(syn::Error::new(
+                name.span(),
+                format!("the option `{name}` is given twice"),
+            ));
         }
         match name.to_string().as_str() {
             "extensions" => options.extensions = list(input, |path| text(path).map(Into::into))?,
             "output_capacities" => options.output_capacities = list(input, extent)?,
-            "input_shapes" => options.input_shapes = Some(list(input, |shape| list(shape, extent))?),
+            "input_shapes" => {
+                options.input_shapes = Some(list(input, |shape| list(shape, extent))?)
+            }
             "optimize" => options.optimize = Some(choice(input)?),
             "target" => options.target = Some(text(input)?),
             "target_features" => options.target_features = text(input)?,
@@ -87,13 +95,21 @@ fn flag(input: ParseStream<'_>) -> syn::Result<bool> {
 
 fn choice<T: FromStr<Err = String>>(input: ParseStream<'_>) -> syn::Result<T> {
     let text: LitStr = input.parse()?;
-    text.value().parse().map_err(|error| syn::Error::new(text.span(), error))
+    text.value()
+        .parse()
+        .map_err(|error| syn::Error::new(text.span(), error))
 }
 
-fn list<T>(input: ParseStream<'_>, item: fn(ParseStream<'_>) -> syn::Result<T>) -> syn::Result<Vec<T>> {
+fn list<T>(
+    input: ParseStream<'_>,
+    item: fn(ParseStream<'_>) -> syn::Result<T>,
+) -> syn::Result<Vec<T>> {
     let items;
     syn::bracketed!(items in input);
-    Ok(items.parse_terminated(item, Token![,])?.into_iter().collect())
+    Ok(items
+        .parse_terminated(item, Token![,])?
+        .into_iter()
+        .collect())
 }
 
 fn extent(input: ParseStream<'_>) -> syn::Result<usize> {

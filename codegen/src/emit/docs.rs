@@ -16,14 +16,21 @@ pub(super) fn summary_lines(program: &Program) -> Vec<String> {
     let graph = &program.graph;
     let ports = [("input ", graph.inputs()), ("output", graph.outputs())];
     let ports = ports.iter().flat_map(|(role, ports)| {
-        ports.iter().map(move |&(name, value)| format!("{role} {name:?}: {}", describe(graph.ty(value))))
+        ports
+            .iter()
+            .map(move |&(name, value)| format!("{role} {name:?}: {}", describe(graph.ty(value))))
     });
-    let note = graph.open_dimensions_note().map(|note| format!("note: {note}"));
+    let note = graph
+        .open_dimensions_note()
+        .map(|note| format!("note: {note}"));
     let sizes = [
         format!("arena: {} bytes", program.arena_bytes),
         format!("weights: {} bytes", program.constants.len()),
     ];
-    let mut lines = fenced("A neural network, compiled by nnbake.", ports.chain(note).chain(sizes));
+    let mut lines = fenced(
+        "A neural network, compiled by nnbake.",
+        ports.chain(note).chain(sizes),
+    );
     let advice = [
         "",
         " A `Model` holds the arena, which can be too large for the stack. Make one with",
@@ -45,6 +52,10 @@ pub fn describe(ty: &TensorType) -> String {
 /// The lines of a doc comment that shows `lines` as they are. None may hold a line break or start
 /// with a backtick.
 pub(super) fn fenced(title: &str, lines: impl Iterator<Item = String>) -> Vec<String> {
-    let lines = [title, "", "```text"].map(str::to_owned).into_iter().chain(lines).chain(["```".to_owned()]);
+    let lines = [title, "", "```text"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain(lines)
+        .chain(["```".to_owned()]);
     lines.map(|line| format!(" {line}")).collect()
 }

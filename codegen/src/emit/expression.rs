@@ -20,7 +20,11 @@ struct Code {
 impl Code {
     fn at_least(&self, precedence: u8) -> TokenStream {
         let tokens = &self.tokens;
-        if self.precedence < precedence { quote!((#tokens)) } else { tokens.clone() }
+        if self.precedence < precedence {
+            quote!((#tokens))
+        } else {
+            tokens.clone()
+        }
     }
 }
 
@@ -28,7 +32,14 @@ impl Code {
 pub(super) type Load<'a> = &'a dyn Fn(usize, Option<TokenStream>) -> (TokenStream, ElementType);
 
 pub(super) fn stored_type(element: ElementType) -> Ident {
-    format_ident!("{}", if element == ElementType::F16 { "u16" } else { element.name() })
+    format_ident!(
+        "{}",
+        if element == ElementType::F16 {
+            "u16"
+        } else {
+            element.name()
+        }
+    )
 }
 
 /// The expression's value as an `element`.
@@ -41,8 +52,10 @@ pub(super) fn stored(expr: &Expr, element: ElementType, load: Load<'_>) -> Token
     match plain {
         Some((value, own)) if own == element => value,
         _ if element.size() < 4 => {
-            let (value, ty) =
-                (code(&expr.clone().clamp(element.range().into()), load).tokens, stored_type(element));
+            let (value, ty) = (
+                code(&expr.clone().clamp(element.range().into()), load).tokens,
+                stored_type(element),
+            );
             quote!(#value as #ty)
         }
         _ => code(expr, load).tokens,
@@ -50,7 +63,11 @@ pub(super) fn stored(expr: &Expr, element: ElementType, load: Load<'_>) -> Token
 }
 
 fn code(expr: &Expr, load: Load<'_>) -> Code {
-    let call = |tokens, domain| Code { tokens, precedence: CALL, domain };
+    let call = |tokens, domain| Code {
+        tokens,
+        precedence: CALL,
+        domain,
+    };
     let widened = |(value, element): (TokenStream, ElementType)| match element {
         ElementType::F16 => call(quote!(widen_half(#value)), Domain::Float),
         _ if element.size() < 4 => call(quote!(i32::from(#value)), Domain::Int),
@@ -58,40 +75,64 @@ fn code(expr: &Expr, load: Load<'_>) -> Code {
     };
     let verified = "the verifier accepted the expression";
     if let Some((real, bounds)) = nearest_int(expr) {
-        let (real, [low, high]) = (code(real, load).tokens, bounds.map(|number| number.tokens()));
+        let (real, [low, high]) = (
+            code(real, load).tokens,
+            bounds.map(|number| number.tokens()),
+        );
         return call(quote!(float::nearest_int(#real, #low, #high)), Domain::Int);
     }
     match expr {
         Expr::Operand(operand) => widened(load(*operand, None)),
-        Expr::Pick { operand, index, .. } => widened(load(*operand, Some(code(index, load).tokens))),
+        Expr::Pick { operand, index, .. } => {
+            widened(load(*operand, Some(code(index, load).tokens)))
+        }
         Expr::Literal(Scalar::Wide(value)) => call(value.tokens(), Domain::Wide),
         Expr::Literal(value) => call(tokens(&value.to_string()), value.domain()),
         Expr::Unary(op, a) => {
-            let Code { tokens: a, domain, .. } = code(a, load);
+            let Code {
+                tokens: a, domain, ..
+            } = code(a, load);
             let parameters = match *op {
-                UnaryOp::Clamp(Bounds { low, high }) => [low, high].map(|it| bound(it, domain)).to_vec(),
-                UnaryOp::Rescale(multiplier) => {
-                    [multiplier.mantissa, multiplier.exponent].map(|number| number.tokens()).to_vec()
+                UnaryOp::Clamp(Bounds { low, high }) => {
+                    [low, high].map(|it| bound(it, domain)).to_vec()
                 }
+                UnaryOp::Rescale(multiplier) => [multiplier.mantissa, multiplier.exponent]
+                    .map(|number| number.tokens())
+                    .to_vec(),
                 _ => Vec::new(),
             };
             let function = function(domain, op.name());
-            call(quote!(#function(#a #(, #parameters)*)), op.result(domain).expect(verified))
+            call(
+                quote!(#function(#a #(, #parameters)*)),
+                op.result(domain).expect(verified),
+            )
         }
         Expr::Binary(op, a, b) => {
             let (a, b) = (code(a, load), code(b, load));
             if let (Some((symbol, precedence)), Domain::Float) = (op.infix(), a.domain) {
-                let (left, symbol, right) =
-                    (a.at_least(precedence), tokens(&symbol.to_string()), b.at_least(precedence + 1));
-                return Code { tokens: quote!(#left #symbol #right), precedence, domain: Domain::Float };
+                let (left, symbol, right) = (
+                    a.at_least(precedence),
+                    tokens(&symbol.to_string()),
+                    b.at_least(precedence + 1),
+                );
+                return Code {
+                    tokens: quote!(#left #symbol #right),
+                    precedence,
+                    domain: Domain::Float,
+                };
             }
             let (function, left, right) = (function(a.domain, op.name()), a.tokens, b.tokens);
-            call(quote!(#function(#left, #right)), op.result(a.domain).expect(verified))
+            call(
+                quote!(#function(#left, #right)),
+                op.result(a.domain).expect(verified),
+            )
         }
         Expr::Select(parts) => {
             let parts = parts.each_ref().map(|part| code(part, load));
-            let (function, arguments) =
-                (function(parts[1].domain, "select"), parts.iter().map(|part| &part.tokens));
+            let (function, arguments) = (
+                function(parts[1].domain, "select"),
+                parts.iter().map(|part| &part.tokens),
+            );
             call(quote!(#function(#(#arguments),*)), parts[1].domain)
         }
     }
@@ -99,9 +140,15 @@ fn code(expr: &Expr, load: Load<'_>) -> Code {
 
 /// The `x` and the whole bounds of `int(clamp(round(x)))`, which the runtime has a short way for.
 fn nearest_int(expr: &Expr) -> Option<(&Expr, [i16; 2])> {
-    let Expr::Unary(UnaryOp::ToInt, clamped) = expr else { return None };
-    let Expr::Unary(UnaryOp::Clamp(Bounds { low, high }), rounded) = &**clamped else { return None };
-    let Expr::Unary(UnaryOp::Round, real) = &**rounded else { return None };
+    let Expr::Unary(UnaryOp::ToInt, clamped) = expr else {
+        return None;
+    };
+    let Expr::Unary(UnaryOp::Clamp(Bounds { low, high }), rounded) = &**clamped else {
+        return None;
+    };
+    let Expr::Unary(UnaryOp::Round, real) = &**rounded else {
+        return None;
+    };
     let whole = |bound: f64| Some(bound as i16).filter(|&whole| f64::from(whole) == bound);
     Some((real, [whole(*low)?, whole(*high)?]))
 }

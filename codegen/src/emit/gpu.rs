@@ -22,7 +22,13 @@ pub(super) fn items(
     let stages: Vec<_> = stages.collect();
     let stage_items = gpu.cpu_stages.iter().enumerate().map(|(index, stage)| {
         let embed = |_: &str, bytes: &[u8]| (context.embed)(&Gpu::stage_suffix(index), bytes);
-        cpu_items(stage, &Context { embed: &embed, ..context.clone() })
+        cpu_items(
+            stage,
+            &Context {
+                embed: &embed,
+                ..context.clone()
+            },
+        )
     });
     let plan = plan(&gpu.program.plan, context);
     quote! {
@@ -61,8 +67,12 @@ pub(super) fn items(
 }
 
 fn methods(graph: &Graph) -> TokenStream {
-    let Signature { parameters, input_bytes, outputs, read } =
-        Signature::new(graph, |index| quote!(self.0.output(#index)));
+    let Signature {
+        parameters,
+        input_bytes,
+        outputs,
+        read,
+    } = Signature::new(graph, |index| quote!(self.0.output(#index)));
     let result = |ty| quote!(::core::result::Result<#ty, gpu::GpuError>);
     let [made, nothing, submission, outputs] =
         [quote!(Self), quote!(()), quote!(gpu::Submission), outputs].map(result);
@@ -128,19 +138,45 @@ fn plan(plan: &Plan, context: &Context<'_>) -> TokenStream {
         tokens(&format!("vec!{items:?}"))
     }
 
-    let Plan { shaders, weights, buffers, dispatches, tensors, inputs, outputs, states, stages, failures } =
-        plan;
-    let (shaders, weights) =
-        (shaders.iter().map(|wgsl| shader_literal(wgsl)), (context.embed)(Gpu::WEIGHTS_SUFFIX, weights));
+    let Plan {
+        shaders,
+        weights,
+        buffers,
+        dispatches,
+        tensors,
+        inputs,
+        outputs,
+        states,
+        stages,
+        failures,
+    } = plan;
+    let (shaders, weights) = (
+        shaders.iter().map(|wgsl| shader_literal(wgsl)),
+        (context.embed)(Gpu::WEIGHTS_SUFFIX, weights),
+    );
     let buffers = buffers.iter().map(|buffer| tokens(&format!("{buffer:?}")));
-    let dispatches = dispatches.iter().map(|Dispatch { shader, bindings, workgroups }| {
-        let (shader, bindings, workgroups) = (shader.tokens(), list(bindings), workgroups.tokens());
-        quote!(Dispatch { shader: #shader, bindings: #bindings, workgroups: #workgroups })
-    });
+    let dispatches = dispatches.iter().map(
+        |Dispatch {
+             shader,
+             bindings,
+             workgroups,
+         }| {
+            let (shader, bindings, workgroups) =
+                (shader.tokens(), list(bindings), workgroups.tokens());
+            quote!(Dispatch { shader: #shader, bindings: #bindings, workgroups: #workgroups })
+        },
+    );
     let stages = stages.iter().map(|stage| match stage {
-        Stage::Gpu { uploads, dispatches, downloads } => {
-            let (uploads, dispatches, downloads) =
-                (list(uploads), tokens(&format!("{dispatches:?}")), list(downloads));
+        Stage::Gpu {
+            uploads,
+            dispatches,
+            downloads,
+        } => {
+            let (uploads, dispatches, downloads) = (
+                list(uploads),
+                tokens(&format!("{dispatches:?}")),
+                list(downloads),
+            );
             quote!(Stage::Gpu { uploads: #uploads, dispatches: #dispatches, downloads: #downloads })
         }
         Stage::Cpu { inputs, outputs } => {
@@ -169,6 +205,9 @@ fn plan(plan: &Plan, context: &Context<'_>) -> TokenStream {
 
 /// A string that keeps its lines.
 fn shader_literal(wgsl: &str) -> TokenStream {
-    let lines: Vec<_> = wgsl.split('\n').map(|line| line.escape_debug().to_string()).collect();
+    let lines: Vec<_> = wgsl
+        .split('\n')
+        .map(|line| line.escape_debug().to_string())
+        .collect();
     tokens(&format!("\"\n{}\"", lines.join("\n")))
 }

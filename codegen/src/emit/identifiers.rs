@@ -42,10 +42,15 @@ pub(super) fn distinct<'a>(names: impl Iterator<Item = &'a str>, fallback: &str)
         if used.insert(word) {
             return word.clone();
         }
-        let mut numbered = (position..).map(|number| format!("{}_{number}", word.trim_end_matches('_')));
-        numbered.find(|candidate| claimed.insert(candidate.clone())).unwrap_or_default()
+        let mut numbered =
+            (position..).map(|number| format!("{}_{number}", word.trim_end_matches('_')));
+        numbered
+            .find(|candidate| claimed.insert(candidate.clone()))
+            .unwrap_or_default()
     });
-    unique.map(|word| Ident::new(&word, Span::call_site())).collect()
+    unique
+        .map(|word| Ident::new(&word, Span::call_site()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -65,8 +70,10 @@ mod tests {
             "é\n\"",
             "input_1",
         ];
-        let identifiers: Vec<_> =
-            super::distinct(names.into_iter(), "input").iter().map(ToString::to_string).collect();
+        let identifiers: Vec<_> = super::distinct(names.into_iter(), "input")
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         let expected = "input input_2 a_b_0 a_b_0_3 type_ self_ type_6 input_7up stateful_partitioned_call_1 input_9 input_1";
         assert_eq!(identifiers.join(" "), expected);
     }

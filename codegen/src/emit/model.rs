@@ -24,30 +24,42 @@ impl<'a> Port<'a> {
         ports
             .into_iter()
             .zip(idents)
-            .map(|((name, value), ident)| Self { name, ident, ty: graph.ty(value) })
+            .map(|((name, value), ident)| Self {
+                name,
+                ident,
+                ty: graph.ty(value),
+            })
             .collect()
     }
 
     fn array(&self) -> TokenStream {
-        let (element, len) =
-            (format_ident!("{}", self.ty.element.name()), count(self.ty.count() * self.ty.width()));
+        let (element, len) = (
+            format_ident!("{}", self.ty.element.name()),
+            count(self.ty.count() * self.ty.width()),
+        );
         quote!([#element; #len])
     }
 
     fn info(&self) -> TokenStream {
-        let shape =
-            [&self.ty.shape[..], Some(self.ty.width()).filter(|&width| width > 1).as_slice()].concat();
+        let shape = [
+            &self.ty.shape[..],
+            Some(self.ty.width()).filter(|&width| width > 1).as_slice(),
+        ]
+        .concat();
         let name = self.name;
         let element = format_ident!("{}", self.ty.element.name().to_uppercase());
         let shape = shape.tokens();
         // An extension's scale and zero point are shown if the runtime's types hold them exactly.
         let narrowed = self.ty.extension.as_ref().and_then(|operand| {
-            let (scale, zero_point) =
-                operand.affine().filter(|&(scale, _)| f64::from(scale as f32) == scale)?;
+            let (scale, zero_point) = operand
+                .affine()
+                .filter(|&(scale, _)| f64::from(scale as f32) == scale)?;
             Some((scale as f32, i32::try_from(zero_point).ok()?))
         });
         let affine = self.ty.per_tensor().or(narrowed);
-        let quantized = affine.map(|affine| affine.tokens()).map(|arguments| quote!(.quantized #arguments));
+        let quantized = affine
+            .map(|affine| affine.tokens())
+            .map(|arguments| quote!(.quantized #arguments));
         quote!(runtime::TensorInfo::new(#name, runtime::ElementType::#element, &#shape)#quantized)
     }
 }
@@ -60,22 +72,36 @@ struct Bundle {
 
 impl Bundle {
     /// `values` has an expression for each port's index, in the order to evaluate them.
-    fn new(name: &str, ports: &[Port<'_>], mutable: bool, mut values: Vec<(usize, TokenStream)>) -> Self {
+    fn new(
+        name: &str,
+        ports: &[Port<'_>],
+        mutable: bool,
+        mut values: Vec<(usize, TokenStream)>,
+    ) -> Self {
         if let [only] = ports {
             let (mutability, array) = (mutable.then(|| quote!(mut)), only.array());
-            return Self { ty: quote!(&#mutability #array), value: values.remove(0).1 };
+            return Self {
+                ty: quote!(&#mutability #array),
+                value: values.remove(0).1,
+            };
         }
         let values = values.iter().map(|(index, value)| {
             let ident = &ports[*index].ident;
             quote!(#ident: #value)
         });
         let name = format_ident!("{name}");
-        Self { ty: quote!(#name<'_>), value: quote!(#name { #(#values),* }) }
+        Self {
+            ty: quote!(#name<'_>),
+            value: quote!(#name { #(#values),* }),
+        }
     }
 
     /// The struct, if there is one.
     fn definition(name: &str, ports: &[Port<'_>], mutable: bool) -> Option<TokenStream> {
-        let (mutability, copy) = (mutable.then(|| quote!(mut)), (!mutable).then(|| quote!(Clone, Copy,)));
+        let (mutability, copy) = (
+            mutable.then(|| quote!(mut)),
+            (!mutable).then(|| quote!(Clone, Copy,)),
+        );
         let fields = ports.iter().map(|port| {
             let docs = fenced(
                 "In row-major order.",
@@ -84,7 +110,10 @@ impl Bundle {
             let (ident, array) = (&port.ident, port.array());
             quote!(#(#[doc = #docs])* pub #ident: &'a #mutability #array)
         });
-        let (docs, name) = (format!(" The model's {}.", name.to_lowercase()), format_ident!("{name}"));
+        let (docs, name) = (
+            format!(" The model's {}.", name.to_lowercase()),
+            format_ident!("{name}"),
+        );
         (ports.len() != 1).then(|| {
             quote! {
                 #[doc = #docs]
@@ -110,21 +139,35 @@ impl Signature {
     /// `read` gives an expression for the output with an index.
     pub fn new(graph: &Graph, read: impl Fn(Literal) -> TokenStream) -> Self {
         let inputs = Port::list(graph, graph.inputs(), "input");
-        let (idents, arrays): (Vec<_>, Vec<_>) =
-            inputs.iter().map(|port| (&port.ident, port.array())).unzip();
+        let (idents, arrays): (Vec<_>, Vec<_>) = inputs
+            .iter()
+            .map(|port| (&port.ident, port.array()))
+            .unzip();
         let outputs = Port::list(graph, graph.outputs(), "output");
-        let reads = (0..outputs.len()).map(|index| (index, read(count(index)))).collect();
+        let reads = (0..outputs.len())
+            .map(|index| (index, read(count(index))))
+            .collect();
         let Bundle { ty, value } = Bundle::new("Outputs", &outputs, false, reads);
         let input_bytes = quote!(&[#(runtime::support::bytes_of(#idents)),*]);
-        Self { parameters: quote!(#(#idents: &#arrays),*), input_bytes, outputs: ty, read: value }
+        Self {
+            parameters: quote!(#(#idents: &#arrays),*),
+            input_bytes,
+            outputs: ty,
+            read: value,
+        }
     }
 }
 
 pub(super) fn items(program: &Program) -> TokenStream {
     let graph = &program.graph;
-    let (inputs, outputs) =
-        (Port::list(graph, graph.inputs(), "input"), Port::list(graph, graph.outputs(), "output"));
-    let (input_infos, output_infos) = (inputs.iter().map(Port::info), outputs.iter().map(Port::info));
+    let (inputs, outputs) = (
+        Port::list(graph, graph.inputs(), "input"),
+        Port::list(graph, graph.outputs(), "output"),
+    );
+    let (input_infos, output_infos) = (
+        inputs.iter().map(Port::info),
+        outputs.iter().map(Port::info),
+    );
     let (docs, arena_bytes) = (summary(program), count(program.arena_bytes));
     let propagate = program.can_fail.then(|| quote!(?));
     let alignment = alignment(program, quote!(runtime));
@@ -191,8 +234,15 @@ pub(super) fn items(program: &Program) -> TokenStream {
 
 fn typed_methods(program: &Program, inputs: &[Port<'_>], outputs: &[Port<'_>]) -> TokenStream {
     let definition = Bundle::definition("Outputs", outputs, false);
-    let Signature { parameters, input_bytes, outputs, read } =
-        Signature::new(&program.graph, |index| quote!(steps::PROGRAM.output(&self.arena.0, #index)));
+    let Signature {
+        parameters,
+        input_bytes,
+        outputs,
+        read,
+    } = Signature::new(
+        &program.graph,
+        |index| quote!(steps::PROGRAM.output(&self.arena.0, #index)),
+    );
     let (outputs, read, propagate) = if program.can_fail {
         (
             quote!(::core::result::Result<#outputs, runtime::Error>),
@@ -203,9 +253,14 @@ fn typed_methods(program: &Program, inputs: &[Port<'_>], outputs: &[Port<'_>]) -
         (outputs, read, quote!())
     };
     let arena_len = count(program.arena_bytes);
-    let reset =
-        program.state.as_ref().map(|state| count(state.flag)).map(|flag| quote!(self.arena.0[#flag] = 0;));
-    let (inputs_definition, in_place) = (!inputs.is_empty()).then(|| input_access(program, inputs)).unzip();
+    let reset = program
+        .state
+        .as_ref()
+        .map(|state| count(state.flag))
+        .map(|flag| quote!(self.arena.0[#flag] = 0;));
+    let (inputs_definition, in_place) = (!inputs.is_empty())
+        .then(|| input_access(program, inputs))
+        .unzip();
     quote! {
         #inputs_definition
         #definition
@@ -244,13 +299,24 @@ fn input_access(program: &Program, inputs: &[Port<'_>]) -> (TokenStream, TokenSt
     // Each is split off the front of the arena, so they are taken in the order of their offsets.
     let mut order: Vec<_> = (0..inputs.len()).collect();
     order.sort_by_key(|&index| match program.input_places[index] {
-        Place::Arena(offset) | Place::Borrowed { arena: offset, .. } | Place::Constant(offset) => offset,
+        Place::Arena(offset) | Place::Borrowed { arena: offset, .. } | Place::Constant(offset) => {
+            offset
+        }
     });
     let takes = order.into_iter().map(|index| (index, count(index)));
-    let takes = takes.map(|(index, literal)| (index, quote!(steps::PROGRAM.take_input(#literal, &mut rest))));
+    let takes = takes.map(|(index, literal)| {
+        (
+            index,
+            quote!(steps::PROGRAM.take_input(#literal, &mut rest)),
+        )
+    });
     let definition = Bundle::definition("Inputs", inputs, true).unwrap_or_default();
     let Bundle { ty, value } = Bundle::new("Inputs", inputs, true, takes.collect());
-    let method = if inputs.len() == 1 { quote!(input_mut) } else { quote!(inputs_mut) };
+    let method = if inputs.len() == 1 {
+        quote!(input_mut)
+    } else {
+        quote!(inputs_mut)
+    };
     let method = quote! {
         /// The model's own room for its input. Fill all of it before each `run_in_place`, which saves a copy.
         pub fn #method(&mut self) -> #ty {

@@ -10,16 +10,26 @@ use crate::descriptor::Descriptor;
 use crate::program::{Action, Program, State, Step, While};
 
 pub(super) fn items(program: &Program) -> TokenStream {
-    let mut functions = Functions { program, items: Vec::new() };
+    let mut functions = Functions {
+        program,
+        items: Vec::new(),
+    };
     let steps = functions.calls(&program.graph, &program.steps, "");
     let functions = functions.items;
     let load = program.state.as_ref().map(|State { flag, load, .. }| {
         let flag = count(*flag);
         quote!(if set_first_time(#flag, memory) { #(#load)* })
     });
-    let store = program.state.as_ref().map(|State { store, .. }| quote!(#(#store)*));
+    let store = program
+        .state
+        .as_ref()
+        .map(|State { store, .. }| quote!(#(#store)*));
     let body = quote!(#load #(#steps)* #store);
-    let memory = if body.is_empty() { quote!(_) } else { quote!(memory) };
+    let memory = if body.is_empty() {
+        quote!(_)
+    } else {
+        quote!(memory)
+    };
     let result = program.can_fail.then(|| quote!(-> Result<(), Error>));
     let end = program.can_fail.then(|| quote!(Ok(())));
     let profiled = program.is_profiled.then(|| {
@@ -71,7 +81,8 @@ impl Functions<'_> {
         let name = format_ident!("{}_{number}", op.name());
         let docs = docs(graph, step);
         let result = op.can_fail().then(|| quote!(-> Result<(), Error>));
-        self.items.push(quote!(#docs fn #name(memory: &mut Memory<'_>) #result { #body }));
+        self.items
+            .push(quote!(#docs fn #name(memory: &mut Memory<'_>) #result { #body }));
         let propagate = op.can_fail().then(|| quote!(?));
         quote!(#name(memory)#propagate;)
     }
@@ -83,16 +94,26 @@ impl Functions<'_> {
             Action::Kernel(call) => call.to_token_stream(),
             Action::Copies(copies) => quote!(#(#copies)*),
             Action::Loops(nest) => loops::nest(graph, id, nest),
-            Action::Fold { fold, method, input, output } => {
-                loops::fold(graph, id, fold, *method, *input, *output)
-            }
+            Action::Fold {
+                fold,
+                method,
+                input,
+                output,
+            } => loops::fold(graph, id, fold, *method, *input, *output),
             Action::Check { input, output } => {
                 let input = input.tokens();
                 let [output, len] = [*output, graph.ty(id.into()).count()].map(count);
                 quote!(Site { operator: "index", layer: #layer }.check(check_indices(#input, #output, #len, memory)))
             }
             Action::While(repeat) => {
-                let While { body, steps, condition, before, begin, end } = &**repeat;
+                let While {
+                    body,
+                    steps,
+                    condition,
+                    before,
+                    begin,
+                    end,
+                } = &**repeat;
                 let steps = self.calls(body, steps, &format!("{number}_"));
                 let [condition, limit] = [*condition, Body::MAX_TURNS].map(count);
                 let endless = Body::ENDLESS;
@@ -120,11 +141,20 @@ impl Functions<'_> {
 fn docs(graph: &Graph, step: &Step) -> TokenStream {
     let inert = |text: String| text.replace('`', "\\u{60}");
     let types = |values: Vec<Value>| {
-        inert(values.into_iter().map(|value| graph.ty(value).to_string()).collect::<Vec<_>>().join(", "))
+        inert(
+            values
+                .into_iter()
+                .map(|value| graph.ty(value).to_string())
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     };
     let operands = types(graph.operands(step.first_node()));
     let results = types(graph.results(step.node).collect());
-    let names: Vec<_> = step.nodes().map(|id| inert(format!("{:?}", graph.node(id).name))).collect();
+    let names: Vec<_> = step
+        .nodes()
+        .map(|id| inert(format!("{:?}", graph.node(id).name)))
+        .collect();
     let line = format!(" `{}`: `{operands} -> {results}`", names.join(", "));
     quote!(#[doc = #line])
 }

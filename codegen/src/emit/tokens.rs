@@ -10,7 +10,9 @@ pub(super) fn count(value: usize) -> Literal {
 }
 
 pub(super) fn tokens(source: &str) -> TokenStream {
-    source.parse().expect("only numbers, fixed names and escaped text are parsed")
+    source
+        .parse()
+        .expect("only numbers, fixed names and escaped text are parsed")
 }
 
 /// A type that is aligned as the arena and the constants have to be.

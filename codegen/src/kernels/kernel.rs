@@ -85,7 +85,12 @@ pub struct Scope<'a, 't> {
 
 impl<'a, 't> Scope<'a, 't> {
     pub fn new(graph: &'a Graph, target: &'t Target, outputs: Outputs) -> Self {
-        Self { graph, target, outputs, sensitive: OnceCell::new() }
+        Self {
+            graph,
+            target,
+            outputs,
+            sensitive: OnceCell::new(),
+        }
     }
 
     pub fn site(&self, node: NodeId) -> Site<'a, '_> {
@@ -120,7 +125,10 @@ pub struct Site<'a, 's> {
 impl Site<'_, '_> {
     /// Whether a later step would magnify noise in its result.
     pub fn is_sensitive(&self) -> bool {
-        let sensitive = self.scope.sensitive.get_or_init(|| sensitive_values(self.graph, self.scope.outputs));
+        let sensitive = self
+            .scope
+            .sensitive
+            .get_or_init(|| sensitive_values(self.graph, self.scope.outputs));
         sensitive.contains(&self.node.into())
     }
 }

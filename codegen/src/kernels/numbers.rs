@@ -29,5 +29,8 @@ pub fn runtime_multiplier(Multiplier { mantissa, exponent }: Multiplier) -> kern
 
 /// How a layer adds its residual, if it has one.
 pub fn residual_sum(epilogue: &Epilogue) -> Option<Addition> {
-    epilogue.residual.as_ref().map(|expr| Addition::read(expr).expect("the verifier recognized it"))
+    epilogue
+        .residual
+        .as_ref()
+        .map(|expr| Addition::read(expr).expect("the verifier recognized it"))
 }

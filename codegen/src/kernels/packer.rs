@@ -31,14 +31,28 @@ impl<'a> Packer<'a> {
         pool: &'a mut WeightPool,
         start: usize,
     ) -> Self {
-        Self { graph, pool, layout, aliasing, start, places: HashMap::new(), scratch: None }
+        Self {
+            graph,
+            pool,
+            layout,
+            aliasing,
+            start,
+            places: HashMap::new(),
+            scratch: None,
+        }
     }
 
     /// For a graph whose inputs are the caller's.
     pub fn borrow_inputs(&mut self) {
         for (index, (_, input)) in self.graph.inputs().into_iter().enumerate() {
             if self.aliasing.borrowed.contains(&input) {
-                self.places.insert(input, Place::Borrowed { index, arena: self.offset(input) });
+                self.places.insert(
+                    input,
+                    Place::Borrowed {
+                        index,
+                        arena: self.offset(input),
+                    },
+                );
             }
         }
     }
@@ -64,7 +78,9 @@ impl<'a> Packer<'a> {
         if let Some(&place) = self.places.get(&origin) {
             return place;
         }
-        let Some(data) = self.graph.constant(origin) else { return Place::Arena(self.offset(origin)) };
+        let Some(data) = self.graph.constant(origin) else {
+            return Place::Arena(self.offset(origin));
+        };
         let place = Place::Constant(self.pool.store(data.bytes()));
         self.places.insert(origin, place);
         place
@@ -87,7 +103,10 @@ impl<'a> Packer<'a> {
         if let Some(Pitches { image, row }) = self.pitches(images) {
             steps[..2].copy_from_slice(&[image, row]);
         }
-        Grid { place: self.place(images), steps }
+        Grid {
+            place: self.place(images),
+            steps,
+        }
     }
 
     /// Appends to the constants, and returns the offset.

@@ -4,11 +4,16 @@ use nnbake_compiler::ir::{Conv, Graph, NodeId, Op, TensorType, Value, View, sign
 use nnbake_compiler::passes::Patch;
 
 fn to_split(graph: &Graph, id: NodeId) -> Option<&Conv> {
-    let Op::Conv(conv) = &graph.node(id).op else { return None };
+    let Op::Conv(conv) = &graph.node(id).op else {
+        return None;
+    };
     let operands = graph.operands(id);
-    let is_packable = operands[1..3].iter().all(|&operand| graph.constant(operand).is_some());
+    let is_packable = operands[1..3]
+        .iter()
+        .all(|&operand| graph.constant(operand).is_some());
     let is_tuned = is_packable && (conv.groups == 1 || graph.ty(operands[1]).shape[3] == 1);
-    let stays = is_tuned || graph.is_wide_layer(id) || (conv.groups == 1 && !conv.window.is_pointwise());
+    let stays =
+        is_tuned || graph.is_wide_layer(id) || (conv.groups == 1 && !conv.window.is_pointwise());
     (!stays).then_some(conv)
 }
 
@@ -30,24 +35,44 @@ pub(super) fn split_groups(graph: &mut Graph, id: NodeId) -> Option<Patch> {
         let whole = [(operands[0], 3), (operands[1], 0), (bias, 0)]
             .into_iter()
             .chain(operands.get(3).map(|&it| (it, 3)));
-        let mut parts: Vec<_> =
-            whole.map(|(value, axis)| share(graph, id, value, axis, [group, conv.groups])).collect();
+        let mut parts: Vec<_> = whole
+            .map(|(value, axis)| share(graph, id, value, axis, [group, conv.groups]))
+            .collect();
         let mut epilogue = conv.epilogue.clone();
-        if let Some(all) =
-            epilogue.requantization.as_mut().map(|it| &mut it.multipliers).filter(|all| all.len() > 1)
+        if let Some(all) = epilogue
+            .requantization
+            .as_mut()
+            .map(|it| &mut it.multipliers)
+            .filter(|all| all.len() > 1)
         {
             *all = all[group * each..][..each].to_vec();
         }
         let op = if conv.window.is_pointwise() {
-            parts[1] =
-                graph.add_before(id, Op::Reshape, &parts[1..2], graph.ty(parts[1]).reshaped([each, depth]));
+            parts[1] = graph.add_before(
+                id,
+                Op::Reshape,
+                &parts[1..2],
+                graph.ty(parts[1]).reshaped([each, depth]),
+            );
             Op::MatMul(epilogue)
         } else {
-            Op::Conv(Conv { groups: 1, epilogue, ..conv })
+            Op::Conv(Conv {
+                groups: 1,
+                epilogue,
+                ..conv
+            })
         };
-        graph.add_before(id, op, &parts, unquantized(result.reshaped([&result.shape[..3], &[each]].concat())))
+        graph.add_before(
+            id,
+            op,
+            &parts,
+            unquantized(result.reshaped([&result.shape[..3], &[each]].concat())),
+        )
     };
-    Some(Patch { op: Op::Concat { axis: 3 }, operands: (0..conv.groups).map(group).collect() })
+    Some(Patch {
+        op: Op::Concat { axis: 3 },
+        operands: (0..conv.groups).map(group).collect(),
+    })
 }
 
 fn unquantized(ty: TensorType) -> TensorType {
@@ -55,7 +80,13 @@ fn unquantized(ty: TensorType) -> TensorType {
 }
 
 /// Part `index` of `count` equal ones along an axis.
-fn share(graph: &mut Graph, reader: NodeId, value: Value, axis: usize, [index, count]: [usize; 2]) -> Value {
+fn share(
+    graph: &mut Graph,
+    reader: NodeId,
+    value: Value,
+    axis: usize,
+    [index, count]: [usize; 2],
+) -> Value {
     let mut ty = unquantized(graph.ty(value).clone());
     let strides = signed_strides(&ty.shape);
     ty.shape[axis] /= count;

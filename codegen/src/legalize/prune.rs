@@ -14,12 +14,21 @@ pub(super) fn prune_channels(graph: &mut Graph) {
 fn groups(graph: &Graph, id: NodeId) -> Option<usize> {
     let op = &graph.node(id).op;
     op.epilogue()?.requantization.as_ref()?;
-    let is_constant = graph.operands(id)[1..3].iter().all(|&operand| graph.constant(operand).is_some());
-    is_constant.then_some(if let Op::Conv(conv) = op { conv.groups } else { 1 })
+    let is_constant = graph.operands(id)[1..3]
+        .iter()
+        .all(|&operand| graph.constant(operand).is_some());
+    is_constant.then_some(if let Op::Conv(conv) = op {
+        conv.groups
+    } else {
+        1
+    })
 }
 
 fn prune_inputs(graph: &mut Graph, reader: NodeId) -> Option<()> {
-    graph.contains(reader).then(|| groups(graph, reader))?.filter(|&groups| groups == 1)?;
+    graph
+        .contains(reader)
+        .then(|| groups(graph, reader))?
+        .filter(|&groups| groups == 1)?;
     let mut operands = graph.operands(reader);
     let channels = *graph.ty(operands[1]).shape.last()?;
     let chain = makers(graph, operands[0], channels)?;
@@ -28,12 +37,19 @@ fn prune_inputs(graph: &mut Graph, reader: NodeId) -> Option<()> {
     for id in chain {
         let (mut op, mut operands) = (graph.node(id).op.clone(), graph.operands(id));
         if let Some(requantization) = op.epilogue_mut().and_then(|it| it.requantization.as_mut()) {
-            requantization.multipliers = kept.iter().map(|&it| requantization.multiplier(it)).collect();
+            requantization.multipliers = kept
+                .iter()
+                .map(|&it| requantization.multiplier(it))
+                .collect();
             let weights = graph.ty(operands[1]).shape.clone();
             operands[1] = select(graph, id, operands[1], (weights, 0), &kept);
             operands[2] = select(graph, id, operands[2], (vec![channels], 0), &kept);
         }
-        if let Op::Conv(Conv { groups: groups @ 2.., .. }) = &mut op {
+        if let Op::Conv(Conv {
+            groups: groups @ 2..,
+            ..
+        }) = &mut op
+        {
             *groups = kept.len();
         }
         let mut ty = graph.ty(id.into()).clone();
@@ -68,17 +84,31 @@ fn makers(graph: &Graph, mut value: Value, channels: usize) -> Option<Vec<NodeId
 
 /// Those that a weight reads, and as many others as fill a panel. `None` if that is all.
 fn kept_channels(graph: &Graph, layer: NodeId, channels: usize) -> Option<Vec<usize>> {
-    let zero = graph.node(layer).op.epilogue()?.requantization.as_ref()?.weight_zero as u8;
+    let zero = graph
+        .node(layer)
+        .op
+        .epilogue()?
+        .requantization
+        .as_ref()?
+        .weight_zero as u8;
     let mut dead: Vec<_> = (0..channels).collect();
     let kept = |dead: &[usize]| (channels - dead.len()).max(1).next_multiple_of(LANES);
-    for row in graph.constant(graph.operands(layer)[1])?.bytes().chunks(channels) {
+    for row in graph
+        .constant(graph.operands(layer)[1])?
+        .bytes()
+        .chunks(channels)
+    {
         dead.retain(|&channel| row[channel] == zero);
         if kept(&dead) >= channels {
             return None;
         }
     }
     dead.truncate(channels - kept(&dead));
-    Some((0..channels).filter(|channel| dead.binary_search(channel).is_err()).collect())
+    Some(
+        (0..channels)
+            .filter(|channel| dead.binary_search(channel).is_err())
+            .collect(),
+    )
 }
 
 /// Some indices along an axis of a constant, taken in the given shape.
@@ -92,8 +122,14 @@ fn select(
     let mut ty = TensorType::new(graph.ty(constant).element, shape);
     let [_, len, inner] = ty.around(axis);
     let (run, mut bytes) = (inner * ty.element.size(), Vec::new());
-    for block in graph.constant(constant).expect("the layer's are constant").bytes().chunks(len * run) {
-        kept.iter().for_each(|index| bytes.extend_from_slice(&block[index * run..][..run]));
+    for block in graph
+        .constant(constant)
+        .expect("the layer's are constant")
+        .bytes()
+        .chunks(len * run)
+    {
+        kept.iter()
+            .for_each(|index| bytes.extend_from_slice(&block[index * run..][..run]));
     }
     ty.shape[axis] = kept.len();
     graph.add_before(reader, Op::Constant(Data::new(&bytes)), &[], ty)

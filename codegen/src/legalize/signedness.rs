@@ -16,7 +16,12 @@ pub(super) fn store_signed(graph: &mut Graph) {
 }
 
 fn store(graph: &mut Graph, [from, to]: [ElementType; 2], excess: i32) {
-    for value in graph.schedule().into_iter().flat_map(|id| graph.results(id)).collect::<Vec<_>>() {
+    for value in graph
+        .schedule()
+        .into_iter()
+        .flat_map(|id| graph.results(id))
+        .collect::<Vec<_>>()
+    {
         let (id, ty) = (value.node, graph.ty(value));
         if ty.element != from {
             continue;
@@ -28,18 +33,40 @@ fn store(graph: &mut Graph, [from, to]: [ElementType; 2], excess: i32) {
             continue;
         }
 
-        let raised = |(scale, zero_point)| Quantization::PerTensor { scale, zero_point: zero_point + excess };
-        let ty = TensorType { element: to, quantization: ty.per_tensor().map(raised), ..ty.clone() };
+        let raised = |(scale, zero_point)| Quantization::PerTensor {
+            scale,
+            zero_point: zero_point + excess,
+        };
+        let ty = TensorType {
+            element: to,
+            quantization: ty.per_tensor().map(raised),
+            ..ty.clone()
+        };
         let flipped = if uses.len() == use_count && graph.node(id).op.epilogue().is_some() {
             edit(graph, id, &graph.operands(id), raise_result, excess);
             value
         } else {
-            graph.add_before(uses[uses.len() - 1].0, Op::Map(flip_sign(to)), &[value], ty.clone())
+            graph.add_before(
+                uses[uses.len() - 1].0,
+                Op::Map(flip_sign(to)),
+                &[value],
+                ty.clone(),
+            )
         };
         for (reader, operand) in uses {
             let mut operands = graph.operands(reader);
             operands[operand] = flipped;
-            edit(graph, reader, &operands, if operand == 0 { raise_input } else { raise_residual }, excess);
+            edit(
+                graph,
+                reader,
+                &operands,
+                if operand == 0 {
+                    raise_input
+                } else {
+                    raise_residual
+                },
+                excess,
+            );
         }
         graph.set_type(flipped, ty);
     }
@@ -47,7 +74,9 @@ fn store(graph: &mut Graph, [from, to]: [ElementType; 2], excess: i32) {
 
 fn is_packed(graph: &Graph, id: NodeId) -> bool {
     graph.node(id).op.epilogue().is_some()
-        && graph.operands(id)[1..3].iter().all(|&value| graph.constant(value).is_some())
+        && graph.operands(id)[1..3]
+            .iter()
+            .all(|&value| graph.constant(value).is_some())
 }
 
 type Raise = fn(&mut Epilogue, Option<&mut Addition>, i32);
@@ -64,21 +93,37 @@ fn edit(graph: &mut Graph, id: NodeId, operands: &[Value], raise: Raise, excess:
 }
 
 fn raise_input(epilogue: &mut Epilogue, _: Option<&mut Addition>, excess: i32) {
-    epilogue.requantization.iter_mut().for_each(|requantization| requantization.input_zero += excess);
+    epilogue
+        .requantization
+        .iter_mut()
+        .for_each(|requantization| requantization.input_zero += excess);
 }
 
 fn raise_residual(_: &mut Epilogue, sum: Option<&mut Addition>, excess: i32) {
-    if let Some(Addition { scaled: Some(scaled), .. }) = sum {
+    if let Some(Addition {
+        scaled: Some(scaled),
+        ..
+    }) = sum
+    {
         scaled.zero_points[1] += excess;
     }
 }
 
 fn raise_result(epilogue: &mut Epilogue, sum: Option<&mut Addition>, excess: i32) {
-    let raised =
-        |Bounds { low, high }| Bounds { low: low + f64::from(excess), high: high + f64::from(excess) };
-    epilogue.requantization.iter_mut().for_each(|requantization| requantization.output_zero += excess);
+    let raised = |Bounds { low, high }| Bounds {
+        low: low + f64::from(excess),
+        high: high + f64::from(excess),
+    };
+    epilogue
+        .requantization
+        .iter_mut()
+        .for_each(|requantization| requantization.output_zero += excess);
     epilogue.clamp = raised(epilogue.clamp);
-    if let Some(Addition { scaled: Some(scaled), clamp }) = sum {
+    if let Some(Addition {
+        scaled: Some(scaled),
+        clamp,
+    }) = sum
+    {
         scaled.zero_points[0] += excess;
         scaled.zero_points[2] += excess;
         *clamp = raised(*clamp);

@@ -9,6 +9,12 @@ pub(super) fn copy_state(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let value = Some(graph.operands(id)[0])
         .filter(|&it| matches!(graph.node(graph.origin(it).node).op, Op::State(_)))?;
     let ty = graph.ty(value).clone();
-    let copy = Op::View(View { offset: 0, strides: signed_strides(&ty.shape) });
-    Some(Patch { op, operands: vec![graph.add_before(id, copy, &[value], ty)] })
+    let copy = Op::View(View {
+        offset: 0,
+        strides: signed_strides(&ty.shape),
+    });
+    Some(Patch {
+        op,
+        operands: vec![graph.add_before(id, copy, &[value], ty)],
+    })
 }

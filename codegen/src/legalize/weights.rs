@@ -13,7 +13,10 @@ pub(super) fn flush_denormals(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     const ORDINARY: u32 = (127 - 60) << 23;
 
     let (op, mut operands) = (&graph.node(id).op, graph.operands(id));
-    let ty = op.epilogue().map(|_| graph.ty(operands[1])).filter(|ty| ty.element == F32)?;
+    let ty = op
+        .epilogue()
+        .map(|_| graph.ty(operands[1]))
+        .filter(|ty| ty.element == F32)?;
     let weights = graph.constant(operands[1])?.elements::<u32>();
     // A plain loop, since this sees every weight and is not optimized.
     let (mut index, count) = (0, weights.len());
@@ -23,7 +26,10 @@ pub(super) fn flush_denormals(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     if index == count || !weights.iter().any(|bits| bits & EXPONENT >= ORDINARY) {
         return None;
     }
-    let flushed: Vec<_> = weights.iter().map(|&bits| if bits & EXPONENT == 0 { 0 } else { bits }).collect();
+    let flushed: Vec<_> = weights
+        .iter()
+        .map(|&bits| if bits & EXPONENT == 0 { 0 } else { bits })
+        .collect();
     let (op, ty) = (op.clone(), ty.clone());
     operands[1] = graph.add_before(id, Op::Constant(Data::new(&flushed)), &[], ty);
     Some(Patch { op, operands })
@@ -36,13 +42,26 @@ pub(super) fn store_as_f16(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     const MOST_PIXELS: usize = 8;
 
     let (op, mut operands) = (&graph.node(id).op, graph.operands(id));
-    let ty = op.epilogue().map(|_| graph.ty(operands[1])).filter(|ty| ty.element == F32)?;
+    let ty = op
+        .epilogue()
+        .map(|_| graph.ty(operands[1]))
+        .filter(|ty| ty.element == F32)?;
     let is_memory_bound =
         ty.bytes() >= LEAST_BYTES && graph.ty(id.into()).count() <= MOST_PIXELS * ty.shape[0];
-    let weights = graph.constant(operands[2]).and(graph.constant(operands[1])).filter(|_| is_memory_bound)?;
-    let exact =
-        |&weight: &f32| Some(f16::from_f32(weight)).filter(|it| it.to_f32() == weight).map(f16::to_bits);
-    let halves: Vec<_> = weights.elements().iter().map(exact).collect::<Option<_>>()?;
+    let weights = graph
+        .constant(operands[2])
+        .and(graph.constant(operands[1]))
+        .filter(|_| is_memory_bound)?;
+    let exact = |&weight: &f32| {
+        Some(f16::from_f32(weight))
+            .filter(|it| it.to_f32() == weight)
+            .map(f16::to_bits)
+    };
+    let halves: Vec<_> = weights
+        .elements()
+        .iter()
+        .map(exact)
+        .collect::<Option<_>>()?;
     let (op, ty) = (op.clone(), TensorType::new(F16, ty.shape.clone()));
     operands[1] = graph.add_before(id, Op::Constant(Data::new(&halves)), &[], ty);
     Some(Patch { op, operands })
@@ -53,16 +72,29 @@ pub(super) fn narrow_sums(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     if !graph.is_wide_layer(id) {
         return None;
     }
-    let ([input, weights, bias], result) = (graph.operands(id).try_into().ok()?, graph.ty(id.into()));
+    let ([input, weights, bias], result) =
+        (graph.operands(id).try_into().ok()?, graph.ty(id.into()));
     let (filter, outputs) = (graph.ty(weights), graph.ty(weights).shape[0]);
-    let data = graph.constant(weights).filter(|_| (filter.element, result.element) == (I8, I64))?;
-    let size = |row: &[i8]| row.iter().map(|weight| u64::from(weight.unsigned_abs())).sum::<u64>();
+    let data = graph
+        .constant(weights)
+        .filter(|_| (filter.element, result.element) == (I8, I64))?;
+    let size = |row: &[i8]| {
+        row.iter()
+            .map(|weight| u64::from(weight.unsigned_abs()))
+            .sum::<u64>()
+    };
     if result.shape.last() != Some(&outputs)
-        || data.elements().chunks(filter.count() / outputs).any(|row| size(row) >= 1 << 16)
+        || data
+            .elements()
+            .chunks(filter.count() / outputs)
+            .any(|row| size(row) >= 1 << 16)
     {
         return None;
     }
-    let (op, sums) = (graph.node(id).op.clone(), TensorType::new(I32, result.shape.clone()));
+    let (op, sums) = (
+        graph.node(id).op.clone(),
+        TensorType::new(I32, result.shape.clone()),
+    );
     let zeros = graph.add_before(
         id,
         Op::Constant(Data::new(&vec![0_i32; outputs])),

@@ -13,7 +13,10 @@ use crate::target::Target;
 pub(super) fn decide(graph: &Graph, target: &Target, steps: &[Step<'_>]) -> Aliasing {
     let readers = Readers {
         graph,
-        needs: steps.iter().flat_map(|step| step.nodes().map(|id| (id, &step.needs))).collect(),
+        needs: steps
+            .iter()
+            .flat_map(|step| step.nodes().map(|id| (id, &step.needs)))
+            .collect(),
         parts: contiguous_parts(graph, steps),
     };
     let mut aliasing = Aliasing::default();
@@ -34,8 +37,9 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[Step<'_>]) -> Alia
     // The smallest arena needs its inputs inside it, since a result may lie over one.
     if !target.wants_smallest_arena() {
         let inputs = graph.inputs().into_iter().map(|(_, input)| input);
-        aliasing.borrowed =
-            inputs.filter(|&input| readers.all(input, |needs| needs.reads_borrowed)).collect();
+        aliasing.borrowed = inputs
+            .filter(|&input| readers.all(input, |needs| needs.reads_borrowed))
+            .collect();
     }
     aliasing
 }
@@ -45,7 +49,8 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[Step<'_>]) -> Alia
 fn contiguous_parts(graph: &Graph, steps: &[Step<'_>]) -> HashMap<(NodeId, usize), usize> {
     let mut parts = HashMap::new();
     for id in steps.iter().map(|step| step.node) {
-        if matches!(graph.node(id).op, Op::Concat { axis } if graph.ty(id.into()).around(axis)[0] == 1) {
+        if matches!(graph.node(id).op, Op::Concat { axis } if graph.ty(id.into()).around(axis)[0] == 1)
+        {
             let mut start = 0;
             for (position, part) in graph.operands(id).into_iter().enumerate() {
                 parts.insert((id, position), start);
@@ -67,12 +72,17 @@ struct Readers<'a> {
 impl Readers<'_> {
     /// Whether only steps read a value, and all of them have some ability.
     fn all(&self, value: Value, can: impl Fn(&Needs) -> bool) -> bool {
-        self.graph.uses(value).all(|(reader, _)| self.needs.get(&reader).is_some_and(|needs| can(needs)))
+        self.graph
+            .uses(value)
+            .all(|(reader, _)| self.needs.get(&reader).is_some_and(|needs| can(needs)))
     }
 
     /// The later value that a step with these `needs` can write its result straight into.
     fn enclosure(&self, result: Value, needs: &Needs) -> Option<Enclosure> {
-        let border = needs.writes_inside_border.then(|| self.border_around(result)).flatten();
+        let border = needs
+            .writes_inside_border
+            .then(|| self.border_around(result))
+            .flatten();
         border.or_else(|| self.concatenation_of(result))
     }
 
@@ -81,14 +91,25 @@ impl Readers<'_> {
             return None;
         }
         self.graph.uses(image).find_map(|(reader, _)| {
-            let Op::Border { padding: [[top, _], [left, _]], .. } = self.graph.node(reader).op else {
+            let Op::Border {
+                padding: [[top, _], [left, _]],
+                ..
+            } = self.graph.node(reader).op
+            else {
                 return None;
             };
             let bordered = self.graph.ty(reader.into());
             let pixel = bordered.shape[3] * bordered.element.size();
             let row = bordered.shape[2] * pixel;
-            let pitches = Pitches { image: bordered.shape[1] * row, row };
-            Some(Enclosure { whole: reader.into(), offset: top * row + left * pixel, pitches: Some(pitches) })
+            let pitches = Pitches {
+                image: bordered.shape[1] * row,
+                row,
+            };
+            Some(Enclosure {
+                whole: reader.into(),
+                offset: top * row + left * pixel,
+                pitches: Some(pitches),
+            })
         })
     }
 
@@ -99,13 +120,23 @@ impl Readers<'_> {
         let graph = self.graph;
         let mut shapes = vec![part];
         for _ in 0..RESHAPES {
-            let readers = shapes.iter().flat_map(|&value| graph.uses(value)).map(|(reader, _)| reader);
+            let readers = shapes
+                .iter()
+                .flat_map(|&value| graph.uses(value))
+                .map(|(reader, _)| reader);
             let aliases = readers.filter(|&reader| graph.node(reader).op.is_alias());
             shapes = aliases.map(Value::from).chain([part]).collect();
         }
-        shapes.into_iter().flat_map(|value| graph.uses(value)).find_map(|(reader, position)| {
-            let offset = *self.parts.get(&(reader, position))?;
-            Some(Enclosure { whole: reader.into(), offset, pitches: None })
-        })
+        shapes
+            .into_iter()
+            .flat_map(|value| graph.uses(value))
+            .find_map(|(reader, position)| {
+                let offset = *self.parts.get(&(reader, position))?;
+                Some(Enclosure {
+                    whole: reader.into(),
+                    offset,
+                    pitches: None,
+                })
+            })
     }
 }

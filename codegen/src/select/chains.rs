@@ -23,7 +23,11 @@ struct Link {
 }
 
 /// `steps` are by the node that ends each.
-pub(super) fn merge<'a>(graph: &'a Graph, schedule: &[NodeId], steps: &mut HashMap<NodeId, Step<'a>>) {
+pub(super) fn merge<'a>(
+    graph: &'a Graph,
+    schedule: &[NodeId],
+    steps: &mut HashMap<NodeId, Step<'a>>,
+) {
     // By the node that ends each.
     let mut chains: HashMap<NodeId, Vec<Link>> = HashMap::new();
     for link in schedule.iter().filter_map(|id| link(graph, steps.get(id)?)) {
@@ -46,11 +50,17 @@ pub(super) fn merge<'a>(graph: &'a Graph, schedule: &[NodeId], steps: &mut HashM
 }
 
 fn link(graph: &Graph, step: &Step<'_>) -> Option<Link> {
-    let Work::Kernel(kernel) = &step.work else { return None };
+    let Work::Kernel(kernel) = &step.work else {
+        return None;
+    };
     let conv = kernel.as_link()?.conv();
     let input = graph.operands(conv)[0].node;
     let border = matches!(graph.node(input).op, Op::Border { .. }).then_some(input);
-    Some(Link { end: step.node, conv, border })
+    Some(Link {
+        end: step.node,
+        conv,
+        border,
+    })
 }
 
 /// The node that makes a link's input, if that is large and nothing else reads it.
@@ -58,7 +68,9 @@ fn private_source(graph: &Graph, link: Link) -> Option<NodeId> {
     let entry = link.border.unwrap_or(link.conv);
     let source = graph.operands(entry)[0];
     let is_private = graph.only_reader(source) == Some(entry)
-        && link.border.is_none_or(|border| graph.only_reader(border.into()).is_some());
+        && link
+            .border
+            .is_none_or(|border| graph.only_reader(border.into()).is_some());
     (is_private && graph.ty(source).bytes() >= MIN_BANDED_BYTES).then_some(source.node)
 }
 
@@ -77,10 +89,17 @@ fn merged<'a>(graph: &'a Graph, chain: &[Link], steps: &mut HashMap<NodeId, Step
         }
         let step = steps.remove(&link.end).expect("a step is in one chain");
         nodes.extend(step.nodes());
-        let Work::Kernel(kernel) = step.work else { unreachable!("a link is a kernel") };
+        let Work::Kernel(kernel) = step.work else {
+            unreachable!("a link is a kernel")
+        };
         kernels.push(kernel);
     }
     let bands = Bands::new(graph, kernels);
     let node = nodes.pop().expect("a chain has steps");
-    Step { node, fused: nodes, needs: bands.needs(), work: Work::Kernel(Box::new(bands)) }
+    Step {
+        node,
+        fused: nodes,
+        needs: bands.needs(),
+        work: Work::Kernel(Box::new(bands)),
+    }
 }

@@ -81,12 +81,18 @@ impl Step<'_> {
     /// The operands of its nodes that come from outside it.
     pub fn reads(&self, graph: &Graph) -> Vec<Value> {
         let operands = self.nodes().flat_map(|id| graph.operands(id));
-        operands.filter(|operand| !self.fused.contains(&operand.node)).collect()
+        operands
+            .filter(|operand| !self.fused.contains(&operand.node))
+            .collect()
     }
 }
 
 /// `graph` is legal for the target.
-pub(crate) fn select<'a>(graph: &'a Graph, target: &Target, outputs: Outputs) -> Result<Selection<'a>> {
+pub(crate) fn select<'a>(
+    graph: &'a Graph,
+    target: &Target,
+    outputs: Outputs,
+) -> Result<Selection<'a>> {
     let scope = Scope::new(graph, target, outputs);
     let schedule = graph.schedule();
     // By the node that ends each.
@@ -104,7 +110,11 @@ pub(crate) fn select<'a>(graph: &'a Graph, target: &Target, outputs: Outputs) ->
     }
     let steps: Vec<_> = schedule.iter().filter_map(|id| steps.remove(id)).collect();
     let aliasing = aliasing::decide(graph, target, &steps);
-    Ok(Selection { graph, steps, aliasing })
+    Ok(Selection {
+        graph,
+        steps,
+        aliasing,
+    })
 }
 
 /// The step that starts at a node.
@@ -127,11 +137,20 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<Step<'a>> {
     };
     let kernel = family.iter().chain(COMMON).find_map(|select| select(site));
     // Every other node has a kernel that takes all its forms.
-    let refusal = || in_node(Error::unsupported("its weights and bias must be known at build time"));
+    let refusal = || {
+        in_node(Error::unsupported(
+            "its weights and bias must be known at build time",
+        ))
+    };
     let kernel = kernel.ok_or_else(refusal)?;
     let (node, fused) = match kernel.activation() {
         Some(activation) => (activation, vec![site.node]),
         None => (site.node, Vec::new()),
     };
-    Ok(Step { node, fused, needs: kernel.needs(), work: Work::Kernel(kernel) })
+    Ok(Step {
+        node,
+        fused,
+        needs: kernel.needs(),
+        work: Work::Kernel(kernel),
+    })
 }

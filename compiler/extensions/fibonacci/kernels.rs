@@ -6,7 +6,9 @@ const DOES_NOT_FIT: &str = "a value does not fit";
 
 pub fn integer_to_float(n: i64, values: &mut [f32], count: &mut usize) -> Outcome {
     // An `f32` holds the same Fibonacci numbers as a `u128`, if not exactly.
-    fill(n, values, count, |number| Ok(number.ok_or(DOES_NOT_FIT)? as f32))
+    fill(n, values, count, |number| {
+        Ok(number.ok_or(DOES_NOT_FIT)? as f32)
+    })
 }
 
 pub fn float_to_float(n: &[f32], values: &mut [f32], count: &mut usize) -> Outcome {
@@ -22,8 +24,11 @@ pub fn integer_to_quantized(
 ) -> Outcome {
     fill(n, values, count, |number| {
         let number = number.ok_or("only the first 186 numbers are computed")?;
-        let integer = divide(number, scale).and_then(|steps| steps.checked_add_signed(zero_point.into()));
-        integer.and_then(|integer| u64::try_from(integer).ok()).ok_or(DOES_NOT_FIT)
+        let integer =
+            divide(number, scale).and_then(|steps| steps.checked_add_signed(zero_point.into()));
+        integer
+            .and_then(|integer| u64::try_from(integer).ok())
+            .ok_or(DOES_NOT_FIT)
     })
 }
 
@@ -38,7 +43,11 @@ pub fn float_to_quantized(
 }
 
 fn truncate(n: &[f32]) -> Result<i64, &'static str> {
-    if n[0].is_nan() { Err("n is NaN") } else { Ok(n[0] as i64) }
+    if n[0].is_nan() {
+        Err("n is NaN")
+    } else {
+        Ok(n[0] as i64)
+    }
 }
 
 /// `store` gets `None` for a number that is past a `u128`.
@@ -65,12 +74,17 @@ fn fill<T>(
 /// keep only 53 bits.
 fn divide(number: u128, scale: f64) -> Option<u128> {
     // scale = mantissa * 2^exponent
-    let (field, fraction) = ((scale.to_bits() >> 52) as i32, scale.to_bits() & ((1 << 52) - 1));
+    let (field, fraction) = (
+        (scale.to_bits() >> 52) as i32,
+        scale.to_bits() & ((1 << 52) - 1),
+    );
     let mantissa = u128::from(fraction | u64::from(field > 0) << 52);
     let exponent = field.max(1) - 1075;
 
     // Long division for twice the quotient, whose last bit decides the rounding.
-    let dividend = number.checked_shr((exponent - 1).max(0) as u32).unwrap_or(0);
+    let dividend = number
+        .checked_shr((exponent - 1).max(0) as u32)
+        .unwrap_or(0);
     let (mut doubled, mut rest) = (dividend / mantissa, dividend % mantissa);
     for _ in exponent..1 {
         doubled = doubled.checked_mul(2)? + 2 * rest / mantissa;

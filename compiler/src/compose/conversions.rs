@@ -24,7 +24,9 @@ impl Composer {
             (Domain::Float, _) => x(0).apply(ToInt),
             (Domain::Int, _) => wrapped(x(0), to),
             (Domain::Wide, _) => wrapped(
-                x(0).with(ShiftLeft, Scalar::Wide(32)).with(ShiftRight, Scalar::Wide(32)).apply(ToInt),
+                x(0).with(ShiftLeft, Scalar::Wide(32))
+                    .with(ShiftRight, Scalar::Wide(32))
+                    .apply(ToInt),
                 to,
             ),
         };
@@ -33,14 +35,20 @@ impl Composer {
 
     /// Like [`Self::cast`], for a constant whose `i64`s are the bits of `f64`s.
     pub fn cast_doubles(&mut self, bits: Value, to: ElementType) -> Result<Value> {
-        let data = self.evaluated(bits).ok_or_else(|| Error::unsupported("only a constant can be an f64"))?;
+        let data = self
+            .evaluated(bits)
+            .ok_or_else(|| Error::unsupported("only a constant can be an f64"))?;
         let number = |&double: &f64| match to.domain() {
             Domain::Float => Scalar::Float(double as f32),
             Domain::Int => Scalar::Int(double as i32),
             Domain::Wide => Scalar::Wide(double as i64),
         };
         let numbers = Data::from_scalars(to, data.elements().iter().map(number));
-        self.add(Op::Constant(numbers), &[], TensorType::new(to, self.shape(bits)))
+        self.add(
+            Op::Constant(numbers),
+            &[],
+            TensorType::new(to, self.shape(bits)),
+        )
     }
 
     /// Like [`Self::truth`], for the bits of `f64`s. Only the two zeros have no bit set but the sign.
@@ -73,12 +81,20 @@ impl Composer {
         role: &str,
         operands: &mut Vec<Value>,
     ) -> Result<(Expr, Expr)> {
-        let Some(Quantization::PerAxis { axis, scales, zero_points }) = &ty.quantization else {
+        let Some(Quantization::PerAxis {
+            axis,
+            scales,
+            zero_points,
+        }) = &ty.quantization
+        else {
             return affine(ty, role).map(|(scale, zero_point)| (scale.into(), zero_point.into()));
         };
         let mut shape = vec![1; ty.shape.len() - axis];
         shape[0] = scales.len();
-        operands.extend([self.constant(F32, &shape, scales)?, self.constant(I32, &shape, zero_points)?]);
+        operands.extend([
+            self.constant(F32, &shape, scales)?,
+            self.constant(I32, &shape, zero_points)?,
+        ]);
         Ok((x(1), x(2)))
     }
 }

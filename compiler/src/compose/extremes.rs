@@ -27,7 +27,13 @@ impl Nan {
 
 impl Composer {
     /// The greatest (`Max`) or the least (`Min`) element along some axes, which become 1.
-    pub fn extreme(&mut self, value: Value, axes: &[usize], op: BinaryOp, nan: Nan) -> Result<Value> {
+    pub fn extreme(
+        &mut self,
+        value: Value,
+        axes: &[usize],
+        op: BinaryOp,
+        nan: Nan,
+    ) -> Result<Value> {
         let element = self.element(value);
         self.fold(value, axes, nan.extreme(op, element), element)
     }
@@ -50,20 +56,29 @@ impl Composer {
         let positions = self.positions(&shape, axis)?;
 
         // Each element offers an index, and `choice` picks among them. An offer of `len` stands for index 0.
-        let (choice, losing, winning) = if takes_last { (Max, 0, len) } else { (Min, len - 1, 0) };
+        let (choice, losing, winning) = if takes_last {
+            (Max, 0, len)
+        } else {
+            (Min, len - 1, 0)
+        };
         let mut offer = x(0).with(Equal, x(1)).select(x(2), losing);
         if is_float {
             offer = x(0).is_number().select(offer, x(2).select(losing, winning));
         }
         let offers = self.ints(&[value, extreme, positions], offer)?;
         let chosen = self.reduce(offers, &[axis], choice)?;
-        if is_float && takes_last { self.ints(&[chosen], x(0).with(Rem, len)) } else { Ok(chosen) }
+        if is_float && takes_last {
+            self.ints(&[chosen], x(0).with(Rem, len))
+        } else {
+            Ok(chosen)
+        }
     }
 
     /// Has a layer, a pool or a map of floats that nothing reads yet give the largest float for an infinity.
     pub fn saturate(&mut self, value: Value) {
         let id = value.node;
-        let is_unread = self.element(value) == ElementType::F32 && self.graph.uses(value).next().is_none();
+        let is_unread =
+            self.element(value) == ElementType::F32 && self.graph.uses(value).next().is_none();
         if is_unread && let Some(op) = self.graph.node(id).op.clamped(Bounds::FINITE) {
             self.graph.replace(id, op, &self.graph.operands(id));
         }

@@ -29,8 +29,14 @@ impl Composer {
         // A tensor has fewer than 2^31 elements, so neither half's sum can wrap.
         let highs = self.map(&[value], high_half(x(0)), I64)?;
         let lows = self.map(&[value], low_half(x(0)), I64)?;
-        let sums = [self.reduce(highs, axes, Add)?, self.reduce(lows, axes, Add)?];
-        Ok([self.map(&sums, x(0) + high_half(x(1)), I64)?, self.map(&sums[1..], low_half(x(0)), I64)?])
+        let sums = [
+            self.reduce(highs, axes, Add)?,
+            self.reduce(lows, axes, Add)?,
+        ];
+        Ok([
+            self.map(&sums, x(0) + high_half(x(1)), I64)?,
+            self.map(&sums[1..], low_half(x(0)), I64)?,
+        ])
     }
 
     fn widened_sum(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
@@ -47,7 +53,10 @@ impl Composer {
         let halves = self.sum_in_halves(value, axes)?;
         let is_above = wide(i32::MAX.into()).with(Less, x(0));
         let is_below = x(0).with(Less, wide(i32::MIN.into()));
-        let sum = is_above.select(wide(i64::MAX), is_below.select(wide(i64::MIN), joined(x(0), x(1))));
+        let sum = is_above.select(
+            wide(i64::MAX),
+            is_below.select(wide(i64::MIN), joined(x(0), x(1))),
+        );
         self.map(&halves, sum, I64)
     }
 
@@ -84,9 +93,14 @@ impl Composer {
         // Wrapping is off by a multiple of the type's range, far more than the estimate's error. An estimate
         // is only NaN if a factor is 0, and then nothing has wrapped.
         let quarter_range = (1_u64 << (8 * element.size() - 2)) as f32;
-        let has_wrapped = Expr::from(quarter_range).with(Less, (x(1) - x(0).apply(ToFloat)).apply(Abs));
+        let has_wrapped =
+            Expr::from(quarter_range).with(Less, (x(1) - x(0).apply(ToFloat)).apply(Abs));
         let bound = x(1).with(Less, 0.0).select(least, greatest);
-        self.map(&[wrapped, estimate], has_wrapped.select(bound, x(0)), element)
+        self.map(
+            &[wrapped, estimate],
+            has_wrapped.select(bound, x(0)),
+            element,
+        )
     }
 
     /// The absolute value of each `i32` or `i64`, saturated to its type.
@@ -95,7 +109,13 @@ impl Composer {
         let number = |number| Scalar::of(element.domain(), number);
         // Only the least number stays negative, and one less than it is the greatest.
         let size = || x(0).apply(Abs);
-        self.map(&[value], size().with(Less, number(0)).select(x(0) - number(1), size()), element)
+        self.map(
+            &[value],
+            size()
+                .with(Less, number(0))
+                .select(x(0) - number(1), size()),
+            element,
+        )
     }
 
     /// The square of each `i32` or `i64`, saturated to its type.
@@ -106,7 +126,12 @@ impl Composer {
         } else {
             (i32::MAX.into(), i32::MAX.isqrt().into())
         };
-        let fits = x(0).clamp(Bounds { low: -root, high: root }).with(Equal, x(0));
+        let fits = x(0)
+            .clamp(Bounds {
+                low: -root,
+                high: root,
+            })
+            .with(Equal, x(0));
         self.map(&[value], fits.select(x(0) * x(0), greatest), element)
     }
 }

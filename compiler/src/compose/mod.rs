@@ -23,8 +23,8 @@ pub(crate) use resize::Sampling;
 use crate::error::ensure;
 use crate::eval::Folder;
 use crate::ir::{
-    BinaryOp, Data, ElementType, Expr, Fold, Graph, Op, Quantization, Scalar, TensorType, Value, broadcast,
-    check_node,
+    BinaryOp, Data, ElementType, Expr, Fold, Graph, Op, Quantization, Scalar, TensorType, Value,
+    broadcast, check_node,
 };
 use crate::{Error, Result, limits};
 
@@ -56,7 +56,8 @@ impl Composer {
 
     /// Checks a type before data is made for it.
     pub fn check_room(&self, ty: &TensorType) -> Result<()> {
-        ty.check().and_then(|()| limits::check_data(&self.graph, self.data_bytes + ty.bytes()))
+        ty.check()
+            .and_then(|()| limits::check_data(&self.graph, self.data_bytes + ty.bytes()))
     }
 
     pub fn ty(&self, value: Value) -> TensorType {
@@ -77,13 +78,21 @@ impl Composer {
 
     /// The data of a value that depends on no input.
     pub fn evaluated(&mut self, value: Value) -> Option<Data> {
-        self.is_constant(value).then(|| self.folder.constant(&self.graph, value))?
+        self.is_constant(value)
+            .then(|| self.folder.constant(&self.graph, value))?
     }
 
     /// A value that depends on no input as a constant, even where the passes would leave it for run time.
     pub fn frozen(&mut self, value: Value) -> Result<Value> {
-        let data = self.graph.constant(value).is_none().then(|| self.evaluated(value)).flatten();
-        data.map_or(Ok(value), |data| self.add(Op::Constant(data), &[], self.ty(value)))
+        let data = self
+            .graph
+            .constant(value)
+            .is_none()
+            .then(|| self.evaluated(value))
+            .flatten();
+        data.map_or(Ok(value), |data| {
+            self.add(Op::Constant(data), &[], self.ty(value))
+        })
     }
 
     pub fn add(&mut self, op: Op, operands: &[Value], ty: TensorType) -> Result<Value> {
@@ -91,7 +100,12 @@ impl Composer {
     }
 
     /// Adds a node and checks it, so that each later node can trust its operands.
-    pub fn add_node(&mut self, op: Op, operands: &[Value], results: Vec<TensorType>) -> Result<Vec<Value>> {
+    pub fn add_node(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        results: Vec<TensorType>,
+    ) -> Result<Vec<Value>> {
         limits::check_operators(self.graph.node_count())?;
         if let Op::Constant(data) | Op::State(data) = &op {
             self.data_bytes += data.bytes().len();
@@ -107,8 +121,17 @@ impl Composer {
         Ok(values)
     }
 
-    pub fn constant<T: Pod>(&mut self, element: ElementType, shape: &[usize], values: &[T]) -> Result<Value> {
-        self.add(Op::Constant(Data::new(values)), &[], TensorType::new(element, shape))
+    pub fn constant<T: Pod>(
+        &mut self,
+        element: ElementType,
+        shape: &[usize],
+        values: &[T],
+    ) -> Result<Value> {
+        self.add(
+            Op::Constant(Data::new(values)),
+            &[],
+            TensorType::new(element, shape),
+        )
     }
 
     /// Numbers along one axis, with `inner` more axes of 1 after it.
@@ -116,7 +139,11 @@ impl Composer {
         let values = values.into_iter();
         limits::table_len(values.size_hint().0)?;
         let values: Vec<_> = values.collect();
-        self.constant(ElementType::I32, &[&[values.len()][..], &vec![1; inner]].concat(), &values)
+        self.constant(
+            ElementType::I32,
+            &[&[values.len()][..], &vec![1; inner]].concat(),
+            &values,
+        )
     }
 
     /// One small whole number everywhere.
@@ -127,14 +154,26 @@ impl Composer {
 
     /// The same elements, with another meaning.
     pub fn quantized(&mut self, value: Value, quantization: Option<Quantization>) -> Result<Value> {
-        self.add(Op::Reshape, &[value], TensorType { quantization, ..self.ty(value) })
+        self.add(
+            Op::Reshape,
+            &[value],
+            TensorType {
+                quantization,
+                ..self.ty(value)
+            },
+        )
     }
 
     pub fn map(&mut self, operands: &[Value], expr: Expr, element: ElementType) -> Result<Value> {
         let mut shape = Vec::new();
-        for (index, ty) in operands.iter().map(|&operand| self.graph.ty(operand)).enumerate() {
+        for (index, ty) in operands
+            .iter()
+            .map(|&operand| self.graph.ty(operand))
+            .enumerate()
+        {
             let mismatch = || Error::new(format!("{ty} does not broadcast with {shape:?}"));
-            shape = broadcast(&shape, &ty.picked_shape(expr.picked_axis(index))).ok_or_else(mismatch)?;
+            shape = broadcast(&shape, &ty.picked_shape(expr.picked_axis(index)))
+                .ok_or_else(mismatch)?;
         }
         self.add(Op::Map(expr), operands, TensorType::new(element, shape))
     }
@@ -151,14 +190,29 @@ impl Composer {
     pub fn guarded(&mut self, condition: Value, wanted: bool) -> Result<Value> {
         let holds = x(0).select(i32::from(wanted), i32::from(!wanted));
         match self.guard {
-            Some(outer) => self.map(&[condition, outer], holds.with(BinaryOp::Min, x(1)), ElementType::U8),
+            Some(outer) => self.map(
+                &[condition, outer],
+                holds.with(BinaryOp::Min, x(1)),
+                ElementType::U8,
+            ),
             None => self.map(&[condition], holds, ElementType::U8),
         }
     }
 
     /// Folds some axes at once, in row-major order. They become 1.
-    pub fn fold(&mut self, value: Value, axes: &[usize], expr: Expr, element: ElementType) -> Result<Value> {
-        self.fold_with(value, axes, element, |_| Fold { axis: 1, expr, scan: false, in_order: false })
+    pub fn fold(
+        &mut self,
+        value: Value,
+        axes: &[usize],
+        expr: Expr,
+        element: ElementType,
+    ) -> Result<Value> {
+        self.fold_with(value, axes, element, |_| Fold {
+            axis: 1,
+            expr,
+            scan: false,
+            in_order: false,
+        })
     }
 
     /// A sum of floats that follows the runtimes' rounding where they add up row after row. A model can magnify the
@@ -169,7 +223,12 @@ impl Composer {
 
         self.fold_with(value, axes, ElementType::F32, |[_, len, inner]| {
             let in_order = inner > 1 && len <= LONGEST_IN_ORDER;
-            Fold { axis: 1, expr: x(0) + x(1), scan: false, in_order }
+            Fold {
+                axis: 1,
+                expr: x(0) + x(1),
+                scan: false,
+                in_order,
+            }
         })
     }
 
@@ -182,29 +241,45 @@ impl Composer {
         fold: impl FnOnce([usize; 3]) -> Fold,
     ) -> Result<Value> {
         let shape = self.shape(value);
-        let (folded, kept): (Vec<_>, Vec<_>) =
-            (0..shape.len()).filter(|&axis| shape[axis] > 1).partition(|axis| axes.contains(axis));
+        let (folded, kept): (Vec<_>, Vec<_>) = (0..shape.len())
+            .filter(|&axis| shape[axis] > 1)
+            .partition(|axis| axes.contains(axis));
         let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
         let split = kept.partition_point(|axis| folded.last().is_none_or(|last| axis < last));
         let units = (0..shape.len()).filter(|&axis| shape[axis] == 1).collect();
         let ordered = self.transpose(
             value,
-            &[kept[..split].to_vec(), folded.clone(), kept[split..].to_vec(), units].concat(),
+            &[
+                kept[..split].to_vec(),
+                folded.clone(),
+                kept[split..].to_vec(),
+                units,
+            ]
+            .concat(),
         )?;
         let (outer, inner) = (count(&kept[..split]), count(&kept[split..]));
         let extents = [outer, count(&folded), inner];
         let blocks = self.reshape(ordered, extents)?;
-        let result =
-            self.add(Op::Fold(fold(extents)), &[blocks], TensorType::new(element, [outer, 1, inner]))?;
+        let result = self.add(
+            Op::Fold(fold(extents)),
+            &[blocks],
+            TensorType::new(element, [outer, 1, inner]),
+        )?;
         let extent = |(axis, &extent)| if axes.contains(&axis) { 1 } else { extent };
-        self.reshape(result, shape.iter().enumerate().map(extent).collect::<Vec<_>>())
+        self.reshape(
+            result,
+            shape.iter().enumerate().map(extent).collect::<Vec<_>>(),
+        )
     }
 
     /// Sums and products are as wide as their domain.
     pub fn reduce(&mut self, value: Value, axes: &[usize], op: BinaryOp) -> Result<Value> {
         let element = self.element(value);
-        let element =
-            if matches!(op, BinaryOp::Min | BinaryOp::Max) { element } else { element.domain().element() };
+        let element = if matches!(op, BinaryOp::Min | BinaryOp::Max) {
+            element
+        } else {
+            element.domain().element()
+        };
         self.fold(value, axes, x(0).with(op, x(1)), element)
     }
 
@@ -215,6 +290,9 @@ impl Composer {
 }
 
 pub(crate) fn filled_data(ty: &TensorType, value: i32) -> Data {
-    let one = Data::from_scalars(ty.element, std::iter::once(Scalar::of(ty.element.domain(), value)));
+    let one = Data::from_scalars(
+        ty.element,
+        std::iter::once(Scalar::of(ty.element.domain(), value)),
+    );
     Data::new(&one.bytes().repeat(ty.count()))
 }

@@ -6,8 +6,8 @@ use crate::formulas::{affine, narrow_rescale, short_mantissa, times};
 use crate::ir::BinaryOp::{Less, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I8, I16, I32, I64};
 use crate::ir::{
-    Conv, Epilogue, Multiplier, Op, Quantization, Requantization, Scalar, TensorType, UnaryOp, Value, Window,
-    broadcast,
+    Conv, Epilogue, Multiplier, Op, Quantization, Requantization, Scalar, TensorType, UnaryOp,
+    Value, Window, broadcast,
 };
 use crate::{Error, Result};
 
@@ -27,17 +27,30 @@ pub(super) type Geometry = Option<(Window, usize)>;
 
 pub(super) fn layer(geometry: Geometry, epilogue: Epilogue) -> Op {
     match geometry {
-        Some((window, groups)) => Op::Conv(Conv { window, groups, epilogue }),
+        Some((window, groups)) => Op::Conv(Conv {
+            window,
+            groups,
+            epilogue,
+        }),
         None => Op::MatMul(epilogue),
     }
 }
 
 /// The scales of the output channels, and the zero point of all.
 pub(super) fn weight_scales(weights: &TensorType) -> Result<(Vec<f32>, i32)> {
-    let Some(Quantization::PerAxis { axis, scales, zero_points }) = &weights.quantization else {
-        return affine(weights, "weight tensor").map(|(scale, zero_point)| (vec![scale], zero_point));
+    let Some(Quantization::PerAxis {
+        axis,
+        scales,
+        zero_points,
+    }) = &weights.quantization
+    else {
+        return affine(weights, "weight tensor")
+            .map(|(scale, zero_point)| (vec![scale], zero_point));
     };
-    ensure_supported!(*axis == 0, "its weights have a scale along axis {axis}, not per output channel");
+    ensure_supported!(
+        *axis == 0,
+        "its weights have a scale along axis {axis}, not per output channel"
+    );
     ensure_supported!(
         zero_points.iter().all(|&zero| zero == 0),
         "weights with a scale per channel need zero points of 0"
@@ -56,19 +69,38 @@ impl Composer {
     ) -> Result<Value> {
         let (input, filter) = (self.ty(value), self.ty(weights));
         // A convolution cannot take either at run time.
-        let mut settled = |value| if geometry.is_some() { self.frozen(value) } else { Ok(value) };
+        let mut settled = |value| {
+            if geometry.is_some() {
+                self.frozen(value)
+            } else {
+                Ok(value)
+            }
+        };
         let (weights, bias) = (settled(weights)?, bias.map(settled).transpose()?);
         if input.element == F32 && filter.element == I8 {
-            return self.hybrid(geometry, [value, weights], bias, result, arithmetic.is_asymmetric);
+            return self.hybrid(
+                geometry,
+                [value, weights],
+                bias,
+                result,
+                arithmetic.is_asymmetric,
+            );
         }
         let sums = match input.element {
             F32 => F32,
             I16 if !arithmetic.has_narrow_sums => I64,
             _ => I32,
         };
-        let bias = bias.map_or_else(|| self.filled(TensorType::new(sums, [filter.shape[0]]), 0), Ok)?;
+        let bias = bias.map_or_else(
+            || self.filled(TensorType::new(sums, [filter.shape[0]]), 0),
+            Ok,
+        )?;
         if input.element == F32 {
-            return self.add(layer(geometry, Epilogue::NONE), &[value, weights, bias], result);
+            return self.add(
+                layer(geometry, Epilogue::NONE),
+                &[value, weights, bias],
+                result,
+            );
         }
 
         let ((input_scale, input_zero), (output_scale, output_zero)) =
@@ -80,28 +112,66 @@ impl Composer {
         if input.element.is_byte() && result.element.is_byte() {
             // A channel whose factor is past any multiplier keeps its sum, and saturates in a second step.
             let is_steep = |factor: &f64| Multiplier::is_too_large(*factor);
-            let multipliers =
-                factors.iter().map(|it| Multiplier::nearest(if is_steep(it) { 1.0 } else { *it }));
+            let multipliers = factors
+                .iter()
+                .map(|it| Multiplier::nearest(if is_steep(it) { 1.0 } else { *it }));
             let multipliers = multipliers.collect::<Result<_>>()?;
-            let requantization = Some(Requantization { input_zero, weight_zero, output_zero, multipliers });
-            let op = layer(geometry, Epilogue { requantization, ..Epilogue::NONE });
+            let requantization = Some(Requantization {
+                input_zero,
+                weight_zero,
+                output_zero,
+                multipliers,
+            });
+            let op = layer(
+                geometry,
+                Epilogue {
+                    requantization,
+                    ..Epilogue::NONE
+                },
+            );
             let bytes = self.add(op, &[value, weights, bias], result.clone())?;
             if !factors.iter().any(is_steep) {
                 return Ok(bytes);
             }
-            let gains = self.table(factors.iter().map(|it| if is_steep(it) { 256 } else { 1 }), 0)?;
-            return self.add(Op::Map((x(0) - output_zero) * x(1) + output_zero), &[bytes, gains], result);
+            let gains = self.table(
+                factors.iter().map(|it| if is_steep(it) { 256 } else { 1 }),
+                0,
+            )?;
+            return self.add(
+                Op::Map((x(0) - output_zero) * x(1) + output_zero),
+                &[bytes, gains],
+                result,
+            );
         }
-        let multipliers: Vec<_> = factors.into_iter().map(Multiplier::nearest).collect::<Result<_>>()?;
-        ensure_supported!(weight_zero == 0, "its weights have the zero point {weight_zero}, not 0");
+        let multipliers: Vec<_> = factors
+            .into_iter()
+            .map(Multiplier::nearest)
+            .collect::<Result<_>>()?;
+        ensure_supported!(
+            weight_zero == 0,
+            "its weights have the zero point {weight_zero}, not 0"
+        );
         ensure_supported!(
             input.element != I16 || input_zero == 0,
             "its i16 input has the zero point {input_zero}, not 0"
         );
-        let centred = if input.element == I16 { value } else { self.map(&[value], x(0) - input_zero, I16)? };
+        let centred = if input.element == I16 {
+            value
+        } else {
+            self.map(&[value], x(0) - input_zero, I16)?
+        };
         let sums = TensorType::new(self.element(bias), result.shape.clone());
-        let sums = self.add(layer(geometry, Epilogue::NONE), &[centred, weights, bias], sums)?;
-        self.rescale_channels(sums, &multipliers, (output_zero, arithmetic.rounds_once), result)
+        let sums = self.add(
+            layer(geometry, Epilogue::NONE),
+            &[centred, weights, bias],
+            sums,
+        )?;
+        self.rescale_channels(
+            sums,
+            &multipliers,
+            (output_zero, arithmetic.rounds_once),
+            result,
+        )
     }
 
     fn rescale_channels(
@@ -117,15 +187,26 @@ impl Composer {
             "its scales ask for a factor past 2^7"
         );
         let mantissas = self.table(
-            multipliers
-                .iter()
-                .map(|&it| if is_wide && !rounds_once { short_mantissa(it) } else { it.mantissa }),
+            multipliers.iter().map(|&it| {
+                if is_wide && !rounds_once {
+                    short_mantissa(it)
+                } else {
+                    it.mantissa
+                }
+            }),
             0,
         )?;
         let exponents = self.table(multipliers.iter().map(|it| it.exponent), 0)?;
         let rescaled = if rounds_once {
-            let sum = || if is_wide { x(0) } else { x(0).apply(UnaryOp::ToWide) };
-            let size = narrow_rescale(sum().apply(UnaryOp::Abs), x(1), x(2) - 16).apply(UnaryOp::ToInt);
+            let sum = || {
+                if is_wide {
+                    x(0)
+                } else {
+                    x(0).apply(UnaryOp::ToWide)
+                }
+            };
+            let size =
+                narrow_rescale(sum().apply(UnaryOp::Abs), x(1), x(2) - 16).apply(UnaryOp::ToInt);
             size * sum().with(Less, Scalar::Wide(0)).select(-1, 1)
         } else if is_wide {
             narrow_rescale(x(0), x(1), x(2)).apply(UnaryOp::ToInt)
@@ -149,19 +230,28 @@ impl Composer {
         arithmetic: Arithmetic,
     ) -> Result<Value> {
         let (first, second) = (self.ty(left), self.ty(right));
-        let mismatch = || Error::new(format!("the rows of {first} and {second} cannot be multiplied"));
-        let ([own @ .., rows, depth], [other @ .., outputs, same]) = (&first.shape[..], &second.shape[..])
+        let mismatch = || {
+            Error::new(format!(
+                "the rows of {first} and {second} cannot be multiplied"
+            ))
+        };
+        let ([own @ .., rows, depth], [other @ .., outputs, same]) =
+            (&first.shape[..], &second.shape[..])
         else {
             return Err(mismatch());
         };
         let (batch, [rows, depth, outputs]) = (
-            broadcast(own, other).filter(|_| depth == same).ok_or_else(mismatch)?,
+            broadcast(own, other)
+                .filter(|_| depth == same)
+                .ok_or_else(mismatch)?,
             [*rows, *depth, *outputs],
         );
         let result = typed([&batch[..], &[rows, outputs]].concat())?;
         if second.count() == outputs * depth {
-            let (scales, zero_points) =
-                (|it: &Quantization| it.scales().to_vec(), |it: &Quantization| it.zero_points().to_vec());
+            let (scales, zero_points) = (
+                |it: &Quantization| it.scales().to_vec(),
+                |it: &Quantization| it.zero_points().to_vec(),
+            );
             let quantization = match &second.quantization {
                 Some(all @ Quantization::PerAxis { axis, .. }) => Some(Quantization::PerAxis {
                     axis: axis.saturating_sub(other.len()),
@@ -173,7 +263,10 @@ impl Composer {
             let weights = self.add(
                 Op::Reshape,
                 &[right],
-                TensorType { quantization, ..second.reshaped([outputs, depth]) },
+                TensorType {
+                    quantization,
+                    ..second.reshaped([outputs, depth])
+                },
             )?;
             return self.product(None, ([left, weights], None), result, arithmetic);
         }
@@ -181,16 +274,28 @@ impl Composer {
             first.element == second.element || first.element != F32,
             "hybrid weights cannot have a batch"
         );
-        ensure!(result.element == first.element, "{first} cannot give {result}");
+        ensure!(
+            result.element == first.element,
+            "{first} cannot give {result}"
+        );
         // The batches are the groups of a pointwise convolution.
         let groups = result.count() / rows / outputs;
         let left = self.broadcast_to(left, &[&batch[..], &[rows, depth]].concat())?;
-        let left = self.shuffle(left, &[groups, rows, depth], &[1, 0, 2], [1, 1, rows, groups * depth])?;
+        let left = self.shuffle(
+            left,
+            &[groups, rows, depth],
+            &[1, 0, 2],
+            [1, 1, rows, groups * depth],
+        )?;
         let right = self.broadcast_to(right, &[&batch[..], &[outputs, depth]].concat())?;
         let right = self.reshape(right, [groups * outputs, 1, 1, depth])?;
         let pixels = result.reshaped([1, 1, rows, groups * outputs]);
-        let pixels =
-            self.product(Some((Window::POINTWISE, groups)), ([left, right], None), pixels, arithmetic)?;
+        let pixels = self.product(
+            Some((Window::POINTWISE, groups)),
+            ([left, right], None),
+            pixels,
+            arithmetic,
+        )?;
         self.shuffle(pixels, &[rows, groups, outputs], &[1, 0, 2], result.shape)
     }
 
@@ -198,12 +303,27 @@ impl Composer {
     pub fn stack_weights(&mut self, layers: &[Value]) -> Result<Value> {
         let stacked = self.concat(layers, 0)?;
         let mut scales = Vec::new();
-        for weights in layers.iter().map(|&layer| self.graph.ty(layer)).filter(|ty| ty.element != F32) {
+        for weights in layers
+            .iter()
+            .map(|&layer| self.graph.ty(layer))
+            .filter(|ty| ty.element != F32)
+        {
             let (own, zero_point) = weight_scales(weights)?;
-            ensure_supported!(zero_point == 0, "its weights have the zero point {zero_point}, not 0");
+            ensure_supported!(
+                zero_point == 0,
+                "its weights have the zero point {zero_point}, not 0"
+            );
             scales.extend(own.iter().cycle().take(weights.shape[0]));
         }
-        let per_channel = Quantization::PerAxis { axis: 0, zero_points: vec![0; scales.len()], scales };
-        if self.element(stacked) == F32 { Ok(stacked) } else { self.quantized(stacked, Some(per_channel)) }
+        let per_channel = Quantization::PerAxis {
+            axis: 0,
+            zero_points: vec![0; scales.len()],
+            scales,
+        };
+        if self.element(stacked) == F32 {
+            Ok(stacked)
+        } else {
+            self.quantized(stacked, Some(per_channel))
+        }
     }
 }

@@ -13,7 +13,10 @@ impl Composer {
         is_exclusive: bool,
         is_reversed: bool,
     ) -> Result<Value> {
-        let (ty, reversed) = (self.ty(value), if is_reversed { vec![axis] } else { Vec::new() });
+        let (ty, reversed) = (
+            self.ty(value),
+            if is_reversed { vec![axis] } else { Vec::new() },
+        );
         let mut value = self.reverse(value, &reversed)?;
         if is_exclusive {
             let mut margins = vec![[0; 2]; ty.shape.len()];
@@ -22,7 +25,12 @@ impl Composer {
             value = self.slice(value, axis, 0..ty.shape[axis])?;
         }
         let sums = TensorType::new(ty.element.domain().element(), ty.shape);
-        let scan = Fold { axis, expr: x(0) + x(1), scan: true, in_order: false };
+        let scan = Fold {
+            axis,
+            expr: x(0) + x(1),
+            scan: true,
+            in_order: false,
+        };
         let sums = self.add(Op::Fold(scan), &[value], sums)?;
         self.reverse(sums, &reversed)
     }

@@ -30,14 +30,26 @@ impl Composer {
         );
 
         let size = [rows.div_ceil(stride[0]), columns.div_ceil(stride[1])];
-        let margins = [[0, 0], [0, size[0] * stride[0] - rows], [0, size[1] * stride[1] - columns], [0, 0]];
+        let margins = [
+            [0, 0],
+            [0, size[0] * stride[0] - rows],
+            [0, size[1] * stride[1] - columns],
+            [0, 0],
+        ];
         let padded = self.pad_with_zeros(weights, &margins)?;
-        let split = self.reshape(padded, [outputs, size[0], stride[0], size[1], stride[1], depth])?;
+        let split = self.reshape(
+            padded,
+            [outputs, size[0], stride[0], size[1], stride[1], depth],
+        )?;
         let (flipped, phases) = (self.reverse(split, &[1, 3])?, stride[0] * stride[1]);
         let shape = [phases * outputs, size[0], size[1], depth];
         let weights = self.shuffle(flipped, &self.shape(flipped), &[2, 4, 0, 1, 3, 5], shape)?;
         let quantization = match filter.quantization {
-            Some(Quantization::PerAxis { axis: 0, scales, zero_points }) => Some(Quantization::PerAxis {
+            Some(Quantization::PerAxis {
+                axis: 0,
+                scales,
+                zero_points,
+            }) => Some(Quantization::PerAxis {
                 axis: 0,
                 scales: scales.repeat(phases),
                 zero_points: zero_points.repeat(phases),
@@ -45,18 +57,35 @@ impl Composer {
             other => other,
         };
         let weights = self.quantized(weights, quantization)?;
-        let bias = bias.map(|bias| self.broadcast_to(bias, &[phases, outputs])).transpose()?;
+        let bias = bias
+            .map(|bias| self.broadcast_to(bias, &[phases, outputs]))
+            .transpose()?;
 
-        let [down, across] = [(0, height), (1, width)]
-            .map(|(axis, own)| (skipped[axis] + result.shape[axis + 1]).div_ceil(stride[axis]).max(own));
+        let [down, across] = [(0, height), (1, width)].map(|(axis, own)| {
+            (skipped[axis] + result.shape[axis + 1])
+                .div_ceil(stride[axis])
+                .max(own)
+        });
         let padding = [[size[0] - 1, down - height], [size[1] - 1, across - width]];
         let blocks = result.reshaped([images, down, across, phases * outputs]);
-        let window = Window { size, padding, ..Window::POINTWISE };
-        let blocks = self.product(Some((window, 1)), ([value, weights], bias), blocks, arithmetic)?;
+        let window = Window {
+            size,
+            padding,
+            ..Window::POINTWISE
+        };
+        let blocks = self.product(
+            Some((window, 1)),
+            ([value, weights], bias),
+            blocks,
+            arithmetic,
+        )?;
         let blocks = finish(self, blocks)?;
         let whole = self.depth_to_space(blocks, stride)?;
         let margin = |axis: usize| {
-            [skipped[axis], self.shape(whole)[axis + 1] - skipped[axis] - result.shape[axis + 1]]
+            [
+                skipped[axis],
+                self.shape(whole)[axis + 1] - skipped[axis] - result.shape[axis + 1],
+            ]
         };
         self.crop(whole, &[[0, 0], margin(0), margin(1)])
     }
@@ -73,18 +102,43 @@ impl Composer {
         let ([images, height, width, channels], [down, across]) =
             (self.ty(value).dimensions()?, window.stride);
         let split = self.reshape(value, [images, height, 1, width, 1, channels])?;
-        let spread =
-            self.pad_with_zeros(split, &[[0, 0], [0, 0], [0, down - 1], [0, 0], [0, across - 1], [0, 0]])?;
+        let spread = self.pad_with_zeros(
+            split,
+            &[
+                [0, 0],
+                [0, 0],
+                [0, down - 1],
+                [0, 0],
+                [0, across - 1],
+                [0, 0],
+            ],
+        )?;
         let image = [height * down, width * across];
-        let operands =
-            [self.reshape(spread, [images, image[0], image[1], channels])?, self.reverse(weights, &[1, 2])?];
+        let operands = [
+            self.reshape(spread, [images, image[0], image[1], channels])?,
+            self.reverse(weights, &[1, 2])?,
+        ];
 
         let ends = [0, 1].map(|axis| skipped[axis] + result.shape[axis + 1]);
         let full = [0, 1].map(|axis| ends[axis].max(image[axis]));
         let padding = [0, 1].map(|axis| [window.span(axis) - 1, full[axis] - image[axis]]);
-        let geometry = Some((Window { stride: [1; 2], padding, ..window }, groups));
+        let geometry = Some((
+            Window {
+                stride: [1; 2],
+                padding,
+                ..window
+            },
+            groups,
+        ));
         let whole = result.reshaped([images, full[0], full[1], result.shape[3]]);
         let whole = self.product(geometry, (operands, bias), whole, Arithmetic::default())?;
-        self.crop(whole, &[[0, 0], [skipped[0], full[0] - ends[0]], [skipped[1], full[1] - ends[1]]])
+        self.crop(
+            whole,
+            &[
+                [0, 0],
+                [skipped[0], full[0] - ends[0]],
+                [skipped[1], full[1] - ends[1]],
+            ],
+        )
     }
 }

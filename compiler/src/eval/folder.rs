@@ -21,7 +21,10 @@ impl Folder {
         let mut pending = vec![value.node];
         while let Some(&id) = pending.last() {
             let operands = graph.operands(id);
-            if let Some(operand) = operands.iter().find(|operand| !self.known.contains_key(&operand.node)) {
+            if let Some(operand) = operands
+                .iter()
+                .find(|operand| !self.known.contains_key(&operand.node))
+            {
                 pending.push(operand.node);
                 continue;
             }
@@ -30,8 +33,11 @@ impl Folder {
                 let is_due = operands.iter().all(|&operand| self.get(operand).is_some())
                     && super::is_affordable(graph, id, FREE_BYTES)
                     && self.folding.take(graph, id);
-                let data: Option<Vec<_>> = operands.iter().map(|&operand| self.get(operand)).collect();
-                let results = data.filter(|_| is_due).and_then(|data| evaluate_node(graph, id, &data).ok());
+                let data: Option<Vec<_>> =
+                    operands.iter().map(|&operand| self.get(operand)).collect();
+                let results = data
+                    .filter(|_| is_due)
+                    .and_then(|data| evaluate_node(graph, id, &data).ok());
                 self.known.insert(id, results);
             }
         }

@@ -8,7 +8,12 @@ use crate::ir::{Conv, Domain, Epilogue, Padding, Pool, PoolKind, Scalar, TensorT
 fn indices(ty: &TensorType) -> impl Iterator<Item = [usize; 4]> {
     let [height, width, channels] = [ty.shape[1], ty.shape[2], ty.shape[3]];
     (0..ty.count()).map(move |i| {
-        [i / channels / width / height, i / channels / width % height, i / channels % width, i % channels]
+        [
+            i / channels / width / height,
+            i / channels / width % height,
+            i / channels % width,
+            i % channels,
+        ]
     })
 }
 
@@ -16,20 +21,28 @@ impl Tensor<'_> {
     /// The elements from `index` on.
     fn at(&self, index: [usize; 4]) -> &[Scalar] {
         let shape = &self.ty.shape;
-        &self.values[((index[0] * shape[1] + index[1]) * shape[2] + index[2]) * shape[3] + index[3]..]
+        &self.values
+            [((index[0] * shape[1] + index[1]) * shape[2] + index[2]) * shape[3] + index[3]..]
     }
 
     /// The taps of the window at `[y, x]` that fall inside the image: their place in the window,
     /// and in the image.
     fn taps(&self, window: &Window, position: [usize; 2]) -> Vec<([usize; 2], [usize; 2])> {
         let [rows, columns] = [0, 1].map(|axis| {
-            let (start, before) = (position[axis] * window.stride[axis], window.padding[axis][0]);
+            let (start, before) = (
+                position[axis] * window.stride[axis],
+                window.padding[axis][0],
+            );
             let first = before.saturating_sub(start).div_ceil(window.dilation[axis]);
-            let places =
-                (first..window.size[axis]).map(|tap| (tap, start + tap * window.dilation[axis] - before));
-            places.take_while(|&(_, place)| place < self.ty.shape[axis + 1]).collect::<Vec<_>>()
+            let places = (first..window.size[axis])
+                .map(|tap| (tap, start + tap * window.dilation[axis] - before));
+            places
+                .take_while(|&(_, place)| place < self.ty.shape[axis + 1])
+                .collect::<Vec<_>>()
         });
-        rows.iter().flat_map(|&(i, y)| columns.iter().map(move |&(j, x)| ([i, j], [y, x]))).collect()
+        rows.iter()
+            .flat_map(|&(i, y)| columns.iter().map(move |&(j, x)| ([i, j], [y, x])))
+            .collect()
     }
 }
 
@@ -45,7 +58,9 @@ pub(super) fn border(
         let x = x.checked_sub(left).filter(|&x| x < input.ty.shape[2])?;
         Some(input.at([image, y, x, channel])[0])
     };
-    indices(result).map(|index| element(index).unwrap_or(zero)).collect()
+    indices(result)
+        .map(|index| element(index).unwrap_or(zero))
+        .collect()
 }
 
 pub(super) fn conv(conv: &Conv, operands: &[Tensor<'_>], result: &TensorType) -> Vec<Scalar> {
@@ -53,19 +68,33 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor<'_>], result: &TensorType) ->
     let (group_outputs, depth) = (weights.ty.shape[0] / conv.groups, weights.ty.shape[3]);
     let output = |(index, [image, y, x, channel]): (usize, [usize; 4])| {
         let first_input = channel / group_outputs * depth;
-        let products = input.taps(&conv.window, [y, x]).into_iter().flat_map(|([i, j], [y, x])| {
-            input.at([image, y, x, first_input]).iter().zip(&weights.at([channel, i, j, 0])[..depth])
-        });
+        let products = input
+            .taps(&conv.window, [y, x])
+            .into_iter()
+            .flat_map(|([i, j], [y, x])| {
+                input
+                    .at([image, y, x, first_input])
+                    .iter()
+                    .zip(&weights.at([channel, i, j, 0])[..depth])
+            });
         finish(&conv.epilogue, products, operands, result, index)
     };
     indices(result).enumerate().map(output).collect()
 }
 
-pub(super) fn matmul(epilogue: &Epilogue, operands: &[Tensor<'_>], result: &TensorType) -> Vec<Scalar> {
+pub(super) fn matmul(
+    epilogue: &Epilogue,
+    operands: &[Tensor<'_>],
+    result: &TensorType,
+) -> Vec<Scalar> {
     let depth = operands[1].ty.shape[1];
     let rows = operands[0].values.chunks(depth);
-    let products =
-        rows.flat_map(|row| operands[1].values.chunks(depth).map(move |weights| row.iter().zip(weights)));
+    let products = rows.flat_map(|row| {
+        operands[1]
+            .values
+            .chunks(depth)
+            .map(move |weights| row.iter().zip(weights))
+    });
     products
         .enumerate()
         .map(|(index, products)| finish(epilogue, products, operands, result, index))
@@ -84,24 +113,41 @@ fn finish<'a>(
     let bias = operands[2].values[channel];
     let value = match &epilogue.requantization {
         None if bias.domain() != Domain::Float => {
-            let sum = products
-                .fold(bias.wide(), |sum, (input, weight)| sum.wrapping_add(input.wide() * weight.wide()));
-            if bias.domain() == Domain::Wide { Scalar::Wide(sum) } else { Scalar::Int(sum as i32) }
+            let sum = products.fold(bias.wide(), |sum, (input, weight)| {
+                sum.wrapping_add(input.wide() * weight.wide())
+            });
+            if bias.domain() == Domain::Wide {
+                Scalar::Wide(sum)
+            } else {
+                Scalar::Int(sum as i32)
+            }
         }
         None => {
-            let sum: f64 = products.map(|(&input, &weight)| f64::from(input) * f64::from(weight)).sum();
+            let sum: f64 = products
+                .map(|(&input, &weight)| f64::from(input) * f64::from(weight))
+                .sum();
             Scalar::Float((sum + f64::from(bias)) as f32).clamp(epilogue.clamp)
         }
         Some(q) => {
-            let products =
-                products.map(|(input, weight)| (input.int() - q.input_zero) * (weight.int() - q.weight_zero));
+            let products = products.map(|(input, weight)| {
+                (input.int() - q.input_zero) * (weight.int() - q.weight_zero)
+            });
             let sum = products.fold(bias.int(), i32::wrapping_add);
-            let value = Scalar::Int(rescale(sum, q.multiplier(channel)).saturating_add(q.output_zero));
-            value.clamp(epilogue.clamp).clamp(result.element.range().into())
+            let value =
+                Scalar::Int(rescale(sum, q.multiplier(channel)).saturating_add(q.output_zero));
+            value
+                .clamp(epilogue.clamp)
+                .clamp(result.element.range().into())
         }
     };
     match &epilogue.residual {
-        Some(expr) => evaluate_expr(expr, &|term| if term == 0 { value } else { operands[3].values[index] }),
+        Some(expr) => evaluate_expr(expr, &|term| {
+            if term == 0 {
+                value
+            } else {
+                operands[3].values[index]
+            }
+        }),
         None => value,
     }
 }
@@ -109,7 +155,9 @@ fn finish<'a>(
 pub(super) fn pool(pool: &Pool, input: &Tensor<'_>, result: &TensorType) -> Vec<Scalar> {
     let output = |[image, y, x, channel]: [usize; 4]| {
         let taps = input.taps(&pool.window, [y, x]);
-        let values = taps.iter().map(|&(_, [y, x])| input.at([image, y, x, channel])[0]);
+        let values = taps
+            .iter()
+            .map(|&(_, [y, x])| input.at([image, y, x, channel])[0]);
         let pooled = match (pool.kind, result.element.domain()) {
             (PoolKind::Max, Domain::Float) => {
                 let is_nan = pool.keeps_nan && values.clone().any(|value| value.float().is_nan());

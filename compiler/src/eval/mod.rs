@@ -34,25 +34,48 @@ pub fn evaluate_next(
     stored: &mut Vec<Data>,
 ) -> Result<Vec<Data>> {
     let ports = graph.inputs();
-    ensure!(inputs.len() == ports.len(), "expected {} inputs, found {}", ports.len(), inputs.len());
+    ensure!(
+        inputs.len() == ports.len(),
+        "expected {} inputs, found {}",
+        ports.len(),
+        inputs.len()
+    );
     let mut values: HashMap<Value, Data> = HashMap::new();
     for ((name, value), bytes) in ports.into_iter().zip(inputs) {
         let (expected, found) = (graph.ty(value).bytes(), bytes.as_ref().len());
-        ensure!(found == expected, "input {name:?} has {found} bytes, expected {expected}");
+        ensure!(
+            found == expected,
+            "input {name:?} has {found} bytes, expected {expected}"
+        );
         values.insert(value, Data::new(bytes.as_ref()));
     }
     for (index, (state, _)) in graph.states().into_iter().enumerate() {
-        values.insert(state, stored.get(index).unwrap_or(graph.initial(state)).clone());
+        values.insert(
+            state,
+            stored.get(index).unwrap_or(graph.initial(state)).clone(),
+        );
     }
     for id in graph.schedule() {
         if !graph.node(id).op.is_source() {
-            let operands: Vec<_> = graph.operands(id).iter().map(|value| &values[value]).collect();
+            let operands: Vec<_> = graph
+                .operands(id)
+                .iter()
+                .map(|value| &values[value])
+                .collect();
             let results = evaluate_node(graph, id, &operands)?;
             values.extend(graph.results(id).zip(results));
         }
     }
-    *stored = graph.states().iter().map(|(_, next)| values[next].clone()).collect();
-    Ok(graph.outputs().iter().map(|(_, value)| values[value].clone()).collect())
+    *stored = graph
+        .states()
+        .iter()
+        .map(|(_, next)| values[next].clone())
+        .collect();
+    Ok(graph
+        .outputs()
+        .iter()
+        .map(|(_, value)| values[value].clone())
+        .collect())
 }
 
 /// Whether to evaluate a node while compiling. The evaluator is slow, so heavy layers are left for
@@ -61,7 +84,11 @@ pub fn is_affordable(graph: &Graph, id: NodeId, free_bytes: usize) -> bool {
     const MAX_MACS: u64 = 1 << 22;
     const MAX_GROWTH: usize = 4;
 
-    let read: usize = graph.operands(id).into_iter().map(|value| graph.ty(value).bytes()).sum();
+    let read: usize = graph
+        .operands(id)
+        .into_iter()
+        .map(|value| graph.ty(value).bytes())
+        .sum();
     let written: usize = graph.node(id).results.iter().map(TensorType::bytes).sum();
     let is_stored = graph.constant(id.into()).is_some();
     let may_never_end = matches!(graph.node(id).op, Op::While(_));
@@ -74,24 +101,39 @@ pub fn is_affordable(graph: &Graph, id: NodeId, free_bytes: usize) -> bool {
 /// The results of one node.
 pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Vec<Data>> {
     let node = graph.node(id);
-    let Some(result) = node.results.first() else { return Ok(Vec::new()) };
+    let Some(result) = node.results.first() else {
+        return Ok(Vec::new());
+    };
     let tensors = || -> Vec<Tensor<'_>> {
         let types = graph.operands(id).into_iter().map(|value| graph.ty(value));
-        types.zip(operands).map(|(ty, data)| Tensor { ty, values: data.scalars(ty.element) }).collect()
+        types
+            .zip(operands)
+            .map(|(ty, data)| Tensor {
+                ty,
+                values: data.scalars(ty.element),
+            })
+            .collect()
     };
     let values = match &node.op {
         Op::Input | Op::Output | Op::State(_) | Op::Store => {
             return Err(Error::new("an input has no value before a run"));
         }
         Op::Extension(call) => {
-            let message =
-                format!("the evaluator cannot run {}, whose kernel is its extension's own", call.name());
-            return Err(Error::unsupported(message).help("run the generated code, with `--device cpu`"));
+            let message = format!(
+                "the evaluator cannot run {}, whose kernel is its extension's own",
+                call.name()
+            );
+            return Err(
+                Error::unsupported(message).help("run the generated code, with `--device cpu`")
+            );
         }
         Op::Constant(data) => return Ok(vec![data.clone()]),
         Op::Reshape | Op::Retype => return Ok(vec![operands[0].clone()]),
         Op::Check if operands[0].elements::<i32>().iter().any(|&index| index < 0) => {
-            return Err(Error::new(format!("{:?}: an index is out of range", node.name)));
+            return Err(Error::new(format!(
+                "{:?}: an index is out of range",
+                node.name
+            )));
         }
         Op::Check => return Ok(vec![operands[0].clone()]),
         Op::While(body) => {
@@ -101,17 +143,30 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
                     break;
                 }
                 ensure!(turn < Body::MAX_TURNS, "{:?}: {}", node.name, Body::ENDLESS);
-                carried = evaluate(&body.0, &carried[1..].iter().map(Data::bytes).collect::<Vec<_>>())?;
+                carried = evaluate(
+                    &body.0,
+                    &carried[1..].iter().map(Data::bytes).collect::<Vec<_>>(),
+                )?;
             }
             return Ok(carried.split_off(1));
         }
         Op::Map(expr) => {
-            let access =
-                |(index, value)| Access::broadcast(graph, value, expr.picked_axis(index), &result.shape);
-            let (tensors, accesses): (_, Vec<_>) =
-                (tensors(), graph.operands(id).into_iter().enumerate().map(access).collect());
-            let places: Vec<_> =
-                accesses.iter().map(|access| places(&result.shape, 0, &access.strides)).collect();
+            let access = |(index, value)| {
+                Access::broadcast(graph, value, expr.picked_axis(index), &result.shape)
+            };
+            let (tensors, accesses): (_, Vec<_>) = (
+                tensors(),
+                graph
+                    .operands(id)
+                    .into_iter()
+                    .enumerate()
+                    .map(access)
+                    .collect(),
+            );
+            let places: Vec<_> = accesses
+                .iter()
+                .map(|access| places(&result.shape, 0, &access.strides))
+                .collect();
             let element = |at: usize| {
                 evaluate_picking(expr, &|operand, index| {
                     tensors[operand].values[places[operand][at] + accesses[operand].picked(index)]
@@ -152,9 +207,15 @@ struct Tensor<'a> {
 /// As bits and in a plain loop, since views carry most of a model's weights and this is not optimized.
 fn moved<T: Pod>(data: &Data, view: &View, shape: &[usize]) -> Data {
     let (source, outer) = (data.elements::<T>(), shape.len().saturating_sub(1));
-    let (len, stride) = shape.last().map_or((1, 0), |&len| (len, view.strides[outer]));
+    let (len, stride) = shape
+        .last()
+        .map_or((1, 0), |&len| (len, view.strides[outer]));
     let mut elements = vec![T::zeroed(); shape.iter().product()];
-    for (row, start) in elements.chunks_mut(len).zip(places(&shape[..outer], view.offset, &view.strides)) {
+    for (row, start) in
+        elements
+            .chunks_mut(len)
+            .zip(places(&shape[..outer], view.offset, &view.strides))
+    {
         let mut place = start as isize;
         for element in row {
             *element = source[place as usize];

@@ -11,7 +11,11 @@ pub fn evaluate_picking(expr: &Expr, operand: &dyn Fn(usize, i32) -> Scalar) -> 
     let value = |part: &Expr| evaluate_picking(part, operand);
     match expr {
         Expr::Operand(index) => operand(*index, 0),
-        Expr::Pick { operand: picked, index, .. } => operand(*picked, value(index).int()),
+        Expr::Pick {
+            operand: picked,
+            index,
+            ..
+        } => operand(*picked, value(index).int()),
         Expr::Literal(value) => *value,
         Expr::Unary(op, a) => unary(*op, value(a)),
         Expr::Binary(op, a, b) => match (value(a), value(b)) {
@@ -70,7 +74,11 @@ fn floats(op: BinaryOp, a: f32, b: f32) -> Scalar {
 }
 
 fn integers(op: BinaryOp, first: Scalar, second: Scalar) -> Scalar {
-    let (domain, a, b) = (first.domain(), i128::from(first.wide()), i128::from(second.wide()));
+    let (domain, a, b) = (
+        first.domain(),
+        i128::from(first.wide()),
+        i128::from(second.wide()),
+    );
     let distance = b.clamp(0, if domain == Domain::Int { 31 } else { 63 });
     let exact = match op {
         BinaryOp::Add => a + b,
@@ -95,23 +103,35 @@ fn integers(op: BinaryOp, first: Scalar, second: Scalar) -> Scalar {
 }
 
 fn wrapped(domain: Domain, exact: i128) -> Scalar {
-    if domain == Domain::Int { Scalar::Int(exact as i32) } else { Scalar::Wide(exact as i64) }
+    if domain == Domain::Int {
+        Scalar::Int(exact as i32)
+    } else {
+        Scalar::Wide(exact as i64)
+    }
 }
 
 impl Scalar {
     pub(crate) fn float(self) -> f32 {
-        let Self::Float(value) = self else { unreachable!("the verifier found a float here") };
+        let Self::Float(value) = self else {
+            unreachable!("the verifier found a float here")
+        };
         value
     }
 
     pub(crate) fn int(self) -> i32 {
-        let Self::Int(value) = self else { unreachable!("the verifier found an integer here") };
+        let Self::Int(value) = self else {
+            unreachable!("the verifier found an integer here")
+        };
         value
     }
 
     /// An integer of either width.
     pub(crate) fn wide(self) -> i64 {
-        if let Self::Wide(value) = self { value } else { self.int().into() }
+        if let Self::Wide(value) = self {
+            value
+        } else {
+            self.int().into()
+        }
     }
 
     pub(super) fn clamp(self, Bounds { low, high }: Bounds) -> Self {

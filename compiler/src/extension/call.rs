@@ -22,9 +22,21 @@ pub struct Call {
 }
 
 impl Call {
-    pub(crate) fn new((extension, index): (Arc<Extension>, usize), settings: &[Setting]) -> Result<Self> {
-        let options = Parameter::resolve(&extension.manifest.operators[index].options, settings, "option")?;
-        Ok(Self { extension, index, options, is_open: false })
+    pub(crate) fn new(
+        (extension, index): (Arc<Extension>, usize),
+        settings: &[Setting],
+    ) -> Result<Self> {
+        let options = Parameter::resolve(
+            &extension.manifest.operators[index].options,
+            settings,
+            "option",
+        )?;
+        Ok(Self {
+            extension,
+            index,
+            options,
+            is_open: false,
+        })
     }
 
     pub fn operator(&self) -> &Operator {
@@ -43,15 +55,27 @@ impl Call {
 
     pub(crate) fn check_counts(&self, inputs: usize, outputs: usize) -> Result<()> {
         let expected = (self.operator().inputs.len(), self.operator().outputs.len());
-        ensure!(inputs == expected.0, "the number of inputs must be {}, not {inputs}", expected.0);
-        ensure!(outputs == expected.1, "the number of outputs must be {}, not {outputs}", expected.1);
+        ensure!(
+            inputs == expected.0,
+            "the number of inputs must be {}, not {inputs}",
+            expected.0
+        );
+        ensure!(
+            outputs == expected.1,
+            "the number of outputs must be {}, not {outputs}",
+            expected.1
+        );
         Ok(())
     }
 
     /// The first kernel whose every port passes `accepts`, which is given the port's number and the
     /// kernel's type for it: the index of one of the extension's, or a built-in one.
     pub(crate) fn find_kernel(&self, accepts: impl Fn(usize, PortType) -> bool) -> Option<&Kernel> {
-        let fits = |kernel: &&Kernel| self.port_types(kernel).enumerate().all(|(port, ty)| accepts(port, ty));
+        let fits = |kernel: &&Kernel| {
+            self.port_types(kernel)
+                .enumerate()
+                .all(|(port, ty)| accepts(port, ty))
+        };
         self.operator().kernels.iter().find(fits)
     }
 
@@ -62,17 +86,27 @@ impl Call {
             let (inputs, outputs) = types.split_at(operator.inputs.len());
             format!("({} -> {})", inputs.join(", "), outputs.join(", "))
         };
-        let types = |kernel: &Kernel| operator.ports().map(|port| kernel.types[port].clone()).collect();
+        let types = |kernel: &Kernel| {
+            operator
+                .ports()
+                .map(|port| kernel.types[port].clone())
+                .collect()
+        };
         let offered: Vec<_> = operator.kernels.iter().map(types).map(signature).collect();
         let (name, found) = (self.name(), signature(found.collect()));
-        Error::unsupported(format!("{name} has no kernel for {found}, only for {}", offered.join(", ")))
+        Error::unsupported(format!(
+            "{name} has no kernel for {found}, only for {}",
+            offered.join(", ")
+        ))
     }
 
     pub(crate) fn port_types(&self, kernel: &Kernel) -> impl Iterator<Item = PortType> {
-        self.operator().ports().map(|port| match self.extension.manifest.type_named(&kernel.types[port]) {
-            Some(index) => PortType::Own(index),
-            None => {
-                PortType::BuiltIn(ElementType::named(&kernel.types[port]).expect("the manifest is valid"))
+        self.operator().ports().map(|port| {
+            match self.extension.manifest.type_named(&kernel.types[port]) {
+                Some(index) => PortType::Own(index),
+                None => PortType::BuiltIn(
+                    ElementType::named(&kernel.types[port]).expect("the manifest is valid"),
+                ),
             }
         })
     }
@@ -83,18 +117,22 @@ impl Call {
         let is_exact = |port: usize, wanted| match (wanted, &ports[port].extension) {
             (PortType::BuiltIn(element), None) => element == ports[port].element,
             (PortType::Own(index), Some(found)) => {
-                found.extension.manifest.name == manifest.name && *found.ty() == manifest.types[index]
+                found.extension.manifest.name == manifest.name
+                    && *found.ty() == manifest.types[index]
             }
             _ => false,
         };
         let can_be_retyped = |port: usize, wanted| {
-            let is_plain_input = port < self.operator().inputs.len() && ports[port].extension.is_none();
+            let is_plain_input =
+                port < self.operator().inputs.len() && ports[port].extension.is_none();
             is_plain_input
                 && matches!(wanted, PortType::Own(index) if manifest.types[index].element == ports[port].element)
         };
         self.find_kernel(is_exact).ok_or_else(|| {
             let error = self.no_kernel(ports.iter().map(|ty| type_name(ty)));
-            match self.find_kernel(|port, wanted| is_exact(port, wanted) || can_be_retyped(port, wanted)) {
+            match self
+                .find_kernel(|port, wanted| is_exact(port, wanted) || can_be_retyped(port, wanted))
+            {
                 Some(_) => error.help("`retype` gives an operand the extension's type"),
                 None => error,
             }
@@ -123,7 +161,10 @@ impl Call {
             Some((length, outputs))
                 if outputs.len() == operator.outputs.len() && *length == length_type() =>
             {
-                ensure!(operator.counted().is_some(), "it has no counted output, and so no length");
+                ensure!(
+                    operator.counted().is_some(),
+                    "it has no counted output, and so no length"
+                );
                 outputs
             }
             _ => results,
@@ -132,7 +173,11 @@ impl Call {
         let ports: Vec<_> = inputs.iter().copied().chain(outputs).collect();
         self.check_inputs(&ports)?;
         for (output, ty) in operator.outputs.iter().zip(outputs) {
-            check_rank(&output.name, if output.counted { Some(1) } else { output.rank }, ty)?;
+            check_rank(
+                &output.name,
+                if output.counted { Some(1) } else { output.rank },
+                ty,
+            )?;
             if let Some(ruled) = self.shape_by_types(output, &ports)? {
                 check_shape(output, &ruled, ty)?;
             }
@@ -153,7 +198,10 @@ pub(crate) fn length_type() -> TensorType {
 
 fn check_rank(name: &str, rank: Option<usize>, ty: &TensorType) -> Result<()> {
     let rank = rank.unwrap_or(ty.shape.len());
-    ensure!(ty.shape.len() == rank, "`{name}` is {ty}, but its rank must be {rank}");
+    ensure!(
+        ty.shape.len() == rank,
+        "`{name}` is {ty}, but its rank must be {rank}"
+    );
     Ok(())
 }
 

@@ -18,11 +18,17 @@ pub(crate) fn bound_open_outputs(graph: &mut Graph, capacities: &[usize]) -> Res
     );
     if open.len() != capacities.len() {
         let example = vec!["64"; open.len()].join(", ");
-        return Err(Error::new(format!("the size of the outputs {names:?} is only known at run time"))
-            .help(format!("give each the most that it may hold: `output_capacities = [{example}]`")));
+        return Err(Error::new(format!(
+            "the size of the outputs {names:?} is only known at run time"
+        ))
+        .help(format!(
+            "give each the most that it may hold: `output_capacities = [{example}]`"
+        )));
     }
     for ((name, value), &capacity) in open.into_iter().zip(capacities) {
-        let Op::Extension(mut call) = graph.node(value.node).op.clone() else { continue };
+        let Op::Extension(mut call) = graph.node(value.node).op.clone() else {
+            continue;
+        };
         call.is_open = false;
         graph.replace(value.node, Op::Extension(call), &graph.operands(value.node));
         graph.set_type(value, graph.ty(value).reshaped([capacity]));
@@ -32,7 +38,11 @@ pub(crate) fn bound_open_outputs(graph: &mut Graph, capacities: &[usize]) -> Res
     for id in graph.schedule() {
         let node = graph.node(id);
         let is_open = matches!(&node.op, Op::Extension(call) if call.is_open);
-        ensure!(!is_open, "{:?} has an open size, but is no output of the model", node.name);
+        ensure!(
+            !is_open,
+            "{:?} has an open size, but is no output of the model",
+            node.name
+        );
     }
     Ok(())
 }

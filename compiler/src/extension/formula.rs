@@ -24,7 +24,12 @@ impl<'a> Formula<'a> {
     }
 
     pub fn scratch(operator: &Operator, text: &'a str) -> Result<Self> {
-        Self::parse(operator, text, operator.ports().count(), "an input or output")
+        Self::parse(
+            operator,
+            text,
+            operator.ports().count(),
+            "an input or output",
+        )
     }
 
     /// Only the first `ports` may be named, which messages call `role`.
@@ -33,12 +38,21 @@ impl<'a> Formula<'a> {
         let factor = |text: &'a str| match text.split_once('.') {
             Some((name, "elements")) => port(name).map(Factor::Elements),
             Some((name, field)) => {
-                let axis = field.strip_prefix("shape[")?.strip_suffix(']')?.parse().ok()?;
+                let axis = field
+                    .strip_prefix("shape[")?
+                    .strip_suffix(']')?
+                    .parse()
+                    .ok()?;
                 Some(Factor::Dimension(port(name)?, axis))
             }
             None => {
-                let option = operator.options.iter().position(|it| it.name == text && it.is_integer());
-                option.map(Factor::Option).or_else(|| text.parse().ok().map(Factor::Number))
+                let option = operator
+                    .options
+                    .iter()
+                    .position(|it| it.name == text && it.is_integer());
+                option
+                    .map(Factor::Option)
+                    .or_else(|| text.parse().ok().map(Factor::Number))
             }
         };
         let checked = |text| {
@@ -48,8 +62,13 @@ impl<'a> Formula<'a> {
                 ))
             })
         };
-        let terms = text.split('+').map(|term| term.split('*').map(str::trim).map(checked).collect());
-        Ok(Self { text, terms: terms.collect::<Result<_>>()? })
+        let terms = text
+            .split('+')
+            .map(|term| term.split('*').map(str::trim).map(checked).collect());
+        Ok(Self {
+            text,
+            terms: terms.collect::<Result<_>>()?,
+        })
     }
 
     /// Saturates, so that the limits on sizes catch an overflow.
@@ -64,11 +83,18 @@ impl<'a> Formula<'a> {
             Factor::Dimension(port, axis) => ports[port].shape.get(axis).copied(),
         };
         let product = |term: &[Factor]| {
-            term.iter().try_fold(1_usize, |product, factor| Some(product.saturating_mul(value(factor)?)))
+            term.iter().try_fold(1_usize, |product, factor| {
+                Some(product.saturating_mul(value(factor)?))
+            })
         };
-        let sum = self.terms.iter().try_fold(0_usize, |sum, term| Some(sum.saturating_add(product(term)?)));
+        let sum = self.terms.iter().try_fold(0_usize, |sum, term| {
+            Some(sum.saturating_add(product(term)?))
+        });
         sum.ok_or_else(|| {
-            Error::new(format!("the size {:?} has a negative factor or a missing dimension", self.text))
+            Error::new(format!(
+                "the size {:?} has a negative factor or a missing dimension",
+                self.text
+            ))
         })
     }
 }

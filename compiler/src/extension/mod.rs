@@ -34,9 +34,18 @@ pub(crate) const MANUAL: &str = "docs/extensions.md in nnbake's repository";
 
 /// Extensions that need no set-up: the name and contents of each file, the manifest first.
 const BUNDLED: &[&[(&str, &str)]] = &[&[
-    ("extension.toml", include_str!("../../extensions/fibonacci/extension.toml")),
-    ("kernels.rs", include_str!("../../extensions/fibonacci/kernels.rs")),
-    ("floats.wgsl", include_str!("../../extensions/fibonacci/floats.wgsl")),
+    (
+        "extension.toml",
+        include_str!("../../extensions/fibonacci/extension.toml"),
+    ),
+    (
+        "kernels.rs",
+        include_str!("../../extensions/fibonacci/kernels.rs"),
+    ),
+    (
+        "floats.wgsl",
+        include_str!("../../extensions/fibonacci/floats.wgsl"),
+    ),
 ]];
 
 #[derive(Debug, PartialEq)]
@@ -52,13 +61,27 @@ pub struct Extension {
 
 impl Extension {
     /// `read` gives the contents of a file that the manifest names.
-    fn new(text: &str, folder: Option<PathBuf>, read: impl Fn(&Path) -> Result<String>) -> Result<Self> {
+    fn new(
+        text: &str,
+        folder: Option<PathBuf>,
+        read: impl Fn(&Path) -> Result<String>,
+    ) -> Result<Self> {
         let manifest = Manifest::parse(text)?;
         let read = |path: &PathBuf| read(path).map_err(|error| error.in_file(path));
-        let shaders =
-            manifest.operators.iter().flat_map(|it| &it.kernels).filter_map(|kernel| kernel.wgsl.as_ref());
-        let wgsl = shaders.map(|path| Ok((path.clone(), read(path)?))).collect::<Result<_>>()?;
-        Ok(Self { rust: read(&manifest.rust)?, wgsl, manifest, folder })
+        let shaders = manifest
+            .operators
+            .iter()
+            .flat_map(|it| &it.kernels)
+            .filter_map(|kernel| kernel.wgsl.as_ref());
+        let wgsl = shaders
+            .map(|path| Ok((path.clone(), read(path)?)))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            rust: read(&manifest.rust)?,
+            wgsl,
+            manifest,
+            folder,
+        })
     }
 
     fn load(path: &Path) -> Result<Self> {
@@ -71,7 +94,8 @@ impl Extension {
     fn bundled(files: &[(&str, &str)]) -> Self {
         let read = |path: &Path| {
             let file = files.iter().find(|(name, _)| Path::new(name) == path);
-            file.map(|(_, text)| (*text).to_owned()).ok_or_else(|| Error::new("the file is not bundled"))
+            file.map(|(_, text)| (*text).to_owned())
+                .ok_or_else(|| Error::new("the file is not bundled"))
         };
         Self::new(files[0].1, None, read).expect("bundled extensions are valid")
     }
@@ -87,7 +111,12 @@ pub struct Extensions(Vec<Arc<Extension>>);
 
 impl Default for Extensions {
     fn default() -> Self {
-        Self(BUNDLED.iter().map(|files| Arc::new(Extension::bundled(files))).collect())
+        Self(
+            BUNDLED
+                .iter()
+                .map(|files| Arc::new(Extension::bundled(files)))
+                .collect(),
+        )
     }
 }
 
@@ -103,11 +132,19 @@ impl Extensions {
     }
 
     fn add(&mut self, extension: Extension) -> Result<()> {
-        let Manifest { name, operators, .. } = &extension.manifest;
-        ensure!(self.named(name).is_err(), "there already is an extension named {name}");
+        let Manifest {
+            name, operators, ..
+        } = &extension.manifest;
+        ensure!(
+            self.named(name).is_err(),
+            "there already is an extension named {name}"
+        );
         for alias in operators.iter().flat_map(|operator| &operator.aliases) {
             if let Some((other, _)) = self.aliased(alias) {
-                return Err(Error::new(format!("the alias {alias:?} is taken by {}", other.manifest.name)));
+                return Err(Error::new(format!(
+                    "the alias {alias:?} is taken by {}",
+                    other.manifest.name
+                )));
             }
         }
         self.0.push(Arc::new(extension));
@@ -123,34 +160,52 @@ impl Extensions {
     }
 
     fn named(&self, name: &str) -> Result<&Arc<Extension>> {
-        self.0.iter().find(|extension| extension.manifest.name == name).ok_or_else(|| {
-            Error::new(format!("there is no extension {name}"))
-                .help(format!("give its manifest in the option `extensions`; see {MANUAL}"))
-        })
+        self.0
+            .iter()
+            .find(|extension| extension.manifest.name == name)
+            .ok_or_else(|| {
+                Error::new(format!("there is no extension {name}")).help(format!(
+                    "give its manifest in the option `extensions`; see {MANUAL}"
+                ))
+            })
     }
 
     fn aliased(&self, alias: &str) -> Option<(Arc<Extension>, usize)> {
         self.0.iter().find_map(|extension| {
             let mut operators = extension.manifest.operators.iter();
-            Some((extension.clone(), operators.position(|it| it.aliases.iter().any(|own| own == alias))?))
+            Some((
+                extension.clone(),
+                operators.position(|it| it.aliases.iter().any(|own| own == alias))?,
+            ))
         })
     }
 
     /// The type that `extension::local` stands for, where `local` is a name or a number.
-    pub(crate) fn operand_type(&self, extension: &str, local: &str) -> Result<(Arc<Extension>, usize)> {
+    pub(crate) fn operand_type(
+        &self,
+        extension: &str,
+        local: &str,
+    ) -> Result<(Arc<Extension>, usize)> {
         let found = self.named(extension)?;
         let types = found.manifest.types.iter().map(|ty| (ty.number, &ty.name));
-        let index =
-            position(types, local).ok_or_else(|| Error::new(format!("{extension} has no type {local}")));
+        let index = position(types, local)
+            .ok_or_else(|| Error::new(format!("{extension} has no type {local}")));
         Ok((found.clone(), index?))
     }
 
     /// The operator that `extension::local` stands for, where `local` is a name or a number.
     pub(crate) fn operator(&self, extension: &str, local: &str) -> Result<(Arc<Extension>, usize)> {
         let found = self.named(extension)?;
-        let operators = found.manifest.operators.iter().map(|operator| (operator.number, &operator.name));
+        let operators = found
+            .manifest
+            .operators
+            .iter()
+            .map(|operator| (operator.number, &operator.name));
         let missing = || Error::new(format!("{extension} has no operator {local}"));
-        Ok((found.clone(), position(operators, local).ok_or_else(missing)?))
+        Ok((
+            found.clone(),
+            position(operators, local).ok_or_else(missing)?,
+        ))
     }
 
     /// The operator that a model file's custom code stands for: an alias, or `extension::local`.
@@ -167,7 +222,10 @@ impl Extensions {
     }
 }
 
-fn position<'a>(mut members: impl Iterator<Item = (u16, &'a String)>, local: &str) -> Option<usize> {
+fn position<'a>(
+    mut members: impl Iterator<Item = (u16, &'a String)>,
+    local: &str,
+) -> Option<usize> {
     members.position(|(number, name)| name == local || local.parse() == Ok(number))
 }
 

@@ -16,10 +16,20 @@ pub struct Operand {
 }
 
 impl Operand {
-    pub(crate) fn new((extension, index): (Arc<Extension>, usize), settings: &[Setting]) -> Result<Self> {
-        let parameters =
-            Parameter::resolve(&extension.manifest.types[index].parameters, settings, "parameter")?;
-        Ok(Self { extension, index, parameters })
+    pub(crate) fn new(
+        (extension, index): (Arc<Extension>, usize),
+        settings: &[Setting],
+    ) -> Result<Self> {
+        let parameters = Parameter::resolve(
+            &extension.manifest.types[index].parameters,
+            settings,
+            "parameter",
+        )?;
+        Ok(Self {
+            extension,
+            index,
+            parameters,
+        })
     }
 
     pub fn ty(&self) -> &OperandType {
@@ -27,14 +37,22 @@ impl Operand {
     }
 
     pub(crate) fn shaped(self, shape: Vec<usize>) -> TensorType {
-        TensorType { element: self.ty().element, shape, quantization: None, extension: Some(self) }
+        TensorType {
+            element: self.ty().element,
+            shape,
+            quantization: None,
+            extension: Some(self),
+        }
     }
 
     /// As a model file has it, where an element of several numbers is the last dimension.
     pub(crate) fn stored_as(self, mut shape: Vec<usize>) -> Result<TensorType> {
         let width = self.ty().width();
         if width > 1 && shape != [1] {
-            ensure_supported!(shape.pop() == Some(width), "its last dimension must be {width}");
+            ensure_supported!(
+                shape.pop() == Some(width),
+                "its last dimension must be {width}"
+            );
         }
         if self.ty().kind == Kind::Scalar && shape.iter().all(|&extent| extent == 1) {
             shape.clear();
@@ -44,7 +62,13 @@ impl Operand {
 
     /// The parameters named `scale` and `zero_point`, which model files know as quantization.
     pub fn affine(&self) -> Option<(f64, i128)> {
-        let named = |name| self.ty().parameters.iter().zip(&self.parameters).find(|(it, _)| it.name == name);
+        let named = |name| {
+            self.ty()
+                .parameters
+                .iter()
+                .zip(&self.parameters)
+                .find(|(it, _)| it.name == name)
+        };
         match (named("scale")?.1, named("zero_point")?.1) {
             (&Constant::Float(scale), &Constant::Int(zero_point)) => Some((scale, zero_point)),
             _ => None,

@@ -10,7 +10,10 @@ use crate::{Error, Result};
 
 /// A value as a model or a manifest spells it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(untagged, expecting = "expected a number, a boolean, a string or a list")]
+#[serde(
+    untagged,
+    expecting = "expected a number, a boolean, a string or a list"
+)]
 pub enum Constant {
     Bool(bool),
     Int(#[serde(deserialize_with = "widened")] i128),
@@ -53,7 +56,15 @@ impl fmt::Display for Constant {
             Self::Float(value) => write!(f, "{value:?}"),
             Self::Text(value) => write!(f, "{value:?}"),
             Self::List(items) => {
-                write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(","))
+                write!(
+                    f,
+                    "[{}]",
+                    items
+                        .iter()
+                        .map(Self::to_string)
+                        .collect::<Vec<_>>()
+                        .join(",")
+                )
             }
         }
     }
@@ -78,7 +89,10 @@ pub struct Parameter {
 impl Parameter {
     /// The type of the value, or of each of its items.
     pub fn item_type(&self) -> &str {
-        self.ty.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&self.ty)
+        self.ty
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .unwrap_or(&self.ty)
     }
 
     fn is_list(&self) -> bool {
@@ -91,16 +105,30 @@ impl Parameter {
 
     pub(super) fn validate(&self) -> Result<()> {
         let is_number = ElementType::named(self.item_type()).is_some_and(ElementType::is_native);
-        ensure!(is_number || matches!(self.item_type(), "bool" | "string"), "there is no type `{}`", self.ty);
+        ensure!(
+            is_number || matches!(self.item_type(), "bool" | "string"),
+            "there is no type `{}`",
+            self.ty
+        );
         for bound in [&self.min, &self.max, &self.above].into_iter().flatten() {
             let is_finite = bound.number().is_some_and(f64::is_finite);
-            ensure!(is_number && is_finite, "{bound} cannot bound the type `{}`", self.ty);
+            ensure!(
+                is_number && is_finite,
+                "{bound} cannot bound the type `{}`",
+                self.ty
+            );
         }
-        self.default.iter().try_for_each(|default| self.convert(default).map(drop))
+        self.default
+            .iter()
+            .try_for_each(|default| self.convert(default).map(drop))
     }
 
     /// The value for each parameter, in order and in its type.
-    pub(super) fn resolve(parameters: &[Self], settings: &[Setting], role: &str) -> Result<Vec<Constant>> {
+    pub(super) fn resolve(
+        parameters: &[Self],
+        settings: &[Setting],
+        role: &str,
+    ) -> Result<Vec<Constant>> {
         for (index, (name, _)) in settings.iter().enumerate() {
             ensure!(
                 parameters.iter().any(|parameter| parameter.name == *name),
@@ -112,20 +140,26 @@ impl Parameter {
             );
         }
         let value = |parameter @ Self { name, default, .. }: &Self| {
-            let given = settings.iter().find_map(|(key, value)| (key == name).then_some(value));
+            let given = settings
+                .iter()
+                .find_map(|(key, value)| (key == name).then_some(value));
             let value = given
                 .or(default.as_ref())
                 .ok_or_else(|| Error::new(format!("the {role} `{name}` is missing")));
-            parameter.convert(value?).map_err(|error| error.within(format_args!("the {role} `{name}`")))
+            parameter
+                .convert(value?)
+                .map_err(|error| error.within(format_args!("the {role} `{name}`")))
         };
         parameters.iter().map(value).collect()
     }
 
     fn convert(&self, value: &Constant) -> Result<Constant> {
         match value {
-            Constant::List(items) if self.is_list() => {
-                items.iter().map(|item| self.convert_item(item)).collect::<Result<_>>().map(Constant::List)
-            }
+            Constant::List(items) if self.is_list() => items
+                .iter()
+                .map(|item| self.convert_item(item))
+                .collect::<Result<_>>()
+                .map(Constant::List),
             _ if self.is_list() => Err(Error::new(format!("{value} is no list"))),
             _ => self.convert_item(value),
         }
@@ -137,9 +171,13 @@ impl Parameter {
         let finite = |number: f64| number.is_finite().then_some(Constant::Float(number));
         let converted = match (ty, value) {
             ("bool", Constant::Bool(_)) | ("string", Constant::Text(_)) => Some(value.clone()),
-            ("f32", _) => value.number().and_then(|number| finite((number as f32).into())),
+            ("f32", _) => value
+                .number()
+                .and_then(|number| finite((number as f32).into())),
             ("f64", _) => value.number().and_then(finite),
-            (_, Constant::Int(integer)) if integers.is_some_and(|range| range.contains(integer)) => {
+            (_, Constant::Int(integer))
+                if integers.is_some_and(|range| range.contains(integer)) =>
+            {
                 Some(value.clone())
             }
             _ => None,
@@ -148,7 +186,9 @@ impl Parameter {
         let order = |bound: &Constant| match (&converted, bound) {
             (Constant::Int(a), Constant::Int(b)) => Some(a.cmp(b)),
             // A bound of 0.1 has to admit the `f32` nearest to it.
-            _ if ty == "f32" => converted.number().partial_cmp(&bound.number().map(|b| f64::from(b as f32))),
+            _ if ty == "f32" => converted
+                .number()
+                .partial_cmp(&bound.number().map(|b| f64::from(b as f32))),
             _ => converted.number().partial_cmp(&bound.number()),
         };
         type Test = fn(std::cmp::Ordering) -> bool;
@@ -159,7 +199,10 @@ impl Parameter {
         ];
         for (bound, test, relation) in rules {
             if let Some(bound) = bound {
-                ensure!(order(bound).is_some_and(test), "{value} is not {relation} {bound}");
+                ensure!(
+                    order(bound).is_some_and(test),
+                    "{value} is not {relation} {bound}"
+                );
             }
         }
         Ok(converted)
@@ -172,7 +215,14 @@ pub(super) fn write_settings(
     parameters: &[Parameter],
     values: &[Constant],
 ) -> fmt::Result {
-    let settings: Vec<_> =
-        parameters.iter().zip(values).map(|(it, value)| format!("{}={value}", it.name)).collect();
-    if settings.is_empty() { Ok(()) } else { write!(f, "({})", settings.join(", ")) }
+    let settings: Vec<_> = parameters
+        .iter()
+        .zip(values)
+        .map(|(it, value)| format!("{}={value}", it.name))
+        .collect();
+    if settings.is_empty() {
+        Ok(())
+    } else {
+        write!(f, "({})", settings.join(", "))
+    }
 }

@@ -16,7 +16,10 @@ const MAX_ELEMENT_BYTES: usize = 1 << 16;
 impl Manifest {
     pub(super) fn validate(&self) -> Result<()> {
         if !is_reverse_domain(&self.name) {
-            let message = format!("the name {:?} is no reverse domain, such as com.example.audio", self.name);
+            let message = format!(
+                "the name {:?} is no reverse domain, such as com.example.audio",
+                self.name
+            );
             return Err(Error::new(message).help(
                 "join two or more labels with dots; each has lower-case letters, digits and underscores, \
                  and starts with a letter",
@@ -24,15 +27,25 @@ impl Manifest {
         }
         distinct("type number", self.types.iter().map(|ty| ty.number))?;
         names("type", self.types.iter().map(|ty| ty.name.as_str()))?;
-        distinct("operator number", self.operators.iter().map(|operator| operator.number))?;
-        names("operator", self.operators.iter().map(|operator| operator.name.as_str()))?;
-        distinct("alias", self.operators.iter().flat_map(|operator| &operator.aliases))?;
+        distinct(
+            "operator number",
+            self.operators.iter().map(|operator| operator.number),
+        )?;
+        names(
+            "operator",
+            self.operators.iter().map(|operator| operator.name.as_str()),
+        )?;
+        distinct(
+            "alias",
+            self.operators.iter().flat_map(|operator| &operator.aliases),
+        )?;
         for ty in &self.types {
             validate_type(ty).map_err(|error| error.within(format_args!("type {}", ty.name)))?;
         }
         self.operators.iter().try_for_each(|operator| {
             let place = format_args!("operator {}", operator.name);
-            self.validate_operator(operator).map_err(|error| error.within(place))
+            self.validate_operator(operator)
+                .map_err(|error| error.within(place))
         })
     }
 
@@ -40,39 +53,70 @@ impl Manifest {
         ensure!(!operator.outputs.is_empty(), "it needs an output");
         ensure!(!operator.kernels.is_empty(), "it needs a kernel");
         for alias in &operator.aliases {
-            ensure!(!alias.is_empty() && !alias.contains("::"), "an alias cannot be {alias:?}");
+            ensure!(
+                !alias.is_empty() && !alias.contains("::"),
+                "an alias cannot be {alias:?}"
+            );
         }
         let options = operator.options.iter().map(|option| option.name.as_str());
         ensure!(
-            operator.ports().chain(options.clone()).all(|name| name != "scratch"),
+            operator
+                .ports()
+                .chain(options.clone())
+                .all(|name| name != "scratch"),
             "the name `scratch` is reserved"
         );
         names("port or option", operator.ports().chain(options))?;
         validate_parameters(&operator.options)?;
         ensure!(
-            operator.outputs.iter().filter(|output| output.counted).count() <= 1,
+            operator
+                .outputs
+                .iter()
+                .filter(|output| output.counted)
+                .count()
+                <= 1,
             "only one output can be counted"
         );
         for output in &operator.outputs {
             let place = format_args!("output `{}`", output.name);
             validate_output(operator, output).map_err(|error| error.within(place))?;
         }
-        distinct("set of types", operator.kernels.iter().map(|kernel| format!("{:?}", kernel.types)))?;
+        distinct(
+            "set of types",
+            operator
+                .kernels
+                .iter()
+                .map(|kernel| format!("{:?}", kernel.types)),
+        )?;
         operator.kernels.iter().try_for_each(|kernel| {
             let place = format_args!("kernel {:?}", kernel.function);
-            self.validate_kernel(operator, kernel).map_err(|error| error.within(place))
+            self.validate_kernel(operator, kernel)
+                .map_err(|error| error.within(place))
         })
     }
 
     fn validate_kernel(&self, operator: &Operator, kernel: &Kernel) -> Result<()> {
-        ensure!(is_identifier(&kernel.function), "this is no name of a function");
+        ensure!(
+            is_identifier(&kernel.function),
+            "this is no name of a function"
+        );
         for (port, ty) in &kernel.types {
-            ensure!(operator.port(port).is_some(), "there is no input or output {port:?}");
-            let is_built_in = ElementType::named(ty).is_some_and(|it| it.is_built_in() && it.is_native());
-            ensure!(is_built_in || self.type_named(ty).is_some(), "there is no type {ty:?}");
+            ensure!(
+                operator.port(port).is_some(),
+                "there is no input or output {port:?}"
+            );
+            let is_built_in =
+                ElementType::named(ty).is_some_and(|it| it.is_built_in() && it.is_native());
+            ensure!(
+                is_built_in || self.type_named(ty).is_some(),
+                "there is no type {ty:?}"
+            );
         }
         for port in operator.ports() {
-            ensure!(kernel.types.contains_key(port), "it gives no type for `{port}`");
+            ensure!(
+                kernel.types.contains_key(port),
+                "it gives no type for `{port}`"
+            );
         }
         distinct("argument", &kernel.arguments)?;
         for argument in &kernel.arguments {
@@ -80,55 +124,102 @@ impl Manifest {
         }
         // What the kernel does not get, it would leave unwritten or ignore.
         let outputs = operator.outputs.iter().map(|output| output.name.clone());
-        let count = operator.counted().map(|index| format!("{}.count", operator.outputs[index].name));
-        for needed in outputs.chain(count).chain(kernel.scratch.as_ref().map(|_| "scratch".to_owned())) {
-            ensure!(kernel.arguments.contains(&needed), "`{needed}` is missing from its arguments");
+        let count = operator
+            .counted()
+            .map(|index| format!("{}.count", operator.outputs[index].name));
+        for needed in outputs
+            .chain(count)
+            .chain(kernel.scratch.as_ref().map(|_| "scratch".to_owned()))
+        {
+            ensure!(
+                kernel.arguments.contains(&needed),
+                "`{needed}` is missing from its arguments"
+            );
         }
         if let Some(counted) = operator.counted() {
             let ty = self.type_named(&kernel.types[&operator.outputs[counted].name]);
-            ensure!(ty.is_none_or(|ty| self.types[ty].kind == Kind::Tensor), "a scalar cannot be counted");
+            ensure!(
+                ty.is_none_or(|ty| self.types[ty].kind == Kind::Tensor),
+                "a scalar cannot be counted"
+            );
         }
         if kernel.wgsl.is_some() {
             let is_word = |ty: &String| match self.type_named(ty) {
                 Some(own) => self.types[own].element.size() == 4 && self.types[own].width() == 1,
                 None => ElementType::named(ty).is_some_and(|element| element.size() == 4),
             };
-            ensure!(kernel.types.values().all(is_word), "a WGSL kernel takes only f32, i32 and u32 elements");
-            ensure!(operator.counted().unwrap_or(0) == 0, "a WGSL kernel can only count its first output");
+            ensure!(
+                kernel.types.values().all(is_word),
+                "a WGSL kernel takes only f32, i32 and u32 elements"
+            );
+            ensure!(
+                operator.counted().unwrap_or(0) == 0,
+                "a WGSL kernel can only count its first output"
+            );
         }
-        kernel.scratch.iter().try_for_each(|scratch| Formula::scratch(operator, &scratch.count).map(drop))
+        kernel
+            .scratch
+            .iter()
+            .try_for_each(|scratch| Formula::scratch(operator, &scratch.count).map(drop))
     }
 }
 
 fn validate_output(operator: &Operator, output: &Output) -> Result<()> {
-    ensure!(output.rules() <= 1, "it can have only one of `shape`, `shape_like` and `shape_from`");
+    ensure!(
+        output.rules() <= 1,
+        "it can have only one of `shape`, `shape_like` and `shape_from`"
+    );
     for name in output.shape_like.iter().chain(&output.shape_from) {
-        ensure!(operator.inputs.iter().any(|input| input.name == *name), "there is no input `{name}`");
+        ensure!(
+            operator.inputs.iter().any(|input| input.name == *name),
+            "there is no input `{name}`"
+        );
     }
     for text in output.shape.iter().flatten() {
         Formula::dimension(operator, text)?;
     }
-    let like = operator.inputs.iter().find(|input| output.shape_like.as_ref() == Some(&input.name));
-    let ruled = output.shape.as_ref().map(Vec::len).or(like.and_then(|input| input.rank));
+    let like = operator
+        .inputs
+        .iter()
+        .find(|input| output.shape_like.as_ref() == Some(&input.name));
+    let ruled = output
+        .shape
+        .as_ref()
+        .map(Vec::len)
+        .or(like.and_then(|input| input.rank));
     if let Some((rank, ruled)) = output.rank.zip(ruled) {
-        ensure!(rank == ruled, "its rank is {rank}, but the rule for its shape gives the rank {ruled}");
+        ensure!(
+            rank == ruled,
+            "its rank is {rank}, but the rule for its shape gives the rank {ruled}"
+        );
     }
     let rank = output.rank.or(ruled).unwrap_or(1);
-    ensure!(!output.counted || rank == 1, "it is counted, so its rank must be 1, not {rank}");
+    ensure!(
+        !output.counted || rank == 1,
+        "it is counted, so its rank must be 1, not {rank}"
+    );
     Ok(())
 }
 
 fn validate_type(ty: &OperandType) -> Result<()> {
-    ensure!(ElementType::named(&ty.name).is_none(), "its name is that of a built-in type");
+    ensure!(
+        ElementType::named(&ty.name).is_none(),
+        "its name is that of a built-in type"
+    );
     let size = ty.size.unwrap_or(ty.element.size());
     ensure!(
         (1..=MAX_ELEMENT_BYTES).contains(&size) && size.is_multiple_of(ty.element.size()),
         "its size must be a multiple of that of {}, up to {MAX_ELEMENT_BYTES} bytes",
         ty.element
     );
-    let parameters = ty.parameters.iter().map(|parameter| parameter.name.as_str());
+    let parameters = ty
+        .parameters
+        .iter()
+        .map(|parameter| parameter.name.as_str());
     ensure!(
-        parameters.clone().all(|name| !matches!(name, "shape" | "count")),
+        parameters
+            .clone()
+            .all(|name| !matches!(name, "shape" | "count")),
         "`shape` and `count` are reserved"
     );
     names("parameter", parameters)?;
@@ -136,9 +227,10 @@ fn validate_type(ty: &OperandType) -> Result<()> {
 }
 
 fn validate_parameters(parameters: &[Parameter]) -> Result<()> {
-    parameters
-        .iter()
-        .try_for_each(|it| it.validate().map_err(|error| error.within(format_args!("`{}`", it.name))))
+    parameters.iter().try_for_each(|it| {
+        it.validate()
+            .map_err(|error| error.within(format_args!("`{}`", it.name)))
+    })
 }
 
 fn is_reverse_domain(name: &str) -> bool {
@@ -154,12 +246,18 @@ fn is_identifier(name: &str) -> bool {
 fn names<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
     let names: Vec<_> = names.collect();
     for name in &names {
-        ensure!(is_identifier(name), "the {what} {name:?} needs a name of letters, digits and underscores");
+        ensure!(
+            is_identifier(name),
+            "the {what} {name:?} needs a name of letters, digits and underscores"
+        );
     }
     distinct(what, names)
 }
 
-fn distinct<T: Clone + Display + Eq + Hash>(what: &str, items: impl IntoIterator<Item = T>) -> Result<()> {
+fn distinct<T: Clone + Display + Eq + Hash>(
+    what: &str,
+    items: impl IntoIterator<Item = T>,
+) -> Result<()> {
     let mut seen = HashSet::new();
     for item in items {
         ensure!(seen.insert(item.clone()), "the {what} {item} is repeated");

@@ -16,7 +16,12 @@ pub fn elu() -> Expr {
 
 pub fn gelu(is_approximate: bool) -> Expr {
     let inner = (x() + x() * x() * x() * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
-    x() * 0.5 * (if is_approximate { inner.apply(Tanh) } else { (x() * FRAC_1_SQRT_2).apply(Erf) } + 1.0)
+    x() * 0.5
+        * (if is_approximate {
+            inner.apply(Tanh)
+        } else {
+            (x() * FRAC_1_SQRT_2).apply(Erf)
+        } + 1.0)
 }
 
 pub fn hard_sigmoid(slope: f32, offset: f32) -> Expr {

@@ -22,25 +22,42 @@ pub struct ScaledSum {
 }
 
 impl Addition {
-    pub const FLOAT: Self = Self { scaled: None, clamp: Bounds::NONE };
+    pub const FLOAT: Self = Self {
+        scaled: None,
+        clamp: Bounds::NONE,
+    };
 
     /// TFLite's recipe: both terms move to twice the larger scale, and their sum to the result's.
     pub fn quantized(first: Affine, second: Affine, result: Affine) -> Result<Self> {
         let common = 2.0 * f64::from(first.0.max(second.0));
         let last = common / (f64::from(FRACTION) * f64::from(result.0));
-        ensure_supported!(last < 1.0, "the output's scale {} is too fine for those of the inputs", result.0);
+        ensure_supported!(
+            last < 1.0,
+            "the output's scale {} is too fine for those of the inputs",
+            result.0
+        );
         let term = |(scale, _): Affine| Multiplier::nearest(f64::from(scale) / common);
         let multipliers = [term(first)?, term(second)?, Multiplier::nearest(last)?];
-        let scaled = ScaledSum { zero_points: [first.1, second.1, result.1], multipliers };
-        Ok(Self { scaled: Some(scaled), clamp: Bounds::NONE })
+        let scaled = ScaledSum {
+            zero_points: [first.1, second.1, result.1],
+            multipliers,
+        };
+        Ok(Self {
+            scaled: Some(scaled),
+            clamp: Bounds::NONE,
+        })
     }
 
     pub fn formula(&self) -> Expr {
         let sum = match self.scaled {
             None => Expr::Operand(0) + Expr::Operand(1),
-            Some(ScaledSum { zero_points, multipliers }) => {
-                let term =
-                    |i: usize| ((Expr::Operand(i) - zero_points[i]) * FRACTION).rescale(multipliers[i]);
+            Some(ScaledSum {
+                zero_points,
+                multipliers,
+            }) => {
+                let term = |i: usize| {
+                    ((Expr::Operand(i) - zero_points[i]) * FRACTION).rescale(multipliers[i])
+                };
                 (term(0) + term(1)).rescale(multipliers[2]) + zero_points[2]
             }
         };
@@ -49,30 +66,49 @@ impl Addition {
 
     /// The addition that `expr` is the formula of.
     pub fn read(expr: &Expr) -> Option<Self> {
-        let Numbers { literals, multipliers } = Numbers::of(expr);
+        let Numbers {
+            literals,
+            multipliers,
+        } = Numbers::of(expr);
         let scaled = match literals[..] {
             [] => None,
-            [Scalar::Int(first), _, Scalar::Int(second), _, Scalar::Int(last)] => Some(ScaledSum {
+            [
+                Scalar::Int(first),
+                _,
+                Scalar::Int(second),
+                _,
+                Scalar::Int(last),
+            ] => Some(ScaledSum {
                 zero_points: [first, second, last],
                 multipliers: multipliers.try_into().ok()?,
             }),
             _ => return None,
         };
-        let clamp = if let Expr::Unary(UnaryOp::Clamp(bounds), _) = *expr { bounds } else { Bounds::NONE };
+        let clamp = if let Expr::Unary(UnaryOp::Clamp(bounds), _) = *expr {
+            bounds
+        } else {
+            Bounds::NONE
+        };
         Some(Self { scaled, clamp }).filter(|addition| addition.formula() == *expr)
     }
 
     /// Like [`Self::read`], but only if it suits these types and its numbers are in the kernels' range.
     pub fn recognize(expr: &Expr, terms: [ElementType; 2], result: ElementType) -> Option<Self> {
         let (addition, types) = (Self::read(expr)?, [terms[0], terms[1], result]);
-        let suits =
-            addition.scaled.map_or(types == [ElementType::F32; 3], |scaled| scaled.is_ordinary(types));
+        let suits = addition
+            .scaled
+            .map_or(types == [ElementType::F32; 3], |scaled| {
+                scaled.is_ordinary(types)
+            });
         (suits && addition.clamp.check(result.domain()).is_ok()).then_some(addition)
     }
 
     /// Whether `x0` has the zero point of this layer's result, as a fused sum must.
     pub fn can_follow(&self, layer: &Epilogue) -> bool {
-        let zero_point = layer.requantization.as_ref().map(|requantization| requantization.output_zero);
+        let zero_point = layer
+            .requantization
+            .as_ref()
+            .map(|requantization| requantization.output_zero);
         zero_point == self.scaled.map(|scaled| scaled.zero_points[0])
     }
 
@@ -94,7 +130,10 @@ impl ScaledSum {
             .iter()
             .zip(self.zero_points)
             .all(|(ty, zero_point)| ty.is_byte() && ty.range().contains(&zero_point))
-            && self.multipliers.iter().all(|m| m.check().is_ok() && (-29..=0).contains(&m.exponent))
+            && self
+                .multipliers
+                .iter()
+                .all(|m| m.check().is_ok() && (-29..=0).contains(&m.exponent))
             && self.multipliers[..2].iter().all(at_most_half)
     }
 }

@@ -11,20 +11,42 @@ const FRACTION_BITS: i32 = 26;
 /// `exp(-beta * scale * distance)` with 31 fraction bits, for distances from 0 to 255.
 pub fn exponential_table(beta: f32, scale: f32) -> Result<Vec<i32>> {
     let factor = f64::from(beta) * f64::from(scale) * f64::from(1 << FRACTION_BITS);
-    ensure_supported!(factor > 1.0, "beta {beta} times the input's scale {scale} must be above 2^-26");
+    ensure_supported!(
+        factor > 1.0,
+        "beta {beta} times the input's scale {scale} must be above 2^-26"
+    );
     let (mantissa, exponent) = Multiplier::split(factor.min(f64::from(i32::MAX)));
     // Beyond this distance the argument would not fit, and its exponential counts as zero.
     let furthest = (31 << FRACTION_BITS) >> exponent;
-    let entry =
-        |distance: i32| exp_of_negative(multiply_fractions(-distance << exponent, mantissa), FRACTION_BITS);
-    Ok((0..256).map(|distance| if distance <= furthest { entry(distance) } else { 0 }).collect())
+    let entry = |distance: i32| {
+        exp_of_negative(
+            multiply_fractions(-distance << exponent, mantissa),
+            FRACTION_BITS,
+        )
+    };
+    Ok((0..256)
+        .map(|distance| {
+            if distance <= furthest {
+                entry(distance)
+            } else {
+                0
+            }
+        })
+        .collect())
 }
 
 /// Splits the argument into whole quarters and a rest in [-1/4, 0), and multiplies their exponentials.
 pub(super) fn exp_of_negative(argument: i32, fraction_bits: i32) -> i32 {
     /// `exp(-1/4)`, `exp(-1/2)`, `exp(-1)` and so on to `exp(-16)`.
-    const POWERS: [i32; 7] =
-        [1_672_461_947, 1_302_514_674, 790_015_084, 290_630_308, 39_332_535, 720_401, 242];
+    const POWERS: [i32; 7] = [
+        1_672_461_947,
+        1_302_514_674,
+        790_015_084,
+        290_630_308,
+        39_332_535,
+        720_401,
+        242,
+    ];
 
     if argument == 0 {
         return i32::MAX;
@@ -32,10 +54,14 @@ pub(super) fn exp_of_negative(argument: i32, fraction_bits: i32) -> i32 {
     let quarter = 1 << (fraction_bits - 2);
     let rest = argument.rem_euclid(quarter) - quarter;
     let quarters = (rest - argument) / quarter;
-    let factors = POWERS.into_iter().enumerate().filter(|(bit, _)| quarters >> bit & 1 == 1);
-    factors.fold(exp_near_zero(rest << (31 - fraction_bits)), |product, (_, power)| {
-        multiply_fractions(product, power)
-    })
+    let factors = POWERS
+        .into_iter()
+        .enumerate()
+        .filter(|(bit, _)| quarters >> bit & 1 == 1);
+    factors.fold(
+        exp_near_zero(rest << (31 - fraction_bits)),
+        |product, (_, power)| multiply_fractions(product, power),
+    )
 }
 
 /// Four terms of the Taylor series around -1/8, for an argument in [-1/4, 0) with 31 fraction bits.
@@ -45,9 +71,14 @@ fn exp_near_zero(argument: i32) -> i32 {
 
     let x = argument + (1 << 28);
     let square = multiply_fractions(x, x);
-    let (cube, fourth) = (multiply_fractions(square, x), multiply_fractions(square, square));
-    let higher_terms =
-        shift_rounding(multiply_fractions(shift_rounding(fourth, 2) + cube, THIRD) + square, 1);
+    let (cube, fourth) = (
+        multiply_fractions(square, x),
+        multiply_fractions(square, square),
+    );
+    let higher_terms = shift_rounding(
+        multiply_fractions(shift_rounding(fourth, 2) + cube, THIRD) + square,
+        1,
+    );
     EXP_OF_MINUS_EIGHTH + multiply_fractions(EXP_OF_MINUS_EIGHTH, x + higher_terms)
 }
 
@@ -56,9 +87,16 @@ mod tests {
     #[test]
     fn the_table_is_close_to_the_true_exponential() {
         for scale in [0.003_f32, 0.1, 2.0, 100.0] {
-            for (distance, entry) in super::exponential_table(1.0, scale).unwrap().into_iter().enumerate() {
+            for (distance, entry) in super::exponential_table(1.0, scale)
+                .unwrap()
+                .into_iter()
+                .enumerate()
+            {
                 let exact = (-f64::from(scale) * distance as f64).exp();
-                assert!((f64::from(entry) / 2_f64.powi(31) - exact).abs() < 1e-6, "{scale} * {distance}");
+                assert!(
+                    (f64::from(entry) / 2_f64.powi(31) - exact).abs() < 1e-6,
+                    "{scale} * {distance}"
+                );
             }
         }
     }

@@ -22,7 +22,9 @@ pub type Affine = (f32, i32);
 pub fn affine(ty: &TensorType, role: &str) -> Result<Affine> {
     ty.per_tensor().ok_or_else(|| match ty.quantization {
         Some(_) => Error::unsupported(format!("its {role} has a scale per channel")),
-        None => Error::new(format!("its {role} is {ty}, but has no scale and zero point")),
+        None => Error::new(format!(
+            "its {role} is {ty}, but has no scale and zero point"
+        )),
     })
 }
 
@@ -57,7 +59,10 @@ pub fn short_mantissa(multiplier: Multiplier) -> i32 {
 
 /// Rescales an `i64` by a [`short_mantissa`], and rounds once with ties upward.
 pub fn narrow_rescale(sum: Expr, mantissa: Expr, exponent: Expr) -> Expr {
-    let (one, bits) = (Scalar::Wide(1), (Expr::from(14) - exponent).apply(UnaryOp::ToWide));
+    let (one, bits) = (
+        Scalar::Wide(1),
+        (Expr::from(14) - exponent).apply(UnaryOp::ToWide),
+    );
     ((sum * mantissa.apply(UnaryOp::ToWide)).with(ShiftRight, bits) + one).with(ShiftRight, one)
 }
 
@@ -104,13 +109,20 @@ pub fn requantize(integer: Expr, from: Affine, to: Affine, result: ElementType) 
 
 /// From one type of bytes to the number in the same place of the range of the other, which is `to`.
 pub fn flip_sign(to: ElementType) -> Expr {
-    if to == ElementType::U8 { Expr::Operand(0) + 128 } else { Expr::Operand(0) - 128 }
+    if to == ElementType::U8 {
+        Expr::Operand(0) + 128
+    } else {
+        Expr::Operand(0) - 128
+    }
 }
 
 /// Real bounds as the integers nearest to them.
 pub fn quantize_bounds(bounds: Bounds, (scale, zero_point): Affine) -> Bounds {
     let nearest = |real: f64| f64::from((real as f32 / scale).round()) + f64::from(zero_point);
-    Bounds { low: nearest(bounds.low), high: nearest(bounds.high) }
+    Bounds {
+        low: nearest(bounds.low),
+        high: nearest(bounds.high),
+    }
 }
 
 /// The numbers in an expression, left to right. A formula is recognized by building it again from

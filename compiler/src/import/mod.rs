@@ -22,8 +22,15 @@ pub fn read(path: &Path, options: &Options) -> Result<Graph> {
     let unreadable = |error| Error::new(format!("cannot read the model: {error}"));
     let metadata = std::fs::metadata(path).map_err(unreadable)?;
     ensure!(metadata.is_file(), "this is not a file");
-    ensure!(metadata.len() <= MAX_FILE_BYTES, "the file is past the limit of 2 GiB");
-    let mut graph = import_as(&std::fs::read(path).map_err(unreadable)?.into(), Some(path), options)?;
+    ensure!(
+        metadata.len() <= MAX_FILE_BYTES,
+        "the file is past the limit of 2 GiB"
+    );
+    let mut graph = import_as(
+        &std::fs::read(path).map_err(unreadable)?.into(),
+        Some(path),
+        options,
+    )?;
     graph.sources.push(path.to_owned());
     Ok(graph)
 }
@@ -34,8 +41,9 @@ pub fn import(bytes: &[u8], options: &Options) -> Result<Graph> {
 
 /// The content decides the format. A name only says which complaint fits an unknown one.
 fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Graph> {
-    let is_named_text =
-        path.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("nnb"));
+    let is_named_text = path
+        .and_then(Path::extension)
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("nnb"));
     ensure!(!bytes.is_empty(), "the file is empty");
     let extensions = Extensions::load(&options.extensions)?;
     let mut graph = if bytes.get(4..8) == Some(tflite::IDENTIFIER) {
@@ -46,7 +54,9 @@ fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Gr
         import_text(text_file::decode(bytes)?, &extensions, options)?
     } else {
         match (onnx::decode(bytes), impostors::recognize(bytes)) {
-            (Some(Ok(model)), _) => onnx::import(&model, (path, bytes.len()), &extensions, options)?,
+            (Some(Ok(model)), _) => {
+                onnx::import(&model, (path, bytes.len()), &extensions, options)?
+            }
             (_, Some(error)) | (Some(Err(error)), None) => return Err(error),
             (None, None) => return Err(unknown(bytes)),
         }
@@ -54,7 +64,12 @@ fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Gr
     bound_open_outputs(&mut graph, &options.output_capacities)?;
     verify(&graph)?;
     graph.sources.extend(
-        options.extensions.iter().cloned().chain(extensions.sources()).chain(options.device_profile.clone()),
+        options
+            .extensions
+            .iter()
+            .cloned()
+            .chain(extensions.sources())
+            .chain(options.device_profile.clone()),
     );
     Ok(graph)
 }
@@ -71,16 +86,24 @@ fn mention_open_dimensions(error: Error, note: Option<String>) -> Error {
 
 fn unknown(bytes: &[u8]) -> Error {
     let start = bytes[..bytes.len().min(24)].escape_ascii();
-    Error::new(format!("this is no TFLite or ONNX model; it starts with \"{start}\""))
-        .help("nnbake reads .tflite and .onnx files, and its own .nnb")
+    Error::new(format!(
+        "this is no TFLite or ONNX model; it starts with \"{start}\""
+    ))
+    .help("nnbake reads .tflite and .onnx files, and its own .nnb")
 }
 
 fn import_text(text: &str, extensions: &Extensions, options: &Options) -> Result<Graph> {
     let graph = ir::parse_file(text, extensions)?;
-    ensure!(options.signature.is_none(), "a .nnb file has no signatures; leave the option out");
+    ensure!(
+        options.signature.is_none(),
+        "a .nnb file has no signatures; leave the option out"
+    );
     let shapes = graph.input_shapes();
     ensure!(
-        options.input_shapes.as_ref().is_none_or(|wanted| *wanted == shapes),
+        options
+            .input_shapes
+            .as_ref()
+            .is_none_or(|wanted| *wanted == shapes),
         "a .nnb file states every shape, so `input_shapes` cannot differ from its {shapes:?}"
     );
     Ok(graph)

@@ -7,13 +7,19 @@ use crate::error::ensure;
 const MAX_EXTENT: i64 = 1 << 30;
 
 pub(super) fn count(number: i64) -> Result<usize> {
-    ensure!((0..=MAX_EXTENT).contains(&number), "a size, stride or margin is {number}");
+    ensure!(
+        (0..=MAX_EXTENT).contains(&number),
+        "a size, stride or margin is {number}"
+    );
     Ok(number as usize)
 }
 
 /// An axis that may count from the end.
 pub(super) fn axis(number: impl Into<i64>, rank: usize) -> Result<usize> {
     let (number, rank) = (number.into(), rank as i64);
-    ensure!((-rank..rank).contains(&number), "there is no axis {number} among {rank}");
+    ensure!(
+        (-rank..rank).contains(&number),
+        "there is no axis {number} among {rank}"
+    );
     Ok(number.rem_euclid(rank) as usize)
 }

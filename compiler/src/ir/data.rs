@@ -19,7 +19,10 @@ impl Data {
         let bytes: &[u8] = bytemuck::cast_slice(elements);
         let mut words = vec![0_u64; bytes.len().div_ceil(8)];
         bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
-        Self { words: Arc::new(words), len: bytes.len() }
+        Self {
+            words: Arc::new(words),
+            len: bytes.len(),
+        }
     }
 
     /// Stores each value as `element`. Integers saturate.
@@ -53,22 +56,47 @@ impl Data {
 
     pub fn scalars(&self, element: ElementType) -> Vec<Scalar> {
         match element {
-            ElementType::F32 => self.elements().iter().map(|&value| Scalar::Float(value)).collect(),
+            ElementType::F32 => self
+                .elements()
+                .iter()
+                .map(|&value| Scalar::Float(value))
+                .collect(),
             ElementType::F16 => self.widened().into_iter().map(Scalar::Float).collect(),
-            ElementType::I32 => self.elements().iter().map(|&value| Scalar::Int(value)).collect(),
-            ElementType::I64 => self.elements().iter().map(|&value| Scalar::Wide(value)).collect(),
-            ElementType::I16 => {
-                self.elements::<i16>().iter().map(|&value| Scalar::Int(value.into())).collect()
-            }
-            ElementType::I8 => self.elements::<i8>().iter().map(|&value| Scalar::Int(value.into())).collect(),
-            ElementType::U8 => self.bytes().iter().map(|&value| Scalar::Int(value.into())).collect(),
+            ElementType::I32 => self
+                .elements()
+                .iter()
+                .map(|&value| Scalar::Int(value))
+                .collect(),
+            ElementType::I64 => self
+                .elements()
+                .iter()
+                .map(|&value| Scalar::Wide(value))
+                .collect(),
+            ElementType::I16 => self
+                .elements::<i16>()
+                .iter()
+                .map(|&value| Scalar::Int(value.into()))
+                .collect(),
+            ElementType::I8 => self
+                .elements::<i8>()
+                .iter()
+                .map(|&value| Scalar::Int(value.into()))
+                .collect(),
+            ElementType::U8 => self
+                .bytes()
+                .iter()
+                .map(|&value| Scalar::Int(value.into()))
+                .collect(),
             _ => unreachable!("no built-in operator computes with {element}"),
         }
     }
 
     /// Elements of `f16`.
     pub fn widened(&self) -> Vec<f32> {
-        self.elements().iter().map(|&bits| f16::from_bits(bits).to_f32()).collect()
+        self.elements()
+            .iter()
+            .map(|&bits| f16::from_bits(bits).to_f32())
+            .collect()
     }
 
     /// The elements of any type, exactly.
@@ -82,7 +110,9 @@ impl Data {
             }
             None => Constant::Float(*bytemuck::from_bytes(bytes)),
             Some(range) => {
-                let unsigned = bytes.iter().rfold(0, |value, &byte| value << 8 | i128::from(byte));
+                let unsigned = bytes
+                    .iter()
+                    .rfold(0, |value, &byte| value << 8 | i128::from(byte));
                 Constant::Int(if range.contains(&unsigned) {
                     unsigned
                 } else {
@@ -96,8 +126,16 @@ impl Data {
     /// The shortest text that reads back as each element.
     pub fn texts(&self, element: ElementType) -> Vec<String> {
         match element {
-            ElementType::F32 => self.elements::<f32>().iter().map(|value| format!("{value:?}")).collect(),
-            _ => self.numbers(element).iter().map(Constant::to_string).collect(),
+            ElementType::F32 => self
+                .elements::<f32>()
+                .iter()
+                .map(|value| format!("{value:?}"))
+                .collect(),
+            _ => self
+                .numbers(element)
+                .iter()
+                .map(Constant::to_string)
+                .collect(),
         }
     }
 }

@@ -24,12 +24,22 @@ pub enum ElementType {
 }
 
 impl ElementType {
-    pub const BUILT_IN: [Self; 7] =
-        [Self::F32, Self::I8, Self::U8, Self::I16, Self::I32, Self::I64, Self::F16];
+    pub const BUILT_IN: [Self; 7] = [
+        Self::F32,
+        Self::I8,
+        Self::U8,
+        Self::I16,
+        Self::I32,
+        Self::I64,
+        Self::F16,
+    ];
     const OTHERS: [Self; 4] = [Self::U16, Self::U32, Self::U64, Self::F64];
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::BUILT_IN.into_iter().chain(Self::OTHERS).find(|element| element.name() == name)
+        Self::BUILT_IN
+            .into_iter()
+            .chain(Self::OTHERS)
+            .find(|element| element.name() == name)
     }
 
     /// As Rust and the text form spell it.

@@ -69,14 +69,23 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    pub const NONE: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY };
+    pub const NONE: Self = Self {
+        low: f64::NEG_INFINITY,
+        high: f64::INFINITY,
+    };
 
     /// A clamp to these *saturates*: it turns an infinity into the largest float, as TFLite's arithmetic does.
-    pub const FINITE: Self = Self { low: f32::MIN as f64, high: f32::MAX as f64 };
+    pub const FINITE: Self = Self {
+        low: f32::MIN as f64,
+        high: f32::MAX as f64,
+    };
 
     /// The one clamp that equals this one followed by `next`.
     pub fn then(self, next: Self) -> Self {
-        Self { low: self.low.clamp(next.low, next.high), high: self.high.clamp(next.low, next.high) }
+        Self {
+            low: self.low.clamp(next.low, next.high),
+            high: self.high.clamp(next.low, next.high),
+        }
     }
 
     pub fn check(self, domain: Domain) -> Result<()> {
@@ -92,7 +101,10 @@ impl Bounds {
 
 impl From<ops::RangeInclusive<i32>> for Bounds {
     fn from(range: ops::RangeInclusive<i32>) -> Self {
-        Self { low: (*range.start()).into(), high: (*range.end()).into() }
+        Self {
+            low: (*range.start()).into(),
+            high: (*range.end()).into(),
+        }
     }
 }
 
@@ -148,12 +160,17 @@ impl Expr {
 
     /// The `Min` or `Max` of two floats, which is NaN if either is.
     pub fn keeping_nan(self, op: BinaryOp, right: Self) -> Self {
-        self.clone().is_number().select(self.clone().with(op, right), self)
+        self.clone()
+            .is_number()
+            .select(self.clone().with(op, right), self)
     }
 
     /// The `Min` or `Max` of two floats, which is the other if one is NaN.
     pub fn skipping_nan(self, op: BinaryOp, right: Self) -> Self {
-        right.clone().is_number().select(self.clone().with(op, right), self)
+        right
+            .clone()
+            .is_number()
+            .select(self.clone().with(op, right), self)
     }
 
     /// The same without its clamps to [`Bounds::FINITE`], for recognizing a formula.
@@ -168,7 +185,9 @@ impl Expr {
     /// those orders have the same canonical form.
     pub fn canonical(&self) -> Self {
         self.rebuilt(&|part| match part {
-            Self::Binary(op @ (BinaryOp::Add | BinaryOp::Mul), a, b) if b.sort_key() < a.sort_key() => {
+            Self::Binary(op @ (BinaryOp::Add | BinaryOp::Mul), a, b)
+                if b.sort_key() < a.sort_key() =>
+            {
                 Self::Binary(op, b, a)
             }
             other => other,
@@ -185,7 +204,11 @@ impl Expr {
     }
 
     pub fn pick(operand: usize, axis: usize, index: Self) -> Self {
-        Self::Pick { operand, axis, index: Box::new(index) }
+        Self::Pick {
+            operand,
+            axis,
+            index: Box::new(index),
+        }
     }
 
     /// Calls `visitor` on every subexpression, operands before their operator and left to right.
@@ -203,17 +226,31 @@ impl Expr {
     pub fn rebuilt(&self, change: &dyn Fn(Self) -> Self) -> Self {
         change(match self {
             Self::Operand(_) | Self::Literal(_) => self.clone(),
-            Self::Pick { operand, axis, index } => Self::pick(*operand, *axis, index.rebuilt(change)),
+            Self::Pick {
+                operand,
+                axis,
+                index,
+            } => Self::pick(*operand, *axis, index.rebuilt(change)),
             Self::Unary(op, a) => a.rebuilt(change).apply(*op),
             Self::Binary(op, a, b) => a.rebuilt(change).with(*op, b.rebuilt(change)),
-            Self::Select(parts) => Self::Select(Box::new(parts.each_ref().map(|part| part.rebuilt(change)))),
+            Self::Select(parts) => {
+                Self::Select(Box::new(parts.each_ref().map(|part| part.rebuilt(change))))
+            }
         })
     }
 
     pub fn renumbered(&self, number: &dyn Fn(usize) -> usize) -> Self {
         self.rebuilt(&|part| match part {
             Self::Operand(operand) => Self::Operand(number(operand)),
-            Self::Pick { operand, axis, index } => Self::Pick { operand: number(operand), axis, index },
+            Self::Pick {
+                operand,
+                axis,
+                index,
+            } => Self::Pick {
+                operand: number(operand),
+                axis,
+                index,
+            },
             other => other,
         })
     }
@@ -255,22 +292,44 @@ impl Expr {
     /// The domain of the result, if the expression is well typed.
     pub fn check(&self, operands: &[Domain]) -> Result<Domain> {
         let operand = |index: usize| {
-            operands.get(index).copied().ok_or_else(|| Error::new(format!("there is no operand x{index}")))
+            operands
+                .get(index)
+                .copied()
+                .ok_or_else(|| Error::new(format!("there is no operand x{index}")))
         };
         let alike = |a: &Self, b: &Self| {
             let (first, second) = (a.check(operands)?, b.check(operands)?);
-            ensure!(first == second, "`{self}` mixes {} and {}", first.element(), second.element());
+            ensure!(
+                first == second,
+                "`{self}` mixes {} and {}",
+                first.element(),
+                second.element()
+            );
             Ok(first)
         };
-        let refused = |found: Domain| Error::new(format!("`{self}` cannot take an {}", found.element()));
+        let refused =
+            |found: Domain| Error::new(format!("`{self}` cannot take an {}", found.element()));
         let integer = |part: &Self| {
-            part.check(operands).and_then(|it| if it == Domain::Int { Ok(()) } else { Err(refused(it)) })
+            part.check(operands).and_then(|it| {
+                if it == Domain::Int {
+                    Ok(())
+                } else {
+                    Err(refused(it))
+                }
+            })
         };
         match self {
             Self::Operand(index) => operand(*index),
-            Self::Pick { operand: picked, index, .. } => integer(index).and_then(|()| operand(*picked)),
+            Self::Pick {
+                operand: picked,
+                index,
+                ..
+            } => integer(index).and_then(|()| operand(*picked)),
             Self::Literal(value) => {
-                ensure!(!matches!(value, Scalar::Float(x) if !x.is_finite()), "a literal is not finite");
+                ensure!(
+                    !matches!(value, Scalar::Float(x) if !x.is_finite()),
+                    "a literal is not finite"
+                );
                 Ok(value.domain())
             }
             Self::Unary(op, a) => {

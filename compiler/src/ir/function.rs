@@ -54,7 +54,13 @@ impl UnaryOp {
         match self {
             Self::Clamp(_) => "clamp",
             Self::Rescale(_) => "rescale",
-            _ => Self::NAMED.iter().find(|named| named.0 == self).expect("all others are listed").1,
+            _ => {
+                Self::NAMED
+                    .iter()
+                    .find(|named| named.0 == self)
+                    .expect("all others are listed")
+                    .1
+            }
         }
     }
 
@@ -126,14 +132,18 @@ impl BinaryOp {
 
     /// Its symbol and its precedence, if it is written between its operands. The higher binds tighter.
     pub fn infix(self) -> Option<(char, u8)> {
-        [('+', 1), ('-', 1), ('*', 2), ('/', 2)].get(self as usize).copied()
+        [('+', 1), ('-', 1), ('*', 2), ('/', 2)]
+            .get(self as usize)
+            .copied()
     }
 
     /// The domain that it gives, if it takes this one.
     pub fn result(self, operands: Domain) -> Option<Domain> {
         match self {
             Self::Less | Self::LessEqual | Self::Equal => Some(Int),
-            Self::And | Self::ShiftLeft | Self::ShiftRight => (operands != Float).then_some(operands),
+            Self::And | Self::ShiftLeft | Self::ShiftRight => {
+                (operands != Float).then_some(operands)
+            }
             Self::ShiftRounding | Self::MultiplyFractions => (operands == Int).then_some(Int),
             _ => Some(operands),
         }

@@ -60,7 +60,13 @@ pub struct Graph {
 
 impl Graph {
     /// Adds a node with one result. An [`Op::Input`] becomes the graph's next input.
-    pub fn add(&mut self, name: impl AsRef<str>, op: Op, operands: &[Value], ty: TensorType) -> Value {
+    pub fn add(
+        &mut self,
+        name: impl AsRef<str>,
+        op: Op,
+        operands: &[Value],
+        ty: TensorType,
+    ) -> Value {
         self.insert(name.as_ref(), op, operands, vec![ty]).into()
     }
 
@@ -78,7 +84,10 @@ impl Graph {
 
     pub fn add_result(&mut self, id: NodeId, ty: TensorType) -> Value {
         self.dag[id].results.push(ty);
-        Value { node: id, result: self.dag[id].results.len() - 1 }
+        Value {
+            node: id,
+            result: self.dag[id].results.len() - 1,
+        }
     }
 
     pub fn add_output(&mut self, name: impl AsRef<str>, value: Value) {
@@ -90,9 +99,20 @@ impl Graph {
         self.insert(name.as_ref(), Op::Store, &[value], Vec::new());
     }
 
-    fn insert(&mut self, name: &str, op: Op, operands: &[Value], results: Vec<TensorType>) -> NodeId {
+    fn insert(
+        &mut self,
+        name: &str,
+        op: Op,
+        operands: &[Value],
+        results: Vec<TensorType>,
+    ) -> NodeId {
         let name = shortened(name, matches!(op, Op::Input | Op::Output)).to_owned();
-        let id = self.dag.add_node(Node { name, op, results, age: self.next_age });
+        let id = self.dag.add_node(Node {
+            name,
+            op,
+            results,
+            age: self.next_age,
+        });
         self.next_age += 1;
         match self.dag[id].op {
             Op::Input => self.inputs.push(id),
@@ -107,8 +127,11 @@ impl Graph {
 
     /// Computes a node's results in another way. Whatever only it needed is removed.
     pub fn replace(&mut self, id: NodeId, op: Op, operands: &[Value]) {
-        let old: Vec<_> =
-            self.dag.edges_directed(id, Incoming).map(|edge| (edge.id(), edge.source())).collect();
+        let old: Vec<_> = self
+            .dag
+            .edges_directed(id, Incoming)
+            .map(|edge| (edge.id(), edge.source()))
+            .collect();
         for &(edge, _) in &old {
             self.dag.remove_edge(edge);
         }
@@ -119,8 +142,11 @@ impl Graph {
 
     /// Has every reader of one node read another instead, and removes the first.
     pub fn redirect(&mut self, from: NodeId, to: NodeId) {
-        let edges: Vec<_> =
-            self.dag.edges_directed(from, Outgoing).map(|edge| (edge.target(), *edge.weight())).collect();
+        let edges: Vec<_> = self
+            .dag
+            .edges_directed(from, Outgoing)
+            .map(|edge| (edge.target(), *edge.weight()))
+            .collect();
         for (reader, edge) in edges {
             self.dag.add_edge(to, reader, edge);
         }
@@ -130,8 +156,10 @@ impl Graph {
     /// Removes those of `candidates` that nothing reads, and then whatever only they read.
     pub fn remove_unused(&mut self, mut candidates: Vec<NodeId>) {
         while let Some(id) = candidates.pop() {
-            let removable =
-                self.dag.node_weight(id).is_some_and(|node| !node.op.is_source() && !node.op.is_sink());
+            let removable = self
+                .dag
+                .node_weight(id)
+                .is_some_and(|node| !node.op.is_source() && !node.op.is_sink());
             if removable && self.dag.edges_directed(id, Outgoing).next().is_none() {
                 candidates.extend(self.dag.neighbors_directed(id, Incoming));
                 self.dag.remove_node(id);
@@ -141,7 +169,14 @@ impl Graph {
 
     fn connect(&mut self, id: NodeId, operands: &[Value]) {
         for (operand, value) in operands.iter().enumerate() {
-            self.dag.add_edge(value.node, id, Edge { result: value.result, operand });
+            self.dag.add_edge(
+                value.node,
+                id,
+                Edge {
+                    result: value.result,
+                    operand,
+                },
+            );
         }
     }
 
@@ -176,7 +211,11 @@ impl Graph {
 
     /// The types of a node's operands, then of its results.
     pub fn port_types(&self, id: NodeId) -> Vec<&TensorType> {
-        self.operands(id).into_iter().chain(self.results(id)).map(|value| self.ty(value)).collect()
+        self.operands(id)
+            .into_iter()
+            .chain(self.results(id))
+            .map(|value| self.ty(value))
+            .collect()
     }
 
     /// Whether this is an extension's result whose size is not settled yet.
@@ -198,12 +237,18 @@ impl Graph {
 
     /// The name and value of each input, in order.
     pub fn inputs(&self) -> Vec<(&str, Value)> {
-        self.inputs.iter().map(|&id| (self.dag[id].name.as_str(), id.into())).collect()
+        self.inputs
+            .iter()
+            .map(|&id| (self.dag[id].name.as_str(), id.into()))
+            .collect()
     }
 
     /// The name and value of each output, in order.
     pub fn outputs(&self) -> Vec<(&str, Value)> {
-        self.outputs.iter().map(|&id| (self.dag[id].name.as_str(), self.operands(id)[0])).collect()
+        self.outputs
+            .iter()
+            .map(|&id| (self.dag[id].name.as_str(), self.operands(id)[0]))
+            .collect()
     }
 
     /// Each state, and what a run stores in it.
@@ -221,14 +266,22 @@ impl Graph {
 
     /// What a state holds before the first run.
     pub fn initial(&self, state: Value) -> &Data {
-        let Op::State(data) = &self.dag[state.node].op else { unreachable!("only a state has initial data") };
+        let Op::State(data) = &self.dag[state.node].op else {
+            unreachable!("only a state has initial data")
+        };
         data
     }
 
     pub fn operands(&self, id: NodeId) -> Vec<Value> {
         let mut edges: Vec<_> = self.dag.edges_directed(id, Incoming).collect();
         edges.sort_by_key(|edge| edge.weight().operand);
-        edges.iter().map(|edge| Value { node: edge.source(), result: edge.weight().result }).collect()
+        edges
+            .iter()
+            .map(|edge| Value {
+                node: edge.source(),
+                result: edge.weight().result,
+            })
+            .collect()
     }
 
     /// Each node that reads `value`, with the number of that operand.
@@ -250,9 +303,15 @@ impl Graph {
     /// Where in its operand's bytes a view starts, if it is one run of them and so needs no copy. State changes under
     /// its views, so those do need one.
     pub fn slice_offset(&self, id: NodeId) -> Option<usize> {
-        let Op::View(view) = &self.node(id).op else { return None };
+        let Op::View(view) = &self.node(id).op else {
+            return None;
+        };
         let ty = self.ty(id.into());
-        let mut axes = ty.shape.iter().zip(&view.strides).zip(signed_strides(&ty.shape));
+        let mut axes = ty
+            .shape
+            .iter()
+            .zip(&view.strides)
+            .zip(signed_strides(&ty.shape));
         let is_run = axes.all(|((&extent, &stride), dense)| extent == 1 || stride == dense);
         let source = self.origin(self.operands(id)[0]);
         let is_state = matches!(self.node(source.node).op, Op::State(_));
@@ -269,8 +328,15 @@ impl Graph {
     /// For each value that is neither constant nor an alias: the steps and outputs that read its bytes.
     pub fn readers_by_origin(&self) -> BTreeMap<Value, Vec<NodeId>> {
         let mut readers: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for id in self.dag.node_indices().filter(|&id| !self.dag[id].op.is_alias()) {
-            let origins = self.operands(id).into_iter().map(|operand| self.origin(operand));
+        for id in self
+            .dag
+            .node_indices()
+            .filter(|&id| !self.dag[id].op.is_alias())
+        {
+            let origins = self
+                .operands(id)
+                .into_iter()
+                .map(|operand| self.origin(operand));
             origins
                 .filter(|&it| self.constant(it).is_none())
                 .for_each(|it| readers.entry(it).or_default().push(id));
@@ -303,7 +369,13 @@ impl Graph {
     }
 
     /// Adds a node that will run as soon as `reader` would, and not after all older nodes.
-    pub fn add_before(&mut self, reader: NodeId, op: Op, operands: &[Value], ty: TensorType) -> Value {
+    pub fn add_before(
+        &mut self,
+        reader: NodeId,
+        op: Op,
+        operands: &[Value],
+        ty: TensorType,
+    ) -> Value {
         let value = self.add(self.dag[reader].name.clone(), op, operands, ty);
         self.dag[value.node].age = self.dag[reader].age;
         value
@@ -311,7 +383,8 @@ impl Graph {
 
     /// Whether this is a convolution or matrix product whose result is its sum.
     pub fn is_wide_layer(&self, id: NodeId) -> bool {
-        self.dag[id].op.epilogue().is_some() && self.ty(self.operands(id)[0]).element == ElementType::I16
+        self.dag[id].op.epilogue().is_some()
+            && self.ty(self.operands(id)[0]).element == ElementType::I16
     }
 
     /// The multiply-accumulates of a convolution or matrix product, counting padding.

@@ -25,7 +25,11 @@ impl Graph {
         Some(LinearLayer {
             graph: self,
             node,
-            conv: if let Op::Conv(conv) = op { Some(conv) } else { None },
+            conv: if let Op::Conv(conv) = op {
+                Some(conv)
+            } else {
+                None
+            },
             epilogue,
             input: operands[0],
             weights: operands[1],
@@ -76,6 +80,8 @@ impl<'a> LinearLayer<'a> {
 
     /// The data of the weights and of the bias, if both are known at build time.
     pub fn parameters(&self) -> Option<(&'a Data, &'a Data)> {
-        self.graph.constant(self.weights).zip(self.graph.constant(self.bias))
+        self.graph
+            .constant(self.weights)
+            .zip(self.graph.constant(self.bias))
     }
 }

@@ -13,7 +13,10 @@ pub struct Multiplier {
 }
 
 impl Multiplier {
-    const ZERO: Self = Self { mantissa: 0, exponent: 0 };
+    const ZERO: Self = Self {
+        mantissa: 0,
+        exponent: 0,
+    };
 
     /// The nearest to a positive `real`, or zero below 2^-32.
     pub fn nearest(real: f64) -> Result<Self> {
@@ -23,7 +26,11 @@ impl Multiplier {
             !Self::is_too_large(real),
             "its scales ask for a factor of {real:e}, which is past 2^30"
         );
-        Ok(if exponent < -31 { Self::ZERO } else { Self { mantissa, exponent } })
+        Ok(if exponent < -31 {
+            Self::ZERO
+        } else {
+            Self { mantissa, exponent }
+        })
     }
 
     /// Whether a factor rounds to 2^30 or more.
@@ -56,10 +63,18 @@ mod tests {
 
     #[test]
     fn nearest_matches_tflite() {
-        let parts = |real| Multiplier::nearest(real).map(|m| (m.mantissa, m.exponent)).ok();
+        let parts = |real| {
+            Multiplier::nearest(real)
+                .map(|m| (m.mantissa, m.exponent))
+                .ok()
+        };
         assert_eq!(parts(1.0), Some((1 << 30, 1)));
         assert_eq!(parts(0.75), Some((3 << 29, 0)));
-        assert_eq!(parts(1.0 - 1e-12), Some((1 << 30, 1)), "the mantissa rounds up to the next power");
+        assert_eq!(
+            parts(1.0 - 1e-12),
+            Some((1 << 30, 1)),
+            "the mantissa rounds up to the next power"
+        );
         assert_eq!(parts(0.1), Some((1_717_986_918, -3)));
         assert_eq!(parts(1e-12), Some((0, 0)));
         assert_eq!(parts(1e10), None);

@@ -89,8 +89,14 @@ impl Op {
             Self::Border { .. } => "border",
             Self::Conv(_) => "conv",
             Self::MatMul(_) => "matmul",
-            Self::Pool(Pool { kind: PoolKind::Max, .. }) => "max_pool",
-            Self::Pool(Pool { kind: PoolKind::Average, .. }) => "average_pool",
+            Self::Pool(Pool {
+                kind: PoolKind::Max,
+                ..
+            }) => "max_pool",
+            Self::Pool(Pool {
+                kind: PoolKind::Average,
+                ..
+            }) => "average_pool",
             Self::Softmax(_) => "softmax",
         }
     }
@@ -102,7 +108,10 @@ impl Op {
 
     /// Whether it computes something at run time.
     pub fn is_step(&self) -> bool {
-        !(self.is_source() || self.is_sink() || self.is_alias() || matches!(self, Self::Constant(_)))
+        !(self.is_source()
+            || self.is_sink()
+            || self.is_alias()
+            || matches!(self, Self::Constant(_)))
     }
 
     /// Whether its result is there when a run starts.
@@ -141,7 +150,9 @@ impl Op {
             Self::Map(expr) => *expr = expr.clone().clamp(bounds),
             Self::Pool(pool) => pool.clamp = pool.clamp.then(bounds),
             layer => {
-                let epilogue = layer.epilogue_mut().filter(|epilogue| epilogue.residual.is_none())?;
+                let epilogue = layer
+                    .epilogue_mut()
+                    .filter(|epilogue| epilogue.residual.is_none())?;
                 epilogue.clamp = epilogue.clamp.then(bounds);
             }
         }
@@ -179,7 +190,11 @@ impl Fold {
         let plain = [Add, Mul, Min, Max].map(|op| so_far().with(op, next()));
         let keeping = [Min, Max].map(|op| so_far().keeping_nan(op, next()));
         let skipping = [Min, Max].map(|op| so_far().skipping_nan(op, next()));
-        let is_known = plain.iter().chain(&keeping).chain(&skipping).any(|known| *known == self.expr);
+        let is_known = plain
+            .iter()
+            .chain(&keeping)
+            .chain(&skipping)
+            .any(|known| *known == self.expr);
         is_known && !self.scan && !self.in_order
     }
 
@@ -228,27 +243,48 @@ impl Window {
     /// Keeps products of these numbers far from overflow.
     const LIMIT: usize = 1 << 30;
 
-    pub const POINTWISE: Self = Self { size: [1; 2], stride: [1; 2], dilation: [1; 2], padding: [[0; 2]; 2] };
+    pub const POINTWISE: Self = Self {
+        size: [1; 2],
+        stride: [1; 2],
+        dilation: [1; 2],
+        padding: [[0; 2]; 2],
+    };
 
     /// Whether each pixel reads just its own.
     pub fn is_pointwise(&self) -> bool {
-        Self { dilation: [1; 2], ..*self } == Self::POINTWISE
+        Self {
+            dilation: [1; 2],
+            ..*self
+        } == Self::POINTWISE
     }
 
     /// How many rows (axis 0) or columns (axis 1) lie between the first tap and the last, inclusive.
     pub fn span(&self, axis: usize) -> usize {
-        self.size[axis].saturating_sub(1).saturating_mul(self.dilation[axis]).saturating_add(1)
+        self.size[axis]
+            .saturating_sub(1)
+            .saturating_mul(self.dilation[axis])
+            .saturating_add(1)
     }
 
     /// How often it fits into an image, down and across.
     pub fn positions(&self, image: [usize; 2]) -> Result<[usize; 2]> {
-        for (what, pair) in [("size", self.size), ("stride", self.stride), ("dilation", self.dilation)] {
+        for (what, pair) in [
+            ("size", self.size),
+            ("stride", self.stride),
+            ("dilation", self.dilation),
+        ] {
             ensure!(
                 pair.iter().all(|n| (1..=Self::LIMIT).contains(n)),
                 "the window's {what} cannot be {pair:?}"
             );
         }
-        ensure!(self.padding.as_flattened().iter().all(|&n| n <= Self::LIMIT), "the padding is past 2^30");
+        ensure!(
+            self.padding
+                .as_flattened()
+                .iter()
+                .all(|&n| n <= Self::LIMIT),
+            "the padding is past 2^30"
+        );
         let padded = [0, 1].map(|axis| image[axis] + self.padding[axis][0] + self.padding[axis][1]);
         let span = [self.span(0), self.span(1)];
         ensure!(
@@ -280,7 +316,11 @@ pub struct Epilogue {
 }
 
 impl Epilogue {
-    pub const NONE: Self = Self { requantization: None, clamp: Bounds::NONE, residual: None };
+    pub const NONE: Self = Self {
+        requantization: None,
+        clamp: Bounds::NONE,
+        residual: None,
+    };
 }
 
 /// `rescale(bias + sum (input - input_zero) * (weight - weight_zero)) + output_zero`, where the sum wraps.
@@ -295,7 +335,11 @@ pub struct Requantization {
 
 impl Requantization {
     pub fn multiplier(&self, channel: usize) -> Multiplier {
-        self.multipliers[if self.multipliers.len() == 1 { 0 } else { channel }]
+        self.multipliers[if self.multipliers.len() == 1 {
+            0
+        } else {
+            channel
+        }]
     }
 }
 

@@ -14,7 +14,10 @@ pub struct OpenDimension {
 impl Graph {
     /// The shape of every input, as the option `input_shapes` spells it.
     pub fn input_shapes(&self) -> Vec<Vec<usize>> {
-        self.inputs().iter().map(|&(_, input)| self.ty(input).shape.clone()).collect()
+        self.inputs()
+            .iter()
+            .map(|&(_, input)| self.ty(input).shape.clone())
+            .collect()
     }
 
     /// A sentence that says what became of the open dimensions and how to change that, if there are any.
@@ -28,11 +31,22 @@ impl Graph {
         let inputs = self.inputs();
         let describe = |open: &OpenDimension| {
             let (input_name, input) = inputs[open.input];
-            let name = open.name.as_ref().map_or(String::new(), |name| format!(" ({name:?})"));
+            let name = open
+                .name
+                .as_ref()
+                .map_or(String::new(), |name| format!(" ({name:?})"));
             let extent = self.ty(input).shape[open.axis];
-            format!("dimension {}{name} of input {input_name:?} is open and became {extent}", open.axis)
+            format!(
+                "dimension {}{name} of input {input_name:?} is open and became {extent}",
+                open.axis
+            )
         };
-        let mut clauses: Vec<_> = self.open_dimensions.iter().take(MOST_LISTED).map(describe).collect();
+        let mut clauses: Vec<_> = self
+            .open_dimensions
+            .iter()
+            .take(MOST_LISTED)
+            .map(describe)
+            .collect();
         let unlisted = self.open_dimensions.len() - clauses.len();
         if unlisted > 0 {
             clauses.push(format!("likewise {unlisted} more"));

@@ -13,8 +13,15 @@ pub const MAX_TENSOR_BYTES: usize = 1 << 30;
 /// `real = (integer - zero_point) * scale`
 #[derive(Clone, Debug, PartialEq)]
 pub enum Quantization {
-    PerTensor { scale: f32, zero_point: i32 },
-    PerAxis { axis: usize, scales: Vec<f32>, zero_points: Vec<i32> },
+    PerTensor {
+        scale: f32,
+        zero_point: i32,
+    },
+    PerAxis {
+        axis: usize,
+        scales: Vec<f32>,
+        zero_points: Vec<i32>,
+    },
 }
 
 impl Quantization {
@@ -45,11 +52,19 @@ pub struct TensorType {
 
 impl TensorType {
     pub fn new(element: ElementType, shape: impl Into<Vec<usize>>) -> Self {
-        Self { element, shape: shape.into(), quantization: None, extension: None }
+        Self {
+            element,
+            shape: shape.into(),
+            quantization: None,
+            extension: None,
+        }
     }
 
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
-        Self { shape: shape.into(), ..self.clone() }
+        Self {
+            shape: shape.into(),
+            ..self.clone()
+        }
     }
 
     /// The number of elements. It saturates, so that `check` sees an overflow.
@@ -59,16 +74,23 @@ impl TensorType {
 
     /// How many numbers make an element: one, except in some extensions' types.
     pub fn width(&self) -> usize {
-        self.extension.as_ref().map_or(1, |operand| operand.ty().width())
+        self.extension
+            .as_ref()
+            .map_or(1, |operand| operand.ty().width())
     }
 
     pub fn bytes(&self) -> usize {
-        self.count().saturating_mul(self.width() * self.element.size())
+        self.count()
+            .saturating_mul(self.width() * self.element.size())
     }
 
     /// Whether it is a single value rather than a tensor. A built-in scalar has no dimensions.
     pub fn is_scalar(&self) -> bool {
-        self.extension.as_ref().map_or(self.shape.is_empty(), |operand| operand.ty().kind == Kind::Scalar)
+        self.extension
+            .as_ref()
+            .map_or(self.shape.is_empty(), |operand| {
+                operand.ty().kind == Kind::Scalar
+            })
     }
 
     /// The scale and zero point, if one pair serves the whole tensor.
@@ -81,7 +103,12 @@ impl TensorType {
 
     /// The scale and zero point of the element with this row-major index.
     pub fn quantization_at(&self, index: usize) -> Option<(f32, i32)> {
-        let Quantization::PerAxis { axis, scales, zero_points } = self.quantization.as_ref()? else {
+        let Quantization::PerAxis {
+            axis,
+            scales,
+            zero_points,
+        } = self.quantization.as_ref()?
+        else {
             return self.per_tensor();
         };
         let channel = index / dense_strides(&self.shape)[*axis] % scales.len();
@@ -90,7 +117,11 @@ impl TensorType {
 
     /// The numbers of elements before, along and after an axis.
     pub fn around(&self, axis: usize) -> [usize; 3] {
-        [self.shape[..axis].iter().product(), self.shape[axis], self.shape[axis + 1..].iter().product()]
+        [
+            self.shape[..axis].iter().product(),
+            self.shape[axis],
+            self.shape[axis + 1..].iter().product(),
+        ]
     }
 
     /// The shape that it broadcasts as, when a map picks along `axis`.
@@ -115,12 +146,31 @@ impl TensorType {
             self.shape.len()
         );
         ensure!(!self.shape.contains(&0), "{self} has no elements");
-        ensure!(self.bytes() <= MAX_TENSOR_BYTES, "{self} is past the limit of 1 GiB for a tensor");
-        ensure!(self.element.is_built_in() || self.extension.is_some(), "{self} is no built-in type");
-        ensure!(!self.is_scalar() || self.shape.is_empty(), "{self} is a scalar, and has no dimensions");
-        let Some(quantization) = &self.quantization else { return Ok(()) };
-        ensure!(self.element.integers().is_some() && self.extension.is_none(), "{self} cannot be quantized");
-        if let Quantization::PerAxis { axis, scales, zero_points } = quantization {
+        ensure!(
+            self.bytes() <= MAX_TENSOR_BYTES,
+            "{self} is past the limit of 1 GiB for a tensor"
+        );
+        ensure!(
+            self.element.is_built_in() || self.extension.is_some(),
+            "{self} is no built-in type"
+        );
+        ensure!(
+            !self.is_scalar() || self.shape.is_empty(),
+            "{self} is a scalar, and has no dimensions"
+        );
+        let Some(quantization) = &self.quantization else {
+            return Ok(());
+        };
+        ensure!(
+            self.element.integers().is_some() && self.extension.is_none(),
+            "{self} cannot be quantized"
+        );
+        if let Quantization::PerAxis {
+            axis,
+            scales,
+            zero_points,
+        } = quantization
+        {
             ensure!(
                 self.shape.get(*axis) == Some(&scales.len()) && zero_points.len() == scales.len(),
                 "{self} has {} scales and {} zero points along axis {axis}",
@@ -175,10 +225,15 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
 
 /// Elements from one index to the next along each axis of a row-major tensor.
 pub fn dense_strides(shape: &[usize]) -> Vec<usize> {
-    (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
+    (0..shape.len())
+        .map(|axis| shape[axis + 1..].iter().product())
+        .collect()
 }
 
 /// [`dense_strides`], as a view states them.
 pub fn signed_strides(shape: &[usize]) -> Vec<isize> {
-    dense_strides(shape).into_iter().map(usize::cast_signed).collect()
+    dense_strides(shape)
+        .into_iter()
+        .map(usize::cast_signed)
+        .collect()
 }

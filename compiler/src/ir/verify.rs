@@ -5,7 +5,9 @@
 //! - Every node has the operands and the result that its [`Op`] describes.
 
 use super::ElementType::{F16, F32, I8, I16, I32, I64, U8};
-use super::verify_rows::{check_concat, check_fold, check_map, check_suppress, check_top_k, check_while};
+use super::verify_rows::{
+    check_concat, check_fold, check_map, check_suppress, check_top_k, check_while,
+};
 use super::{Conv, Epilogue, Graph, NodeId, Op, Pool, Softmax, TensorType};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::Addition;
@@ -17,7 +19,11 @@ pub fn verify(graph: &Graph) -> Result<()> {
     ensure!(order.len() == graph.node_count(), "the graph has a cycle");
     ensure!(!graph.outputs().is_empty(), "the graph has no output");
     ensure!(graph.stores_each_state(), "each state needs one store");
-    for (state, next) in graph.states().into_iter().map(|(state, next)| (graph.ty(state), graph.ty(next))) {
+    for (state, next) in graph
+        .states()
+        .into_iter()
+        .map(|(state, next)| (graph.ty(state), graph.ty(next)))
+    {
         ensure!(
             (state.element, state.count()) == (next.element, next.count()),
             "the state {state} cannot store {next}"
@@ -33,7 +39,11 @@ pub fn verify(graph: &Graph) -> Result<()> {
 /// Checks one node, given that its operands passed.
 pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
     let node = graph.node(id);
-    let operands: Vec<_> = graph.operands(id).into_iter().map(|value| graph.ty(value)).collect();
+    let operands: Vec<_> = graph
+        .operands(id)
+        .into_iter()
+        .map(|value| graph.ty(value))
+        .collect();
     limits::check_operands(operands.len())?;
     let Some(result) = node.results.first() else {
         let [output] = exactly(&operands)?;
@@ -41,9 +51,16 @@ pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
         return Ok(());
     };
     let is_stored = matches!(node.op, Op::Constant(_));
-    ensure_supported!(is_stored || result.element.is_native(), "only a constant can be {result}");
+    ensure_supported!(
+        is_stored || result.element.is_native(),
+        "only a constant can be {result}"
+    );
     node.results.iter().try_for_each(TensorType::check)?;
-    if let Some(open) = graph.operands(id).into_iter().find(|&operand| graph.is_open(operand)) {
+    if let Some(open) = graph
+        .operands(id)
+        .into_iter()
+        .find(|&operand| graph.is_open(operand))
+    {
         return Err(Error::new(format!(
             "the size of {:?} is only known at run time",
             graph.node(open.node).name
@@ -65,13 +82,20 @@ pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
     if let Op::While(body) = &node.op {
         return check_while(&body.0, &operands, &node.results);
     }
-    ensure!(node.results.len() == 1, "expected 1 result, found {}", node.results.len());
+    ensure!(
+        node.results.len() == 1,
+        "expected 1 result, found {}",
+        node.results.len()
+    );
     let expected = match &node.op {
         Op::Extension(_) | Op::While(_) => result.clone(),
         Op::Retype => {
             let [input] = exactly(&operands)?;
             let alike = (input.element, input.bytes()) == (result.element, result.bytes());
-            ensure!(alike && result.extension.is_some(), "{input} cannot be taken as {result}");
+            ensure!(
+                alike && result.extension.is_some(),
+                "{input} cannot be taken as {result}"
+            );
             result.clone()
         }
         Op::Input | Op::Output | Op::Store => exactly(&operands).map(|[]| result.clone())?,
@@ -92,7 +116,10 @@ pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
         Op::Suppress { overlap } => check_suppress(*overlap, &operands, result)?,
         Op::Check => {
             let [indices] = exactly(&operands)?;
-            ensure!(indices.element == I32, "only i32 indices can be checked, not {indices}");
+            ensure!(
+                indices.element == I32,
+                "only i32 indices can be checked, not {indices}"
+            );
             indices.clone()
         }
         Op::Reshape => {
@@ -111,9 +138,13 @@ pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
                     .zip(&result.shape)
                     .map(|(&stride, &extent)| stride as i128 * (extent as i128 - 1))
             };
-            let ends = [spans().map(|span| span.min(0)).sum::<i128>(), spans().map(|span| span.max(0)).sum()];
-            let inside =
-                ends.iter().all(|end| (0..input.count() as i128).contains(&(view.offset as i128 + end)));
+            let ends = [
+                spans().map(|span| span.min(0)).sum::<i128>(),
+                spans().map(|span| span.max(0)).sum(),
+            ];
+            let inside = ends
+                .iter()
+                .all(|end| (0..input.count() as i128).contains(&(view.offset as i128 + end)));
             ensure!(
                 inside && view.strides.len() == result.shape.len(),
                 "{:?} are no strides into {input}",
@@ -124,12 +155,21 @@ pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
         Op::Border { padding, zero } => {
             let [input] = exactly(&operands)?;
             let [batch, height, width, channels] = input.dimensions()?;
-            let fits =
-                if input.element.is_byte() { input.element.range().contains(zero) } else { *zero == 0 };
+            let fits = if input.element.is_byte() {
+                input.element.range().contains(zero)
+            } else {
+                *zero == 0
+            };
             ensure!(fits, "{zero} cannot stand for zero in {input}");
-            let padded =
-                |extent, [before, after]: [usize; 2]| before.saturating_add(extent).saturating_add(after);
-            input.reshaped([batch, padded(height, padding[0]), padded(width, padding[1]), channels])
+            let padded = |extent, [before, after]: [usize; 2]| {
+                before.saturating_add(extent).saturating_add(after)
+            };
+            input.reshaped([
+                batch,
+                padded(height, padding[0]),
+                padded(width, padding[1]),
+                channels,
+            ])
         }
         Op::Conv(conv) => check_conv(conv, &operands, result)?,
         Op::MatMul(epilogue) => check_matmul(epilogue, &operands, result)?,
@@ -143,8 +183,12 @@ pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn exactly<'a, const N: usize>(operands: &[&'a TensorType]) -> Result<[&'a TensorType; N]> {
-    operands.try_into().map_err(|_| Error::new(format!("expected {N} operands, found {}", operands.len())))
+pub(super) fn exactly<'a, const N: usize>(
+    operands: &[&'a TensorType],
+) -> Result<[&'a TensorType; N]> {
+    operands
+        .try_into()
+        .map_err(|_| Error::new(format!("expected {N} operands, found {}", operands.len())))
 }
 
 fn check_conv(conv: &Conv, operands: &[&TensorType], result: &TensorType) -> Result<TensorType> {
@@ -164,13 +208,24 @@ fn check_conv(conv: &Conv, operands: &[&TensorType], result: &TensorType) -> Res
     Ok(result.reshaped([batch, height, width, outputs]))
 }
 
-fn check_matmul(epilogue: &Epilogue, operands: &[&TensorType], result: &TensorType) -> Result<TensorType> {
+fn check_matmul(
+    epilogue: &Epilogue,
+    operands: &[&TensorType],
+    result: &TensorType,
+) -> Result<TensorType> {
     let [input, weights] = check_layer(epilogue, operands, result)?;
     let [outputs, depth] = weights.dimensions()?;
-    ensure!(input.count() % depth == 0, "{input} does not split into rows for the weights {weights}");
+    ensure!(
+        input.count() % depth == 0,
+        "{input} does not split into rows for the weights {weights}"
+    );
     let rows = input.count() / depth;
     let fits = result.shape.last() == Some(&outputs) && result.count() / outputs == rows;
-    Ok(if fits { result.clone() } else { result.reshaped([rows, outputs]) })
+    Ok(if fits {
+        result.clone()
+    } else {
+        result.reshaped([rows, outputs])
+    })
 }
 
 /// What convolutions and matrix products share. Returns the input and the weights.
@@ -197,7 +252,10 @@ fn check_layer<'a>(
         }
     };
     let outputs = weights.shape.first().copied().unwrap_or(1);
-    ensure!(bias.count() == outputs, "the bias {bias} does not match the weights {weights}");
+    ensure!(
+        bias.count() == outputs,
+        "the bias {bias} does not match the weights {weights}"
+    );
     epilogue.clamp.check(result.element.domain())?;
 
     let types = [input, weights, result].map(|ty| ty.element);
@@ -220,26 +278,44 @@ fn check_layer<'a>(
         types.iter().all(|ty| ty.is_byte()) && bias.element == I32,
         "multipliers need 8-bit tensors and an i32 bias"
     );
-    let zeros = [requantization.input_zero, requantization.weight_zero, requantization.output_zero];
+    let zeros = [
+        requantization.input_zero,
+        requantization.weight_zero,
+        requantization.output_zero,
+    ];
     for (element, zero) in types.into_iter().zip(zeros) {
-        ensure!(element.range().contains(&zero), "the zero point {zero} is no {element}");
+        ensure!(
+            element.range().contains(&zero),
+            "the zero point {zero} is no {element}"
+        );
     }
     let count = requantization.multipliers.len();
-    ensure!(count == 1 || count == outputs, "{count} multipliers cannot serve {outputs} channels");
-    requantization.multipliers.iter().try_for_each(|multiplier| multiplier.check())?;
+    ensure!(
+        count == 1 || count == outputs,
+        "{count} multipliers cannot serve {outputs} channels"
+    );
+    requantization
+        .multipliers
+        .iter()
+        .try_for_each(|multiplier| multiplier.check())?;
     Ok([input, weights])
 }
 
 fn check_pool(pool: &Pool, operands: &[&TensorType]) -> Result<TensorType> {
     let [input] = exactly(operands)?;
     let [batch, height, width, channels] = input.dimensions()?;
-    ensure!(matches!(input.element, F32 | I8 | U8 | I16), "{input} cannot be pooled");
+    ensure!(
+        matches!(input.element, F32 | I8 | U8 | I16),
+        "{input} cannot be pooled"
+    );
     pool.clamp.check(input.element.domain())?;
     let window = &pool.window;
     let [rows, columns] = window.positions([height, width])?;
     ensure!(window.dilation == [1, 1], "a pool cannot be dilated");
     ensure!(
-        (0..2).all(|axis| window.padding[axis].iter().all(|&padding| padding < window.size[axis])),
+        (0..2).all(|axis| window.padding[axis]
+            .iter()
+            .all(|&padding| padding < window.size[axis])),
         "a window would hold nothing but padding"
     );
     // The sum of so many integers fits an `i32`, with room for rounding.
@@ -266,6 +342,9 @@ fn check_softmax(softmax: Softmax, operands: &[&TensorType]) -> Result<TensorTyp
             (input, I8)
         }
     };
-    ensure!(input.element == element && !input.shape.is_empty(), "expected rows of {element}, found {input}");
+    ensure!(
+        input.element == element && !input.shape.is_empty(),
+        "expected rows of {element}, found {input}"
+    );
     Ok(input.clone())
 }

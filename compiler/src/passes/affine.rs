@@ -10,12 +10,16 @@ use crate::ir::{
 /// An expression for one channel as `[factor, offset]`. `constants` has `None` for the layer's own result.
 fn line(expr: &Expr, constants: &[Option<&[f32]>], channel: usize) -> Option<[f64; 2]> {
     match expr {
-        Expr::Operand(operand) => {
-            Some(constants[*operand].map_or([1.0, 0.0], |all| [0.0, all[channel % all.len()].into()]))
-        }
+        Expr::Operand(operand) => Some(
+            constants[*operand].map_or([1.0, 0.0], |all| [0.0, all[channel % all.len()].into()]),
+        ),
         Expr::Literal(Scalar::Float(literal)) => Some([0.0, (*literal).into()]),
         Expr::Binary(op, left, right) => {
-            match (op, line(left, constants, channel)?, line(right, constants, channel)?) {
+            match (
+                op,
+                line(left, constants, channel)?,
+                line(right, constants, channel)?,
+            ) {
                 (BinaryOp::Add, [a, b], [c, d]) => Some([a + c, b + d]),
                 (BinaryOp::Sub, [a, b], [c, d]) => Some([a - c, b - d]),
                 (BinaryOp::Mul, line, [0.0, by]) | (BinaryOp::Mul, [0.0, by], line) => {
@@ -30,27 +34,41 @@ fn line(expr: &Expr, constants: &[Option<&[f32]>], channel: usize) -> Option<[f6
 }
 
 pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    let (Op::Map(expr), inputs) = (&graph.node(id).op, graph.operands(id)) else { return None };
-    let layer = *inputs.iter().find(|&&input| graph.constant(input).is_none())?;
+    let (Op::Map(expr), inputs) = (&graph.node(id).op, graph.operands(id)) else {
+        return None;
+    };
+    let layer = *inputs
+        .iter()
+        .find(|&&input| graph.constant(input).is_none())?;
     let (op, result) = (&graph.node(layer.node).op, graph.ty(id.into()));
-    let is_linear = [Bounds::NONE, Bounds::FINITE].map(|clamp| Epilogue { clamp, ..Epilogue::NONE });
+    let is_linear = [Bounds::NONE, Bounds::FINITE].map(|clamp| Epilogue {
+        clamp,
+        ..Epilogue::NONE
+    });
     let is_plain = is_linear.contains(op.epilogue()?) && graph.uses(layer).nth(1).is_none();
     let (expr, saturation) = match expr {
         Expr::Unary(UnaryOp::Clamp(Bounds::FINITE), inner) => (&**inner, Bounds::FINITE),
         _ => (expr, Bounds::NONE),
     };
-    let mut operands = Some(graph.operands(layer.node)).filter(|_| is_plain && graph.ty(layer) == result)?;
+    let mut operands =
+        Some(graph.operands(layer.node)).filter(|_| is_plain && graph.ty(layer) == result)?;
     let floats = |value: Value| {
-        graph.constant(value).filter(|_| graph.ty(value).element == F32).map(Data::elements::<f32>)
+        graph
+            .constant(value)
+            .filter(|_| graph.ty(value).element == F32)
+            .map(Data::elements::<f32>)
     };
     let (weights, biases) = (floats(operands[1])?, floats(operands[2])?);
     let per_channel = |&input: &Value| match graph.ty(input) {
         _ if input == layer => Some(None),
-        ty => floats(input).filter(|all| all.len() == 1 || ty.shape.last() == Some(&all.len())).map(Some),
+        ty => floats(input)
+            .filter(|all| all.len() == 1 || ty.shape.last() == Some(&all.len()))
+            .map(Some),
     };
     let constants: Vec<_> = inputs.iter().map(per_channel).collect::<Option<_>>()?;
-    let lines: Vec<_> =
-        (0..biases.len()).map(|channel| line(expr, &constants, channel)).collect::<Option<_>>()?;
+    let lines: Vec<_> = (0..biases.len())
+        .map(|channel| line(expr, &constants, channel))
+        .collect::<Option<_>>()?;
     // A wilder factor could take a weight out of range, and shared weights would be stored twice.
     let scales = lines.iter().any(|&[factor, _]| factor != 1.0);
     let is_tame = |&[factor, offset]: &[f64; 2]| factor.abs() < 1e9 && offset.abs() < 1e30;
@@ -58,10 +76,15 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
         return None;
     }
 
-    let shifted =
-        biases.iter().zip(&lines).map(|(&bias, [factor, offset])| (f64::from(bias) * factor + offset) as f32);
-    let (op, biases, filter) =
-        (op.clamped(saturation)?, Data::new(&shifted.collect::<Vec<_>>()), graph.ty(operands[1]).clone());
+    let shifted = biases
+        .iter()
+        .zip(&lines)
+        .map(|(&bias, [factor, offset])| (f64::from(bias) * factor + offset) as f32);
+    let (op, biases, filter) = (
+        op.clamped(saturation)?,
+        Data::new(&shifted.collect::<Vec<_>>()),
+        graph.ty(operands[1]).clone(),
+    );
     if scales {
         let mut scaled = weights.to_vec();
         for (row, &[factor, _]) in scaled.chunks_mut(weights.len() / lines.len()).zip(&lines) {
@@ -71,6 +94,11 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
         }
         operands[1] = graph.add_before(id, Op::Constant(Data::new(&scaled)), &[], filter);
     }
-    operands[2] = graph.add_before(id, Op::Constant(biases), &[], TensorType::new(F32, [lines.len()]));
+    operands[2] = graph.add_before(
+        id,
+        Op::Constant(biases),
+        &[],
+        TensorType::new(F32, [lines.len()]),
+    );
     Some(Patch { op, operands })
 }

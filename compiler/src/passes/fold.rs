@@ -16,12 +16,19 @@ fn fold_constant(graph: &Graph, id: NodeId, folding: &mut Folding) -> Option<Pat
     if graph.constant(id.into()).is_some() {
         return None;
     }
-    let operands = graph.operands(id).into_iter().map(|value| graph.constant(value));
-    let operands: Vec<_> =
-        operands.collect::<Option<_>>().filter(|_| is_affordable(graph, id, FREE_BYTES))?;
+    let operands = graph
+        .operands(id)
+        .into_iter()
+        .map(|value| graph.constant(value));
+    let operands: Vec<_> = operands
+        .collect::<Option<_>>()
+        .filter(|_| is_affordable(graph, id, FREE_BYTES))?;
     if graph.node(id).results.len() != 1 || !folding.take(graph, id) {
         return None;
     }
     let [result] = evaluate_node(graph, id, &operands).ok()?.try_into().ok()?;
-    Some(Patch { op: Op::Constant(result), operands: Vec::new() })
+    Some(Patch {
+        op: Op::Constant(result),
+        operands: Vec::new(),
+    })
 }

@@ -12,7 +12,10 @@ pub struct MapLimits {
 }
 
 impl MapLimits {
-    pub const NONE: Self = Self { max_operands: usize::MAX, keeps_apart: |_, _, _| false };
+    pub const NONE: Self = Self {
+        max_operands: usize::MAX,
+        keeps_apart: |_, _, _| false,
+    };
 }
 
 /// Well within what the text form reads back.
@@ -20,18 +23,33 @@ const MAX_TERMS: usize = 90;
 
 /// The map's patch, with each operand listed once and none that is not read. It is `None` if those
 /// left do not span the result.
-fn patch(graph: &Graph, id: NodeId, expr: &Expr, operands: &[Value], limits: MapLimits) -> Option<Patch> {
+fn patch(
+    graph: &Graph,
+    id: NodeId,
+    expr: &Expr,
+    operands: &[Value],
+    limits: MapLimits,
+) -> Option<Patch> {
     let mut kept: Vec<(Value, Option<usize>)> = Vec::new();
     let mut numbers = vec![0; operands.len()];
-    for (index, &operand) in
-        operands.iter().enumerate().filter(|(index, _)| !expr.readings(*index).is_empty())
+    for (index, &operand) in operands
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| !expr.readings(*index).is_empty())
     {
         let reading = (operand, expr.picked_axis(index));
-        numbers[index] = kept.iter().position(|it| *it == reading).unwrap_or(kept.len());
+        numbers[index] = kept
+            .iter()
+            .position(|it| *it == reading)
+            .unwrap_or(kept.len());
         kept.extend((numbers[index] == kept.len()).then_some(reading));
     }
-    let shapes = kept.iter().map(|&(operand, axis)| graph.ty(operand).picked_shape(axis));
-    let spanned = shapes.into_iter().try_fold(Vec::new(), |all, own| crate::ir::broadcast(&all, &own))?;
+    let shapes = kept
+        .iter()
+        .map(|&(operand, axis)| graph.ty(operand).picked_shape(axis));
+    let spanned = shapes
+        .into_iter()
+        .try_fold(Vec::new(), |all, own| crate::ir::broadcast(&all, &own))?;
     (spanned == graph.ty(id.into()).shape && kept.len() <= limits.max_operands).then(|| Patch {
         op: Op::Map(expr.renumbered(&|index| numbers[index])),
         operands: kept.into_iter().map(|(operand, _)| operand).collect(),
@@ -39,7 +57,9 @@ fn patch(graph: &Graph, id: NodeId, expr: &Expr, operands: &[Value], limits: Map
 }
 
 pub(super) fn inline_numbers(graph: &Graph, id: NodeId, limits: MapLimits) -> Option<Patch> {
-    let (Op::Map(expr), operands) = (&graph.node(id).op, graph.operands(id)) else { return None };
+    let (Op::Map(expr), operands) = (&graph.node(id).op, graph.operands(id)) else {
+        return None;
+    };
     let number = |(index, &operand): (usize, &Value)| {
         let data = graph
             .constant(operand)
@@ -48,9 +68,9 @@ pub(super) fn inline_numbers(graph: &Graph, id: NodeId, limits: MapLimits) -> Op
         (!matches!(value, Scalar::Float(real) if !real.is_finite())).then_some((index, value))
     };
     let numbers: Vec<_> = operands.iter().enumerate().filter_map(number).collect();
-    let inlined = numbers
-        .iter()
-        .fold(expr.clone(), |expr, &(index, value)| expr.substituted(index, &Expr::Literal(value)));
+    let inlined = numbers.iter().fold(expr.clone(), |expr, &(index, value)| {
+        expr.substituted(index, &Expr::Literal(value))
+    });
     patch(graph, id, &inlined, &operands, limits).filter(|_| !numbers.is_empty())
 }
 
@@ -66,12 +86,17 @@ pub fn fuse_maps(graph: &mut Graph, limits: MapLimits) {
 
 /// The map `id` with the map that makes its operand `index` written in.
 fn absorb(graph: &Graph, id: NodeId, index: usize, limits: MapLimits) -> Option<Patch> {
-    let (Op::Map(outer), mut operands) = (&graph.node(id).op, graph.operands(id)) else { return None };
+    let (Op::Map(outer), mut operands) = (&graph.node(id).op, graph.operands(id)) else {
+        return None;
+    };
     let (value, ty) = (operands[index], graph.ty(operands[index]));
-    let Op::Map(inner) = &graph.node(value.node).op else { return None };
+    let Op::Map(inner) = &graph.node(value.node).op else {
+        return None;
+    };
     let readings = outer.readings(index);
     // Otherwise the inner map would be computed more often than before.
-    let is_private = graph.uses(value).nth(1).is_none() && ty.count() == graph.ty(id.into()).count();
+    let is_private =
+        graph.uses(value).nth(1).is_none() && ty.count() == graph.ty(id.into()).count();
     let is_cheap = readings.len() == 1 || inner.unsaturated().terms() <= 3;
     let terms = outer.terms() + readings.len() * inner.terms();
     if !is_private || !is_cheap || readings.iter().any(Option::is_some) || terms > MAX_TERMS {
@@ -81,7 +106,17 @@ fn absorb(graph: &Graph, id: NodeId, index: usize, limits: MapLimits) -> Option<
         return None;
     }
     let shifted = inner.renumbered(&|own| own + operands.len());
-    let stored = if ty.element.size() < 4 { shifted.clamp(ty.element.range().into()) } else { shifted };
+    let stored = if ty.element.size() < 4 {
+        shifted.clamp(ty.element.range().into())
+    } else {
+        shifted
+    };
     operands.extend(graph.operands(value.node));
-    patch(graph, id, &outer.substituted(index, &stored), &operands, limits)
+    patch(
+        graph,
+        id,
+        &outer.substituted(index, &stored),
+        &operands,
+        limits,
+    )
 }

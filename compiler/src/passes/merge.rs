@@ -14,7 +14,12 @@ pub(super) fn merge_duplicates(graph: &mut Graph) {
         let detail = match &node.op {
             Op::Constant(data) if data.bytes().len() <= MAX_CONSTANT_BYTES => data.bytes().to_vec(),
             Op::View(view) => view.offset.to_le_bytes().to_vec(),
-            Op::Input | Op::Output | Op::State(_) | Op::Store | Op::Constant(_) | Op::Extension(_) => {
+            Op::Input
+            | Op::Output
+            | Op::State(_)
+            | Op::Store
+            | Op::Constant(_)
+            | Op::Extension(_) => {
                 continue;
             }
             // Unlike `==`, this tells 0.0 from -0.0.
@@ -22,10 +27,9 @@ pub(super) fn merge_duplicates(graph: &mut Graph) {
             _ => Vec::new(),
         };
         let alike = seen.entry((graph.operands(id), detail)).or_default();
-        match alike
-            .iter()
-            .find(|&&other| graph.node(other).op == node.op && graph.node(other).results == node.results)
-        {
+        match alike.iter().find(|&&other| {
+            graph.node(other).op == node.op && graph.node(other).results == node.results
+        }) {
             Some(&earlier) => graph.redirect(id, earlier),
             None => alike.push(id),
         }

@@ -25,14 +25,23 @@ pub type Pass<'a> = (&'static str, &'a dyn Fn(&mut Graph));
 /// The passes that always run, and those that the options ask for. Returns any warnings.
 pub fn prepare(graph: &mut Graph, options: &Options, limits: MapLimits) -> Result<Vec<String>> {
     optimize(graph, limits)?;
-    let warnings = if options.precision_loss_allowed { halve::halve_constants(graph) } else { Vec::new() };
+    let warnings = if options.precision_loss_allowed {
+        halve::halve_constants(graph)
+    } else {
+        Vec::new()
+    };
     verify(graph).map(|()| warnings)
 }
 
 /// The passes that always run.
 pub fn optimize(graph: &mut Graph, limits: MapLimits) -> Result<()> {
     simplify(graph)?;
-    run(graph, &[("fold factors and offsets", &|graph| rewrite(graph, affine::fold_affine))])?;
+    run(
+        graph,
+        &[("fold factors and offsets", &|graph| {
+            rewrite(graph, affine::fold_affine)
+        })],
+    )?;
     fuse(graph, limits)
 }
 
@@ -41,7 +50,9 @@ pub fn simplify(graph: &mut Graph) -> Result<()> {
     run(
         graph,
         &[
-            ("remove dead code", &|graph| graph.remove_unused(graph.schedule())),
+            ("remove dead code", &|graph| {
+                graph.remove_unused(graph.schedule())
+            }),
             ("fold constants", &fold_constants),
             ("merge duplicates", &merge::merge_duplicates),
             ("simplify views", &simplify_views),
@@ -56,9 +67,15 @@ pub fn fuse(graph: &mut Graph, limits: MapLimits) -> Result<()> {
         graph,
         &[
             ("fold padding", &|graph| rewrite(graph, fuse::fuse_border)),
-            ("fuse activations", &|graph| rewrite(graph, fuse::fuse_clamp)),
-            ("fuse residuals", &|graph| rewrite(graph, fuse::fuse_residual)),
-            ("inline numbers", &|graph| rewrite(graph, |graph, id| maps::inline_numbers(graph, id, limits))),
+            ("fuse activations", &|graph| {
+                rewrite(graph, fuse::fuse_clamp)
+            }),
+            ("fuse residuals", &|graph| {
+                rewrite(graph, fuse::fuse_residual)
+            }),
+            ("inline numbers", &|graph| {
+                rewrite(graph, |graph, id| maps::inline_numbers(graph, id, limits))
+            }),
             ("fuse maps", &|graph| fuse_maps(graph, limits)),
             ("remove idle clamps", &saturation::remove_idle_clamps),
         ],

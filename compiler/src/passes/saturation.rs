@@ -38,8 +38,12 @@ pub(super) fn remove_idle_clamps(graph: &mut Graph) {
 
 fn simplified(expr: Expr, operands: &[Magnitude]) -> Expr {
     match expr {
-        Expr::Unary(Clamp(Bounds::FINITE), inner) if magnitude(&inner, operands).is_finite() => *inner,
-        Expr::Unary(sigmoid @ (Tanh | Logistic | Erf), argument) => unclamped(*argument).apply(sigmoid),
+        Expr::Unary(Clamp(Bounds::FINITE), inner) if magnitude(&inner, operands).is_finite() => {
+            *inner
+        }
+        Expr::Unary(sigmoid @ (Tanh | Logistic | Erf), argument) => {
+            unclamped(*argument).apply(sigmoid)
+        }
         other => other,
     }
 }
@@ -62,7 +66,10 @@ fn result_magnitude(graph: &Graph, id: NodeId, operands: &[Magnitude]) -> Magnit
     let op = &graph.node(id).op;
     if let Some(epilogue) = op.epilogue() {
         let sum = clamped(UNBOUNDED, epilogue.clamp);
-        return epilogue.residual.as_ref().map_or(sum, |addition| magnitude(addition, &[sum, operands[3]]));
+        return epilogue
+            .residual
+            .as_ref()
+            .map_or(sum, |addition| magnitude(addition, &[sum, operands[3]]));
     }
     match op {
         Op::Constant(data) => greatest(data.elements::<f32>().iter().map(|element| element.abs())),
@@ -122,7 +129,9 @@ mod tests {
         );
         let mut graph = parse(&text.replace('!', &finite)).unwrap();
         remove_idle_clamps(&mut graph);
-        let Op::Map(expr) = &graph.node(graph.outputs()[0].1.node).op else { panic!("no map") };
+        let Op::Map(expr) = &graph.node(graph.outputs()[0].1.node).op else {
+            panic!("no map")
+        };
         expr.to_string().replace(&finite, "!")
     }
 
@@ -130,7 +139,10 @@ mod tests {
     fn a_clamp_goes_where_nothing_can_overflow() {
         assert_eq!(simplify("clamp(x0 * logistic(x2)!)"), "x0 * logistic(x2)");
         assert_eq!(simplify("clamp(clamp(x1 * x1!) + x0!)"), "x1 * x1 + x0");
-        assert_eq!(simplify("tanh(clamp(clamp(x0 + x2!) * 0.8!))"), "tanh((x0 + x2) * 0.8)");
+        assert_eq!(
+            simplify("tanh(clamp(clamp(x0 + x2!) * 0.8!))"),
+            "tanh((x0 + x2) * 0.8)"
+        );
     }
 
     #[test]

@@ -27,7 +27,10 @@ pub(super) fn cheapest(
 ) -> HashSet<NodeId> {
     let mut network = DiGraph::<(), Option<f64>>::new();
     let (cpu, gpu) = (network.add_node(()), network.add_node(()));
-    let vertices: HashMap<_, _> = steps.iter().map(|&(id, _)| (id, network.add_node(()))).collect();
+    let vertices: HashMap<_, _> = steps
+        .iter()
+        .map(|&(id, _)| (id, network.add_node(())))
+        .collect();
     // Inputs start on the CPU, and outputs end there.
     let vertex = |id| vertices.get(&id).copied().unwrap_or(cpu);
     for &(id, costs) in steps {
@@ -47,19 +50,31 @@ pub(super) fn cheapest(
 
     let total: f64 = network.edge_weights().flatten().sum();
     let unit = total.max(f64::MIN_POSITIVE) / (1_u64 << 50) as f64;
-    let network = network.map(|_, _| (), |_, cost| cost.map_or(FORBIDDEN, |cost| (cost / unit) as u64));
+    let network = network.map(
+        |_, _| (),
+        |_, cost| cost.map_or(FORBIDDEN, |cost| (cost / unit) as u64),
+    );
     let on_gpu = reaching(&network, &dinics(&network, cpu, gpu).1, gpu);
-    steps.iter().map(|&(id, _)| id).filter(|&id| on_gpu.contains(&vertex(id))).collect()
+    steps
+        .iter()
+        .map(|&(id, _)| id)
+        .filter(|&id| on_gpu.contains(&vertex(id)))
+        .collect()
 }
 
 /// The vertices that could still send flow to the sink. Taking only those settles ties for the CPU.
 fn reaching(network: &DiGraph<(), u64>, flows: &[u64], sink: NodeIndex) -> HashSet<NodeIndex> {
     let (mut found, mut pending) = (HashSet::from([sink]), vec![sink]);
     while let Some(vertex) = pending.pop() {
-        let with_room =
-            network.edges_directed(vertex, Incoming).filter(|it| flows[it.id().index()] < *it.weight());
-        let with_flow = network.edges_directed(vertex, Outgoing).filter(|it| flows[it.id().index()] > 0);
-        let neighbours = with_room.map(|edge| edge.source()).chain(with_flow.map(|edge| edge.target()));
+        let with_room = network
+            .edges_directed(vertex, Incoming)
+            .filter(|it| flows[it.id().index()] < *it.weight());
+        let with_flow = network
+            .edges_directed(vertex, Outgoing)
+            .filter(|it| flows[it.id().index()] > 0);
+        let neighbours = with_room
+            .map(|edge| edge.source())
+            .chain(with_flow.map(|edge| edge.target()));
         pending.extend(neighbours.filter(|&next| found.insert(next)));
     }
     found

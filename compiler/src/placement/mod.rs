@@ -46,16 +46,32 @@ impl Partition {
         profile: &Profile,
         obstacle: impl Fn(NodeId) -> Option<String>,
     ) -> Self {
-        let steps: Vec<_> = graph.schedule().into_iter().filter(|&id| graph.node(id).op.is_step()).collect();
-        let mut reasons: HashMap<_, _> = steps.iter().filter_map(|&id| Some((id, obstacle(id)?))).collect();
+        let steps: Vec<_> = graph
+            .schedule()
+            .into_iter()
+            .filter(|&id| graph.node(id).op.is_step())
+            .collect();
+        let mut reasons: HashMap<_, _> = steps
+            .iter()
+            .filter_map(|&id| Some((id, obstacle(id)?)))
+            .collect();
         let weigh = |nanoseconds: f64, watts: f64| {
             // Far above any real cost, and far below where a sum of them overflows.
-            (nanoseconds * if goal == Placement::LowestPower { watts } else { 1.0 }).min(1e30)
+            (nanoseconds
+                * if goal == Placement::LowestPower {
+                    watts
+                } else {
+                    1.0
+                })
+            .min(1e30)
         };
         let costs = |&id: &NodeId| {
             let [cpu, gpu] = [&profile.cpu, &profile.gpu].map(|device| {
                 let own = device.table.get(operand_type(graph, id))?;
-                Some(weigh(device.dispatch + work(graph, id) * own.time, own.power))
+                Some(weigh(
+                    device.dispatch + work(graph, id) * own.time,
+                    own.power,
+                ))
             });
             let costs = match cpu.zip(gpu).filter(|_| goal != Placement::Gpu) {
                 _ if reasons.contains_key(&id) => [Some(0.0), None],
@@ -67,7 +83,12 @@ impl Partition {
         };
         let costs: Vec<_> = steps.iter().map(costs).collect();
         let Transfer { latency, byte } = profile.transfer;
-        let transfer = |value: Value| weigh(latency + graph.ty(value).bytes() as f64 * byte.time, byte.power);
+        let transfer = |value: Value| {
+            weigh(
+                latency + graph.ty(value).bytes() as f64 * byte.time,
+                byte.power,
+            )
+        };
         let on_gpu = cut::cheapest(graph, &costs, transfer);
 
         for (id, costs) in costs {
@@ -78,22 +99,47 @@ impl Partition {
             };
             reasons.entry(id).or_insert_with(|| reason.to_owned());
         }
-        let device = |&id: &NodeId| (id, if on_gpu.contains(&id) { Device::Gpu } else { Device::Cpu });
-        Self { stages: stages::split(graph, &steps.iter().map(device).collect()), reasons }
+        let device = |&id: &NodeId| {
+            (
+                id,
+                if on_gpu.contains(&id) {
+                    Device::Gpu
+                } else {
+                    Device::Cpu
+                },
+            )
+        };
+        Self {
+            stages: stages::split(graph, &steps.iter().map(device).collect()),
+            reasons,
+        }
     }
 }
 
 /// What a profile's times are multiplied by.
 pub fn work(graph: &Graph, id: NodeId) -> f64 {
-    let most =
-        graph.port_types(id).into_iter().take(1).chain(&graph.node(id).results).map(|ty| ty.count()).max();
+    let most = graph
+        .port_types(id)
+        .into_iter()
+        .take(1)
+        .chain(&graph.node(id).results)
+        .map(|ty| ty.count())
+        .max();
     graph.macs(id) as f64 + ELEMENT_WORK * most.unwrap_or(0) as f64
 }
 
 /// That of the first operand, unless an extension's type takes part.
 fn operand_type(graph: &Graph, id: NodeId) -> OperandType {
-    let types: Vec<_> = graph.port_types(id).into_iter().map(OperandType::of).collect();
-    if types.contains(&OperandType::Extension) { OperandType::Extension } else { types[0] }
+    let types: Vec<_> = graph
+        .port_types(id)
+        .into_iter()
+        .map(OperandType::of)
+        .collect();
+    if types.contains(&OperandType::Extension) {
+        OperandType::Extension
+    } else {
+        types[0]
+    }
 }
 
 #[cfg(test)]
@@ -128,15 +174,27 @@ mod tests {
         let profile = Profile::load(None).unwrap();
         assert_eq!(place(&chain(8), Placement::Fastest, &profile, ""), "cccc");
         assert_eq!(place(&chain(8), Placement::Gpu, &profile, ""), "gggg");
-        assert_eq!(place(&chain(512), Placement::Fastest, &profile, ""), "ggg c");
+        assert_eq!(
+            place(&chain(512), Placement::Fastest, &profile, ""),
+            "ggg c"
+        );
         assert_eq!(place(&chain(512), Placement::Gpu, &profile, "b"), "gg c g");
     }
 
     #[test]
     fn a_fast_but_hungry_gpu_loses_on_power() {
         let mut profile = Profile::load(None).unwrap();
-        profile.gpu.table = Table::filled(Performance { time: 0.004, power: 300.0 });
-        assert_eq!(place(&chain(512), Placement::Fastest, &profile, ""), "ggg c");
-        assert_eq!(place(&chain(512), Placement::LowestPower, &profile, ""), "cccc");
+        profile.gpu.table = Table::filled(Performance {
+            time: 0.004,
+            power: 300.0,
+        });
+        assert_eq!(
+            place(&chain(512), Placement::Fastest, &profile, ""),
+            "ggg c"
+        );
+        assert_eq!(
+            place(&chain(512), Placement::LowestPower, &profile, ""),
+            "cccc"
+        );
     }
 }

@@ -30,7 +30,9 @@ impl OperandType {
     }
 
     fn tabulated() -> impl Iterator<Item = Self> {
-        ElementType::BUILT_IN.into_iter().flat_map(|element| [Self::Scalar(element), Self::Tensor(element)])
+        ElementType::BUILT_IN
+            .into_iter()
+            .flat_map(|element| [Self::Scalar(element), Self::Tensor(element)])
     }
 }
 
@@ -82,9 +84,14 @@ impl Table {
 }
 
 fn unknown_type(ty: impl fmt::Display) -> Error {
-    let known: Vec<_> = ElementType::BUILT_IN.iter().map(|element| element.name()).collect();
-    Error::new(format!("a performance table has no type `{ty}`"))
-        .help(format!("it has `scalar_T` and `tensor_T`, where T is one of {}", known.join(", ")))
+    let known: Vec<_> = ElementType::BUILT_IN
+        .iter()
+        .map(|element| element.name())
+        .collect();
+    Error::new(format!("a performance table has no type `{ty}`")).help(format!(
+        "it has `scalar_T` and `tensor_T`, where T is one of {}",
+        known.join(", ")
+    ))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -137,13 +144,24 @@ impl Section {
             table.update(ty.ok_or_else(|| unknown_type(name))?, performance)?;
         }
         check(self.dispatch, self.types.values().chain([&self.default]))?;
-        Ok(DeviceProfile { dispatch: self.dispatch, default: self.default, table })
+        Ok(DeviceProfile {
+            dispatch: self.dispatch,
+            default: self.default,
+            table,
+        })
     }
 }
 
 fn check<'a>(fixed: f64, entries: impl IntoIterator<Item = &'a Performance>) -> Result<()> {
-    for number in entries.into_iter().flat_map(|entry| [entry.time, entry.power]).chain([fixed]) {
-        ensure!(number >= 0.0 && number.is_finite(), "a time or a power cannot be {number}");
+    for number in entries
+        .into_iter()
+        .flat_map(|entry| [entry.time, entry.power])
+        .chain([fixed])
+    {
+        ensure!(
+            number >= 0.0 && number.is_finite(),
+            "a time or a power cannot be {number}"
+        );
     }
     Ok(())
 }
@@ -151,27 +169,46 @@ fn check<'a>(fixed: f64, entries: impl IntoIterator<Item = &'a Performance>) -> 
 impl Profile {
     /// The built-in profile if there is no path.
     pub fn load(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else { return Self::parse(include_str!("default.toml")) };
+        let Some(path) = path else {
+            return Self::parse(include_str!("default.toml"));
+        };
         let profile = text_file::read(path).and_then(|text| Self::parse(&text));
         profile.map_err(|error| error.within(format_args!("device profile {}", path.display())))
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        let File { cpu, gpu, transfer, .. } = text_file::versioned_toml(text, 1)?;
+        let File {
+            cpu, gpu, transfer, ..
+        } = text_file::versioned_toml(text, 1)?;
         check(transfer.latency, [&transfer.byte]).map_err(|error| error.within("[transfer]"))?;
         let cpu = cpu.resolve().map_err(|error| error.within("[cpu]"))?;
-        Ok(Self { cpu, gpu: gpu.resolve().map_err(|error| error.within("[gpu]"))?, transfer })
+        Ok(Self {
+            cpu,
+            gpu: gpu.resolve().map_err(|error| error.within("[gpu]"))?,
+            transfer,
+        })
     }
 }
 
 /// The file that parses as this profile.
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let entry = |Performance { time, power }| format!("{{ time = {time:?}, power = {power:?} }}");
+        let entry =
+            |Performance { time, power }| format!("{{ time = {time:?}, power = {power:?} }}");
         writeln!(f, "version = 1")?;
         for (name, device) in [("cpu", &self.cpu), ("gpu", &self.gpu)] {
-            writeln!(f, "\n[{name}]\ndispatch = {:?}\ndefault = {}", device.dispatch, entry(device.default))?;
-            for (ty, own) in device.table.0.iter().filter(|(_, own)| *own != device.default) {
+            writeln!(
+                f,
+                "\n[{name}]\ndispatch = {:?}\ndefault = {}",
+                device.dispatch,
+                entry(device.default)
+            )?;
+            for (ty, own) in device
+                .table
+                .0
+                .iter()
+                .filter(|(_, own)| *own != device.default)
+            {
                 writeln!(f, "types.{ty} = {}", entry(*own))?;
             }
         }
@@ -188,20 +225,39 @@ impl fmt::Display for Profile {
 mod tests {
     use super::*;
 
-    const SLOW: Performance = Performance { time: 2.0, power: 1.0 };
-    const FAST: Performance = Performance { time: 1.0, power: 3.0 };
+    const SLOW: Performance = Performance {
+        time: 2.0,
+        power: 1.0,
+    };
+    const FAST: Performance = Performance {
+        time: 1.0,
+        power: 3.0,
+    };
 
     #[test]
     fn a_table_has_each_built_in_type_and_updates_one() {
         let mut table = Table::filled(SLOW);
-        table.update(OperandType::Tensor(ElementType::I8), FAST).unwrap();
+        table
+            .update(OperandType::Tensor(ElementType::I8), FAST)
+            .unwrap();
         for element in ElementType::BUILT_IN {
             assert_eq!(table.get(OperandType::Scalar(element)), Some(SLOW));
-            let expected = if element == ElementType::I8 { FAST } else { SLOW };
+            let expected = if element == ElementType::I8 {
+                FAST
+            } else {
+                SLOW
+            };
             assert_eq!(table.get(OperandType::Tensor(element)), Some(expected));
         }
-        for absent in [OperandType::Subgraph, OperandType::Extension, OperandType::Tensor(ElementType::U64)] {
-            assert!(table.get(absent).is_none() && table.update(absent, FAST).is_err(), "{absent}");
+        for absent in [
+            OperandType::Subgraph,
+            OperandType::Extension,
+            OperandType::Tensor(ElementType::U64),
+        ] {
+            assert!(
+                table.get(absent).is_none() && table.update(absent, FAST).is_err(),
+                "{absent}"
+            );
         }
     }
 

@@ -29,7 +29,9 @@ impl Buffers {
         let mut buffers = Self::of_tensors(schedule);
         for (index, step) in schedule.steps.iter().enumerate() {
             let time = index + 1;
-            let scratch = step.scratch_bytes.map(|bytes| buffers.add(Owner::Scratch(index), bytes, time));
+            let scratch = step
+                .scratch_bytes
+                .map(|bytes| buffers.add(Owner::Scratch(index), bytes, time));
             buffers.scratch.push(scratch);
             if goal == Goal::Smallest {
                 buffers.allow_overlaps(schedule, step, time);
@@ -40,8 +42,12 @@ impl Buffers {
 
     /// A buffer for each outermost tensor. It lives from the first write to anything inside it until the last read.
     fn of_tensors(schedule: &Schedule) -> Self {
-        let mut buffers =
-            Self { list: Vec::new(), owners: Vec::new(), homes: Vec::new(), scratch: Vec::new() };
+        let mut buffers = Self {
+            list: Vec::new(),
+            owners: Vec::new(),
+            homes: Vec::new(),
+            scratch: Vec::new(),
+        };
         let mut homes = vec![None; schedule.tensors.len()];
         let mut touch = |tensor, time| {
             let home = buffers.home(schedule, &mut homes, tensor, time);
@@ -52,8 +58,14 @@ impl Buffers {
             step.reads.iter().for_each(|read| touch(read.tensor, time));
             step.writes.iter().for_each(|&tensor| touch(tensor, time));
         }
-        schedule.kept.iter().for_each(|&tensor| touch(tensor, schedule.steps.len() + 1));
-        buffers.homes = homes.into_iter().map(|home| home.expect("every tensor is written")).collect();
+        schedule
+            .kept
+            .iter()
+            .for_each(|&tensor| touch(tensor, schedule.steps.len() + 1));
+        buffers.homes = homes
+            .into_iter()
+            .map(|home| home.expect("every tensor is written"))
+            .collect();
         buffers
     }
 
@@ -79,7 +91,10 @@ impl Buffers {
             offset: 0,
         };
         let outer_home = *homes[outer].get_or_insert_with(new_buffer);
-        *homes[tensor].insert(Home { offset: outer_home.offset + offset, ..outer_home })
+        *homes[tensor].insert(Home {
+            offset: outer_home.offset + offset,
+            ..outer_home
+        })
     }
 
     fn add(&mut self, owner: Owner, bytes: usize, time: usize) -> usize {
@@ -108,14 +123,20 @@ impl Buffers {
             }
             let [input_bytes, result_bytes] =
                 [read.tensor, result].map(|tensor| schedule.tensors[tensor].bytes);
-            let own =
-                read.overlap.distances(input_bytes, result_bytes).filter(|_| fills_its_buffer(read.tensor));
+            let own = read
+                .overlap
+                .distances(input_bytes, result_bytes)
+                .filter(|_| fills_its_buffer(read.tensor));
             match allowed.iter_mut().find(|(other, _)| *other == buffer) {
-                Some((_, so_far)) => *so_far = so_far.take().zip(own).map(|(a, b)| intersection(a, b)),
+                Some((_, so_far)) => {
+                    *so_far = so_far.take().zip(own).map(|(a, b)| intersection(a, b))
+                }
                 None => allowed.push((buffer, own)),
             }
         }
-        let allowed = allowed.into_iter().filter_map(|(buffer, distances)| Some((buffer, distances?)));
+        let allowed = allowed
+            .into_iter()
+            .filter_map(|(buffer, distances)| Some((buffer, distances?)));
         self.list[result_buffer].overlaps = allowed.collect();
     }
 }

@@ -116,13 +116,15 @@ impl Plan {
             "the model needs {} bytes of memory, past the limit of 2 GiB",
             plan.arena_bytes
         );
-        check::check(schedule, &plan).map_err(|error| error.within("the memory plan is unsound"))?;
+        check::check(schedule, &plan)
+            .map_err(|error| error.within("the memory plan is unsound"))?;
         Ok(plan)
     }
 
     fn from_offsets(buffers: &Buffers, offsets: &[usize], step_count: usize) -> Self {
-        let bytes =
-            |buffer: usize| offsets[buffer]..offsets[buffer].saturating_add(buffers.list[buffer].bytes);
+        let bytes = |buffer: usize| {
+            offsets[buffer]..offsets[buffer].saturating_add(buffers.list[buffer].bytes)
+        };
         let span = |(index, &owner): (usize, &Owner)| {
             // Time 0 is before the first step.
             let buffer = &buffers.list[index];
@@ -139,7 +141,11 @@ impl Plan {
                 .iter()
                 .map(|home| offsets[home.buffer].saturating_add(home.offset))
                 .collect(),
-            scratch: buffers.scratch.iter().map(|buffer| buffer.map(bytes)).collect(),
+            scratch: buffers
+                .scratch
+                .iter()
+                .map(|buffer| buffer.map(bytes))
+                .collect(),
             spans: buffers
                 .owners
                 .iter()
@@ -158,12 +164,21 @@ mod tests {
     /// Tensor 0 is the input, step `n` reads `reads[n]` and writes tensor `n + 1`, and the last is kept. Each has 256 bytes.
     pub(super) fn chain(reads: &[&[TensorId]], overlap: Overlap) -> Schedule {
         let step = |(index, tensors): (usize, &&[TensorId])| Step {
-            reads: tensors.iter().map(|&tensor| Read { tensor, overlap }).collect(),
+            reads: tensors
+                .iter()
+                .map(|&tensor| Read { tensor, overlap })
+                .collect(),
             writes: vec![index + 1],
             scratch_bytes: None,
         };
         Schedule {
-            tensors: vec![Tensor { bytes: 256, inside: None }; reads.len() + 1],
+            tensors: vec![
+                Tensor {
+                    bytes: 256,
+                    inside: None
+                };
+                reads.len() + 1
+            ],
             steps: reads.iter().enumerate().map(step).collect(),
             initial: vec![0],
             kept: vec![reads.len()],
@@ -179,7 +194,10 @@ mod tests {
 
     #[test]
     fn dead_tensors_make_room() {
-        assert_eq!(arena_bytes(&chain(DIAMOND, Overlap::InPlace), Goal::Quick), 3 * 256);
+        assert_eq!(
+            arena_bytes(&chain(DIAMOND, Overlap::InPlace), Goal::Quick),
+            3 * 256
+        );
     }
 
     #[test]
@@ -198,6 +216,9 @@ mod tests {
             schedule.tensors[tensor].inside = Some(Inside { tensor: 3, offset });
         }
         let plan = Plan::new(&schedule, 64, Goal::Quick).unwrap();
-        assert_eq!((plan.arena_bytes, plan.offsets), (768, vec![512, 0, 256, 0, 128]));
+        assert_eq!(
+            (plan.arena_bytes, plan.offsets),
+            (768, vec![512, 0, 256, 0, 128])
+        );
     }
 }

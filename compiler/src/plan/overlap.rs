@@ -38,7 +38,14 @@ pub struct WindowAxis {
 }
 
 impl WindowAxis {
-    pub const SINGLE: Self = Self { len: 1, positions: 1, taps: 1, stride: 1, dilation: 1, padding: 0 };
+    pub const SINGLE: Self = Self {
+        len: 1,
+        positions: 1,
+        taps: 1,
+        stride: 1,
+        dilation: 1,
+        padding: 0,
+    };
 
     /// The most bytes by which writing gets ahead of reading along this axis, given the bytes of one step along it.
     fn lead(&self, read: usize, written: usize) -> i64 {
@@ -63,10 +70,16 @@ impl Windows {
     fn lead(&self, input_bytes: usize, result_bytes: usize) -> usize {
         let read = input_bytes / self.input_pixels();
         let written = result_bytes / self.result_pixels();
-        let images = WindowAxis { len: self.images, positions: self.images, ..WindowAxis::SINGLE };
+        let images = WindowAxis {
+            len: self.images,
+            positions: self.images,
+            ..WindowAxis::SINGLE
+        };
         // The distance is a sum with a term for each axis, so each is greatest on its own.
         let ahead = images.lead(input_bytes / self.images, result_bytes / self.images)
-            + self.down.lead(self.across.len * read, self.across.positions * written)
+            + self
+                .down
+                .lead(self.across.len * read, self.across.positions * written)
             + self.across.lead(read, written);
         ahead as usize + if self.is_gathered { 0 } else { written }
     }
@@ -74,7 +87,11 @@ impl Windows {
 
 impl Overlap {
     /// How many bytes after the result the operand may start.
-    pub(super) fn distances(&self, input_bytes: usize, result_bytes: usize) -> Option<RangeInclusive<usize>> {
+    pub(super) fn distances(
+        &self,
+        input_bytes: usize,
+        result_bytes: usize,
+    ) -> Option<RangeInclusive<usize>> {
         match self {
             Self::None => None,
             Self::InPlace => Some(0..=0),

@@ -16,8 +16,15 @@ const MAX_WORK: usize = 400_000;
 
 /// Offsets that need no more room than `known`.
 pub(super) fn improve(buffers: &[Buffer], alignment: usize, mut known: Vec<usize>) -> Vec<usize> {
-    let Some(search) = Search::new(buffers, alignment) else { return known };
-    let mut too_small = buffers.iter().map(|buffer| buffer.bytes).max().unwrap_or(0).saturating_sub(1);
+    let Some(search) = Search::new(buffers, alignment) else {
+        return known;
+    };
+    let mut too_small = buffers
+        .iter()
+        .map(|buffer| buffer.bytes)
+        .max()
+        .unwrap_or(0)
+        .saturating_sub(1);
     loop {
         let enough = end(buffers, &known);
         // A thousandth is not worth another round.
@@ -64,25 +71,47 @@ impl<'a> Search<'a> {
                 return None;
             }
         }
-        let brief = buffers.iter().filter(|it| it.first == it.last).map(|it| (it.last, it.bytes)).collect();
-        Some(Self { buffers, alignment, order, brief, layouts: MAX_LAYOUTS.min(MAX_WORK / work) })
+        let brief = buffers
+            .iter()
+            .filter(|it| it.first == it.last)
+            .map(|it| (it.last, it.bytes))
+            .collect();
+        Some(Self {
+            buffers,
+            alignment,
+            order,
+            brief,
+            layouts: MAX_LAYOUTS.min(MAX_WORK / work),
+        })
     }
 
     fn fit(&self, size: usize) -> Option<Vec<usize>> {
         // Each is an offset, and the choice before it.
         let mut choices = vec![(0, 0)];
-        let mut layouts = vec![Layout { live: Vec::new(), choice: 0 }];
+        let mut layouts = vec![Layout {
+            live: Vec::new(),
+            choice: 0,
+        }];
         for (turn, &index) in self.order.iter().enumerate() {
-            let next_time = self.order.get(turn + 1).map_or(usize::MAX, |&next| self.buffers[next].first);
+            let next_time = self
+                .order
+                .get(turn + 1)
+                .map_or(usize::MAX, |&next| self.buffers[next].first);
             let mut next = Vec::new();
             for layout in &layouts {
                 for offset in self.offsets(index, &layout.live, size) {
                     let mut live = layout.live.clone();
-                    live.insert(live.partition_point(|&(start, _)| start < offset), (offset, index));
+                    live.insert(
+                        live.partition_point(|&(start, _)| start < offset),
+                        (offset, index),
+                    );
                     live.retain(|&(_, buffer)| self.buffers[buffer].last >= next_time);
                     if !next.iter().any(|other: &Layout| other.live == live) {
                         choices.push((offset, layout.choice));
-                        next.push(Layout { live, choice: choices.len() - 1 });
+                        next.push(Layout {
+                            live,
+                            choice: choices.len() - 1,
+                        });
                     }
                 }
             }
@@ -99,15 +128,29 @@ impl<'a> Search<'a> {
 
     /// Where a buffer touches something, and overlaps only as it may.
     fn offsets(&self, index: usize, live: &[(usize, usize)], size: usize) -> Vec<usize> {
-        let Buffer { bytes, last, overlaps, .. } = &self.buffers[index];
-        let below =
-            |limit: usize, room: usize| Some(limit.checked_sub(room)? / self.alignment * self.alignment);
-        let distances =
-            |other: usize| overlaps.iter().find(|(buffer, _)| *buffer == other).map(|(_, all)| all);
+        let Buffer {
+            bytes,
+            last,
+            overlaps,
+            ..
+        } = &self.buffers[index];
+        let below = |limit: usize, room: usize| {
+            Some(limit.checked_sub(room)? / self.alignment * self.alignment)
+        };
+        let distances = |other: usize| {
+            overlaps
+                .iter()
+                .find(|(buffer, _)| *buffer == other)
+                .map(|(_, all)| all)
+        };
         let mut offsets = vec![0];
         offsets.extend(below(size, *bytes));
         // The last reader's result may span all that is below, which leaves its scratch only the top.
-        offsets.extend(self.brief.get(last).and_then(|scratch| below(size, bytes + scratch)));
+        offsets.extend(
+            self.brief
+                .get(last)
+                .and_then(|scratch| below(size, bytes + scratch)),
+        );
         for &(start, other) in live {
             offsets.push((start + self.buffers[other].bytes).next_multiple_of(self.alignment));
             offsets.extend(below(start, *bytes));

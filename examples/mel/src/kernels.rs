@@ -22,14 +22,22 @@ pub fn log_mel(
     }
 
     // Each bin's place among the bands, whose peaks are at 0, 1, 2 and so on.
-    let (start, spacing) = (to_mel(lowest), (to_mel(highest) - to_mel(lowest)) / (bands + 1) as f32);
+    let (start, spacing) = (
+        to_mel(lowest),
+        (to_mel(highest) - to_mel(lowest)) / (bands + 1) as f32,
+    );
     for (bin, position) in positions.iter_mut().enumerate() {
         *position = (to_mel(nyquist * bin as f32 / (bins - 1) as f32) - start) / spacing - 1.0;
     }
     for (power, mel) in power.chunks(bins).zip(mel.chunks_mut(bands)) {
         for (band, energy) in mel.iter_mut().enumerate() {
-            let weights = positions.iter().map(|position| (1.0 - (position - band as f32).abs()).max(0.0));
-            let sum: f32 = weights.zip(power).map(|(weight, power)| weight * power).sum();
+            let weights = positions
+                .iter()
+                .map(|position| (1.0 - (position - band as f32).abs()).max(0.0));
+            let sum: f32 = weights
+                .zip(power)
+                .map(|(weight, power)| weight * power)
+                .sum();
             *energy = libm::logf(sum.max(floor));
         }
     }

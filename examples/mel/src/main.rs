@@ -16,10 +16,16 @@ fn main() -> Result<(), nnbake::Error> {
 /// the second to the third.
 #[test]
 fn a_tone_is_shared_by_the_two_bands_around_it() {
-    let energies = frontend::Model::boxed().run(&tone(16)).unwrap().map(f32::exp);
+    let energies = frontend::Model::boxed()
+        .run(&tone(16))
+        .unwrap()
+        .map(f32::exp);
     let expected = [0.0, 0.166, 0.834, 0.0, 0.0, 0.0, 0.0, 0.0];
     assert!(
-        energies.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 2e-3),
+        energies
+            .iter()
+            .zip(expected)
+            .all(|(found, expected)| (found - expected).abs() < 2e-3),
         "{energies:?}"
     );
 }

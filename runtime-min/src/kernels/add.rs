@@ -27,7 +27,11 @@ pub enum SumScaling {
     /// `(a * factors[0] + b * factors[1] + offset) >> shift`, where the compiler found that to give
     /// the recipe's result for every pair of terms.
     #[allow(missing_docs)]
-    Linear { factors: [i32; 2], offset: i32, shift: i32 },
+    Linear {
+        factors: [i32; 2],
+        offset: i32,
+        shift: i32,
+    },
 }
 
 /// Reads one term of a [`ByteSum`].
@@ -42,7 +46,10 @@ impl<S: Simd> Term<S> {
     #[cfg_attr(optimized, inline(always))]
     pub fn new(simd: S, sum: &ByteSum, index: usize) -> Self {
         let flip = if sum.unsigned[index] { 0 } else { 0x80 };
-        Self { flip: simd.splat(flip), zero_point: simd.splat(sum.zero_points[index].wrapping_add(flip)) }
+        Self {
+            flip: simd.splat(flip),
+            zero_point: simd.splat(sum.zero_points[index].wrapping_add(flip)),
+        }
     }
 
     /// Stored values less the zero point.
@@ -64,7 +71,10 @@ impl<S: Simd> Term<S> {
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn load_unsigned(&self, simd: S, from: *const u8) -> S::Vector {
         // SAFETY: the caller's promise.
-        simd.xor(simd.widen_unsigned(unsafe { from.cast::<[u8; LANES]>().read() }), self.flip)
+        simd.xor(
+            simd.widen_unsigned(unsafe { from.cast::<[u8; LANES]>().read() }),
+            self.flip,
+        )
     }
 }
 
@@ -92,7 +102,11 @@ impl<S: Simd> Summer<S> {
                 Rescaler::uniform(simd, second, Self::FRACTION_BITS),
                 Rescaler::uniform(simd, last, 0),
             ]),
-            SumScaling::Linear { factors, offset, shift } => Self::Linear(LinearSummer {
+            SumScaling::Linear {
+                factors,
+                offset,
+                shift,
+            } => Self::Linear(LinearSummer {
                 factors: [simd.splat(factors[0]), simd.splat(factors[1])],
                 offset: simd.splat(offset),
                 shift: simd.splat(shift),
@@ -116,13 +130,21 @@ impl<S: Simd> LinearSummer<S> {
     /// The same sum, of a `second` term that still has its zero point.
     #[cfg_attr(optimized, inline(always))]
     pub fn with_unsigned(self, simd: S, second: &Term<S>) -> Self {
-        Self { offset: simd.sub(self.offset, simd.multiply(second.zero_point, self.factors[1])), ..self }
+        Self {
+            offset: simd.sub(
+                self.offset,
+                simd.multiply(second.zero_point, self.factors[1]),
+            ),
+            ..self
+        }
     }
 
     #[cfg_attr(optimized, inline(always))]
     pub fn add(&self, simd: S, first: S::Vector, second: S::Vector) -> S::Vector {
-        let products =
-            simd.add(simd.multiply(first, self.factors[0]), simd.multiply(second, self.factors[1]));
+        let products = simd.add(
+            simd.multiply(first, self.factors[0]),
+            simd.multiply(second, self.factors[1]),
+        );
         simd.shift_right(simd.add(products, self.offset), self.shift)
     }
 }
@@ -150,8 +172,13 @@ impl Kernel for (&Add, &mut Memory<'_>) {
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;
         let output = memory.target(layer.output, layer.len);
-        let inputs = layer.inputs.map(|place| memory.source(place, layer.len.next_multiple_of(VECTOR_BYTES)));
-        let terms = [Term::new(simd, &layer.sum, 0), Term::new(simd, &layer.sum, 1)];
+        let inputs = layer
+            .inputs
+            .map(|place| memory.source(place, layer.len.next_multiple_of(VECTOR_BYTES)));
+        let terms = [
+            Term::new(simd, &layer.sum, 0),
+            Term::new(simd, &layer.sum, 1),
+        ];
         let summer = Summer::new(simd, layer.sum.scaling);
         for start in (0..layer.len).step_by(VECTOR_BYTES) {
             let mut sums = [simd.splat(0); 4];

@@ -31,11 +31,13 @@ impl Kernel for (&Border, &mut Memory<'_>) {
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;
         let ([top, height, _], [left, width, _]) = (layer.rows, layer.columns);
-        let [rows, pitch] =
-            [layer.rows, layer.columns].map(|parts| parts.into_iter().fold(0, usize::saturating_add));
+        let [rows, pitch] = [layer.rows, layer.columns]
+            .map(|parts| parts.into_iter().fold(0, usize::saturating_add));
         let len = product([layer.images, rows, pitch]);
         let output = memory.target(layer.output, len);
-        let input = layer.input.map(|grid| (grid, grid.source(memory, [layer.images, height, 1], width)));
+        let input = layer
+            .input
+            .map(|grid| (grid, grid.source(memory, [layer.images, height, 1], width)));
 
         // Everything between the end of one inner row and the start of the next is border.
         let mut done = 0;
@@ -47,7 +49,12 @@ impl Kernel for (&Border, &mut Memory<'_>) {
                 unsafe {
                     fill(simd, output.add(done), layer.fill, start - done);
                     if let Some((grid, input)) = input {
-                        copy(simd, input.add(grid.offset([image, row, 0])), output.add(start), width);
+                        copy(
+                            simd,
+                            input.add(grid.offset([image, row, 0])),
+                            output.add(start),
+                            width,
+                        );
                     }
                 }
                 done = start + width;

@@ -53,7 +53,10 @@ impl Kernel for (&Lookup, &mut Memory<'_>) {
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;
         let table = memory.aligned_source::<[u8; 256]>(Place::Constant(layer.table), 1);
-        let (input, output) = (memory.source(layer.input, layer.len), memory.target(layer.output, layer.len));
+        let (input, output) = (
+            memory.source(layer.input, layer.len),
+            memory.target(layer.output, layer.len),
+        );
         let mut done = 0;
         // SAFETY: all three were just checked.
         unsafe {
@@ -64,7 +67,9 @@ impl Kernel for (&Lookup, &mut Memory<'_>) {
                 done += VECTOR_BYTES;
             }
             for index in done..layer.len {
-                output.add(index).write((*table)[usize::from(input.add(index).read())]);
+                output
+                    .add(index)
+                    .write((*table)[usize::from(input.add(index).read())]);
             }
         }
     }

@@ -20,15 +20,23 @@ pub struct Rows {
 
 /// Runs a [`Rows`].
 pub fn copy_rows(layer: &Rows, memory: &mut Memory<'_>) {
-    let Rows { rows, len, pitches, .. } = *layer;
+    let Rows {
+        rows, len, pitches, ..
+    } = *layer;
     let extent = |pitch| product([rows.saturating_sub(1), pitch]).saturating_add(len);
-    let (input, output) =
-        (memory.source(layer.input, extent(pitches[0])), memory.target(layer.output, extent(pitches[1])));
+    let (input, output) = (
+        memory.source(layer.input, extent(pitches[0])),
+        memory.target(layer.output, extent(pitches[1])),
+    );
     // A call to `memmove` would take longer than such a run does.
     let copy_all = |len: usize| {
         for row in 0..rows {
             // SAFETY: both extents were checked, and they reach to the end of the last run.
-            unsafe { input.add(row * pitches[0]).copy_to(output.add(row * pitches[1]), len) };
+            unsafe {
+                input
+                    .add(row * pitches[0])
+                    .copy_to(output.add(row * pitches[1]), len)
+            };
         }
     };
     match len {
@@ -46,8 +54,15 @@ pub fn check_indices(
     memory: &mut Memory<'_>,
 ) -> Result<(), &'static str> {
     let (output, operands) = memory.split::<i32>(output, len);
-    output.iter_mut().zip(operands.get(input, len)).for_each(|(copy, &index)| *copy = index);
-    if output.iter().any(|&index| index < 0) { Err("an index is out of range") } else { Ok(()) }
+    output
+        .iter_mut()
+        .zip(operands.get(input, len))
+        .for_each(|(copy, &index)| *copy = index);
+    if output.iter().any(|&index| index < 0) {
+        Err("an index is out of range")
+    } else {
+        Ok(())
+    }
 }
 
 /// Whether the byte at an arena offset is not 0.

@@ -46,25 +46,46 @@ pub struct DotScaling {
 
 /// Runs a [`Dot`] over floats.
 pub fn dot_f32(layer: &Dot<[f32; 2]>, memory: &mut Memory<'_>) {
-    simd::run(Checked::new(layer, memory, Floats { clamp: layer.finish }));
+    simd::run(Checked::new(
+        layer,
+        memory,
+        Floats {
+            clamp: layer.finish,
+        },
+    ));
 }
 
 /// Runs a [`Dot`] over `i8` or `u8`.
 pub fn dot_8bit(layer: &Dot<DotScaling>, memory: &mut Memory<'_>) {
     let scaling = layer.finish;
-    let multipliers = memory.table(scaling.multipliers, if scaling.per_channel { layer.shape[2] } else { 1 });
+    let multipliers = memory.table(
+        scaling.multipliers,
+        if scaling.per_channel {
+            layer.shape[2]
+        } else {
+            1
+        },
+    );
     // Both are flipped to the types that the instruction multiplies.
     let wants_unsigned = [!SIGNED_INPUT, false];
-    let moves =
-        [0, 1].map(|side| 128 * (i32::from(wants_unsigned[side]) - i32::from(scaling.unsigned[side])));
-    let (flips, zero_points) =
-        (moves.map(|by| by as u8), [0, 1].map(|side| scaling.zero_points[side].wrapping_add(moves[side])));
+    let moves = [0, 1]
+        .map(|side| 128 * (i32::from(wants_unsigned[side]) - i32::from(scaling.unsigned[side])));
+    let (flips, zero_points) = (
+        moves.map(|by| by as u8),
+        [0, 1].map(|side| scaling.zero_points[side].wrapping_add(moves[side])),
+    );
     // A flipped zero is -128 in the weights, and as much or its opposite in the input.
     let padding = (layer.shape[1].wrapping_neg() % VECTOR_BYTES) as i32 * moves[0] * moves[1];
     simd::run(Checked::new(
         layer,
         memory,
-        Bytes { flips, zero_points, multipliers, padding, output: scaling.output },
+        Bytes {
+            flips,
+            zero_points,
+            multipliers,
+            padding,
+            output: scaling.output,
+        },
     ));
 }
 
@@ -123,7 +144,12 @@ impl Arithmetic for Floats {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn accumulate<S: Simd>(simd: S, sum: S::Vector, input: S::Vector, weights: S::Vector) -> S::Vector {
+    fn accumulate<S: Simd>(
+        simd: S,
+        sum: S::Vector,
+        input: S::Vector,
+        weights: S::Vector,
+    ) -> S::Vector {
         simd.multiply_add(sum, input, weights)
     }
 
@@ -136,8 +162,16 @@ impl Arithmetic for Floats {
     fn finish<S: Simd>(&self, simd: S, sum: S::Vector, _: usize, bias: i32, _: i32) -> f32 {
         let value = simd.total_floats(sum) + f32::from_bits(bias.cast_unsigned());
         // Comparisons rather than `max` and `min`, which would drop a NaN.
-        let value = if value < self.clamp[0] { self.clamp[0] } else { value };
-        if value > self.clamp[1] { self.clamp[1] } else { value }
+        let value = if value < self.clamp[0] {
+            self.clamp[0]
+        } else {
+            value
+        };
+        if value > self.clamp[1] {
+            self.clamp[1]
+        } else {
+            value
+        }
     }
 }
 
@@ -174,7 +208,12 @@ impl Arithmetic for Bytes<'_> {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn accumulate<S: Simd>(simd: S, sum: S::Vector, input: S::Quads, weights: S::Quads) -> S::Vector {
+    fn accumulate<S: Simd>(
+        simd: S,
+        sum: S::Vector,
+        input: S::Quads,
+        weights: S::Quads,
+    ) -> S::Vector {
         simd.dot_quads(sum, input, weights)
     }
 
@@ -186,8 +225,10 @@ impl Arithmetic for Bytes<'_> {
         }
         // Summed as `u8`, which CPUs do fastest; an `i8` is then 128 too large.
         let lift = if side == 1 || SIGNED_INPUT { 0x80 } else { 0 };
-        let (flip, excess) =
-            (self.flips[side] ^ lift, [0, self.zero_points[1]][side].wrapping_add(lift.into()));
+        let (flip, excess) = (
+            self.flips[side] ^ lift,
+            [0, self.zero_points[1]][side].wrapping_add(lift.into()),
+        );
         let mut sum = excess.wrapping_mul(stored.len() as i32).wrapping_neg();
         for byte in stored {
             sum = sum.wrapping_add((byte ^ flip).into());
@@ -196,9 +237,20 @@ impl Arithmetic for Bytes<'_> {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn finish<S: Simd>(&self, simd: S, sum: S::Vector, channel: usize, bias: i32, correction: i32) -> u8 {
+    fn finish<S: Simd>(
+        &self,
+        simd: S,
+        sum: S::Vector,
+        channel: usize,
+        bias: i32,
+        correction: i32,
+    ) -> u8 {
         let [mantissa, exponent] = self.multipliers[channel.min(self.multipliers.len() - 1)];
-        let sum = simd.total(sum).wrapping_add(bias).wrapping_add(correction).wrapping_sub(self.padding);
+        let sum = simd
+            .total(sum)
+            .wrapping_add(bias)
+            .wrapping_add(correction)
+            .wrapping_sub(self.padding);
         self.output.byte(scalar::rescale(sum, mantissa, exponent))
     }
 }
@@ -246,7 +298,10 @@ impl<A: Arithmetic> Checked<A> {
             input: memory.source(layer.input, product([rows, row_bytes])),
             weights: memory.source(layer.weights, product([channels, row_bytes])),
             bias: memory.source(layer.bias, product([channels, 4])),
-            output: memory.target(layer.output, product([rows, channels, size_of::<A::Element>()])),
+            output: memory.target(
+                layer.output,
+                product([rows, channels, size_of::<A::Element>()]),
+            ),
             rows,
             row_bytes,
             channels,
@@ -312,7 +367,10 @@ impl<A: Arithmetic> Checked<A> {
         unsafe {
             let bias = self.bias.cast::<i32>().add(channel).read_unaligned();
             let value = self.arithmetic.finish(simd, sum, channel, bias, correction);
-            self.output.cast::<A::Element>().add(row * self.channels + channel).write_unaligned(value);
+            self.output
+                .cast::<A::Element>()
+                .add(row * self.channels + channel)
+                .write_unaligned(value);
         }
     }
 
@@ -332,7 +390,11 @@ impl<A: Arithmetic> Checked<A> {
             if len == self.row_bytes {
                 return sums;
             }
-            for (total, &sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+            for (total, &sum) in totals
+                .as_flattened_mut()
+                .iter_mut()
+                .zip(sums.as_flattened())
+            {
                 *total = A::add(simd, *total, sum);
             }
             start += len;
@@ -392,7 +454,12 @@ impl<A: Arithmetic> Checked<A> {
         for c in 0..C {
             let weights = self.arithmetic.weights(simd, weights[c]);
             for r in 0..R {
-                sums[r][c] = A::accumulate(simd, sums[r][c], self.arithmetic.input(simd, inputs[r]), weights);
+                sums[r][c] = A::accumulate(
+                    simd,
+                    sums[r][c],
+                    self.arithmetic.input(simd, inputs[r]),
+                    weights,
+                );
             }
         }
     }

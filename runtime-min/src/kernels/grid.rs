@@ -11,13 +11,20 @@ pub struct Grid {
 
 impl Grid {
     /// Checks that `reach` bytes can be read from each of `counts` images, rows and pixels.
-    pub(super) fn source(&self, memory: &Memory<'_>, counts: [usize; 3], reach: usize) -> *const u8 {
+    pub(super) fn source(
+        &self,
+        memory: &Memory<'_>,
+        counts: [usize; 3],
+        reach: usize,
+    ) -> *const u8 {
         memory.source(self.place, self.extent(counts, reach))
     }
 
     /// Checks that `reach` bytes can be written at each of `counts` images, rows and pixels.
     pub(super) fn target(&self, memory: &Memory<'_>, counts: [usize; 3], reach: usize) -> *mut u8 {
-        let Place::Arena(offset) = self.place else { panic!("only the arena can be written") };
+        let Place::Arena(offset) = self.place else {
+            panic!("only the arena can be written")
+        };
         memory.target(offset, self.extent(counts, reach))
     }
 
@@ -42,14 +49,19 @@ impl Grid {
         axes.sort_unstable();
         axes.into_iter().all(|(step, count)| {
             let is_clear = count == 1 || step >= reach;
-            reach = count.saturating_sub(1).saturating_mul(step).saturating_add(reach);
+            reach = count
+                .saturating_sub(1)
+                .saturating_mul(step)
+                .saturating_add(reach);
             is_clear
         })
     }
 
     pub(super) fn extent(&self, counts: [usize; 3], reach: usize) -> usize {
-        let spans =
-            counts.iter().zip(self.steps).map(|(count, step)| count.saturating_sub(1).saturating_mul(step));
+        let spans = counts
+            .iter()
+            .zip(self.steps)
+            .map(|(count, step)| count.saturating_sub(1).saturating_mul(step));
         spans.fold(reach, usize::saturating_add)
     }
 }
@@ -60,7 +72,13 @@ mod tests {
 
     #[test]
     fn pixels_are_apart_in_any_order_of_the_axes() {
-        let is_apart = |steps, counts| Grid { place: Place::Arena(0), steps }.is_one_to_one(counts, 8);
+        let is_apart = |steps, counts| {
+            Grid {
+                place: Place::Arena(0),
+                steps,
+            }
+            .is_one_to_one(counts, 8)
+        };
         assert!(is_apart([0, 24, 8], [1, 5, 3]) && is_apart([0, 8, 24], [1, 3, 5]));
         assert!(!is_apart([0, 23, 8], [1, 5, 3]) && !is_apart([0, 8, 24], [1, 4, 5]));
     }

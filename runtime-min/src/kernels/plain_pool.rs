@@ -34,9 +34,13 @@ fn pool<T: Pod + Ord + Into<i32>>(
     finish: impl Fn(i32, i32) -> T,
 ) {
     let &Pool {
-        shape: [images, height, width, channels], pixels: [rows, columns], clamp: [low, high], ..
+        shape: [images, height, width, channels],
+        pixels: [rows, columns],
+        clamp: [low, high],
+        ..
     } = layer;
-    let (output, operands) = memory.split::<T>(layer.output, product([images, rows, columns, channels]));
+    let (output, operands) =
+        memory.split::<T>(layer.output, product([images, rows, columns, channels]));
     let input = operands.get::<T>(layer.input, product(layer.shape));
     let inside = |axis: usize, position: usize, extent: usize| {
         let first = position * layer.stride[axis];
@@ -51,7 +55,10 @@ fn pool<T: Pod + Ord + Into<i32>>(
         );
         for (first, results) in (0..).step_by(LANES).zip(results.chunks_mut(LANES)) {
             let mut pooled = [start; LANES];
-            for tap in ys.clone().flat_map(|y| xs.clone().map(move |x| (image * height + y) * width + x)) {
+            for tap in ys
+                .clone()
+                .flat_map(|y| xs.clone().map(move |x| (image * height + y) * width + x))
+            {
                 let values = &input[tap * channels + first..][..results.len()];
                 pooled
                     .iter_mut()

@@ -87,7 +87,15 @@ impl Element for i8 {
 
     #[cfg_attr(optimized, inline(always))]
     fn narrow<S: Simd>(simd: S, lanes: S::Vector, [low, high]: [i8; 2]) -> S::Vector {
-        simd.narrow([lanes; 4], Narrowing { zero_point: 0, low, high, flip: 0 })
+        simd.narrow(
+            [lanes; 4],
+            Narrowing {
+                zero_point: 0,
+                low,
+                high,
+                flip: 0,
+            },
+        )
     }
 }
 
@@ -118,7 +126,11 @@ impl<const KEEPS_NAN: bool> Reduction for FloatMax<KEEPS_NAN> {
 
     #[cfg_attr(optimized, inline(always))]
     fn combine<S: Simd>(simd: S, next: S::Vector, so_far: S::Vector) -> S::Vector {
-        if KEEPS_NAN { simd.max_or_nan(next, so_far) } else { simd.max_floats(next, so_far) }
+        if KEEPS_NAN {
+            simd.max_or_nan(next, so_far)
+        } else {
+            simd.max_floats(next, so_far)
+        }
     }
 }
 
@@ -193,7 +205,9 @@ impl<T> Pool<T> {
     #[cfg_attr(optimized, inline(always))]
     fn covered(&self, axis: usize, index: usize) -> Range<usize> {
         let start = index.saturating_mul(self.stride[axis]);
-        let end = start.saturating_add(self.window[axis]).saturating_sub(self.padding[axis]);
+        let end = start
+            .saturating_add(self.window[axis])
+            .saturating_sub(self.padding[axis]);
         start.saturating_sub(self.padding[axis])..end.min(self.shape[axis + 1])
     }
 }
@@ -206,10 +220,14 @@ impl<R: Reduction> Kernel for Pooling<'_, '_, R> {
         let pixel = product([channels, size_of::<R::Element>()]);
         let block = LANES * size_of::<R::Element>();
         let overread = pixel.wrapping_neg() % block;
-        let input =
-            memory.source(layer.input, product([images, height, width, pixel]).saturating_add(overread));
-        let mut output =
-            memory.target(layer.output, product([images, layer.pixels[0], layer.pixels[1], pixel]));
+        let input = memory.source(
+            layer.input,
+            product([images, height, width, pixel]).saturating_add(overread),
+        );
+        let mut output = memory.target(
+            layer.output,
+            product([images, layer.pixels[0], layer.pixels[1], pixel]),
+        );
         let is_long = R::DRIFTS && product(layer.window) > LONGEST_PLAIN_SUM;
 
         for image in 0..images {
@@ -226,7 +244,11 @@ impl<R: Reduction> Kernel for Pooling<'_, '_, R> {
                         // SAFETY: `covered` stays in the image, and the check allowed for a whole last block.
                         // Only floats drift.
                         let combined = unsafe {
-                            if is_long { window.long_sums(simd) } else { window.combine::<S, R>(simd) }
+                            if is_long {
+                                window.long_sums(simd)
+                            } else {
+                                window.combine::<S, R>(simd)
+                            }
                         };
                         let pooled = R::finish(simd, combined, rows.len() * columns.len());
                         let bytes = R::Element::narrow(simd, pooled, layer.clamp);
@@ -253,7 +275,8 @@ struct Window {
 impl Window {
     #[cfg_attr(optimized, inline(always))]
     fn pixel(&self, row: usize, column: usize) -> *const u8 {
-        self.image.wrapping_add((row * self.width + column) * self.pixel_bytes)
+        self.image
+            .wrapping_add((row * self.width + column) * self.pixel_bytes)
     }
 
     /// # Safety
@@ -265,7 +288,11 @@ impl Window {
         for row in self.rows.clone() {
             for column in self.columns.clone() {
                 // SAFETY: the caller's promise.
-                so_far = R::combine(simd, unsafe { R::Element::load(simd, self.pixel(row, column)) }, so_far);
+                so_far = R::combine(
+                    simd,
+                    unsafe { R::Element::load(simd, self.pixel(row, column)) },
+                    so_far,
+                );
             }
         }
         so_far

@@ -81,7 +81,11 @@ pub fn top_k_i64(layer: &TopK, memory: &mut Memory<'_>) {
 /// Runs a [`TopK`], with NaN above every number.
 pub fn top_k_f32(layer: &TopK, memory: &mut Memory<'_>) {
     top_k::<f32, _, i64>(layer, memory, |value| {
-        let magnitude = value.abs().to_bits().cast_signed().min(f32::INFINITY.to_bits().cast_signed() + 1);
+        let magnitude = value
+            .abs()
+            .to_bits()
+            .cast_signed()
+            .min(f32::INFINITY.to_bits().cast_signed() + 1);
         if value < 0.0 { -magnitude } else { magnitude }
     });
 }
@@ -92,30 +96,43 @@ fn top_k<T: Pod, Key: Pod + Ord, C: Candidate<Key>>(
     key: impl Fn(T) -> Key,
 ) {
     let &TopK { rows, len, k, .. } = layer;
-    let mut parts = [(layer.output, product([rows, k, 4])), (layer.scratch, TopK::scratch_bytes(len, k))];
+    let mut parts = [
+        (layer.output, product([rows, k, 4])),
+        (layer.scratch, TopK::scratch_bytes(len, k)),
+    ];
     let is_reversed = layer.scratch < layer.output;
     parts.rotate_left(is_reversed.into());
     let (mut lent, operands) = memory.lend(parts);
     lent.rotate_left(is_reversed.into());
     let [output, scratch] = lent;
-    let (output, candidates): (&mut [u32], &mut [C]) =
-        (bytemuck::cast_slice_mut(output), bytemuck::cast_slice_mut(scratch));
+    let (output, candidates): (&mut [u32], &mut [C]) = (
+        bytemuck::cast_slice_mut(output),
+        bytemuck::cast_slice_mut(scratch),
+    );
     let input = operands.get::<T>(layer.input, product([rows, len]));
     for (best, row) in output.chunks_exact_mut(k).zip(input.chunks_exact(len)) {
-        let (mut count, mut bar) = (0, first_bar(row, k, bytemuck::cast_slice_mut(candidates), &key));
+        let (mut count, mut bar) = (
+            0,
+            first_bar(row, k, bytemuck::cast_slice_mut(candidates), &key),
+        );
         // Candidates gather, and are cut down to the best `k` now and then. The last of those sets the bar.
         for (index, &value) in (0..).zip(row) {
             if Some(key(value)) >= bar {
                 candidates[count] = C::new(key(value), index);
                 count += 1;
                 if count == 2 * k {
-                    (count, bar) = (k, Some(candidates[..count].select_nth_unstable(k - 1).1.key()));
+                    (count, bar) = (
+                        k,
+                        Some(candidates[..count].select_nth_unstable(k - 1).1.key()),
+                    );
                 }
             }
         }
         candidates[..count].select_nth_unstable(k - 1);
         candidates[..k].sort_unstable();
-        best.iter_mut().zip(&*candidates).for_each(|(slot, candidate)| *slot = candidate.index());
+        best.iter_mut()
+            .zip(&*candidates)
+            .for_each(|(slot, candidate)| *slot = candidate.index());
     }
 }
 
@@ -126,8 +143,13 @@ fn first_bar<T: Copy, Key: Copy + Ord>(
     scratch: &mut [Key],
     key: impl Fn(T) -> Key,
 ) -> Option<Key> {
-    let greatest = scratch.get_mut(..2 * k).filter(|_| row.len() >= 8 * k && k >= 4)?;
-    greatest.iter_mut().zip(row).for_each(|(greatest, &value)| *greatest = key(value));
+    let greatest = scratch
+        .get_mut(..2 * k)
+        .filter(|_| row.len() >= 8 * k && k >= 4)?;
+    greatest
+        .iter_mut()
+        .zip(row)
+        .for_each(|(greatest, &value)| *greatest = key(value));
     dispatch(
         greatest,
         #[cfg_attr(optimized, inline(always))]
@@ -165,11 +187,18 @@ pub fn suppress(layer: &Suppress, memory: &mut Memory<'_>) {
     let boxes = operands.get::<[f32; 4]>(layer.boxes.0, layer.boxes.1);
     let lists = operands.get::<i32>(layer.candidates, product([layer.rows, layer.len]));
     output.fill(-1);
-    for (kept, candidates) in output.chunks_exact_mut(layer.most).zip(lists.chunks_exact(layer.len)) {
+    for (kept, candidates) in output
+        .chunks_exact_mut(layer.most)
+        .zip(lists.chunks_exact(layer.len))
+    {
         let mut count = 0;
         for &index in candidates {
-            let Some(candidate) = boxes.get(index as usize).filter(|_| count < layer.most) else { continue };
-            if !kept[..count].iter().any(|&other| overlap(&boxes[other as usize], candidate) > layer.overlap)
+            let Some(candidate) = boxes.get(index as usize).filter(|_| count < layer.most) else {
+                continue;
+            };
+            if !kept[..count]
+                .iter()
+                .any(|&other| overlap(&boxes[other as usize], candidate) > layer.overlap)
             {
                 kept[count] = index;
                 count += 1;
@@ -180,6 +209,11 @@ pub fn suppress(layer: &Suppress, memory: &mut Memory<'_>) {
 
 fn overlap(a: &[f32; 4], b: &[f32; 4]) -> f32 {
     let area = |corners: &[f32; 4]| (corners[2] - corners[0]) * (corners[3] - corners[1]);
-    let shared = (a[2].min(b[2]) - a[0].max(b[0])).max(0.0) * (a[3].min(b[3]) - a[1].max(b[1])).max(0.0);
-    if area(a) > 0.0 && area(b) > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
+    let shared =
+        (a[2].min(b[2]) - a[0].max(b[0])).max(0.0) * (a[3].min(b[3]) - a[1].max(b[1])).max(0.0);
+    if area(a) > 0.0 && area(b) > 0.0 {
+        shared / (area(a) + area(b) - shared)
+    } else {
+        0.0
+    }
 }

@@ -19,14 +19,22 @@ impl ByteRange {
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn narrowing(self) -> Narrowing {
         let [low, high] = self.clamp;
-        Narrowing { zero_point: self.zero_point, low, high, flip: if self.unsigned { 0x80 } else { 0 } }
+        Narrowing {
+            zero_point: self.zero_point,
+            low,
+            high,
+            flip: if self.unsigned { 0x80 } else { 0 },
+        }
     }
 
     /// The clamp as it applies before the zero point is added.
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn centred(self) -> [i32; 2] {
         let zero_point = i32::from(self.zero_point);
-        [i32::from(self.clamp[0]) - zero_point, i32::from(self.clamp[1]) - zero_point]
+        [
+            i32::from(self.clamp[0]) - zero_point,
+            i32::from(self.clamp[1]) - zero_point,
+        ]
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -76,8 +84,15 @@ impl<S: Simd> Rescaler<S> {
     /// The same multiplier in every lane, applied after a left shift by `bits`.
     #[cfg_attr(optimized, inline(always))]
     pub fn uniform(simd: S, multiplier: Multiplier, bits: i32) -> Self {
-        let plain = Self::new(simd, simd.splat(multiplier.mantissa), simd.splat(multiplier.exponent));
-        Self { lift: simd.add(plain.lift, simd.splat(bits)), ..plain }
+        let plain = Self::new(
+            simd,
+            simd.splat(multiplier.mantissa),
+            simd.splat(multiplier.exponent),
+        );
+        Self {
+            lift: simd.add(plain.lift, simd.splat(bits)),
+            ..plain
+        }
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -124,7 +139,11 @@ impl<S: Simd> FloatRescaler<S> {
     #[cfg_attr(optimized, inline(always))]
     pub fn new(simd: S, slope: S::Vector, origin: S::Vector) -> Self {
         let zero = simd.fused_multiply_add(simd.splat_float(FloatRescale::WHOLE), origin, slope);
-        Self { slope, origin, zero }
+        Self {
+            slope,
+            origin,
+            zero,
+        }
     }
 
     /// A sum below the origin gives the negative of its mirror image, which the compiler has proved too.
@@ -140,7 +159,10 @@ impl<S: Simd> FloatRescaler<S> {
     /// Cheaper, where negative results are clamped away: they are wrong, but never exceed zero.
     #[cfg_attr(optimized, inline(always))]
     pub fn apply_rectified(&self, simd: S, sum: S::Vector) -> S::Vector {
-        simd.sub(simd.fused_multiply_add(simd.splat_float(FloatRescale::WHOLE), sum, self.slope), self.zero)
+        simd.sub(
+            simd.fused_multiply_add(simd.splat_float(FloatRescale::WHOLE), sum, self.slope),
+            self.zero,
+        )
     }
 }
 

@@ -32,7 +32,11 @@ pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
     /// Elements that stay in the nearest cache.
     const BLOCK: usize = 2048;
 
-    let (len, depth, factor) = (product([layer.rows, layer.depth]), layer.depth, layer.exponential);
+    let (len, depth, factor) = (
+        product([layer.rows, layer.depth]),
+        layer.depth,
+        layer.exponential,
+    );
     let (output, operands) = memory.split::<f32>(layer.output, len);
     let input = operands.get::<f32>(layer.input, len);
     let is_long = is_long_sum(depth, 1, false);
@@ -43,19 +47,31 @@ pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
             // Each pass takes a block of rows, so that one row's chain of latencies overlaps the next one's.
             let block = depth * (BLOCK / depth).max(1);
             for (shares, logits) in output.chunks_mut(block).zip(input.chunks(block)) {
-                for (exponents, logits) in shares.chunks_exact_mut(depth).zip(logits.chunks_exact(depth)) {
-                    let greatest = fold(logits, f32::MIN, |greatest, logit| float::max(logit, greatest));
+                for (exponents, logits) in shares
+                    .chunks_exact_mut(depth)
+                    .zip(logits.chunks_exact(depth))
+                {
+                    let greatest = fold(logits, f32::MIN, |greatest, logit| {
+                        float::max(logit, greatest)
+                    });
                     exponents
                         .iter_mut()
                         .zip(logits)
                         .for_each(|(it, logit)| *it = (logit - greatest) * factor);
                 }
                 for share in &mut *shares {
-                    *share = if *share < LEAST { 0.0 } else { float::exp(share.clamp(LEAST, 0.0)) };
+                    *share = if *share < LEAST {
+                        0.0
+                    } else {
+                        float::exp(share.clamp(LEAST, 0.0))
+                    };
                 }
                 for shares in shares.chunks_exact_mut(depth) {
-                    let sum =
-                        if is_long { row_sum(shares) } else { fold(shares, 0.0, |sum, share| sum + share) };
+                    let sum = if is_long {
+                        row_sum(shares)
+                    } else {
+                        fold(shares, 0.0, |sum, share| sum + share)
+                    };
                     let scale = 1.0 / sum;
                     shares.iter_mut().for_each(|share| *share *= scale);
                 }
@@ -86,10 +102,15 @@ pub fn softmax_i8(layer: &Softmax<Table>, memory: &mut Memory<'_>) {
     let input = operands.get::<i8>(layer.input, len);
     let table = operands.array::<i32, 256>(layer.exponential.0);
     require(layer.depth > 0);
-    for (shares, logits) in output.chunks_exact_mut(layer.depth).zip(input.chunks_exact(layer.depth)) {
+    for (shares, logits) in output
+        .chunks_exact_mut(layer.depth)
+        .zip(input.chunks_exact(layer.depth))
+    {
         let greatest = logits.iter().copied().fold(i8::MIN, i8::max);
         let exponential = |&logit: &i8| table[usize::from(greatest.abs_diff(logit))];
-        let terms = logits.iter().map(|logit| shift_rounding(exponential(logit), INTEGER_BITS));
+        let terms = logits
+            .iter()
+            .map(|logit| shift_rounding(exponential(logit), INTEGER_BITS));
         let sum = terms.fold(0, i32::saturating_add).max(1);
         let headroom = sum.leading_zeros();
         let scale = reciprocal_of_one_plus((sum << headroom) & i32::MAX);

@@ -52,11 +52,22 @@ fn sum<W: Pod + Into<i32>, S: Pod, const RUN: usize>(
     memory: &mut Memory<'_>,
     add: impl Fn(S, i32) -> S,
 ) {
-    let &Wide { pixels: [images, rows, columns], steps, channels: [groups, depth, each], .. } = layer;
-    let (outputs, taps) = (product([groups, each]), memory.table::<u32>(layer.taps.0, layer.taps.1));
-    let (output, operands) = memory.split::<S>(layer.output, product([images, rows, columns, outputs]));
-    let (input, bias) =
-        (operands.get::<i16>(layer.input.0, layer.input.1), operands.get::<S>(layer.bias, outputs));
+    let &Wide {
+        pixels: [images, rows, columns],
+        steps,
+        channels: [groups, depth, each],
+        ..
+    } = layer;
+    let (outputs, taps) = (
+        product([groups, each]),
+        memory.table::<u32>(layer.taps.0, layer.taps.1),
+    );
+    let (output, operands) =
+        memory.split::<S>(layer.output, product([images, rows, columns, outputs]));
+    let (input, bias) = (
+        operands.get::<i16>(layer.input.0, layer.input.1),
+        operands.get::<S>(layer.bias, outputs),
+    );
     let weights = operands.get::<W>(layer.weights, product([outputs, taps.len(), depth]));
     dispatch(
         output,
@@ -64,25 +75,33 @@ fn sum<W: Pod + Into<i32>, S: Pod, const RUN: usize>(
         move |output| {
             for (pixel, sums) in output.chunks_exact_mut(outputs).enumerate() {
                 let (row, column) = (pixel / columns, pixel % columns);
-                let window = &input[row / rows * steps[0] + row % rows * steps[1] + column * steps[2]..];
+                let window =
+                    &input[row / rows * steps[0] + row % rows * steps[1] + column * steps[2]..];
                 sums.copy_from_slice(bias);
                 if layer.is_depthwise {
                     for (&tap, weights) in taps.iter().zip(weights.chunks_exact(outputs)) {
-                        for ((sum, &x), &weight) in sums.iter_mut().zip(&window[tap as usize..]).zip(weights)
+                        for ((sum, &x), &weight) in
+                            sums.iter_mut().zip(&window[tap as usize..]).zip(weights)
                         {
                             *sum = add(*sum, i32::from(x) * weight.into());
                         }
                     }
                     continue;
                 }
-                for (channel, (sum, own)) in
-                    sums.iter_mut().zip(weights.chunks_exact(taps.len() * depth)).enumerate()
+                for (channel, (sum, own)) in sums
+                    .iter_mut()
+                    .zip(weights.chunks_exact(taps.len() * depth))
+                    .enumerate()
                 {
                     let group = &window[channel / each * depth..];
                     for (&tap, weights) in taps.iter().zip(own.chunks_exact(depth)) {
-                        for (xs, weights) in group[tap as usize..].chunks(RUN).zip(weights.chunks(RUN)) {
-                            let products =
-                                xs.iter().zip(weights).map(|(&x, &weight)| i32::from(x) * weight.into());
+                        for (xs, weights) in
+                            group[tap as usize..].chunks(RUN).zip(weights.chunks(RUN))
+                        {
+                            let products = xs
+                                .iter()
+                                .zip(weights)
+                                .map(|(&x, &weight)| i32::from(x) * weight.into());
                             *sum = add(*sum, products.fold(0, i32::wrapping_add));
                         }
                     }

@@ -54,7 +54,11 @@ pub fn wide(x: f32) -> i64 {
 
 #[inline]
 pub fn round_even(x: f32) -> f32 {
-    if x.abs() < WHOLE { (x.abs() + WHOLE - WHOLE).copysign(x) } else { x }
+    if x.abs() < WHOLE {
+        (x.abs() + WHOLE - WHOLE).copysign(x)
+    } else {
+        x
+    }
 }
 
 #[inline]
@@ -74,13 +78,21 @@ pub fn round(x: f32) -> f32 {
     let size = if x.abs() < WHOLE { x.abs() } else { 0.0 };
     // SAFETY: the number is in range. Adding 0.5 itself would carry the float just below 0.5 up to 1.
     let whole: i32 = unsafe { (size + 0.5_f32.next_down()).to_int_unchecked() };
-    if x.abs() < WHOLE { (whole as f32).copysign(x) } else { x }
+    if x.abs() < WHOLE {
+        (whole as f32).copysign(x)
+    } else {
+        x
+    }
 }
 
 /// `int(clamp(round(x), low, high))` in a third of the steps, for whole bounds.
 #[inline]
 pub fn nearest_int(x: f32, low: i16, high: i16) -> i32 {
-    let inside = if x.is_nan() { 0.0 } else { min(max(x, low.into()), high.into()) };
+    let inside = if x.is_nan() {
+        0.0
+    } else {
+        min(max(x, low.into()), high.into())
+    };
     // SAFETY: the number is in range. Adding 0.5 itself would carry the float just below 0.5 up to 1.
     unsafe { (inside + 0.5_f32.next_down().copysign(inside)).to_int_unchecked() }
 }
@@ -88,7 +100,9 @@ pub fn nearest_int(x: f32, low: i16, high: i16) -> i32 {
 /// The coefficients start with the highest power's.
 #[inline]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
-    coefficients[1..].iter().fold(coefficients[0], |sum, coefficient| sum * x + coefficient)
+    coefficients[1..]
+        .iter()
+        .fold(coefficients[0], |sum, coefficient| sum * x + coefficient)
 }
 
 /// `2^n * e^rest`, with Taylor's series for a rest of at most `ln 2 / 2`.
@@ -102,10 +116,24 @@ pub fn exp(x: f32) -> f32 {
     let x = x.clamp(-104.0, 89.0);
     let shifted = x * core::f32::consts::LOG2_E + SHIFT;
     let rest = x - (shifted - SHIFT) * LN_2[0] - (shifted - SHIFT) * LN_2[1];
-    let series =
-        polynomial(rest, [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]);
+    let series = polynomial(
+        rest,
+        [
+            1.0 / 5040.0,
+            1.0 / 720.0,
+            1.0 / 120.0,
+            1.0 / 24.0,
+            1.0 / 6.0,
+            0.5,
+            1.0,
+            1.0,
+        ],
+    );
     // In two factors, since 2^n alone may be past the range of a float.
-    let n = shifted.to_bits().wrapping_sub(SHIFT.to_bits()).cast_signed();
+    let n = shifted
+        .to_bits()
+        .wrapping_sub(SHIFT.to_bits())
+        .cast_signed();
     let power = |n: i32| f32::from_bits(n.wrapping_add(127).cast_unsigned() << 23);
     series * power(n >> 1) * power(n.wrapping_sub(n >> 1))
 }
@@ -121,7 +149,10 @@ pub fn logistic(x: f32) -> f32 {
 /// Near zero the closed form would cancel, and the series takes over.
 #[inline]
 pub fn tanh(x: f32) -> f32 {
-    let near = x * polynomial(x * x, [62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0]);
+    let near = x * polynomial(
+        x * x,
+        [62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0],
+    );
     let far = (1.0 - 2.0 / (exp(2.0 * x.abs()) + 1.0)).copysign(x);
     if x.abs() < 0.3 { near } else { far }
 }
@@ -131,9 +162,23 @@ pub fn tanh(x: f32) -> f32 {
 pub fn erf(x: f32) -> f32 {
     let series = polynomial(x * x, [1.0 / 216.0, -1.0 / 42.0, 0.1, -1.0 / 3.0, 1.0]);
     let t = 1.0 / (1.0 + 0.327_591_1 * x.abs());
-    let tail = polynomial(t, [1.061_405_4, -1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6, 0.0]);
+    let tail = polynomial(
+        t,
+        [
+            1.061_405_4,
+            -1.453_152,
+            1.421_413_8,
+            -0.284_496_72,
+            0.254_829_6,
+            0.0,
+        ],
+    );
     let far = (1.0 - tail * exp(-x * x)).copysign(x);
-    if x.abs() < 0.4 { core::f32::consts::FRAC_2_SQRT_PI * x * series } else { far }
+    if x.abs() < 0.4 {
+        core::f32::consts::FRAC_2_SQRT_PI * x * series
+    } else {
+        far
+    }
 }
 
 #[cfg(test)]
@@ -154,24 +199,43 @@ mod tests {
     #[test]
     fn roundings_are_exact() {
         for x in samples().filter(|x| !x.is_nan()) {
-            let expected = [libm::roundf(x), libm::rintf(x), libm::floorf(x), libm::ceilf(x)];
-            assert_eq!([round(x), round_even(x), floor(x), ceil(x)], expected, "{x}");
+            let expected = [
+                libm::roundf(x),
+                libm::rintf(x),
+                libm::floorf(x),
+                libm::ceilf(x),
+            ];
+            assert_eq!(
+                [round(x), round_even(x), floor(x), ceil(x)],
+                expected,
+                "{x}"
+            );
         }
     }
 
     #[test]
     fn the_short_way_to_the_nearest_integer_is_exact() {
-        let ties = (-130..130).map(|whole| whole as f32 + 0.5).flat_map(|x| [x.next_down(), x, x.next_up()]);
+        let ties = (-130..130)
+            .map(|whole| whole as f32 + 0.5)
+            .flat_map(|x| [x.next_down(), x, x.next_up()]);
         for x in samples().chain(ties) {
             for [low, high] in [[-127, 127], [3, 9], [i16::MIN, i16::MAX]] {
-                assert_eq!(nearest_int(x, low, high), int(clamp(round(x), low.into(), high.into())), "{x}");
+                assert_eq!(
+                    nearest_int(x, low, high),
+                    int(clamp(round(x), low.into(), high.into())),
+                    "{x}"
+                );
             }
         }
     }
 
     #[test]
     fn a_conversion_saturates() {
-        for x in samples().chain([i32::MIN as f32, i32::MAX as f32, (i32::MAX as f32).next_down()]) {
+        for x in samples().chain([
+            i32::MIN as f32,
+            i32::MAX as f32,
+            (i32::MAX as f32).next_down(),
+        ]) {
             assert_eq!(int(x), x as i32, "{x}");
         }
     }
@@ -180,13 +244,22 @@ mod tests {
     fn approximations_are_within_a_few_units() {
         for x in samples() {
             let wide = f64::from(x);
-            let exact = [libm::exp(wide), 1.0 / (1.0 + libm::exp(-wide)), libm::tanh(wide), libm::erf(wide)];
-            for (found, exact) in
-                [exp(x), logistic(x), tanh(x), erf(x)].into_iter().zip(exact.map(|it| it as f32))
+            let exact = [
+                libm::exp(wide),
+                1.0 / (1.0 + libm::exp(-wide)),
+                libm::tanh(wide),
+                libm::erf(wide),
+            ];
+            for (found, exact) in [exp(x), logistic(x), tanh(x), erf(x)]
+                .into_iter()
+                .zip(exact.map(|it| it as f32))
             {
-                let is_close =
-                    found == exact || (found - exact).abs() <= 1.5e-6 * exact.abs() + f32::MIN_POSITIVE;
-                assert!(is_close || (found.is_nan() && x.is_nan()), "{x} gives {found}, not {exact}");
+                let is_close = found == exact
+                    || (found - exact).abs() <= 1.5e-6 * exact.abs() + f32::MIN_POSITIVE;
+                assert!(
+                    is_close || (found.is_nan() && x.is_nan()),
+                    "{x} gives {found}, not {exact}"
+                );
             }
         }
     }

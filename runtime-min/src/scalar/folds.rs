@@ -23,12 +23,19 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
     {
         let Self(load, step, store) = self;
         let kept = if scan { len * inner } else { inner };
-        for (block, results) in input.chunks_exact(len * inner).zip(output.chunks_exact_mut(kept)) {
+        for (block, results) in input
+            .chunks_exact(len * inner)
+            .zip(output.chunks_exact_mut(kept))
+        {
             for first in (0..inner).step_by(LANES) {
                 let so_far = &mut [N::default(); LANES][..LANES.min(inner - first)];
                 for (index, row) in block.chunks_exact(inner).enumerate() {
                     for (so_far, &next) in so_far.iter_mut().zip(&row[first..]) {
-                        *so_far = if index == 0 { load(next) } else { step(*so_far, load(next)) };
+                        *so_far = if index == 0 {
+                            load(next)
+                        } else {
+                            step(*so_far, load(next))
+                        };
                     }
                     if scan || index == len - 1 {
                         let results = &mut results[first + if scan { index * inner } else { 0 }..];
@@ -44,8 +51,12 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
 
     /// Folds each run of `len` elements, in the order that suits vectors.
     #[inline(always)]
-    pub fn in_any_order<I: Copy, N: Copy + Default, O>(self, input: &[I], output: &mut [O], len: usize)
-    where
+    pub fn in_any_order<I: Copy, N: Copy + Default, O>(
+        self,
+        input: &[I],
+        output: &mut [O],
+        len: usize,
+    ) where
         Load: Fn(I) -> N,
         Step: Fn(N, N) -> N,
         Store: Fn(N) -> O,
@@ -74,7 +85,11 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
             let (vectors, rest) = row.as_chunks::<WIDTH>();
             let lanes = vectors.iter().map(|vector| vector.map(&load));
             let lanes = lanes.reduce(|a, b| core::array::from_fn(|lane| step(a[lane], b[lane])));
-            let numbers = lanes.iter().flatten().copied().chain(rest.iter().copied().map(&load));
+            let numbers = lanes
+                .iter()
+                .flatten()
+                .copied()
+                .chain(rest.iter().copied().map(&load));
             *result = store(numbers.reduce(&step).unwrap_or_default());
         }
     }

@@ -31,7 +31,11 @@ macro_rules! integer {
 
         #[inline]
         pub fn pow(a: $ty, b: $ty) -> $ty {
-            if b < 0 { 0 } else { a.wrapping_pow(u32::try_from(b).unwrap_or(u32::MAX)) }
+            if b < 0 {
+                0
+            } else {
+                a.wrapping_pow(u32::try_from(b).unwrap_or(u32::MAX))
+            }
         }
 
         #[inline]
@@ -88,7 +92,11 @@ pub mod int {
 
     #[inline]
     pub fn multiply_fractions(a: i32, b: i32) -> i32 {
-        if (a, b) == (i32::MIN, i32::MIN) { i32::MAX } else { crate::scalar::multiply_fractions(a, b) }
+        if (a, b) == (i32::MIN, i32::MIN) {
+            i32::MAX
+        } else {
+            crate::scalar::multiply_fractions(a, b)
+        }
     }
 
     /// A place along an axis of `len`.

@@ -1,6 +1,9 @@
 //! Arithmetic on single values, for kernels and generated loops.
 
-#![allow(missing_docs, reason = "the compiler's `UnaryOp` and `BinaryOp` define the operators")]
+#![allow(
+    missing_docs,
+    reason = "the compiler's `UnaryOp` and `BinaryOp` define the operators"
+)]
 
 /// The operators that every domain has.
 macro_rules! ordered {
@@ -94,8 +97,18 @@ mod tests {
 
     #[test]
     fn halves_widen_exactly() {
-        let expected = [1.0, -2.5, 65504.0, 5.9604645e-8, 6.1035156e-5, f32::NEG_INFINITY];
-        assert_eq!([0x3C00, 0xC100, 0x7BFF, 0x0001, 0x0400, 0xFC00].map(widen_half), expected);
+        let expected = [
+            1.0,
+            -2.5,
+            65504.0,
+            5.9604645e-8,
+            6.1035156e-5,
+            f32::NEG_INFINITY,
+        ];
+        assert_eq!(
+            [0x3C00, 0xC100, 0x7BFF, 0x0001, 0x0400, 0xFC00].map(widen_half),
+            expected
+        );
         assert!(widen_half(0x7E00).is_nan());
     }
 

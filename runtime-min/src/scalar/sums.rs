@@ -27,7 +27,10 @@ pub(crate) struct Totals<const N: usize> {
 }
 
 impl<const N: usize> Totals<N> {
-    pub const ZERO: Self = Self { sums: [0.0; N], excess: [0.0; N] };
+    pub const ZERO: Self = Self {
+        sums: [0.0; N],
+        excess: [0.0; N],
+    };
 
     #[inline(always)]
     pub fn add(&mut self, terms: [f32; N]) {
@@ -52,7 +55,11 @@ pub(crate) struct LongSum {
 }
 
 impl LongSum {
-    pub const ZERO: Self = Self { blocks: Totals::ZERO, block: 0.0, room: SUM_BLOCK };
+    pub const ZERO: Self = Self {
+        blocks: Totals::ZERO,
+        block: 0.0,
+        room: SUM_BLOCK,
+    };
 
     #[inline(always)]
     pub fn plus(mut self, term: f32) -> Self {
@@ -62,7 +69,10 @@ impl LongSum {
             return self;
         }
         self.blocks.add([self.block]);
-        Self { blocks: self.blocks, ..Self::ZERO }
+        Self {
+            blocks: self.blocks,
+            ..Self::ZERO
+        }
     }
 
     #[inline(always)]
@@ -95,7 +105,10 @@ pub(crate) fn row_sum(row: &[f32]) -> f32 {
 /// Sums the first axis of each `[len, inner]` of the input.
 #[inline(always)]
 pub fn long_sums(input: &[f32], output: &mut [f32], len: usize, inner: usize) {
-    for (matrix, results) in input.chunks_exact(len * inner).zip(output.chunks_exact_mut(inner)) {
+    for (matrix, results) in input
+        .chunks_exact(len * inner)
+        .zip(output.chunks_exact_mut(inner))
+    {
         if inner == 1 {
             results[0] = row_sum(matrix);
             continue;
@@ -116,7 +129,9 @@ fn column_sums(matrix: &[f32], inner: usize, first: usize, results: &mut [f32]) 
     for block in matrix.chunks(SUM_BLOCK * inner) {
         let mut sums = [0.0; LANES];
         for row in block.chunks_exact(inner) {
-            sums.iter_mut().zip(&row[first..][..width]).for_each(|(sum, term)| *sum += term);
+            sums.iter_mut()
+                .zip(&row[first..][..width])
+                .for_each(|(sum, term)| *sum += term);
         }
         totals.add(sums);
     }
@@ -126,15 +141,22 @@ fn column_sums(matrix: &[f32], inner: usize, first: usize, results: &mut [f32]) 
 /// Like [`long_sums`], but keeps each sum so far.
 #[inline(always)]
 pub fn long_running_sums(input: &[f32], output: &mut [f32], len: usize, inner: usize) {
-    for (matrix, results) in input.chunks_exact(len * inner).zip(output.chunks_exact_mut(len * inner)) {
+    for (matrix, results) in input
+        .chunks_exact(len * inner)
+        .zip(output.chunks_exact_mut(len * inner))
+    {
         for first in (0..inner).step_by(LANES) {
             let width = LANES.min(inner - first);
             let mut totals = Totals::<LANES>::ZERO;
-            for (block, results) in
-                matrix.chunks(SUM_BLOCK * inner).zip(results.chunks_mut(SUM_BLOCK * inner))
+            for (block, results) in matrix
+                .chunks(SUM_BLOCK * inner)
+                .zip(results.chunks_mut(SUM_BLOCK * inner))
             {
                 let mut sums = [0.0; LANES];
-                for (row, results) in block.chunks_exact(inner).zip(results.chunks_exact_mut(inner)) {
+                for (row, results) in block
+                    .chunks_exact(inner)
+                    .zip(results.chunks_exact_mut(inner))
+                {
                     for lane in 0..width {
                         sums[lane] += row[first + lane];
                         results[first + lane] = totals.sums[lane] + sums[lane];
@@ -158,12 +180,21 @@ mod tests {
 
     #[track_caller]
     fn assert_near(found: f32, exact: f64) {
-        assert!((f64::from(found) - exact).abs() <= 5e-7 * exact, "{found} is not {exact}");
+        assert!(
+            (f64::from(found) - exact).abs() <= 5e-7 * exact,
+            "{found} is not {exact}"
+        );
     }
 
     #[test]
     fn equal_terms_do_not_drift() {
-        for (len, inner) in [(1 << 20, 1), (100_003, 1), (100_003, 2), (4097, 16), (4095, 35)] {
+        for (len, inner) in [
+            (1 << 20, 1),
+            (100_003, 1),
+            (100_003, 2),
+            (4097, 16),
+            (4095, 35),
+        ] {
             // Each column has a term of its own.
             let term = |index: usize| TERM * (1 + index % inner) as f32;
             let input: vec::Vec<_> = (0..2 * len * inner).map(term).collect();
@@ -177,7 +208,10 @@ mod tests {
             let mut running = vec![0.0; input.len()];
             long_running_sums(&input, &mut running, len, inner);
             for (index, &sum) in running.iter().enumerate() {
-                assert_near(sum, f64::from(term(index)) * (index / inner % len + 1) as f64);
+                assert_near(
+                    sum,
+                    f64::from(term(index)) * (index / inner % len + 1) as f64,
+                );
             }
         }
     }

@@ -41,21 +41,31 @@ macro_rules! floats {
 fn add_products(sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
     let mut sum = _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
     // SAFETY: the assembly is empty.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe {
+        asm!("/* {0} */", inout(ymm_reg) sum, options(pure, nomem, nostack, preserves_flags))
+    };
     sum
 }
 
 #[target_feature(enable = "avx2")]
 #[inline]
 fn narrow_pair(a: Vector, b: Vector, how: Narrowing) -> __m256i {
-    let (a, b) = (_mm256_packs_epi32(a[0], a[1]), _mm256_packs_epi32(b[0], b[1]));
+    let (a, b) = (
+        _mm256_packs_epi32(a[0], a[1]),
+        _mm256_packs_epi32(b[0], b[1]),
+    );
     let bytes = if how.only_saturates() {
         _mm256_packus_epi16(a, b)
     } else {
         let zero_point = _mm256_set1_epi16(how.zero_point.into());
-        let bytes = _mm256_packs_epi16(_mm256_adds_epi16(a, zero_point), _mm256_adds_epi16(b, zero_point));
-        let bytes =
-            _mm256_min_epi8(_mm256_max_epi8(bytes, _mm256_set1_epi8(how.low)), _mm256_set1_epi8(how.high));
+        let bytes = _mm256_packs_epi16(
+            _mm256_adds_epi16(a, zero_point),
+            _mm256_adds_epi16(b, zero_point),
+        );
+        let bytes = _mm256_min_epi8(
+            _mm256_max_epi8(bytes, _mm256_set1_epi8(how.low)),
+            _mm256_set1_epi8(how.high),
+        );
         _mm256_xor_si256(bytes, _mm256_set1_epi8(how.flip.cast_signed()))
     };
     // Packing works within 128-bit lanes, which interleaves the four registers.

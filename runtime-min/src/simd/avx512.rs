@@ -6,7 +6,9 @@ use core::mem::transmute;
 
 use super::{LANES, Narrowing, Registers, Simd, VECTOR_BYTES};
 
-cpufeatures::new!(cpu, "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl");
+cpufeatures::new!(
+    cpu, "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"
+);
 cpufeatures::new!(vnni, "avx512vnni");
 
 #[derive(Clone, Copy)]
@@ -33,7 +35,9 @@ macro_rules! floats {
 #[inline]
 fn opaque(mut vector: Vector) -> Vector {
     // SAFETY: the assembly is empty.
-    unsafe { asm!("/* {0} */", inout(zmm_reg) vector, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe {
+        asm!("/* {0} */", inout(zmm_reg) vector, options(pure, nomem, nostack, preserves_flags))
+    };
     vector
 }
 
@@ -68,7 +72,13 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             body()
         }
         // SAFETY: `self` exists only where `detect` found these features.
-        unsafe { if const { VNNI } { with_vnni(body) } else { without(body) } }
+        unsafe {
+            if const { VNNI } {
+                with_vnni(body)
+            } else {
+                without(body)
+            }
+        }
     }
 
     operations! {
@@ -196,6 +206,12 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[cfg_attr(optimized, inline(always))]
     unsafe fn store_short(self, to: *mut u8, vector: Vector, first: usize, count: usize) {
         // SAFETY: the mask limits the access to the `count` bytes that the caller promises.
-        unsafe { _mm512_mask_storeu_epi8(to.wrapping_sub(first).cast(), ((1 << count) - 1) << first, vector) }
+        unsafe {
+            _mm512_mask_storeu_epi8(
+                to.wrapping_sub(first).cast(),
+                ((1 << count) - 1) << first,
+                vector,
+            )
+        }
     }
 }

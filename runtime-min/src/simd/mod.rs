@@ -141,7 +141,12 @@ pub(crate) trait Simd: Copy {
     /// The upper 32 bits of each signed product, where not both factors are `i32::MIN`.
     fn multiply_high(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `negative` where `sign` is below zero, else `otherwise`.
-    fn select(self, sign: Self::Vector, negative: Self::Vector, otherwise: Self::Vector) -> Self::Vector;
+    fn select(
+        self,
+        sign: Self::Vector,
+        negative: Self::Vector,
+        otherwise: Self::Vector,
+    ) -> Self::Vector;
     /// The sum of the lanes.
     fn total(self, a: Self::Vector) -> i32;
 
@@ -152,13 +157,19 @@ pub(crate) trait Simd: Copy {
     /// The bytes are `i8`.
     fn weight_quads(self, a: Self::Vector) -> Self::Quads;
     /// Adds to each lane the four products of its bytes, without saturating.
-    fn dot_quads(self, sum: Self::Vector, input: Self::Quads, weights: Self::Quads) -> Self::Vector;
+    fn dot_quads(self, sum: Self::Vector, input: Self::Quads, weights: Self::Quads)
+    -> Self::Vector;
     /// Adds to each lane the two products of its `i16` halves.
     fn dot_pairs(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Each lane is an `i16`, then a zero `i16`.
     fn shorts(self, a: Self::Vector) -> Self::Shorts;
     /// Adds to each lane the product of its byte of input and its weight.
-    fn multiply_bytes(self, sum: Self::Vector, input: [u8; LANES], weights: Self::Shorts) -> Self::Vector;
+    fn multiply_bytes(
+        self,
+        sum: Self::Vector,
+        input: [u8; LANES],
+        weights: Self::Shorts,
+    ) -> Self::Vector;
 
     fn add_floats(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `b` if either is NaN.
@@ -174,7 +185,12 @@ pub(crate) trait Simd: Copy {
     /// [`Simd::dot_quads`] of vectors as they are, where no two bytes of an `i16` of the input add up past 255. That
     /// is cheaper if [`Simd::UNPACKS_QUADS`].
     #[cfg_attr(optimized, inline(always))]
-    fn dot_small_quads(self, sum: Self::Vector, input: Self::Vector, weights: Self::Vector) -> Self::Vector {
+    fn dot_small_quads(
+        self,
+        sum: Self::Vector,
+        input: Self::Vector,
+        weights: Self::Vector,
+    ) -> Self::Vector {
         self.dot_quads(sum, self.input_quads(input), self.weight_quads(weights))
     }
 
@@ -186,7 +202,12 @@ pub(crate) trait Simd: Copy {
 
     /// `sum + a * b`, rounded once, or else first to an `f64`.
     #[cfg_attr(optimized, inline(always))]
-    fn fused_multiply_add(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+    fn fused_multiply_add(
+        self,
+        sum: Self::Vector,
+        a: Self::Vector,
+        b: Self::Vector,
+    ) -> Self::Vector {
         if Self::FUSES {
             return self.multiply_add(sum, a, b);
         }
@@ -206,7 +227,10 @@ pub(crate) trait Simd: Copy {
     /// Keeps NaN, as the reference kernels do.
     #[cfg_attr(optimized, inline(always))]
     fn clamp_floats(self, a: Self::Vector, [low, high]: [f32; 2]) -> Self::Vector {
-        self.min_floats(self.splat_float(high), self.max_floats(self.splat_float(low), a))
+        self.min_floats(
+            self.splat_float(high),
+            self.max_floats(self.splat_float(low), a),
+        )
     }
 
     /// # Safety

@@ -70,7 +70,12 @@ fn unzip(a: int32x4_t, b: int32x4_t) -> [int16x8_t; 2] {
 #[target_feature(enable = "neon")]
 #[inline]
 fn widen_shorts(low: int16x8_t, high: int16x8_t) -> Vector {
-    [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
+    [
+        vmovl_s16(vget_low_s16(low)),
+        vmovl_high_s16(low),
+        vmovl_s16(vget_low_s16(high)),
+        vmovl_high_s16(high),
+    ]
 }
 
 impl<const DOT: bool> Simd for Neon<DOT> {
@@ -94,7 +99,11 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             body()
         }
         // SAFETY: with `DOT`, `self` exists only where `detect` found the extension.
-        if const { DOT } { unsafe { with_dot(body) } } else { without(body) }
+        if const { DOT } {
+            unsafe { with_dot(body) }
+        } else {
+            without(body)
+        }
     }
 
     operations! {

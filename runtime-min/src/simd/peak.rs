@@ -9,7 +9,10 @@ const TURNS: usize = 4096;
 /// Multiplies floats or bytes in registers, and returns how many products that were.
 pub fn peak(is_float: bool) -> usize {
     let mut products = 0;
-    run(Peak { is_float, products: &mut products });
+    run(Peak {
+        is_float,
+        products: &mut products,
+    });
     products
 }
 
@@ -46,7 +49,10 @@ fn spin<S: Simd, const HEIGHT: usize, const WIDTH: usize>(simd: S, is_float: boo
         }
     } else {
         // An input for each row, from memory, so that no product is shared or hoisted out of the loop.
-        let (inputs, mut weights) = ([simd.input_quads(factor); HEIGHT], [simd.weight_quads(factor); WIDTH]);
+        let (inputs, mut weights) = (
+            [simd.input_quads(factor); HEIGHT],
+            [simd.weight_quads(factor); WIDTH],
+        );
         unrolled!(column < WIDTH => weights[column] = simd.weight_quads(simd.splat(black_box(0))));
         for _ in 0..TURNS {
             let inputs = black_box(&inputs);

@@ -89,7 +89,10 @@ impl Simd for Portable {
     #[cfg_attr(optimized, inline(always))]
     fn narrow(self, vectors: [Vector; 4], how: Narrowing) -> Vector {
         let zero_point = i32::from(how.zero_point);
-        let (low, high) = (i32::from(how.low) - zero_point, i32::from(how.high) - zero_point);
+        let (low, high) = (
+            i32::from(how.low) - zero_point,
+            i32::from(how.high) - zero_point,
+        );
         let mut bytes = [0_u8; VECTOR_BYTES];
         for (byte, &lane) in bytes.iter_mut().zip(vectors.as_flattened()) {
             *byte = (lane.max(low).min(high) + zero_point) as u8 ^ how.flip;
@@ -145,7 +148,11 @@ impl Simd for Portable {
     #[cfg_attr(optimized, inline(always))]
     fn select(self, sign: Vector, negative: Vector, mut otherwise: Vector) -> Vector {
         for lane in 0..LANES {
-            otherwise[lane] = if sign[lane] < 0 { negative[lane] } else { otherwise[lane] };
+            otherwise[lane] = if sign[lane] < 0 {
+                negative[lane]
+            } else {
+                otherwise[lane]
+            };
         }
         otherwise
     }
@@ -161,19 +168,29 @@ impl Simd for Portable {
             return self.weight_quads(a);
         }
         let pairs: [u16; 2 * LANES] = cast(a);
-        [cast(pairs.map(|pair| pair & 0xFF)), cast(pairs.map(|pair| pair >> 8))]
+        [
+            cast(pairs.map(|pair| pair & 0xFF)),
+            cast(pairs.map(|pair| pair >> 8)),
+        ]
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn input_triples(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 2] {
-        let [a, b, c] = [self.widen_unsigned(a), self.widen_unsigned(b), self.widen_unsigned(c)];
+        let [a, b, c] = [
+            self.widen_unsigned(a),
+            self.widen_unsigned(b),
+            self.widen_unsigned(c),
+        ];
         self.input_quads(zip(zip(a, b, |a, b| a | b << 8), c, |low, c| low | c << 16))
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn weight_quads(self, a: Vector) -> [Vector; 2] {
         let pairs: [i16; 2 * LANES] = cast(a);
-        [cast(pairs.map(|pair| (pair << 8) >> 8)), cast(pairs.map(|pair| pair >> 8))]
+        [
+            cast(pairs.map(|pair| (pair << 8) >> 8)),
+            cast(pairs.map(|pair| pair >> 8)),
+        ]
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -193,7 +210,15 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn multiply_bytes(self, sum: Vector, input: [u8; LANES], weights: Vector) -> Vector {
-        dot_pairs(sum, if SIGNED_INPUT { self.widen(input) } else { self.widen_unsigned(input) }, weights)
+        dot_pairs(
+            sum,
+            if SIGNED_INPUT {
+                self.widen(input)
+            } else {
+                self.widen_unsigned(input)
+            },
+            weights,
+        )
     }
 
     #[cfg_attr(optimized, inline(always))]

@@ -51,7 +51,12 @@ impl Drop for Posting {
         /// The last part is about to end, unless its thread has lost its core.
         const SPINS: usize = 10_000;
 
-        let spun = (0..SPINS).find_map(|_| BOARD.try_write().inspect_err(|_| core::hint::spin_loop()).ok());
+        let spun = (0..SPINS).find_map(|_| {
+            BOARD
+                .try_write()
+                .inspect_err(|_| core::hint::spin_loop())
+                .ok()
+        });
         *spun.unwrap_or_else(|| BOARD.write().unwrap_or_else(PoisonError::into_inner)) = None;
     }
 }
@@ -69,9 +74,17 @@ pub(super) unsafe fn share(len: usize, body: &dyn Fn(Range<usize>)) {
         return body(0..len);
     }
     let threads = super::count().min(MOST);
-    let extra = len.div_ceil((4 * threads).min(MOST)).max(SHORTEST_EXTRA_PART);
+    let extra = len
+        .div_ceil((4 * threads).min(MOST))
+        .max(SHORTEST_EXTRA_PART);
     let rounds = (len / threads / extra).max(1);
-    let job = Job { body, len, part: len.div_ceil(rounds * threads), threads, taken: AtomicU64::new(0) };
+    let job = Job {
+        body,
+        len,
+        part: len.div_ceil(rounds * threads),
+        threads,
+        taken: AtomicU64::new(0),
+    };
 
     let _posting = Posting;
     // SAFETY: `_posting` is dropped before `job`, and takes this reference from every helper.

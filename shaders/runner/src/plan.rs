@@ -58,7 +58,14 @@ pub struct Dispatch {
 #[derive(Clone, Debug)]
 pub enum Stage {
     /// A transfer is a tensor and a buffer.
-    Gpu { uploads: Vec<(usize, usize)>, dispatches: Range<usize>, downloads: Vec<(usize, usize)> },
+    Gpu {
+        uploads: Vec<(usize, usize)>,
+        dispatches: Range<usize>,
+        downloads: Vec<(usize, usize)>,
+    },
     /// The next of the models that the host was given, and its tensors.
-    Cpu { inputs: Vec<usize>, outputs: Vec<usize> },
+    Cpu {
+        inputs: Vec<usize>,
+        outputs: Vec<usize>,
+    },
 }

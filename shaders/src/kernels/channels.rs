@@ -9,7 +9,10 @@ pub struct Channels {
 
 impl Channels {
     pub fn plain(count: usize) -> Self {
-        Self { groups: 1, each: count }
+        Self {
+            groups: 1,
+            each: count,
+        }
     }
 
     pub fn count(self) -> usize {
@@ -36,7 +39,9 @@ impl Channels {
             _ if self.is_aligned() => String::new(),
             1 => format!("let channels = run_from(quad * 4, {each} - 1);"),
             _ => {
-                format!("let channels = quad / {quads} * {each} + run_from(quad % {quads} * 4, {each} - 1);")
+                format!(
+                    "let channels = quad / {quads} * {each} + run_from(quad % {quads} * 4, {each} - 1);"
+                )
             }
         }
     }
@@ -54,10 +59,15 @@ impl Channels {
     /// A statement that stores `values` in the output's `pixel`.
     pub fn write(self, values: &str) -> String {
         if self.is_aligned() {
-            format!("set_output_quad(pixel * {} + quad, {values});", self.quads())
+            format!(
+                "set_output_quad(pixel * {} + quad, {values});",
+                self.quads()
+            )
         } else {
             let count = self.count();
-            format!("set_output_run(pixel * {count} + channels.x, channels.w - channels.x + 1, {values});")
+            format!(
+                "set_output_run(pixel * {count} + channels.x, channels.w - channels.x + 1, {values});"
+            )
         }
     }
 }

@@ -26,13 +26,26 @@ impl<'a> Step<'a> {
 
     pub(super) fn depthwise(&self, conv: &Conv) -> Result<Kernel<'a>, Obstacle> {
         let (mut shader, result) = (self.unary_shader("depthwise"), self.result_type());
-        let Window { size: [height, width], stride, dilation, padding } = conv.window;
+        let Window {
+            size: [height, width],
+            stride,
+            dilation,
+            padding,
+        } = conv.window;
         let (channels, columns) = (Channels::plain(result.shape[3]), result.shape[2]);
-        let (weights, data) =
-            (self.operand_type(1), self.graph.constant(self.operand(1)).expect("it is depthwise"));
+        let (weights, data) = (
+            self.operand_type(1),
+            self.graph
+                .constant(self.operand(1))
+                .expect("it is depthwise"),
+        );
         shader.bind_derived("weights", (weights.element, weights.count()), move || {
             let (size, taps) = (weights.element.size(), height * width);
-            let tap = |tap| data.bytes().chunks(size * taps).flat_map(move |own| &own[tap * size..][..size]);
+            let tap = |tap| {
+                data.bytes()
+                    .chunks(size * taps)
+                    .flat_map(move |own| &own[tap * size..][..size])
+            };
             (0..taps).flat_map(tap).copied().collect()
         });
         self.bind(&mut shader, "bias", self.operand(2));
@@ -41,11 +54,20 @@ impl<'a> Step<'a> {
 
         let (ty, quads, locate) = (number(result.element), channels.quads(), channels.locate());
         let less = |zero: Option<i32>| {
-            zero.filter(|&zero| zero != 0).map_or(String::new(), |zero| format!(" - ({zero})"))
+            zero.filter(|&zero| zero != 0)
+                .map_or(String::new(), |zero| format!(" - ({zero})"))
         };
-        let zeros = conv.epilogue.requantization.as_ref().map(|it| (it.input_zero, it.weight_zero)).unzip();
+        let zeros = conv
+            .epilogue
+            .requantization
+            .as_ref()
+            .map(|it| (it.input_zero, it.weight_zero))
+            .unzip();
         let input = match channels.count() / conv.groups {
-            1 => format!("{locate}\nlet values = {};", channels.read("input", Some("pixel"))),
+            1 => format!(
+                "{locate}\nlet values = {};",
+                channels.read("input", Some("pixel"))
+            ),
             _ if conv.groups == 1 => "let values = vec4(input_at(pixel));".to_owned(),
             repeats => format!(
                 "let values = input_gather(pixel * {} + run_from(quad * 4, {}) / {repeats});",
@@ -94,7 +116,10 @@ impl<'a> Step<'a> {
             emit!(shader, "let w{tap} = {weight}{};", less(zeros.1));
             for (pixel, offset) in (0..run).map(|pixel| (pixel, offset(pixel, tap))) {
                 if loaded.insert(offset) {
-                    emit!(shader, "let x{offset} = tap(row, start.z + {offset}, quad);");
+                    emit!(
+                        shader,
+                        "let x{offset} = tap(row, start.z + {offset}, quad);"
+                    );
                 }
                 emit!(shader, "sum{pixel} += x{offset} * w{tap};");
             }

@@ -12,8 +12,12 @@ use crate::shader::{Kernel, Shader, emit};
 impl<'a> Step<'a> {
     pub(super) fn elementwise(&self) -> Result<Kernel<'a>, Obstacle> {
         let nest = LoopNest::of(self.graph, self.id).expect("it is a map or a view");
-        let (result, first) =
-            (self.result_type(), nest.operands.first().map(|it| self.graph.ty(it.value).element));
+        let (result, first) = (
+            self.result_type(),
+            nest.operands
+                .first()
+                .map(|it| self.graph.ty(it.value).element),
+        );
         let is_quantize = first == Some(ElementType::F32)
             && nest.operands.len() == 1
             && recognize_quantize(&nest.expr).is_some();
@@ -30,15 +34,28 @@ impl<'a> Step<'a> {
         emit!(shader, "fn compute(quad: u32) {{");
         let is_single = |access: &Access| access.strides.iter().all(|&stride| stride == 0);
         let is_same_quad = |access: &Access| nest.is_flat(access) && access.offset == 0;
-        if nest.operands.iter().any(|it| it.pick.is_some() || !(is_single(it) || is_same_quad(it))) {
+        if nest
+            .operands
+            .iter()
+            .any(|it| it.pick.is_some() || !(is_single(it) || is_same_quad(it)))
+        {
             emit!(shader, "let at = run_from(quad * 4, {last});");
         }
         let is_whole = nest.extents.last().is_some_and(|extent| extent % 4 == 0);
         // Whether a quad of the result reads a quad of the operand.
         let is_aligned = |access: &Access| {
-            let others = access.strides.iter().rev().skip(1).map(|stride| stride.unsigned_abs());
-            let mut others = others.chain([access.offset]).chain(access.pick.map(|pick| pick.stride));
-            is_whole && access.strides.last() == Some(&1) && others.all(|distance| distance % 4 == 0)
+            let others = access
+                .strides
+                .iter()
+                .rev()
+                .skip(1)
+                .map(|stride| stride.unsigned_abs());
+            let mut others = others
+                .chain([access.offset])
+                .chain(access.pick.map(|pick| pick.stride));
+            is_whole
+                && access.strides.last() == Some(&1)
+                && others.all(|distance| distance % 4 == 0)
         };
         for (index, access) in nest.operands.iter().enumerate() {
             let name = format!("input{index}");
@@ -64,7 +81,11 @@ impl<'a> Step<'a> {
                 !index.readings(other).is_empty() && nest.operands[other].strides.last() != Some(&0)
             };
             nest.expr.visit(&mut |part| match part {
-                Expr::Pick { operand: picked, index, .. } if *picked == operand => {
+                Expr::Pick {
+                    operand: picked,
+                    index,
+                    ..
+                } if *picked == operand => {
                     is_steady &= !(0..nest.operands.len()).any(|other| varies(index, other));
                 }
                 _ => {}
@@ -87,23 +108,35 @@ impl<'a> Step<'a> {
                 )
             }
         };
-        let domains: Vec<_> =
-            nest.operands.iter().map(|it| self.graph.ty(it.value).element.domain()).collect();
+        let domains: Vec<_> = nest
+            .operands
+            .iter()
+            .map(|it| self.graph.ty(it.value).element.domain())
+            .collect();
         emit!(
             shader,
             "set_output_quad(quad, {});\n}}",
-            Printer { domains: &domains, pick: &pick }.print(&nest.expr)?
+            Printer {
+                domains: &domains,
+                pick: &pick
+            }
+            .print(&nest.expr)?
         );
         Ok(shader)
     }
 
     /// A function of one byte is a table, which is exact whatever floats it passes through.
     fn lookup(&self, nest: LoopNest, input: Value) -> Shader<'a> {
-        let (mut shader, graph, result) = (Shader::new("lookup"), self.graph, self.result_type().element);
+        let (mut shader, graph, result) = (
+            Shader::new("lookup"),
+            self.graph,
+            self.result_type().element,
+        );
         self.bind(&mut shader, "input", input);
         self.bind(&mut shader, "output", self.id.into());
-        shader
-            .bind_derived("table", (result, 256), move || nest.table(graph, input, result).bytes().to_vec());
+        shader.bind_derived("table", (result, 256), move || {
+            nest.table(graph, input, result).bytes().to_vec()
+        });
         emit!(
             shader,
             "fn compute(quad: u32) {{
@@ -115,7 +148,10 @@ impl<'a> Step<'a> {
 
     /// WGSL's division is not exact, so the evaluator finds where each step starts.
     fn quantize(&self, expr: &Expr) -> Shader<'a> {
-        let (mut shader, range) = (self.unary_shader("quantize"), self.result_type().element.range());
+        let (mut shader, range) = (
+            self.unary_shader("quantize"),
+            self.result_type().element.range(),
+        );
         let quantized = |real: f32| f64::from(evaluate_expr(expr, &|_| Scalar::Float(real)));
         let threshold = |step: i32| {
             let [mut below, mut reached] =
@@ -123,7 +159,11 @@ impl<'a> Step<'a> {
             while reached - below > 1 {
                 let middle = below.midpoint(reached);
                 let real = f32::from_bits(ordered(middle as i32) as u32);
-                *if quantized(real) >= f64::from(step) { &mut reached } else { &mut below } = middle;
+                *if quantized(real) >= f64::from(step) {
+                    &mut reached
+                } else {
+                    &mut below
+                } = middle;
             }
             reached as i32
         };
@@ -142,15 +182,27 @@ fn ordered(bits: i32) -> i32 {
 
 /// The index into an operand for the result's element `index`. On the way it may wrap.
 fn offset(index: &str, extents: &[usize], access: &Access) -> String {
-    let axes = extents.iter().zip(dense_strides(extents)).zip(&access.strides).enumerate();
-    let terms = axes.filter(|(_, (_, stride))| **stride != 0).map(|(axis, ((extent, pitch), stride))| {
-        let size = stride.unsigned_abs();
-        let operations = [('/', pitch, pitch > 1), ('%', *extent, axis > 0), ('*', size, size > 1)];
-        let needed = operations.into_iter().filter(|operation| operation.2);
-        let term =
-            needed.fold(index.to_owned(), |term, (symbol, number, _)| format!("{term} {symbol} {number}"));
-        format!(" {} {term}", if *stride < 0 { '-' } else { '+' })
-    });
+    let axes = extents
+        .iter()
+        .zip(dense_strides(extents))
+        .zip(&access.strides)
+        .enumerate();
+    let terms =
+        axes.filter(|(_, (_, stride))| **stride != 0)
+            .map(|(axis, ((extent, pitch), stride))| {
+                let size = stride.unsigned_abs();
+                let operations = [
+                    ('/', pitch, pitch > 1),
+                    ('%', *extent, axis > 0),
+                    ('*', size, size > 1),
+                ];
+                let needed = operations.into_iter().filter(|operation| operation.2);
+                let term = needed.fold(index.to_owned(), |term, (symbol, number, _)| {
+                    format!("{term} {symbol} {number}")
+                });
+                format!(" {} {term}", if *stride < 0 { '-' } else { '+' })
+            });
     let sum = format!("{}{}", access.offset, terms.collect::<String>());
-    sum.strip_prefix("0 + ").map_or_else(|| sum.clone(), str::to_owned)
+    sum.strip_prefix("0 + ")
+        .map_or_else(|| sum.clone(), str::to_owned)
 }

@@ -32,9 +32,14 @@ impl<'a> Step<'a> {
                     }
                 };
                 // Clamping first keeps the zero point from overflowing the sum.
-                let (Bounds { low, high }, zero) =
-                    (epilogue.clamp.then(element.range().into()), requantization.output_zero);
-                let bounds = Bounds { low: low - f64::from(zero), high: high - f64::from(zero) };
+                let (Bounds { low, high }, zero) = (
+                    epilogue.clamp.then(element.range().into()),
+                    requantization.output_zero,
+                );
+                let bounds = Bounds {
+                    low: low - f64::from(zero),
+                    high: high - f64::from(zero),
+                };
                 format!("{} + ({zero})", clamp(rescaled, bounds, Domain::Int))
             }
         };
@@ -46,14 +51,22 @@ impl<'a> Step<'a> {
         );
         if let Some(sum) = &epilogue.residual {
             self.bind(shader, "residual", self.operand(3));
-            emit!(shader, "let x0 = {values};\nlet x1 = {};", channels.read("residual", Some("pixel")));
+            emit!(
+                shader,
+                "let x0 = {values};\nlet x1 = {};",
+                channels.read("residual", Some("pixel"))
+            );
             values = Printer {
                 domains: &[element.domain(); 2],
                 pick: &|_, _| unreachable!("a sum picks nothing"),
             }
             .print(sum)?;
         }
-        emit!(shader, "let values = {values};\n{}\n}}", channels.write("values"));
+        emit!(
+            shader,
+            "let values = {values};\n{}\n}}",
+            channels.write("values")
+        );
         Ok(())
     }
 }

@@ -23,32 +23,60 @@ impl<'a> Step<'a> {
 
     fn wrap_extension(&self, call: &'a Call) -> Result<Kernel<'a>, Obstacle> {
         let (operator, types) = (call.operator(), self.graph.port_types(self.id));
-        let (ports, verified) = (&types[..operator.ports().count()], "the verifier accepted the call");
+        let (ports, verified) = (
+            &types[..operator.ports().count()],
+            "the verifier accepted the call",
+        );
         let kernel = call.kernel(ports).expect(verified);
-        let path = kernel.wgsl.as_ref().ok_or("its extension has no WGSL kernel for these types")?;
+        let path = kernel
+            .wgsl
+            .as_ref()
+            .ok_or("its extension has no WGSL kernel for these types")?;
 
         let mut shader = Shader::new("extension");
         shader.foreign = &call.extension.wgsl[path];
-        let mut values = self.graph.operands(self.id).into_iter().chain(self.graph.results(self.id));
+        let mut values = self
+            .graph
+            .operands(self.id)
+            .into_iter()
+            .chain(self.graph.results(self.id));
         for (name, value) in operator.ports().zip(values.by_ref()) {
             self.bind(&mut shader, name, value);
-            let extents: Vec<_> =
-                self.graph.ty(value).shape.iter().map(|extent| format!("{extent}u")).collect();
+            let extents: Vec<_> = self
+                .graph
+                .ty(value)
+                .shape
+                .iter()
+                .map(|extent| format!("{extent}u"))
+                .collect();
             if !extents.is_empty() {
-                shader.constant(&format!("{name}_shape"), format_args!("array({})", extents.join(", ")));
+                shader.constant(
+                    &format!("{name}_shape"),
+                    format_args!("array({})", extents.join(", ")),
+                );
             }
         }
-        let arguments = kernel.arguments.iter().zip(call.arguments(ports).expect(verified));
+        let arguments = kernel
+            .arguments
+            .iter()
+            .zip(call.arguments(ports).expect(verified));
         for (index, (name, argument)) in arguments.enumerate() {
             let is_new = !name.ends_with(".shape") && !kernel.arguments[..index].contains(name);
             if let (Argument::Constant(value, ty), true) = (argument, is_new) {
-                let text = constant(&value, ty).ok_or_else(|| format!("WGSL cannot hold this `{name}`"))?;
+                let text = constant(&value, ty)
+                    .ok_or_else(|| format!("WGSL cannot hold this `{name}`"))?;
                 shader.constant(&name.replace('.', "_"), text);
             }
         }
 
         let (name, source) = ("nnbake_status".to_owned(), Source::Status);
-        shader.bind(Binding { name, source, element: ElementType::U32, count: 1, is_written: true });
+        shader.bind(Binding {
+            name,
+            source,
+            element: ElementType::U32,
+            count: 1,
+            is_written: true,
+        });
         let (first, listed) = (self.earlier_failures, kernel.failures.len());
         shader.failures = [&kernel.failures[..], &["its shader failed".to_owned()]].concat();
         emit!(
@@ -65,7 +93,11 @@ impl<'a> Step<'a> {
             Some(length) => {
                 self.bind(&mut shader, "nnbake_length", length);
                 let report = "if nnbake_index == 0 { nnbake_length[0] = i32(nnbake_count); }";
-                (">", "the number of values is beyond the output's capacity", report)
+                (
+                    ">",
+                    "the number of values is beyond the output's capacity",
+                    report,
+                )
             }
             None => ("!=", "the number of values is not the output's size", ""),
         };
@@ -89,12 +121,19 @@ impl<'a> Step<'a> {
 
 /// `None` for text, an empty list and a number past 32 bits.
 fn constant(value: &Constant, ty: &str) -> Option<String> {
-    let float = |value: f64| Some(value as f32).filter(|it| it.is_finite()).map(Scalar::Float).map(literal);
+    let float = |value: f64| {
+        Some(value as f32)
+            .filter(|it| it.is_finite())
+            .map(Scalar::Float)
+            .map(literal)
+    };
     match *value {
         Constant::Bool(value) => Some(value.to_string()),
         Constant::Float(value) => float(value),
         Constant::Int(value) if ty.starts_with('f') => float(value as f64),
-        Constant::Int(value) if ty.starts_with('u') => Some(format!("{}u", u32::try_from(value).ok()?)),
+        Constant::Int(value) if ty.starts_with('u') => {
+            Some(format!("{}u", u32::try_from(value).ok()?))
+        }
         Constant::Int(value) => Some(literal(Scalar::Int(value.try_into().ok()?))),
         Constant::List(ref items) if !items.is_empty() => {
             let items: Option<Vec<_>> = items.iter().map(|item| constant(item, ty)).collect();

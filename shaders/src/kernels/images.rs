@@ -11,7 +11,12 @@ use crate::shader::{Kernel, Shader, emit};
 impl<'a> Step<'a> {
     /// Defines the sizes of the input's and the result's images, and `corner(pixel)`: the image, row
     /// and column where that pixel's window starts. In the padding above and left, those wrap.
-    pub(super) fn define_window(&self, shader: &mut Shader<'a>, stride: [usize; 2], padding: Padding) {
+    pub(super) fn define_window(
+        &self,
+        shader: &mut Shader<'a>,
+        stride: [usize; 2],
+        padding: Padding,
+    ) {
         let (input, result) = (&self.operand_type(0).shape, &self.result_type().shape);
         shader.sizes([
             ("HEIGHT", input[1]),
@@ -33,7 +38,11 @@ impl<'a> Step<'a> {
     fn for_each_quad(&self, mut shader: Shader<'a>, body: impl Fn(&str) -> String) -> Kernel<'a> {
         let result = self.result_type();
         let channels = Channels::plain(result.shape[3]);
-        let (quads, locate, write) = (channels.quads(), channels.locate(), channels.write("values"));
+        let (quads, locate, write) = (
+            channels.quads(),
+            channels.locate(),
+            channels.write("values"),
+        );
         let body = body(&channels.read("input", Some("((start.x * HEIGHT + y) * WIDTH + x)")));
         emit!(
             shader,
@@ -66,8 +75,16 @@ impl<'a> Step<'a> {
     }
 
     pub(super) fn pool(&self, pool: &Pool) -> Kernel<'a> {
-        let (mut shader, domain) = (self.unary_shader("pool"), self.result_type().element.domain());
-        let Window { size: [height, width], stride, padding, .. } = pool.window;
+        let (mut shader, domain) = (
+            self.unary_shader("pool"),
+            self.result_type().element.domain(),
+        );
+        let Window {
+            size: [height, width],
+            stride,
+            padding,
+            ..
+        } = pool.window;
         self.define_window(&mut shader, stride, padding);
         let first = match (pool.kind, domain) {
             (PoolKind::Max, Domain::Float) => "negative_infinity()".to_owned(),
@@ -75,7 +92,9 @@ impl<'a> Step<'a> {
             (PoolKind::Average, _) => splat(Scalar::of(domain, 0)),
         };
         let combine = match (pool.kind, domain) {
-            (PoolKind::Max, Domain::Float) if pool.keeps_nan => "keep_nan(pooled, maximum(pooled, tap))",
+            (PoolKind::Max, Domain::Float) if pool.keeps_nan => {
+                "keep_nan(pooled, maximum(pooled, tap))"
+            }
             (PoolKind::Max, Domain::Float) => "maximum(tap, pooled)",
             (PoolKind::Max, _) => "max(pooled, tap)",
             (PoolKind::Average, _) => "pooled + tap",

@@ -61,7 +61,9 @@ impl<'a> Step<'a> {
             Op::Concat { axis } => self.concat(*axis),
             Op::Fold(fold) => vec![self.fold(fold)?],
             Op::Check => vec![self.check()],
-            Op::TopK | Op::Suppress { .. } => return Err("it works through its elements in order".into()),
+            Op::TopK | Op::Suppress { .. } => {
+                return Err("it works through its elements in order".into());
+            }
             Op::While(_) => return Err("the number of its turns is only known at run time".into()),
             Op::Extension(call) => vec![self.extension(call)?],
             Op::Input
@@ -95,7 +97,11 @@ impl<'a> Step<'a> {
         shader.bind(Binding {
             name: name.to_owned(),
             source: Source::Value(origin),
-            element: if self.halved.contains(&origin) { ElementType::F16 } else { ty.element },
+            element: if self.halved.contains(&origin) {
+                ElementType::F16
+            } else {
+                ty.element
+            },
             count: ty.count() * ty.width(),
             is_written: origin.node == self.id,
         });

@@ -43,15 +43,23 @@ impl<'a> Step<'a> {
         epilogue: &Epilogue,
     ) -> Result<Vec<Kernel<'a>>, Obstacle> {
         let (weights, result) = (self.operand_type(1), self.result_type());
-        let (groups, depth) = (conv.map_or(1, |conv| conv.groups), weights.shape[weights.shape.len() - 1]);
-        let outputs = Channels { groups, each: weights.shape[0] / groups };
+        let (groups, depth) = (
+            conv.map_or(1, |conv| conv.groups),
+            weights.shape[weights.shape.len() - 1],
+        );
+        let outputs = Channels {
+            groups,
+            each: weights.shape[0] / groups,
+        };
         let layout = Layout {
             element: weights.element,
             outputs,
             taps: weights.count() / outputs.count() / depth,
             depth,
         };
-        let window = conv.map(|conv| conv.window).filter(|window| !window.is_pointwise());
+        let window = conv
+            .map(|conv| conv.window)
+            .filter(|window| !window.is_pointwise());
 
         let mut shader = self.unary_shader(if conv.is_some() { "conv" } else { "matmul" });
         let packer = self.bind_weights(&mut shader, layout);
@@ -59,7 +67,12 @@ impl<'a> Step<'a> {
         let bytes = epilogue.requantization.as_ref().map(|it| {
             let input_excess = excess(self.operand_type(0).element);
             let weight_zero = it.weight_zero - excess(weights.element);
-            Bytes { input_excess, input_zero: it.input_zero - input_excess, weight_zero, is_folded }
+            Bytes {
+                input_excess,
+                input_zero: it.input_zero - input_excess,
+                weight_zero,
+                is_folded,
+            }
         });
         if let Some(window) = window {
             self.define_window(&mut shader, window.stride, window.padding);
@@ -71,22 +84,52 @@ impl<'a> Step<'a> {
         let tiling = Tiling::new(pixels, outputs, depth.div_ceil(4));
         Ok(packer
             .into_iter()
-            .chain([Products { layout, tiling, pixels, window, bytes }.kernel(shader)])
+            .chain([Products {
+                layout,
+                tiling,
+                pixels,
+                window,
+                bytes,
+            }
+            .kernel(shader)])
             .collect())
     }
 }
 
 impl Products {
     fn kernel<'a>(&self, mut shader: Shader<'a>) -> Kernel<'a> {
-        let (Tiling { pixel_lanes, quad_lanes, parts, .. }, outputs) = (self.tiling, self.layout.outputs);
-        let (block_pixels, block_quads) = (pixel_lanes * self.tiling.pixels, quad_lanes * self.tiling.quads);
-        let (quad_blocks, steps) =
-            (outputs.quads().div_ceil(block_quads), self.layout.depth.div_ceil(self.channels_per_step()));
-        shader.sizes([("PIXELS", self.pixels), ("QUADS", outputs.quads()), ("STEPS", steps)]);
+        let (
+            Tiling {
+                pixel_lanes,
+                quad_lanes,
+                parts,
+                ..
+            },
+            outputs,
+        ) = (self.tiling, self.layout.outputs);
+        let (block_pixels, block_quads) = (
+            pixel_lanes * self.tiling.pixels,
+            quad_lanes * self.tiling.quads,
+        );
+        let (quad_blocks, steps) = (
+            outputs.quads().div_ceil(block_quads),
+            self.layout.depth.div_ceil(self.channels_per_step()),
+        );
+        shader.sizes([
+            ("PIXELS", self.pixels),
+            ("QUADS", outputs.quads()),
+            ("STEPS", steps),
+        ]);
         self.define_load(&mut shader);
 
         // An index that does not mention the lane is one that a driver knows to be uniform.
-        let own = |lanes: usize, term: String| if lanes > 1 { format!(" + {term}") } else { String::new() };
+        let own = |lanes: usize, term: String| {
+            if lanes > 1 {
+                format!(" + {term}")
+            } else {
+                String::new()
+            }
+        };
         emit!(
             shader,
             "fn compute(block: u32, lane: u32) {{
@@ -95,23 +138,46 @@ impl Products {
                 let quad = min(own_quad, QUADS - {});
                 let part = {};",
             own(pixel_lanes, format!("lane % {pixel_lanes}")),
-            own(quad_lanes, format!("lane / {pixel_lanes} % {quad_lanes} * {}", self.tiling.quads)),
+            own(
+                quad_lanes,
+                format!(
+                    "lane / {pixel_lanes} % {quad_lanes} * {}",
+                    self.tiling.quads
+                )
+            ),
             self.tiling.quads,
-            if parts > 1 { format!("lane / {}", pixel_lanes * quad_lanes) } else { "0u".to_owned() }
+            if parts > 1 {
+                format!("lane / {}", pixel_lanes * quad_lanes)
+            } else {
+                "0u".to_owned()
+            }
         );
         for pixel in 0..self.tiling.pixels {
-            emit!(shader, "let pixel{pixel} = first_pixel + {};", pixel * pixel_lanes);
+            emit!(
+                shader,
+                "let pixel{pixel} = first_pixel + {};",
+                pixel * pixel_lanes
+            );
             let place = format!("min(pixel{pixel}, PIXELS - 1)");
             emit!(
                 shader,
                 "let place{pixel} = {};",
-                if self.window.is_some() { format!("corner({place})") } else { place }
+                if self.window.is_some() {
+                    format!("corner({place})")
+                } else {
+                    place
+                }
             );
         }
-        self.tiling.sums().for_each(|(pixel, quad)| emit!(shader, "var sum{pixel}_{quad} = Sum();"));
+        self.tiling
+            .sums()
+            .for_each(|(pixel, quad)| emit!(shader, "var sum{pixel}_{quad} = Sum();"));
         self.emit_loops(&mut shader);
         self.emit_stores(&mut shader);
-        shader.in_workgroups(self.pixels.div_ceil(block_pixels) * quad_blocks, self.tiling.lanes())
+        shader.in_workgroups(
+            self.pixels.div_ceil(block_pixels) * quad_blocks,
+            self.tiling.lanes(),
+        )
     }
 
     fn is_aligned(&self) -> bool {
@@ -119,14 +185,22 @@ impl Products {
     }
 
     fn channels_per_step(&self) -> usize {
-        if self.is_aligned() || self.bytes.is_some() { 4 } else { 1 }
+        if self.is_aligned() || self.bytes.is_some() {
+            4
+        } else {
+            1
+        }
     }
 
     fn blocked_sums(&self) -> BlockedSums {
         if self.bytes.is_some() {
             return BlockedSums::none();
         }
-        let variables = self.tiling.sums().map(|(pixel, quad)| format!("sum{pixel}_{quad}")).collect();
+        let variables = self
+            .tiling
+            .sums()
+            .map(|(pixel, quad)| format!("sum{pixel}_{quad}"))
+            .collect();
         let terms = self.layout.taps * self.layout.depth.div_ceil(self.tiling.parts);
         BlockedSums::of_products(variables, "Sum", terms, self.channels_per_step())
     }
@@ -150,11 +224,19 @@ impl Products {
                 ),
             ),
         };
-        emit!(shader, "fn load(start: u32, turn: u32, is_inside: bool) -> {ty} {{\n{body}\n}}");
+        emit!(
+            shader,
+            "fn load(start: u32, turn: u32, is_inside: bool) -> {ty} {{\n{body}\n}}"
+        );
     }
 
     fn emit_loops(&self, shader: &mut Shader<'_>) {
-        let Layout { outputs, depth, taps, .. } = self.layout;
+        let Layout {
+            outputs,
+            depth,
+            taps,
+            ..
+        } = self.layout;
         let (pixels, channels) = (0..self.tiling.pixels, depth * outputs.groups);
         let group = if outputs.groups > 1 {
             format!(" + quad / {} * {depth}", outputs.quads_per_group())
@@ -163,9 +245,17 @@ impl Products {
         };
         let sums = self.blocked_sums();
         shader.append(&sums.declare());
-        if let Some(Window { size: [_, width], dilation: [down, across], .. }) = self.window {
+        if let Some(Window {
+            size: [_, width],
+            dilation: [down, across],
+            ..
+        }) = self.window
+        {
             emit!(shader, "for (var tap = 0u; tap < {taps}; tap++) {{");
-            emit!(shader, "let offset = vec2(tap / {width} * {down}, tap % {width} * {across});");
+            emit!(
+                shader,
+                "let offset = vec2(tap / {width} * {down}, tap % {width} * {across});"
+            );
             for p in pixels.clone() {
                 emit!(
                     shader,
@@ -175,26 +265,52 @@ impl Products {
                 );
             }
         } else {
-            pixels.clone().for_each(|p| emit!(shader, "let start{p} = place{p} * {channels}{group};"));
+            pixels
+                .clone()
+                .for_each(|p| emit!(shader, "let start{p} = place{p} * {channels}{group};"));
         }
-        emit!(shader, "for (var turn = part; turn < STEPS; turn += {}) {{", self.tiling.parts);
+        emit!(
+            shader,
+            "for (var turn = part; turn < STEPS; turn += {}) {{",
+            self.tiling.parts
+        );
         for p in pixels {
-            let is_inside = if self.window.is_some() { format!("is_inside{p}") } else { "true".to_owned() };
+            let is_inside = if self.window.is_some() {
+                format!("is_inside{p}")
+            } else {
+                "true".to_owned()
+            };
             emit!(shader, "let x{p} = load(start{p}, turn, {is_inside});");
         }
-        let step = if self.window.is_some() { "(tap * STEPS + turn)" } else { "turn" };
+        let step = if self.window.is_some() {
+            "(tap * STEPS + turn)"
+        } else {
+            "turn"
+        };
         match self.bytes {
             None => self.emit_float_step(shader, step),
             Some(bytes) => self.emit_byte_step(shader, step, bytes),
         }
         shader.append(&sums.carry());
-        emit!(shader, "{}", if self.window.is_some() { "}\n}" } else { "}" });
+        emit!(
+            shader,
+            "{}",
+            if self.window.is_some() { "}\n}" } else { "}" }
+        );
         shader.append(&sums.finish());
     }
 
     fn emit_float_step(&self, shader: &mut Shader<'_>, step: &str) {
-        let components = if self.is_aligned() { &[".x", ".y", ".z", ".w"][..] } else { &[""] };
-        emit!(shader, "let row = {step} * {} * QUADS + quad;", components.len());
+        let components = if self.is_aligned() {
+            &[".x", ".y", ".z", ".w"][..]
+        } else {
+            &[""]
+        };
+        emit!(
+            shader,
+            "let row = {step} * {} * QUADS + quad;",
+            components.len()
+        );
         for (row, component) in components.iter().enumerate() {
             for quad in 0..self.tiling.quads {
                 emit!(
@@ -202,53 +318,84 @@ impl Products {
                     "let w{row}_{quad} = weights_quad(row + {});",
                     row * self.layout.outputs.quads() + quad
                 );
-                (0..self.tiling.pixels)
-                    .for_each(|p| emit!(shader, "sum{p}_{quad} += x{p}{component} * w{row}_{quad};"));
+                (0..self.tiling.pixels).for_each(|p| {
+                    emit!(shader, "sum{p}_{quad} += x{p}{component} * w{row}_{quad};")
+                });
             }
         }
     }
 
     fn emit_byte_step(&self, shader: &mut Shader<'_>, step: &str, bytes: Bytes) {
-        let (needs_weights, needs_inputs) =
-            (!bytes.is_folded && bytes.input_zero != 0, bytes.weight_zero != 0);
+        let (needs_weights, needs_inputs) = (
+            !bytes.is_folded && bytes.input_zero != 0,
+            bytes.weight_zero != 0,
+        );
         for quad in 0..self.tiling.quads {
-            emit!(shader, "let w{quad} = weights_quad({step} * QUADS + quad + {quad});");
+            emit!(
+                shader,
+                "let w{quad} = weights_quad({step} * QUADS + quad + {quad});"
+            );
         }
         for (p, quad) in self.tiling.sums() {
-            let weights =
-                needs_weights.then(|| format!(" - dot_bytes({}, w{quad})", repeated(bytes.input_zero)));
-            let inputs = needs_inputs.then(|| format!(" - dot_word(x{p}, {ONES}) * ({})", bytes.weight_zero));
+            let weights = needs_weights
+                .then(|| format!(" - dot_bytes({}, w{quad})", repeated(bytes.input_zero)));
+            let inputs = needs_inputs
+                .then(|| format!(" - dot_word(x{p}, {ONES}) * ({})", bytes.weight_zero));
             let corrections: String = weights.into_iter().chain(inputs).collect();
-            emit!(shader, "sum{p}_{quad} += dot_bytes(x{p}, w{quad}){corrections};");
+            emit!(
+                shader,
+                "sum{p}_{quad} += dot_bytes(x{p}, w{quad}){corrections};"
+            );
         }
     }
 
     fn emit_stores(&self, shader: &mut Shader<'_>) {
         let (lanes, parts) = (self.tiling.lanes(), self.tiling.parts);
-        let (owners, sums) = (lanes / parts, || self.tiling.sums().zip((0..).step_by(lanes)));
+        let (owners, sums) = (lanes / parts, || {
+            self.tiling.sums().zip((0..).step_by(lanes))
+        });
         if parts > 1 {
-            sums().for_each(|((p, quad), start)| emit!(shader, "parts[{start} + lane] = sum{p}_{quad};"));
+            sums().for_each(|((p, quad), start)| {
+                emit!(shader, "parts[{start} + lane] = sum{p}_{quad};")
+            });
             emit!(shader, "workgroupBarrier();");
         }
         emit!(shader, "if part == 0 && own_quad < QUADS {{");
         if parts > 1 {
-            emit!(shader, "for (var other = lane + {owners}; other < {lanes}; other += {owners}) {{");
-            sums().for_each(|((p, quad), start)| emit!(shader, "sum{p}_{quad} += parts[{start} + other];"));
+            emit!(
+                shader,
+                "for (var other = lane + {owners}; other < {lanes}; other += {owners}) {{"
+            );
+            sums().for_each(|((p, quad), start)| {
+                emit!(shader, "sum{p}_{quad} += parts[{start} + other];")
+            });
             emit!(shader, "}}");
         }
         let count = (self.layout.taps * self.layout.depth) as i32;
-        let zeros =
-            self.bytes.map(|it| count.wrapping_mul(it.input_zero * it.weight_zero)).filter(|&it| it != 0);
-        let zeros = zeros.map_or(String::new(), |zeros| format!(" + ({})", literal(Scalar::Int(zeros))));
+        let zeros = self
+            .bytes
+            .map(|it| count.wrapping_mul(it.input_zero * it.weight_zero))
+            .filter(|&it| it != 0);
+        let zeros = zeros.map_or(String::new(), |zeros| {
+            format!(" + ({})", literal(Scalar::Int(zeros)))
+        });
         for p in 0..self.tiling.pixels {
             emit!(shader, "if pixel{p} < PIXELS {{");
-            (0..self.tiling.quads)
-                .for_each(|quad| emit!(shader, "finish(pixel{p}, quad + {quad}, sum{p}_{quad}{zeros});"));
+            (0..self.tiling.quads).for_each(|quad| {
+                emit!(
+                    shader,
+                    "finish(pixel{p}, quad + {quad}, sum{p}_{quad}{zeros});"
+                )
+            });
             emit!(shader, "}}");
         }
         emit!(shader, "}}\n}}");
         if parts > 1 {
-            emit!(shader, "var<workgroup> parts: array<Sum, {}>;", lanes * sums().count());
+            emit!(
+                shader,
+                "var<workgroup> parts: array<Sum, {}>;",
+                lanes * sums().count()
+            );
         }
     }
 }

@@ -21,7 +21,13 @@ impl<'a> Step<'a> {
         let [outer, len, inner] = self.operand_type(0).around(fold.axis);
         let (results, quads) = (outer * inner, (outer * inner).div_ceil(4));
         let is_shared = fold.is_commutative() && results < MANY_RESULTS;
-        let team = if is_shared { (len / ELEMENTS_PER_LANE).clamp(1, LANES).next_power_of_two() } else { 1 };
+        let team = if is_shared {
+            (len / ELEMENTS_PER_LANE)
+                .clamp(1, LANES)
+                .next_power_of_two()
+        } else {
+            1
+        };
         shader.sizes([
             ("RESULTS", results),
             ("LENGTH", len),
@@ -30,10 +36,16 @@ impl<'a> Step<'a> {
             ("LANES", LANES),
         ]);
         shader.alias("Quad", &format!("vec4<{}>", number(element)));
-        let step =
-            Printer { domains: &[element.domain(); 2], pick: &|_, _| unreachable!("a fold picks nothing") }
-                .print(&fold.expr)?;
-        let load = if inner % 4 == 0 { "input_quad(at.x / 4)" } else { "input_gather(at)" };
+        let step = Printer {
+            domains: &[element.domain(); 2],
+            pick: &|_, _| unreachable!("a fold picks nothing"),
+        }
+        .print(&fold.expr)?;
+        let load = if inner % 4 == 0 {
+            "input_quad(at.x / 4)"
+        } else {
+            "input_gather(at)"
+        };
         emit!(
             shader,
             "fn combine(x0: Quad, x1: Quad) -> Quad {{ return {step}; }}
@@ -66,7 +78,8 @@ impl<'a> Step<'a> {
             return Ok(shader.in_workgroups(quads.div_ceil(LANES / team), LANES));
         }
         // A repeated result is stored twice, which does no harm.
-        let keep = ["x", "y", "z", "w"].map(|lane| format!("set_output_at(at.{lane}, ({total}).{lane});"));
+        let keep =
+            ["x", "y", "z", "w"].map(|lane| format!("set_output_at(at.{lane}, ({total}).{lane});"));
         let (each, last) = if fold.scan {
             (keep.join("\n"), String::new())
         } else {
@@ -96,8 +109,16 @@ impl<'a> Step<'a> {
         let parts = self.graph.operands(self.id);
         let [rows, len, inner] = self.result_type().around(axis);
         let run = |part| self.graph.ty(part).shape[axis] * inner;
-        let width = if parts.iter().all(|&part| run(part) % 4 == 0) { 4 } else { 1 };
-        let (access, pitch, mut start) = (if width == 4 { "quad" } else { "at" }, len * inner / width, 0);
+        let width = if parts.iter().all(|&part| run(part) % 4 == 0) {
+            4
+        } else {
+            1
+        };
+        let (access, pitch, mut start) = (
+            if width == 4 { "quad" } else { "at" },
+            len * inner / width,
+            0,
+        );
         let copy = |&part| {
             let (mut shader, run) = (Shader::new("concat"), run(part) / width);
             self.bind(&mut shader, "input", part);
@@ -118,7 +139,13 @@ impl<'a> Step<'a> {
     pub(super) fn check(&self) -> Kernel<'a> {
         let mut shader = self.unary_shader("check");
         let (name, source) = ("status".to_owned(), Source::Status);
-        shader.bind(Binding { name, source, element: ElementType::U32, count: 1, is_written: true });
+        shader.bind(Binding {
+            name,
+            source,
+            element: ElementType::U32,
+            count: 1,
+            is_written: true,
+        });
         shader.failures.push("an index is out of range".to_owned());
         emit!(
             shader,

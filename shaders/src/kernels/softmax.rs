@@ -18,10 +18,18 @@ impl<'a> Step<'a> {
         let length = result.shape[result.shape.len() - 1];
         let (rows, team) = (
             result.count() / length,
-            length.div_ceil(ELEMENTS_PER_LANE).next_power_of_two().min(limits::WORKGROUP_SIZE),
+            length
+                .div_ceil(ELEMENTS_PER_LANE)
+                .next_power_of_two()
+                .min(limits::WORKGROUP_SIZE),
         );
         let lanes = team.max(LANES.min(rows.next_power_of_two() * team));
-        shader.sizes([("ROWS", rows), ("LENGTH", length), ("TEAM", team), ("LANES", lanes)]);
+        shader.sizes([
+            ("ROWS", rows),
+            ("LENGTH", length),
+            ("TEAM", team),
+            ("LANES", lanes),
+        ]);
         shader.alias("Number", number(result.element));
         shader.append(include_str!("softmax.wgsl"));
         let sums = match softmax {

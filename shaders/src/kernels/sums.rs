@@ -28,12 +28,24 @@ impl BlockedSums {
         terms: usize,
         terms_per_iteration: usize,
     ) -> Self {
-        Self::new(variables, ty, terms, PRODUCT_BLOCK, PRODUCT_BLOCK.div_ceil(terms_per_iteration))
+        Self::new(
+            variables,
+            ty,
+            terms,
+            PRODUCT_BLOCK,
+            PRODUCT_BLOCK.div_ceil(terms_per_iteration),
+        )
     }
 
     /// For a loop that adds up to `terms` elements to a variable, one at a time.
     pub fn of_elements(variable: &str, ty: &'static str, terms: usize) -> Self {
-        Self::new(vec![variable.to_owned()], ty, terms, ELEMENT_BLOCK, ELEMENT_BLOCK)
+        Self::new(
+            vec![variable.to_owned()],
+            ty,
+            terms,
+            ELEMENT_BLOCK,
+            ELEMENT_BLOCK,
+        )
     }
 
     /// Each level has `block` blocks of the one below, and the last level up to twice as many.
@@ -52,12 +64,20 @@ impl BlockedSums {
             period *= block;
             outermost_terms = outermost_terms.div_ceil(block);
         }
-        Self { variables, ty, periods }
+        Self {
+            variables,
+            ty,
+            periods,
+        }
     }
 
     /// For a loop that is no sum of floats.
     pub fn none() -> Self {
-        Self { variables: Vec::new(), ty: "", periods: Vec::new() }
+        Self {
+            variables: Vec::new(),
+            ty: "",
+            periods: Vec::new(),
+        }
     }
 
     /// Goes before the loop.
@@ -84,7 +104,12 @@ impl BlockedSums {
             _ = writeln!(text, "if iterations % {period} == 0 {{");
             for variable in &self.variables {
                 let full = at_level(variable, level);
-                _ = writeln!(text, "{} += {full};\n{full} = {}();", at_level(variable, level + 1), self.ty);
+                _ = writeln!(
+                    text,
+                    "{} += {full};\n{full} = {}();",
+                    at_level(variable, level + 1),
+                    self.ty
+                );
             }
             text += "}\n";
         }
@@ -93,7 +118,9 @@ impl BlockedSums {
 
     /// An expression for all that has been added to `variable`.
     pub fn total(&self, variable: &str) -> String {
-        let levels: Vec<_> = (0..=self.periods.len()).map(|level| at_level(variable, level)).collect();
+        let levels: Vec<_> = (0..=self.periods.len())
+            .map(|level| at_level(variable, level))
+            .collect();
         levels.join(" + ")
     }
 
@@ -102,10 +129,17 @@ impl BlockedSums {
         if self.periods.is_empty() {
             return String::new();
         }
-        self.variables.iter().map(|variable| format!("{variable} = {};\n", self.total(variable))).collect()
+        self.variables
+            .iter()
+            .map(|variable| format!("{variable} = {};\n", self.total(variable)))
+            .collect()
     }
 }
 
 fn at_level(variable: &str, level: usize) -> String {
-    if level == 0 { variable.to_owned() } else { format!("{variable}_level{level}") }
+    if level == 0 {
+        variable.to_owned()
+    } else {
+        format!("{variable}_level{level}")
+    }
 }

@@ -37,17 +37,31 @@ impl Tiling {
         if pixels < FEW_PIXELS {
             let quad_lanes = outputs.quads().next_power_of_two().min(16);
             // Each lane leaves a quad for each pixel in workgroup memory.
-            let lanes = limits::WORKGROUP_SIZE.min(limits::WORKGROUP_MEMORY_BYTES / (pixels * QUAD_BYTES));
+            let lanes =
+                limits::WORKGROUP_SIZE.min(limits::WORKGROUP_MEMORY_BYTES / (pixels * QUAD_BYTES));
             let parts = (steps / STEPS_PER_PART).clamp(1, lanes / quad_lanes);
-            return Self { pixels, quads: 1, pixel_lanes: 1, quad_lanes, parts: 1 << parts.ilog2() };
+            return Self {
+                pixels,
+                quads: 1,
+                pixel_lanes: 1,
+                quad_lanes,
+                parts: 1 << parts.ilog2(),
+            };
         }
         // All lanes read the same weights, which a GPU loads once for the wave.
-        let quads =
-            (1..=MAX_TILE).rfind(|&quads| outputs.quads_per_group().is_multiple_of(quads)).unwrap_or(1);
+        let quads = (1..=MAX_TILE)
+            .rfind(|&quads| outputs.quads_per_group().is_multiple_of(quads))
+            .unwrap_or(1);
         let tile = (pixels / WAVE).clamp(1, MAX_TILE);
         let tile = 1 << tile.ilog2();
         let pixel_lanes = pixels.div_ceil(tile).next_multiple_of(8).min(LANES);
-        Self { pixels: tile, quads, pixel_lanes, quad_lanes: 1, parts: 1 }
+        Self {
+            pixels: tile,
+            quads,
+            pixel_lanes,
+            quad_lanes: 1,
+            parts: 1,
+        }
     }
 
     pub fn lanes(self) -> usize {

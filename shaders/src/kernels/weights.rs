@@ -24,11 +24,19 @@ pub fn excess(element: ElementType) -> i32 {
 
 impl Layout {
     pub fn rows(self) -> usize {
-        if self.element.is_byte() { self.depth.div_ceil(4) } else { self.depth }
+        if self.element.is_byte() {
+            self.depth.div_ceil(4)
+        } else {
+            self.depth
+        }
     }
 
     fn packed(self) -> (ElementType, usize) {
-        let element = if self.element.is_byte() { ElementType::U32 } else { self.element };
+        let element = if self.element.is_byte() {
+            ElementType::U32
+        } else {
+            self.element
+        };
         (element, self.taps * self.rows() * self.outputs.quads() * 4)
     }
 
@@ -54,9 +62,15 @@ impl Layout {
 
 impl<'a> Step<'a> {
     /// Binds `weights`. Those that only a run knows are packed by the kernel that this returns.
-    pub(super) fn bind_weights(&self, shader: &mut Shader<'a>, layout: Layout) -> Option<Kernel<'a>> {
+    pub(super) fn bind_weights(
+        &self,
+        shader: &mut Shader<'a>,
+        layout: Layout,
+    ) -> Option<Kernel<'a>> {
         if let Some(data) = self.graph.constant(self.operand(1)) {
-            shader.bind_derived("weights", layout.packed(), move || layout.pack(data.bytes()));
+            shader.bind_derived("weights", layout.packed(), move || {
+                layout.pack(data.bytes())
+            });
             return None;
         }
         let (element, count) = layout.packed();
@@ -72,7 +86,15 @@ impl<'a> Step<'a> {
         let mut packer = Shader::new("pack");
         self.bind(&mut packer, "input", self.operand(1));
         packer.bind(scratch("output", true));
-        let (Layout { outputs, taps, depth, .. }, rows) = (layout, layout.rows());
+        let (
+            Layout {
+                outputs,
+                taps,
+                depth,
+                ..
+            },
+            rows,
+        ) = (layout, layout.rows());
         let (quads, each, per_group) = (outputs.quads(), outputs.each, outputs.quads_per_group());
         let values = if layout.element.is_byte() {
             emit!(
@@ -101,20 +123,31 @@ impl<'a> Step<'a> {
     }
 
     /// Binds `bias`, and says whether it includes the sum of the weights times the input's zero point.
-    pub(super) fn bind_bias(&self, shader: &mut Shader<'a>, requantization: Option<&Requantization>) -> bool {
+    pub(super) fn bind_bias(
+        &self,
+        shader: &mut Shader<'a>,
+        requantization: Option<&Requantization>,
+    ) -> bool {
         let [weights, bias] = [1, 2].map(|operand| self.graph.constant(self.operand(operand)));
-        let (Some(weights), Some(bias), Some(requantization)) = (weights, bias, requantization) else {
+        let (Some(weights), Some(bias), Some(requantization)) = (weights, bias, requantization)
+        else {
             self.bind(shader, "bias", self.operand(2));
             return false;
         };
         let input_zero = requantization.input_zero - excess(self.operand_type(0).element);
-        let (bias, flip) = (bias.elements::<i32>(), excess(self.operand_type(1).element) as u8);
+        let (bias, flip) = (
+            bias.elements::<i32>(),
+            excess(self.operand_type(1).element) as u8,
+        );
         shader.bind_derived("bias", (ElementType::I32, bias.len()), move || {
             let signed = |&byte: &u8| i32::from((byte ^ flip) as i8);
             let sums = weights.bytes().chunks(weights.bytes().len() / bias.len());
             let sums = sums.map(|row| row.iter().map(signed).fold(0, i32::wrapping_add));
             sums.zip(bias)
-                .flat_map(|(sum, bias)| bias.wrapping_sub(sum.wrapping_mul(input_zero)).to_le_bytes())
+                .flat_map(|(sum, bias)| {
+                    bias.wrapping_sub(sum.wrapping_mul(input_zero))
+                        .to_le_bytes()
+                })
                 .collect()
         });
         true

@@ -21,7 +21,10 @@ impl Gap {
     /// Takes in one more tensor.
     pub fn widen(&mut self, found: &Data, expected: &Data, element: ElementType) {
         if element != ElementType::F32 {
-            let pairs = found.bytes().chunks(element.size()).zip(expected.bytes().chunks(element.size()));
+            let pairs = found
+                .bytes()
+                .chunks(element.size())
+                .zip(expected.bytes().chunks(element.size()));
             self.unequal_integers += pairs.filter(|(found, expected)| found != expected).count();
             return;
         }
@@ -30,9 +33,11 @@ impl Gap {
         let largest = ordinary.fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
         for (&found, &expected) in found.elements::<f32>().iter().zip(expected) {
             if found != expected && !(found.is_nan() && expected.is_nan()) {
-                let error =
-                    (f64::from(found) - f64::from(expected)).abs() / f64::from(largest.max(expected.abs()));
-                self.relative = self.relative.max(if error.is_nan() { f64::INFINITY } else { error });
+                let error = (f64::from(found) - f64::from(expected)).abs()
+                    / f64::from(largest.max(expected.abs()));
+                self.relative =
+                    self.relative
+                        .max(if error.is_nan() { f64::INFINITY } else { error });
             }
         }
     }
@@ -48,7 +53,11 @@ impl fmt::Display for Gap {
             (false, 0) => write!(f, "equal"),
             (true, 0) => write!(f, "off by {:.1e}", self.relative),
             (false, count) => write!(f, "{count} integers differ"),
-            (true, count) => write!(f, "off by {:.1e}, and {count} integers differ", self.relative),
+            (true, count) => write!(
+                f,
+                "off by {:.1e}, and {count} integers differ",
+                self.relative
+            ),
         }
     }
 }
@@ -68,6 +77,10 @@ mod tests {
         assert!(passes(floats(0.009), floats(0.0), ElementType::F32));
         assert!(!passes(floats(0.011), floats(0.0), ElementType::F32));
         assert!(!passes(floats(f32::NAN), floats(0.0), ElementType::F32));
-        assert!(!passes(Data::new(&[100_i8, 1]), Data::new(&[100_i8, 0]), ElementType::I8));
+        assert!(!passes(
+            Data::new(&[100_i8, 1]),
+            Data::new(&[100_i8, 0]),
+            ElementType::I8
+        ));
     }
 }

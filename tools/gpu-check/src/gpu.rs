@@ -22,7 +22,12 @@ pub struct OnGpu {
 
 impl OnGpu {
     pub fn new(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Self> {
-        Self::of_graph(optimized(model, precision)?, precision, model.cpu_code, device)
+        Self::of_graph(
+            optimized(model, precision)?,
+            precision,
+            model.cpu_code,
+            device,
+        )
     }
 
     /// Without `cpu_code`, the evaluator runs any layers that stay on the CPU.
@@ -34,10 +39,18 @@ impl OnGpu {
     ) -> Result<Self> {
         let program = GpuProgram::new(graph, &precision.options())?;
         let stages = match cpu_code {
-            Some(code) => code.stages(precision).iter().map(|make| cpu_stage(make())).collect(),
+            Some(code) => code
+                .stages(precision)
+                .iter()
+                .map(|make| cpu_stage(make()))
+                .collect(),
             None => program.cpu_stages().map(evaluated_stage).collect(),
         };
-        let runner = block_on(Runner::new(program.plan.clone(), stages, Some(device.handles())))?;
+        let runner = block_on(Runner::new(
+            program.plan.clone(),
+            stages,
+            Some(device.handles()),
+        ))?;
         Ok(Self { program, runner })
     }
 
@@ -46,7 +59,9 @@ impl OnGpu {
     }
 
     pub fn outputs(&self) -> Vec<&[u8]> {
-        (0..self.program.plan.outputs.len()).map(|index| self.runner.output_bytes(index)).collect()
+        (0..self.program.plan.outputs.len())
+            .map(|index| self.runner.output_bytes(index))
+            .collect()
     }
 }
 
@@ -58,7 +73,8 @@ fn optimized(model: &Model, precision: Precision) -> Result<Graph> {
 
 fn evaluated_stage(graph: Graph) -> CpuStage {
     Box::new(move |inputs, outputs| {
-        let results = evaluate(&graph, inputs).map_err(|error| GpuError::Usage(error.to_string()))?;
+        let results =
+            evaluate(&graph, inputs).map_err(|error| GpuError::Usage(error.to_string()))?;
         for (output, result) in outputs.iter_mut().zip(results) {
             output.copy_from_slice(result.bytes());
         }
@@ -69,7 +85,10 @@ fn evaluated_stage(graph: Graph) -> CpuStage {
 /// Describes the first layer whose result is not what the evaluator makes of the GPU's own operands.
 pub fn first_wrong_layer(model: &Model, device: &OpenDevice) -> Result<Option<String>> {
     let mut graph = optimized(model, Precision::F32)?;
-    let steps = graph.schedule().into_iter().filter(|&id| graph.node(id).op.is_step());
+    let steps = graph
+        .schedule()
+        .into_iter()
+        .filter(|&id| graph.node(id).op.is_step());
     let traced: Vec<Value> = steps.flat_map(|id| graph.results(id)).collect();
     let own_outputs = graph.outputs().len();
     for &value in &traced {
@@ -80,11 +99,38 @@ pub fn first_wrong_layer(model: &Model, device: &OpenDevice) -> Result<Option<St
 
     let GpuProgram { graph, layers, .. } = &on_gpu.program;
     let mut values: HashMap<Value, Data> = HashMap::new();
-    values.extend(traced.into_iter().zip(on_gpu.outputs().into_iter().skip(own_outputs).map(Data::new)));
-    values.extend(graph.inputs().iter().zip(&model.inputs).map(|(port, bytes)| (port.1, Data::new(bytes))));
-    values.extend(graph.states().into_iter().map(|(state, _)| (state, graph.initial(state).clone())));
-    for id in graph.schedule().into_iter().filter(|&id| !graph.node(id).op.is_source()) {
-        let operands: Vec<_> = graph.operands(id).iter().map(|value| &values[value]).collect();
+    values.extend(
+        traced.into_iter().zip(
+            on_gpu
+                .outputs()
+                .into_iter()
+                .skip(own_outputs)
+                .map(Data::new),
+        ),
+    );
+    values.extend(
+        graph
+            .inputs()
+            .iter()
+            .zip(&model.inputs)
+            .map(|(port, bytes)| (port.1, Data::new(bytes))),
+    );
+    values.extend(
+        graph
+            .states()
+            .into_iter()
+            .map(|(state, _)| (state, graph.initial(state).clone())),
+    );
+    for id in graph
+        .schedule()
+        .into_iter()
+        .filter(|&id| !graph.node(id).op.is_source())
+    {
+        let operands: Vec<_> = graph
+            .operands(id)
+            .iter()
+            .map(|value| &values[value])
+            .collect();
         let mut gap = Gap::default();
         for (value, expected) in graph.results(id).zip(evaluate_node(graph, id, &operands)?) {
             let found = values.entry(value).or_insert_with(|| expected.clone());
@@ -92,7 +138,10 @@ pub fn first_wrong_layer(model: &Model, device: &OpenDevice) -> Result<Option<St
         }
         if !gap.is_within_contract() {
             let kernel = layers.get(&id).map_or("CPU", |layer| layer.kernel);
-            return Ok(Some(format!("the {kernel} layer {:?}: {gap}", graph.node(id).name)));
+            return Ok(Some(format!(
+                "the {kernel} layer {:?}: {gap}",
+                graph.node(id).name
+            )));
         }
     }
     Ok(None)

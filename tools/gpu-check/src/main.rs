@@ -31,7 +31,12 @@ struct Measurement {
 }
 
 fn main() -> ExitCode {
-    match check_all(&std::env::args_os().skip(1).map(PathBuf::from).collect::<Vec<_>>()) {
+    match check_all(
+        &std::env::args_os()
+            .skip(1)
+            .map(PathBuf::from)
+            .collect::<Vec<_>>(),
+    ) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -44,7 +49,10 @@ fn check_all(paths: &[PathBuf]) -> Result<()> {
     ensure!(!paths.is_empty(), "expected the files of models");
     let device = block_on(open_device(SoftwareAdapter::Allowed))?;
     let adapter = &device.adapter;
-    println!("Adapter: {}, {} {}", adapter.name, adapter.driver, adapter.driver_info);
+    println!(
+        "Adapter: {}, {} {}",
+        adapter.name, adapter.driver, adapter.driver_info
+    );
     if device.is_software() {
         println!("This is a software adapter, so its times say nothing of a GPU.");
     }
@@ -53,17 +61,26 @@ fn check_all(paths: &[PathBuf]) -> Result<()> {
         println!("LiteRT is not timed, since python3 has no ai-edge-litert.");
     }
 
-    println!("\n| Model | Runs on | Against the evaluator | Fastest run, ms |\n| --- | --- | --- | --: |");
+    println!(
+        "\n| Model | Runs on | Against the evaluator | Fastest run, ms |\n| --- | --- | --- | --: |"
+    );
     let mut failures = 0;
     for path in paths {
         let mut report = |runs_on: &str, outcome: Result<Measurement>| {
             let Measurement { result, fastest } = outcome.unwrap_or_else(|error| {
                 failures += 1;
-                Measurement { result: format!("FAILED: {error:#}"), fastest: None }
+                Measurement {
+                    result: format!("FAILED: {error:#}"),
+                    fastest: None,
+                }
             });
             let milliseconds = fastest.map(|time| format!("{:.3}", time.as_secs_f64() * 1e3));
             let result = result.replace('\n', " ");
-            println!("| {} | {runs_on} | {result} | {} |", path.display(), milliseconds.unwrap_or_default());
+            println!(
+                "| {} | {runs_on} | {result} | {} |",
+                path.display(),
+                milliseconds.unwrap_or_default()
+            );
         };
         let model = match Model::read(path) {
             Ok(model) => model,
@@ -73,11 +90,22 @@ fn check_all(paths: &[PathBuf]) -> Result<()> {
             }
         };
         report("CPU", on_cpu(&model));
-        let is_tflite = path.extension().is_some_and(|extension| extension == "tflite");
-        for precision in [Precision::F32].into_iter().chain(model.has_floats().then_some(Precision::F16)) {
-            report(&format!("GPU, {}", name(precision)), on_gpu(&model, precision, &device));
+        let is_tflite = path
+            .extension()
+            .is_some_and(|extension| extension == "tflite");
+        for precision in [Precision::F32]
+            .into_iter()
+            .chain(model.has_floats().then_some(Precision::F16))
+        {
+            report(
+                &format!("GPU, {}", name(precision)),
+                on_gpu(&model, precision, &device),
+            );
             if let Some(litert) = litert.as_ref().filter(|_| is_tflite) {
-                report(&format!("LiteRT, {}", name(precision)), Ok(on_litert(&model, precision, litert)));
+                report(
+                    &format!("LiteRT, {}", name(precision)),
+                    Ok(on_litert(&model, precision, litert)),
+                );
             }
         }
     }
@@ -107,13 +135,19 @@ fn on_cpu(model: &Model) -> Result<Measurement> {
     let gap = model.gap(&views);
     ensure!(gap.is_within_contract(), "{gap}");
     let fastest = fastest(|| Ok(compiled.run_raw(&inputs, &mut views)?))?;
-    Ok(Measurement { result: gap.to_string(), fastest: Some(fastest) })
+    Ok(Measurement {
+        result: gap.to_string(),
+        fastest: Some(fastest),
+    })
 }
 
 fn on_gpu(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Measurement> {
     let mut on_gpu = OnGpu::new(model, precision, device)?;
     if on_gpu.program.layers.is_empty() {
-        return Ok(Measurement { result: "not run: no layer can run there".to_owned(), fastest: None });
+        return Ok(Measurement {
+            result: "not run: no layer can run there".to_owned(),
+            fastest: None,
+        });
     }
     let inputs = model.input_slices();
     on_gpu.run(&inputs)?;
@@ -132,14 +166,25 @@ fn on_gpu(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Me
     }
     // The evaluator, which stands in for missing code, would take most of the time.
     let can_time = !is_mixed || model.cpu_code.is_some();
-    Ok(Measurement { result, fastest: can_time.then(|| fastest(|| on_gpu.run(&inputs))).transpose()? })
+    Ok(Measurement {
+        result,
+        fastest: can_time
+            .then(|| fastest(|| on_gpu.run(&inputs)))
+            .transpose()?,
+    })
 }
 
 /// A model that LiteRT refuses is no failure of ours.
 fn on_litert(model: &Model, precision: Precision, litert: &LiteRt) -> Measurement {
     match litert.time(model, precision, DURATION) {
-        Ok(time) => Measurement { result: "not compared".to_owned(), fastest: Some(time) },
-        Err(error) => Measurement { result: format!("not run: {error:#}"), fastest: None },
+        Ok(time) => Measurement {
+            result: "not compared".to_owned(),
+            fastest: Some(time),
+        },
+        Err(error) => Measurement {
+            result: format!("not run: {error:#}"),
+            fastest: None,
+        },
     }
 }
 

@@ -28,10 +28,20 @@ impl Model {
         let mut inputs = Vec::new();
         for (index, (_, value)) in graph.inputs().into_iter().enumerate() {
             let file = path.with_file_name(format!("case0.in{index}.bin"));
-            inputs.push(if file.exists() { fs::read(file)? } else { noise(graph.ty(value), &mut random) });
+            inputs.push(if file.exists() {
+                fs::read(file)?
+            } else {
+                noise(graph.ty(value), &mut random)
+            });
         }
         let expected = evaluate(&graph, &inputs)?;
-        Ok(Self { path: path.to_owned(), cpu_code: CpuCode::of(&fs::read(path)?), graph, inputs, expected })
+        Ok(Self {
+            path: path.to_owned(),
+            cpu_code: CpuCode::of(&fs::read(path)?),
+            graph,
+            inputs,
+            expected,
+        })
     }
 
     pub fn input_slices(&self) -> Vec<&[u8]> {
@@ -40,7 +50,10 @@ impl Model {
 
     /// Room for each output.
     pub fn empty_outputs(&self) -> Vec<Vec<u8>> {
-        self.expected.iter().map(|output| vec![0; output.bytes().len()]).collect()
+        self.expected
+            .iter()
+            .map(|output| vec![0; output.bytes().len()])
+            .collect()
     }
 
     /// How far the outputs of a first run are from the evaluator's.
@@ -58,7 +71,11 @@ impl Model {
 
     /// Whether `precision_loss_allowed` has weights or tensors to halve.
     pub fn has_floats(&self) -> bool {
-        let mut results = self.graph.schedule().into_iter().flat_map(|id| self.graph.results(id));
+        let mut results = self
+            .graph
+            .schedule()
+            .into_iter()
+            .flat_map(|id| self.graph.results(id));
         results.any(|value| self.graph.ty(value).element == ElementType::F32)
     }
 }
@@ -66,7 +83,9 @@ impl Model {
 /// Plain integers are mostly indices or truth values, for which only 0 is sure to be valid.
 fn noise(ty: &TensorType, random: &mut fastrand::Rng) -> Vec<u8> {
     if ty.element == ElementType::F32 {
-        (0..ty.count()).flat_map(|_| random.f32().to_le_bytes()).collect()
+        (0..ty.count())
+            .flat_map(|_| random.f32().to_le_bytes())
+            .collect()
     } else if ty.quantization.is_some() && ty.element.size() < 4 {
         (0..ty.bytes()).map(|_| random.u8(..)).collect()
     } else {

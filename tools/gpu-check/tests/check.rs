@@ -4,30 +4,52 @@ use std::process::Command;
 
 /// Whether it succeeded, and each row of its table without the model's name.
 fn check(models: &[&str]) -> (bool, Vec<Vec<String>>) {
-    let output = Command::new(env!("CARGO_BIN_EXE_gpu-check")).args(models).output().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_gpu-check"))
+        .args(models)
+        .output()
+        .unwrap();
     let printed = String::from_utf8(output.stdout).unwrap();
     let rows = printed.lines().filter(|line| line.starts_with('|')).skip(2);
-    let cells = |row: &str| row.split('|').skip(2).take(3).map(|cell| cell.trim().to_owned()).collect();
+    let cells = |row: &str| {
+        row.split('|')
+            .skip(2)
+            .take(3)
+            .map(|cell| cell.trim().to_owned())
+            .collect()
+    };
     (output.status.success(), rows.map(cells).collect())
 }
 
 #[test]
 fn built_in_models_are_checked_and_timed_on_both_devices() {
-    let Some(_) = nnbake_gpu_fixtures::device() else { return };
-    let (succeeded, rows) = check(&["../../fixtures/models/digits/model.tflite", "tests/mixed.nnb"]);
+    let Some(_) = nnbake_gpu_fixtures::device() else {
+        return;
+    };
+    let (succeeded, rows) = check(&[
+        "../../fixtures/models/digits/model.tflite",
+        "tests/mixed.nnb",
+    ]);
     assert!(succeeded, "{rows:?}");
     let devices: Vec<_> = rows.iter().map(|row| &row[0]).collect();
     assert_eq!(devices, ["CPU", "GPU, f32", "CPU", "GPU, f32", "GPU, f16"]);
     assert_eq!([&rows[0][1], &rows[1][1]], ["equal"; 2]);
     assert!(rows[3][1].ends_with("with layers on the CPU"), "{rows:?}");
-    assert!(rows.iter().all(|row| row[2].parse::<f64>().is_ok()), "{rows:?}");
+    assert!(
+        rows.iter().all(|row| row[2].parse::<f64>().is_ok()),
+        "{rows:?}"
+    );
 }
 
 #[test]
 fn another_model_runs_on_the_gpu_alone_and_a_bad_file_fails() {
-    let Some(_) = nnbake_gpu_fixtures::device() else { return };
+    let Some(_) = nnbake_gpu_fixtures::device() else {
+        return;
+    };
     let (succeeded, rows) = check(&["Cargo.toml", "tests/magnifying.nnb"]);
     assert!(!succeeded && rows[0][1].starts_with("FAILED"), "{rows:?}");
     assert!(rows[1][1].starts_with("not run"), "{rows:?}");
-    assert!(rows[2][1].ends_with("the model magnifies rounding"), "{rows:?}");
+    assert!(
+        rows[2][1].ends_with("the model magnifies rounding"),
+        "{rows:?}"
+    );
 }

@@ -15,13 +15,22 @@ struct Border {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let Op::Border { .. } = site.op else { return None };
-    Some(Box::new(Border { node: site.node, image: site.operands[0] }))
+    let Op::Border { .. } = site.op else {
+        return None;
+    };
+    Some(Box::new(Border {
+        node: site.node,
+        image: site.operands[0],
+    }))
 }
 
 impl Kernel for Border {
     fn needs(&self) -> Needs {
-        Needs { reads_inside_border: true, reads_borrowed: true, ..Needs::default() }
+        Needs {
+            reads_inside_border: true,
+            reads_borrowed: true,
+            ..Needs::default()
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
@@ -52,4 +61,11 @@ pub fn margins(graph: &Graph, images: Value, output: usize) -> kernels::Border {
     }
 }
 
-descriptor!(Border { input, output, images, rows, columns, fill });
+descriptor!(Border {
+    input,
+    output,
+    images,
+    rows,
+    columns,
+    fill
+});

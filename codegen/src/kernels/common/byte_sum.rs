@@ -29,8 +29,18 @@ pub fn select<'a>(site: &Site<'a, '_>, call: fn(Add) -> Call) -> Selected<'a> {
     let terms: [Value; 2] = site.operands[..].try_into().ok()?;
     let elements = terms.map(|term| site.graph.ty(term).element);
     let result = site.result.element;
-    let sum = byte_sum(Addition::recognize(expr, elements, result)?, elements, result)?;
-    Some(Box::new(Sum { node: site.node, terms, sum, needs: flat_map_needs(site), call }))
+    let sum = byte_sum(
+        Addition::recognize(expr, elements, result)?,
+        elements,
+        result,
+    )?;
+    Some(Box::new(Sum {
+        node: site.node,
+        terms,
+        sum,
+        needs: flat_map_needs(site),
+        call,
+    }))
 }
 
 impl Kernel for Sum {
@@ -51,7 +61,11 @@ impl Kernel for Sum {
 /// How an 8-bit layer adds its residual, if it has one.
 pub fn residual(layer: &LinearLayer<'_>) -> Option<ByteSum> {
     let result = layer.element(layer.result());
-    byte_sum(residual_sum(layer.epilogue)?, [result, layer.element(layer.residual?)], result)
+    byte_sum(
+        residual_sum(layer.epilogue)?,
+        [result, layer.element(layer.residual?)],
+        result,
+    )
 }
 
 /// `None` for a sum of floats.
@@ -62,19 +76,35 @@ fn byte_sum(addition: Addition, terms: [ElementType; 2], result: ElementType) ->
     Some(ByteSum {
         zero_points: [first, second],
         unsigned: terms.map(|element| element == ElementType::U8),
-        scaling: linear.unwrap_or(SumScaling::Rescaled(scaled.multipliers.map(runtime_multiplier))),
+        scaling: linear.unwrap_or(SumScaling::Rescaled(
+            scaled.multipliers.map(runtime_multiplier),
+        )),
         output: byte_range(result, last, addition.clamp),
     })
 }
 
-descriptor!(Add { inputs, output, len, sum });
-descriptor!(ByteSum { zero_points, unsigned, scaling, output });
+descriptor!(Add {
+    inputs,
+    output,
+    len,
+    sum
+});
+descriptor!(ByteSum {
+    zero_points,
+    unsigned,
+    scaling,
+    output
+});
 
 impl Descriptor for SumScaling {
     fn tokens(&self) -> TokenStream {
         match self {
             Self::Rescaled(multipliers) => tuple_variant(quote!(Rescaled), multipliers),
-            Self::Linear { factors, offset, shift } => {
+            Self::Linear {
+                factors,
+                offset,
+                shift,
+            } => {
                 let [factors, offset, shift] = [factors.tokens(), offset.tokens(), shift.tokens()];
                 quote!(Linear { factors: #factors, offset: #offset, shift: #shift })
             }

@@ -14,11 +14,17 @@ struct Check {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let Op::Check = site.op else { return None };
-    Some(Box::new(Check { node: site.node, indices: site.operands[0] }))
+    Some(Box::new(Check {
+        node: site.node,
+        indices: site.operands[0],
+    }))
 }
 
 impl Kernel for Check {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        Ok(Action::Check { input: packer.place(self.indices), output: packer.offset(self.node) })
+        Ok(Action::Check {
+            input: packer.place(self.indices),
+            output: packer.offset(self.node),
+        })
     }
 }

@@ -15,8 +15,13 @@ struct Concat {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let Op::Concat { axis } = *site.op else { return None };
-    Some(Box::new(Concat { node: site.node, axis }))
+    let Op::Concat { axis } = *site.op else {
+        return None;
+    };
+    Some(Box::new(Concat {
+        node: site.node,
+        axis,
+    }))
 }
 
 impl Kernel for Concat {

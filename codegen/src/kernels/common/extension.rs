@@ -14,21 +14,36 @@ struct Extension {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let Op::Extension(call) = site.op else { return None };
+    let Op::Extension(call) = site.op else {
+        return None;
+    };
     let ports = &site.graph.port_types(site.node)[..call.operator().ports().count()];
-    Some(Box::new(Extension { node: site.node, scratch: call.scratch(ports).ok().flatten() }))
+    Some(Box::new(Extension {
+        node: site.node,
+        scratch: call.scratch(ports).ok().flatten(),
+    }))
 }
 
 impl Kernel for Extension {
     fn needs(&self) -> Needs {
-        Needs { scratch_bytes: self.scratch.map(|(_, bytes)| bytes), ..Needs::default() }
+        Needs {
+            scratch_bytes: self.scratch.map(|(_, bytes)| bytes),
+            ..Needs::default()
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let graph = packer.graph;
         Ok(Action::Extension(ExtensionCall {
-            operands: graph.operands(self.node).into_iter().map(|operand| packer.place(operand)).collect(),
-            results: graph.results(self.node).map(|result| packer.offset(result)).collect(),
+            operands: graph
+                .operands(self.node)
+                .into_iter()
+                .map(|operand| packer.place(operand))
+                .collect(),
+            results: graph
+                .results(self.node)
+                .map(|result| packer.offset(result))
+                .collect(),
             scratch: self.scratch.map(|(element, _)| (element, packer.scratch())),
         }))
     }

@@ -19,13 +19,19 @@ struct Flip {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let expr = flat_byte_map(site)?;
-    let [input] = site.operands[..] else { return None };
+    let [input] = site.operands[..] else {
+        return None;
+    };
     let from = site.graph.ty(input).element;
     let to = site.result.element;
     if !from.is_byte() || from == to || *expr != flip_sign(to) {
         return None;
     }
-    Some(Box::new(Flip { node: site.node, input, needs: flat_map_needs(site) }))
+    Some(Box::new(Flip {
+        node: site.node,
+        input,
+        needs: flat_map_needs(site),
+    }))
 }
 
 impl Kernel for Flip {

@@ -27,7 +27,12 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     } else {
         FoldMethod::InOrder
     };
-    Some(Box::new(Fold { node: site.node, input, fold, method }))
+    Some(Box::new(Fold {
+        node: site.node,
+        input,
+        fold,
+        method,
+    }))
 }
 
 impl Kernel for Fold<'_> {

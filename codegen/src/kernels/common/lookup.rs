@@ -24,7 +24,12 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     }
     let nest = LoopNest::of(site.graph, site.node)?;
     let input = nest.only_byte(site.graph)?;
-    Some(Box::new(Lookup { node: site.node, input, needs: map_needs(site, &nest), nest }))
+    Some(Box::new(Lookup {
+        node: site.node,
+        input,
+        needs: map_needs(site, &nest),
+        nest,
+    }))
 }
 
 impl Kernel for Lookup {
@@ -44,4 +49,9 @@ impl Kernel for Lookup {
     }
 }
 
-descriptor!(Lookup { input, output, len, table });
+descriptor!(Lookup {
+    input,
+    output,
+    len,
+    table
+});

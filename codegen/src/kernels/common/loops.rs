@@ -24,9 +24,15 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     if matches!(site.op, Op::Map(_)) {
         needs = map_needs(site, &nest);
         // For the smallest arena, a map had better lie over its operand.
-        needs.writes_inside_border = has_long_rows(site.result) && !site.target.wants_smallest_arena();
+        needs.writes_inside_border =
+            has_long_rows(site.result) && !site.target.wants_smallest_arena();
     }
-    Some(Box::new(Loops { node: site.node, is_compute_bound: is_compute_bound(&nest), nest, needs }))
+    Some(Box::new(Loops {
+        node: site.node,
+        is_compute_bound: is_compute_bound(&nest),
+        nest,
+        needs,
+    }))
 }
 
 /// Whether it is an image of floats whose rows fill vectors.
@@ -53,11 +59,18 @@ impl Kernel for Loops {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let pitches = packer.pitches(self.node.into()).map(|pitches| [pitches.image, pitches.row]);
-        let inside_border = pitches.and_then(|_| LoopNest::with_pitches(packer.graph, self.node, pitches));
+        let pitches = packer
+            .pitches(self.node.into())
+            .map(|pitches| [pitches.image, pitches.row]);
+        let inside_border =
+            pitches.and_then(|_| LoopNest::with_pitches(packer.graph, self.node, pitches));
         let nest = inside_border.unwrap_or_else(|| self.nest.clone());
         Ok(Action::Loops(program::Loops {
-            operands: nest.operands.iter().map(|access| packer.place(access.value)).collect(),
+            operands: nest
+                .operands
+                .iter()
+                .map(|access| packer.place(access.value))
+                .collect(),
             nest,
             output: packer.offset(self.node),
             is_compute_bound: self.is_compute_bound,

@@ -10,7 +10,8 @@ use crate::kernels::kernel::{Needs, Site};
 pub fn flat_byte_map<'a>(site: &Site<'a, '_>) -> Option<&'a Expr> {
     let Op::Map(expr) = site.op else { return None };
     let is_flat = |(position, &operand)| {
-        site.graph.ty(operand).count() == site.result.count() && expr.picked_axis(position).is_none()
+        site.graph.ty(operand).count() == site.result.count()
+            && expr.picked_axis(position).is_none()
     };
     (site.result.element.is_byte() && site.operands.iter().enumerate().all(is_flat)).then_some(expr)
 }
@@ -19,7 +20,11 @@ pub fn flat_byte_map<'a>(site: &Site<'a, '_>) -> Option<&'a Expr> {
 pub fn map_needs(site: &Site<'_, '_>, nest: &LoopNest) -> Needs {
     let overlap = |access: &Access| {
         let is_alike = site.graph.ty(access.value).element == site.result.element;
-        if is_alike && nest.is_flat(access) && access.offset == 0 { Overlap::InPlace } else { Overlap::None }
+        if is_alike && nest.is_flat(access) && access.offset == 0 {
+            Overlap::InPlace
+        } else {
+            Overlap::None
+        }
     };
     Needs {
         overlaps: nest.operands.iter().map(overlap).collect(),
@@ -30,5 +35,8 @@ pub fn map_needs(site: &Site<'_, '_>, nest: &LoopNest) -> Needs {
 
 /// The same for a kernel that has no nest of its own.
 pub fn flat_map_needs(site: &Site<'_, '_>) -> Needs {
-    map_needs(site, &LoopNest::of(site.graph, site.node).expect("a map is a loop nest"))
+    map_needs(
+        site,
+        &LoopNest::of(site.graph, site.node).expect("a map is a loop nest"),
+    )
 }

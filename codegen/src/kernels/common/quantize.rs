@@ -21,12 +21,20 @@ struct Quantize {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let expr = flat_byte_map(site)?;
-    let [input] = site.operands[..] else { return None };
+    let [input] = site.operands[..] else {
+        return None;
+    };
     if site.graph.ty(input).element != ElementType::F32 {
         return None;
     }
     let (scale, zero_point) = recognize_quantize(expr)?;
-    Some(Box::new(Quantize { node: site.node, input, scale, zero_point, needs: flat_map_needs(site) }))
+    Some(Box::new(Quantize {
+        node: site.node,
+        input,
+        scale,
+        zero_point,
+        needs: flat_map_needs(site),
+    }))
 }
 
 impl Kernel for Quantize {
@@ -48,4 +56,11 @@ impl Kernel for Quantize {
     }
 }
 
-descriptor!(Quantize { input, output, len, scale, zero_point, clamp });
+descriptor!(Quantize {
+    input,
+    output,
+    len,
+    scale,
+    zero_point,
+    clamp
+});

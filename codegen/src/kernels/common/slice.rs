@@ -16,12 +16,19 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     if site.graph.constant(source).is_some() {
         return None;
     }
-    Some(Box::new(Slice(Enclosure { whole: source, offset, pitches: None })))
+    Some(Box::new(Slice(Enclosure {
+        whole: source,
+        offset,
+        pitches: None,
+    })))
 }
 
 impl Kernel for Slice {
     fn needs(&self) -> Needs {
-        Needs { result_inside: Some(self.0), ..Needs::default() }
+        Needs {
+            result_inside: Some(self.0),
+            ..Needs::default()
+        }
     }
 
     fn pack(&self, _: &mut Packer<'_>) -> Result<Action> {

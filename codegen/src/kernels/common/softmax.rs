@@ -17,8 +17,13 @@ struct Softmax {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let Op::Softmax(kind) = *site.op else { return None };
-    Some(Box::new(Softmax { node: site.node, kind }))
+    let Op::Softmax(kind) = *site.op else {
+        return None;
+    };
+    Some(Box::new(Softmax {
+        node: site.node,
+        kind,
+    }))
 }
 
 impl Kernel for Softmax {
@@ -30,11 +35,23 @@ impl Kernel for Softmax {
         let output = packer.offset(self.node);
         Ok(Action::Kernel(match self.kind {
             ir::Softmax::Float { beta } => {
-                call!(softmax_f32(kernels::Softmax { input, output, rows, depth, exponential: beta }))
+                call!(softmax_f32(kernels::Softmax {
+                    input,
+                    output,
+                    rows,
+                    depth,
+                    exponential: beta
+                }))
             }
             ir::Softmax::FixedPoint => {
                 let exponential = Table(packer.place(operands[1]));
-                call!(softmax_i8(kernels::Softmax { input, output, rows, depth, exponential }))
+                call!(softmax_i8(kernels::Softmax {
+                    input,
+                    output,
+                    rows,
+                    depth,
+                    exponential
+                }))
             }
         }))
     }

@@ -20,7 +20,12 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let (&Op::Suppress { overlap }, &[boxes, candidates]) = (site.op, &site.operands[..]) else {
         return None;
     };
-    Some(Box::new(Suppress { node: site.node, boxes, candidates, overlap }))
+    Some(Box::new(Suppress {
+        node: site.node,
+        boxes,
+        candidates,
+        overlap,
+    }))
 }
 
 impl Kernel for Suppress {
@@ -39,4 +44,12 @@ impl Kernel for Suppress {
     }
 }
 
-descriptor!(Suppress { boxes, candidates, output, rows, len, most, overlap });
+descriptor!(Suppress {
+    boxes,
+    candidates,
+    output,
+    rows,
+    len,
+    most,
+    overlap
+});

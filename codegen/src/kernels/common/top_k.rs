@@ -22,12 +22,21 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let input = site.operands[0];
     let ty = site.graph.ty(input);
     let [rows, len, _] = ty.around(ty.shape.len() - 1);
-    Some(Box::new(TopK { node: site.node, input, rows, len, k: site.result.count() / rows }))
+    Some(Box::new(TopK {
+        node: site.node,
+        input,
+        rows,
+        len,
+        k: site.result.count() / rows,
+    }))
 }
 
 impl Kernel for TopK {
     fn needs(&self) -> Needs {
-        Needs { scratch_bytes: Some(kernels::TopK::scratch_bytes(self.len, self.k)), ..Needs::default() }
+        Needs {
+            scratch_bytes: Some(kernels::TopK::scratch_bytes(self.len, self.k)),
+            ..Needs::default()
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
@@ -50,4 +59,11 @@ impl Kernel for TopK {
     }
 }
 
-descriptor!(TopK { input, output, scratch, rows, len, k });
+descriptor!(TopK {
+    input,
+    output,
+    scratch,
+    rows,
+    len,
+    k
+});

@@ -23,7 +23,11 @@ impl<'a> TunedLayer<'a> {
     /// `None` unless all is `i8`, and the weights are constant and have no zero point.
     pub fn of(site: &Site<'a, '_>) -> Option<Self> {
         let layer = site.layer?;
-        let requantization = layer.epilogue.requantization.as_ref().filter(|it| it.weight_zero == 0)?;
+        let requantization = layer
+            .epilogue
+            .requantization
+            .as_ref()
+            .filter(|it| it.weight_zero == 0)?;
         let (weights, biases) = layer.parameters()?;
         let is_i8 = [layer.input, layer.weights, layer.result()]
             .iter()
@@ -41,13 +45,21 @@ impl<'a> TunedLayer<'a> {
     /// Whether it has so few rows that gathering them, which takes the room of six, would not pay.
     pub fn has_few_rows(&self) -> bool {
         let rows = self.layer.pixels();
-        self.sliding.is_rows() && (rows < 3 || (rows < 6 && self.layer.depth() > MAX_WASTED_BYTES / 6))
+        self.sliding.is_rows()
+            && (rows < 3 || (rows < 6 && self.layer.depth() > MAX_WASTED_BYTES / 6))
     }
 
     /// The call of a plain kernel, or on a core with the DSP instructions of its twin `with_dsp`. Only a Cortex-M
     /// compiles that one, so the compiler cannot name it in a checked way.
     pub fn for_core(&self, plain: Call, with_dsp: &'static str) -> Call {
-        if self.has_dsp { Call { function: with_dsp, ..plain } } else { plain }
+        if self.has_dsp {
+            Call {
+                function: with_dsp,
+                ..plain
+            }
+        } else {
+            plain
+        }
     }
 }
 
@@ -56,11 +68,17 @@ impl<'a> TunedLayer<'a> {
 pub fn paired_blocks(weights: &[u8], biases: &[i32], channels: usize, run: usize) -> Vec<u8> {
     let padded = run.next_multiple_of(4);
     let runs = weights.len() / biases.len() / run;
-    blocks(weights, biases, channels, runs * padded, |channel, index| {
-        let at = index / run * padded + index % run;
-        let word = (at / 4 * 2 + at % 2) * (channels / 2) + channel / 2;
-        4 * word + at % 4 / 2 * 2 + channel % 2
-    })
+    blocks(
+        weights,
+        biases,
+        channels,
+        runs * padded,
+        |channel, index| {
+            let at = index / run * padded + index % run;
+            let word = (at / 4 * 2 + at % 2) * (channels / 2) + channel / 2;
+            4 * word + at % 4 / 2 * 2 + channel % 2
+        },
+    )
 }
 
 /// Blocks of `channels`: their biases, then `depth` bytes for each. `place` says which of those
@@ -74,8 +92,9 @@ pub fn blocks(
 ) -> Vec<u8> {
     let block_bytes = channels * (4 + depth);
     let row = weights.len() / biases.len();
-    let places: Vec<Vec<_>> =
-        (0..channels).map(|own| (0..row).map(|index| place(own, index)).collect()).collect();
+    let places: Vec<Vec<_>> = (0..channels)
+        .map(|own| (0..row).map(|index| place(own, index)).collect())
+        .collect();
     let mut blocks = vec![0; biases.len().div_ceil(channels) * block_bytes];
     for (channel, (weights, bias)) in weights.chunks(row).zip(biases).enumerate() {
         let block = &mut blocks[channel / channels * block_bytes..];

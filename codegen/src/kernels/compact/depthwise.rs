@@ -19,10 +19,19 @@ struct Depthwise<'a> {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let tuned = TunedLayer::of(site).filter(|tuned| tuned.layer.is_depthwise())?;
-    if tuned.sliding.geometry.axes.iter().any(Axis::has_empty_window) {
+    if tuned
+        .sliding
+        .geometry
+        .axes
+        .iter()
+        .any(Axis::has_empty_window)
+    {
         return None;
     }
-    Some(Box::new(Depthwise { scaling: Scaling::of(&tuned.layer)?, tuned }))
+    Some(Box::new(Depthwise {
+        scaling: Scaling::of(&tuned.layer)?,
+        tuned,
+    }))
 }
 
 impl Kernel for Depthwise<'_> {
@@ -45,8 +54,15 @@ impl Kernel for Depthwise<'_> {
                 place
             )),
         }));
-        Ok(Action::Kernel(tuned.for_core(call, "compact::dsp::depthwise_i8")))
+        Ok(Action::Kernel(
+            tuned.for_core(call, "compact::dsp::depthwise_i8"),
+        ))
     }
 }
 
-descriptor!(Depthwise { sliding, zero_point, blocks, scaling });
+descriptor!(Depthwise {
+    sliding,
+    zero_point,
+    blocks,
+    scaling
+});

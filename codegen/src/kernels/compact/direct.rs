@@ -23,7 +23,11 @@ struct Direct<'a> {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let layer = site.layer?;
-    Some(Box::new(Direct { layer, sliding: Sliding::of_layer(&layer), scaling: Scaling::of(&layer) }))
+    Some(Box::new(Direct {
+        layer,
+        sliding: Sliding::of_layer(&layer),
+        scaling: Scaling::of(&layer),
+    }))
 }
 
 impl Kernel for Direct<'_> {
@@ -48,7 +52,9 @@ impl Direct<'_> {
             sliding,
             weights: packer.place(self.layer.weights),
             bias: packer.place(self.layer.bias),
-            group: sliding.channels.map(|channels| channels / self.layer.groups()),
+            group: sliding
+                .channels
+                .map(|channels| channels / self.layer.groups()),
             arithmetic,
         })
     }
@@ -56,30 +62,39 @@ impl Direct<'_> {
     fn bytes(&self, scaling: &Scaling<'_>, packer: &mut Packer<'_>) -> Result<Call> {
         let layer = &self.layer;
         let arithmetic = DirectBytes {
-            zero_points: [scaling.requantization.input_zero, scaling.requantization.weight_zero],
+            zero_points: [
+                scaling.requantization.input_zero,
+                scaling.requantization.weight_zero,
+            ],
             unsigned: [layer.input, layer.weights].map(|value| layer.element(value) == U8),
             scaling: scaling.pack(layer, packer),
         };
-        Ok(call!(compact::direct_8bit(self.descriptor(arithmetic, packer)?)))
+        Ok(call!(compact::direct_8bit(
+            self.descriptor(arithmetic, packer)?
+        )))
     }
 
     fn shorts(&self, packer: &mut Packer<'_>) -> Result<Call> {
         let layer = &self.layer;
         let direct = self.descriptor((), packer)?;
-        Ok(match (layer.element(layer.weights), layer.element(layer.result())) {
-            (I8, I32) => call!(compact::direct_i8_i32(direct)),
-            (I8, _) => call!(compact::direct_i8_i64(direct)),
-            (_, I32) => call!(compact::direct_i16_i32(direct)),
-            _ => call!(compact::direct_i16_i64(direct)),
-        })
+        Ok(
+            match (layer.element(layer.weights), layer.element(layer.result())) {
+                (I8, I32) => call!(compact::direct_i8_i32(direct)),
+                (I8, _) => call!(compact::direct_i8_i64(direct)),
+                (_, I32) => call!(compact::direct_i16_i32(direct)),
+                _ => call!(compact::direct_i16_i64(direct)),
+            },
+        )
     }
 
     fn floats(&self, packer: &mut Packer<'_>) -> Result<Call> {
         let layer = &self.layer;
         let residual = layer.residual.map(|residual| packer.place(residual));
         let residual_clamp = residual_sum(layer.epilogue).map(|sum| float_clamp(sum.clamp));
-        let arithmetic =
-            DirectFloats { clamp: float_clamp(layer.epilogue.clamp), residual: residual.zip(residual_clamp) };
+        let arithmetic = DirectFloats {
+            clamp: float_clamp(layer.epilogue.clamp),
+            residual: residual.zip(residual_clamp),
+        };
         let direct = self.descriptor(arithmetic, packer)?;
         let is_long = layer.depth() > PRODUCT_BLOCK;
         Ok(match layer.element(layer.weights) {
@@ -93,4 +108,8 @@ impl Direct<'_> {
 
 descriptor!(Direct<A> { sliding, weights, bias, group, arithmetic });
 descriptor!(DirectFloats { clamp, residual });
-descriptor!(DirectBytes { zero_points, unsigned, scaling });
+descriptor!(DirectBytes {
+    zero_points,
+    unsigned,
+    scaling
+});

@@ -18,15 +18,22 @@ struct Gathered<'a> {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let tuned = TunedLayer::of(site).filter(|tuned| tuned.layer.groups() == 1 && !tuned.has_few_rows())?;
-    Some(Box::new(Gathered { scaling: Scaling::of(&tuned.layer)?, tuned }))
+    let tuned =
+        TunedLayer::of(site).filter(|tuned| tuned.layer.groups() == 1 && !tuned.has_few_rows())?;
+    Some(Box::new(Gathered {
+        scaling: Scaling::of(&tuned.layer)?,
+        tuned,
+    }))
 }
 
 impl Kernel for Gathered<'_> {
     fn needs(&self) -> Needs {
         let TunedLayer { layer, sliding, .. } = &self.tuned;
         let scratch_bytes = kernels::Gathered::scratch_bytes(&sliding.geometry);
-        Needs { scratch_bytes: Some(scratch_bytes), ..sliding.layer_needs(layer, true) }
+        Needs {
+            scratch_bytes: Some(scratch_bytes),
+            ..sliding.layer_needs(layer, true)
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
@@ -37,11 +44,24 @@ impl Kernel for Gathered<'_> {
             sliding,
             zero_point: tuned.input_zero,
             scaling: self.scaling.pack(&tuned.layer, packer),
-            blocks: packer.store(&paired_blocks(tuned.weights, tuned.biases, BLOCK_CHANNELS, run_bytes)),
+            blocks: packer.store(&paired_blocks(
+                tuned.weights,
+                tuned.biases,
+                BLOCK_CHANNELS,
+                run_bytes
+            )),
             scratch: packer.scratch().start,
         }));
-        Ok(Action::Kernel(tuned.for_core(call, "compact::dsp::conv_i8")))
+        Ok(Action::Kernel(
+            tuned.for_core(call, "compact::dsp::conv_i8"),
+        ))
     }
 }
 
-descriptor!(Gathered { sliding, zero_point, blocks, scratch, scaling });
+descriptor!(Gathered {
+    sliding,
+    zero_point,
+    blocks,
+    scratch,
+    scaling
+});

@@ -21,20 +21,35 @@ struct Pool<'a> {
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let Op::Pool(pool) = site.op else { return None };
     let sliding = Sliding::of_window(site.graph, site.node, &pool.window);
-    Some(Box::new(Pool { pool, element: site.result.element, sliding }))
+    Some(Box::new(Pool {
+        pool,
+        element: site.result.element,
+        sliding,
+    }))
 }
 
 impl Kernel for Pool<'_> {
     fn needs(&self) -> Needs {
-        Needs { overlaps: vec![self.sliding.overlap(false)], ..Needs::default() }
+        Needs {
+            overlaps: vec![self.sliding.overlap(false)],
+            ..Needs::default()
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let ir::Pool { kind, window, clamp, keeps_nan } = self.pool;
+        let ir::Pool {
+            kind,
+            window,
+            clamp,
+            keeps_nan,
+        } = self.pool;
         let sliding = self.sliding.placed(packer)?;
         macro_rules! pool {
             ($kernel:ident, $element:ty) => {
-                call!(compact::$kernel((sliding, [clamp.low as $element, clamp.high as $element])))
+                call!(compact::$kernel((
+                    sliding,
+                    [clamp.low as $element, clamp.high as $element]
+                )))
             };
         }
         let is_long = window.size[0].saturating_mul(window.size[1]) > LONGEST_PLAIN_SUM;

@@ -17,7 +17,10 @@ impl<'a> Scaling<'a> {
     /// `None` unless the layer is 8-bit.
     pub fn of(layer: &LinearLayer<'a>) -> Option<Self> {
         let requantization = layer.epilogue.requantization.as_ref()?;
-        Some(Self { requantization, residual: byte_sum::residual(layer) })
+        Some(Self {
+            requantization,
+            residual: byte_sum::residual(layer),
+        })
     }
 
     pub fn pack(&self, layer: &LinearLayer<'_>, packer: &mut Packer<'_>) -> kernels::Scaling {
@@ -32,9 +35,17 @@ impl<'a> Scaling<'a> {
                 self.requantization.output_zero,
                 layer.epilogue.clamp,
             ),
-            residual: layer.residual.map(|residual| packer.place(residual)).zip(self.residual),
+            residual: layer
+                .residual
+                .map(|residual| packer.place(residual))
+                .zip(self.residual),
         }
     }
 }
 
-descriptor!(Scaling { multipliers, per_channel, output, residual });
+descriptor!(Scaling {
+    multipliers,
+    per_channel,
+    output,
+    residual
+});

@@ -29,9 +29,24 @@ impl Sliding {
             let positions = to[axis + 1];
             let taps = window.size[axis];
             // A stride or a dilation that is never taken may be any size.
-            let stride = if positions > 1 { window.stride[axis] } else { 1 };
-            let gap = if taps > 1 { window.dilation[axis] as u32 - 1 } else { 0 };
-            Axis { len: from[axis + 1], positions, taps, stride, gap, padding: window.padding[axis][0] }
+            let stride = if positions > 1 {
+                window.stride[axis]
+            } else {
+                1
+            };
+            let gap = if taps > 1 {
+                window.dilation[axis] as u32 - 1
+            } else {
+                0
+            };
+            Axis {
+                len: from[axis + 1],
+                positions,
+                taps,
+                stride,
+                gap,
+                padding: window.padding[axis][0],
+            }
         });
         // The same bytes as a row give the kernels longer runs than as a column.
         if axes[1] == Axis::pointwise(1) {
@@ -46,22 +61,41 @@ impl Sliding {
             return Self::of_window(layer.graph, layer.node, &conv.window);
         }
         let axes = [1, layer.pixels()].map(Axis::pointwise);
-        Self::new(layer.input, layer.node, 1, axes, [layer.depth(), layer.outputs()])
+        Self::new(
+            layer.input,
+            layer.node,
+            1,
+            axes,
+            [layer.depth(), layer.outputs()],
+        )
     }
 
-    fn new(input: Value, result: NodeId, images: usize, axes: [Axis; 2], channels: [usize; 2]) -> Self {
+    fn new(
+        input: Value,
+        result: NodeId,
+        images: usize,
+        axes: [Axis; 2],
+        channels: [usize; 2],
+    ) -> Self {
         Self {
             input,
             result,
-            geometry: kernels::Sliding { input: Place::Arena(0), output: 0, images, axes, channels },
+            geometry: kernels::Sliding {
+                input: Place::Arena(0),
+                output: 0,
+                images,
+                axes,
+                channels,
+            },
         }
     }
 
     /// Whether each window is one run of the input, with none shared.
     pub fn is_rows(&self) -> bool {
         let axes = &self.geometry.axes;
-        let is_whole =
-            |axis: &Axis| (axis.positions, axis.taps, axis.padding, axis.gap) == (1, axis.len, 0, 0);
+        let is_whole = |axis: &Axis| {
+            (axis.positions, axis.taps, axis.padding, axis.gap) == (1, axis.len, 0, 0)
+        };
         axes.iter().all(|axis| *axis == Axis::pointwise(axis.len)) || axes.iter().all(is_whole)
     }
 
@@ -75,25 +109,51 @@ impl Sliding {
             dilation: axis.gap as usize + 1,
             padding: axis.padding,
         });
-        Overlap::Trailing(Windows { images: self.geometry.images, down, across, is_gathered })
+        Overlap::Trailing(Windows {
+            images: self.geometry.images,
+            down,
+            across,
+            is_gathered,
+        })
     }
 
     /// A layer reads its residual as a map would.
     pub fn layer_needs(&self, layer: &LinearLayer<'_>, is_gathered: bool) -> Needs {
-        let is_alike = layer.residual.is_some_and(|it| layer.element(it) == layer.element(layer.result()));
-        let residual = if is_alike { Overlap::InPlace } else { Overlap::None };
+        let is_alike = layer
+            .residual
+            .is_some_and(|it| layer.element(it) == layer.element(layer.result()));
+        let residual = if is_alike {
+            Overlap::InPlace
+        } else {
+            Overlap::None
+        };
         Needs {
-            overlaps: vec![self.overlap(is_gathered), Overlap::None, Overlap::None, residual],
+            overlaps: vec![
+                self.overlap(is_gathered),
+                Overlap::None,
+                Overlap::None,
+                residual,
+            ],
             ..Needs::default()
         }
     }
 
     pub fn placed(&self, packer: &mut Packer<'_>) -> Result<kernels::Sliding> {
-        let reach =
-            |axis: &Axis| (axis.positions - 1) * axis.stride + (axis.taps - 1) * (axis.gap as usize + 1) + 1;
+        let reach = |axis: &Axis| {
+            (axis.positions - 1) * axis.stride + (axis.taps - 1) * (axis.gap as usize + 1) + 1
+        };
         let pixel = self.geometry.channels[0] * packer.graph.ty(self.input).element.size();
-        if self.geometry.axes.iter().map(reach).fold(pixel, usize::saturating_mul) > MAX_PADDED_BYTES {
-            return Err(Error::new("its input with the padding is past the limit of 1 GiB"));
+        if self
+            .geometry
+            .axes
+            .iter()
+            .map(reach)
+            .fold(pixel, usize::saturating_mul)
+            > MAX_PADDED_BYTES
+        {
+            return Err(Error::new(
+                "its input with the padding is past the limit of 1 GiB",
+            ));
         }
         Ok(kernels::Sliding {
             input: packer.place(self.input),
@@ -103,5 +163,18 @@ impl Sliding {
     }
 }
 
-descriptor!(Sliding { input, output, images, axes, channels });
-descriptor!(Axis { len, positions, taps, stride, gap, padding });
+descriptor!(Sliding {
+    input,
+    output,
+    images,
+    axes,
+    channels
+});
+descriptor!(Axis {
+    len,
+    positions,
+    taps,
+    stride,
+    gap,
+    padding
+});

@@ -31,13 +31,17 @@ impl FusedActivation {
             return None;
         }
         let node = graph.only_reader(layer.result())?;
-        let Op::Map(expr) = &graph.node(node).op else { return None };
+        let Op::Map(expr) = &graph.node(node).op else {
+            return None;
+        };
         if graph.ty(node.into()).shape != result.shape {
             return None;
         }
         let function = match graph.operands(node)[..] {
             [_] => function_of_one(expr)?,
-            [_, slopes] if is_formula(expr, &leaky_relu(Expr::Operand(1))) => channel_slopes(layer, slopes)?,
+            [_, slopes] if is_formula(expr, &leaky_relu(Expr::Operand(1))) => {
+                channel_slopes(layer, slopes)?
+            }
             _ => return None,
         };
         Some(Self { node, function })
@@ -48,8 +52,12 @@ impl FusedActivation {
         match &self.function {
             Function::Fixed(activation) => *activation,
             Function::Slopes(slopes) => {
-                let lanes: Vec<_> =
-                    slopes.iter().copied().cycle().take(channels.next_multiple_of(LANES)).collect();
+                let lanes: Vec<_> = slopes
+                    .iter()
+                    .copied()
+                    .cycle()
+                    .take(channels.next_multiple_of(LANES))
+                    .collect();
                 Activation::Leaky(packer.store(&lanes))
             }
         }
@@ -74,7 +82,10 @@ fn function_of_one(expr: &Expr) -> Option<Function> {
         (gelu(false), Function::Fixed(Activation::Gelu)),
         (leaky_relu(slope.into()), Function::Slopes(vec![slope])),
     ];
-    known.into_iter().find(|(formula, _)| is_formula(expr, formula)).map(|(_, function)| function)
+    known
+        .into_iter()
+        .find(|(formula, _)| is_formula(expr, formula))
+        .map(|(_, function)| function)
 }
 
 fn channel_slopes(layer: &LinearLayer<'_>, slopes: Value) -> Option<Function> {

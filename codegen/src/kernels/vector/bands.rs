@@ -39,16 +39,26 @@ pub fn band_rows(graph: &Graph, convolutions: &[NodeId]) -> Option<usize> {
         return None;
     }
     let [_, rows, columns, _] = graph.ty((*convolutions.last()?).into()).dimensions().ok()?;
-    let weights: usize = convolutions.iter().map(|&conv| graph.ty(graph.operands(conv)[1]).bytes()).sum();
+    let weights: usize = convolutions
+        .iter()
+        .map(|&conv| graph.ty(graph.operands(conv)[1]).bytes())
+        .sum();
     let fits = |&rows: &usize| {
-        let windows: usize = windows(graph, convolutions, rows).iter().map(|(_, bytes)| bytes).sum();
+        let windows: usize = windows(graph, convolutions, rows)
+            .iter()
+            .map(|(_, bytes)| bytes)
+            .sum();
         weights + windows <= BAND_BYTES
     };
-    (MIN_BAND_PIXELS.div_ceil(columns)..=rows).take_while(fits).last()
+    (MIN_BAND_PIXELS.div_ceil(columns)..=rows)
+        .take_while(fits)
+        .last()
 }
 
 fn window(graph: &Graph, conv: NodeId) -> &ir::Window {
-    let Op::Conv(conv) = &graph.node(conv).op else { unreachable!("only convolutions are links") };
+    let Op::Conv(conv) = &graph.node(conv).op else {
+        unreachable!("only convolutions are links")
+    };
     &conv.window
 }
 
@@ -59,7 +69,10 @@ fn windows(graph: &Graph, convolutions: &[NodeId], mut rows: usize) -> Vec<(Valu
         let input = graph.operands(conv)[0];
         let height = graph.ty(input).shape[1];
         let window = window(graph, conv);
-        rows = (rows - 1).saturating_mul(window.stride[0]).saturating_add(window.span(0)).min(height);
+        rows = (rows - 1)
+            .saturating_mul(window.stride[0])
+            .saturating_add(window.span(0))
+            .min(height);
         windows.push((input, rows * (graph.ty(input).bytes() / height)));
     }
     windows.reverse();
@@ -73,16 +86,28 @@ fn link<'k>(kernel: &'k (dyn Kernel + '_)) -> &'k dyn Link {
 impl<'a> Bands<'a> {
     /// Their convolutions have [`band_rows`].
     pub fn new(graph: &'a Graph, kernels: Vec<Box<dyn Kernel + 'a>>) -> Self {
-        let convolutions: Vec<_> = kernels.iter().map(|kernel| link(&**kernel).conv()).collect();
+        let convolutions: Vec<_> = kernels
+            .iter()
+            .map(|kernel| link(&**kernel).conv())
+            .collect();
         let rows = band_rows(graph, &convolutions).expect("a chain is only made if it fits");
-        Self { graph, kernels, convolutions, rows }
+        Self {
+            graph,
+            kernels,
+            convolutions,
+            rows,
+        }
     }
 }
 
 impl Kernel for Bands<'_> {
     fn needs(&self) -> Needs {
         Needs {
-            windows: windows(self.graph, &self.convolutions, self.rows * MOST_BANDS_AT_ONCE),
+            windows: windows(
+                self.graph,
+                &self.convolutions,
+                self.rows * MOST_BANDS_AT_ONCE,
+            ),
             writes_inside_border: true,
             reads_inside_border: true,
             ..Needs::default()
@@ -102,18 +127,33 @@ impl Kernel for Bands<'_> {
             let (kind, layer) = link(&**kernel).pack_link(packer, output)?;
             let stride = window(self.graph, conv).stride[0];
             let window_rows = window(self.graph, conv).span(0);
-            let window = (index > 0).then(|| margins(self.graph, input(conv), packer.offset(input(conv))));
+            let window =
+                (index > 0).then(|| margins(self.graph, input(conv), packer.offset(input(conv))));
             let band = self.rows;
             match layer {
-                LinkLayer::Floats(layer) => {
-                    floats.push(kernels::Link { layer, kind, stride, window_rows, window, band })
-                }
-                LinkLayer::Bytes(layer) => {
-                    bytes.push(kernels::Link { layer, kind, stride, window_rows, window, band })
-                }
+                LinkLayer::Floats(layer) => floats.push(kernels::Link {
+                    layer,
+                    kind,
+                    stride,
+                    window_rows,
+                    window,
+                    band,
+                }),
+                LinkLayer::Bytes(layer) => bytes.push(kernels::Link {
+                    layer,
+                    kind,
+                    stride,
+                    window_rows,
+                    window,
+                    band,
+                }),
             }
         }
-        Ok(Action::Kernel(if bytes.is_empty() { call!(bands_f32(floats)) } else { call!(bands_8bit(bytes)) }))
+        Ok(Action::Kernel(if bytes.is_empty() {
+            call!(bands_f32(floats))
+        } else {
+            call!(bands_8bit(bytes))
+        }))
     }
 }
 

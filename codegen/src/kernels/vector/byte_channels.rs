@@ -10,8 +10,14 @@ use super::panels::QuantizedWeights;
 use crate::kernels::numbers::{byte_range, runtime_multiplier};
 
 /// The rescale of a constant channel, in both forms. Each is exact for multiples of 4.
-const QUARTER: Multiplier = Multiplier { mantissa: 1 << 30, exponent: -1 };
-const FLOAT_QUARTER: FloatRescale = FloatRescale { slope: 0.25, origin: FloatRescale::WHOLE };
+const QUARTER: Multiplier = Multiplier {
+    mantissa: 1 << 30,
+    exponent: -1,
+};
+const FLOAT_QUARTER: FloatRescale = FloatRescale {
+    slope: 0.25,
+    origin: FloatRescale::WHOLE,
+};
 
 /// The words of a channel's header.
 const HEADER_WORDS: usize = 3;
@@ -51,8 +57,8 @@ impl ByteChannels {
         let Bounds { low, high } = layer.epilogue.clamp.then(result.range().into());
         let clamp = [low, high].map(|bound| bound as i32 - requantization.output_zero);
         let input_range = layer.element(layer.input).range();
-        let inputs =
-            [*input_range.start(), *input_range.end()].map(|end| i64::from(end - requantization.input_zero));
+        let inputs = [*input_range.start(), *input_range.end()]
+            .map(|end| i64::from(end - requantization.input_zero));
         let mut channels = Self {
             headers: Vec::new(),
             weights: QuantizedWeights {
@@ -65,20 +71,28 @@ impl ByteChannels {
         };
         // Neighbouring channels often ask the same.
         let mut last_search = None;
-        for (index, (row, &bias)) in
-            weights.bytes().chunks(layer.depth()).zip(biases.elements::<i32>()).enumerate()
+        for (index, (row, &bias)) in weights
+            .bytes()
+            .chunks(layer.depth())
+            .zip(biases.elements::<i32>())
+            .enumerate()
         {
             let multiplier = requantization.multiplier(index);
             let sums = Sums::new(&channels.weights, row, bias, inputs);
-            let results =
-                result_of(sums.least, multiplier, clamp).zip(result_of(sums.greatest, multiplier, clamp));
+            let results = result_of(sums.least, multiplier, clamp).zip(result_of(
+                sums.greatest,
+                multiplier,
+                clamp,
+            ));
 
             // Converters give a dead channel a tiny scale and so a huge bias. Its result never
             // changes, and as a constant it leaves the layer on the fast path.
             let constant = results.filter(|(low, high)| low == high);
             channels.weights.constant_channels.push(constant.is_some());
             if let Some((result, _)) = constant {
-                channels.headers.push(Header::new(4 * result, QUARTER, Some(FLOAT_QUARTER)));
+                channels
+                    .headers
+                    .push(Header::new(4 * result, QUARTER, Some(FLOAT_QUARTER)));
                 continue;
             }
 
@@ -88,11 +102,15 @@ impl ByteChannels {
             let floats = results.filter(|_| fits).and_then(|(low, high)| {
                 let wanted = (multiplier, steps_to_prove(low, high, clamp));
                 last_search.take_if(|(searched, _)| *searched != wanted);
-                last_search.get_or_insert_with(|| (wanted, float_rescale::find(wanted.0, wanted.1))).1
+                last_search
+                    .get_or_insert_with(|| (wanted, float_rescale::find(wanted.0, wanted.1)))
+                    .1
             });
             // The input's zero point folds into the bias, which wraps like the sum that it starts.
             let bias = i64::from(bias) - sums.weight_total * i64::from(requantization.input_zero);
-            channels.headers.push(Header::new(bias as i32, multiplier, floats));
+            channels
+                .headers
+                .push(Header::new(bias as i32, multiplier, floats));
         }
         channels
     }
@@ -102,10 +120,16 @@ impl ByteChannels {
         let lanes: Vec<_> = (0..joined_pixels).flat_map(|_| &self.headers).collect();
         let panels = lanes.len().div_ceil(LANES) + usize::from(has_zero_point_panel);
         let mut words = vec![0; panels * HEADER_WORDS * LANES];
-        for (panel, words) in lanes.chunks(LANES).zip(words.chunks_mut(HEADER_WORDS * LANES)) {
+        for (panel, words) in lanes
+            .chunks(LANES)
+            .zip(words.chunks_mut(HEADER_WORDS * LANES))
+        {
             let has_floats = panel.iter().all(|header| header.floats.is_some());
             for (lane, header) in panel.iter().enumerate() {
-                let header = header.floats.filter(|_| has_floats).unwrap_or(header.integers);
+                let header = header
+                    .floats
+                    .filter(|_| has_floats)
+                    .unwrap_or(header.integers);
                 for (vector, word) in header.into_iter().enumerate() {
                     words[vector * LANES + lane] = word;
                 }
@@ -130,7 +154,11 @@ impl Sums {
         let mut negative = 0;
         for &stored in row {
             let weight = weights.centred(stored) as i64;
-            if weight > 0 { positive += weight } else { negative += weight }
+            if weight > 0 {
+                positive += weight
+            } else {
+                negative += weight
+            }
         }
         let bias = i64::from(bias);
         Self {
@@ -142,8 +170,14 @@ impl Sums {
 }
 
 /// The result for a sum, unless something wraps on the way. Both it and the clamp are less the output's zero point.
-fn result_of(sum: i64, Multiplier { mantissa, exponent }: Multiplier, [low, high]: [i32; 2]) -> Option<i32> {
-    let sum = i32::try_from(sum).ok().filter(|sum| sum.checked_mul(1 << exponent.max(0)).is_some())?;
+fn result_of(
+    sum: i64,
+    Multiplier { mantissa, exponent }: Multiplier,
+    [low, high]: [i32; 2],
+) -> Option<i32> {
+    let sum = i32::try_from(sum)
+        .ok()
+        .filter(|sum| sum.checked_mul(1 << exponent.max(0)).is_some())?;
     Some(rescale(sum, mantissa, exponent).clamp(low, high))
 }
 

@@ -28,7 +28,9 @@ struct Depthwise3x3<'a> {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site.layer.filter(|layer| layer.is_depthwise() && layer.residual.is_none())?;
+    let layer = site
+        .layer
+        .filter(|layer| layer.is_depthwise() && layer.residual.is_none())?;
     let requantization = layer.epilogue.requantization.as_ref()?;
     let (weights, biases) = layer.parameters()?;
     if layer.depth() != 9 || layer.outputs() < LANES / 2 {
@@ -48,21 +50,44 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 
     let channels = ByteChannels::new(&layer, requantization, weights, biases);
     let fits_i8 = |(row, &is_constant): (&[u8], &bool)| {
-        is_constant || row.iter().all(|&weight| i8::try_from(channels.weights.centred(weight)).is_ok())
+        is_constant
+            || row
+                .iter()
+                .all(|&weight| i8::try_from(channels.weights.centred(weight)).is_ok())
     };
-    if !weights.bytes().chunks(9).zip(&channels.weights.constant_channels).all(fits_i8) {
+    if !weights
+        .bytes()
+        .chunks(9)
+        .zip(&channels.weights.constant_channels)
+        .all(fits_i8)
+    {
         return None;
     }
 
-    let distances = [layer.outputs(), geometry.input.steps[2], (taps[1] - taps[0]) as usize];
-    let pairs_fill_a_panel = !is_transposed && distances == [LANES / 2; 3] && columns.is_multiple_of(2);
+    let distances = [
+        layer.outputs(),
+        geometry.input.steps[2],
+        (taps[1] - taps[0]) as usize,
+    ];
+    let pairs_fill_a_panel =
+        !is_transposed && distances == [LANES / 2; 3] && columns.is_multiple_of(2);
     let joined_pixels = if pairs_fill_a_panel { 2 } else { 1 };
-    Some(Box::new(Depthwise3x3 { layer, weights, channels, is_transposed, joined_pixels }))
+    Some(Box::new(Depthwise3x3 {
+        layer,
+        weights,
+        channels,
+        is_transposed,
+        joined_pixels,
+    }))
 }
 
 /// The numbers of the window's taps, in the kernel's order.
 fn tap_order(is_transposed: bool) -> [usize; 9] {
-    if is_transposed { [0, 3, 6, 1, 4, 7, 2, 5, 8] } else { [0, 1, 2, 3, 4, 5, 6, 7, 8] }
+    if is_transposed {
+        [0, 3, 6, 1, 4, 7, 2, 5, 8]
+    } else {
+        [0, 1, 2, 3, 4, 5, 6, 7, 8]
+    }
 }
 
 fn taps(geometry: &Geometry, is_transposed: bool) -> [u32; 9] {
@@ -91,7 +116,9 @@ impl Depthwise3x3<'_> {
             channels: self.layer.outputs() * self.joined_pixels,
             input: geometry.input,
             output: geometry.output,
-            headers: Place::Constant(packer.store(&self.channels.headers(self.joined_pixels, false))),
+            headers: Place::Constant(
+                packer.store(&self.channels.headers(self.joined_pixels, false)),
+            ),
             panels: Place::Constant(packer.pool.store_packed(self.weights, panels)?),
             taps: (packer.store(&taps), taps.len()),
             epilogue: ByteEpilogue {
@@ -106,12 +133,18 @@ impl Depthwise3x3<'_> {
 
 impl Kernel for Depthwise3x3<'_> {
     fn needs(&self) -> Needs {
-        Needs { writes_inside_border: true, reads_inside_border: true, ..Needs::default() }
+        Needs {
+            writes_inside_border: true,
+            reads_inside_border: true,
+            ..Needs::default()
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let output = packer.grid(self.layer.result());
-        Ok(Action::Kernel(call!(depthwise_3x3_8bit(self.descriptor(output, packer)?))))
+        Ok(Action::Kernel(call!(depthwise_3x3_8bit(
+            self.descriptor(output, packer)?
+        ))))
     }
 
     fn as_link(&self) -> Option<&dyn Link> {
@@ -125,6 +158,9 @@ impl Link for Depthwise3x3<'_> {
     }
 
     fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<(Kind, LinkLayer)> {
-        Ok((Kind::Triples, LinkLayer::Bytes(self.descriptor(output, packer)?)))
+        Ok((
+            Kind::Triples,
+            LinkLayer::Bytes(self.descriptor(output, packer)?),
+        ))
     }
 }

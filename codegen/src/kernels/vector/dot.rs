@@ -14,8 +14,9 @@ use crate::program::Action;
 struct Dot<'a>(LinearLayer<'a>);
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer =
-        site.layer.filter(|layer| layer.conv.is_none() && layer.residual.is_none() && !layer.is_wide())?;
+    let layer = site
+        .layer
+        .filter(|layer| layer.conv.is_none() && layer.residual.is_none() && !layer.is_wide())?;
     let weights = site.graph.ty(layer.weights);
     // These would leave most of a panel empty.
     let has_few_long_rows =
@@ -28,7 +29,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 
 impl Kernel for Dot<'_> {
     fn needs(&self) -> Needs {
-        Needs { reads_borrowed: true, ..Needs::default() }
+        Needs {
+            reads_borrowed: true,
+            ..Needs::default()
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
@@ -48,11 +52,15 @@ impl Kernel for Dot<'_> {
                 finish
             }))));
         };
-        let multipliers: Vec<_> =
-            requantization.multipliers.iter().map(|it| [it.mantissa, it.exponent]).collect();
+        let multipliers: Vec<_> = requantization
+            .multipliers
+            .iter()
+            .map(|it| [it.mantissa, it.exponent])
+            .collect();
         let finish = DotScaling {
             zero_points: [requantization.input_zero, requantization.weight_zero],
-            unsigned: [layer.input, layer.weights].map(|value| layer.element(value) == ElementType::U8),
+            unsigned: [layer.input, layer.weights]
+                .map(|value| layer.element(value) == ElementType::U8),
             multipliers: packer.store(&multipliers),
             per_channel: multipliers.len() > 1,
             output: byte_range(
@@ -61,9 +69,22 @@ impl Kernel for Dot<'_> {
                 layer.epilogue.clamp,
             ),
         };
-        Ok(Action::Kernel(call!(dot_8bit(kernels::Dot { input, weights, bias, output, shape, finish }))))
+        Ok(Action::Kernel(call!(dot_8bit(kernels::Dot {
+            input,
+            weights,
+            bias,
+            output,
+            shape,
+            finish
+        }))))
     }
 }
 
 descriptor!(Dot<F> { input, weights, bias, output, shape, finish });
-descriptor!(DotScaling { zero_points, unsigned, multipliers, per_channel, output });
+descriptor!(DotScaling {
+    zero_points,
+    unsigned,
+    multipliers,
+    per_channel,
+    output
+});

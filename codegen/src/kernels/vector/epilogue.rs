@@ -14,12 +14,25 @@ pub fn float_epilogue(
     activation: Option<Activation>,
 ) -> FloatEpilogue {
     let residual_clamp = residual_sum(epilogue).map(|sum| float_clamp(sum.clamp));
-    FloatEpilogue { clamp: float_clamp(epilogue.clamp), residual: residual.zip(residual_clamp), activation }
+    FloatEpilogue {
+        clamp: float_clamp(epilogue.clamp),
+        residual: residual.zip(residual_clamp),
+        activation,
+    }
 }
 
 descriptor!(Conv<E> { pixels, channels, input, output, taps, headers, panels, epilogue });
-descriptor!(FloatEpilogue { clamp, residual, activation });
-descriptor!(ByteEpilogue { output, zero_point_panel, wide, residual });
+descriptor!(FloatEpilogue {
+    clamp,
+    residual,
+    activation
+});
+descriptor!(ByteEpilogue {
+    output,
+    zero_point_panel,
+    wide,
+    residual
+});
 
 impl Descriptor for SumEpilogue {
     fn tokens(&self) -> TokenStream {

@@ -19,7 +19,10 @@ pub struct Geometry {
 impl Geometry {
     /// As if no tensor were inside a border, and without places. It serves for choices, which come before the plan.
     pub fn dense(layer: &LinearLayer<'_>) -> Self {
-        let mut grid = |value| Grid { place: Place::Arena(0), steps: steps(layer, value) };
+        let mut grid = |value| Grid {
+            place: Place::Arena(0),
+            steps: steps(layer, value),
+        };
         Self::new(layer, grid(layer.result()), &mut grid)
     }
 
@@ -33,28 +36,54 @@ impl Geometry {
         let [image, row, pixel] = input.steps;
         let Some(conv) = layer.conv else {
             // Each row is an image of one pixel, so that no two are joined and a NaN stays in its own.
-            let footprint =
-                Footprint { pixels: vec![0], pixel_bytes: pixel, advance: pixel, depthwise: false };
-            return Self { pixels: [layer.pixels(), 1, 1], input, output, residual, footprint };
+            let footprint = Footprint {
+                pixels: vec![0],
+                pixel_bytes: pixel,
+                advance: pixel,
+                depthwise: false,
+            };
+            return Self {
+                pixels: [layer.pixels(), 1, 1],
+                input,
+                output,
+                residual,
+                footprint,
+            };
         };
 
         let shape = &layer.graph.ty(layer.result()).shape;
         let window = &conv.window;
         // A stride that is never taken may be any size.
-        let stride = |axis: usize| if shape[axis + 1] > 1 { window.stride[axis] } else { 1 };
+        let stride = |axis: usize| {
+            if shape[axis + 1] > 1 {
+                window.stride[axis]
+            } else {
+                1
+            }
+        };
         input.steps = [image, row * stride(0), pixel * stride(1)];
         let tap = |y, x| y * window.dilation[0] * row + x * window.dilation[1] * pixel;
         let footprint = Footprint {
-            pixels: (0..window.size[0]).flat_map(|y| (0..window.size[1]).map(move |x| tap(y, x))).collect(),
+            pixels: (0..window.size[0])
+                .flat_map(|y| (0..window.size[1]).map(move |x| tap(y, x)))
+                .collect(),
             pixel_bytes: pixel,
             advance: input.steps[2],
             depthwise: conv.groups > 1,
         };
-        Self { pixels: [shape[0], shape[1], shape[2]], input, output, residual, footprint }
+        Self {
+            pixels: [shape[0], shape[1], shape[2]],
+            input,
+            output,
+            residual,
+            footprint,
+        }
     }
 
     fn grids(&mut self) -> impl Iterator<Item = &mut Grid> {
-        [&mut self.input, &mut self.output].into_iter().chain(&mut self.residual)
+        [&mut self.input, &mut self.output]
+            .into_iter()
+            .chain(&mut self.residual)
     }
 
     /// Takes `count` neighbours of a row for one pixel.
@@ -74,9 +103,13 @@ impl Geometry {
         for outer in [1, 0] {
             let columns = self.pixels[2];
             if columns == 1 {
-                self.grids().for_each(|grid| grid.steps[2] = grid.steps[outer]);
+                self.grids()
+                    .for_each(|grid| grid.steps[2] = grid.steps[outer]);
             }
-            if !self.grids().all(|grid| grid.steps[outer] == columns * grid.steps[2]) {
+            if !self
+                .grids()
+                .all(|grid| grid.steps[outer] == columns * grid.steps[2])
+            {
                 return;
             }
             self.pixels[2] *= std::mem::replace(&mut self.pixels[outer], 1);
@@ -88,11 +121,18 @@ impl Geometry {
 pub fn grid(layer: &LinearLayer<'_>, value: Value, packer: &mut Packer<'_>) -> Grid {
     match layer.conv {
         Some(_) => packer.grid(value),
-        None => Grid { place: packer.place(value), steps: steps(layer, value) },
+        None => Grid {
+            place: packer.place(value),
+            steps: steps(layer, value),
+        },
     }
 }
 
 fn steps(layer: &LinearLayer<'_>, value: Value) -> [usize; 3] {
     let ty = layer.graph.ty(value);
-    if layer.conv.is_some() { dense_steps(ty) } else { [ty.bytes() / layer.pixels(); 3] }
+    if layer.conv.is_some() {
+        dense_steps(ty)
+    } else {
+        [ty.bytes() / layer.pixels(); 3]
+    }
 }

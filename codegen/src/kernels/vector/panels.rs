@@ -60,7 +60,11 @@ impl QuantizedWeights {
 
     /// A stored weight less the zero point.
     pub fn centred(&self, stored: u8) -> i32 {
-        let weight = if self.is_unsigned { stored as i32 } else { stored as i8 as i32 };
+        let weight = if self.is_unsigned {
+            stored as i32
+        } else {
+            stored as i8 as i32
+        };
         weight - self.zero_point
     }
 }
@@ -78,7 +82,10 @@ impl Panels {
     fn row<'w>(&self, channel: usize, stored: &'w [u8]) -> Cow<'w, [u8]> {
         match &self.format {
             Format::Float => stored.into(),
-            Format::Half => stored.chunks(2).flat_map(|half| [half[0], half[1], 0, 0]).collect(),
+            Format::Half => stored
+                .chunks(2)
+                .flat_map(|half| [half[0], half[1], 0, 0])
+                .collect(),
             Format::BytePair => widened(stored, 1),
             Format::Short => widened(stored, 2),
             Format::Quantized(weights, order) if weights.constant_channels[channel] => {
@@ -92,9 +99,15 @@ impl Panels {
     /// Appends the panels of some rows.
     fn interleave(&self, rows: &[Cow<'_, [u8]>], panels: &mut Vec<u32>) {
         let start = panels.len();
-        panels.resize(start + (rows.len() * self.slots.len()).next_multiple_of(LANES) * self.taps, 0);
+        panels.resize(
+            start + (rows.len() * self.slots.len()).next_multiple_of(LANES) * self.taps,
+            0,
+        );
         let mut words = vec![0_u32; self.taps];
-        let lanes = self.slots.iter().flat_map(|slots| rows.iter().map(move |row| (slots, row)));
+        let lanes = self
+            .slots
+            .iter()
+            .flat_map(|slots| rows.iter().map(move |row| (slots, row)));
         for (lane, (slots, row)) in lanes.enumerate() {
             let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
             bytes.fill(0);
@@ -113,8 +126,8 @@ impl Panels {
 
 impl Packing for Panels {
     fn packed_bytes(&self) -> usize {
-        let panels =
-            (self.channels * self.slots.len()).div_ceil(LANES) + usize::from(self.has_zero_point_panel());
+        let panels = (self.channels * self.slots.len()).div_ceil(LANES)
+            + usize::from(self.has_zero_point_panel());
         let word_bytes = if self.shares_words() { 2 } else { 4 };
         (panels * LANES * word_bytes).saturating_mul(self.taps)
     }
@@ -122,7 +135,9 @@ impl Packing for Panels {
     fn pack(&self, constant: &Data) -> Vec<u32> {
         let row_bytes = constant.bytes().len() / self.channels;
         let stored = constant.bytes().chunks(row_bytes).enumerate();
-        let rows: Vec<_> = stored.map(|(channel, stored)| self.row(channel, stored)).collect();
+        let rows: Vec<_> = stored
+            .map(|(channel, stored)| self.row(channel, stored))
+            .collect();
         let mut panels = Vec::new();
         self.interleave(&rows, &mut panels);
         match &self.format {
@@ -130,11 +145,16 @@ impl Packing for Panels {
                 let zero_points = vec![weights.signed_zero_point().cast_unsigned(); row_bytes];
                 self.interleave(&[zero_points.into()], &mut panels);
             }
-            Format::BytePair => panels.iter_mut().for_each(|pair| *pair = *pair & 0xFF | *pair >> 8 & 0xFF00),
+            Format::BytePair => panels
+                .iter_mut()
+                .for_each(|pair| *pair = *pair & 0xFF | *pair >> 8 & 0xFF00),
             _ => {}
         }
         if self.shares_words() {
-            panels.chunks(2).map(|lanes| lanes[0] | lanes[1] << 16).collect()
+            panels
+                .chunks(2)
+                .map(|lanes| lanes[0] | lanes[1] << 16)
+                .collect()
         } else {
             panels
         }
@@ -150,9 +170,15 @@ fn widened(bytes: &[u8], shorts: usize) -> Cow<'static, [u8]> {
     bytemuck::cast_slice(&widened).to_vec().into()
 }
 
-fn quantized_row<'w>(weights: &QuantizedWeights, order: ByteOrder, stored: &'w [u8]) -> Cow<'w, [u8]> {
+fn quantized_row<'w>(
+    weights: &QuantizedWeights,
+    order: ByteOrder,
+    stored: &'w [u8],
+) -> Cow<'w, [u8]> {
     match order {
-        ByteOrder::Dense if weights.is_unsigned => stored.iter().map(|weight| weight ^ 0x80).collect(),
+        ByteOrder::Dense if weights.is_unsigned => {
+            stored.iter().map(|weight| weight ^ 0x80).collect()
+        }
         ByteOrder::Dense => stored.into(),
         ByteOrder::Depthwise => stored
             .iter()

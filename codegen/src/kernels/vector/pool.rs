@@ -19,12 +19,20 @@ struct Pool<'a> {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let Op::Pool(pool) = site.op else { return None };
-    Some(Box::new(Pool { node: site.node, input: site.operands[0], pool }))
+    Some(Box::new(Pool {
+        node: site.node,
+        input: site.operands[0],
+        pool,
+    }))
 }
 
 impl Pool<'_> {
     /// `narrow` turns a bound of the clamp into an element, and saturates.
-    fn descriptor<T>(&self, packer: &mut Packer<'_>, narrow: fn(f64) -> T) -> Result<kernels::Pool<T>> {
+    fn descriptor<T>(
+        &self,
+        packer: &mut Packer<'_>,
+        narrow: fn(f64) -> T,
+    ) -> Result<kernels::Pool<T>> {
         let ir::Pool { window, clamp, .. } = self.pool;
         let [_, rows, columns, _] = packer.graph.ty(self.node.into()).dimensions()?;
         Ok(kernels::Pool {
@@ -47,17 +55,19 @@ impl Kernel for Pool<'_> {
                 call!($kernel(self.descriptor(packer, |bound| bound as _)?))
             };
         }
-        Ok(Action::Kernel(match (self.pool.kind, packer.graph.ty(self.input).element) {
-            (Max, F32) if self.pool.keeps_nan => pool!(max_or_nan_pool_f32),
-            (Max, F32) => pool!(max_pool_f32),
-            (Max, U8) => pool!(max_pool_u8),
-            (Max, I16) => pool!(max_pool_i16),
-            (Max, _) => pool!(max_pool_i8),
-            (Average, F32) => pool!(average_pool_f32),
-            (Average, U8) => pool!(average_pool_u8),
-            (Average, I16) => pool!(average_pool_i16),
-            (Average, _) => pool!(average_pool_i8),
-        }))
+        Ok(Action::Kernel(
+            match (self.pool.kind, packer.graph.ty(self.input).element) {
+                (Max, F32) if self.pool.keeps_nan => pool!(max_or_nan_pool_f32),
+                (Max, F32) => pool!(max_pool_f32),
+                (Max, U8) => pool!(max_pool_u8),
+                (Max, I16) => pool!(max_pool_i16),
+                (Max, _) => pool!(max_pool_i8),
+                (Average, F32) => pool!(average_pool_f32),
+                (Average, U8) => pool!(average_pool_u8),
+                (Average, I16) => pool!(average_pool_i16),
+                (Average, _) => pool!(average_pool_i8),
+            },
+        ))
     }
 }
 

@@ -15,12 +15,15 @@ use crate::program::Action;
 struct Repacked<'a>(LinearLayer<'a>);
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site.layer.filter(|layer| layer.conv.is_none() && layer.residual.is_none())?;
-    let has_run_time_floats =
-        layer.element(layer.weights) == ElementType::F32 && site.graph.constant(layer.weights).is_none();
+    let layer = site
+        .layer
+        .filter(|layer| layer.conv.is_none() && layer.residual.is_none())?;
+    let has_run_time_floats = layer.element(layer.weights) == ElementType::F32
+        && site.graph.constant(layer.weights).is_none();
     // Enough rows share the panels to pay for the packing.
-    let gains =
-        layer.pixels() >= LANES && layer.outputs() >= LANES / 2 && !site.target.wants_smallest_arena();
+    let gains = layer.pixels() >= LANES
+        && layer.outputs() >= LANES / 2
+        && !site.target.wants_smallest_arena();
     if !(has_run_time_floats && gains) {
         return None;
     }
@@ -30,15 +33,20 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 impl Kernel for Repacked<'_> {
     fn needs(&self) -> Needs {
         let scratch_bytes = kernels::Repacked::scratch_bytes(self.0.outputs(), self.0.depth());
-        Needs { scratch_bytes: Some(scratch_bytes), ..Needs::default() }
+        Needs {
+            scratch_bytes: Some(scratch_bytes),
+            ..Needs::default()
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let Self(layer) = self;
         let channels = layer.outputs();
         let depth = layer.depth();
-        let mut rows =
-            |value, len| Grid { place: packer.place(value), steps: [0, 0, len * size_of::<f32>()] };
+        let mut rows = |value, len| Grid {
+            place: packer.place(value),
+            steps: [0, 0, len * size_of::<f32>()],
+        };
         let input = rows(layer.input, depth);
         let output = rows(layer.result(), channels);
         let headers = packer.scratch().start;
@@ -60,4 +68,8 @@ impl Kernel for Repacked<'_> {
     }
 }
 
-descriptor!(Repacked { weights, bias, layer });
+descriptor!(Repacked {
+    weights,
+    bias,
+    layer
+});

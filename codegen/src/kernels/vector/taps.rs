@@ -41,15 +41,20 @@ impl Footprint {
     pub fn pixels_to_join(&self, channels: usize, width: usize) -> usize {
         // Side by side in a depthwise layer's output must mean side by side in its input.
         let can_join = !self.depthwise || self.advance == self.pixel_bytes;
-        if !can_join || channels.is_multiple_of(LANES) || channels > MAX_JOINED_CHANNELS || width == 1 {
+        if !can_join
+            || channels.is_multiple_of(LANES)
+            || channels > MAX_JOINED_CHANNELS
+            || width == 1
+        {
             return 1;
         }
         let cost = |pixels: usize| {
             let panels = (pixels * channels).div_ceil(LANES);
             (self.taps(pixels).offsets.len() + EPILOGUE_COST) * panels * (width / pixels)
         };
-        let counts = (2..=LANES)
-            .filter(|&pixels| width.is_multiple_of(pixels) && pixels * channels <= 2 * MAX_JOINED_CHANNELS);
+        let counts = (2..=LANES).filter(|&pixels| {
+            width.is_multiple_of(pixels) && pixels * channels <= 2 * MAX_JOINED_CHANNELS
+        });
         let mut best = 1;
         let mut best_cost = cost(1);
         for pixels in counts {
@@ -65,7 +70,11 @@ impl Footprint {
 
     /// The taps of so many joined pixels.
     pub fn taps(&self, pixels: usize) -> Taps {
-        if self.depthwise { self.depthwise_taps(pixels) } else { self.dense_taps(pixels) }
+        if self.depthwise {
+            self.depthwise_taps(pixels)
+        } else {
+            self.dense_taps(pixels)
+        }
     }
 
     fn depthwise_taps(&self, pixels: usize) -> Taps {
@@ -79,12 +88,18 @@ impl Footprint {
     /// Covers all input pixels in ascending order. A tap may straddle two that touch.
     fn dense_taps(&self, pixels: usize) -> Taps {
         let starts = |pixel: usize| {
-            self.pixels.iter().enumerate().map(move |(i, at)| (at + pixel * self.advance, pixel, i))
+            self.pixels
+                .iter()
+                .enumerate()
+                .map(move |(i, at)| (at + pixel * self.advance, pixel, i))
         };
         let mut starts: Vec<_> = (0..pixels).flat_map(starts).collect();
         starts.sort_unstable();
 
-        let mut taps = Taps { offsets: Vec::new(), slots: vec![vec![0; self.pixels.len()]; pixels] };
+        let mut taps = Taps {
+            offsets: Vec::new(),
+            slots: vec![vec![0; self.pixels.len()]; pixels],
+        };
         // The end of the input that the taps so far cover.
         let mut covered = 0;
         for (start, pixel, index) in starts {
@@ -106,8 +121,16 @@ mod tests {
     #[test]
     fn two_pixels_of_eight_channels_share_their_overlap() {
         // A 1x3 window over RGB bytes, at stride 2.
-        let footprint = Footprint { pixels: vec![0, 3, 6], pixel_bytes: 3, advance: 6, depthwise: false };
-        assert_eq!([48, 47].map(|width| footprint.pixels_to_join(8, width)), [2, 1]);
+        let footprint = Footprint {
+            pixels: vec![0, 3, 6],
+            pixel_bytes: 3,
+            advance: 6,
+            depthwise: false,
+        };
+        assert_eq!(
+            [48, 47].map(|width| footprint.pixels_to_join(8, width)),
+            [2, 1]
+        );
         let taps = footprint.taps(2);
         assert_eq!(taps.offsets, [0, 4, 8, 12]);
         assert_eq!(taps.slots, [[0, 3, 6], [6, 9, 12]]);

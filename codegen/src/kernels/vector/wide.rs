@@ -18,8 +18,14 @@ struct Wide<'a> {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let layer = site.layer.filter(LinearLayer::is_wide)?;
-    let depthwise_weights = site.graph.constant(layer.weights).filter(|_| layer.is_depthwise());
-    Some(Box::new(Wide { layer, depthwise_weights }))
+    let depthwise_weights = site
+        .graph
+        .constant(layer.weights)
+        .filter(|_| layer.is_depthwise());
+    Some(Box::new(Wide {
+        layer,
+        depthwise_weights,
+    }))
 }
 
 impl Kernel for Wide<'_> {
@@ -29,7 +35,10 @@ impl Kernel for Wide<'_> {
         let result = packer.graph.ty(layer.result());
         let window = layer.conv.map_or(Window::POINTWISE, |conv| conv.window);
         let (pixels, [height, width]) = match layer.conv {
-            Some(_) => ([0, 1, 2].map(|axis| result.shape[axis]), [input.shape[1], input.shape[2]]),
+            Some(_) => (
+                [0, 1, 2].map(|axis| result.shape[axis]),
+                [input.shape[1], input.shape[2]],
+            ),
             None => ([layer.pixels(), 1, 1], [1, 1]),
         };
         let [rows, columns] = window.size;
@@ -38,7 +47,8 @@ impl Kernel for Wide<'_> {
         // Distances are in elements.
         let pixel = groups * run;
         let tap = |tap: usize| {
-            (tap / columns * window.dilation[0] * width + tap % columns * window.dilation[1]) * pixel
+            (tap / columns * window.dilation[0] * width + tap % columns * window.dilation[1])
+                * pixel
         };
         let mut taps: Vec<_> = (0..rows * columns).map(|index| tap(index) as u32).collect();
         // The taps of a row are one run if they touch.
@@ -51,24 +61,36 @@ impl Kernel for Wide<'_> {
             None => packer.place(layer.weights),
         };
         // A stride that is never taken may be any size.
-        let stride = |axis: usize| if pixels[axis + 1] > 1 { window.stride[axis] } else { 0 };
+        let stride = |axis: usize| {
+            if pixels[axis + 1] > 1 {
+                window.stride[axis]
+            } else {
+                0
+            }
+        };
         let wide = kernels::Wide {
             input: (packer.place(layer.input), input.count()),
             weights,
             bias: packer.place(layer.bias),
             output: packer.offset(layer.node),
             pixels,
-            steps: [height * width * pixel, stride(0) * width * pixel, stride(1) * pixel],
+            steps: [
+                height * width * pixel,
+                stride(0) * width * pixel,
+                stride(1) * pixel,
+            ],
             taps: (packer.store(&taps), taps.len()),
             channels: [groups, run, layer.outputs() / groups],
             is_depthwise: self.depthwise_weights.is_some(),
         };
-        Ok(Action::Kernel(match (layer.element(layer.weights), result.element) {
-            (I8, I32) => call!(wide_i8_i32(wide)),
-            (I8, _) => call!(wide_i8_i64(wide)),
-            (_, I32) => call!(wide_i16_i32(wide)),
-            _ => call!(wide_i16_i64(wide)),
-        }))
+        Ok(Action::Kernel(
+            match (layer.element(layer.weights), result.element) {
+                (I8, I32) => call!(wide_i8_i32(wide)),
+                (I8, _) => call!(wide_i8_i64(wide)),
+                (_, I32) => call!(wide_i16_i32(wide)),
+                _ => call!(wide_i16_i64(wide)),
+            },
+        ))
     }
 }
 
@@ -76,8 +98,22 @@ impl Kernel for Wide<'_> {
 fn by_tap(weights: &Data, layer: &LinearLayer<'_>) -> Vec<u8> {
     let size = layer.element(layer.weights).size();
     let channels = weights.bytes().chunks(size * layer.depth());
-    let of_tap = |tap| channels.clone().flat_map(move |channel| &channel[tap * size..][..size]);
+    let of_tap = |tap| {
+        channels
+            .clone()
+            .flat_map(move |channel| &channel[tap * size..][..size])
+    };
     (0..layer.depth()).flat_map(of_tap).copied().collect()
 }
 
-descriptor!(Wide { input, weights, bias, output, pixels, steps, taps, channels, is_depthwise });
+descriptor!(Wide {
+    input,
+    weights,
+    bias,
+    output,
+    pixels,
+    steps,
+    taps,
+    channels,
+    is_depthwise
+});

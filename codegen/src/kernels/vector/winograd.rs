@@ -33,8 +33,9 @@ struct Channels {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer =
-        site.layer.filter(|layer| layer.groups() == 1 && layer.element(layer.weights) == ElementType::F32)?;
+    let layer = site
+        .layer
+        .filter(|layer| layer.groups() == 1 && layer.element(layer.weights) == ElementType::F32)?;
     let window = layer.conv?.window;
     let (weights, biases) = layer.parameters()?;
     let [images, rows, columns, outputs] = site.result.dimensions().ok()?;
@@ -55,7 +56,13 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         return None;
     }
     let activation = FusedActivation::after(&layer, site.target);
-    Some(Box::new(Winograd { layer, weights, biases, channels: Channels { inputs, outputs }, activation }))
+    Some(Box::new(Winograd {
+        layer,
+        weights,
+        biases,
+        channels: Channels { inputs, outputs },
+        activation,
+    }))
 }
 
 impl Kernel for Winograd<'_> {
@@ -84,7 +91,10 @@ impl Kernel for Winograd<'_> {
         let result = self.activation().unwrap_or(self.layer.node).into();
         let [images, rows, columns, _] = packer.graph.ty(result).dimensions()?;
         let residual = self.layer.residual.map(|residual| packer.grid(residual));
-        let activation = self.activation.as_ref().map(|activation| activation.pack(packer, outputs));
+        let activation = self
+            .activation
+            .as_ref()
+            .map(|activation| activation.pack(packer, outputs));
         Ok(Action::Kernel(call!(winograd_f32(kernels::Winograd {
             pixels: [images, rows, columns],
             channels: [inputs, outputs],
@@ -99,7 +109,17 @@ impl Kernel for Winograd<'_> {
     }
 }
 
-descriptor!(Winograd { pixels, channels, input, output, scratch, taps, panels, biases, epilogue });
+descriptor!(Winograd {
+    pixels,
+    channels,
+    input,
+    output,
+    scratch,
+    taps,
+    panels,
+    biases,
+    epilogue
+});
 
 /// The transformed weights, as `[position][panel][a zero bias, then each input channel][lane]`.
 impl Packing for Channels {
@@ -113,8 +133,9 @@ impl Packing for Channels {
         let mut panels = vec![0; 36 * plane];
         for (output, filter) in weights.elements::<f32>().chunks(9 * inputs).enumerate() {
             for input in 0..inputs {
-                let weight =
-                    |row: usize, column: usize| f64::from(filter[(3 * row + column) * inputs + input]);
+                let weight = |row: usize, column: usize| {
+                    f64::from(filter[(3 * row + column) * inputs + input])
+                };
                 let [left, middle, right] =
                     [0, 1, 2].map(|x| transform(weight(0, x), weight(1, x), weight(2, x)));
                 let mut at = (output / LANES * (inputs + 1) + 1 + input) * LANES + output % LANES;
@@ -133,7 +154,15 @@ impl Packing for Channels {
 /// Three weights as a polynomial at each point, over the product of that point's distances from the others.
 fn transform(first: f64, second: f64, third: f64) -> [f64; 6] {
     let [a, b] = kernels::Winograd::POINTS.map(f64::from);
-    let at =
-        |x: f64, other: f64| (first + second * x + third * x * x) / (2.0 * x * x * (x * x - other * other));
-    [first / (a * a * b * b), at(a, b), at(-a, b), at(b, a), at(-b, a), third]
+    let at = |x: f64, other: f64| {
+        (first + second * x + third * x * x) / (2.0 * x * x * (x * x - other * other))
+    };
+    [
+        first / (a * a * b * b),
+        at(a, b),
+        at(-a, b),
+        at(b, a),
+        at(-b, a),
+        third,
+    ]
 }

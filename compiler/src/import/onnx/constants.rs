@@ -14,7 +14,12 @@ impl Importer<'_> {
     /// 16-bit floats become `f32`, 4-bit integers bytes, and an `f64` keeps its bits in an `i64`. Their kind lets
     /// only a conversion read them.
     pub(super) fn constant(&mut self, constant: &Constant) -> Result<Held> {
-        let shape: Vec<_> = constant.shape.iter().copied().map(count).collect::<Result<_>>()?;
+        let shape: Vec<_> = constant
+            .shape
+            .iter()
+            .copied()
+            .map(count)
+            .collect::<Result<_>>()?;
         let kind = Kind(constant.kind);
         if shape.contains(&0) {
             return Ok(Held::Empty(kind, shape));
@@ -24,7 +29,9 @@ impl Importer<'_> {
             Kind::F64 => (ElementType::I64, 64),
             Kind::I4 => (ElementType::I8, 4),
             Kind::U4 => (ElementType::U8, 4),
-            _ => kind.element().map(|element| (element, 8 * element.size()))?,
+            _ => kind
+                .element()
+                .map(|element| (element, 8 * element.size()))?,
         };
         let ty = TensorType::new(element, shape);
         ty.check()?;
@@ -36,18 +43,35 @@ impl Importer<'_> {
             (None, Kind::F64) => Data::new(&constant.doubles),
             (None, Kind::I64) => Data::new(&constant.longs),
             (None, _) => {
-                let bytes =
-                    constant.ints.iter().flat_map(|int| int.to_le_bytes().into_iter().take(bits.div_ceil(8)));
+                let bytes = constant
+                    .ints
+                    .iter()
+                    .flat_map(|int| int.to_le_bytes().into_iter().take(bits.div_ceil(8)));
                 Data::new(&bytes.collect::<Vec<_>>())
             }
         };
         let found = stored.bytes().len();
-        ensure!(found == expected, "{kind}{:?} takes {expected} bytes, but its data has {found}", ty.shape);
+        ensure!(
+            found == expected,
+            "{kind}{:?} takes {expected} bytes, but its data has {found}",
+            ty.shape
+        );
 
-        let nibbles = || stored.bytes().iter().flat_map(|&byte| [byte << 4, byte & 0xF0]).take(ty.count());
+        let nibbles = || {
+            stored
+                .bytes()
+                .iter()
+                .flat_map(|&byte| [byte << 4, byte & 0xF0])
+                .take(ty.count())
+        };
         let data = match kind {
             Kind::F16 => Data::new(&stored.widened()),
-            Kind::BF16 => collected(stored.elements().iter().map(|&bits| bf16::from_bits(bits).to_f32())),
+            Kind::BF16 => collected(
+                stored
+                    .elements()
+                    .iter()
+                    .map(|&bits| bf16::from_bits(bits).to_f32()),
+            ),
             Kind::I4 => collected(nibbles().map(|high| high.cast_signed() >> 4)),
             Kind::U4 => collected(nibbles().map(|high| high >> 4)),
             Kind::BOOL => collected(stored.bytes().iter().map(|&byte| byte.min(1))),

@@ -16,19 +16,28 @@ use crate::{Error, Result};
 /// Hugging Face's cache links each file to `CACHE/REPOSITORY/blobs/NAME`, which is either the file or
 /// a second link to `CACHE/blobs/XX/NAME`. A model and its data need not be of the same sort.
 fn allowed_folders(model: &Path) -> io::Result<Vec<PathBuf>> {
-    let own = std::path::absolute(model)?.with_file_name("").canonicalize()?;
+    let own = std::path::absolute(model)?
+        .with_file_name("")
+        .canonicalize()?;
     let mut folders = vec![own.clone()];
     if !model.is_symlink() {
         return Ok(folders);
     }
-    let first_target = own.join(model.read_link()?).with_file_name("").canonicalize()?;
+    let first_target = own
+        .join(model.read_link()?)
+        .with_file_name("")
+        .canonicalize()?;
     let last_target = model.canonicalize()?.with_file_name("");
     for target in [first_target, last_target] {
         let above = |levels| target.ancestors().nth(levels);
         if target.ends_with("blobs") {
             folders.extend(above(2).map(|cache| cache.join("blobs")));
         }
-        folders.extend(above(1).filter(|parent| parent.ends_with("blobs")).map(Path::to_owned));
+        folders.extend(
+            above(1)
+                .filter(|parent| parent.ends_with("blobs"))
+                .map(Path::to_owned),
+        );
         folders.push(target);
     }
     Ok(folders)
@@ -36,39 +45,69 @@ fn allowed_folders(model: &Path) -> io::Result<Vec<PathBuf>> {
 
 impl Importer<'_> {
     pub(super) fn external(&mut self, constant: &Constant, len: usize) -> Result<Vec<u8>> {
-        let entry = |key| constant.external.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let entry = |key| {
+            constant
+                .external
+                .iter()
+                .find(|entry| entry.key == key)
+                .map(|entry| &entry.value)
+        };
         let number = |key| {
-            let parse =
-                |text: &String| text.parse::<u64>().map_err(|_| Error::new(format!("its {key} is {text:?}")));
+            let parse = |text: &String| {
+                text.parse::<u64>()
+                    .map_err(|_| Error::new(format!("its {key} is {text:?}")))
+            };
             entry(key).map(parse).transpose()
         };
-        let location = entry("location").ok_or_else(|| Error::new("its data is external, but in no file"))?;
-        let model =
-            self.path.ok_or_else(|| Error::new("its data is external, and the model is in no folder"))?;
+        let location =
+            entry("location").ok_or_else(|| Error::new("its data is external, but in no file"))?;
+        let model = self
+            .path
+            .ok_or_else(|| Error::new("its data is external, and the model is in no folder"))?;
         let unreadable = |error| {
             Error::new(format!("cannot read its data from {location:?}: {error}"))
                 .help("keep that file beside the model, under the name that it was exported with")
         };
-        let is_plain =
-            Path::new(location).components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
-        ensure!(is_plain, "its data file {location:?} is outside the model's folder");
+        let is_plain = Path::new(location)
+            .components()
+            .all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+        ensure!(
+            is_plain,
+            "its data file {location:?} is outside the model's folder"
+        );
         let path = model.with_file_name(location);
         let real = path.canonicalize().map_err(unreadable)?;
         ensure!(
-            allowed_folders(model).map_err(unreadable)?.iter().any(|folder| real.starts_with(folder)),
+            allowed_folders(model)
+                .map_err(unreadable)?
+                .iter()
+                .any(|folder| real.starts_with(folder)),
             "its data file {location:?} is a link to outside the model's folder"
         );
         ensure!(real.is_file(), "its data file {location:?} is not a file");
 
-        let (offset, stated) = (number("offset")?.unwrap_or(0), number("length")?.unwrap_or(len as u64));
-        ensure!(stated == len as u64, "it takes {len} bytes, but its data has {stated}");
+        let (offset, stated) = (
+            number("offset")?.unwrap_or(0),
+            number("length")?.unwrap_or(len as u64),
+        );
+        ensure!(
+            stated == len as u64,
+            "it takes {len} bytes, but its data has {stated}"
+        );
         let (mut file, mut bytes) = (File::open(&real).map_err(unreadable)?, Vec::new());
         file.seek(SeekFrom::Start(offset))
             .and_then(|_| file.take(stated).read_to_end(&mut bytes))
             .map_err(unreadable)?;
-        ensure!(bytes.len() == len, "its data file {location:?} is cut short, or is a Git LFS pointer");
+        ensure!(
+            bytes.len() == len,
+            "its data file {location:?} is cut short, or is a Git LFS pointer"
+        );
         let size = real.metadata().map_err(unreadable)?.len() as usize;
-        let Graph { sources, file_bytes, .. } = &mut self.composer.graph;
+        let Graph {
+            sources,
+            file_bytes,
+            ..
+        } = &mut self.composer.graph;
         if !sources.contains(&path) {
             sources.push(path);
             *file_bytes += size;

@@ -48,7 +48,12 @@ impl Kind {
     pub const I4: Self = Self(22);
 
     pub fn of(element: ElementType) -> Self {
-        Self(NAMES.iter().position(|&name| name == element.name()).expect("ONNX has every type") as i32)
+        Self(
+            NAMES
+                .iter()
+                .position(|&name| name == element.name())
+                .expect("ONNX has every type") as i32,
+        )
     }
 
     pub fn name(self) -> &'static str {
@@ -66,14 +71,16 @@ impl Kind {
 
     /// How it is stored, if operators can compute with it.
     pub fn element(self) -> Result<ElementType> {
-        self.storage().filter(|element| element.is_built_in()).ok_or_else(|| {
-            let error = Error::unsupported(format!("computing in {self} is not implemented"));
-            if matches!(self, Self::F16 | Self::BF16 | Self::F64) {
-                error.help("export the model in float32")
-            } else {
-                error
-            }
-        })
+        self.storage()
+            .filter(|element| element.is_built_in())
+            .ok_or_else(|| {
+                let error = Error::unsupported(format!("computing in {self} is not implemented"));
+                if matches!(self, Self::F16 | Self::BF16 | Self::F64) {
+                    error.help("export the model in float32")
+                } else {
+                    error
+                }
+            })
     }
 }
 

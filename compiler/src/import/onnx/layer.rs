@@ -56,12 +56,17 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     pub fn set_inputs(&mut self, inputs: Vec<Option<Held>>) {
-        self.unread_inputs = (0..inputs.len()).rev().filter(|&position| inputs[position].is_some()).collect();
+        self.unread_inputs = (0..inputs.len())
+            .rev()
+            .filter(|&position| inputs[position].is_some())
+            .collect();
         self.inputs = inputs;
     }
 
     pub fn import(mut self) -> Result<Vec<Held>> {
-        let Some(rule) = operators::find(self.node) else { return self.custom() };
+        let Some(rule) = operators::find(self.node) else {
+            return self.custom();
+        };
         let types = rule.types;
         if let Some(first) = self.inputs.first().into_iter().flatten().next() {
             ensure_supported!(
@@ -74,7 +79,10 @@ impl<'i, 'a> Layer<'i, 'a> {
             Import::Any(import) => import(&mut self)?,
         };
         if let Some(attribute) = self.unread_attributes.first() {
-            return Err(Error::unsupported(format!("its attribute {:?} is not implemented", attribute.name)));
+            return Err(Error::unsupported(format!(
+                "its attribute {:?} is not implemented",
+                attribute.name
+            )));
         }
         ensure_supported!(
             self.unread_inputs.is_empty(),
@@ -89,11 +97,20 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     pub fn attribute(&mut self, name: &str, form: i32) -> Result<Option<&'a Attribute>> {
-        let Some(attribute) = self.node.attributes.iter().find(|attribute| attribute.name == name) else {
+        let Some(attribute) = self
+            .node
+            .attributes
+            .iter()
+            .find(|attribute| attribute.name == name)
+        else {
             return Ok(None);
         };
-        self.unread_attributes.retain(|&unread| !std::ptr::eq(unread, attribute));
-        ensure!(attribute.form == form, "its attribute {name:?} has the wrong type");
+        self.unread_attributes
+            .retain(|&unread| !std::ptr::eq(unread, attribute));
+        ensure!(
+            attribute.form == form,
+            "its attribute {name:?} has the wrong type"
+        );
         Ok(Some(attribute))
     }
 
@@ -103,7 +120,9 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     pub fn optional_int(&mut self, name: &str) -> Result<Option<i64>> {
-        Ok(self.attribute(name, Attribute::INT)?.map(|attribute| attribute.int))
+        Ok(self
+            .attribute(name, Attribute::INT)?
+            .map(|attribute| attribute.int))
     }
 
     pub fn required_int(&mut self, name: &str) -> Result<i64> {
@@ -131,17 +150,27 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     pub fn float(&mut self, name: &str, default: f32) -> Result<f32> {
-        Ok(self.attribute(name, Attribute::FLOAT)?.map_or(default, |attribute| attribute.float))
+        Ok(self
+            .attribute(name, Attribute::FLOAT)?
+            .map_or(default, |attribute| attribute.float))
     }
 
     pub fn int_list(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
-        Ok(self.attribute(name, Attribute::INTS)?.map(|attribute| attribute.ints.clone()))
+        Ok(self
+            .attribute(name, Attribute::INTS)?
+            .map(|attribute| attribute.ints.clone()))
     }
 
     /// A list of `len` sizes. An empty one counts as none.
     pub fn count_list(&mut self, name: &str, len: usize) -> Result<Option<Vec<usize>>> {
-        let Some(list) = self.int_list(name)?.filter(|list| !list.is_empty()) else { return Ok(None) };
-        ensure!(list.len() == len, "its {name} needs {len} numbers, not {}", list.len());
+        let Some(list) = self.int_list(name)?.filter(|list| !list.is_empty()) else {
+            return Ok(None);
+        };
+        ensure!(
+            list.len() == len,
+            "its {name} needs {len} numbers, not {}",
+            list.len()
+        );
         list.into_iter().map(count).collect::<Result<_>>().map(Some)
     }
 
@@ -152,19 +181,27 @@ impl<'i, 'a> Layer<'i, 'a> {
         };
         let word = words.iter().copied().find(|word| word.as_bytes() == text);
         word.ok_or_else(|| {
-            Error::unsupported(format!("{name} = \"{}\" is not implemented", text.escape_ascii()))
+            Error::unsupported(format!(
+                "{name} = \"{}\" is not implemented",
+                text.escape_ascii()
+            ))
         })
     }
 
     pub fn optional_held(&mut self, position: usize) -> Option<Held> {
-        if let Some(index) = self.unread_inputs.iter().rposition(|&unread| unread == position) {
+        if let Some(index) = self
+            .unread_inputs
+            .iter()
+            .rposition(|&unread| unread == position)
+        {
             self.unread_inputs.remove(index);
         }
         self.inputs.get(position)?.clone()
     }
 
     pub fn held(&mut self, position: usize) -> Result<Held> {
-        self.optional_held(position).ok_or_else(|| Error::new(format!("input {position} is missing")))
+        self.optional_held(position)
+            .ok_or_else(|| Error::new(format!("input {position} is missing")))
     }
 
     /// An input to compute with.
@@ -182,18 +219,27 @@ impl<'i, 'a> Layer<'i, 'a> {
     /// An input whose elements are only moved, so that they may stay quantized.
     pub fn moved(&mut self, position: usize) -> Result<Tensor> {
         let tensor = self.held(position)?.tensor()?;
-        if self.graph.ty(tensor.value).per_tensor().is_some() { Ok(tensor) } else { self.input(position) }
+        if self.graph.ty(tensor.value).per_tensor().is_some() {
+            Ok(tensor)
+        } else {
+            self.input(position)
+        }
     }
 
     /// The elements of a tensor in the file's order, if they depend on no input.
     pub fn known(&mut self, tensor: &Tensor) -> Result<Option<Vec<Scalar>>> {
-        let value = self.is_constant(tensor.value).then(|| tensor.plain(self)).transpose()?;
+        let value = self
+            .is_constant(tensor.value)
+            .then(|| tensor.plain(self))
+            .transpose()?;
         Ok(value.and_then(|value| Some(self.evaluated(value)?.scalars(self.element(value)))))
     }
 
     /// The numbers of an input that decides a shape. There are none if it is left out.
     pub fn numbers(&mut self, position: usize) -> Result<Vec<Scalar>> {
-        let Some(tensor) = self.optional_input(position)? else { return Ok(Vec::new()) };
+        let Some(tensor) = self.optional_input(position)? else {
+            return Ok(Vec::new());
+        };
         self.known(&tensor)?.ok_or_else(|| {
             Error::unsupported(format!(
                 "its input {position} is only known at run time; export the model with fixed shapes"
@@ -204,7 +250,9 @@ impl<'i, 'a> Layer<'i, 'a> {
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
         let numbers = self.numbers(position)?;
         ensure!(
-            numbers.iter().all(|number| number.domain() != Domain::Float),
+            numbers
+                .iter()
+                .all(|number| number.domain() != Domain::Float),
             "input {position} must have integers"
         );
         Ok(numbers.into_iter().map(Scalar::wide).collect())
@@ -212,13 +260,18 @@ impl<'i, 'a> Layer<'i, 'a> {
 
     pub fn integer(&mut self, position: usize) -> Result<i64> {
         let numbers = self.integers(position)?;
-        ensure!(numbers.len() == 1, "input {position} must be one number, not {}", numbers.len());
+        ensure!(
+            numbers.len() == 1,
+            "input {position} must be one number, not {}",
+            numbers.len()
+        );
         Ok(numbers[0])
     }
 
     /// A list that older opsets have as an attribute, and newer ones as an input.
     pub fn listed(&mut self, name: &str, position: usize) -> Result<Vec<i64>> {
-        self.int_list(name)?.map_or_else(|| self.integers(position), Ok)
+        self.int_list(name)?
+            .map_or_else(|| self.integers(position), Ok)
     }
 
     /// Numbers that the importer worked out.
@@ -232,7 +285,11 @@ impl<'i, 'a> Layer<'i, 'a> {
             return Ok(Held::Empty(kind, shape));
         }
         let ty = TensorType::new(kind.element()?, shape);
-        let value = self.add(Op::Constant(Data::from_scalars(ty.element, numbers)), &[], ty)?;
+        let value = self.add(
+            Op::Constant(Data::from_scalars(ty.element, numbers)),
+            &[],
+            ty,
+        )?;
         Ok(Held::Tensor(self.dense(value, kind)))
     }
 
@@ -258,8 +315,15 @@ pub(super) fn missing(attribute: &str) -> Error {
 
 /// Axes that may count from the end, none of them twice.
 pub(super) fn distinct_axes(numbers: &[i64], rank: usize) -> Result<Vec<usize>> {
-    ensure!(numbers.len() <= rank, "there are not {} axes among {rank}", numbers.len());
-    let axes: Vec<_> = numbers.iter().map(|&number| axis(number, rank)).collect::<Result<_>>()?;
+    ensure!(
+        numbers.len() <= rank,
+        "there are not {} axes among {rank}",
+        numbers.len()
+    );
+    let axes: Vec<_> = numbers
+        .iter()
+        .map(|&number| axis(number, rank))
+        .collect::<Result<_>>()?;
     ensure!(
         (1..axes.len()).all(|index| !axes[..index].contains(&axes[index])),
         "{numbers:?} repeats an axis"

@@ -33,8 +33,16 @@ pub(super) fn channels_last(rank: usize) -> Vec<usize> {
 impl Tensor {
     pub fn new(composer: &Composer, value: Value, kind: Kind, order: Vec<usize>) -> Self {
         let mut shape = composer.shape(value);
-        order.iter().zip(composer.shape(value)).for_each(|(&axis, extent)| shape[axis] = extent);
-        Self { value, kind, shape, order }
+        order
+            .iter()
+            .zip(composer.shape(value))
+            .for_each(|(&axis, extent)| shape[axis] = extent);
+        Self {
+            value,
+            kind,
+            shape,
+            order,
+        }
     }
 
     /// A value that is as the file sees it.
@@ -57,7 +65,10 @@ impl Tensor {
 
     /// The value's axis for one of the file's.
     pub fn place(&self, axis: usize) -> usize {
-        self.order.iter().position(|&own| own == axis).expect("an order has every axis")
+        self.order
+            .iter()
+            .position(|&own| own == axis)
+            .expect("an order has every axis")
     }
 
     /// Something for each of the file's axes, in the value's order.
@@ -70,7 +81,13 @@ impl Tensor {
         if order == self.order {
             return Ok(self.value);
         }
-        composer.transpose(self.value, &order.iter().map(|&axis| self.place(axis)).collect::<Vec<_>>())
+        composer.transpose(
+            self.value,
+            &order
+                .iter()
+                .map(|&axis| self.place(axis))
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// The elements in the file's order.
@@ -80,17 +97,35 @@ impl Tensor {
 
     /// The same tensor, with `axis` stored last.
     pub fn in_rows(&self, composer: &mut Composer, axis: usize) -> Result<Self> {
-        let order: Vec<_> = self.order.iter().copied().filter(|&own| own != axis).chain([axis]).collect();
-        Ok(Self { value: self.arranged(composer, &order)?, order, ..self.clone() })
+        let order: Vec<_> = self
+            .order
+            .iter()
+            .copied()
+            .filter(|&own| own != axis)
+            .chain([axis])
+            .collect();
+        Ok(Self {
+            value: self.arranged(composer, &order)?,
+            order,
+            ..self.clone()
+        })
     }
 
     pub fn transposed(&self, permutation: &[usize]) -> Result<Self> {
         let new = |&old: &usize| permutation.iter().position(|&axis| axis == old);
         let order: Option<Vec<_>> = self.order.iter().map(new).collect();
         let order = order.filter(|_| permutation.len() == self.rank());
-        ensure!(order.is_some(), "{permutation:?} is no order of the axes of {:?}", self.shape);
+        ensure!(
+            order.is_some(),
+            "{permutation:?} is no order of the axes of {:?}",
+            self.shape
+        );
         let shape = permutation.iter().map(|&axis| self.shape[axis]).collect();
-        Ok(Self { shape, order: order.unwrap_or_default(), ..*self })
+        Ok(Self {
+            shape,
+            order: order.unwrap_or_default(),
+            ..*self
+        })
     }
 
     /// Moves nothing if the axes that are merged are neighbours in the value.
@@ -109,24 +144,40 @@ impl Tensor {
             Some(order) => (self.value, order),
             None => (self.plain(composer)?, identity(shape.len())),
         };
-        let value = composer.reshape(value, order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>())?;
-        Ok(Self { value, kind: self.kind, shape: shape.to_vec(), order })
+        let value = composer.reshape(
+            value,
+            order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>(),
+        )?;
+        Ok(Self {
+            value,
+            kind: self.kind,
+            shape: shape.to_vec(),
+            order,
+        })
     }
 
     fn order_after_reshape(&self, shape: &[usize]) -> Option<Vec<usize>> {
-        let stored: Vec<_> = self.order.iter().copied().filter(|&axis| self.shape[axis] > 1).collect();
+        let stored: Vec<_> = self
+            .order
+            .iter()
+            .copied()
+            .filter(|&axis| self.shape[axis] > 1)
+            .collect();
         if stored.is_sorted() {
             return None;
         }
         // Both shapes fall into runs of axes with equal products. Each new run goes where the old one is.
-        let mut old = (0..self.rank()).filter_map(|axis| stored.iter().position(|&own| own == axis));
+        let mut old =
+            (0..self.rank()).filter_map(|axis| stored.iter().position(|&own| own == axis));
         let (mut places, mut run, mut covered, mut product) = (Vec::new(), 0..0, 1, 1);
         for (axis, &extent) in shape.iter().enumerate().filter(|&(_, &extent)| extent > 1) {
             let starts_run = product == covered;
             product *= extent;
             run = if starts_run { 0..0 } else { run };
             while covered < product {
-                let place = old.next().filter(|&place| run.is_empty() || place == run.end)?;
+                let place = old
+                    .next()
+                    .filter(|&place| run.is_empty() || place == run.end)?;
                 run = if run.is_empty() { place } else { run.start }..place + 1;
                 covered *= self.shape[stored[place]];
             }
@@ -134,26 +185,56 @@ impl Tensor {
         }
         places.sort_unstable();
         let units = (0..shape.len()).filter(|&axis| shape[axis] == 1);
-        Some(units.chain(places.into_iter().map(|(_, axis)| axis)).collect())
+        Some(
+            units
+                .chain(places.into_iter().map(|(_, axis)| axis))
+                .collect(),
+        )
     }
 
     /// With axes of 1 in front, up to this rank.
     pub fn widened(&self, composer: &mut Composer, rank: usize) -> Result<Self> {
         let more = rank.saturating_sub(self.rank());
-        let order: Vec<_> = (0..more).chain(self.order.iter().map(|axis| axis + more)).collect();
-        let value = composer.reshape(self.value, [vec![1; more], composer.shape(self.value)].concat())?;
+        let order: Vec<_> = (0..more)
+            .chain(self.order.iter().map(|axis| axis + more))
+            .collect();
+        let value = composer.reshape(
+            self.value,
+            [vec![1; more], composer.shape(self.value)].concat(),
+        )?;
         Ok(Self::new(composer, value, self.kind, order))
     }
 }
 
 /// Several tensors in one rank and order, which is that of the one that would cost the most to move.
-pub(super) fn aligned(composer: &mut Composer, tensors: &[&Tensor]) -> Result<(Vec<Value>, Vec<usize>)> {
-    let rank = tensors.iter().map(|tensor| tensor.rank()).max().unwrap_or(0);
-    let tensors: Vec<_> =
-        tensors.iter().map(|tensor| tensor.widened(composer, rank)).collect::<Result<_>>()?;
-    let weight =
-        |tensor: &&Tensor| (!composer.is_constant(tensor.value), tensor.count(), !tensor.order.is_sorted());
-    let order = tensors.iter().rev().max_by_key(weight).map_or_else(Vec::new, |tensor| tensor.order.clone());
-    let values = tensors.iter().map(|tensor| tensor.arranged(composer, &order)).collect::<Result<_>>()?;
+pub(super) fn aligned(
+    composer: &mut Composer,
+    tensors: &[&Tensor],
+) -> Result<(Vec<Value>, Vec<usize>)> {
+    let rank = tensors
+        .iter()
+        .map(|tensor| tensor.rank())
+        .max()
+        .unwrap_or(0);
+    let tensors: Vec<_> = tensors
+        .iter()
+        .map(|tensor| tensor.widened(composer, rank))
+        .collect::<Result<_>>()?;
+    let weight = |tensor: &&Tensor| {
+        (
+            !composer.is_constant(tensor.value),
+            tensor.count(),
+            !tensor.order.is_sorted(),
+        )
+    };
+    let order = tensors
+        .iter()
+        .rev()
+        .max_by_key(weight)
+        .map_or_else(Vec::new, |tensor| tensor.order.clone());
+    let values = tensors
+        .iter()
+        .map(|tensor| tensor.arranged(composer, &order))
+        .collect::<Result<_>>()?;
     Ok((values, order))
 }

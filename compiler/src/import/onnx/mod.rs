@@ -47,8 +47,12 @@ pub(super) fn decode(file: &Bytes) -> Option<Result<Model>> {
     match Model::decode(file.clone()) {
         Ok(model) if model.graph.is_some() => Some(Ok(model)),
         _ if file.first() != Some(&FIRST_BYTE) => None,
-        Ok(_) => Some(Err(Error::new("this starts like an ONNX model, but has no graph"))),
-        Err(error) => Some(Err(Error::new(format!("this ONNX model is damaged or cut short: {error}")))),
+        Ok(_) => Some(Err(Error::new(
+            "this starts like an ONNX model, but has no graph",
+        ))),
+        Err(error) => Some(Err(Error::new(format!(
+            "this ONNX model is damaged or cut short: {error}"
+        )))),
     }
 }
 
@@ -59,10 +63,16 @@ pub(super) fn import(
     extensions: &Extensions,
     options: &Options,
 ) -> Result<Graph> {
-    ensure!(options.signature.is_none(), "an ONNX model has no signatures; leave the option out");
+    ensure!(
+        options.signature.is_none(),
+        "an ONNX model has no signatures; leave the option out"
+    );
     let graph = model.graph.as_ref().expect("`decode` saw it");
     // Of several for one domain, the standard takes the highest.
-    let standard = model.opsets.iter().filter(|opset| schema::is_standard(&opset.domain));
+    let standard = model
+        .opsets
+        .iter()
+        .filter(|opset| schema::is_standard(&opset.domain));
     let opset = standard.map(|opset| opset.version).max();
     ensure!(
         opset.is_some() || !graph.nodes.iter().any(Node::is_standard),
@@ -77,12 +87,21 @@ pub(super) fn import(
         .help("export it with one of those, or convert it with `onnx.version_converter`"));
     }
     let composer = Composer::new(file_bytes);
-    let mut importer =
-        Importer { model, path, extensions, opset, composer, scopes: Vec::new(), is_resized: false };
+    let mut importer = Importer {
+        model,
+        path,
+        extensions,
+        opset,
+        composer,
+        scopes: Vec::new(),
+        is_resized: false,
+    };
     let nodes = importer.enter(graph)?;
     importer.inputs(graph, options.input_shapes.as_deref())?;
     let note = importer.composer.graph.open_dimensions_note();
-    let imported = importer.nodes(graph, &nodes).and_then(|results| importer.outputs(graph, results));
+    let imported = importer
+        .nodes(graph, &nodes)
+        .and_then(|results| importer.outputs(graph, results));
     imported.map_err(|error| super::mention_open_dimensions(error, note))?;
     Ok(importer.composer.graph)
 }
@@ -119,9 +138,9 @@ impl Held {
     fn tensor(self) -> Result<Tensor> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
-            Self::Empty(_, shape) => {
-                Err(Error::unsupported(format!("a tensor of the shape {shape:?} has no elements")))
-            }
+            Self::Empty(_, shape) => Err(Error::unsupported(format!(
+                "a tensor of the shape {shape:?} has no elements"
+            ))),
         }
     }
 
@@ -143,19 +162,27 @@ impl<'a> Importer<'a> {
             self.scopes.len() <= MAX_NESTING,
             "subgraphs are nested past the limit of {MAX_NESTING}"
         );
-        ensure_supported!(graph.sparse_initializers.is_empty(), "sparse initializers are not implemented");
+        ensure_supported!(
+            graph.sparse_initializers.is_empty(),
+            "sparse initializers are not implemented"
+        );
         let (nodes, mut readers) = (order::sorted(graph)?, HashMap::<_, Vec<_>>::new());
         let mut missing = BTreeMap::<_, Vec<_>>::new();
         for &node in &nodes {
-            order::reads(node).into_iter().for_each(|name| readers.entry(name).or_default().push(Some(node)));
+            order::reads(node)
+                .into_iter()
+                .for_each(|name| readers.entry(name).or_default().push(Some(node)));
             if operators::find(node).is_none() && self.extension(node).is_err() {
                 missing.entry(node.code()).or_default().push(node);
             }
         }
         if !missing.is_empty() {
             let line = |(code, nodes): (&String, &Vec<&Node>)| {
-                let others =
-                    if nodes.len() > 1 { format!(" and {} more", nodes.len() - 1) } else { String::new() };
+                let others = if nodes.len() > 1 {
+                    format!(" and {} more", nodes.len() - 1)
+                } else {
+                    String::new()
+                };
                 format!(
                     "\n  {}, in node {:?}{others}: {}",
                     code.escape_debug(),
@@ -174,18 +201,34 @@ impl<'a> Importer<'a> {
             ))
             .help("docs/onnx.md in nnbake's repository lists the supported operators and types"));
         }
-        graph.outputs.iter().for_each(|port| readers.entry(&port.name).or_default().push(None));
-        let initializers =
-            graph.initializers.iter().map(|constant| (constant.name.as_str(), constant)).collect();
-        self.scopes.push(Scope { graph, held: HashMap::new(), initializers, readers });
+        graph
+            .outputs
+            .iter()
+            .for_each(|port| readers.entry(&port.name).or_default().push(None));
+        let initializers = graph
+            .initializers
+            .iter()
+            .map(|constant| (constant.name.as_str(), constant))
+            .collect();
+        self.scopes.push(Scope {
+            graph,
+            held: HashMap::new(),
+            initializers,
+            readers,
+        });
         Ok(nodes)
     }
 
     fn why_missing(&self, node: &Node) -> String {
-        let is_function =
-            self.model.functions.iter().any(|it| (&it.domain, &it.name) == (&node.domain, &node.operator));
+        let is_function = self
+            .model
+            .functions
+            .iter()
+            .any(|it| (&it.domain, &it.name) == (&node.domain, &node.operator));
         match (node.operator.as_str(), self.extension(node)) {
-            _ if is_function => "it is a function of the model; expand it with `onnx.inliner`".to_owned(),
+            _ if is_function => {
+                "it is a function of the model; expand it with `onnx.inliner`".to_owned()
+            }
             (_, Err(error)) if !node.is_standard() => error.to_string(),
             ("Compress" | "NonMaxSuppression" | "Unique", _) => SHAPE_FROM_DATA.to_owned(),
             _ => "not implemented".to_owned(),
@@ -195,10 +238,19 @@ impl<'a> Importer<'a> {
     /// Imports the nodes of the innermost scope, and returns its outputs.
     fn nodes(&mut self, graph: &'a schema::Graph, nodes: &[&'a Node]) -> Result<Vec<Held>> {
         for &node in nodes {
-            self.node(node)
-                .map_err(|error| self.composer.folder.folding.explain(error).within(self.describe(node)))?;
+            self.node(node).map_err(|error| {
+                self.composer
+                    .folder
+                    .folding
+                    .explain(error)
+                    .within(self.describe(node))
+            })?;
         }
-        graph.outputs.iter().map(|port| self.held(&port.name)).collect()
+        graph
+            .outputs
+            .iter()
+            .map(|port| self.held(&port.name))
+            .collect()
     }
 
     /// Imports a subgraph without inputs in place, and returns its outputs.
@@ -231,14 +283,23 @@ impl<'a> Importer<'a> {
     /// Such as `node "block/add", Add(f32[4], f32[4])`.
     fn describe(&self, node: &Node) -> String {
         let ty = |name: &String| {
-            let held = self.scopes.iter().rev().find_map(|scope| scope.held.get(name.as_str()));
+            let held = self
+                .scopes
+                .iter()
+                .rev()
+                .find_map(|scope| scope.held.get(name.as_str()));
             held.map_or("none".to_owned(), |held| {
                 format!("{}{:?}", held.kind(), held.shape()).replace(' ', "")
             })
         };
         let mut types: Vec<_> = node.inputs.iter().take(16).map(ty).collect();
         types.extend((node.inputs.len() > types.len()).then(|| "...".to_owned()));
-        format!("node {:?}, {}({})", node.label(), node.code().escape_debug(), types.join(", "))
+        format!(
+            "node {:?}, {}({})",
+            node.label(),
+            node.code().escape_debug(),
+            types.join(", ")
+        )
     }
 
     fn scope(&self) -> &Scope<'a> {
@@ -253,8 +314,9 @@ impl<'a> Importer<'a> {
             }
             if let Some(&constant) = self.scopes[depth].initializers.get(name) {
                 let reader = std::mem::replace(&mut self.composer.name, name.to_owned());
-                let held =
-                    self.constant(constant).map_err(|error| error.within(format_args!("tensor {name:?}")))?;
+                let held = self
+                    .constant(constant)
+                    .map_err(|error| error.within(format_args!("tensor {name:?}")))?;
                 self.composer.name = reader;
                 self.scopes[depth].held.insert(&constant.name, held.clone());
                 return Ok(held);
@@ -265,7 +327,8 @@ impl<'a> Importer<'a> {
 
     fn bind(&mut self, name: &'a str, held: Held) -> Result<()> {
         let scope = self.scopes.last_mut().expect("the main graph's stays");
-        let is_new = !scope.initializers.contains_key(name) && scope.held.insert(name, held).is_none();
+        let is_new =
+            !scope.initializers.contains_key(name) && scope.held.insert(name, held).is_none();
         ensure!(is_new, "tensor {name:?} gets a value twice");
         Ok(())
     }

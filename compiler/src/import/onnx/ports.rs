@@ -12,11 +12,20 @@ use crate::{Error, Result};
 
 /// The open dimension that is named as a batch, or else an input's first, unless that is named as a length.
 fn batch_axis(dimensions: &[Dimension]) -> Option<usize> {
-    const LENGTHS: [&str; 9] = ["seq", "time", "len", "sample", "frame", "step", "token", "height", "width"];
+    const LENGTHS: [&str; 9] = [
+        "seq", "time", "len", "sample", "frame", "step", "token", "height", "width",
+    ];
 
-    let says = |dimension: &Dimension, word: &str| dimension.name.to_ascii_lowercase().contains(word);
-    let first = dimensions.first().filter(|first| !LENGTHS.iter().any(|word| says(first, word))).map(|_| 0);
-    let axis = dimensions.iter().position(|it| says(it, "batch")).or(first)?;
+    let says =
+        |dimension: &Dimension, word: &str| dimension.name.to_ascii_lowercase().contains(word);
+    let first = dimensions
+        .first()
+        .filter(|first| !LENGTHS.iter().any(|word| says(first, word)))
+        .map(|_| 0);
+    let axis = dimensions
+        .iter()
+        .position(|it| says(it, "batch"))
+        .or(first)?;
     dimensions[axis].fixed().is_none().then_some(axis)
 }
 
@@ -46,13 +55,18 @@ fn default_shapes(inputs: &[&Port]) -> Result<Vec<Vec<usize>>> {
         };
         let (mut shape, mut words) = (Vec::new(), Vec::new());
         for (axis, dimension @ Dimension { name: own, .. }) in dimensions.iter().enumerate() {
-            let is_one =
-                batches.contains(own.as_str()) && (!own.is_empty() || batch_axis(dimensions) == Some(axis));
+            let is_one = batches.contains(own.as_str())
+                && (!own.is_empty() || batch_axis(dimensions) == Some(axis));
             let extent = dimension.fixed().or(is_one.then_some(1));
-            let word = if own.is_empty() { "?".to_owned() } else { own.escape_debug().to_string() };
+            let word = if own.is_empty() {
+                "?".to_owned()
+            } else {
+                own.escape_debug().to_string()
+            };
             if extent.is_none() {
-                complaint
-                    .get_or_insert(format!("input {name:?} leaves its dimension {axis}, \"{word}\", open"));
+                complaint.get_or_insert(format!(
+                    "input {name:?} leaves its dimension {axis}, \"{word}\", open"
+                ));
             }
             shape.extend(extent);
             words.push(extent.map_or(word, |extent| extent.to_string()));
@@ -60,8 +74,14 @@ fn default_shapes(inputs: &[&Port]) -> Result<Vec<Vec<usize>>> {
         shapes.push(shape);
         texts.push(format!("[{}]", words.join(", ")));
     }
-    let help = format!("fill in and add the option `input_shapes = [{}]`", texts.join(", "));
-    complaint.map_or(Ok(shapes), |complaint| Err(Error::new(complaint).help(help)))
+    let help = format!(
+        "fill in and add the option `input_shapes = [{}]`",
+        texts.join(", ")
+    );
+    complaint.map_or(
+        Ok(shapes),
+        |complaint| Err(Error::new(complaint).help(help)),
+    )
 }
 
 fn open_dimensions(inputs: &[&Port]) -> Vec<OpenDimension> {
@@ -69,7 +89,8 @@ fn open_dimensions(inputs: &[&Port]) -> Vec<OpenDimension> {
     for (input, port) in inputs.iter().enumerate() {
         for (axis, dimension) in port.dimensions().unwrap_or_default().iter().enumerate() {
             if dimension.fixed().is_none() {
-                let name = (!dimension.name.is_empty()).then(|| shortened(&dimension.name, false).to_owned());
+                let name = (!dimension.name.is_empty())
+                    .then(|| shortened(&dimension.name, false).to_owned());
                 open.push(OpenDimension { input, axis, name });
             }
         }
@@ -80,19 +101,32 @@ fn open_dimensions(inputs: &[&Port]) -> Vec<OpenDimension> {
 impl<'a> Importer<'a> {
     /// Old files also list their initializers as inputs.
     pub(super) fn inputs(&mut self, graph: &'a Graph, shapes: Option<&[Vec<usize>]>) -> Result<()> {
-        let stored: HashSet<_> = graph.initializers.iter().map(|constant| &constant.name).collect();
-        let inputs: Vec<_> = graph.inputs.iter().filter(|port| !stored.contains(&port.name)).collect();
+        let stored: HashSet<_> = graph
+            .initializers
+            .iter()
+            .map(|constant| &constant.name)
+            .collect();
+        let inputs: Vec<_> = graph
+            .inputs
+            .iter()
+            .filter(|port| !stored.contains(&port.name))
+            .collect();
         let kind = |port: &&Port| {
             let declared = port.declared().map(|declared| Kind(declared.kind));
-            declared.ok_or_else(|| Error::unsupported(format!("input {:?} is no tensor", port.name)))
+            declared
+                .ok_or_else(|| Error::unsupported(format!("input {:?} is no tensor", port.name)))
         };
         let kinds: Vec<_> = inputs.iter().map(kind).collect::<Result<_>>()?;
         if shapes.is_none() {
             self.composer.graph.open_dimensions = open_dimensions(&inputs);
         }
-        let shapes = shapes.map_or_else(|| default_shapes(&inputs), |shapes| Ok(shapes.to_vec()))?;
+        let shapes =
+            shapes.map_or_else(|| default_shapes(&inputs), |shapes| Ok(shapes.to_vec()))?;
         let (expected, found) = (inputs.len(), shapes.len());
-        ensure!(found == expected, "`input_shapes` has {found} shapes, but the model has {expected} inputs");
+        ensure!(
+            found == expected,
+            "`input_shapes` has {found} shapes, but the model has {expected} inputs"
+        );
         for ((port @ Port { name, .. }, shape), kind) in inputs.into_iter().zip(shapes).zip(kinds) {
             let rank = port.dimensions().map_or(shape.len(), <[_]>::len);
             ensure!(
@@ -100,15 +134,21 @@ impl<'a> Importer<'a> {
                 "`input_shapes` gives {shape:?} for input {name:?}, which has {rank} dimensions"
             );
             ensure_supported!(!shape.contains(&0), "input {name:?} has no elements");
-            self.is_resized |= port
-                .dimensions()
-                .is_none_or(|all| all.iter().map(Dimension::fixed).ne(shape.iter().copied().map(Some)));
+            self.is_resized |= port.dimensions().is_none_or(|all| {
+                all.iter()
+                    .map(Dimension::fixed)
+                    .ne(shape.iter().copied().map(Some))
+            });
             self.composer.name.clone_from(name);
-            let value = kind
-                .element()
-                .and_then(|element| self.composer.add(Op::Input, &[], TensorType::new(element, shape)));
+            let value = kind.element().and_then(|element| {
+                self.composer
+                    .add(Op::Input, &[], TensorType::new(element, shape))
+            });
             let value = value.map_err(|error| error.within(format_args!("input {name:?}")))?;
-            self.bind(name, Held::Tensor(Tensor::dense(&self.composer, value, kind)))?;
+            self.bind(
+                name,
+                Held::Tensor(Tensor::dense(&self.composer, value, kind)),
+            )?;
         }
         Ok(())
     }
@@ -116,7 +156,8 @@ impl<'a> Importer<'a> {
     /// Their declared shapes are not read. Editing a graph often leaves those stale, and runtimes go by their own too.
     pub(super) fn outputs(&mut self, graph: &Graph, results: Vec<Held>) -> Result<()> {
         for (port, held) in graph.outputs.iter().zip(results) {
-            self.output(port, held).map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
+            self.output(port, held)
+                .map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
         }
         Ok(())
     }
@@ -125,9 +166,16 @@ impl<'a> Importer<'a> {
         self.composer.name.clone_from(&port.name);
         // Integers keep their scale, which tells the user what they mean.
         let tensor = held.tensor()?;
-        let tensor = if tensor.kind == Kind::F32 { tensor.real(&mut self.composer)? } else { tensor };
+        let tensor = if tensor.kind == Kind::F32 {
+            tensor.real(&mut self.composer)?
+        } else {
+            tensor
+        };
         let kind = tensor.kind;
-        ensure_supported!(kind.storage() == Some(self.composer.element(tensor.value)), "it cannot be {kind}");
+        ensure_supported!(
+            kind.storage() == Some(self.composer.element(tensor.value)),
+            "it cannot be {kind}"
+        );
         let declared = port.declared().map_or(0, |it| it.kind);
         ensure!(
             declared == 0 || Kind(declared) == kind,

@@ -175,11 +175,18 @@ impl Node {
 
     /// Such as `Conv`, or `com.example::Mel` outside the standard domain.
     pub fn code(&self) -> String {
-        if self.is_standard() { self.operator.clone() } else { format!("{}::{}", self.domain, self.operator) }
+        if self.is_standard() {
+            self.operator.clone()
+        } else {
+            format!("{}::{}", self.domain, self.operator)
+        }
     }
 
     pub fn label(&self) -> &str {
-        self.outputs.first().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
+        self.outputs
+            .first()
+            .filter(|_| self.name.is_empty())
+            .unwrap_or(&self.name)
     }
 }
 

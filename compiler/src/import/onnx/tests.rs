@@ -1,19 +1,40 @@
 //! Models that are too many, or too slight, for a file each.
 
-use super::schema::{Attribute, Constant, Declared, Dimension, Graph, Model, Node, Opset, Port, Shape, Type};
+use super::schema::{
+    Attribute, Constant, Declared, Dimension, Graph, Model, Node, Opset, Port, Shape, Type,
+};
 use super::{Kind, import};
 use crate::extension::Extensions;
 use crate::{Options, Result, eval};
 
 fn port(name: &str, kind: Kind, shape: &[i64]) -> Port {
-    let dimensions = shape.iter().map(|&extent| Dimension { extent: Some(extent), name: String::new() });
-    let declared = Declared { kind: kind.0, shape: Some(Shape { dimensions: dimensions.collect() }) };
-    Port { name: name.to_owned(), ty: Some(Type { tensor: Some(declared) }) }
+    let dimensions = shape.iter().map(|&extent| Dimension {
+        extent: Some(extent),
+        name: String::new(),
+    });
+    let declared = Declared {
+        kind: kind.0,
+        shape: Some(Shape {
+            dimensions: dimensions.collect(),
+        }),
+    };
+    Port {
+        name: name.to_owned(),
+        ty: Some(Type {
+            tensor: Some(declared),
+        }),
+    }
 }
 
 fn longs(name: &str, longs: &[i64]) -> Constant {
     let shape = vec![longs.len() as i64];
-    Constant { name: name.to_owned(), kind: Kind::I64.0, shape, longs: longs.to_vec(), ..Constant::default() }
+    Constant {
+        name: name.to_owned(),
+        kind: Kind::I64.0,
+        shape,
+        longs: longs.to_vec(),
+        ..Constant::default()
+    }
 }
 
 fn floats(name: &str, floats: &[f32]) -> Constant {
@@ -28,7 +49,12 @@ fn floats(name: &str, floats: &[f32]) -> Constant {
 }
 
 fn text(name: &str, text: &str) -> Attribute {
-    Attribute { name: name.to_owned(), form: Attribute::TEXT, text: text.into(), ..Attribute::default() }
+    Attribute {
+        name: name.to_owned(),
+        form: Attribute::TEXT,
+        text: text.into(),
+        ..Attribute::default()
+    }
 }
 
 /// One node from the input "x" to the output "y".
@@ -39,8 +65,17 @@ fn graph(operator: &str, input: Port, operands: &[&str], initializers: Vec<Const
         outputs: vec!["y".to_owned()],
         ..Node::default()
     };
-    let outputs = vec![Port { name: "y".to_owned(), ty: None }];
-    Graph { nodes: vec![node], inputs: vec![input], outputs, initializers, ..Graph::default() }
+    let outputs = vec![Port {
+        name: "y".to_owned(),
+        ty: None,
+    }];
+    Graph {
+        nodes: vec![node],
+        inputs: vec![input],
+        outputs,
+        initializers,
+        ..Graph::default()
+    }
 }
 
 fn run<In: bytemuck::Pod, Out: bytemuck::Pod>(
@@ -48,9 +83,24 @@ fn run<In: bytemuck::Pod, Out: bytemuck::Pod>(
     opsets: &[i64],
     input: &[In],
 ) -> Result<Vec<Out>> {
-    let opsets = opsets.iter().map(|&version| Opset { domain: String::new(), version }).collect();
-    let model = Model { graph: Some(graph), opsets, functions: Vec::new() };
-    let graph = import(&model, (None, 0), &Extensions::load(&[])?, &Options::default())?;
+    let opsets = opsets
+        .iter()
+        .map(|&version| Opset {
+            domain: String::new(),
+            version,
+        })
+        .collect();
+    let model = Model {
+        graph: Some(graph),
+        opsets,
+        functions: Vec::new(),
+    };
+    let graph = import(
+        &model,
+        (None, 0),
+        &Extensions::load(&[])?,
+        &Options::default(),
+    )?;
     let inputs = vec![bytemuck::cast_slice::<In, u8>(input).to_vec()];
     Ok(eval::evaluate(&graph, &inputs)?[0].elements().to_vec())
 }
@@ -59,12 +109,20 @@ fn run<In: bytemuck::Pod, Out: bytemuck::Pod>(
 #[test]
 fn a_nearest_resize_picks_the_pixels_that_onnx_runtime_does() {
     let mut lines = include_str!("../../../../fixtures/resize_sweep.txt").lines();
-    let pair =
-        |pair: &str| pair.split_once(':').map(|(from, to)| (from.parse().unwrap(), to.parse().unwrap()));
-    let pairs: Vec<(i32, i32)> = lines.next().unwrap().split(' ').map(|text| pair(text).unwrap()).collect();
+    let pair = |pair: &str| {
+        pair.split_once(':')
+            .map(|(from, to)| (from.parse().unwrap(), to.parse().unwrap()))
+    };
+    let pairs: Vec<(i32, i32)> = lines
+        .next()
+        .unwrap()
+        .split(' ')
+        .map(|text| pair(text).unwrap())
+        .collect();
     assert_eq!(lines.clone().count(), 44);
     for line in lines {
-        let [form, coordinates, rounding, expected] = line.split(' ').collect::<Vec<_>>()[..] else {
+        let [form, coordinates, rounding, expected] = line.split(' ').collect::<Vec<_>>()[..]
+        else {
             panic!("{line}");
         };
         let mut checksum = 0_u32;
@@ -72,11 +130,23 @@ fn a_nearest_resize_picks_the_pixels_that_onnx_runtime_does() {
             let input = port("x", Kind::I32, &[from.into()]);
             let scale = (f64::from(to) + 0.25) / f64::from(from);
             let mut graph = match form {
-                "sizes" => graph("Resize", input, &["x", "", "", "to"], vec![longs("to", &[to.into()])]),
-                _ => graph("Resize", input, &["x", "", "by"], vec![floats("by", &[scale as f32])]),
+                "sizes" => graph(
+                    "Resize",
+                    input,
+                    &["x", "", "", "to"],
+                    vec![longs("to", &[to.into()])],
+                ),
+                _ => graph(
+                    "Resize",
+                    input,
+                    &["x", "", "by"],
+                    vec![floats("by", &[scale as f32])],
+                ),
             };
-            graph.nodes[0].attributes =
-                vec![text("coordinate_transformation_mode", coordinates), text("nearest_mode", rounding)];
+            graph.nodes[0].attributes = vec![
+                text("coordinate_transformation_mode", coordinates),
+                text("nearest_mode", rounding),
+            ];
             for index in run(graph, &[19], &Vec::from_iter(0..from)).unwrap() {
                 checksum = checksum.wrapping_mul(31).wrapping_add(index);
             }
@@ -89,10 +159,18 @@ fn a_nearest_resize_picks_the_pixels_that_onnx_runtime_does() {
 fn of_two_opsets_the_highest_counts() {
     // Before opset 13, a softmax takes all axes from the second on as one.
     let share = |opsets: &[i64]| {
-        let softmax = graph("Softmax", port("x", Kind::F32, &[1, 2, 2]), &["x"], Vec::new());
+        let softmax = graph(
+            "Softmax",
+            port("x", Kind::F32, &[1, 2, 2]),
+            &["x"],
+            Vec::new(),
+        );
         run::<f32, f32>(softmax, opsets, &[0.0; 4]).unwrap()[0]
     };
-    assert_eq!([share(&[11]), share(&[11, 13]), share(&[13, 11])], [0.25, 0.5, 0.5]);
+    assert_eq!(
+        [share(&[11]), share(&[11, 13]), share(&[13, 11])],
+        [0.25, 0.5, 0.5]
+    );
 }
 
 #[test]
@@ -100,14 +178,22 @@ fn stale_shapes_change_nothing() {
     let mut graph = graph("Neg", port("x", Kind::I32, &[3]), &["x"], Vec::new());
     graph.outputs = vec![port("y", Kind::I32, &[1, 4])];
     graph.annotations = vec![port("y", Kind::I32, &[5])];
-    assert_eq!(run::<i32, i32>(graph, &[17], &[1, 2, 3]).unwrap(), [-1, -2, -3]);
+    assert_eq!(
+        run::<i32, i32>(graph, &[17], &[1, 2, 3]).unwrap(),
+        [-1, -2, -3]
+    );
 }
 
 #[test]
 fn an_old_one_hot_fails_on_just_the_indices_that_are_ambiguous() {
     let one_hot = |opset: i64, index: i64| {
         let constants = vec![longs("depth", &[3]), longs("values", &[0, 1])];
-        let graph = graph("OneHot", port("x", Kind::I64, &[1]), &["x", "depth", "values"], constants);
+        let graph = graph(
+            "OneHot",
+            port("x", Kind::I64, &[1]),
+            &["x", "depth", "values"],
+            constants,
+        );
         run::<i64, i64>(graph, &[opset], &[index]).ok()
     };
     assert_eq!(one_hot(9, 2), Some(vec![0, 0, 1]));
@@ -125,11 +211,28 @@ fn wide_integers_keep_their_last_bits() {
         let graph = graph(operator, port("x", Kind::I64, &[3]), &["x"], Vec::new());
         run::<i64, i64>(graph, &[18], &numbers).unwrap()[0]
     };
-    assert_eq!(reduced("ReduceMean", [i64::MAX, i64::MAX, i64::MAX - 4]), i64::MAX - 2);
-    assert_eq!(reduced("ReduceMean", [i64::MIN, i64::MIN, i64::MIN + 4]), i64::MIN + 2);
+    assert_eq!(
+        reduced("ReduceMean", [i64::MAX, i64::MAX, i64::MAX - 4]),
+        i64::MAX - 2
+    );
+    assert_eq!(
+        reduced("ReduceMean", [i64::MIN, i64::MIN, i64::MIN + 4]),
+        i64::MIN + 2
+    );
     assert_eq!(reduced("ReduceSum", [i64::MAX, 5, -7]), i64::MAX - 2);
-    assert_eq!(reduced("ReduceProd", [3_i64.pow(20), -(3_i64.pow(19)), 1]), -(3_i64.pow(39)));
+    assert_eq!(
+        reduced("ReduceProd", [3_i64.pow(20), -(3_i64.pow(19)), 1]),
+        -(3_i64.pow(39))
+    );
 
-    let power = graph("Pow", port("x", Kind::I64, &[1]), &["x", "n"], vec![floats("n", &[39.0])]);
-    assert_eq!(run::<i64, i64>(power, &[17], &[3]).unwrap(), [3_i64.pow(39)]);
+    let power = graph(
+        "Pow",
+        port("x", Kind::I64, &[1]),
+        &["x", "n"],
+        vec![floats("n", &[39.0])],
+    );
+    assert_eq!(
+        run::<i64, i64>(power, &[17], &[3]).unwrap(),
+        [3_i64.pow(39)]
+    );
 }

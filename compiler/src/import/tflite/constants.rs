@@ -8,19 +8,30 @@ use crate::{Error, Result};
 
 impl<'a> Importer<'a> {
     fn buffer(&self, tensor: &Tensor) -> Result<&'a [u8]> {
-        let missing = || tensor.blame(Error::new(format!("the file has no buffer {}", tensor.buffer)));
+        let missing = || {
+            tensor.blame(Error::new(format!(
+                "the file has no buffer {}",
+                tensor.buffer
+            )))
+        };
         // Buffer 0 means no data, and a file without constants may not even list it.
         let listed = self.model.buffers.get(tensor.buffer as usize).copied();
-        listed.or((tensor.buffer == 0).then_some(&[])).ok_or_else(missing)
+        listed
+            .or((tensor.buffer == 0).then_some(&[]))
+            .ok_or_else(missing)
     }
 
     /// A constant of `f64`, which the graph lacks, as the `i64`s with the same bits.
     pub(super) fn bits_of_doubles(&mut self, tensor: &Tensor) -> Result<Value> {
         tensor.check_ordinary()?;
-        ensure_supported!(!self.buffer(tensor)?.is_empty(), "only a constant can be an f64");
+        ensure_supported!(
+            !self.buffer(tensor)?.is_empty(),
+            "only a constant can be an f64"
+        );
         let ty = TensorType::new(ElementType::I64, tensor.fixed_shape()?);
         let data = self.data(tensor, &ty)?;
-        self.add(&tensor.name, Op::Constant(data), &[], ty).map_err(|error| tensor.blame(error))
+        self.add(&tensor.name, Op::Constant(data), &[], ty)
+            .map_err(|error| tensor.blame(error))
     }
 
     /// Dense, and with a byte for each `i4`.
@@ -28,11 +39,25 @@ impl<'a> Importer<'a> {
         let bytes = self.buffer(tensor)?;
         if let Some(sparsity) = &tensor.sparsity {
             self.made.composer.check_room(ty)?;
-            ensure!(tensor.type_name() != "i4", "tensor {:?} is both sparse and i4", tensor.name);
-            let damaged = || tensor.blame(Error::new("its sparse indices do not fit its shape or its data"));
-            return densify(sparsity, bytes, ty).map(|dense| Data::new(&dense)).ok_or_else(damaged);
+            ensure!(
+                tensor.type_name() != "i4",
+                "tensor {:?} is both sparse and i4",
+                tensor.name
+            );
+            let damaged = || {
+                tensor.blame(Error::new(
+                    "its sparse indices do not fit its shape or its data",
+                ))
+            };
+            return densify(sparsity, bytes, ty)
+                .map(|dense| Data::new(&dense))
+                .ok_or_else(damaged);
         }
-        ensure!(!bytes.is_empty(), "tensor {:?} has no data, and no earlier operator writes it", tensor.name);
+        ensure!(
+            !bytes.is_empty(),
+            "tensor {:?} has no data, and no earlier operator writes it",
+            tensor.name
+        );
         if tensor.type_name() == "i4" {
             ensure!(
                 bytes.len() == ty.count().div_ceil(2),
@@ -40,34 +65,53 @@ impl<'a> Importer<'a> {
                 tensor.name,
                 bytes.len()
             );
-            let halves = bytes.iter().flat_map(|&byte| [(byte << 4) as i8 >> 4, byte as i8 >> 4]);
+            let halves = bytes
+                .iter()
+                .flat_map(|&byte| [(byte << 4) as i8 >> 4, byte as i8 >> 4]);
             return Ok(Data::new(&halves.take(ty.count()).collect::<Vec<_>>()));
         }
-        Ok(self.data.entry(tensor.buffer).or_insert_with(|| Data::new(bytes)).clone())
+        Ok(self
+            .data
+            .entry(tensor.buffer)
+            .or_insert_with(|| Data::new(bytes))
+            .clone())
     }
 }
 
 /// The file nests the tensor's axes, and after them the axes within a block, in an order of its own.
 fn densify(
-    Sparsity { order, blocked, dimensions }: &Sparsity,
+    Sparsity {
+        order,
+        blocked,
+        dimensions,
+    }: &Sparsity,
     values: &[u8],
     ty: &TensorType,
 ) -> Option<Vec<u8>> {
     let (rank, size) = (ty.shape.len(), ty.element.size());
-    let is_listed =
-        order.len() == rank + blocked.len() && (0..order.len()).all(|axis| order.contains(&(axis as i32)));
+    let is_listed = order.len() == rank + blocked.len()
+        && (0..order.len()).all(|axis| order.contains(&(axis as i32)));
     (is_listed && dimensions.len() == order.len()).then_some(())?;
     // The extent and the stride of each axis, blocks' included.
-    let mut axes: Vec<_> = ty.shape.iter().copied().zip(dense_strides(&ty.shape)).collect();
+    let mut axes: Vec<_> = ty
+        .shape
+        .iter()
+        .copied()
+        .zip(dense_strides(&ty.shape))
+        .collect();
     for (index, &axis) in blocked.iter().enumerate() {
-        let level = order.iter().position(|&listed| listed as usize == rank + index)?;
+        let level = order
+            .iter()
+            .position(|&listed| listed as usize == rank + index)?;
         let (Dimension::Dense(block @ 1..), (extent, stride)) =
             (&dimensions[level], *axes[..rank].get(axis as usize)?)
         else {
             return None;
         };
-        axes[axis as usize] =
-            (Some(extent / block).filter(|blocks| blocks * block == extent)?, stride * block);
+        axes[axis as usize] = (
+            Some(extent / block).filter(|blocks| blocks * block == extent)?,
+            stride * block,
+        );
         axes.push((*block, stride));
     }
 
@@ -82,7 +126,8 @@ fn densify(
                 Dimension::Dense(_) => return None,
                 Dimension::Compressed { segments, indices } => {
                     let listed = indices.get(*segments.get(row)?..*segments.get(row + 1)?)?;
-                    (listed.len() <= extent && listed.iter().all(|&index| index < extent)).then_some(())?;
+                    (listed.len() <= extent && listed.iter().all(|&index| index < extent))
+                        .then_some(())?;
                     inner.extend(listed.iter().map(|index| outer + index * stride));
                 }
             }

@@ -53,20 +53,33 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn root(&mut self) -> Option<Vec<Setting>> {
-        let &[.., packed, width] = self.bytes else { return None };
-        let root =
-            Slot { at: self.bytes.len().checked_sub(2 + usize::from(width))?, width: width.into(), packed };
+        let &[.., packed, width] = self.bytes else {
+            return None;
+        };
+        let root = Slot {
+            at: self.bytes.len().checked_sub(2 + usize::from(width))?,
+            width: width.into(),
+            packed,
+        };
         if root.code() != MAP {
             return None;
         }
         // Before a map's length come the offset to its keys and the width of those.
         let (values, width) = (self.follow(root.at, root.width)?, root.inner_width());
         let header = values.checked_sub(3 * width)?;
-        let (keys, key_width) = (self.follow(header, width)?, self.size(header + width, width)?);
+        let (keys, key_width) = (
+            self.follow(header, width)?,
+            self.size(header + width, width)?,
+        );
         let slots = self.slots(values, width, None, None)?;
         let setting = |(index, slot): (usize, Slot)| {
             let at = keys.checked_add(index.checked_mul(key_width)?)?;
-            let Constant::Text(key) = self.item(Slot { at, width: key_width, packed: KEY << 2 })? else {
+            let Constant::Text(key) = self.item(Slot {
+                at,
+                width: key_width,
+                packed: KEY << 2,
+            })?
+            else {
                 return None;
             };
             Some((key, self.item(slot).or_else(|| self.list(slot))?))
@@ -78,12 +91,24 @@ impl Reader<'_> {
         let (code, len) = match slot.code() {
             VECTOR => (None, None),
             code @ 11..=14 => (Some(code - 10), None),
-            code @ 16..=24 => (Some((code - 16) % 3 + INT), Some(usize::from(code - 16) / 3 + 2)),
+            code @ 16..=24 => (
+                Some((code - 16) % 3 + INT),
+                Some(usize::from(code - 16) / 3 + 2),
+            ),
             BOOL_VECTOR => (Some(BOOL), None),
             _ => return None,
         };
-        let slots = self.slots(self.follow(slot.at, slot.width)?, slot.inner_width(), code, len)?;
-        slots.into_iter().map(|slot| self.item(slot)).collect::<Option<_>>().map(Constant::List)
+        let slots = self.slots(
+            self.follow(slot.at, slot.width)?,
+            slot.inner_width(),
+            code,
+            len,
+        )?;
+        slots
+            .into_iter()
+            .map(|slot| self.item(slot))
+            .collect::<Option<_>>()
+            .map(Constant::List)
     }
 
     /// A vector's length stands before it unless it is fixed, and its items' types after it unless
@@ -98,10 +123,17 @@ impl Reader<'_> {
         let len = len.or_else(|| self.size(start.checked_sub(width)?, width))?;
         self.budget = self.budget.checked_sub(len)?;
         let packed = |index| {
-            code.map(|code| code << 2).or_else(|| self.bytes.get(start + len * width + index).copied())
+            code.map(|code| code << 2)
+                .or_else(|| self.bytes.get(start + len * width + index).copied())
         };
         (0..len)
-            .map(|index| Some(Slot { at: start + index * width, width, packed: packed(index)? }))
+            .map(|index| {
+                Some(Slot {
+                    at: start + index * width,
+                    width,
+                    packed: packed(index)?,
+                })
+            })
             .collect()
     }
 
@@ -109,7 +141,9 @@ impl Reader<'_> {
         let Slot { at, width, .. } = slot;
         let bits = self.unsigned(at, width)?;
         Some(match slot.code() {
-            INT => Constant::Int(((bits << (64 - 8 * width)).cast_signed() >> (64 - 8 * width)).into()),
+            INT => {
+                Constant::Int(((bits << (64 - 8 * width)).cast_signed() >> (64 - 8 * width)).into())
+            }
             UINT => Constant::Int(bits.into()),
             FLOAT if width == 4 => Constant::Float(f32::from_bits(bits as u32).into()),
             FLOAT if width == 8 => Constant::Float(f64::from_bits(bits)),
@@ -121,20 +155,36 @@ impl Reader<'_> {
                     _ => self.size(start.checked_sub(width)?, width)?,
                 };
                 self.budget = self.budget.checked_sub(len)?;
-                Constant::Text(str::from_utf8(self.bytes[start..].get(..len)?).ok()?.to_owned())
+                Constant::Text(
+                    str::from_utf8(self.bytes[start..].get(..len)?)
+                        .ok()?
+                        .to_owned(),
+                )
             }
             // A number that is stored elsewhere.
             code @ 6..=8 => {
                 let packed = (code - 6 + INT) << 2;
-                self.item(Slot { at: self.follow(at, width)?, width: slot.inner_width(), packed })?
+                self.item(Slot {
+                    at: self.follow(at, width)?,
+                    width: slot.inner_width(),
+                    packed,
+                })?
             }
             _ => return None,
         })
     }
 
     fn unsigned(&self, at: usize, width: usize) -> Option<u64> {
-        let bytes = self.bytes.get(at..)?.get(..width).filter(|_| matches!(width, 1 | 2 | 4 | 8))?;
-        Some(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
+        let bytes = self
+            .bytes
+            .get(at..)?
+            .get(..width)
+            .filter(|_| matches!(width, 1 | 2 | 4 | 8))?;
+        Some(
+            bytes
+                .iter()
+                .rfold(0, |value, &byte| value << 8 | u64::from(byte)),
+        )
     }
 
     fn size(&self, at: usize, width: usize) -> Option<usize> {
@@ -172,7 +222,11 @@ mod tests {
     fn reads_what_the_official_writer_wrote() {
         let settings = super::settings(&sample()).unwrap();
         assert_eq!(
-            settings.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" "),
+            settings
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect::<Vec<_>>()
+                .join(" "),
             r#"a=-300 b=18446744073709551615 c=0.1 d=true e="é\"" f=[1.5,2.0] g=[1,-2,3,4,5] h=-7 i=[1,"two"]"#
         );
     }

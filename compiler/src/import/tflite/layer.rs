@@ -44,12 +44,20 @@ impl<'i, 'a> Layer<'i, 'a> {
         rule: &'static Rule,
     ) -> Result<Self> {
         let earlier_nodes = importer.made.composer.graph.node_count();
-        let layer = Self { importer, operator, rule, earlier_nodes };
-        let inputs =
-            (0..operator.inputs.len()).map(|position| Ok(layer.declared(position)?.map(Tensor::type_name)));
-        let outputs =
-            (0..operator.outputs.len()).map(|position| Ok(Some(layer.output_at(position)?.type_name())));
-        rule.check_types(&inputs.collect::<Result<Vec<_>>>()?, &outputs.collect::<Result<Vec<_>>>()?)?;
+        let layer = Self {
+            importer,
+            operator,
+            rule,
+            earlier_nodes,
+        };
+        let inputs = (0..operator.inputs.len())
+            .map(|position| Ok(layer.declared(position)?.map(Tensor::type_name)));
+        let outputs = (0..operator.outputs.len())
+            .map(|position| Ok(Some(layer.output_at(position)?.type_name())));
+        rule.check_types(
+            &inputs.collect::<Result<Vec<_>>>()?,
+            &outputs.collect::<Result<Vec<_>>>()?,
+        )?;
         layer.check_options()?;
         Ok(layer)
     }
@@ -61,9 +69,15 @@ impl<'i, 'a> Layer<'i, 'a> {
             Import::Any(import) => import(&mut self)?,
         };
         let expected = self.operator.outputs.len();
-        ensure!(held.len() == expected, "it gives {} outputs, not {expected}", held.len());
+        ensure!(
+            held.len() == expected,
+            "it gives {} outputs, not {expected}",
+            held.len()
+        );
         let typed = |(position, held): (usize, Held)| {
-            let Held::Value(value) = held else { return Ok(held) };
+            let Held::Value(value) = held else {
+                return Ok(held);
+            };
             let (ty, found) = (self.result_at(position, self.shape(value))?, self.ty(value));
             ensure!(ty.element == found.element, "it gives {found}, not {ty}");
             self.retyped(value, ty).map(Held::Value)
@@ -89,7 +103,11 @@ impl<'i, 'a> Layer<'i, 'a> {
         /// How far past the known fields to look for ones from a newer schema.
         const LOOKAHEAD: usize = 16;
 
-        let Some(options) = self.operator.options.filter(|_| self.operator.options_type != 0) else {
+        let Some(options) = self
+            .operator
+            .options
+            .filter(|_| self.operator.options_type != 0)
+        else {
             return Ok(());
         };
         let (kind, fields) = self.rule.options;
@@ -108,7 +126,10 @@ impl<'i, 'a> Layer<'i, 'a> {
 
     /// A field of the operator's options.
     pub fn option<T: TableRead<'a>>(&self, field: usize) -> Result<Option<T>> {
-        let options = self.operator.options.filter(|_| self.operator.options_type != 0);
+        let options = self
+            .operator
+            .options
+            .filter(|_| self.operator.options_type != 0);
         options.map_or(Ok(None), |options| options.optional(field))
     }
 
@@ -124,7 +145,11 @@ impl<'i, 'a> Layer<'i, 'a> {
 
     /// The file's description of an input, or `None` if it is left out.
     pub fn declared(&self, position: usize) -> Result<Option<&'a Tensor>> {
-        let index = self.operator.inputs.get(position).filter(|&&index| index != -1);
+        let index = self
+            .operator
+            .inputs
+            .get(position)
+            .filter(|&&index| index != -1);
         index.map(|&index| self.importer.tensor(index)).transpose()
     }
 
@@ -133,12 +158,20 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     fn output_at(&self, position: usize) -> Result<&'a Tensor> {
-        self.importer
-            .tensor(*self.operator.outputs.get(position).ok_or_else(|| Error::new("it has no output"))?)
+        self.importer.tensor(
+            *self
+                .operator
+                .outputs
+                .get(position)
+                .ok_or_else(|| Error::new("it has no output"))?,
+        )
     }
 
     pub fn held(&mut self, position: usize) -> Result<Held> {
-        ensure!(self.declared(position)?.is_some(), "input {position} is missing");
+        ensure!(
+            self.declared(position)?.is_some(),
+            "input {position} is missing"
+        );
         self.importer.held(self.operator.inputs[position])
     }
 
@@ -153,28 +186,45 @@ impl<'i, 'a> Layer<'i, 'a> {
         if ty.element != ElementType::U8 || self.result_kind()?.element != ElementType::F32 {
             return Ok((value, ty));
         }
-        let ty = TensorType { element: ElementType::I8, ..ty };
-        Ok((self.add(Op::Map(wrapped(x(0), ty.element)), &[value], ty.clone())?, ty))
+        let ty = TensorType {
+            element: ElementType::I8,
+            ..ty
+        };
+        Ok((
+            self.add(Op::Map(wrapped(x(0), ty.element)), &[value], ty.clone())?,
+            ty,
+        ))
     }
 
     pub fn optional_input(&mut self, position: usize) -> Result<Option<Value>> {
-        self.declared(position)?.map(|_| Ok(self.input(position)?.0)).transpose()
+        self.declared(position)?
+            .map(|_| Ok(self.input(position)?.0))
+            .transpose()
     }
 
     /// The numbers of an input that decides a shape.
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
-        let Held::Value(value) = self.held(position)? else { return Ok(Vec::new()) };
+        let Held::Value(value) = self.held(position)? else {
+            return Ok(Vec::new());
+        };
         let data = self.evaluated(value).ok_or_else(|| {
             Error::unsupported(format!(
                 "its shape depends on the data of input {position}; export the model with fixed shapes"
             ))
         })?;
-        Ok(data.scalars(self.element(value)).into_iter().map(|number| number.wide()).collect())
+        Ok(data
+            .scalars(self.element(value))
+            .into_iter()
+            .map(|number| number.wide())
+            .collect())
     }
 
     pub fn integer(&mut self, position: usize) -> Result<i64> {
         let numbers = self.integers(position)?;
-        ensure!(numbers.len() == 1, "input {position} must be one number, not {numbers:?}");
+        ensure!(
+            numbers.len() == 1,
+            "input {position} must be one number, not {numbers:?}"
+        );
         Ok(numbers[0])
     }
 
@@ -185,17 +235,26 @@ impl<'i, 'a> Layer<'i, 'a> {
     /// A pair of counts for each of `axes`.
     pub fn margins(&mut self, position: usize, axes: usize) -> Result<Vec<[usize; 2]>> {
         let counts = self.counts(position)?;
-        ensure!(counts.len() == 2 * axes, "{counts:?} are no margins for {axes} axes");
+        ensure!(
+            counts.len() == 2 * axes,
+            "{counts:?} are no margins for {axes} axes"
+        );
         Ok(counts.as_chunks().0.to_vec())
     }
 
     /// The variable that an input is, and what it holds. Its shape is the layer's to say.
     pub fn state(&mut self, position: usize, shape: &[usize]) -> Result<(Variable, Value)> {
         let tensor = self.declared(position)?.filter(|tensor| tensor.is_variable);
-        let tensor = tensor.ok_or_else(|| Error::new(format!("input {position} is no variable")))?;
+        let tensor =
+            tensor.ok_or_else(|| Error::new(format!("input {position} is no variable")))?;
         let variable = Variable::Tensor(self.importer.scope.index, self.operator.inputs[position]);
-        let value = self.importer.read_variable(&variable, || tensor.ty(shape.to_vec()))?;
-        Ok((variable, self.add(Op::Reshape, &[value], tensor.ty(shape.to_vec())?)?))
+        let value = self
+            .importer
+            .read_variable(&variable, || tensor.ty(shape.to_vec()))?;
+        Ok((
+            variable,
+            self.add(Op::Reshape, &[value], tensor.ty(shape.to_vec())?)?,
+        ))
     }
 
     /// The output's type, given its inferred shape.
@@ -219,9 +278,15 @@ impl<'i, 'a> Layer<'i, 'a> {
             1 => (0.0, f64::INFINITY),
             2 => (-1.0, 1.0),
             3 => (0.0, 6.0),
-            4 => return Err(Error::unsupported("the fused activation TANH is not implemented")),
+            4 => {
+                return Err(Error::unsupported(
+                    "the fused activation TANH is not implemented",
+                ));
+            }
             other => {
-                return Err(Error::unsupported(format!("the fused activation {other} is not implemented")));
+                return Err(Error::unsupported(format!(
+                    "the fused activation {other} is not implemented"
+                )));
             }
         };
         stored_bounds(Bounds { low, high }, ty)

@@ -31,7 +31,11 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
     let model = Model::read(file, &allowance)?;
     check_uncompiled(&model)?;
     let signature = choose_signature(&model.signatures, options.signature.as_deref())?;
-    let subgraphs: Vec<_> = model.subgraphs.iter().map(|&table| Subgraph::read(table)).collect();
+    let subgraphs: Vec<_> = model
+        .subgraphs
+        .iter()
+        .map(|&table| Subgraph::read(table))
+        .collect();
     let mut importer = Importer {
         model: &model,
         subgraphs: &subgraphs,
@@ -39,21 +43,34 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         data: HashMap::new(),
         made: Made::new(file.len()),
         visits: 0,
-        scope: Scope::new(&subgraphs, signature.map_or(0, |signature| signature.subgraph as usize), 0)?,
+        scope: Scope::new(
+            &subgraphs,
+            signature.map_or(0, |signature| signature.subgraph as usize),
+            0,
+        )?,
     };
-    let [input_names, output_names] =
-        signature.map_or([&[][..]; 2], |s| [&s.inputs[..], &s.outputs[..]]).map(PortNames::new);
+    let [input_names, output_names] = signature
+        .map_or([&[][..]; 2], |s| [&s.inputs[..], &s.outputs[..]])
+        .map(PortNames::new);
     let inputs = importer.inputs(input_names, options.input_shapes.as_deref());
     // An input of an unsupported type usually feeds an unsupported layer, and that list says more.
     match inputs {
         Err(error) if !error.is_unsupported() => return Err(error),
-        Err(_) => importer.scope.skipped.extend(&importer.scope.subgraph.inputs),
+        Err(_) => importer
+            .scope
+            .skipped
+            .extend(&importer.scope.subgraph.inputs),
         Ok(()) => {}
     }
     // Now, since the stand-ins for unsupported layers are inputs too.
     let note = importer.made.composer.graph.open_dimensions_note();
     importer.operators().map_err(|error| {
-        importer.made.composer.folder.folding.explain(super::mention_open_dimensions(error, note))
+        importer
+            .made
+            .composer
+            .folder
+            .folding
+            .explain(super::mention_open_dimensions(error, note))
     })?;
     inputs?;
     importer.outputs(output_names)?;
@@ -63,22 +80,28 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
 
 /// The compilers for some accelerators leave a file with one operator that only their hardware can run.
 fn check_uncompiled(model: &Model<'_>) -> Result<()> {
-    for (code, accelerator, tool) in
-        [("edgetpu-custom-op", "Edge TPU", "edgetpu_compiler"), ("ethos-u", "Ethos-U", "Vela")]
-    {
+    for (code, accelerator, tool) in [
+        ("edgetpu-custom-op", "Edge TPU", "edgetpu_compiler"),
+        ("ethos-u", "Ethos-U", "Vela"),
+    ] {
         if model.codes.iter().any(|it| it.custom == code) {
-            let message =
-                format!("this model is compiled for the {accelerator}, and no other hardware can run it");
-            return Err(
-                Error::unsupported(message).help(format!("give the file from before {tool} changed it"))
+            let message = format!(
+                "this model is compiled for the {accelerator}, and no other hardware can run it"
             );
+            return Err(Error::unsupported(message)
+                .help(format!("give the file from before {tool} changed it")));
         }
     }
     Ok(())
 }
 
-fn choose_signature<'a>(signatures: &'a [Signature], key: Option<&str>) -> Result<Option<&'a Signature>> {
-    let Some(key) = key else { return Ok(signatures.first()) };
+fn choose_signature<'a>(
+    signatures: &'a [Signature],
+    key: Option<&str>,
+) -> Result<Option<&'a Signature>> {
+    let Some(key) = key else {
+        return Ok(signatures.first());
+    };
     let keys: Vec<_> = signatures.iter().map(|signature| &signature.key).collect();
     let help = if keys.is_empty() {
         "it has none; leave the option out".to_owned()
@@ -86,7 +109,9 @@ fn choose_signature<'a>(signatures: &'a [Signature], key: Option<&str>) -> Resul
         format!("it has {keys:?}")
     };
     let found = signatures.iter().find(|signature| signature.key == key);
-    found.map(Some).ok_or_else(|| Error::new(format!("the file has no signature {key:?}")).help(help))
+    found
+        .map(Some)
+        .ok_or_else(|| Error::new(format!("the file has no signature {key:?}")).help(help))
 }
 
 struct Importer<'a> {
@@ -114,7 +139,10 @@ struct Made {
 
 impl Made {
     fn new(file_bytes: usize) -> Self {
-        Self { composer: Composer::new(file_bytes), ..Self::default() }
+        Self {
+            composer: Composer::new(file_bytes),
+            ..Self::default()
+        }
     }
 }
 
@@ -135,10 +163,18 @@ struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     fn new(subgraphs: &'a [Result<Subgraph<'a>>], index: usize, depth: usize) -> Result<Self> {
-        let subgraph =
-            subgraphs.get(index).ok_or_else(|| Error::new(format!("the file has no subgraph {index}")))?;
+        let subgraph = subgraphs
+            .get(index)
+            .ok_or_else(|| Error::new(format!("the file has no subgraph {index}")))?;
         let (held, skipped, resized) = Default::default();
-        Ok(Self { index, subgraph: subgraph.as_ref().map_err(Error::clone)?, depth, held, skipped, resized })
+        Ok(Self {
+            index,
+            subgraph: subgraph.as_ref().map_err(Error::clone)?,
+            depth,
+            held,
+            skipped,
+            resized,
+        })
     }
 }
 
@@ -155,8 +191,12 @@ impl Held {
     fn value(&self) -> Result<Value> {
         match self {
             Self::Value(value) => Ok(*value),
-            Self::Empty(shape) => Err(Error::new(format!("a tensor of the shape {shape:?} has no elements"))),
-            Self::Resource(_) => Err(Error::new("expected a tensor, found the handle of a variable")),
+            Self::Empty(shape) => Err(Error::new(format!(
+                "a tensor of the shape {shape:?} has no elements"
+            ))),
+            Self::Resource(_) => Err(Error::new(
+                "expected a tensor, found the handle of a variable",
+            )),
         }
     }
 }
@@ -173,7 +213,10 @@ impl<'a> Importer<'a> {
         }
         for (position, &index) in inputs.iter().enumerate() {
             let tensor = self.tensor(index)?;
-            let shape = shapes.map_or_else(|| tensor.fixed_shape(), |shapes| Ok(shapes[position].clone()))?;
+            let shape = shapes.map_or_else(
+                || tensor.fixed_shape(),
+                |shapes| Ok(shapes[position].clone()),
+            )?;
             ensure!(
                 shape.len() == tensor.shape.len() || tensor.shape.is_empty(),
                 "`input_shapes` gives {shape:?} for input {:?}, which is {}",
@@ -186,7 +229,11 @@ impl<'a> Importer<'a> {
             let value = self.add(names.take(index, tensor), Op::Input, &[], tensor.ty(shape)?)?;
             self.bind(index, Held::Value(value))?;
             if shapes.is_none() {
-                let open = tensor.open_axes().map(|axis| OpenDimension { input: position, axis, name: None });
+                let open = tensor.open_axes().map(|axis| OpenDimension {
+                    input: position,
+                    axis,
+                    name: None,
+                });
                 self.made.composer.graph.open_dimensions.extend(open);
             }
         }
@@ -199,10 +246,12 @@ impl<'a> Importer<'a> {
         for (position, operator) in self.scope.subgraph.operators.iter().enumerate() {
             self.visits += 1;
             limits::check_operators(self.visits)?;
-            let Err(error) = self.operator(operator) else { continue };
+            let Err(error) = self.operator(operator) else {
+                continue;
+            };
             // A layer that misses the data of a stand-in is not at fault.
-            let is_innocent =
-                !self.scope.skipped.is_empty() && error.to_string().contains("depends on the data of");
+            let is_innocent = !self.scope.skipped.is_empty()
+                && error.to_string().contains("depends on the data of");
             if error.is_unsupported() && !is_innocent {
                 unsupported.push(format!("{}: {error}", self.describe(position, operator)));
             } else if self.scope.skipped.is_empty() {
@@ -210,34 +259,60 @@ impl<'a> Importer<'a> {
             }
             // Later layers are still tried, on stand-ins. Those may mislead, so only what is
             // unsupported counts from here on.
-            self.scope.skipped.extend(operator.outputs.iter().chain([&-1]));
+            self.scope
+                .skipped
+                .extend(operator.outputs.iter().chain([&-1]));
         }
         let count = match unsupported.len() {
             0 => return Ok(()),
             1 => "1 layer is".to_owned(),
             count => format!("{count} layers are"),
         };
-        Err(Error::unsupported(format!("{count} not supported\n  {}", unsupported.join("\n  ")))
-            .help("docs/operators.md in nnbake's repository lists the supported operators and types"))
+        Err(Error::unsupported(format!(
+            "{count} not supported\n  {}",
+            unsupported.join("\n  ")
+        ))
+        .help("docs/operators.md in nnbake's repository lists the supported operators and types"))
     }
 
     fn operator(&mut self, operator: &'a Operator<'a>) -> Result<()> {
         let code = self.model.codes.get(operator.code as usize);
-        let code =
-            code.ok_or_else(|| Error::new(format!("the file has no operator code {}", operator.code)))?;
-        if operator.inputs.iter().any(|index| self.scope.resized.contains(index)) {
+        let code = code.ok_or_else(|| {
+            Error::new(format!("the file has no operator code {}", operator.code))
+        })?;
+        if operator
+            .inputs
+            .iter()
+            .any(|index| self.scope.resized.contains(index))
+        {
             self.scope.resized.extend(&operator.outputs);
         }
-        let first = operator.outputs.first().map(|&index| self.tensor(index)).transpose()?;
+        let first = operator
+            .outputs
+            .first()
+            .map(|&index| self.tensor(index))
+            .transpose()?;
         self.made.composer.name = first.map_or_else(String::new, |tensor| tensor.name.clone());
         let builtin = names::operator(code.builtin);
-        let (is_custom, name) = if builtin == "CUSTOM" { (true, &code.custom) } else { (false, &builtin) };
+        let (is_custom, name) = if builtin == "CUSTOM" {
+            (true, &code.custom)
+        } else {
+            (false, &builtin)
+        };
         let held = match operators::find(name, is_custom) {
             Some(rule) => Layer::new(self, operator, rule)?.import()?,
-            None if is_custom => self.custom(name, operator)?.into_iter().map(Held::Value).collect(),
+            None if is_custom => self
+                .custom(name, operator)?
+                .into_iter()
+                .map(Held::Value)
+                .collect(),
             None => return operators::missing(name),
         };
-        operator.outputs.iter().zip(held).try_for_each(|(&index, held)| self.bind(index, held))
+        operator
+            .outputs
+            .iter()
+            .zip(held)
+            .try_for_each(|(&index, held)| self.bind(index, held))
     }
 
     fn subgraph(&self, index: usize) -> Result<&'a Subgraph<'a>> {
@@ -260,13 +335,26 @@ impl<'a> Importer<'a> {
             "subgraph {index} does not take {} inputs",
             arguments.len()
         );
-        inner.resized.extend(subgraph.inputs.iter().filter(|_| !self.scope.resized.is_empty()));
+        inner.resized.extend(
+            subgraph
+                .inputs
+                .iter()
+                .filter(|_| !self.scope.resized.is_empty()),
+        );
         let outer = std::mem::replace(&mut self.scope, inner);
-        let bound =
-            subgraph.inputs.iter().zip(arguments).try_for_each(|(&index, held)| self.bind(index, held));
+        let bound = subgraph
+            .inputs
+            .iter()
+            .zip(arguments)
+            .try_for_each(|(&index, held)| self.bind(index, held));
         let outputs = bound.and_then(|()| self.operators());
-        let outputs =
-            outputs.and_then(|()| subgraph.outputs.iter().map(|&output| self.held(output)).collect());
+        let outputs = outputs.and_then(|()| {
+            subgraph
+                .outputs
+                .iter()
+                .map(|&output| self.held(output))
+                .collect()
+        });
         (self.scope, self.made.composer.name) = (outer, name);
         outputs.map_err(|error| error.within(format_args!("subgraph {index}")))
     }
@@ -279,8 +367,10 @@ impl<'a> Importer<'a> {
             None => "unknown".to_owned(),
         };
         let types = |indices: &[i32]| {
-            let types =
-                indices.iter().map(|&index| self.tensor(index).map_or("none".to_owned(), Tensor::describe));
+            let types = indices.iter().map(|&index| {
+                self.tensor(index)
+                    .map_or("none".to_owned(), Tensor::describe)
+            });
             types.collect::<Vec<_>>().join(", ")
         };
         let name = operator
@@ -305,7 +395,9 @@ impl<'a> Importer<'a> {
     }
 
     fn tensor(&self, index: i32) -> Result<&'a Tensor> {
-        let tensor = usize::try_from(index).ok().and_then(|index| self.scope.subgraph.tensors.get(index));
+        let tensor = usize::try_from(index)
+            .ok()
+            .and_then(|index| self.scope.subgraph.tensors.get(index));
         tensor.ok_or_else(|| Error::new(format!("the graph has no tensor {index}")))
     }
 
@@ -316,8 +408,11 @@ impl<'a> Importer<'a> {
     /// What an operator reads from a tensor: an earlier result, a variable, or else a constant.
     fn held(&mut self, index: i32) -> Result<Held> {
         let (tensor, key) = (self.tensor(index)?, (self.scope.index, index));
-        if let Some(held) =
-            self.scope.held.get(&index).cloned().or(self.made.stored.get(&key).map(|&it| Held::Value(it)))
+        if let Some(held) = self.scope.held.get(&index).cloned().or(self
+            .made
+            .stored
+            .get(&key)
+            .map(|&it| Held::Value(it)))
         {
             return Ok(held);
         }
@@ -327,7 +422,9 @@ impl<'a> Importer<'a> {
         }
         let ty = tensor.ty(shape)?;
         if tensor.is_variable {
-            return self.read_variable(&Variable::Tensor(key.0, index), || Ok(ty)).map(Held::Value);
+            return self
+                .read_variable(&Variable::Tensor(key.0, index), || Ok(ty))
+                .map(Held::Value);
         }
         let value = if self.scope.skipped.contains(&index) {
             let stand_in = self.add(&tensor.name, Op::Input, &[], ty)?;
@@ -336,7 +433,8 @@ impl<'a> Importer<'a> {
             stand_in
         } else {
             let data = self.data(tensor, &ty)?;
-            self.add(&tensor.name, Op::Constant(data), &[], ty).map_err(|error| tensor.blame(error))?
+            self.add(&tensor.name, Op::Constant(data), &[], ty)
+                .map_err(|error| tensor.blame(error))?
         };
         self.made.stored.insert(key, value);
         Ok(Held::Value(value))
@@ -378,13 +476,19 @@ impl<'a> PortNames<'a> {
     fn new(ports: &'a [(String, u32)]) -> Self {
         let mut names: HashMap<_, VecDeque<_>> = HashMap::new();
         for (name, tensor) in ports {
-            names.entry(tensor.cast_signed()).or_default().push_back(name.as_str());
+            names
+                .entry(tensor.cast_signed())
+                .or_default()
+                .push_back(name.as_str());
         }
         Self(names)
     }
 
     /// The signature's next name for a tensor, or else its own.
     fn take(&mut self, index: i32, tensor: &'a Tensor) -> &'a str {
-        self.0.get_mut(&index).and_then(VecDeque::pop_front).unwrap_or(&tensor.name)
+        self.0
+            .get_mut(&index)
+            .and_then(VecDeque::pop_front)
+            .unwrap_or(&tensor.name)
     }
 }

@@ -37,10 +37,15 @@ const TYPES: &str = "
     f8e4m3 f8e5m2";
 
 pub(super) fn operator(code: i32) -> String {
-    let name = usize::try_from(code).ok().and_then(|code| OPERATORS.split_whitespace().nth(code));
+    let name = usize::try_from(code)
+        .ok()
+        .and_then(|code| OPERATORS.split_whitespace().nth(code));
     name.map_or_else(|| format!("builtin #{code}"), str::to_owned)
 }
 
 pub(super) fn element_type(code: u8) -> &'static str {
-    TYPES.split_whitespace().nth(code.into()).unwrap_or("unknown")
+    TYPES
+        .split_whitespace()
+        .nth(code.into())
+        .unwrap_or("unknown")
 }

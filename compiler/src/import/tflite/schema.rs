@@ -18,7 +18,10 @@ impl<'a> Model<'a> {
     pub fn read(file: &'a [u8], allowance: &'a Cell<usize>) -> Result<Self> {
         let root = Table::root(file, allowance)?;
         let version: u32 = root.get(0)?;
-        ensure_supported!(version == 3, "the file has schema version {version}, and nnbake reads version 3");
+        ensure_supported!(
+            version == 3,
+            "the file has schema version {version}, and nnbake reads version 3"
+        );
         Ok(Self {
             codes: root.each(1, OperatorCode::read)?,
             subgraphs: root.tables(2)?,
@@ -34,7 +37,10 @@ fn read_buffer<'a>(buffer: Table<'a>, file: &'a [u8]) -> Result<&'a [u8]> {
     if offset <= 1 {
         return buffer.get(0);
     }
-    let outside = || file.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(size).ok()?);
+    let outside = || {
+        file.get(usize::try_from(offset).ok()?..)?
+            .get(..usize::try_from(size).ok()?)
+    };
     outside().ok_or_else(damaged)
 }
 
@@ -46,7 +52,10 @@ pub(super) struct OperatorCode {
 impl OperatorCode {
     fn read(table: Table<'_>) -> Result<Self> {
         // Old files fill only the first, 8-bit field. New ones put at most 127 there.
-        Ok(Self { builtin: i32::from(table.get::<i8>(0)?).max(table.get(3)?), custom: table.text(1)? })
+        Ok(Self {
+            builtin: i32::from(table.get::<i8>(0)?).max(table.get(3)?),
+            custom: table.text(1)?,
+        })
     }
 }
 
@@ -61,7 +70,12 @@ pub(super) struct Signature {
 impl Signature {
     fn read(table: Table<'_>) -> Result<Self> {
         let ports = |field| table.each(field, |port| Ok((port.text(0)?, port.get(1)?)));
-        Ok(Self { inputs: ports(0)?, outputs: ports(1)?, key: table.text(2)?, subgraph: table.get(4)? })
+        Ok(Self {
+            inputs: ports(0)?,
+            outputs: ports(1)?,
+            key: table.text(2)?,
+            subgraph: table.get(4)?,
+        })
     }
 }
 
@@ -121,7 +135,9 @@ impl Tensor {
             shape_signature: table.numbers(7)?,
             is_variable: table.get(5)?,
             sparsity: table.table(6)?.map(Sparsity::read).transpose()?,
-            peculiarity: peculiarities.into_iter().find_map(|(present, what)| present.then_some(what)),
+            peculiarity: peculiarities
+                .into_iter()
+                .find_map(|(present, what)| present.then_some(what)),
         })
     }
 }
@@ -149,15 +165,31 @@ impl Sparsity {
         let list = |table: Table<'_>, field: usize| -> Result<Vec<usize>> {
             let inner = table.table(field + 1)?.ok_or_else(damaged)?;
             Ok(match table.get::<u8>(field)? {
-                1 => inner.numbers::<u32>(0)?.into_iter().map(|index| index as usize).collect(),
-                2 => inner.numbers::<u16>(0)?.into_iter().map(usize::from).collect(),
-                _ => inner.get::<&[u8]>(0)?.iter().copied().map(usize::from).collect(),
+                1 => inner
+                    .numbers::<u32>(0)?
+                    .into_iter()
+                    .map(|index| index as usize)
+                    .collect(),
+                2 => inner
+                    .numbers::<u16>(0)?
+                    .into_iter()
+                    .map(usize::from)
+                    .collect(),
+                _ => inner
+                    .get::<&[u8]>(0)?
+                    .iter()
+                    .copied()
+                    .map(usize::from)
+                    .collect(),
             })
         };
         let dimension = |table: Table<'_>| {
             Ok(match table.get::<u8>(0)? {
                 0 => Dimension::Dense(table.get::<u32>(1)? as usize),
-                _ => Dimension::Compressed { segments: list(table, 2)?, indices: list(table, 4)? },
+                _ => Dimension::Compressed {
+                    segments: list(table, 2)?,
+                    indices: list(table, 4)?,
+                },
             })
         };
         Ok(Self {

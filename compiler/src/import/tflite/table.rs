@@ -43,12 +43,21 @@ pub(super) fn damaged() -> Error {
 impl<'a> Table<'a> {
     pub fn root(file: &'a [u8], allowance: &'a Cell<usize>) -> Result<Self> {
         allowance.set(4 * file.len() + (1 << 20));
-        let fields = Fields::from_buffer(SliceWithStartOffset { buffer: file, offset_from_start: 0 }, 0);
+        let fields = Fields::from_buffer(
+            SliceWithStartOffset {
+                buffer: file,
+                offset_from_start: 0,
+            },
+            0,
+        );
         Ok(Self(fields.map_err(|_| damaged())?, allowance))
     }
 
     fn spend(&self, bytes: usize) -> Result<()> {
-        ensure!(bytes <= self.1.get(), "the file is damaged: its tables add up to far more than its size");
+        ensure!(
+            bytes <= self.1.get(),
+            "the file is damaged: its tables add up to far more than its size"
+        );
         self.1.set(self.1.get() - bytes);
         Ok(())
     }
@@ -72,18 +81,27 @@ impl<'a> Table<'a> {
 
     pub fn text(&self, field: usize) -> Result<String> {
         let bytes: &[u8] = self.get(field)?;
-        self.spend(bytes.len()).map(|()| String::from_utf8_lossy(bytes).into_owned())
+        self.spend(bytes.len())
+            .map(|()| String::from_utf8_lossy(bytes).into_owned())
     }
 
     pub fn numbers<T: VectorRead<'a>>(&self, field: usize) -> Result<Vec<T>> {
-        let Some(vector) = self.optional::<Vector<'a, T>>(field)? else { return Ok(Vec::new()) };
-        self.spend(vector.len() * size_of::<T>()).map(|()| vector.iter().collect())
+        let Some(vector) = self.optional::<Vector<'a, T>>(field)? else {
+            return Ok(Vec::new());
+        };
+        self.spend(vector.len() * size_of::<T>())
+            .map(|()| vector.iter().collect())
     }
 
     pub fn tables(&self, field: usize) -> Result<Vec<Self>> {
-        let Some(Tables(tables)) = self.optional(field)? else { return Ok(Vec::new()) };
+        let Some(Tables(tables)) = self.optional(field)? else {
+            return Ok(Vec::new());
+        };
         self.spend(16 * tables.len())?;
-        Ok(tables.into_iter().map(|fields| Self(fields, self.1)).collect())
+        Ok(tables
+            .into_iter()
+            .map(|fields| Self(fields, self.1))
+            .collect())
     }
 
     /// Reads each table of a list.

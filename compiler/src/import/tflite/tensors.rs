@@ -22,7 +22,11 @@ impl Tensor {
 
     /// Such as `i16[1,480]`.
     pub fn describe(&self) -> String {
-        format!("{}{}", self.type_name(), format!("{:?}", self.shape).replace(' ', ""))
+        format!(
+            "{}{}",
+            self.type_name(),
+            format!("{:?}", self.shape).replace(' ', "")
+        )
     }
 
     /// Names this tensor in front of an error.
@@ -34,11 +38,19 @@ impl Tensor {
     pub fn fixed_shape(&self) -> Result<Vec<usize>> {
         let extent = |(axis, &extent): (usize, &i32)| match (axis, extent) {
             (0, -1) => Ok(1),
-            (_, -1) => Err(Error::new(format!("dimension {axis} of {} is open", self.describe()))
-                .help("give the shape of every input with the option `input_shapes`")),
-            _ => usize::try_from(extent).map_err(|_| Error::new(format!("{} is no shape", self.describe()))),
+            (_, -1) => Err(
+                Error::new(format!("dimension {axis} of {} is open", self.describe()))
+                    .help("give the shape of every input with the option `input_shapes`"),
+            ),
+            _ => usize::try_from(extent)
+                .map_err(|_| Error::new(format!("{} is no shape", self.describe()))),
         };
-        self.shape.iter().enumerate().map(extent).collect::<Result<_>>().map_err(|error| self.blame(error))
+        self.shape
+            .iter()
+            .enumerate()
+            .map(extent)
+            .collect::<Result<_>>()
+            .map_err(|error| self.blame(error))
     }
 
     fn is_open(&self, axis: usize) -> bool {
@@ -51,31 +63,45 @@ impl Tensor {
 
     /// Whether the file allows this shape. Converters leave out shapes that they could not infer.
     pub fn admits(&self, shape: &[usize]) -> bool {
-        let agrees = |(axis, &extent)| self.is_open(axis) || usize::try_from(self.shape[axis]) == Ok(extent);
-        self.shape.is_empty() || (self.shape.len() == shape.len() && shape.iter().enumerate().all(agrees))
+        let agrees =
+            |(axis, &extent)| self.is_open(axis) || usize::try_from(self.shape[axis]) == Ok(extent);
+        self.shape.is_empty()
+            || (self.shape.len() == shape.len() && shape.iter().enumerate().all(agrees))
     }
 
     /// The shape, unless the file leaves it or any dimension of it open.
     pub fn settled_shape(&self) -> Option<Vec<usize>> {
-        let is_open =
-            self.shape.is_empty() || self.shape.iter().chain(&self.shape_signature).any(|&it| it == -1);
+        let is_open = self.shape.is_empty()
+            || self
+                .shape
+                .iter()
+                .chain(&self.shape_signature)
+                .any(|&it| it == -1);
         self.fixed_shape().ok().filter(|_| !is_open)
     }
 
     pub fn check_ordinary(&self) -> Result<()> {
-        self.peculiarity
-            .map_or(Ok(()), |what| Err(Error::unsupported(format!("tensor {:?} {what}", self.name))))
+        self.peculiarity.map_or(Ok(()), |what| {
+            Err(Error::unsupported(format!("tensor {:?} {what}", self.name)))
+        })
     }
 
     /// Its checked type, in the given shape.
     pub fn ty(&self, shape: Vec<usize>) -> Result<TensorType> {
         self.check_ordinary()?;
         let element = self.element().ok_or_else(|| {
-            Error::unsupported(format!("tensor {:?} has the type {}", self.name, self.type_name()))
+            Error::unsupported(format!(
+                "tensor {:?} has the type {}",
+                self.name,
+                self.type_name()
+            ))
         })?;
         let checked = || {
             let quantization = self.quantization(element, &shape)?;
-            let ty = TensorType { quantization, ..TensorType::new(element, shape) };
+            let ty = TensorType {
+                quantization,
+                ..TensorType::new(element, shape)
+            };
             ty.check().map(|()| ty)
         };
         checked().map_err(|error| self.blame(error))
@@ -86,7 +112,10 @@ impl Tensor {
         // good scale is still worth showing to whoever passes a bias in.
         let is_noted_bias = matches!(element, ElementType::I16 | ElementType::I32)
             && matches!(self.scales[..], [scale] if scale.is_normal() && scale > 0.0);
-        if self.scales.is_empty() || !(element.is_byte() || is_noted_bias) || self.type_name() == "bool" {
+        if self.scales.is_empty()
+            || !(element.is_byte() || is_noted_bias)
+            || self.type_name() == "bool"
+        {
             return Ok(None);
         }
         let narrow = |&zero_point| {
@@ -105,9 +134,20 @@ impl Tensor {
             zero_points.len()
         );
         if let ([scale], [zero_point]) = (&self.scales[..], &zero_points[..]) {
-            return Ok(Some(Quantization::PerTensor { scale: *scale, zero_point: *zero_point }));
+            return Ok(Some(Quantization::PerTensor {
+                scale: *scale,
+                zero_point: *zero_point,
+            }));
         }
-        let axis = if shape.len() == 1 { 0 } else { self.quantized_axis.cast_unsigned() as usize };
-        Ok(Some(Quantization::PerAxis { axis, scales: self.scales.clone(), zero_points }))
+        let axis = if shape.len() == 1 {
+            0
+        } else {
+            self.quantized_axis.cast_unsigned() as usize
+        };
+        Ok(Some(Quantization::PerAxis {
+            axis,
+            scales: self.scales.clone(),
+            zero_points,
+        }))
     }
 }

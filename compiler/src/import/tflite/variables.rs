@@ -47,9 +47,14 @@ impl Importer<'_> {
                 .per_tensor()
                 .filter(|_| ty.element == ElementType::I8)
                 .map_or(0, |(_, zero_point)| zero_point);
-            composer.check_room(&ty).map(|()| (filled_data(&ty, zero), ty))
+            composer
+                .check_room(&ty)
+                .map(|()| (filled_data(&ty, zero), ty))
         };
-        let (data, ty) = variables.initial.remove(variable).map_or_else(|| declared().and_then(zeros), Ok)?;
+        let (data, ty) = variables
+            .initial
+            .remove(variable)
+            .map_or_else(|| declared().and_then(zeros), Ok)?;
         let state = composer.add(Op::State(data), &[], ty)?;
         variables.carried.push(variable.clone());
         variables.current.insert(variable.clone(), state);
@@ -61,7 +66,11 @@ impl Importer<'_> {
         if let Some(guard) = self.made.composer.guard {
             let old = self.read_variable(&variable, || Ok(ty.clone()))?;
             let old = self.made.composer.reshape(old, ty.shape)?;
-            value = self.made.composer.map(&[guard, value, old], x(0).select(x(1), x(2)), ty.element)?;
+            value = self.made.composer.map(
+                &[guard, value, old],
+                x(0).select(x(1), x(2)),
+                ty.element,
+            )?;
         }
         let variables = &mut self.made.variables;
         ensure_supported!(
@@ -82,16 +91,23 @@ impl Importer<'_> {
                 "it sets a variable that is in use already"
             );
             let data = self.made.composer.evaluated(value);
-            let data =
-                data.ok_or_else(|| Error::unsupported("it sets a variable to what is not constant"))?;
-            self.made.variables.initial.insert(variable, (data, self.made.composer.ty(value)));
+            let data = data
+                .ok_or_else(|| Error::unsupported("it sets a variable to what is not constant"))?;
+            self.made
+                .variables
+                .initial
+                .insert(variable, (data, self.made.composer.ty(value)));
         }
         Ok(())
     }
 
     pub(super) fn store_variables(&mut self) {
         let (variables, graph) = (&self.made.variables, &mut self.made.composer.graph);
-        for value in variables.carried.iter().map(|variable| variables.current[variable]) {
+        for value in variables
+            .carried
+            .iter()
+            .map(|variable| variables.current[variable])
+        {
             graph.add_store(graph.node(value.node).name.clone(), value);
         }
     }

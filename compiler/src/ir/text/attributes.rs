@@ -4,8 +4,8 @@ use super::syntax::{Cursor, Syntax};
 use super::values;
 use crate::error::ensure;
 use crate::ir::{
-    Bounds, Conv, Data, Epilogue, Expr, Fold, Op, Pool, PoolKind, Requantization, Softmax, TensorType, View,
-    Window,
+    Bounds, Conv, Data, Epilogue, Expr, Fold, Op, Pool, PoolKind, Requantization, Softmax,
+    TensorType, View, Window,
 };
 use crate::{Error, Result};
 
@@ -32,7 +32,11 @@ impl<'a, 'c> Attributes<'a, 'c> {
             unread.push((name, start, *cursor));
             cursor.skip_value()?;
         }
-        Ok(Self { unread, expr, cursor })
+        Ok(Self {
+            unread,
+            expr,
+            cursor,
+        })
     }
 
     /// Moves the cursor, and returns where it was.
@@ -53,16 +57,22 @@ impl<'a, 'c> Attributes<'a, 'c> {
         name: &str,
         read: impl FnOnce(&mut Cursor<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Some(index) = self.unread.iter().position(|(found, ..)| *found == name) else { return Ok(None) };
+        let Some(index) = self.unread.iter().position(|(found, ..)| *found == name) else {
+            return Ok(None);
+        };
         let mut value = self.unread.remove(index).2;
-        read(&mut value).map(Some).inspect_err(|_| *self.cursor = value)
+        read(&mut value)
+            .map(Some)
+            .inspect_err(|_| *self.cursor = value)
     }
 
     /// Refuses whatever was not read.
     pub fn finish(self) -> Result<()> {
         if let Some(&(name, start, _)) = self.unread.first() {
             *self.cursor = start;
-            return Err(Error::new(format!("the attribute `{name}` is unknown here, or repeated")));
+            return Err(Error::new(format!(
+                "the attribute `{name}` is unknown here, or repeated"
+            )));
         }
         if let Some((start, _)) = self.expr {
             *self.cursor = start;
@@ -83,9 +93,13 @@ impl<'a, 'c> Attributes<'a, 'c> {
                 scan: name == "scan",
                 in_order: self.optional("in_order")?.unwrap_or(false),
             }),
-            "concat" => Op::Concat { axis: self.required("axis")? },
+            "concat" => Op::Concat {
+                axis: self.required("axis")?,
+            },
             "top_k" => Op::TopK,
-            "suppress" => Op::Suppress { overlap: self.required("overlap")? },
+            "suppress" => Op::Suppress {
+                overlap: self.required("overlap")?,
+            },
             "check" => Op::Check,
             "reshape" => Op::Reshape,
             "retype" => Op::Retype,
@@ -93,30 +107,45 @@ impl<'a, 'c> Attributes<'a, 'c> {
                 strides: self.required("strides")?,
                 offset: self.optional("offset")?.unwrap_or(0),
             }),
-            "border" => {
-                Op::Border { padding: self.required("pad")?, zero: self.optional("zero")?.unwrap_or(0) }
-            }
+            "border" => Op::Border {
+                padding: self.required("pad")?,
+                zero: self.optional("zero")?.unwrap_or(0),
+            },
             "conv" => {
                 ensure!(operands.len() > 1, "a convolution needs weights");
                 let [_, rows, columns, _] = operands[1].dimensions()?;
-                let (window, groups) = (self.window([rows, columns])?, self.optional("groups")?.unwrap_or(1));
-                Op::Conv(Conv { window, groups, epilogue: self.epilogue()? })
+                let (window, groups) = (
+                    self.window([rows, columns])?,
+                    self.optional("groups")?.unwrap_or(1),
+                );
+                Op::Conv(Conv {
+                    window,
+                    groups,
+                    epilogue: self.epilogue()?,
+                })
             }
             "matmul" => Op::MatMul(self.epilogue()?),
             "max_pool" => self.pool(PoolKind::Max)?,
             "average_pool" => self.pool(PoolKind::Average)?,
             "softmax" if result.element.is_byte() => Op::Softmax(Softmax::FixedPoint),
-            "softmax" => Op::Softmax(Softmax::Float { beta: self.optional("beta")?.unwrap_or(1.0) }),
+            "softmax" => Op::Softmax(Softmax::Float {
+                beta: self.optional("beta")?.unwrap_or(1.0),
+            }),
             _ => return Err(Error::new(format!("there is no operator `{name}`"))),
         })
     }
 
     fn values(&mut self, ty: &TensorType) -> Result<Data> {
-        self.read_with("values", |cursor| values::read(cursor, ty))?.ok_or_else(|| missing("values"))
+        self.read_with("values", |cursor| values::read(cursor, ty))?
+            .ok_or_else(|| missing("values"))
     }
 
     fn expression(&mut self, name: &str) -> Result<Expr> {
-        Ok(self.expr.take().ok_or_else(|| Error::new(format!("a {name} needs an expression in braces")))?.1)
+        Ok(self
+            .expr
+            .take()
+            .ok_or_else(|| Error::new(format!("a {name} needs an expression in braces")))?
+            .1)
     }
 
     fn window(&mut self, size: [usize; 2]) -> Result<Window> {
@@ -135,14 +164,24 @@ impl<'a, 'c> Attributes<'a, 'c> {
     fn pool(&mut self, kind: PoolKind) -> Result<Op> {
         let size = self.required("window")?;
         let keeps_nan = kind == PoolKind::Max && self.optional("keeps_nan")?.unwrap_or(false);
-        Ok(Op::Pool(Pool { kind, window: self.window(size)?, clamp: self.clamp()?, keeps_nan }))
+        Ok(Op::Pool(Pool {
+            kind,
+            window: self.window(size)?,
+            clamp: self.clamp()?,
+            keeps_nan,
+        }))
     }
 
     fn epilogue(&mut self) -> Result<Epilogue> {
         let requantization = match self.optional("multipliers")? {
             Some(multipliers) => {
                 let [input_zero, weight_zero, output_zero] = self.required("zero_points")?;
-                Some(Requantization { input_zero, weight_zero, output_zero, multipliers })
+                Some(Requantization {
+                    input_zero,
+                    weight_zero,
+                    output_zero,
+                    multipliers,
+                })
             }
             None => None,
         };

@@ -22,7 +22,11 @@ impl Cursor<'_> {
     /// Operators that bind at least as tightly as `least`, left to right.
     fn expression(&mut self, least: u8) -> Result<Expr> {
         let mut left = self.term()?;
-        let infixes = || BinaryOp::NAMED.into_iter().filter_map(|(op, _)| Some((op, op.infix()?)));
+        let infixes = || {
+            BinaryOp::NAMED
+                .into_iter()
+                .filter_map(|(op, _)| Some((op, op.infix()?)))
+        };
         while let Some((op, (_, precedence))) =
             infixes().find(|&(_, (symbol, precedence))| precedence >= least && self.eat(symbol))
         {
@@ -44,7 +48,9 @@ impl Cursor<'_> {
         if self.sees('x') {
             return self.operand().map(Expr::Operand);
         }
-        if self.sees('-') && !self.numeral()[1..].starts_with(|c: char| c.is_ascii_digit() || c == '.') {
+        if self.sees('-')
+            && !self.numeral()[1..].starts_with(|c: char| c.is_ascii_digit() || c == '.')
+        {
             return Err(Error::new("only a number can have a minus sign")
                 .help("multiply instead: `x0 * -1.0`, or `x0 * -1` for an integer"));
         }
@@ -63,7 +69,9 @@ impl Cursor<'_> {
     }
 
     fn operand(&mut self) -> Result<usize> {
-        self.word_as("an operand such as x0", |word| word.strip_prefix('x')?.parse().ok())
+        self.word_as("an operand such as x0", |word| {
+            word.strip_prefix('x')?.parse().ok()
+        })
     }
 
     fn argument(&mut self) -> Result<Expr> {
@@ -73,18 +81,24 @@ impl Cursor<'_> {
     fn arguments(&mut self, function: Function) -> Result<Expr> {
         let mut literal = *self;
         Ok(match function {
-            Function::Unary(UnaryOp::ToWide) if literal.read::<i64>().is_ok() && literal.sees(')') => {
+            Function::Unary(UnaryOp::ToWide)
+                if literal.read::<i64>().is_ok() && literal.sees(')') =>
+            {
                 Scalar::Wide(self.read()?).into()
             }
             Function::Unary(op) => self.expression(0)?.apply(op),
             Function::Binary(op) => self.expression(0)?.with(op, self.argument()?),
-            Function::Clamp => {
-                self.expression(0)?.apply(UnaryOp::Clamp(Bounds { low: self.next()?, high: self.next()? }))
-            }
-            Function::Rescale => {
-                self.expression(0)?.rescale(Multiplier { mantissa: self.next()?, exponent: self.next()? })
-            }
-            Function::Select => self.expression(0)?.select(self.argument()?, self.argument()?),
+            Function::Clamp => self.expression(0)?.apply(UnaryOp::Clamp(Bounds {
+                low: self.next()?,
+                high: self.next()?,
+            })),
+            Function::Rescale => self.expression(0)?.rescale(Multiplier {
+                mantissa: self.next()?,
+                exponent: self.next()?,
+            }),
+            Function::Select => self
+                .expression(0)?
+                .select(self.argument()?, self.argument()?),
             Function::Pick => Expr::pick(self.operand()?, self.next()?, self.argument()?),
         })
     }
@@ -103,15 +117,20 @@ enum Function {
 impl Function {
     fn named(word: &str) -> Option<Self> {
         let unary = UnaryOp::NAMED.map(|(op, name)| (Self::Unary(op), name));
-        let binary = BinaryOp::NAMED.into_iter().filter(|(op, _)| op.infix().is_none());
+        let binary = BinaryOp::NAMED
+            .into_iter()
+            .filter(|(op, _)| op.infix().is_none());
         let others = [
             (Self::Clamp, "clamp"),
             (Self::Rescale, "rescale"),
             (Self::Select, "select"),
             (Self::Pick, "pick"),
         ];
-        let mut all =
-            unary.into_iter().chain(binary.map(|(op, name)| (Self::Binary(op), name))).chain(others);
-        all.find(|&(_, name)| name == word).map(|(function, _)| function)
+        let mut all = unary
+            .into_iter()
+            .chain(binary.map(|(op, name)| (Self::Binary(op), name)))
+            .chain(others);
+        all.find(|&(_, name)| name == word)
+            .map(|(function, _)| function)
     }
 }

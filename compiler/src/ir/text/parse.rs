@@ -14,19 +14,26 @@ use crate::{Error, Result, limits};
 
 /// Reads and verifies statements that need only bundled extensions.
 pub fn parse(statements: &str) -> Result<Graph> {
-    let graph = parse_file(&format!("{MAGIC} {VERSION}\n{statements}"), &Extensions::default())?;
+    let graph = parse_file(
+        &format!("{MAGIC} {VERSION}\n{statements}"),
+        &Extensions::default(),
+    )?;
     verify(&graph).map(|()| graph)
 }
 
 /// Reads a `.nnb` file, whose outputs may still be open. An error starts with its line and column.
 pub(crate) fn parse_file(text: &str, extensions: &Extensions) -> Result<Graph> {
     // Lines may end in CR LF, or in CR alone.
-    let unified = text.contains('\r').then(|| text.replace("\r\n", "\n").replace('\r', "\n"));
+    let unified = text
+        .contains('\r')
+        .then(|| text.replace("\r\n", "\n").replace('\r', "\n"));
     let text = unified.as_deref().unwrap_or(text);
     let mut parser = Parser::new(extensions, 0);
     parser.graph.file_bytes = text.len();
     let mut cursor = Cursor::new(text);
-    parser.file(&mut cursor).map_err(|error| error.within(cursor.position()))?;
+    parser
+        .file(&mut cursor)
+        .map_err(|error| error.within(cursor.position()))?;
     Ok(parser.graph)
 }
 
@@ -41,7 +48,13 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn new(extensions: &'a Extensions, depth: usize) -> Self {
-        Self { extensions, graph: Graph::default(), labels: HashMap::new(), folder: Folder::default(), depth }
+        Self {
+            extensions,
+            graph: Graph::default(),
+            labels: HashMap::new(),
+            folder: Folder::default(),
+            depth,
+        }
     }
 
     fn file(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
@@ -67,16 +80,20 @@ impl<'a> Parser<'a> {
                 self.node(cursor)?;
                 continue;
             }
-            let is_keyword =
-                |word: &&str| matches!(*word, "output" | "store") || (*word == "end" && self.depth > 0);
-            let keyword = cursor
-                .word_as("`output`, `store` or a label such as `%x`", |word| Some(word).filter(is_keyword))?;
+            let is_keyword = |word: &&str| {
+                matches!(*word, "output" | "store") || (*word == "end" && self.depth > 0)
+            };
+            let keyword = cursor.word_as("`output`, `store` or a label such as `%x`", |word| {
+                Some(word).filter(is_keyword)
+            })?;
             if keyword == "end" {
                 return Attributes::scan(cursor)?.finish();
             }
             let (label, value) = self.operand(cursor)?;
             let mut attributes = Attributes::scan(cursor)?;
-            let name = attributes.optional("name")?.unwrap_or_else(|| label.to_owned());
+            let name = attributes
+                .optional("name")?
+                .unwrap_or_else(|| label.to_owned());
             if keyword == "output" {
                 self.graph.add_output(name, value)
             } else {
@@ -89,7 +106,10 @@ impl<'a> Parser<'a> {
     }
 
     fn body(&self, cursor: &mut Cursor<'a>) -> Result<Op> {
-        ensure!(self.depth < MAX_NESTING, "loops are nested past the limit of {MAX_NESTING}");
+        ensure!(
+            self.depth < MAX_NESTING,
+            "loops are nested past the limit of {MAX_NESTING}"
+        );
         let mut inner = Self::new(self.extensions, self.depth + 1);
         inner.statements(cursor)?;
         Ok(Op::While(Body(Arc::new(inner.graph))))
@@ -107,7 +127,9 @@ impl<'a> Parser<'a> {
         }
         cursor.expect('=')?;
         let at_operator = *cursor;
-        let call = match cursor.qualified(|extension, local| self.extensions.operator(extension, local))? {
+        let call = match cursor
+            .qualified(|extension, local| self.extensions.operator(extension, local))?
+        {
             Some(operator) => Ok(cursor.with_settings(|settings| Call::new(operator, settings))?),
             None => Err(cursor.word_as("an operator", Some)?),
         };
@@ -130,13 +152,17 @@ impl<'a> Parser<'a> {
                 let results: Vec<_> = declared.into_iter().map(|result| result.ty).collect();
                 let types: Vec<_> = operands.iter().map(|&value| self.graph.ty(value)).collect();
                 let op = match name {
-                    "while" => self.body(&mut end).inspect_err(|_| _ = attributes.point_at(end))?,
+                    "while" => self
+                        .body(&mut end)
+                        .inspect_err(|_| _ = attributes.point_at(end))?,
                     _ => attributes.op(name, &types, &results[0])?,
                 };
                 (op, results)
             }
         };
-        let name = attributes.optional("name")?.unwrap_or_else(|| labels[0].to_owned());
+        let name = attributes
+            .optional("name")?
+            .unwrap_or_else(|| labels[0].to_owned());
         attributes.finish()?;
         let values = self.graph.add_node(name, op, &operands, results);
         check_node(&self.graph, values[0].node)?;
@@ -156,7 +182,10 @@ impl<'a> Parser<'a> {
         let length = declared.pop_if(|last| has_length && last.ty == length_type());
         let mut results = call.infer(&self.graph, &mut self.folder, operands, declared)?;
         if let Some((length, counted)) = length.zip(counted) {
-            ensure!(!call.is_open(counted), "an output with a length needs a capacity");
+            ensure!(
+                !call.is_open(counted),
+                "an output with a length needs a capacity"
+            );
             results.push(length.ty);
         }
         Ok((Op::Extension(call), results))
@@ -164,19 +193,23 @@ impl<'a> Parser<'a> {
 
     fn operand(&self, cursor: &mut Cursor<'a>) -> Result<(&'a str, Value)> {
         cursor.expect('%')?;
-        cursor.word_as("a label from an earlier line", |word| Some((word, *self.labels.get(word)?)))
+        cursor.word_as("a label from an earlier line", |word| {
+            Some((word, *self.labels.get(word)?))
+        })
     }
 
     /// An element type, any shape, and perhaps `q(scale, zero_point)` or `q([scales], [zero_points], axis)`.
     fn ty(&self, cursor: &mut Cursor<'a>) -> Result<Declared> {
         let start = *cursor;
-        let own = cursor.qualified(|extension, local| self.extensions.operand_type(extension, local))?;
+        let own =
+            cursor.qualified(|extension, local| self.extensions.operand_type(extension, local))?;
         let mut ty = match own {
-            Some(own) => {
-                cursor.with_settings(|settings: &[Setting]| Operand::new(own, settings))?.shaped(Vec::new())
-            }
+            Some(own) => cursor
+                .with_settings(|settings: &[Setting]| Operand::new(own, settings))?
+                .shaped(Vec::new()),
             None => {
-                let built_in = |word| ElementType::named(word).filter(|element| element.is_built_in());
+                let built_in =
+                    |word| ElementType::named(word).filter(|element| element.is_built_in());
                 TensorType::new(cursor.word_as("an element type", built_in)?, [])
             }
         };
@@ -196,11 +229,17 @@ impl<'a> Parser<'a> {
                     axis: cursor.next()?,
                 }
             } else {
-                Quantization::PerTensor { scale: cursor.read()?, zero_point: cursor.next()? }
+                Quantization::PerTensor {
+                    scale: cursor.read()?,
+                    zero_point: cursor.next()?,
+                }
             });
             cursor.expect(')')?;
         }
         ty.check().inspect_err(|_: &Error| *cursor = start)?;
-        Ok(Declared { ty, shape: if is_open { Stated::Open } else { Stated::Fixed } })
+        Ok(Declared {
+            ty,
+            shape: if is_open { Stated::Open } else { Stated::Fixed },
+        })
     }
 }

@@ -2,7 +2,8 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Write};
 
 use crate::ir::{
-    Bounds, Epilogue, Expr, Graph, Op, Padding, Quantization, Scalar, Softmax, TensorType, UnaryOp, Window,
+    Bounds, Epilogue, Expr, Graph, Op, Padding, Quantization, Scalar, Softmax, TensorType, UnaryOp,
+    Window,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,13 +19,27 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
     let (mut labels, mut taken, mut numbers) = (HashMap::new(), HashSet::new(), 0..);
     for id in graph.schedule() {
         let node = graph.node(id);
-        let mut line = Line { text: String::new(), detail };
-        let operands: Vec<&String> = graph.operands(id).iter().map(|value| &labels[value]).collect();
+        let mut line = Line {
+            text: String::new(),
+            detail,
+        };
+        let operands: Vec<&String> = graph
+            .operands(id)
+            .iter()
+            .map(|value| &labels[value])
+            .collect();
         let mut own = Vec::new();
         for ty in &node.results {
             let is_named = own.is_empty() && is_word(&node.name) && taken.insert(&node.name);
-            let label = if is_named { node.name.clone() } else { numbers.next().unwrap_or(0).to_string() };
-            line.push(format_args!("{}%{label}: ", if own.is_empty() { "" } else { ", " }));
+            let label = if is_named {
+                node.name.clone()
+            } else {
+                numbers.next().unwrap_or(0).to_string()
+            };
+            line.push(format_args!(
+                "{}%{label}: ",
+                if own.is_empty() { "" } else { ", " }
+            ));
             line.ty(ty);
             own.push(label);
         }
@@ -34,7 +49,10 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
             op => line.push(op.name()),
         }
         for (index, operand) in operands.iter().enumerate() {
-            line.push(format_args!("{} %{operand}", if index > 0 { "," } else { "" }));
+            line.push(format_args!(
+                "{} %{operand}",
+                if index > 0 { "," } else { "" }
+            ));
         }
         line.op(&node.op, node.results.first());
         if own.first().or(operands.first().copied()) != Some(&node.name) {
@@ -44,7 +62,10 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
         text.push('\n');
         if let Op::While(body) = &node.op {
             text.extend(
-                print(&body.0, detail).lines().flat_map(|line| ["    ", line, "\n"]).chain(["end\n"]),
+                print(&body.0, detail)
+                    .lines()
+                    .flat_map(|line| ["    ", line, "\n"])
+                    .chain(["end\n"]),
             );
         }
         labels.extend(graph.results(id).zip(own));
@@ -70,7 +91,10 @@ impl Line {
     /// Prints ` name=value` unless that is the default.
     fn attribute<T: fmt::Debug + PartialEq>(&mut self, name: &str, value: T, default: Option<T>) {
         if default.as_ref() != Some(&value) {
-            self.push(format_args!(" {name}={}", format!("{value:?}").replace(' ', "")));
+            self.push(format_args!(
+                " {name}={}",
+                format!("{value:?}").replace(' ', "")
+            ));
         }
     }
 
@@ -89,7 +113,11 @@ impl Line {
             Some(Quantization::PerTensor { scale, zero_point }) => {
                 self.push(format_args!(" q({scale:?}, {zero_point})"))
             }
-            Some(Quantization::PerAxis { axis, scales, zero_points }) => {
+            Some(Quantization::PerAxis {
+                axis,
+                scales,
+                zero_points,
+            }) => {
                 self.push(" q(");
                 self.list(scales.iter().map(|&scale| Scalar::Float(scale)));
                 self.push(", ");
@@ -112,7 +140,12 @@ impl Line {
             }
             Op::Constant(data) | Op::State(data) => {
                 self.push(" values=");
-                self.list(result.map(|ty| data.texts(ty.element)).unwrap_or_default().into_iter());
+                self.list(
+                    result
+                        .map(|ty| data.texts(ty.element))
+                        .unwrap_or_default()
+                        .into_iter(),
+                );
             }
             Op::Map(expr) => self.push(format_args!(" {{ {expr} }}")),
             Op::View(view) => {
@@ -147,15 +180,27 @@ impl Line {
 
     fn clamp(&mut self, bounds: Bounds) {
         if bounds != Bounds::NONE {
-            self.push(format_args!(" clamp=[{},{}]", bound(bounds.low), bound(bounds.high)));
+            self.push(format_args!(
+                " clamp=[{},{}]",
+                bound(bounds.low),
+                bound(bounds.high)
+            ));
         }
     }
 
     fn epilogue(&mut self, epilogue: &Epilogue) {
         if let Some(r) = &epilogue.requantization {
-            self.attribute("zero_points", [r.input_zero, r.weight_zero, r.output_zero], None);
+            self.attribute(
+                "zero_points",
+                [r.input_zero, r.weight_zero, r.output_zero],
+                None,
+            );
             self.push(" multipliers=");
-            self.list(r.multipliers.iter().map(|m| format!("[{},{}]", m.mantissa, m.exponent)));
+            self.list(
+                r.multipliers
+                    .iter()
+                    .map(|m| format!("[{},{}]", m.mantissa, m.exponent)),
+            );
         }
         self.clamp(epilogue.clamp);
         if let Some(expr) = &epilogue.residual {
@@ -180,12 +225,23 @@ impl fmt::Display for Expr {
         match self {
             Self::Operand(index) => write!(f, "x{index}"),
             Self::Literal(value) => value.fmt(f),
-            Self::Pick { operand, axis, index } => write!(f, "pick(x{operand}, {axis}, {index})"),
+            Self::Pick {
+                operand,
+                axis,
+                index,
+            } => write!(f, "pick(x{operand}, {axis}, {index})"),
             Self::Select(parts) => write!(f, "select({}, {}, {})", parts[0], parts[1], parts[2]),
             Self::Unary(UnaryOp::Clamp(bounds), a) => {
-                write!(f, "clamp({a}, {}, {})", bound(bounds.low), bound(bounds.high))
+                write!(
+                    f,
+                    "clamp({a}, {}, {})",
+                    bound(bounds.low),
+                    bound(bounds.high)
+                )
             }
-            Self::Unary(UnaryOp::Rescale(m), a) => write!(f, "rescale({a}, {}, {})", m.mantissa, m.exponent),
+            Self::Unary(UnaryOp::Rescale(m), a) => {
+                write!(f, "rescale({a}, {}, {})", m.mantissa, m.exponent)
+            }
             Self::Unary(op, a) => write!(f, "{}({a})", op.name()),
             Self::Binary(op, a, b) => {
                 let Some((symbol, precedence)) = op.infix() else {
@@ -197,7 +253,12 @@ impl fmt::Display for Expr {
                     }
                     _ => side.to_string(),
                 };
-                write!(f, "{} {symbol} {}", side(a, precedence), side(b, precedence + 1))
+                write!(
+                    f,
+                    "{} {symbol} {}",
+                    side(a, precedence),
+                    side(b, precedence + 1)
+                )
             }
         }
     }
@@ -205,5 +266,9 @@ impl fmt::Display for Expr {
 
 /// One end of a clamp. The largest float would otherwise have 39 digits.
 fn bound(number: f64) -> String {
-    if number.abs() < 1e20 { number.to_string() } else { format!("{number:e}") }
+    if number.abs() < 1e20 {
+        number.to_string()
+    } else {
+        format!("{number:e}")
+    }
 }

@@ -25,7 +25,13 @@ pub(super) trait Syntax: Sized {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, rest: text, open_brackets: 0, terms: 0, statements: 0 }
+        Self {
+            text,
+            rest: text,
+            open_brackets: 0,
+            terms: 0,
+            statements: 0,
+        }
     }
 
     pub fn position(&self) -> String {
@@ -56,7 +62,10 @@ impl<'a> Cursor<'a> {
         let is_space = |c: char| c.is_whitespace() && (c != '\n' || self.open_brackets > 0);
         self.rest = self.rest[bytes..].trim_start_matches(is_space);
         while self.rest.starts_with('#') {
-            self.rest = self.rest.trim_start_matches(|c| c != '\n').trim_start_matches(is_space);
+            self.rest = self
+                .rest
+                .trim_start_matches(|c| c != '\n')
+                .trim_start_matches(is_space);
         }
     }
 
@@ -71,20 +80,38 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expect(&mut self, symbol: char) -> Result<()> {
-        if self.eat(symbol) { Ok(()) } else { Err(self.expected(&format!("`{symbol}`"))) }
+        if self.eat(symbol) {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("`{symbol}`")))
+        }
     }
 
     pub fn expected(&self, what: &str) -> Error {
-        match self.rest.split_whitespace().next().filter(|_| !self.at_end()) {
+        match self
+            .rest
+            .split_whitespace()
+            .next()
+            .filter(|_| !self.at_end())
+        {
             Some(found) => Error::new(format!("expected {what}, found `{found:.20}`")),
             None => Error::new(format!("expected {what} before the end of the line")),
         }
     }
 
     /// Reads a word and hands it to `meaning`. If that finds none, the cursor stays at the word.
-    pub fn word_as<T>(&mut self, what: &str, meaning: impl FnOnce(&'a str) -> Option<T>) -> Result<T> {
-        let len = self.rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(self.rest.len());
-        let value = Some(&self.rest[..len]).filter(|word| !word.is_empty()).and_then(meaning);
+    pub fn word_as<T>(
+        &mut self,
+        what: &str,
+        meaning: impl FnOnce(&'a str) -> Option<T>,
+    ) -> Result<T> {
+        let len = self
+            .rest
+            .find(|c: char| !c.is_alphanumeric() && c != '_')
+            .unwrap_or(self.rest.len());
+        let value = Some(&self.rest[..len])
+            .filter(|word| !word.is_empty())
+            .and_then(meaning);
         let value = value.ok_or_else(|| self.expected(what))?;
         self.skip(len);
         Ok(value)
@@ -101,9 +128,17 @@ impl<'a> Cursor<'a> {
     }
 
     /// If `extension::local` is next, reads it and hands both parts to `meaning`.
-    pub fn qualified<T>(&mut self, meaning: impl FnOnce(&str, &str) -> Result<T>) -> Result<Option<T>> {
-        let name = self.rest.split(|c: char| !c.is_alphanumeric() && !"_.:".contains(c)).next();
-        let Some((extension, local)) = name.and_then(|name| name.split_once("::")) else { return Ok(None) };
+    pub fn qualified<T>(
+        &mut self,
+        meaning: impl FnOnce(&str, &str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let name = self
+            .rest
+            .split(|c: char| !c.is_alphanumeric() && !"_.:".contains(c))
+            .next();
+        let Some((extension, local)) = name.and_then(|name| name.split_once("::")) else {
+            return Ok(None);
+        };
         let value = meaning(extension, local)?;
         self.skip(extension.len() + "::".len() + local.len());
         Ok(Some(value))
@@ -117,12 +152,20 @@ impl<'a> Cursor<'a> {
             cursor.expect('=')?;
             Ok((name, cursor.read()?))
         };
-        let settings = if self.eat('(') { self.items(')', setting)? } else { Vec::new() };
+        let settings = if self.eat('(') {
+            self.items(')', setting)?
+        } else {
+            Vec::new()
+        };
         meaning(&settings).inspect_err(|_| *self = start)
     }
 
     /// Reads items with commas between them, and the bracket that closes them.
-    pub fn items<T>(&mut self, close: char, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub fn items<T>(
+        &mut self,
+        close: char,
+        item: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while !self.eat(close) {
             items.push(item(self)?);
@@ -155,8 +198,9 @@ impl<'a> Cursor<'a> {
     pub fn numeral(&self) -> &'a str {
         let mut previous = 'e';
         let end = self.rest.find(|c: char| {
-            let belongs =
-                c.is_ascii_alphanumeric() || c == '.' || ("+-".contains(c) && "eE".contains(previous));
+            let belongs = c.is_ascii_alphanumeric()
+                || c == '.'
+                || ("+-".contains(c) && "eE".contains(previous));
             previous = c;
             !belongs
         });
@@ -208,7 +252,11 @@ impl Syntax for Constant {
             numeral if numeral.parse::<i128>().is_ok() => cursor.read().map(Self::Int),
             _ => cursor.read().map(Self::Float),
         };
-        if cursor.eat('[') { cursor.items(']', item).map(Self::List) } else { item(cursor) }
+        if cursor.eat('[') {
+            cursor.items(']', item).map(Self::List)
+        } else {
+            item(cursor)
+        }
     }
 }
 
@@ -222,10 +270,13 @@ impl<T: Syntax> Syntax for Vec<T> {
 impl<T: Syntax, const N: usize> Syntax for [T; N] {
     fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
         let start = *cursor;
-        cursor.read::<Vec<T>>()?.try_into().map_err(|items: Vec<T>| {
-            *cursor = start;
-            Error::new(format!("expected {N} items, found {}", items.len()))
-        })
+        cursor
+            .read::<Vec<T>>()?
+            .try_into()
+            .map_err(|items: Vec<T>| {
+                *cursor = start;
+                Error::new(format!("expected {N} items, found {}", items.len()))
+            })
     }
 }
 
@@ -237,13 +288,17 @@ impl Syntax for bool {
 
 impl Syntax for Bounds {
     fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
-        cursor.read().map(|[low, high]: [f64; 2]| Self { low, high })
+        cursor
+            .read()
+            .map(|[low, high]: [f64; 2]| Self { low, high })
     }
 }
 
 impl Syntax for Multiplier {
     fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
-        cursor.read().map(|[mantissa, exponent]: [i32; 2]| Self { mantissa, exponent })
+        cursor
+            .read()
+            .map(|[mantissa, exponent]: [i32; 2]| Self { mantissa, exponent })
     }
 }
 
@@ -274,7 +329,10 @@ fn unescape(quoted: &str) -> Option<(String, &str)> {
                     character(digits).filter(char::is_ascii)?
                 }
                 '\n' => {
-                    characters = characters.as_str().trim_start_matches([' ', '\t', '\n']).chars();
+                    characters = characters
+                        .as_str()
+                        .trim_start_matches([' ', '\t', '\n'])
+                        .chars();
                     continue;
                 }
                 'u' => {
@@ -292,6 +350,8 @@ fn unescape(quoted: &str) -> Option<(String, &str)> {
 }
 
 fn character(hexadecimal: &str) -> Option<char> {
-    let code = u32::from_str_radix(hexadecimal, 16).ok().filter(|_| !hexadecimal.starts_with('+'));
+    let code = u32::from_str_radix(hexadecimal, 16)
+        .ok()
+        .filter(|_| !hexadecimal.starts_with('+'));
     char::from_u32(code?)
 }

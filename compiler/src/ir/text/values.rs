@@ -14,9 +14,13 @@ pub(super) fn read(cursor: &mut Cursor<'_>, ty: &TensorType) -> Result<Data> {
     let (expected, found) = (ty.count() * ty.width(), values.len());
     if found != expected {
         *cursor = start;
-        return Err(Error::new(format!("the number of values of {ty} must be {expected}, not {found}")));
+        return Err(Error::new(format!(
+            "the number of values of {ty} must be {expected}, not {found}"
+        )));
     }
-    let bytes = values.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(ty.element.size()));
+    let bytes = values
+        .iter()
+        .flat_map(|bits| bits.to_le_bytes().into_iter().take(ty.element.size()));
     Ok(Data::new(&bytes.collect::<Vec<_>>()))
 }
 

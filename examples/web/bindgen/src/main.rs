@@ -7,6 +7,12 @@ use wasm_bindgen_cli_support::Bindgen;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    let [module, folder] = &arguments[..] else { return Err("expected MODULE FOLDER".into()) };
-    Ok(Bindgen::new().input_path(module).web(true)?.omit_default_module_path(false).generate(folder)?)
+    let [module, folder] = &arguments[..] else {
+        return Err("expected MODULE FOLDER".into());
+    };
+    Ok(Bindgen::new()
+        .input_path(module)
+        .web(true)?
+        .omit_default_module_path(false)
+        .generate(folder)?)
 }

@@ -40,7 +40,11 @@ impl Gathered {
     /// The runs in each row of a window, and the bytes of each.
     pub fn runs(sliding: &Sliding) -> [usize; 2] {
         let (across, channels) = (&sliding.axes[1], sliding.channels[0]);
-        if across.gap == 0 { [1, product([across.taps, channels])] } else { [across.taps, channels] }
+        if across.gap == 0 {
+            [1, product([across.taps, channels])]
+        } else {
+            [across.taps, channels]
+        }
     }
 
     /// The room that a layer needs.
@@ -61,11 +65,21 @@ pub(super) fn run<C: Core>(layer: &Gathered, memory: &mut Memory<'_>) {
     require(quads > 0);
     let windows = memory.aligned_target::<Quad>(layer.scratch, quads);
     let block_words = 2 + 2 * quads;
-    let blocks = memory.table::<u32>(layer.blocks, product([channels.div_ceil(2), block_words])).as_ptr();
+    let blocks = memory
+        .table::<u32>(layer.blocks, product([channels.div_ceil(2), block_words]))
+        .as_ptr();
     let input = sliding.source::<i8>(memory, 0);
-    let finish = Finish::new(&layer.scaling, memory, sliding.output, sliding.output_len(), channels);
-    let ([runs, run_bytes], row_bytes) =
-        (Gathered::runs(sliding), across.len.wrapping_mul(sliding.channels[0]));
+    let finish = Finish::new(
+        &layer.scaling,
+        memory,
+        sliding.output,
+        sliding.output_len(),
+        channels,
+    );
+    let ([runs, run_bytes], row_bytes) = (
+        Gathered::runs(sliding),
+        across.len.wrapping_mul(sliding.channels[0]),
+    );
     let gather = Gather {
         rows: down.taps,
         runs,
@@ -80,11 +94,19 @@ pub(super) fn run<C: Core>(layer: &Gathered, memory: &mut Memory<'_>) {
     for image in 0..sliding.images {
         for y in 0..down.positions {
             let rows = down.inside(y);
-            let row = input.wrapping_add((image * down.len).wrapping_add(rows.pixel).wrapping_mul(row_bytes));
+            let row = input.wrapping_add(
+                (image * down.len)
+                    .wrapping_add(rows.pixel)
+                    .wrapping_mul(row_bytes),
+            );
             for x in 0..across.positions {
-                let start = x.wrapping_mul(across.stride).wrapping_mul(sliding.channels[0]);
+                let start = x
+                    .wrapping_mul(across.stride)
+                    .wrapping_mul(sliding.channels[0]);
                 // SAFETY: `inside` gives rows of the checked input, and the scratch has a whole window.
-                unsafe { gather.window::<C>(row, &rows.taps, start, windows.cast::<Pair>().add(gathered)) };
+                unsafe {
+                    gather.window::<C>(row, &rows.taps, start, windows.cast::<Pair>().add(gathered))
+                };
                 gathered += 1;
                 if gathered < PIXELS && done + gathered < pixels {
                     continue;
@@ -96,7 +118,12 @@ pub(super) fn run<C: Core>(layer: &Gathered, memory: &mut Memory<'_>) {
                     // writes to the arena while `tile` holds the slice.
                     unsafe {
                         let windows = core::slice::from_raw_parts(windows, quads);
-                        C::tile(blocks.add(channel / 2 * block_words), windows, count, &mut sums);
+                        C::tile(
+                            blocks.add(channel / 2 * block_words),
+                            windows,
+                            count,
+                            &mut sums,
+                        );
                         for (pixel, sums) in (done..done + gathered).zip(&sums) {
                             finish.store(sums, count, channel, pixel * channels + channel);
                         }
@@ -153,7 +180,11 @@ impl Gather {
                             from = from.add(4);
                         }
                     } else {
-                        self.clipped::<C>(core::ptr::slice_from_raw_parts(row, row_bytes), first, to..end);
+                        self.clipped::<C>(
+                            core::ptr::slice_from_raw_parts(row, row_bytes),
+                            first,
+                            to..end,
+                        );
                     }
                 }
                 (to, start) = (end, start.wrapping_add(self.steps[1]));
@@ -168,7 +199,12 @@ impl Gather {
     ///
     /// `row` is readable, and `to` spans a pixel's places in some quads.
     #[inline(never)]
-    unsafe fn clipped<C: Core>(&self, row: *const [i8], mut at: usize, mut to: core::ops::Range<*mut Pair>) {
+    unsafe fn clipped<C: Core>(
+        &self,
+        row: *const [i8],
+        mut at: usize,
+        mut to: core::ops::Range<*mut Pair>,
+    ) {
         let (len, row) = (row.len(), row.cast::<i8>());
         while to.start != to.end {
             // SAFETY: the caller's promise, and each read is tested against the row's length.

@@ -38,18 +38,34 @@ pub(super) fn run<C: Core>(layer: &Depthwise, memory: &mut Memory<'_>) {
     require(channels == sliding.channels[1]);
     let (steps, row_words) = (sliding.tap_steps(), sliding.axes[1].taps);
     let block_words = product([sliding.axes[0].taps, row_words]).saturating_add(4);
-    let blocks = memory.table::<u32>(layer.blocks, product([channels.div_ceil(4), block_words])).as_ptr();
+    let blocks = memory
+        .table::<u32>(layer.blocks, product([channels.div_ceil(4), block_words]))
+        .as_ptr();
     let input = sliding.source::<i8>(memory, channels.wrapping_neg() % 4);
-    let finish = Finish::new(&layer.scaling, memory, sliding.output, sliding.output_len(), channels);
+    let finish = Finish::new(
+        &layer.scaling,
+        memory,
+        sliding.output,
+        sliding.output_len(),
+        channels,
+    );
     let (mut sums, mut done) = ([0; STRIP], 0);
     sliding.for_each_window(
         #[cfg_attr(optimized, inline(always))]
         |first, [rows, columns]| {
             require(!rows.is_empty() && !columns.is_empty());
-            let (counts, first_word) =
-                ([rows.len(), columns.len()], 4 + rows.start * row_words + columns.start);
-            let taps =
-                Taps { counts, steps, first_word, row_words, block_words, zero_point: layer.zero_point };
+            let (counts, first_word) = (
+                [rows.len(), columns.len()],
+                4 + rows.start * row_words + columns.start,
+            );
+            let taps = Taps {
+                counts,
+                steps,
+                first_word,
+                row_words,
+                block_words,
+                zero_point: layer.zero_point,
+            };
             let mut channel = 0;
             while channel < channels {
                 let count = STRIP.min(channels - channel);

@@ -81,19 +81,37 @@ fn floats<W: Copy, const IN_BLOCKS: bool>(
             let own = clamped(sum, clamp);
             // SAFETY: `run` stores only elements of the result, which both were checked for.
             unsafe {
-                output
-                    .add(at)
-                    .write(residual.map_or(own, |(other, clamp)| clamped(own + other.add(at).read(), clamp)))
+                output.add(at).write(residual.map_or(own, |(other, clamp)| {
+                    clamped(own + other.add(at).read(), clamp)
+                }))
             };
         }
     };
-    run::<_, _, _, _, IN_BLOCKS>(layer, memory, |sum, input: f32, weight| sum + input * widen(weight), store);
+    run::<_, _, _, _, IN_BLOCKS>(
+        layer,
+        memory,
+        |sum, input: f32, weight| sum + input * widen(weight),
+        store,
+    );
 }
 
 /// Runs a [`Direct`] layer of `i8` or `u8`.
 pub fn direct_8bit(layer: &Direct<DirectBytes>, memory: &mut Memory<'_>) {
-    let (DirectBytes { zero_points, unsigned, scaling }, sliding) = (&layer.arithmetic, &layer.sliding);
-    let finish = Finish::new(scaling, memory, sliding.output, sliding.output_len(), sliding.channels[1]);
+    let (
+        DirectBytes {
+            zero_points,
+            unsigned,
+            scaling,
+        },
+        sliding,
+    ) = (&layer.arithmetic, &layer.sliding);
+    let finish = Finish::new(
+        scaling,
+        memory,
+        sliding.output,
+        sliding.output_len(),
+        sliding.channels[1],
+    );
     let centring = |side: usize| {
         let flip = if unsigned[side] { 0 } else { 0x80 };
         let zero_point = zero_points[side].wrapping_add(flip);
@@ -101,7 +119,10 @@ pub fn direct_8bit(layer: &Direct<DirectBytes>, memory: &mut Memory<'_>) {
     };
     let (input, weight, mut strip) = (centring(0), centring(1), [0; STRIP]);
     let store = |sums: &[i32], channel, at| {
-        strip.iter_mut().zip(sums).for_each(|(slot, &sum)| *slot = sum);
+        strip
+            .iter_mut()
+            .zip(sums)
+            .for_each(|(slot, &sum)| *slot = sum);
         // SAFETY: `run` stores only elements of the result, a few at a time.
         unsafe { finish.store(&strip, sums.len(), channel, at) };
     };
@@ -149,11 +170,20 @@ fn run<A, I: Copy, W: Copy, S: Sum, const IN_BLOCKS: bool>(
     let groups = inputs.checked_div(depth).unwrap_or(0);
     require(product([groups, each]) == outputs);
     let filter = product([down.taps, across.taps, depth]);
-    let (input, biases) = (sliding.source::<I>(memory, 0), memory.aligned_source::<S>(layer.bias, outputs));
+    let (input, biases) = (
+        sliding.source::<I>(memory, 0),
+        memory.aligned_source::<S>(layer.bias, outputs),
+    );
     let weights = memory.aligned_source::<W>(layer.weights, product([outputs, filter]));
     let mut done = 0;
     sliding.for_each_window(|first, taps| {
-        let window = Window { taps, steps: sliding.tap_steps(), depth, row: across.taps * depth, filter };
+        let window = Window {
+            taps,
+            steps: sliding.tap_steps(),
+            depth,
+            row: across.taps * depth,
+            filter,
+        };
         let (mut channel, mut group, mut left) = (0, 0, each);
         while channel < outputs {
             let input = input.wrapping_add(first.wrapping_add(group * depth));
@@ -166,16 +196,38 @@ fn run<A, I: Copy, W: Copy, S: Sum, const IN_BLOCKS: bool>(
                     sums.len()
                 };
                 if left >= 4 {
-                    finish(&window.sums::<4, _, _, _, IN_BLOCKS>(input, 0, weights, biases, &add_product))
+                    finish(&window.sums::<4, _, _, _, IN_BLOCKS>(
+                        input,
+                        0,
+                        weights,
+                        biases,
+                        &add_product,
+                    ))
                 } else if each == 1 && outputs - channel >= 4 {
                     group += 3;
-                    finish(&window.sums::<4, _, _, _, IN_BLOCKS>(input, depth, weights, biases, &add_product))
+                    finish(&window.sums::<4, _, _, _, IN_BLOCKS>(
+                        input,
+                        depth,
+                        weights,
+                        biases,
+                        &add_product,
+                    ))
                 } else {
-                    finish(&window.sums::<1, _, _, _, IN_BLOCKS>(input, 0, weights, biases, &add_product))
+                    finish(&window.sums::<1, _, _, _, IN_BLOCKS>(
+                        input,
+                        0,
+                        weights,
+                        biases,
+                        &add_product,
+                    ))
                 }
             };
             channel += taken;
-            (group, left) = if left > taken { (group, left - taken) } else { (group + 1, each) };
+            (group, left) = if left > taken {
+                (group, left - taken)
+            } else {
+                (group + 1, each)
+            };
         }
         done += outputs;
     });
@@ -222,7 +274,11 @@ impl Window {
                     let weights = weights.add(row * self.row + column * self.depth);
                     let mut start = 0;
                     loop {
-                        let end = if IN_BLOCKS { self.depth.min(start + room) } else { self.depth };
+                        let end = if IN_BLOCKS {
+                            self.depth.min(start + room)
+                        } else {
+                            self.depth
+                        };
                         for index in start..end {
                             unrolled!(channel < N => {
                                 let weight = weights.add(channel * self.filter + index).read();

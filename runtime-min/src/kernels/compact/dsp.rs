@@ -55,7 +55,12 @@ impl Core for Dsp {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn tile(blocks: *const u32, windows: &[Quad], channels: usize, sums: &mut [Strip; PIXELS]) {
+    unsafe fn tile(
+        blocks: *const u32,
+        windows: &[Quad],
+        channels: usize,
+        sums: &mut [Strip; PIXELS],
+    ) {
         let (windows, sums) = (windows.as_ptr_range(), sums.as_mut_ptr().cast::<i32>());
         // SAFETY: the caller's promise.
         unsafe { tile(blocks, windows.start, windows.end, sums, sums.add(channels)) }
@@ -69,8 +74,17 @@ impl Core for Dsp {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn taps(blocks: *const u32, input: *const i8, window: &Taps, channels: usize, sums: &mut Strip) {
-        let (span, sums) = (window.counts[1].wrapping_mul(window.steps[1]), sums.as_mut_ptr());
+    unsafe fn taps(
+        blocks: *const u32,
+        input: *const i8,
+        window: &Taps,
+        channels: usize,
+        sums: &mut Strip,
+    ) {
+        let (span, sums) = (
+            window.counts[1].wrapping_mul(window.steps[1]),
+            sums.as_mut_ptr(),
+        );
         let weight_gap = 4 * (window.row_words - window.counts[1]);
         let walk = Walk {
             row_step: window.steps[0],
@@ -193,7 +207,13 @@ struct Walk {
 
 /// `r10` to `lr` hold the sums. 12 instructions make 4 products.
 #[unsafe(naked)]
-unsafe extern "C" fn taps(blocks: *const u32, input: *const i8, walk: &Walk, sums: *mut i32, last: *mut i32) {
+unsafe extern "C" fn taps(
+    blocks: *const u32,
+    input: *const i8,
+    walk: &Walk,
+    sums: *mut i32,
+    last: *mut i32,
+) {
     naked_asm!(
         env!("NNBAKE_DSP_DIRECTIVE"),
         "   push {{r0-r11, lr}}

@@ -38,13 +38,17 @@ impl<'a> Finish<'a> {
         len: usize,
         channels: usize,
     ) -> Self {
-        let multipliers =
-            memory.table::<[i32; 2]>(scaling.multipliers, if scaling.per_channel { channels } else { 1 });
+        let multipliers = memory.table::<[i32; 2]>(
+            scaling.multipliers,
+            if scaling.per_channel { channels } else { 1 },
+        );
         Self {
             scaling,
             multipliers: multipliers.as_ptr(),
             is_usual: !scaling.output.unsigned
-                && multipliers.iter().all(|[_, exponent]| (-31..=-2).contains(exponent)),
+                && multipliers
+                    .iter()
+                    .all(|[_, exponent]| (-31..=-2).contains(exponent)),
             output: memory.target(output, len),
             residual: scaling
                 .residual
@@ -66,7 +70,11 @@ impl<'a> Finish<'a> {
         // SAFETY: the caller's promise. `add` reads the `count` bytes of `own` that were just written.
         unsafe {
             let (sums, output) = (sums.get_unchecked(..count), self.output.add(at));
-            let to = if self.scaling.residual.is_some() { own.as_mut_ptr().cast() } else { output };
+            let to = if self.scaling.residual.is_some() {
+                own.as_mut_ptr().cast()
+            } else {
+                output
+            };
             let multipliers = self.multipliers.add(channel * step);
             if !self.is_usual {
                 each(sums, multipliers, step, to, |sum, [mantissa, exponent]| {

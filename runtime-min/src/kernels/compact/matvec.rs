@@ -28,11 +28,21 @@ pub(super) fn run<C: Core>(layer: &Matvec, memory: &mut Memory<'_>) {
     let [depth, channels] = layer.channels;
     let quads = depth.div_ceil(4);
     require(quads > 0);
-    let input =
-        memory.source(layer.input, product([layer.rows, depth]).saturating_add(depth.wrapping_neg() % 4));
+    let input = memory.source(
+        layer.input,
+        product([layer.rows, depth]).saturating_add(depth.wrapping_neg() % 4),
+    );
     let block_words = 4 + 4 * quads;
-    let blocks = memory.table::<u32>(layer.blocks, product([channels.div_ceil(4), block_words])).as_ptr();
-    let finish = Finish::new(&layer.scaling, memory, layer.output, product([layer.rows, channels]), channels);
+    let blocks = memory
+        .table::<u32>(layer.blocks, product([channels.div_ceil(4), block_words]))
+        .as_ptr();
+    let finish = Finish::new(
+        &layer.scaling,
+        memory,
+        layer.output,
+        product([layer.rows, channels]),
+        channels,
+    );
     let mut sums = [0; STRIP];
     for row in 0..layer.rows {
         let mut channel = 0;
@@ -42,7 +52,12 @@ pub(super) fn run<C: Core>(layer: &Matvec, memory: &mut Memory<'_>) {
             // arena while `row` holds the slice.
             unsafe {
                 let input = core::slice::from_raw_parts(input.add(row * depth).cast(), quads);
-                C::row(blocks.add(channel / 4 * block_words), input, count, &mut sums);
+                C::row(
+                    blocks.add(channel / 4 * block_words),
+                    input,
+                    count,
+                    &mut sums,
+                );
                 finish.store(&sums, count, channel, row * channels + channel);
             }
             channel += count;

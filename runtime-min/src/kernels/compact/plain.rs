@@ -30,7 +30,11 @@ fn add_product(sum: &mut i32, input: impl Into<i32>, weight: i8) {
     #[cfg(any(target_arch = "arm", target_arch = "riscv32"))]
     // SAFETY: the assembly is empty.
     unsafe {
-        core::arch::asm!("/* {} */", inout(reg) * sum, options(nomem, nostack, preserves_flags));
+        core::arch::asm!(
+            "/* {} */",
+            inout(reg) * sum,
+            options(nomem, nostack, preserves_flags)
+        );
     }
 }
 
@@ -66,7 +70,12 @@ impl Core for Plain {
 
     #[cfg(thumb1)]
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn tile(blocks: *const u32, windows: &[Quad], channels: usize, sums: &mut [Strip; PIXELS]) {
+    unsafe fn tile(
+        blocks: *const u32,
+        windows: &[Quad],
+        channels: usize,
+        sums: &mut [Strip; PIXELS],
+    ) {
         let (windows, sums) = (windows.as_ptr_range(), sums.as_mut_ptr().cast::<i32>());
         // SAFETY: the caller's promise.
         unsafe { super::thumb1::tile(blocks, windows.start, windows.end, sums, sums.add(channels)) }
@@ -74,7 +83,12 @@ impl Core for Plain {
 
     #[cfg(not(thumb1))]
     #[inline(never)]
-    unsafe fn tile(mut blocks: *const u32, windows: &[Quad], channels: usize, sums: &mut [Strip; PIXELS]) {
+    unsafe fn tile(
+        mut blocks: *const u32,
+        windows: &[Quad],
+        channels: usize,
+        sums: &mut [Strip; PIXELS],
+    ) {
         for block in (0..super::STRIP / 2).take(channels.div_ceil(2)) {
             // SAFETY: the caller's promise.
             let biases = *unsafe { take::<[i32; 2]>(&mut blocks) };
@@ -98,7 +112,12 @@ impl Core for Plain {
 
     #[inline(never)]
     unsafe fn row(mut blocks: *const u32, input: &[[i8; 4]], channels: usize, sums: &mut Strip) {
-        for sums in sums.as_chunks_mut::<4>().0.iter_mut().take(channels.div_ceil(4)) {
+        for sums in sums
+            .as_chunks_mut::<4>()
+            .0
+            .iter_mut()
+            .take(channels.div_ceil(4))
+        {
             // SAFETY: the caller's promise.
             let mut block = *unsafe { take::<[i32; 4]>(&mut blocks) };
             for quad in input {
@@ -125,7 +144,12 @@ impl Core for Plain {
         sums: &mut Strip,
     ) {
         let zero_point = i32::from(taps.zero_point);
-        for sums in sums.as_chunks_mut::<4>().0.iter_mut().take(channels.div_ceil(4)) {
+        for sums in sums
+            .as_chunks_mut::<4>()
+            .0
+            .iter_mut()
+            .take(channels.div_ceil(4))
+        {
             // SAFETY: the caller's promise.
             let mut block = unsafe { blocks.cast::<[i32; 4]>().read() };
             let (mut row, mut row_weights) = (input, blocks.wrapping_add(taps.first_word));
@@ -140,8 +164,10 @@ impl Core for Plain {
                     });
                     tap = tap.wrapping_add(taps.steps[1]);
                 }
-                (row, row_weights) =
-                    (row.wrapping_add(taps.steps[0]), row_weights.wrapping_add(taps.row_words));
+                (row, row_weights) = (
+                    row.wrapping_add(taps.steps[0]),
+                    row_weights.wrapping_add(taps.row_words),
+                );
             }
             *sums = block;
             (blocks, input) = (blocks.wrapping_add(taps.block_words), input.wrapping_add(4));

@@ -36,7 +36,9 @@ fn greatest<T>(pooled: T, _: usize) -> T {
 
 /// With ties away from zero.
 fn average(sum: i32, taps: usize) -> i32 {
-    let magnitude = (sum.unsigned_abs() + taps as u32 / 2).checked_div(taps as u32).unwrap_or(0);
+    let magnitude = (sum.unsigned_abs() + taps as u32 / 2)
+        .checked_div(taps as u32)
+        .unwrap_or(0);
     magnitude.cast_signed() * sum.signum()
 }
 

@@ -47,7 +47,14 @@ pub(super) struct Inside {
 impl Axis {
     /// A window of one pixel at each of `len`.
     pub const fn pointwise(len: usize) -> Self {
-        Self { len, positions: len, taps: 1, stride: 1, gap: 0, padding: 0 }
+        Self {
+            len,
+            positions: len,
+            taps: 1,
+            stride: 1,
+            gap: 0,
+            padding: 0,
+        }
     }
 
     /// Whether some window lies wholly in the padding.
@@ -67,10 +74,18 @@ impl Axis {
         let mut first = self.padding.saturating_sub(start);
         let mut end = self.padding.saturating_add(self.len).saturating_sub(start);
         if self.gap > 0 {
-            (first, end) = (first.div_ceil(self.dilation()), end.div_ceil(self.dilation()));
+            (first, end) = (
+                first.div_ceil(self.dilation()),
+                end.div_ceil(self.dilation()),
+            );
         }
-        let pixel = start.wrapping_add(first.wrapping_mul(self.dilation())).wrapping_sub(self.padding);
-        Inside { taps: first..end.min(self.taps), pixel }
+        let pixel = start
+            .wrapping_add(first.wrapping_mul(self.dilation()))
+            .wrapping_sub(self.padding);
+        Inside {
+            taps: first..end.min(self.taps),
+            pixel,
+        }
     }
 }
 
@@ -86,7 +101,12 @@ impl Sliding {
 
     /// Checks the input, with `overread` more elements.
     pub(super) fn source<T>(&self, memory: &Memory<'_>, overread: usize) -> *const T {
-        let len = product([self.images, self.axes[0].len, self.axes[1].len, self.channels[0]]);
+        let len = product([
+            self.images,
+            self.axes[0].len,
+            self.axes[1].len,
+            self.channels[0],
+        ]);
         memory.aligned_source(self.input, len.saturating_add(overread))
     }
 
@@ -106,10 +126,14 @@ impl Sliding {
         for image in 0..self.images {
             for y in 0..down.positions {
                 let rows = down.inside(y);
-                let row = (image * down.len).wrapping_add(rows.pixel).wrapping_mul(across.len);
+                let row = (image * down.len)
+                    .wrapping_add(rows.pixel)
+                    .wrapping_mul(across.len);
                 for x in 0..across.positions {
                     let columns = across.inside(x);
-                    let first = row.wrapping_add(columns.pixel).wrapping_mul(self.channels[0]);
+                    let first = row
+                        .wrapping_add(columns.pixel)
+                        .wrapping_mul(self.channels[0]);
                     visit(first, [rows.taps.clone(), columns.taps]);
                 }
             }

@@ -25,7 +25,11 @@ pub(super) unsafe extern "C" fn tile(
                 "ldm r1!, {{r6}}\n",
                 concat!("sxth r7, r6\n muls r7, r2, r7\n add ", $first, ", r7\n"),
                 concat!("sxth r7, r6\n muls r7, r3, r7\n add ", $second, ", r7\n"),
-                concat!("asrs r7, r6, #16\n muls r7, r4, r7\n add ", $first, ", r7\n"),
+                concat!(
+                    "asrs r7, r6, #16\n muls r7, r4, r7\n add ",
+                    $first,
+                    ", r7\n"
+                ),
                 concat!("asrs r7, r6, #16\n muls r7, r5, r7\n add ", $second, ", r7"),
             )
         };

@@ -30,12 +30,17 @@ impl Activator {
     pub fn new(function: Activation, channels: usize, memory: &Memory<'_>) -> Self {
         let pixel_bytes = channels.saturating_mul(size_of::<f32>());
         let slopes = match function {
-            Activation::Leaky(offset) => {
-                memory.source(Place::Constant(offset), pixel_bytes.next_multiple_of(VECTOR_BYTES))
-            }
+            Activation::Leaky(offset) => memory.source(
+                Place::Constant(offset),
+                pixel_bytes.next_multiple_of(VECTOR_BYTES),
+            ),
             _ => core::ptr::null(),
         };
-        Self { function, slopes, pixel_bytes }
+        Self {
+            function,
+            slopes,
+            pixel_bytes,
+        }
     }
 
     /// # Safety
@@ -82,16 +87,23 @@ impl Activator {
                 match self.function {
                     // A choice between `x` and a product would become a masked store, which is slow on AMD's cores.
                     Activation::Leaky(_) => each_vector!(|x, at| {
-                        let factor = simd.select(x, simd.load(self.slopes.add(at)), simd.splat_float(1.0));
+                        let factor =
+                            simd.select(x, simd.load(self.slopes.add(at)), simd.splat_float(1.0));
                         simd.multiply_add(zero, x, factor)
                     }),
                     Activation::HardSwish => each_vector!(|x, _| {
-                        let ramp = simd.multiply_add(simd.splat_float(0.5), x, simd.splat_float(1.0 / 6.0));
+                        let ramp = simd.multiply_add(
+                            simd.splat_float(0.5),
+                            x,
+                            simd.splat_float(1.0 / 6.0),
+                        );
                         simd.multiply_add(zero, x, simd.clamp_floats(ramp, [0.0, 1.0]))
                     }),
                     Activation::Silu => each_lane!(|x| x * float::logistic(x)),
                     Activation::Gelu => {
-                        each_lane!(|x| x * 0.5 * (float::erf(x * core::f32::consts::FRAC_1_SQRT_2) + 1.0))
+                        each_lane!(|x| x
+                            * 0.5
+                            * (float::erf(x * core::f32::consts::FRAC_1_SQRT_2) + 1.0))
                     }
                 }
             },

@@ -6,7 +6,8 @@ use core::ops::Range;
 
 use super::epilogue::Epilogue;
 use super::{
-    ByteEpilogue, Conv, FloatEpilogue, conv_8bit, conv_f32, depthwise_3x3_8bit, depthwise_8bit, depthwise_f32,
+    ByteEpilogue, Conv, FloatEpilogue, conv_8bit, conv_f32, depthwise_3x3_8bit, depthwise_8bit,
+    depthwise_f32,
 };
 use crate::kernels::{Border, Rows, border, copy_rows};
 use crate::memory::{Memory, Place, fault};
@@ -53,14 +54,29 @@ pub fn bands_f32(links: &[Link<FloatEpilogue>], memory: &mut Memory<'_>) {
 
 /// Runs a chain of [`Link`]s over bytes.
 pub fn bands_8bit(links: &[Link<ByteEpilogue>], memory: &mut Memory<'_>) {
-    run(links, [conv_8bit, depthwise_8bit, depthwise_3x3_8bit], memory);
+    run(
+        links,
+        [conv_8bit, depthwise_8bit, depthwise_3x3_8bit],
+        memory,
+    );
 }
 
 fn run<E: Epilogue>(links: &[Link<E>], kernels: Kernels<E>, memory: &mut Memory<'_>) {
-    let Some(Link { layer, band, .. }) = links.last() else { return };
-    let (rows, band) = (layer.pixels[1], band * threads::count().min(MOST_BANDS_AT_ONCE));
+    let Some(Link { layer, band, .. }) = links.last() else {
+        return;
+    };
+    let (rows, band) = (
+        layer.pixels[1],
+        band * threads::count().min(MOST_BANDS_AT_ONCE),
+    );
     for first in (0..rows).step_by(band) {
-        compute(links, kernels, first..rows.min(first + band), layer.output.below(first).place, memory);
+        compute(
+            links,
+            kernels,
+            first..rows.min(first + band),
+            layer.output.below(first).place,
+            memory,
+        );
     }
 }
 
@@ -72,14 +88,28 @@ fn compute<E: Epilogue>(
     output: Place,
     memory: &mut Memory<'_>,
 ) {
-    let Some((link, earlier)) = links.split_last() else { fault() };
-    let Link { mut layer, stride, window_rows, .. } = *link;
+    let Some((link, earlier)) = links.split_last() else {
+        fault()
+    };
+    let Link {
+        mut layer,
+        stride,
+        window_rows,
+        ..
+    } = *link;
     let kernel = kernels[link.kind as usize];
     (layer.pixels[1], layer.output.place) = (rows.len(), output);
     if let Some(residual) = layer.epilogue.residual_mut() {
         *residual = residual.below(rows.start);
     }
-    let Some(window @ Border { rows: [top, height, _], columns, .. }) = link.window else {
+    let Some(
+        window @ Border {
+            rows: [top, height, _],
+            columns,
+            ..
+        },
+    ) = link.window
+    else {
         layer.input = layer.input.below(rows.start);
         return kernel(&layer, memory);
     };
@@ -92,13 +122,35 @@ fn compute<E: Epilogue>(
     let at = |row: usize| window.output + (row - first) * pitch;
     if (start..end) != new || pitch > columns[1] {
         let rows = [start - new.start, end - start, new.end - end];
-        border(&Border { output: at(new.start), rows, ..window }, memory);
+        border(
+            &Border {
+                output: at(new.start),
+                rows,
+                ..window
+            },
+            memory,
+        );
     }
     if start < end {
-        compute(earlier, kernels, start - top..end - top, Place::Arena(at(start) + columns[0]), memory);
+        compute(
+            earlier,
+            kernels,
+            start - top..end - top,
+            Place::Arena(at(start) + columns[0]),
+            memory,
+        );
     }
     kernel(&layer, memory);
     // The next band starts with the last rows of this one.
     let (input, len) = (Place::Arena(at(new.end - shared)), shared * pitch);
-    copy_rows(&Rows { input, output: window.output, rows: 1, len, pitches: [0; 2] }, memory);
+    copy_rows(
+        &Rows {
+            input,
+            output: window.output,
+            rows: 1,
+            len,
+            pitches: [0; 2],
+        },
+        memory,
+    );
 }

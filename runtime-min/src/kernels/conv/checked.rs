@@ -44,7 +44,10 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         panel_bytes: usize,
         memory: &'a mut Memory<'m>,
     ) -> Self {
-        assert!(layer.channels > 0 && !layer.pixels.contains(&0), "a layer is empty");
+        assert!(
+            layer.channels > 0 && !layer.pixels.contains(&0),
+            "a layer is empty"
+        );
         let taps = memory.table::<u32>(layer.taps.0, layer.taps.1);
         let panel_count = layer.channels.div_ceil(LANES);
         let stored_panels = panel_count + usize::from(layer.epilogue.has_zero_point_panel());
@@ -58,13 +61,21 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             .saturating_add(furthest_tap)
             .saturating_add(P::TAP_BYTES);
         let residual = layer.epilogue.residual().map_or(core::ptr::null(), |grid| {
-            grid.source(memory, layer.pixels, product([panel_count, LANES, E::ELEMENT_BYTES]))
+            grid.source(
+                memory,
+                layer.pixels,
+                product([panel_count, LANES, E::ELEMENT_BYTES]),
+            )
         });
         Self {
             layer,
             taps,
             input: layer.input.source(memory, layer.pixels, reach),
-            output: layer.output.target(memory, layer.pixels, product([layer.channels, E::ELEMENT_BYTES])),
+            output: layer.output.target(
+                memory,
+                layer.pixels,
+                product([layer.channels, E::ELEMENT_BYTES]),
+            ),
             residual,
             activator: layer
                 .epilogue
@@ -95,8 +106,15 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     ///
     /// They are pixels of this layer.
     #[cfg_attr(optimized, inline(always))]
-    pub unsafe fn activate<S: Simd, const CAPACITY: usize>(&self, simd: S, pixels: &Pixels<CAPACITY>) {
-        if let Some(activator) = self.activator.filter(|_| self.layer.epilogue.activation().is_some()) {
+    pub unsafe fn activate<S: Simd, const CAPACITY: usize>(
+        &self,
+        simd: S,
+        pixels: &Pixels<CAPACITY>,
+    ) {
+        if let Some(activator) = self
+            .activator
+            .filter(|_| self.layer.epilogue.activation().is_some())
+        {
             // SAFETY: `new` checked all channels of the output at every pixel, and only floats have an activation.
             unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
         }
@@ -114,7 +132,11 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             (self.panel_bytes + E::HEADER_BYTES) / P::WEIGHT_BYTES + 4,
         ]);
         let may_split = cfg!(feature = "rayon") && self.are_pixels_independent();
-        let work = if may_split { product([product(self.layer.pixels), per_pixel]) } else { 0 };
+        let work = if may_split {
+            product([product(self.layer.pixels), per_pixel])
+        } else {
+            0
+        };
         // SAFETY: there is work to split only if no pixel writes what another reads or writes.
         unsafe { threads::split(len, work, body) };
     }
@@ -123,7 +145,12 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     fn are_pixels_independent(&self) -> bool {
         let (layer, panels) = (self.layer, self.layer.channels.div_ceil(LANES));
         let span = |start: *const u8, len: usize| start.addr()..start.addr().saturating_add(len);
-        let written = span(self.output, layer.output.extent(layer.pixels, layer.channels * E::ELEMENT_BYTES));
+        let written = span(
+            self.output,
+            layer
+                .output
+                .extent(layer.pixels, layer.channels * E::ELEMENT_BYTES),
+        );
         let residual = layer
             .epilogue
             .residual()
@@ -135,8 +162,12 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             span(self.headers, stored_panels * E::HEADER_BYTES),
             span(self.panels, stored_panels * self.panel_bytes),
         ];
-        layer.output.is_one_to_one(layer.pixels, layer.channels * E::ELEMENT_BYTES)
+        layer
+            .output
+            .is_one_to_one(layer.pixels, layer.channels * E::ELEMENT_BYTES)
             && u32::try_from(written.len()).is_ok()
-            && read.iter().all(|read| read.end <= written.start || written.end <= read.start)
+            && read
+                .iter()
+                .all(|read| read.end <= written.start || written.end <= read.start)
     }
 }

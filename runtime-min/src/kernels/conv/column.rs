@@ -69,7 +69,11 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
             }
             unmasked = 64 * self.ordinary.len();
         }
-        let first_len = if P::IS_FLOAT { self.taps.len().min(PRODUCT_BLOCK) } else { self.taps.len() };
+        let first_len = if P::IS_FLOAT {
+            self.taps.len().min(PRODUCT_BLOCK)
+        } else {
+            self.taps.len()
+        };
         let (first_block, mut later_taps) = self.taps.split_at(first_len);
         let mut block = first_block.get(unmasked..).unwrap_or_default();
         let mut weights = unmasked.min(first_len) * P::WEIGHT_BYTES;
@@ -77,7 +81,17 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
         loop {
             for &input in block {
                 // SAFETY: the caller's promise.
-                unsafe { self.step(simd, &mut sums, &windows, Tap { input: input as usize, weights }) };
+                unsafe {
+                    self.step(
+                        simd,
+                        &mut sums,
+                        &windows,
+                        Tap {
+                            input: input as usize,
+                            weights,
+                        },
+                    )
+                };
                 weights += P::WEIGHT_BYTES;
             }
             if first_len == self.taps.len() {
@@ -94,7 +108,10 @@ impl<P: Product, const WIDTH: usize> Column<'_, P, WIDTH> {
 
     #[cfg_attr(optimized, inline(always))]
     fn tap(&self, index: usize) -> Tap {
-        Tap { input: self.taps[index] as usize, weights: index * P::WEIGHT_BYTES }
+        Tap {
+            input: self.taps[index] as usize,
+            weights: index * P::WEIGHT_BYTES,
+        }
     }
 
     /// # Safety
@@ -188,7 +205,12 @@ pub(super) unsafe fn ordinary_taps<P: Product>(input: *const u8, taps: &[u32]) -
     let is_ordinary = |bits: u32| u32::from(!P::SHORTCUT.applies(bits));
     if taps.len() == 64 && taps[63].checked_sub(taps[0]) == Some(4 * 63) {
         // SAFETY: the caller's promise. These taps touch, which lets LLVM read them as vectors.
-        let halves = unsafe { input.add(taps[0] as usize).cast::<[[u32; 32]; 2]>().read_unaligned() };
+        let halves = unsafe {
+            input
+                .add(taps[0] as usize)
+                .cast::<[[u32; 32]; 2]>()
+                .read_unaligned()
+        };
         let mut masks = [0; 2];
         unrolled!(half < 2 => for (index, &bits) in halves[half].iter().enumerate() {
             masks[half] |= is_ordinary(bits) << index;
@@ -197,5 +219,7 @@ pub(super) unsafe fn ordinary_taps<P: Product>(input: *const u8, taps: &[u32]) -
     }
     // SAFETY: the caller's promise.
     let read = |tap: u32| unsafe { input.add(tap as usize).cast::<u32>().read_unaligned() };
-    taps.iter().rev().fold(0, |mask, &tap| 2 * mask + u64::from(is_ordinary(read(tap))))
+    taps.iter()
+        .rev()
+        .fold(0, |mask, &tap| 2 * mask + u64::from(is_ordinary(read(tap))))
 }

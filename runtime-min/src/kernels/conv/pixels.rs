@@ -40,11 +40,16 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
         let limit = if len <= longest {
             len
         } else {
-            len.div_ceil(len.div_ceil(longest)).next_multiple_of(WHOLE_TILES)
+            len.div_ceil(len.div_ceil(longest))
+                .next_multiple_of(WHOLE_TILES)
         };
         let (zeros, at) = ([0; CAPACITY], part.start);
         // Divisions would show in the time of a tiny layer.
-        let next = if at == 0 { [0; 3] } else { [at / columns / rows, at / columns % rows, at % columns] };
+        let next = if at == 0 {
+            [0; 3]
+        } else {
+            [at / columns / rows, at / columns % rows, at % columns]
+        };
         Self {
             len: 0,
             input: zeros,
@@ -72,7 +77,11 @@ impl<const CAPACITY: usize> Pixels<CAPACITY> {
         self.len = 0;
         while self.len < self.limit && self.left > 0 && self.next[0] < counts[0] {
             let [image, row, column] = self.next;
-            let run = self.len..self.len + (counts[2] - column).min(self.limit - self.len).min(self.left);
+            let run = self.len
+                ..self.len
+                    + (counts[2] - column)
+                        .min(self.limit - self.len)
+                        .min(self.left);
             fill(simd, &mut self.input, run.clone(), input, self.next);
             fill(simd, &mut self.output, run.clone(), output, self.next);
             if let Some(residual) = residual {
@@ -118,11 +127,19 @@ fn fill<S: Simd, const CAPACITY: usize>(
     if CAPACITY == 1 {
         return table.fill(offset);
     }
-    let lanes = simd.vector(cast(core::array::from_fn::<i32, LANES, _>(|lane| lane as i32)));
-    let mut offsets = simd.add(simd.splat(offset.cast_signed()), simd.multiply(lanes, simd.splat(step)));
+    let lanes = simd.vector(cast(core::array::from_fn::<i32, LANES, _>(|lane| {
+        lane as i32
+    })));
+    let mut offsets = simd.add(
+        simd.splat(offset.cast_signed()),
+        simd.multiply(lanes, simd.splat(step)),
+    );
     let mut start = run.start;
     while start < run.end {
         table[start..][..LANES].copy_from_slice(&cast::<_, [u32; LANES]>(simd.bytes(offsets)));
-        (start, offsets) = (start + LANES, simd.add(offsets, simd.splat(step.wrapping_mul(LANES as i32))));
+        (start, offsets) = (
+            start + LANES,
+            simd.add(offsets, simd.splat(step.wrapping_mul(LANES as i32))),
+        );
     }
 }

@@ -94,7 +94,11 @@ impl Product for DenseFloats {
         weights: S::Vector,
     ) -> S::Vector {
         // SAFETY: the caller's promise.
-        simd.multiply_add(sum, simd.splat(unsafe { input.cast::<i32>().read_unaligned() }), weights)
+        simd.multiply_add(
+            sum,
+            simd.splat(unsafe { input.cast::<i32>().read_unaligned() }),
+            weights,
+        )
     }
 }
 
@@ -150,7 +154,12 @@ impl Product for DenseBytes {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn accumulate<S: Simd>(simd: S, sum: S::Vector, input: *const u8, weights: S::Quads) -> S::Vector {
+    unsafe fn accumulate<S: Simd>(
+        simd: S,
+        sum: S::Vector,
+        input: *const u8,
+        weights: S::Quads,
+    ) -> S::Vector {
         // SAFETY: the caller's promise.
         let stored = simd.splat(unsafe { input.cast::<i32>().read_unaligned() });
         simd.dot_quads(sum, simd.input_quads(stored), weights)
@@ -188,7 +197,11 @@ impl Product for DenseShorts {
         weights: S::Vector,
     ) -> S::Vector {
         // SAFETY: the caller's promise.
-        simd.dot_pairs(sum, simd.splat(unsafe { input.cast::<i32>().read_unaligned() }), weights)
+        simd.dot_pairs(
+            sum,
+            simd.splat(unsafe { input.cast::<i32>().read_unaligned() }),
+            weights,
+        )
     }
 }
 

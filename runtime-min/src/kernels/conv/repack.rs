@@ -29,12 +29,22 @@ impl Repacked {
 }
 
 /// Runs a [`Repacked`] layer.
-pub fn matmul_f32(Repacked { weights, bias, layer }: &Repacked, memory: &mut Memory<'_>) {
+pub fn matmul_f32(
+    Repacked {
+        weights,
+        bias,
+        layer,
+    }: &Repacked,
+    memory: &mut Memory<'_>,
+) {
     let channels = layer.channels;
     let depth = layer.taps.1;
     let panel_count = channels.div_ceil(LANES);
-    let Place::Arena(scratch) = layer.headers else { fault() };
-    let (vectors, operands) = memory.split::<[f32; LANES]>(scratch, product([panel_count, depth + 1]));
+    let Place::Arena(scratch) = layer.headers else {
+        fault()
+    };
+    let (vectors, operands) =
+        memory.split::<[f32; LANES]>(scratch, product([panel_count, depth + 1]));
     let (headers, panels) = vectors.split_at_mut(panel_count);
     let weights = operands.get::<f32>(*weights, product([channels, depth]));
 
@@ -42,12 +52,18 @@ pub fn matmul_f32(Repacked { weights, bias, layer }: &Repacked, memory: &mut Mem
     let (biases, spare) = headers.as_flattened_mut().split_at_mut(channels);
     biases.copy_from_slice(operands.get(*bias, channels));
     spare.fill(0.0);
-    for (panel, rows) in panels.chunks_exact_mut(depth).zip(weights.chunks(LANES * depth)) {
+    for (panel, rows) in panels
+        .chunks_exact_mut(depth)
+        .zip(weights.chunks(LANES * depth))
+    {
         if rows.len() < LANES * depth {
             panel.fill([0.0; LANES]);
         }
         for (lane, row) in (0..LANES).zip(rows.chunks_exact(depth)) {
-            panel.iter_mut().zip(row).for_each(|(vector, &weight)| vector[lane] = weight);
+            panel
+                .iter_mut()
+                .zip(row)
+                .for_each(|(vector, &weight)| vector[lane] = weight);
         }
     }
     conv_f32(layer, memory);

@@ -33,7 +33,11 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             // SAFETY: `Checked::new` checked the furthest tap.
             *mask = unsafe { ordinary_taps::<P>(self.input, taps) };
         }
-        Checked { ordinary: &masks[..masked], ..self }.runs::<S, 1>(simd, 0..1);
+        Checked {
+            ordinary: &masks[..masked],
+            ..self
+        }
+        .runs::<S, 1>(simd, 0..1);
     }
 
     /// Computes a `part` of the layer's pixels, `CAPACITY` at a time.
@@ -41,11 +45,26 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     fn runs<S: Simd, const CAPACITY: usize>(&self, simd: S, part: Range<usize>) {
         let layer = self.layer;
         let panel_count = layer.channels.div_ceil(LANES);
-        let longest = if self.taps.len() > MANY_TAPS { RUN / 2 } else { RUN };
-        let widest = if CAPACITY > 1 && self.panel_bytes > LARGE_PANEL { 2 } else { panel_count };
+        let longest = if self.taps.len() > MANY_TAPS {
+            RUN / 2
+        } else {
+            RUN
+        };
+        let widest = if CAPACITY > 1 && self.panel_bytes > LARGE_PANEL {
+            2
+        } else {
+            panel_count
+        };
         let mut pixels = Pixels::<CAPACITY>::new(layer.pixels, part, longest);
-        while pixels.advance(simd, layer.pixels, &layer.input, &layer.output, layer.epilogue.residual()) {
-            if const { E::ELEMENT_BYTES == 1 && P::PANEL_STEP == 0 } && layer.epilogue.has_zero_point_panel()
+        while pixels.advance(
+            simd,
+            layer.pixels,
+            &layer.input,
+            &layer.output,
+            layer.epilogue.residual(),
+        ) {
+            if const { E::ELEMENT_BYTES == 1 && P::PANEL_STEP == 0 }
+                && layer.epilogue.has_zero_point_panel()
             {
                 self.measure_excess(simd, &mut pixels, panel_count);
             }
@@ -81,16 +100,18 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                 2.. => self.sweep::<S, 1, 1, 2, _>(simd, pixels, panel),
                 _ => self.sweep::<S, 1, 1, 1, _>(simd, pixels, panel),
             }
-        } else if const { matches!(S::REGISTERS, Registers::Many) && P::NEEDS_TEMPORARIES && P::PANEL_STEP > 0 }
-        {
+        } else if const {
+            matches!(S::REGISTERS, Registers::Many) && P::NEEDS_TEMPORARIES && P::PANEL_STEP > 0
+        } {
             // Every accumulator has an input of its own here, widened in a register of its own.
             match left {
                 4.. => self.sweep::<S, 3, 3, 4, _>(simd, pixels, panel),
                 2.. => self.sweep::<S, 6, 6, 2, _>(simd, pixels, panel),
                 _ => self.sweep::<S, 8, 4, 1, _>(simd, pixels, panel),
             }
-        } else if const { matches!(S::REGISTERS, Registers::Many) && P::NEEDS_TEMPORARIES && S::UNPACKS_QUADS }
-        {
+        } else if const {
+            matches!(S::REGISTERS, Registers::Many) && P::NEEDS_TEMPORARIES && S::UNPACKS_QUADS
+        } {
             match left {
                 4.. => self.sweep::<S, 4, 2, 4, _>(simd, pixels, panel),
                 2.. => self.sweep::<S, 8, 4, 2, _>(simd, pixels, panel),
@@ -112,7 +133,13 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     /// Computes `WIDTH` panels for all `pixels`, in tiles of `HEIGHT` pixels, or `SHORT` if that
     /// covers the rest. Returns `WIDTH`.
     #[cfg_attr(optimized, inline(always))]
-    fn sweep<S: Simd, const HEIGHT: usize, const SHORT: usize, const WIDTH: usize, const CAPACITY: usize>(
+    fn sweep<
+        S: Simd,
+        const HEIGHT: usize,
+        const SHORT: usize,
+        const WIDTH: usize,
+        const CAPACITY: usize,
+    >(
         &self,
         simd: S,
         pixels: &Pixels<CAPACITY>,
@@ -122,11 +149,16 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             #[cfg_attr(optimized, inline(always))]
             || {
                 // Local copies, which the stores of a tile cannot be suspected of changing.
-                let (column, epilogue, len) =
-                    (self.column::<WIDTH>(first_panel), self.layer.epilogue, pixels.len);
+                let (column, epilogue, len) = (
+                    self.column::<WIDTH>(first_panel),
+                    self.layer.epilogue,
+                    pixels.len,
+                );
                 let skipped = first_panel * LANES * E::ELEMENT_BYTES;
-                let (output, residual) =
-                    (self.output.wrapping_add(skipped), self.residual.wrapping_add(skipped));
+                let (output, residual) = (
+                    self.output.wrapping_add(skipped),
+                    self.residual.wrapping_add(skipped),
+                );
                 let room = self.layer.channels * E::ELEMENT_BYTES - skipped;
                 let is_whole = room >= WIDTH * LANES * E::ELEMENT_BYTES;
                 let is_simple = epilogue.is_simple() && (is_whole || S::MASKS_STORES);
@@ -182,10 +214,12 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             || {
                 let column = self.column::<1>(panel);
                 let filled = pixels.filled();
-                for (excesses, windows) in
-                    pixels.excess[..filled].chunks_mut(HEIGHT).zip(pixels.input.chunks(HEIGHT))
+                for (excesses, windows) in pixels.excess[..filled]
+                    .chunks_mut(HEIGHT)
+                    .zip(pixels.input.chunks(HEIGHT))
                 {
-                    let windows: [u32; HEIGHT] = core::array::from_fn(|pixel| windows[pixel % windows.len()]);
+                    let windows: [u32; HEIGHT] =
+                        core::array::from_fn(|pixel| windows[pixel % windows.len()]);
                     // SAFETY: `Checked::new` checked the extra panel, and every pixel's window.
                     let sums = unsafe { column.sums::<S, HEIGHT>(simd, &windows) };
                     for (excess, [sum]) in excesses.iter_mut().zip(sums) {

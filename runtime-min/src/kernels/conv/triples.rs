@@ -18,17 +18,28 @@ use crate::simd::{self, Kernel, LANES, Registers, Simd, VECTOR_BYTES};
 /// The columns from one window to the next, if nine `taps` are three rows whose windows overlap at this `step`.
 #[inline]
 pub fn triple_stride(taps: &[u32], step: usize) -> Option<usize> {
-    let ([first, second, _], 9) = (taps.first_chunk::<3>()?, taps.len()) else { return None };
+    let ([first, second, _], 9) = (taps.first_chunk::<3>()?, taps.len()) else {
+        return None;
+    };
     let column = second.checked_sub(*first)?;
-    let is_even = |row: &[u32]| row.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(column));
-    (1..=2).find(|stride| product([*stride, column as usize]) == step).filter(|_| taps.chunks(3).all(is_even))
+    let is_even = |row: &[u32]| {
+        row.windows(2)
+            .all(|pair| pair[1].checked_sub(pair[0]) == Some(column))
+    };
+    (1..=2)
+        .find(|stride| product([*stride, column as usize]) == step)
+        .filter(|_| taps.chunks(3).all(is_even))
 }
 
 /// Runs a depthwise [`Conv`] over bytes that has a [`triple_stride`] and no residual.
 ///
 /// A panel has a vector for each column, in whose lanes are that column's three `i8` weights and a zero.
 pub fn depthwise_3x3_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Bytes(Checked::with_panel_bytes(layer, 3 * VECTOR_BYTES, memory)));
+    simd::run(Bytes(Checked::with_panel_bytes(
+        layer,
+        3 * VECTOR_BYTES,
+        memory,
+    )));
 }
 
 struct Bytes<'a>(Checked<'a, DepthwiseBytes, ByteEpilogue>);
@@ -38,7 +49,8 @@ impl Kernel for Bytes<'_> {
 
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
-        self.0.in_triples(simd, self.0.stride().expect("the windows share no columns"));
+        self.0
+            .in_triples(simd, self.0.stride().expect("the windows share no columns"));
     }
 }
 
@@ -72,7 +84,12 @@ trait Triples: Product {
     /// `panel` is readable, and `column` is below 3.
     unsafe fn column<S: Simd>(simd: S, panel: *const u8, column: usize) -> Self::Triple<S>;
 
-    fn add<S: Simd>(simd: S, sum: S::Vector, input: Self::Triple<S>, weights: Self::Triple<S>) -> S::Vector;
+    fn add<S: Simd>(
+        simd: S,
+        sum: S::Vector,
+        input: Self::Triple<S>,
+        weights: Self::Triple<S>,
+    ) -> S::Vector;
 }
 
 impl Triples for DepthwiseBytes {
@@ -108,7 +125,12 @@ impl Triples for DepthwiseFloats {
     #[cfg_attr(optimized, inline(always))]
     unsafe fn column<S: Simd>(simd: S, panel: *const u8, column: usize) -> [S::Vector; 3] {
         // SAFETY: the caller's promise; the panel has a vector for each tap.
-        unsafe { Self::input(simd, [0, 3, 6].map(|row| panel.wrapping_add((row + column) * VECTOR_BYTES))) }
+        unsafe {
+            Self::input(
+                simd,
+                [0, 3, 6].map(|row| panel.wrapping_add((row + column) * VECTOR_BYTES)),
+            )
+        }
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -142,7 +164,11 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
         };
         let at_once = (RUN / E::ELEMENT_BYTES).div_ceil(columns);
         let compute = |part: Range<usize>| {
-            for run in part.clone().step_by(at_once).map(|first| first..part.end.min(first + at_once)) {
+            for run in part
+                .clone()
+                .step_by(at_once)
+                .map(|first| first..part.end.min(first + at_once))
+            {
                 (0..self.layer.channels.div_ceil(LANES))
                     .for_each(|panel| sweep(self, simd, run.clone(), panel));
                 if self.layer.epilogue.activation().is_some() {
@@ -156,8 +182,14 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
 
     #[cfg_attr(optimized, inline(always))]
     fn activate_rows<S: Simd>(&self, simd: S, run: Range<usize>) {
-        let Conv { pixels: counts, input, output, .. } = self.layer;
-        let mut pixels = Pixels::<FULL>::new(*counts, run.start * counts[2]..run.end * counts[2], RUN);
+        let Conv {
+            pixels: counts,
+            input,
+            output,
+            ..
+        } = self.layer;
+        let mut pixels =
+            Pixels::<FULL>::new(*counts, run.start * counts[2]..run.end * counts[2], RUN);
         while pixels.advance(simd, *counts, input, output, None) {
             // SAFETY: they come from this layer's grids.
             unsafe { self.activate(simd, &pixels) };
@@ -260,10 +292,23 @@ impl<P: Triples, S: Simd, const STRIDE: usize> Sums<P, S, STRIDE> {
         // SAFETY: the caller's promise.
         let bias = unsafe { simd.load(header) };
         // SAFETY: the caller's promise.
-        let weights =
-            unsafe { [P::column(simd, panel, 0), P::column(simd, panel, 1), P::column(simd, panel, 2)] };
+        let weights = unsafe {
+            [
+                P::column(simd, panel, 0),
+                P::column(simd, panel, 1),
+                P::column(simd, panel, 2),
+            ]
+        };
         let taps = core::array::from_fn(|tap| taps[..9][tap] as usize);
-        Self { simd, bias, weights, taps, window: core::ptr::null(), step, begun: [bias; 2] }
+        Self {
+            simd,
+            bias,
+            weights,
+            taps,
+            window: core::ptr::null(),
+            step,
+            begun: [bias; 2],
+        }
     }
 
     /// # Safety
@@ -277,7 +322,10 @@ impl<P: Triples, S: Simd, const STRIDE: usize> Sums<P, S, STRIDE> {
             self.begun[0] = self.add(self.bias, self.triple(0), 0);
             if STRIDE == 1 {
                 let middle = self.triple(1);
-                self.begun = [self.add(self.begun[0], middle, 1), self.add(self.bias, middle, 0)];
+                self.begun = [
+                    self.add(self.begun[0], middle, 1),
+                    self.add(self.bias, middle, 0),
+                ];
             }
         }
     }
@@ -296,7 +344,14 @@ impl<P: Triples, S: Simd, const STRIDE: usize> Sums<P, S, STRIDE> {
             self.triple(2)
         };
         let fresh = self.add(self.bias, last, 0);
-        self.begun = [if STRIDE == 1 { self.add(following, last, 1) } else { fresh }, fresh];
+        self.begun = [
+            if STRIDE == 1 {
+                self.add(following, last, 1)
+            } else {
+                fresh
+            },
+            fresh,
+        ];
         self.window = self.window.wrapping_add(self.step);
         self.add(sum, last, 2)
     }

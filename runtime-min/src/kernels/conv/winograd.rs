@@ -48,7 +48,10 @@ impl Winograd {
 
     /// The working memory for these input and output channels.
     pub fn scratch_bytes(channels: [usize; 2]) -> usize {
-        product([POSITIONS, plane_bytes(channels[0]).saturating_add(plane_bytes(channels[1]))])
+        product([
+            POSITIONS,
+            plane_bytes(channels[0]).saturating_add(plane_bytes(channels[1])),
+        ])
     }
 }
 
@@ -60,25 +63,42 @@ fn plane_bytes(channels: usize) -> usize {
 /// Runs a [`Winograd`].
 pub fn winograd_f32(layer: &Winograd, memory: &mut Memory<'_>) {
     let ([images, rows, columns], [inputs, outputs]) = (layer.pixels, layer.channels);
-    assert!(rows >= 4 && columns >= 4 && layer.channels.iter().all(|&count| count > 0 && count % LANES == 0));
+    assert!(
+        rows >= 4
+            && columns >= 4
+            && layer
+                .channels
+                .iter()
+                .all(|&count| count > 0 && count % LANES == 0)
+    );
     let taps = memory.table::<u32>(layer.taps, inputs);
     assert!(taps.iter().copied().fold(0, u32::max) as usize <= 4 * (inputs - 1));
-    let (window, pixel_bytes) =
-        ([images, rows.saturating_add(2), columns.saturating_add(2)], product([outputs, 4]));
+    let (window, pixel_bytes) = (
+        [images, rows.saturating_add(2), columns.saturating_add(2)],
+        product([outputs, 4]),
+    );
     let scratch = memory.target(layer.scratch, Winograd::scratch_bytes(layer.channels));
     simd::run(Checked {
         layer: *layer,
         taps,
         input: layer.input.source(memory, window, 4 * inputs),
         output: layer.output.target(memory, layer.pixels, pixel_bytes),
-        residual: layer
-            .epilogue
-            .residual()
-            .map_or(core::ptr::null(), |grid| grid.source(memory, layer.pixels, pixel_bytes)),
-        panels: memory.source(Place::Constant(layer.panels), product([POSITIONS, inputs + 1, pixel_bytes])),
+        residual: layer.epilogue.residual().map_or(core::ptr::null(), |grid| {
+            grid.source(memory, layer.pixels, pixel_bytes)
+        }),
+        panels: memory.source(
+            Place::Constant(layer.panels),
+            product([POSITIONS, inputs + 1, pixel_bytes]),
+        ),
         biases: memory.source(Place::Constant(layer.biases), pixel_bytes),
-        activator: layer.epilogue.activation.map(|function| Activator::new(function, outputs, memory)),
-        planes: [scratch, scratch.wrapping_add(POSITIONS * plane_bytes(inputs))],
+        activator: layer
+            .epilogue
+            .activation
+            .map(|function| Activator::new(function, outputs, memory)),
+        planes: [
+            scratch,
+            scratch.wrapping_add(POSITIONS * plane_bytes(inputs)),
+        ],
     });
 }
 
@@ -101,13 +121,22 @@ impl Kernel for Checked<'_> {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         let [images, rows, columns] = self.layer.pixels;
-        let starts = |extent: usize| (0..extent).step_by(4).map(move |start| start.min(extent - 4));
+        let starts = |extent: usize| {
+            (0..extent)
+                .step_by(4)
+                .map(move |start| start.min(extent - 4))
+        };
         let mut patches = (0..images).flat_map(|image| {
-            starts(rows).flat_map(move |row| starts(columns).map(move |column| [image, row, column]))
+            starts(rows)
+                .flat_map(move |row| starts(columns).map(move |column| [image, row, column]))
         });
         let mut band = [[0; 3]; BAND];
         loop {
-            let len = band.iter_mut().zip(&mut patches).map(|(slot, patch)| *slot = patch).count();
+            let len = band
+                .iter_mut()
+                .zip(&mut patches)
+                .map(|(slot, patch)| *slot = patch)
+                .count();
             if len == 0 {
                 return;
             }
@@ -166,7 +195,12 @@ impl Checked<'_> {
 
     /// Multiplies `len` patches by `WIDTH` panels at every position, and returns `WIDTH`.
     #[cfg_attr(optimized, inline(always))]
-    fn multiply<S: Simd, const WIDTH: usize>(self, simd: S, len: usize, first_panel: usize) -> usize {
+    fn multiply<S: Simd, const WIDTH: usize>(
+        self,
+        simd: S,
+        len: usize,
+        first_panel: usize,
+    ) -> usize {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || {
@@ -194,14 +228,17 @@ impl Checked<'_> {
         first_panel: usize,
     ) {
         let [inputs, outputs] = self.layer.channels;
-        let panel =
-            |index| (position * (outputs / LANES) + first_panel + index) * (inputs + 1) * VECTOR_BYTES;
+        let panel = |index| {
+            (position * (outputs / LANES) + first_panel + index) * (inputs + 1) * VECTOR_BYTES
+        };
         let column = Column::<DenseFloats, WIDTH> {
             taps: self.taps,
             ordinary: &[],
             input: self.slot(0, position, first, 0),
             headers: core::array::from_fn(|index| self.panels.wrapping_add(panel(index))),
-            panels: core::array::from_fn(|index| self.panels.wrapping_add(panel(index) + VECTOR_BYTES)),
+            panels: core::array::from_fn(|index| {
+                self.panels.wrapping_add(panel(index) + VECTOR_BYTES)
+            }),
             product: PhantomData,
         };
         let offsets: [_; HEIGHT] = core::array::from_fn(|patch| (4 * patch * inputs) as u32);

@@ -22,7 +22,11 @@ impl SoftwareAdapter {
         } else {
             std::env::var_os("NNBAKE_SOFTWARE_ADAPTER").is_some_and(|value| value == "1")
         };
-        if is_allowed { Self::Allowed } else { Self::Refused }
+        if is_allowed {
+            Self::Allowed
+        } else {
+            Self::Refused
+        }
     }
 }
 
@@ -67,11 +71,20 @@ pub async fn open_device(software: SoftwareAdapter) -> Result<OpenDevice, GpuErr
     // Given a preference, wgpu takes a software adapter only if there is no other.
     let power_preference =
         wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
-    let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
-    let adapter = instance.request_adapter(&options).await.map_err(unsuitable)?;
+    let options = wgpu::RequestAdapterOptions {
+        power_preference,
+        ..Default::default()
+    };
+    let adapter = instance
+        .request_adapter(&options)
+        .await
+        .map_err(unsuitable)?;
     let info = adapter.get_info();
     if is_software(&info) && software == SoftwareAdapter::Refused {
-        return Err(unsuitable(format_args!("{:?} is a software adapter", info.name)));
+        return Err(unsuitable(format_args!(
+            "{:?} is a software adapter",
+            info.name
+        )));
     }
 
     let descriptor = wgpu::DeviceDescriptor {
@@ -80,8 +93,15 @@ pub async fn open_device(software: SoftwareAdapter) -> Result<OpenDevice, GpuErr
         memory_hints: wgpu::MemoryHints::MemoryUsage,
         ..Default::default()
     };
-    let (device, queue) = adapter.request_device(&descriptor).await.map_err(unsuitable)?;
-    Ok(OpenDevice { device, queue, adapter: info })
+    let (device, queue) = adapter
+        .request_device(&descriptor)
+        .await
+        .map_err(unsuitable)?;
+    Ok(OpenDevice {
+        device,
+        queue,
+        adapter: info,
+    })
 }
 
 /// What the shaders need. Every other limit, such as those for graphics, is lowered to what is `offered`.
@@ -117,7 +137,13 @@ mod tests {
             max_storage_buffers_in_vertex_stage: 0,
             ..Limits::default()
         }));
-        assert!(!suffices(Limits { max_storage_buffers_per_shader_stage: 4, ..Limits::default() }));
-        assert!(!suffices(Limits { max_compute_workgroup_storage_size: 8192, ..Limits::default() }));
+        assert!(!suffices(Limits {
+            max_storage_buffers_per_shader_stage: 4,
+            ..Limits::default()
+        }));
+        assert!(!suffices(Limits {
+            max_compute_workgroup_storage_size: 8192,
+            ..Limits::default()
+        }));
     }
 }

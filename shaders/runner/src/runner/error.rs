@@ -29,9 +29,9 @@ impl fmt::Display for GpuError {
         match self {
             Self::NoAdapter(why) => write!(f, "there is no suitable GPU: {why}"),
             Self::Device(why) => write!(f, "the GPU failed: {why}"),
-            Self::MixedDevices => {
-                f.write_str("some layers or a state are on the CPU, so the run cannot be left to the GPU")
-            }
+            Self::MixedDevices => f.write_str(
+                "some layers or a state are on the CPU, so the run cannot be left to the GPU",
+            ),
             Self::Usage(why) => f.write_str(why),
             Self::Model(error) => error.fmt(f),
         }

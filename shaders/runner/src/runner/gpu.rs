@@ -29,7 +29,11 @@ impl Dispatch {
     pub fn single(device: &wgpu::Device, wgsl: &str, buffers: &[&wgpu::Buffer]) -> Self {
         let (layout, pipeline) = create_pipeline(device, wgsl, buffers.iter().map(|_| true));
         let bindings = create_bind_group(device, &layout, buffers.iter().copied());
-        Self { pipeline, bindings, workgroups: [1, 1] }
+        Self {
+            pipeline,
+            bindings,
+            workgroups: [1, 1],
+        }
     }
 
     pub fn encode(&self, pass: &mut wgpu::ComputePass<'_>) {
@@ -50,7 +54,11 @@ pub(super) fn scoped<T, F: FnOnce() -> T>(
     device: &wgpu::Device,
     work: F,
 ) -> impl Future<Output = Result<T, GpuError>> + use<T, F> {
-    let filters = [ErrorFilter::Internal, ErrorFilter::OutOfMemory, ErrorFilter::Validation];
+    let filters = [
+        ErrorFilter::Internal,
+        ErrorFilter::OutOfMemory,
+        ErrorFilter::Validation,
+    ];
     let [outer, middle, inner] = filters.map(|filter| device.push_error_scope(filter));
     let result = work();
     let errors = [inner.pop(), middle.pop(), outer.pop()];
@@ -65,7 +73,11 @@ pub(super) fn scoped<T, F: FnOnce() -> T>(
 }
 
 impl Gpu {
-    pub async fn new(device: wgpu::Device, queue: wgpu::Queue, plan: &Plan) -> Result<Self, GpuError> {
+    pub async fn new(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        plan: &Plan,
+    ) -> Result<Self, GpuError> {
         scoped(&device, || {
             let buffers = create_buffers(&device, &queue, plan);
             let finishing_shader = status::finishing_shader(Plan::ENTRY_POINT);
@@ -82,12 +94,17 @@ impl Gpu {
     }
 
     pub fn encoder(&self) -> wgpu::CommandEncoder {
-        self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
+        self.device
+            .create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
     }
 
     /// Encodes the run with the number `run`, and queues the write that starts its status.
     pub fn encode(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Range<usize>, run: u32) {
-        self.queue.write_buffer(&self.buffers[Plan::STATUS], 0, bytemuck::bytes_of(&status::starting(run)));
+        self.queue.write_buffer(
+            &self.buffers[Plan::STATUS],
+            0,
+            bytemuck::bytes_of(&status::starting(run)),
+        );
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
         for dispatch in &self.dispatches[dispatches] {
             dispatch.encode(&mut pass);
@@ -115,17 +132,32 @@ fn create_buffers(device: &wgpu::Device, queue: &wgpu::Queue, plan: &Plan) -> Ve
         made
     });
     let buffers: Vec<_> = buffers.collect();
-    queue.write_buffer(&buffers[Plan::STATUS], 0, bytemuck::bytes_of(&status::initial()));
+    queue.write_buffer(
+        &buffers[Plan::STATUS],
+        0,
+        bytemuck::bytes_of(&status::initial()),
+    );
     buffers
 }
 
-fn create_dispatches(device: &wgpu::Device, plan: &Plan, buffers: &[wgpu::Buffer]) -> Vec<Dispatch> {
+fn create_dispatches(
+    device: &wgpu::Device,
+    plan: &Plan,
+    buffers: &[wgpu::Buffer],
+) -> Vec<Dispatch> {
     let mut pipelines = vec![None; plan.shaders.len()];
     let dispatches = plan.dispatches.iter().map(|dispatch| {
         let (layout, pipeline) = pipelines[dispatch.shader].get_or_insert_with(|| {
-            create_pipeline(device, &plan.shaders[dispatch.shader], dispatch.bindings.iter().map(|it| it.1))
+            create_pipeline(
+                device,
+                &plan.shaders[dispatch.shader],
+                dispatch.bindings.iter().map(|it| it.1),
+            )
         });
-        let bound = dispatch.bindings.iter().map(|&(buffer, _)| &buffers[buffer]);
+        let bound = dispatch
+            .bindings
+            .iter()
+            .map(|&(buffer, _)| &buffers[buffer]);
         Dispatch {
             pipeline: pipeline.clone(),
             bindings: create_bind_group(device, layout, bound),
@@ -142,9 +174,16 @@ fn create_bind_group<'a>(
 ) -> wgpu::BindGroup {
     let entries: Vec<_> = (0..)
         .zip(buffers)
-        .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
+        .map(|(binding, buffer)| wgpu::BindGroupEntry {
+            binding,
+            resource: buffer.as_entire_binding(),
+        })
         .collect();
-    device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+    device.create_bind_group(&wgpu::BindGroupDescriptor {
+        label: None,
+        layout,
+        entries: &entries,
+    })
 }
 
 /// The layout is spelled out, since a derived one would lack any binding that a shader never uses.
@@ -157,21 +196,31 @@ fn create_pipeline(
         binding,
         visibility: wgpu::ShaderStages::COMPUTE,
         ty: wgpu::BindingType::Buffer {
-            ty: wgpu::BufferBindingType::Storage { read_only: !is_written },
+            ty: wgpu::BufferBindingType::Storage {
+                read_only: !is_written,
+            },
             has_dynamic_offset: false,
             min_binding_size: None,
         },
         count: None,
     };
     let entries: Vec<_> = (0..).zip(written).map(entry).collect();
-    let group =
-        device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
-    let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&group)], ..Default::default() };
+    let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries,
+    });
+    let layout = wgpu::PipelineLayoutDescriptor {
+        bind_group_layouts: &[Some(&group)],
+        ..Default::default()
+    };
     let source = wgpu::ShaderSource::Wgsl(wgsl.into());
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: Some("nnbake"),
         layout: Some(&device.create_pipeline_layout(&layout)),
-        module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
+        module: &device.create_shader_module(wgpu::ShaderModuleDescriptor {
+            label: None,
+            source,
+        }),
         entry_point: Some(Plan::ENTRY_POINT),
         compilation_options: wgpu::PipelineCompilationOptions::default(),
         cache: None,

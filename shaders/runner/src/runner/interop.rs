@@ -26,9 +26,16 @@ pub trait Interop: Baked {
     }
 
     /// [`Self::with_device`], without blocking.
-    fn with_device_async(device: &Device, queue: &Queue) -> impl Future<Output = Result<Self, GpuError>> {
+    fn with_device_async(
+        device: &Device,
+        queue: &Queue,
+    ) -> impl Future<Output = Result<Self, GpuError>> {
         let (plan, cpu_stages) = Self::parts();
-        async { Runner::new(plan, cpu_stages, Some((device.clone(), queue.clone()))).await.map(Self::wrap) }
+        async {
+            Runner::new(plan, cpu_stages, Some((device.clone(), queue.clone())))
+                .await
+                .map(Self::wrap)
+        }
     }
 
     /// Records a run into `encoder`, from one buffer for each input to one for each output.
@@ -60,13 +67,28 @@ impl Runner {
         outputs: &[&Buffer],
     ) -> Result<(), GpuError> {
         let plan = &self.plan;
-        let (Some(gpu), [Stage::Gpu { uploads, dispatches, downloads }], []) =
-            (&self.gpu, &plan.stages[..], &plan.states[..])
+        let (
+            Some(gpu),
+            [
+                Stage::Gpu {
+                    uploads,
+                    dispatches,
+                    downloads,
+                },
+            ],
+            [],
+        ) = (&self.gpu, &plan.stages[..], &plan.states[..])
         else {
             return Err(GpuError::MixedDevices);
         };
         check("input", inputs, &plan.inputs, BufferUsages::COPY_SRC, plan)?;
-        check("output", outputs, &plan.outputs, BufferUsages::COPY_DST, plan)?;
+        check(
+            "output",
+            outputs,
+            &plan.outputs,
+            BufferUsages::COPY_DST,
+            plan,
+        )?;
         let own = |transfers: &[(usize, usize)], tensor: usize| {
             let &(_, buffer) = transfers.iter().find(|transfer| transfer.0 == tensor)?;
             Some((&gpu.buffers[buffer], copy_size(plan.tensors[tensor])))

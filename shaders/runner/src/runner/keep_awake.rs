@@ -19,18 +19,27 @@ pub(super) struct KeepAwake {
 impl KeepAwake {
     #[cfg(target_family = "wasm")]
     pub fn start(_: &Gpu) -> Result<Self, GpuError> {
-        Err(GpuError::Usage("a browser has no thread to keep the GPU awake".to_owned()))
+        Err(GpuError::Usage(
+            "a browser has no thread to keep the GPU awake".to_owned(),
+        ))
     }
 
     #[cfg(not(target_family = "wasm"))]
     pub fn start(gpu: &Gpu) -> Result<Self, GpuError> {
-        let ((stop, stopped), device, queue) = (mpsc::channel(), gpu.device.clone(), gpu.queue.clone());
-        let thread = thread::Builder::new().name("nnbake-awake".to_owned()).spawn(move || {
-            // A lost device ends the thread, and the next run reports it.
-            _ = nudge_until_stopped(&device, &queue, &stopped);
-        });
-        let thread = thread.map_err(|error| GpuError::Device(format!("cannot start a thread: {error}")))?;
-        Ok(Self { stop, thread: Some(thread) })
+        let ((stop, stopped), device, queue) =
+            (mpsc::channel(), gpu.device.clone(), gpu.queue.clone());
+        let thread = thread::Builder::new()
+            .name("nnbake-awake".to_owned())
+            .spawn(move || {
+                // A lost device ends the thread, and the next run reports it.
+                _ = nudge_until_stopped(&device, &queue, &stopped);
+            });
+        let thread =
+            thread.map_err(|error| GpuError::Device(format!("cannot start a thread: {error}")))?;
+        Ok(Self {
+            stop,
+            thread: Some(thread),
+        })
     }
 }
 
@@ -40,7 +49,10 @@ fn nudge_until_stopped(
     queue: &wgpu::Queue,
     stopped: &mpsc::Receiver<()>,
 ) -> Result<(), GpuError> {
-    let wgsl = format!("@compute @workgroup_size(1) fn {}() {{}}", Plan::ENTRY_POINT);
+    let wgsl = format!(
+        "@compute @workgroup_size(1) fn {}() {{}}",
+        Plan::ENTRY_POINT
+    );
     let idle = pollster::block_on(scoped(device, || Dispatch::single(device, &wgsl, &[])))?;
     let nudge = || {
         let mut encoder = device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default());

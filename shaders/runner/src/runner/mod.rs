@@ -41,7 +41,9 @@ pub fn cpu_stage(mut model: Box<dyn RawModel + Send>) -> CpuStage {
 #[doc(hidden)]
 pub fn block_on<T>(future: impl Future<Output = Result<T, GpuError>>) -> Result<T, GpuError> {
     if IN_BROWSER {
-        return Err(GpuError::Usage("a browser cannot block; call the async form".to_owned()));
+        return Err(GpuError::Usage(
+            "a browser cannot block; call the async form".to_owned(),
+        ));
     }
     pollster::block_on(future)
 }
@@ -80,14 +82,22 @@ impl Runner {
         device: Option<(wgpu::Device, wgpu::Queue)>,
     ) -> Result<Self, GpuError> {
         let mut gpu = None;
-        if plan.stages.iter().any(|stage| matches!(stage, Stage::Gpu { .. })) {
+        if plan
+            .stages
+            .iter()
+            .any(|stage| matches!(stage, Stage::Gpu { .. }))
+        {
             let (device, queue) = match device {
                 Some(given) => given,
                 None => open_device(SoftwareAdapter::from_env()).await?.handles(),
             };
             gpu = Some(Gpu::new(device, queue, &plan).await?);
         }
-        let tensors = plan.tensors.iter().map(|bytes| vec![0; bytes.div_ceil(8)]).collect();
+        let tensors = plan
+            .tensors
+            .iter()
+            .map(|bytes| vec![0; bytes.div_ceil(8)])
+            .collect();
         let mut runner = Self {
             keep_awake: None,
             plan,
@@ -120,8 +130,12 @@ impl Runner {
         if wait == WaitType::DoNotWait && self.needs_host() {
             return Err(GpuError::MixedDevices);
         }
-        self.keep_awake =
-            self.gpu.as_ref().filter(|_| wait == WaitType::Aggressive).map(KeepAwake::start).transpose()?;
+        self.keep_awake = self
+            .gpu
+            .as_ref()
+            .filter(|_| wait == WaitType::Aggressive)
+            .map(KeepAwake::start)
+            .transpose()?;
         self.wait = wait;
         Ok(())
     }
@@ -132,17 +146,24 @@ impl Runner {
         let mut cpu_stage = 0;
         for index in 0..self.plan.stages.len() {
             if let Stage::Cpu { inputs, outputs } = &self.plan.stages[index] {
-                let mut taken: Vec<_> =
-                    outputs.iter().map(|&tensor| std::mem::take(&mut self.tensors[tensor])).collect();
-                let inputs: Vec<_> =
-                    inputs.iter().map(|&tensor| bytes(&self.plan, &self.tensors, tensor)).collect();
+                let mut taken: Vec<_> = outputs
+                    .iter()
+                    .map(|&tensor| std::mem::take(&mut self.tensors[tensor]))
+                    .collect();
+                let inputs: Vec<_> = inputs
+                    .iter()
+                    .map(|&tensor| bytes(&self.plan, &self.tensors, tensor))
+                    .collect();
                 let lengths = outputs.iter().map(|&tensor| self.plan.tensors[tensor]);
                 let views = taken
                     .iter_mut()
                     .zip(lengths)
                     .map(|(words, len)| &mut bytemuck::cast_slice_mut(words)[..len]);
                 let outcome = self.cpu_stages[cpu_stage](&inputs, &mut views.collect::<Vec<_>>());
-                outputs.iter().zip(taken).for_each(|(&tensor, words)| self.tensors[tensor] = words);
+                outputs
+                    .iter()
+                    .zip(taken)
+                    .for_each(|(&tensor, words)| self.tensors[tensor] = words);
                 outcome?;
                 cpu_stage += 1;
             } else {
@@ -151,8 +172,10 @@ impl Runner {
             }
         }
         for state in &self.plan.states {
-            let [kept, next] =
-                self.tensors.get_disjoint_mut([state.tensor, state.next]).expect("a stage made `next`");
+            let [kept, next] = self
+                .tensors
+                .get_disjoint_mut([state.tensor, state.next])
+                .expect("a stage made `next`");
             kept.copy_from_slice(next);
         }
         self.outputs = Outputs::OnHost;
@@ -165,7 +188,9 @@ impl Runner {
             return block_on(self.run(inputs, true)).map(|()| Submission::done());
         }
         if IN_BROWSER && self.wait != WaitType::DoNotWait {
-            return Err(GpuError::Usage("a browser cannot block; choose `WaitType::DoNotWait`".to_owned()));
+            return Err(GpuError::Usage(
+                "a browser cannot block; choose `WaitType::DoNotWait`".to_owned(),
+            ));
         }
         self.set_inputs(inputs);
         self.count_run();
@@ -203,7 +228,8 @@ impl Runner {
     fn set_inputs(&mut self, inputs: &[&[u8]]) {
         self.outputs = Outputs::Nowhere;
         for (input, &tensor) in inputs.iter().zip(&self.plan.inputs) {
-            bytemuck::cast_slice_mut(&mut self.tensors[tensor])[..input.len()].copy_from_slice(input);
+            bytemuck::cast_slice_mut(&mut self.tensors[tensor])[..input.len()]
+                .copy_from_slice(input);
         }
     }
 }

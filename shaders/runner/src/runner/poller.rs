@@ -42,7 +42,11 @@ impl Poller {
 
     /// Never blocks.
     pub fn poll(&mut self) -> Result<(), GpuError> {
-        if self.can_catch_panics { self.poll_device(PollType::Poll) } else { self.submit_nothing() }
+        if self.can_catch_panics {
+            self.poll_device(PollType::Poll)
+        } else {
+            self.submit_nothing()
+        }
     }
 
     /// Blocks without using the CPU. It may return before the work has ended.
@@ -50,7 +54,10 @@ impl Poller {
         if self.can_catch_panics {
             return self.poll_device(PollType::wait_indefinitely());
         }
-        thread::sleep(self.next_submission.saturating_duration_since(Instant::now()));
+        thread::sleep(
+            self.next_submission
+                .saturating_duration_since(Instant::now()),
+        );
         self.submit_nothing()
     }
 
@@ -82,17 +89,26 @@ mod tests {
 
     #[test]
     fn without_unwinding_callbacks_run_and_a_lost_device_is_an_error() {
-        let OpenDevice { device, queue, .. } = match pollster::block_on(open_device(SoftwareAdapter::Allowed))
-        {
-            Ok(opened) => opened,
-            Err(error) if std::env::var_os("NNBAKE_NO_SKIPS").is_some() => panic!("{error}"),
-            Err(error) => return eprintln!("skipped: {error}"),
+        let OpenDevice { device, queue, .. } =
+            match pollster::block_on(open_device(SoftwareAdapter::Allowed)) {
+                Ok(opened) => opened,
+                Err(error) if std::env::var_os("NNBAKE_NO_SKIPS").is_some() => panic!("{error}"),
+                Err(error) => return eprintln!("skipped: {error}"),
+            };
+        let mut poller = Poller {
+            can_catch_panics: false,
+            ..Poller::new(&device, &queue)
         };
-        let mut poller = Poller { can_catch_panics: false, ..Poller::new(&device, &queue) };
-        let staging = buffer(&device, 4, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST);
+        let staging = buffer(
+            &device,
+            4,
+            wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
+        );
         queue.write_buffer(&staging, 0, &[1, 2, 3, 4]);
         let (sender, mapped) = mpsc::channel();
-        staging.map_async(wgpu::MapMode::Read, .., move |outcome| sender.send(outcome).unwrap());
+        staging.map_async(wgpu::MapMode::Read, .., move |outcome| {
+            sender.send(outcome).unwrap()
+        });
         while mapped.try_recv().is_err() {
             poller.wait().unwrap();
         }

@@ -46,7 +46,9 @@ pub(super) fn check(downloaded: &[u8], run: u32) -> Result<Option<usize>, GpuErr
         return Err(GpuError::Device("it did not finish the run".to_owned()));
     }
     if words[HAS_WEIGHTS] != 1 {
-        return Err(GpuError::Device("it did not receive the weights".to_owned()));
+        return Err(GpuError::Device(
+            "it did not receive the weights".to_owned(),
+        ));
     }
     Ok((words[FAILURE] != 0).then_some(!words[FAILURE] as usize))
 }
@@ -62,7 +64,10 @@ mod tests {
         assert_eq!(checked([!2, 7, 7, 1]), Ok(Some(2)));
         // The uploads or the downloads failed, the dispatches did, and the weights never arrived.
         for words in [[0, 6, 6, 1], [0, 7, 6, 1], [0, 7, 7, 0]] {
-            assert!(matches!(checked(words), Err(GpuError::Device(_))), "{words:?}");
+            assert!(
+                matches!(checked(words), Err(GpuError::Device(_))),
+                "{words:?}"
+            );
         }
     }
 }

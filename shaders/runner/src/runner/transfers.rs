@@ -14,15 +14,24 @@ use crate::plan::{Plan, Stage};
 
 impl Runner {
     fn gpu(&self) -> &Gpu {
-        self.gpu.as_ref().expect("a plan with a GPU stage has a device")
+        self.gpu
+            .as_ref()
+            .expect("a plan with a GPU stage has a device")
     }
 
     fn encode_run(&self, stage: usize, encoder: &mut wgpu::CommandEncoder) {
-        let Stage::Gpu { uploads, dispatches, .. } = &self.plan.stages[stage] else { return };
+        let Stage::Gpu {
+            uploads,
+            dispatches,
+            ..
+        } = &self.plan.stages[stage]
+        else {
+            return;
+        };
         let gpu = self.gpu();
         for &(tensor, buffer) in uploads {
-            let padded =
-                &bytemuck::cast_slice(&self.tensors[tensor])[..copy_size(self.plan.tensors[tensor]) as usize];
+            let padded = &bytemuck::cast_slice(&self.tensors[tensor])
+                [..copy_size(self.plan.tensors[tensor]) as usize];
             gpu.queue.write_buffer(&gpu.buffers[buffer], 0, padded);
         }
         gpu.encode(encoder, dispatches.clone(), self.last_run);
@@ -38,12 +47,24 @@ impl Runner {
             // Each run has a buffer of its own for its status, since earlier ones may still be under way.
             let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
             let staging = buffer(&gpu.device, status::BYTES, usage);
-            encoder.copy_buffer_to_buffer(&gpu.buffers[Plan::STATUS], 0, &staging, 0, status::BYTES);
+            encoder.copy_buffer_to_buffer(
+                &gpu.buffers[Plan::STATUS],
+                0,
+                &staging,
+                0,
+                status::BYTES,
+            );
             gpu.queue.submit([encoder.finish()]);
             let run = self.last_run;
-            staging.clone().map_async(wgpu::MapMode::Read, .., move |mapped| {
-                finish(mapped.map_err(|_| lost()).and_then(|()| check_finished(&staging, run)));
-            });
+            staging
+                .clone()
+                .map_async(wgpu::MapMode::Read, .., move |mapped| {
+                    finish(
+                        mapped
+                            .map_err(|_| lost())
+                            .and_then(|()| check_finished(&staging, run)),
+                    );
+                });
         });
         // Errors are known at once, except in a browser, where the mapping then fails.
         match pin!(queued).poll(&mut Context::from_waker(Waker::noop())) {
@@ -78,7 +99,13 @@ impl Runner {
             }
             // Last, so that it vouches for the other copies.
             let status_buffer = &gpu.buffers[Plan::STATUS];
-            encoder.copy_buffer_to_buffer(status_buffer, 0, &gpu.staging.buffers[0], 0, status::BYTES);
+            encoder.copy_buffer_to_buffer(
+                status_buffer,
+                0,
+                &gpu.staging.buffers[0],
+                0,
+                status::BYTES,
+            );
             // Its result says nothing in a browser. If it fails, so do the mappings or the check of the status.
             gpu.queue.submit([encoder.finish()]);
             let mappings = loads().map(|(staging, load)| {
@@ -91,7 +118,11 @@ impl Runner {
             mappings.collect::<Vec<_>>()
         });
         for mut mapping in queued.await? {
-            if blocking { mapping.block(self.wait) } else { mapping.await }?;
+            if blocking {
+                mapping.block(self.wait)
+            } else {
+                mapping.await
+            }?;
         }
         let failure = self.copy_mapped(stage)?;
         self.is_mapping = false;
@@ -100,7 +131,11 @@ impl Runner {
 
     /// Moves a stage's downloads to the host's tensors, and returns the failure that a layer reported.
     fn copy_mapped(&mut self, stage: usize) -> Result<Option<usize>, GpuError> {
-        let Staging { buffers, loads } = &self.gpu.as_ref().expect("it has just run the stage").staging;
+        let Staging { buffers, loads } = &self
+            .gpu
+            .as_ref()
+            .expect("it has just run the stage")
+            .staging;
         let mut failure = None;
         for (index, (staging, load)) in buffers.iter().zip(&loads[stage]).enumerate() {
             let mapped = staging.get_mapped_range(..load.bytes).map_err(|_| lost())?;
@@ -109,7 +144,8 @@ impl Runner {
             }
             for &(tensor, _, offset) in &load.downloads {
                 let own = &mapped[offset as usize..][..self.plan.tensors[tensor]];
-                bytemuck::cast_slice_mut(&mut self.tensors[tensor])[..own.len()].copy_from_slice(own);
+                bytemuck::cast_slice_mut(&mut self.tensors[tensor])[..own.len()]
+                    .copy_from_slice(own);
             }
             drop(mapped);
             staging.unmap();
@@ -120,9 +156,13 @@ impl Runner {
     fn report(&self, failure: Option<usize>) -> Result<(), GpuError> {
         match failure.and_then(|index| self.plan.failures.get(index)) {
             None => Ok(()),
-            Some([Cow::Borrowed(operator), Cow::Borrowed(layer), Cow::Borrowed(reason)]) => {
-                Ok(Site { operator, layer }.check(Err(reason))?)
-            }
+            Some(
+                [
+                    Cow::Borrowed(operator),
+                    Cow::Borrowed(layer),
+                    Cow::Borrowed(reason),
+                ],
+            ) => Ok(Site { operator, layer }.check(Err(reason))?),
             // Only the command line has a plan that is not static.
             Some([operator, layer, reason]) => {
                 Err(GpuError::Usage(format!("{operator} {layer:?}: {reason}")))

@@ -119,7 +119,9 @@ impl Submission {
     /// Callbacks run only while someone polls the device.
     #[cfg(not(target_family = "wasm"))]
     fn start_polling_thread(&self) -> Outcome {
-        let Some(mut poller) = self.poller.clone() else { return Ok(()) };
+        let Some(mut poller) = self.poller.clone() else {
+            return Ok(());
+        };
         let reporter = self.reporter.clone();
         let polling = thread::Builder::new().spawn(move || {
             while let Some(reporter) = reporter.upgrade() {
@@ -129,7 +131,9 @@ impl Submission {
                 thread::yield_now();
             }
         });
-        polling.map(drop).map_err(|error| GpuError::Device(format!("cannot start a thread to wait: {error}")))
+        polling
+            .map(drop)
+            .map_err(|error| GpuError::Device(format!("cannot start a thread to wait: {error}")))
     }
 }
 

@@ -19,8 +19,14 @@ pub(super) fn real(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Tensor> {
 /// Stays quantized if it would be quantized just so afterwards.
 fn clamped(layer: &mut Layer<'_, '_>, bounds: Bounds) -> Result<Tensor> {
     let stored = layer.moved(0)?;
-    let (input, bounds) = match stored.encoding(layer).filter(|&own| Some(own) == layer.wanted()) {
-        Some(own) => (stored, quantize_bounds(bounds, own.affine).then(own.element.range().into())),
+    let (input, bounds) = match stored
+        .encoding(layer)
+        .filter(|&own| Some(own) == layer.wanted())
+    {
+        Some(own) => (
+            stored,
+            quantize_bounds(bounds, own.affine).then(own.element.range().into()),
+        ),
         None => (layer.input(0)?, bounds),
     };
     let ty = layer.ty(input.value);
@@ -29,47 +35,83 @@ fn clamped(layer: &mut Layer<'_, '_>, bounds: Bounds) -> Result<Tensor> {
 }
 
 pub(super) fn relu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    clamped(layer, Bounds { low: 0.0, high: f64::INFINITY })
+    clamped(
+        layer,
+        Bounds {
+            low: 0.0,
+            high: f64::INFINITY,
+        },
+    )
 }
 
 pub(super) fn clip(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let kind = layer.held(0)?.kind();
     // A bound that is left out is the furthest finite number.
-    let defaults = if kind == Kind::F32 { Bounds::FINITE } else { Bounds::NONE };
+    let defaults = if kind == Kind::F32 {
+        Bounds::FINITE
+    } else {
+        Bounds::NONE
+    };
     let low = layer.float("min", defaults.low as f32)?;
     let high = layer.float("max", defaults.high as f32)?;
     let mut bounds = [low, high].map(f64::from);
     let limits = [layer.optional_input(1)?, layer.optional_input(2)?];
     for (bound, limit) in bounds.iter_mut().zip(&limits) {
         if let Some(limit) = limit {
-            ensure!(limit.count() == 1 && limit.kind == kind, "a bound must be one {kind}");
+            ensure!(
+                limit.count() == 1 && limit.kind == kind,
+                "a bound must be one {kind}"
+            );
             // A bound that only a run knows, or that a clamp cannot hold exactly, is marked as NaN.
-            let known = layer.known(limit)?.filter(|numbers| numbers[0].domain() != Domain::Wide);
+            let known = layer
+                .known(limit)?
+                .filter(|numbers| numbers[0].domain() != Domain::Wide);
             *bound = known.map_or(f64::NAN, |numbers| numbers[0].into());
         }
     }
     if limits.iter().all(Option::is_none) || !bounds.iter().any(|bound| bound.is_nan()) {
-        return clamped(layer, Bounds { low: bounds[0].min(bounds[1]), high: bounds[1] });
+        return clamped(
+            layer,
+            Bounds {
+                low: bounds[0].min(bounds[1]),
+                high: bounds[1],
+            },
+        );
     }
     let input = layer.input(0)?;
     let steps = [(Max, low), (Min, high)];
-    limits.iter().zip(steps).try_fold(input, |input, (limit, (op, default))| match limit {
-        Some(limit) => layer.compute(&[&input, limit], x(1).with(op, x(0)), kind),
-        None if default.is_finite() => layer.compute(&[&input], Expr::from(default).with(op, x(0)), kind),
-        None => Ok(input),
-    })
+    limits
+        .iter()
+        .zip(steps)
+        .try_fold(input, |input, (limit, (op, default))| match limit {
+            Some(limit) => layer.compute(&[&input, limit], x(1).with(op, x(0)), kind),
+            None if default.is_finite() => {
+                layer.compute(&[&input], Expr::from(default).with(op, x(0)), kind)
+            }
+            None => Ok(input),
+        })
 }
 
 /// With a default `gamma`, it is SELU.
 pub(super) fn elu(layer: &mut Layer<'_, '_>, alpha: f32, gamma: Option<f32>) -> Result<Tensor> {
-    let elu = x(0).with(Less, 0.0).select((x(0).apply(Exp) - 1.0) * layer.float("alpha", alpha)?, x(0));
-    let expr = if let Some(gamma) = gamma { elu * layer.float("gamma", gamma)? } else { elu };
+    let elu = x(0)
+        .with(Less, 0.0)
+        .select((x(0).apply(Exp) - 1.0) * layer.float("alpha", alpha)?, x(0));
+    let expr = if let Some(gamma) = gamma {
+        elu * layer.float("gamma", gamma)?
+    } else {
+        elu
+    };
     real(layer, expr)
 }
 
 pub(super) fn celu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let alpha = layer.float("alpha", 1.0)?;
-    real(layer, x(0).with(Less, 0.0).select(((x(0) / alpha).apply(Exp) - 1.0) * alpha, x(0)))
+    real(
+        layer,
+        x(0).with(Less, 0.0)
+            .select(((x(0) / alpha).apply(Exp) - 1.0) * alpha, x(0)),
+    )
 }
 
 pub(super) fn gelu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
@@ -94,7 +136,14 @@ pub(super) fn prelu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn swish(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let alpha = layer.float("alpha", 1.0)?;
-    real(layer, if alpha == 1.0 { formulas::silu() } else { x(0) * (x(0) * alpha).apply(Logistic) })
+    real(
+        layer,
+        if alpha == 1.0 {
+            formulas::silu()
+        } else {
+            x(0) * (x(0) * alpha).apply(Logistic)
+        },
+    )
 }
 
 pub(super) fn thresholded_relu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {

@@ -15,20 +15,32 @@ use crate::ir::{BinaryOp, Expr, Op, Scalar};
 type Number<'a> = &'a dyn Fn(i32) -> Expr;
 
 /// A function of the first `N` inputs, which have one kind, to that kind.
-fn alike<const N: usize>(layer: &mut Layer<'_, '_>, expr: impl FnOnce(Number<'_>) -> Expr) -> Result<Tensor> {
+fn alike<const N: usize>(
+    layer: &mut Layer<'_, '_>,
+    expr: impl FnOnce(Number<'_>) -> Expr,
+) -> Result<Tensor> {
     let inputs = inputs(layer, 0..N)?;
     let (kind, element) = (inputs[0].kind, inputs[0].kind.element()?);
     let expr = expr(&|number| Scalar::of(element.domain(), number).into());
     layer.compute(
         &Vec::from_iter(&inputs),
-        if kind == Kind::BOOL { expr } else { wrapped(expr, element) },
+        if kind == Kind::BOOL {
+            expr
+        } else {
+            wrapped(expr, element)
+        },
         kind,
     )
 }
 
 fn inputs(layer: &mut Layer<'_, '_>, positions: std::ops::Range<usize>) -> Result<Vec<Tensor>> {
-    let inputs: Vec<_> = positions.map(|position| layer.input(position)).collect::<Result<_>>()?;
-    ensure!(inputs.iter().all(|input| input.kind == inputs[0].kind), "its inputs differ in their type");
+    let inputs: Vec<_> = positions
+        .map(|position| layer.input(position))
+        .collect::<Result<_>>()?;
+    ensure!(
+        inputs.iter().all(|input| input.kind == inputs[0].kind),
+        "its inputs differ in their type"
+    );
     Ok(inputs)
 }
 
@@ -37,7 +49,10 @@ pub(super) fn unary(layer: &mut Layer<'_, '_>, expr: fn(Number<'_>) -> Expr) -> 
 }
 
 pub(super) fn sign(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    unary(layer, |n| n(0).with(Less, x(0)).select(n(1), x(0).with(Less, n(0)).select(n(-1), x(0))))
+    unary(layer, |n| {
+        n(0).with(Less, x(0))
+            .select(n(1), x(0).with(Less, n(0)).select(n(-1), x(0)))
+    })
 }
 
 pub(super) fn binary(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
@@ -61,8 +76,13 @@ pub(super) fn add(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn variadic(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
     let inputs = inputs(layer, 0..layer.inputs.len().max(1))?;
-    let expr = if op == Add { x(0) + x(1) } else { Nan::Kept.extreme(op, inputs[0].kind.element()?) };
-    let combine = |so_far: Tensor, next: &Tensor| layer.compute(&[&so_far, next], expr.clone(), next.kind);
+    let expr = if op == Add {
+        x(0) + x(1)
+    } else {
+        Nan::Kept.extreme(op, inputs[0].kind.element()?)
+    };
+    let combine =
+        |so_far: Tensor, next: &Tensor| layer.compute(&[&so_far, next], expr.clone(), next.kind);
     inputs[1..].iter().try_fold(inputs[0].clone(), combine)
 }
 
@@ -75,8 +95,14 @@ pub(super) fn mean(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 pub(super) fn modulo(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (is_cut, rest) = (layer.flag("fmod", false)?, || x(0).with(Rem, x(1)));
     alike::<2>(layer, |n| {
-        let differs = x(1).with(Less, n(0)).select(n(0).with(Less, rest()), rest().with(Less, n(0)));
-        if is_cut { rest() } else { differs.select(rest() + x(1), rest()) }
+        let differs = x(1)
+            .with(Less, n(0))
+            .select(n(0).with(Less, rest()), rest().with(Less, n(0)));
+        if is_cut {
+            rest()
+        } else {
+            differs.select(rest() + x(1), rest())
+        }
     })
 }
 
@@ -99,15 +125,22 @@ pub(super) fn test(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Tensor> {
 }
 
 pub(super) fn is_inf(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let [below, above] =
-        [layer.flag("detect_negative", true)?, layer.flag("detect_positive", true)?].map(i32::from);
+    let [below, above] = [
+        layer.flag("detect_negative", true)?,
+        layer.flag("detect_positive", true)?,
+    ]
+    .map(i32::from);
     let count = x(0).with(Less, f32::MIN) * below + Expr::from(f32::MAX).with(Less, x(0)) * above;
     test(layer, count.with(Equal, 1))
 }
 
 pub(super) fn select(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (condition, choices) = (layer.input(0)?, inputs(layer, 1..3)?);
-    layer.compute(&[&condition, &choices[0], &choices[1]], x(0).select(x(1), x(2)), choices[0].kind)
+    layer.compute(
+        &[&condition, &choices[0], &choices[1]],
+        x(0).select(x(1), x(2)),
+        choices[0].kind,
+    )
 }
 
 pub(super) fn converted(layer: &mut Layer<'_, '_>, tensor: &Tensor, kind: Kind) -> Result<Tensor> {
@@ -116,7 +149,11 @@ pub(super) fn converted(layer: &mut Layer<'_, '_>, tensor: &Tensor, kind: Kind) 
         Kind::BOOL => layer.truth(tensor.value)?,
         _ => layer.cast(tensor.value, kind.element()?)?,
     };
-    Ok(Tensor { value, kind, ..tensor.clone() })
+    Ok(Tensor {
+        value,
+        kind,
+        ..tensor.clone()
+    })
 }
 
 /// Also `CastLike`.
@@ -126,7 +163,9 @@ pub(super) fn cast(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         _ => layer.held(1)?.kind(),
     };
     // Both are for 8-bit floats.
-    ["saturate", "round_mode"].into_iter().for_each(|name| layer.ignore(name));
+    ["saturate", "round_mode"]
+        .into_iter()
+        .for_each(|name| layer.ignore(name));
     Ok(vec![match layer.held(0)? {
         Held::Empty(_, shape) => Held::Empty(kind, shape),
         Held::Tensor(tensor) if tensor.kind == Kind::F64 && kind != Kind::F64 => {
@@ -134,7 +173,11 @@ pub(super) fn cast(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
                 Kind::BOOL => layer.truth_of_doubles(tensor.value)?,
                 _ => layer.cast_doubles(tensor.value, kind.element()?)?,
             };
-            Held::Tensor(Tensor { value, kind, ..tensor })
+            Held::Tensor(Tensor {
+                value,
+                kind,
+                ..tensor
+            })
         }
         Held::Tensor(tensor) => {
             let real = tensor.real(layer)?;

@@ -9,9 +9,14 @@ use crate::import::onnx::layout::Tensor;
 use crate::import::onnx::schema::Attribute;
 
 pub(super) fn dropout(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    ["ratio", "seed"].into_iter().for_each(|name| layer.ignore(name));
+    ["ratio", "seed"]
+        .into_iter()
+        .for_each(|name| layer.ignore(name));
     layer.optional_held(1);
-    ensure_supported!(layer.integers(2)?.iter().all(|&trains| trains == 0), "it is in training mode");
+    ensure_supported!(
+        layer.integers(2)?.iter().all(|&trains| trains == 0),
+        "it is in training mode"
+    );
     layer.moved(0)
 }
 
@@ -25,7 +30,9 @@ pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let branches = [graph("else_branch")?, graph("then_branch")?];
     let condition = layer.input(0)?.reshaped(layer, &[])?;
     if let Some(known) = layer.known(&condition)? {
-        return layer.importer.call(branches[usize::from(known[0].wide() != 0)]);
+        return layer
+            .importer
+            .call(branches[usize::from(known[0].wide() != 0)]);
     }
     let mut run = |wanted: bool| {
         let guard = Some(layer.guarded(condition.value, wanted)?);
@@ -35,10 +42,21 @@ pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         results
     };
     let (chosen, otherwise) = (run(true)?, run(false)?);
-    ensure!(chosen.len() == otherwise.len(), "its branches differ in their number of outputs");
+    ensure!(
+        chosen.len() == otherwise.len(),
+        "its branches differ in their number of outputs"
+    );
     let select = |(chosen, otherwise): (Held, Held)| {
-        let (chosen, otherwise) = (chosen.tensor()?.real(layer)?, otherwise.tensor()?.real(layer)?);
-        ensure!(chosen.kind == otherwise.kind, "its branches give {} and {}", chosen.kind, otherwise.kind);
+        let (chosen, otherwise) = (
+            chosen.tensor()?.real(layer)?,
+            otherwise.tensor()?.real(layer)?,
+        );
+        ensure!(
+            chosen.kind == otherwise.kind,
+            "its branches give {} and {}",
+            chosen.kind,
+            otherwise.kind
+        );
         ensure_supported!(
             chosen.shape == otherwise.shape,
             "its shape depends on the data: {:?} or {:?}; give both branches one shape",
@@ -46,7 +64,11 @@ pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
             otherwise.shape
         );
         layer
-            .compute(&[&condition, &chosen, &otherwise], x(0).select(x(1), x(2)), chosen.kind)
+            .compute(
+                &[&condition, &chosen, &otherwise],
+                x(0).select(x(1), x(2)),
+                chosen.kind,
+            )
             .map(Held::Tensor)
     };
     chosen.into_iter().zip(otherwise).map(select).collect()

@@ -11,12 +11,21 @@ use crate::ir::{ElementType, Scalar, TensorType};
 /// Input 0 or 1, and its zero point.
 fn bytes(layer: &mut Layer<'_, '_>, position: usize) -> Result<(Tensor, Tensor)> {
     let stored = layer.input(position)?;
-    ensure!(matches!(stored.kind, Kind::I8 | Kind::U8), "input {position} must have bytes");
+    ensure!(
+        matches!(stored.kind, Kind::I8 | Kind::U8),
+        "input {position} must have bytes"
+    );
     let zero_point = match layer.optional_input(position + 2)? {
         Some(given) => given,
-        None => layer.literal(stored.kind, Vec::new(), [Scalar::Int(0)].into_iter())?.tensor()?,
+        None => layer
+            .literal(stored.kind, Vec::new(), [Scalar::Int(0)].into_iter())?
+            .tensor()?,
     };
-    ensure!(zero_point.kind == stored.kind, "the zero point of input {position} is no {}", stored.kind);
+    ensure!(
+        zero_point.kind == stored.kind,
+        "the zero point of input {position} is no {}",
+        stored.kind
+    );
     Ok((stored, zero_point))
 }
 
@@ -30,7 +39,10 @@ pub(super) fn integer_product(
     product: fn(&mut Layer<'_, '_>, &Tensor, &Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let ((input, zero_point), (weights, zero_points)) = (bytes(layer, 0)?, bytes(layer, 1)?);
-    ensure_supported!(zero_point.count() == 1, "input 0 cannot have several zero points");
+    ensure_supported!(
+        zero_point.count() == 1,
+        "input 0 cannot have several zero points"
+    );
     let zero_point = zero_point.reshaped(layer, &[])?;
     let input = layer.compute(&[&input, &zero_point], x(0) - x(1), Kind::I16)?;
     let middle = if weights.kind == Kind::U8 { 128 } else { 0 };
@@ -42,7 +54,10 @@ pub(super) fn integer_product(
         zero_points.count() == 1 || zero_points.shape == [shape[channel_axis]],
         "input 1 must have one zero point, or one for each channel of the result"
     );
-    if layer.known(&zero_points)?.is_some_and(|all| all.iter().all(|&zero| zero == Scalar::Int(middle))) {
+    if layer
+        .known(&zero_points)?
+        .is_some_and(|all| all.iter().all(|&zero| zero == Scalar::Int(middle)))
+    {
         return Ok(sums);
     }
     if layer.node.operator == "MatMulInteger" || layer.int("group", 1)? == 1 {
@@ -51,6 +66,11 @@ pub(super) fn integer_product(
     let ones = layer.filled(TensorType::new(ElementType::I8, shape), 1)?;
     let ones = layer.dense(ones, Kind::I8);
     let totals = product(layer, &input, &ones)?;
-    let zero_points = zero_points.reshaped(layer, &[vec![zero_points.count()], vec![1; inner]].concat())?;
-    layer.compute(&[&sums, &totals, &zero_points], x(0) - x(1) * (x(2) - middle), Kind::I32)
+    let zero_points =
+        zero_points.reshaped(layer, &[vec![zero_points.count()], vec![1; inner]].concat())?;
+    layer.compute(
+        &[&sums, &totals, &zero_points],
+        x(0) - x(1) * (x(2) - middle),
+        Kind::I32,
+    )
 }

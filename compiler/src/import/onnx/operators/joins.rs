@@ -15,7 +15,10 @@ pub(super) fn concat(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let positions = (0..layer.inputs.len())
         .filter(|&position| !matches!(layer.optional_held(position), Some(Held::Empty(..))));
     let positions: Vec<_> = positions.collect();
-    let mut parts: Vec<_> = positions.iter().map(|&position| layer.moved(position)).collect::<Result<_>>()?;
+    let mut parts: Vec<_> = positions
+        .iter()
+        .map(|&position| layer.moved(position))
+        .collect::<Result<_>>()?;
     let Some(lead) = parts.first().cloned() else {
         ensure_supported!(first.shape() == [0], "its result has no elements");
         return Ok(vec![first]);
@@ -24,11 +27,17 @@ pub(super) fn concat(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     for Tensor { kind, shape, .. } in &parts {
         let fits = shape.len() == lead.rank()
             && (0..shape.len()).all(|own| own == axis || shape[own] == lead.shape[own]);
-        ensure!(fits && *kind == lead.kind, "its inputs cannot be joined along axis {axis}");
+        ensure!(
+            fits && *kind == lead.kind,
+            "its inputs cannot be joined along axis {axis}"
+        );
     }
     let storage = |part: &Tensor| layer.ty(part.value).reshaped([]);
     if parts.iter().any(|part| storage(part) != storage(&lead)) {
-        parts = parts.iter().map(|part| part.real(layer)).collect::<Result<_>>()?;
+        parts = parts
+            .iter()
+            .map(|part| part.real(layer))
+            .collect::<Result<_>>()?;
     }
     let (values, order) = aligned(layer, &Vec::from_iter(&parts))?;
     let like = Tensor { order, ..lead };
@@ -39,15 +48,23 @@ pub(super) fn concat(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
 pub(super) fn split(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let (input, outputs) = (layer.moved(0)?, layer.node.outputs.len());
     let axis = layer.axis(0, input.rank())?;
-    let (extent, mut sizes) =
-        (input.shape[axis], layer.listed("split", 1)?.into_iter().map(count).collect::<Result<Vec<_>>>()?);
+    let (extent, mut sizes) = (
+        input.shape[axis],
+        layer
+            .listed("split", 1)?
+            .into_iter()
+            .map(count)
+            .collect::<Result<Vec<_>>>()?,
+    );
     ensure!(
         layer.int("num_outputs", outputs as i64)? == outputs as i64,
         "it does not have `num_outputs` outputs"
     );
     if sizes.is_empty() {
         let each = extent.div_ceil(outputs);
-        sizes = (0..outputs).map(|index| each.min(extent.saturating_sub(index * each))).collect();
+        sizes = (0..outputs)
+            .map(|index| each.min(extent.saturating_sub(index * each)))
+            .collect();
     }
     ensure!(
         sizes.len() == outputs && sizes.iter().sum::<usize>() == extent,
@@ -68,12 +85,23 @@ pub(super) fn split(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
 }
 
 pub(super) fn slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let (input, starts, ends) = (layer.moved(0)?, layer.listed("starts", 1)?, layer.listed("ends", 2)?);
+    let (input, starts, ends) = (
+        layer.moved(0)?,
+        layer.listed("starts", 1)?,
+        layer.listed("ends", 2)?,
+    );
     let (mut numbers, mut steps) = (layer.listed("axes", 3)?, layer.integers(4)?);
     if numbers.is_empty() {
         numbers.extend(0..starts.len() as i64);
     }
-    steps.resize(if steps.is_empty() { starts.len() } else { steps.len() }, 1);
+    steps.resize(
+        if steps.is_empty() {
+            starts.len()
+        } else {
+            steps.len()
+        },
+        1,
+    );
     ensure!(
         [ends.len(), numbers.len(), steps.len()] == [starts.len(); 3],
         "its lists differ in their length"
@@ -81,7 +109,10 @@ pub(super) fn slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     ensure!(!steps.contains(&0), "a step is 0");
 
     let (mut axes, mut offset, mut shape) = (layer.axes(input.value), 0, input.shape.clone());
-    for (index, axis) in distinct_axes(&numbers, input.rank())?.into_iter().enumerate() {
+    for (index, axis) in distinct_axes(&numbers, input.rank())?
+        .into_iter()
+        .enumerate()
+    {
         let (extent, stride) = &mut axes[input.place(axis)];
         let (whole, step) = (*extent as i64, steps[index].clamp(-1 << 31, 1 << 31));
         // ONNX Runtime then goes on to the axis's start, and the standard takes nothing.
@@ -91,15 +122,15 @@ pub(super) fn slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
             ends[index],
             i64::MIN
         );
-        let [start, end] =
-            [starts[index], ends[index]].map(|at| if at < 0 { at.saturating_add(whole) } else { at });
+        let [start, end] = [starts[index], ends[index]]
+            .map(|at| if at < 0 { at.saturating_add(whole) } else { at });
         let (start, end) = if step > 0 {
             (start.clamp(0, whole), end.clamp(0, whole))
         } else {
             (start.clamp(0, whole - 1), end.clamp(-1, whole - 1))
         };
-        shape[axis] =
-            (((end - start) * step.signum()).max(0) as usize).div_ceil(step.unsigned_abs() as usize);
+        shape[axis] = (((end - start) * step.signum()).max(0) as usize)
+            .div_ceil(step.unsigned_abs() as usize);
         offset += start as usize * stride.unsigned_abs();
         (*extent, *stride) = (shape[axis], *stride * step as isize);
     }
@@ -113,9 +144,21 @@ pub(super) fn slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
 /// A negative margin crops.
 pub(super) fn pad(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let mode = layer.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
-    let (pads, numbers, rank) = (layer.listed("pads", 1)?, layer.integers(3)?, layer.held(0)?.shape().len());
-    let axes = if numbers.is_empty() { identity(rank) } else { distinct_axes(&numbers, rank)? };
-    ensure!(pads.len() == 2 * axes.len(), "{pads:?} are no margins for {} axes", axes.len());
+    let (pads, numbers, rank) = (
+        layer.listed("pads", 1)?,
+        layer.integers(3)?,
+        layer.held(0)?.shape().len(),
+    );
+    let axes = if numbers.is_empty() {
+        identity(rank)
+    } else {
+        distinct_axes(&numbers, rank)?
+    };
+    ensure!(
+        pads.len() == 2 * axes.len(),
+        "{pads:?} are no margins for {} axes",
+        axes.len()
+    );
     let (mut added, mut removed) = (vec![[0; 2]; rank], vec![[0; 2]; rank]);
     for (index, &pad) in pads.iter().enumerate() {
         let margins = if pad < 0 { &mut removed } else { &mut added };
@@ -124,29 +167,49 @@ pub(super) fn pad(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
     let number = Scalar::Float(layer.float("value", 0.0)?);
     let fill = match layer.optional_input(2)? {
-        None if number != Scalar::Float(0.0) => {
-            Some(layer.literal(Kind::F32, Vec::new(), [number].into_iter())?.tensor()?)
-        }
+        None if number != Scalar::Float(0.0) => Some(
+            layer
+                .literal(Kind::F32, Vec::new(), [number].into_iter())?
+                .tensor()?,
+        ),
         fill => fill,
     };
-    let is_zero = fill
-        .as_ref()
-        .map_or(Ok(true), |fill| layer.known(fill).map(|it| it.is_some_and(|it| f64::from(it[0]) == 0.0)))?;
+    let is_zero = fill.as_ref().map_or(Ok(true), |fill| {
+        layer
+            .known(fill)
+            .map(|it| it.is_some_and(|it| f64::from(it[0]) == 0.0))
+    })?;
     let keeps_scale = mode != "constant" || (is_zero && layer.held(0)?.kind() == Kind::F32);
-    let input = if keeps_scale { layer.moved(0)? } else { layer.input(0)? };
-    let (mut value, added) = (layer.crop(input.value, &input.ordered(&removed))?, input.ordered(&added));
+    let input = if keeps_scale {
+        layer.moved(0)?
+    } else {
+        layer.input(0)?
+    };
+    let (mut value, added) = (
+        layer.crop(input.value, &input.ordered(&removed))?,
+        input.ordered(&added),
+    );
     match fill {
         Some(fill) if mode == "constant" && !is_zero => {
-            ensure!(fill.kind == input.kind, "it cannot pad {} with {}", input.kind, fill.kind);
+            ensure!(
+                fill.kind == input.kind,
+                "it cannot pad {} with {}",
+                input.kind,
+                fill.kind
+            );
             value = layer.pad(value, &added, fill.value)?;
         }
         _ if mode == "constant" => value = layer.pad_with_zeros(value, &added)?,
         _ if removed.iter().any(|&margins| margins != [0; 2]) => {
-            return Err(Error::unsupported(format!("cropping in the mode \"{mode}\" is not implemented")));
+            return Err(Error::unsupported(format!(
+                "cropping in the mode \"{mode}\" is not implemented"
+            )));
         }
         _ => {
-            for (axis, [before, after]) in
-                added.into_iter().enumerate().filter(|&(_, margins)| margins != [0; 2])
+            for (axis, [before, after]) in added
+                .into_iter()
+                .enumerate()
+                .filter(|&(_, margins)| margins != [0; 2])
             {
                 let (extent, element) = (layer.shape(value)[axis] as i32, layer.element(value));
                 let source = |at: i32| match (mode, at.rem_euclid((2 * extent - 2).max(1))) {

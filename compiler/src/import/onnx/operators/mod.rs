@@ -32,7 +32,9 @@ use crate::Result;
 use crate::compose::x;
 use crate::formulas;
 use crate::ir::BinaryOp::{Add, Div, Equal, Less, LessEqual, Max, Min, Mul, Sub};
-use crate::ir::UnaryOp::{Abs, Ceil, Cos, Erf, Exp, Floor, Log, Logistic, RoundEven, Sin, Sqrt, Tanh};
+use crate::ir::UnaryOp::{
+    Abs, Ceil, Cos, Erf, Exp, Floor, Log, Logistic, RoundEven, Sin, Sqrt, Tanh,
+};
 use crate::ir::{Expr, PoolKind};
 
 #[derive(Clone, Copy)]
@@ -50,7 +52,11 @@ pub(super) struct Rule {
 }
 
 const fn rule(code: &'static str, types: &'static str, import: Import) -> Rule {
-    Rule { code, types, import }
+    Rule {
+        code,
+        types,
+        import,
+    }
 }
 
 const FLOAT: &str = "f32";
@@ -208,7 +214,10 @@ const RULES: &[Rule] = &[
 
 pub(super) fn find(node: &Node) -> Option<&'static Rule> {
     let code = node.code();
-    RULES.binary_search_by_key(&code.as_str(), |rule| rule.code).ok().map(|index| &RULES[index])
+    RULES
+        .binary_search_by_key(&code.as_str(), |rule| rule.code)
+        .ok()
+        .map(|index| &RULES[index])
 }
 
 #[cfg(test)]
@@ -223,13 +232,26 @@ mod tests {
     #[test]
     fn the_docs_list_exactly_these_operators_and_types() {
         let docs = include_str!("../../../../../docs/onnx.md");
-        let rows = docs.lines().skip_while(|line| !line.starts_with("| First input")).skip(2);
+        let rows = docs
+            .lines()
+            .skip_while(|line| !line.starts_with("| First input"))
+            .skip(2);
         let mut listed = Vec::new();
         for row in rows.take_while(|line| !line.is_empty()) {
             let cells: Vec<_> = row.split('|').map(str::trim).collect();
-            listed.extend(cells[2].split(", ").map(|code| (code.trim_matches('`'), cells[1])));
+            listed.extend(
+                cells[2]
+                    .split(", ")
+                    .map(|code| (code.trim_matches('`'), cells[1])),
+            );
         }
         listed.sort_unstable();
-        assert_eq!(listed, RULES.iter().map(|rule| (rule.code, rule.types)).collect::<Vec<_>>());
+        assert_eq!(
+            listed,
+            RULES
+                .iter()
+                .map(|rule| (rule.code, rule.types))
+                .collect::<Vec<_>>()
+        );
     }
 }

@@ -26,12 +26,16 @@ fn per_channel(layer: &mut Layer<'_, '_>, position: usize, shape: &[usize]) -> R
 pub(super) fn batch(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     layer.only("spatial", 1)?;
     layer.ignore("momentum");
-    let trains =
-        layer.flag("training_mode", false)? || layer.node.outputs[1..].iter().any(|name| !name.is_empty());
-    ensure_supported!(!trains, "it is in training mode; export the model for inference");
+    let trains = layer.flag("training_mode", false)?
+        || layer.node.outputs[1..].iter().any(|name| !name.is_empty());
+    ensure_supported!(
+        !trains,
+        "it is in training mode; export the model for inference"
+    );
     let (input, epsilon) = (layer.input(0)?, layer.float("epsilon", 1e-5)?);
     let mut parameter = |position| per_channel(layer, position, &input.shape);
-    let [scale, bias, mean, variance] = [parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?];
+    let [scale, bias, mean, variance] =
+        [parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?];
     let factor = layer.reals(&[&scale, &variance], x(0) / (x(1) + epsilon).apply(Sqrt))?;
     let offset = layer.reals(&[&bias, &mean, &factor], x(0) - x(1) * x(2))?;
     layer.reals(&[&input, &factor, &offset], x(0) * x(1) + x(2))
@@ -42,13 +46,24 @@ fn standardized(layer: &mut Layer<'_, '_>, input: &Tensor, axes: &[usize]) -> Re
     let mean = average(layer, input, axes)?;
     let squares = layer.reals(&[input, &mean], (x(0) - x(1)) * (x(0) - x(1)))?;
     let inverse = inverse_root_of_mean(layer, &squares, axes)?;
-    Ok([layer.reals(&[input, &mean, &inverse], (x(0) - x(1)) * x(2))?, mean, inverse])
+    Ok([
+        layer.reals(&[input, &mean, &inverse], (x(0) - x(1)) * x(2))?,
+        mean,
+        inverse,
+    ])
 }
 
-fn inverse_root_of_mean(layer: &mut Layer<'_, '_>, squares: &Tensor, axes: &[usize]) -> Result<Tensor> {
+fn inverse_root_of_mean(
+    layer: &mut Layer<'_, '_>,
+    squares: &Tensor,
+    axes: &[usize],
+) -> Result<Tensor> {
     // It names the precision, and `f32` is within the contract.
     layer.ignore("stash_type");
-    let (mean, epsilon) = (average(layer, squares, axes)?, layer.float("epsilon", 1e-5)?);
+    let (mean, epsilon) = (
+        average(layer, squares, axes)?,
+        layer.float("epsilon", 1e-5)?,
+    );
     layer.reals(&[&mean], Expr::from(1.0) / (x(0) + epsilon).apply(Sqrt))
 }
 
@@ -69,13 +84,19 @@ pub(super) fn layer(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
 
 pub(super) fn root_mean_square(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, scale) = (layer.input(0)?, layer.input(1)?);
-    let (squares, axes) = (layer.reals(&[&input], x(0) * x(0))?, trailing_axes(layer, &input)?);
+    let (squares, axes) = (
+        layer.reals(&[&input], x(0) * x(0))?,
+        trailing_axes(layer, &input)?,
+    );
     let inverse = inverse_root_of_mean(layer, &squares, &axes)?;
     layer.reals(&[&input, &inverse, &scale], x(0) * x(1) * x(2))
 }
 
 fn scaled_per_channel(layer: &mut Layer<'_, '_>, standard: &Tensor) -> Result<Tensor> {
-    let (scale, bias) = (per_channel(layer, 1, &standard.shape)?, per_channel(layer, 2, &standard.shape)?);
+    let (scale, bias) = (
+        per_channel(layer, 1, &standard.shape)?,
+        per_channel(layer, 2, &standard.shape)?,
+    );
     layer.reals(&[standard, &scale, &bias], x(0) * x(1) + x(2))
 }
 
@@ -87,30 +108,51 @@ pub(super) fn instance(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn group(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, groups) = (layer.input(0)?, count(layer.required_int("num_groups")?)?);
-    ensure!(input.rank() >= 2 && groups > 0, "its input has no {groups} groups of channels");
-    let grouped = input
-        .reshaped(layer, &[&[input.shape[0], groups, input.shape[1] / groups], &input.shape[2..]].concat())?;
+    ensure!(
+        input.rank() >= 2 && groups > 0,
+        "its input has no {groups} groups of channels"
+    );
+    let grouped = input.reshaped(
+        layer,
+        &[
+            &[input.shape[0], groups, input.shape[1] / groups],
+            &input.shape[2..],
+        ]
+        .concat(),
+    )?;
     let [standard, ..] = standardized(layer, &grouped, &Vec::from_iter(2..grouped.rank()))?;
     // Before opset 21, a whole group shares its scale.
     if layer.opset() < 21 {
         scaled_per_channel(layer, &standard)?.reshaped(layer, &input.shape)
     } else {
-        standard.reshaped(layer, &input.shape).and_then(|standard| scaled_per_channel(layer, &standard))
+        standard
+            .reshaped(layer, &input.shape)
+            .and_then(|standard| scaled_per_channel(layer, &standard))
     }
 }
 
 pub(super) fn lp(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, p) = (layer.input(0)?, layer.int("p", 2)?);
     ensure!(p == 1 || p == 2, "its p is {p}");
-    let (term, norm) = if p == 1 { (x(0).apply(Abs), x(0)) } else { (x(0) * x(0), x(0).apply(Sqrt)) };
+    let (term, norm) = if p == 1 {
+        (x(0).apply(Abs), x(0))
+    } else {
+        (x(0) * x(0), x(0).apply(Sqrt))
+    };
     let (terms, axis) = (layer.reals(&[&input], term)?, layer.axis(-1, input.rank())?);
     let norms = reduce(layer, &terms, &[axis], Add).and_then(|sums| layer.reals(&[&sums], norm))?;
-    layer.reals(&[&input, &norms], x(1).with(Equal, 0.0).select(0.0, x(0) / x(1)))
+    layer.reals(
+        &[&input, &norms],
+        x(1).with(Equal, 0.0).select(0.0, x(0) / x(1)),
+    )
 }
 
 pub(super) fn local_response(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, size) = (layer.input(0)?, count(layer.required_int("size")?)?);
-    ensure!(input.rank() >= 2 && size > 0, "it needs channels, and a size above 0");
+    ensure!(
+        input.rank() >= 2 && size > 0,
+        "it needs channels, and a size above 0"
+    );
     let (squares, channel) = (layer.reals(&[&input], x(0) * x(0))?, input.place(1));
     let mut margins = vec![[0; 2]; input.rank()];
     margins[channel] = [(size - 1) / 2, size / 2];
@@ -120,8 +162,12 @@ pub(super) fn local_response(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     axes[channel].0 = input.shape[1];
     axes.insert(0, (size, axes[channel].1));
     let shape = layer.shape(input.value);
-    let sums = layer.strided(padded, 0, &axes).and_then(|windows| layer.reduce(windows, &[0], Add))?;
-    let sums = layer.reshape(sums, shape).map(|sums| input.with(layer, sums))?;
+    let sums = layer
+        .strided(padded, 0, &axes)
+        .and_then(|windows| layer.reduce(windows, &[0], Add))?;
+    let sums = layer
+        .reshape(sums, shape)
+        .map(|sums| input.with(layer, sums))?;
     let base = x(1) * (layer.float("alpha", 1e-4)? / size as f32) + layer.float("bias", 1.0)?;
     let expr = x(0) / base.with(Pow, layer.float("beta", 0.75)?);
     layer.reals(&[&input, &sums], expr)
@@ -129,17 +175,33 @@ pub(super) fn local_response(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 /// Before opset 13, it takes all axes from `axis` on as one.
 pub(super) fn softmax(layer: &mut Layer<'_, '_>, is_log: bool) -> Result<Tensor> {
-    let opset = if layer.node.is_standard() { layer.opset() } else { layer.required_int("opset")? };
+    let opset = if layer.node.is_standard() {
+        layer.opset()
+    } else {
+        layer.required_int("opset")?
+    };
     let input = layer.input(0)?;
-    let axis = layer.axis(if opset < 13 && layer.node.is_standard() { 1 } else { -1 }, input.rank())?;
-    let merged = [&input.shape[..axis], &[input.shape[axis..].iter().product()]].concat();
-    let rows =
-        input.reshaped(layer, if opset < 13 { &merged } else { &input.shape })?.in_rows(layer, axis)?;
+    let axis = layer.axis(
+        if opset < 13 && layer.node.is_standard() {
+            1
+        } else {
+            -1
+        },
+        input.rank(),
+    )?;
+    let merged = [
+        &input.shape[..axis],
+        &[input.shape[axis..].iter().product()],
+    ]
+    .concat();
+    let rows = input
+        .reshaped(layer, if opset < 13 { &merged } else { &input.shape })?
+        .in_rows(layer, axis)?;
     let result = if is_log {
         let greatest = reduce(layer, &rows, &[axis], Max)?;
         let terms = layer.reals(&[&rows, &greatest], (x(0) - x(1)).apply(Exp))?;
-        let logarithms =
-            reduce(layer, &terms, &[axis], Add).and_then(|sums| layer.reals(&[&sums], x(0).apply(Log)))?;
+        let logarithms = reduce(layer, &terms, &[axis], Add)
+            .and_then(|sums| layer.reals(&[&sums], x(0).apply(Log)))?;
         layer.reals(&[&rows, &greatest, &logarithms], x(0) - x(1) - x(2))?
     } else {
         let ty = layer.ty(rows.value);

@@ -10,13 +10,23 @@ use crate::import::onnx::layout::Tensor;
 use crate::ir::{BinaryOp, Bounds, ElementType, Op, Pool, PoolKind, Value, Window};
 use crate::limits::table_len;
 
-fn pooled(layer: &mut Layer<'_, '_>, value: Value, kind: PoolKind, window: Window) -> Result<Value> {
+fn pooled(
+    layer: &mut Layer<'_, '_>,
+    value: Value,
+    kind: PoolKind,
+    window: Window,
+) -> Result<Value> {
     let ty = layer.ty(value);
     let [images, height, width, channels] = ty.dimensions()?;
     let [rows, columns] = window.positions([height, width])?;
     let keeps_nan = kind == PoolKind::Max && ty.element == ElementType::F32;
     layer.add(
-        Op::Pool(Pool { kind, window, clamp: Bounds::NONE, keeps_nan }),
+        Op::Pool(Pool {
+            kind,
+            window,
+            clamp: Bounds::NONE,
+            keeps_nan,
+        }),
         &[value],
         ty.reshaped([images, rows, columns, channels]),
     )
@@ -25,19 +35,29 @@ fn pooled(layer: &mut Layer<'_, '_>, value: Value, kind: PoolKind, window: Windo
 fn input(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {
     layer.only("channels_last", 0)?;
     let stored = layer.moved(0)?;
-    if kind == PoolKind::Max && layer.element(stored.value).is_byte() { Ok(stored) } else { layer.input(0) }
+    if kind == PoolKind::Max && layer.element(stored.value).is_byte() {
+        Ok(stored)
+    } else {
+        layer.input(0)
+    }
 }
 
 /// The window with more padding at the end, where its last position hangs over what the node states.
 fn with_overhang(stated: Window, image: [usize; 2], rounds_up: bool) -> Result<Window> {
-    let mut window = Window { dilation: [1; 2], ..stated };
+    let mut window = Window {
+        dilation: [1; 2],
+        ..stated
+    };
     for (axis, extent) in image.into_iter().enumerate() {
         let [before, after] = stated.padding[axis];
         let (size, stride) = (stated.size[axis], stated.stride[axis]);
         let image_end = before + extent;
         let padded = image_end + after;
         // ONNX Runtime rounds its count of steps toward zero, so a window that is too large by less than a stride fits once.
-        ensure!(size < padded + stride, "a window of {size} leaves no elements of an axis of {padded}");
+        ensure!(
+            size < padded + stride,
+            "a window of {size} leaves no elements of an axis of {padded}"
+        );
         let last_start = padded.saturating_sub(size).next_multiple_of(stride);
         // Rounding up adds a window, unless that would start past the image.
         if size > padded || (rounds_up && last_start < image_end) {
@@ -62,8 +82,9 @@ fn counting_padding(
         let [before, after] = window.padding[axis];
         let share = |index: usize| {
             let start = index * window.stride[axis];
-            let covered =
-                |from: usize, to: usize| ((start + window.size[axis]).min(to) - start.max(from)) as f32;
+            let covered = |from: usize, to: usize| {
+                ((start + window.size[axis]).min(to) - start.max(from)) as f32
+            };
             covered(before, before + extent) / covered(0, before + extent + after)
         };
         let len = table_len(layer.shape(averages)[axis + 1])?;
@@ -78,7 +99,10 @@ pub(super) fn pool(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> 
     layer.ignore("storage_order");
     let input = input(layer, kind)?;
     let (value, [_, height, width, _]) = images(layer, &input)?;
-    let (stated, image) = (window(layer, input.rank(), [height, width], None)?, [height, width]);
+    let (stated, image) = (
+        window(layer, input.rank(), [height, width], None)?,
+        [height, width],
+    );
     ensure_supported!(
         (0..2).all(|axis| stated.span(axis) == stated.size[axis]),
         "a dilated pool is not implemented"
@@ -90,7 +114,12 @@ pub(super) fn pool(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> 
     if kind == PoolKind::Average && layer.flag("count_include_pad", false)? {
         // ONNX Runtime's older and quantized kernels divide by the whole window, even where it hangs over the padding.
         let counts_overhang = !layer.node.is_standard() || (layer.opset() < 19 && !rounds_up);
-        result = counting_padding(layer, result, if counts_overhang { window } else { stated }, image)?;
+        result = counting_padding(
+            layer,
+            result,
+            if counts_overhang { window } else { stated },
+            image,
+        )?;
     }
     from_images(layer, result, input.kind, input.rank())
 }
@@ -100,7 +129,15 @@ pub(super) fn global(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor
     ensure!(input.rank() >= 2, "its input has no channels");
     if matches!(input.rank(), 3 | 4) && input.order.last() == Some(&1) {
         let (value, [_, height, width, _]) = images(layer, &input)?;
-        let result = pooled(layer, value, kind, Window { size: [height, width], ..Window::POINTWISE })?;
+        let result = pooled(
+            layer,
+            value,
+            kind,
+            Window {
+                size: [height, width],
+                ..Window::POINTWISE
+            },
+        )?;
         return from_images(layer, result, input.kind, input.rank());
     }
     let (input, axes) = (input.real(layer)?, Vec::from_iter(2..input.rank()));

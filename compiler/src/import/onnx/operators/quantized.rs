@@ -42,14 +42,20 @@ impl Tensor {
             ty if ty.quantization.is_some() => composer.quantized(self.value, None)?,
             _ => self.value,
         };
-        Ok(Self { value, ..self.clone() })
+        Ok(Self {
+            value,
+            ..self.clone()
+        })
     }
 
     /// Of the bytes that are still to be dequantized.
     pub(super) fn encoding(&self, composer: &Composer) -> Option<Encoding> {
         let ty = composer.graph.ty(self.value);
-        Some(Encoding { element: ty.element, affine: ty.per_tensor()? })
-            .filter(|_| self.kind == Kind::F32 && ty.element.is_byte())
+        Some(Encoding {
+            element: ty.element,
+            affine: ty.per_tensor()?,
+        })
+        .filter(|_| self.kind == Kind::F32 && ty.element.is_byte())
     }
 }
 
@@ -61,10 +67,22 @@ struct Parameters {
 
 impl Parameters {
     fn new(layer: &mut Layer<'_, '_>, scale: Held, zero_point: Option<Held>) -> Result<Self> {
-        let (scale, zero_point) = (scale.tensor()?.real(layer)?, zero_point.map(Held::tensor).transpose()?);
-        ensure_supported!(scale.kind == Kind::F32, "a scale of {} is not implemented", scale.kind);
-        let fits = |zero_point: &Tensor| zero_point.count() == scale.count() && zero_point.kind != Kind::F32;
-        ensure!(zero_point.as_ref().is_none_or(fits), "its zero point does not match its scale");
+        let (scale, zero_point) = (
+            scale.tensor()?.real(layer)?,
+            zero_point.map(Held::tensor).transpose()?,
+        );
+        ensure_supported!(
+            scale.kind == Kind::F32,
+            "a scale of {} is not implemented",
+            scale.kind
+        );
+        let fits = |zero_point: &Tensor| {
+            zero_point.count() == scale.count() && zero_point.kind != Kind::F32
+        };
+        ensure!(
+            zero_point.as_ref().is_none_or(fits),
+            "its zero point does not match its scale"
+        );
         ensure_supported!(scale.rank() <= 1, "scales for blocks are not implemented");
         Ok(Self { scale, zero_point })
     }
@@ -78,21 +96,37 @@ impl Parameters {
     /// If both are constant, and what a type can state. `place` is the axis of the value that several are along.
     fn known(&self, layer: &mut Layer<'_, '_>, place: usize) -> Result<Option<Quantization>> {
         let zeros = vec![Scalar::Int(0); self.scale.count()];
-        let zero_points = self.zero_point.as_ref().map_or(Ok(Some(zeros)), |it| layer.known(it))?;
-        let Some((scales, zero_points)) = layer.known(&self.scale)?.zip(zero_points) else { return Ok(None) };
+        let zero_points = self
+            .zero_point
+            .as_ref()
+            .map_or(Ok(Some(zeros)), |it| layer.known(it))?;
+        let Some((scales, zero_points)) = layer.known(&self.scale)?.zip(zero_points) else {
+            return Ok(None);
+        };
         let scales: Vec<_> = scales.into_iter().map(Scalar::float).collect();
         ensure!(
-            scales.iter().all(|scale| scale.is_finite() && *scale != 0.0),
+            scales
+                .iter()
+                .all(|scale| scale.is_finite() && *scale != 0.0),
             "a scale is 0 or no finite number"
         );
-        let zero_points: Option<Vec<_>> =
-            zero_points.into_iter().map(|it| i32::try_from(f64::from(it) as i64).ok()).collect();
-        Ok(zero_points.filter(|_| scales.iter().all(|&scale| scale > 0.0)).map(|zero_points| {
-            match scales[..] {
-                [scale] => Quantization::PerTensor { scale, zero_point: zero_points[0] },
-                _ => Quantization::PerAxis { axis: place, scales, zero_points },
-            }
-        }))
+        let zero_points: Option<Vec<_>> = zero_points
+            .into_iter()
+            .map(|it| i32::try_from(f64::from(it) as i64).ok())
+            .collect();
+        Ok(zero_points
+            .filter(|_| scales.iter().all(|&scale| scale > 0.0))
+            .map(|zero_points| match scales[..] {
+                [scale] => Quantization::PerTensor {
+                    scale,
+                    zero_point: zero_points[0],
+                },
+                _ => Quantization::PerAxis {
+                    axis: place,
+                    scales,
+                    zero_points,
+                },
+            }))
     }
 
     fn kind(&self) -> Option<Kind> {
@@ -101,13 +135,20 @@ impl Parameters {
 
     fn encoding(&self, layer: &mut Layer<'_, '_>, kind: Kind) -> Result<Option<Encoding>> {
         let (known, element) = (self.known(layer, 0)?, kind.element()?);
-        let Some(Quantization::PerTensor { scale, zero_point }) = known else { return Ok(None) };
-        Ok((matches!(kind, Kind::I8 | Kind::U8)).then_some(Encoding { element, affine: (scale, zero_point) }))
+        let Some(Quantization::PerTensor { scale, zero_point }) = known else {
+            return Ok(None);
+        };
+        Ok((matches!(kind, Kind::I8 | Kind::U8)).then_some(Encoding {
+            element,
+            affine: (scale, zero_point),
+        }))
     }
 
     /// The axis of `tensor` that several scales are along.
     fn axis(&self, tensor: &Tensor, number: i64) -> Result<Option<usize>> {
-        let axis = (self.scale.count() > 1).then(|| axis(number, tensor.rank())).transpose()?;
+        let axis = (self.scale.count() > 1)
+            .then(|| axis(number, tensor.rank()))
+            .transpose()?;
         ensure!(
             axis.is_none_or(|axis| tensor.shape[axis] == self.scale.count()),
             "its scales do not match axis {number}"
@@ -128,34 +169,70 @@ impl Parameters {
             [vec![self.scale.count()], vec![1; tensor.rank() - axis - 1]].concat()
         });
         let mut operands = vec![tensor.clone(), self.scale.reshaped(layer, &shape)?];
-        operands.extend(self.zero_point.as_ref().map(|it| it.reshaped(layer, &shape)).transpose()?);
-        let expr = expr(x(0), x(1), if self.zero_point.is_some() { x(2) } else { 0.into() });
+        operands.extend(
+            self.zero_point
+                .as_ref()
+                .map(|it| it.reshaped(layer, &shape))
+                .transpose()?,
+        );
+        let expr = expr(
+            x(0),
+            x(1),
+            if self.zero_point.is_some() {
+                x(2)
+            } else {
+                0.into()
+            },
+        );
         layer.compute(&Vec::from_iter(&operands), expr, kind)
     }
 
-    fn dequantize(&self, layer: &mut Layer<'_, '_>, stored: &Tensor, number: i64) -> Result<Tensor> {
-        ensure!(self.kind().is_none_or(|kind| kind == stored.kind), "its zero point is no {}", stored.kind);
+    fn dequantize(
+        &self,
+        layer: &mut Layer<'_, '_>,
+        stored: &Tensor,
+        number: i64,
+    ) -> Result<Tensor> {
+        ensure!(
+            self.kind().is_none_or(|kind| kind == stored.kind),
+            "its zero point is no {}",
+            stored.kind
+        );
         ensure!(stored.kind != Kind::F32, "its input is not quantized");
-        let place = self.axis(stored, number)?.map_or(0, |axis| stored.place(axis));
+        let place = self
+            .axis(stored, number)?
+            .map_or(0, |axis| stored.place(axis));
         match self.known(layer, place)? {
             None => self.apply(layer, stored, number, Kind::F32, formulas::dequantize),
-            known if known == layer.ty(stored.value).quantization => {
-                Ok(Tensor { kind: Kind::F32, ..stored.clone() })
-            }
-            known => {
-                Ok(Tensor { value: layer.quantized(stored.value, known)?, kind: Kind::F32, ..stored.clone() })
-            }
+            known if known == layer.ty(stored.value).quantization => Ok(Tensor {
+                kind: Kind::F32,
+                ..stored.clone()
+            }),
+            known => Ok(Tensor {
+                value: layer.quantized(stored.value, known)?,
+                kind: Kind::F32,
+                ..stored.clone()
+            }),
         }
     }
 
-    fn quantize(&self, layer: &mut Layer<'_, '_>, real: &Tensor, number: i64, kind: Kind) -> Result<Tensor> {
+    fn quantize(
+        &self,
+        layer: &mut Layer<'_, '_>,
+        real: &Tensor,
+        number: i64,
+        kind: Kind,
+    ) -> Result<Tensor> {
         ensure_supported!(
             matches!(kind, Kind::I8 | Kind::U8 | Kind::I16),
             "quantizing to {kind} is not implemented"
         );
         let encoding = self.encoding(layer, kind)?;
         if encoding.is_some() && real.encoding(layer) == encoding {
-            return Ok(Tensor { kind, ..real.clone() });
+            return Ok(Tensor {
+                kind,
+                ..real.clone()
+            });
         }
         let real = real.real(layer)?;
         let stored = self.apply(layer, &real, number, kind, rounded)?;
@@ -181,15 +258,19 @@ impl Layer<'_, '_> {
 
         let readers = &self.importer.scope().readers;
         let next = |node: &Node| match readers.get(node.outputs.first()?.as_str())?[..] {
-            [Some(reader)] if reader.is_standard() && reader.inputs.first() == node.outputs.first() => {
+            [Some(reader)]
+                if reader.is_standard() && reader.inputs.first() == node.outputs.first() =>
+            {
                 Some(reader)
             }
             _ => None,
         };
-        let mut chain = std::iter::successors(next(self.node), |node| next(node)).take(MOST_CLAMPS + 1);
+        let mut chain =
+            std::iter::successors(next(self.node), |node| next(node)).take(MOST_CLAMPS + 1);
         let last = chain.find(|node| !matches!(node.operator.as_str(), "Relu" | "Clip"));
         let is_plain = |node: &&Node| {
-            node.operator == "QuantizeLinear" && node.attributes.iter().all(|it| it.name != "output_dtype")
+            node.operator == "QuantizeLinear"
+                && node.attributes.iter().all(|it| it.name != "output_dtype")
         };
         let Some(last) = last.filter(is_plain).filter(|_| self.encoding.is_none()) else {
             return self.encoding;
@@ -203,7 +284,9 @@ impl Layer<'_, '_> {
         };
         let (scale, zero_point) = (held(1)?.ok()?, held(2).transpose().ok()?);
         let parameters = Parameters::new(self, scale, zero_point).ok()?;
-        parameters.encoding(self, parameters.kind().unwrap_or(Kind::U8)).ok()?
+        parameters
+            .encoding(self, parameters.kind().unwrap_or(Kind::U8))
+            .ok()?
     }
 }
 
@@ -214,7 +297,10 @@ fn attributes(layer: &mut Layer<'_, '_>) -> Result<i64> {
 }
 
 pub(super) fn dequantize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    ensure_supported!(layer.int("output_dtype", 0)? <= Kind::F32.0.into(), "it must give f32");
+    ensure_supported!(
+        layer.int("output_dtype", 0)? <= Kind::F32.0.into(),
+        "it must give f32"
+    );
     let (stored, number) = (layer.held(0)?.tensor()?, attributes(layer)?);
     Parameters::at(layer, 1)?.dequantize(layer, &stored, number)
 }
@@ -222,23 +308,49 @@ pub(super) fn dequantize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 pub(super) fn quantize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     // It is for 8-bit floats.
     layer.ignore("saturate");
-    ensure_supported!(layer.int("precision", 0)? <= Kind::F32.0.into(), "it must divide in f32");
-    let (real, number, parameters) = (layer.moved(0)?, attributes(layer)?, Parameters::at(layer, 1)?);
+    ensure_supported!(
+        layer.int("precision", 0)? <= Kind::F32.0.into(),
+        "it must divide in f32"
+    );
+    let (real, number, parameters) = (
+        layer.moved(0)?,
+        attributes(layer)?,
+        Parameters::at(layer, 1)?,
+    );
     let stated = Some(Kind(layer.int("output_dtype", 0)? as i32)).filter(|kind| kind.0 != 0);
-    parameters.quantize(layer, &real, number, parameters.kind().or(stated).unwrap_or(Kind::U8))
+    parameters.quantize(
+        layer,
+        &real,
+        number,
+        parameters.kind().or(stated).unwrap_or(Kind::U8),
+    )
 }
 
 pub(super) fn quantize_dynamically(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let real = layer.input(0)?;
     let flat = layer.reshape(real.value, [real.count()])?;
-    let mut end = |op| layer.reduce_rows(flat, op).and_then(|end| layer.reshape(end, []));
+    let mut end = |op| {
+        layer
+            .reduce_rows(flat, op)
+            .and_then(|end| layer.reshape(end, []))
+    };
     let ends = [end(Min)?, end(Max)?];
     let span = layer.floats(&ends, x(1).with(Max, 0.0) - x(0).with(Min, 0.0))?;
     let scale = layer.floats(&[span], x(0).with(Equal, 0.0).select(1.0, x(0) / 255.0))?;
-    let zero_point =
-        layer.map(&[ends[0], scale], rounded(x(0).with(Min, 0.0) * -1.0, x(1), 0.into()), ElementType::U8)?;
-    let (scale, zero_point) = (layer.dense(scale, Kind::F32), layer.dense(zero_point, Kind::U8));
-    let stored = layer.compute(&[&real, &scale, &zero_point], rounded(x(0), x(1), x(2)), Kind::U8)?;
+    let zero_point = layer.map(
+        &[ends[0], scale],
+        rounded(x(0).with(Min, 0.0) * -1.0, x(1), 0.into()),
+        ElementType::U8,
+    )?;
+    let (scale, zero_point) = (
+        layer.dense(scale, Kind::F32),
+        layer.dense(zero_point, Kind::U8),
+    );
+    let stored = layer.compute(
+        &[&real, &scale, &zero_point],
+        rounded(x(0), x(1), x(2)),
+        Kind::U8,
+    )?;
     Ok([stored, scale, zero_point].map(Held::Tensor).into())
 }
 
@@ -255,7 +367,10 @@ pub(super) fn linear(
         layer.node.operator == "QLinearConv" || (bias.is_some() && layer.flag("transB", false)?);
     let (mut operands, mut scales) = (Vec::new(), Vec::new());
     for (index, &position) in inputs.iter().enumerate() {
-        let (stored, parameters) = (layer.held(position)?.tensor()?, Parameters::at(layer, position + 1)?);
+        let (stored, parameters) = (
+            layer.held(position)?.tensor()?,
+            Parameters::at(layer, position + 1)?,
+        );
         ensure_supported!(
             index == 1 || parameters.scale.count() == 1,
             "input {position} cannot have several scales"
@@ -263,14 +378,28 @@ pub(super) fn linear(
         operands.push(parameters.dequantize(layer, &stored, if is_transposed { 0 } else { -1 })?);
         scales.push(parameters.scale);
     }
-    if let Some(sums) = bias.map(|position| layer.optional_input(position)).transpose()?.flatten() {
+    if let Some(sums) = bias
+        .map(|position| layer.optional_input(position))
+        .transpose()?
+        .flatten()
+    {
         ensure!(sums.kind == Kind::I32, "its bias must be i32");
-        operands.push(layer.reals(&[&sums, &scales[0], &scales[1]], x(0).apply(ToFloat) * (x(1) * x(2)))?);
+        operands.push(layer.reals(
+            &[&sums, &scales[0], &scales[1]],
+            x(0).apply(ToFloat) * (x(1) * x(2)),
+        )?);
     }
     let ports = (result + 2).max(bias.map_or(0, |position| position + 1));
-    ensure!(layer.inputs.len() <= ports, "it cannot have {} inputs", layer.inputs.len());
+    ensure!(
+        layer.inputs.len() <= ports,
+        "it cannot have {} inputs",
+        layer.inputs.len()
+    );
     let kind = layer.held(inputs[0])?.kind();
-    let Some(parameters) = layer.optional_held(result).map(|_| Parameters::at(layer, result)).transpose()?
+    let Some(parameters) = layer
+        .optional_held(result)
+        .map(|_| Parameters::at(layer, result))
+        .transpose()?
     else {
         ensure!(layer.node.operator == "QGemm", "input {result} is missing");
         layer.set_inputs(operands.into_iter().map(Held::Tensor).map(Some).collect());
@@ -286,7 +415,10 @@ fn between(
     kind: Kind,
     plain: fn(&mut Layer<'_, '_>) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    ensure_supported!(result.scale.count() == 1, "its result cannot have several scales");
+    ensure_supported!(
+        result.scale.count() == 1,
+        "its result cannot have several scales"
+    );
     let kind = result.kind().unwrap_or(kind);
     layer.encoding = result.encoding(layer, kind)?;
     layer.set_inputs(operands.into_iter().map(Held::Tensor).map(Some).collect());
@@ -295,13 +427,18 @@ fn between(
 }
 
 pub(super) fn linear_concat(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (result, positions) = (Parameters::at(layer, 0)?, (2..layer.inputs.len()).step_by(3));
+    let (result, positions) = (
+        Parameters::at(layer, 0)?,
+        (2..layer.inputs.len()).step_by(3),
+    );
     let part = |position| {
         let stored = layer.held(position)?.tensor()?;
         Parameters::at(layer, position + 1)?.dequantize(layer, &stored, 1)
     };
     let parts = positions.map(part).collect::<Result<_>>()?;
-    between(layer, parts, &result, Kind::U8, |layer| joins::concat(layer)?.remove(0).tensor())
+    between(layer, parts, &result, Kind::U8, |layer| {
+        joins::concat(layer)?.remove(0).tensor()
+    })
 }
 
 /// The first three inputs of a layer, and the type of its result in no shape.
@@ -319,7 +456,12 @@ impl Factors {
             weights.kind == Kind::F32 && bias.as_ref().is_none_or(|it| it.kind == Kind::F32),
             "its inputs differ in their type"
         );
-        Ok(Self { input, weights, bias, result: TensorType::new(ElementType::F32, []) })
+        Ok(Self {
+            input,
+            weights,
+            bias,
+            result: TensorType::new(ElementType::F32, []),
+        })
     }
 
     /// In 8 bits if the kernels can take them so. The weights have the result's channels along `channel_axis`.
@@ -331,22 +473,32 @@ impl Factors {
         let (input, weights) = (layer.held(0)?.tensor()?, layer.held(1)?.tensor()?);
         let filter = layer.ty(weights.value);
         let suits = match &filter.quantization {
-            _ if weights.kind != Kind::F32 || !filter.element.is_byte() || weights.rank() < 2 => false,
-            Some(Quantization::PerAxis { axis, zero_points, .. }) => {
-                *axis == weights.place(channel_axis) && zero_points.iter().all(|&zero| zero == 0)
+            _ if weights.kind != Kind::F32 || !filter.element.is_byte() || weights.rank() < 2 => {
+                false
             }
+            Some(Quantization::PerAxis {
+                axis, zero_points, ..
+            }) => *axis == weights.place(channel_axis) && zero_points.iter().all(|&zero| zero == 0),
             per_tensor => per_tensor.is_some(),
         };
-        let Some((own, result)) =
-            input.encoding(layer).filter(|_| suits).and_then(|own| Some((own, layer.wanted()?)))
+        let Some((own, result)) = input
+            .encoding(layer)
+            .filter(|_| suits)
+            .and_then(|own| Some((own, layer.wanted()?)))
         else {
             return Ok(None);
         };
 
         let mut bias = None;
         if let Some(real) = layer.optional_input(2)? {
-            let Some(reals) = layer.known(&real)? else { return Ok(None) };
-            let scales = filter.quantization.iter().flat_map(Quantization::scales).cycle();
+            let Some(reals) = layer.known(&real)? else {
+                return Ok(None);
+            };
+            let scales = filter
+                .quantization
+                .iter()
+                .flat_map(Quantization::scales)
+                .cycle();
             let steps = |(&real, &scale): (&Scalar, &f32)| {
                 f64::from(real) / (f64::from(own.affine.0) * f64::from(scale))
             };
@@ -356,8 +508,17 @@ impl Factors {
                 return Ok(None);
             }
             let sums = steps.iter().map(|steps| Scalar::Int(steps.round() as i32));
-            bias = Some(layer.literal(Kind::I32, vec![steps.len()], sums)?.tensor()?);
+            bias = Some(
+                layer
+                    .literal(Kind::I32, vec![steps.len()], sums)?
+                    .tensor()?,
+            );
         }
-        Ok(Some(Self { input, weights, bias, result: result.ty([]) }))
+        Ok(Some(Self {
+            input,
+            weights,
+            bias,
+            result: result.ty([]),
+        }))
     }
 }

@@ -62,7 +62,11 @@ fn along_axes(
     let input = layer.input(0)?;
     let listed = distinct_axes(&layer.listed("axes", 1)?, input.rank())?;
     let takes_all = !layer.flag("noop_with_empty_axes", false)? && listed.is_empty();
-    let axes = if takes_all { identity(input.rank()) } else { listed };
+    let axes = if takes_all {
+        identity(input.rank())
+    } else {
+        listed
+    };
     let result = body(layer, &input, &axes)?;
     without(layer, &result, &axes)
 }
@@ -70,7 +74,10 @@ fn along_axes(
 fn without(layer: &mut Layer<'_, '_>, result: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let keeps_axes = layer.flag("keepdims", true)?;
     let kept = (0..result.rank()).filter(|axis| keeps_axes || !axes.contains(axis));
-    result.reshaped(layer, &kept.map(|axis| result.shape[axis]).collect::<Vec<_>>())
+    result.reshaped(
+        layer,
+        &kept.map(|axis| result.shape[axis]).collect::<Vec<_>>(),
+    )
 }
 
 pub(super) fn plain(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
@@ -117,7 +124,10 @@ pub(super) fn sum_of(layer: &mut Layer<'_, '_>, term: Expr, finish: Expr) -> Res
 pub(super) fn log_sum_exp(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     along_axes(layer, |layer, input, axes| {
         let greatest = reduce(layer, input, axes, Max)?;
-        let greatest = layer.reals(&[&greatest], x(0).with(Max, f32::MIN).with(BinaryOp::Min, f32::MAX))?;
+        let greatest = layer.reals(
+            &[&greatest],
+            x(0).with(Max, f32::MIN).with(BinaryOp::Min, f32::MAX),
+        )?;
         let terms = layer.reals(&[input, &greatest], (x(0) - x(1)).apply(Exp))?;
         let sums = reduce(layer, &terms, axes, Add)?;
         layer.reals(&[&sums, &greatest], x(0).apply(Log) + x(1))
@@ -129,34 +139,56 @@ pub(super) fn arg(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
     let axis = layer.axis(0, input.rank())?;
     let indices = layer.index_of_extreme(input.value, input.place(axis), op, takes_last)?;
     let indices = layer.cast(indices, Kind::I64.element()?)?;
-    without(layer, &Tensor::new(layer, indices, Kind::I64, input.order), &[axis])
+    without(
+        layer,
+        &Tensor::new(layer, indices, Kind::I64, input.order),
+        &[axis],
+    )
 }
 
 pub(super) fn cumsum(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let input = layer.input(0)?;
     let axis = distinct_axes(&[layer.integer(1)?], input.rank())?[0];
-    let (is_exclusive, is_reversed) = (layer.flag("exclusive", false)?, layer.flag("reverse", false)?);
+    let (is_exclusive, is_reversed) = (
+        layer.flag("exclusive", false)?,
+        layer.flag("reverse", false)?,
+    );
     let sums = layer.running_sums(input.value, input.place(axis), is_exclusive, is_reversed)?;
     Ok(input.with(layer, sums))
 }
 
 pub(super) fn top_k(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let k = count(layer.optional_int("k")?.map_or_else(|| layer.integer(1), Ok)?)?;
+    let k = count(
+        layer
+            .optional_int("k")?
+            .map_or_else(|| layer.integer(1), Ok)?,
+    )?;
     ensure_supported!(k > 0, "its results have no elements");
     // Unsorted results may have any order.
     layer.ignore("sorted");
     let input = layer.input(0)?;
-    let rows = layer.axis(-1, input.rank()).and_then(|axis| input.in_rows(layer, axis))?;
+    let rows = layer
+        .axis(-1, input.rank())
+        .and_then(|axis| input.in_rows(layer, axis))?;
     let domain = input.kind.element()?.domain();
     let keys = match domain {
         _ if layer.flag("largest", true)? => rows.value,
         Domain::Float => layer.floats(&[rows.value], x(0) * -1.0)?,
-        _ => layer.map(&[rows.value], Expr::from(Scalar::of(domain, -1)) - x(0), domain.element())?,
+        _ => layer.map(
+            &[rows.value],
+            Expr::from(Scalar::of(domain, -1)) - x(0),
+            domain.element(),
+        )?,
     };
     let indices = layer.top_k(keys, k)?;
-    let (values, indices) =
-        (layer.pick_from_rows(rows.value, indices)?, layer.cast(indices, Kind::I64.element()?)?);
-    Ok([rows.with(layer, values), Tensor::new(layer, indices, Kind::I64, rows.order)]
-        .map(Held::Tensor)
-        .into())
+    let (values, indices) = (
+        layer.pick_from_rows(rows.value, indices)?,
+        layer.cast(indices, Kind::I64.element()?)?,
+    );
+    Ok([
+        rows.with(layer, values),
+        Tensor::new(layer, indices, Kind::I64, rows.order),
+    ]
+    .map(Held::Tensor)
+    .into())
 }

@@ -49,38 +49,74 @@ impl Stretch {
     }
 }
 
-fn stretches(layer: &mut Layer<'_, '_>, shape: &[usize], is_old: bool) -> Result<Vec<(usize, Stretch)>> {
+fn stretches(
+    layer: &mut Layer<'_, '_>,
+    shape: &[usize],
+    is_old: bool,
+) -> Result<Vec<(usize, Stretch)>> {
     let axes = layer
         .int_list("axes")?
-        .map_or(Ok(identity(shape.len())), |axes| distinct_axes(&axes, shape.len()))?;
+        .map_or(Ok(identity(shape.len())), |axes| {
+            distinct_axes(&axes, shape.len())
+        })?;
     let mut scales: Vec<_> = match layer.attribute("scales", Attribute::FLOATS)? {
         Some(attribute) => attribute.floats.clone(),
-        None => {
-            layer.numbers(if is_old { 1 } else { 2 })?.into_iter().map(|it| f64::from(it) as f32).collect()
-        }
+        None => layer
+            .numbers(if is_old { 1 } else { 2 })?
+            .into_iter()
+            .map(|it| f64::from(it) as f32)
+            .collect(),
     };
-    let mut sizes: Vec<_> = layer.integers(3)?.into_iter().map(count).collect::<Result<_>>()?;
-    let policy = layer.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
+    let mut sizes: Vec<_> = layer
+        .integers(3)?
+        .into_iter()
+        .map(count)
+        .collect::<Result<_>>()?;
+    let policy = layer.choice(
+        "keep_aspect_ratio_policy",
+        &["stretch", "not_larger", "not_smaller"],
+    )?;
     ensure!(
         [scales.len(), sizes.len()].contains(&0) && scales.len() + sizes.len() == axes.len(),
         "it needs a scale or a size for each axis"
     );
     let extents = || axes.iter().map(|&axis| shape[axis] as f32);
     if sizes.is_empty() {
-        sizes = extents().zip(&scales).map(|(extent, scale)| (extent * scale) as usize).collect();
+        sizes = extents()
+            .zip(&scales)
+            .map(|(extent, scale)| (extent * scale) as usize)
+            .collect();
     } else {
-        scales = extents().zip(&sizes).map(|(extent, &size)| size as f32 / extent).collect();
+        scales = extents()
+            .zip(&sizes)
+            .map(|(extent, &size)| size as f32 / extent)
+            .collect();
         if let Some(scale) = scales
             .iter()
             .copied()
-            .reduce(if policy == "not_larger" { f32::min } else { f32::max })
+            .reduce(if policy == "not_larger" {
+                f32::min
+            } else {
+                f32::max
+            })
             .filter(|_| policy != "stretch")
         {
-            (scales, sizes) = extents().map(|extent| (scale, (extent * scale).round() as usize)).unzip();
+            (scales, sizes) = extents()
+                .map(|extent| (scale, (extent * scale).round() as usize))
+                .unzip();
         }
     }
     ensure!(!sizes.contains(&0), "its result has no elements");
-    let stretch = |((&axis, to), scale)| Ok((axis, Stretch { from: shape[axis], to: table_len(to)?, scale }));
+    let stretch = |((&axis, to), scale)| {
+        Ok((
+            axis,
+            Stretch {
+                from: shape[axis],
+                to: table_len(to)?,
+                scale,
+            },
+        ))
+    };
     axes.iter().zip(sizes).zip(scales).map(stretch).collect()
 }
 
@@ -117,7 +153,10 @@ fn interpolate(
     taps: &[(i32, Vec<f32>)],
 ) -> Result<Value> {
     let inner = layer.shape(value).len() - axis - 1;
-    let mut operands = vec![value, layer.table(taps.iter().map(|(first, _)| *first), inner)?];
+    let mut operands = vec![
+        value,
+        layer.table(taps.iter().map(|(first, _)| *first), inner)?,
+    ];
     let (shape, mut sum) = (layer.shape(operands[1]), None);
     for tap in 0..taps[0].1.len() {
         let weights: Vec<_> = taps.iter().map(|(_, weights)| weights[tap]).collect();
@@ -126,24 +165,44 @@ fn interpolate(
         sum = Some(sum.map_or(term.clone(), |sum| sum + term));
     }
     let ty = layer.ty(value);
-    let result = layer.map(&operands, sum.unwrap_or(Expr::pick(0, axis, x(1))), ty.element)?;
-    if ty.quantization.is_some() { layer.quantized(result, ty.quantization) } else { Ok(result) }
+    let result = layer.map(
+        &operands,
+        sum.unwrap_or(Expr::pick(0, axis, x(1))),
+        ty.element,
+    )?;
+    if ty.quantization.is_some() {
+        layer.quantized(result, ty.quantization)
+    } else {
+        Ok(result)
+    }
 }
 
 /// Also `Upsample`.
 pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let is_old = layer.node.operator == "Upsample" || layer.opset() < 11;
     let mode = layer.choice("mode", &["nearest", "linear", "cubic"])?;
-    let coordinates =
-        if is_old { "asymmetric" } else { layer.choice("coordinate_transformation_mode", &COORDINATES)? };
-    let rounding =
-        layer.choice("nearest_mode", &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])?;
-    let (a, stays_inside) = (layer.float("cubic_coeff_a", -0.75)?, layer.flag("exclude_outside", false)?);
+    let coordinates = if is_old {
+        "asymmetric"
+    } else {
+        layer.choice("coordinate_transformation_mode", &COORDINATES)?
+    };
+    let rounding = layer.choice(
+        "nearest_mode",
+        &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"],
+    )?;
+    let (a, stays_inside) = (
+        layer.float("cubic_coeff_a", -0.75)?,
+        layer.flag("exclude_outside", false)?,
+    );
     layer.only("antialias", 0)?;
     // This and the region only count in `tf_crop_and_resize`.
     layer.ignore("extrapolation_value");
     layer.optional_held(1);
-    let input = if mode == "nearest" { layer.moved(0)? } else { layer.input(0)? };
+    let input = if mode == "nearest" {
+        layer.moved(0)?
+    } else {
+        layer.input(0)?
+    };
     ensure_supported!(
         mode == "nearest" || input.kind == Kind::F32,
         "interpolating integers is not implemented"
@@ -154,7 +213,10 @@ pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     stretches.retain(|(_, stretch)| stretch.scale != 1.0);
     // ONNX Runtime then copies, and the standard interpolates.
     ensure_supported!(
-        stretches.is_empty() || stretches.iter().any(|(_, stretch)| stretch.from != stretch.to),
+        stretches.is_empty()
+            || stretches
+                .iter()
+                .any(|(_, stretch)| stretch.from != stretch.to),
         "scales that change no size are ambiguous; give sizes"
     );
     stretches.sort_by_key(|&(axis, _)| std::cmp::Reverse(input.place(axis)));
@@ -172,17 +234,36 @@ pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
             match mode {
                 "linear" => (below, vec![1.0 - part, part]),
                 "cubic" => {
-                    let counts =
-                        |tap: i32| !stays_inside || (0..from as i32).contains(&below.saturating_add(tap));
-                    let weights = [-1, 0, 1, 2]
-                        .map(|tap| if counts(tap) { cubic((part - tap as f32).abs(), a) } else { 0.0 });
-                    (below - 1, weights.map(|weight| weight / weights.iter().sum::<f32>()).to_vec())
+                    let counts = |tap: i32| {
+                        !stays_inside || (0..from as i32).contains(&below.saturating_add(tap))
+                    };
+                    let weights = [-1, 0, 1, 2].map(|tap| {
+                        if counts(tap) {
+                            cubic((part - tap as f32).abs(), a)
+                        } else {
+                            0.0
+                        }
+                    });
+                    (
+                        below - 1,
+                        weights
+                            .map(|weight| weight / weights.iter().sum::<f32>())
+                            .to_vec(),
+                    )
                 }
-                _ if is_old => (nearest(at, if scale < 1.0 { "ceil" } else { "floor" }), Vec::new()),
+                _ if is_old => (
+                    nearest(at, if scale < 1.0 { "ceil" } else { "floor" }),
+                    Vec::new(),
+                ),
                 _ => (nearest(at, rounding), Vec::new()),
             }
         };
-        value = interpolate(layer, value, input.place(axis), &(0..to).map(tap).collect::<Vec<_>>())?;
+        value = interpolate(
+            layer,
+            value,
+            input.place(axis),
+            &(0..to).map(tap).collect::<Vec<_>>(),
+        )?;
     }
     Ok(input.with(layer, value))
 }

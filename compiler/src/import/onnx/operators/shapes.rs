@@ -14,15 +14,27 @@ fn counts(layer: &mut Layer<'_, '_>, position: usize) -> Result<Vec<usize>> {
 
 pub(super) fn reshape(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     layer.held(1)?;
-    let (input, wanted, keeps_zeros) = (layer.moved(0)?, layer.integers(1)?, layer.flag("allowzero", false)?);
-    ensure!(wanted.len() <= MAX_RANK, "{} dimensions are past the limit of {MAX_RANK}", wanted.len());
+    let (input, wanted, keeps_zeros) = (
+        layer.moved(0)?,
+        layer.integers(1)?,
+        layer.flag("allowzero", false)?,
+    );
+    ensure!(
+        wanted.len() <= MAX_RANK,
+        "{} dimensions are past the limit of {MAX_RANK}",
+        wanted.len()
+    );
     let open = wanted.iter().position(|&extent| extent == -1);
     let extent = |(axis, &extent): (usize, &i64)| match (extent, input.shape.get(axis)) {
         (0, Some(&own)) if !keeps_zeros => Ok(own),
         _ if open == Some(axis) => Ok(1),
         _ => count(extent),
     };
-    let mut shape: Vec<_> = wanted.iter().enumerate().map(extent).collect::<Result<_>>()?;
+    let mut shape: Vec<_> = wanted
+        .iter()
+        .enumerate()
+        .map(extent)
+        .collect::<Result<_>>()?;
     if let Some(open) = open {
         shape[open] = input.count() / shape.iter().copied().fold(1, usize::saturating_mul).max(1);
     }
@@ -31,7 +43,11 @@ pub(super) fn reshape(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn flatten(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, number) = (layer.moved(0)?, layer.int("axis", 1)?);
-    let split = if number == input.rank() as i64 { input.rank() } else { axis(number, input.rank())? };
+    let split = if number == input.rank() as i64 {
+        input.rank()
+    } else {
+        axis(number, input.rank())?
+    };
     let rows = input.shape[..split].iter().product();
     input.reshaped(layer, &[rows, input.count() / rows])
 }
@@ -39,15 +55,33 @@ pub(super) fn flatten(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 pub(super) fn squeeze(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let input = layer.moved(0)?;
     let axes = distinct_axes(&layer.listed("axes", 1)?, input.rank())?;
-    ensure!(axes.iter().all(|&axis| input.shape[axis] == 1), "the axes {axes:?} are not all 1");
-    let stays = |&axis: &usize| if axes.is_empty() { input.shape[axis] > 1 } else { !axes.contains(&axis) };
-    input.reshaped(layer, &(0..input.rank()).filter(stays).map(|axis| input.shape[axis]).collect::<Vec<_>>())
+    ensure!(
+        axes.iter().all(|&axis| input.shape[axis] == 1),
+        "the axes {axes:?} are not all 1"
+    );
+    let stays = |&axis: &usize| {
+        if axes.is_empty() {
+            input.shape[axis] > 1
+        } else {
+            !axes.contains(&axis)
+        }
+    };
+    input.reshaped(
+        layer,
+        &(0..input.rank())
+            .filter(stays)
+            .map(|axis| input.shape[axis])
+            .collect::<Vec<_>>(),
+    )
 }
 
 pub(super) fn unsqueeze(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, numbers) = (layer.moved(0)?, layer.listed("axes", 1)?);
     let rank = input.rank() + numbers.len();
-    ensure!(rank <= MAX_RANK, "{rank} dimensions are past the limit of {MAX_RANK}");
+    ensure!(
+        rank <= MAX_RANK,
+        "{rank} dimensions are past the limit of {MAX_RANK}"
+    );
     let (mut axes, mut shape) = (distinct_axes(&numbers, rank)?, input.shape.clone());
     axes.sort_unstable();
     axes.into_iter().for_each(|axis| shape.insert(axis, 1));
@@ -71,7 +105,11 @@ pub(super) fn expand(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn tile(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, repeats) = (layer.moved(0)?, counts(layer, 1)?);
-    ensure!(repeats.len() == input.rank(), "{repeats:?} are no repeats for {} axes", input.rank());
+    ensure!(
+        repeats.len() == input.rank(),
+        "{repeats:?} are no repeats for {} axes",
+        input.rank()
+    );
     let tiled = layer.tile(input.value, &input.ordered(&repeats))?;
     Ok(input.with(layer, tiled))
 }
@@ -80,10 +118,25 @@ pub(super) fn tile(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 fn blocks(layer: &mut Layer<'_, '_>) -> Result<(Tensor, [usize; 4], usize, bool)> {
     let (input, order) = (layer.moved(0)?, channels_last(4));
     ensure!(input.rank() == 4, "its input must have 4 dimensions");
-    let input = Tensor { value: input.arranged(layer, &order)?, order, ..input };
-    let (dimensions, size) = (layer.ty(input.value).dimensions()?, count(layer.required_int("blocksize")?)?);
-    ensure!((1..1 << 15).contains(&size), "its blocks cannot be {size} wide");
-    Ok((input, dimensions, size, layer.choice("mode", &["DCR", "CRD"])? == "CRD"))
+    let input = Tensor {
+        value: input.arranged(layer, &order)?,
+        order,
+        ..input
+    };
+    let (dimensions, size) = (
+        layer.ty(input.value).dimensions()?,
+        count(layer.required_int("blocksize")?)?,
+    );
+    ensure!(
+        (1..1 << 15).contains(&size),
+        "its blocks cannot be {size} wide"
+    );
+    Ok((
+        input,
+        dimensions,
+        size,
+        layer.choice("mode", &["DCR", "CRD"])? == "CRD",
+    ))
 }
 
 pub(super) fn depth_to_space(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
@@ -95,15 +148,29 @@ pub(super) fn depth_to_space(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         ([size, size, depth], [0, 1, 3, 2, 4, 5])
     };
     let shape = [images, height * size, width * size, depth];
-    let value = layer.shuffle(input.value, &[[images, height, width], split].concat(), &order, shape)?;
+    let value = layer.shuffle(
+        input.value,
+        &[[images, height, width], split].concat(),
+        &order,
+        shape,
+    )?;
     Ok(input.with(layer, value))
 }
 
 pub(super) fn space_to_depth(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, [images, height, width, channels], size, is_channel_first) = blocks(layer)?;
     let (rows, columns) = (height / size, width / size);
-    let order = if is_channel_first { [0, 1, 3, 5, 2, 4] } else { [0, 1, 3, 2, 4, 5] };
+    let order = if is_channel_first {
+        [0, 1, 3, 5, 2, 4]
+    } else {
+        [0, 1, 3, 2, 4, 5]
+    };
     let shape = [images, rows, columns, channels * size * size];
-    let value = layer.shuffle(input.value, &[images, rows, size, columns, size, channels], &order, shape)?;
+    let value = layer.shuffle(
+        input.value,
+        &[images, rows, size, columns, size, channels],
+        &order,
+        shape,
+    )?;
     Ok(input.with(layer, value))
 }

@@ -12,16 +12,28 @@ use crate::limits::table_len;
 use crate::{Error, Result};
 
 fn value(layer: &mut Layer<'_, '_>) -> Result<Option<Held>> {
-    let tensor = layer.attribute("value", Attribute::TENSOR)?.and_then(|attribute| attribute.tensor.as_ref());
-    tensor.map(|tensor| layer.importer.constant(tensor)).transpose()
+    let tensor = layer
+        .attribute("value", Attribute::TENSOR)?
+        .and_then(|attribute| attribute.tensor.as_ref());
+    tensor
+        .map(|tensor| layer.importer.constant(tensor))
+        .transpose()
 }
 
 fn integers(layer: &mut Layer<'_, '_>, shape: Vec<usize>, numbers: &[i64]) -> Result<Vec<Held>> {
-    Ok(vec![layer.literal(Kind::I64, shape, numbers.iter().copied().map(Scalar::Wide))?])
+    Ok(vec![layer.literal(
+        Kind::I64,
+        shape,
+        numbers.iter().copied().map(Scalar::Wide),
+    )?])
 }
 
 fn floats(layer: &mut Layer<'_, '_>, shape: Vec<usize>, numbers: &[f32]) -> Result<Vec<Held>> {
-    Ok(vec![layer.literal(Kind::F32, shape, numbers.iter().copied().map(Scalar::Float))?])
+    Ok(vec![layer.literal(
+        Kind::F32,
+        shape,
+        numbers.iter().copied().map(Scalar::Float),
+    )?])
 }
 
 pub(super) fn constant(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
@@ -41,9 +53,15 @@ pub(super) fn constant(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
 }
 
 pub(super) fn constant_of_shape(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let shape: Vec<_> = layer.integers(0)?.into_iter().map(count).collect::<Result<_>>()?;
-    let one =
-        value(layer)?.map_or_else(|| floats(layer, Vec::new(), &[0.0]).map(|mut it| it.remove(0)), Ok)?;
+    let shape: Vec<_> = layer
+        .integers(0)?
+        .into_iter()
+        .map(count)
+        .collect::<Result<_>>()?;
+    let one = value(layer)?.map_or_else(
+        || floats(layer, Vec::new(), &[0.0]).map(|mut it| it.remove(0)),
+        Ok,
+    )?;
     if shape.contains(&0) {
         return Ok(vec![Held::Empty(one.kind(), shape)]);
     }
@@ -53,10 +71,17 @@ pub(super) fn constant_of_shape(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> 
 }
 
 pub(super) fn shape(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let extents: Vec<_> = layer.held(0)?.shape().iter().map(|&extent| extent as i64).collect();
+    let extents: Vec<_> = layer
+        .held(0)?
+        .shape()
+        .iter()
+        .map(|&extent| extent as i64)
+        .collect();
     let rank = extents.len() as i64;
     let place = |axis: i64| if axis < 0 { axis.saturating_add(rank).max(0) } else { axis.min(rank) } as usize;
-    let part = extents.get(place(layer.int("start", 0)?)..place(layer.int("end", rank)?)).unwrap_or_default();
+    let part = extents
+        .get(place(layer.int("start", 0)?)..place(layer.int("end", rank)?))
+        .unwrap_or_default();
     integers(layer, vec![part.len()], part)
 }
 
@@ -82,7 +107,11 @@ pub(super) fn range(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     // Floats drift as they are added up, and ONNX Runtime's drift with them.
     let step = x(0) + delta;
     let next = |&number: &Scalar| Some(evaluate_expr(&step, &|_| number));
-    Ok(vec![layer.literal(kind, vec![len], std::iter::successors(Some(start), next).take(len))?])
+    Ok(vec![layer.literal(
+        kind,
+        vec![len],
+        std::iter::successors(Some(start), next).take(len),
+    )?])
 }
 
 fn range_len(start: Scalar, limit: Scalar, delta: Scalar) -> Result<usize> {
@@ -92,8 +121,12 @@ fn range_len(start: Scalar, limit: Scalar, delta: Scalar) -> Result<usize> {
     if start.domain() == Domain::Float {
         return Ok(steps.ceil() as usize);
     }
-    let distance = (i128::from(limit.wide()) - i128::from(start.wide())) * i128::from(delta.wide().signum());
-    let steps = distance.max(0).unsigned_abs().div_ceil(delta.wide().unsigned_abs().into());
+    let distance =
+        (i128::from(limit.wide()) - i128::from(start.wide())) * i128::from(delta.wide().signum());
+    let steps = distance
+        .max(0)
+        .unsigned_abs()
+        .div_ceil(delta.wide().unsigned_abs().into());
     Ok(steps.try_into().unwrap_or(usize::MAX))
 }
 
@@ -101,12 +134,19 @@ fn range_len(start: Scalar, limit: Scalar, delta: Scalar) -> Result<usize> {
 pub(super) fn non_zero(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let shape = layer.held(0)?.shape().to_vec();
     // ONNX Runtime gives it one row, and the standard none.
-    ensure_supported!(!shape.is_empty(), "the indices of a scalar are ambiguous; give it an axis");
+    ensure_supported!(
+        !shape.is_empty(),
+        "the indices of a scalar are ambiguous; give it an axis"
+    );
     let numbers = match layer.optional_input(0)? {
-        Some(input) => layer.known(&input)?.ok_or_else(|| Error::unsupported(SHAPE_FROM_DATA))?,
+        Some(input) => layer
+            .known(&input)?
+            .ok_or_else(|| Error::unsupported(SHAPE_FROM_DATA))?,
         None => Vec::new(),
     };
-    let places: Vec<_> = (0..numbers.len()).filter(|&place| f64::from(numbers[place]) != 0.0).collect();
+    let places: Vec<_> = (0..numbers.len())
+        .filter(|&place| f64::from(numbers[place]) != 0.0)
+        .collect();
     let mut indices = Vec::with_capacity(table_len(shape.len() * places.len())?);
     for (axis, extent) in shape.iter().enumerate() {
         let index = |place: &usize| place / shape[axis + 1..].iter().product::<usize>() % extent;

@@ -9,8 +9,15 @@ use crate::ir::{Value, Window};
 
 /// A tensor of `[batch, channels, ..]` as the kernels' images, with their dimensions.
 pub(super) fn images(layer: &mut Layer<'_, '_>, tensor: &Tensor) -> Result<(Value, [usize; 4])> {
-    ensure!(tensor.rank() >= 3, "{:?} has no spatial dimension", tensor.shape);
-    ensure_supported!(tensor.rank() <= 4, "more than two spatial dimensions are not implemented");
+    ensure!(
+        tensor.rank() >= 3,
+        "{:?} has no spatial dimension",
+        tensor.shape
+    );
+    ensure_supported!(
+        tensor.rank() <= 4,
+        "more than two spatial dimensions are not implemented"
+    );
     let [height, width] = pair(&tensor.shape[2..], 1);
     let (value, dimensions) = (
         tensor.arranged(layer, &channels_last(tensor.rank()))?,
@@ -19,7 +26,11 @@ pub(super) fn images(layer: &mut Layer<'_, '_>, tensor: &Tensor) -> Result<(Valu
     // A reshape would drop the scales of channels.
     let ty = layer.ty(value).reshaped(dimensions);
     Ok((
-        if tensor.rank() == 4 { value } else { layer.add(crate::ir::Op::Reshape, &[value], ty)? },
+        if tensor.rank() == 4 {
+            value
+        } else {
+            layer.add(crate::ir::Op::Reshape, &[value], ty)?
+        },
         dimensions,
     ))
 }
@@ -39,7 +50,14 @@ pub(super) fn from_images(
 
 /// The vertical and the horizontal one of one or two numbers.
 pub(super) fn pair(numbers: &[usize], vertical: usize) -> [usize; 2] {
-    [if numbers.len() == 2 { numbers[0] } else { vertical }, numbers[numbers.len() - 1]]
+    [
+        if numbers.len() == 2 {
+            numbers[0]
+        } else {
+            vertical
+        },
+        numbers[numbers.len() - 1],
+    ]
 }
 
 /// An attribute with a number for each spatial axis.
@@ -49,7 +67,9 @@ pub(super) fn listed_pair(
     rank: usize,
     vertical: usize,
 ) -> Result<Option<[usize; 2]>> {
-    Ok(layer.count_list(name, rank - 2)?.map(|numbers| pair(&numbers, vertical)))
+    Ok(layer
+        .count_list(name, rank - 2)?
+        .map(|numbers| pair(&numbers, vertical)))
 }
 
 /// The window as its attributes state it, and the node's `auto_pad`. `size` is that of the weights, which a pool lacks.
@@ -65,19 +85,51 @@ pub(super) fn stated(
         listed("dilations")?.unwrap_or([1; 2]),
     );
     let is_pool = size.is_none();
-    let size = size.or(own).ok_or_else(|| crate::import::onnx::layer::missing("kernel_shape"))?;
-    ensure!(own.is_none_or(|own| own == size), "its kernel_shape is not that of its weights");
-    ensure!(![size, stride, dilation].as_flattened().contains(&0), "a size, stride or dilation is 0");
-    let pads = layer.count_list("pads", 2 * (rank - 2))?.unwrap_or(vec![0; 2]);
+    let size = size
+        .or(own)
+        .ok_or_else(|| crate::import::onnx::layer::missing("kernel_shape"))?;
+    ensure!(
+        own.is_none_or(|own| own == size),
+        "its kernel_shape is not that of its weights"
+    );
+    ensure!(
+        ![size, stride, dilation].as_flattened().contains(&0),
+        "a size, stride or dilation is 0"
+    );
+    let pads = layer
+        .count_list("pads", 2 * (rank - 2))?
+        .unwrap_or(vec![0; 2]);
     let (before, after) = pads.split_at(pads.len() / 2);
     let padding = [0, 1].map(|axis| [pair(before, 0)[axis], pair(after, 0)[axis]]);
-    let mode = layer.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""])?;
+    let mode = layer.choice(
+        "auto_pad",
+        &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""],
+    )?;
     if matches!(mode, "NOTSET" | "") {
-        return Ok((Window { size, stride, dilation, padding }, mode));
+        return Ok((
+            Window {
+                size,
+                stride,
+                dilation,
+                padding,
+            },
+            mode,
+        ));
     }
     // ONNX Runtime lets `auto_pad` win in a pool, and refuses a convolution with both.
-    ensure!(is_pool || padding == [[0; 2]; 2], "it has both pads and auto_pad");
-    Ok((Window { size, stride, dilation, padding: [[0; 2]; 2] }, mode))
+    ensure!(
+        is_pool || padding == [[0; 2]; 2],
+        "it has both pads and auto_pad"
+    );
+    Ok((
+        Window {
+            size,
+            stride,
+            dilation,
+            padding: [[0; 2]; 2],
+        },
+        mode,
+    ))
 }
 
 /// The window over an image, with any automatic padding worked out.
@@ -97,7 +149,11 @@ pub(super) fn window(
             "auto_pad with a stride past the window is ambiguous; give pads"
         );
         let total = reach.saturating_sub(image[axis]);
-        let before = if mode == "SAME_UPPER" { total / 2 } else { total.div_ceil(2) };
+        let before = if mode == "SAME_UPPER" {
+            total / 2
+        } else {
+            total.div_ceil(2)
+        };
         window.padding[axis] = [before, total - before];
     }
     Ok(window)

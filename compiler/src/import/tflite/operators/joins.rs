@@ -55,10 +55,17 @@ pub(super) fn concatenation(layer: &mut Layer<'_, '_>) -> Result<Value> {
 pub(super) fn pack(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let parts = parts(layer)?;
     let first = layer.ty(parts[0]);
-    let (axis, mut shape) = (axis(layer.get::<i32>(1)?, first.shape.len() + 1)?, first.shape.clone());
+    let (axis, mut shape) = (
+        axis(layer.get::<i32>(1)?, first.shape.len() + 1)?,
+        first.shape.clone(),
+    );
     shape.insert(axis, 1);
     let expand = |part: Value| {
-        ensure!(layer.shape(part) == first.shape, "{first} and {} cannot be stacked", layer.ty(part));
+        ensure!(
+            layer.shape(part) == first.shape,
+            "{first} and {} cannot be stacked",
+            layer.ty(part)
+        );
         layer.reshape(part, shape.clone())
     };
     let parts: Vec<_> = parts.into_iter().map(expand).collect::<Result<_>>()?;
@@ -70,7 +77,10 @@ pub(super) fn pad(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let (margins, result) = (layer.margins(1, input.shape.len())?, layer.result_kind()?);
     let fill = match layer.optional_input(2)? {
         Some(fill) => fill,
-        None => layer.filled(result.clone(), result.per_tensor().map_or(0, |(_, zero_point)| zero_point))?,
+        None => layer.filled(
+            result.clone(),
+            result.per_tensor().map_or(0, |(_, zero_point)| zero_point),
+        )?,
     };
     layer.pad(value, &margins, fill)
 }
@@ -88,7 +98,9 @@ pub(super) fn mirror_pad(layer: &mut Layer<'_, '_>) -> Result<Value> {
             before.max(after)
         );
         let mut side = |range: std::ops::Range<usize>| {
-            let part = (!range.is_empty()).then(|| layer.slice(value, axis, range)).transpose()?;
+            let part = (!range.is_empty())
+                .then(|| layer.slice(value, axis, range))
+                .transpose()?;
             part.map(|part| layer.reverse(part, &[axis])).transpose()
         };
         let parts = [

@@ -7,7 +7,10 @@ use crate::ir::{ElementType, Expr, Multiplier, Value};
 
 pub(super) fn compare(layer: &mut Layer<'_, '_>, test: fn(Expr, Expr) -> Expr) -> Result<Value> {
     let ((a, first), (b, second)) = (layer.input(0)?, layer.input(1)?);
-    let [left, right] = match first.per_tensor().zip(second.per_tensor()).filter(|_| first.element.size() < 4)
+    let [left, right] = match first
+        .per_tensor()
+        .zip(second.per_tensor())
+        .filter(|_| first.element.size() < 4)
     {
         None => [x(0), x(1)],
         // Real numbers, with 8 fraction bits.
@@ -31,5 +34,9 @@ pub(super) fn select(layer: &mut Layer<'_, '_>, by_rows: bool) -> Result<Value> 
         shape.resize(ty.shape.len().max(1), 1);
     }
     let condition = layer.reshape(condition, shape)?;
-    layer.map(&[condition, chosen, otherwise], x(0).select(x(1), x(2)), ty.element)
+    layer.map(
+        &[condition, chosen, otherwise],
+        x(0).select(x(1), x(2)),
+        ty.element,
+    )
 }

@@ -37,8 +37,7 @@ const UNARY: &str = "T -> T";
 const BINARY: &str = "T, T -> T";
 const COMPARISON: &str = "T, T -> bool";
 const WITH_INDICES: &str = "T, I -> T";
-const WEIGHTED: &str =
-    "f32, f32|i8|u8|i4, f32? -> f32; i8, i8|i4, i32? -> i8; u8, u8, i32? -> u8; i16, i8|i4, I? -> i16";
+const WEIGHTED: &str = "f32, f32|i8|u8|i4, f32? -> f32; i8, i8|i4, i32? -> i8; u8, u8, i32? -> u8; i16, i8|i4, I? -> i16";
 
 const NO_OPTIONS: (u8, usize) = (0, 0);
 
@@ -49,7 +48,13 @@ const fn rule(
     options: (u8, usize),
     import: Import,
 ) -> Rule {
-    Rule { name, signatures, types, options, import }
+    Rule {
+        name,
+        signatures,
+        types,
+        options,
+        import,
+    }
 }
 
 #[rustfmt::skip]
@@ -175,9 +180,9 @@ const RULES: &[Rule] = &[
 
 /// Built-in operators have names in capitals, and the custom ones that nnbake knows have not.
 pub(super) fn find(name: &str, is_custom: bool) -> Option<&'static Rule> {
-    RULES
-        .iter()
-        .find(|rule| rule.name == name && is_custom == name.contains(|c: char| c.is_ascii_lowercase()))
+    RULES.iter().find(|rule| {
+        rule.name == name && is_custom == name.contains(|c: char| c.is_ascii_lowercase())
+    })
 }
 
 /// The error for a built-in operator without a rule.
@@ -203,7 +208,10 @@ mod tests {
         assert_eq!(rows.len(), super::RULES.len());
         for (row, rule) in rows.iter().zip(super::RULES) {
             let start = format!("| `{}` | {} |", rule.name, rule.types);
-            assert!(row.starts_with(&start), "expected a row that starts with {start}");
+            assert!(
+                row.starts_with(&start),
+                "expected a row that starts with {start}"
+            );
         }
     }
 }

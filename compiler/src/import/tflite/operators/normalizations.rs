@@ -16,7 +16,11 @@ fn shortfalls(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let (value, input) = layer.input(0)?;
     ensure!(!input.shape.is_empty(), "a scalar has no rows");
     let greatest = layer.reduce_rows(value, Max)?;
-    layer.map(&[value, greatest], x(1) - x(0), input.element.domain().element())
+    layer.map(
+        &[value, greatest],
+        x(1) - x(0),
+        input.element.domain().element(),
+    )
 }
 
 /// For bytes: each exponential with 31 fraction bits, and each row's sum with 19.
@@ -38,13 +42,16 @@ pub(super) fn softmax(layer: &mut Layer<'_, '_>) -> Result<Value> {
     }
     let (scale, output) = (affine(&input, "input")?.0, affine(&result, "output")?);
     match (input.element, result.element) {
-        (I16, _) => check_output(output, (32768.0, 0)).and_then(|()| short_softmax(layer, beta, scale)),
+        (I16, _) => {
+            check_output(output, (32768.0, 0)).and_then(|()| short_softmax(layer, beta, scale))
+        }
         (_, I16) => {
             check_output(output, (65536.0, -32768))?;
             let shortfalls = shortfalls(layer)?;
             let [exponentials, sums] = exponentials(layer, shortfalls, beta)?;
             let inverse = layer.inverse_mantissa(sums)?;
-            let shares = times(x(0), x(1)).with(ShiftRounding, Expr::from(27) - x(2).apply(LeadingZeros));
+            let shares =
+                times(x(0), x(1)).with(ShiftRounding, Expr::from(27) - x(2).apply(LeadingZeros));
             layer.map(&[exponentials, inverse, sums], shares - 32768, I16)
         }
         (element, _) => {
@@ -75,9 +82,15 @@ fn short_softmax(layer: &mut Layer<'_, '_>, beta: f32, scale: f32) -> Result<Val
     let exponentials = layer.interpolate(arguments, &table)?;
     let sums = layer.reduce_rows(exponentials, Add)?;
     // The sum's mantissa less 1, over the range of an `i16`.
-    let mantissa = x(0).with(ShiftLeft, x(0).apply(LeadingZeros) - 1).with(ShiftRounding, 14);
+    let mantissa = x(0)
+        .with(ShiftLeft, x(0).apply(LeadingZeros) - 1)
+        .with(ShiftRounding, 14);
     let fractions = layer.map(&[sums], mantissa - (3 << 15), I16)?;
-    let table = formulas::sampled(&(Expr::from(1.0) / (x(0) + 1.0)), (1.0 / RANGE, -32768), (2.0 / RANGE, 0));
+    let table = formulas::sampled(
+        &(Expr::from(1.0) / (x(0) + 1.0)),
+        (1.0 / RANGE, -32768),
+        (2.0 / RANGE, 0),
+    );
     let inverse = layer.interpolate(fractions, &table)?;
     let shares = (x(0) * x(1)).with(ShiftRounding, Expr::from(31) - x(2).apply(LeadingZeros));
     layer.map(&[exponentials, inverse, sums], shares.with(Max, 0), I16)
@@ -92,14 +105,22 @@ pub(super) fn log_softmax(layer: &mut Layer<'_, '_>) -> Result<Value> {
         return layer.floats(&[shortfalls, logarithms], x(0) * -1.0 - x(1));
     }
     let range = input.element.range();
-    check_output(affine(&layer.result_kind()?, "output")?, (16.0, *range.end()))?;
+    check_output(
+        affine(&layer.result_kind()?, "output")?,
+        (16.0, *range.end()),
+    )?;
     let [_, sums] = exponentials(layer, shortfalls, 1.0)?;
     let logarithms = layer.logarithm(sums)?;
     // Logits have 26 fraction bits. Those that would not fit after the subtraction get the least result.
     let factor = Multiplier::nearest(f64::from(affine(&input, "input")?.0) * f64::from(1 << 26))?;
-    let back = Multiplier::nearest(f64::from(1_u32 << (31 - factor.exponent)) / f64::from(factor.mantissa))?;
+    let back = Multiplier::nearest(
+        f64::from(1_u32 << (31 - factor.exponent)) / f64::from(factor.mantissa),
+    )?;
     let furthest = (31 << 26) >> factor.exponent;
-    let least = layer.ints(&[logarithms], (x(0) + i32::MIN).rescale(back).with(Max, -furthest - 1))?;
+    let least = layer.ints(
+        &[logarithms],
+        (x(0) + i32::MIN).rescale(back).with(Max, -furthest - 1),
+    )?;
     let steps = ((x(0) * -1).rescale(factor) - x(1)).with(ShiftRounding, 22) + *range.end();
     layer.map(
         &[shortfalls, logarithms, least],
@@ -110,21 +131,30 @@ pub(super) fn log_softmax(layer: &mut Layer<'_, '_>) -> Result<Value> {
 
 pub(super) fn l2(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let (value, input) = layer.input(0)?;
-    ensure_supported!(layer.activation(0, &input)? == Bounds::NONE, "it cannot have a fused activation");
+    ensure_supported!(
+        layer.activation(0, &input)? == Bounds::NONE,
+        "it cannot have a fused activation"
+    );
     if input.element == F32 {
         let squares = layer.floats(&[value], x(0) * x(0))?;
         let sums = layer.reduce_rows(squares, Add)?;
         let norms = layer.floats(&[sums], x(0).apply(Sqrt).with(Max, 1e-6))?;
         return layer.floats(&[value, norms], x(0) / x(1));
     }
-    let (zero_point, middle) = (affine(&input, "input")?.1, if input.element == U8 { 128 } else { 0 });
+    let (zero_point, middle) = (
+        affine(&input, "input")?.1,
+        if input.element == U8 { 128 } else { 0 },
+    );
     check_output(affine(&layer.result_kind()?, "output")?, (128.0, middle))?;
     let squares = layer.ints(&[value], (x(0) - zero_point) * (x(0) - zero_point))?;
     let sums = layer.reduce_rows(squares, Add)?;
     let [inverse, shift] = layer.inverse_sqrt(sums)?;
     // The output has 7 fraction bits. TFLite Micro takes them off the shift, and LiteRT adds them first.
-    let [left, right] =
-        if input.element == U8 { [Expr::from(7), x(2)] } else { [Expr::from(7) - x(2), x(2) - 7] };
+    let [left, right] = if input.element == U8 {
+        [Expr::from(7), x(2)]
+    } else {
+        [Expr::from(7) - x(2), x(2) - 7]
+    };
     let steps = times((x(0) - zero_point).with(ShiftLeft, left), x(1)).with(ShiftRounding, right);
     layer.map(&[value, inverse, shift], steps + middle, input.element)
 }

@@ -30,7 +30,11 @@ type Ports<'a> = &'a [Option<&'static str>];
 
 impl Rule {
     pub fn check_types(&self, inputs: Ports<'_>, outputs: Ports<'_>) -> Result<()> {
-        let signatures = || self.signatures.split("; ").filter_map(|signature| signature.split_once("->"));
+        let signatures = || {
+            self.signatures
+                .split("; ")
+                .filter_map(|signature| signature.split_once("->"))
+        };
         let has_count = |side: &str, found: Ports<'_>| matches(side, found, &|_, _| true);
         ensure!(
             signatures().any(|(side, _)| has_count(side, inputs)),
@@ -50,8 +54,9 @@ impl Rule {
                         || (it == "I" && matches!(found, "i32" | "i64"))
                 })
             };
-            signatures()
-                .any(|(first, second)| matches(first, inputs, &accepts) && matches(second, outputs, &accepts))
+            signatures().any(|(first, second)| {
+                matches(first, inputs, &accepts) && matches(second, outputs, &accepts)
+            })
         };
         let types = if self.signatures.contains('T') {
             format!(", where T is one of {}", self.types)
@@ -68,10 +73,17 @@ impl Rule {
 }
 
 fn matches(side: &str, found: Ports<'_>, accepts: &dyn Fn(&str, &str) -> bool) -> bool {
-    let patterns: Vec<_> = side.split(',').map(str::trim).filter(|pattern| !pattern.is_empty()).collect();
+    let patterns: Vec<_> = side
+        .split(',')
+        .map(str::trim)
+        .filter(|pattern| !pattern.is_empty())
+        .collect();
     let repeated = patterns.last().filter(|pattern| pattern.ends_with('*'));
     (0..found.len().max(patterns.len())).all(|port| {
-        match (patterns.get(port).or(repeated), found.get(port).copied().flatten()) {
+        match (
+            patterns.get(port).or(repeated),
+            found.get(port).copied().flatten(),
+        ) {
             (Some(pattern), Some(found)) => accepts(pattern.trim_end_matches(['?', '*']), found),
             (Some(pattern), None) => pattern.ends_with(['?', '*']),
             (None, _) => false,

@@ -7,12 +7,19 @@ use crate::ir::{Expr, Op, Padding, UnaryOp, Value};
 use crate::{Error, Result};
 
 pub(super) fn resize(layer: &mut Layer<'_, '_>, is_bilinear: bool) -> Result<Value> {
-    let ((value, input), size, field) = (layer.input(0)?, layer.counts(1)?, if is_bilinear { 2 } else { 0 });
+    let ((value, input), size, field) = (
+        layer.input(0)?,
+        layer.counts(1)?,
+        if is_bilinear { 2 } else { 0 },
+    );
     let ([images, _, _, channels], &[height, width]) = (input.dimensions()?, &size[..]) else {
         return Err(Error::new(format!("{size:?} is no size of an image")));
     };
     layer.result([images, height, width, channels])?;
-    let sampling = Sampling { align_corners: layer.get(field)?, half_pixel_centers: layer.get(field + 1)? };
+    let sampling = Sampling {
+        align_corners: layer.get(field)?,
+        half_pixel_centers: layer.get(field + 1)?,
+    };
     if !is_bilinear {
         return layer.resize_nearest(value, [height, width], sampling);
     }
@@ -31,10 +38,23 @@ pub(super) fn depth_to_space(layer: &mut Layer<'_, '_>) -> Result<Value> {
 pub(super) fn space_to_depth(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let ((value, input), block) = (layer.input(0)?, layer.count_option(0, 0)?);
     let [images, height, width, channels] = input.dimensions()?;
-    ensure!((1..=height).contains(&block), "{input} has no blocks of {block}");
+    ensure!(
+        (1..=height).contains(&block),
+        "{input} has no blocks of {block}"
+    );
     let [rows, columns] = [height / block, width / block];
-    let shape = [images, rows, columns, (block * block).saturating_mul(channels)];
-    layer.shuffle(value, &[images, rows, block, columns, block, channels], &[0, 1, 3, 2, 4, 5], shape)
+    let shape = [
+        images,
+        rows,
+        columns,
+        (block * block).saturating_mul(channels),
+    ];
+    layer.shuffle(
+        value,
+        &[images, rows, block, columns, block, channels],
+        &[0, 1, 3, 2, 4, 5],
+        shape,
+    )
 }
 
 /// The operands of both moves between space and batch. A sequence is an image of one column.
@@ -48,7 +68,9 @@ struct Blocks {
 impl Blocks {
     fn new(layer: &mut Layer<'_, '_>) -> Result<Self> {
         let ((value, input), mut size) = (layer.input(0)?, layer.counts(1)?);
-        let fits = matches!(size.len(), 1 | 2) && size.len() + 2 == input.shape.len() && !size.contains(&0);
+        let fits = matches!(size.len(), 1 | 2)
+            && size.len() + 2 == input.shape.len()
+            && !size.contains(&0);
         ensure!(fits, "{input} has no blocks of {size:?}");
         let (mut margins, mut shape, is_sequence) =
             (layer.margins(2, size.len())?, input.shape, size.len() == 1);
@@ -67,7 +89,11 @@ impl Blocks {
 
     fn finish(&self, layer: &mut Layer<'_, '_>, value: Value) -> Result<Value> {
         let shape = layer.shape(value);
-        if self.is_sequence { layer.reshape(value, [shape[0], shape[1], shape[3]]) } else { Ok(value) }
+        if self.is_sequence {
+            layer.reshape(value, [shape[0], shape[1], shape[3]])
+        } else {
+            Ok(value)
+        }
     }
 }
 
@@ -75,11 +101,21 @@ impl Blocks {
 pub(in crate::import::tflite) type Spread = (Value, [usize; 2], Padding, [usize; 4]);
 
 pub(super) fn space_to_batch(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let blocks @ Blocks { images: value, size: [down, across], margins, .. } = Blocks::new(layer)?;
+    let blocks @ Blocks {
+        images: value,
+        size: [down, across],
+        margins,
+        ..
+    } = Blocks::new(layer)?;
     let padded = layer.pad_with_zeros(value, &[[0, 0], margins[0], margins[1], [0, 0]])?;
     let [images, height, width, channels] = layer.ty(padded).dimensions()?;
     let [rows, columns] = [height / down, width / across];
-    let shape = [(down * across).saturating_mul(images), rows, columns, channels];
+    let shape = [
+        (down * across).saturating_mul(images),
+        rows,
+        columns,
+        channels,
+    ];
     let batch = layer.shuffle(
         padded,
         &[images, rows, down, columns, across, channels],
@@ -87,7 +123,11 @@ pub(super) fn space_to_batch(layer: &mut Layer<'_, '_>) -> Result<Value> {
         shape,
     )?;
     let key = layer.graph.origin(batch);
-    layer.importer.made.spread.insert(key, (value, [down, across], margins, shape));
+    layer
+        .importer
+        .made
+        .spread
+        .insert(key, (value, [down, across], margins, shape));
     blocks.finish(layer, batch)
 }
 
@@ -114,22 +154,40 @@ pub(super) fn batch_to_space(layer: &mut Layer<'_, '_>) -> Result<Value> {
 
 /// A plain convolution between the two moves is a dilated one. Its padding takes what it can of the crop.
 fn dilated(layer: &mut Layer<'_, '_>, blocks: &mut Blocks) -> Result<Option<Value>> {
-    let (graph, mut result, mut ty) =
-        (&layer.graph, layer.graph.origin(blocks.images), layer.ty(blocks.images));
+    let (graph, mut result, mut ty) = (
+        &layer.graph,
+        layer.graph.origin(blocks.images),
+        layer.ty(blocks.images),
+    );
     let mut activation = None;
     if let op @ Op::Map(Expr::Unary(UnaryOp::Clamp(_), clamped)) = &graph.node(result.node).op
         && **clamped == Expr::Operand(0)
     {
         (activation, result) = (Some(op.clone()), graph.operands(result.node)[0]);
     }
-    let (Op::Conv(conv), mut operands) = (&graph.node(result.node).op, graph.operands(result.node)) else {
+    let (Op::Conv(conv), mut operands) = (&graph.node(result.node).op, graph.operands(result.node))
+    else {
         return Ok(None);
     };
-    let spread = layer.importer.made.spread.get(&graph.origin(operands[0])).filter(|it| it.1 == blocks.size);
-    let (mut conv, zero) = (conv.clone(), conv.epilogue.requantization.as_ref().map(|it| it.input_zero));
+    let spread = layer
+        .importer
+        .made
+        .spread
+        .get(&graph.origin(operands[0]))
+        .filter(|it| it.1 == blocks.size);
+    let (mut conv, zero) = (
+        conv.clone(),
+        conv.epilogue
+            .requantization
+            .as_ref()
+            .map(|it| it.input_zero),
+    );
     let mut window = conv.window;
-    let is_plain = (window.stride, window.dilation, window.padding) == ([1; 2], [1; 2], Padding::default());
-    let Some(&(images, dilation, padding, batch)) = spread.filter(|_| is_plain) else { return Ok(None) };
+    let is_plain =
+        (window.stride, window.dilation, window.padding) == ([1; 2], [1; 2], Padding::default());
+    let Some(&(images, dilation, padding, batch)) = spread.filter(|_| is_plain) else {
+        return Ok(None);
+    };
     // The convolution of a sequence takes it for a row, which is the same bytes as a column.
     let is_row = blocks.is_sequence && graph.ty(operands[0]).shape[1] == 1;
     let upright = |value: Value| {
@@ -139,13 +197,23 @@ fn dilated(layer: &mut Layer<'_, '_>, blocks: &mut Blocks) -> Result<Option<Valu
     };
     if upright(operands[0]) != batch
         || upright(result) != ty.shape
-        || graph.ty(images).per_tensor().map(|(_, zero_point)| zero_point) != zero
+        || graph
+            .ty(images)
+            .per_tensor()
+            .map(|(_, zero_point)| zero_point)
+            != zero
     {
         return Ok(None);
     }
     let filter = graph.ty(operands[1]).reshaped(upright(operands[1]));
-    (window.size, window.dilation, window.padding) = ([filter.shape[1], filter.shape[2]], dilation, padding);
-    for (own, crop) in window.padding.as_flattened_mut().iter_mut().zip(blocks.margins.as_flattened_mut()) {
+    (window.size, window.dilation, window.padding) =
+        ([filter.shape[1], filter.shape[2]], dilation, padding);
+    for (own, crop) in window
+        .padding
+        .as_flattened_mut()
+        .iter_mut()
+        .zip(blocks.margins.as_flattened_mut())
+    {
         (*own, *crop) = (own.saturating_sub(*crop), crop.saturating_sub(*own));
     }
     let [count, height, width, _] = graph.ty(images).dimensions()?;
@@ -156,5 +224,7 @@ fn dilated(layer: &mut Layer<'_, '_>, blocks: &mut Blocks) -> Result<Option<Valu
     }
     (conv.window, operands[0]) = (window, images);
     let whole = layer.add(Op::Conv(conv), &operands, ty.clone())?;
-    activation.map_or(Ok(whole), |clamp| layer.add(clamp, &[whole], ty)).map(Some)
+    activation
+        .map_or(Ok(whole), |clamp| layer.add(clamp, &[whole], ty))
+        .map(Some)
 }

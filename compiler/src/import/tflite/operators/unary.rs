@@ -20,7 +20,12 @@ pub(super) fn plain(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Value> {
 fn scales(layer: &mut Layer<'_, '_>) -> Result<Option<(Affine, Affine)>> {
     let input = layer.input(0)?.1;
     (input.element.size() < 4)
-        .then(|| Ok((affine(&input, "input")?, affine(&layer.result_kind()?, "output")?)))
+        .then(|| {
+            Ok((
+                affine(&input, "input")?,
+                affine(&layer.result_kind()?, "output")?,
+            ))
+        })
         .transpose()
 }
 
@@ -36,24 +41,33 @@ pub(super) fn real(layer: &mut Layer<'_, '_>, function: Expr) -> Result<Value> {
     if input.element == I16 {
         return layer.interpolate(value, &formulas::sampled(&function, from, to));
     }
-    let steps =
-        function.substituted(0, &dequantize(x(0), from.0.into(), from.1.into())) * (1.0 / to.0).min(f32::MAX);
+    let steps = function.substituted(0, &dequantize(x(0), from.0.into(), from.1.into()))
+        * (1.0 / to.0).min(f32::MAX);
     // The maximum also takes a NaN to the least number.
-    plain(layer, (steps.apply(Round).with(Max, -1e9) + to.1 as f32).apply(ToInt))
+    plain(
+        layer,
+        (steps.apply(Round).with(Max, -1e9) + to.1 as f32).apply(ToInt),
+    )
 }
 
 /// A table of a function of stored bytes.
 fn tabulated(layer: &mut Layer<'_, '_>, function: impl Fn(i32) -> Result<i32>) -> Result<Value> {
     let (value, input) = layer.input(0)?;
-    let entries: Vec<_> =
-        input.element.range().map(|byte| function(byte).map(Scalar::Int)).collect::<Result<_>>()?;
+    let entries: Vec<_> = input
+        .element
+        .range()
+        .map(|byte| function(byte).map(Scalar::Int))
+        .collect::<Result<_>>()?;
     let table = layer.constant(
         input.element,
         &[256],
         Data::from_scalars(input.element, entries.into_iter()).bytes(),
     )?;
-    let results =
-        layer.map(&[value, table], Expr::pick(1, 0, x(0) - *input.element.range().start()), input.element)?;
+    let results = layer.map(
+        &[value, table],
+        Expr::pick(1, 0, x(0) - *input.element.range().start()),
+        input.element,
+    )?;
     layer.reshape(results, input.shape)
 }
 
@@ -61,17 +75,26 @@ pub(super) fn abs(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let is_plain = layer.input(0)?.1.quantization.is_none() && layer.result_kind()?.element != I8;
     match if is_plain { None } else { scales(layer)? } {
         None => plain(layer, x(0).apply(Abs)),
-        Some((from, to)) => plain(layer, rescaled((x(0) - from.1).apply(Abs), ratio(from, to))? + to.1),
+        Some((from, to)) => plain(
+            layer,
+            rescaled((x(0) - from.1).apply(Abs), ratio(from, to))? + to.1,
+        ),
     }
 }
 
 pub(super) fn neg(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let (input, result) = (layer.input(0)?.1, layer.result_kind()?);
     // LiteRT negates the stored numbers.
-    let is_plain =
-        input.per_tensor() == result.per_tensor() && input.per_tensor().is_none_or(|(_, zero)| zero == 0);
-    ensure_supported!(is_plain, "its input and output need one scale, and a zero point of 0");
-    plain(layer, formulas::wrapped(x(0) * Scalar::of(input.element.domain(), -1), input.element))
+    let is_plain = input.per_tensor() == result.per_tensor()
+        && input.per_tensor().is_none_or(|(_, zero)| zero == 0);
+    ensure_supported!(
+        is_plain,
+        "its input and output need one scale, and a zero point of 0"
+    );
+    plain(
+        layer,
+        formulas::wrapped(x(0) * Scalar::of(input.element.domain(), -1), input.element),
+    )
 }
 
 pub(super) fn sign(layer: &mut Layer<'_, '_>) -> Result<Value> {
@@ -79,7 +102,8 @@ pub(super) fn sign(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let [below, zero, above] = [-1, 0, 1].map(|value| Expr::from(Scalar::of(domain, value)));
     plain(
         layer,
-        x(0).with(Less, zero.clone()).select(below, zero.clone().with(Less, x(0)).select(above, zero)),
+        x(0).with(Less, zero.clone())
+            .select(below, zero.clone().with(Less, x(0)).select(above, zero)),
     )
 }
 
@@ -94,10 +118,21 @@ pub(super) fn relu(layer: &mut Layer<'_, '_>, low: f64, high: f64) -> Result<Val
 
 pub(super) fn leaky_relu(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let slope: f32 = layer.get(0)?;
-    let Some((from, to)) = scales(layer)? else { return plain(layer, formulas::leaky_relu(slope.into())) };
+    let Some((from, to)) = scales(layer)? else {
+        return plain(layer, formulas::leaky_relu(slope.into()));
+    };
     let (centred, sign) = (|| x(0) - from.1, if slope < 0.0 { -1 } else { 1 });
-    let negative = rescaled(centred(), f64::from(from.0) * f64::from(slope.abs()) / f64::from(to.0))? * sign;
-    plain(layer, centred().with(Less, 0).select(negative, rescaled(centred(), ratio(from, to))?) + to.1)
+    let negative = rescaled(
+        centred(),
+        f64::from(from.0) * f64::from(slope.abs()) / f64::from(to.0),
+    )? * sign;
+    plain(
+        layer,
+        centred()
+            .with(Less, 0)
+            .select(negative, rescaled(centred(), ratio(from, to))?)
+            + to.1,
+    )
 }
 
 pub(super) fn hard_swish(layer: &mut Layer<'_, '_>) -> Result<Value> {
@@ -122,14 +157,22 @@ pub(super) fn squash(layer: &mut Layer<'_, '_>, is_tanh: bool) -> Result<Value> 
     if input.element == I8 {
         return tabulated(layer, |byte| formulas::squashed_byte(byte, from, is_tanh));
     }
-    ensure_supported!(from.1 == 0, "its i16 input has the zero point {}, not 0", from.1);
+    ensure_supported!(
+        from.1 == 0,
+        "its i16 input has the zero point {}, not 0",
+        from.1
+    );
     // The kernel takes a scale that is close to these powers of two as that power.
     let is_near = |power: f64| (libm::log2(from.0.into()) - power).abs() < 1e-3;
     let mut scaling = (f64::from(from.0) * 12288.0, 0);
     while scaling.0 <= 32767.0 / 2.0 && scaling.1 < 30 {
         scaling = (scaling.0 * 2.0, scaling.1 + 1);
     }
-    ensure_supported!(scaling.0 < 65536.0, "its input cannot have the scale {}", from.0);
+    ensure_supported!(
+        scaling.0 < 65536.0,
+        "its input cannot have the scale {}",
+        from.0
+    );
     let scaling = match () {
         () if is_near(-12.0) => [3, 0],
         () if is_near(-11.0) && is_tanh => [6, 0],
@@ -148,7 +191,9 @@ pub(super) fn check_output((scale, zero_point): Affine, (steps, zero): (f32, i32
 }
 
 pub(super) fn sqrt(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let Some((from, to)) = scales(layer)? else { return plain(layer, x(0).apply(Sqrt)) };
+    let Some((from, to)) = scales(layer)? else {
+        return plain(layer, x(0).apply(Sqrt));
+    };
     let steps = dequantize(x(0), from.0.into(), from.1.into()).apply(Sqrt) / to.0;
     plain(layer, steps.apply(ToInt).clamp((0..=1 << 20).into()) + to.1)
 }
@@ -164,14 +209,22 @@ pub(super) fn rsqrt(layer: &mut Layer<'_, '_>) -> Result<Value> {
     let Multiplier { mantissa, exponent } =
         Multiplier::nearest(1.0 / (f64::from(from.0).sqrt() * f64::from(to.0)))?;
     // For bytes this is folded into a table.
-    let arguments = if input.element == I8 { layer.table(-128..128, 0)? } else { value };
+    let arguments = if input.element == I8 {
+        layer.table(-128..128, 0)?
+    } else {
+        value
+    };
     let centred = layer.ints(&[arguments], (x(0) - from.1).with(Max, 0))?;
     let [inverse, shift] = layer.inverse_sqrt(centred)?;
     let root = times(Expr::from(1).with(ShiftLeft, Expr::from(BITS) - x(2)), x(1));
-    let steps =
-        times(root.with(ShiftLeft, exponent - BITS), mantissa).with(ShiftRounding, BITS - exponent) + to.1;
-    let results =
-        layer.map(&[centred, inverse, shift], x(0).with(Equal, 0).select(i32::MAX, steps), input.element)?;
+    let steps = times(root.with(ShiftLeft, exponent - BITS), mantissa)
+        .with(ShiftRounding, BITS - exponent)
+        + to.1;
+    let results = layer.map(
+        &[centred, inverse, shift],
+        x(0).with(Equal, 0).select(i32::MAX, steps),
+        input.element,
+    )?;
     if input.element == I16 {
         return Ok(results);
     }

@@ -32,7 +32,10 @@ pub(in crate::kernels::conv) struct Constants<S: Simd, const WIDTH: usize> {
 impl ByteEpilogue {
     #[cfg_attr(optimized, inline(always))]
     fn narrowing(&self) -> Narrowing {
-        self.residual.as_ref().map_or(self.output, |(_, sum)| sum.output).narrowing()
+        self.residual
+            .as_ref()
+            .map_or(self.output, |(_, sum)| sum.output)
+            .narrowing()
     }
 
     /// The layer's own result as the first term of the residual sum.
@@ -62,7 +65,10 @@ impl<S: Simd> Scaling<S> {
             let last = header.add(2 * VECTOR_BYTES);
             // As a float, an exponent is tiny or NaN, and so fails this.
             let has_floats = last.cast::<f32>().read_unaligned() >= FloatRescale::WHOLE;
-            Self { vectors: [simd.load(header.add(VECTOR_BYTES)), simd.load(last)], has_floats }
+            Self {
+                vectors: [simd.load(header.add(VECTOR_BYTES)), simd.load(last)],
+                has_floats,
+            }
         }
     }
 
@@ -85,8 +91,11 @@ impl<S: Simd> Scaling<S> {
             }
         } else if wide {
             for row in sums {
-                let [values, mantissas, exponents] =
-                    cast([simd.bytes(row[panel]), simd.bytes(first), simd.bytes(second)]);
+                let [values, mantissas, exponents] = cast([
+                    simd.bytes(row[panel]),
+                    simd.bytes(first),
+                    simd.bytes(second),
+                ]);
                 row[panel] = simd.vector(cast(rescale_lanes(values, mantissas, exponents)));
             }
         } else {
@@ -138,7 +147,8 @@ impl Epilogue for ByteEpilogue {
 
     #[cfg_attr(optimized, inline(always))]
     fn is_simple(&self) -> bool {
-        let is_linear = |(_, sum): (Grid, ByteSum)| matches!(sum.scaling, SumScaling::Linear { .. });
+        let is_linear =
+            |(_, sum): (Grid, ByteSum)| matches!(sum.scaling, SumScaling::Linear { .. });
         !self.wide && self.residual.is_none_or(is_linear)
     }
 
@@ -187,8 +197,14 @@ impl Epilogue for ByteEpilogue {
         simd: S,
         headers: [*const u8; WIDTH],
     ) -> Constants<S, WIDTH> {
-        let unset = Scaling { vectors: [simd.splat(0); 2], has_floats: false };
-        let mut constants = Constants { scalings: [unset; WIDTH], residual: None };
+        let unset = Scaling {
+            vectors: [simd.splat(0); 2],
+            has_floats: false,
+        };
+        let mut constants = Constants {
+            scalings: [unset; WIDTH],
+            residual: None,
+        };
         // SAFETY: the caller's promise.
         unrolled!(panel < WIDTH => constants.scalings[panel] = unsafe { Scaling::load(simd, headers[panel]) });
         if let Some((_, sum)) = &self.residual

@@ -31,12 +31,14 @@ pub(super) struct Destination<'a> {
 impl Destination<'_> {
     #[cfg_attr(optimized, inline(always))]
     fn output(&self, pixel: usize, byte: usize) -> *mut u8 {
-        self.output.wrapping_add(self.output_offsets[pixel] as usize + byte)
+        self.output
+            .wrapping_add(self.output_offsets[pixel] as usize + byte)
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn residual(&self, pixel: usize, byte: usize) -> *const u8 {
-        self.residual.wrapping_add(self.residual_offsets[pixel] as usize + byte)
+        self.residual
+            .wrapping_add(self.residual_offsets[pixel] as usize + byte)
     }
 
     /// Writes a pixel of 32-bit elements.
@@ -56,9 +58,20 @@ impl Destination<'_> {
             return;
         }
         for (panel, words) in panels.into_iter().enumerate() {
-            let room = if panel + 1 < WIDTH { VECTOR_BYTES } else { room - panel * VECTOR_BYTES };
+            let room = if panel + 1 < WIDTH {
+                VECTOR_BYTES
+            } else {
+                room - panel * VECTOR_BYTES
+            };
             // SAFETY: the caller's promise; only the last panel can be short.
-            unsafe { simd.store(self.output(pixel, panel * VECTOR_BYTES), words, 0..VECTOR_BYTES, room) };
+            unsafe {
+                simd.store(
+                    self.output(pixel, panel * VECTOR_BYTES),
+                    words,
+                    0..VECTOR_BYTES,
+                    room,
+                )
+            };
         }
     }
 
@@ -66,7 +79,11 @@ impl Destination<'_> {
     /// for short stores.
     #[cfg_attr(optimized, inline(always))]
     fn simple_room<S: Simd>(&self) -> usize {
-        if S::MASKS_STORES { self.room } else { usize::MAX }
+        if S::MASKS_STORES {
+            self.room
+        } else {
+            usize::MAX
+        }
     }
 }
 
