@@ -3,8 +3,7 @@
 //! A model may rely on what a hand-made filter does exactly: a blur of squares is never negative, and a box filter
 //! counts. Nothing relies on that from a trained layer. In doubt, a layer counts as hand-made.
 
-use half::f16;
-
+use crate::ir::float16;
 use crate::ir::{ElementType, Graph, NodeId};
 
 /// A sample of the filters keeps the time independent of their number.
@@ -37,7 +36,7 @@ pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
                 .collect(),
             ElementType::F16 => data.elements()[range]
                 .iter()
-                .map(|&bits| f16::from_bits(bits).to_f32().abs())
+                .map(|&bits| float16::widen(bits).abs())
                 .collect(),
             _ => Vec::new(),
         }

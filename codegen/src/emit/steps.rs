@@ -115,7 +115,7 @@ impl Functions<'_> {
                     end,
                 } = &**repeat;
                 let steps = self.calls(body, steps, &format!("{number}_"));
-                let [condition, limit] = [*condition, Body::MAX_TURNS].map(count);
+                let [condition, limit] = [*condition, Body::MAX_ITERATIONS].map(count);
                 let endless = Body::ENDLESS;
                 quote! {
                     #(#before)*

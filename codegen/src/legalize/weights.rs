@@ -1,6 +1,6 @@
 //! What the values of a layer's weights allow.
 
-use half::f16;
+use nnbake_compiler::ir::float16;
 
 use nnbake_compiler::ir::ElementType::{F16, F32, I8, I32, I64};
 use nnbake_compiler::ir::{Data, Expr, Graph, NodeId, Op, TensorType, UnaryOp};
@@ -53,9 +53,7 @@ pub(super) fn store_as_f16(graph: &mut Graph, id: NodeId) -> Option<Patch> {
         .and(graph.constant(operands[1]))
         .filter(|_| is_memory_bound)?;
     let exact = |&weight: &f32| {
-        Some(f16::from_f32(weight))
-            .filter(|it| it.to_f32() == weight)
-            .map(f16::to_bits)
+        Some(float16::narrow(weight)).filter(|&bits| float16::widen(bits) == weight)
     };
     let halves: Vec<_> = weights
         .elements()

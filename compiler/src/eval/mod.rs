@@ -142,7 +142,12 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
                 if carried[0].bytes() == [0] {
                     break;
                 }
-                ensure!(turn < Body::MAX_TURNS, "{:?}: {}", node.name, Body::ENDLESS);
+                ensure!(
+                    turn < Body::MAX_ITERATIONS,
+                    "{:?}: {}",
+                    node.name,
+                    Body::ENDLESS
+                );
                 carried = evaluate(
                     &body.0,
                     &carried[1..].iter().map(Data::bytes).collect::<Vec<_>>(),

@@ -1,11 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bytemuck::Pod;
-use half::f16;
-
 use super::{ElementType, Scalar};
 use crate::extension::Constant;
+use crate::ir::float16;
+use bytemuck::Pod;
 
 /// The little-endian bytes of a tensor, aligned for any element and cheap to clone.
 #[derive(Clone, PartialEq)]
@@ -32,7 +31,7 @@ impl Data {
         for value in values {
             match value {
                 Scalar::Float(value) if element == ElementType::F16 => {
-                    bytes.extend(f16::from_f32(value).to_le_bytes())
+                    bytes.extend(float16::narrow(value).to_le_bytes())
                 }
                 Scalar::Float(value) => bytes.extend_from_slice(&value.to_le_bytes()),
                 Scalar::Wide(value) => bytes.extend_from_slice(&value.to_le_bytes()),
@@ -95,7 +94,7 @@ impl Data {
     pub fn widened(&self) -> Vec<f32> {
         self.elements()
             .iter()
-            .map(|&bits| f16::from_bits(bits).to_f32())
+            .map(|&bits| float16::widen(bits))
             .collect()
     }
 
@@ -106,7 +105,7 @@ impl Data {
                 Constant::Float(bytemuck::from_bytes::<f32>(bytes).to_owned().into())
             }
             None if element == ElementType::F16 => {
-                Constant::Float(f16::from_bits(*bytemuck::from_bytes(bytes)).into())
+                Constant::Float(float16::widen(*bytemuck::from_bytes(bytes)).into())
             }
             None => Constant::Float(*bytemuck::from_bytes(bytes)),
             Some(range) => {

@@ -6,6 +6,7 @@
 mod data;
 mod element;
 mod expr;
+pub mod float16;
 mod function;
 mod graph;
 mod linear_layer;

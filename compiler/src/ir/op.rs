@@ -60,7 +60,7 @@ pub enum Op {
     Check,
     /// Operands: a `u8` condition and the values to carry. While the condition is not 0, the body
     /// makes a new one and new values from the values. The results are the last values. The run
-    /// fails if the loop would go on after [`Body::MAX_TURNS`].
+    /// fails if the loop would go on after [`Body::MAX_ITERATIONS`].
     While(Body),
     Extension(Call),
 }
@@ -216,7 +216,7 @@ pub struct Body(pub Arc<Graph>);
 
 impl Body {
     /// An infinite or NaN input could keep a loop going for good.
-    pub const MAX_TURNS: usize = 1 << 20;
+    pub const MAX_ITERATIONS: usize = 1 << 20;
 
     /// The reason in the error of a loop that reaches that limit.
     pub const ENDLESS: &str = "the loop did not end within 2^20 iterations";

@@ -1,7 +1,6 @@
 //! Stores float constants in half the bytes, for `precision_loss_allowed`.
 
-use half::f16;
-
+use crate::ir::float16;
 use crate::ir::{Data, ElementType, Graph, NodeId, Op, TensorType, Value};
 
 /// Returns a warning for each constant that has to stay as it is.
@@ -27,8 +26,8 @@ pub fn halve_constants(graph: &mut Graph) -> Vec<String> {
             .iter()
             .filter(|x| x.is_finite())
             .fold(0.0, |largest, x| x.abs().max(largest));
-        if f16::from_f32(largest).is_infinite()
-            || (0.0 < largest && largest < f16::MIN_POSITIVE.to_f32())
+        if float16::widen(float16::narrow(largest)).is_infinite()
+            || (0.0 < largest && largest < float16::MIN_POSITIVE)
         {
             let name = &graph.node(id).name;
             warnings.push(format!(
@@ -36,7 +35,7 @@ pub fn halve_constants(graph: &mut Graph) -> Vec<String> {
             ));
             continue;
         }
-        let halves: Vec<_> = floats.iter().map(|&x| f16::from_f32(x).to_bits()).collect();
+        let halves: Vec<_> = floats.iter().map(|&x| float16::narrow(x)).collect();
         graph.set_type(value, TensorType::new(ElementType::F16, ty.shape.clone()));
         graph.replace(id, Op::Constant(Data::new(&halves)), &[]);
     }

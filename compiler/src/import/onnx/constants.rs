@@ -1,7 +1,5 @@
 //! The data of initializers and `Constant` nodes, in the model's file or beside it.
 
-use half::bf16;
-
 use super::layout::Tensor;
 use super::schema::Constant;
 use super::{Held, Importer, Kind};
@@ -68,9 +66,9 @@ impl Importer<'_> {
             Kind::F16 => Data::new(&stored.widened()),
             Kind::BF16 => collected(
                 stored
-                    .elements()
+                    .elements::<u16>()
                     .iter()
-                    .map(|&bits| bf16::from_bits(bits).to_f32()),
+                    .map(|&bits| f32::from_bits(u32::from(bits) << 16)),
             ),
             Kind::I4 => collected(nibbles().map(|high| high.cast_signed() >> 4)),
             Kind::U4 => collected(nibbles().map(|high| high >> 4)),

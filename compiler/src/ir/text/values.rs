@@ -1,8 +1,7 @@
 //! Reads the `values` of a constant.
 
-use half::f16;
-
 use super::syntax::Cursor;
+use crate::ir::float16;
 use crate::ir::{Data, ElementType, TensorType};
 use crate::{Error, Result};
 
@@ -34,8 +33,8 @@ fn value(cursor: &mut Cursor<'_>, element: ElementType) -> Result<u64> {
         }
         (ElementType::F16, _) => {
             let wide: f64 = cursor.read()?;
-            let narrow = f16::from_f32(wide as f32);
-            (narrow.is_finite() == wide.is_finite()).then_some(narrow.to_bits().into())
+            let bits = float16::narrow(wide as f32);
+            (float16::widen(bits).is_finite() == wide.is_finite()).then_some(bits.into())
         }
         (ElementType::F32, _) => Some(cursor.read::<f32>()?.to_bits().into()),
         _ => Some(cursor.read::<f64>()?.to_bits()),

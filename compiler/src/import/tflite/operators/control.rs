@@ -10,7 +10,7 @@ use crate::ir::{Body, ElementType, Op, Value};
 use crate::{Error, Result};
 
 /// For loops whose turns add nothing to the graph, which would meet no other limit.
-const MAX_TURNS: usize = 20_000;
+const MAX_ITERATIONS: usize = 20_000;
 
 pub(super) fn var_handle(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let text = |field| {
@@ -125,7 +125,7 @@ pub(super) fn repeat(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         [layer.count_option(0, 0)?, layer.count_option(1, 0)?],
         arguments(layer, 0)?,
     );
-    for _ in 0..MAX_TURNS {
+    for _ in 0..MAX_ITERATIONS {
         let tested = layer.importer.call(subgraphs[0], carried.clone())?;
         match condition(layer.importer, &tested)? {
             (_, Some(false)) => return Ok(carried),
@@ -134,7 +134,7 @@ pub(super) fn repeat(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         }
     }
     Err(Error::new(format!(
-        "it is past the limit of {MAX_TURNS} turns"
+        "it is past the limit of {MAX_ITERATIONS} turns"
     )))
 }
 
