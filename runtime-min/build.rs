@@ -34,6 +34,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         ),
         ("x86_vectors", has("x86_64", "sse2")),
         ("arm_vectors", has("aarch64", "neon")),
+        // No model for these two machines calls them.
+        (
+            "compact_kernels",
+            cfg!(feature = "compact") || !(has("x86_64", "sse2") || has("aarch64", "neon")),
+        ),
         ("wasm_vectors", has("wasm32", "simd128")),
         (
             "thumb1",

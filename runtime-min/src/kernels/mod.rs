@@ -7,6 +7,7 @@
 
 mod add;
 mod border;
+#[cfg(compact_kernels)]
 pub mod compact;
 mod conv;
 mod convert;
@@ -23,6 +24,7 @@ mod wide_layer;
 pub use add::SumScaling::{self, Linear, Rescaled};
 pub use add::{Add, ByteSum, add_8bit};
 pub use border::{Border, border};
+#[cfg(compact_kernels)]
 pub use compact::{
     Axis, Depthwise, Direct, DirectBytes, DirectFloats, Gathered, Matvec, Scaling, Sliding,
 };

@@ -46,6 +46,7 @@ impl<const N: usize> Totals<N> {
 }
 
 /// A sum that gets its terms one by one.
+#[cfg(compact_kernels)]
 #[derive(Clone, Copy)]
 pub(crate) struct LongSum {
     blocks: Totals<1>,
@@ -54,6 +55,7 @@ pub(crate) struct LongSum {
     room: usize,
 }
 
+#[cfg(compact_kernels)]
 impl LongSum {
     pub const ZERO: Self = Self {
         blocks: Totals::ZERO,

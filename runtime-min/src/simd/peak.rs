@@ -7,6 +7,7 @@ use super::{Kernel, LANES, Registers, Simd, run};
 const TURNS: usize = 4096;
 
 /// Multiplies floats or bytes in registers, and returns how many products that were.
+#[inline] // So only a program that calls it compiles it.
 pub fn peak(is_float: bool) -> usize {
     let mut products = 0;
     run(Peak {

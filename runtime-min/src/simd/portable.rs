@@ -9,6 +9,19 @@ pub(super) struct Portable;
 
 type Vector = [i32; LANES];
 
+/// The arrays' own `map` takes much longer to compile.
+#[cfg_attr(optimized, inline(always))]
+fn map<T: Copy, U: Copy + Default, const N: usize>(
+    items: [T; N],
+    change: impl Fn(T) -> U,
+) -> [U; N] {
+    let mut changed = [U::default(); N];
+    for index in 0..N {
+        changed[index] = change(items[index]);
+    }
+    changed
+}
+
 #[cfg_attr(optimized, inline(always))]
 fn zip<T: Copy>(mut a: [T; LANES], b: [T; LANES], combine: impl Fn(T, T) -> T) -> [T; LANES] {
     for lane in 0..LANES {
@@ -63,27 +76,27 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn widen(self, bytes: [u8; LANES]) -> Vector {
-        bytes.map(|byte| byte.cast_signed().into())
+        map(bytes, |byte| byte.cast_signed().into())
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn widen_halves(self, halves: [u16; LANES]) -> Vector {
-        cast(halves.map(crate::scalar::widen_half))
+        cast(map(halves, crate::scalar::widen_half))
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn widen_unsigned(self, bytes: [u8; LANES]) -> Vector {
-        bytes.map(i32::from)
+        map(bytes, i32::from)
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn spread_shorts(self, shorts: [u16; LANES]) -> Vector {
-        shorts.map(i32::from)
+        map(shorts, i32::from)
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn widen_pairs(self, bytes: [u8; 2 * LANES]) -> Vector {
-        cast(bytes.map(|byte| i16::from(byte.cast_signed())))
+        cast(map(bytes, |byte| i16::from(byte.cast_signed())))
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -169,8 +182,8 @@ impl Simd for Portable {
         }
         let pairs: [u16; 2 * LANES] = cast(a);
         [
-            cast(pairs.map(|pair| pair & 0xFF)),
-            cast(pairs.map(|pair| pair >> 8)),
+            cast(map(pairs, |pair| pair & 0xFF)),
+            cast(map(pairs, |pair| pair >> 8)),
         ]
     }
 
@@ -188,8 +201,8 @@ impl Simd for Portable {
     fn weight_quads(self, a: Vector) -> [Vector; 2] {
         let pairs: [i16; 2 * LANES] = cast(a);
         [
-            cast(pairs.map(|pair| (pair << 8) >> 8)),
-            cast(pairs.map(|pair| pair >> 8)),
+            cast(map(pairs, |pair| (pair << 8) >> 8)),
+            cast(map(pairs, |pair| pair >> 8)),
         ]
     }
 

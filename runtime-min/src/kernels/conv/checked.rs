@@ -51,14 +51,8 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         let taps = memory.table::<u32>(layer.taps.0, layer.taps.1);
         let panel_count = layer.channels.div_ceil(LANES);
         let stored_panels = panel_count + usize::from(layer.epilogue.has_zero_point_panel());
-        let mut furthest_tap = 0;
-        dispatch(
-            &mut furthest_tap,
-            #[cfg_attr(optimized, inline(always))]
-            |furthest| *furthest = taps.iter().copied().fold(0, u32::max) as usize,
-        );
         let reach = product([stored_panels - 1, P::PANEL_STEP])
-            .saturating_add(furthest_tap)
+            .saturating_add(furthest(taps))
             .saturating_add(P::TAP_BYTES);
         let residual = layer.epilogue.residual().map_or(core::ptr::null(), |grid| {
             grid.source(
@@ -111,9 +105,8 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         simd: S,
         pixels: &Pixels<CAPACITY>,
     ) {
-        if let Some(activator) = self
-            .activator
-            .filter(|_| self.layer.epilogue.activation().is_some())
+        if const { E::HAS_ACTIVATIONS }
+            && let Some(activator) = self.activator
         {
             // SAFETY: `new` checked all channels of the output at every pixel, and only floats have an activation.
             unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
@@ -170,4 +163,14 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                 .iter()
                 .all(|read| read.end <= written.start || written.end <= read.start)
     }
+}
+
+fn furthest(taps: &[u32]) -> usize {
+    let mut furthest = 0;
+    dispatch(
+        &mut furthest,
+        #[cfg_attr(optimized, inline(always))]
+        |furthest| *furthest = taps.iter().copied().fold(0, u32::max) as usize,
+    );
+    furthest
 }

@@ -43,6 +43,10 @@ pub(super) trait Product {
     /// Whether its sums are floats, which drift when they are long.
     const IS_FLOAT: bool = !Self::NEEDS_TEMPORARIES;
 
+    /// Whether its tiles are one panel wide on every CPU. Each shape of tile adds to the time of a first build, and a
+    /// depthwise layer shares no input between panels, so the rare kinds go without the wider ones.
+    const HAS_NARROW_TILES: bool = false;
+
     /// Bytes of a panel for each tap.
     const WEIGHT_BYTES: usize = VECTOR_BYTES;
 
@@ -110,6 +114,7 @@ impl<P: Product> Product for Halved<P> {
     const PANEL_STEP: usize = P::PANEL_STEP;
     const NEEDS_TEMPORARIES: bool = P::NEEDS_TEMPORARIES;
     const SHORTCUT: Shortcut = P::SHORTCUT;
+    const HAS_NARROW_TILES: bool = P::PANEL_STEP > 0;
     const WEIGHT_BYTES: usize = VECTOR_BYTES / 2;
 
     type Weights<S: Simd> = P::Weights<S>;
@@ -211,6 +216,7 @@ pub(super) struct DepthwiseShorts;
 impl Product for DepthwiseShorts {
     const TAP_BYTES: usize = 2 * LANES;
     const PANEL_STEP: usize = 2 * LANES;
+    const HAS_NARROW_TILES: bool = true;
     const NEEDS_TEMPORARIES: bool = true;
 
     type Weights<S: Simd> = S::Vector;

@@ -6,7 +6,7 @@ use core::ops::Range;
 use super::checked::Checked;
 use super::column::{Column, ordinary_taps};
 use super::epilogue::{Destination, Epilogue};
-use super::pixels::{FULL, Pixels, RUN};
+use super::pixels::{Pixels, RUN, Runs};
 use super::product::Product;
 use crate::kernels::product;
 use crate::scalar::sums::PRODUCT_BLOCK;
@@ -33,48 +33,48 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
             // SAFETY: `Checked::new` checked the furthest tap.
             *mask = unsafe { ordinary_taps::<P>(self.input, taps) };
         }
-        Checked {
+        let masked = Checked {
             ordinary: &masks[..masked],
             ..self
-        }
-        .runs::<S, 1>(simd, 0..1);
+        };
+        let mut pixel = Pixels::LONE;
+        masked.all_panels(simd, &mut pixel);
     }
 
-    /// Computes a `part` of the layer's pixels, `CAPACITY` at a time.
+    /// Computes a `part` of the layer's pixels, a run at a time.
     #[cfg_attr(optimized, inline(always))]
-    fn runs<S: Simd, const CAPACITY: usize>(&self, simd: S, part: Range<usize>) {
-        let layer = self.layer;
-        let panel_count = layer.channels.div_ceil(LANES);
+    fn runs<S: Simd>(&self, simd: S, part: Range<usize>) {
         let longest = if self.taps.len() > MANY_TAPS {
             RUN / 2
         } else {
             RUN
         };
+        let mut runs = Runs::new(self.layer, part, longest);
+        while runs.advance(simd) {
+            self.all_panels(simd, &mut runs.pixels);
+        }
+    }
+
+    /// Computes all channels of some pixels.
+    #[cfg_attr(optimized, inline(always))]
+    fn all_panels<S: Simd, const CAPACITY: usize>(&self, simd: S, pixels: &mut Pixels<CAPACITY>) {
+        let panel_count = self.layer.channels.div_ceil(LANES);
         let widest = if CAPACITY > 1 && self.panel_bytes > LARGE_PANEL {
             2
         } else {
             panel_count
         };
-        let mut pixels = Pixels::<CAPACITY>::new(layer.pixels, part, longest);
-        while pixels.advance(
-            simd,
-            layer.pixels,
-            &layer.input,
-            &layer.output,
-            layer.epilogue.residual(),
-        ) {
-            if const { E::ELEMENT_BYTES == 1 && P::PANEL_STEP == 0 }
-                && layer.epilogue.has_zero_point_panel()
-            {
-                self.measure_excess(simd, &mut pixels, panel_count);
-            }
-            let mut panel = 0;
-            while panel < panel_count {
-                panel += self.sweep_widest(simd, &pixels, panel, widest.min(panel_count - panel));
-            }
-            // SAFETY: they come from this layer's grids.
-            unsafe { self.activate(simd, &pixels) };
+        if const { E::ELEMENT_BYTES == 1 && P::PANEL_STEP == 0 }
+            && self.layer.epilogue.has_zero_point_panel()
+        {
+            self.measure_excess(simd, pixels, panel_count);
         }
+        let mut panel = 0;
+        while panel < panel_count {
+            panel += self.sweep_widest(simd, pixels, panel, widest.min(panel_count - panel));
+        }
+        // SAFETY: they come from this layer's grids.
+        unsafe { self.activate(simd, pixels) };
     }
 
     /// Picks the tile for up to `left` panels, and returns how many it took. The conditions are
@@ -100,6 +100,8 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
                 2.. => self.sweep::<S, 1, 1, 2, _>(simd, pixels, panel),
                 _ => self.sweep::<S, 1, 1, 1, _>(simd, pixels, panel),
             }
+        } else if const { matches!(S::REGISTERS, Registers::Many) && P::HAS_NARROW_TILES } {
+            self.sweep::<S, 8, 4, 1, _>(simd, pixels, panel)
         } else if const {
             matches!(S::REGISTERS, Registers::Many) && P::NEEDS_TEMPORARIES && P::PANEL_STEP > 0
         } {
@@ -251,14 +253,8 @@ impl<P: Product, E: Epilogue> Kernel for Checked<'_, P, E> {
         if const { P::PANEL_STEP == 0 } && self.layer.pixels == [1; 3] {
             self.lone_pixel(simd)
         } else {
-            let part = |part| {
-                simd.enter(
-                    #[cfg_attr(optimized, inline(always))]
-                    || self.runs::<S, FULL>(simd, part),
-                );
-            };
             // SAFETY: a part is some pixels.
-            unsafe { self.split(product(self.layer.pixels), part) };
+            unsafe { self.split(product(self.layer.pixels), |part| self.runs(simd, part)) };
         }
     }
 }

@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use super::checked::Checked;
 use super::epilogue::{Destination, Epilogue};
-use super::pixels::{FULL, Pixels, RUN};
+use super::pixels::{RUN, Runs};
 use super::product::{DepthwiseBytes, DepthwiseFloats, Product};
 use super::{ByteEpilogue, Conv, FloatEpilogue};
 use crate::kernels::product;
@@ -171,7 +171,7 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
             {
                 (0..self.layer.channels.div_ceil(LANES))
                     .for_each(|panel| sweep(self, simd, run.clone(), panel));
-                if self.layer.epilogue.activation().is_some() {
+                if const { E::HAS_ACTIVATIONS } && self.activator.is_some() {
                     self.activate_rows(simd, run);
                 }
             }
@@ -182,17 +182,11 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
 
     #[cfg_attr(optimized, inline(always))]
     fn activate_rows<S: Simd>(&self, simd: S, run: Range<usize>) {
-        let Conv {
-            pixels: counts,
-            input,
-            output,
-            ..
-        } = self.layer;
-        let mut pixels =
-            Pixels::<FULL>::new(*counts, run.start * counts[2]..run.end * counts[2], RUN);
-        while pixels.advance(simd, *counts, input, output, None) {
+        let columns = self.layer.pixels[2];
+        let mut runs = Runs::new(self.layer, run.start * columns..run.end * columns, RUN);
+        while runs.advance(simd) {
             // SAFETY: they come from this layer's grids.
-            unsafe { self.activate(simd, &pixels) };
+            unsafe { self.activate(simd, &runs.pixels) };
         }
     }
 
@@ -244,7 +238,7 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
                             // whole or masked store is simple.
                             unsafe {
                                 unrolled!(pixel < HEIGHT => if pixel < $len { tile[pixel] = [sums.next()] });
-                                if const { !matches!(S::REGISTERS, Registers::Unknown) } && is_simple {
+                                if is_simple {
                                     epilogue.finish_simple(simd, &constants, tile, to);
                                 } else {
                                     let to = Destination { output_offsets: &{ offsets }[..$len], ..to };
@@ -253,6 +247,27 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
                             }
                         }};
                     }
+                    if const { matches!(S::REGISTERS, Registers::Unknown) } {
+                        for first in (0..columns).step_by(HEIGHT) {
+                            let len = HEIGHT.min(columns - first);
+                            let mut tile = [[sums.bias]; HEIGHT];
+                            let to = Destination {
+                                output: next.wrapping_add(first * output.steps[2]),
+                                residual: core::ptr::null(),
+                                room,
+                                output_offsets: &offsets[..len],
+                                residual_offsets: &[],
+                                excess: &[0; HEIGHT],
+                            };
+                            // SAFETY: these pixels are in the row, whose windows and channels were checked.
+                            unsafe {
+                                for sum in &mut tile[..len] {
+                                    *sum = [sums.next()];
+                                }
+                                self.layer.epilogue.finish(simd, [header], &tile[..len], to);
+                            }
+                        }
+                    } else {
                     for _ in 0..columns / HEIGHT {
                         tile!(HEIGHT);
                         // Otherwise LLVM steps a pointer for each load and store, and runs out of registers.
@@ -261,6 +276,7 @@ impl<P: Triples, E: Epilogue> Checked<'_, P, E> {
                     }
                     if columns % HEIGHT > 0 {
                         tile!(columns % HEIGHT);
+                    }
                     }
                     start =
                         if start[1] + 1 < rows { [start[0], start[1] + 1, 0] } else { [start[0] + 1, 0, 0] };

@@ -308,7 +308,8 @@ unsafe fn store<S: Simd>(simd: S, to: *mut u8, vector: S::Vector) {
 /// Element `y` of each column.
 #[cfg_attr(optimized, inline(always))]
 fn across<V: Copy, const N: usize>(columns: &[[V; N]; 6], y: usize) -> [V; 6] {
-    columns.each_ref().map(|column| column[y])
+    let [a, b, c, d, e, f] = columns;
+    [a[y], b[y], c[y], d[y], e[y], f[y]]
 }
 
 /// `sum + factor * value`

@@ -171,20 +171,32 @@ impl Epilogue for ByteEpilogue {
                 }
                 for first in (0..sums.len()).step_by(4 / WIDTH) {
                     let mut lanes = [simd.splat(0); 4];
-                    unrolled!(slot < 4 => if let Some(row) = sums.get(first + slot / WIDTH) {
-                        let (pixel, panel) = (first + slot / WIDTH, slot % WIDTH);
-                        let mut sum = [[simd.sub(row[panel], simd.splat(to.excess[pixel]))]];
+                    // A real loop, since this path is the rarer one and has much code.
+                    let slots = (WIDTH * (sums.len() - first)).min(4);
+                    for slot in 0..slots {
+                        let pixel = first + slot / WIDTH;
+                        let panel = slot % WIDTH;
+                        let mut sum =
+                            [[simd.sub(sums[pixel][panel], simd.splat(to.excess[pixel]))]];
                         scalings[panel].apply(simd, &mut sum, 0, [false, wide]);
-                        lanes[slot] = sum[0][0];
+                        let [[mut result]] = sum;
                         if let Some((term, summer)) = &residual {
                             // SAFETY: the caller's promise about the residual.
-                            let other = unsafe { term.load(simd, to.residual(pixel, panel * LANES)) };
-                            lanes[slot] = summer.add(simd, self.clamped(simd, lanes[slot]), other);
+                            let other =
+                                unsafe { term.load(simd, to.residual(pixel, panel * LANES)) };
+                            result = summer.add(simd, self.clamped(simd, result), other);
                         }
-                    });
+                        lanes[slot] = result;
+                    }
                     // SAFETY: the caller's promise about the output.
                     unsafe {
-                        store_group::<S, WIDTH>(simd, simd.narrow(lanes, narrowing), &to, first, to.room)
+                        store_group::<S, WIDTH>(
+                            simd,
+                            simd.narrow(lanes, narrowing),
+                            &to,
+                            first,
+                            to.room,
+                        )
                     };
                 }
             },

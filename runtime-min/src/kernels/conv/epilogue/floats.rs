@@ -44,6 +44,7 @@ impl FloatEpilogue {
 impl Epilogue for FloatEpilogue {
     const HEADER_BYTES: usize = VECTOR_BYTES;
     const ELEMENT_BYTES: usize = 4;
+    const HAS_ACTIVATIONS: bool = true;
 
     type Constants<S: Simd, const WIDTH: usize> = ();
 

@@ -92,6 +92,8 @@ pub(super) trait Epilogue: Copy {
     const HEADER_BYTES: usize;
     /// The size of an element of the output and the residual.
     const ELEMENT_BYTES: usize;
+    /// Whether [`Self::activation`] can give one.
+    const HAS_ACTIVATIONS: bool = false;
 
     /// What the simple tiles over some panels share.
     type Constants<S: Simd, const WIDTH: usize>;
