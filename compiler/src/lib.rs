@@ -15,6 +15,10 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+// Lets `passes/testing.rs` name this crate as nnbake-codegen does, which includes the file too.
+#[cfg(test)]
+extern crate self as nnbake_compiler;
+
 mod compose;
 mod error;
 mod options;

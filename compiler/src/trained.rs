@@ -17,16 +17,16 @@ const FEW_MAGNITUDES: usize = 16;
 
 /// Whether a node is a layer of floats that mixes many channels with irregular weights.
 pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
-    let Some(weights) = graph.node(id).op.epilogue().map(|_| graph.operands(id)[1]) else {
+    let Some(layer) = graph.linear_layer(id) else {
         return false;
     };
-    let Some(data) = graph.constant(weights) else {
+    let Some(data) = graph.constant(layer.weights) else {
         return false;
     };
-    let ty = graph.ty(weights);
-    let filters = ty.shape[0];
+    let ty = graph.ty(layer.weights);
+    let filters = layer.batches() * layer.outputs();
     let channels = ty.shape[ty.shape.len() - 1];
-    let depth = ty.count() / filters;
+    let depth = layer.depth();
     let magnitudes = |filter: usize| -> Vec<f32> {
         let range = filter * depth..(filter + 1) * depth;
         match ty.element {

@@ -1,11 +1,15 @@
 //! The rewrites that one family of kernels needs. Each keeps every result the same, apart from denormal weights.
 
+mod batches;
 mod convolutions;
 mod groups;
 mod maps;
 mod prune;
 mod signedness;
 mod state;
+#[cfg(test)]
+#[path = "../../../compiler/src/passes/testing.rs"]
+mod testing;
 mod weights;
 
 pub use maps::MAP_LIMITS;
@@ -50,6 +54,14 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             }),
             ("simplify the groups' views", &passes::simplify_views),
             ("fold the groups' weights", &passes::fold_constants),
+        ],
+    )?;
+    // Only now is it settled which weights are constant.
+    limits::check_graph(graph, batches::nodes_after_split)?;
+    passes::run(
+        graph,
+        &[
+            ("split batches", &batches::split_batches),
             ("copy state that leaves", &|graph| {
                 rewrite(graph, state::copy_state)
             }),

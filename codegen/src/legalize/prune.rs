@@ -10,10 +10,11 @@ pub(super) fn prune_channels(graph: &mut Graph) {
     }
 }
 
-/// The groups of an 8-bit layer with constant weights.
+/// The groups of an 8-bit layer with one constant matrix of weights.
 fn groups(graph: &Graph, id: NodeId) -> Option<usize> {
     let op = &graph.node(id).op;
     op.epilogue()?.requantization.as_ref()?;
+    graph.linear_layer(id).filter(|layer| !layer.is_batched())?;
     let is_constant = graph.operands(id)[1..3]
         .iter()
         .all(|&operand| graph.constant(operand).is_some());

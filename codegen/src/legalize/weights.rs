@@ -72,7 +72,8 @@ pub(super) fn narrow_sums(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     }
     let ([input, weights, bias], result) =
         (graph.operands(id).try_into().ok()?, graph.ty(id.into()));
-    let (filter, outputs) = (graph.ty(weights), graph.ty(weights).shape[0]);
+    let layer = graph.linear_layer(id)?;
+    let (filter, outputs) = (graph.ty(weights), layer.outputs());
     let data = graph
         .constant(weights)
         .filter(|_| (filter.element, result.element) == (I8, I64))?;
@@ -84,7 +85,7 @@ pub(super) fn narrow_sums(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     if result.shape.last() != Some(&outputs)
         || data
             .elements()
-            .chunks(filter.count() / outputs)
+            .chunks(layer.depth())
             .any(|row| size(row) >= 1 << 16)
     {
         return None;

@@ -87,18 +87,23 @@ pub(super) fn matmul(
     operands: &[Tensor<'_>],
     result: &TensorType,
 ) -> Vec<Scalar> {
-    let depth = operands[1].ty.shape[1];
-    let rows = operands[0].values.chunks(depth);
-    let products = rows.flat_map(|row| {
-        operands[1]
-            .values
-            .chunks(depth)
-            .map(move |weights| row.iter().zip(weights))
-    });
-    products
-        .enumerate()
-        .map(|(index, products)| finish(epilogue, products, operands, result, index))
-        .collect()
+    let (input, weights) = (&operands[0], &operands[1]);
+    let (batches, depth) = match weights.ty.shape[..] {
+        [batches, _, depth] => (batches, depth),
+        _ => (1, weights.ty.shape[1]),
+    };
+    let row_groups = input.values.chunks(input.values.len() / batches);
+    let matrices = weights.values.chunks(weights.values.len() / batches);
+    let mut values = Vec::with_capacity(result.count());
+    for (rows, matrix) in row_groups.zip(matrices) {
+        for row in rows.chunks(depth) {
+            for filter in matrix.chunks(depth) {
+                let products = row.iter().zip(filter);
+                values.push(finish(epilogue, products, operands, result, values.len()));
+            }
+        }
+    }
+    values
 }
 
 /// Element `index` of a layer's result, from its pairs of input and weight.

@@ -389,10 +389,8 @@ impl Graph {
 
     /// The multiply-accumulates of a convolution or matrix product, counting padding.
     pub fn macs(&self, id: NodeId) -> u64 {
-        if self.dag[id].op.epilogue().is_none() {
-            return 0;
-        }
-        let weights = self.ty(self.operands(id)[1]);
-        self.ty(id.into()).count() as u64 * (weights.count() / weights.shape[0]) as u64
+        self.linear_layer(id).map_or(0, |layer| {
+            self.ty(layer.result()).count() as u64 * layer.depth() as u64
+        })
     }
 }

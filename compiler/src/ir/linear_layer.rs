@@ -48,19 +48,39 @@ impl<'a> LinearLayer<'a> {
         self.graph.ty(value).element
     }
 
+    /// Whether it is a matrix product with weights `[batches, outputs, depth]`, even of one batch.
+    pub fn is_batched(&self) -> bool {
+        self.graph.ty(self.weights).shape.len() == 3
+    }
+
+    /// The number of weight matrices: 1 unless it is batched.
+    pub fn batches(&self) -> usize {
+        if self.is_batched() {
+            self.graph.ty(self.weights).shape[0]
+        } else {
+            1
+        }
+    }
+
     /// The channels of the result.
     pub fn outputs(&self) -> usize {
-        self.graph.ty(self.weights).shape[0]
+        let axis = usize::from(self.is_batched());
+        self.graph.ty(self.weights).shape[axis]
     }
 
-    /// The weights of one of those.
+    /// The number of products in each sum.
     pub fn depth(&self) -> usize {
-        self.graph.ty(self.weights).count() / self.outputs()
+        self.graph.ty(self.weights).count() / (self.batches() * self.outputs())
     }
 
-    /// The pixels of the result, or the rows of a matrix product.
+    /// The pixels of the result, or the rows of a matrix product in all its batches together.
     pub fn pixels(&self) -> usize {
         self.graph.ty(self.result()).count() / self.outputs()
+    }
+
+    /// The rows that share one weight matrix.
+    pub fn rows_per_batch(&self) -> usize {
+        self.pixels() / self.batches()
     }
 
     pub fn groups(&self) -> usize {
@@ -83,5 +103,50 @@ impl<'a> LinearLayer<'a> {
         self.graph
             .constant(self.weights)
             .zip(self.graph.constant(self.bias))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Result;
+    use crate::eval::evaluate;
+    use crate::ir::{Data, Graph, parse};
+
+    fn batched(input: &str, bias: &str, result: &str) -> Result<Graph> {
+        parse(&format!(
+            "%x: f32{input} = input
+            %w: f32[2,3,1] = const values=[1, 2, 3, 10, 20, 30]
+            %b: f32{bias} = input
+            %y: f32{result} = matmul %x, %w, %b
+            output %y"
+        ))
+    }
+
+    #[test]
+    fn each_group_of_rows_has_its_own_matrix() {
+        let graph = batched("[4]", "[3]", "[2,2,3]").unwrap();
+        let id = graph.outputs()[0].1.node;
+        let layer = graph.linear_layer(id).unwrap();
+        assert_eq!([layer.batches(), layer.outputs(), layer.depth()], [2, 3, 1]);
+        assert_eq!([layer.pixels(), layer.rows_per_batch()], [4, 2]);
+        assert_eq!(graph.macs(id), 12);
+
+        let input = Data::new(&[1.0_f32, 2.0, 3.0, 4.0]);
+        let bias = Data::new(&[0.0_f32, 0.0, 0.5]);
+        let outputs = evaluate(&graph, &[input.bytes(), bias.bytes()]).unwrap();
+        assert_eq!(
+            outputs[0].elements::<f32>(),
+            [
+                1.0, 2.0, 3.5, 2.0, 4.0, 6.5, 30.0, 60.0, 90.5, 40.0, 80.0, 120.5
+            ]
+        );
+    }
+
+    #[test]
+    fn the_rows_divide_evenly_and_one_bias_serves_all_batches() {
+        let error = |input, bias, result| batched(input, bias, result).unwrap_err().to_string();
+        assert!(error("[3]", "[3]", "[3,3]").contains("does not split into rows"));
+        assert!(error("[4]", "[2]", "[4,3]").contains("does not match the weights"));
+        assert!(error("[4]", "[2,3]", "[4,3]").contains("does not match the weights"));
     }
 }

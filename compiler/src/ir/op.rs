@@ -41,7 +41,11 @@ pub enum Op {
     /// and any residual.
     Conv(Conv),
     /// Operands: rows of `depth` in any shape, weights `[outputs, depth]`, a bias `[outputs]` and
-    /// any residual. The result is rows of `outputs` in any shape.
+    /// any residual. The result is rows of `outputs` in any shape that ends in `outputs`.
+    ///
+    /// A *batched* product has weights `[batches, outputs, depth]`. Its rows fall into `batches`
+    /// consecutive groups of equal size, and each group has its own matrix of weights. The bias
+    /// and the epilogue serve all of them.
     MatMul(Epilogue),
     Pool(Pool),
     /// Along the last axis.

@@ -192,7 +192,7 @@ pub(super) fn exactly<'a, const N: usize>(
 }
 
 fn check_conv(conv: &Conv, operands: &[&TensorType], result: &TensorType) -> Result<TensorType> {
-    let [input, weights] = check_layer(&conv.epilogue, operands, result)?;
+    let [input, weights] = check_layer(&conv.epilogue, operands, 0, result)?;
     let [batch, height, width, channels] = input.dimensions()?;
     let [outputs, rows, columns, group_channels] = weights.dimensions()?;
     ensure!(
@@ -213,10 +213,19 @@ fn check_matmul(
     operands: &[&TensorType],
     result: &TensorType,
 ) -> Result<TensorType> {
-    let [input, weights] = check_layer(epilogue, operands, result)?;
-    let [outputs, depth] = weights.dimensions()?;
+    let is_batched = matches!(operands, [_, weights, ..] if weights.shape.len() == 3);
+    let [input, weights] = check_layer(epilogue, operands, usize::from(is_batched), result)?;
+    let [batches, outputs, depth] = match weights.shape[..] {
+        [outputs, depth] => [1, outputs, depth],
+        [batches, outputs, depth] => [batches, outputs, depth],
+        _ => {
+            return Err(Error::new(format!(
+                "expected 2 or 3 dimensions, found {weights}"
+            )));
+        }
+    };
     ensure!(
-        input.count() % depth == 0,
+        input.count() % (batches * depth) == 0,
         "{input} does not split into rows for the weights {weights}"
     );
     let rows = input.count() / depth;
@@ -228,10 +237,12 @@ fn check_matmul(
     })
 }
 
-/// What convolutions and matrix products share. Returns the input and the weights.
+/// What convolutions and matrix products share. The output channels lie along `output_axis` of the
+/// weights. Returns the input and the weights.
 fn check_layer<'a>(
     epilogue: &Epilogue,
     operands: &[&'a TensorType],
+    output_axis: usize,
     result: &TensorType,
 ) -> Result<[&'a TensorType; 2]> {
     let [input, weights, bias] = match &epilogue.residual {
@@ -251,7 +262,7 @@ fn check_layer<'a>(
             [input, weights, bias]
         }
     };
-    let outputs = weights.shape.first().copied().unwrap_or(1);
+    let outputs = weights.shape.get(output_axis).copied().unwrap_or(1);
     ensure!(
         bias.count() == outputs,
         "the bias {bias} does not match the weights {weights}"

@@ -87,7 +87,8 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     );
     if scales {
         let mut scaled = weights.to_vec();
-        for (row, &[factor, _]) in scaled.chunks_mut(weights.len() / lines.len()).zip(&lines) {
+        let depth = graph.linear_layer(layer.node)?.depth();
+        for (row, &[factor, _]) in scaled.chunks_mut(depth).zip(lines.iter().cycle()) {
             for weight in row {
                 *weight *= factor as f32;
             }
@@ -101,4 +102,49 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
         TensorType::new(F32, [lines.len()]),
     );
     Some(Patch { op, operands })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::passes::rewrite;
+    use crate::passes::testing::{assert_keeps, assert_rewrites};
+
+    fn pass(graph: &mut Graph) {
+        rewrite(graph, fold_affine);
+    }
+
+    #[test]
+    fn a_factor_and_an_offset_fold_into_every_batch() {
+        assert_rewrites(
+            pass,
+            "%x: f32[2,1] = input
+            %w: f32[2,2,1] = const values=[1, 2, 3, 4]
+            %b: f32[2] = const values=[1, 1]
+            %layer: f32[2,2] = matmul %x, %w, %b
+            %factor: f32[2] = const values=[2, 4]
+            %y: f32[2,2] = map %layer, %factor { x0 * x1 + 0.5 }
+            output %y",
+            "%x: f32[2,1] = input
+            %w: f32[2,2,1] = const values=[2, 8, 6, 16]
+            %b: f32[2] = const values=[2.5, 4.5]
+            %y: f32[2,2] = matmul %x, %w, %b
+            output %y",
+        );
+    }
+
+    #[test]
+    fn a_clamp_between_them_or_a_square_does_not_fold() {
+        for (epilogue, formula) in [("clamp=[0,6]", "x0 * 2.0"), ("", "x0 * x0")] {
+            let graph = format!(
+                "%x: f32[2,1] = input
+                %w: f32[1,1] = const values=[3]
+                %b: f32[1] = const values=[1]
+                %layer: f32[2,1] = matmul %x, %w, %b {epilogue}
+                %y: f32[2,1] = map %layer {{ {formula} }}
+                output %y"
+            );
+            assert_keeps(pass, &graph);
+        }
+    }
 }

@@ -8,6 +8,8 @@ mod halve;
 mod maps;
 mod merge;
 mod saturation;
+#[cfg(test)]
+mod testing;
 mod views;
 
 use std::sync::Arc;
