@@ -1,7 +1,7 @@
 //! The graph's clamps, zero points and multipliers in the forms that kernels take.
 
 use nnbake_compiler::formulas::Addition;
-use nnbake_compiler::ir::{Bounds, ElementType, Epilogue, Multiplier};
+use nnbake_compiler::ir::{Bounds, ElementType, Epilogue, LinearLayer, Multiplier};
 use nnbake_runtime::kernels::{self, ByteRange};
 
 pub fn float_clamp(bounds: Bounds) -> [f32; 2] {
@@ -33,4 +33,13 @@ pub fn residual_sum(epilogue: &Epilogue) -> Option<Addition> {
         .residual
         .as_ref()
         .map(|expr| Addition::read(expr).expect("the verifier recognized it"))
+}
+
+/// The elements from one batch's weights to the next one's, or 0 if all images share theirs.
+pub fn weight_step(layer: &LinearLayer<'_>) -> usize {
+    if layer.batches() > 1 {
+        layer.outputs() * layer.depth()
+    } else {
+        0
+    }
 }

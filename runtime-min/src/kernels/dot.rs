@@ -12,19 +12,25 @@ use crate::scalar;
 use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::{self, Kernel, Registers, SIGNED_INPUT, Simd, VECTOR_BYTES};
 
-/// `output[row][channel] = finish(bias[channel] + input[row] . weights[channel])`
+/// For each batch, `output[row][channel] = finish(bias[channel] + input[row] . weights[channel])`
 #[derive(Clone, Copy, Debug)]
 pub struct Dot<F> {
-    /// `rows` by `depth`.
+    /// `[batches, rows, depth]`
     pub input: Place,
-    /// `channels` by `depth`.
+    /// `[batches, channels, depth]`
     pub weights: Place,
     /// An `f32` or `i32` per channel.
     pub bias: Place,
-    /// The arena offset of `rows` by `channels`.
+    /// The arena offset of `[batches, rows, channels]`.
     pub output: usize,
-    /// Rows, depth and channels.
-    pub shape: [usize; 3],
+    /// The number of products, each with weights of its own.
+    pub batches: usize,
+    /// Of each batch.
+    pub rows: usize,
+    /// The length of a row.
+    pub depth: usize,
+    /// The results for each row.
+    pub channels: usize,
     /// The clamp of floats, or a [`DotScaling`].
     pub finish: F,
 }
@@ -61,7 +67,7 @@ pub fn dot_8bit(layer: &Dot<DotScaling>, memory: &mut Memory<'_>) {
     let multipliers = memory.table(
         scaling.multipliers,
         if scaling.per_channel {
-            layer.shape[2]
+            layer.channels
         } else {
             1
         },
@@ -75,7 +81,7 @@ pub fn dot_8bit(layer: &Dot<DotScaling>, memory: &mut Memory<'_>) {
         [0, 1].map(|side| scaling.zero_points[side].wrapping_add(moves[side])),
     );
     // A flipped zero is -128 in the weights, and as much or its opposite in the input.
-    let padding = (layer.shape[1].wrapping_neg() % VECTOR_BYTES) as i32 * moves[0] * moves[1];
+    let padding = (layer.depth.wrapping_neg() % VECTOR_BYTES) as i32 * moves[0] * moves[1];
     simd::run(Checked::new(
         layer,
         memory,
@@ -255,12 +261,13 @@ impl Arithmetic for Bytes<'_> {
     }
 }
 
-/// A layer whose pointers are good for its shape.
+/// A layer whose pointers are good for its shape. They point to the next batch.
 struct Checked<A> {
     input: *const u8,
     weights: *const u8,
     bias: *const u8,
     output: *mut u8,
+    batches: usize,
     rows: usize,
     row_bytes: usize,
     channels: usize,
@@ -274,7 +281,45 @@ impl<A: Arithmetic> Kernel for Checked<A> {
     const USES_DOT: bool = size_of::<A::Element>() == 1;
 
     #[cfg_attr(optimized, inline(always))]
-    fn run<S: Simd>(self, simd: S) {
+    fn run<S: Simd>(mut self, simd: S) {
+        let output_bytes = self.rows * self.channels * size_of::<A::Element>();
+        for _ in 0..self.batches {
+            self.batch(simd);
+            self.input = self.input.wrapping_add(self.rows * self.row_bytes);
+            self.weights = self.weights.wrapping_add(self.channels * self.row_bytes);
+            self.output = self.output.wrapping_add(output_bytes);
+        }
+    }
+}
+
+impl<A: Arithmetic> Checked<A> {
+    fn new<F>(layer: &Dot<F>, memory: &mut Memory<'_>, arithmetic: A) -> Self {
+        let &Dot {
+            batches,
+            rows,
+            depth,
+            channels,
+            ..
+        } = layer;
+        let row_bytes = product([depth, size_of::<A::Element>()]);
+        Self {
+            input: memory.source(layer.input, product([batches, rows, row_bytes])),
+            weights: memory.source(layer.weights, product([batches, channels, row_bytes])),
+            bias: memory.source(layer.bias, product([channels, 4])),
+            output: memory.target(
+                layer.output,
+                product([batches, rows, channels, size_of::<A::Element>()]),
+            ),
+            batches,
+            rows,
+            row_bytes,
+            channels,
+            arithmetic,
+        }
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn batch<S: Simd>(&self, simd: S) {
         for start in (0..self.rows).step_by(BAND) {
             let rows = start..self.rows.min(start + BAND);
             if const { matches!(S::REGISTERS, Registers::Unknown | Registers::Scant) } {
@@ -286,26 +331,6 @@ impl<A: Arithmetic> Kernel for Checked<A> {
             } else {
                 self.band::<S, 1, 4>(simd, rows);
             }
-        }
-    }
-}
-
-impl<A: Arithmetic> Checked<A> {
-    fn new<F>(layer: &Dot<F>, memory: &mut Memory<'_>, arithmetic: A) -> Self {
-        let [rows, depth, channels] = layer.shape;
-        let row_bytes = product([depth, size_of::<A::Element>()]);
-        Self {
-            input: memory.source(layer.input, product([rows, row_bytes])),
-            weights: memory.source(layer.weights, product([channels, row_bytes])),
-            bias: memory.source(layer.bias, product([channels, 4])),
-            output: memory.target(
-                layer.output,
-                product([rows, channels, size_of::<A::Element>()]),
-            ),
-            rows,
-            row_bytes,
-            channels,
-            arithmetic,
         }
     }
 

@@ -13,6 +13,8 @@ pub struct Wide {
     pub input: (Place, usize),
     /// `[outputs, taps, depth]`, or `[taps, outputs]` for a depthwise layer.
     pub weights: Place,
+    /// From one image's weights to the next one's, which is 0 unless it is a batched product.
+    pub weight_step: usize,
     /// Of the type of the sums.
     pub bias: Place,
     /// An arena offset.
@@ -68,7 +70,9 @@ fn sum<W: Pod + Into<i32>, S: Pod, const RUN: usize>(
         operands.get::<i16>(layer.input.0, layer.input.1),
         operands.get::<S>(layer.bias, outputs),
     );
-    let weights = operands.get::<W>(layer.weights, product([outputs, taps.len(), depth]));
+    let weight_count = product([outputs, taps.len(), depth]);
+    let last_weights = product([images.saturating_sub(1), layer.weight_step]);
+    let all_weights = operands.get::<W>(layer.weights, last_weights.saturating_add(weight_count));
     dispatch(
         output,
         #[cfg_attr(optimized, inline(always))]
@@ -77,6 +81,7 @@ fn sum<W: Pod + Into<i32>, S: Pod, const RUN: usize>(
                 let (row, column) = (pixel / columns, pixel % columns);
                 let window =
                     &input[row / rows * steps[0] + row % rows * steps[1] + column * steps[2]..];
+                let weights = &all_weights[row / rows * layer.weight_step..][..weight_count];
                 sums.copy_from_slice(bias);
                 if layer.is_depthwise {
                     for (&tap, weights) in taps.iter().zip(weights.chunks_exact(outputs)) {

@@ -20,9 +20,9 @@ pub struct TunedLayer<'a> {
 }
 
 impl<'a> TunedLayer<'a> {
-    /// `None` unless all is `i8`, and the weights are constant and have no zero point.
+    /// `None` unless all is `i8`, and the weights are one constant matrix with no zero point.
     pub fn of(site: &Site<'a, '_>) -> Option<Self> {
-        let layer = site.layer?;
+        let layer = site.layer.filter(|layer| !layer.is_batched())?;
         let requantization = layer
             .epilogue
             .requantization

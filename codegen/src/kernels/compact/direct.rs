@@ -10,7 +10,7 @@ use super::scaling::Scaling;
 use super::sliding::Sliding;
 use crate::descriptor::{Call, call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
-use crate::kernels::numbers::{float_clamp, residual_sum};
+use crate::kernels::numbers::{float_clamp, residual_sum, weight_step};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -51,6 +51,7 @@ impl Direct<'_> {
         Ok(kernels::Direct {
             sliding,
             weights: packer.place(self.layer.weights),
+            weight_step: weight_step(&self.layer),
             bias: packer.place(self.layer.bias),
             group: sliding
                 .channels
@@ -106,7 +107,7 @@ impl Direct<'_> {
     }
 }
 
-descriptor!(Direct<A> { sliding, weights, bias, group, arithmetic });
+descriptor!(Direct<A> { sliding, weights, weight_step, bias, group, arithmetic });
 descriptor!(DirectFloats { clamp, residual });
 descriptor!(DirectBytes {
     zero_points,

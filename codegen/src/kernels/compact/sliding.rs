@@ -55,16 +55,16 @@ impl Sliding {
         Self::new(input, node, from[0], axes, [from[3], to[3]])
     }
 
-    /// The rows of a matrix product are one row of pixels.
+    /// The rows of a matrix product are one row of pixels, and each batch is an image.
     pub fn of_layer(layer: &LinearLayer<'_>) -> Self {
         if let Some(conv) = layer.conv {
             return Self::of_window(layer.graph, layer.node, &conv.window);
         }
-        let axes = [1, layer.pixels()].map(Axis::pointwise);
+        let axes = [1, layer.rows_per_batch()].map(Axis::pointwise);
         Self::new(
             layer.input,
             layer.node,
-            1,
+            layer.batches(),
             axes,
             [layer.depth(), layer.outputs()],
         )

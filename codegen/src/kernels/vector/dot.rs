@@ -20,7 +20,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let weights = site.graph.ty(layer.weights);
     // These would leave most of a panel empty.
     let has_few_long_rows =
-        layer.outputs() <= LANES / 2 && weights.bytes() / layer.outputs() >= 2 * VECTOR_BYTES;
+        layer.outputs() <= LANES / 2 && layer.depth() * weights.element.size() >= 2 * VECTOR_BYTES;
     if weights.element == ElementType::F16 || (layer.parameters().is_some() && !has_few_long_rows) {
         return None;
     }
@@ -37,20 +37,11 @@ impl Kernel for Dot<'_> {
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let Self(layer) = self;
-        let [input, weights, bias] =
-            [layer.input, layer.weights, layer.bias].map(|value| packer.place(value));
-        let output = packer.offset(layer.node);
-        let shape = [layer.pixels(), layer.depth(), layer.outputs()];
         let Some(requantization) = &layer.epilogue.requantization else {
-            let finish = float_clamp(layer.epilogue.clamp);
-            return Ok(Action::Kernel(call!(dot_f32(kernels::Dot {
-                input,
-                weights,
-                bias,
-                output,
-                shape,
-                finish
-            }))));
+            let clamp = float_clamp(layer.epilogue.clamp);
+            return Ok(Action::Kernel(call!(dot_f32(
+                self.descriptor(clamp, packer)
+            ))));
         };
         let multipliers: Vec<_> = requantization
             .multipliers
@@ -69,18 +60,30 @@ impl Kernel for Dot<'_> {
                 layer.epilogue.clamp,
             ),
         };
-        Ok(Action::Kernel(call!(dot_8bit(kernels::Dot {
-            input,
-            weights,
-            bias,
-            output,
-            shape,
-            finish
-        }))))
+        Ok(Action::Kernel(call!(dot_8bit(
+            self.descriptor(finish, packer)
+        ))))
     }
 }
 
-descriptor!(Dot<F> { input, weights, bias, output, shape, finish });
+impl Dot<'_> {
+    fn descriptor<F>(&self, finish: F, packer: &mut Packer<'_>) -> kernels::Dot<F> {
+        let Self(layer) = self;
+        kernels::Dot {
+            input: packer.place(layer.input),
+            weights: packer.place(layer.weights),
+            bias: packer.place(layer.bias),
+            output: packer.offset(layer.node),
+            batches: layer.batches(),
+            rows: layer.rows_per_batch(),
+            depth: layer.depth(),
+            channels: layer.outputs(),
+            finish,
+        }
+    }
+}
+
+descriptor!(Dot<F> { input, weights, bias, output, batches, rows, depth, channels, finish });
 descriptor!(DotScaling {
     zero_points,
     unsigned,

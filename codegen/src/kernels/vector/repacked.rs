@@ -21,7 +21,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let has_run_time_floats = layer.element(layer.weights) == ElementType::F32
         && site.graph.constant(layer.weights).is_none();
     // Enough rows share the panels to pay for the packing.
-    let gains = layer.pixels() >= LANES
+    let gains = layer.rows_per_batch() >= LANES
         && layer.outputs() >= LANES / 2
         && !site.target.wants_smallest_arena();
     if !(has_run_time_floats && gains) {
@@ -43,15 +43,19 @@ impl Kernel for Repacked<'_> {
         let Self(layer) = self;
         let channels = layer.outputs();
         let depth = layer.depth();
-        let mut rows = |value, len| Grid {
-            place: packer.place(value),
-            steps: [0, 0, len * size_of::<f32>()],
+        let rows = layer.rows_per_batch();
+        let mut grid = |value, row_len| {
+            let row_bytes = row_len * size_of::<f32>();
+            Grid {
+                place: packer.place(value),
+                steps: [0, rows * row_bytes, row_bytes],
+            }
         };
-        let input = rows(layer.input, depth);
-        let output = rows(layer.result(), channels);
+        let input = grid(layer.input, depth);
+        let output = grid(layer.result(), channels);
         let headers = packer.scratch().start;
         let product = kernels::Conv {
-            pixels: [1, 1, layer.pixels()],
+            pixels: [1, layer.batches(), rows],
             channels,
             input,
             output,

@@ -7,6 +7,7 @@ use nnbake_runtime::kernels::{self, Place};
 
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::numbers::weight_step;
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -39,7 +40,10 @@ impl Kernel for Wide<'_> {
                 [0, 1, 2].map(|axis| result.shape[axis]),
                 [input.shape[1], input.shape[2]],
             ),
-            None => ([layer.pixels(), 1, 1], [1, 1]),
+            None => {
+                let rows = layer.rows_per_batch();
+                ([layer.batches(), 1, rows], [1, rows])
+            }
         };
         let [rows, columns] = window.size;
         let groups = layer.groups();
@@ -71,6 +75,7 @@ impl Kernel for Wide<'_> {
         let wide = kernels::Wide {
             input: (packer.place(layer.input), input.count()),
             weights,
+            weight_step: weight_step(layer),
             bias: packer.place(layer.bias),
             output: packer.offset(layer.node),
             pixels,
@@ -109,6 +114,7 @@ fn by_tap(weights: &Data, layer: &LinearLayer<'_>) -> Vec<u8> {
 descriptor!(Wide {
     input,
     weights,
+    weight_step,
     bias,
     output,
     pixels,

@@ -52,7 +52,7 @@ pub(super) fn run<C: Core>(layer: &Depthwise, memory: &mut Memory<'_>) {
     let (mut sums, mut done) = ([0; STRIP], 0);
     sliding.for_each_window(
         #[cfg_attr(optimized, inline(always))]
-        |first, [rows, columns]| {
+        |_, first, [rows, columns]| {
             require(!rows.is_empty() && !columns.is_empty());
             let (counts, first_word) = (
                 [rows.len(), columns.len()],

@@ -18,6 +18,8 @@ pub struct Direct<A> {
     pub sliding: Sliding,
     /// `[outputs, height, width, channels of a group]`
     pub weights: Place,
+    /// The elements from one image's weights to the next one's, which is 0 unless it is a batched product.
+    pub weight_step: usize,
     /// An `f32` or `i32` per channel.
     pub bias: Place,
     /// The input and the output channels of each group.
@@ -174,9 +176,12 @@ fn run<A, I: Copy, W: Copy, S: Sum, const IN_BLOCKS: bool>(
         sliding.source::<I>(memory, 0),
         memory.aligned_source::<S>(layer.bias, outputs),
     );
-    let weights = memory.aligned_source::<W>(layer.weights, product([outputs, filter]));
+    let last_weights = product([sliding.images.saturating_sub(1), layer.weight_step]);
+    let weight_count = last_weights.saturating_add(product([outputs, filter]));
+    let weights = memory.aligned_source::<W>(layer.weights, weight_count);
     let mut done = 0;
-    sliding.for_each_window(|first, taps| {
+    sliding.for_each_window(|image, first, taps| {
+        let weights = weights.wrapping_add(image * layer.weight_step);
         let window = Window {
             taps,
             steps: sliding.tap_steps(),

@@ -54,7 +54,7 @@ fn pool<T: Copy, N: Copy>(
     require(channels == sliding.channels[1]);
     let input = sliding.source::<T>(memory, 0);
     let mut output = memory.aligned_target::<T>(sliding.output, sliding.output_len());
-    sliding.for_each_window(|first, [rows, columns]| {
+    sliding.for_each_window(|_, first, [rows, columns]| {
         for channel in 0..channels {
             let (mut pooled, mut row) = (start, input.wrapping_add(first).wrapping_add(channel));
             for _ in rows.clone() {

@@ -118,10 +118,10 @@ impl Sliding {
             .map(|it| it.wrapping_mul(self.channels[0]))
     }
 
-    /// Calls `visit` for each pixel of the output in order, with the offset in elements of its first
+    /// Calls `visit` for each pixel of the output in order, with its image, the offset in elements of its first
     /// tap inside the image, and the taps that are inside, down and across.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn for_each_window(&self, mut visit: impl FnMut(usize, [Range<usize>; 2])) {
+    pub(super) fn for_each_window(&self, mut visit: impl FnMut(usize, usize, [Range<usize>; 2])) {
         let [down, across] = &self.axes;
         for image in 0..self.images {
             for y in 0..down.positions {
@@ -134,7 +134,7 @@ impl Sliding {
                     let first = row
                         .wrapping_add(columns.pixel)
                         .wrapping_mul(self.channels[0]);
-                    visit(first, [rows.taps.clone(), columns.taps]);
+                    visit(image, first, [rows.taps.clone(), columns.taps]);
                 }
             }
         }

@@ -8,11 +8,11 @@ use crate::simd::LANES;
 /// A layer that first packs its headers and then its panels, one after the other in scratch space.
 #[derive(Clone, Copy, Debug)]
 pub struct Repacked {
-    /// A row for each channel, with a float for each tap.
+    /// For each batch, a row for each channel, with a float for each tap.
     pub weights: Place,
     /// A float for each channel.
     pub bias: Place,
-    /// The product itself.
+    /// The products. Each row of its pixels is a batch, with weights of its own.
     pub layer: Conv<FloatEpilogue>,
 }
 
@@ -29,14 +29,24 @@ impl Repacked {
 }
 
 /// Runs a [`Repacked`] layer.
-pub fn matmul_f32(
-    Repacked {
-        weights,
-        bias,
-        layer,
-    }: &Repacked,
-    memory: &mut Memory<'_>,
-) {
+pub fn matmul_f32(repacked: &Repacked, memory: &mut Memory<'_>) {
+    let whole = &repacked.layer;
+    let [images, batches, rows] = whole.pixels;
+    for batch in 0..batches {
+        pack(repacked, batch, memory);
+        let layer = Conv {
+            pixels: [images, 1, rows],
+            input: whole.input.below(batch),
+            output: whole.output.below(batch),
+            ..*whole
+        };
+        conv_f32(&layer, memory);
+    }
+}
+
+/// Writes the headers, and the panels of one batch.
+fn pack(repacked: &Repacked, batch: usize, memory: &mut Memory<'_>) {
+    let layer = &repacked.layer;
     let channels = layer.channels;
     let depth = layer.taps.1;
     let panel_count = channels.div_ceil(LANES);
@@ -46,11 +56,12 @@ pub fn matmul_f32(
     let (vectors, operands) =
         memory.split::<[f32; LANES]>(scratch, product([panel_count, depth + 1]));
     let (headers, panels) = vectors.split_at_mut(panel_count);
-    let weights = operands.get::<f32>(*weights, product([channels, depth]));
+    let up_to_batch = operands.get::<f32>(repacked.weights, product([batch + 1, channels, depth]));
+    let weights = &up_to_batch[batch * channels * depth..];
 
     // What is left in spare lanes could be denormal, and slow.
     let (biases, spare) = headers.as_flattened_mut().split_at_mut(channels);
-    biases.copy_from_slice(operands.get(*bias, channels));
+    biases.copy_from_slice(operands.get(repacked.bias, channels));
     spare.fill(0.0);
     for (panel, rows) in panels
         .chunks_exact_mut(depth)
@@ -66,5 +77,4 @@ pub fn matmul_f32(
                 .for_each(|(vector, &weight)| vector[lane] = weight);
         }
     }
-    conv_f32(layer, memory);
 }
