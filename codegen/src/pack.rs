@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use nnbake_compiler::Result;
 use nnbake_compiler::ir::{NodeId, Value};
+use nnbake_compiler::{Error, Result};
 use nnbake_runtime::kernels::{Place, Rows};
 
 use crate::descriptor::{Call, call, copy};
 use crate::kernels::Packer;
-use crate::plan::{self, Planned, PlannedWork};
+use crate::plan::{Planned, PlannedStep, PlannedWork};
 use crate::program::{Action, Layout, State, Step, While};
 use crate::target::Target;
 use crate::weights::WeightPool;
@@ -29,17 +29,9 @@ pub(crate) fn pack(planned: Planned<'_>, target: &Target) -> Result<Packed> {
     let mut pool = WeightPool::new(target.alignment());
     let mut packer = Packer::new(graph, &planned.layout, &planned.aliasing, &mut pool, 0);
     packer.borrow_inputs();
-    let input_places = graph
-        .inputs()
-        .into_iter()
-        .map(|(_, input)| packer.place(input))
-        .collect();
+    let input_places = places(&graph.input_values(), &mut packer);
     let steps = steps(&planned, &mut packer, target)?;
-    let output_places = graph
-        .outputs()
-        .into_iter()
-        .map(|(_, output)| packer.place(output))
-        .collect();
+    let output_places = places(&graph.output_values(), &mut packer);
     // Kernels only ever read what is past the last buffer, so the flag can be there.
     let state = state(&mut packer, planned.arena_bytes);
     Ok(Packed {
@@ -53,58 +45,57 @@ pub(crate) fn pack(planned: Planned<'_>, target: &Target) -> Result<Packed> {
     })
 }
 
-fn steps(planned: &Planned<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Vec<Step>> {
-    planned
-        .steps
-        .iter()
-        .map(|planned| step(planned, packer, target))
-        .collect()
+fn places(values: &[Value], packer: &mut Packer<'_>) -> Vec<Place> {
+    values.iter().map(|&value| packer.place(value)).collect()
 }
 
-fn step(step: &plan::Step<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Step> {
-    packer.start_step(step.scratch.clone());
-    let window =
-        |&(value, bytes): &(Value, usize)| packer.offset(value)..packer.offset(value) + bytes;
-    let mut working_memory: Vec<Range<usize>> = step.needs.windows.iter().map(window).collect();
-    working_memory.extend(step.scratch.is_some().then(|| packer.scratch()));
+fn steps(planned: &Planned<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Vec<Step>> {
+    let packed = |planned| step(planned, packer, target);
+    planned.steps.iter().map(packed).collect()
+}
 
-    let before = packer.pool.len();
+fn step(step: &PlannedStep<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Step> {
+    packer.start_step(step.scratch.clone());
+    let mut working_memory = Vec::new();
+    for &(value, bytes) in &step.needs.windows {
+        let start = packer.offset(value);
+        working_memory.push(start..start + bytes);
+    }
+    if step.scratch.is_some() {
+        working_memory.push(packer.scratch());
+    }
+
+    let earlier_constants = packer.pool.len();
     let action = match &step.work {
         PlannedWork::Kernel(kernel) => kernel.pack(packer),
-        PlannedWork::While(body) => repeat(step.node, body, packer, target),
+        PlannedWork::While(body) => while_loop(step.node, body, packer, target),
     };
     let node = packer.graph.node(step.node);
+    let in_node = |error: Error| error.within(format_args!("{} {:?}", node.op.name(), node.name));
     Ok(Step {
         node: step.node,
         fused: step.fused.clone(),
-        action: action
-            .map_err(|error| error.within(format_args!("{} {:?}", node.op.name(), node.name)))?,
-        constant_bytes: packer.pool.len() - before,
+        action: action.map_err(in_node)?,
+        constant_bytes: packer.pool.len() - earlier_constants,
         working_memory,
         is_noisy: matches!(&step.work, PlannedWork::Kernel(kernel) if kernel.is_noisy()),
     })
 }
 
+/// The copies that start and keep the model's states, if it has any.
 fn state(packer: &mut Packer<'_>, flag: usize) -> Option<State> {
-    let graph = packer.graph;
-    let states = graph.states();
-    let load = states
-        .iter()
-        .map(|&(state, _)| load(packer, state))
-        .collect();
-    let store = |&(state, next): &(Value, Value)| {
-        copy(
-            packer.place(next),
-            packer.offset(state),
-            graph.ty(state).bytes(),
-        )
-    };
-    let store = states.iter().map(store).collect();
-    (!states.is_empty()).then_some(State { flag, load, store })
+    let mut load = Vec::new();
+    let mut store = Vec::new();
+    for (state, next) in packer.graph.states() {
+        load.push(initialize(packer, state));
+        let bytes = packer.graph.ty(state).bytes();
+        store.push(copy(packer.place(next), packer.offset(state), bytes));
+    }
+    (!load.is_empty()).then_some(State { flag, load, store })
 }
 
 /// Gives a state its first value. Most states start as one number, which then is all that takes flash.
-fn load(packer: &mut Packer<'_>, state: Value) -> Call {
+fn initialize(packer: &mut Packer<'_>, state: Value) -> Call {
     let bytes = packer.graph.initial(state).bytes();
     let size = packer.graph.ty(state).element.size();
     let is_uniform = bytes[size..] == bytes[..bytes.len() - size];
@@ -119,7 +110,7 @@ fn load(packer: &mut Packer<'_>, state: Value) -> Call {
     }))
 }
 
-fn repeat(
+fn while_loop(
     id: NodeId,
     body: &Planned<'_>,
     packer: &mut Packer<'_>,
@@ -127,35 +118,37 @@ fn repeat(
 ) -> Result<Action> {
     let graph = packer.graph;
     let condition = packer.scratch().start;
-    // Where the condition and each carried value are between iterations.
-    let results = graph
-        .results(id)
-        .map(|result| packer.offset(result)..packer.offset(result) + graph.ty(result).bytes());
-    let homes: Vec<_> = std::iter::once(condition..condition + 1)
-        .chain(results)
-        .collect();
-    let send_home = |packer: &mut Packer<'_>, values: Vec<Value>| {
-        let pairs = values.into_iter().zip(&homes);
-        pairs
-            .map(|(value, home)| copy(packer.place(value), home.start, home.len()))
-            .collect()
-    };
-    let before = send_home(packer, graph.operands(id));
+    // Between iterations, the carried values are in the loop's results.
+    let mut carried = Vec::new();
+    for result in graph.results(id) {
+        let start = packer.offset(result);
+        carried.push(start..start + graph.ty(result).bytes());
+    }
+    let mut condition_and_carried = carried.clone();
+    condition_and_carried.insert(0, condition..condition + 1);
+    let before = copies(&graph.operands(id), &condition_and_carried, packer);
 
-    let start = condition + target.alignment();
-    let mut inner = Packer::new(body.graph, &body.layout, &body.aliasing, packer.pool, start);
-    let inputs = body.graph.inputs().into_iter().zip(&homes[1..]);
-    let begin = inputs
-        .map(|((_, input), home)| copy(Place::Arena(home.start), inner.offset(input), home.len()));
-    let begin = begin.collect();
+    let body_arena = condition + target.alignment();
+    let mut inner = Packer::new(
+        body.graph,
+        &body.layout,
+        &body.aliasing,
+        packer.pool,
+        body_arena,
+    );
+    let mut begin = Vec::new();
+    for (input, from) in body.graph.input_values().into_iter().zip(carried) {
+        begin.push(copy(
+            Place::Arena(from.start),
+            inner.offset(input),
+            from.len(),
+        ));
+    }
     let steps = steps(body, &mut inner, target)?;
-    let end = send_home(
+    let end = copies(
+        &body.graph.output_values(),
+        &condition_and_carried,
         &mut inner,
-        body.graph
-            .outputs()
-            .into_iter()
-            .map(|(_, output)| output)
-            .collect(),
     );
     Ok(Action::While(Box::new(While {
         body: body.graph.clone(),
@@ -165,4 +158,13 @@ fn repeat(
         begin,
         end,
     })))
+}
+
+/// Copies each value to its bytes of the arena.
+fn copies(values: &[Value], destinations: &[Range<usize>], packer: &mut Packer<'_>) -> Vec<Call> {
+    let mut calls = Vec::new();
+    for (&value, to) in values.iter().zip(destinations) {
+        calls.push(copy(packer.place(value), to.start, to.len()));
+    }
+    calls
 }

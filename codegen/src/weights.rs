@@ -27,10 +27,10 @@ pub(crate) struct WeightPool {
     /// Offsets by length and by a sample of the bytes, since hashing them all is slow in a macro.
     stored: HashMap<(usize, Vec<u8>), Vec<usize>>,
     /// By the address of a constant's data, which stays put while its graph lives.
-    packed: HashMap<*const u8, Vec<Packed>>,
+    packed: HashMap<*const u8, Vec<PackedCopy>>,
 }
 
-struct Packed {
+struct PackedCopy {
     packing: Box<dyn Any>,
     offset: usize,
 }
@@ -59,7 +59,7 @@ impl WeightPool {
         }
         self.check_room(packing.packed_bytes())?;
         let offset = self.store(bytemuck::cast_slice(&packing.pack(constant)));
-        self.packed.entry(address).or_default().push(Packed {
+        self.packed.entry(address).or_default().push(PackedCopy {
             packing: Box::new(packing),
             offset,
         });

@@ -1,7 +1,7 @@
 //! Prints loop nests and folds as Rust with constant bounds, for the user's compiler to vectorize.
 
 use nnbake_compiler::ir::{ElementType, Expr, Fold, Graph, NodeId, Value};
-use nnbake_compiler::nest::{Access, Pick};
+use nnbake_compiler::nest::{Access, LoopNest, Pick};
 use nnbake_runtime::kernels::Place;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -12,75 +12,87 @@ use crate::descriptor::Descriptor;
 use crate::program::{FoldMethod, Loops};
 
 pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> TokenStream {
-    let &Loops {
-        ref nest,
-        operands: ref places,
-        output: offset,
-        is_compute_bound,
-    } = loops;
-    let is_in_place = |operand: usize| places[operand] == Place::Arena(offset);
-    let is_borrowed =
-        |&operand: &usize| !nest.expr.readings(operand).is_empty() && !is_in_place(operand);
-    let read: Vec<_> = (0..places.len()).filter(is_borrowed).collect();
+    let nest = &loops.nest;
+    let is_in_place = |operand: usize| loops.operands[operand] == Place::Arena(loops.output);
+    let mut borrowed = Vec::new();
+    for (number, access) in nest.operands.iter().enumerate() {
+        if !nest.expr.readings(number).is_empty() && !is_in_place(number) {
+            borrowed.push(Borrowed {
+                number,
+                value: access.value,
+                place: loops.operands[number],
+            });
+        }
+    }
+
+    let element = if nest.extents.is_empty() {
+        quote!(output[0])
+    } else {
+        quote!(*output)
+    };
     let load = |operand: usize, picked| {
-        let (name, access) = (format_ident!("x{operand}"), &nest.operands[operand]);
+        let access = &nest.operands[operand];
+        let name = format_ident!("x{operand}");
         let index = index(access, picked);
-        let own = if nest.extents.is_empty() {
-            quote!(output[0])
+        let loaded = if is_in_place(operand) {
+            element.clone()
         } else {
-            quote!(*output)
+            quote!(#name[#index])
         };
-        (
-            if is_in_place(operand) {
-                own
-            } else {
-                quote!(#name[#index])
-            },
-            graph.ty(access.value).element,
-        )
+        (loaded, graph.ty(access.value).element)
     };
     let value = stored(&nest.expr, graph.ty(id.into()).element, &load);
-    let mut loops = if nest.extents.is_empty() {
-        quote!(output[0] = #value;)
-    } else {
-        quote!(*output = #value;)
-    };
-    let mut inner_len = 1;
-    for (axis, (&extent, &step)) in nest.extents.iter().zip(&nest.steps).enumerate().rev() {
-        let (index, len) = (format_ident!("i{axis}"), count(inner_len));
-        let parts = if inner_len == 1 {
-            quote!(output.iter_mut())
-        } else {
-            quote!(output.as_chunks_mut::<#len>().0.iter_mut())
-        };
-        if axis + 2 == nest.extents.len() && is_whole_vectors(inner_len) {
-            loops = quote!(keep_scalar(); #loops);
+
+    // From the innermost loop outward. Each narrows `output` to what its body writes.
+    let mut body = quote!(#element = #value;);
+    let mut written_len = 1;
+    for axis in (0..nest.extents.len()).rev() {
+        if axis + 2 == nest.extents.len() && is_whole_vectors(written_len) {
+            body = quote!(keep_scalar(); #body);
         }
-        loops = if step != inner_len {
-            let (extent, step) = (count(extent), count(step));
-            quote!(for #index in 0..#extent { let output = &mut output[#index * #step..][..#len]; #loops })
-        } else if read
-            .iter()
-            .any(|&operand| nest.operands[operand].strides[axis] != 0)
-        {
-            quote!(for (#index, output) in #parts.enumerate() { #loops })
-        } else {
-            quote!(for output in #parts { #loops })
-        };
-        inner_len += (extent - 1) * step;
+        let moves = |operand: &Borrowed| nest.operands[operand.number].strides[axis] != 0;
+        body = one_loop(nest, axis, written_len, borrowed.iter().any(moves), &body);
+        written_len += (nest.extents[axis] - 1) * nest.steps[axis];
     }
-    let operands: Vec<_> = read
-        .iter()
-        .map(|&index| (index, nest.operands[index].value, places[index]))
-        .collect();
-    around(
-        graph,
-        id,
-        &operands,
-        (offset, inner_len),
-        &loops,
-        is_compute_bound,
-    )
+    let output = Written {
+        value: id.into(),
+        offset: loops.output,
+        len: written_len,
+    };
+    dispatched(graph, &borrowed, &output, &body, loops.is_compute_bound)
+}
+
+/// The loop over an axis, whose `body` writes within `body_len` elements.
+fn one_loop(
+    nest: &LoopNest,
+    axis: usize,
+    body_len: usize,
+    needs_index: bool,
+    body: &TokenStream,
+) -> TokenStream {
+    let index = format_ident!("i{axis}");
+    let len = count(body_len);
+    let has_gaps = nest.steps[axis] != body_len;
+    if has_gaps {
+        let extent = count(nest.extents[axis]);
+        let step = count(nest.steps[axis]);
+        return quote! {
+            for #index in 0..#extent {
+                let output = &mut output[#index * #step..][..#len];
+                #body
+            }
+        };
+    }
+    let parts = if body_len == 1 {
+        quote!(output.iter_mut())
+    } else {
+        quote!(output.as_chunks_mut::<#len>().0.iter_mut())
+    };
+    if needs_index {
+        quote!(for (#index, output) in #parts.enumerate() { #body })
+    } else {
+        quote!(for output in #parts { #body })
+    }
 }
 
 /// Whether an innermost loop of this length is a few vectors, which LLVM unrolls before it vectorizes.
@@ -113,28 +125,26 @@ pub(super) fn fold(
             quote!(#folding.in_order(x0, output, [#len, #inner], #scan);)
         }
     };
-    around(
-        graph,
-        id,
-        &[(0, input, place)],
-        (offset, result.count()),
-        &call,
-        false,
-    )
+    let input = Borrowed {
+        number: 0,
+        value: input,
+        place,
+    };
+    let output = Written {
+        value: id.into(),
+        offset,
+        len: result.count(),
+    };
+    dispatched(graph, &[input], &output, &call, false)
 }
 
 /// The runtime's `Folding` for a fold between these types.
 fn folding(fold: &Fold, input: ElementType, result: ElementType) -> TokenStream {
     let closure = |expr: &Expr, from, to, arity: usize| {
         let name = |operand| {
-            format_ident!(
-                "{}x{operand}",
-                if expr.readings(operand).is_empty() {
-                    "_"
-                } else {
-                    ""
-                }
-            )
+            let is_unused = expr.readings(operand).is_empty();
+            let prefix = if is_unused { "_" } else { "" };
+            format_ident!("{prefix}x{operand}")
         };
         let names = (0..arity).map(name);
         let ty = stored_type(from);
@@ -150,28 +160,41 @@ fn folding(fold: &Fold, input: ElementType, result: ElementType) -> TokenStream 
     quote!(Folding(#load, #step, #store))
 }
 
-/// Borrows `len` elements as `output`, and each numbered operand for `loops`.
-fn around(
+/// An operand that the loops know as `x` and its number.
+struct Borrowed {
+    number: usize,
+    value: Value,
+    place: Place,
+}
+
+/// The elements that the loops know as `output`. Inside a border they include gaps.
+struct Written {
+    value: Value,
+    offset: usize,
+    len: usize,
+}
+
+/// Borrows the operands and the output, and runs `loops` with the best instruction set.
+fn dispatched(
     graph: &Graph,
-    id: NodeId,
-    operands: &[(usize, Value, Place)],
-    (offset, len): (usize, usize),
+    operands: &[Borrowed],
+    output: &Written,
     loops: &TokenStream,
     is_compute_bound: bool,
 ) -> TokenStream {
     let array = |value, len| {
-        let (element, len) = (stored_type(graph.ty(value).element), count(len));
+        let element = stored_type(graph.ty(value).element);
+        let len = count(len);
         quote!(#element, #len)
     };
-    let borrows = operands.iter().map(|&(index, value, place)| {
-        let (name, array, place) = (
-            format_ident!("x{index}"),
-            array(value, graph.ty(value).count()),
-            place.tokens(),
-        );
+    let borrows = operands.iter().map(|operand| {
+        let name = format_ident!("x{}", operand.number);
+        let array = array(operand.value, graph.ty(operand.value).count());
+        let place = operand.place.tokens();
         quote!(let #name = operands.array::<#array>(#place);)
     });
-    let (array, offset) = (array(id.into(), len), count(offset));
+    let array = array(output.value, output.len);
+    let offset = count(output.offset);
     let rest = if operands.is_empty() {
         quote!(_)
     } else {
@@ -189,34 +212,34 @@ fn around(
     }
 }
 
-/// What is subtracted comes last, so that no partial sum is negative.
+/// The index of an operand's current element. `picked` is the index along its picked axis.
 fn index(access: &Access, picked: Option<TokenStream>) -> TokenStream {
-    let scaled = |term: TokenStream, factor: usize| {
-        let literal = count(factor);
-        if factor == 1 {
-            term
-        } else {
-            quote!(#term * #literal)
+    let mut added = Vec::new();
+    let mut subtracted = Vec::new();
+    if let (Some(index), Some(Pick { len, stride })) = (picked, access.pick) {
+        let len = count(len);
+        added.push(scaled(quote!(int::place(#index, #len)), stride));
+    }
+    for (axis, &stride) in access.strides.iter().enumerate() {
+        let index = format_ident!("i{axis}");
+        let term = scaled(quote!(#index), stride.unsigned_abs());
+        match stride {
+            ..0 => subtracted.push(term),
+            0 => {}
+            _ => added.push(term),
         }
-    };
-    let along = |sign: isize| {
-        let axes = access
-            .strides
-            .iter()
-            .enumerate()
-            .filter(move |(_, stride)| stride.signum() == sign);
-        axes.map(move |(axis, stride)| scaled(tokens(&format!("i{axis}")), stride.unsigned_abs()))
-    };
-    let picked = picked
-        .zip(access.pick)
-        .map(|(index, Pick { len, stride })| {
-            let len = count(len);
-            scaled(quote!(int::place(#index, #len)), stride)
-        });
-    let mut added: Vec<_> = picked.into_iter().chain(along(1)).collect();
+    }
     if access.offset > 0 || added.is_empty() {
         added.insert(0, access.offset.tokens());
     }
-    let subtracted = along(-1);
+    // In this order no partial sum is negative.
     quote!(#(#added)+* #(- #subtracted)*)
+}
+
+fn scaled(term: TokenStream, factor: usize) -> TokenStream {
+    if factor == 1 {
+        return term;
+    }
+    let factor = count(factor);
+    quote!(#term * #factor)
 }

@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 
 use nnbake_compiler::ir::{Graph, NodeId, Op, Value};
 
-use super::Step;
+use super::SelectedStep;
 use crate::kernels::{Aliasing, Enclosure, Needs};
 use crate::program::Pitches;
 use crate::target::Target;
 
-pub(super) fn decide(graph: &Graph, target: &Target, steps: &[Step<'_>]) -> Aliasing {
+pub(super) fn decide(graph: &Graph, target: &Target, steps: &[SelectedStep<'_>]) -> Aliasing {
     let readers = Readers {
         graph,
         needs: steps
@@ -46,7 +46,7 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[Step<'_>]) -> Alia
 
 /// For each concatenation and the position of an operand: the offset at which that part starts. Only a part that is
 /// one run of the whole has an entry.
-fn contiguous_parts(graph: &Graph, steps: &[Step<'_>]) -> HashMap<(NodeId, usize), usize> {
+fn contiguous_parts(graph: &Graph, steps: &[SelectedStep<'_>]) -> HashMap<(NodeId, usize), usize> {
     let mut parts = HashMap::new();
     for id in steps.iter().map(|step| step.node) {
         if matches!(graph.node(id).op, Op::Concat { axis } if graph.ty(id.into()).around(axis)[0] == 1)

@@ -5,16 +5,16 @@ use std::collections::HashMap;
 
 use nnbake_compiler::ir::{Graph, NodeId, Op};
 
-use super::{Step, Work};
+use super::{SelectedStep, Work};
 use crate::kernels::Kernel;
 use crate::kernels::vector::bands::{Bands, band_rows};
 
 /// A smaller tensor stays in the cache as it is.
 const MIN_BANDED_BYTES: usize = 256 << 10;
 
-/// A step that can be part of a chain.
+/// The nodes of a step that can be a link of a chain.
 #[derive(Clone, Copy)]
-struct Link {
+struct LinkNodes {
     /// The node that ends the step.
     end: NodeId,
     conv: NodeId,
@@ -26,10 +26,10 @@ struct Link {
 pub(super) fn merge<'a>(
     graph: &'a Graph,
     schedule: &[NodeId],
-    steps: &mut HashMap<NodeId, Step<'a>>,
+    steps: &mut HashMap<NodeId, SelectedStep<'a>>,
 ) {
     // By the node that ends each.
-    let mut chains: HashMap<NodeId, Vec<Link>> = HashMap::new();
+    let mut chains: HashMap<NodeId, Vec<LinkNodes>> = HashMap::new();
     for link in schedule.iter().filter_map(|id| link(graph, steps.get(id)?)) {
         let mut chain = vec![link];
         if let Some(source) = private_source(graph, link)
@@ -49,14 +49,14 @@ pub(super) fn merge<'a>(
     }
 }
 
-fn link(graph: &Graph, step: &Step<'_>) -> Option<Link> {
+fn link(graph: &Graph, step: &SelectedStep<'_>) -> Option<LinkNodes> {
     let Work::Kernel(kernel) = &step.work else {
         return None;
     };
     let conv = kernel.as_link()?.conv();
     let input = graph.operands(conv)[0].node;
     let border = matches!(graph.node(input).op, Op::Border { .. }).then_some(input);
-    Some(Link {
+    Some(LinkNodes {
         end: step.node,
         conv,
         border,
@@ -64,7 +64,7 @@ fn link(graph: &Graph, step: &Step<'_>) -> Option<Link> {
 }
 
 /// The node that makes a link's input, if that is large and nothing else reads it.
-fn private_source(graph: &Graph, link: Link) -> Option<NodeId> {
+fn private_source(graph: &Graph, link: LinkNodes) -> Option<NodeId> {
     let entry = link.border.unwrap_or(link.conv);
     let source = graph.operands(entry)[0];
     let is_private = graph.only_reader(source) == Some(entry)
@@ -74,12 +74,16 @@ fn private_source(graph: &Graph, link: Link) -> Option<NodeId> {
     (is_private && graph.ty(source).bytes() >= MIN_BANDED_BYTES).then_some(source.node)
 }
 
-fn convolutions(chain: &[Link]) -> Vec<NodeId> {
+fn convolutions(chain: &[LinkNodes]) -> Vec<NodeId> {
     chain.iter().map(|link| link.conv).collect()
 }
 
 /// Takes the steps of a chain out of `steps`, and makes one of them.
-fn merged<'a>(graph: &'a Graph, chain: &[Link], steps: &mut HashMap<NodeId, Step<'a>>) -> Step<'a> {
+fn merged<'a>(
+    graph: &'a Graph,
+    chain: &[LinkNodes],
+    steps: &mut HashMap<NodeId, SelectedStep<'a>>,
+) -> SelectedStep<'a> {
     let mut nodes = Vec::new();
     let mut kernels = Vec::new();
     for (index, link) in chain.iter().enumerate() {
@@ -96,7 +100,7 @@ fn merged<'a>(graph: &'a Graph, chain: &[Link], steps: &mut HashMap<NodeId, Step
     }
     let bands = Bands::new(graph, kernels);
     let node = nodes.pop().expect("a chain has steps");
-    Step {
+    SelectedStep {
         node,
         fused: nodes,
         needs: bands.needs(),

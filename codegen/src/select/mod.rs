@@ -54,11 +54,11 @@ const COMMON: &[Selector] = &[
 pub(crate) struct Selection<'a> {
     pub graph: &'a Graph,
     /// In the order of the graph's schedule.
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<SelectedStep<'a>>,
     pub aliasing: Aliasing,
 }
 
-pub(crate) struct Step<'a> {
+pub(crate) struct SelectedStep<'a> {
     /// The node whose results it gives.
     pub node: NodeId,
     /// The nodes before that one which it computes too, in order.
@@ -73,7 +73,7 @@ pub(crate) enum Work<'a> {
     While(Selection<'a>),
 }
 
-impl Step<'_> {
+impl SelectedStep<'_> {
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         self.fused.iter().copied().chain([self.node])
     }
@@ -118,12 +118,12 @@ pub(crate) fn select<'a>(
 }
 
 /// The step that starts at a node.
-fn step<'a>(site: &Site<'a, '_>) -> Result<Step<'a>> {
+fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
     let node = site.graph.node(site.node);
     let in_node = |error: Error| error.within(format_args!("{} {:?}", node.op.name(), node.name));
     if let Op::While(body) = &node.op {
         let body = select(&body.0, site.target, Outputs::Intermediate).map_err(in_node)?;
-        return Ok(Step {
+        return Ok(SelectedStep {
             node: site.node,
             fused: Vec::new(),
             work: Work::While(body),
@@ -147,7 +147,7 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<Step<'a>> {
         Some(activation) => (activation, vec![site.node]),
         None => (site.node, Vec::new()),
     };
-    Ok(Step {
+    Ok(SelectedStep {
         node,
         fused,
         needs: kernel.needs(),

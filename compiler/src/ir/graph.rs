@@ -251,6 +251,16 @@ impl Graph {
             .collect()
     }
 
+    /// The inputs without their names.
+    pub fn input_values(&self) -> Vec<Value> {
+        self.inputs().into_iter().map(|(_, value)| value).collect()
+    }
+
+    /// The outputs without their names.
+    pub fn output_values(&self) -> Vec<Value> {
+        self.outputs().into_iter().map(|(_, value)| value).collect()
+    }
+
     /// Each state, and what a run stores in it.
     pub fn states(&self) -> Vec<(Value, Value)> {
         self.states

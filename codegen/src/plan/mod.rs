@@ -1,0 +1,165 @@
+//! Fixes the order of the selected steps, and gives each value and each scratch its offset in the
+//! arena. The planner in `nnbake_compiler::plan` finds the offsets, from buffers alone.
+
+mod schedule;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::{Graph, NodeId, Value, depth_first_schedule};
+use nnbake_compiler::plan::{Goal, Owner, Plan};
+
+use crate::kernels::{Aliasing, Kernel, Needs};
+use crate::program::{Layout, Location, Span};
+use crate::select::{SelectedStep, Selection, Work};
+use crate::target::Target;
+
+/// A graph whose steps are in their final order, and whose values have their places.
+pub(crate) struct Planned<'a> {
+    pub graph: &'a Graph,
+    pub steps: Vec<PlannedStep<'a>>,
+    pub aliasing: Aliasing,
+    pub layout: Layout,
+    /// The end of the last buffer.
+    pub arena_bytes: usize,
+}
+
+pub(crate) struct PlannedStep<'a> {
+    /// The node whose results it gives.
+    pub node: NodeId,
+    /// The nodes before that one which it computes too, in order.
+    pub fused: Vec<NodeId>,
+    /// The operands of those nodes that come from outside the step.
+    pub reads: Vec<Value>,
+    pub work: PlannedWork<'a>,
+    pub needs: Needs,
+    /// Its bytes of the arena.
+    pub scratch: Option<Range<usize>>,
+}
+
+pub(crate) enum PlannedWork<'a> {
+    Kernel(Box<dyn Kernel + 'a>),
+    /// A loop's body. The step's scratch has the loop's condition, and then the body's arena.
+    While(Planned<'a>),
+}
+
+pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Planned<'a>> {
+    let graph = selection.graph;
+    let aliasing = selection.aliasing;
+    let mut steps = Vec::new();
+    for step in selection.steps {
+        steps.push(prepare(graph, step, target)?);
+    }
+
+    // Finishing one branch before the next often keeps fewer tensors alive.
+    let mut best = place(graph, &Vec::from_iter(&steps), &aliasing, target);
+    if target.wants_smallest_arena() {
+        let depth_first = depth_first_positions(graph);
+        let position = |step: &PlannedStep<'_>| depth_first[&step.node];
+        if !steps.is_sorted_by_key(position) {
+            let mut reordered = Vec::from_iter(&steps);
+            reordered.sort_by_key(|step| position(step));
+            let other = place(graph, &reordered, &aliasing, target);
+            if arena_bytes(&other) < arena_bytes(&best) {
+                best = other;
+                steps.sort_by_key(position);
+            }
+        }
+    }
+
+    let best = best?;
+    for (step, scratch) in steps.iter_mut().zip(&best.plan.scratch) {
+        step.scratch = scratch.clone();
+    }
+    Ok(Planned {
+        graph,
+        layout: best.layout(&steps, &aliasing),
+        steps,
+        aliasing,
+        arena_bytes: best.plan.arena_bytes,
+    })
+}
+
+/// A step that has no scratch yet. A loop's body is planned here, since the loop's scratch holds it.
+fn prepare<'a>(graph: &Graph, step: SelectedStep<'a>, target: &Target) -> Result<PlannedStep<'a>> {
+    let reads = step.reads(graph);
+    let mut needs = step.needs;
+    let work = match step.work {
+        Work::Kernel(kernel) => PlannedWork::Kernel(kernel),
+        Work::While(body) => {
+            let body = plan(body, target)?;
+            let condition_bytes = target.alignment();
+            needs.scratch_bytes = Some(condition_bytes + body.arena_bytes);
+            PlannedWork::While(body)
+        }
+    };
+    Ok(PlannedStep {
+        node: step.node,
+        fused: step.fused,
+        reads,
+        work,
+        needs,
+        scratch: None,
+    })
+}
+
+fn depth_first_positions(graph: &Graph) -> HashMap<NodeId, usize> {
+    depth_first_schedule(graph).into_iter().zip(0..).collect()
+}
+
+/// The planner's answer for one order of the steps.
+struct Offsets {
+    /// The value that each of the planner's tensors stands for.
+    values: Vec<Value>,
+    plan: Plan,
+}
+
+fn place(
+    graph: &Graph,
+    steps: &[&PlannedStep<'_>],
+    aliasing: &Aliasing,
+    target: &Target,
+) -> Result<Offsets> {
+    let (schedule, values) = schedule::describe(graph, steps, aliasing);
+    let goal = if target.wants_smallest_arena() {
+        Goal::Smallest
+    } else {
+        Goal::Quick
+    };
+    let plan = Plan::new(&schedule, target.alignment(), goal)?;
+    Ok(Offsets { values, plan })
+}
+
+/// An order that is past the planner's limits loses to any other.
+fn arena_bytes(offsets: &Result<Offsets>) -> usize {
+    match offsets {
+        Ok(offsets) => offsets.plan.arena_bytes,
+        Err(_) => usize::MAX,
+    }
+}
+
+impl Offsets {
+    /// The same in the graph's terms.
+    fn layout(&self, steps: &[PlannedStep<'_>], aliasing: &Aliasing) -> Layout {
+        let mut locations = HashMap::new();
+        for (&value, &offset) in self.values.iter().zip(&self.plan.offsets) {
+            let enclosure = aliasing.enclosures.get(&value);
+            let pitches = enclosure.and_then(|enclosure| enclosure.pitches);
+            locations.insert(value, Location { offset, pitches });
+        }
+        let mut spans = Vec::new();
+        for span in &self.plan.spans {
+            let node = match span.owner {
+                Owner::Tensor(tensor) => self.values[tensor].node,
+                Owner::Scratch(step) => steps[step].node,
+            };
+            spans.push(Span {
+                node,
+                bytes: span.bytes.clone(),
+                steps: span.steps.clone(),
+            });
+        }
+        Layout { locations, spans }
+    }
+}

@@ -1,0 +1,118 @@
+//! Describes steps to the planner, which knows tensors only by their numbers and sizes.
+
+use std::collections::HashMap;
+
+use nnbake_compiler::ir::{Graph, TensorType, Value};
+use nnbake_compiler::plan::{Inside, Overlap, Read, Schedule, Step, Tensor, TensorId};
+
+use super::PlannedStep;
+use crate::kernels::Aliasing;
+use crate::program::Pitches;
+
+/// The schedule of `steps` in their order, and the value that each of its tensors stands for.
+pub(super) fn describe(
+    graph: &Graph,
+    steps: &[&PlannedStep<'_>],
+    aliasing: &Aliasing,
+) -> (Schedule, Vec<Value>) {
+    let mut numbering = Numbering {
+        graph,
+        aliasing,
+        ids: HashMap::new(),
+        values: Vec::new(),
+        tensors: Vec::new(),
+    };
+    let (states, next_states): (Vec<_>, Vec<_>) = graph.states().into_iter().unzip();
+
+    let mut initial = numbering.ids(&graph.input_values());
+    initial.extend(numbering.ids(&states));
+    let steps = steps.iter().map(|step| numbering.step(step)).collect();
+    let mut kept = numbering.ids(&graph.output_values());
+    kept.extend(numbering.ids(&states));
+    kept.extend(numbering.ids(&next_states));
+
+    let schedule = Schedule {
+        tensors: numbering.tensors,
+        steps,
+        initial,
+        kept,
+    };
+    (schedule, numbering.values)
+}
+
+/// Gives each value in the arena a number when it is first mentioned.
+struct Numbering<'a> {
+    graph: &'a Graph,
+    aliasing: &'a Aliasing,
+    ids: HashMap<Value, TensorId>,
+    /// Both are indexed by that number.
+    values: Vec<Value>,
+    tensors: Vec<Tensor>,
+}
+
+impl Numbering<'_> {
+    fn step(&mut self, step: &PlannedStep<'_>) -> Step {
+        let mut reads = Vec::new();
+        for (position, &value) in step.reads.iter().enumerate() {
+            if let Some(tensor) = self.id(value) {
+                let overlap = *step.needs.overlaps.get(position).unwrap_or(&Overlap::None);
+                reads.push(Read { tensor, overlap });
+            }
+        }
+        let mut writes = Vec::new();
+        for &(value, bytes) in &step.needs.windows {
+            writes.push(self.add(value, bytes, None));
+        }
+        for result in self.graph.results(step.node) {
+            writes.extend(self.id(result));
+        }
+        Step {
+            reads,
+            writes,
+            scratch_bytes: step.needs.scratch_bytes,
+        }
+    }
+
+    fn ids(&mut self, values: &[Value]) -> Vec<TensorId> {
+        values.iter().filter_map(|&value| self.id(value)).collect()
+    }
+
+    /// `None` for a constant, which is not in the arena. A reshape has its operand's number.
+    fn id(&mut self, value: Value) -> Option<TensorId> {
+        let value = self.graph.origin(value);
+        if self.graph.constant(value).is_some() {
+            return None;
+        }
+        if let Some(&id) = self.ids.get(&value) {
+            return Some(id);
+        }
+        let ty = self.graph.ty(value);
+        let Some(enclosure) = self.aliasing.enclosures.get(&value) else {
+            return Some(self.add(value, ty.bytes(), None));
+        };
+        let bytes = match enclosure.pitches {
+            Some(pitches) => bytes_with_gaps(ty, pitches),
+            None => ty.bytes(),
+        };
+        let offset = enclosure.offset;
+        let whole = self.id(enclosure.whole);
+        let inside = whole.map(|tensor| Inside { tensor, offset });
+        Some(self.add(value, bytes, inside))
+    }
+
+    fn add(&mut self, value: Value, bytes: usize, inside: Option<Inside>) -> TensorId {
+        let id = self.tensors.len();
+        self.ids.insert(value, id);
+        self.values.push(value);
+        self.tensors.push(Tensor { bytes, inside });
+        id
+    }
+}
+
+/// From the first byte to the last of images whose rows do not touch.
+fn bytes_with_gaps(ty: &TensorType, pitches: Pitches) -> usize {
+    let images = ty.shape[0];
+    let rows = ty.shape[1];
+    let last_row = (images - 1) * pitches.image + (rows - 1) * pitches.row;
+    last_row + ty.bytes() / (images * rows)
+}
