@@ -1,12 +1,14 @@
-//! How shaders reach tensors. A tensor lies in its buffer as in the host's memory, so narrow elements
-//! share a word. Kernels see `f32` or `i32`, and mostly *quads*: four elements from a multiple of four.
+//! How shaders read and write tensors.
+//!
+//! A tensor lies in its buffer as in the host's memory, so narrow elements share a 32-bit word.
+//! Kernels see `f32` or `i32`, mostly in *quads*: four elements that start at a multiple of four.
 //!
 //! | For the binding `x` | Meaning |
 //! | --- | --- |
 //! | `x_at(index)`, `set_x_at(index, value)` | One element |
 //! | `x_quad(quad)`, `set_x_quad(quad, values)` | One quad |
 //! | `x_gather(indices)` | Any four elements |
-//! | `set_x_run(first, count, values)` | Up to four elements in a row |
+//! | `set_x_run(first, count, values)` | Up to four consecutive elements |
 //!
 //! Stores saturate. A kernel stores either quads or single elements, not both.
 
@@ -14,10 +16,11 @@ use std::collections::BTreeSet;
 
 use nnbake_compiler::ir::ElementType::{self, F16, F32, I8, U8, U32};
 
-use crate::shader::{Binding, Source};
+use crate::link::{Function, parse_functions};
+use crate::shader::{Binding, BufferContents};
 
-/// The type that kernels compute with.
-pub fn number(element: ElementType) -> &'static str {
+/// The WGSL type that kernels compute with.
+pub fn scalar_type(element: ElementType) -> &'static str {
     match element {
         F32 | F16 => "f32",
         U32 => "u32",
@@ -25,28 +28,26 @@ pub fn number(element: ElementType) -> &'static str {
     }
 }
 
-/// The variable, in the form that suits the accessors that are `called`.
+/// The WGSL type of a quad.
+pub fn quad_type(element: ElementType) -> String {
+    format!("vec4<{}>", scalar_type(element))
+}
+
+/// Declares the binding's variable, with the type that suits the accessors that are `called`.
 pub fn declaration(binding: &Binding<'_>, called: &BTreeSet<&str>) -> String {
-    let Binding {
-        name,
-        element,
-        count,
-        ..
-    } = binding;
-    let calls = |function: String| called.contains(&*function);
-    let (number, words, quads) = (
-        number(*element),
-        (count * element.size()).div_ceil(4),
-        count.div_ceil(4),
-    );
-    let has_quads = calls(format!("{name}_quad")) || calls(format!("set_{name}_quad"));
-    let shares_words = element.size() < 4 && calls(format!("set_{name}_at"));
-    let array = match element.size() {
-        _ if shares_words || matches!(binding.source, Source::Status) => {
-            format!("atomic<u32>, {words}")
-        }
-        4 if has_quads => format!("vec4<{number}>, {quads}"),
-        4 => format!("{number}, {count}"),
+    let name = &binding.name;
+    let size = binding.element.size();
+    let calls = |function: String| called.contains(function.as_str());
+    let uses_quads = calls(format!("{name}_quad")) || calls(format!("set_{name}_quad"));
+    let stores_part_of_word = size < 4 && calls(format!("set_{name}_at"));
+    let is_atomic = stores_part_of_word || matches!(binding.contents, BufferContents::Status);
+
+    let words = (binding.count * size).div_ceil(4);
+    let quads = binding.count.div_ceil(4);
+    let array = match size {
+        _ if is_atomic => format!("atomic<u32>, {words}"),
+        4 if uses_quads => format!("{}, {quads}", quad_type(binding.element)),
+        4 => format!("{}, {}", scalar_type(binding.element), binding.count),
         2 => format!("vec2<u32>, {quads}"),
         _ => format!("u32, {words}"),
     };
@@ -59,54 +60,64 @@ pub fn declaration(binding: &Binding<'_>, called: &BTreeSet<&str>) -> String {
 }
 
 /// Every accessor of a binding.
-pub fn functions(binding: &Binding<'_>) -> Vec<String> {
-    let (x, element) = (&binding.name, binding.element);
-    let (ty, bits, per_word) = (number(element), 8 * element.size(), 4 / element.size());
-    let shift = format!("(index % {per_word} * {bits})");
-    let (at, quad, packed) = match element {
-        F16 => (
-            format!("unpack2x16float({x}[index / 4][index / 2 % 2] >> {shift}).x"),
-            format!("unpack_f16({x}[quad])"),
-            "pack_f16(values)".to_owned(),
-        ),
-        I8 | U8 => (
-            format!("unpack_{element}({x}[index / 4] >> {shift}).x"),
+pub fn functions(binding: &Binding<'_>) -> Vec<Function> {
+    let x = &binding.name;
+    let element = binding.element;
+    let ty = scalar_type(element);
+    let shift = bit_offset(element);
+    let load_element = match element {
+        F16 => format!("unpack2x16float({x}[index / 4][index / 2 % 2] >> {shift}).x"),
+        I8 | U8 => format!("unpack_{element}({x}[index / 4] >> {shift}).x"),
+        _ => format!("{x}[index]"),
+    };
+    let store_element = store_element(x, element);
+    let (load_quad, packed) = match element {
+        F16 | I8 | U8 => (
             format!("unpack_{element}({x}[quad])"),
             format!("pack_{element}(values)"),
         ),
-        _ => (
-            format!("{x}[index]"),
-            format!("{x}[quad]"),
-            "values".to_owned(),
-        ),
+        _ => (format!("{x}[quad]"), "values".to_owned()),
     };
-    let set_at = match bits {
-        32 => format!("{x}[index] = value;"),
-        // Other invocations write the rest of the word.
-        _ => format!(
-            "let values = vec4(value);
-            let mask = {:#x}u << {shift};
-            atomicAnd(&{x}[index / {per_word}], ~mask);
-            atomicOr(&{x}[index / {per_word}], {packed}{} & mask);",
-            (1 << bits) - 1,
-            if bits == 16 { ".x" } else { "" }
-        ),
+    parse_functions(&format!(
+        "fn {x}_at(index: u32) -> {ty} {{ return {load_element}; }}
+        fn {x}_quad(quad: u32) -> vec4<{ty}> {{ return {load_quad}; }}
+        fn {x}_gather(indices: vec4<u32>) -> vec4<{ty}> {{
+            return vec4({x}_at(indices.x), {x}_at(indices.y), {x}_at(indices.z), {x}_at(indices.w));
+        }}
+        fn set_{x}_at(index: u32, value: {ty}) {{
+            {store_element}
+        }}
+        fn set_{x}_quad(quad: u32, values: vec4<{ty}>) {{ {x}[quad] = {packed}; }}
+        fn set_{x}_run(first: u32, count: u32, values: vec4<{ty}>) {{
+            set_{x}_at(first, values.x);
+            if count > 1 {{ set_{x}_at(first + 1, values.y); }}
+            if count > 2 {{ set_{x}_at(first + 2, values.z); }}
+            if count > 3 {{ set_{x}_at(first + 3, values.w); }}
+        }}"
+    ))
+}
+
+/// Where in its word the element at `index` starts.
+fn bit_offset(element: ElementType) -> String {
+    let per_word = 4 / element.size();
+    let bits = 8 * element.size();
+    format!("(index % {per_word} * {bits})")
+}
+
+/// Statements that store `value` at `index`. A narrow element takes atomics, since other
+/// invocations write the rest of its word.
+fn store_element(x: &str, element: ElementType) -> String {
+    let (mask, word) = match element {
+        F16 => ("0xffffu", "pack_f16(values).x".to_owned()),
+        I8 | U8 => ("0xffu", format!("pack_{element}(values)")),
+        _ => return format!("{x}[index] = value;"),
     };
-    let gathered = ["x", "y", "z", "w"]
-        .map(|lane| format!("{x}_at(indices.{lane})"))
-        .join(", ");
-    let stores = ["y", "z", "w"].into_iter().zip(1..).map(|(lane, offset)| {
-        format!("if count > {offset} {{ set_{x}_at(first + {offset}, values.{lane}); }}\n")
-    });
-    let stores: String = stores.collect();
-    vec![
-        format!("fn {x}_at(index: u32) -> {ty} {{ return {at}; }}"),
-        format!("fn {x}_quad(quad: u32) -> vec4<{ty}> {{ return {quad}; }}"),
-        format!("fn {x}_gather(indices: vec4<u32>) -> vec4<{ty}> {{\nreturn vec4({gathered});\n}}"),
-        format!("fn set_{x}_at(index: u32, value: {ty}) {{\n{set_at}\n}}"),
-        format!("fn set_{x}_quad(quad: u32, values: vec4<{ty}>) {{ {x}[quad] = {packed}; }}"),
-        format!(
-            "fn set_{x}_run(first: u32, count: u32, values: vec4<{ty}>) {{\nset_{x}_at(first, values.x);\n{stores}}}"
-        ),
-    ]
+    let per_word = 4 / element.size();
+    let shift = bit_offset(element);
+    format!(
+        "let values = vec4(value);
+        let mask = {mask} << {shift};
+        atomicAnd(&{x}[index / {per_word}], ~mask);
+        atomicOr(&{x}[index / {per_word}], {word} & mask);"
+    )
 }

@@ -1,27 +1,39 @@
-//! Gives each tensor on the GPU a buffer. One dispatch cannot both read and write a buffer, so there
-//! is no arena: tensors whose lives do not overlap take turns in a pool instead.
+//! Gives each tensor on the GPU a buffer.
+//!
+//! One dispatch cannot bind a buffer both to read and to write, so there is no arena. Instead,
+//! tensors whose lifetimes do not overlap reuse the buffers of a pool.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use nnbake_gpu::plan::{Buffer, Plan};
 
-pub struct Buffers {
-    pub list: Vec<Buffer>,
+use crate::shader::VEC4_BYTES;
+
+pub struct BufferAllocator {
+    pub buffers: Vec<Buffer>,
+    /// The contents of the constant buffers.
     pub weights: Vec<u8>,
-    /// Each buffer of the pool, and the last step that needs what it holds.
-    pool: Vec<(usize, usize)>,
+    pool: Vec<PooledBuffer>,
+    /// The buffer of each constant.
     constants: HashMap<Vec<u8>, usize>,
 }
 
-impl Buffers {
+struct PooledBuffer {
+    index: usize,
+    /// The last time at which its contents are needed.
+    busy_until: usize,
+}
+
+impl BufferAllocator {
     pub fn new() -> Self {
         const { assert!(Plan::STATUS == 0) };
-        let list = vec![Buffer {
-            bytes: 16,
+        let status = Buffer {
+            bytes: VEC4_BYTES,
             weights: None,
-        }];
+        };
         Self {
-            list,
+            buffers: vec![status],
             weights: Vec::new(),
             pool: Vec::new(),
             constants: HashMap::new(),
@@ -30,37 +42,63 @@ impl Buffers {
 
     /// Equal constants share a buffer.
     pub fn constant(&mut self, contents: Vec<u8>) -> usize {
-        *self
-            .constants
-            .entry(contents)
-            .or_insert_with_key(|contents| {
-                let (start, bytes) = (self.weights.len(), contents.len().next_multiple_of(16));
-                self.weights.extend_from_slice(contents);
-                self.weights.resize(start + bytes, 0);
-                self.list.push(Buffer {
-                    bytes,
-                    weights: Some(start),
-                });
-                self.list.len() - 1
-            })
+        let entry = self.constants.entry(contents);
+        *entry.or_insert_with_key(|contents| {
+            let start = self.weights.len();
+            let bytes = contents.len().next_multiple_of(VEC4_BYTES);
+            self.weights.extend_from_slice(contents);
+            self.weights.resize(start + bytes, 0);
+            self.buffers.push(Buffer {
+                bytes,
+                weights: Some(start),
+            });
+            self.buffers.len() - 1
+        })
     }
 
-    /// A buffer that nothing else uses from step `first` to step `last`: the smallest free one that
-    /// fits, or else the largest, which grows. Calls come in the order of `first`.
-    pub fn borrow(&mut self, bytes: usize, [first, last]: [usize; 2]) -> usize {
-        let bytes = bytes.next_multiple_of(16);
-        let free = self.pool.iter_mut().filter(|(_, until)| *until < first);
-        let misfit = |size: usize| (size < bytes, size.abs_diff(bytes));
-        if let Some((index, until)) = free.min_by_key(|(index, _)| misfit(self.list[*index].bytes))
-        {
-            (*until, self.list[*index].bytes) = (last, self.list[*index].bytes.max(bytes));
-            return *index;
+    /// A buffer that nothing else uses during `lifetime`: the smallest free one that fits, or else
+    /// the largest free one, which grows. Calls come in the order in which lifetimes start.
+    pub fn temporary(&mut self, bytes: usize, lifetime: RangeInclusive<usize>) -> usize {
+        let bytes = bytes.next_multiple_of(VEC4_BYTES);
+        let busy_until = *lifetime.end();
+        let best = self
+            .pool
+            .iter_mut()
+            .filter(|pooled| pooled.busy_until < *lifetime.start())
+            .min_by_key(|pooled| {
+                let size = self.buffers[pooled.index].bytes;
+                let must_grow = size < bytes;
+                (must_grow, size.abs_diff(bytes))
+            });
+        if let Some(pooled) = best {
+            pooled.busy_until = busy_until;
+            let buffer = &mut self.buffers[pooled.index];
+            buffer.bytes = buffer.bytes.max(bytes);
+            return pooled.index;
         }
-        self.pool.push((self.list.len(), last));
-        self.list.push(Buffer {
+        let index = self.buffers.len();
+        self.pool.push(PooledBuffer { index, busy_until });
+        self.buffers.push(Buffer {
             bytes,
             weights: None,
         });
-        self.list.len() - 1
+        index
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_smallest_free_buffer_that_fits_is_reused_or_else_the_largest_grows() {
+        let mut allocator = BufferAllocator::new();
+        let [small, medium, large] = [16, 64, 256].map(|bytes| allocator.temporary(bytes, 1..=2));
+        assert_eq!(allocator.temporary(20, 3..=3), medium);
+        assert_eq!(allocator.temporary(1000, 3..=4), large);
+        assert_eq!(allocator.buffers[large].bytes, 1008);
+        assert_eq!(allocator.temporary(1, 3..=3), small);
+        // A lifetime includes both of its ends.
+        assert_eq!(allocator.temporary(1, 3..=3), large + 1);
     }
 }

@@ -1,15 +1,16 @@
-//! Prints a scalar expression for quads. Its operands are `x0`, `x1` and so on.
+//! Prints a scalar expression as WGSL that works on quads. Its operands are `x0`, `x1` and so on.
 
 use nnbake_compiler::eval::evaluate_expr;
 use nnbake_compiler::ir::{BinaryOp, Bounds, Domain, Expr, Multiplier, Scalar, UnaryOp};
 
 use crate::kernels::Obstacle;
 
-const LOOSE: &str = "a GPU's floats are too loose to round to exact integers";
+const INEXACT: &str = "a GPU's floats are too loose to round to exact integers";
 
 pub fn literal(value: Scalar) -> String {
     match value {
-        // Through f64, since a parser may round twice and the largest f32 prints as a number past it.
+        // The shortest digits of the largest f32 are a number beyond it, which a parser that
+        // goes through f64 refuses. So those near it get the digits of an f64.
         Scalar::Float(value) if f64::from(value).abs() > 1e38 => {
             format!("f32({:?})", f64::from(value))
         }
@@ -24,7 +25,8 @@ pub fn splat(value: Scalar) -> String {
     format!("vec4({})", literal(value))
 }
 
-pub fn clamp(quad: String, Bounds { low, high }: Bounds, domain: Domain) -> String {
+pub fn clamp(quad: String, bounds: Bounds, domain: Domain) -> String {
+    let Bounds { low, high } = bounds;
     let bound = |bound: f64| match domain {
         Domain::Float => splat(Scalar::Float((bound as f32).clamp(f32::MIN, f32::MAX))),
         _ => splat(Scalar::Int(bound as i32)),
@@ -33,7 +35,7 @@ pub fn clamp(quad: String, Bounds { low, high }: Bounds, domain: Domain) -> Stri
         Domain::Float => ["clamp_floats", "minimum", "maximum"],
         _ => ["clamp", "min", "max"],
     };
-    // A NaN stays, as the second operand.
+    // `minimum` and `maximum` keep a NaN that is their second operand.
     match (low > f64::NEG_INFINITY, high < f64::INFINITY) {
         (true, true) => format!("{clamp}({quad}, {}, {})", bound(low), bound(high)),
         (true, false) => format!("{max}({}, {quad})", bound(low)),
@@ -42,27 +44,34 @@ pub fn clamp(quad: String, Bounds { low, high }: Bounds, domain: Domain) -> Stri
     }
 }
 
-pub fn rescale(quad: &str, Multiplier { mantissa, exponent }: Multiplier) -> String {
+pub fn rescale(quad: &str, multiplier: Multiplier) -> String {
+    let Multiplier { mantissa, exponent } = multiplier;
     format!("rescale({quad}, vec4({mantissa}), vec4({exponent}))")
 }
 
-pub struct Printer<'a> {
+/// Prints an expression of `x0` and `x1` that picks nothing, such as a fold's or a residual's.
+pub fn print_binary_function(expr: &Expr, domain: Domain) -> Result<String, Obstacle> {
+    let printer = ExprPrinter {
+        domains: &[domain; 2],
+        pick: &|_, _| unreachable!("only a map picks"),
+    };
+    printer.print(expr)
+}
+
+pub struct ExprPrinter<'a> {
+    /// The domain of each operand.
     pub domains: &'a [Domain],
-    /// Gives an operand's elements at a quad of indices.
+    /// Prints a read of the operand with this number, at a quad of indices.
     pub pick: &'a dyn Fn(usize, &str) -> String,
 }
 
-impl Printer<'_> {
+impl ExprPrinter<'_> {
     pub fn print(&self, expr: &Expr) -> Result<String, Obstacle> {
-        let mut is_constant = true;
-        expr.visit(&mut |part| {
-            is_constant &= !matches!(part, Expr::Operand(_) | Expr::Pick { .. })
-        });
         if self.domain(expr) == Domain::Wide {
             return Err("shaders have no i64".into());
         }
-        // WGSL would evaluate it while compiling, where an overflow is an error.
-        if is_constant {
+        // Fold constants here. A WGSL compiler would do so too, and make an overflow an error.
+        if is_constant(expr) {
             return match evaluate_expr(expr, &|_| unreachable!("it has no operand")) {
                 Scalar::Float(value) if !value.is_finite() => {
                     Err("a shader has no infinite constant".into())
@@ -77,10 +86,12 @@ impl Printer<'_> {
             Expr::Unary(op, a) => self.unary(*op, a),
             Expr::Binary(op, a, b) => self.binary(*op, a, b),
             Expr::Select(parts) => {
-                let (condition, chosen) = (self.grouped(&parts[0])?, self.print(&parts[1])?);
+                let [condition, if_true, if_false] = &**parts;
+                let condition = self.parenthesized(condition)?;
+                let if_true = self.print(if_true)?;
+                let if_false = self.print(if_false)?;
                 Ok(format!(
-                    "select({}, {chosen}, {condition} != vec4(0))",
-                    self.print(&parts[2])?
+                    "select({if_false}, {if_true}, {condition} != vec4(0))"
                 ))
             }
         }
@@ -90,24 +101,29 @@ impl Printer<'_> {
         expr.check(self.domains).expect("it is verified")
     }
 
-    fn grouped(&self, expr: &Expr) -> Result<String, Obstacle> {
-        self.print(expr).map(|text| {
-            if matches!(expr, Expr::Binary(..)) {
-                format!("({text})")
-            } else {
-                text
-            }
+    /// Prints an operand of an infix operator.
+    fn parenthesized(&self, expr: &Expr) -> Result<String, Obstacle> {
+        let text = self.print(expr)?;
+        Ok(match expr {
+            Expr::Binary(..) => format!("({text})"),
+            _ => text,
         })
+    }
+
+    fn infix(&self, a: &Expr, symbol: &str, b: &Expr) -> Result<String, Obstacle> {
+        let a = self.parenthesized(a)?;
+        let b = self.parenthesized(b)?;
+        Ok(format!("{a} {symbol} {b}"))
     }
 
     fn unary(&self, op: UnaryOp, a: &Expr) -> Result<String, Obstacle> {
         let quad = self.print(a)?;
         let function = match op {
-            UnaryOp::ToInt | UnaryOp::ToWide => return Err(LOOSE.into()),
+            UnaryOp::ToInt | UnaryOp::ToWide => return Err(INEXACT.into()),
             UnaryOp::Floor | UnaryOp::Ceil
                 if matches!(a.unsaturated(), Expr::Binary(BinaryOp::Div, ..)) =>
             {
-                return Err(LOOSE.into());
+                return Err(INEXACT.into());
             }
             UnaryOp::Sin | UnaryOp::Cos => {
                 return Err("WGSL promises only 11 bits of a sine".into());
@@ -132,17 +148,11 @@ impl Printer<'_> {
     }
 
     fn binary(&self, op: BinaryOp, a: &Expr, b: &Expr) -> Result<String, Obstacle> {
-        let infix = |symbol: &str| {
-            Ok::<_, Obstacle>(format!(
-                "{} {symbol} {}",
-                self.grouped(a)?,
-                self.grouped(b)?
-            ))
-        };
+        let infix = |symbol| self.infix(a, symbol, b);
+        let b_is_zero = matches!(*b, Expr::Literal(Scalar::Float(value)) if value == 0.0);
         let function = match (op, self.domain(a)) {
             (BinaryOp::Div, Domain::Int) => "divide",
-            (BinaryOp::Div, _) if matches!(*b, Expr::Literal(Scalar::Float(divisor)) if divisor == 0.0) =>
-            {
+            (BinaryOp::Div, _) if b_is_zero => {
                 return Err(
                     "a GPU's compiler makes up the result of a division by a constant 0".into(),
                 );
@@ -152,33 +162,38 @@ impl Printer<'_> {
             (BinaryOp::Mul, _) => return infix("*"),
             (BinaryOp::Div, _) => return infix("/"),
             (BinaryOp::And, _) => return infix("&"),
-            (BinaryOp::Less, _) => return Ok(format!("ones(({}))", infix("<")?)),
-            (BinaryOp::LessEqual, _) => return Ok(format!("ones({})", infix("<=")?)),
+            // Without the inner parentheses, `<` could start a list of template arguments.
+            (BinaryOp::Less, _) => return Ok(format!("bool_to_int(({}))", infix("<")?)),
+            (BinaryOp::LessEqual, _) => return Ok(format!("bool_to_int({})", infix("<=")?)),
             (BinaryOp::Equal, Domain::Float) if a == b => {
-                return Ok(format!("ones(!is_nan({}))", self.print(a)?));
+                return Ok(format!("bool_to_int(!is_nan({}))", self.print(a)?));
             }
-            (BinaryOp::Equal, _) => return Ok(format!("ones({})", infix("==")?)),
+            (BinaryOp::Equal, _) => return Ok(format!("bool_to_int({})", infix("==")?)),
             (BinaryOp::ShiftRight, _) => {
-                return Ok(format!(
-                    "{} >> shift_distance({})",
-                    self.grouped(a)?,
-                    self.print(b)?
-                ));
+                let value = self.parenthesized(a)?;
+                let bits = self.print(b)?;
+                return Ok(format!("{value} >> shift_distance({bits})"));
             }
-            (BinaryOp::Rem, Domain::Float) => return Err(LOOSE.into()),
+            (BinaryOp::Rem, Domain::Float) => return Err(INEXACT.into()),
             (BinaryOp::Rem, _) => "remainder",
             (BinaryOp::Pow, Domain::Float) => "power",
             (BinaryOp::Pow, _) => return Err("shaders have no integer power".into()),
-            (BinaryOp::ShiftRounding, _) => "shift_rounding_far",
+            (BinaryOp::ShiftRounding, _) => "shift_rounding_unbounded",
             (BinaryOp::MultiplyFractions, _) => "multiply_saturating",
             (BinaryOp::Min, Domain::Float) => "minimum",
             (BinaryOp::Max, Domain::Float) => "maximum",
             (BinaryOp::Min | BinaryOp::Max | BinaryOp::ShiftLeft, _) => op.name(),
         };
-        Ok(format!(
-            "{function}({}, {})",
-            self.print(a)?,
-            self.print(b)?
-        ))
+        let a = self.print(a)?;
+        let b = self.print(b)?;
+        Ok(format!("{function}({a}, {b})"))
     }
+}
+
+fn is_constant(expr: &Expr) -> bool {
+    let mut reads_operand = false;
+    expr.visit(&mut |part| {
+        reads_operand |= matches!(part, Expr::Operand(_) | Expr::Pick { .. });
+    });
+    !reads_operand
 }

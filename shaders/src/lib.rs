@@ -3,7 +3,8 @@
 //! Everything here serves nnbake's other crates and changes without notice.
 //!
 //! ```
-//! let graph = nnbake_compiler::ir::parse("%x: f32[8] = input\n%y: f32[8] = softmax %x\noutput %y")?;
+//! let text = "%x: f32[8] = input\n%y: f32[8] = softmax %x\noutput %y";
+//! let graph = nnbake_compiler::ir::parse(text)?;
 //! let program = nnbake_shaders::GpuProgram::new(graph, &Default::default())?;
 //! assert!(nnbake_shaders::to_msl(&program.plan.shaders[0])?.contains("kernel void"));
 //! # Ok::<(), nnbake_compiler::Error>(())
@@ -17,29 +18,31 @@ mod buffers;
 mod expression;
 mod kernels;
 mod limits;
+mod link;
 mod manifest;
+mod precision;
 mod schedule;
 mod shader;
 mod translate;
+mod writer;
 
 use std::collections::{HashMap, HashSet};
 
-use kernels::Step;
+use kernels::NodeLowering;
 use nnbake_compiler::ir::{Graph, NodeId};
-use nnbake_compiler::placement::{Device, Partition, Profile};
+use nnbake_compiler::placement::{Device, Partition, Profile, Stage};
 use nnbake_compiler::{Options, Placement, Result};
 use nnbake_gpu::plan::Plan;
-use schedule::Scheduled;
 pub use translate::to_msl;
 
 pub struct GpuProgram {
     pub graph: Graph,
     pub partition: Partition,
     pub plan: Plan,
-    /// In the order of the plan's.
+    /// One for each of `plan.shaders`.
     pub shaders: Vec<ShaderInfo>,
-    /// The steps on the GPU.
-    pub layers: HashMap<NodeId, Layer>,
+    /// The nodes that run on the GPU.
+    pub layers: HashMap<NodeId, LayerInfo>,
     pub warnings: Vec<String>,
 }
 
@@ -49,85 +52,90 @@ pub struct ShaderInfo {
     pub workgroup_size: usize,
 }
 
-pub struct Layer {
+/// What `nnbake inspect` shows of a node on the GPU.
+pub struct LayerInfo {
     pub kernel: &'static str,
-    /// What this step added to the weights.
+    /// What this node added to the plan's weights.
     pub weight_bytes: usize,
 }
 
 impl GpuProgram {
-    /// Places the steps of an optimized graph, and makes shaders for those on the GPU.
+    /// Places the nodes of an optimized graph, and makes shaders for those on the GPU.
     pub fn new(graph: Graph, options: &Options) -> Result<Self> {
-        let is_held_back = |id| {
-            !options.quantization_enabled
-                && graph.port_types(id).iter().any(|ty| ty.element.is_byte())
-        };
-        let obstacle = |id| {
-            if is_held_back(id) {
-                return Some("it is 8-bit, and `quantization_enabled` is false".to_owned());
-            }
-            let step = Step {
-                graph: &graph,
-                id,
-                halved: &HashSet::new(),
-                earlier_failures: 0,
-            };
-            step.kernels().err().map(String::from)
-        };
         let profile = Profile::load(options.device_profile.as_deref())?;
-        let partition = Partition::new(&graph, options.placement, &profile, obstacle);
-        let Scheduled {
-            plan,
-            shaders,
-            layers,
-        } = schedule::schedule(&graph, &partition, options.precision_loss_allowed)?;
-
-        // Only the default promises the GPU, and what the user asked for is no news.
-        let on_cpu = partition
-            .stages
-            .iter()
-            .filter(|stage| stage.device == Device::Cpu && options.placement == Placement::Gpu);
-        let left_behind: Vec<_> = on_cpu
-            .flat_map(|stage| &stage.steps)
-            .copied()
-            .filter(|&id| !is_held_back(id))
-            .collect();
+        let partition = Partition::new(&graph, options.placement, &profile, |id| {
+            obstacle(&graph, id, options)
+        });
+        let f16_tensors = if options.precision_loss_allowed {
+            precision::f16_tensors(&graph, &partition)
+        } else {
+            HashSet::new()
+        };
+        let schedule = schedule::schedule(&graph, &partition, &f16_tensors)?;
         let mut program = Self {
             graph,
             partition,
-            plan,
-            shaders,
-            layers,
+            plan: schedule.plan,
+            shaders: schedule.shaders,
+            layers: schedule.layers,
             warnings: Vec::new(),
         };
-        program
-            .warnings
-            .extend(left_behind.first().map(|&id| match left_behind.len() - 1 {
-                0 => program.explain(id),
-                more => format!(
-                    "{}; `nnbake inspect --gpu` shows {more} more",
-                    program.explain(id)
-                ),
-            }));
+        program.warnings.extend(program.fallback_warning(options));
         Ok(program)
     }
 
     /// Each stage on the CPU, as a graph of its own.
     pub fn cpu_stages(&self) -> impl Iterator<Item = Graph> {
-        let stages = self
-            .partition
-            .stages
-            .iter()
-            .filter(|stage| stage.device == Device::Cpu);
-        stages.map(|stage| stage.extract(&self.graph))
+        stages_on(&self.partition, Device::Cpu).map(|stage| stage.extract(&self.graph))
     }
 
-    fn explain(&self, id: NodeId) -> String {
-        let (node, reason) = (self.graph.node(id), &self.partition.reasons[&id]);
-        format!(
-            "{} {:?} runs on the CPU, since {reason}",
-            node.op.name(),
-            node.name
-        )
+    fn cpu_nodes(&self) -> impl Iterator<Item = NodeId> {
+        stages_on(&self.partition, Device::Cpu).flat_map(|stage| stage.steps.iter().copied())
     }
+
+    /// Warns of nodes that stay on the CPU although the options ask for the GPU.
+    fn fallback_warning(&self, options: &Options) -> Option<String> {
+        // The other placements are free to choose the CPU.
+        if options.placement != Placement::Gpu {
+            return None;
+        }
+        let mut fallbacks = self
+            .cpu_nodes()
+            .filter(|&id| !is_excluded_by_options(&self.graph, id, options));
+        let first = self.why_on_cpu(fallbacks.next()?);
+        Some(match fallbacks.count() {
+            0 => first,
+            more => format!("{first}; `nnbake inspect --gpu` shows {more} more"),
+        })
+    }
+
+    fn why_on_cpu(&self, id: NodeId) -> String {
+        let node = self.graph.node(id);
+        let operator = node.op.name();
+        let reason = &self.partition.reasons[&id];
+        format!("{operator} {:?} runs on the CPU, since {reason}", node.name)
+    }
+}
+
+fn stages_on(partition: &Partition, device: Device) -> impl Iterator<Item = &Stage> {
+    let stages = partition.stages.iter();
+    stages.filter(move |stage| stage.device == device)
+}
+
+/// Why a node cannot run on the GPU, if it cannot. The test is to build its shaders.
+fn obstacle(graph: &Graph, id: NodeId, options: &Options) -> Option<String> {
+    if is_excluded_by_options(graph, id, options) {
+        return Some("it is 8-bit, and `quantization_enabled` is false".to_owned());
+    }
+    let lowering = NodeLowering {
+        graph,
+        id,
+        f16_tensors: &HashSet::new(),
+        first_failure: 0,
+    };
+    lowering.shaders().err().map(String::from)
+}
+
+fn is_excluded_by_options(graph: &Graph, id: NodeId, options: &Options) -> bool {
+    !options.quantization_enabled && graph.port_types(id).iter().any(|ty| ty.element.is_byte())
 }

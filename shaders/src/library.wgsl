@@ -1,7 +1,7 @@
-// Functions that a shader gets if it calls them. A blank line ends each.
+// A shader gets each of these functions if it calls it, together with its `///` comment.
 
-// The indices of a quad's elements, none past `last`.
-fn run_from(first: u32, last: u32) -> vec4<u32> {
+/// Four consecutive indices from `first`, each clamped to `last`.
+fn quad_indices(first: u32, last: u32) -> vec4<u32> {
     return min(first + vec4(0u, 1u, 2u, 3u), vec4(last));
 }
 
@@ -30,30 +30,31 @@ fn pack_u8(values: vec4<i32>) -> u32 {
     return pack_low_bytes(clamp(values, vec4(0), vec4(255)));
 }
 
-// WGSL leaves the bits open for a value beyond f16's range.
+/// Saturates, since WGSL does not define the result for a value beyond f16's range.
 fn pack_f16(values: vec4<f32>) -> vec2<u32> {
     let finite = clamp(values, vec4(-65504.0), vec4(65504.0));
     return vec2(pack2x16float(finite.xy), pack2x16float(finite.zw));
 }
 
-// Call only this: naga's MSL declares an operand again for each built-in call that shares it.
+/// The dot product of four signed bytes with four more. Do not call the built-in directly: naga's
+/// MSL declares a variable twice if two such calls share an operand.
 fn dot_word(a: u32, b: u32) -> i32 {
     return dot4I8Packed(a, b);
 }
 
-// Four signed bytes times each of four more such words.
+/// The dot product of the four signed bytes in `inputs` with those in each of `words`.
 fn dot_bytes(inputs: u32, words: vec4<u32>) -> vec4<i32> {
     let low = vec2(dot_word(inputs, words.x), dot_word(inputs, words.y));
     return vec4(low, dot_word(inputs, words.z), dot_word(inputs, words.w));
 }
 
-// WGSL's own `round` takes ties to even.
+/// Rounds ties away from zero. WGSL's `round` takes them to even.
 fn round_away(x: vec4<f32>) -> vec4<f32> {
     let whole = trunc(x);
     return select(whole, whole + sign(x), abs(x - whole) >= vec4(0.5));
 }
 
-// a * b / 2^31 with ties upward, from 16-bit halves, since there is no wider integer.
+/// a * b / 2^31, with ties upward. It multiplies 16-bit halves, since WGSL has no 64-bit integer.
 fn multiply_fractions(a: vec4<i32>, b: vec4<i32>) -> vec4<i32> {
     let a_low = a & vec4(0xffff);
     let b_low = b & vec4(0xffff);
@@ -65,20 +66,20 @@ fn multiply_fractions(a: vec4<i32>, b: vec4<i32>) -> vec4<i32> {
     return 2 * (a_high * b_high + (first >> vec4(16u))) + (second >> vec4(15u));
 }
 
-// x / 2^bits with ties away from zero, for up to 31 bits.
+/// x / 2^bits with ties away from zero, for up to 31 bits.
 fn shift_rounding(x: vec4<i32>, bits: vec4<u32>) -> vec4<i32> {
     let mask = bitcast<vec4<i32>>((vec4(1u) << bits) - 1);
     let threshold = (mask >> vec4(1u)) - (x >> vec4(31u));
     return (x >> bits) + select(vec4(0), vec4(1), (x & mask) > threshold);
 }
 
-// x * mantissa * 2^(exponent - 31), rounded twice as TFLite does.
+/// x * mantissa * 2^(exponent - 31), rounded twice as TFLite does.
 fn rescale(x: vec4<i32>, mantissa: vec4<i32>, exponent: vec4<i32>) -> vec4<i32> {
-    let lifted = bitcast<vec4<i32>>(bitcast<vec4<u32>>(x) << vec4<u32>(max(exponent, vec4(0))));
-    return shift_rounding(multiply_fractions(lifted, mantissa), vec4<u32>(max(-exponent, vec4(0))));
+    let shifted = bitcast<vec4<i32>>(bitcast<vec4<u32>>(x) << vec4<u32>(max(exponent, vec4(0))));
+    return shift_rounding(multiply_fractions(shifted, mantissa), vec4<u32>(max(-exponent, vec4(0))));
 }
 
-fn ones(conditions: vec4<bool>) -> vec4<i32> {
+fn bool_to_int(conditions: vec4<bool>) -> vec4<i32> {
     return select(vec4(0), vec4(1), conditions);
 }
 
@@ -90,17 +91,19 @@ fn shift_left(x: vec4<i32>, bits: vec4<i32>) -> vec4<i32> {
     return bitcast<vec4<i32>>(bitcast<vec4<u32>>(x) << shift_distance(bits));
 }
 
-// Past 32 bits nothing is left, and at 32 only the least integer leaves a half.
-fn shift_rounding_far(x: vec4<i32>, bits: vec4<i32>) -> vec4<i32> {
-    let beyond = -ones(bits == vec4(32)) * ones(x < vec4(-2147483647));
+/// `shift_rounding` for any number of bits. From 32 bits on the result is 0, except that
+/// -2^31 / 2^32 is a tie, which rounds to -1.
+fn shift_rounding_unbounded(x: vec4<i32>, bits: vec4<i32>) -> vec4<i32> {
+    let beyond = -bool_to_int(bits == vec4(32)) * bool_to_int(x < vec4(-2147483647));
     return select(shift_rounding(x, shift_distance(bits)), beyond, bits > vec4(31));
 }
 
+/// `multiply_fractions`, except that -2^31 squared saturates.
 fn multiply_saturating(a: vec4<i32>, b: vec4<i32>) -> vec4<i32> {
     return select(multiply_fractions(a, b), vec4(2147483647), max(a, b) < vec4(-2147483647));
 }
 
-// WGSL's own gives the dividend for a divisor of 0.
+/// Gives 0 for a divisor of 0, where WGSL's `/` gives the dividend.
 fn divide(a: vec4<i32>, b: vec4<i32>) -> vec4<i32> {
     return select(a / b, vec4(0), b == vec4(0));
 }
@@ -109,22 +112,22 @@ fn remainder(a: vec4<i32>, b: vec4<i32>) -> vec4<i32> {
     return select(a - a / b * b, vec4(0), b == vec4(0));
 }
 
-// From the bits, since a GPU's compiler may assume that a float equals itself.
+/// Tests the bits, since a GPU's compiler may assume that a float equals itself.
 fn is_nan(x: vec4<f32>) -> vec4<bool> {
     return (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
 }
 
-// `result`, or NaN where `x` is. WGSL's own `min`, `max` and `clamp` may drop a NaN.
+/// `result`, or NaN where `x` is. WGSL's `min`, `max` and `clamp` may drop a NaN.
 fn keep_nan(x: vec4<f32>, result: vec4<f32>) -> vec4<f32> {
     return select(result, x, is_nan(x));
 }
 
-// `b` if either is NaN.
+/// `b` if either is NaN.
 fn minimum(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
     return select(min(a, b), b, is_nan(a) | is_nan(b));
 }
 
-// `b` if either is NaN.
+/// `b` if either is NaN.
 fn maximum(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
     return select(max(a, b), b, is_nan(a) | is_nan(b));
 }
@@ -133,7 +136,7 @@ fn clamp_floats(x: vec4<f32>, low: vec4<f32>, high: vec4<f32>) -> vec4<f32> {
     return keep_nan(x, clamp(x, low, high));
 }
 
-// WGSL refuses it as a constant.
+/// Goes through a variable, since WGSL refuses an infinite constant.
 fn negative_infinity() -> vec4<f32> {
     var bits = vec4(0xff800000u);
     return bitcast<vec4<f32>>(bits);
@@ -143,28 +146,29 @@ fn logistic(x: vec4<f32>) -> vec4<f32> {
     return keep_nan(x, 1.0 / (1.0 + exp(min(-x, vec4(80.0)))));
 }
 
-// Some GPUs' own overflows for large arguments, and loses small ones.
+/// On some GPUs the built-in `tanh` overflows for large arguments, and is imprecise for small ones.
 fn hyperbolic_tangent(x: vec4<f32>) -> vec4<f32> {
-    let size = min(abs(x), vec4(20.0));
-    let square = size * size;
-    let near = size * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))));
-    return keep_nan(x, sign(x) * select(1.0 - 2.0 / (exp(2.0 * size) + 1.0), near, size < vec4(0.25)));
+    let magnitude = min(abs(x), vec4(20.0));
+    let square = magnitude * magnitude;
+    let series = magnitude * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))));
+    return keep_nan(x, sign(x) * select(1.0 - 2.0 / (exp(2.0 * magnitude) + 1.0), series, magnitude < vec4(0.25)));
 }
 
-// The series near zero, and further out formula 7.1.26 of Abramowitz and Stegun.
+/// The Taylor series near zero, and further out formula 7.1.26 of Abramowitz and Stegun.
 fn error_function(x: vec4<f32>) -> vec4<f32> {
-    let size = min(abs(x), vec4(6.0));
-    let square = size * size;
-    let near = 1.1283792 * size * (1.0 + square * (-1.0 / 3.0 + square * (0.1 - square / 42.0)));
-    let t = 1.0 / (1.0 + 0.3275911 * size);
+    let magnitude = min(abs(x), vec4(6.0));
+    let square = magnitude * magnitude;
+    let series = 1.1283792 * magnitude * (1.0 + square * (-1.0 / 3.0 + square * (0.1 - square / 42.0)));
+    let t = 1.0 / (1.0 + 0.3275911 * magnitude);
     let tail = t * (0.2548296 + t * (-0.28449672 + t * (1.4214138 + t * (-1.453152 + t * 1.0614054))));
-    return keep_nan(x, sign(x) * select(1.0 - tail * exp(-square), near, size < vec4(0.3)));
+    return keep_nan(x, sign(x) * select(1.0 - tail * exp(-square), series, magnitude < vec4(0.3)));
 }
 
-// WGSL's own is open for a base that is not positive.
+/// WGSL's `pow` is not defined for a base that is not positive. For a negative base, `sqrt` makes
+/// the NaN of a fractional exponent, and an odd exponent flips the sign.
 fn power(base: vec4<f32>, exponent: vec4<f32>) -> vec4<f32> {
     let of_zero = select(vec4(0.0), 1.0 / abs(base), exponent < vec4(0.0));
-    let size = select(pow(abs(base), exponent), of_zero, base == vec4(0.0));
-    let of_negative = select(sqrt(base), size * (1.0 - 4.0 * fract(exponent * 0.5)), exponent == trunc(exponent));
-    return select(select(size, of_negative, base < vec4(0.0)), vec4(1.0), exponent == vec4(0.0));
+    let magnitude = select(pow(abs(base), exponent), of_zero, base == vec4(0.0));
+    let of_negative = select(sqrt(base), magnitude * (1.0 - 4.0 * fract(exponent * 0.5)), exponent == trunc(exponent));
+    return select(select(magnitude, of_negative, base < vec4(0.0)), vec4(1.0), exponent == vec4(0.0));
 }

@@ -1,66 +1,58 @@
-//! Checks a kernel against WebGPU's default limits, so that its pipeline can be made on any adapter.
+//! Checks a shader against WebGPU's default limits, so that any adapter can make its pipeline.
 
 use nnbake_compiler::placement::MAX_GPU_BUFFER_BYTES;
 use nnbake_gpu::limits::{
-    BINDINGS, BUFFER_BYTES, WORKGROUP_MEMORY_BYTES, WORKGROUP_SIZE, WORKGROUPS,
+    MAX_BINDINGS, MAX_BUFFER_BYTES, MAX_WORKGROUP_MEMORY_BYTES, MAX_WORKGROUP_SIZE, MAX_WORKGROUPS,
 };
 
 use crate::kernels::Obstacle;
-use crate::shader::Kernel;
-use crate::translate::Parsed;
+use crate::shader::Shader;
+use crate::translate::ValidModule;
 
-// The passes keep what they make within the same limit.
-const _: () = assert!(MAX_GPU_BUFFER_BYTES == BUFFER_BYTES);
+// The passes keep the tensors that they make within the same limit.
+const _: () = assert!(MAX_GPU_BUFFER_BYTES == MAX_BUFFER_BYTES);
 
-/// The limits that concern the buffers and the dispatch.
-pub fn check_dispatch(kernel: &Kernel<'_>) -> Result<(), Obstacle> {
-    if kernel.bindings.len() > BINDINGS {
-        return Err(format!("it needs more than WebGPU's {BINDINGS} buffers").into());
+/// Checks the buffers and the number of workgroups, which takes no parsing.
+pub fn check_dispatch(shader: &Shader<'_>) -> Result<(), Obstacle> {
+    let bindings = &shader.bindings;
+    if bindings.len() > MAX_BINDINGS {
+        return Err(format!("it needs more than WebGPU's {MAX_BINDINGS} buffers").into());
     }
-    if kernel
-        .bindings
+    if bindings
         .iter()
-        .any(|binding| binding.bytes() > BUFFER_BYTES)
+        .any(|binding| binding.bytes() > MAX_BUFFER_BYTES)
     {
-        return Err(format!(
-            "a tensor is past WebGPU's {} MiB for a buffer",
-            BUFFER_BYTES >> 20
-        )
-        .into());
+        let mebibytes = MAX_BUFFER_BYTES >> 20;
+        return Err(format!("a tensor is past WebGPU's {mebibytes} MiB for a buffer").into());
     }
-    if kernel
-        .workgroups
-        .iter()
-        .any(|&count| count as usize > WORKGROUPS)
-    {
-        return Err(
-            format!("it needs more than WebGPU's {WORKGROUPS} workgroups in a dimension").into(),
-        );
+    let [columns, rows] = shader.workgroups;
+    if columns.max(rows) as usize > MAX_WORKGROUPS {
+        let why = format!("it needs more than WebGPU's {MAX_WORKGROUPS} workgroups in a dimension");
+        return Err(why.into());
     }
     Ok(())
 }
 
-/// The limits that concern the shader's text.
-pub fn check_shader(kernel: &Kernel<'_>, shader: &Parsed) -> Result<(), Obstacle> {
-    let [lanes, rows, layers] = shader.workgroup_size();
-    if lanes as usize > WORKGROUP_SIZE || [rows, layers] != [1, 1] {
-        return Err(
-            format!("its workgroup is not one row of up to {WORKGROUP_SIZE} invocations").into(),
-        );
+/// Checks what the shader's WGSL declares. `module` is that WGSL, parsed.
+pub fn check_module(shader: &Shader<'_>, module: &ValidModule) -> Result<(), Obstacle> {
+    let [x, y, z] = module.workgroup_size();
+    if x as usize > MAX_WORKGROUP_SIZE || y != 1 || z != 1 {
+        let why = format!("its workgroup is not one row of up to {MAX_WORKGROUP_SIZE} invocations");
+        return Err(why.into());
     }
-    if shader.sizes_workgroup_memory_by_override() {
+    if module.sizes_workgroup_memory_by_override() {
         return Err("an `override` sizes its workgroup memory".into());
     }
-    let memory: u64 = shader.workgroup_memory().into_iter().map(u64::from).sum();
-    if memory > WORKGROUP_MEMORY_BYTES as u64 {
-        return Err(format!(
-            "it needs {memory} bytes of workgroup memory, and WebGPU has {WORKGROUP_MEMORY_BYTES}"
-        )
-        .into());
+    let bytes: u64 = module.workgroup_memory().into_iter().map(u64::from).sum();
+    let limit = MAX_WORKGROUP_MEMORY_BYTES as u64;
+    if bytes > limit {
+        let why = format!("it needs {bytes} bytes of workgroup memory, and WebGPU has {limit}");
+        return Err(why.into());
     }
-    let is_bound =
-        |it: naga::ResourceBinding| it.group == 0 && (it.binding as usize) < kernel.bindings.len();
-    if !shader.bindings().all(is_bound) {
+    let is_provided = |used: naga::ResourceBinding| {
+        used.group == 0 && (used.binding as usize) < shader.bindings.len()
+    };
+    if !module.bindings().all(is_provided) {
         return Err("its shader uses a binding that nnbake does not provide".into());
     }
     Ok(())
@@ -69,17 +61,20 @@ pub fn check_shader(kernel: &Kernel<'_>, shader: &Parsed) -> Result<(), Obstacle
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::shader::Shader;
+    use crate::shader::ShaderBuilder;
 
-    /// What stands in the way of a kernel with these `declarations`, and this `body` for each lane.
-    fn obstacle(declarations: &str, body: &str, blocks: usize, lanes: usize) -> String {
-        let mut shader = Shader::new("test");
-        shader.append(&format!(
-            "{declarations}\nfn compute(block: u32, lane: u32) {{ {body} }}"
-        ));
-        let kernel = shader.in_workgroups(blocks, lanes);
-        let checked = check_dispatch(&kernel)
-            .and_then(|()| check_shader(&kernel, &Parsed::new(&kernel.wgsl).unwrap()));
+    /// The obstacle of a shader with these `declarations` and this `body` for each invocation.
+    fn obstacle(declarations: &str, body: &str, workgroups: usize, size: usize) -> String {
+        let mut shader = ShaderBuilder::new("test");
+        shader.code.lines(declarations);
+        shader
+            .code
+            .block("fn compute(group: u32, invocation: u32)", |code| {
+                code.lines(body)
+            });
+        let shader = shader.for_each_workgroup(workgroups, size);
+        let module = ValidModule::new(&shader.wgsl).unwrap();
+        let checked = check_dispatch(&shader).and_then(|()| check_module(&shader, &module));
         checked.err().unwrap_or_default().into_owned()
     }
 
@@ -90,7 +85,7 @@ mod tests {
                 "var<workgroup> a: array<u32, {words}>;\nvar<workgroup> b: u32;
                 var<workgroup> unused: array<u32, 9999>;"
             );
-            obstacle(&variables, "a[lane] = b;", 1, 1)
+            obstacle(&variables, "a[invocation] = b;", 1, 1)
         };
         assert_eq!(with(4092), "");
         assert_eq!(
@@ -98,7 +93,7 @@ mod tests {
             "it needs 16400 bytes of workgroup memory, and WebGPU has 16384"
         );
         let open = "override N = 9999;\nvar<workgroup> a: array<u32, N>;";
-        assert!(obstacle(open, "a[lane] = 1;", 1, 1).contains("override"));
+        assert!(obstacle(open, "a[invocation] = 1;", 1, 1).contains("override"));
     }
 
     #[test]

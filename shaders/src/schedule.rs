@@ -1,293 +1,383 @@
-//! From placed steps to a plan: shaders, buffers, dispatches and transfers.
+//! From placed nodes to a plan: shaders, buffers, dispatches and transfers.
 
 use std::collections::{HashMap, HashSet};
 
-use nnbake_compiler::ir::{ElementType, Graph, NodeId, Op, Value};
+use nnbake_compiler::ir::{Graph, Node, NodeId, Op, Value};
 use nnbake_compiler::placement::{Device, Partition, Stage};
 use nnbake_compiler::{Error, Result};
-use nnbake_gpu::plan::{self, Dispatch, Plan};
+use nnbake_gpu::plan::{self, Dispatch, Plan, Transfer};
 
-use crate::buffers::Buffers;
-use crate::kernels::Step;
-use crate::shader::{Binding, Kernel, Source};
-use crate::translate::Parsed;
-use crate::{Layer, ShaderInfo, limits};
+use crate::buffers::BufferAllocator;
+use crate::kernels::NodeLowering;
+use crate::shader::{Binding, BufferContents, Shader};
+use crate::translate::ValidModule;
+use crate::{LayerInfo, ShaderInfo, limits, stages_on};
 
-pub struct Scheduled {
+#[derive(Default)]
+pub struct Schedule {
     pub plan: Plan,
     pub shaders: Vec<ShaderInfo>,
-    pub layers: HashMap<NodeId, Layer>,
+    pub layers: HashMap<NodeId, LayerInfo>,
 }
 
 struct Scheduler<'a> {
     graph: &'a Graph,
-    halved: &'a HashSet<Value>,
-    done: Scheduled,
-    buffers: Buffers,
-    /// Counts steps, and the transfers before and after each stage's.
-    now: usize,
+    f16_tensors: &'a HashSet<Value>,
+    schedule: Schedule,
+    allocator: BufferAllocator,
+    /// The clock of lifetimes. It advances by one for the uploads of a stage on the GPU, for each
+    /// of its nodes, and for its downloads.
+    time: usize,
+    /// The time at which the GPU last reads each value.
     last_uses: HashMap<Value, usize>,
-    on_gpu: HashMap<Value, usize>,
-    on_host: HashMap<Value, usize>,
-    known_shaders: HashMap<String, usize>,
+    /// Indices into the plan's `buffers`, `tensors` and `shaders`.
+    gpu_buffers: HashMap<Value, usize>,
+    host_tensors: HashMap<Value, usize>,
+    shaders_by_wgsl: HashMap<String, usize>,
 }
 
-pub fn schedule(graph: &Graph, partition: &Partition, may_halve: bool) -> Result<Scheduled> {
-    let mut scheduler = Scheduler {
+pub fn schedule(
+    graph: &Graph,
+    partition: &Partition,
+    f16_tensors: &HashSet<Value>,
+) -> Result<Schedule> {
+    let scheduler = Scheduler {
         graph,
-        halved: &if may_halve {
-            intermediates(graph, partition)
-        } else {
-            HashSet::new()
-        },
-        done: Scheduled {
-            plan: Plan::default(),
-            shaders: Vec::new(),
-            layers: HashMap::new(),
-        },
-        buffers: Buffers::new(),
-        now: 0,
+        f16_tensors,
+        schedule: Schedule::default(),
+        allocator: BufferAllocator::new(),
+        time: 0,
         last_uses: last_uses(graph, partition),
-        on_gpu: HashMap::new(),
-        on_host: HashMap::new(),
-        known_shaders: HashMap::new(),
+        gpu_buffers: HashMap::new(),
+        host_tensors: HashMap::new(),
+        shaders_by_wgsl: HashMap::new(),
     };
-    scheduler.done.plan.inputs = graph
-        .inputs()
-        .iter()
-        .map(|&(_, value)| scheduler.new_tensor(value))
-        .collect();
-    let states = graph
-        .states()
-        .into_iter()
-        .map(|(state, _)| scheduler.new_tensor(state));
-    let states: Vec<_> = states.collect();
-    for stage in &partition.stages {
-        let stage = match stage.device {
-            Device::Gpu => scheduler.gpu_stage(stage)?,
-            Device::Cpu => plan::Stage::Cpu {
-                inputs: stage
-                    .inputs
-                    .iter()
-                    .map(|value| scheduler.on_host[value])
-                    .collect(),
-                outputs: stage
-                    .outputs
-                    .iter()
-                    .map(|&value| scheduler.new_tensor(value))
-                    .collect(),
-            },
-        };
-        scheduler.done.plan.stages.push(stage);
-    }
-    let Scheduler {
-        mut done,
-        mut buffers,
-        on_host,
-        ..
-    } = scheduler;
-    done.plan.outputs = graph
-        .outputs()
-        .iter()
-        .map(|&(_, value)| on_host[&graph.origin(value)])
-        .collect();
-    let state = |(tensor, (state, next)): (usize, (Value, Value))| {
-        let initial = buffers.weights.len();
-        buffers
-            .weights
-            .extend_from_slice(graph.initial(state).bytes());
-        plan::State {
-            tensor,
-            next: on_host[&graph.origin(next)],
-            initial,
-        }
-    };
-    done.plan.states = states.into_iter().zip(graph.states()).map(state).collect();
-    (done.plan.buffers, done.plan.weights) = (buffers.list, buffers.weights.into());
-    Ok(done)
+    scheduler.run(partition)
 }
 
-fn gpu_stages(partition: &Partition) -> impl Iterator<Item = &Stage> {
-    partition
-        .stages
-        .iter()
-        .filter(|stage| stage.device == Device::Gpu)
-}
-
-/// What a fold reads and gives, and what is made of its results alone. A variance is a small difference of those.
-fn statistics(graph: &Graph) -> HashSet<Value> {
-    let (mut read, mut made) = (HashSet::new(), HashSet::new());
-    for id in graph.schedule() {
-        let operands = graph
-            .operands(id)
-            .into_iter()
-            .map(|operand| graph.origin(operand));
-        let mut variables = operands.filter(|&operand| graph.constant(operand).is_none());
-        match graph.node(id).op {
-            Op::Fold(_) => read.extend(variables),
-            Op::Map(_) if variables.all(|operand| made.contains(&operand)) => {}
-            _ => continue,
-        }
-        made.insert(id.into());
-    }
-    &read | &made
-}
-
-/// The `f32` tensors that only nnbake's own shaders see, less the [`statistics`].
-fn intermediates(graph: &Graph, partition: &Partition) -> HashSet<Value> {
-    let steps = || gpu_stages(partition).flat_map(|stage| stage.steps.iter().copied());
-    let extensions = steps().filter(|&id| matches!(graph.node(id).op, Op::Extension(_)));
-    let seen = extensions.flat_map(|id| graph.operands(id).into_iter().chain(graph.results(id)));
-    let seen = seen.chain(gpu_stages(partition).flat_map(|stage| stage.outputs.iter().copied()));
-    let seen: HashSet<_> = seen
-        .map(|value| graph.origin(value))
-        .chain(statistics(graph))
-        .collect();
-    let is_float = |&value: &Value| graph.ty(value).element == ElementType::F32;
-    steps()
-        .flat_map(|id| graph.results(id))
-        .filter(is_float)
-        .filter(|value| !seen.contains(value))
-        .collect()
-}
-
+/// Counts time as [`Scheduler::time`] does.
 fn last_uses(graph: &Graph, partition: &Partition) -> HashMap<Value, usize> {
-    let moments = gpu_stages(partition).flat_map(|stage| {
-        let steps = stage.steps.iter().map(|&id| graph.operands(id));
-        [Vec::new()]
-            .into_iter()
-            .chain(steps)
-            .chain([stage.outputs.clone()])
-    });
-    moments
-        .zip(1..)
-        .flat_map(|(read, now)| read.into_iter().map(move |it| (graph.origin(it), now)))
-        .collect()
+    let mut last_uses = HashMap::new();
+    let mut time = 0;
+    let mut advance = |read: &[Value]| {
+        time += 1;
+        last_uses.extend(read.iter().map(|&value| (graph.origin(value), time)));
+    };
+    for stage in stages_on(partition, Device::Gpu) {
+        // Uploads read nothing on the GPU.
+        advance(&[]);
+        for &id in &stage.steps {
+            advance(&graph.operands(id));
+        }
+        advance(&stage.outputs);
+    }
+    last_uses
 }
 
 impl Scheduler<'_> {
-    fn new_tensor(&mut self, value: Value) -> usize {
-        let tensors = &mut self.done.plan.tensors;
-        self.on_host.insert(value, tensors.len());
-        tensors.push(self.graph.ty(value).bytes());
-        tensors.len() - 1
+    fn run(mut self, partition: &Partition) -> Result<Schedule> {
+        let graph = self.graph;
+        for (_, input) in graph.inputs() {
+            let tensor = self.add_host_tensor(input);
+            self.schedule.plan.inputs.push(tensor);
+        }
+        // Kept apart from `host_tensors`, where a download of a state replaces its entry.
+        let mut state_tensors = Vec::new();
+        for (state, _) in graph.states() {
+            state_tensors.push(self.add_host_tensor(state));
+        }
+        for stage in &partition.stages {
+            let stage = match stage.device {
+                Device::Gpu => self.gpu_stage(stage)?,
+                Device::Cpu => self.cpu_stage(stage),
+            };
+            self.schedule.plan.stages.push(stage);
+        }
+
+        let plan = &mut self.schedule.plan;
+        let mut weights = self.allocator.weights;
+        for (_, output) in graph.outputs() {
+            plan.outputs.push(self.host_tensors[&graph.origin(output)]);
+        }
+        for (tensor, (state, next)) in state_tensors.into_iter().zip(graph.states()) {
+            plan.states.push(plan::State {
+                tensor,
+                next: self.host_tensors[&graph.origin(next)],
+                initial: weights.len(),
+            });
+            weights.extend_from_slice(graph.initial(state).bytes());
+        }
+        plan.buffers = self.allocator.buffers;
+        plan.weights = weights.into();
+        Ok(self.schedule)
     }
 
-    /// The buffer of a value. One that has none yet is constant, or starts its life now.
-    fn buffer(&mut self, value: Value, bytes: usize) -> usize {
-        *self
-            .on_gpu
-            .entry(value)
-            .or_insert_with(|| match self.graph.constant(value) {
-                Some(data) => self.buffers.constant(data.bytes().to_vec()),
-                None => self.buffers.borrow(
-                    bytes,
-                    [
-                        self.now,
-                        self.last_uses.get(&value).map_or(self.now, |&it| it),
-                    ],
-                ),
-            })
+    fn add_host_tensor(&mut self, value: Value) -> usize {
+        let tensors = &mut self.schedule.plan.tensors;
+        let index = tensors.len();
+        tensors.push(self.graph.ty(value).bytes());
+        self.host_tensors.insert(value, index);
+        index
+    }
+
+    /// The buffer of a value. One that has none yet is a constant, or starts its lifetime now.
+    fn gpu_buffer(&mut self, value: Value, bytes: usize) -> usize {
+        if let Some(&buffer) = self.gpu_buffers.get(&value) {
+            return buffer;
+        }
+        let buffer = match self.graph.constant(value) {
+            Some(data) => self.allocator.constant(data.bytes().to_vec()),
+            None => {
+                let last_use = self.last_uses.get(&value).copied().unwrap_or(self.time);
+                self.allocator.temporary(bytes, self.time..=last_use)
+            }
+        };
+        self.gpu_buffers.insert(value, buffer);
+        buffer
+    }
+
+    fn cpu_stage(&mut self, stage: &Stage) -> plan::Stage {
+        let inputs = stage.inputs.iter().map(|input| self.host_tensors[input]);
+        let inputs = inputs.collect();
+        let outputs = stage.outputs.iter();
+        let outputs = outputs.map(|&value| self.add_host_tensor(value)).collect();
+        plan::Stage::Cpu { inputs, outputs }
     }
 
     fn gpu_stage(&mut self, stage: &Stage) -> Result<plan::Stage> {
         let graph = self.graph;
-        self.now += 1;
-        let upload = |&value: &Value| {
-            (
-                self.on_host[&value],
-                self.buffer(value, graph.ty(value).bytes()),
-            )
-        };
-        let (uploads, first) = (
-            stage.inputs.iter().map(upload).collect(),
-            self.done.plan.dispatches.len(),
-        );
+        self.time += 1;
+        let mut uploads = Vec::new();
+        for &input in &stage.inputs {
+            uploads.push(Transfer {
+                tensor: self.host_tensors[&input],
+                buffer: self.gpu_buffer(input, graph.ty(input).bytes()),
+            });
+        }
+
+        let first_dispatch = self.schedule.plan.dispatches.len();
         for &id in &stage.steps {
-            self.now += 1;
+            self.time += 1;
             let node = graph.node(id);
-            self.step(id).map_err(|error| {
+            self.add_node(id).map_err(|error| {
                 error.within(format_args!("{} {:?}", node.op.name(), node.name))
             })?;
         }
-        self.now += 1;
-        let download = |&value: &Value| {
-            (
-                self.new_tensor(value),
-                self.buffer(value, graph.ty(value).bytes()),
-            )
-        };
-        let downloads = stage.outputs.iter().map(download).collect();
+
+        self.time += 1;
+        let mut downloads = Vec::new();
+        for &output in &stage.outputs {
+            downloads.push(Transfer {
+                tensor: self.add_host_tensor(output),
+                buffer: self.gpu_buffer(output, graph.ty(output).bytes()),
+            });
+        }
         Ok(plan::Stage::Gpu {
             uploads,
-            dispatches: first..self.done.plan.dispatches.len(),
+            dispatches: first_dispatch..self.schedule.plan.dispatches.len(),
             downloads,
         })
     }
 
-    fn step(&mut self, id: NodeId) -> Result<()> {
-        let (node, before) = (self.graph.node(id), self.buffers.weights.len());
-        let step = Step {
+    fn add_node(&mut self, id: NodeId) -> Result<()> {
+        let lowering = NodeLowering {
             graph: self.graph,
             id,
-            halved: self.halved,
-            earlier_failures: self.done.plan.failures.len(),
+            f16_tensors: self.f16_tensors,
+            first_failure: self.schedule.plan.failures.len(),
         };
-        let operator = if let Op::Extension(call) = &node.op {
-            call.name()
-        } else {
-            "index".to_owned()
-        };
-        let (mut scratch, mut name) = (None, "");
-        for kernel in step.kernels().map_err(Error::new)? {
-            let buffer = |binding: &Binding<'_>| {
-                let buffer = match &binding.source {
-                    Source::Value(value) => self.buffer(*value, binding.bytes()),
-                    Source::Derived(contents) => self.buffers.constant(contents()),
-                    Source::Scratch => *scratch
-                        .get_or_insert_with(|| self.buffers.borrow(binding.bytes(), [self.now; 2])),
-                    Source::Status => Plan::STATUS,
-                };
-                (buffer, binding.is_written)
+        let shaders = lowering.shaders().map_err(Error::new)?;
+        let weights_before = self.allocator.weights.len();
+        let mut scratch = None;
+        for shader in &shaders {
+            let bindings = shader.bindings.iter();
+            let bindings = bindings.map(|binding| self.bind(binding, &mut scratch));
+            let dispatch = Dispatch {
+                bindings: bindings.collect(),
+                shader: self.intern_shader(shader)?,
+                workgroups: shader.workgroups,
             };
-            let bindings = kernel.bindings.iter().map(buffer).collect();
-            let shader = self.shader(&kernel)?;
-            self.done.plan.dispatches.push(Dispatch {
-                shader,
-                bindings,
-                workgroups: kernel.workgroups,
-            });
-            let failure =
-                |reason: String| [operator.clone(), node.name.clone(), reason].map(Into::into);
-            self.done
-                .plan
-                .failures
-                .extend(kernel.failures.into_iter().map(failure));
-            name = kernel.name;
+            self.schedule.plan.dispatches.push(dispatch);
+            self.add_failures(self.graph.node(id), &shader.failures);
         }
-        self.done.layers.insert(
-            id,
-            Layer {
-                kernel: name,
-                weight_bytes: self.buffers.weights.len() - before,
-            },
-        );
+        let info = LayerInfo {
+            kernel: shaders.last().expect("a node has a shader").kernel,
+            weight_bytes: self.allocator.weights.len() - weights_before,
+        };
+        self.schedule.layers.insert(id, info);
         Ok(())
     }
 
-    /// Layers of one shape share a shader.
-    fn shader(&mut self, kernel: &Kernel<'_>) -> Result<usize> {
-        if let Some(&known) = self.known_shaders.get(&kernel.wgsl) {
-            return Ok(known);
+    /// `scratch` is the buffer that the node's shaders share, once one of them has bound it.
+    fn bind(&mut self, binding: &Binding<'_>, scratch: &mut Option<usize>) -> plan::Binding {
+        let buffer = match &binding.contents {
+            BufferContents::Tensor(value) => self.gpu_buffer(*value, binding.bytes()),
+            BufferContents::Derived(compute) => self.allocator.constant(compute()),
+            BufferContents::Scratch => *scratch.get_or_insert_with(|| {
+                self.allocator
+                    .temporary(binding.bytes(), self.time..=self.time)
+            }),
+            BufferContents::Status => Plan::STATUS,
+        };
+        plan::Binding {
+            buffer,
+            is_written: binding.is_written,
         }
-        limits::check_shader(kernel, &Parsed::new(&kernel.wgsl)?).map_err(Error::new)?;
-        let index = self.done.shaders.len();
-        self.done.shaders.push(ShaderInfo {
-            name: format!("{}_{index}", kernel.name),
-            workgroup_size: kernel.workgroup_size,
+    }
+
+    fn add_failures(&mut self, node: &Node, reasons: &[String]) {
+        for reason in reasons {
+            let operator = match &node.op {
+                Op::Extension(call) => call.name(),
+                // The only built-in operator that can fail is the check of indices.
+                _ => "index".to_owned(),
+            };
+            let failure = [operator, node.name.clone(), reason.clone()];
+            self.schedule.plan.failures.push(failure.map(Into::into));
+        }
+    }
+
+    /// The shader's index in the plan. Nodes with the same WGSL share one.
+    fn intern_shader(&mut self, shader: &Shader<'_>) -> Result<usize> {
+        if let Some(&index) = self.shaders_by_wgsl.get(&shader.wgsl) {
+            return Ok(index);
+        }
+        let module = ValidModule::new(&shader.wgsl)?;
+        limits::check_module(shader, &module).map_err(Error::new)?;
+        let index = self.schedule.shaders.len();
+        self.schedule.shaders.push(ShaderInfo {
+            name: format!("{}_{index}", shader.kernel),
+            workgroup_size: shader.workgroup_size,
         });
-        self.done.plan.shaders.push(kernel.wgsl.clone().into());
-        self.known_shaders.insert(kernel.wgsl.clone(), index);
+        self.schedule.plan.shaders.push(shader.wgsl.clone().into());
+        self.shaders_by_wgsl.insert(shader.wgsl.clone(), index);
         Ok(index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nnbake_compiler::Options;
+    use nnbake_compiler::ir::parse;
+    use nnbake_gpu::plan::{Plan, Stage};
+
+    use crate::GpuProgram;
+
+    fn program(text: &str, precision_loss_allowed: bool) -> GpuProgram {
+        let mut options = Options::default();
+        options.precision_loss_allowed = precision_loss_allowed;
+        GpuProgram::new(parse(text).unwrap(), &options).unwrap()
+    }
+
+    /// The buffers that each dispatch binds.
+    fn buffers(plan: &Plan) -> Vec<Vec<usize>> {
+        let dispatches = plan.dispatches.iter();
+        dispatches
+            .map(|dispatch| dispatch.bindings.iter().map(|b| b.buffer).collect())
+            .collect()
+    }
+
+    #[test]
+    fn a_chain_of_equal_layers_has_one_shader_and_alternates_between_two_buffers() {
+        let text = "%x: f32[8] = input
+            %a: f32[8] = softmax %x
+            %b: f32[8] = softmax %a
+            %c: f32[8] = softmax %b
+            output %c";
+        let plan = program(text, false).plan;
+        assert_eq!(plan.shaders.len(), 1);
+        assert_eq!(buffers(&plan), [[1, 2], [2, 1], [1, 2]]);
+    }
+
+    #[test]
+    fn an_output_keeps_its_buffer_until_it_is_downloaded() {
+        let text = "%x: f32[8] = input
+            %a: f32[8] = softmax %x
+            %b: f32[8] = softmax %a
+            %c: f32[8] = softmax %b
+            output %a
+            output %c";
+        assert_eq!(
+            buffers(&program(text, false).plan),
+            [[1, 2], [2, 1], [1, 3]]
+        );
+    }
+
+    #[test]
+    fn equal_constants_are_stored_once() {
+        let text = "%x: f32[4] = input
+            %k: f32[4] = const values=[1, 2, 3, 4]
+            %l: f32[4] = const values=[1, 2, 3, 4]
+            %a: f32[4] = map %x, %k { x0 * x1 }
+            %b: f32[4] = map %a, %l { x0 + x1 }
+            output %b";
+        assert_eq!(program(text, false).plan.weights.len(), 16);
+    }
+
+    #[test]
+    fn weights_from_an_input_are_packed_into_scratch_first() {
+        let text = "%x: f32[2,4] = input
+            %w: f32[4,4] = input
+            %b: f32[4] = input
+            %y: f32[2,4] = matmul %x, %w, %b
+            output %y";
+        let program = program(text, false);
+        let names: Vec<_> = program.shaders.iter().map(|info| &info.name).collect();
+        assert_eq!(names, ["pack_0", "matmul_1"]);
+        assert_eq!(buffers(&program.plan), [vec![2, 4], vec![1, 5, 4, 3]]);
+    }
+
+    #[test]
+    fn a_layer_on_the_cpu_gets_its_operand_through_the_host() {
+        let text = "%x: f32[8] = input
+            %a: f32[8] = softmax %x
+            %y: i32[2] = top_k %a
+            output %y";
+        let program = program(text, false);
+        let [Stage::Gpu { downloads, .. }, Stage::Cpu { inputs, outputs }] =
+            &program.plan.stages[..]
+        else {
+            panic!("{:?}", program.plan.stages);
+        };
+        assert_eq!(*inputs, [downloads[0].tensor]);
+        assert_eq!(*outputs, program.plan.outputs);
+        assert!(program.warnings[0].contains("runs on the CPU"));
+    }
+
+    #[test]
+    fn a_state_that_is_also_an_output_is_kept_in_the_tensor_that_is_uploaded() {
+        let text = "%s: f32[2] = state values=[1, 2]
+            %next: f32[2] = softmax %s
+            store %next
+            output %s";
+        let plan = program(text, false).plan;
+        let [Stage::Gpu { uploads, .. }] = &plan.stages[..] else {
+            panic!("{:?}", plan.stages);
+        };
+        assert_eq!(plan.states[0].tensor, uploads[0].tensor);
+        assert_ne!(plan.states[0].tensor, plan.outputs[0]);
+    }
+
+    #[test]
+    fn with_precision_loss_only_outputs_and_statistics_stay_f32() {
+        let text = "%x: f32[16,16] = input
+            %narrow: f32[16,16] = softmax %x
+            %summed: f32[16,16] = softmax %narrow
+            %sum: f32[16,1] = fold %summed axis=1 { x0 + x1 }
+            %square: f32[16,1] = map %sum { x0 * x0 }
+            %centered: f32[16,16] = map %summed, %square { x0 - x1 }
+            %y: f32[16,16] = softmax %centered
+            output %y";
+        let program = program(text, true);
+        let f16_tensors = crate::precision::f16_tensors(&program.graph, &program.partition);
+        let name = |value: &nnbake_compiler::ir::Value| &program.graph.node(value.node).name;
+        let mut names: Vec<_> = f16_tensors.iter().map(name).collect();
+        names.sort();
+        assert_eq!(names, ["centered", "narrow"]);
+        assert_eq!(
+            program.plan.buffers[buffers(&program.plan)[0][0]].bytes,
+            1024
+        );
+        assert!(program.plan.shaders[0].contains("output: array<atomic<u32>, 128>"));
     }
 }

@@ -1,56 +1,54 @@
-//! Assembles one compute shader from its bindings, a kernel's text and the functions that it calls.
+//! Assembles one compute shader from its bindings, a kernel's code and the functions that it calls.
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use nnbake_compiler::ir::{ElementType, Value};
-use nnbake_gpu::limits;
+use nnbake_gpu::limits::MAX_WORKGROUPS;
 use nnbake_gpu::plan::Plan;
 
 use crate::access;
+use crate::link::{LIBRARY, called_names, link};
+use crate::writer::{Code, emit};
 
 pub const ENTRY_POINT: &str = Plan::ENTRY_POINT;
 
-/// Whole waves on every GPU.
-pub const LANES: usize = 64;
+/// A whole number of subgroups on every GPU.
+pub const DEFAULT_WORKGROUP_SIZE: usize = 64;
 
-/// Appends formatted lines to a shader. They are indented at the end.
-macro_rules! emit {
-    ($shader:expr, $($format:tt)*) => {{
-        let lines = format!($($format)*);
-        $shader.append(&lines)
-    }};
-}
-pub(crate) use emit;
+/// The size of a `vec4` of 32-bit numbers. Every buffer is a whole number of them.
+pub const VEC4_BYTES: usize = 16;
 
-pub enum Source<'a> {
-    Value(Value),
-    /// A constant in a kernel's own form. Placement only asks for its size, so it is made later.
+pub enum BufferContents<'a> {
+    Tensor(Value),
+    /// A constant that a kernel computes at build time, such as packed weights. It is lazy, since
+    /// placement builds each shader only to check its sizes.
     Derived(Box<dyn Fn() -> Vec<u8> + 'a>),
-    /// What one kernel of a step leaves for the next.
+    /// What one shader of a node leaves for the next.
     Scratch,
+    /// The word that a shader reports a failure in.
     Status,
 }
 
 pub struct Binding<'a> {
     pub name: String,
-    pub source: Source<'a>,
+    pub contents: BufferContents<'a>,
     pub element: ElementType,
     pub count: usize,
     pub is_written: bool,
 }
 
 impl Binding<'_> {
-    /// Every buffer ends with a whole vector.
     pub fn bytes(&self) -> usize {
         self.count
             .saturating_mul(self.element.size())
-            .next_multiple_of(16)
+            .next_multiple_of(VEC4_BYTES)
     }
 }
 
-pub struct Kernel<'a> {
-    pub name: &'static str,
+/// A finished shader, and how to dispatch it.
+pub struct Shader<'a> {
+    /// The name of the kernel that it is a specialization of.
+    pub kernel: &'static str,
     pub wgsl: String,
     pub bindings: Vec<Binding<'a>>,
     pub workgroup_size: usize,
@@ -59,30 +57,30 @@ pub struct Kernel<'a> {
     pub failures: Vec<String>,
 }
 
-pub struct Shader<'a> {
-    name: &'static str,
+pub struct ShaderBuilder<'a> {
+    kernel: &'static str,
     bindings: Vec<Binding<'a>>,
     constants: String,
-    body: String,
-    /// An extension's text, which is neither linked nor indented.
-    pub foreign: &'a str,
+    /// The kernel's functions and variables.
+    pub code: Code,
+    /// Copied as it is. Nothing is linked for it.
+    pub extension_wgsl: &'a str,
     pub failures: Vec<String>,
 }
 
-impl<'a> Shader<'a> {
-    pub fn new(name: &'static str) -> Self {
-        let (constants, body) = Default::default();
+impl<'a> ShaderBuilder<'a> {
+    pub fn new(kernel: &'static str) -> Self {
         Self {
-            name,
+            kernel,
             bindings: Vec::new(),
-            constants,
-            body,
-            foreign: "",
+            constants: String::new(),
+            code: Code::default(),
+            extension_wgsl: "",
             failures: Vec::new(),
         }
     }
 
-    /// The kernel's text can then call the [accessors](access) of the binding's name.
+    /// The kernel's code can then call the [accessors](access) with the binding's name.
     pub fn bind(&mut self, binding: Binding<'a>) {
         self.bindings.push(binding);
     }
@@ -90,13 +88,13 @@ impl<'a> Shader<'a> {
     pub fn bind_derived(
         &mut self,
         name: &str,
-        (element, count): (ElementType, usize),
+        element: ElementType,
+        count: usize,
         bytes: impl Fn() -> Vec<u8> + 'a,
     ) {
-        let source = Source::Derived(Box::new(bytes));
         self.bind(Binding {
             name: name.to_owned(),
-            source,
+            contents: BufferContents::Derived(Box::new(bytes)),
             element,
             count,
             is_written: false,
@@ -104,8 +102,18 @@ impl<'a> Shader<'a> {
     }
 
     pub fn bind_table(&mut self, name: &str, words: Vec<i32>) {
-        self.bind_derived(name, (ElementType::I32, words.len()), move || {
+        self.bind_derived(name, ElementType::I32, words.len(), move || {
             bytemuck::cast_slice(&words).to_vec()
+        });
+    }
+
+    pub fn bind_status(&mut self, name: &str) {
+        self.bind(Binding {
+            name: name.to_owned(),
+            contents: BufferContents::Status,
+            element: ElementType::U32,
+            count: 1,
+            is_written: true,
         });
     }
 
@@ -113,137 +121,130 @@ impl<'a> Shader<'a> {
         self.constants += &format!("const {name} = {value};\n");
     }
 
-    /// Constants of type `u32`.
-    pub fn sizes<const N: usize>(&mut self, sizes: [(&str, usize); N]) {
-        sizes
-            .into_iter()
-            .for_each(|(name, size)| self.constant(name, format_args!("{size}u")));
+    pub fn constant_u32(&mut self, name: &str, value: usize) {
+        self.constant(name, format_args!("{value}u"));
     }
 
     pub fn alias(&mut self, name: &str, ty: &str) {
         self.constants += &format!("alias {name} = {ty};\n");
     }
 
-    pub fn append(&mut self, lines: &str) {
-        self.body.extend([lines, "\n"]);
+    /// Finishes a shader that calls `function(index)` once for each index below `count`.
+    pub fn for_each_index(self, function: &str, count: usize) -> Shader<'a> {
+        let size = DEFAULT_WORKGROUP_SIZE;
+        self.finish(count.div_ceil(size), size, |code| {
+            emit!(code, "let index = workgroup * {size} + invocation;");
+            code.block(format!("if index < {count}"), |code| {
+                emit!(code, "{function}(index);");
+            });
+        })
     }
 
-    /// Ends a kernel whose `function(index)` is to be called for each index below `count`.
-    pub fn for_each(self, function: &str, count: usize) -> Kernel<'a> {
-        let call = format!(
-            "let index = block * {LANES} + lane;\nif index < {count} {{\n{function}(index);\n}}"
-        );
-        self.finish(count.div_ceil(LANES), LANES, &call)
+    /// Finishes a shader that calls `compute(workgroup, invocation)` from all invocations of a
+    /// workgroup or from none, so that it may use barriers.
+    pub fn for_each_workgroup(self, workgroups: usize, workgroup_size: usize) -> Shader<'a> {
+        self.finish(workgroups, workgroup_size, |code| {
+            code.block(format!("if workgroup < {workgroups}"), |code| {
+                code.lines("compute(workgroup, invocation);");
+            });
+        })
     }
 
-    /// Ends a kernel whose `compute(block, lane)` is to be called by whole workgroups.
-    pub fn in_workgroups(self, blocks: usize, lanes: usize) -> Kernel<'a> {
-        self.finish(
-            blocks,
-            lanes,
-            &format!("if block < {blocks} {{\ncompute(block, lane);\n}}"),
-        )
-    }
+    /// Adds the entry point. Too many workgroups for one dimension become a grid, which may have a
+    /// few to spare, so `body` has to check its index.
+    fn finish(
+        mut self,
+        workgroups: usize,
+        workgroup_size: usize,
+        body: impl FnOnce(&mut Code),
+    ) -> Shader<'a> {
+        let rows = workgroups.div_ceil(MAX_WORKGROUPS);
+        let columns = workgroups.div_ceil(rows);
+        let parameters = "@builtin(workgroup_id) id: vec3<u32>, \
+            @builtin(local_invocation_index) invocation: u32";
+        emit!(self.code, "@compute @workgroup_size({workgroup_size})");
+        self.code
+            .block(format!("fn {ENTRY_POINT}({parameters})"), |code| {
+                if rows == 1 {
+                    code.lines("let workgroup = id.x;");
+                } else {
+                    emit!(code, "let workgroup = id.y * {columns} + id.x;");
+                }
+                body(code);
+            });
 
-    fn finish(mut self, blocks: usize, workgroup_size: usize, call: &str) -> Kernel<'a> {
-        let rows = blocks.div_ceil(limits::WORKGROUPS);
-        let columns = blocks.div_ceil(rows);
-        let block = if rows == 1 {
-            "group.x".to_owned()
-        } else {
-            format!("group.y * {columns} + group.x")
-        };
-        emit!(
-            self,
-            "@compute @workgroup_size({workgroup_size})
-            fn {ENTRY_POINT}(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {{
-                let block = {block};
-                {call}
-            }}"
-        );
-        let offered = self.bindings.iter().flat_map(access::functions);
-        let offered = offered.chain(
-            include_str!("library.wgsl")
-                .split("\n\n")
-                .map(str::to_owned),
-        );
-        let text = link(&self.body, offered.collect());
-
-        let called = identifiers(&text);
-        let declare = |(index, binding)| {
-            format!(
-                "@group(0) @binding({index}) {};\n",
-                access::declaration(binding, &called)
-            )
-        };
-        let declarations: String = self.bindings.iter().enumerate().map(declare).collect();
-        let parts = [
-            &declarations[..],
-            &self.constants,
-            self.foreign,
-            &indent(&text),
-        ];
-        let parts: Vec<_> = parts
-            .into_iter()
-            .map(str::trim_end)
-            .filter(|part| !part.is_empty())
-            .collect();
-        let (wgsl, workgroups) = (parts.join("\n\n") + "\n", [columns as u32, rows as u32]);
-        let Self {
-            name,
-            bindings,
-            failures,
-            ..
-        } = self;
-        Kernel {
-            name,
-            wgsl,
-            bindings,
+        let accessors: Vec<_> = self.bindings.iter().flat_map(access::functions).collect();
+        link(&mut self.code, accessors.iter().chain(&*LIBRARY));
+        Shader {
+            kernel: self.kernel,
+            wgsl: self.module_text(),
+            bindings: self.bindings,
             workgroup_size,
-            workgroups,
-            failures,
+            workgroups: [columns as u32, rows as u32],
+            failures: self.failures,
         }
     }
+
+    fn module_text(&self) -> String {
+        let called = called_names(self.code.text());
+        let mut declarations = String::new();
+        for (index, binding) in self.bindings.iter().enumerate() {
+            let variable = access::declaration(binding, &called);
+            declarations += &format!("@group(0) @binding({index}) {variable};\n");
+        }
+        let sections = [
+            &declarations,
+            &self.constants,
+            self.extension_wgsl,
+            self.code.text(),
+        ];
+        let mut sections = sections.map(str::trim_end).to_vec();
+        sections.retain(|section| !section.is_empty());
+        sections.join("\n\n") + "\n"
+    }
 }
 
-fn identifiers(text: &str) -> BTreeSet<&str> {
-    let code = text
-        .lines()
-        .filter(|line| !line.trim_start().starts_with("//"));
-    code.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
-        .collect()
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::translate::ValidModule;
 
-/// `body`, and those of the `offered` functions that it calls, directly or not.
-fn link(body: &str, mut offered: Vec<String>) -> String {
-    let name = |function: &str| {
-        function
-            .split_once("fn ")?
-            .1
-            .split('(')
-            .next()
-            .map(str::to_owned)
-    };
-    let (mut text, mut added) = (String::new(), body.to_owned());
-    while !added.is_empty() {
-        text += &added;
-        let called = identifiers(&added);
-        let needed = offered.extract_if(.., |function| {
-            name(function).is_some_and(|it| called.contains(&*it))
+    fn with_output(element: ElementType, statement: &str, count: usize) -> Shader<'static> {
+        let mut shader = ShaderBuilder::new("test");
+        shader.bind(Binding {
+            name: "y".to_owned(),
+            contents: BufferContents::Scratch,
+            element,
+            count: 10,
+            is_written: true,
         });
-        added = needed.map(|function| function + "\n").collect();
+        emit!(shader.code, "fn compute(i: u32) {{ {statement} }}");
+        let shader = shader.for_each_index("compute", count);
+        ValidModule::new(&shader.wgsl).unwrap();
+        shader
     }
-    text
-}
 
-/// By braces, with a blank line after each function.
-fn indent(text: &str) -> String {
-    let (mut indented, mut depth) = (String::new(), 0);
-    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        depth -= usize::from(line.starts_with('}'));
-        indented.extend([&"    ".repeat(depth), line, "\n"]);
-        depth += usize::from(line.ends_with('{'));
-        indented.extend((depth == 0 && line.ends_with(['}', ';'])).then_some("\n"));
+    #[test]
+    fn a_buffer_is_declared_to_suit_the_accessors_that_are_called() {
+        use ElementType::{F16, F32, I8};
+        for (element, statement, array) in [
+            (F32, "set_y_at(i, 1.0);", "array<f32, 10>"),
+            (F32, "set_y_quad(i, vec4(1.0));", "array<vec4<f32>, 3>"),
+            (F16, "set_y_quad(i, vec4(1.0));", "array<vec2<u32>, 3>"),
+            (I8, "set_y_quad(i, vec4(1));", "array<u32, 3>"),
+            // This one calls `set_y_at` only indirectly.
+            (I8, "set_y_run(i, 2, vec4(1));", "array<atomic<u32>, 3>"),
+        ] {
+            let wgsl = with_output(element, statement, 10).wgsl;
+            assert!(wgsl.contains(&format!("y: {array};")), "{wgsl}");
+        }
     }
-    indented
+
+    #[test]
+    fn too_many_workgroups_for_a_row_become_a_grid() {
+        let grid = |count| with_output(ElementType::F32, "", count).workgroups;
+        let full_row = MAX_WORKGROUPS * DEFAULT_WORKGROUP_SIZE;
+        assert_eq!(grid(full_row), [65535, 1]);
+        assert_eq!(grid(full_row + 1), [32768, 2]);
+    }
 }

@@ -1,4 +1,4 @@
-//! naga's part: it checks each shader, and writes it as MSL.
+//! Validates WGSL and translates it to MSL, with naga.
 
 use naga::back::msl;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -10,15 +10,15 @@ use crate::shader::ENTRY_POINT;
 /// The oldest version of the language that has all that naga writes for these shaders.
 const MSL_VERSION: (u8, u8) = (2, 1);
 
-/// A valid shader.
-pub struct Parsed {
+/// A shader that naga has parsed and validated.
+pub struct ValidModule {
     module: naga::Module,
     info: ModuleInfo,
-    /// The index of ours. An extension's text may have more.
+    /// The index of nnbake's entry point. An extension's WGSL may have others.
     entry_point: usize,
 }
 
-impl Parsed {
+impl ValidModule {
     pub fn new(wgsl: &str) -> Result<Self> {
         let invalid =
             |report: String| Error::new(format!("its shader is not valid:\n{}", report.trim_end()));
@@ -31,8 +31,8 @@ impl Parsed {
         let entry_point = module
             .entry_points
             .iter()
-            .position(|it| it.name == ENTRY_POINT);
-        let entry_point = entry_point.ok_or_else(|| invalid(format!("it lacks {ENTRY_POINT}")))?;
+            .position(|entry_point| entry_point.name == ENTRY_POINT)
+            .ok_or_else(|| invalid(format!("it lacks {ENTRY_POINT}")))?;
         Ok(Self {
             module,
             info,
@@ -44,14 +44,15 @@ impl Parsed {
         self.module.entry_points[self.entry_point].workgroup_size
     }
 
-    /// The bytes of each variable in workgroup memory, as WebGPU counts them and Metal's host provides them.
+    /// The bytes of each variable in workgroup memory, rounded up as WebGPU and Metal require.
     pub fn workgroup_memory(&self) -> Vec<u32> {
         self.workgroup_types()
             .map(|ty| ty.size(self.module.to_ctx()).next_multiple_of(16))
             .collect()
     }
 
-    /// If so, `workgroup_memory` is not known.
+    /// Whether an array in workgroup memory gets its length only with the pipeline. If so,
+    /// [`Self::workgroup_memory`] is not reliable.
     pub fn sizes_workgroup_memory_by_override(&self) -> bool {
         self.workgroup_types().any(|ty| {
             matches!(
@@ -87,20 +88,18 @@ impl Parsed {
     }
 }
 
-/// The same kernel for Metal. Binding `n` is `[[buffer(n)]]`.
+/// The same shader for Metal. Binding `n` is `[[buffer(n)]]`.
 pub fn to_msl(wgsl: &str) -> Result<String> {
-    let Parsed { module, info, .. } = Parsed::new(wgsl)?;
+    let ValidModule { module, info, .. } = ValidModule::new(wgsl)?;
     let resources = module.global_variables.iter().filter_map(|(_, variable)| {
         let binding = variable.binding?;
         let mutable = variable.space.access().contains(naga::StorageAccess::STORE);
-        Some((
-            binding,
-            msl::BindTarget {
-                buffer: Some(binding.binding as u8),
-                mutable,
-                ..Default::default()
-            },
-        ))
+        let target = msl::BindTarget {
+            buffer: Some(binding.binding as u8),
+            mutable,
+            ..Default::default()
+        };
+        Some((binding, target))
     });
     let resources = msl::EntryPointResources {
         resources: resources.collect(),

@@ -1,4 +1,6 @@
-//! All that a host needs to run a model, as decided at build time. Numbers index the plan's lists.
+//! All that a host needs to run a model, as decided at build time.
+//!
+//! A shader, a buffer, a tensor or a dispatch is referred to by its index in the [`Plan`]'s list.
 
 #![allow(missing_docs)]
 
@@ -14,7 +16,9 @@ pub struct Plan {
     pub dispatches: Vec<Dispatch>,
     /// The bytes of each tensor in the host's memory.
     pub tensors: Vec<usize>,
+    /// The tensor of each of the model's inputs.
     pub inputs: Vec<usize>,
+    /// The tensor of each of its outputs.
     pub outputs: Vec<usize>,
     pub states: Vec<State>,
     pub stages: Vec<Stage>,
@@ -25,8 +29,9 @@ pub struct Plan {
 impl Plan {
     pub const ENTRY_POINT: &str = "nnbake_main";
 
-    /// The buffer whose first word a stage clears, and a shader raises to say that it failed: to
-    /// the bitwise complement of the failure's index, so that the earliest wins.
+    /// The buffer that reports failures. Each stage starts with 0 in its first word. A shader that
+    /// fails takes the maximum with the complement of the failure's index, so the earliest one
+    /// wins.
     pub const STATUS: usize = 0;
 }
 
@@ -34,7 +39,7 @@ impl Plan {
 pub struct Buffer {
     /// A multiple of 16.
     pub bytes: usize,
-    /// Where in the weights its contents are, if it is constant.
+    /// The offset of its contents in the weights, if it is constant.
     pub weights: Option<usize>,
 }
 
@@ -43,27 +48,40 @@ pub struct Buffer {
 pub struct State {
     pub tensor: usize,
     pub next: usize,
-    /// Where in the weights its first contents are.
+    /// The offset of its initial contents in the weights.
     pub initial: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct Dispatch {
     pub shader: usize,
-    /// The buffer at each binding of group 0, and whether it is written.
-    pub bindings: Vec<(usize, bool)>,
+    /// Those of group 0, in order.
+    pub bindings: Vec<Binding>,
     pub workgroups: [u32; 2],
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    pub buffer: usize,
+    pub is_written: bool,
+}
+
+/// A copy between a tensor of the host and a buffer of the GPU, in either direction.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub tensor: usize,
+    pub buffer: usize,
+}
+
+/// Consecutive layers on one device.
 #[derive(Clone, Debug)]
 pub enum Stage {
-    /// A transfer is a tensor and a buffer.
     Gpu {
-        uploads: Vec<(usize, usize)>,
+        uploads: Vec<Transfer>,
         dispatches: Range<usize>,
-        downloads: Vec<(usize, usize)>,
+        downloads: Vec<Transfer>,
     },
-    /// The next of the models that the host was given, and its tensors.
+    /// Runs the next of the host's models for the CPU, on these tensors.
     Cpu {
         inputs: Vec<usize>,
         outputs: Vec<usize>,

@@ -1,73 +1,86 @@
-//! A pixel's channels as quads, for any number of them.
+//! Reads and writes a pixel's channels as quads, whether or not they are a multiple of four.
 
-/// Each group of channels starts a new quad, and may leave its last one short.
+use crate::writer::{Code, emit};
+
+/// Each group of channels starts a new quad, and its last quad may be partial.
 #[derive(Clone, Copy)]
 pub struct Channels {
     pub groups: usize,
-    pub each: usize,
+    pub per_group: usize,
 }
 
 impl Channels {
-    pub fn plain(count: usize) -> Self {
+    pub fn ungrouped(count: usize) -> Self {
         Self {
             groups: 1,
-            each: count,
+            per_group: count,
         }
     }
 
     pub fn count(self) -> usize {
-        self.groups * self.each
+        self.groups * self.per_group
     }
 
     pub fn quads_per_group(self) -> usize {
-        self.each.div_ceil(4)
+        self.per_group.div_ceil(4)
     }
 
     pub fn quads(self) -> usize {
         self.groups * self.quads_per_group()
     }
 
-    /// Whether they are the quads of the tensor too.
-    pub fn is_aligned(self) -> bool {
-        self.each.is_multiple_of(4)
+    /// Whether no quad is partial, so that they are the quads of the tensor too.
+    fn is_aligned(self) -> bool {
+        self.per_group.is_multiple_of(4)
     }
 
-    /// Statements that go between the definition of `quad` and any `read` or `write`.
-    pub fn locate(self) -> String {
-        let (each, quads) = (self.each, self.quads_per_group());
-        match self.groups {
-            _ if self.is_aligned() => String::new(),
-            1 => format!("let channels = run_from(quad * 4, {each} - 1);"),
-            _ => {
-                format!(
-                    "let channels = quad / {quads} * {each} + run_from(quad % {quads} * 4, {each} - 1);"
-                )
-            }
-        }
-    }
-
-    /// The quad of a tensor that has these channels in each `pixel`, or only once.
-    pub fn read(self, tensor: &str, pixel: Option<&str>) -> String {
-        let start = |pitch| pixel.map_or(String::new(), |pixel| format!("{pixel} * {pitch} + "));
+    /// Declares the indices that [`Self::load`] and [`Self::store`] need, from the variable `quad`.
+    pub fn declare_indices(self, code: &mut Code) {
         if self.is_aligned() {
-            format!("{tensor}_quad({}quad)", start(self.quads()))
+            return;
+        }
+        let size = self.per_group;
+        if self.groups == 1 {
+            emit!(code, "let channels = quad_indices(quad * 4, {size} - 1);");
         } else {
-            format!("{tensor}_gather({}channels)", start(self.count()))
+            let quads = self.quads_per_group();
+            let in_group = format!("quad_indices(quad % {quads} * 4, {size} - 1)");
+            emit!(code, "let channels = quad / {quads} * {size} + {in_group};");
         }
     }
 
-    /// A statement that stores `values` in the output's `pixel`.
-    pub fn write(self, values: &str) -> String {
+    /// An expression for the current quad of a `pixel` of `tensor`.
+    pub fn load(self, tensor: &str, pixel: &str) -> String {
         if self.is_aligned() {
-            format!(
-                "set_output_quad(pixel * {} + quad, {values});",
+            format!("{tensor}_quad({pixel} * {} + quad)", self.quads())
+        } else {
+            format!("{tensor}_gather({pixel} * {} + channels)", self.count())
+        }
+    }
+
+    /// The same for a tensor with one element for each channel, such as a bias.
+    pub fn load_per_channel(self, tensor: &str) -> String {
+        if self.is_aligned() {
+            format!("{tensor}_quad(quad)")
+        } else {
+            format!("{tensor}_gather(channels)")
+        }
+    }
+
+    /// Stores the variable `values` as the current quad of the `output`, at the variable `pixel`.
+    pub fn store(self, code: &mut Code) {
+        if self.is_aligned() {
+            emit!(
+                code,
+                "set_output_quad(pixel * {} + quad, values);",
                 self.quads()
-            )
+            );
         } else {
-            let count = self.count();
-            format!(
-                "set_output_run(pixel * {count} + channels.x, channels.w - channels.x + 1, {values});"
-            )
+            let first = format!("pixel * {} + channels.x", self.count());
+            emit!(
+                code,
+                "set_output_run({first}, channels.w - channels.x + 1, values);"
+            );
         }
     }
 }

@@ -1,139 +1,220 @@
 //! Convolutions whose every output channel reads one input channel.
 //!
-//! Neighbouring lanes take neighbouring quads of channels, so that their loads are contiguous. Each
-//! makes a block of pixels, and loads every input and weight of that block once.
+//! Neighbouring invocations take neighbouring quads of channels, so that their loads are
+//! contiguous. Each computes a *tile* of a few pixels in a row, and loads every input and weight
+//! for it once.
 
 use std::collections::BTreeSet;
 
-use nnbake_compiler::ir::{Conv, Window};
+use nnbake_compiler::ir::{LinearLayer, Window};
 
 use super::channels::Channels;
 use super::sums::BlockedSums;
-use super::{Obstacle, Step};
-use crate::access::number;
-use crate::shader::{Kernel, emit};
+use super::{NodeLowering, Obstacle};
+use crate::access::quad_type;
+use crate::shader::Shader;
+use crate::writer::{Code, emit};
 
 /// The taps of one row are unrolled.
-const MAX_WIDTH: usize = 64;
+const MAX_WINDOW_WIDTH: usize = 64;
 
-const MAX_RUN: usize = 4;
+const MAX_TILE_PIXELS: usize = 4;
 
-impl<'a> Step<'a> {
-    pub(super) fn is_depthwise(&self, conv: &Conv) -> bool {
-        let is_constant = self.graph.constant(self.operand(1)).is_some();
-        is_constant && self.operand_type(1).shape[3] == 1 && conv.window.size[1] <= MAX_WIDTH
-    }
+struct Depthwise<'a> {
+    layer: LinearLayer<'a>,
+    window: Window,
+    /// Those of the result.
+    channels: Channels,
+    /// The width of the result.
+    columns: usize,
+    tiles_per_row: usize,
+    tile_pixels: usize,
+    quad_type: String,
+}
 
-    pub(super) fn depthwise(&self, conv: &Conv) -> Result<Kernel<'a>, Obstacle> {
-        let (mut shader, result) = (self.unary_shader("depthwise"), self.result_type());
-        let Window {
-            size: [height, width],
-            stride,
-            dilation,
-            padding,
-        } = conv.window;
-        let (channels, columns) = (Channels::plain(result.shape[3]), result.shape[2]);
-        let (weights, data) = (
-            self.operand_type(1),
-            self.graph
-                .constant(self.operand(1))
-                .expect("it is depthwise"),
-        );
-        shader.bind_derived("weights", (weights.element, weights.count()), move || {
-            let (size, taps) = (weights.element.size(), height * width);
-            let tap = |tap| {
-                data.bytes()
-                    .chunks(size * taps)
-                    .flat_map(move |own| &own[tap * size..][..size])
-            };
-            (0..taps).flat_map(tap).copied().collect()
+impl<'a> NodeLowering<'a> {
+    /// `None` if this kernel does not apply to the layer.
+    pub(super) fn depthwise(
+        &self,
+        layer: &LinearLayer<'a>,
+    ) -> Result<Option<Shader<'a>>, Obstacle> {
+        let (Some(conv), Some(data)) = (layer.conv, self.graph.constant(layer.weights)) else {
+            return Ok(None);
+        };
+        let weights = self.graph.ty(layer.weights);
+        let [height, width] = conv.window.size;
+        let reads_one_channel = layer.depth() == height * width;
+        if !reads_one_channel || width > MAX_WINDOW_WIDTH {
+            return Ok(None);
+        }
+
+        let result = self.result_type();
+        let channels = Channels::ungrouped(layer.outputs());
+        let mut shader = self.start_shader("depthwise", layer.input);
+        shader.bind_derived("weights", weights.element, weights.count(), move || {
+            pack_weights(data.bytes(), weights.element.size(), height * width)
         });
-        self.bind(&mut shader, "bias", self.operand(2));
-        self.define_window(&mut shader, stride, padding);
-        self.define_finish(&mut shader, &conv.epilogue, channels)?;
+        self.bind(&mut shader, "bias", layer.bias);
+        self.define_window(&mut shader, conv.window.stride, conv.window.padding);
+        self.define_epilogue(&mut shader, layer, channels)?;
 
-        let (ty, quads, locate) = (number(result.element), channels.quads(), channels.locate());
-        let less = |zero: Option<i32>| {
-            zero.filter(|&zero| zero != 0)
-                .map_or(String::new(), |zero| format!(" - ({zero})"))
+        let columns = result.shape[2];
+        let tiles_per_row = columns.div_ceil(MAX_TILE_PIXELS);
+        let depthwise = Depthwise {
+            layer: *layer,
+            window: conv.window,
+            channels,
+            columns,
+            tiles_per_row,
+            tile_pixels: columns.div_ceil(tiles_per_row),
+            quad_type: quad_type(result.element),
         };
-        let zeros = conv
-            .epilogue
-            .requantization
-            .as_ref()
-            .map(|it| (it.input_zero, it.weight_zero))
-            .unzip();
-        let input = match channels.count() / conv.groups {
-            1 => format!(
-                "{locate}\nlet values = {};",
-                channels.read("input", Some("pixel"))
-            ),
-            _ if conv.groups == 1 => "let values = vec4(input_at(pixel));".to_owned(),
-            repeats => format!(
-                "let values = input_gather(pixel * {} + run_from(quad * 4, {}) / {repeats});",
-                conv.groups,
-                channels.count() - 1
-            ),
-        };
-        let runs = columns.div_ceil(MAX_RUN);
-        let run = columns.div_ceil(runs);
-        emit!(
-            shader,
-            "fn tap(row: u32, x: u32, quad: u32) -> vec4<{ty}> {{
-                let pixel = row * WIDTH + min(x, WIDTH - 1);
-                {input}
-                return select(vec4<{ty}>(), values{}, x < WIDTH);
-            }}
-            fn compute(index: u32) {{
-                let quad = index % {quads};
-                {locate}
-                let column = index / {quads} % {runs} * {run};
-                let pixel = index / {quads} / {runs} * COLUMNS + column;
-                let start = corner(pixel);",
-            less(zeros.0)
-        );
-        (0..run).for_each(|pixel| emit!(shader, "var sum{pixel} = vec4<{ty}>();"));
-        let sums = if conv.epilogue.requantization.is_none() {
-            let variables = (0..run).map(|pixel| format!("sum{pixel}")).collect();
-            BlockedSums::of_products(variables, "vec4<f32>", height * width, width)
-        } else {
-            BlockedSums::none()
-        };
-        shader.append(&sums.declare());
-        emit!(
-            shader,
-            "for (var i = 0u; i < {height}; i++) {{
-                let y = start.y + i * {};
-                if y < HEIGHT {{
-                    let row = start.x * HEIGHT + y;",
-            dilation[0]
-        );
-        // Past the last column, a run's offsets may wrap. Those sums are not stored.
-        let offset = |pixel: usize, tap: usize| (pixel * stride[1] + tap * dilation[1]) as u32;
-        let mut loaded = BTreeSet::new();
-        for tap in 0..width {
-            let weight = channels.read("weights", Some(&format!("(i * {width} + {tap})")));
-            emit!(shader, "let w{tap} = {weight}{};", less(zeros.1));
-            for (pixel, offset) in (0..run).map(|pixel| (pixel, offset(pixel, tap))) {
-                if loaded.insert(offset) {
+        depthwise.define_load(&mut shader.code);
+        depthwise.define_compute(&mut shader.code);
+        let tiles = layer.pixels() / columns * tiles_per_row;
+        Ok(Some(
+            shader.for_each_index("compute", tiles * channels.quads()),
+        ))
+    }
+}
+
+/// Transposes `[channel, tap]` to `[tap, channel]`, for elements of `size` bytes.
+fn pack_weights(weights: &[u8], size: usize, taps: usize) -> Vec<u8> {
+    let mut packed = Vec::with_capacity(weights.len());
+    for tap in 0..taps {
+        for channel in weights.chunks(size * taps) {
+            packed.extend_from_slice(&channel[tap * size..][..size]);
+        }
+    }
+    packed
+}
+
+impl Depthwise<'_> {
+    /// Defines `load`, which gives a quad's inputs less their zero point, or zeros in the padding.
+    fn define_load(&self, code: &mut Code) {
+        let ty = &self.quad_type;
+        let groups = self.layer.groups();
+        let depth_multiplier = self.channels.count() / groups;
+        let requantization = self.layer.epilogue.requantization.as_ref();
+        let input_zero = requantization.map_or(0, |requantization| requantization.input_zero);
+        code.block(
+            format!("fn load(row: u32, x: u32, quad: u32) -> {ty}"),
+            |code| {
+                code.lines("let pixel = row * WIDTH + min(x, WIDTH - 1);");
+                if depth_multiplier == 1 {
+                    self.channels.declare_indices(code);
                     emit!(
-                        shader,
-                        "let x{offset} = tap(row, start.z + {offset}, quad);"
+                        code,
+                        "let values = {};",
+                        self.channels.load("input", "pixel")
+                    );
+                } else if groups == 1 {
+                    code.lines("let values = vec4(input_at(pixel));");
+                } else {
+                    let last = self.channels.count() - 1;
+                    let channels = format!("quad_indices(quad * 4, {last}) / {depth_multiplier}");
+                    emit!(
+                        code,
+                        "let values = input_gather(pixel * {groups} + {channels});"
                     );
                 }
-                emit!(shader, "sum{pixel} += x{offset} * w{tap};");
+                let centered = subtract("values", input_zero);
+                emit!(code, "return select({ty}(), {centered}, x < WIDTH);");
+            },
+        );
+    }
+
+    fn define_compute(&self, code: &mut Code) {
+        let Self {
+            tiles_per_row,
+            tile_pixels,
+            ..
+        } = self;
+        let quads = self.channels.quads();
+        let [height, _] = self.window.size;
+        let [dilation_y, _] = self.window.dilation;
+        let sums = self.blocked_sums();
+        code.block("fn compute(index: u32)", |code| {
+            emit!(code, "let quad = index % {quads};");
+            self.channels.declare_indices(code);
+            emit!(
+                code,
+                "let column = index / {quads} % {tiles_per_row} * {tile_pixels};
+                let pixel = index / {quads} / {tiles_per_row} * COLUMNS + column;
+                let origin = window_origin(pixel);"
+            );
+            for p in 0..self.tile_pixels {
+                emit!(code, "var sum{p} = {}();", self.quad_type);
+            }
+            sums.declare(code);
+            code.block(format!("for (var i = 0u; i < {height}; i++)"), |code| {
+                emit!(code, "let y = origin.y + i * {dilation_y};");
+                code.block("if y < HEIGHT", |code| {
+                    code.lines("let row = origin.x * HEIGHT + y;");
+                    self.add_row(code);
+                    sums.carry(code);
+                });
+            });
+            sums.finish(code);
+            self.store(code);
+        });
+    }
+
+    fn blocked_sums(&self) -> BlockedSums {
+        if self.layer.epilogue.requantization.is_some() {
+            return BlockedSums::none();
+        }
+        let [height, width] = self.window.size;
+        let variables = (0..self.tile_pixels).map(|p| format!("sum{p}")).collect();
+        BlockedSums::of_products(variables, "vec4<f32>", height * width, width)
+    }
+
+    /// Adds the products of row `i` of the window to each sum of the tile.
+    fn add_row(&self, code: &mut Code) {
+        let [_, width] = self.window.size;
+        let [_, stride] = self.window.stride;
+        let [_, dilation] = self.window.dilation;
+        let requantization = self.layer.epilogue.requantization.as_ref();
+        let weight_zero = requantization.map_or(0, |requantization| requantization.weight_zero);
+        let mut loaded = BTreeSet::new();
+        for tap in 0..width {
+            let weights = self
+                .channels
+                .load("weights", &format!("(i * {width} + {tap})"));
+            emit!(code, "let w{tap} = {};", subtract(&weights, weight_zero));
+            for p in 0..self.tile_pixels {
+                // This can wrap only for a pixel beyond the last column, which is not stored.
+                let offset = (p * stride + tap * dilation) as u32;
+                if loaded.insert(offset) {
+                    emit!(
+                        code,
+                        "let x{offset} = load(row, origin.z + {offset}, quad);"
+                    );
+                }
+                emit!(code, "sum{p} += x{offset} * w{tap};");
             }
         }
-        emit!(shader, "{}}}\n}}\n{}", sums.carry(), sums.finish());
-        for pixel in 0..run {
-            let finish = format!("finish(pixel + {pixel}, quad, sum{pixel});");
-            if (runs - 1) * run + pixel < columns {
-                emit!(shader, "{finish}");
+    }
+
+    fn store(&self, code: &mut Code) {
+        let last_tile_start = (self.tiles_per_row - 1) * self.tile_pixels;
+        for p in 0..self.tile_pixels {
+            let call = format!("epilogue(pixel + {p}, quad, sum{p});");
+            if last_tile_start + p < self.columns {
+                code.lines(&call);
             } else {
-                emit!(shader, "if column + {pixel} < COLUMNS {{ {finish} }}");
+                code.block(format!("if column + {p} < COLUMNS"), |code| {
+                    code.lines(&call)
+                });
             }
         }
-        emit!(shader, "}}");
-        Ok(shader.for_each("compute", result.shape[0] * result.shape[1] * runs * quads))
+    }
+}
+
+fn subtract(quad: &str, zero_point: i32) -> String {
+    if zero_point == 0 {
+        quad.to_owned()
+    } else {
+        format!("{quad} - ({zero_point})")
     }
 }

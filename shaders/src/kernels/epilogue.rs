@@ -1,72 +1,81 @@
 //! What convolutions and matrix products do with a finished sum.
 
-use nnbake_compiler::ir::{Bounds, Domain, Epilogue};
+use nnbake_compiler::ir::{Bounds, Domain, LinearLayer};
 
 use super::channels::Channels;
-use super::{Obstacle, Step};
-use crate::access::number;
-use crate::expression::{Printer, clamp, rescale};
-use crate::shader::{Shader, emit};
+use super::{NodeLowering, Obstacle};
+use crate::access::quad_type;
+use crate::expression::{clamp, print_binary_function, rescale};
+use crate::shader::ShaderBuilder;
+use crate::writer::emit;
 
-impl<'a> Step<'a> {
-    /// Defines `finish(pixel, quad, sum)`. The caller binds `bias`.
-    pub(super) fn define_finish(
+impl<'a> NodeLowering<'a> {
+    /// Defines `epilogue(pixel, quad, sum)`, which also stores the result. The caller binds `bias`.
+    pub(super) fn define_epilogue(
         &self,
-        shader: &mut Shader<'a>,
-        epilogue: &Epilogue,
+        shader: &mut ShaderBuilder<'a>,
+        layer: &LinearLayer<'a>,
         channels: Channels,
     ) -> Result<(), Obstacle> {
         let element = self.result_type().element;
-        let biased = format!("sum + {}", channels.read("bias", None));
-        let mut values = match &epilogue.requantization {
-            None => clamp(biased, epilogue.clamp, Domain::Float),
-            Some(requantization) => {
-                let rescaled = match &requantization.multipliers[..] {
-                    [only] => rescale(&biased, *only),
-                    all => {
-                        shader.bind_table("mantissas", all.iter().map(|it| it.mantissa).collect());
-                        shader.bind_table("exponents", all.iter().map(|it| it.exponent).collect());
-                        let [mantissas, exponents] =
-                            ["mantissas", "exponents"].map(|it| channels.read(it, None));
-                        format!("rescale({biased}, {mantissas}, {exponents})")
-                    }
-                };
-                // Clamping first keeps the zero point from overflowing the sum.
-                let (Bounds { low, high }, zero) = (
-                    epilogue.clamp.then(element.range().into()),
-                    requantization.output_zero,
-                );
-                let bounds = Bounds {
-                    low: low - f64::from(zero),
-                    high: high - f64::from(zero),
-                };
-                format!("{} + ({zero})", clamp(rescaled, bounds, Domain::Int))
-            }
-        };
-        emit!(
-            shader,
-            "fn finish(pixel: u32, quad: u32, sum: vec4<{}>) {{\n{}",
-            number(element),
-            channels.locate()
-        );
-        if let Some(sum) = &epilogue.residual {
-            self.bind(shader, "residual", self.operand(3));
-            emit!(
-                shader,
-                "let x0 = {values};\nlet x1 = {};",
-                channels.read("residual", Some("pixel"))
-            );
-            values = Printer {
-                domains: &[element.domain(); 2],
-                pick: &|_, _| unreachable!("a sum picks nothing"),
-            }
-            .print(sum)?;
+        let activated = bias_rescale_and_clamp(shader, layer, channels);
+        let mut residual_sum = None;
+        if let Some((residual, expr)) = layer.residual.zip(layer.epilogue.residual.as_ref()) {
+            self.bind(shader, "residual", residual);
+            residual_sum = Some(print_binary_function(expr, element.domain())?);
         }
-        emit!(
-            shader,
-            "let values = {values};\n{}\n}}",
-            channels.write("values")
+        let header = format!(
+            "fn epilogue(pixel: u32, quad: u32, sum: {})",
+            quad_type(element)
         );
+        shader.code.block(header, |code| {
+            channels.declare_indices(code);
+            if let Some(residual_sum) = residual_sum {
+                emit!(code, "let x0 = {activated};");
+                emit!(code, "let x1 = {};", channels.load("residual", "pixel"));
+                emit!(code, "let values = {residual_sum};");
+            } else {
+                emit!(code, "let values = {activated};");
+            }
+            channels.store(code);
+        });
         Ok(())
     }
+}
+
+/// An expression of `sum` for all of the epilogue that comes before the residual.
+fn bias_rescale_and_clamp(
+    shader: &mut ShaderBuilder<'_>,
+    layer: &LinearLayer<'_>,
+    channels: Channels,
+) -> String {
+    let biased = format!("sum + {}", channels.load_per_channel("bias"));
+    let Some(requantization) = &layer.epilogue.requantization else {
+        return clamp(biased, layer.epilogue.clamp, Domain::Float);
+    };
+    let rescaled = match &requantization.multipliers[..] {
+        [shared] => rescale(&biased, *shared),
+        multipliers => {
+            shader.bind_table(
+                "mantissas",
+                multipliers.iter().map(|m| m.mantissa).collect(),
+            );
+            shader.bind_table(
+                "exponents",
+                multipliers.iter().map(|m| m.exponent).collect(),
+            );
+            let mantissas = channels.load_per_channel("mantissas");
+            let exponents = channels.load_per_channel("exponents");
+            format!("rescale({biased}, {mantissas}, {exponents})")
+        }
+    };
+    // The zero point is added after the clamp, where it cannot overflow.
+    let zero = requantization.output_zero;
+    let type_range = layer.element(layer.result()).range();
+    let Bounds { low, high } = layer.epilogue.clamp.then(type_range.into());
+    let bounds = Bounds {
+        low: low - f64::from(zero),
+        high: high - f64::from(zero),
+    };
+    format!("{} + ({zero})", clamp(rescaled, bounds, Domain::Int))
 }

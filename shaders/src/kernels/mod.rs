@@ -1,17 +1,22 @@
-//! The kernels of each step, specialized on its shapes.
+//! The kernels: each writes the shaders of one kind of node, specialized on the node's shapes.
 
+mod border;
 mod channels;
+mod check;
+mod concat;
 mod depthwise;
 mod elementwise;
 mod epilogue;
 mod extension;
-mod images;
+mod fold;
+mod map;
+mod pool;
 mod products;
-mod rows;
 mod softmax;
 mod sums;
 mod tiling;
 mod weights;
+mod window;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -19,43 +24,47 @@ use std::collections::HashSet;
 use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Op, TensorType, Value};
 
 use crate::limits;
-use crate::shader::{Binding, Kernel, Shader, Source};
+use crate::shader::{Binding, BufferContents, Shader, ShaderBuilder};
 
-/// Why a step cannot run on the GPU.
+/// Why a node cannot run on the GPU.
 pub type Obstacle = Cow<'static, str>;
 
-/// Compilers of shaders limit how deep an expression goes, and one term can take several calls.
-const MAX_DEPTH: usize = 60;
+/// Shader compilers limit the nesting of an expression, and one level here can become several
+/// calls.
+const MAX_EXPR_DEPTH: usize = 60;
 
-pub struct Step<'a> {
+/// A node, with what its kernel needs to know of the rest of the program.
+pub struct NodeLowering<'a> {
     pub graph: &'a Graph,
     pub id: NodeId,
-    /// The `f32` values that the GPU keeps as `f16`.
-    pub halved: &'a HashSet<Value>,
-    /// How many ways to fail the earlier steps have.
-    pub earlier_failures: usize,
+    /// The `f32` values that the GPU stores as `f16`.
+    pub f16_tensors: &'a HashSet<Value>,
+    /// The index in the plan's `failures` that this node's first one gets.
+    pub first_failure: usize,
 }
 
-impl<'a> Step<'a> {
-    pub fn kernels(&self) -> Result<Vec<Kernel<'a>>, Obstacle> {
-        let op = &self.graph.node(self.id).op;
-        if let Some(ty) = self
-            .graph
-            .port_types(self.id)
-            .into_iter()
-            .find(|ty| ty.element.size() > 4 || ty.element == ElementType::I16)
-        {
-            return Err(format!("shaders have no {}", ty.element).into());
+impl<'a> NodeLowering<'a> {
+    /// The node's shaders, in the order in which they run.
+    pub fn shaders(&self) -> Result<Vec<Shader<'a>>, Obstacle> {
+        for ty in self.graph.port_types(self.id) {
+            if ty.element.size() > 4 || ty.element == ElementType::I16 {
+                return Err(format!("shaders have no {}", ty.element).into());
+            }
         }
-        let kernels = match op {
-            Op::Map(expr) | Op::Fold(Fold { expr, .. }) if expr.depth() > MAX_DEPTH => {
-                return Err(format!("its expression is more than {MAX_DEPTH} levels deep").into());
+        let shaders = match &self.graph.node(self.id).op {
+            Op::Map(expr) | Op::Fold(Fold { expr, .. }) if expr.depth() > MAX_EXPR_DEPTH => {
+                let why = format!("its expression is more than {MAX_EXPR_DEPTH} levels deep");
+                return Err(why.into());
             }
             Op::Map(_) | Op::View(_) => vec![self.elementwise()?],
             Op::Border { padding, zero } => vec![self.border(*padding, *zero)],
-            Op::Conv(conv) if self.is_depthwise(conv) => vec![self.depthwise(conv)?],
-            Op::Conv(conv) => self.products(Some(conv), &conv.epilogue)?,
-            Op::MatMul(epilogue) => self.products(None, epilogue)?,
+            Op::Conv(_) | Op::MatMul(_) => {
+                let layer = self.graph.linear_layer(self.id).expect("it is one");
+                match self.depthwise(&layer)? {
+                    Some(shader) => vec![shader],
+                    None => self.products(&layer)?,
+                }
+            }
             Op::Pool(pool) => vec![self.pool(pool)],
             Op::Softmax(softmax) => vec![self.softmax(*softmax)],
             Op::Concat { axis } => self.concat(*axis),
@@ -64,7 +73,9 @@ impl<'a> Step<'a> {
             Op::TopK | Op::Suppress { .. } => {
                 return Err("it works through its elements in order".into());
             }
-            Op::While(_) => return Err("the number of its turns is only known at run time".into()),
+            Op::While(_) => {
+                return Err("the number of its iterations is only known at run time".into());
+            }
             Op::Extension(call) => vec![self.extension(call)?],
             Op::Input
             | Op::Output
@@ -72,32 +83,37 @@ impl<'a> Step<'a> {
             | Op::Store
             | Op::Constant(_)
             | Op::Reshape
-            | Op::Retype => {
-                unreachable!("these are no steps")
-            }
+            | Op::Retype => unreachable!("these compute nothing, so they are not placed"),
         };
-        kernels.iter().try_for_each(limits::check_dispatch)?;
-        Ok(kernels)
+        shaders.iter().try_for_each(limits::check_dispatch)?;
+        Ok(shaders)
     }
 
-    fn operand(&self, index: usize) -> Value {
-        self.graph.operands(self.id)[index]
+    /// The first operand.
+    fn input(&self) -> Value {
+        self.graph.operands(self.id)[0]
     }
 
-    fn operand_type(&self, index: usize) -> &'a TensorType {
-        self.graph.ty(self.operand(index))
+    fn result(&self) -> Value {
+        self.id.into()
+    }
+
+    fn input_type(&self) -> &'a TensorType {
+        self.graph.ty(self.input())
     }
 
     fn result_type(&self) -> &'a TensorType {
-        self.graph.ty(self.id.into())
+        self.graph.ty(self.result())
     }
 
-    fn bind(&self, shader: &mut Shader<'a>, name: &str, value: Value) {
-        let (origin, ty) = (self.graph.origin(value), self.graph.ty(value));
+    /// Binds an operand to read, or a result to write.
+    fn bind(&self, shader: &mut ShaderBuilder<'a>, name: &str, value: Value) {
+        let origin = self.graph.origin(value);
+        let ty = self.graph.ty(value);
         shader.bind(Binding {
             name: name.to_owned(),
-            source: Source::Value(origin),
-            element: if self.halved.contains(&origin) {
+            contents: BufferContents::Tensor(origin),
+            element: if self.f16_tensors.contains(&origin) {
                 ElementType::F16
             } else {
                 ty.element
@@ -107,11 +123,12 @@ impl<'a> Step<'a> {
         });
     }
 
-    /// A shader that reads the first operand as `input`, and writes `output`.
-    fn unary_shader(&self, name: &'static str) -> Shader<'a> {
-        let mut shader = Shader::new(name);
-        self.bind(&mut shader, "input", self.operand(0));
-        self.bind(&mut shader, "output", self.id.into());
+    /// Starts a shader that reads `input` and writes the result, under the names `input` and
+    /// `output`.
+    fn start_shader(&self, kernel: &'static str, input: Value) -> ShaderBuilder<'a> {
+        let mut shader = ShaderBuilder::new(kernel);
+        self.bind(&mut shader, "input", input);
+        self.bind(&mut shader, "output", self.result());
         shader
     }
 }

@@ -1,62 +1,65 @@
-//! Softmax. Several lanes share a long row, and reduce it in workgroup memory.
+//! Softmax. A long row is split among several invocations, which reduce it in workgroup memory.
 
 use nnbake_compiler::ir::{Scalar, Softmax};
-use nnbake_gpu::limits;
+use nnbake_gpu::limits::MAX_WORKGROUP_SIZE;
 
-use super::Step;
+use super::NodeLowering;
 use super::sums::BlockedSums;
-use crate::access::number;
+use crate::access::scalar_type;
 use crate::expression::literal;
-use crate::shader::{Kernel, LANES, emit};
+use crate::shader::{DEFAULT_WORKGROUP_SIZE, Shader};
+use crate::writer::emit;
 
-/// The elements that a lane takes before more lanes join in.
-const ELEMENTS_PER_LANE: usize = 16;
+/// The elements that an invocation takes before a row is split among more of them.
+const ELEMENTS_PER_INVOCATION: usize = 16;
 
-impl<'a> Step<'a> {
-    pub(super) fn softmax(&self, softmax: Softmax) -> Kernel<'a> {
-        let (mut shader, result) = (self.unary_shader("softmax"), self.result_type());
+impl<'a> NodeLowering<'a> {
+    pub(super) fn softmax(&self, softmax: Softmax) -> Shader<'a> {
+        let result = self.result_type();
         let length = result.shape[result.shape.len() - 1];
-        let (rows, team) = (
-            result.count() / length,
-            length
-                .div_ceil(ELEMENTS_PER_LANE)
-                .next_power_of_two()
-                .min(limits::WORKGROUP_SIZE),
-        );
-        let lanes = team.max(LANES.min(rows.next_power_of_two() * team));
-        shader.sizes([
-            ("ROWS", rows),
-            ("LENGTH", length),
-            ("TEAM", team),
-            ("LANES", lanes),
-        ]);
-        shader.alias("Number", number(result.element));
-        shader.append(include_str!("softmax.wgsl"));
+        let rows = result.count() / length;
+        // The invocations that share each row.
+        let splits = length
+            .div_ceil(ELEMENTS_PER_INVOCATION)
+            .next_power_of_two()
+            .min(MAX_WORKGROUP_SIZE);
+        let rows_per_workgroup =
+            (DEFAULT_WORKGROUP_SIZE / splits).clamp(1, rows.next_power_of_two());
+        let workgroup_size = rows_per_workgroup * splits;
+
+        let mut shader = self.start_shader("softmax", self.input());
+        shader.constant_u32("ROWS", rows);
+        shader.constant_u32("LENGTH", length);
+        shader.constant_u32("SPLITS", splits);
+        shader.constant_u32("WORKGROUP_SIZE", workgroup_size);
+        shader.alias("Number", scalar_type(result.element));
+        shader.code.lines(include_str!("softmax.wgsl"));
+        // Each arm defines `exponential`, `add`, `invert` and `probability`.
         let sums = match softmax {
             Softmax::Float { beta } => {
                 shader.constant("BETA", literal(Scalar::Float(beta)));
-                shader.append(include_str!("softmax_f32.wgsl"));
-                BlockedSums::of_elements("sum", "f32", length.div_ceil(team))
+                shader.code.lines(include_str!("softmax_f32.wgsl"));
+                BlockedSums::of_elements("sum", "f32", length.div_ceil(splits))
             }
             Softmax::FixedPoint => {
-                self.bind(&mut shader, "table", self.operand(1));
-                shader.append(include_str!("softmax_i8.wgsl"));
+                let [_, table] = self.graph.operands(self.id)[..] else {
+                    unreachable!("the verifier checks that it has a table");
+                };
+                self.bind(&mut shader, "table", table);
+                shader.code.lines(include_str!("softmax_i8.wgsl"));
                 BlockedSums::none()
             }
         };
-        let [declare, carry, total] = [sums.declare(), sums.carry(), sums.total("sum")];
-        emit!(
-            shader,
-            "fn sum_terms(start: u32, first: u32, greatest: Number) -> Number {{
-                var sum = Number();
-                {declare}
-                for (var i = first; i < LENGTH; i += TEAM) {{
-                    sum = add(sum, term(greatest - input_at(start + i)));
-                    {carry}
-                }}
-                return {total};
-            }}"
-        );
-        shader.in_workgroups(rows.div_ceil(lanes / team), lanes)
+        let header = "fn sum_exponentials(start: u32, split: u32, row_max: Number) -> Number";
+        shader.code.block(header, |code| {
+            code.lines("var sum = Number();");
+            sums.declare(code);
+            code.block("for (var i = split; i < LENGTH; i += SPLITS)", |code| {
+                code.lines("sum = add(sum, exponential(row_max - input_at(start + i)));");
+                sums.carry(code);
+            });
+            emit!(code, "return {};", sums.total("sum"));
+        });
+        shader.for_each_workgroup(rows.div_ceil(rows_per_workgroup), workgroup_size)
     }
 }

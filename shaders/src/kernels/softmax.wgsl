@@ -1,32 +1,32 @@
-var<workgroup> parts: array<Number, LANES>;
+var<workgroup> partials: array<Number, WORKGROUP_SIZE>;
 
-// The sum, or else the greatest, of what the lanes of a team bring.
-fn reduce(lane: u32, own: Number, is_sum: bool) -> Number {
-    parts[lane] = own;
-    for (var stride = TEAM / 2; stride > 0; stride /= 2) {
+// The sum or the maximum of `value` over the SPLITS invocations that share a row.
+fn reduce(invocation: u32, value: Number, is_sum: bool) -> Number {
+    partials[invocation] = value;
+    for (var stride = SPLITS / 2; stride > 0; stride /= 2) {
         workgroupBarrier();
-        if lane % TEAM < stride {
-            let other = parts[lane + stride];
-            parts[lane] = select(max(parts[lane], other), add(parts[lane], other), is_sum);
+        if invocation % SPLITS < stride {
+            let other = partials[invocation + stride];
+            partials[invocation] = select(max(partials[invocation], other), add(partials[invocation], other), is_sum);
         }
     }
     workgroupBarrier();
-    let result = parts[lane / TEAM * TEAM];
+    let result = partials[invocation / SPLITS * SPLITS];
     workgroupBarrier();
     return result;
 }
 
-fn compute(block: u32, lane: u32) {
-    let row = (block * LANES + lane) / TEAM;
-    // A team past the last row repeats it, since every lane has to reach the barriers.
+fn compute(workgroup: u32, invocation: u32) {
+    let row = (workgroup * WORKGROUP_SIZE + invocation) / SPLITS;
+    // Invocations beyond the last row repeat it, since all have to reach the barriers.
     let start = min(row, ROWS - 1) * LENGTH;
-    var greatest = input_at(start);
-    for (var i = lane % TEAM; i < LENGTH; i += TEAM) {
-        greatest = max(greatest, input_at(start + i));
+    var row_max = input_at(start);
+    for (var i = invocation % SPLITS; i < LENGTH; i += SPLITS) {
+        row_max = max(row_max, input_at(start + i));
     }
-    greatest = reduce(lane, greatest, false);
-    let scale = invert(reduce(lane, sum_terms(start, lane % TEAM, greatest), true));
-    for (var i = lane % TEAM; i < LENGTH && row < ROWS; i += TEAM) {
-        set_output_at(start + i, share(greatest - input_at(start + i), scale));
+    row_max = reduce(invocation, row_max, false);
+    let scale = invert(reduce(invocation, sum_exponentials(start, invocation % SPLITS, row_max), true));
+    for (var i = invocation % SPLITS; i < LENGTH && row < ROWS; i += SPLITS) {
+        set_output_at(start + i, probability(row_max - input_at(start + i), scale));
     }
 }

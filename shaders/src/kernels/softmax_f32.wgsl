@@ -1,7 +1,7 @@
-fn term(shortfall: f32) -> f32 { return exp(-shortfall * BETA); }
+fn exponential(below_max: f32) -> f32 { return exp(-below_max * BETA); }
 
 fn add(a: f32, b: f32) -> f32 { return a + b; }
 
 fn invert(sum: f32) -> f32 { return 1.0 / sum; }
 
-fn share(shortfall: f32, scale: f32) -> f32 { return term(shortfall) * scale; }
+fn probability(below_max: f32, scale: f32) -> f32 { return exponential(below_max) * scale; }

@@ -1,17 +1,21 @@
-//! Keeps a long float sum from drifting. Each addition rounds at the size of the sum so far, so one
-//! invocation adds its terms up in blocks, and those in blocks again if they are many.
+//! Keeps a long sum of floats from drifting.
 //!
-//! Compensated summation would need fewer variables, but a GPU's compiler may optimize it away.
+//! The rounding error of an addition grows with the sum so far. So an invocation adds its terms in
+//! blocks, and if there are many blocks, adds those in blocks again. Compensated summation would
+//! need fewer variables, but a GPU's compiler may optimize it away.
 
-use std::fmt::Write;
+use crate::writer::{Code, emit};
 
-/// The terms in a block of products, which drift by 3e-5 at worst. Shorter blocks would slow the inner loop.
+/// The terms in a block of products, which then drifts by at most 3e-5. Shorter blocks would slow
+/// the inner loop.
 const PRODUCT_BLOCK: usize = 512;
 
-/// The terms in a block of elements. A normalization subtracts their mean, so it needs nearly every bit.
+/// The terms in a block of elements. A normalization subtracts their mean, so it needs nearly every
+/// bit of their sum.
 const ELEMENT_BLOCK: usize = 16;
 
-/// The statements around a loop that adds to some variables. They are empty if the sums are short.
+/// Writes the statements around a loop that adds to some variables, or nothing if the loop is
+/// short.
 pub struct BlockedSums {
     variables: Vec<String>,
     /// The variables' type in WGSL.
@@ -21,23 +25,18 @@ pub struct BlockedSums {
 }
 
 impl BlockedSums {
-    /// For a loop that adds up to `terms` products to each variable, `terms_per_iteration` at a time.
+    /// For a loop that adds at most `terms` products to each variable.
     pub fn of_products(
         variables: Vec<String>,
         ty: &'static str,
         terms: usize,
         terms_per_iteration: usize,
     ) -> Self {
-        Self::new(
-            variables,
-            ty,
-            terms,
-            PRODUCT_BLOCK,
-            PRODUCT_BLOCK.div_ceil(terms_per_iteration),
-        )
+        let first_period = PRODUCT_BLOCK.div_ceil(terms_per_iteration);
+        Self::new(variables, ty, terms, PRODUCT_BLOCK, first_period)
     }
 
-    /// For a loop that adds up to `terms` elements to a variable, one at a time.
+    /// For a loop that adds at most `terms` elements to a variable, one at a time.
     pub fn of_elements(variable: &str, ty: &'static str, terms: usize) -> Self {
         Self::new(
             vec![variable.to_owned()],
@@ -48,7 +47,7 @@ impl BlockedSums {
         )
     }
 
-    /// Each level has `block` blocks of the one below, and the last level up to twice as many.
+    /// Each level adds `block` sums of the level below. The last level may add twice as many.
     fn new(
         variables: Vec<String>,
         ty: &'static str,
@@ -71,7 +70,7 @@ impl BlockedSums {
         }
     }
 
-    /// For a loop that is no sum of floats.
+    /// For a loop that does not add floats.
     pub fn none() -> Self {
         Self {
             variables: Vec::new(),
@@ -81,39 +80,34 @@ impl BlockedSums {
     }
 
     /// Goes before the loop.
-    pub fn declare(&self) -> String {
+    pub fn declare(&self, code: &mut Code) {
         if self.periods.is_empty() {
-            return String::new();
+            return;
         }
-        let mut text = "var iterations = 0u;\n".to_owned();
+        code.lines("var iterations_done = 0u;");
         for level in 1..=self.periods.len() {
             for variable in &self.variables {
-                _ = writeln!(text, "var {} = {}();", at_level(variable, level), self.ty);
+                emit!(code, "var {} = {}();", at_level(variable, level), self.ty);
             }
         }
-        text
     }
 
-    /// Ends each iteration: moves a full block to the next level.
-    pub fn carry(&self) -> String {
+    /// Goes at the end of each iteration, and adds any full block to the next level.
+    pub fn carry(&self, code: &mut Code) {
         if self.periods.is_empty() {
-            return String::new();
+            return;
         }
-        let mut text = "iterations++;\n".to_owned();
+        code.lines("iterations_done++;");
         for (level, period) in self.periods.iter().enumerate() {
-            _ = writeln!(text, "if iterations % {period} == 0 {{");
-            for variable in &self.variables {
-                let full = at_level(variable, level);
-                _ = writeln!(
-                    text,
-                    "{} += {full};\n{full} = {}();",
-                    at_level(variable, level + 1),
-                    self.ty
-                );
-            }
-            text += "}\n";
+            code.block(format!("if iterations_done % {period} == 0"), |code| {
+                for variable in &self.variables {
+                    let full = at_level(variable, level);
+                    let next = at_level(variable, level + 1);
+                    emit!(code, "{next} += {full};");
+                    emit!(code, "{full} = {}();", self.ty);
+                }
+            });
         }
-        text
     }
 
     /// An expression for all that has been added to `variable`.
@@ -124,15 +118,14 @@ impl BlockedSums {
         levels.join(" + ")
     }
 
-    /// Goes after the loop: leaves each total in its variable.
-    pub fn finish(&self) -> String {
+    /// Goes after the loop, and leaves each total in its variable.
+    pub fn finish(&self, code: &mut Code) {
         if self.periods.is_empty() {
-            return String::new();
+            return;
         }
-        self.variables
-            .iter()
-            .map(|variable| format!("{variable} = {};\n", self.total(variable)))
-            .collect()
+        for variable in &self.variables {
+            emit!(code, "{variable} = {};", self.total(variable));
+        }
     }
 }
 
@@ -141,5 +134,19 @@ fn at_level(variable: &str, level: usize) -> String {
         variable.to_owned()
     } else {
         format!("{variable}_level{level}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_gains_a_level_when_the_last_would_add_more_than_two_blocks() {
+        let periods = |terms| BlockedSums::of_elements("sum", "f32", terms).periods;
+        assert!(periods(32).is_empty());
+        assert_eq!(periods(33), [16]);
+        assert_eq!(periods(512), [16]);
+        assert_eq!(periods(513), [16, 256]);
     }
 }

@@ -6,7 +6,8 @@ use super::GpuError;
 use super::wait::IN_BROWSER;
 use crate::limits;
 
-/// Whether an adapter that runs on the CPU will do. It is many times slower than the generated code.
+/// Whether an adapter that runs on the CPU may be used. It is many times slower than the generated
+/// code.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum SoftwareAdapter {
@@ -15,7 +16,7 @@ pub enum SoftwareAdapter {
 }
 
 impl SoftwareAdapter {
-    /// A browser has no environment, so there the variable counts as it was at build time.
+    /// A browser has no environment, so there the variable is read at build time.
     pub(super) fn from_env() -> Self {
         let is_allowed = if IN_BROWSER {
             option_env!("NNBAKE_SOFTWARE_ADAPTER") == Some("1")
@@ -30,7 +31,7 @@ impl SoftwareAdapter {
     }
 }
 
-/// An open device, and what it is on.
+/// An open device, and the adapter that it is on.
 #[allow(missing_docs)]
 pub struct OpenDevice {
     pub device: wgpu::Device,
@@ -64,7 +65,7 @@ pub async fn open_device(software: SoftwareAdapter) -> Result<OpenDevice, GpuErr
         return Err(unsuitable("wgpu has no back end for this platform"));
     }
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-    // Not the drivers' validation layers, which a dev build would otherwise ask for.
+    // Otherwise a dev build would ask for the drivers' validation layers.
     descriptor.flags = wgpu::InstanceFlags::empty();
     let instance = wgpu::Instance::new(descriptor.with_env());
 
@@ -104,17 +105,18 @@ pub async fn open_device(software: SoftwareAdapter) -> Result<OpenDevice, GpuErr
     })
 }
 
-/// What the shaders need. Every other limit, such as those for graphics, is lowered to what is `offered`.
+/// What the shaders need. Every other limit, such as those for graphics, is lowered to what is
+/// `offered`.
 fn required_limits(offered: &wgpu::Limits) -> wgpu::Limits {
     let others = wgpu::Limits::default().or_worse_values_from(offered);
     wgpu::Limits {
-        max_storage_buffers_per_shader_stage: limits::BINDINGS as u32,
-        max_storage_buffer_binding_size: limits::BUFFER_BYTES as u64,
-        max_buffer_size: limits::BUFFER_BYTES as u64,
-        max_compute_workgroup_storage_size: limits::WORKGROUP_MEMORY_BYTES as u32,
-        max_compute_invocations_per_workgroup: limits::WORKGROUP_SIZE as u32,
-        max_compute_workgroup_size_x: limits::WORKGROUP_SIZE as u32,
-        max_compute_workgroups_per_dimension: limits::WORKGROUPS as u32,
+        max_storage_buffers_per_shader_stage: limits::MAX_BINDINGS as u32,
+        max_storage_buffer_binding_size: limits::MAX_BUFFER_BYTES as u64,
+        max_buffer_size: limits::MAX_BUFFER_BYTES as u64,
+        max_compute_workgroup_storage_size: limits::MAX_WORKGROUP_MEMORY_BYTES as u32,
+        max_compute_invocations_per_workgroup: limits::MAX_WORKGROUP_SIZE as u32,
+        max_compute_workgroup_size_x: limits::MAX_WORKGROUP_SIZE as u32,
+        max_compute_workgroups_per_dimension: limits::MAX_WORKGROUPS as u32,
         ..others
     }
 }

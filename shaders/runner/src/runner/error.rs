@@ -1,10 +1,12 @@
+//! The errors of a `GpuModel`.
+
 use std::fmt;
 
 /// Why a `GpuModel` could not be made or run.
 ///
 /// ```
 /// # use nnbake_gpu::GpuError;
-/// fn calls_for_the_cpu(error: &GpuError) -> bool {
+/// fn should_fall_back_to_cpu(error: &GpuError) -> bool {
 ///     matches!(error, GpuError::NoAdapter(_) | GpuError::Device(_))
 /// }
 /// ```
@@ -14,9 +16,11 @@ pub enum GpuError {
     /// This system has no GPU with WebGPU's default limits for compute. A software adapter counts
     /// only with `NNBAKE_SOFTWARE_ADAPTER=1`.
     NoAdapter(String),
-    /// The device is lost, is out of memory, refused a command or did not finish a run. Make a new model.
+    /// The device is lost, is out of memory, refused a command or did not finish a run. Make a new
+    /// model.
     Device(String),
-    /// The call needs every layer on the GPU, and some are placed on the CPU, or the model has state.
+    /// The call needs every layer on the GPU, and some are placed on the CPU, or the model has
+    /// state.
     MixedDevices,
     /// The call does not fit the model or its state.
     Usage(String),
@@ -46,6 +50,6 @@ impl From<nnbake_runtime::Error> for GpuError {
     }
 }
 
-pub(super) fn lost() -> GpuError {
+pub(super) fn device_lost() -> GpuError {
     GpuError::Device("the device is lost".to_owned())
 }

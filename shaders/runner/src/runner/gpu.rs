@@ -1,4 +1,4 @@
-//! A plan's objects on one device. They are all made once.
+//! A plan's buffers and pipelines on one device. They are all made once.
 
 use std::ops::Range;
 
@@ -13,18 +13,19 @@ pub(super) struct Gpu {
     pub queue: wgpu::Queue,
     pub buffers: Vec<wgpu::Buffer>,
     pub staging: Staging,
-    dispatches: Vec<Dispatch>,
+    dispatches: Vec<BoundPipeline>,
     /// Ends each run, and marks it as finished in the [`status`].
-    finishing: Dispatch,
+    finishing: BoundPipeline,
 }
 
-pub(super) struct Dispatch {
+/// All that a dispatch needs.
+pub(super) struct BoundPipeline {
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
     workgroups: [u32; 2],
 }
 
-impl Dispatch {
+impl BoundPipeline {
     /// One workgroup of a shader that writes all of its `buffers`.
     pub fn single(device: &wgpu::Device, wgsl: &str, buffers: &[&wgpu::Buffer]) -> Self {
         let (layout, pipeline) = create_pipeline(device, wgsl, buffers.iter().map(|_| true));
@@ -44,13 +45,14 @@ impl Dispatch {
     }
 }
 
-/// Copies move whole words.
+/// The GPU copies only whole words.
 pub(super) fn copy_size(bytes: usize) -> u64 {
     bytes.next_multiple_of(4) as u64
 }
 
-/// Does some work, and gives a future for its errors, which wgpu would otherwise panic on.
-pub(super) fn scoped<T, F: FnOnce() -> T>(
+/// Does `work` at once. The future gives its result, or an error that wgpu would otherwise panic
+/// on.
+pub(super) fn catch_errors<T, F: FnOnce() -> T>(
     device: &wgpu::Device,
     work: F,
 ) -> impl Future<Output = Result<T, GpuError>> + use<T, F> {
@@ -78,7 +80,7 @@ impl Gpu {
         queue: wgpu::Queue,
         plan: &Plan,
     ) -> Result<Self, GpuError> {
-        scoped(&device, || {
+        catch_errors(&device, || {
             let buffers = create_buffers(&device, &queue, plan);
             let finishing_shader = status::finishing_shader(Plan::ENTRY_POINT);
             Self {
@@ -86,7 +88,11 @@ impl Gpu {
                 queue,
                 staging: Staging::new(&device, plan),
                 dispatches: create_dispatches(&device, plan, &buffers),
-                finishing: Dispatch::single(&device, &finishing_shader, &[&buffers[Plan::STATUS]]),
+                finishing: BoundPipeline::single(
+                    &device,
+                    &finishing_shader,
+                    &[&buffers[Plan::STATUS]],
+                ),
                 buffers,
             }
         })
@@ -111,9 +117,23 @@ impl Gpu {
         }
         self.finishing.encode(&mut pass);
     }
+
+    /// Encodes a copy of the status to the start of `staging`.
+    pub fn copy_status(&self, encoder: &mut wgpu::CommandEncoder, staging: &wgpu::Buffer) {
+        encoder.copy_buffer_to_buffer(&self.buffers[Plan::STATUS], 0, staging, 0, status::BYTES);
+    }
 }
 
-pub(super) fn buffer(device: &wgpu::Device, size: u64, usage: BufferUsages) -> wgpu::Buffer {
+/// A buffer that the GPU copies to and the host reads.
+pub(super) fn create_staging_buffer(device: &wgpu::Device, size: u64) -> wgpu::Buffer {
+    create_buffer(
+        device,
+        size,
+        BufferUsages::MAP_READ | BufferUsages::COPY_DST,
+    )
+}
+
+fn create_buffer(device: &wgpu::Device, size: u64, usage: BufferUsages) -> wgpu::Buffer {
     device.create_buffer(&wgpu::BufferDescriptor {
         label: Some("nnbake"),
         size,
@@ -124,14 +144,14 @@ pub(super) fn buffer(device: &wgpu::Device, size: u64, usage: BufferUsages) -> w
 
 fn create_buffers(device: &wgpu::Device, queue: &wgpu::Queue, plan: &Plan) -> Vec<wgpu::Buffer> {
     let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-    let buffers = plan.buffers.iter().map(|wanted| {
-        let made = buffer(device, wanted.bytes as u64, usage);
-        if let Some(offset) = wanted.weights {
-            queue.write_buffer(&made, 0, &plan.weights[offset..][..wanted.bytes]);
+    let mut buffers = Vec::new();
+    for planned in &plan.buffers {
+        let buffer = create_buffer(device, planned.bytes as u64, usage);
+        if let Some(offset) = planned.weights {
+            queue.write_buffer(&buffer, 0, &plan.weights[offset..][..planned.bytes]);
         }
-        made
-    });
-    let buffers: Vec<_> = buffers.collect();
+        buffers.push(buffer);
+    }
     queue.write_buffer(
         &buffers[Plan::STATUS],
         0,
@@ -144,27 +164,25 @@ fn create_dispatches(
     device: &wgpu::Device,
     plan: &Plan,
     buffers: &[wgpu::Buffer],
-) -> Vec<Dispatch> {
+) -> Vec<BoundPipeline> {
     let mut pipelines = vec![None; plan.shaders.len()];
-    let dispatches = plan.dispatches.iter().map(|dispatch| {
+    let mut dispatches = Vec::new();
+    for dispatch in &plan.dispatches {
         let (layout, pipeline) = pipelines[dispatch.shader].get_or_insert_with(|| {
-            create_pipeline(
-                device,
-                &plan.shaders[dispatch.shader],
-                dispatch.bindings.iter().map(|it| it.1),
-            )
+            let written = dispatch.bindings.iter().map(|binding| binding.is_written);
+            create_pipeline(device, &plan.shaders[dispatch.shader], written)
         });
         let bound = dispatch
             .bindings
             .iter()
-            .map(|&(buffer, _)| &buffers[buffer]);
-        Dispatch {
+            .map(|binding| &buffers[binding.buffer]);
+        dispatches.push(BoundPipeline {
             pipeline: pipeline.clone(),
             bindings: create_bind_group(device, layout, bound),
             workgroups: dispatch.workgroups,
-        }
-    });
-    dispatches.collect()
+        });
+    }
+    dispatches
 }
 
 fn create_bind_group<'a>(
@@ -186,7 +204,8 @@ fn create_bind_group<'a>(
     })
 }
 
-/// The layout is spelled out, since a derived one would lack any binding that a shader never uses.
+/// `written` says for each binding whether the shader writes it. The layout is spelled out, since a
+/// derived one would lack any binding that the shader never uses.
 fn create_pipeline(
     device: &wgpu::Device,
     wgsl: &str,

@@ -1,10 +1,10 @@
-//! The part of a `GpuModel` that speaks wgpu's types.
+//! The part of a `GpuModel` that takes wgpu's types.
 
 use wgpu::{Buffer, BufferUsages, CommandEncoder, Device, Queue};
 
 use super::gpu::copy_size;
-use super::{CpuStage, GpuError, Outputs, Runner, block_on};
-use crate::plan::{Plan, Stage};
+use super::{CpuStage, GpuError, OutputLocation, Runner, block_on};
+use crate::plan::{Plan, Stage, Transfer};
 
 /// What generated code implements.
 #[allow(missing_docs)]
@@ -16,7 +16,8 @@ pub trait Baked: Sized {
 
 /// Lets a `GpuModel` share a device, buffers and an encoder with the rest of a program.
 pub trait Interop: Baked {
-    /// Makes the model on this device, which needs WebGPU's default limits for compute and no feature.
+    /// Makes the model on this device, which needs WebGPU's default limits for compute and no
+    /// feature.
     ///
     /// # Errors
     ///
@@ -67,51 +68,57 @@ impl Runner {
         outputs: &[&Buffer],
     ) -> Result<(), GpuError> {
         let plan = &self.plan;
-        let (
-            Some(gpu),
-            [
-                Stage::Gpu {
-                    uploads,
-                    dispatches,
-                    downloads,
-                },
-            ],
-            [],
-        ) = (&self.gpu, &plan.stages[..], &plan.states[..])
+        let [
+            Stage::Gpu {
+                uploads,
+                dispatches,
+                downloads,
+            },
+        ] = &plan.stages[..]
         else {
             return Err(GpuError::MixedDevices);
         };
-        check("input", inputs, &plan.inputs, BufferUsages::COPY_SRC, plan)?;
-        check(
+        if self.needs_host() {
+            return Err(GpuError::MixedDevices);
+        }
+        check_buffers("input", inputs, &plan.inputs, BufferUsages::COPY_SRC, plan)?;
+        check_buffers(
             "output",
             outputs,
             &plan.outputs,
             BufferUsages::COPY_DST,
             plan,
         )?;
-        let own = |transfers: &[(usize, usize)], tensor: usize| {
-            let &(_, buffer) = transfers.iter().find(|transfer| transfer.0 == tensor)?;
-            Some((&gpu.buffers[buffer], copy_size(plan.tensors[tensor])))
+
+        let gpu = self.gpu();
+        let model_buffer = |transfers: &[Transfer], tensor: usize| {
+            let transfer = transfers
+                .iter()
+                .find(|transfer| transfer.tensor == tensor)?;
+            Some(&gpu.buffers[transfer.buffer])
         };
-        for (given, &tensor) in inputs.iter().zip(&plan.inputs) {
-            if let Some((own, size)) = own(uploads, tensor) {
-                encoder.copy_buffer_to_buffer(given, 0, own, 0, size);
+        for (input, &tensor) in inputs.iter().zip(&plan.inputs) {
+            // An input that nothing reads has no buffer.
+            if let Some(target) = model_buffer(uploads, tensor) {
+                encoder.copy_buffer_to_buffer(input, 0, target, 0, copy_size(plan.tensors[tensor]));
             }
         }
-        // The write that clears a failure comes before the whole encoder, which may hold an earlier run.
+        // `encode` clears the failure through the queue, which is before all of this encoder. But
+        // the encoder may already hold a run that fails.
         encoder.clear_buffer(&gpu.buffers[Plan::STATUS], 0, Some(4));
         gpu.encode(encoder, dispatches.clone(), self.last_run.wrapping_add(1));
-        for (given, &tensor) in outputs.iter().zip(&plan.outputs) {
-            let (own, size) = own(downloads, tensor).expect("the only stage leaves every output");
-            encoder.copy_buffer_to_buffer(own, 0, given, 0, size);
+        for (output, &tensor) in outputs.iter().zip(&plan.outputs) {
+            let source =
+                model_buffer(downloads, tensor).expect("the only stage gives every output");
+            encoder.copy_buffer_to_buffer(source, 0, output, 0, copy_size(plan.tensors[tensor]));
         }
         self.count_run();
-        self.outputs = Outputs::OnGpu;
+        self.outputs = OutputLocation::Gpu;
         Ok(())
     }
 }
 
-fn check(
+fn check_buffers(
     role: &str,
     buffers: &[&Buffer],
     tensors: &[usize],

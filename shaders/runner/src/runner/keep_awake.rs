@@ -4,13 +4,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::gpu::{Dispatch, Gpu, scoped};
+use super::gpu::{BoundPipeline, Gpu, catch_errors};
 use super::{GpuError, Submission};
 use crate::plan::Plan;
 
 const INTERVAL: Duration = Duration::from_millis(1);
 
-/// A thread that nudges an idle GPU until this is dropped.
+/// A thread that gives an idle GPU empty dispatches until this is dropped.
 pub(super) struct KeepAwake {
     stop: mpsc::Sender<()>,
     thread: Option<JoinHandle<()>>,
@@ -26,13 +26,14 @@ impl KeepAwake {
 
     #[cfg(not(target_family = "wasm"))]
     pub fn start(gpu: &Gpu) -> Result<Self, GpuError> {
-        let ((stop, stopped), device, queue) =
-            (mpsc::channel(), gpu.device.clone(), gpu.queue.clone());
+        let (stop, stopped) = mpsc::channel();
+        let device = gpu.device.clone();
+        let queue = gpu.queue.clone();
         let thread = thread::Builder::new()
             .name("nnbake-awake".to_owned())
             .spawn(move || {
                 // A lost device ends the thread, and the next run reports it.
-                _ = nudge_until_stopped(&device, &queue, &stopped);
+                _ = dispatch_until_stopped(&device, &queue, &stopped);
             });
         let thread =
             thread.map_err(|error| GpuError::Device(format!("cannot start a thread: {error}")))?;
@@ -44,7 +45,7 @@ impl KeepAwake {
 }
 
 #[cfg_attr(target_family = "wasm", allow(dead_code))]
-fn nudge_until_stopped(
+fn dispatch_until_stopped(
     device: &wgpu::Device,
     queue: &wgpu::Queue,
     stopped: &mpsc::Receiver<()>,
@@ -53,20 +54,22 @@ fn nudge_until_stopped(
         "@compute @workgroup_size(1) fn {}() {{}}",
         Plan::ENTRY_POINT
     );
-    let idle = pollster::block_on(scoped(device, || Dispatch::single(device, &wgsl, &[])))?;
-    let nudge = || {
+    let empty = pollster::block_on(catch_errors(device, || {
+        BoundPipeline::single(device, &wgsl, &[])
+    }))?;
+    let dispatch = || {
         let mut encoder = device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default());
-        idle.encode(&mut encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default()));
+        empty.encode(&mut encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default()));
         queue.submit([encoder.finish()]);
         let (submission, finish) = Submission::new(device, queue);
         queue.on_submitted_work_done(move || finish(Ok(())));
         submission
     };
-    // A nudge that is behind a run is not done, so a busy GPU gets no more.
-    let mut last_nudge = Submission::done();
+    // Only one is queued at a time, so they do not pile up behind a long run.
+    let mut last_dispatch = Submission::done();
     while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-        if last_nudge.is_done()? {
-            last_nudge = pollster::block_on(scoped(device, nudge))?;
+        if last_dispatch.is_done()? {
+            last_dispatch = pollster::block_on(catch_errors(device, dispatch))?;
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod adapter;
 mod error;
 mod gpu;
+mod host_tensor;
 mod interop;
 mod keep_awake;
 mod poller;
@@ -16,11 +17,13 @@ pub use adapter::{OpenDevice, SoftwareAdapter, open_device};
 use bytemuck::Pod;
 pub use error::GpuError;
 use gpu::Gpu;
+use host_tensor::HostTensor;
 #[doc(hidden)]
 pub use interop::Baked;
 pub use interop::Interop;
 use keep_awake::KeepAwake;
 use nnbake_runtime::RawModel;
+use transfers::Before;
 use wait::IN_BROWSER;
 pub use wait::{Submission, WaitType};
 #[doc(hidden)]
@@ -37,7 +40,8 @@ pub fn cpu_stage(mut model: Box<dyn RawModel + Send>) -> CpuStage {
     Box::new(move |inputs, outputs| Ok(model.run_raw(inputs, outputs)?))
 }
 
-/// Runs the future of a method whose `blocking` is set.
+/// Runs a future of this crate on the current thread. Pass `blocking = true` to a method that has
+/// it.
 #[doc(hidden)]
 pub fn block_on<T>(future: impl Future<Output = Result<T, GpuError>>) -> Result<T, GpuError> {
     if IN_BROWSER {
@@ -50,10 +54,10 @@ pub fn block_on<T>(future: impl Future<Output = Result<T, GpuError>>) -> Result<
 
 /// Where the outputs of the last run are.
 #[derive(Clone, Copy, PartialEq)]
-enum Outputs {
+enum OutputLocation {
     Nowhere,
-    OnGpu,
-    OnHost,
+    Gpu,
+    Host,
 }
 
 #[doc(hidden)]
@@ -64,13 +68,13 @@ pub struct Runner {
     cpu_stages: Vec<CpuStage>,
     /// `None` if no layer is placed there.
     gpu: Option<Gpu>,
-    /// In words, which aligns them for any element and pads them for any copy.
-    tensors: Vec<Vec<u64>>,
+    tensors: Vec<HostTensor>,
     wait: WaitType,
-    outputs: Outputs,
-    /// The number of the last run of a stage on the GPU, which its [`status`] has to show.
+    outputs: OutputLocation,
+    /// Counts the runs of stages on the GPU. A downloaded [`status`] has to show this number.
     last_run: u32,
-    /// Whether the staging buffers are mapped or about to be. A future that is dropped leaves them so.
+    /// Whether the staging buffers are mapped or about to be. It stays set if a download is
+    /// abandoned.
     is_mapping: bool,
 }
 
@@ -81,22 +85,24 @@ impl Runner {
         cpu_stages: Vec<CpuStage>,
         device: Option<(wgpu::Device, wgpu::Queue)>,
     ) -> Result<Self, GpuError> {
-        let mut gpu = None;
-        if plan
+        let uses_gpu = plan
             .stages
             .iter()
-            .any(|stage| matches!(stage, Stage::Gpu { .. }))
-        {
+            .any(|stage| matches!(stage, Stage::Gpu { .. }));
+        let gpu = if uses_gpu {
             let (device, queue) = match device {
                 Some(given) => given,
                 None => open_device(SoftwareAdapter::from_env()).await?.handles(),
             };
-            gpu = Some(Gpu::new(device, queue, &plan).await?);
-        }
+            Some(Gpu::new(device, queue, &plan).await?)
+        } else {
+            None
+        };
         let tensors = plan
             .tensors
             .iter()
-            .map(|bytes| vec![0; bytes.div_ceil(8)])
+            .copied()
+            .map(HostTensor::zeroed)
             .collect();
         let mut runner = Self {
             keep_awake: None,
@@ -105,7 +111,7 @@ impl Runner {
             gpu,
             tensors,
             wait: WaitType::default(),
-            outputs: Outputs::Nowhere,
+            outputs: OutputLocation::Nowhere,
             last_run: 0,
             is_mapping: false,
         };
@@ -115,9 +121,7 @@ impl Runner {
 
     pub fn reset(&mut self) {
         for state in &self.plan.states {
-            let initial = &self.plan.weights[state.initial..][..self.plan.tensors[state.tensor]];
-            bytemuck::cast_slice_mut(&mut self.tensors[state.tensor])[..initial.len()]
-                .copy_from_slice(initial);
+            self.tensors[state.tensor].fill_from(&self.plan.weights[state.initial..]);
         }
     }
 
@@ -130,12 +134,10 @@ impl Runner {
         if wait == WaitType::DoNotWait && self.needs_host() {
             return Err(GpuError::MixedDevices);
         }
-        self.keep_awake = self
-            .gpu
-            .as_ref()
-            .filter(|_| wait == WaitType::Aggressive)
-            .map(KeepAwake::start)
-            .transpose()?;
+        self.keep_awake = match &self.gpu {
+            Some(gpu) if wait == WaitType::Aggressive => Some(KeepAwake::start(gpu)?),
+            _ => None,
+        };
         self.wait = wait;
         Ok(())
     }
@@ -143,46 +145,30 @@ impl Runner {
     /// Runs every stage and brings the outputs to the host. The inputs have the plan's lengths.
     pub async fn run(&mut self, inputs: &[&[u8]], blocking: bool) -> Result<(), GpuError> {
         self.set_inputs(inputs);
-        let mut cpu_stage = 0;
+        let mut cpu_stages_done = 0;
         for index in 0..self.plan.stages.len() {
             if let Stage::Cpu { inputs, outputs } = &self.plan.stages[index] {
-                let mut taken: Vec<_> = outputs
-                    .iter()
-                    .map(|&tensor| std::mem::take(&mut self.tensors[tensor]))
-                    .collect();
-                let inputs: Vec<_> = inputs
-                    .iter()
-                    .map(|&tensor| bytes(&self.plan, &self.tensors, tensor))
-                    .collect();
-                let lengths = outputs.iter().map(|&tensor| self.plan.tensors[tensor]);
-                let views = taken
-                    .iter_mut()
-                    .zip(lengths)
-                    .map(|(words, len)| &mut bytemuck::cast_slice_mut(words)[..len]);
-                let outcome = self.cpu_stages[cpu_stage](&inputs, &mut views.collect::<Vec<_>>());
-                outputs
-                    .iter()
-                    .zip(taken)
-                    .for_each(|(&tensor, words)| self.tensors[tensor] = words);
-                outcome?;
-                cpu_stage += 1;
+                let model = &mut self.cpu_stages[cpu_stages_done];
+                run_on_cpu(model, &mut self.tensors, inputs, outputs)?;
+                cpu_stages_done += 1;
             } else {
                 self.count_run();
-                self.exchange(index, true, blocking).await?;
+                self.download(index, Before::RunStage, blocking).await?;
             }
         }
         for state in &self.plan.states {
-            let [kept, next] = self
+            let [current, next] = self
                 .tensors
                 .get_disjoint_mut([state.tensor, state.next])
                 .expect("a stage made `next`");
-            kept.copy_from_slice(next);
+            current.fill_from(next.bytes());
         }
-        self.outputs = Outputs::OnHost;
+        self.outputs = OutputLocation::Host;
         Ok(())
     }
 
-    /// Starts a run and waits as the wait type says. Only a plan on the GPU alone leaves its outputs there.
+    /// Starts a run, and waits as the wait type says. The outputs stay on the GPU unless the host
+    /// has a part in the run.
     pub fn submit(&mut self, inputs: &[&[u8]]) -> Result<Submission, GpuError> {
         if self.needs_host() {
             return block_on(self.run(inputs, true)).map(|()| Submission::done());
@@ -194,8 +180,8 @@ impl Runner {
         }
         self.set_inputs(inputs);
         self.count_run();
-        let mut submission = self.queue_alone()?;
-        self.outputs = Outputs::OnGpu;
+        let mut submission = self.submit_only_stage()?;
+        self.outputs = OutputLocation::Gpu;
         if self.wait != WaitType::DoNotWait {
             submission.block(self.wait)?;
         }
@@ -205,16 +191,18 @@ impl Runner {
     /// Brings the outputs of the last run to the host.
     pub async fn fetch(&mut self, blocking: bool) -> Result<(), GpuError> {
         match self.outputs {
-            Outputs::Nowhere => return Err(GpuError::Usage("no run has left outputs".to_owned())),
-            Outputs::OnGpu => self.exchange(0, false, blocking).await?,
-            Outputs::OnHost => {}
+            OutputLocation::Nowhere => {
+                return Err(GpuError::Usage("no run has left outputs".to_owned()));
+            }
+            OutputLocation::Gpu => self.download(0, Before::Nothing, blocking).await?,
+            OutputLocation::Host => {}
         }
-        self.outputs = Outputs::OnHost;
+        self.outputs = OutputLocation::Host;
         Ok(())
     }
 
     pub fn output_bytes(&self, index: usize) -> &[u8] {
-        bytes(&self.plan, &self.tensors, self.plan.outputs[index])
+        self.tensors[self.plan.outputs[index]].bytes()
     }
 
     pub fn output<T: Pod, const N: usize>(&self, index: usize) -> &[T; N] {
@@ -226,14 +214,32 @@ impl Runner {
     }
 
     fn set_inputs(&mut self, inputs: &[&[u8]]) {
-        self.outputs = Outputs::Nowhere;
+        self.outputs = OutputLocation::Nowhere;
         for (input, &tensor) in inputs.iter().zip(&self.plan.inputs) {
-            bytemuck::cast_slice_mut(&mut self.tensors[tensor])[..input.len()]
-                .copy_from_slice(input);
+            self.tensors[tensor].bytes_mut()[..input.len()].copy_from_slice(input);
         }
     }
 }
 
-fn bytes<'a>(plan: &Plan, tensors: &'a [Vec<u64>], tensor: usize) -> &'a [u8] {
-    &bytemuck::cast_slice(&tensors[tensor])[..plan.tensors[tensor]]
+fn run_on_cpu(
+    model: &mut CpuStage,
+    tensors: &mut [HostTensor],
+    inputs: &[usize],
+    outputs: &[usize],
+) -> Result<(), GpuError> {
+    // The outputs leave the list for a while, so that the inputs can be borrowed from it.
+    let mut results: Vec<_> = outputs
+        .iter()
+        .map(|&tensor| std::mem::take(&mut tensors[tensor]))
+        .collect();
+    let input_bytes: Vec<_> = inputs
+        .iter()
+        .map(|&tensor| tensors[tensor].bytes())
+        .collect();
+    let mut output_bytes: Vec<_> = results.iter_mut().map(HostTensor::bytes_mut).collect();
+    let outcome = model(&input_bytes, &mut output_bytes);
+    for (&tensor, result) in outputs.iter().zip(results) {
+        tensors[tensor] = result;
+    }
+    outcome
 }

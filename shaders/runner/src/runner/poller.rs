@@ -1,7 +1,8 @@
 //! Makes a native device run its callbacks, and notices if it is lost.
 //!
 //! `Device::poll` panics if the device is lost under it. Where a panic cannot be caught, an empty
-//! submission takes its place: that also runs the callbacks that are due, and it reports a lost device.
+//! submission takes its place: that also runs the callbacks that are due, and it reports a lost
+//! device.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
@@ -10,15 +11,15 @@ use std::time::{Duration, Instant};
 use wgpu::PollType;
 
 use super::GpuError;
-use super::error::lost;
-use super::gpu::scoped;
+use super::error::device_lost;
+use super::gpu::catch_errors;
 
-/// Empty submissions queue up behind the work, so the pause between them grows with the wait: it is
-/// the time so far over this, which also bounds how late the work's end is noticed.
+/// Empty submissions queue up behind the work, so the pause between them grows with the wait. It is
+/// the time so far divided by this, which also bounds how late the end of the work is noticed.
 const WAIT_PER_PAUSE: u32 = 16;
-const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
+const MIN_PAUSE: Duration = Duration::from_micros(20);
 
-/// Serves one wait.
+/// Polls a device during one wait.
 #[derive(Clone, Debug)]
 pub(super) struct Poller {
     device: wgpu::Device,
@@ -64,7 +65,7 @@ impl Poller {
     fn poll_device(&self, how: PollType) -> Result<(), GpuError> {
         match catch_unwind(AssertUnwindSafe(|| self.device.poll(how))) {
             Ok(Ok(_)) => Ok(()),
-            _ => Err(lost()),
+            _ => Err(device_lost()),
         }
     }
 
@@ -73,9 +74,9 @@ impl Poller {
         if now < self.next_submission {
             return Ok(());
         }
-        self.next_submission = now + SHORTEST_PAUSE.max((now - self.started) / WAIT_PER_PAUSE);
-        let submitted = pollster::block_on(scoped(&self.device, || self.queue.submit([])))?;
-        submitted.map(drop).ok_or_else(lost)
+        self.next_submission = now + MIN_PAUSE.max((now - self.started) / WAIT_PER_PAUSE);
+        let submitted = pollster::block_on(catch_errors(&self.device, || self.queue.submit([])))?;
+        submitted.map(drop).ok_or_else(device_lost)
     }
 }
 
@@ -84,7 +85,7 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::runner::gpu::buffer;
+    use crate::runner::gpu::create_staging_buffer;
     use crate::runner::{OpenDevice, SoftwareAdapter, open_device};
 
     #[test]
@@ -99,11 +100,7 @@ mod tests {
             can_catch_panics: false,
             ..Poller::new(&device, &queue)
         };
-        let staging = buffer(
-            &device,
-            4,
-            wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
-        );
+        let staging = create_staging_buffer(&device, 4);
         queue.write_buffer(&staging, 0, &[1, 2, 3, 4]);
         let (sender, mapped) = mpsc::channel();
         staging.map_async(wgpu::MapMode::Read, .., move |outcome| {
@@ -115,6 +112,6 @@ mod tests {
         assert_eq!(staging.get_mapped_range(..).unwrap()[..], [1, 2, 3, 4]);
 
         device.destroy();
-        assert_eq!(poller.wait(), Err(lost()));
+        assert_eq!(poller.wait(), Err(device_lost()));
     }
 }

@@ -1,15 +1,16 @@
 //! The status buffer, which says how a run on the GPU ended.
 //!
-//! On Metal, wgpu reports success for a command buffer that failed, and the uploads, the dispatches and
-//! the downloads of a run are separate command buffers. So each run has a number that passes through
-//! all three: it is uploaded with the inputs, copied by a last dispatch, and downloaded with the outputs.
+//! On Metal, wgpu reports success for a command buffer that failed, and the uploads, the dispatches
+//! and the downloads of a run are separate command buffers. So each run has a number that passes
+//! through all three: it is uploaded with the inputs, copied by a last dispatch, and downloaded
+//! with the outputs.
 
 use super::GpuError;
 
 /// The buffer's size, which keeps what follows it in a staging buffer aligned.
 pub(super) const BYTES: u64 = 16;
 
-/// The indices of its words. Shaders of the plan know only the first.
+// The indices of its words. The plan's shaders use only the first.
 const FAILURE: usize = 0;
 const STARTED_RUN: usize = 1;
 const FINISHED_RUN: usize = 2;

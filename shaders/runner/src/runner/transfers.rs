@@ -1,4 +1,4 @@
-//! Queues a GPU stage, with its uploads and downloads.
+//! Queues a stage on the GPU, with its uploads and downloads.
 
 use std::borrow::Cow;
 use std::pin::pin;
@@ -6,20 +6,30 @@ use std::task::{Context, Poll, Waker};
 
 use nnbake_runtime::kernels::Site;
 
-use super::error::lost;
-use super::gpu::{Gpu, buffer, copy_size, scoped};
-use super::staging::Staging;
+use super::error::device_lost;
+use super::gpu::{Gpu, catch_errors, copy_size, create_staging_buffer};
+use super::staging::{StagedDownload, Staging};
 use super::{GpuError, Runner, Submission, status};
-use crate::plan::{Plan, Stage};
+use crate::plan::Stage;
+
+/// What [`Runner::download`] queues before the downloads.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Before {
+    /// The stage's uploads and dispatches.
+    RunStage,
+    /// The stage was queued earlier.
+    Nothing,
+}
+
+const HAS_GPU: &str = "a plan with a stage on the GPU has a device";
 
 impl Runner {
-    fn gpu(&self) -> &Gpu {
-        self.gpu
-            .as_ref()
-            .expect("a plan with a GPU stage has a device")
+    pub(super) fn gpu(&self) -> &Gpu {
+        self.gpu.as_ref().expect(HAS_GPU)
     }
 
-    fn encode_run(&self, stage: usize, encoder: &mut wgpu::CommandEncoder) {
+    /// Queues a stage's uploads, and encodes its dispatches.
+    fn encode_stage(&self, stage: usize, encoder: &mut wgpu::CommandEncoder) {
         let Stage::Gpu {
             uploads,
             dispatches,
@@ -29,41 +39,33 @@ impl Runner {
             return;
         };
         let gpu = self.gpu();
-        for &(tensor, buffer) in uploads {
-            let padded = &bytemuck::cast_slice(&self.tensors[tensor])
-                [..copy_size(self.plan.tensors[tensor]) as usize];
-            gpu.queue.write_buffer(&gpu.buffers[buffer], 0, padded);
+        for upload in uploads {
+            let bytes = self.tensors[upload.tensor].padded_bytes();
+            gpu.queue
+                .write_buffer(&gpu.buffers[upload.buffer], 0, bytes);
         }
         gpu.encode(encoder, dispatches.clone(), self.last_run);
     }
 
-    /// Queues the only stage, and downloads nothing.
-    pub(super) fn queue_alone(&self) -> Result<Submission, GpuError> {
+    /// Queues the plan's only stage, and downloads nothing but the status.
+    pub(super) fn submit_only_stage(&self) -> Result<Submission, GpuError> {
         let gpu = self.gpu();
+        let run = self.last_run;
         let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);
-        let queued = scoped(&gpu.device, || {
+        let queued = catch_errors(&gpu.device, || {
             let mut encoder = gpu.encoder();
-            self.encode_run(0, &mut encoder);
-            // Each run has a buffer of its own for its status, since earlier ones may still be under way.
-            let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-            let staging = buffer(&gpu.device, status::BYTES, usage);
-            encoder.copy_buffer_to_buffer(
-                &gpu.buffers[Plan::STATUS],
-                0,
-                &staging,
-                0,
-                status::BYTES,
-            );
+            self.encode_stage(0, &mut encoder);
+            // Each run has its own staging buffer, since earlier runs may still be under way.
+            let staging = create_staging_buffer(&gpu.device, status::BYTES);
+            gpu.copy_status(&mut encoder, &staging);
             gpu.queue.submit([encoder.finish()]);
-            let run = self.last_run;
             staging
                 .clone()
-                .map_async(wgpu::MapMode::Read, .., move |mapped| {
-                    finish(
-                        mapped
-                            .map_err(|_| lost())
-                            .and_then(|()| check_finished(&staging, run)),
-                    );
+                .map_async(wgpu::MapMode::Read, .., move |mapping| {
+                    finish(match mapping {
+                        Ok(()) => check_finished(&staging, run),
+                        Err(_) => Err(device_lost()),
+                    });
                 });
         });
         // Errors are known at once, except in a browser, where the mapping then fails.
@@ -73,79 +75,84 @@ impl Runner {
         }
     }
 
-    /// Downloads what a stage leaves, after running it if `runs` is set.
-    pub(super) async fn exchange(
+    /// Brings a stage's results to the host's tensors, or reports the layer that failed.
+    pub(super) async fn download(
         &mut self,
         stage: usize,
-        runs: bool,
+        before: Before,
         blocking: bool,
     ) -> Result<(), GpuError> {
-        if let (true, Some(gpu)) = (std::mem::replace(&mut self.is_mapping, true), &mut self.gpu) {
-            // Not `unmap`: wgpu would answer the next request when the abandoned one's work ends.
-            gpu.staging = scoped(&gpu.device, || Staging::new(&gpu.device, &self.plan)).await?;
+        if self.is_mapping {
+            // An abandoned download left the staging buffers mapped, so replace them. After
+            // `unmap`, wgpu would answer the next request as soon as the abandoned work ends.
+            let gpu = self.gpu.as_mut().expect(HAS_GPU);
+            gpu.staging =
+                catch_errors(&gpu.device, || Staging::new(&gpu.device, &self.plan)).await?;
         }
-        let gpu = self.gpu();
-        let loads = || gpu.staging.buffers.iter().zip(&gpu.staging.loads[stage]);
-        let queued = scoped(&gpu.device, || {
-            let mut encoder = gpu.encoder();
-            if runs {
-                self.encode_run(stage, &mut encoder);
+        self.is_mapping = true;
+        let queued = catch_errors(&self.gpu().device, || {
+            let mut encoder = self.gpu().encoder();
+            if before == Before::RunStage {
+                self.encode_stage(stage, &mut encoder);
             }
-            for (staging, load) in loads() {
-                for &(tensor, buffer, offset) in &load.downloads {
-                    let size = copy_size(self.plan.tensors[tensor]);
-                    encoder.copy_buffer_to_buffer(&gpu.buffers[buffer], 0, staging, offset, size);
-                }
-            }
-            // Last, so that it vouches for the other copies.
-            let status_buffer = &gpu.buffers[Plan::STATUS];
-            encoder.copy_buffer_to_buffer(
-                status_buffer,
-                0,
-                &gpu.staging.buffers[0],
-                0,
-                status::BYTES,
-            );
-            // Its result says nothing in a browser. If it fails, so do the mappings or the check of the status.
-            gpu.queue.submit([encoder.finish()]);
-            let mappings = loads().map(|(staging, load)| {
-                let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);
-                staging.map_async(wgpu::MapMode::Read, ..load.bytes, move |mapped| {
-                    finish(mapped.map_err(|_| lost()))
-                });
-                submission
-            });
-            mappings.collect::<Vec<_>>()
+            self.encode_downloads(stage, &mut encoder);
+            // The result says nothing in a browser. If it fails, so does a mapping or the status.
+            self.gpu().queue.submit([encoder.finish()]);
+            self.start_mapping(stage)
         });
         for mut mapping in queued.await? {
             if blocking {
-                mapping.block(self.wait)
+                mapping.block(self.wait)?;
             } else {
-                mapping.await
-            }?;
+                mapping.await?;
+            }
         }
-        let failure = self.copy_mapped(stage)?;
+        let failure = self.read_mapped(stage)?;
         self.is_mapping = false;
         self.report(failure)
     }
 
-    /// Moves a stage's downloads to the host's tensors, and returns the failure that a layer reported.
-    fn copy_mapped(&mut self, stage: usize) -> Result<Option<usize>, GpuError> {
-        let Staging { buffers, loads } = &self
-            .gpu
-            .as_ref()
-            .expect("it has just run the stage")
-            .staging;
+    fn encode_downloads(&self, stage: usize, encoder: &mut wgpu::CommandEncoder) {
+        let gpu = self.gpu();
+        for (staging, layout) in gpu.staging.of_stage(stage) {
+            for &StagedDownload { transfer, offset } in &layout.downloads {
+                let source = &gpu.buffers[transfer.buffer];
+                let size = copy_size(self.plan.tensors[transfer.tensor]);
+                encoder.copy_buffer_to_buffer(source, 0, staging, offset, size);
+            }
+        }
+        // The status comes last, so that its arrival proves that the other copies ran.
+        gpu.copy_status(encoder, gpu.staging.status_buffer());
+    }
+
+    /// Gives a submission for the mapping of each staging buffer.
+    fn start_mapping(&self, stage: usize) -> Vec<Submission> {
+        let gpu = self.gpu();
+        let mut mappings = Vec::new();
+        for (staging, layout) in gpu.staging.of_stage(stage) {
+            let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);
+            staging.map_async(wgpu::MapMode::Read, ..layout.bytes, move |mapping| {
+                finish(mapping.map_err(|_| device_lost()));
+            });
+            mappings.push(submission);
+        }
+        mappings
+    }
+
+    /// Copies the mapped downloads to the host's tensors. Gives the index of a layer's failure, if
+    /// any.
+    fn read_mapped(&mut self, stage: usize) -> Result<Option<usize>, GpuError> {
+        let gpu = self.gpu.as_ref().expect(HAS_GPU);
         let mut failure = None;
-        for (index, (staging, load)) in buffers.iter().zip(&loads[stage]).enumerate() {
-            let mapped = staging.get_mapped_range(..load.bytes).map_err(|_| lost())?;
+        for (index, (staging, layout)) in gpu.staging.of_stage(stage).enumerate() {
+            let mapped = staging
+                .get_mapped_range(..layout.bytes)
+                .map_err(|_| device_lost())?;
             if index == 0 {
                 failure = status::check(&mapped, self.last_run)?;
             }
-            for &(tensor, _, offset) in &load.downloads {
-                let own = &mapped[offset as usize..][..self.plan.tensors[tensor]];
-                bytemuck::cast_slice_mut(&mut self.tensors[tensor])[..own.len()]
-                    .copy_from_slice(own);
+            for &StagedDownload { transfer, offset } in &layout.downloads {
+                self.tensors[transfer.tensor].fill_from(&mapped[offset as usize..]);
             }
             drop(mapped);
             staging.unmap();
@@ -154,16 +161,14 @@ impl Runner {
     }
 
     fn report(&self, failure: Option<usize>) -> Result<(), GpuError> {
+        use Cow::Borrowed;
         match failure.and_then(|index| self.plan.failures.get(index)) {
             None => Ok(()),
-            Some(
-                [
-                    Cow::Borrowed(operator),
-                    Cow::Borrowed(layer),
-                    Cow::Borrowed(reason),
-                ],
-            ) => Ok(Site { operator, layer }.check(Err(reason))?),
-            // Only the command line has a plan that is not static.
+            Some([Borrowed(operator), Borrowed(layer), Borrowed(reason)]) => {
+                Ok(Site { operator, layer }.check(Err(reason))?)
+            }
+            // The runtime's error needs static texts. Only the command line has a plan without
+            // them.
             Some([operator, layer, reason]) => {
                 Err(GpuError::Usage(format!("{operator} {layer:?}: {reason}")))
             }
@@ -171,8 +176,9 @@ impl Runner {
     }
 }
 
-/// A layer's failure is left for the call that reads the outputs.
-fn check_finished(mapped: &wgpu::Buffer, run: u32) -> Result<(), GpuError> {
-    let downloaded = mapped.get_mapped_range(..).map_err(|_| lost())?;
-    status::check(&downloaded, run).map(drop)
+/// Checks that `run` came to its end. A layer's failure is left for the call that reads the
+/// outputs.
+fn check_finished(staging: &wgpu::Buffer, run: u32) -> Result<(), GpuError> {
+    let mapped = staging.get_mapped_range(..).map_err(|_| device_lost())?;
+    status::check(&mapped, run).map(drop)
 }

@@ -8,7 +8,7 @@ use std::thread;
 use futures_channel::oneshot;
 
 use super::GpuError;
-use super::error::lost;
+use super::error::device_lost;
 use super::poller::Poller;
 
 /// A browser runs callbacks by itself, and has no thread that may block.
@@ -32,7 +32,8 @@ pub enum WaitType {
 
 type Outcome = Result<(), GpuError>;
 
-/// Where the first to know an outcome sends it: the work's callback, or a thread that finds the device lost.
+/// Sends an outcome once. The work's callback and a thread that finds the device lost both report
+/// here, and the first wins.
 #[derive(Debug)]
 struct Reporter(Mutex<Option<oneshot::Sender<Outcome>>>);
 
@@ -59,7 +60,8 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// Gives the function for the work's callback to call. Dropping it means that the device is lost.
+    /// Also gives a function for the work's callback to call. If that is dropped without a call,
+    /// the device counts as lost.
     pub(super) fn new(
         device: &wgpu::Device,
         queue: &wgpu::Queue,
@@ -95,21 +97,29 @@ impl Submission {
         self.advance(Poller::poll)
     }
 
+    /// Polls the device once, and says whether the work has ended.
     fn advance(&mut self, poll: fn(&mut Poller) -> Outcome) -> Result<bool, GpuError> {
         if self.outcome.is_none() {
             let polled = self.poller.as_mut().map_or(Ok(()), poll);
             self.outcome = match self.receiver.try_recv() {
                 Ok(Some(outcome)) => Some(outcome),
                 Ok(None) => polled.err().map(Err),
-                Err(oneshot::Canceled) => Some(Err(lost())),
+                Err(oneshot::Canceled) => Some(Err(device_lost())),
             };
         }
-        self.outcome.clone().transpose().map(|done| done.is_some())
+        match &self.outcome {
+            None => Ok(false),
+            Some(Ok(())) => Ok(true),
+            Some(Err(error)) => Err(error.clone()),
+        }
     }
 
     pub(super) fn block(&mut self, wait: WaitType) -> Outcome {
-        let spins = matches!(wait, WaitType::Active | WaitType::Aggressive);
-        while !self.advance(if spins { Poller::poll } else { Poller::wait })? {
+        let poll = match wait {
+            WaitType::Active | WaitType::Aggressive => Poller::poll,
+            WaitType::Passive | WaitType::DoNotWait => Poller::wait,
+        };
+        while !self.advance(poll)? {
             // Another thread may be about to call back, and a software adapter needs the core.
             thread::yield_now();
         }
@@ -150,7 +160,7 @@ impl Future for Submission {
             self.has_polling_thread = true;
         }
         let received = std::task::ready!(Pin::new(&mut self.receiver).poll(context));
-        let outcome = received.unwrap_or_else(|oneshot::Canceled| Err(lost()));
+        let outcome = received.unwrap_or_else(|oneshot::Canceled| Err(device_lost()));
         Poll::Ready(self.outcome.insert(outcome).clone())
     }
 }

@@ -1,0 +1,65 @@
+//! What the kernels that slide a window over images have in common.
+
+use nnbake_compiler::ir::Padding;
+
+use super::NodeLowering;
+use super::channels::Channels;
+use crate::shader::{Shader, ShaderBuilder};
+use crate::writer::{Code, emit};
+
+impl<'a> NodeLowering<'a> {
+    /// Defines `HEIGHT` and `WIDTH` for the input, `ROWS` and `COLUMNS` for the result, and
+    /// `window_origin(pixel)`: the image, row and column where the window of a result's pixel
+    /// starts.
+    ///
+    /// A negative row or column wraps around, so one comparison finds the padding on both sides.
+    pub(super) fn define_window(
+        &self,
+        shader: &mut ShaderBuilder<'a>,
+        stride: [usize; 2],
+        padding: Padding,
+    ) {
+        let input = &self.input_type().shape;
+        let result = &self.result_type().shape;
+        shader.constant_u32("HEIGHT", input[1]);
+        shader.constant_u32("WIDTH", input[2]);
+        shader.constant_u32("ROWS", result[1]);
+        shader.constant_u32("COLUMNS", result[2]);
+        let [stride_y, stride_x] = stride;
+        let [[top, _], [left, _]] = padding;
+        let y = format!("row % ROWS * {stride_y} - {top}");
+        let x = format!("pixel % COLUMNS * {stride_x} - {left}");
+        emit!(
+            shader.code,
+            "fn window_origin(pixel: u32) -> vec3<u32> {{
+                let row = pixel / COLUMNS;
+                return vec3(row / ROWS, {y}, {x});
+            }}"
+        );
+    }
+
+    /// Finishes a shader in which an invocation computes one quad of a pixel's channels.
+    ///
+    /// `body` declares `values` from the window at `origin`. It is given an expression for the
+    /// input at the variables `y` and `x`.
+    pub(super) fn for_each_window(
+        &self,
+        mut shader: ShaderBuilder<'a>,
+        body: impl FnOnce(&mut Code, &str),
+    ) -> Shader<'a> {
+        let result = self.result_type();
+        let channels = Channels::ungrouped(result.shape[3]);
+        let quads = channels.quads();
+        let input = channels.load("input", "((origin.x * HEIGHT + y) * WIDTH + x)");
+        shader.code.block("fn compute(index: u32)", |code| {
+            emit!(code, "let pixel = index / {quads};");
+            emit!(code, "let quad = index % {quads};");
+            channels.declare_indices(code);
+            code.lines("let origin = window_origin(pixel);");
+            body(code, &input);
+            channels.store(code);
+        });
+        let pixels = result.count() / channels.count();
+        shader.for_each_index("compute", pixels * quads)
+    }
+}
