@@ -7,8 +7,6 @@ mod tflite;
 
 use std::path::Path;
 
-use prost::bytes::Bytes;
-
 use crate::error::ensure;
 use crate::extension::{Extensions, bound_open_outputs};
 use crate::ir::{self, Graph, verify};
@@ -26,21 +24,18 @@ pub fn read(path: &Path, options: &Options) -> Result<Graph> {
         metadata.len() <= MAX_FILE_BYTES,
         "the file is past the limit of 2 GiB"
     );
-    let mut graph = import_as(
-        &std::fs::read(path).map_err(unreadable)?.into(),
-        Some(path),
-        options,
-    )?;
+    let bytes = std::fs::read(path).map_err(unreadable)?;
+    let mut graph = import_as(&bytes, Some(path), options)?;
     graph.sources.push(path.to_owned());
     Ok(graph)
 }
 
 pub fn import(bytes: &[u8], options: &Options) -> Result<Graph> {
-    import_as(&Bytes::copy_from_slice(bytes), None, options)
+    import_as(bytes, None, options)
 }
 
 /// The content decides the format. A name only says which complaint fits an unknown one.
-fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Graph> {
+fn import_as(bytes: &[u8], path: Option<&Path>, options: &Options) -> Result<Graph> {
     let is_named_text = path
         .and_then(Path::extension)
         .is_some_and(|extension| extension.eq_ignore_ascii_case("nnb"));
@@ -54,9 +49,7 @@ fn import_as(bytes: &Bytes, path: Option<&Path>, options: &Options) -> Result<Gr
         import_text(text_file::decode(bytes)?, &extensions, options)?
     } else {
         match (onnx::decode(bytes), impostors::recognize(bytes)) {
-            (Some(Ok(model)), _) => {
-                onnx::import(&model, (path, bytes.len()), &extensions, options)?
-            }
+            (Some(Ok(model)), _) => onnx::import(&model, bytes, path, &extensions, options)?,
             (_, Some(error)) | (Some(Err(error)), None) => return Err(error),
             (None, None) => return Err(unknown(bytes)),
         }

@@ -1,52 +1,62 @@
-//! Counts the parts of a file before it is decoded, since two bytes can stand for a struct of hundreds.
+//! Counts the parts of a file before it is decoded, since two bytes of it can decode to a struct of
+//! hundreds.
 
+use super::wire::Reader;
 use crate::error::ensure;
 use crate::{Result, limits};
 
-/// Of messages and strings. A node with its names and attributes has about ten.
+/// The most messages and strings in a file. A node with its names and attributes has about ten.
 const MAX_PARTS: usize = 1 << 21;
 
 /// The messages of `schema` that hold others.
 #[derive(Clone, Copy, PartialEq)]
-enum Message {
+enum Container {
     Model,
     Graph,
     Node,
     Attribute,
-    Constant,
-    Port,
+    Tensor,
+    ValueInfo,
     Type,
-    Declared,
+    TensorType,
     Shape,
 }
 
-impl Message {
-    fn part(self, tag: usize) -> Option<Self> {
-        Some(match (self, tag) {
+impl Container {
+    /// The container that the field with this number holds, if any.
+    fn child(self, field: u32) -> Option<Self> {
+        Some(match (self, field) {
             (Self::Model, 7) | (Self::Attribute, 6) => Self::Graph,
             (Self::Graph, 1) => Self::Node,
             (Self::Node, 5) => Self::Attribute,
-            (Self::Graph | Self::Attribute, 5) => Self::Constant,
-            (Self::Graph, 11..=13) => Self::Port,
-            (Self::Port, 2) => Self::Type,
-            (Self::Type, 1) => Self::Declared,
-            (Self::Declared, 2) => Self::Shape,
+            (Self::Graph | Self::Attribute, 5) => Self::Tensor,
+            (Self::Graph, 11..=13) => Self::ValueInfo,
+            (Self::ValueInfo, 2) => Self::Type,
+            (Self::Type, 1) => Self::TensorType,
+            (Self::TensorType, 2) => Self::Shape,
             _ => return None,
         })
     }
 }
 
-/// Damage is for the decoder to report.
 pub(super) fn check(file: &[u8]) -> Result<()> {
-    let (mut open, mut parts, mut nodes) = (vec![(Message::Model, file)], 0, 0);
-    while let Some((message, rest)) = open.last_mut() {
-        let Some((tag, bytes)) = next_part(rest) else {
-            open.pop();
+    let mut stack = vec![(Container::Model, Reader::new(file))];
+    let mut parts = 0;
+    let mut nodes = 0;
+    while let Some((container, reader)) = stack.last_mut() {
+        // Damage is for the decoder to report.
+        let Ok(Some(field)) = reader.next_field() else {
+            stack.pop();
             continue;
         };
-        let inner = message.part(tag);
-        open.extend(inner.map(|inner| (inner, bytes)));
-        (parts, nodes) = (parts + 1, nodes + usize::from(inner == Some(Message::Node)));
+        let Some(payload) = field.length_delimited() else {
+            continue;
+        };
+        parts += 1;
+        if let Some(child) = container.child(field.number) {
+            nodes += usize::from(child == Container::Node);
+            stack.push((child, payload));
+        }
         limits::check_operators(nodes)?;
         ensure!(
             parts <= MAX_PARTS,
@@ -54,22 +64,4 @@ pub(super) fn check(file: &[u8]) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// The tag and the bytes of the next field that has a length.
-fn next_part<'a>(rest: &mut &'a [u8]) -> Option<(usize, &'a [u8])> {
-    loop {
-        let key = prost::decode_length_delimiter(&mut *rest).ok()?;
-        let skipped = match key % 8 {
-            0 => rest.iter().position(|byte| byte & 0x80 == 0)? + 1,
-            1 => 8,
-            2 => {
-                let len = prost::decode_length_delimiter(&mut *rest).ok()?;
-                return Some((key / 8, rest.split_off(..len)?));
-            }
-            5 => 4,
-            _ => 0,
-        };
-        rest.split_off(..skipped)?;
-    }
 }

@@ -1,8 +1,8 @@
-//! The data of initializers and `Constant` nodes, in the model's file or beside it.
+//! The data of initializers and `TensorProto` nodes, in the model's file or beside it.
 
 use super::layout::Tensor;
-use super::schema::Constant;
-use super::{Held, Importer, Kind};
+use super::schema::TensorProto;
+use super::{DataType, Held, Importer};
 use crate::Result;
 use crate::error::ensure;
 use crate::import::numbers::count;
@@ -11,35 +11,35 @@ use crate::ir::{Data, ElementType, Op, TensorType};
 impl Importer<'_> {
     /// 16-bit floats become `f32`, 4-bit integers bytes, and an `f64` keeps its bits in an `i64`. Their kind lets
     /// only a conversion read them.
-    pub(super) fn constant(&mut self, constant: &Constant) -> Result<Held> {
+    pub(super) fn constant(&mut self, constant: &TensorProto) -> Result<Held> {
         let shape: Vec<_> = constant
             .shape
             .iter()
             .copied()
             .map(count)
             .collect::<Result<_>>()?;
-        let kind = Kind(constant.kind);
+        let dtype = DataType(constant.dtype);
         if shape.contains(&0) {
-            return Ok(Held::Empty(kind, shape));
+            return Ok(Held::Empty(dtype, shape));
         }
-        let (element, bits) = match kind {
-            Kind::F16 | Kind::BF16 => (ElementType::F32, 16),
-            Kind::F64 => (ElementType::I64, 64),
-            Kind::I4 => (ElementType::I8, 4),
-            Kind::U4 => (ElementType::U8, 4),
-            _ => kind
+        let (element, bits) = match dtype {
+            DataType::F16 | DataType::BF16 => (ElementType::F32, 16),
+            DataType::F64 => (ElementType::I64, 64),
+            DataType::I4 => (ElementType::I8, 4),
+            DataType::U4 => (ElementType::U8, 4),
+            _ => dtype
                 .element()
                 .map(|element| (element, 8 * element.size()))?,
         };
         let ty = TensorType::new(element, shape);
         ty.check()?;
         let expected = (ty.count() * bits).div_ceil(8);
-        let stored = match (&constant.raw, kind) {
+        let stored = match (&constant.raw, dtype) {
             _ if constant.is_external => Data::new(&self.external(constant, expected)?),
-            (Some(raw), _) => Data::new(raw),
-            (None, Kind::F32) => Data::new(&constant.floats),
-            (None, Kind::F64) => Data::new(&constant.doubles),
-            (None, Kind::I64) => Data::new(&constant.longs),
+            (Some(raw), _) => Data::new(&self.file[raw.clone()]),
+            (None, DataType::F32) => Data::new(&constant.floats),
+            (None, DataType::F64) => Data::new(&constant.doubles),
+            (None, DataType::I64) => Data::new(&constant.longs),
             (None, _) => {
                 let bytes = constant
                     .ints
@@ -51,7 +51,7 @@ impl Importer<'_> {
         let found = stored.bytes().len();
         ensure!(
             found == expected,
-            "{kind}{:?} takes {expected} bytes, but its data has {found}",
+            "{dtype}{:?} takes {expected} bytes, but its data has {found}",
             ty.shape
         );
 
@@ -62,21 +62,21 @@ impl Importer<'_> {
                 .flat_map(|&byte| [byte << 4, byte & 0xF0])
                 .take(ty.count())
         };
-        let data = match kind {
-            Kind::F16 => Data::new(&stored.widened()),
-            Kind::BF16 => collected(
+        let data = match dtype {
+            DataType::F16 => Data::new(&stored.widened()),
+            DataType::BF16 => collected(
                 stored
                     .elements::<u16>()
                     .iter()
                     .map(|&bits| f32::from_bits(u32::from(bits) << 16)),
             ),
-            Kind::I4 => collected(nibbles().map(|high| high.cast_signed() >> 4)),
-            Kind::U4 => collected(nibbles().map(|high| high >> 4)),
-            Kind::BOOL => collected(stored.bytes().iter().map(|&byte| byte.min(1))),
+            DataType::I4 => collected(nibbles().map(|high| high.cast_signed() >> 4)),
+            DataType::U4 => collected(nibbles().map(|high| high >> 4)),
+            DataType::BOOL => collected(stored.bytes().iter().map(|&byte| byte.min(1))),
             _ => stored,
         };
         let value = self.composer.add(Op::Constant(data), &[], ty)?;
-        Ok(Held::Tensor(Tensor::dense(&self.composer, value, kind)))
+        Ok(Held::Tensor(Tensor::dense(&self.composer, value, dtype)))
     }
 }
 

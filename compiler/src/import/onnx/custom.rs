@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::layer::Layer;
-use super::schema::{Attribute, Dimension, Node};
-use super::{Held, Importer, Kind};
+use super::schema::{AttributeProto, DimensionProto, NodeProto};
+use super::{DataType, Held, Importer};
 use crate::error::{ensure, ensure_supported};
 use crate::extension::{
     Call, Constant, Declared, Extension, Operand, Parameter, PortType, Setting, Stated,
@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 impl Importer<'_> {
     /// The domain is the extension's name, unless an alias has the operator's name, alone or after the domain.
-    pub(super) fn extension(&self, node: &Node) -> Result<(Arc<Extension>, usize)> {
+    pub(super) fn extension(&self, node: &NodeProto) -> Result<(Arc<Extension>, usize)> {
         self.extensions
             .custom(&node.code())
             .or_else(|error| self.extensions.custom(&node.operator).map_err(|_| error))
@@ -22,7 +22,7 @@ impl Importer<'_> {
 }
 
 /// ONNX has no booleans, so an integer stands for one.
-fn setting(attribute: &Attribute, options: &[Parameter]) -> Result<Setting> {
+fn setting(attribute: &AttributeProto, options: &[Parameter]) -> Result<Setting> {
     let is_flag = options
         .iter()
         .any(|option| option.name == attribute.name && option.item_type() == "bool");
@@ -45,13 +45,13 @@ fn setting(attribute: &Attribute, options: &[Parameter]) -> Result<Setting> {
             .map(Constant::Text)
             .map_err(|_| unfit())
     };
-    let value = match attribute.form {
-        Attribute::FLOAT => float(&attribute.float),
-        Attribute::INT => int(&attribute.int),
-        Attribute::TEXT => text(&attribute.text)?,
-        Attribute::FLOATS => Constant::List(attribute.floats.iter().map(float).collect()),
-        Attribute::INTS => Constant::List(attribute.ints.iter().map(int).collect()),
-        Attribute::TEXTS => {
+    let value = match attribute.ty {
+        AttributeProto::FLOAT => float(&attribute.float),
+        AttributeProto::INT => int(&attribute.int),
+        AttributeProto::TEXT => text(&attribute.text)?,
+        AttributeProto::FLOATS => Constant::List(attribute.floats.iter().map(float).collect()),
+        AttributeProto::INTS => Constant::List(attribute.ints.iter().map(int).collect()),
+        AttributeProto::TEXTS => {
             Constant::List(attribute.texts.iter().map(text).collect::<Result<_>>()?)
         }
         _ => return Err(unfit()),
@@ -75,25 +75,25 @@ impl Layer<'_, '_> {
         let mut call = Call::new(found, &settings)?;
         call.check_counts(node.inputs.len(), node.outputs.len())?;
 
-        let (mut inputs, mut kinds) = (Vec::new(), Vec::new());
+        let (mut inputs, mut dtypes) = (Vec::new(), Vec::new());
         for position in 0..node.inputs.len() {
             let tensor = self.held(position)?.tensor()?.real(self)?;
             inputs.push(tensor.plain(self)?);
-            kinds.push(Some(tensor.kind));
+            dtypes.push(Some(tensor.dtype));
         }
         let graph = self.importer.scope().graph;
         let port = |name: &String| {
             graph
                 .outputs
                 .iter()
-                .chain(&graph.annotations)
+                .chain(&graph.value_info)
                 .find(|port| port.name == *name)
         };
         let outputs: Vec<_> = node.outputs.iter().map(port).collect();
-        kinds.extend(
-            outputs
-                .iter()
-                .map(|port| Some(Kind((*port)?.declared()?.kind)).filter(|kind| kind.0 != 0)),
+        dtypes.extend(
+            outputs.iter().map(|port| {
+                Some(DataType((*port)?.declared()?.dtype)).filter(|dtype| dtype.0 != 0)
+            }),
         );
 
         // The first kernel that stores its elements as far as the file says so wins.
@@ -103,10 +103,14 @@ impl Layer<'_, '_> {
             PortType::Own(index) => types[index].element,
         };
         let kernel = call.find_kernel(|port, wanted| {
-            kinds[port].is_none_or(|kind| kind.storage() == Some(element(wanted)))
+            dtypes[port].is_none_or(|dtype| dtype.storage() == Some(element(wanted)))
         });
         let kernel = kernel.ok_or_else(|| {
-            call.no_kernel(kinds.iter().map(|it| it.map_or("?", Kind::name).to_owned()))
+            call.no_kernel(
+                dtypes
+                    .iter()
+                    .map(|it| it.map_or("?", DataType::name).to_owned()),
+            )
         })?;
         let wanted: Vec<_> = call.port_types(kernel).collect();
         let typed = |wanted, shape| match wanted {
@@ -127,8 +131,11 @@ impl Layer<'_, '_> {
             let dimensions = port
                 .and_then(|port| port.dimensions())
                 .filter(|_| !self.importer.is_resized);
-            let fixed = dimensions
-                .and_then(|all| all.iter().map(Dimension::fixed).collect::<Option<Vec<_>>>());
+            let fixed = dimensions.and_then(|all| {
+                all.iter()
+                    .map(DimensionProto::fixed)
+                    .collect::<Option<Vec<_>>>()
+            });
             let ty = typed(wanted, fixed.clone().unwrap_or(vec![1]))?;
             let is_fixed = fixed.is_some() || (ty.extension.is_some() && ty.is_scalar());
             declared.push(Declared {
@@ -148,13 +155,13 @@ impl Layer<'_, '_> {
             results.len()
         );
         let values = self.add_node(Op::Extension(call), &inputs, results)?;
-        let kind = |(value, stated): (_, &Option<Kind>)| {
-            self.dense(value, stated.unwrap_or(Kind::of(self.element(value))))
+        let dtype = |(value, stated): (_, &Option<DataType>)| {
+            self.dense(value, stated.unwrap_or(DataType::of(self.element(value))))
         };
         Ok(values
             .into_iter()
-            .zip(&kinds[inputs.len()..])
-            .map(kind)
+            .zip(&dtypes[inputs.len()..])
+            .map(dtype)
             .map(Held::Tensor)
             .collect())
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use super::Importer;
-use super::schema::Constant;
+use super::schema::TensorProto;
 use crate::error::ensure;
 use crate::ir::Graph;
 use crate::{Error, Result};
@@ -44,7 +44,7 @@ fn allowed_folders(model: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Importer<'_> {
-    pub(super) fn external(&mut self, constant: &Constant, len: usize) -> Result<Vec<u8>> {
+    pub(super) fn external(&mut self, constant: &TensorProto, len: usize) -> Result<Vec<u8>> {
         let entry = |key| {
             constant
                 .external

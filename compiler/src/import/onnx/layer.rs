@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 
 use super::layout::{Tensor, aligned};
 use super::operators::{self, Encoding, Import};
-use super::schema::{Attribute, Node};
-use super::{Held, Importer, Kind};
+use super::schema::{AttributeProto, NodeProto};
+use super::{DataType, Held, Importer};
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axis, count};
@@ -14,13 +14,13 @@ use crate::{Error, Result};
 
 pub(super) struct Layer<'i, 'a> {
     pub importer: &'i mut Importer<'a>,
-    pub node: &'a Node,
+    pub node: &'a NodeProto,
     /// `None` for one that is left out.
     pub inputs: Vec<Option<Held>>,
     /// How the result is to be quantized, if the node itself says so.
     pub encoding: Option<Encoding>,
     unread_inputs: Vec<usize>,
-    unread_attributes: Vec<&'a Attribute>,
+    unread_attributes: Vec<&'a AttributeProto>,
 }
 
 impl Deref for Layer<'_, '_> {
@@ -38,7 +38,7 @@ impl DerefMut for Layer<'_, '_> {
 }
 
 impl<'i, 'a> Layer<'i, 'a> {
-    pub fn new(importer: &'i mut Importer<'a>, node: &'a Node) -> Result<Self> {
+    pub fn new(importer: &'i mut Importer<'a>, node: &'a NodeProto) -> Result<Self> {
         node.label().clone_into(&mut importer.composer.name);
         let input = |name: &String| (!name.is_empty()).then(|| importer.held(name)).transpose();
         let inputs = node.inputs.iter().map(input).collect::<Result<_>>()?;
@@ -70,7 +70,7 @@ impl<'i, 'a> Layer<'i, 'a> {
         let types = rule.types;
         if let Some(first) = self.inputs.first().into_iter().flatten().next() {
             ensure_supported!(
-                types.split(' ').any(|it| it == first.kind().name()),
+                types.split(' ').any(|it| it == first.dtype().name()),
                 "implemented only for {types}"
             );
         }
@@ -96,7 +96,7 @@ impl<'i, 'a> Layer<'i, 'a> {
         self.importer.opset
     }
 
-    pub fn attribute(&mut self, name: &str, form: i32) -> Result<Option<&'a Attribute>> {
+    pub fn attribute(&mut self, name: &str, ty: i32) -> Result<Option<&'a AttributeProto>> {
         let Some(attribute) = self
             .node
             .attributes
@@ -108,7 +108,7 @@ impl<'i, 'a> Layer<'i, 'a> {
         self.unread_attributes
             .retain(|&unread| !std::ptr::eq(unread, attribute));
         ensure!(
-            attribute.form == form,
+            attribute.ty == ty,
             "its attribute {name:?} has the wrong type"
         );
         Ok(Some(attribute))
@@ -121,7 +121,7 @@ impl<'i, 'a> Layer<'i, 'a> {
 
     pub fn optional_int(&mut self, name: &str) -> Result<Option<i64>> {
         Ok(self
-            .attribute(name, Attribute::INT)?
+            .attribute(name, AttributeProto::INT)?
             .map(|attribute| attribute.int))
     }
 
@@ -151,13 +151,13 @@ impl<'i, 'a> Layer<'i, 'a> {
 
     pub fn float(&mut self, name: &str, default: f32) -> Result<f32> {
         Ok(self
-            .attribute(name, Attribute::FLOAT)?
+            .attribute(name, AttributeProto::FLOAT)?
             .map_or(default, |attribute| attribute.float))
     }
 
     pub fn int_list(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
         Ok(self
-            .attribute(name, Attribute::INTS)?
+            .attribute(name, AttributeProto::INTS)?
             .map(|attribute| attribute.ints.clone()))
     }
 
@@ -176,7 +176,7 @@ impl<'i, 'a> Layer<'i, 'a> {
 
     /// One of some words, of which the first is the default.
     pub fn choice(&mut self, name: &str, words: &[&'static str]) -> Result<&'static str> {
-        let Some(Attribute { text, .. }) = self.attribute(name, Attribute::TEXT)? else {
+        let Some(AttributeProto { text, .. }) = self.attribute(name, AttributeProto::TEXT)? else {
             return Ok(words[0]);
         };
         let word = words.iter().copied().find(|word| word.as_bytes() == text);
@@ -207,7 +207,7 @@ impl<'i, 'a> Layer<'i, 'a> {
     /// An input to compute with.
     pub fn input(&mut self, position: usize) -> Result<Tensor> {
         let tensor = self.held(position)?.tensor()?;
-        tensor.kind.element()?;
+        tensor.dtype.element()?;
         tensor.real(self)
     }
 
@@ -277,35 +277,35 @@ impl<'i, 'a> Layer<'i, 'a> {
     /// Numbers that the importer worked out.
     pub fn literal(
         &mut self,
-        kind: Kind,
+        dtype: DataType,
         shape: Vec<usize>,
         numbers: impl Iterator<Item = Scalar>,
     ) -> Result<Held> {
         if shape.contains(&0) {
-            return Ok(Held::Empty(kind, shape));
+            return Ok(Held::Empty(dtype, shape));
         }
-        let ty = TensorType::new(kind.element()?, shape);
+        let ty = TensorType::new(dtype.element()?, shape);
         let value = self.add(
             Op::Constant(Data::from_scalars(ty.element, numbers)),
             &[],
             ty,
         )?;
-        Ok(Held::Tensor(self.dense(value, kind)))
+        Ok(Held::Tensor(self.dense(value, dtype)))
     }
 
-    pub fn dense(&self, value: Value, kind: Kind) -> Tensor {
-        Tensor::dense(self, value, kind)
+    pub fn dense(&self, value: Value, dtype: DataType) -> Tensor {
+        Tensor::dense(self, value, dtype)
     }
 
     /// An expression over tensors that broadcast.
-    pub fn compute(&mut self, tensors: &[&Tensor], expr: Expr, kind: Kind) -> Result<Tensor> {
+    pub fn compute(&mut self, tensors: &[&Tensor], expr: Expr, dtype: DataType) -> Result<Tensor> {
         let (operands, order) = aligned(self, tensors)?;
-        let value = self.map(&operands, expr, kind.element()?)?;
-        Ok(Tensor::new(self, value, kind, order))
+        let value = self.map(&operands, expr, dtype.element()?)?;
+        Ok(Tensor::new(self, value, dtype, order))
     }
 
     pub fn reals(&mut self, tensors: &[&Tensor], expr: Expr) -> Result<Tensor> {
-        self.compute(tensors, expr, Kind::F32)
+        self.compute(tensors, expr, DataType::F32)
     }
 }
 

@@ -4,7 +4,7 @@
 //! bookkeeping. Elements move only when an operator or an output needs another order, so transposes that would cancel
 //! never come to be.
 
-use super::Kind;
+use super::DataType;
 use crate::Result;
 use crate::compose::Composer;
 use crate::error::ensure;
@@ -14,7 +14,7 @@ use crate::ir::{TensorType, Value};
 pub(super) struct Tensor {
     pub value: Value,
     /// If this is `f32` and the value has integers, those are still to be dequantized.
-    pub kind: Kind,
+    pub dtype: DataType,
     /// As the file sees it.
     pub shape: Vec<usize>,
     /// The file's axis that each axis of the value is.
@@ -31,7 +31,7 @@ pub(super) fn channels_last(rank: usize) -> Vec<usize> {
 }
 
 impl Tensor {
-    pub fn new(composer: &Composer, value: Value, kind: Kind, order: Vec<usize>) -> Self {
+    pub fn new(composer: &Composer, value: Value, dtype: DataType, order: Vec<usize>) -> Self {
         let mut shape = composer.shape(value);
         order
             .iter()
@@ -39,20 +39,25 @@ impl Tensor {
             .for_each(|(&axis, extent)| shape[axis] = extent);
         Self {
             value,
-            kind,
+            dtype,
             shape,
             order,
         }
     }
 
     /// A value that is as the file sees it.
-    pub fn dense(composer: &Composer, value: Value, kind: Kind) -> Self {
-        Self::new(composer, value, kind, identity(composer.shape(value).len()))
+    pub fn dense(composer: &Composer, value: Value, dtype: DataType) -> Self {
+        Self::new(
+            composer,
+            value,
+            dtype,
+            identity(composer.shape(value).len()),
+        )
     }
 
     /// Another value with the same kind and order.
     pub fn with(&self, composer: &Composer, value: Value) -> Self {
-        Self::new(composer, value, self.kind, self.order.clone())
+        Self::new(composer, value, self.dtype, self.order.clone())
     }
 
     pub fn rank(&self) -> usize {
@@ -150,7 +155,7 @@ impl Tensor {
         )?;
         Ok(Self {
             value,
-            kind: self.kind,
+            dtype: self.dtype,
             shape: shape.to_vec(),
             order,
         })
@@ -202,7 +207,7 @@ impl Tensor {
             self.value,
             [vec![1; more], composer.shape(self.value)].concat(),
         )?;
-        Ok(Self::new(composer, value, self.kind, order))
+        Ok(Self::new(composer, value, self.dtype, order))
     }
 }
 

@@ -3,8 +3,8 @@
 mod census;
 mod constants;
 mod custom;
+mod dtype;
 mod external;
-mod kind;
 mod layer;
 mod layout;
 mod operators;
@@ -13,16 +13,15 @@ mod ports;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use kind::Kind;
+use dtype::DataType;
 use layer::Layer;
 use layout::Tensor;
-use prost::Message;
-use prost::bytes::Bytes;
-use schema::{Constant, Model, Node};
+use schema::{GraphProto, ModelProto, NodeProto, TensorProto};
 
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
@@ -39,27 +38,26 @@ const FIRST_BYTE: u8 = 8;
 const SHAPE_FROM_DATA: &str =
     "its shape depends on the data; end the model before it, and do the rest in Rust";
 
-/// `None` if the file is something else.
-pub(super) fn decode(file: &Bytes) -> Option<Result<Model>> {
+/// `None` if the file is in another format.
+pub(super) fn decode(file: &[u8]) -> Option<Result<ModelProto>> {
     if let Err(error) = census::check(file) {
         return Some(Err(error));
     }
-    match Model::decode(file.clone()) {
-        Ok(model) if model.graph.is_some() => Some(Ok(model)),
-        _ if file.first() != Some(&FIRST_BYTE) => None,
-        Ok(_) => Some(Err(Error::new(
-            "this starts like an ONNX model, but has no graph",
-        ))),
-        Err(error) => Some(Err(Error::new(format!(
-            "this ONNX model is damaged or cut short: {error}"
-        )))),
-    }
+    let mut model = ModelProto::default();
+    let message = match wire::Reader::new(file).merge_into(&mut model) {
+        Ok(()) if model.graph.is_some() => return Some(Ok(model)),
+        _ if file.first() != Some(&FIRST_BYTE) => return None,
+        Ok(()) => "this starts like an ONNX model, but has no graph".to_owned(),
+        Err(error) => format!("this ONNX model is damaged or cut short: {error}"),
+    };
+    Some(Err(Error::new(message)))
 }
 
-/// External data is looked for beside `path`.
+/// `model` was decoded from `file`. External data is looked for beside `path`.
 pub(super) fn import(
-    model: &Model,
-    (path, file_bytes): (Option<&Path>, usize),
+    model: &ModelProto,
+    file: &[u8],
+    path: Option<&Path>,
     extensions: &Extensions,
     options: &Options,
 ) -> Result<Graph> {
@@ -75,7 +73,7 @@ pub(super) fn import(
         .filter(|opset| schema::is_standard(&opset.domain));
     let opset = standard.map(|opset| opset.version).max();
     ensure!(
-        opset.is_some() || !graph.nodes.iter().any(Node::is_standard),
+        opset.is_some() || !graph.nodes.iter().any(NodeProto::is_standard),
         "the model names no opset, so it may be cut short"
     );
     let opset = opset.unwrap_or(*OPSETS.end());
@@ -86,9 +84,10 @@ pub(super) fn import(
         ))
         .help("export it with one of those, or convert it with `onnx.version_converter`"));
     }
-    let composer = Composer::new(file_bytes);
+    let composer = Composer::new(file.len());
     let mut importer = Importer {
         model,
+        file,
         path,
         extensions,
         opset,
@@ -107,7 +106,8 @@ pub(super) fn import(
 }
 
 struct Importer<'a> {
-    model: &'a Model,
+    model: &'a ModelProto,
+    file: &'a [u8],
     path: Option<&'a Path>,
     extensions: &'a Extensions,
     opset: i64,
@@ -119,11 +119,11 @@ struct Importer<'a> {
 }
 
 struct Scope<'a> {
-    graph: &'a schema::Graph,
+    graph: &'a GraphProto,
     held: HashMap<&'a str, Held>,
-    initializers: HashMap<&'a str, &'a Constant>,
+    initializers: HashMap<&'a str, &'a TensorProto>,
     /// The nodes that read each name. `None` is an output of the graph.
-    readers: HashMap<&'a str, Vec<Option<&'a Node>>>,
+    readers: HashMap<&'a str, Vec<Option<&'a NodeProto>>>,
 }
 
 /// What a name in the file stands for.
@@ -131,7 +131,7 @@ struct Scope<'a> {
 enum Held {
     Tensor(Tensor),
     /// A shape without elements, such as the shape of a scalar has.
-    Empty(Kind, Vec<usize>),
+    Empty(DataType, Vec<usize>),
 }
 
 impl Held {
@@ -144,9 +144,9 @@ impl Held {
         }
     }
 
-    fn kind(&self) -> Kind {
-        let (Self::Tensor(Tensor { kind, .. }) | Self::Empty(kind, _)) = self;
-        *kind
+    fn dtype(&self) -> DataType {
+        let (Self::Tensor(Tensor { dtype, .. }) | Self::Empty(dtype, _)) = self;
+        *dtype
     }
 
     fn shape(&self) -> &[usize] {
@@ -157,13 +157,13 @@ impl Held {
 
 impl<'a> Importer<'a> {
     /// Opens a graph's scope. Returns its nodes in order, or lists all of its operators that nothing implements.
-    fn enter(&mut self, graph: &'a schema::Graph) -> Result<Vec<&'a Node>> {
+    fn enter(&mut self, graph: &'a GraphProto) -> Result<Vec<&'a NodeProto>> {
         ensure_supported!(
             self.scopes.len() <= MAX_NESTING,
             "subgraphs are nested past the limit of {MAX_NESTING}"
         );
         ensure_supported!(
-            graph.sparse_initializers.is_empty(),
+            !graph.has_sparse_initializers,
             "sparse initializers are not implemented"
         );
         let (nodes, mut readers) = (order::sorted(graph)?, HashMap::<_, Vec<_>>::new());
@@ -177,7 +177,7 @@ impl<'a> Importer<'a> {
             }
         }
         if !missing.is_empty() {
-            let line = |(code, nodes): (&String, &Vec<&Node>)| {
+            let line = |(code, nodes): (&String, &Vec<&NodeProto>)| {
                 let others = if nodes.len() > 1 {
                     format!(" and {} more", nodes.len() - 1)
                 } else {
@@ -219,7 +219,7 @@ impl<'a> Importer<'a> {
         Ok(nodes)
     }
 
-    fn why_missing(&self, node: &Node) -> String {
+    fn why_missing(&self, node: &NodeProto) -> String {
         let is_function = self
             .model
             .functions
@@ -236,7 +236,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Imports the nodes of the innermost scope, and returns its outputs.
-    fn nodes(&mut self, graph: &'a schema::Graph, nodes: &[&'a Node]) -> Result<Vec<Held>> {
+    fn nodes(&mut self, graph: &'a GraphProto, nodes: &[&'a NodeProto]) -> Result<Vec<Held>> {
         for &node in nodes {
             self.node(node).map_err(|error| {
                 self.composer
@@ -254,7 +254,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Imports a subgraph without inputs in place, and returns its outputs.
-    fn call(&mut self, graph: &'a schema::Graph) -> Result<Vec<Held>> {
+    fn call(&mut self, graph: &'a GraphProto) -> Result<Vec<Held>> {
         ensure!(graph.inputs.is_empty(), "a branch cannot have inputs");
         let (nodes, name) = (self.enter(graph)?, self.composer.name.clone());
         let outputs = self.nodes(graph, &nodes);
@@ -263,7 +263,7 @@ impl<'a> Importer<'a> {
         outputs
     }
 
-    fn node(&mut self, node: &'a Node) -> Result<()> {
+    fn node(&mut self, node: &'a NodeProto) -> Result<()> {
         limits::check_operands(node.inputs.len().max(node.outputs.len()))?;
         let mut results = Layer::new(self, node)?.import()?.into_iter();
         for (position, name) in node.outputs.iter().enumerate() {
@@ -281,7 +281,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Such as `node "block/add", Add(f32[4], f32[4])`.
-    fn describe(&self, node: &Node) -> String {
+    fn describe(&self, node: &NodeProto) -> String {
         let ty = |name: &String| {
             let held = self
                 .scopes
@@ -289,7 +289,7 @@ impl<'a> Importer<'a> {
                 .rev()
                 .find_map(|scope| scope.held.get(name.as_str()));
             held.map_or("none".to_owned(), |held| {
-                format!("{}{:?}", held.kind(), held.shape()).replace(' ', "")
+                format!("{}{:?}", held.dtype(), held.shape()).replace(' ', "")
             })
         };
         let mut types: Vec<_> = node.inputs.iter().take(16).map(ty).collect();

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
-use super::schema::{Graph, Node};
+use super::schema::{GraphProto, NodeProto};
 use crate::error::ensure;
 use crate::{Error, Result};
 
 /// The names that a node reads, with those that its subgraphs take from around it.
-pub(super) fn reads(node: &Node) -> Vec<&str> {
+pub(super) fn reads(node: &NodeProto) -> Vec<&str> {
     let mut names: Vec<_> = node
         .inputs
         .iter()
@@ -39,7 +39,7 @@ pub(super) fn reads(node: &Node) -> Vec<&str> {
 
 /// The nodes that the outputs need, each after those that it reads. Constants come first, and otherwise the
 /// file's order stands.
-pub(super) fn sorted(graph: &Graph) -> Result<Vec<&Node>> {
+pub(super) fn sorted(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
     let mut makers = HashMap::new();
     for (index, node) in graph.nodes.iter().enumerate() {
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {

@@ -3,21 +3,21 @@
 use std::collections::HashSet;
 
 use super::layout::Tensor;
-use super::schema::{Dimension, Graph, Port};
-use super::{Held, Importer, Kind};
+use super::schema::{DimensionProto, GraphProto, ValueInfoProto};
+use super::{DataType, Held, Importer};
 use crate::error::{ensure, ensure_supported};
 use crate::ir::{Op, OpenDimension, TensorType};
 use crate::limits::shortened;
 use crate::{Error, Result};
 
 /// The open dimension that is named as a batch, or else an input's first, unless that is named as a length.
-fn batch_axis(dimensions: &[Dimension]) -> Option<usize> {
+fn batch_axis(dimensions: &[DimensionProto]) -> Option<usize> {
     const LENGTHS: [&str; 9] = [
         "seq", "time", "len", "sample", "frame", "step", "token", "height", "width",
     ];
 
     let says =
-        |dimension: &Dimension, word: &str| dimension.name.to_ascii_lowercase().contains(word);
+        |dimension: &DimensionProto, word: &str| dimension.name.to_ascii_lowercase().contains(word);
     let first = dimensions
         .first()
         .filter(|first| !LENGTHS.iter().any(|word| says(first, word)))
@@ -30,7 +30,7 @@ fn batch_axis(dimensions: &[Dimension]) -> Option<usize> {
 }
 
 /// The names that inputs have for their batch. One that stands beside another batch is none.
-fn batch_names<'p>(inputs: &[&'p Port]) -> HashSet<&'p str> {
+fn batch_names<'p>(inputs: &[&'p ValueInfoProto]) -> HashSet<&'p str> {
     let (mut batches, mut others) = (HashSet::from([""]), HashSet::new());
     for dimensions in inputs.iter().filter_map(|port| port.dimensions()) {
         if let Some(axis) = batch_axis(dimensions) {
@@ -44,17 +44,17 @@ fn batch_names<'p>(inputs: &[&'p Port]) -> HashSet<&'p str> {
 }
 
 /// The file's shapes with 1 for the batch, or an error that shows what to write in their place.
-fn default_shapes(inputs: &[&Port]) -> Result<Vec<Vec<usize>>> {
+fn default_shapes(inputs: &[&ValueInfoProto]) -> Result<Vec<Vec<usize>>> {
     let batches = batch_names(inputs);
     let (mut shapes, mut texts, mut complaint) = (Vec::new(), Vec::new(), None);
-    for port @ Port { name, .. } in inputs {
+    for port @ ValueInfoProto { name, .. } in inputs {
         let Some(dimensions) = port.dimensions() else {
             complaint.get_or_insert(format!("input {name:?} has no shape"));
             texts.push("[..]".to_owned());
             continue;
         };
         let (mut shape, mut words) = (Vec::new(), Vec::new());
-        for (axis, dimension @ Dimension { name: own, .. }) in dimensions.iter().enumerate() {
+        for (axis, dimension @ DimensionProto { name: own, .. }) in dimensions.iter().enumerate() {
             let is_one = batches.contains(own.as_str())
                 && (!own.is_empty() || batch_axis(dimensions) == Some(axis));
             let extent = dimension.fixed().or(is_one.then_some(1));
@@ -84,7 +84,7 @@ fn default_shapes(inputs: &[&Port]) -> Result<Vec<Vec<usize>>> {
     )
 }
 
-fn open_dimensions(inputs: &[&Port]) -> Vec<OpenDimension> {
+fn open_dimensions(inputs: &[&ValueInfoProto]) -> Vec<OpenDimension> {
     let mut open = Vec::new();
     for (input, port) in inputs.iter().enumerate() {
         for (axis, dimension) in port.dimensions().unwrap_or_default().iter().enumerate() {
@@ -100,7 +100,11 @@ fn open_dimensions(inputs: &[&Port]) -> Vec<OpenDimension> {
 
 impl<'a> Importer<'a> {
     /// Old files also list their initializers as inputs.
-    pub(super) fn inputs(&mut self, graph: &'a Graph, shapes: Option<&[Vec<usize>]>) -> Result<()> {
+    pub(super) fn inputs(
+        &mut self,
+        graph: &'a GraphProto,
+        shapes: Option<&[Vec<usize>]>,
+    ) -> Result<()> {
         let stored: HashSet<_> = graph
             .initializers
             .iter()
@@ -111,12 +115,12 @@ impl<'a> Importer<'a> {
             .iter()
             .filter(|port| !stored.contains(&port.name))
             .collect();
-        let kind = |port: &&Port| {
-            let declared = port.declared().map(|declared| Kind(declared.kind));
+        let dtype = |port: &&ValueInfoProto| {
+            let declared = port.declared().map(|declared| DataType(declared.dtype));
             declared
                 .ok_or_else(|| Error::unsupported(format!("input {:?} is no tensor", port.name)))
         };
-        let kinds: Vec<_> = inputs.iter().map(kind).collect::<Result<_>>()?;
+        let dtypes: Vec<_> = inputs.iter().map(dtype).collect::<Result<_>>()?;
         if shapes.is_none() {
             self.composer.graph.open_dimensions = open_dimensions(&inputs);
         }
@@ -127,7 +131,9 @@ impl<'a> Importer<'a> {
             found == expected,
             "`input_shapes` has {found} shapes, but the model has {expected} inputs"
         );
-        for ((port @ Port { name, .. }, shape), kind) in inputs.into_iter().zip(shapes).zip(kinds) {
+        for ((port @ ValueInfoProto { name, .. }, shape), dtype) in
+            inputs.into_iter().zip(shapes).zip(dtypes)
+        {
             let rank = port.dimensions().map_or(shape.len(), <[_]>::len);
             ensure!(
                 shape.len() == rank,
@@ -136,25 +142,25 @@ impl<'a> Importer<'a> {
             ensure_supported!(!shape.contains(&0), "input {name:?} has no elements");
             self.is_resized |= port.dimensions().is_none_or(|all| {
                 all.iter()
-                    .map(Dimension::fixed)
+                    .map(DimensionProto::fixed)
                     .ne(shape.iter().copied().map(Some))
             });
             self.composer.name.clone_from(name);
-            let value = kind.element().and_then(|element| {
+            let value = dtype.element().and_then(|element| {
                 self.composer
                     .add(Op::Input, &[], TensorType::new(element, shape))
             });
             let value = value.map_err(|error| error.within(format_args!("input {name:?}")))?;
             self.bind(
                 name,
-                Held::Tensor(Tensor::dense(&self.composer, value, kind)),
+                Held::Tensor(Tensor::dense(&self.composer, value, dtype)),
             )?;
         }
         Ok(())
     }
 
     /// Their declared shapes are not read. Editing a graph often leaves those stale, and runtimes go by their own too.
-    pub(super) fn outputs(&mut self, graph: &Graph, results: Vec<Held>) -> Result<()> {
+    pub(super) fn outputs(&mut self, graph: &GraphProto, results: Vec<Held>) -> Result<()> {
         for (port, held) in graph.outputs.iter().zip(results) {
             self.output(port, held)
                 .map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
@@ -162,25 +168,25 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn output(&mut self, port: &Port, held: Held) -> Result<()> {
+    fn output(&mut self, port: &ValueInfoProto, held: Held) -> Result<()> {
         self.composer.name.clone_from(&port.name);
         // Integers keep their scale, which tells the user what they mean.
         let tensor = held.tensor()?;
-        let tensor = if tensor.kind == Kind::F32 {
+        let tensor = if tensor.dtype == DataType::F32 {
             tensor.real(&mut self.composer)?
         } else {
             tensor
         };
-        let kind = tensor.kind;
+        let dtype = tensor.dtype;
         ensure_supported!(
-            kind.storage() == Some(self.composer.element(tensor.value)),
-            "it cannot be {kind}"
+            dtype.storage() == Some(self.composer.element(tensor.value)),
+            "it cannot be {dtype}"
         );
-        let declared = port.declared().map_or(0, |it| it.kind);
+        let declared = port.declared().map_or(0, |it| it.dtype);
         ensure!(
-            declared == 0 || Kind(declared) == kind,
-            "it is {kind}, but the file says {}",
-            Kind(declared)
+            declared == 0 || DataType(declared) == dtype,
+            "it is {dtype}, but the file says {}",
+            DataType(declared)
         );
         let value = tensor.plain(&mut self.composer)?;
         self.composer.graph.add_output(&port.name, value);

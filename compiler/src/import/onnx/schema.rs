@@ -1,93 +1,154 @@
-//! The fields of ONNX's Protocol Buffers that nnbake reads.
+//! The messages and fields of `onnx.proto` that nnbake reads.
 
-use prost::Message;
-use prost::bytes::Bytes;
+use std::ops::Range;
 
-#[derive(Message)]
-pub(in crate::import) struct Model {
-    #[prost(message, optional, tag = "7")]
-    pub(super) graph: Option<Graph>,
-    #[prost(message, repeated, tag = "8")]
-    pub(super) opsets: Vec<Opset>,
-    #[prost(message, repeated, tag = "25")]
-    pub(super) functions: Vec<Function>,
+use super::wire::{Field, Message};
+use crate::Result;
+
+#[derive(Default)]
+pub(in crate::import) struct ModelProto {
+    pub(super) graph: Option<GraphProto>,
+    pub(super) opsets: Vec<OpsetProto>,
+    pub(super) functions: Vec<FunctionProto>,
 }
 
-#[derive(Message)]
-pub(super) struct Opset {
-    #[prost(string, tag = "1")]
+impl Message for ModelProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            7 => field.merge_into(self.graph.get_or_insert_default())?,
+            8 => self.opsets.push(field.message()?),
+            25 => self.functions.push(field.message()?),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// `OperatorSetIdProto`.
+#[derive(Default)]
+pub(super) struct OpsetProto {
     pub domain: String,
-    #[prost(int64, tag = "2")]
     pub version: i64,
 }
 
-#[derive(Message)]
-pub(super) struct Function {
-    #[prost(string, tag = "1")]
+impl Message for OpsetProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.domain = field.string()?,
+            2 => self.version = field.int64()?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct FunctionProto {
     pub name: String,
-    #[prost(string, tag = "10")]
     pub domain: String,
 }
 
-#[derive(Message)]
-pub(super) struct Graph {
-    #[prost(message, repeated, tag = "1")]
-    pub nodes: Vec<Node>,
-    #[prost(message, repeated, tag = "5")]
-    pub initializers: Vec<Constant>,
-    #[prost(message, repeated, tag = "11")]
-    pub inputs: Vec<Port>,
-    #[prost(message, repeated, tag = "12")]
-    pub outputs: Vec<Port>,
-    #[prost(message, repeated, tag = "13")]
-    pub annotations: Vec<Port>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializers: Vec<Bytes>,
+impl Message for FunctionProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.name = field.string()?,
+            10 => self.domain = field.string()?,
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
-#[derive(Message)]
-pub(super) struct Node {
-    /// An empty name leaves a port out.
-    #[prost(string, repeated, tag = "1")]
+#[derive(Default)]
+pub(super) struct GraphProto {
+    pub nodes: Vec<NodeProto>,
+    pub initializers: Vec<TensorProto>,
+    pub inputs: Vec<ValueInfoProto>,
+    pub outputs: Vec<ValueInfoProto>,
+    /// The declared types of intermediate tensors.
+    pub value_info: Vec<ValueInfoProto>,
+    pub has_sparse_initializers: bool,
+}
+
+impl Message for GraphProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.nodes.push(field.message()?),
+            5 => self.initializers.push(field.message()?),
+            11 => self.inputs.push(field.message()?),
+            12 => self.outputs.push(field.message()?),
+            13 => self.value_info.push(field.message()?),
+            15 => {
+                field.bytes()?;
+                self.has_sparse_initializers = true;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct NodeProto {
+    /// An empty name stands for an optional input that is left out.
     pub inputs: Vec<String>,
-    #[prost(string, repeated, tag = "2")]
     pub outputs: Vec<String>,
-    #[prost(string, tag = "3")]
     pub name: String,
-    #[prost(string, tag = "4")]
     pub operator: String,
-    #[prost(message, repeated, tag = "5")]
-    pub attributes: Vec<Attribute>,
-    #[prost(string, tag = "7")]
+    pub attributes: Vec<AttributeProto>,
     pub domain: String,
 }
 
-#[derive(Message)]
-pub(super) struct Attribute {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(float, tag = "2")]
-    pub float: f32,
-    #[prost(int64, tag = "3")]
-    pub int: i64,
-    #[prost(bytes = "vec", tag = "4")]
-    pub text: Vec<u8>,
-    #[prost(message, optional, boxed, tag = "5")]
-    pub tensor: Option<Box<Constant>>,
-    #[prost(message, optional, boxed, tag = "6")]
-    pub graph: Option<Box<Graph>>,
-    #[prost(float, repeated, tag = "7")]
-    pub floats: Vec<f32>,
-    #[prost(int64, repeated, tag = "8")]
-    pub ints: Vec<i64>,
-    #[prost(bytes = "vec", repeated, tag = "9")]
-    pub texts: Vec<Vec<u8>>,
-    /// Which field counts: one less than its tag.
-    #[prost(int32, tag = "20")]
-    pub form: i32,
+impl Message for NodeProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.inputs.push(field.string()?),
+            2 => self.outputs.push(field.string()?),
+            3 => self.name = field.string()?,
+            4 => self.operator = field.string()?,
+            5 => self.attributes.push(field.message()?),
+            7 => self.domain = field.string()?,
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
-impl Attribute {
+#[derive(Default)]
+pub(super) struct AttributeProto {
+    pub name: String,
+    pub float: f32,
+    pub int: i64,
+    pub text: Vec<u8>,
+    pub tensor: Option<Box<TensorProto>>,
+    pub graph: Option<Box<GraphProto>>,
+    pub floats: Vec<f32>,
+    pub ints: Vec<i64>,
+    pub texts: Vec<Vec<u8>>,
+    /// Which of the fields above holds the value: one of the constants below.
+    pub ty: i32,
+}
+
+impl Message for AttributeProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.name = field.string()?,
+            2 => self.float = field.float()?,
+            3 => self.int = field.int64()?,
+            4 => self.text = field.bytes()?.to_vec(),
+            5 => field.merge_into(self.tensor.get_or_insert_default().as_mut())?,
+            6 => field.merge_into(self.graph.get_or_insert_default().as_mut())?,
+            7 => field.append_floats(&mut self.floats)?,
+            8 => field.append_int64s(&mut self.ints)?,
+            9 => self.texts.push(field.bytes()?.to_vec()),
+            20 => self.ty = field.int32()?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl AttributeProto {
     pub const FLOAT: i32 = 1;
     pub const INT: i32 = 2;
     pub const TEXT: i32 = 3;
@@ -98,77 +159,143 @@ impl Attribute {
     pub const TEXTS: i32 = 8;
 }
 
-#[derive(Message)]
-pub(super) struct Constant {
-    #[prost(int64, repeated, tag = "1")]
+#[derive(Default)]
+pub(super) struct TensorProto {
     pub shape: Vec<i64>,
-    #[prost(int32, tag = "2")]
-    pub kind: i32,
-    #[prost(float, repeated, tag = "4")]
+    pub dtype: i32,
     pub floats: Vec<f32>,
-    /// An entry for each element that is no wider, or for each byte of narrower ones.
-    #[prost(int32, repeated, tag = "5")]
+    /// One entry for each element of 8 to 32 bits, or for each byte of narrower elements.
     pub ints: Vec<i32>,
-    #[prost(int64, repeated, tag = "7")]
     pub longs: Vec<i64>,
-    #[prost(string, tag = "8")]
     pub name: String,
-    #[prost(bytes = "bytes", optional, tag = "9")]
-    pub raw: Option<Bytes>,
-    #[prost(double, repeated, tag = "10")]
+    /// Where `raw_data` is in the file.
+    pub raw: Option<Range<usize>>,
     pub doubles: Vec<f64>,
-    #[prost(message, repeated, tag = "13")]
-    pub external: Vec<Entry>,
-    #[prost(bool, tag = "14")]
+    pub external: Vec<EntryProto>,
     pub is_external: bool,
 }
 
-#[derive(Message)]
-pub(super) struct Entry {
-    #[prost(string, tag = "1")]
+impl Message for TensorProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => field.append_int64s(&mut self.shape)?,
+            2 => self.dtype = field.int32()?,
+            4 => field.append_floats(&mut self.floats)?,
+            5 => field.append_int32s(&mut self.ints)?,
+            7 => field.append_int64s(&mut self.longs)?,
+            8 => self.name = field.string()?,
+            9 => self.raw = Some(field.byte_range()?),
+            10 => field.append_doubles(&mut self.doubles)?,
+            13 => self.external.push(field.message()?),
+            14 => self.is_external = field.int64()? != 0,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// `StringStringEntryProto`.
+#[derive(Default)]
+pub(super) struct EntryProto {
     pub key: String,
-    #[prost(string, tag = "2")]
     pub value: String,
 }
 
-#[derive(Message)]
-pub(super) struct Port {
-    #[prost(string, tag = "1")]
+impl Message for EntryProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.key = field.string()?,
+            2 => self.value = field.string()?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ValueInfoProto {
     pub name: String,
-    #[prost(message, optional, tag = "2")]
-    pub ty: Option<Type>,
+    pub ty: Option<TypeProto>,
+}
+
+impl Message for ValueInfoProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.name = field.string()?,
+            2 => field.merge_into(self.ty.get_or_insert_default())?,
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
 /// Sequences, maps and optionals have no `tensor`.
-#[derive(Message)]
-pub(super) struct Type {
-    #[prost(message, optional, tag = "1")]
-    pub tensor: Option<Declared>,
+#[derive(Default)]
+pub(super) struct TypeProto {
+    pub tensor: Option<TensorTypeProto>,
 }
 
-#[derive(Message)]
-pub(super) struct Declared {
-    #[prost(int32, tag = "1")]
-    pub kind: i32,
-    #[prost(message, optional, tag = "2")]
-    pub shape: Option<Shape>,
+impl Message for TypeProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        if field.number == 1 {
+            field.merge_into(self.tensor.get_or_insert_default())?;
+        }
+        Ok(())
+    }
 }
 
-#[derive(Message)]
-pub(super) struct Shape {
-    #[prost(message, repeated, tag = "1")]
-    pub dimensions: Vec<Dimension>,
+/// `TypeProto.Tensor`.
+#[derive(Default)]
+pub(super) struct TensorTypeProto {
+    pub dtype: i32,
+    pub shape: Option<ShapeProto>,
 }
 
-#[derive(Message)]
-pub(super) struct Dimension {
-    #[prost(int64, optional, tag = "1")]
+impl Message for TensorTypeProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.dtype = field.int32()?,
+            2 => field.merge_into(self.shape.get_or_insert_default())?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// `TensorShapeProto`.
+#[derive(Default)]
+pub(super) struct ShapeProto {
+    pub dimensions: Vec<DimensionProto>,
+}
+
+impl Message for ShapeProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        if field.number == 1 {
+            self.dimensions.push(field.message()?);
+        }
+        Ok(())
+    }
+}
+
+/// `TensorShapeProto.Dimension`.
+#[derive(Default)]
+pub(super) struct DimensionProto {
     pub extent: Option<i64>,
-    #[prost(string, tag = "2")]
     pub name: String,
 }
 
-impl Node {
+impl Message for DimensionProto {
+    fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        match field.number {
+            1 => self.extent = Some(field.int64()?),
+            2 => self.name = field.string()?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl NodeProto {
     pub fn is_standard(&self) -> bool {
         is_standard(&self.domain)
     }
@@ -182,11 +309,12 @@ impl Node {
         }
     }
 
+    /// The node's name, or that of its first output if it has none.
     pub fn label(&self) -> &str {
-        self.outputs
-            .first()
-            .filter(|_| self.name.is_empty())
-            .unwrap_or(&self.name)
+        match self.outputs.first() {
+            Some(output) if self.name.is_empty() => output,
+            _ => &self.name,
+        }
     }
 }
 
@@ -194,18 +322,18 @@ pub(super) fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-impl Port {
-    pub fn declared(&self) -> Option<&Declared> {
+impl ValueInfoProto {
+    pub fn declared(&self) -> Option<&TensorTypeProto> {
         self.ty.as_ref()?.tensor.as_ref()
     }
 
-    pub fn dimensions(&self) -> Option<&[Dimension]> {
+    pub fn dimensions(&self) -> Option<&[DimensionProto]> {
         Some(&self.declared()?.shape.as_ref()?.dimensions)
     }
 }
 
-impl Dimension {
-    /// Some exporters write -1 for an open one.
+impl DimensionProto {
+    /// The extent, unless it is open. Some exporters write -1 for an open one.
     pub fn fixed(&self) -> Option<usize> {
         self.extent?.try_into().ok()
     }

@@ -1,103 +1,110 @@
 //! Models that are too many, or too slight, for a file each.
 
 use super::schema::{
-    Attribute, Constant, Declared, Dimension, Graph, Model, Node, Opset, Port, Shape, Type,
+    AttributeProto, DimensionProto, GraphProto, ModelProto, NodeProto, OpsetProto, ShapeProto,
+    TensorProto, TensorTypeProto, TypeProto, ValueInfoProto,
 };
-use super::{Kind, import};
+use super::{DataType, import};
 use crate::extension::Extensions;
 use crate::{Options, Result, eval};
 
-fn port(name: &str, kind: Kind, shape: &[i64]) -> Port {
-    let dimensions = shape.iter().map(|&extent| Dimension {
+fn port(name: &str, dtype: DataType, shape: &[i64]) -> ValueInfoProto {
+    let dimensions = shape.iter().map(|&extent| DimensionProto {
         extent: Some(extent),
         name: String::new(),
     });
-    let declared = Declared {
-        kind: kind.0,
-        shape: Some(Shape {
+    let declared = TensorTypeProto {
+        dtype: dtype.0,
+        shape: Some(ShapeProto {
             dimensions: dimensions.collect(),
         }),
     };
-    Port {
+    ValueInfoProto {
         name: name.to_owned(),
-        ty: Some(Type {
+        ty: Some(TypeProto {
             tensor: Some(declared),
         }),
     }
 }
 
-fn longs(name: &str, longs: &[i64]) -> Constant {
+fn longs(name: &str, longs: &[i64]) -> TensorProto {
     let shape = vec![longs.len() as i64];
-    Constant {
+    TensorProto {
         name: name.to_owned(),
-        kind: Kind::I64.0,
+        dtype: DataType::I64.0,
         shape,
         longs: longs.to_vec(),
-        ..Constant::default()
+        ..TensorProto::default()
     }
 }
 
-fn floats(name: &str, floats: &[f32]) -> Constant {
+fn floats(name: &str, floats: &[f32]) -> TensorProto {
     let shape = vec![floats.len() as i64];
-    Constant {
+    TensorProto {
         name: name.to_owned(),
-        kind: Kind::F32.0,
+        dtype: DataType::F32.0,
         shape,
         floats: floats.to_vec(),
-        ..Constant::default()
+        ..TensorProto::default()
     }
 }
 
-fn text(name: &str, text: &str) -> Attribute {
-    Attribute {
+fn text(name: &str, text: &str) -> AttributeProto {
+    AttributeProto {
         name: name.to_owned(),
-        form: Attribute::TEXT,
+        ty: AttributeProto::TEXT,
         text: text.into(),
-        ..Attribute::default()
+        ..AttributeProto::default()
     }
 }
 
 /// One node from the input "x" to the output "y".
-fn graph(operator: &str, input: Port, operands: &[&str], initializers: Vec<Constant>) -> Graph {
-    let node = Node {
+fn graph(
+    operator: &str,
+    input: ValueInfoProto,
+    operands: &[&str],
+    initializers: Vec<TensorProto>,
+) -> GraphProto {
+    let node = NodeProto {
         operator: operator.to_owned(),
         inputs: operands.iter().map(|&name| name.to_owned()).collect(),
         outputs: vec!["y".to_owned()],
-        ..Node::default()
+        ..NodeProto::default()
     };
-    let outputs = vec![Port {
+    let outputs = vec![ValueInfoProto {
         name: "y".to_owned(),
         ty: None,
     }];
-    Graph {
+    GraphProto {
         nodes: vec![node],
         inputs: vec![input],
         outputs,
         initializers,
-        ..Graph::default()
+        ..GraphProto::default()
     }
 }
 
 fn run<In: bytemuck::Pod, Out: bytemuck::Pod>(
-    graph: Graph,
+    graph: GraphProto,
     opsets: &[i64],
     input: &[In],
 ) -> Result<Vec<Out>> {
     let opsets = opsets
         .iter()
-        .map(|&version| Opset {
+        .map(|&version| OpsetProto {
             domain: String::new(),
             version,
         })
         .collect();
-    let model = Model {
+    let model = ModelProto {
         graph: Some(graph),
         opsets,
         functions: Vec::new(),
     };
     let graph = import(
         &model,
-        (None, 0),
+        &[],
+        None,
         &Extensions::load(&[])?,
         &Options::default(),
     )?;
@@ -121,15 +128,15 @@ fn a_nearest_resize_picks_the_pixels_that_onnx_runtime_does() {
         .collect();
     assert_eq!(lines.clone().count(), 44);
     for line in lines {
-        let [form, coordinates, rounding, expected] = line.split(' ').collect::<Vec<_>>()[..]
+        let [target, coordinates, rounding, expected] = line.split(' ').collect::<Vec<_>>()[..]
         else {
             panic!("{line}");
         };
         let mut checksum = 0_u32;
         for &(from, to) in &pairs {
-            let input = port("x", Kind::I32, &[from.into()]);
+            let input = port("x", DataType::I32, &[from.into()]);
             let scale = (f64::from(to) + 0.25) / f64::from(from);
-            let mut graph = match form {
+            let mut graph = match target {
                 "sizes" => graph(
                     "Resize",
                     input,
@@ -161,7 +168,7 @@ fn of_two_opsets_the_highest_counts() {
     let share = |opsets: &[i64]| {
         let softmax = graph(
             "Softmax",
-            port("x", Kind::F32, &[1, 2, 2]),
+            port("x", DataType::F32, &[1, 2, 2]),
             &["x"],
             Vec::new(),
         );
@@ -175,9 +182,9 @@ fn of_two_opsets_the_highest_counts() {
 
 #[test]
 fn stale_shapes_change_nothing() {
-    let mut graph = graph("Neg", port("x", Kind::I32, &[3]), &["x"], Vec::new());
-    graph.outputs = vec![port("y", Kind::I32, &[1, 4])];
-    graph.annotations = vec![port("y", Kind::I32, &[5])];
+    let mut graph = graph("Neg", port("x", DataType::I32, &[3]), &["x"], Vec::new());
+    graph.outputs = vec![port("y", DataType::I32, &[1, 4])];
+    graph.value_info = vec![port("y", DataType::I32, &[5])];
     assert_eq!(
         run::<i32, i32>(graph, &[17], &[1, 2, 3]).unwrap(),
         [-1, -2, -3]
@@ -190,7 +197,7 @@ fn an_old_one_hot_fails_on_just_the_indices_that_are_ambiguous() {
         let constants = vec![longs("depth", &[3]), longs("values", &[0, 1])];
         let graph = graph(
             "OneHot",
-            port("x", Kind::I64, &[1]),
+            port("x", DataType::I64, &[1]),
             &["x", "depth", "values"],
             constants,
         );
@@ -208,7 +215,7 @@ fn an_old_one_hot_fails_on_just_the_indices_that_are_ambiguous() {
 #[test]
 fn wide_integers_keep_their_last_bits() {
     let reduced = |operator: &str, numbers: [i64; 3]| {
-        let graph = graph(operator, port("x", Kind::I64, &[3]), &["x"], Vec::new());
+        let graph = graph(operator, port("x", DataType::I64, &[3]), &["x"], Vec::new());
         run::<i64, i64>(graph, &[18], &numbers).unwrap()[0]
     };
     assert_eq!(
@@ -227,7 +234,7 @@ fn wide_integers_keep_their_last_bits() {
 
     let power = graph(
         "Pow",
-        port("x", Kind::I64, &[1]),
+        port("x", DataType::I64, &[1]),
         &["x", "n"],
         vec![floats("n", &[39.0])],
     );

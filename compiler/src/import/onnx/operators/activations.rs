@@ -4,7 +4,7 @@ use crate::Result;
 use crate::compose::x;
 use crate::error::ensure;
 use crate::formulas::{self, quantize_bounds};
-use crate::import::onnx::Kind;
+use crate::import::onnx::DataType;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::ir::BinaryOp::{Less, Max, Min};
@@ -45,9 +45,9 @@ pub(super) fn relu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 }
 
 pub(super) fn clip(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let kind = layer.held(0)?.kind();
+    let dtype = layer.held(0)?.dtype();
     // A bound that is left out is the furthest finite number.
-    let defaults = if kind == Kind::F32 {
+    let defaults = if dtype == DataType::F32 {
         Bounds::FINITE
     } else {
         Bounds::NONE
@@ -59,8 +59,8 @@ pub(super) fn clip(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     for (bound, limit) in bounds.iter_mut().zip(&limits) {
         if let Some(limit) = limit {
             ensure!(
-                limit.count() == 1 && limit.kind == kind,
-                "a bound must be one {kind}"
+                limit.count() == 1 && limit.dtype == dtype,
+                "a bound must be one {dtype}"
             );
             // A bound that only a run knows, or that a clamp cannot hold exactly, is marked as NaN.
             let known = layer
@@ -84,9 +84,9 @@ pub(super) fn clip(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         .iter()
         .zip(steps)
         .try_fold(input, |input, (limit, (op, default))| match limit {
-            Some(limit) => layer.compute(&[&input, limit], x(1).with(op, x(0)), kind),
+            Some(limit) => layer.compute(&[&input, limit], x(1).with(op, x(0)), dtype),
             None if default.is_finite() => {
-                layer.compute(&[&input], Expr::from(default).with(op, x(0)), kind)
+                layer.compute(&[&input], Expr::from(default).with(op, x(0)), dtype)
             }
             None => Ok(input),
         })

@@ -7,7 +7,7 @@ use crate::formulas::{Addition, wrapped};
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::import::onnx::layout::aligned;
-use crate::import::onnx::{Held, Kind};
+use crate::import::onnx::{DataType, Held};
 use crate::ir::BinaryOp::{Add, Equal, Less, Rem};
 use crate::ir::{BinaryOp, Expr, Op, Scalar};
 
@@ -20,16 +20,16 @@ fn alike<const N: usize>(
     expr: impl FnOnce(Number<'_>) -> Expr,
 ) -> Result<Tensor> {
     let inputs = inputs(layer, 0..N)?;
-    let (kind, element) = (inputs[0].kind, inputs[0].kind.element()?);
+    let (dtype, element) = (inputs[0].dtype, inputs[0].dtype.element()?);
     let expr = expr(&|number| Scalar::of(element.domain(), number).into());
     layer.compute(
         &Vec::from_iter(&inputs),
-        if kind == Kind::BOOL {
+        if dtype == DataType::BOOL {
             expr
         } else {
             wrapped(expr, element)
         },
-        kind,
+        dtype,
     )
 }
 
@@ -38,7 +38,7 @@ fn inputs(layer: &mut Layer<'_, '_>, positions: std::ops::Range<usize>) -> Resul
         .map(|position| layer.input(position))
         .collect::<Result<_>>()?;
     ensure!(
-        inputs.iter().all(|input| input.kind == inputs[0].kind),
+        inputs.iter().all(|input| input.dtype == inputs[0].dtype),
         "its inputs differ in their type"
     );
     Ok(inputs)
@@ -69,7 +69,7 @@ pub(super) fn add(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         let (operands, order) = aligned(layer, &terms.each_ref())?;
         let ty = result.ty(layer.shape(operands[0]));
         let sum = layer.add(Op::Map(addition.formula()), &operands, ty)?;
-        return Ok(Tensor::new(layer, sum, Kind::F32, order));
+        return Ok(Tensor::new(layer, sum, DataType::F32, order));
     }
     binary(layer, Add)
 }
@@ -79,10 +79,10 @@ pub(super) fn variadic(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor
     let expr = if op == Add {
         x(0) + x(1)
     } else {
-        Nan::Kept.extreme(op, inputs[0].kind.element()?)
+        Nan::Kept.extreme(op, inputs[0].dtype.element()?)
     };
     let combine =
-        |so_far: Tensor, next: &Tensor| layer.compute(&[&so_far, next], expr.clone(), next.kind);
+        |so_far: Tensor, next: &Tensor| layer.compute(&[&so_far, next], expr.clone(), next.dtype);
     inputs[1..].iter().try_fold(inputs[0].clone(), combine)
 }
 
@@ -111,17 +111,17 @@ pub(super) fn pow(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (base, exponent) = (layer.input(0)?, layer.input(1)?);
     let (operands, order) = aligned(layer, &[&base, &exponent])?;
     let power = layer.power(operands[0], operands[1])?;
-    Ok(Tensor::new(layer, power, base.kind, order))
+    Ok(Tensor::new(layer, power, base.dtype, order))
 }
 
 pub(super) fn compare(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Tensor> {
     let inputs = inputs(layer, 0..2)?;
-    layer.compute(&Vec::from_iter(&inputs), expr, Kind::BOOL)
+    layer.compute(&Vec::from_iter(&inputs), expr, DataType::BOOL)
 }
 
 pub(super) fn test(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Tensor> {
     let input = layer.input(0)?;
-    layer.compute(&[&input], expr, Kind::BOOL)
+    layer.compute(&[&input], expr, DataType::BOOL)
 }
 
 pub(super) fn is_inf(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
@@ -139,49 +139,53 @@ pub(super) fn select(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     layer.compute(
         &[&condition, &choices[0], &choices[1]],
         x(0).select(x(1), x(2)),
-        choices[0].kind,
+        choices[0].dtype,
     )
 }
 
-pub(super) fn converted(layer: &mut Layer<'_, '_>, tensor: &Tensor, kind: Kind) -> Result<Tensor> {
-    let value = match kind {
-        _ if kind == tensor.kind => tensor.value,
-        Kind::BOOL => layer.truth(tensor.value)?,
-        _ => layer.cast(tensor.value, kind.element()?)?,
+pub(super) fn converted(
+    layer: &mut Layer<'_, '_>,
+    tensor: &Tensor,
+    dtype: DataType,
+) -> Result<Tensor> {
+    let value = match dtype {
+        _ if dtype == tensor.dtype => tensor.value,
+        DataType::BOOL => layer.truth(tensor.value)?,
+        _ => layer.cast(tensor.value, dtype.element()?)?,
     };
     Ok(Tensor {
         value,
-        kind,
+        dtype,
         ..tensor.clone()
     })
 }
 
 /// Also `CastLike`.
 pub(super) fn cast(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let kind = match layer.node.operator.as_str() {
-        "Cast" => Kind(layer.required_int("to")?.try_into().unwrap_or(0)),
-        _ => layer.held(1)?.kind(),
+    let dtype = match layer.node.operator.as_str() {
+        "Cast" => DataType(layer.required_int("to")?.try_into().unwrap_or(0)),
+        _ => layer.held(1)?.dtype(),
     };
     // Both are for 8-bit floats.
     ["saturate", "round_mode"]
         .into_iter()
         .for_each(|name| layer.ignore(name));
     Ok(vec![match layer.held(0)? {
-        Held::Empty(_, shape) => Held::Empty(kind, shape),
-        Held::Tensor(tensor) if tensor.kind == Kind::F64 && kind != Kind::F64 => {
-            let value = match kind {
-                Kind::BOOL => layer.truth_of_doubles(tensor.value)?,
-                _ => layer.cast_doubles(tensor.value, kind.element()?)?,
+        Held::Empty(_, shape) => Held::Empty(dtype, shape),
+        Held::Tensor(tensor) if tensor.dtype == DataType::F64 && dtype != DataType::F64 => {
+            let value = match dtype {
+                DataType::BOOL => layer.truth_of_doubles(tensor.value)?,
+                _ => layer.cast_doubles(tensor.value, dtype.element()?)?,
             };
             Held::Tensor(Tensor {
                 value,
-                kind,
+                dtype,
                 ..tensor
             })
         }
         Held::Tensor(tensor) => {
             let real = tensor.real(layer)?;
-            Held::Tensor(converted(layer, &real, kind)?)
+            Held::Tensor(converted(layer, &real, dtype)?)
         }
     }])
 }

@@ -6,7 +6,7 @@ use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::Held;
 use crate::import::onnx::layer::{Layer, missing};
 use crate::import::onnx::layout::Tensor;
-use crate::import::onnx::schema::Attribute;
+use crate::import::onnx::schema::AttributeProto;
 
 pub(super) fn dropout(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     ["ratio", "seed"]
@@ -23,7 +23,7 @@ pub(super) fn dropout(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let mut graph = |name| {
         layer
-            .attribute(name, Attribute::GRAPH)?
+            .attribute(name, AttributeProto::GRAPH)?
             .and_then(|it| it.graph.as_deref())
             .ok_or_else(|| missing(name))
     };
@@ -52,10 +52,10 @@ pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
             otherwise.tensor()?.real(layer)?,
         );
         ensure!(
-            chosen.kind == otherwise.kind,
+            chosen.dtype == otherwise.dtype,
             "its branches give {} and {}",
-            chosen.kind,
-            otherwise.kind
+            chosen.dtype,
+            otherwise.dtype
         );
         ensure_supported!(
             chosen.shape == otherwise.shape,
@@ -67,7 +67,7 @@ pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
             .compute(
                 &[&condition, &chosen, &otherwise],
                 x(0).select(x(1), x(2)),
-                chosen.kind,
+                chosen.dtype,
             )
             .map(Held::Tensor)
     };

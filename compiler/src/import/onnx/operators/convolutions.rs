@@ -7,7 +7,7 @@ use crate::Result;
 use crate::compose::Arithmetic;
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
-use crate::import::onnx::Kind;
+use crate::import::onnx::DataType;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::ir::ElementType::{F32, I32};
@@ -64,7 +64,7 @@ pub(super) fn conv(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         result.reshaped(shape),
         Arithmetic::default(),
     )?;
-    from_images(layer, value, Kind::F32, input.rank())
+    from_images(layer, value, DataType::F32, input.rank())
 }
 
 pub(super) fn conv_integer(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
@@ -93,7 +93,7 @@ fn convolve_integers(
         &operands,
         TensorType::new(I32, shape),
     )?;
-    from_images(layer, sums, Kind::I32, input.rank())
+    from_images(layer, sums, DataType::I32, input.rank())
 }
 
 pub(super) fn conv_transpose(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
@@ -160,5 +160,5 @@ pub(super) fn conv_transpose(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     } else {
         layer.spread_conv(operands, (window, groups), skipped, result)?
     };
-    from_images(layer, value, Kind::F32, rank)
+    from_images(layer, value, DataType::F32, rank)
 }

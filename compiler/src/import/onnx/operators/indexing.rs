@@ -5,7 +5,7 @@ use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
-use crate::import::onnx::{Held, Kind};
+use crate::import::onnx::{DataType, Held};
 use crate::ir::BinaryOp::{Equal, Less, LessEqual, Min};
 use crate::ir::{Data, ElementType, Expr, Scalar, Value, dense_strides};
 use crate::limits::table_len;
@@ -14,8 +14,8 @@ use crate::{Error, Result};
 /// An input's indices as `i32` from the start, with the lengths along its last axis.
 fn indices(layer: &mut Layer<'_, '_>, position: usize, lengths: &[usize]) -> Result<Value> {
     let indices = layer.input(position)?;
-    let indices = if indices.kind == Kind::F32 {
-        super::arithmetic::converted(layer, &indices, Kind::I32)?
+    let indices = if indices.dtype == DataType::F32 {
+        super::arithmetic::converted(layer, &indices, DataType::I32)?
     } else {
         indices
     };
@@ -42,7 +42,7 @@ fn picked(layer: &mut Layer<'_, '_>, input: &Tensor, value: Value) -> Result<Ten
     } else {
         value
     };
-    Ok(layer.dense(value, input.kind))
+    Ok(layer.dense(value, input.dtype))
 }
 
 pub(super) fn gather(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
@@ -53,7 +53,7 @@ pub(super) fn gather(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         [&input.shape[..axis], &listed, &input.shape[axis + 1..]].concat(),
     );
     if shape.contains(&0) {
-        return Ok(vec![Held::Empty(input.kind, shape)]);
+        return Ok(vec![Held::Empty(input.dtype, shape)]);
     }
     let indices = indices(layer, 1, &[len]).and_then(|indices| layer.checked(indices, &[len]))?;
     let lone = (layer.ty(indices).count() == 1)
@@ -129,9 +129,9 @@ pub(super) fn scatter_nd(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (lengths, listed) = (indexed(layer, &input)?, layer.input(1)?.shape);
     let expected = [&listed[..listed.len() - 1], &input.shape[lengths.len()..]].concat();
     ensure!(
-        updates.shape == expected && updates.kind == input.kind,
+        updates.shape == expected && updates.dtype == input.dtype,
         "its updates must be {}{expected:?}",
-        input.kind
+        input.dtype
     );
     let indices = indices(layer, 1, lengths)?;
     let indices = layer
@@ -168,7 +168,7 @@ pub(super) fn scatter_nd(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let value = layer
         .gather(all, 0, sources, 0)
         .and_then(|value| layer.reshape(value, input.shape))?;
-    Ok(layer.dense(value, input.kind))
+    Ok(layer.dense(value, input.dtype))
 }
 
 /// Before opset 11, the standard has an index from `-depth` to -1 select nothing, and ONNX Runtime counts it from
@@ -211,15 +211,15 @@ pub(super) fn one_hot(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let value = layer.map(
         &operands,
         Expr::pick(2, 0, x(0).with(Equal, x(1))),
-        values.kind.element()?,
+        values.dtype.element()?,
     )?;
-    Ok(layer.dense(value, values.kind))
+    Ok(layer.dense(value, values.dtype))
 }
 
 pub(super) fn trilu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let (input, is_upper) = (layer.input(0)?, layer.flag("upper", true)?);
     ensure_supported!(input.rank() >= 2, "its input is no matrix");
-    let (shape, element) = (&input.shape[input.rank() - 2..], input.kind.element()?);
+    let (shape, element) = (&input.shape[input.rank() - 2..], input.dtype.element()?);
     let shift = match layer.optional_input(1)? {
         Some(shift) => layer
             .reshape(shift.value, [])
@@ -242,5 +242,5 @@ pub(super) fn trilu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         stays.select(x(0), Scalar::of(element.domain(), 0)),
         element,
     )?;
-    Ok(layer.dense(value, input.kind))
+    Ok(layer.dense(value, input.dtype))
 }

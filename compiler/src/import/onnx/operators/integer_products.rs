@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::onnx::Kind;
+use crate::import::onnx::DataType;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
 use crate::ir::{ElementType, Scalar, TensorType};
@@ -12,19 +12,19 @@ use crate::ir::{ElementType, Scalar, TensorType};
 fn bytes(layer: &mut Layer<'_, '_>, position: usize) -> Result<(Tensor, Tensor)> {
     let stored = layer.input(position)?;
     ensure!(
-        matches!(stored.kind, Kind::I8 | Kind::U8),
+        matches!(stored.dtype, DataType::I8 | DataType::U8),
         "input {position} must have bytes"
     );
     let zero_point = match layer.optional_input(position + 2)? {
         Some(given) => given,
         None => layer
-            .literal(stored.kind, Vec::new(), [Scalar::Int(0)].into_iter())?
+            .literal(stored.dtype, Vec::new(), [Scalar::Int(0)].into_iter())?
             .tensor()?,
     };
     ensure!(
-        zero_point.kind == stored.kind,
+        zero_point.dtype == stored.dtype,
         "the zero point of input {position} is no {}",
-        stored.kind
+        stored.dtype
     );
     Ok((stored, zero_point))
 }
@@ -44,9 +44,13 @@ pub(super) fn integer_product(
         "input 0 cannot have several zero points"
     );
     let zero_point = zero_point.reshaped(layer, &[])?;
-    let input = layer.compute(&[&input, &zero_point], x(0) - x(1), Kind::I16)?;
-    let middle = if weights.kind == Kind::U8 { 128 } else { 0 };
-    let signed = layer.compute(&[&weights], x(0) - middle, Kind::I8)?;
+    let input = layer.compute(&[&input, &zero_point], x(0) - x(1), DataType::I16)?;
+    let middle = if weights.dtype == DataType::U8 {
+        128
+    } else {
+        0
+    };
+    let signed = layer.compute(&[&weights], x(0) - middle, DataType::I8)?;
     let sums = product(layer, &input, &signed)?;
 
     let mut shape = weights.shape;
@@ -64,13 +68,13 @@ pub(super) fn integer_product(
         shape[channel_axis] = 1;
     }
     let ones = layer.filled(TensorType::new(ElementType::I8, shape), 1)?;
-    let ones = layer.dense(ones, Kind::I8);
+    let ones = layer.dense(ones, DataType::I8);
     let totals = product(layer, &input, &ones)?;
     let zero_points =
         zero_points.reshaped(layer, &[vec![zero_points.count()], vec![1; inner]].concat())?;
     layer.compute(
         &[&sums, &totals, &zero_points],
         x(0) - x(1) * (x(2) - middle),
-        Kind::I32,
+        DataType::I32,
     )
 }

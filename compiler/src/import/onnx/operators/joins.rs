@@ -5,7 +5,7 @@ use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axis, count};
 use crate::import::onnx::layer::{Layer, distinct_axes};
 use crate::import::onnx::layout::{Tensor, aligned, identity};
-use crate::import::onnx::{Held, Kind};
+use crate::import::onnx::{DataType, Held};
 use crate::ir::{Expr, Scalar};
 use crate::limits::table_len;
 use crate::{Error, Result};
@@ -24,11 +24,11 @@ pub(super) fn concat(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         return Ok(vec![first]);
     };
     let axis = axis(number, lead.rank())?;
-    for Tensor { kind, shape, .. } in &parts {
+    for Tensor { dtype, shape, .. } in &parts {
         let fits = shape.len() == lead.rank()
             && (0..shape.len()).all(|own| own == axis || shape[own] == lead.shape[own]);
         ensure!(
-            fits && *kind == lead.kind,
+            fits && *dtype == lead.dtype,
             "its inputs cannot be joined along axis {axis}"
         );
     }
@@ -76,7 +76,7 @@ pub(super) fn split(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         let mut shape = input.shape.clone();
         shape[axis] = size;
         if size == 0 {
-            return Ok(Held::Empty(input.kind, shape));
+            return Ok(Held::Empty(input.dtype, shape));
         }
         let value = layer.slice(input.value, input.place(axis), end - size..end)?;
         Ok(Held::Tensor(input.with(layer, value)))
@@ -135,7 +135,7 @@ pub(super) fn slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         (*extent, *stride) = (shape[axis], *stride * step as isize);
     }
     if shape.contains(&0) {
-        return Ok(vec![Held::Empty(input.kind, shape)]);
+        return Ok(vec![Held::Empty(input.dtype, shape)]);
     }
     let value = layer.strided(input.value, offset, &axes)?;
     Ok(vec![Held::Tensor(input.with(layer, value))])
@@ -169,7 +169,7 @@ pub(super) fn pad(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let fill = match layer.optional_input(2)? {
         None if number != Scalar::Float(0.0) => Some(
             layer
-                .literal(Kind::F32, Vec::new(), [number].into_iter())?
+                .literal(DataType::F32, Vec::new(), [number].into_iter())?
                 .tensor()?,
         ),
         fill => fill,
@@ -179,7 +179,7 @@ pub(super) fn pad(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
             .known(fill)
             .map(|it| it.is_some_and(|it| f64::from(it[0]) == 0.0))
     })?;
-    let keeps_scale = mode != "constant" || (is_zero && layer.held(0)?.kind() == Kind::F32);
+    let keeps_scale = mode != "constant" || (is_zero && layer.held(0)?.dtype() == DataType::F32);
     let input = if keeps_scale {
         layer.moved(0)?
     } else {
@@ -192,10 +192,10 @@ pub(super) fn pad(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     match fill {
         Some(fill) if mode == "constant" && !is_zero => {
             ensure!(
-                fill.kind == input.kind,
+                fill.dtype == input.dtype,
                 "it cannot pad {} with {}",
-                input.kind,
-                fill.kind
+                input.dtype,
+                fill.dtype
             );
             value = layer.pad(value, &added, fill.value)?;
         }

@@ -5,10 +5,10 @@ use super::quantized::Factors;
 use super::reductions::reduce;
 use crate::compose::{Arithmetic, x};
 use crate::error::{ensure, ensure_supported};
-use crate::import::onnx::Kind;
+use crate::import::onnx::DataType;
 use crate::import::onnx::layer::{Layer, missing};
 use crate::import::onnx::layout::{Tensor, identity};
-use crate::import::onnx::schema::Attribute;
+use crate::import::onnx::schema::AttributeProto;
 use crate::ir::ElementType::{F32, I32};
 use crate::ir::{BinaryOp, Epilogue, Op, TensorType, Value};
 use crate::{Error, Result};
@@ -42,7 +42,7 @@ fn multiply(
     let mut shape = layer.shape(value);
     let end = shape.len();
     shape.drain(end - 1 - usize::from(left.rank() == 1)..end - usize::from(right.rank() != 1));
-    layer.dense(value, Kind::F32).reshaped(layer, &shape)
+    layer.dense(value, DataType::F32).reshaped(layer, &shape)
 }
 
 pub(super) fn matmul(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
@@ -92,7 +92,7 @@ fn multiply_integers(
         layer.filled(sums.reshaped(&weights.shape[1..]), 0)?,
     ];
     let sums = layer.add(Op::MatMul(Epilogue::NONE), &operands, sums)?;
-    Ok(layer.dense(sums, Kind::I32))
+    Ok(layer.dense(sums, DataType::I32))
 }
 
 pub(super) fn gemm(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
@@ -143,7 +143,7 @@ pub(super) fn gemm(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         result.reshaped([rows, outputs]),
         Arithmetic::default(),
     )?;
-    let product = layer.dense(value, Kind::F32);
+    let product = layer.dense(value, DataType::F32);
     match bias.filter(|_| beta != 0.0) {
         _ if is_plain => Ok(product),
         Some(bias) => {
@@ -187,7 +187,7 @@ fn grouped(layer: &mut Layer<'_, '_>, (tensor, letters): &Term, kept: &[&[u8]]) 
 /// Of one or two tensors, without diagonals.
 pub(super) fn einsum(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     let equation = layer
-        .attribute("equation", Attribute::TEXT)?
+        .attribute("equation", AttributeProto::TEXT)?
         .ok_or_else(|| missing("equation"))?;
     let equation = String::from_utf8_lossy(&equation.text).replace(' ', "");
     let unfit = || Error::unsupported(format!("the equation {equation:?} is not implemented"));
@@ -209,7 +209,7 @@ pub(super) fn einsum(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     for (position, text) in sources.split(',').enumerate() {
         let (tensor, letters) = (layer.input(position)?, letters(text)?);
         ensure!(
-            letters.len() == tensor.rank() && tensor.kind == Kind::F32,
+            letters.len() == tensor.rank() && tensor.dtype == DataType::F32,
             "its equation does not fit input {position}"
         );
         for (&letter, &extent) in letters.iter().zip(&tensor.shape) {

@@ -27,7 +27,7 @@ use quantized::linear;
 use super::Held;
 use super::layer::Layer;
 use super::layout::Tensor;
-use super::schema::Node;
+use super::schema::NodeProto;
 use crate::Result;
 use crate::compose::x;
 use crate::formulas;
@@ -212,7 +212,7 @@ const RULES: &[Rule] = &[
     rule("com.microsoft::QLinearSoftmax", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| normalizations::softmax(it, false)))),
 ];
 
-pub(super) fn find(node: &Node) -> Option<&'static Rule> {
+pub(super) fn find(node: &NodeProto) -> Option<&'static Rule> {
     let code = node.code();
     RULES
         .binary_search_by_key(&code.as_str(), |rule| rule.code)

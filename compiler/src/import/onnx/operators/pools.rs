@@ -121,7 +121,7 @@ pub(super) fn pool(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> 
             image,
         )?;
     }
-    from_images(layer, result, input.kind, input.rank())
+    from_images(layer, result, input.dtype, input.rank())
 }
 
 pub(super) fn global(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {
@@ -138,7 +138,7 @@ pub(super) fn global(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor
                 ..Window::POINTWISE
             },
         )?;
-        return from_images(layer, result, input.kind, input.rank());
+        return from_images(layer, result, input.dtype, input.rank());
     }
     let (input, axes) = (input.real(layer)?, Vec::from_iter(2..input.rank()));
     if kind == PoolKind::Max {

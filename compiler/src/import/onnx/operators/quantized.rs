@@ -9,8 +9,8 @@ use crate::formulas::{self, Affine};
 use crate::import::numbers::axis;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
-use crate::import::onnx::schema::Node;
-use crate::import::onnx::{Held, Kind};
+use crate::import::onnx::schema::NodeProto;
+use crate::import::onnx::{DataType, Held};
 use crate::ir::BinaryOp::{Equal, Max, Min};
 use crate::ir::UnaryOp::{RoundEven, ToFloat, ToInt};
 use crate::ir::{ElementType, Expr, Quantization, Scalar, TensorType};
@@ -36,7 +36,7 @@ impl Tensor {
     /// With any dequantization done. Integers that the file sees as such lose their scale, and count from 0.
     pub(in crate::import::onnx) fn real(&self, composer: &mut Composer) -> Result<Self> {
         let value = match composer.ty(self.value) {
-            ty if self.kind == Kind::F32 && ty.element != ElementType::F32 => {
+            ty if self.dtype == DataType::F32 && ty.element != ElementType::F32 => {
                 composer.dequantized(self.value)?
             }
             ty if ty.quantization.is_some() => composer.quantized(self.value, None)?,
@@ -55,7 +55,7 @@ impl Tensor {
             element: ty.element,
             affine: ty.per_tensor()?,
         })
-        .filter(|_| self.kind == Kind::F32 && ty.element.is_byte())
+        .filter(|_| self.dtype == DataType::F32 && ty.element.is_byte())
     }
 }
 
@@ -72,12 +72,12 @@ impl Parameters {
             zero_point.map(Held::tensor).transpose()?,
         );
         ensure_supported!(
-            scale.kind == Kind::F32,
+            scale.dtype == DataType::F32,
             "a scale of {} is not implemented",
-            scale.kind
+            scale.dtype
         );
         let fits = |zero_point: &Tensor| {
-            zero_point.count() == scale.count() && zero_point.kind != Kind::F32
+            zero_point.count() == scale.count() && zero_point.dtype != DataType::F32
         };
         ensure!(
             zero_point.as_ref().is_none_or(fits),
@@ -129,19 +129,21 @@ impl Parameters {
             }))
     }
 
-    fn kind(&self) -> Option<Kind> {
-        self.zero_point.as_ref().map(|zero_point| zero_point.kind)
+    fn dtype(&self) -> Option<DataType> {
+        self.zero_point.as_ref().map(|zero_point| zero_point.dtype)
     }
 
-    fn encoding(&self, layer: &mut Layer<'_, '_>, kind: Kind) -> Result<Option<Encoding>> {
-        let (known, element) = (self.known(layer, 0)?, kind.element()?);
+    fn encoding(&self, layer: &mut Layer<'_, '_>, dtype: DataType) -> Result<Option<Encoding>> {
+        let (known, element) = (self.known(layer, 0)?, dtype.element()?);
         let Some(Quantization::PerTensor { scale, zero_point }) = known else {
             return Ok(None);
         };
-        Ok((matches!(kind, Kind::I8 | Kind::U8)).then_some(Encoding {
-            element,
-            affine: (scale, zero_point),
-        }))
+        Ok(
+            (matches!(dtype, DataType::I8 | DataType::U8)).then_some(Encoding {
+                element,
+                affine: (scale, zero_point),
+            }),
+        )
     }
 
     /// The axis of `tensor` that several scales are along.
@@ -162,7 +164,7 @@ impl Parameters {
         layer: &mut Layer<'_, '_>,
         tensor: &Tensor,
         number: i64,
-        kind: Kind,
+        dtype: DataType,
         expr: fn(Expr, Expr, Expr) -> Expr,
     ) -> Result<Tensor> {
         let shape = self.axis(tensor, number)?.map_or(Vec::new(), |axis| {
@@ -184,7 +186,7 @@ impl Parameters {
                 0.into()
             },
         );
-        layer.compute(&Vec::from_iter(&operands), expr, kind)
+        layer.compute(&Vec::from_iter(&operands), expr, dtype)
     }
 
     fn dequantize(
@@ -194,23 +196,23 @@ impl Parameters {
         number: i64,
     ) -> Result<Tensor> {
         ensure!(
-            self.kind().is_none_or(|kind| kind == stored.kind),
+            self.dtype().is_none_or(|dtype| dtype == stored.dtype),
             "its zero point is no {}",
-            stored.kind
+            stored.dtype
         );
-        ensure!(stored.kind != Kind::F32, "its input is not quantized");
+        ensure!(stored.dtype != DataType::F32, "its input is not quantized");
         let place = self
             .axis(stored, number)?
             .map_or(0, |axis| stored.place(axis));
         match self.known(layer, place)? {
-            None => self.apply(layer, stored, number, Kind::F32, formulas::dequantize),
+            None => self.apply(layer, stored, number, DataType::F32, formulas::dequantize),
             known if known == layer.ty(stored.value).quantization => Ok(Tensor {
-                kind: Kind::F32,
+                dtype: DataType::F32,
                 ..stored.clone()
             }),
             known => Ok(Tensor {
                 value: layer.quantized(stored.value, known)?,
-                kind: Kind::F32,
+                dtype: DataType::F32,
                 ..stored.clone()
             }),
         }
@@ -221,21 +223,21 @@ impl Parameters {
         layer: &mut Layer<'_, '_>,
         real: &Tensor,
         number: i64,
-        kind: Kind,
+        dtype: DataType,
     ) -> Result<Tensor> {
         ensure_supported!(
-            matches!(kind, Kind::I8 | Kind::U8 | Kind::I16),
-            "quantizing to {kind} is not implemented"
+            matches!(dtype, DataType::I8 | DataType::U8 | DataType::I16),
+            "quantizing to {dtype} is not implemented"
         );
-        let encoding = self.encoding(layer, kind)?;
+        let encoding = self.encoding(layer, dtype)?;
         if encoding.is_some() && real.encoding(layer) == encoding {
             return Ok(Tensor {
-                kind,
+                dtype,
                 ..real.clone()
             });
         }
         let real = real.real(layer)?;
-        let stored = self.apply(layer, &real, number, kind, rounded)?;
+        let stored = self.apply(layer, &real, number, dtype, rounded)?;
         // The type tells the users of an output what its numbers mean.
         if let Some(encoding) = encoding {
             let ty = encoding.ty(layer.shape(stored.value));
@@ -257,7 +259,7 @@ impl Layer<'_, '_> {
         const MOST_CLAMPS: usize = 2;
 
         let readers = &self.importer.scope().readers;
-        let next = |node: &Node| match readers.get(node.outputs.first()?.as_str())?[..] {
+        let next = |node: &NodeProto| match readers.get(node.outputs.first()?.as_str())?[..] {
             [Some(reader)]
                 if reader.is_standard() && reader.inputs.first() == node.outputs.first() =>
             {
@@ -268,7 +270,7 @@ impl Layer<'_, '_> {
         let mut chain =
             std::iter::successors(next(self.node), |node| next(node)).take(MOST_CLAMPS + 1);
         let last = chain.find(|node| !matches!(node.operator.as_str(), "Relu" | "Clip"));
-        let is_plain = |node: &&Node| {
+        let is_plain = |node: &&NodeProto| {
             node.operator == "QuantizeLinear"
                 && node.attributes.iter().all(|it| it.name != "output_dtype")
         };
@@ -285,7 +287,7 @@ impl Layer<'_, '_> {
         let (scale, zero_point) = (held(1)?.ok()?, held(2).transpose().ok()?);
         let parameters = Parameters::new(self, scale, zero_point).ok()?;
         parameters
-            .encoding(self, parameters.kind().unwrap_or(Kind::U8))
+            .encoding(self, parameters.dtype().unwrap_or(DataType::U8))
             .ok()?
     }
 }
@@ -298,7 +300,7 @@ fn attributes(layer: &mut Layer<'_, '_>) -> Result<i64> {
 
 pub(super) fn dequantize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     ensure_supported!(
-        layer.int("output_dtype", 0)? <= Kind::F32.0.into(),
+        layer.int("output_dtype", 0)? <= DataType::F32.0.into(),
         "it must give f32"
     );
     let (stored, number) = (layer.held(0)?.tensor()?, attributes(layer)?);
@@ -309,7 +311,7 @@ pub(super) fn quantize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     // It is for 8-bit floats.
     layer.ignore("saturate");
     ensure_supported!(
-        layer.int("precision", 0)? <= Kind::F32.0.into(),
+        layer.int("precision", 0)? <= DataType::F32.0.into(),
         "it must divide in f32"
     );
     let (real, number, parameters) = (
@@ -317,12 +319,12 @@ pub(super) fn quantize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         attributes(layer)?,
         Parameters::at(layer, 1)?,
     );
-    let stated = Some(Kind(layer.int("output_dtype", 0)? as i32)).filter(|kind| kind.0 != 0);
+    let stated = Some(DataType(layer.int("output_dtype", 0)? as i32)).filter(|dtype| dtype.0 != 0);
     parameters.quantize(
         layer,
         &real,
         number,
-        parameters.kind().or(stated).unwrap_or(Kind::U8),
+        parameters.dtype().or(stated).unwrap_or(DataType::U8),
     )
 }
 
@@ -343,13 +345,13 @@ pub(super) fn quantize_dynamically(layer: &mut Layer<'_, '_>) -> Result<Vec<Held
         ElementType::U8,
     )?;
     let (scale, zero_point) = (
-        layer.dense(scale, Kind::F32),
-        layer.dense(zero_point, Kind::U8),
+        layer.dense(scale, DataType::F32),
+        layer.dense(zero_point, DataType::U8),
     );
     let stored = layer.compute(
         &[&real, &scale, &zero_point],
         rounded(x(0), x(1), x(2)),
-        Kind::U8,
+        DataType::U8,
     )?;
     Ok([stored, scale, zero_point].map(Held::Tensor).into())
 }
@@ -383,7 +385,7 @@ pub(super) fn linear(
         .transpose()?
         .flatten()
     {
-        ensure!(sums.kind == Kind::I32, "its bias must be i32");
+        ensure!(sums.dtype == DataType::I32, "its bias must be i32");
         operands.push(layer.reals(
             &[&sums, &scales[0], &scales[1]],
             x(0).apply(ToFloat) * (x(1) * x(2)),
@@ -395,7 +397,7 @@ pub(super) fn linear(
         "it cannot have {} inputs",
         layer.inputs.len()
     );
-    let kind = layer.held(inputs[0])?.kind();
+    let dtype = layer.held(inputs[0])?.dtype();
     let Some(parameters) = layer
         .optional_held(result)
         .map(|_| Parameters::at(layer, result))
@@ -405,25 +407,25 @@ pub(super) fn linear(
         layer.set_inputs(operands.into_iter().map(Held::Tensor).map(Some).collect());
         return plain(layer);
     };
-    between(layer, operands, &parameters, kind, plain)
+    between(layer, operands, &parameters, dtype, plain)
 }
 
 fn between(
     layer: &mut Layer<'_, '_>,
     operands: Vec<Tensor>,
     result: &Parameters,
-    kind: Kind,
+    dtype: DataType,
     plain: fn(&mut Layer<'_, '_>) -> Result<Tensor>,
 ) -> Result<Tensor> {
     ensure_supported!(
         result.scale.count() == 1,
         "its result cannot have several scales"
     );
-    let kind = result.kind().unwrap_or(kind);
-    layer.encoding = result.encoding(layer, kind)?;
+    let dtype = result.dtype().unwrap_or(dtype);
+    layer.encoding = result.encoding(layer, dtype)?;
     layer.set_inputs(operands.into_iter().map(Held::Tensor).map(Some).collect());
     let real = plain(layer)?;
-    result.quantize(layer, &real, 0, kind)
+    result.quantize(layer, &real, 0, dtype)
 }
 
 pub(super) fn linear_concat(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
@@ -436,7 +438,7 @@ pub(super) fn linear_concat(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         Parameters::at(layer, position + 1)?.dequantize(layer, &stored, 1)
     };
     let parts = positions.map(part).collect::<Result<_>>()?;
-    between(layer, parts, &result, Kind::U8, |layer| {
+    between(layer, parts, &result, DataType::U8, |layer| {
         joins::concat(layer)?.remove(0).tensor()
     })
 }
@@ -453,7 +455,8 @@ impl Factors {
     pub fn real(layer: &mut Layer<'_, '_>) -> Result<Self> {
         let (input, weights, bias) = (layer.input(0)?, layer.input(1)?, layer.optional_input(2)?);
         ensure!(
-            weights.kind == Kind::F32 && bias.as_ref().is_none_or(|it| it.kind == Kind::F32),
+            weights.dtype == DataType::F32
+                && bias.as_ref().is_none_or(|it| it.dtype == DataType::F32),
             "its inputs differ in their type"
         );
         Ok(Self {
@@ -473,7 +476,10 @@ impl Factors {
         let (input, weights) = (layer.held(0)?.tensor()?, layer.held(1)?.tensor()?);
         let filter = layer.ty(weights.value);
         let suits = match &filter.quantization {
-            _ if weights.kind != Kind::F32 || !filter.element.is_byte() || weights.rank() < 2 => {
+            _ if weights.dtype != DataType::F32
+                || !filter.element.is_byte()
+                || weights.rank() < 2 =>
+            {
                 false
             }
             Some(Quantization::PerAxis {
@@ -510,7 +516,7 @@ impl Factors {
             let sums = steps.iter().map(|steps| Scalar::Int(steps.round() as i32));
             bias = Some(
                 layer
-                    .literal(Kind::I32, vec![steps.len()], sums)?
+                    .literal(DataType::I32, vec![steps.len()], sums)?
                     .tensor()?,
             );
         }

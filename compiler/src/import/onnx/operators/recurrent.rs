@@ -5,8 +5,8 @@ use crate::error::{ensure, ensure_supported};
 use crate::formulas::hard_sigmoid;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::Tensor;
-use crate::import::onnx::schema::Attribute;
-use crate::import::onnx::{Held, Kind};
+use crate::import::onnx::schema::AttributeProto;
+use crate::import::onnx::{DataType, Held};
 use crate::ir::ElementType::F32;
 use crate::ir::UnaryOp::{Logistic, Tanh};
 use crate::ir::{Bounds, Expr, TensorType, Value};
@@ -74,13 +74,13 @@ fn activations(
     let mut numbers = |name| {
         Ok::<_, Error>(
             layer
-                .attribute(name, Attribute::FLOATS)?
+                .attribute(name, AttributeProto::FLOATS)?
                 .map_or(&[][..], |it| &it.floats)
                 .iter(),
         )
     };
     let (mut alphas, mut betas) = (numbers("activation_alpha")?, numbers("activation_beta")?);
-    let names: Vec<_> = match layer.attribute("activations", Attribute::TEXTS)? {
+    let names: Vec<_> = match layer.attribute("activations", AttributeProto::TEXTS)? {
         Some(attribute) => attribute
             .texts
             .iter()
@@ -164,7 +164,7 @@ fn unroll(
                 all
             };
             ensure!(
-                all.shape == [&[directions], shape].concat() && all.kind == Kind::F32,
+                all.shape == [&[directions], shape].concat() && all.dtype == DataType::F32,
                 "input {position} does not fit the others"
             );
             let own = all
@@ -221,7 +221,7 @@ fn unroll(
         let value = layer
             .concat(parts, 0)
             .and_then(|value| layer.reshape(value, shape))?;
-        Tensor::dense(layer, value, Kind::F32)
+        Tensor::dense(layer, value, DataType::F32)
             .transposed(order)
             .map(Held::Tensor)
     };

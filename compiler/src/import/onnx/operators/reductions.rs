@@ -6,7 +6,7 @@ use crate::error::ensure_supported;
 use crate::import::numbers::count;
 use crate::import::onnx::layer::{Layer, distinct_axes};
 use crate::import::onnx::layout::{Tensor, identity};
-use crate::import::onnx::{Held, Kind};
+use crate::import::onnx::{DataType, Held};
 use crate::ir::BinaryOp::{Add, Max, Mul};
 use crate::ir::UnaryOp::{Abs, Exp, Log};
 use crate::ir::{BinaryOp, Domain, Expr, Scalar};
@@ -21,8 +21,8 @@ pub(super) fn reduce(
     let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
     let innermost = input.shape.iter().rposition(|&extent| extent > 1);
     let value = match op {
-        Add if input.kind != Kind::F32 => layer.saturating_sum(input.value, &places)?,
-        Mul if input.kind != Kind::F32 => layer.saturating_product(input.value, &places)?,
+        Add if input.dtype != DataType::F32 => layer.saturating_sum(input.value, &places)?,
+        Mul if input.dtype != DataType::F32 => layer.saturating_product(input.value, &places)?,
         Add if innermost.is_some_and(|axis| !axes.contains(&axis)) => {
             layer.column_sum(input.value, &places)?
         }
@@ -44,7 +44,7 @@ pub(super) fn extreme(
 }
 
 pub(super) fn average(layer: &mut Layer<'_, '_>, input: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    if input.kind != Kind::F32 {
+    if input.dtype != DataType::F32 {
         let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
         let means = layer.integer_mean(input.value, &places)?;
         return Ok(input.with(layer, means));
@@ -94,8 +94,8 @@ pub(super) fn mean(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn sum_of_sizes(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     along_axes(layer, |layer, input, axes| {
-        let sizes = match input.kind {
-            Kind::F32 => layer.floats(&[input.value], x(0).apply(Abs))?,
+        let sizes = match input.dtype {
+            DataType::F32 => layer.floats(&[input.value], x(0).apply(Abs))?,
             _ => layer.saturating_abs(input.value)?,
         };
         reduce(layer, &input.with(layer, sizes), axes, Add)
@@ -104,8 +104,8 @@ pub(super) fn sum_of_sizes(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 
 pub(super) fn sum_of_squares(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
     along_axes(layer, |layer, input, axes| {
-        let squares = match input.kind {
-            Kind::F32 => layer.floats(&[input.value], x(0) * x(0))?,
+        let squares = match input.dtype {
+            DataType::F32 => layer.floats(&[input.value], x(0) * x(0))?,
             _ => layer.saturating_square(input.value)?,
         };
         reduce(layer, &input.with(layer, squares), axes, Add)
@@ -115,9 +115,9 @@ pub(super) fn sum_of_squares(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 /// A function of the sum of a function of each float.
 pub(super) fn sum_of(layer: &mut Layer<'_, '_>, term: Expr, finish: Expr) -> Result<Tensor> {
     along_axes(layer, |layer, input, axes| {
-        let terms = layer.compute(&[input], term, input.kind)?;
+        let terms = layer.compute(&[input], term, input.dtype)?;
         let sums = reduce(layer, &terms, axes, Add)?;
-        layer.compute(&[&sums], finish, input.kind)
+        layer.compute(&[&sums], finish, input.dtype)
     })
 }
 
@@ -138,10 +138,10 @@ pub(super) fn arg(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
     let (input, takes_last) = (layer.input(0)?, layer.flag("select_last_index", false)?);
     let axis = layer.axis(0, input.rank())?;
     let indices = layer.index_of_extreme(input.value, input.place(axis), op, takes_last)?;
-    let indices = layer.cast(indices, Kind::I64.element()?)?;
+    let indices = layer.cast(indices, DataType::I64.element()?)?;
     without(
         layer,
-        &Tensor::new(layer, indices, Kind::I64, input.order),
+        &Tensor::new(layer, indices, DataType::I64, input.order),
         &[axis],
     )
 }
@@ -170,7 +170,7 @@ pub(super) fn top_k(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let rows = layer
         .axis(-1, input.rank())
         .and_then(|axis| input.in_rows(layer, axis))?;
-    let domain = input.kind.element()?.domain();
+    let domain = input.dtype.element()?.domain();
     let keys = match domain {
         _ if layer.flag("largest", true)? => rows.value,
         Domain::Float => layer.floats(&[rows.value], x(0) * -1.0)?,
@@ -183,11 +183,11 @@ pub(super) fn top_k(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let indices = layer.top_k(keys, k)?;
     let (values, indices) = (
         layer.pick_from_rows(rows.value, indices)?,
-        layer.cast(indices, Kind::I64.element()?)?,
+        layer.cast(indices, DataType::I64.element()?)?,
     );
     Ok([
         rows.with(layer, values),
-        Tensor::new(layer, indices, Kind::I64, rows.order),
+        Tensor::new(layer, indices, DataType::I64, rows.order),
     ]
     .map(Held::Tensor)
     .into())

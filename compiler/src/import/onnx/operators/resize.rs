@@ -7,10 +7,10 @@ use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
-use crate::import::onnx::Kind;
+use crate::import::onnx::DataType;
 use crate::import::onnx::layer::{Layer, distinct_axes};
 use crate::import::onnx::layout::{Tensor, identity};
-use crate::import::onnx::schema::Attribute;
+use crate::import::onnx::schema::AttributeProto;
 use crate::ir::{ElementType, Expr, Value};
 use crate::limits::table_len;
 
@@ -59,7 +59,7 @@ fn stretches(
         .map_or(Ok(identity(shape.len())), |axes| {
             distinct_axes(&axes, shape.len())
         })?;
-    let mut scales: Vec<_> = match layer.attribute("scales", Attribute::FLOATS)? {
+    let mut scales: Vec<_> = match layer.attribute("scales", AttributeProto::FLOATS)? {
         Some(attribute) => attribute.floats.clone(),
         None => layer
             .numbers(if is_old { 1 } else { 2 })?
@@ -204,7 +204,7 @@ pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         layer.input(0)?
     };
     ensure_supported!(
-        mode == "nearest" || input.kind == Kind::F32,
+        mode == "nearest" || input.dtype == DataType::F32,
         "interpolating integers is not implemented"
     );
 

@@ -5,15 +5,15 @@ use crate::error::{ensure, ensure_supported};
 use crate::eval::evaluate_expr;
 use crate::import::numbers::count;
 use crate::import::onnx::layer::Layer;
-use crate::import::onnx::schema::Attribute;
-use crate::import::onnx::{Held, Kind, SHAPE_FROM_DATA};
+use crate::import::onnx::schema::AttributeProto;
+use crate::import::onnx::{DataType, Held, SHAPE_FROM_DATA};
 use crate::ir::{Domain, ElementType, Scalar, TensorType};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
 fn value(layer: &mut Layer<'_, '_>) -> Result<Option<Held>> {
     let tensor = layer
-        .attribute("value", Attribute::TENSOR)?
+        .attribute("value", AttributeProto::TENSOR)?
         .and_then(|attribute| attribute.tensor.as_ref());
     tensor
         .map(|tensor| layer.importer.constant(tensor))
@@ -22,7 +22,7 @@ fn value(layer: &mut Layer<'_, '_>) -> Result<Option<Held>> {
 
 fn integers(layer: &mut Layer<'_, '_>, shape: Vec<usize>, numbers: &[i64]) -> Result<Vec<Held>> {
     Ok(vec![layer.literal(
-        Kind::I64,
+        DataType::I64,
         shape,
         numbers.iter().copied().map(Scalar::Wide),
     )?])
@@ -30,7 +30,7 @@ fn integers(layer: &mut Layer<'_, '_>, shape: Vec<usize>, numbers: &[i64]) -> Re
 
 fn floats(layer: &mut Layer<'_, '_>, shape: Vec<usize>, numbers: &[f32]) -> Result<Vec<Held>> {
     Ok(vec![layer.literal(
-        Kind::F32,
+        DataType::F32,
         shape,
         numbers.iter().copied().map(Scalar::Float),
     )?])
@@ -43,9 +43,9 @@ pub(super) fn constant(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         integers(layer, Vec::new(), &[int])
     } else if let Some(ints) = layer.int_list("value_ints")? {
         integers(layer, vec![ints.len()], &ints)
-    } else if let Some(attribute) = layer.attribute("value_float", Attribute::FLOAT)? {
+    } else if let Some(attribute) = layer.attribute("value_float", AttributeProto::FLOAT)? {
         floats(layer, Vec::new(), &[attribute.float])
-    } else if let Some(attribute) = layer.attribute("value_floats", Attribute::FLOATS)? {
+    } else if let Some(attribute) = layer.attribute("value_floats", AttributeProto::FLOATS)? {
         floats(layer, vec![attribute.floats.len()], &attribute.floats)
     } else {
         Err(Error::unsupported("it has no dense value of numbers"))
@@ -63,11 +63,11 @@ pub(super) fn constant_of_shape(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> 
         Ok,
     )?;
     if shape.contains(&0) {
-        return Ok(vec![Held::Empty(one.kind(), shape)]);
+        return Ok(vec![Held::Empty(one.dtype(), shape)]);
     }
     let one = one.tensor()?.reshaped(layer, &[])?;
     let filled = layer.broadcast_to(one.value, &shape)?;
-    Ok(vec![Held::Tensor(layer.dense(filled, one.kind))])
+    Ok(vec![Held::Tensor(layer.dense(filled, one.dtype))])
 }
 
 pub(super) fn shape(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
@@ -93,12 +93,12 @@ pub(super) fn size(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
 pub(super) fn range(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     // It is for 16-bit floats.
     layer.ignore("stash_type");
-    let kind = layer.held(0)?.kind();
+    let dtype = layer.held(0)?.dtype();
     let mut number = |position| {
         let numbers = layer.numbers(position)?;
         ensure!(
-            numbers.len() == 1 && layer.held(position)?.kind() == kind,
-            "input {position} must be one {kind}"
+            numbers.len() == 1 && layer.held(position)?.dtype() == dtype,
+            "input {position} must be one {dtype}"
         );
         Ok(numbers[0])
     };
@@ -108,7 +108,7 @@ pub(super) fn range(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
     let step = x(0) + delta;
     let next = |&number: &Scalar| Some(evaluate_expr(&step, &|_| number));
     Ok(vec![layer.literal(
-        kind,
+        dtype,
         vec![len],
         std::iter::successors(Some(start), next).take(len),
     )?])

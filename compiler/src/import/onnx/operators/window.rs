@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::error::{ensure, ensure_supported};
-use crate::import::onnx::Kind;
+use crate::import::onnx::DataType;
 use crate::import::onnx::layer::Layer;
 use crate::import::onnx::layout::{Tensor, channels_last};
 use crate::ir::{Value, Window};
@@ -39,13 +39,13 @@ pub(super) fn images(layer: &mut Layer<'_, '_>, tensor: &Tensor) -> Result<(Valu
 pub(super) fn from_images(
     layer: &mut Layer<'_, '_>,
     value: Value,
-    kind: Kind,
+    dtype: DataType,
     rank: usize,
 ) -> Result<Tensor> {
     let mut shape = layer.shape(value);
     shape.drain(1..5 - rank);
     let value = layer.reshape(value, shape)?;
-    Ok(Tensor::new(layer, value, kind, channels_last(rank)))
+    Ok(Tensor::new(layer, value, dtype, channels_last(rank)))
 }
 
 /// The vertical and the horizontal one of one or two numbers.

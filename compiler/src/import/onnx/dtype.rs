@@ -5,7 +5,7 @@ use crate::{Error, Result};
 
 /// The type of a tensor's elements, by its number in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Kind(pub i32);
+pub(super) struct DataType(pub i32);
 
 const NAMES: [&str; 23] = [
     "undefined",
@@ -33,7 +33,7 @@ const NAMES: [&str; 23] = [
     "i4",
 ];
 
-impl Kind {
+impl DataType {
     pub const F32: Self = Self(1);
     pub const U8: Self = Self(2);
     pub const I8: Self = Self(3);
@@ -84,7 +84,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for DataType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
