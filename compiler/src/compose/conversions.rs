@@ -1,6 +1,6 @@
 //! Changes of number format.
 
-use super::{Composer, x};
+use super::{Composer, column_shape, x};
 use crate::formulas::{self, affine, wrapped};
 use crate::ir::BinaryOp::{And, Equal, ShiftLeft, ShiftRight};
 use crate::ir::ElementType::{F16, F32, I32, I64, U8};
@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 impl Composer {
     /// 1 where an element is not 0, and else 0.
-    pub fn truth(&mut self, value: Value) -> Result<Value> {
+    pub fn cast_to_bool(&mut self, value: Value) -> Result<Value> {
         let zero = Scalar::of(self.element(value).domain(), 0);
         self.map(&[value], x(0).with(Equal, zero).with(Equal, 0), U8)
     }
@@ -23,12 +23,12 @@ impl Composer {
             (_, Domain::Wide) => x(0).apply(ToWide),
             (Domain::Float, _) => x(0).apply(ToInt),
             (Domain::Int, _) => wrapped(x(0), to),
-            (Domain::Wide, _) => wrapped(
-                x(0).with(ShiftLeft, Scalar::Wide(32))
-                    .with(ShiftRight, Scalar::Wide(32))
-                    .apply(ToInt),
-                to,
-            ),
+            (Domain::Wide, _) => {
+                let low_half = x(0)
+                    .with(ShiftLeft, Scalar::Wide(32))
+                    .with(ShiftRight, Scalar::Wide(32));
+                wrapped(low_half.apply(ToInt), to)
+            }
         };
         self.map(&[value], expr, to)
     }
@@ -51,31 +51,35 @@ impl Composer {
         )
     }
 
-    /// Like [`Self::truth`], for the bits of `f64`s. Only the two zeros have no bit set but the sign.
-    pub fn truth_of_doubles(&mut self, bits: Value) -> Result<Value> {
+    /// Like [`Self::cast_to_bool`], for the bits of `f64`s. Only a zero has no bit set but the
+    /// sign.
+    pub fn cast_doubles_to_bool(&mut self, bits: Value) -> Result<Value> {
         let unsigned = self.map(&[bits], x(0).with(And, Scalar::Wide(i64::MAX)), I64)?;
-        self.truth(unsigned)
+        self.cast_to_bool(unsigned)
     }
 
     /// The real numbers that a tensor stands for.
     pub fn dequantized(&mut self, value: Value) -> Result<Value> {
-        let (ty, mut operands) = (self.ty(value), vec![value]);
+        let ty = self.ty(value);
+        let mut operands = vec![value];
         match (ty.element, self.graph.constant(self.graph.origin(value))) {
             (F32, _) => Ok(value),
-            // At once, since these are often all of a model's weights.
+            // These are often all of a model's weights, so they do not wait for constant folding.
             (F16, Some(data)) => {
                 let widened = data.widened();
                 self.constant(F32, &ty.shape, &widened)
             }
             _ => {
-                let (scale, zero_point) = self.parameters(&ty, "input", &mut operands)?;
-                self.floats(&operands, formulas::dequantize(x(0), scale, zero_point))
+                let (scale, zero_point) =
+                    self.quantization_operands(&ty, "input", &mut operands)?;
+                self.map_f32(&operands, formulas::dequantize(x(0), scale, zero_point))
             }
         }
     }
 
-    /// The scale and zero point of `ty`: literals, or two more operands that broadcast along its axis.
-    pub fn parameters(
+    /// The scale and the zero point of `ty`, for a map with one operand so far. Those per axis are
+    /// appended to `operands`, and others are literals.
+    pub fn quantization_operands(
         &mut self,
         ty: &TensorType,
         role: &str,
@@ -87,10 +91,10 @@ impl Composer {
             zero_points,
         }) = &ty.quantization
         else {
-            return affine(ty, role).map(|(scale, zero_point)| (scale.into(), zero_point.into()));
+            let (scale, zero_point) = affine(ty, role)?;
+            return Ok((scale.into(), zero_point.into()));
         };
-        let mut shape = vec![1; ty.shape.len() - axis];
-        shape[0] = scales.len();
+        let shape = column_shape(scales.len(), ty.shape.len() - axis - 1);
         operands.extend([
             self.constant(F32, &shape, scales)?,
             self.constant(I32, &shape, zero_points)?,

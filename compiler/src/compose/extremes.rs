@@ -1,17 +1,24 @@
-//! The greatest and the least of some numbers, where the formats differ over NaN.
+//! Maxima, minima and clamps. The formats differ in how these treat NaN.
 
-use super::{Composer, x};
+use super::{Composer, placeholders, x};
 use crate::Result;
 use crate::ir::BinaryOp::{Equal, Max, Min, Rem};
-use crate::ir::{BinaryOp, Bounds, ElementType, Expr, Value};
+use crate::ir::{BinaryOp, Bounds, ElementType, Expr, Op, Value};
 
 /// What becomes of a maximum or a minimum if one of its floats is NaN.
 #[derive(Clone, Copy)]
 pub(crate) enum Nan {
     /// The result is NaN.
     Kept,
-    /// It is passed over, unless there is no number.
+    /// NaN is ignored, unless every element is NaN.
     Skipped,
+}
+
+/// Which index wins among equal elements.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tie {
+    First,
+    Last,
 }
 
 impl Nan {
@@ -26,7 +33,7 @@ impl Nan {
 }
 
 impl Composer {
-    /// The greatest (`Max`) or the least (`Min`) element along some axes, which become 1.
+    /// The `Max` or `Min` along some axes, which become 1.
     pub fn extreme(
         &mut self,
         value: Value,
@@ -38,44 +45,62 @@ impl Composer {
         self.fold(value, axes, nan.extreme(op, element), element)
     }
 
-    /// The first or the last `i32` index of the greatest (`Max`) or the least (`Min`) element. The axis becomes 1.
+    /// The `i32` index of the `Max` or `Min` along an axis, which becomes 1.
     ///
-    /// The references start at index 0 and move on if a comparison holds. None holds with a NaN, so one at index 0
-    /// wins and any other loses.
+    /// The reference runtimes start at index 0 and move on if a comparison holds. None holds with a
+    /// NaN, so a NaN at index 0 wins and any other loses.
     pub fn index_of_extreme(
         &mut self,
         value: Value,
         axis: usize,
         op: BinaryOp,
-        takes_last: bool,
+        tie: Tie,
     ) -> Result<Value> {
         let shape = self.shape(value);
         let len = shape[axis] as i32;
         let is_float = self.element(value) == ElementType::F32;
-        let extreme = self.extreme(value, &[axis], op, Nan::Skipped)?;
-        let positions = self.positions(&shape, axis)?;
+        let operands = [
+            value,
+            self.extreme(value, &[axis], op, Nan::Skipped)?,
+            self.iota(&shape, axis)?,
+        ];
+        let [element, extreme, index] = placeholders();
 
-        // Each element offers an index, and `choice` picks among them. An offer of `len` stands for index 0.
-        let (choice, losing, winning) = if takes_last {
-            (Max, 0, len)
-        } else {
-            (Min, len - 1, 0)
+        // Each element gives a candidate index, and `choice` picks among them. The candidate `len`
+        // stands for index 0.
+        let (choice, losing, winning) = match tie {
+            Tie::First => (Min, len - 1, 0),
+            Tie::Last => (Max, 0, len),
         };
-        let mut offer = x(0).with(Equal, x(1)).select(x(2), losing);
+        let mut candidate = element
+            .clone()
+            .with(Equal, extreme)
+            .select(index.clone(), losing);
         if is_float {
-            offer = x(0).is_number().select(offer, x(2).select(losing, winning));
+            candidate = element
+                .is_number()
+                .select(candidate, index.select(losing, winning));
         }
-        let offers = self.ints(&[value, extreme, positions], offer)?;
-        let chosen = self.reduce(offers, &[axis], choice)?;
-        if is_float && takes_last {
-            self.ints(&[chosen], x(0).with(Rem, len))
+        let candidates = self.map_i32(&operands, candidate)?;
+        let chosen = self.reduce(candidates, &[axis], choice)?;
+        if is_float && tie == Tie::Last {
+            self.map_i32(&[chosen], x(0).with(Rem, len))
         } else {
             Ok(chosen)
         }
     }
 
-    /// Has a layer, a pool or a map of floats that nothing reads yet give the largest float for an infinity.
-    pub fn saturate(&mut self, value: Value) {
+    /// Clamps the stored numbers, and keeps their type.
+    pub fn clamp(&mut self, value: Value, bounds: Bounds) -> Result<Value> {
+        if bounds == Bounds::NONE {
+            return Ok(value);
+        }
+        self.add(Op::Map(x(0).clamp(bounds)), &[value], self.ty(value))
+    }
+
+    /// Changes the product, pool or map that computes `value` so that it gives the largest finite
+    /// float in place of an infinity. It does nothing if the value already has a reader.
+    pub fn clamp_to_finite(&mut self, value: Value) {
         let id = value.node;
         let is_unread =
             self.element(value) == ElementType::F32 && self.graph.uses(value).next().is_none();

@@ -1,102 +1,100 @@
-//! Layers with `f32` activations and `i8` weights. Each run quantizes the input afresh, as LiteRT does.
+//! Products of `f32` activations and `i8` weights. Each run quantizes its input, as LiteRT does.
 
-use super::products::{Geometry, layer, weight_scales};
-use super::{Composer, x};
+use super::products::{check_symmetric, weight_scales};
+use super::{Composer, ProductKind, ProductOperands, ProductOptions, placeholders, x};
 use crate::Result;
-use crate::error::ensure_supported;
 use crate::ir::BinaryOp::{Equal, Max, Min};
 use crate::ir::ElementType::{F32, I16, I32};
 use crate::ir::UnaryOp::{Abs, Round, ToFloat, ToInt};
 use crate::ir::{Bounds, Epilogue, Expr, TensorType, Value};
 
+struct QuantizedRows {
+    /// As `i16`, with any zero point subtracted.
+    integers: Value,
+    /// One for each row.
+    scales: Value,
+}
+
 impl Composer {
-    pub(super) fn hybrid(
+    pub(super) fn hybrid_product(
         &mut self,
-        geometry: Geometry,
-        [value, weights]: [Value; 2],
-        bias: Option<Value>,
+        kind: ProductKind,
+        operands: ProductOperands,
         result: TensorType,
-        is_asymmetric: bool,
+        options: ProductOptions,
     ) -> Result<Value> {
-        let (input, filter) = (self.ty(value), self.ty(weights));
-        let ((scales, weight_zero), outputs) = (weight_scales(&filter)?, filter.shape[0]);
-        ensure_supported!(
-            weight_zero == 0,
-            "its weights have the zero point {weight_zero}, not 0"
-        );
+        let input = self.ty(operands.input);
+        let weights = self.ty(operands.weights);
+        let (channel_scales, weight_zero) = weight_scales(&weights)?;
+        check_symmetric(weight_zero)?;
+        let outputs = weights.shape[0];
         // Each image has a scale of its own, and so has each row of a matrix.
-        let rows = if geometry.is_some() {
-            input.shape[0]
-        } else {
-            result.count() / outputs
+        let rows = match kind {
+            ProductKind::Conv { .. } => input.shape[0],
+            ProductKind::MatMul => result.count() / outputs,
         };
-        let flat = self.reshape(value, [rows, 1, input.count() / rows])?;
-        let (steps, scale) = if is_asymmetric {
-            self.fit_both_ends(flat)?
+        let flat = self.reshape(operands.input, [rows, 1, input.count() / rows])?;
+        let quantized = if options.is_asymmetric {
+            self.quantize_asymmetric(flat)?
         } else {
-            self.fit_around_zero(flat)?
+            self.quantize_symmetric(flat)?
         };
 
-        let (steps, zeros) = (
-            self.reshape(steps, input.shape)?,
-            self.filled(TensorType::new(I32, [outputs]), 0)?,
-        );
-        let sums = TensorType::new(I32, result.shape.clone());
+        let integers = self.reshape(quantized.integers, input.shape)?;
+        let no_bias = self.filled(TensorType::new(I32, [outputs]), 0)?;
+        let ty = TensorType::new(I32, result.shape.clone());
         let sums = self.add(
-            layer(geometry, Epilogue::NONE),
-            &[steps, weights, zeros],
-            sums,
+            kind.op(Epilogue::NONE),
+            &[integers, operands.weights, no_bias],
+            ty,
         )?;
         let sums = self.reshape(sums, [rows, result.count() / rows / outputs, outputs])?;
-        let mut operands = vec![sums, scale, self.constant(F32, &[scales.len()], &scales)?];
-        operands.extend(bias.map(|bias| self.reshape(bias, [outputs])).transpose()?);
-        let real = x(0).apply(ToFloat) * (x(1) * x(2));
-        let real = self.floats(&operands, if bias.is_some() { real + x(3) } else { real })?;
+
+        let channel_scales = self.constant(F32, &[channel_scales.len()], &channel_scales)?;
+        let mut terms = vec![sums, quantized.scales, channel_scales];
+        let [sum, row_scale, channel_scale, bias] = placeholders();
+        let mut real = sum.apply(ToFloat) * (row_scale * channel_scale);
+        if let Some(biases) = operands.bias {
+            terms.push(self.reshape(biases, [outputs])?);
+            real = real + bias;
+        }
+        let real = self.map_f32(&terms, real)?;
         self.reshape(real, result.shape)
     }
 
-    /// Steps from -127 to 127, and the size of one.
-    fn fit_around_zero(&mut self, rows: Value) -> Result<(Value, Value)> {
-        let ends = [self.reduce_rows(rows, Min)?, self.reduce_rows(rows, Max)?];
-        let greatest = self.floats(&ends, x(0).apply(Abs).with(Max, x(1).apply(Abs)))?;
-        let inverse = self.floats(
-            &[greatest],
-            x(0).with(Equal, 0.0).select(0.0, Expr::from(127.0) / x(0)),
-        )?;
-        let steps = (x(0) * x(1))
-            .apply(Round)
-            .clamp((-127..=127).into())
-            .apply(ToInt);
-        Ok((
-            self.map(&[rows, inverse], steps, I16)?,
-            self.floats(&[greatest], x(0) / 127.0)?,
-        ))
+    /// To integers from -127 to 127.
+    fn quantize_symmetric(&mut self, rows: Value) -> Result<QuantizedRows> {
+        let min = self.reduce_rows(rows, Min)?;
+        let max = self.reduce_rows(rows, Max)?;
+        let magnitude = self.map_f32(&[min, max], x(0).apply(Abs).with(Max, x(1).apply(Abs)))?;
+        let inverse = x(0).with(Equal, 0.0).select(0.0, Expr::from(127.0) / x(0));
+        let inverse = self.map_f32(&[magnitude], inverse)?;
+        let rounded = (x(0) * x(1)).apply(Round).clamp((-127..=127).into());
+        Ok(QuantizedRows {
+            integers: self.map(&[rows, inverse], rounded.apply(ToInt), I16)?,
+            scales: self.map_f32(&[magnitude], x(0) / 127.0)?,
+        })
     }
 
-    /// Steps from -128 to 127 less their zero point, and the size of one.
-    fn fit_both_ends(&mut self, rows: Value) -> Result<(Value, Value)> {
-        let (ends, range) = (
-            [self.reduce_rows(rows, Min)?, self.reduce_rows(rows, Max)?],
-            Bounds::from(-128..=127),
-        );
-        let span = self.floats(&ends, x(1).with(Max, 0.0) - x(0).with(Min, 0.0))?;
-        let scale = self.floats(&[span], x(0).with(Equal, 0.0).select(1.0, x(0) / 255.0))?;
-        let zero = self.floats(
-            &[ends[0], scale],
-            (Expr::from(-128.0) - x(0).with(Min, 0.0) / x(1))
-                .apply(Round)
-                .clamp(range),
-        )?;
-        let steps = (x(1) + x(0) * (Expr::from(1.0) / x(2)))
-            .apply(Round)
-            .clamp(range);
-        Ok((
-            self.map(
-                &[rows, zero, scale],
-                steps.apply(ToInt) - x(1).apply(ToInt),
-                I16,
-            )?,
-            scale,
-        ))
+    /// To integers from -128 to 127, less their zero point.
+    fn quantize_asymmetric(&mut self, rows: Value) -> Result<QuantizedRows> {
+        let bytes = Bounds::from(-128..=127);
+        let min = self.reduce_rows(rows, Min)?;
+        let max = self.reduce_rows(rows, Max)?;
+        let scales = self.dynamic_scale(min, max)?;
+        let zero_point = Expr::from(-128.0) - x(0).with(Min, 0.0) / x(1);
+        let zero_points = self.map_f32(&[min, scales], zero_point.apply(Round).clamp(bytes))?;
+
+        let [real, zero_point, scale] = placeholders();
+        let stored = zero_point.clone() + real * (Expr::from(1.0) / scale);
+        let centered = stored.apply(Round).clamp(bytes).apply(ToInt) - zero_point.apply(ToInt);
+        let integers = self.map(&[rows, zero_points, scales], centered, I16)?;
+        Ok(QuantizedRows { integers, scales })
+    }
+
+    /// The scale at which 256 integers cover `min`, `max` and 0. It is 1 if all three are equal.
+    pub fn dynamic_scale(&mut self, min: Value, max: Value) -> Result<Value> {
+        let span = self.map_f32(&[min, max], x(1).with(Max, 0.0) - x(0).with(Min, 0.0))?;
+        self.map_f32(&[span], x(0).with(Equal, 0.0).select(1.0, x(0) / 255.0))
     }
 }

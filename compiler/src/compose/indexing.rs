@@ -1,4 +1,4 @@
-//! Moves elements as indices say.
+//! Gathers, and other operators whose indices may arrive at run time.
 
 use super::{Composer, x};
 use crate::error::ensure;
@@ -8,119 +8,115 @@ use crate::{Error, Result};
 
 impl Composer {
     /// Integers of either width as `i32`. Those past its range saturate.
-    pub fn narrowed(&mut self, value: Value) -> Result<Value> {
+    pub fn narrow_to_i32(&mut self, value: Value) -> Result<Value> {
         if self.element(value).domain() == Domain::Wide {
-            self.ints(&[value], x(0).apply(UnaryOp::ToInt))
+            self.map_i32(&[value], x(0).apply(UnaryOp::ToInt))
         } else {
             Ok(value)
         }
     }
 
-    /// The indices as `i32`, once each is known to be below its limit: now if they are constant,
-    /// and otherwise in a run. The limits are along the last axis.
-    pub fn checked(&mut self, indices: Value, limits: &[usize]) -> Result<Value> {
-        let indices = self.narrowed(indices)?;
-        let bounds = self.table(limits.iter().map(|&limit| limit as i32), 0)?;
-        let bounds = if limits.len() == 1 {
-            self.reshape(bounds, [])?
-        } else {
-            bounds
-        };
-        let marked = self.ints(&[indices, bounds], x(0).with(Less, x(1)).select(x(0), -1))?;
-        match self
-            .evaluated(marked)
-            .map(|data| data.elements::<i32>().iter().all(|&index| index >= 0))
-        {
-            Some(true) => return Ok(indices),
-            // In a branch, only a run can tell whether that matters.
-            Some(false) if self.guard.is_none() => {
-                return Err(Error::new(format!(
-                    "an index is out of range for {limits:?}"
-                )));
+    /// The indices as `i32`, checked to be from 0 to below their limit: now if they are constant,
+    /// and otherwise at run time. `limits` has one entry, or one for each index along the last
+    /// axis.
+    pub fn checked_indices(&mut self, indices: Value, limits: &[usize]) -> Result<Value> {
+        let indices = self.narrow_to_i32(indices)?;
+        let bounds = self.extents(limits)?;
+        // A negative number marks an index that is out of range.
+        let mut marked =
+            self.map_i32(&[indices, bounds], x(0).with(Less, x(1)).select(x(0), -1))?;
+        if let Some(data) = self.evaluated(marked) {
+            if data.elements::<i32>().iter().all(|&index| index >= 0) {
+                return Ok(indices);
             }
-            _ => {}
+            // In a branch, only a run can tell whether that matters.
+            ensure!(
+                self.guard.is_some(),
+                "an index is out of range for {limits:?}"
+            );
         }
-        let marked = self.guard.map_or(Ok(marked), |guard| {
-            self.ints(&[guard, marked], x(0).select(x(1), 0))
-        })?;
+        if let Some(guard) = self.guard {
+            marked = self.map_i32(&[guard, marked], x(0).select(x(1), 0))?;
+        }
         self.add(Op::Check, &[marked], self.ty(marked))
     }
 
-    /// Replaces `axis` by the axes of `indices`, whose first `batch` ones are the value's own.
+    /// An `i32` constant to compare indices with. A single extent is a scalar.
+    pub fn extents(&mut self, extents: &[usize]) -> Result<Value> {
+        let table = self.table(extents.iter().map(|&extent| extent as i32), 0)?;
+        if extents.len() == 1 {
+            self.reshape(table, [])
+        } else {
+            Ok(table)
+        }
+    }
+
+    /// Replaces `axis` by the axes of `indices`. The first `batch_rank` axes are shared by both.
     pub fn gather(
         &mut self,
         value: Value,
         axis: usize,
         indices: Value,
-        batch: usize,
+        batch_rank: usize,
     ) -> Result<Value> {
-        let (ty, listed) = (self.ty(value), self.ty(indices));
+        let ty = self.ty(value);
+        let index_type = self.ty(indices);
         ensure!(
-            batch <= axis && listed.shape.get(..batch) == Some(&ty.shape[..batch]),
-            "{ty} and {listed} have different batches"
+            batch_rank <= axis
+                && index_type.shape.get(..batch_rank) == Some(&ty.shape[..batch_rank]),
+            "{ty} and {index_type} have different batches"
         );
-        let ([outer, len, inner], batches) = (ty.around(axis), ty.shape[..batch].iter().product());
+        let [outer, len, inner] = ty.around(axis);
+        let batches = ty.shape[..batch_rank].iter().product();
         let source = self.reshape(value, [batches, outer / batches, len, inner])?;
-        let indices = self.reshape(indices, [batches, 1, listed.count() / batches, 1])?;
+        let indices = self.reshape(indices, [batches, 1, index_type.count() / batches, 1])?;
         let picked = self.map(&[source, indices], Expr::pick(0, 2, x(1)), ty.element)?;
-        self.reshape(
-            picked,
-            [
-                &ty.shape[..axis],
-                &listed.shape[batch..],
-                &ty.shape[axis + 1..],
-            ]
-            .concat(),
-        )
+        let shape = [
+            &ty.shape[..axis],
+            &index_type.shape[batch_rank..],
+            &ty.shape[axis + 1..],
+        ];
+        self.reshape(picked, shape.concat())
     }
 
     /// Each row of `indices` has an index for each of the value's first axes.
     pub fn gather_nd(&mut self, value: Value, indices: Value) -> Result<Value> {
-        let (ty, listed) = (self.ty(value), self.shape(indices));
-        let Some((&depth, rows)) = listed
-            .split_last()
-            .filter(|(depth, _)| **depth <= ty.shape.len())
-        else {
-            return Err(Error::new(format!(
-                "indices of the shape {listed:?} do not fit {ty}"
-            )));
+        let ty = self.ty(value);
+        let index_shape = self.shape(indices);
+        let (depth, rows) = match index_shape.split_last() {
+            Some((&depth, rows)) if depth <= ty.shape.len() => (depth, rows),
+            _ => {
+                return Err(Error::new(format!(
+                    "indices of the shape {index_shape:?} do not fit {ty}"
+                )));
+            }
         };
         let (outer, inner) = ty.shape.split_at(depth);
-        let indices = self.checked(indices, outer)?;
-        let pitches = self.table(
-            dense_strides(outer).into_iter().map(|pitch| pitch as i32),
-            0,
-        )?;
-        let terms = self.ints(&[indices, pitches], x(0) * x(1))?;
-        let places = self.reduce_rows(terms, Add)?;
-        let (places, flat) = (
-            self.reshape(places, rows)?,
-            self.reshape(value, [&[outer.iter().product()], inner].concat())?,
-        );
-        self.gather(flat, 0, places, 0)
+        let indices = self.checked_indices(indices, outer)?;
+        let strides = dense_strides(outer);
+        let strides = self.table(strides.iter().map(|&stride| stride as i32), 0)?;
+        let terms = self.map_i32(&[indices, strides], x(0) * x(1))?;
+        let offsets = self.reduce_rows(terms, Add)?;
+        let offsets = self.reshape(offsets, rows)?;
+        let flat = self.reshape(value, [&[outer.iter().product()], inner].concat())?;
+        self.gather(flat, 0, offsets, 0)
     }
 
     /// 0, 1, 2 and so on along `axis` of a shape.
-    pub fn positions(&mut self, shape: &[usize], axis: usize) -> Result<Value> {
+    pub fn iota(&mut self, shape: &[usize], axis: usize) -> Result<Value> {
         self.table(0..shape[axis] as i32, shape.len() - axis - 1)
     }
 
-    /// The part of a `shape` that starts at the `i32` indices in `starts`.
+    /// The slice of this `shape` that starts at the `i32` indices in `starts`.
     pub fn slice_at(&mut self, mut value: Value, starts: Value, shape: &[usize]) -> Result<Value> {
-        for axis in (0..shape.len())
-            .filter(|&axis| shape[axis] != self.shape(value)[axis])
-            .collect::<Vec<_>>()
-        {
-            let operands = [
-                value,
-                self.positions(shape, axis)?,
-                self.entry(starts, axis)?,
-            ];
-            value = self.map(
-                &operands,
-                Expr::pick(0, axis, x(1) + x(2)),
-                self.element(value),
-            )?;
+        let ty = self.ty(value);
+        for axis in 0..shape.len() {
+            if shape[axis] != ty.shape[axis] {
+                let offsets = self.iota(shape, axis)?;
+                let start = self.element_at(starts, axis)?;
+                let picked = Expr::pick(0, axis, x(1) + x(2));
+                value = self.map(&[value, offsets, start], picked, ty.element)?;
+            }
         }
         Ok(value)
     }
@@ -132,7 +128,8 @@ impl Composer {
         mut update: Value,
         starts: Value,
     ) -> Result<Value> {
-        let (ty, part) = (self.ty(value), self.ty(update));
+        let ty = self.ty(value);
+        let part = self.ty(update);
         let fits = part.shape.len() == ty.shape.len()
             && part
                 .shape
@@ -143,22 +140,18 @@ impl Composer {
             fits && self.ty(starts).count() == ty.shape.len(),
             "{part} cannot be placed in {ty}"
         );
-        let (starts, mut is_inside) = (
-            self.narrowed(starts)?,
-            self.filled(TensorType::new(ElementType::U8, []), 1)?,
-        );
+        let starts = self.narrow_to_i32(starts)?;
+        let mut is_inside = self.filled(TensorType::new(ElementType::U8, []), 1)?;
         for axis in (0..ty.shape.len()).filter(|&axis| part.shape[axis] != ty.shape[axis]) {
-            let (operands, len) = (
-                [self.positions(&ty.shape, axis)?, self.entry(starts, axis)?],
-                part.shape[axis] as i32,
-            );
-            let own = self.ints(
-                &operands,
-                x(0) - x(1).clamp((0..=ty.shape[axis] as i32 - len).into()),
-            )?;
-            update = self.map(&[update, own], Expr::pick(0, axis, x(1)), ty.element)?;
+            let positions = self.iota(&ty.shape, axis)?;
+            let start = self.element_at(starts, axis)?;
+            let len = part.shape[axis] as i32;
+            let last_start = ty.shape[axis] as i32 - len;
+            let offset = x(0) - x(1).clamp((0..=last_start).into());
+            let offsets = self.map_i32(&[positions, start], offset)?;
+            update = self.map(&[update, offsets], Expr::pick(0, axis, x(1)), ty.element)?;
             let test = x(0) * Expr::from(0).with(LessEqual, x(1)) * x(1).with(Less, len);
-            is_inside = self.map(&[is_inside, own], test, ElementType::U8)?;
+            is_inside = self.map(&[is_inside, offsets], test, ElementType::U8)?;
         }
         self.map(
             &[is_inside, update, value],
@@ -168,22 +161,25 @@ impl Composer {
     }
 
     /// One element, as a scalar.
-    fn entry(&mut self, value: Value, index: usize) -> Result<Value> {
-        self.view(value, index, &[], [])
+    pub fn element_at(&mut self, value: Value, index: usize) -> Result<Value> {
+        self.view(value, index, &[], &[])
     }
 
     /// The indices of the `k` greatest elements of each row.
     pub fn top_k(&mut self, value: Value, k: usize) -> Result<Value> {
         let mut shape = self.shape(value);
-        shape.last_mut().into_iter().for_each(|len| *len = k);
+        if let Some(len) = shape.last_mut() {
+            *len = k;
+        }
         self.add(Op::TopK, &[value], TensorType::new(ElementType::I32, shape))
     }
 
     /// The elements at some indices of each row.
     pub fn pick_from_rows(&mut self, value: Value, indices: Value) -> Result<Value> {
+        let last = self.shape(value).len() - 1;
         self.map(
             &[value, indices],
-            Expr::pick(0, self.shape(value).len() - 1, x(1)),
+            Expr::pick(0, last, x(1)),
             self.element(value),
         )
     }

@@ -29,13 +29,11 @@ impl Composer {
         // A tensor has fewer than 2^31 elements, so neither half's sum can wrap.
         let highs = self.map(&[value], high_half(x(0)), I64)?;
         let lows = self.map(&[value], low_half(x(0)), I64)?;
-        let sums = [
-            self.reduce(highs, axes, Add)?,
-            self.reduce(lows, axes, Add)?,
-        ];
+        let high = self.reduce(highs, axes, Add)?;
+        let low = self.reduce(lows, axes, Add)?;
         Ok([
-            self.map(&sums, x(0) + high_half(x(1)), I64)?,
-            self.map(&sums[1..], low_half(x(0)), I64)?,
+            self.map(&[high, low], x(0) + high_half(x(1)), I64)?,
+            self.map(&[low], low_half(x(0)), I64)?,
         ])
     }
 
@@ -48,7 +46,7 @@ impl Composer {
     pub fn saturating_sum(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
         if self.element(value) != I64 {
             let sums = self.widened_sum(value, axes)?;
-            return self.narrowed(sums);
+            return self.narrow_to_i32(sums);
         }
         let halves = self.sum_in_halves(value, axes)?;
         let is_above = wide(i32::MAX.into()).with(Less, x(0));
@@ -60,7 +58,7 @@ impl Composer {
         self.map(&halves, sum, I64)
     }
 
-    /// The exact mean of `i32`s or `i64`s, cut toward zero.
+    /// The exact mean of `i32`s or `i64`s, truncated toward zero.
     pub fn integer_mean(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
         let shape = self.shape(value);
         let reduced = (0..shape.len()).filter(|axis| axes.contains(axis));
@@ -68,9 +66,10 @@ impl Composer {
         let count = || wide(count as i64);
         if self.element(value) != I64 {
             let sums = self.widened_sum(value, axes)?;
-            return self.ints(&[sums], (x(0) / count()).apply(ToInt));
+            return self.map_i32(&[sums], (x(0) / count()).apply(ToInt));
         }
-        // Long division in two digits. Both quotients are cut toward zero, and the second has the sign of `rest`.
+        // Long division in two digits. Both quotients are truncated toward zero, and the second has
+        // the sign of `rest`.
         let [high, low] = self.sum_in_halves(value, axes)?;
         let rest = self.map(&[high, low], joined(x(0).with(Rem, count()), x(1)), I64)?;
         let quotient = joined(x(0) / count(), x(1) / count());
@@ -82,20 +81,20 @@ impl Composer {
     /// The exact product of `i32`s or `i64`s, saturated to their type.
     pub fn saturating_product(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
         let element = self.element(value);
-        let [least, greatest]: [Expr; 2] = if element == I64 {
+        let [min, max]: [Expr; 2] = if element == I64 {
             [i64::MIN, i64::MAX].map(wide)
         } else {
             [i32::MIN, i32::MAX].map(Expr::from)
         };
         let wrapped = self.reduce(value, axes, Mul)?;
-        let factors = self.floats(&[value], x(0).apply(ToFloat))?;
+        let factors = self.map_f32(&[value], x(0).apply(ToFloat))?;
         let estimate = self.reduce(factors, axes, Mul)?;
-        // Wrapping is off by a multiple of the type's range, far more than the estimate's error. An estimate
-        // is only NaN if a factor is 0, and then nothing has wrapped.
+        // Wrapping is off by a multiple of the type's range, far more than the estimate's error. An
+        // estimate is only NaN if a factor is 0, and then nothing has wrapped.
         let quarter_range = (1_u64 << (8 * element.size() - 2)) as f32;
         let has_wrapped =
             Expr::from(quarter_range).with(Less, (x(1) - x(0).apply(ToFloat)).apply(Abs));
-        let bound = x(1).with(Less, 0.0).select(least, greatest);
+        let bound = x(1).with(Less, 0.0).select(min, max);
         self.map(
             &[wrapped, estimate],
             has_wrapped.select(bound, x(0)),
@@ -107,13 +106,13 @@ impl Composer {
     pub fn saturating_abs(&mut self, value: Value) -> Result<Value> {
         let element = self.element(value);
         let number = |number| Scalar::of(element.domain(), number);
-        // Only the least number stays negative, and one less than it is the greatest.
-        let size = || x(0).apply(Abs);
+        // Only the type's minimum stays negative, and one less than it wraps to the maximum.
+        let magnitude = || x(0).apply(Abs);
         self.map(
             &[value],
-            size()
+            magnitude()
                 .with(Less, number(0))
-                .select(x(0) - number(1), size()),
+                .select(x(0) - number(1), magnitude()),
             element,
         )
     }
@@ -121,7 +120,7 @@ impl Composer {
     /// The square of each `i32` or `i64`, saturated to its type.
     pub fn saturating_square(&mut self, value: Value) -> Result<Value> {
         let element = self.element(value);
-        let (greatest, root): (Expr, f64) = if element == I64 {
+        let (max, root): (Expr, f64) = if element == I64 {
             (wide(i64::MAX), i64::MAX.isqrt() as f64)
         } else {
             (i32::MAX.into(), i32::MAX.isqrt().into())
@@ -132,6 +131,6 @@ impl Composer {
                 high: root,
             })
             .with(Equal, x(0));
-        self.map(&[value], fits.select(x(0) * x(0), greatest), element)
+        self.map(&[value], fits.select(x(0) * x(0), max), element)
     }
 }

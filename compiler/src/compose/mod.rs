@@ -1,4 +1,5 @@
-//! Builds a file format's operators out of the graph's few. It infers each shape and checks each node.
+//! Builds the operators of a file format from the graph's primitives, for any importer. It infers
+//! each result's shape and verifies each node.
 
 mod conversions;
 mod extremes;
@@ -9,6 +10,7 @@ mod integers;
 mod movement;
 mod powers;
 mod products;
+mod reductions;
 mod resize;
 mod scans;
 mod transposed;
@@ -17,13 +19,19 @@ use std::collections::HashSet;
 
 use bytemuck::Pod;
 pub(crate) use extremes::Nan;
-pub(crate) use products::Arithmetic;
+pub(crate) use extremes::Tie;
+pub(crate) use fixed_point::{ArgumentScale, Sigmoid};
+pub(crate) use movement::StridedAxis;
+pub(crate) use products::{ProductKind, ProductOperands, ProductOptions};
 pub(crate) use resize::Sampling;
+pub(crate) use scans::Scan;
+pub(crate) use transposed::TransposedConv;
 
 use crate::error::ensure;
 use crate::eval::Folder;
+use crate::formulas::Affine;
 use crate::ir::{
-    BinaryOp, Data, ElementType, Expr, Fold, Graph, Op, Quantization, Scalar, TensorType, Value,
+    BinaryOp, Data, ElementType, Expr, Graph, Op, Quantization, Scalar, TensorType, Value,
     broadcast, check_node,
 };
 use crate::{Error, Result, limits};
@@ -36,15 +44,41 @@ pub(crate) struct Composer {
     pub constants: HashSet<Value>,
     /// What new nodes are called.
     pub name: String,
-    /// Both branches of a condition run. Inside one, this says whether it is the one that counts.
+    /// Both branches of a condition run. Inside one, this is nonzero if it is the branch taken.
     pub guard: Option<Value>,
-    /// Of the constants and states so far.
+    /// The size of all constants and states so far.
     data_bytes: usize,
 }
 
-/// The operand with this number.
+/// The map's operand with this number, in an expression.
 pub(crate) const fn x(operand: usize) -> Expr {
     Expr::Operand(operand)
+}
+
+/// The first `N` operands of a map, so that an expression can give them names.
+pub(crate) fn placeholders<const N: usize>() -> [Expr; N] {
+    std::array::from_fn(x)
+}
+
+/// Names the two halves of an [`Affine`].
+pub(crate) trait AffineParts {
+    fn scale(self) -> f32;
+    fn zero_point(self) -> i32;
+}
+
+impl AffineParts for Affine {
+    fn scale(self) -> f32 {
+        self.0
+    }
+
+    fn zero_point(self) -> i32 {
+        self.1
+    }
+}
+
+/// The stored number that stands for 0 in a tensor with at most one zero point.
+pub(crate) fn stored_zero(ty: &TensorType) -> i32 {
+    ty.per_tensor().map_or(0, Affine::zero_point)
 }
 
 impl Composer {
@@ -54,10 +88,10 @@ impl Composer {
         composer
     }
 
-    /// Checks a type before data is made for it.
+    /// Checks that the limits allow a constant of this type, before its data is allocated.
     pub fn check_room(&self, ty: &TensorType) -> Result<()> {
-        ty.check()
-            .and_then(|()| limits::check_data(&self.graph, self.data_bytes + ty.bytes()))
+        ty.check()?;
+        limits::check_data(&self.graph, self.data_bytes + ty.bytes())
     }
 
     pub fn ty(&self, value: Value) -> TensorType {
@@ -78,21 +112,22 @@ impl Composer {
 
     /// The data of a value that depends on no input.
     pub fn evaluated(&mut self, value: Value) -> Option<Data> {
-        self.is_constant(value)
-            .then(|| self.folder.constant(&self.graph, value))?
+        if !self.is_constant(value) {
+            return None;
+        }
+        self.folder.constant(&self.graph, value)
     }
 
-    /// A value that depends on no input as a constant, even where the passes would leave it for run time.
-    pub fn frozen(&mut self, value: Value) -> Result<Value> {
-        let data = self
-            .graph
-            .constant(value)
-            .is_none()
-            .then(|| self.evaluated(value))
-            .flatten();
-        data.map_or(Ok(value), |data| {
-            self.add(Op::Constant(data), &[], self.ty(value))
-        })
+    /// Turns a value that depends on no input into a constant node, even where the passes would
+    /// leave it for run time. Any other value is returned as it is.
+    pub fn fold_to_constant(&mut self, value: Value) -> Result<Value> {
+        if self.graph.constant(value).is_some() {
+            return Ok(value);
+        }
+        match self.evaluated(value) {
+            Some(data) => self.add(Op::Constant(data), &[], self.ty(value)),
+            None => Ok(value),
+        }
     }
 
     pub fn add(&mut self, op: Op, operands: &[Value], ty: TensorType) -> Result<Value> {
@@ -117,7 +152,9 @@ impl Composer {
             && operands.iter().all(|&operand| self.is_constant(operand));
         let values = self.graph.add_node(&self.name, op, operands, results);
         check_node(&self.graph, values[0].node)?;
-        self.constants.extend(values.iter().filter(|_| is_constant));
+        if is_constant {
+            self.constants.extend(&values);
+        }
         Ok(values)
     }
 
@@ -134,60 +171,60 @@ impl Composer {
         )
     }
 
-    /// Numbers along one axis, with `inner` more axes of 1 after it.
+    /// An `i32` constant of one axis, followed by `inner` axes of 1 for broadcasting.
     pub fn table(&mut self, values: impl IntoIterator<Item = i32>, inner: usize) -> Result<Value> {
         let values = values.into_iter();
         limits::table_len(values.size_hint().0)?;
         let values: Vec<_> = values.collect();
         self.constant(
             ElementType::I32,
-            &[&[values.len()][..], &vec![1; inner]].concat(),
+            &column_shape(values.len(), inner),
             &values,
         )
     }
 
-    /// One small whole number everywhere.
+    /// A constant with the same small integer in every element.
     pub fn filled(&mut self, ty: TensorType, value: i32) -> Result<Value> {
         self.check_room(&ty)?;
         self.add(Op::Constant(filled_data(&ty, value)), &[], ty)
     }
 
-    /// The same elements, with another meaning.
-    pub fn quantized(&mut self, value: Value, quantization: Option<Quantization>) -> Result<Value> {
-        self.add(
-            Op::Reshape,
-            &[value],
-            TensorType {
-                quantization,
-                ..self.ty(value)
-            },
-        )
+    /// The same stored elements, with another quantization.
+    pub fn with_quantization(
+        &mut self,
+        value: Value,
+        quantization: Option<Quantization>,
+    ) -> Result<Value> {
+        let mut ty = self.ty(value);
+        ty.quantization = quantization;
+        self.add(Op::Reshape, &[value], ty)
     }
 
+    /// An elementwise expression over operands that broadcast. In it, `x(n)` is `operands[n]`.
     pub fn map(&mut self, operands: &[Value], expr: Expr, element: ElementType) -> Result<Value> {
         let mut shape = Vec::new();
-        for (index, ty) in operands
-            .iter()
-            .map(|&operand| self.graph.ty(operand))
-            .enumerate()
-        {
-            let mismatch = || Error::new(format!("{ty} does not broadcast with {shape:?}"));
-            shape = broadcast(&shape, &ty.picked_shape(expr.picked_axis(index)))
-                .ok_or_else(mismatch)?;
+        for (index, &operand) in operands.iter().enumerate() {
+            let ty = self.graph.ty(operand);
+            let Some(wider) = broadcast(&shape, &ty.picked_shape(expr.picked_axis(index))) else {
+                return Err(Error::new(format!(
+                    "{ty} does not broadcast with {shape:?}"
+                )));
+            };
+            shape = wider;
         }
         self.add(Op::Map(expr), operands, TensorType::new(element, shape))
     }
 
-    pub fn floats(&mut self, operands: &[Value], expr: Expr) -> Result<Value> {
+    pub fn map_f32(&mut self, operands: &[Value], expr: Expr) -> Result<Value> {
         self.map(operands, expr, ElementType::F32)
     }
 
-    pub fn ints(&mut self, operands: &[Value], expr: Expr) -> Result<Value> {
+    pub fn map_i32(&mut self, operands: &[Value], expr: Expr) -> Result<Value> {
         self.map(operands, expr, ElementType::I32)
     }
 
-    /// Whether a condition is as `wanted`, in a branch that counts.
-    pub fn guarded(&mut self, condition: Value, wanted: bool) -> Result<Value> {
+    /// The guard of the branch that is taken when `condition` is `wanted`, within any outer branch.
+    pub fn branch_guard(&mut self, condition: Value, wanted: bool) -> Result<Value> {
         let holds = x(0).select(i32::from(wanted), i32::from(!wanted));
         match self.guard {
             Some(outer) => self.map(
@@ -198,101 +235,17 @@ impl Composer {
             None => self.map(&[condition], holds, ElementType::U8),
         }
     }
+}
 
-    /// Folds some axes at once, in row-major order. They become 1.
-    pub fn fold(
-        &mut self,
-        value: Value,
-        axes: &[usize],
-        expr: Expr,
-        element: ElementType,
-    ) -> Result<Value> {
-        self.fold_with(value, axes, element, |_| Fold {
-            axis: 1,
-            expr,
-            scan: false,
-            in_order: false,
-        })
-    }
-
-    /// A sum of floats that follows the runtimes' rounding where they add up row after row. A model can magnify the
-    /// difference from the exact sum past the contract, as a variance does.
-    pub fn column_sum(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
-        /// A longer sum could drift by more than 3e-5.
-        const LONGEST_IN_ORDER: usize = 1024;
-
-        self.fold_with(value, axes, ElementType::F32, |[_, len, inner]| {
-            let in_order = inner > 1 && len <= LONGEST_IN_ORDER;
-            Fold {
-                axis: 1,
-                expr: x(0) + x(1),
-                scan: false,
-                in_order,
-            }
-        })
-    }
-
-    /// Brings the axes together as the middle one of three, and has `fold` choose the operator for that shape.
-    fn fold_with(
-        &mut self,
-        value: Value,
-        axes: &[usize],
-        element: ElementType,
-        fold: impl FnOnce([usize; 3]) -> Fold,
-    ) -> Result<Value> {
-        let shape = self.shape(value);
-        let (folded, kept): (Vec<_>, Vec<_>) = (0..shape.len())
-            .filter(|&axis| shape[axis] > 1)
-            .partition(|axis| axes.contains(axis));
-        let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
-        let split = kept.partition_point(|axis| folded.last().is_none_or(|last| axis < last));
-        let units = (0..shape.len()).filter(|&axis| shape[axis] == 1).collect();
-        let ordered = self.transpose(
-            value,
-            &[
-                kept[..split].to_vec(),
-                folded.clone(),
-                kept[split..].to_vec(),
-                units,
-            ]
-            .concat(),
-        )?;
-        let (outer, inner) = (count(&kept[..split]), count(&kept[split..]));
-        let extents = [outer, count(&folded), inner];
-        let blocks = self.reshape(ordered, extents)?;
-        let result = self.add(
-            Op::Fold(fold(extents)),
-            &[blocks],
-            TensorType::new(element, [outer, 1, inner]),
-        )?;
-        let extent = |(axis, &extent)| if axes.contains(&axis) { 1 } else { extent };
-        self.reshape(
-            result,
-            shape.iter().enumerate().map(extent).collect::<Vec<_>>(),
-        )
-    }
-
-    /// Sums and products are as wide as their domain.
-    pub fn reduce(&mut self, value: Value, axes: &[usize], op: BinaryOp) -> Result<Value> {
-        let element = self.element(value);
-        let element = if matches!(op, BinaryOp::Min | BinaryOp::Max) {
-            element
-        } else {
-            element.domain().element()
-        };
-        self.fold(value, axes, x(0).with(op, x(1)), element)
-    }
-
-    /// Reduces the last axis.
-    pub fn reduce_rows(&mut self, value: Value, op: BinaryOp) -> Result<Value> {
-        self.reduce(value, &[self.shape(value).len().saturating_sub(1)], op)
-    }
+/// `[len, 1, 1, ..]` with `inner` ones, which broadcasts along an axis with so many after it.
+pub(crate) fn column_shape(len: usize, inner: usize) -> Vec<usize> {
+    let mut shape = vec![1; 1 + inner];
+    shape[0] = len;
+    shape
 }
 
 pub(crate) fn filled_data(ty: &TensorType, value: i32) -> Data {
-    let one = Data::from_scalars(
-        ty.element,
-        std::iter::once(Scalar::of(ty.element.domain(), value)),
-    );
+    let scalar = Scalar::of(ty.element.domain(), value);
+    let one = Data::from_scalars(ty.element, std::iter::once(scalar));
     Data::new(&one.bytes().repeat(ty.count()))
 }

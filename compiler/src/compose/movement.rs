@@ -2,14 +2,32 @@
 
 use std::ops::Range;
 
-use super::Composer;
+use super::{Composer, stored_zero};
 use crate::error::ensure;
 use crate::ir::{Op, Quantization, Scalar, TensorType, Value, View, broadcast, signed_strides};
 use crate::{Error, Result};
 
+/// One axis of a view: how many elements it reads, and how far apart they are.
+#[derive(Clone, Copy)]
+pub(crate) struct StridedAxis {
+    pub extent: usize,
+    pub stride: isize,
+}
+
+impl StridedAxis {
+    pub fn new(extent: usize, stride: isize) -> Self {
+        Self { extent, stride }
+    }
+
+    /// The offset of an index, along an axis that is not reversed.
+    pub fn offset(self, index: usize) -> usize {
+        index * self.stride.unsigned_abs()
+    }
+}
+
 impl Composer {
     /// The type of a value's elements in another shape. Scales per channel do not survive that.
-    fn moved(&self, value: Value, shape: Vec<usize>) -> TensorType {
+    fn moved_type(&self, value: Value, shape: Vec<usize>) -> TensorType {
         let ty = self.graph.ty(value);
         TensorType {
             quantization: ty.per_tensor().and(ty.quantization.clone()),
@@ -18,32 +36,38 @@ impl Composer {
     }
 
     pub fn reshape(&mut self, value: Value, shape: impl Into<Vec<usize>>) -> Result<Value> {
-        let shape = shape.into();
-        if shape == self.graph.ty(value).shape {
-            Ok(value)
-        } else {
-            self.add(Op::Reshape, &[value], self.moved(value, shape))
-        }
+        self.reshape_to(value, shape.into())
     }
 
-    /// Reads along `axes`, each an extent and a stride, and gives what it read a `shape`.
+    /// The part of [`Self::reshape`] that is compiled only once.
+    fn reshape_to(&mut self, value: Value, shape: Vec<usize>) -> Result<Value> {
+        if shape == self.graph.ty(value).shape {
+            return Ok(value);
+        }
+        self.add(Op::Reshape, &[value], self.moved_type(value, shape))
+    }
+
+    /// Reads elements along `axes` from `offset` on, and gives them a `shape`.
     pub fn view(
         &mut self,
         value: Value,
         offset: usize,
-        axes: &[(usize, isize)],
-        shape: impl Into<Vec<usize>>,
+        axes: &[StridedAxis],
+        shape: &[usize],
     ) -> Result<Value> {
-        let (extents, strides): (Vec<_>, Vec<_>) = axes
-            .iter()
-            .copied()
-            .filter(|&(extent, _)| extent != 1)
-            .unzip();
-        let ty = self.moved(value, extents);
-        let is_whole = ty.count() == self.graph.ty(value).count()
+        let mut extents = Vec::new();
+        let mut strides = Vec::new();
+        for axis in axes {
+            if axis.extent != 1 {
+                extents.push(axis.extent);
+                strides.push(axis.stride);
+            }
+        }
+        let ty = self.moved_type(value, extents);
+        let is_identity = ty.count() == self.graph.ty(value).count()
             && offset == 0
             && strides == signed_strides(&ty.shape);
-        let read = if is_whole {
+        let read = if is_identity {
             value
         } else {
             self.add(Op::View(View { offset, strides }), &[value], ty)?
@@ -51,118 +75,84 @@ impl Composer {
         self.reshape(read, shape)
     }
 
-    /// The extent and the stride of each axis.
-    pub fn axes(&self, value: Value) -> Vec<(usize, isize)> {
-        let shape = &self.graph.ty(value).shape;
-        shape.iter().copied().zip(signed_strides(shape)).collect()
+    /// The axes of a view that reads the whole value in order.
+    pub fn axes(&self, value: Value) -> Vec<StridedAxis> {
+        row_major_axes(&self.graph.ty(value).shape)
     }
 
-    /// A view in the shape of its own axes.
-    pub fn strided(
-        &mut self,
-        value: Value,
-        offset: usize,
-        axes: &[(usize, isize)],
-    ) -> Result<Value> {
-        self.view(
-            value,
-            offset,
-            axes,
-            axes.iter().map(|axis| axis.0).collect::<Vec<_>>(),
-        )
+    /// A view whose shape is the extents of its axes.
+    pub fn strided(&mut self, value: Value, offset: usize, axes: &[StridedAxis]) -> Result<Value> {
+        let shape: Vec<_> = axes.iter().map(|axis| axis.extent).collect();
+        self.view(value, offset, axes, &shape)
     }
 
     pub fn transpose(&mut self, value: Value, order: &[usize]) -> Result<Value> {
-        let (axes, ty) = (self.axes(value), self.ty(value));
-        let is_permutation =
-            order.len() == axes.len() && (0..axes.len()).all(|axis| order.contains(&axis));
+        let mut ty = self.ty(value);
+        let rank = ty.shape.len();
+        let is_permutation = order.len() == rank && (0..rank).all(|axis| order.contains(&axis));
         ensure!(is_permutation, "{order:?} is no order of the axes of {ty}");
-        let transposed = self.strided(
-            value,
-            0,
-            &order.iter().map(|&axis| axes[axis]).collect::<Vec<_>>(),
-        )?;
-        let Some(Quantization::PerAxis {
-            axis,
-            scales,
-            zero_points,
-        }) = ty.quantization
-        else {
+        let transposed = self.strided(value, 0, &permuted_axes(&ty.shape, order))?;
+        let Some(Quantization::PerAxis { axis, .. }) = &mut ty.quantization else {
             return Ok(transposed);
         };
-        let axis = order.iter().position(|&old| old == axis).unwrap_or(axis);
-        self.quantized(
-            transposed,
-            Some(Quantization::PerAxis {
-                axis,
-                scales,
-                zero_points,
-            }),
-        )
+        *axis = order.iter().position(|old| old == axis).unwrap_or(*axis);
+        self.with_quantization(transposed, ty.quantization)
     }
 
     pub fn slice(&mut self, value: Value, axis: usize, range: Range<usize>) -> Result<Value> {
         let mut axes = self.axes(value);
         ensure!(
-            range.start < range.end && range.end <= axes[axis].0,
+            range.start < range.end && range.end <= axes[axis].extent,
             "{} has no {range:?} along axis {axis}",
             self.ty(value)
         );
-        axes[axis].0 = range.len();
-        self.strided(value, range.start * axes[axis].1.unsigned_abs(), &axes)
+        axes[axis].extent = range.len();
+        self.strided(value, axes[axis].offset(range.start), &axes)
     }
 
     pub fn reverse(&mut self, value: Value, reversed: &[usize]) -> Result<Value> {
-        let (mut axes, mut offset) = (self.axes(value), 0);
-        for (_, (extent, stride)) in axes
-            .iter_mut()
-            .enumerate()
-            .filter(|(axis, _)| reversed.contains(axis))
-        {
-            offset += (*extent - 1) * stride.unsigned_abs();
-            *stride = -*stride;
+        let mut axes = self.axes(value);
+        let mut offset = 0;
+        for (index, axis) in axes.iter_mut().enumerate() {
+            if reversed.contains(&index) {
+                offset += axis.offset(axis.extent - 1);
+                axis.stride = -axis.stride;
+            }
         }
         self.strided(value, offset, &axes)
     }
 
     pub fn broadcast_to(&mut self, value: Value, shape: &[usize]) -> Result<Value> {
-        let (own, ty) = (self.axes(value), self.ty(value));
+        let ty = self.ty(value);
         ensure!(
             broadcast(&ty.shape, shape).as_deref() == Some(shape),
             "{ty} does not broadcast to {shape:?}"
         );
-        let strides = own
+        let mut axes: Vec<_> = shape
             .iter()
-            .map(|&(extent, stride)| if extent == 1 { 0 } else { stride });
-        let strides = std::iter::repeat_n(0, shape.len() - own.len()).chain(strides);
-        self.strided(
-            value,
-            0,
-            &shape.iter().copied().zip(strides).collect::<Vec<_>>(),
-        )
+            .map(|&extent| StridedAxis::new(extent, 0))
+            .collect();
+        let added = shape.len() - ty.shape.len();
+        for (axis, source) in axes[added..].iter_mut().zip(self.axes(value)) {
+            if source.extent != 1 {
+                axis.stride = source.stride;
+            }
+        }
+        self.strided(value, 0, &axes)
     }
 
-    /// Repeats the whole so often along each axis.
+    /// Repeats the whole tensor `repeats[axis]` times along each axis.
     pub fn tile(&mut self, value: Value, repeats: &[usize]) -> Result<Value> {
-        let axes = self
-            .axes(value)
-            .into_iter()
-            .zip(repeats)
-            .flat_map(|(own, &repeats)| [(repeats, 0), own]);
-        let shape = self
-            .shape(value)
-            .into_iter()
-            .zip(repeats)
-            .map(|(extent, repeats)| extent * repeats);
-        self.view(
-            value,
-            0,
-            &axes.collect::<Vec<_>>(),
-            shape.collect::<Vec<_>>(),
-        )
+        let mut axes = Vec::new();
+        let mut shape = Vec::new();
+        for (axis, &count) in self.axes(value).into_iter().zip(repeats) {
+            axes.extend([StridedAxis::new(count, 0), axis]);
+            shape.push(axis.extent * count);
+        }
+        self.view(value, 0, &axes, &shape)
     }
 
-    /// Parts whose dimensions before the axis are all 1 are repeated.
+    /// A part whose extents before `axis` are all 1 is broadcast along those axes.
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         let largest = parts
             .iter()
@@ -179,13 +169,14 @@ impl Composer {
         if parts.len() == 1 {
             Ok(largest)
         } else {
-            self.add(Op::Concat { axis }, parts, self.moved(largest, shape))
+            self.add(Op::Concat { axis }, parts, self.moved_type(largest, shape))
         }
     }
 
-    /// `fill` has one element.
+    /// `margins` are the amounts before and after each axis. `fill` has one element.
     pub fn pad(&mut self, mut value: Value, margins: &[[usize; 2]], fill: Value) -> Result<Value> {
-        let (ty, mut margins) = (self.ty(value), margins.to_vec());
+        let ty = self.ty(value);
+        let mut margins = margins.to_vec();
         ensure!(
             margins.len() == ty.shape.len(),
             "{margins:?} are no margins for {ty}"
@@ -196,63 +187,64 @@ impl Composer {
             Some(Scalar::Float(zero)) if zero.to_bits() == 0 => Some(0),
             _ => None,
         };
-        // A convolution can absorb a border.
+        // Rows and columns of an image become a `Border`, which a convolution can absorb.
         if let (Some(zero), [_, rows, columns, _]) = (zero, &mut margins[..]) {
-            let (padding, mut shape) = ([rows, columns].map(std::mem::take), ty.shape);
-            (1..3).for_each(|axis| shape[axis] += padding[axis - 1].iter().sum::<usize>());
+            let padding = [rows, columns].map(std::mem::take);
+            let mut shape = ty.shape;
+            for (extent, [before, after]) in shape[1..].iter_mut().zip(padding) {
+                *extent += before + after;
+            }
             if padding != [[0; 2]; 2] {
                 value = self.add(
                     Op::Border { padding, zero },
                     &[value],
-                    self.moved(value, shape),
+                    self.moved_type(value, shape),
                 )?;
             }
         }
         for (axis, [before, after]) in margins.into_iter().enumerate().rev() {
             let mut shape = self.shape(value);
             shape[..axis].fill(1);
-            let mut side = |extent| {
-                shape[axis] = extent;
-                (extent > 0)
-                    .then(|| self.broadcast_to(fill, &shape))
-                    .transpose()
-            };
-            let parts: Vec<_> = [side(before)?, Some(value), side(after)?]
-                .into_iter()
-                .flatten()
-                .collect();
+            let mut parts = Vec::new();
+            if before > 0 {
+                shape[axis] = before;
+                parts.push(self.broadcast_to(fill, &shape)?);
+            }
+            parts.push(value);
+            if after > 0 {
+                shape[axis] = after;
+                parts.push(self.broadcast_to(fill, &shape)?);
+            }
             value = self.concat(&parts, axis)?;
         }
         Ok(value)
     }
 
-    /// Pads with the number that stands for 0.
+    /// Pads with the stored number that stands for 0.
     pub fn pad_with_zeros(&mut self, value: Value, margins: &[[usize; 2]]) -> Result<Value> {
-        let ty = self.moved(value, Vec::new());
-        let fill = self.filled(
-            ty.clone(),
-            ty.per_tensor().map_or(0, |(_, zero_point)| zero_point),
-        )?;
+        let ty = self.moved_type(value, Vec::new());
+        let zero = stored_zero(&ty);
+        let fill = self.filled(ty, zero)?;
         self.pad(value, margins, fill)
     }
 
+    /// `margins` are the amounts to remove before and after each of the first axes.
     pub fn crop(&mut self, value: Value, margins: &[[usize; 2]]) -> Result<Value> {
-        let (mut axes, mut offset) = (self.axes(value), 0);
-        for ((extent, stride), &[before, after]) in axes.iter_mut().zip(margins) {
+        let mut axes = self.axes(value);
+        let mut offset = 0;
+        for (axis, &[before, after]) in axes.iter_mut().zip(margins) {
             ensure!(
-                before + after < *extent,
+                before + after < axis.extent,
                 "cropping {margins:?} leaves nothing of {}",
                 self.ty(value)
             );
-            (*extent, offset) = (
-                *extent - before - after,
-                offset + before * stride.unsigned_abs(),
-            );
+            axis.extent -= before + after;
+            offset += axis.offset(before);
         }
         self.strided(value, offset, &axes)
     }
 
-    /// Reshapes to `split`, transposes, and reshapes to `shape`.
+    /// Reshapes to `split`, transposes by `order`, and reshapes to `shape`.
     pub fn shuffle(
         &mut self,
         value: Value,
@@ -265,19 +257,10 @@ impl Composer {
             ty.reshaped(split).count() == ty.count(),
             "{ty} does not split into {split:?}"
         );
-        let strides = signed_strides(split);
-        self.view(
-            value,
-            0,
-            &order
-                .iter()
-                .map(|&axis| (split[axis], strides[axis]))
-                .collect::<Vec<_>>(),
-            shape,
-        )
+        self.view(value, 0, &permuted_axes(split, order), &shape.into())
     }
 
-    /// Each pixel's channels are a block of `[rows, columns]` pixels.
+    /// Spreads each pixel's channels over a block of `[rows, columns]` pixels.
     pub fn depth_to_space(&mut self, value: Value, [rows, columns]: [usize; 2]) -> Result<Value> {
         let [images, height, width, channels] = self.ty(value).dimensions()?;
         let depth = channels / (rows * columns).max(1);
@@ -289,4 +272,17 @@ impl Composer {
             shape,
         )
     }
+}
+
+fn row_major_axes(shape: &[usize]) -> Vec<StridedAxis> {
+    let mut axes = Vec::new();
+    for (&extent, stride) in shape.iter().zip(signed_strides(shape)) {
+        axes.push(StridedAxis { extent, stride });
+    }
+    axes
+}
+
+fn permuted_axes(shape: &[usize], order: &[usize]) -> Vec<StridedAxis> {
+    let axes = row_major_axes(shape);
+    order.iter().map(|&axis| axes[axis]).collect()
 }

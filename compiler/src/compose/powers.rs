@@ -1,14 +1,16 @@
-//! Powers in which the base or the exponent is an integer. An `f32` has too few digits to stand for one.
+//! Powers in which the base or the exponent is an integer. An `f32` has too few digits to stand for
+//! one.
 
 use super::integers::wide;
-use super::{Composer, x};
+use super::{Composer, placeholders, x};
 use crate::Result;
 use crate::ir::BinaryOp::{And, Equal, Less, LessEqual, Max, Pow, ShiftLeft, ShiftRight};
 use crate::ir::ElementType::{F32, I32, I64};
 use crate::ir::UnaryOp::{Abs, Floor, Log, ToFloat, ToWide};
 use crate::ir::{Bounds, Expr, Scalar, Value};
 
-/// The fraction bits of the fixed-point numbers in this file, which leave room for numbers below 128.
+/// The fraction bits of the fixed-point numbers in this file, which leave room for numbers below
+/// 128.
 const FRACTION_BITS: i64 = 56;
 const ONE: i64 = 1 << FRACTION_BITS;
 const LN_2: i64 = 49_946_518_145_322_874;
@@ -37,10 +39,11 @@ fn shifted(number: Expr, bits: Expr) -> Expr {
 }
 
 impl Composer {
-    /// The result has the type of the base, which is `f32`, `i32` or `i64`. An integer is cut toward zero.
+    /// The result has the type of the base, which is `f32`, `i32` or `i64`. An integer is truncated
+    /// toward zero.
     pub fn power(&mut self, base: Value, exponent: Value) -> Result<Value> {
         match (self.element(base), self.element(exponent)) {
-            (F32, F32) => self.floats(&[base, exponent], x(0).with(Pow, x(1))),
+            (F32, F32) => self.map_f32(&[base, exponent], x(0).with(Pow, x(1))),
             (F32, _) => self.float_to_integer_power(base, exponent),
             (_, F32) => self.integer_to_float_power(base, exponent),
             _ => self.integer_power(base, exponent),
@@ -65,13 +68,13 @@ impl Composer {
         // Rounding may have made an odd exponent even.
         let one = Scalar::of(self.element(exponent).domain(), 1);
         let is_negative = x(0).with(Less, 0.0) * x(1).with(And, one).with(Equal, one);
-        self.floats(
+        self.map_f32(
             &[base, exponent, power],
             is_negative.select(x(2).apply(Abs) * -1.0, x(2)),
         )
     }
 
-    /// It wraps. To a negative power, all but 1 and -1 give 0.
+    /// The result wraps. With a negative exponent, every base but 1 and -1 gives 0.
     fn integer_power(&mut self, base: Value, exponent: Value) -> Result<Value> {
         let element = self.element(base);
         let common = if self.element(exponent) == I64 {
@@ -110,35 +113,33 @@ impl Composer {
         let base = self.cast(base, I64)?;
         let power = self.fractional_power(base, exponent)?;
         let power = if element == I32 {
-            self.narrowed(power)?
+            self.narrow_to_i32(power)?
         } else {
             power
         };
-        let is_whole = x(1).apply(Floor).with(Equal, x(1));
-        // A negative base has no such power.
-        let otherwise = wide(0)
-            .with(Less, x(0))
-            .select(x(3), Scalar::of(element.domain(), 0));
-        self.map(
-            &[base, exponent, whole_power, power],
-            is_whole.select(x(2), otherwise),
-            element,
-        )
+        let operands = [base, exponent, whole_power, power];
+        let [base, exponent, whole_power, power] = placeholders();
+        let is_whole = exponent.clone().apply(Floor).with(Equal, exponent);
+        // A negative base has no fractional power.
+        let zero = Scalar::of(element.domain(), 0);
+        let fractional = wide(0).with(Less, base).select(power, zero);
+        self.map(&operands, is_whole.select(whole_power, fractional), element)
     }
 
     /// A positive `i64` to an `f32` power, as `2^(exponent * log2(base))` to 48 bits. It saturates.
     fn fractional_power(&mut self, base: Value, exponent: Value) -> Result<Value> {
-        /// More than the error of the logarithm, so that a result that is a whole number is not cut to the one below.
+        /// More than the error of the logarithm, so that a result that is a whole number is not
+        /// truncated to the one below.
         const MARGIN: i64 = 1 << 7;
 
         let base = self.map(&[base], x(0).with(Max, wide(1)), I64)?;
-        let estimate = self.floats(
+        let estimate = self.map_f32(
             &[base],
             x(0).apply(ToFloat).apply(Log) * std::f32::consts::LOG2_E,
         )?;
         let logarithm = self.refined_log2(base, estimate)?;
         // Beyond these, every base but 1 gives 0 or saturates.
-        let exponent = self.floats(
+        let exponent = self.map_f32(
             &[exponent],
             x(0).clamp(Bounds {
                 low: -1.0,
@@ -154,18 +155,18 @@ impl Composer {
         let fraction = self.map(&[bits], x(0).with(And, wide(ONE - 1)), I64)?;
         let mantissa = self.exp2_of_fraction(fraction)?;
 
-        let power = shifted(
-            x(0),
-            x(1).with(ShiftRight, wide(FRACTION_BITS)) - wide(FRACTION_BITS),
-        );
+        let operands = [mantissa, bits, exponent, estimate, base];
+        let [mantissa, bits, exponent, estimate, base] = placeholders();
+        let whole_bits = bits.clone().with(ShiftRight, wide(FRACTION_BITS));
+        let power = shifted(mantissa, whole_bits - wide(FRACTION_BITS));
         // The estimate tells where `bits` itself has wrapped.
         let saturates = wide(63 * ONE)
-            .with(LessEqual, x(1))
-            .with(Max, Expr::from(64.0).with(Less, x(2) * x(3)));
-        let power = x(4)
+            .with(LessEqual, bits)
+            .with(Max, Expr::from(64.0).with(Less, exponent * estimate));
+        let power = base
             .with(Equal, wide(1))
             .select(wide(1), saturates.select(wide(i64::MAX), power));
-        self.map(&[mantissa, bits, exponent, estimate, base], power, I64)
+        self.map(&operands, power, I64)
     }
 
     /// The fixed-point logarithm of a positive `i64`, from an `f32` estimate of it.
@@ -185,7 +186,7 @@ impl Composer {
             I64,
         )?;
         // Of the series of `ln(1 + rest)`, only the first term needs more digits than a float has.
-        let real = self.floats(&[rest], x(0).apply(ToFloat) / ONE as f32)?;
+        let real = self.map_f32(&[rest], x(0).apply(ToFloat) / ONE as f32)?;
         let natural = self.map(
             &[rest, real],
             x(0) + fixed(x(1) * x(1) * (x(1) / 3.0 - 0.5)),

@@ -1,6 +1,6 @@
 //! Convolutions and matrix products in every number format, as TFLite computes them.
 
-use super::{Composer, x};
+use super::{Composer, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{affine, narrow_rescale, short_mantissa, times};
 use crate::ir::BinaryOp::{Less, ShiftLeft, ShiftRounding};
@@ -11,32 +11,79 @@ use crate::ir::{
 };
 use crate::{Error, Result};
 
-/// What the types of a layer leave open.
+/// The choices of arithmetic that the types of a product leave open.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Arithmetic {
-    /// Whether a hybrid layer gives its input a zero point.
+pub(crate) struct ProductOptions {
+    /// Whether a hybrid product quantizes its input with a zero point.
     pub is_asymmetric: bool,
-    /// Whether a layer of `i16` without a bias sums in an `i32`.
-    pub has_narrow_sums: bool,
-    /// Whether a layer of `i16` rounds to the nearest in one go, as LiteRT's fully connected ones do.
+    /// Whether an `i16` product without a bias sums in `i32`, rather than `i64`.
+    pub sums_in_i32: bool,
+    /// Whether an `i16` product rounds to the nearest in one step, as LiteRT's fully connected
+    /// layers do.
     pub rounds_once: bool,
 }
 
-/// The window and the groups of a convolution, or `None` for a matrix product.
-pub(super) type Geometry = Option<(Window, usize)>;
+#[derive(Clone, Copy)]
+pub(crate) enum ProductKind {
+    MatMul,
+    Conv { window: Window, groups: usize },
+}
 
-pub(super) fn layer(geometry: Geometry, epilogue: Epilogue) -> Op {
-    match geometry {
-        Some((window, groups)) => Op::Conv(Conv {
-            window,
-            groups,
-            epilogue,
-        }),
-        None => Op::MatMul(epilogue),
+#[derive(Clone, Copy)]
+pub(crate) struct ProductOperands {
+    pub input: Value,
+    /// Output channels come first.
+    pub weights: Value,
+    pub bias: Option<Value>,
+}
+
+impl ProductKind {
+    pub fn op(self, epilogue: Epilogue) -> Op {
+        match self {
+            Self::MatMul => Op::MatMul(epilogue),
+            Self::Conv { window, groups } => Op::Conv(Conv {
+                window,
+                groups,
+                epilogue,
+            }),
+        }
     }
 }
 
-/// The scales of the output channels, and the zero point of all.
+/// What takes the integer sums of a product to its quantized result.
+struct Rescaling {
+    input_zero: i32,
+    weight_zero: i32,
+    output_zero: i32,
+    /// One for all output channels, or one for each.
+    factors: Vec<f64>,
+}
+
+impl Rescaling {
+    fn new(input: &TensorType, weights: &TensorType, result: &TensorType) -> Result<Self> {
+        let (input_scale, input_zero) = affine(input, "input")?;
+        let (output_scale, output_zero) = affine(result, "output")?;
+        let (scales, weight_zero) = weight_scales(weights)?;
+        // Each scale is widened first. A product in f32 would move the last bit of some outputs.
+        let factor = |scale| f64::from(input_scale) * f64::from(scale) / f64::from(output_scale);
+        Ok(Self {
+            input_zero,
+            weight_zero,
+            output_zero,
+            factors: scales.into_iter().map(factor).collect(),
+        })
+    }
+}
+
+pub(super) fn check_symmetric(weight_zero: i32) -> Result<()> {
+    ensure_supported!(
+        weight_zero == 0,
+        "its weights have the zero point {weight_zero}, not 0"
+    );
+    Ok(())
+}
+
+/// One scale or a scale for each output channel, and the zero point that they share.
 pub(super) fn weight_scales(weights: &TensorType) -> Result<(Vec<f32>, i32)> {
     let Some(Quantization::PerAxis {
         axis,
@@ -44,8 +91,8 @@ pub(super) fn weight_scales(weights: &TensorType) -> Result<(Vec<f32>, i32)> {
         zero_points,
     }) = &weights.quantization
     else {
-        return affine(weights, "weight tensor")
-            .map(|(scale, zero_point)| (vec![scale], zero_point));
+        let (scale, zero_point) = affine(weights, "weight tensor")?;
+        return Ok((vec![scale], zero_point));
     };
     ensure_supported!(
         *axis == 0,
@@ -59,177 +106,188 @@ pub(super) fn weight_scales(weights: &TensorType) -> Result<(Vec<f32>, i32)> {
 }
 
 impl Composer {
-    /// The types of the input, the weights and the `result` choose the arithmetic.
+    /// A [`Self::product`] of each row of the input with each row of the weights.
+    pub fn matmul(
+        &mut self,
+        input: Value,
+        weights: Value,
+        bias: Option<Value>,
+        result: TensorType,
+        options: ProductOptions,
+    ) -> Result<Value> {
+        let operands = ProductOperands {
+            input,
+            weights,
+            bias,
+        };
+        self.product(ProductKind::MatMul, operands, result, options)
+    }
+
+    /// The element types of the input, the weights and the `result` choose the arithmetic.
     pub fn product(
         &mut self,
-        geometry: Geometry,
-        ([value, weights], bias): ([Value; 2], Option<Value>),
+        kind: ProductKind,
+        mut operands: ProductOperands,
         result: TensorType,
-        arithmetic: Arithmetic,
+        options: ProductOptions,
     ) -> Result<Value> {
-        let (input, filter) = (self.ty(value), self.ty(weights));
-        // A convolution cannot take either at run time.
-        let mut settled = |value| {
-            if geometry.is_some() {
-                self.frozen(value)
-            } else {
-                Ok(value)
+        let input = self.ty(operands.input);
+        let weights = self.ty(operands.weights);
+        // A convolution cannot take its weights or its bias at run time.
+        if matches!(kind, ProductKind::Conv { .. }) {
+            operands.weights = self.fold_to_constant(operands.weights)?;
+            if let Some(bias) = &mut operands.bias {
+                *bias = self.fold_to_constant(*bias)?;
             }
-        };
-        let (weights, bias) = (settled(weights)?, bias.map(settled).transpose()?);
-        if input.element == F32 && filter.element == I8 {
-            return self.hybrid(
-                geometry,
-                [value, weights],
-                bias,
-                result,
-                arithmetic.is_asymmetric,
-            );
         }
-        let sums = match input.element {
+        if input.element == F32 && weights.element == I8 {
+            return self.hybrid_product(kind, operands, result, options);
+        }
+        let sum_element = match input.element {
             F32 => F32,
-            I16 if !arithmetic.has_narrow_sums => I64,
+            I16 if !options.sums_in_i32 => I64,
             _ => I32,
         };
-        let bias = bias.map_or_else(
-            || self.filled(TensorType::new(sums, [filter.shape[0]]), 0),
-            Ok,
-        )?;
-        if input.element == F32 {
-            return self.add(
-                layer(geometry, Epilogue::NONE),
-                &[value, weights, bias],
-                result,
-            );
-        }
-
-        let ((input_scale, input_zero), (output_scale, output_zero)) =
-            (affine(&input, "input")?, affine(&result, "output")?);
-        let (scales, weight_zero) = weight_scales(&filter)?;
-        // Each scale is widened first. A product in f32 would move the last bit of some outputs.
-        let factor = |scale| f64::from(input_scale) * f64::from(scale) / f64::from(output_scale);
-        let factors: Vec<_> = scales.into_iter().map(factor).collect();
-        if input.element.is_byte() && result.element.is_byte() {
-            // A channel whose factor is past any multiplier keeps its sum, and saturates in a second step.
-            let is_steep = |factor: &f64| Multiplier::is_too_large(*factor);
-            let multipliers = factors
-                .iter()
-                .map(|it| Multiplier::nearest(if is_steep(it) { 1.0 } else { *it }));
-            let multipliers = multipliers.collect::<Result<_>>()?;
-            let requantization = Some(Requantization {
-                input_zero,
-                weight_zero,
-                output_zero,
-                multipliers,
-            });
-            let op = layer(
-                geometry,
-                Epilogue {
-                    requantization,
-                    ..Epilogue::NONE
-                },
-            );
-            let bytes = self.add(op, &[value, weights, bias], result.clone())?;
-            if !factors.iter().any(is_steep) {
-                return Ok(bytes);
-            }
-            let gains = self.table(
-                factors.iter().map(|it| if is_steep(it) { 256 } else { 1 }),
-                0,
-            )?;
-            return self.add(
-                Op::Map((x(0) - output_zero) * x(1) + output_zero),
-                &[bytes, gains],
-                result,
-            );
-        }
-        let multipliers: Vec<_> = factors
-            .into_iter()
-            .map(Multiplier::nearest)
-            .collect::<Result<_>>()?;
-        ensure_supported!(
-            weight_zero == 0,
-            "its weights have the zero point {weight_zero}, not 0"
-        );
-        ensure_supported!(
-            input.element != I16 || input_zero == 0,
-            "its i16 input has the zero point {input_zero}, not 0"
-        );
-        let centred = if input.element == I16 {
-            value
-        } else {
-            self.map(&[value], x(0) - input_zero, I16)?
+        let bias = match operands.bias {
+            Some(bias) => bias,
+            None => self.filled(TensorType::new(sum_element, [weights.shape[0]]), 0)?,
         };
-        let sums = TensorType::new(self.element(bias), result.shape.clone());
-        let sums = self.add(
-            layer(geometry, Epilogue::NONE),
-            &[centred, weights, bias],
-            sums,
-        )?;
-        self.rescale_channels(
-            sums,
-            &multipliers,
-            (output_zero, arithmetic.rounds_once),
-            result,
-        )
+        let operands = [operands.input, operands.weights, bias];
+        if input.element == F32 {
+            return self.add(kind.op(Epilogue::NONE), &operands, result);
+        }
+        let rescaling = Rescaling::new(&input, &weights, &result)?;
+        if input.element.is_byte() && result.element.is_byte() {
+            self.product_8_bit(kind, operands, &rescaling, result)
+        } else {
+            self.product_16_bit(kind, operands, &rescaling, result, options)
+        }
+    }
+
+    /// From bytes to bytes, with the requantization in the epilogue.
+    fn product_8_bit(
+        &mut self,
+        kind: ProductKind,
+        operands: [Value; 3],
+        rescaling: &Rescaling,
+        result: TensorType,
+    ) -> Result<Value> {
+        let mut multipliers = Vec::new();
+        let mut gains = Vec::new();
+        for &factor in &rescaling.factors {
+            // A channel whose factor is too large for a multiplier keeps its sum. A second step
+            // then saturates every sum but 0.
+            let (factor, gain) = if Multiplier::is_too_large(factor) {
+                (1.0, 256)
+            } else {
+                (factor, 1)
+            };
+            multipliers.push(Multiplier::nearest(factor)?);
+            gains.push(gain);
+        }
+        let output_zero = rescaling.output_zero;
+        let requantization = Some(Requantization {
+            input_zero: rescaling.input_zero,
+            weight_zero: rescaling.weight_zero,
+            output_zero,
+            multipliers,
+        });
+        let epilogue = Epilogue {
+            requantization,
+            ..Epilogue::NONE
+        };
+        let bytes = self.add(kind.op(epilogue), &operands, result.clone())?;
+        if gains.iter().all(|&gain| gain == 1) {
+            return Ok(bytes);
+        }
+        let gains = self.table(gains, 0)?;
+        let amplified = (x(0) - output_zero) * x(1) + output_zero;
+        self.add(Op::Map(amplified), &[bytes, gains], result)
+    }
+
+    /// With an `i16` input or result. The product gives plain sums, and a map rescales them.
+    fn product_16_bit(
+        &mut self,
+        kind: ProductKind,
+        [mut input, weights, bias]: [Value; 3],
+        rescaling: &Rescaling,
+        result: TensorType,
+        options: ProductOptions,
+    ) -> Result<Value> {
+        let mut multipliers = Vec::new();
+        for &factor in &rescaling.factors {
+            multipliers.push(Multiplier::nearest(factor)?);
+        }
+        check_symmetric(rescaling.weight_zero)?;
+        let input_zero = rescaling.input_zero;
+        if self.element(input) == I16 {
+            ensure_supported!(
+                input_zero == 0,
+                "its i16 input has the zero point {input_zero}, not 0"
+            );
+        } else {
+            input = self.map(&[input], x(0) - input_zero, I16)?;
+        }
+        let ty = TensorType::new(self.element(bias), result.shape.clone());
+        let sums = self.add(kind.op(Epilogue::NONE), &[input, weights, bias], ty)?;
+        self.rescale_channels(sums, &multipliers, rescaling.output_zero, result, options)
     }
 
     fn rescale_channels(
         &mut self,
         sums: Value,
         multipliers: &[Multiplier],
-        (zero, rounds_once): (i32, bool),
+        output_zero: i32,
         result: TensorType,
+        options: ProductOptions,
     ) -> Result<Value> {
-        let is_wide = self.element(sums) == I64;
-        ensure_supported!(
-            !is_wide || multipliers.iter().all(|it| it.exponent < 8),
-            "its scales ask for a factor past 2^7"
-        );
-        let mantissas = self.table(
-            multipliers.iter().map(|&it| {
-                if is_wide && !rounds_once {
-                    short_mantissa(it)
-                } else {
-                    it.mantissa
-                }
-            }),
-            0,
-        )?;
-        let exponents = self.table(multipliers.iter().map(|it| it.exponent), 0)?;
-        let rescaled = if rounds_once {
-            let sum = || {
-                if is_wide {
-                    x(0)
-                } else {
-                    x(0).apply(UnaryOp::ToWide)
-                }
+        let is_i64 = self.element(sums) == I64;
+        let mut mantissas = Vec::new();
+        let mut exponents = Vec::new();
+        for &multiplier in multipliers {
+            ensure_supported!(
+                !is_i64 || multiplier.exponent < 8,
+                "its scales ask for a factor past 2^7"
+            );
+            mantissas.push(if is_i64 && !options.rounds_once {
+                short_mantissa(multiplier)
+            } else {
+                multiplier.mantissa
+            });
+            exponents.push(multiplier.exponent);
+        }
+        let operands = [sums, self.table(mantissas, 0)?, self.table(exponents, 0)?];
+        let [sum, mantissa, exponent] = placeholders();
+        let rescaled = if options.rounds_once {
+            let sum = if is_i64 {
+                sum
+            } else {
+                sum.apply(UnaryOp::ToWide)
             };
-            let size =
-                narrow_rescale(sum().apply(UnaryOp::Abs), x(1), x(2) - 16).apply(UnaryOp::ToInt);
-            size * sum().with(Less, Scalar::Wide(0)).select(-1, 1)
-        } else if is_wide {
-            narrow_rescale(x(0), x(1), x(2)).apply(UnaryOp::ToInt)
+            let sign = sum.clone().with(Less, Scalar::Wide(0)).select(-1, 1);
+            let magnitude = narrow_rescale(sum.apply(UnaryOp::Abs), mantissa, exponent - 16);
+            magnitude.apply(UnaryOp::ToInt) * sign
+        } else if is_i64 {
+            narrow_rescale(sum, mantissa, exponent).apply(UnaryOp::ToInt)
         } else {
             // Each shift ignores a negative distance.
-            times(x(0).with(ShiftLeft, x(2)), x(1)).with(ShiftRounding, x(2) * -1)
+            times(sum.with(ShiftLeft, exponent.clone()), mantissa)
+                .with(ShiftRounding, exponent * -1)
         };
-        self.add(
-            Op::Map(rescaled.clamp((-1 << 20..=1 << 20).into()) + zero),
-            &[sums, mantissas, exponents],
-            result,
-        )
+        let stored = rescaled.clamp((-1 << 20..=1 << 20).into()) + output_zero;
+        self.add(Op::Map(stored), &operands, result)
     }
 
-    /// Rows of `[.., rows, depth]` times rows of `[.., outputs, depth]`, where the batches broadcast.
-    /// `typed` makes the result's type from its shape.
+    /// Rows of `[.., rows, depth]` times rows of `[.., outputs, depth]`, where the batches
+    /// broadcast. `typed` makes the result's type from its shape.
     pub fn batch_product(
         &mut self,
         [left, right]: [Value; 2],
         typed: &dyn Fn(Vec<usize>) -> Result<TensorType>,
-        arithmetic: Arithmetic,
+        options: ProductOptions,
     ) -> Result<Value> {
-        let (first, second) = (self.ty(left), self.ty(right));
+        let first = self.ty(left);
+        let second = self.ty(right);
         let mismatch = || {
             Error::new(format!(
                 "the rows of {first} and {second} cannot be multiplied"
@@ -240,23 +298,19 @@ impl Composer {
         else {
             return Err(mismatch());
         };
-        let (batch, [rows, depth, outputs]) = (
-            broadcast(own, other)
-                .filter(|_| depth == same)
-                .ok_or_else(mismatch)?,
-            [*rows, *depth, *outputs],
-        );
+        let batch = broadcast(own, other)
+            .filter(|_| depth == same)
+            .ok_or_else(mismatch)?;
+        let rows = *rows;
+        let depth = *depth;
+        let outputs = *outputs;
         let result = typed([&batch[..], &[rows, outputs]].concat())?;
         if second.count() == outputs * depth {
-            let (scales, zero_points) = (
-                |it: &Quantization| it.scales().to_vec(),
-                |it: &Quantization| it.zero_points().to_vec(),
-            );
             let quantization = match &second.quantization {
                 Some(all @ Quantization::PerAxis { axis, .. }) => Some(Quantization::PerAxis {
                     axis: axis.saturating_sub(other.len()),
-                    scales: scales(all),
-                    zero_points: zero_points(all),
+                    scales: all.scales().to_vec(),
+                    zero_points: all.zero_points().to_vec(),
                 }),
                 plain => plain.clone(),
             };
@@ -268,7 +322,7 @@ impl Composer {
                     ..second.reshaped([outputs, depth])
                 },
             )?;
-            return self.product(None, ([left, weights], None), result, arithmetic);
+            return self.matmul(left, weights, None, result, options);
         }
         ensure_supported!(
             first.element == second.element || first.element != F32,
@@ -290,40 +344,37 @@ impl Composer {
         let right = self.broadcast_to(right, &[&batch[..], &[outputs, depth]].concat())?;
         let right = self.reshape(right, [groups * outputs, 1, 1, depth])?;
         let pixels = result.reshaped([1, 1, rows, groups * outputs]);
-        let pixels = self.product(
-            Some((Window::POINTWISE, groups)),
-            ([left, right], None),
-            pixels,
-            arithmetic,
-        )?;
+        let kind = ProductKind::Conv {
+            window: Window::POINTWISE,
+            groups,
+        };
+        let operands = ProductOperands {
+            input: left,
+            weights: right,
+            bias: None,
+        };
+        let pixels = self.product(kind, operands, pixels, options)?;
         self.shuffle(pixels, &[rows, groups, outputs], &[1, 0, 2], result.shape)
     }
 
-    /// The weights of several layers as those of one.
-    pub fn stack_weights(&mut self, layers: &[Value]) -> Result<Value> {
-        let stacked = self.concat(layers, 0)?;
+    /// Concatenates the weights of several layers along the output channels, with their scales.
+    pub fn stack_weights(&mut self, parts: &[Value]) -> Result<Value> {
+        let stacked = self.concat(parts, 0)?;
+        if self.element(stacked) == F32 {
+            return Ok(stacked);
+        }
         let mut scales = Vec::new();
-        for weights in layers
-            .iter()
-            .map(|&layer| self.graph.ty(layer))
-            .filter(|ty| ty.element != F32)
-        {
-            let (own, zero_point) = weight_scales(weights)?;
-            ensure_supported!(
-                zero_point == 0,
-                "its weights have the zero point {zero_point}, not 0"
-            );
-            scales.extend(own.iter().cycle().take(weights.shape[0]));
+        for &part in parts {
+            let weights = self.graph.ty(part);
+            let (part_scales, zero_point) = weight_scales(weights)?;
+            check_symmetric(zero_point)?;
+            scales.extend(part_scales.iter().cycle().take(weights.shape[0]));
         }
         let per_channel = Quantization::PerAxis {
             axis: 0,
             zero_points: vec![0; scales.len()],
             scales,
         };
-        if self.element(stacked) == F32 {
-            Ok(stacked)
-        } else {
-            self.quantized(stacked, Some(per_channel))
-        }
+        self.with_quantization(stacked, Some(per_channel))
     }
 }

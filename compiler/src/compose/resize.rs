@@ -1,14 +1,14 @@
-//! Resizes images as TFLite does. Where each pixel reads from is worked out at build time.
+//! Resizes images as TFLite does. Which pixels each result reads is worked out at build time.
 
-use super::{Composer, x};
+use super::{Composer, column_shape, placeholders, x};
 use crate::Result;
 use crate::ir::BinaryOp::{Less, ShiftRounding};
 use crate::ir::ElementType::{F32, I16, I32, I64, U8};
 use crate::ir::UnaryOp::{ToFloat, ToInt, ToWide};
-use crate::ir::{Data, Expr, Scalar, Value};
+use crate::ir::{Data, ElementType, Expr, Scalar, Value};
 
-/// The fraction bits of a position in the integer kernels.
-const UNIT: i64 = 1 << 10;
+/// One pixel in the fixed-point positions of the integer kernels, which have 10 fraction bits.
+const ONE: i64 = 1 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sampling {
@@ -16,48 +16,106 @@ pub(crate) struct Sampling {
     pub half_pixel_centers: bool,
 }
 
-impl Sampling {
-    /// The lengths whose ratio is the scale.
-    fn spans(self, from: usize, to: usize) -> [usize; 2] {
-        if self.align_corners && to > 1 {
-            [from - 1, to - 1]
+/// The rows or the columns of a resize.
+#[derive(Clone, Copy)]
+struct ResizedAxis {
+    sampling: Sampling,
+    from: usize,
+    to: usize,
+    /// How many pixels of the input one step along the axis skips.
+    stride: usize,
+    /// How many axes of the result come after it.
+    inner: usize,
+}
+
+/// The input pixels on both sides of a position.
+struct Neighbors {
+    before: i64,
+    after: i64,
+    /// From `before` to the position.
+    distance: Scalar,
+}
+
+impl ResizedAxis {
+    fn rows_and_columns(
+        sampling: Sampling,
+        [height, width]: [usize; 2],
+        size: [usize; 2],
+    ) -> [Self; 2] {
+        [
+            Self {
+                sampling,
+                from: height,
+                to: size[0],
+                stride: width,
+                inner: 2,
+            },
+            Self {
+                sampling,
+                from: width,
+                to: size[1],
+                stride: 1,
+                inner: 1,
+            },
+        ]
+    }
+
+    /// The lengths in the input and in the result whose ratio is the scale.
+    fn spans(self) -> [usize; 2] {
+        if self.sampling.align_corners && self.to > 1 {
+            [self.from - 1, self.to - 1]
         } else {
-            [from, to]
+            [self.from, self.to]
         }
     }
 
-    /// Where the corner or the centre of a pixel of the result is in the input.
-    fn position(self, index: usize, from: usize, to: usize) -> f32 {
-        let [from, to] = self.spans(from, to);
-        (index as f32 + if self.half_pixel_centers { 0.5 } else { 0.0 }) * (from as f32 / to as f32)
+    fn half_pixel(self) -> f32 {
+        if self.sampling.half_pixel_centers {
+            0.5
+        } else {
+            0.0
+        }
     }
 
-    /// The neighbours on both sides, and the distance from the first.
-    fn between(self, index: usize, from: usize, to: usize, is_fixed: bool) -> (i64, i64, Scalar) {
-        let last = from as i64 - 1;
-        if is_fixed {
-            let [from, to] = self.spans(from, to).map(|span| span as i64);
-            let scale = (UNIT * from + to / 2) / to;
-            let at = index as i64 * scale
-                + if self.half_pixel_centers {
-                    scale / 2 - UNIT / 2
-                } else {
-                    0
-                };
-            let below = (at / UNIT).clamp(0, last);
-            return (
-                below,
-                ((at + UNIT - 1) / UNIT).min(last),
-                Scalar::Int((at - below * UNIT).min(UNIT) as i32),
-            );
+    /// Where the corner or the center of a pixel of the result is in the input.
+    fn position(self, index: usize) -> f32 {
+        let [from, to] = self.spans();
+        (index as f32 + self.half_pixel()) * (from as f32 / to as f32)
+    }
+
+    fn nearest_offset(self, index: usize) -> i32 {
+        let mut position = self.position(index);
+        if self.sampling.align_corners {
+            position = position.round();
         }
-        let at = self.position(index, from, to) - if self.half_pixel_centers { 0.5 } else { 0.0 };
-        let below = (at.floor() as i64).clamp(0, last);
-        (
-            below,
-            (at.ceil() as i64).min(last),
-            Scalar::Float(at - below as f32),
-        )
+        ((position as usize).min(self.from - 1) * self.stride) as i32
+    }
+
+    fn float_neighbors(self, index: usize) -> Neighbors {
+        let last = self.from as i64 - 1;
+        let position = self.position(index) - self.half_pixel();
+        let before = (position.floor() as i64).clamp(0, last);
+        Neighbors {
+            before,
+            after: (position.ceil() as i64).min(last),
+            distance: Scalar::Float(position - before as f32),
+        }
+    }
+
+    fn fixed_point_neighbors(self, index: usize) -> Neighbors {
+        let last = self.from as i64 - 1;
+        let [from, to] = self.spans().map(|span| span as i64);
+        let scale = (ONE * from + to / 2) / to;
+        let mut position = index as i64 * scale;
+        if self.sampling.half_pixel_centers {
+            position += scale / 2 - ONE / 2;
+        }
+        let before = (position / ONE).clamp(0, last);
+        Neighbors {
+            before,
+            after: ((position + ONE - 1) / ONE).min(last),
+            distance: Scalar::Int((position - before * ONE).min(ONE) as i32),
+        }
     }
 }
 
@@ -69,28 +127,18 @@ impl Composer {
         sampling: Sampling,
     ) -> Result<Value> {
         let [images, height, width, channels] = self.ty(value).dimensions()?;
-        let nearest = |from: usize, to: usize, pitch: usize| {
-            let at = (0..to).map(move |index| sampling.position(index, from, to));
-            at.map(move |at| {
-                ((if sampling.align_corners {
-                    at.round()
-                } else {
-                    at
-                } as usize)
-                    .min(from - 1)
-                    * pitch) as i32
-            })
+        let [rows, columns] = ResizedAxis::rows_and_columns(sampling, [height, width], size);
+        let mut offsets = |axis: ResizedAxis| {
+            self.table(
+                (0..axis.to).map(|index| axis.nearest_offset(index)),
+                axis.inner,
+            )
         };
-        let (rows, columns) = (
-            self.table(nearest(height, size[0], width), 2)?,
-            self.table(nearest(width, size[1], 1), 1)?,
-        );
+        let rows = offsets(rows)?;
+        let columns = offsets(columns)?;
         let pixels = self.reshape(value, [images, 1, height * width, channels])?;
-        self.map(
-            &[pixels, rows, columns],
-            Expr::pick(0, 2, x(1) + x(2)),
-            self.element(value),
-        )
+        let picked = Expr::pick(0, 2, x(1) + x(2));
+        self.map(&[pixels, rows, columns], picked, self.element(value))
     }
 
     pub fn resize_bilinear(
@@ -99,63 +147,86 @@ impl Composer {
         size: [usize; 2],
         sampling: Sampling,
     ) -> Result<Value> {
-        let ([images, height, width, channels], element) =
-            (self.ty(value).dimensions()?, self.element(value));
-        let (is_fixed, mut operands) = (
-            !matches!(element, F32 | U8),
-            vec![self.reshape(value, [images, 1, height * width, channels])?],
-        );
-        for (from, to, pitch, inner) in [(height, size[0], width as i64, 2), (width, size[1], 1, 1)]
-        {
-            let places = || (0..to).map(|index| sampling.between(index, from, to, is_fixed));
-            operands.push(self.table(places().map(|place| (place.0 * pitch) as i32), inner)?);
-            operands.push(self.table(places().map(|place| (place.1 * pitch) as i32), inner)?);
-            let (number, shape) = (if is_fixed { I32 } else { F32 }, &[to, 1, 1][..=inner]);
-            let distances = Data::from_scalars(number, places().map(|place| place.2));
-            operands.push(self.constant(number, shape, distances.bytes())?);
+        let [images, height, width, channels] = self.ty(value).dimensions()?;
+        let element = self.element(value);
+        let mut operands = vec![self.reshape(value, [images, 1, height * width, channels])?];
+        for axis in ResizedAxis::rows_and_columns(sampling, [height, width], size) {
+            operands.extend(self.neighbor_tables(axis, element)?);
         }
-        let widened = |value: Expr| {
-            if element == I16 {
-                value.apply(ToWide)
-            } else {
-                value
-            }
-        };
-        let corner = |[down, across]: [usize; 2]| {
-            let pixel = Expr::pick(0, 2, x(1 + down) + x(4 + across));
-            let one = if is_fixed {
-                Expr::from(UNIT as i32)
-            } else {
-                Expr::from(1.0)
-            };
-            let weight = |side, distance| {
-                widened(if side == 0 {
-                    one.clone() - x(distance)
-                } else {
-                    x(distance)
-                })
-            };
-            (if element == U8 {
-                pixel.apply(ToFloat)
-            } else {
-                widened(pixel)
-            }) * weight(down, 3)
-                * weight(across, 6)
-        };
-        let sum = corner([0, 0]) + corner([1, 0]) + corner([0, 1]) + corner([1, 1]);
-        let expr = match element {
-            F32 => sum,
-            U8 => (sum + 0.5).apply(ToInt),
+        let sum = bilinear_sum(element);
+        match element {
+            F32 => self.map(&operands, sum, F32),
+            U8 => self.map(&operands, (sum + 0.5).apply(ToInt), U8),
             I16 => {
-                let (sums, wide) = (self.map(&operands, sum, I64)?, Scalar::Wide);
-                operands = vec![sums];
-                let half = x(0)
-                    .with(Less, wide(0))
-                    .select(wide(-UNIT * UNIT / 2), wide(UNIT * UNIT / 2));
-                ((x(0) + half) / wide(UNIT * UNIT)).apply(ToInt)
+                let sums = self.map(&operands, sum, I64)?;
+                let half = ONE * ONE / 2;
+                let is_negative = x(0).with(Less, Scalar::Wide(0));
+                let rounding = is_negative.select(Scalar::Wide(-half), Scalar::Wide(half));
+                let rounded = (x(0) + rounding) / Scalar::Wide(ONE * ONE);
+                self.map(&[sums], rounded.apply(ToInt), I16)
             }
-            _ => sum.with(ShiftRounding, 20),
-        };
-        self.map(&operands, expr, element)
+            _ => self.map(&operands, sum.with(ShiftRounding, 20), element),
+        }
     }
+
+    /// For each index of the result: the offsets of both neighbors, and the distance from the
+    /// first.
+    fn neighbor_tables(&mut self, axis: ResizedAxis, element: ElementType) -> Result<[Value; 3]> {
+        let neighbors = || {
+            (0..axis.to).map(move |index| {
+                if uses_floats(element) {
+                    axis.float_neighbors(index)
+                } else {
+                    axis.fixed_point_neighbors(index)
+                }
+            })
+        };
+        let offset = |index: i64| (index * axis.stride as i64) as i32;
+        let before = self.table(neighbors().map(|pair| offset(pair.before)), axis.inner)?;
+        let after = self.table(neighbors().map(|pair| offset(pair.after)), axis.inner)?;
+        let distance_type = if uses_floats(element) { F32 } else { I32 };
+        let distances = Data::from_scalars(distance_type, neighbors().map(|pair| pair.distance));
+        let shape = column_shape(axis.to, axis.inner);
+        let distances = self.constant(distance_type, &shape, distances.bytes())?;
+        Ok([before, after, distances])
+    }
+}
+
+/// Whether TFLite interpolates this type in floats, rather than in fixed point.
+fn uses_floats(element: ElementType) -> bool {
+    matches!(element, F32 | U8)
+}
+
+/// The weighted sum of four pixels. The operands are the pixels, and the neighbor tables of the
+/// rows and of the columns.
+fn bilinear_sum(element: ElementType) -> Expr {
+    let [_pixels, top, bottom, dy, left, right, dx] = placeholders();
+    let widened = |number: Expr| {
+        if element == I16 {
+            number.apply(ToWide)
+        } else {
+            number
+        }
+    };
+    let one = if uses_floats(element) {
+        Expr::from(1.0)
+    } else {
+        Expr::from(ONE as i32)
+    };
+    let top = (top, widened(one.clone() - dy.clone()));
+    let bottom = (bottom, widened(dy));
+    let left = (left, widened(one - dx.clone()));
+    let right = (right, widened(dx));
+    let corner = |row: &(Expr, Expr), column: &(Expr, Expr)| {
+        let (row_offset, row_weight) = row.clone();
+        let (column_offset, column_weight) = column.clone();
+        let pixel = Expr::pick(0, 2, row_offset + column_offset);
+        let pixel = if element == U8 {
+            pixel.apply(ToFloat)
+        } else {
+            widened(pixel)
+        };
+        pixel * row_weight * column_weight
+    };
+    corner(&top, &left) + corner(&bottom, &left) + corner(&top, &right) + corner(&bottom, &right)
 }

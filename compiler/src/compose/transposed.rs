@@ -1,144 +1,162 @@
-//! Transposed convolution, as a plain one that makes a block of `stride` pixels from each of its own.
+//! Transposed convolution, built from a plain one. Pairs are vertical, then horizontal.
 
-use super::{Arithmetic, Composer};
+use super::{Composer, ProductKind, ProductOperands, ProductOptions};
 use crate::Result;
 use crate::error::{ensure, ensure_supported};
-use crate::ir::{Quantization, TensorType, Value, Window};
+use crate::ir::{Bounds, Quantization, TensorType, Value, Window};
+
+pub(crate) struct TransposedConv {
+    pub stride: [usize; 2],
+    /// The rows above the result and the columns left of it, which are cut from the full output.
+    pub crop_start: [usize; 2],
+    /// If given, floats are clamped to the finite ones, and then any type to these bounds.
+    pub activation: Option<Bounds>,
+    pub options: ProductOptions,
+}
 
 impl Composer {
-    /// `skipped` rows and columns of the full result come before the `result`. `finish` is applied
-    /// while the pixels are still in blocks, where it can fuse.
+    /// A convolution makes a block of `stride` output pixels from each input pixel, as channels.
+    /// Depth-to-space then puts them in place.
     pub fn transposed_conv(
         &mut self,
-        ([value, weights], bias): ([Value; 2], Option<Value>),
-        [stride, skipped]: [[usize; 2]; 2],
+        operands: ProductOperands,
+        conv: &TransposedConv,
         result: TensorType,
-        arithmetic: Arithmetic,
-        finish: &dyn Fn(&mut Self, Value) -> Result<Value>,
     ) -> Result<Value> {
-        let (input, filter) = (self.ty(value), self.ty(weights));
-        let ([images, height, width, _], [outputs, rows, columns, depth]) =
-            (input.dimensions()?, filter.dimensions()?);
+        let TransposedConv {
+            stride, crop_start, ..
+        } = *conv;
+        let input = self.ty(operands.input);
+        let filter = self.ty(operands.weights);
+        let [images, height, width, _] = input.dimensions()?;
+        let [outputs, ..] = filter.dimensions::<4>()?;
         ensure!(!stride.contains(&0), "its stride cannot be {stride:?}");
         ensure!(
             [images, outputs] == [result.shape[0], result.shape[3]],
             "{input} and {filter} cannot give {result}"
         );
-        ensure_supported!(
-            self.is_constant(weights) && bias.is_none_or(|it| self.is_constant(it)),
-            "its weights and bias must be constant"
-        );
+        self.check_constant_weights(operands.weights, operands.bias)?;
 
-        let size = [rows.div_ceil(stride[0]), columns.div_ceil(stride[1])];
+        let phases = stride[0] * stride[1];
+        let weights = self.weights_by_phase(operands.weights, stride)?;
+        let [_, rows, columns, _] = self.ty(weights).dimensions()?;
+        let bias = match operands.bias {
+            Some(bias) => Some(self.broadcast_to(bias, &[phases, outputs])?),
+            None => None,
+        };
+
+        let crop_end = [0, 1].map(|axis| crop_start[axis] + result.shape[axis + 1]);
+        let block_rows = crop_end[0].div_ceil(stride[0]).max(height);
+        let block_columns = crop_end[1].div_ceil(stride[1]).max(width);
+        let window = Window {
+            size: [rows, columns],
+            padding: [
+                [rows - 1, block_rows - height],
+                [columns - 1, block_columns - width],
+            ],
+            ..Window::POINTWISE
+        };
+        let kind = ProductKind::Conv { window, groups: 1 };
+        let operands = ProductOperands {
+            weights,
+            bias,
+            ..operands
+        };
+        let ty = result.reshaped([images, block_rows, block_columns, phases * outputs]);
+        let mut blocks = self.product(kind, operands, ty, conv.options)?;
+        // Before the pixels move, the activation can fuse with the convolution.
+        if let Some(bounds) = conv.activation {
+            self.clamp_to_finite(blocks);
+            blocks = self.clamp(blocks, bounds)?;
+        }
+        let full = self.depth_to_space(blocks, stride)?;
+        self.crop_image(full, crop_start, crop_end)
+    }
+
+    /// Makes each output channel into one for each phase, which is a position in a block of
+    /// `stride` pixels. That channel has the taps that reach the phase, flipped.
+    fn weights_by_phase(
+        &mut self,
+        weights: Value,
+        [stride_y, stride_x]: [usize; 2],
+    ) -> Result<Value> {
+        let filter = self.ty(weights);
+        let [outputs, all_rows, all_columns, depth] = filter.dimensions()?;
+        let rows = all_rows.div_ceil(stride_y);
+        let columns = all_columns.div_ceil(stride_x);
+        let phases = stride_y * stride_x;
         let margins = [
             [0, 0],
-            [0, size[0] * stride[0] - rows],
-            [0, size[1] * stride[1] - columns],
+            [0, rows * stride_y - all_rows],
+            [0, columns * stride_x - all_columns],
             [0, 0],
         ];
         let padded = self.pad_with_zeros(weights, &margins)?;
-        let split = self.reshape(
-            padded,
-            [outputs, size[0], stride[0], size[1], stride[1], depth],
-        )?;
-        let (flipped, phases) = (self.reverse(split, &[1, 3])?, stride[0] * stride[1]);
-        let shape = [phases * outputs, size[0], size[1], depth];
-        let weights = self.shuffle(flipped, &self.shape(flipped), &[2, 4, 0, 1, 3, 5], shape)?;
-        let quantization = match filter.quantization {
-            Some(Quantization::PerAxis {
-                axis: 0,
-                scales,
-                zero_points,
-            }) => Some(Quantization::PerAxis {
-                axis: 0,
-                scales: scales.repeat(phases),
-                zero_points: zero_points.repeat(phases),
-            }),
-            other => other,
-        };
-        let weights = self.quantized(weights, quantization)?;
-        let bias = bias
-            .map(|bias| self.broadcast_to(bias, &[phases, outputs]))
-            .transpose()?;
+        let split_shape = [outputs, rows, stride_y, columns, stride_x, depth];
+        let split = self.reshape(padded, split_shape)?;
+        let flipped = self.reverse(split, &[1, 3])?;
+        let shape = [phases * outputs, rows, columns, depth];
+        let weights = self.shuffle(flipped, &split_shape, &[2, 4, 0, 1, 3, 5], shape)?;
 
-        let [down, across] = [(0, height), (1, width)].map(|(axis, own)| {
-            (skipped[axis] + result.shape[axis + 1])
-                .div_ceil(stride[axis])
-                .max(own)
-        });
-        let padding = [[size[0] - 1, down - height], [size[1] - 1, across - width]];
-        let blocks = result.reshaped([images, down, across, phases * outputs]);
-        let window = Window {
-            size,
-            padding,
-            ..Window::POINTWISE
-        };
-        let blocks = self.product(
-            Some((window, 1)),
-            ([value, weights], bias),
-            blocks,
-            arithmetic,
-        )?;
-        let blocks = finish(self, blocks)?;
-        let whole = self.depth_to_space(blocks, stride)?;
-        let margin = |axis: usize| {
-            [
-                skipped[axis],
-                self.shape(whole)[axis + 1] - skipped[axis] - result.shape[axis + 1],
-            ]
-        };
-        self.crop(whole, &[[0, 0], margin(0), margin(1)])
+        let mut quantization = filter.quantization;
+        if let Some(Quantization::PerAxis {
+            axis: 0,
+            scales,
+            zero_points,
+        }) = &mut quantization
+        {
+            *scales = scales.repeat(phases);
+            *zero_points = zero_points.repeat(phases);
+        }
+        self.with_quantization(weights, quantization)
     }
 
-    /// The same with any groups and dilation, as a convolution over the input with zeros between its pixels.
-    /// Most of its products are with those.
-    pub fn spread_conv(
+    /// A transposed convolution with any groups and dilation, as a convolution over the input with
+    /// zeros between its pixels. It is slower, since most of its products are with those zeros.
+    pub fn zero_stuffed_conv(
         &mut self,
-        ([value, weights], bias): ([Value; 2], Option<Value>),
-        (window, groups): (Window, usize),
-        skipped: [usize; 2],
+        operands: ProductOperands,
+        mut window: Window,
+        groups: usize,
+        crop_start: [usize; 2],
         result: TensorType,
     ) -> Result<Value> {
-        let ([images, height, width, channels], [down, across]) =
-            (self.ty(value).dimensions()?, window.stride);
-        let split = self.reshape(value, [images, height, 1, width, 1, channels])?;
-        let spread = self.pad_with_zeros(
-            split,
-            &[
-                [0, 0],
-                [0, 0],
-                [0, down - 1],
-                [0, 0],
-                [0, across - 1],
-                [0, 0],
-            ],
-        )?;
-        let image = [height * down, width * across];
-        let operands = [
-            self.reshape(spread, [images, image[0], image[1], channels])?,
-            self.reverse(weights, &[1, 2])?,
-        ];
+        let [images, height, width, channels] = self.ty(operands.input).dimensions()?;
+        let [stride_y, stride_x] = window.stride;
+        let split = self.reshape(operands.input, [images, height, 1, width, 1, channels])?;
+        let mut margins = [[0, 0]; 6];
+        margins[2] = [0, stride_y - 1];
+        margins[4] = [0, stride_x - 1];
+        let stuffed = self.pad_with_zeros(split, &margins)?;
+        let image = [height * stride_y, width * stride_x];
+        let operands = ProductOperands {
+            input: self.reshape(stuffed, [images, image[0], image[1], channels])?,
+            weights: self.reverse(operands.weights, &[1, 2])?,
+            bias: operands.bias,
+        };
 
-        let ends = [0, 1].map(|axis| skipped[axis] + result.shape[axis + 1]);
-        let full = [0, 1].map(|axis| ends[axis].max(image[axis]));
-        let padding = [0, 1].map(|axis| [window.span(axis) - 1, full[axis] - image[axis]]);
-        let geometry = Some((
-            Window {
-                stride: [1; 2],
-                padding,
-                ..window
-            },
-            groups,
-        ));
-        let whole = result.reshaped([images, full[0], full[1], result.shape[3]]);
-        let whole = self.product(geometry, (operands, bias), whole, Arithmetic::default())?;
-        self.crop(
-            whole,
-            &[
-                [0, 0],
-                [skipped[0], full[0] - ends[0]],
-                [skipped[1], full[1] - ends[1]],
-            ],
-        )
+        let crop_end = [0, 1].map(|axis| crop_start[axis] + result.shape[axis + 1]);
+        let size = [0, 1].map(|axis| crop_end[axis].max(image[axis]));
+        window.padding = [0, 1].map(|axis| [window.span(axis) - 1, size[axis] - image[axis]]);
+        window.stride = [1; 2];
+        let kind = ProductKind::Conv { window, groups };
+        let ty = result.reshaped([images, size[0], size[1], result.shape[3]]);
+        let full = self.product(kind, operands, ty, ProductOptions::default())?;
+        self.crop_image(full, crop_start, crop_end)
+    }
+
+    fn crop_image(&mut self, images: Value, start: [usize; 2], end: [usize; 2]) -> Result<Value> {
+        let shape = self.shape(images);
+        let margins = |axis: usize| [start[axis], shape[axis + 1] - end[axis]];
+        self.crop(images, &[[0, 0], margins(0), margins(1)])
+    }
+
+    /// No convolution takes its weights or its bias at run time.
+    pub fn check_constant_weights(&self, weights: Value, bias: Option<Value>) -> Result<()> {
+        ensure_supported!(
+            self.is_constant(weights) && bias.is_none_or(|bias| self.is_constant(bias)),
+            "its weights and bias must be constant"
+        );
+        Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! From a model file to a verified graph.
 
-mod impostors;
 mod numbers;
 mod onnx;
+mod other_formats;
 mod tflite;
 
 use std::path::Path;
@@ -34,45 +34,45 @@ pub fn import(bytes: &[u8], options: &Options) -> Result<Graph> {
     import_as(bytes, None, options)
 }
 
-/// The content decides the format. A name only says which complaint fits an unknown one.
+/// The content decides the format. The file's name only chooses the error for unknown content.
 fn import_as(bytes: &[u8], path: Option<&Path>, options: &Options) -> Result<Graph> {
-    let is_named_text = path
-        .and_then(Path::extension)
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("nnb"));
     ensure!(!bytes.is_empty(), "the file is empty");
     let extensions = Extensions::load(&options.extensions)?;
     let mut graph = if bytes.get(4..8) == Some(tflite::IDENTIFIER) {
         tflite::import(bytes, &extensions, options)?
-    } else if (is_named_text && impostors::recognize(bytes).is_none())
-        || text_file::decode(bytes).is_ok_and(|text| text.starts_with("nnb "))
-    {
+    } else if is_text_graph(bytes, path) {
         import_text(text_file::decode(bytes)?, &extensions, options)?
     } else {
-        match (onnx::decode(bytes), impostors::recognize(bytes)) {
-            (Some(Ok(model)), _) => onnx::import(&model, bytes, path, &extensions, options)?,
-            (_, Some(error)) | (Some(Err(error)), None) => return Err(error),
-            (None, None) => return Err(unknown(bytes)),
-        }
+        let model = match onnx::decode(bytes) {
+            Some(Ok(model)) => model,
+            Some(Err(error)) => return Err(other_formats::recognize(bytes).unwrap_or(error)),
+            None => return Err(other_formats::recognize(bytes).unwrap_or_else(|| unknown(bytes))),
+        };
+        onnx::import(&model, bytes, path, &extensions, options)?
     };
     bound_open_outputs(&mut graph, &options.output_capacities)?;
     verify(&graph)?;
-    graph.sources.extend(
-        options
-            .extensions
-            .iter()
-            .cloned()
-            .chain(extensions.sources())
-            .chain(options.device_profile.clone()),
-    );
+    graph.sources.extend_from_slice(&options.extensions);
+    graph.sources.extend(extensions.sources());
+    graph.sources.extend(options.device_profile.clone());
     Ok(graph)
 }
 
-/// An open dimension is often too small for the layers behind it, so an error that may be about a shape names it.
+fn is_text_graph(bytes: &[u8], path: Option<&Path>) -> bool {
+    let extension = path.and_then(Path::extension).unwrap_or_default();
+    if extension.eq_ignore_ascii_case("nnb") && other_formats::recognize(bytes).is_none() {
+        return true;
+    }
+    text_file::decode(bytes).is_ok_and(|text| text.starts_with("nnb "))
+}
+
+/// The default for an open dimension is often too small for the operators that follow. So an error
+/// that may be about a shape gets the `note`, which names those dimensions.
 fn mention_open_dimensions(error: Error, note: Option<String>) -> Error {
-    // Of what is not implemented, only a tensor without elements can be due to a size.
-    let may_follow = !error.is_unsupported() || error.to_string().contains("no elements");
+    // A tensor without elements is the only unsupported thing that a size can cause.
+    let may_be_about_shape = !error.is_unsupported() || error.to_string().contains("no elements");
     match note {
-        Some(note) if may_follow => error.more_help(note),
+        Some(note) if may_be_about_shape => error.more_help(note),
         _ => error,
     }
 }

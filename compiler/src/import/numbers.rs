@@ -6,6 +6,7 @@ use crate::error::ensure;
 /// No tensor is longer, and products of two such numbers do not overflow.
 const MAX_EXTENT: i64 = 1 << 30;
 
+/// A size, stride or margin, checked to be in range.
 pub(super) fn count(number: i64) -> Result<usize> {
     ensure!(
         (0..=MAX_EXTENT).contains(&number),
@@ -15,11 +16,19 @@ pub(super) fn count(number: i64) -> Result<usize> {
 }
 
 /// An axis that may count from the end.
-pub(super) fn axis(number: impl Into<i64>, rank: usize) -> Result<usize> {
-    let (number, rank) = (number.into(), rank as i64);
+pub(super) fn axis(number: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
     ensure!(
         (-rank..rank).contains(&number),
         "there is no axis {number} among {rank}"
     );
     Ok(number.rem_euclid(rank) as usize)
+}
+
+pub(super) fn counts(numbers: &[i64]) -> Result<Vec<usize>> {
+    numbers.iter().map(|&number| count(number)).collect()
+}
+
+pub(super) fn axes(numbers: &[i64], rank: usize) -> Result<Vec<usize>> {
+    numbers.iter().map(|&number| axis(number, rank)).collect()
 }

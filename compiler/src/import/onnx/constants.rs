@@ -1,26 +1,21 @@
 //! The data of initializers and `TensorProto` nodes, in the model's file or beside it.
 
-use super::layout::Tensor;
+use super::layout::OnnxTensor;
 use super::schema::TensorProto;
-use super::{DataType, Held, Importer};
+use super::{Binding, DataType, OnnxImporter};
 use crate::Result;
 use crate::error::ensure;
-use crate::import::numbers::count;
+use crate::import::numbers::counts;
 use crate::ir::{Data, ElementType, Op, TensorType};
 
-impl Importer<'_> {
-    /// 16-bit floats become `f32`, 4-bit integers bytes, and an `f64` keeps its bits in an `i64`. Their kind lets
-    /// only a conversion read them.
-    pub(super) fn constant(&mut self, constant: &TensorProto) -> Result<Held> {
-        let shape: Vec<_> = constant
-            .shape
-            .iter()
-            .copied()
-            .map(count)
-            .collect::<Result<_>>()?;
+impl OnnxImporter<'_> {
+    /// 16-bit floats become `f32`, 4-bit integers bytes, and an `f64` keeps its bits in an `i64`.
+    /// Their `dtype` lets only a conversion read them.
+    pub(super) fn constant(&mut self, constant: &TensorProto) -> Result<Binding> {
+        let shape = counts(&constant.shape)?;
         let dtype = DataType(constant.dtype);
         if shape.contains(&0) {
-            return Ok(Held::Empty(dtype, shape));
+            return Ok(Binding::Empty(dtype, shape));
         }
         let (element, bits) = match dtype {
             DataType::F16 | DataType::BF16 => (ElementType::F32, 16),
@@ -76,7 +71,11 @@ impl Importer<'_> {
             _ => stored,
         };
         let value = self.composer.add(Op::Constant(data), &[], ty)?;
-        Ok(Held::Tensor(Tensor::dense(&self.composer, value, dtype)))
+        Ok(Binding::Tensor(OnnxTensor::unpermuted(
+            &self.composer,
+            value,
+            dtype,
+        )))
     }
 }
 

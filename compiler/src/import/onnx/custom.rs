@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::layer::Layer;
-use super::schema::{AttributeProto, DimensionProto, NodeProto};
-use super::{DataType, Held, Importer};
+use super::context::NodeContext;
+use super::schema::{AttributeProto, NodeProto, ValueInfoProto};
+use super::{Binding, DataType, OnnxImporter};
 use crate::error::{ensure, ensure_supported};
 use crate::extension::{
     Call, Constant, Declared, Extension, Operand, Parameter, PortType, Setting, Stated,
@@ -12,8 +12,9 @@ use crate::extension::{
 use crate::ir::{Op, TensorType};
 use crate::{Error, Result};
 
-impl Importer<'_> {
-    /// The domain is the extension's name, unless an alias has the operator's name, alone or after the domain.
+impl OnnxImporter<'_> {
+    /// The extension and the index of its operator for a node. It looks for `domain::operator`, and
+    /// then for an alias with the operator's name alone.
     pub(super) fn extension(&self, node: &NodeProto) -> Result<(Arc<Extension>, usize)> {
         self.extensions
             .custom(&node.code())
@@ -59,94 +60,64 @@ fn setting(attribute: &AttributeProto, options: &[Parameter]) -> Result<Setting>
     Ok((attribute.name.clone(), value))
 }
 
-impl Layer<'_, '_> {
-    pub(super) fn custom(&mut self) -> Result<Vec<Held>> {
+impl NodeContext<'_, '_> {
+    pub(super) fn custom(&mut self) -> Result<Vec<Binding>> {
         ensure_supported!(
             self.guard.is_none(),
             "an extension's operator cannot be in a branch"
         );
-        let (node, found) = (self.node, self.importer.extension(self.node)?);
-        let options = &found.0.manifest.operators[found.1].options;
-        let settings: Vec<_> = node
-            .attributes
-            .iter()
-            .map(|it| setting(it, options))
-            .collect::<Result<_>>()?;
-        let mut call = Call::new(found, &settings)?;
+        let node = self.node;
+        let (extension, operator) = self.importer.extension(node)?;
+        let mut settings = Vec::new();
+        for attribute in &node.attributes {
+            settings.push(setting(
+                attribute,
+                &extension.manifest.operators[operator].options,
+            )?);
+        }
+        let mut call = Call::new((extension, operator), &settings)?;
         call.check_counts(node.inputs.len(), node.outputs.len())?;
 
-        let (mut inputs, mut dtypes) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        // Of the inputs and then the outputs, where the file gives one.
+        let mut dtypes = Vec::new();
         for position in 0..node.inputs.len() {
-            let tensor = self.held(position)?.tensor()?.real(self)?;
-            inputs.push(tensor.plain(self)?);
+            let tensor = self.binding(position)?.tensor()?.dequantized(self)?;
+            inputs.push(tensor.file_order_value(self)?);
             dtypes.push(Some(tensor.dtype));
         }
         let graph = self.importer.scope().graph;
-        let port = |name: &String| {
-            graph
-                .outputs
-                .iter()
-                .chain(&graph.value_info)
-                .find(|port| port.name == *name)
-        };
-        let outputs: Vec<_> = node.outputs.iter().map(port).collect();
-        dtypes.extend(
-            outputs.iter().map(|port| {
-                Some(DataType((*port)?.declared()?.dtype)).filter(|dtype| dtype.0 != 0)
-            }),
-        );
+        let mut outputs = Vec::new();
+        for name in &node.outputs {
+            let mut described = graph.outputs.iter().chain(&graph.value_info);
+            let info = described.find(|info| info.name == *name);
+            outputs.push(info);
+            dtypes.push(info.and_then(declared_dtype));
+        }
+        let port_types = choose_kernel(&call, &dtypes)?;
 
-        // The first kernel that stores its elements as far as the file says so wins.
-        let types = &call.extension.manifest.types;
-        let element = |wanted| match wanted {
-            PortType::BuiltIn(element) => element,
-            PortType::Own(index) => types[index].element,
-        };
-        let kernel = call.find_kernel(|port, wanted| {
-            dtypes[port].is_none_or(|dtype| dtype.storage() == Some(element(wanted)))
-        });
-        let kernel = kernel.ok_or_else(|| {
-            call.no_kernel(
-                dtypes
-                    .iter()
-                    .map(|it| it.map_or("?", DataType::name).to_owned()),
-            )
-        })?;
-        let wanted: Vec<_> = call.port_types(kernel).collect();
-        let typed = |wanted, shape| match wanted {
-            PortType::BuiltIn(element) => Ok(TensorType::new(element, shape)),
-            PortType::Own(index) => {
-                Operand::new((call.extension.clone(), index), &[])?.stored_as(shape)
-            }
-        };
-
-        for (input, &wanted) in inputs.iter_mut().zip(&wanted) {
+        for (input, &wanted) in inputs.iter_mut().zip(&port_types) {
             if matches!(wanted, PortType::Own(_)) && self.ty(*input).extension.is_none() {
-                let ty = typed(wanted, self.shape(*input))?;
+                let ty = tensor_type(&call, wanted, self.shape(*input))?;
                 *input = self.add(Op::Retype, &[*input], ty)?;
             }
         }
         let mut declared = Vec::new();
-        for (port, &wanted) in outputs.iter().zip(&wanted[inputs.len()..]) {
-            let dimensions = port
-                .and_then(|port| port.dimensions())
-                .filter(|_| !self.importer.is_resized);
-            let fixed = dimensions.and_then(|all| {
-                all.iter()
-                    .map(DimensionProto::fixed)
-                    .collect::<Option<Vec<_>>>()
-            });
-            let ty = typed(wanted, fixed.clone().unwrap_or(vec![1]))?;
+        for (info, &wanted) in outputs.iter().zip(&port_types[inputs.len()..]) {
+            let fixed = match info {
+                Some(info) if !self.importer.is_resized => info.fixed_shape(),
+                _ => None,
+            };
+            let ty = tensor_type(&call, wanted, fixed.clone().unwrap_or(vec![1]))?;
             let is_fixed = fixed.is_some() || (ty.extension.is_some() && ty.is_scalar());
-            declared.push(Declared {
-                ty,
-                shape: if is_fixed {
-                    Stated::Fixed
-                } else {
-                    Stated::Open
-                },
-            });
+            let shape = if is_fixed {
+                Stated::Fixed
+            } else {
+                Stated::Open
+            };
+            declared.push(Declared { ty, shape });
         }
+
         let composer = &mut self.importer.composer;
         let results = call.infer(&composer.graph, &mut composer.folder, &inputs, declared)?;
         ensure!(
@@ -155,14 +126,41 @@ impl Layer<'_, '_> {
             results.len()
         );
         let values = self.add_node(Op::Extension(call), &inputs, results)?;
-        let dtype = |(value, stated): (_, &Option<DataType>)| {
-            self.dense(value, stated.unwrap_or(DataType::of(self.element(value))))
-        };
-        Ok(values
-            .into_iter()
-            .zip(&dtypes[inputs.len()..])
-            .map(dtype)
-            .map(Held::Tensor)
-            .collect())
+        let mut bindings = Vec::new();
+        for (value, dtype) in values.into_iter().zip(&dtypes[inputs.len()..]) {
+            let dtype = dtype.unwrap_or(DataType::of(self.element(value)));
+            bindings.push(Binding::Tensor(self.unpermuted(value, dtype)));
+        }
+        Ok(bindings)
+    }
+}
+
+fn declared_dtype(info: &ValueInfoProto) -> Option<DataType> {
+    let number = info.declared()?.dtype;
+    (number != 0).then_some(DataType(number))
+}
+
+/// Returns the port types of the first kernel that stores its elements as the file says.
+fn choose_kernel(call: &Call, dtypes: &[Option<DataType>]) -> Result<Vec<PortType>> {
+    let element = |wanted| match wanted {
+        PortType::BuiltIn(element) => element,
+        PortType::Own(index) => call.extension.manifest.types[index].element,
+    };
+    let kernel = call.find_kernel(|port, wanted| {
+        dtypes[port].is_none_or(|dtype| dtype.storage() == Some(element(wanted)))
+    });
+    let name = |dtype: &Option<DataType>| dtype.map_or("?", DataType::name).to_owned();
+    match kernel {
+        Some(kernel) => Ok(call.port_types(kernel).collect()),
+        None => Err(call.no_kernel(dtypes.iter().map(name))),
+    }
+}
+
+fn tensor_type(call: &Call, port_type: PortType, shape: Vec<usize>) -> Result<TensorType> {
+    match port_type {
+        PortType::BuiltIn(element) => Ok(TensorType::new(element, shape)),
+        PortType::Own(index) => {
+            Operand::new((call.extension.clone(), index), &[])?.stored_as(shape)
+        }
     }
 }

@@ -1,3 +1,5 @@
+//! ONNX's element types.
+
 use std::fmt;
 
 use crate::ir::ElementType;
@@ -65,7 +67,7 @@ impl DataType {
         if self == Self::BOOL {
             Some(ElementType::U8)
         } else {
-            ElementType::named(self.name()).filter(|it| it.is_native())
+            ElementType::named(self.name()).filter(|element| element.is_native())
         }
     }
 

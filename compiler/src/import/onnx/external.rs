@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
-use super::Importer;
+use super::OnnxImporter;
 use super::schema::TensorProto;
 use crate::error::ensure;
 use crate::ir::Graph;
@@ -13,8 +13,8 @@ use crate::{Error, Result};
 /// The folders that a data file may be in once its links are followed: the model's own, and those
 /// of a download cache that the model itself is a link into.
 ///
-/// Hugging Face's cache links each file to `CACHE/REPOSITORY/blobs/NAME`, which is either the file or
-/// a second link to `CACHE/blobs/XX/NAME`. A model and its data need not be of the same sort.
+/// Hugging Face's cache links each file to `CACHE/REPOSITORY/blobs/NAME`, which is either the file
+/// or a second link to `CACHE/blobs/XX/NAME`. A model and its data need not be of the same sort.
 fn allowed_folders(model: &Path) -> io::Result<Vec<PathBuf>> {
     let own = std::path::absolute(model)?
         .with_file_name("")
@@ -43,7 +43,7 @@ fn allowed_folders(model: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-impl Importer<'_> {
+impl OnnxImporter<'_> {
     pub(super) fn external(&mut self, constant: &TensorProto, len: usize) -> Result<Vec<u8>> {
         let entry = |key| {
             constant
@@ -68,11 +68,11 @@ impl Importer<'_> {
             Error::new(format!("cannot read its data from {location:?}: {error}"))
                 .help("keep that file beside the model, under the name that it was exported with")
         };
-        let is_plain = Path::new(location)
+        let stays_in_folder = Path::new(location)
             .components()
-            .all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(
-            is_plain,
+            stays_in_folder,
             "its data file {location:?} is outside the model's folder"
         );
         let path = model.with_file_name(location);
@@ -86,15 +86,14 @@ impl Importer<'_> {
         );
         ensure!(real.is_file(), "its data file {location:?} is not a file");
 
-        let (offset, stated) = (
-            number("offset")?.unwrap_or(0),
-            number("length")?.unwrap_or(len as u64),
-        );
+        let offset = number("offset")?.unwrap_or(0);
+        let stated = number("length")?.unwrap_or(len as u64);
         ensure!(
             stated == len as u64,
             "it takes {len} bytes, but its data has {stated}"
         );
-        let (mut file, mut bytes) = (File::open(&real).map_err(unreadable)?, Vec::new());
+        let mut file = File::open(&real).map_err(unreadable)?;
+        let mut bytes = Vec::new();
         file.seek(SeekFrom::Start(offset))
             .and_then(|_| file.take(stated).read_to_end(&mut bytes))
             .map_err(unreadable)?;

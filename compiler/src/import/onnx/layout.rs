@@ -1,8 +1,8 @@
 //! Carries the file's tensors through the graph in whatever order of axes they were made in.
 //!
-//! A convolution leaves its channels last, and most operators take them so. A `Transpose` only changes the
-//! bookkeeping. Elements move only when an operator or an output needs another order, so transposes that would cancel
-//! never come to be.
+//! A convolution leaves its channels last, and most operators take them so. A `Transpose` only
+//! changes the bookkeeping. Elements move only when an operator or an output needs another order,
+//! so transposes that would cancel are never made.
 
 use super::DataType;
 use crate::Result;
@@ -10,14 +10,15 @@ use crate::compose::Composer;
 use crate::error::ensure;
 use crate::ir::{TensorType, Value};
 
+/// A tensor of the file: a value of the graph, and how its axes are permuted.
 #[derive(Clone, PartialEq)]
-pub(super) struct Tensor {
+pub(super) struct OnnxTensor {
     pub value: Value,
     /// If this is `f32` and the value has integers, those are still to be dequantized.
     pub dtype: DataType,
     /// As the file sees it.
     pub shape: Vec<usize>,
-    /// The file's axis that each axis of the value is.
+    /// For each axis of the value, which axis of the file's tensor it is.
     pub order: Vec<usize>,
 }
 
@@ -30,13 +31,12 @@ pub(super) fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
-impl Tensor {
+impl OnnxTensor {
     pub fn new(composer: &Composer, value: Value, dtype: DataType, order: Vec<usize>) -> Self {
         let mut shape = composer.shape(value);
-        order
-            .iter()
-            .zip(composer.shape(value))
-            .for_each(|(&axis, extent)| shape[axis] = extent);
+        for (&axis, extent) in order.iter().zip(composer.shape(value)) {
+            shape[axis] = extent;
+        }
         Self {
             value,
             dtype,
@@ -45,8 +45,8 @@ impl Tensor {
         }
     }
 
-    /// A value that is as the file sees it.
-    pub fn dense(composer: &Composer, value: Value, dtype: DataType) -> Self {
+    /// A value whose axes are in the file's order.
+    pub fn unpermuted(composer: &Composer, value: Value, dtype: DataType) -> Self {
         Self::new(
             composer,
             value,
@@ -55,8 +55,8 @@ impl Tensor {
         )
     }
 
-    /// Another value with the same kind and order.
-    pub fn with(&self, composer: &Composer, value: Value) -> Self {
+    /// Another value with the same data type and order.
+    pub fn with_value(&self, composer: &Composer, value: Value) -> Self {
         Self::new(composer, value, self.dtype, self.order.clone())
     }
 
@@ -69,66 +69,60 @@ impl Tensor {
     }
 
     /// The value's axis for one of the file's.
-    pub fn place(&self, axis: usize) -> usize {
+    pub fn value_axis(&self, axis: usize) -> usize {
         self.order
             .iter()
             .position(|&own| own == axis)
             .expect("an order has every axis")
     }
 
-    /// Something for each of the file's axes, in the value's order.
-    pub fn ordered<T: Clone>(&self, items: &[T]) -> Vec<T> {
+    pub fn value_axes(&self, axes: &[usize]) -> Vec<usize> {
+        axes.iter().map(|&axis| self.value_axis(axis)).collect()
+    }
+
+    /// Reorders a list with an item for each of the file's axes to the value's order.
+    pub fn in_value_order<T: Clone>(&self, items: &[T]) -> Vec<T> {
         self.order.iter().map(|&axis| items[axis].clone()).collect()
     }
 
     /// The elements with the file's axes in this order.
-    pub fn arranged(&self, composer: &mut Composer, order: &[usize]) -> Result<Value> {
+    pub fn value_in_order(&self, composer: &mut Composer, order: &[usize]) -> Result<Value> {
         if order == self.order {
             return Ok(self.value);
         }
-        composer.transpose(
-            self.value,
-            &order
-                .iter()
-                .map(|&axis| self.place(axis))
-                .collect::<Vec<_>>(),
-        )
+        composer.transpose(self.value, &self.value_axes(order))
     }
 
     /// The elements in the file's order.
-    pub fn plain(&self, composer: &mut Composer) -> Result<Value> {
-        self.arranged(composer, &identity(self.rank()))
+    pub fn file_order_value(&self, composer: &mut Composer) -> Result<Value> {
+        self.value_in_order(composer, &identity(self.rank()))
     }
 
     /// The same tensor, with `axis` stored last.
-    pub fn in_rows(&self, composer: &mut Composer, axis: usize) -> Result<Self> {
-        let order: Vec<_> = self
-            .order
-            .iter()
-            .copied()
-            .filter(|&own| own != axis)
-            .chain([axis])
-            .collect();
+    pub fn with_axis_last(&self, composer: &mut Composer, axis: usize) -> Result<Self> {
+        let mut order = self.order.clone();
+        order.retain(|&other| other != axis);
+        order.push(axis);
         Ok(Self {
-            value: self.arranged(composer, &order)?,
+            value: self.value_in_order(composer, &order)?,
             order,
             ..self.clone()
         })
     }
 
+    /// Moves no elements.
     pub fn transposed(&self, permutation: &[usize]) -> Result<Self> {
-        let new = |&old: &usize| permutation.iter().position(|&axis| axis == old);
-        let order: Option<Vec<_>> = self.order.iter().map(new).collect();
-        let order = order.filter(|_| permutation.len() == self.rank());
+        let new_axis = |old: &usize| permutation.iter().position(|axis| axis == old);
+        let order: Vec<_> = self.order.iter().filter_map(new_axis).collect();
         ensure!(
-            order.is_some(),
+            order.len() == self.rank() && permutation.len() == self.rank(),
             "{permutation:?} is no order of the axes of {:?}",
             self.shape
         );
         let shape = permutation.iter().map(|&axis| self.shape[axis]).collect();
         Ok(Self {
             shape,
-            order: order.unwrap_or_default(),
+            order,
             ..*self
         })
     }
@@ -147,7 +141,7 @@ impl Tensor {
         ty.check()?;
         let (value, order) = match self.order_after_reshape(shape) {
             Some(order) => (self.value, order),
-            None => (self.plain(composer)?, identity(shape.len())),
+            None => (self.file_order_value(composer)?, identity(shape.len())),
         };
         let value = composer.reshape(
             value,
@@ -161,44 +155,51 @@ impl Tensor {
         })
     }
 
+    /// An order for the new shape in which the value needs no transpose, if there is one and the
+    /// value is not in the file's order already.
     fn order_after_reshape(&self, shape: &[usize]) -> Option<Vec<usize>> {
-        let stored: Vec<_> = self
-            .order
-            .iter()
-            .copied()
-            .filter(|&axis| self.shape[axis] > 1)
-            .collect();
+        let mut stored = self.order.clone();
+        stored.retain(|&axis| self.shape[axis] > 1);
         if stored.is_sorted() {
             return None;
         }
-        // Both shapes fall into runs of axes with equal products. Each new run goes where the old one is.
-        let mut old =
-            (0..self.rank()).filter_map(|axis| stored.iter().position(|&own| own == axis));
-        let (mut places, mut run, mut covered, mut product) = (Vec::new(), 0..0, 1, 1);
-        for (axis, &extent) in shape.iter().enumerate().filter(|&(_, &extent)| extent > 1) {
-            let starts_run = product == covered;
-            product *= extent;
-            run = if starts_run { 0..0 } else { run };
-            while covered < product {
-                let place = old
-                    .next()
-                    .filter(|&place| run.is_empty() || place == run.end)?;
-                run = if run.is_empty() { place } else { run.start }..place + 1;
-                covered *= self.shape[stored[place]];
+        // Both shapes divide into runs of axes with equal products. The axes of an old run must be
+        // consecutive in `stored`, and the new run takes their place.
+        let mut old_places =
+            (0..self.rank()).filter_map(|axis| stored.iter().position(|&other| other == axis));
+        let mut run = 0..0;
+        let mut old_product = 1;
+        let mut new_product = 1;
+        let mut order = Vec::new();
+        let mut placed = Vec::new();
+        for (axis, &extent) in shape.iter().enumerate() {
+            if extent == 1 {
+                order.push(axis);
+                continue;
             }
-            places.push((run.start, axis));
+            if new_product == old_product {
+                run = 0..0;
+            }
+            new_product *= extent;
+            while old_product < new_product {
+                let place = old_places.next()?;
+                if run.is_empty() {
+                    run.start = place;
+                } else if place != run.end {
+                    return None;
+                }
+                run.end = place + 1;
+                old_product *= self.shape[stored[place]];
+            }
+            placed.push((run.start, axis));
         }
-        places.sort_unstable();
-        let units = (0..shape.len()).filter(|&axis| shape[axis] == 1);
-        Some(
-            units
-                .chain(places.into_iter().map(|(_, axis)| axis))
-                .collect(),
-        )
+        placed.sort_unstable();
+        order.extend(placed.into_iter().map(|(_, axis)| axis));
+        Some(order)
     }
 
     /// With axes of 1 in front, up to this rank.
-    pub fn widened(&self, composer: &mut Composer, rank: usize) -> Result<Self> {
+    pub fn with_rank(&self, composer: &mut Composer, rank: usize) -> Result<Self> {
         let more = rank.saturating_sub(self.rank());
         let order: Vec<_> = (0..more)
             .chain(self.order.iter().map(|axis| axis + more))
@@ -211,10 +212,11 @@ impl Tensor {
     }
 }
 
-/// Several tensors in one rank and order, which is that of the one that would cost the most to move.
+/// Brings tensors to one rank and one order, and returns their values and that order. It is the
+/// order of the tensor that would cost the most to transpose.
 pub(super) fn aligned(
     composer: &mut Composer,
-    tensors: &[&Tensor],
+    tensors: &[&OnnxTensor],
 ) -> Result<(Vec<Value>, Vec<usize>)> {
     let rank = tensors
         .iter()
@@ -223,9 +225,9 @@ pub(super) fn aligned(
         .unwrap_or(0);
     let tensors: Vec<_> = tensors
         .iter()
-        .map(|tensor| tensor.widened(composer, rank))
+        .map(|tensor| tensor.with_rank(composer, rank))
         .collect::<Result<_>>()?;
-    let weight = |tensor: &&Tensor| {
+    let cost = |tensor: &&OnnxTensor| {
         (
             !composer.is_constant(tensor.value),
             tensor.count(),
@@ -235,11 +237,11 @@ pub(super) fn aligned(
     let order = tensors
         .iter()
         .rev()
-        .max_by_key(weight)
+        .max_by_key(cost)
         .map_or_else(Vec::new, |tensor| tensor.order.clone());
     let values = tensors
         .iter()
-        .map(|tensor| tensor.arranged(composer, &order))
+        .map(|tensor| tensor.value_in_order(composer, &order))
         .collect::<Result<_>>()?;
     Ok((values, order))
 }

@@ -2,10 +2,10 @@
 
 mod census;
 mod constants;
+mod context;
 mod custom;
 mod dtype;
 mod external;
-mod layer;
 mod layout;
 mod operators;
 mod order;
@@ -18,9 +18,9 @@ mod wire;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use context::NodeContext;
 use dtype::DataType;
-use layer::Layer;
-use layout::Tensor;
+use layout::OnnxTensor;
 use schema::{GraphProto, ModelProto, NodeProto, TensorProto};
 
 use crate::compose::Composer;
@@ -29,10 +29,10 @@ use crate::extension::Extensions;
 use crate::ir::{Graph, MAX_NESTING};
 use crate::{Error, Options, Result, limits};
 
-/// Those whose operators the table of rules was checked against.
+/// The opsets that the table of rules was checked against.
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 
-/// The format has no signature, but writers start with the tag of its version.
+/// The format has no magic number, but writers start with the key of `ir_version`.
 const FIRST_BYTE: u8 = 8;
 
 const SHAPE_FROM_DATA: &str =
@@ -85,7 +85,7 @@ pub(super) fn import(
         .help("export it with one of those, or convert it with `onnx.version_converter`"));
     }
     let composer = Composer::new(file.len());
-    let mut importer = Importer {
+    let mut importer = OnnxImporter {
         model,
         file,
         path,
@@ -105,7 +105,7 @@ pub(super) fn import(
     Ok(importer.composer.graph)
 }
 
-struct Importer<'a> {
+struct OnnxImporter<'a> {
     model: &'a ModelProto,
     file: &'a [u8],
     path: Option<&'a Path>,
@@ -113,14 +113,14 @@ struct Importer<'a> {
     opset: i64,
     composer: Composer,
     /// The main graph, and the branches that are being imported.
-    scopes: Vec<Scope<'a>>,
-    /// Whether an input's shape is not the file's, so that its other shapes say nothing.
+    scopes: Vec<GraphScope<'a>>,
+    /// Whether an input's shape differs from the file's, which makes its other shapes stale.
     is_resized: bool,
 }
 
-struct Scope<'a> {
+struct GraphScope<'a> {
     graph: &'a GraphProto,
-    held: HashMap<&'a str, Held>,
+    bindings: HashMap<&'a str, Binding>,
     initializers: HashMap<&'a str, &'a TensorProto>,
     /// The nodes that read each name. `None` is an output of the graph.
     readers: HashMap<&'a str, Vec<Option<&'a NodeProto>>>,
@@ -128,14 +128,14 @@ struct Scope<'a> {
 
 /// What a name in the file stands for.
 #[derive(Clone, PartialEq)]
-enum Held {
-    Tensor(Tensor),
-    /// A shape without elements, such as the shape of a scalar has.
+enum Binding {
+    Tensor(OnnxTensor),
+    /// A tensor without elements, such as the `Shape` of a scalar.
     Empty(DataType, Vec<usize>),
 }
 
-impl Held {
-    fn tensor(self) -> Result<Tensor> {
+impl Binding {
+    fn tensor(self) -> Result<OnnxTensor> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
             Self::Empty(_, shape) => Err(Error::unsupported(format!(
@@ -145,18 +145,18 @@ impl Held {
     }
 
     fn dtype(&self) -> DataType {
-        let (Self::Tensor(Tensor { dtype, .. }) | Self::Empty(dtype, _)) = self;
+        let (Self::Tensor(OnnxTensor { dtype, .. }) | Self::Empty(dtype, _)) = self;
         *dtype
     }
 
     fn shape(&self) -> &[usize] {
-        let (Self::Tensor(Tensor { shape, .. }) | Self::Empty(_, shape)) = self;
+        let (Self::Tensor(OnnxTensor { shape, .. }) | Self::Empty(_, shape)) = self;
         shape
     }
 }
 
-impl<'a> Importer<'a> {
-    /// Opens a graph's scope. Returns its nodes in order, or lists all of its operators that nothing implements.
+impl<'a> OnnxImporter<'a> {
+    /// Opens a graph's scope, and returns its nodes in the order to import them in.
     fn enter(&mut self, graph: &'a GraphProto) -> Result<Vec<&'a NodeProto>> {
         ensure_supported!(
             self.scopes.len() <= MAX_NESTING,
@@ -166,57 +166,53 @@ impl<'a> Importer<'a> {
             !graph.has_sparse_initializers,
             "sparse initializers are not implemented"
         );
-        let (nodes, mut readers) = (order::sorted(graph)?, HashMap::<_, Vec<_>>::new());
-        let mut missing = BTreeMap::<_, Vec<_>>::new();
+        let nodes = order::sorted(graph)?;
+        self.check_implemented(&nodes)?;
+        let mut readers: HashMap<_, Vec<_>> = HashMap::new();
         for &node in &nodes {
-            order::reads(node)
-                .into_iter()
-                .for_each(|name| readers.entry(name).or_default().push(Some(node)));
-            if operators::find(node).is_none() && self.extension(node).is_err() {
-                missing.entry(node.code()).or_default().push(node);
+            for name in order::reads(node) {
+                readers.entry(name).or_default().push(Some(node));
             }
         }
-        if !missing.is_empty() {
-            let line = |(code, nodes): (&String, &Vec<&NodeProto>)| {
-                let others = if nodes.len() > 1 {
-                    format!(" and {} more", nodes.len() - 1)
-                } else {
-                    String::new()
-                };
-                format!(
-                    "\n  {}, in node {:?}{others}: {}",
-                    code.escape_debug(),
-                    nodes[0].label(),
-                    self.why_missing(nodes[0])
-                )
-            };
-            let count = if missing.len() == 1 {
-                "1 operator is".to_owned()
-            } else {
-                format!("{} operators are", missing.len())
-            };
-            return Err(Error::unsupported(format!(
-                "{count} not supported{}",
-                missing.iter().map(line).collect::<String>()
-            ))
-            .help("docs/onnx.md in nnbake's repository lists the supported operators and types"));
+        for port in &graph.outputs {
+            readers.entry(&port.name).or_default().push(None);
         }
-        graph
-            .outputs
-            .iter()
-            .for_each(|port| readers.entry(&port.name).or_default().push(None));
-        let initializers = graph
-            .initializers
-            .iter()
-            .map(|constant| (constant.name.as_str(), constant))
-            .collect();
-        self.scopes.push(Scope {
+        let mut initializers = HashMap::new();
+        for constant in &graph.initializers {
+            initializers.insert(constant.name.as_str(), constant);
+        }
+        self.scopes.push(GraphScope {
             graph,
-            held: HashMap::new(),
+            bindings: HashMap::new(),
             initializers,
             readers,
         });
         Ok(nodes)
+    }
+
+    /// Lists at once all operators that have neither a rule nor an extension.
+    fn check_implemented(&self, nodes: &[&NodeProto]) -> Result<()> {
+        let mut missing: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for &node in nodes {
+            if operators::find(node).is_none() && self.extension(node).is_err() {
+                missing.entry(node.code()).or_default().push(node);
+            }
+        }
+        let mut message = match missing.len() {
+            0 => return Ok(()),
+            1 => "1 operator is not supported".to_owned(),
+            count => format!("{count} operators are not supported"),
+        };
+        for (code, nodes) in &missing {
+            let first = nodes[0];
+            message += &format!("\n  {}, in node {:?}", code.escape_debug(), first.label());
+            if nodes.len() > 1 {
+                message += &format!(" and {} more", nodes.len() - 1);
+            }
+            message += &format!(": {}", self.why_missing(first));
+        }
+        Err(Error::unsupported(message)
+            .help("docs/onnx.md in nnbake's repository lists the supported operators and types"))
     }
 
     fn why_missing(&self, node: &NodeProto) -> String {
@@ -224,7 +220,7 @@ impl<'a> Importer<'a> {
             .model
             .functions
             .iter()
-            .any(|it| (&it.domain, &it.name) == (&node.domain, &node.operator));
+            .any(|function| function.domain == node.domain && function.name == node.operator);
         match (node.operator.as_str(), self.extension(node)) {
             _ if is_function => {
                 "it is a function of the model; expand it with `onnx.inliner`".to_owned()
@@ -236,27 +232,25 @@ impl<'a> Importer<'a> {
     }
 
     /// Imports the nodes of the innermost scope, and returns its outputs.
-    fn nodes(&mut self, graph: &'a GraphProto, nodes: &[&'a NodeProto]) -> Result<Vec<Held>> {
+    fn nodes(&mut self, graph: &'a GraphProto, nodes: &[&'a NodeProto]) -> Result<Vec<Binding>> {
         for &node in nodes {
-            self.node(node).map_err(|error| {
-                self.composer
-                    .folder
-                    .folding
-                    .explain(error)
-                    .within(self.describe(node))
-            })?;
+            if let Err(error) = self.node(node) {
+                let error = self.composer.folder.folding.explain(error);
+                return Err(error.within(self.describe(node)));
+            }
         }
         graph
             .outputs
             .iter()
-            .map(|port| self.held(&port.name))
+            .map(|port| self.binding(&port.name))
             .collect()
     }
 
     /// Imports a subgraph without inputs in place, and returns its outputs.
-    fn call(&mut self, graph: &'a GraphProto) -> Result<Vec<Held>> {
+    fn call(&mut self, graph: &'a GraphProto) -> Result<Vec<Binding>> {
         ensure!(graph.inputs.is_empty(), "a branch cannot have inputs");
-        let (nodes, name) = (self.enter(graph)?, self.composer.name.clone());
+        let nodes = self.enter(graph)?;
+        let name = self.composer.name.clone();
         let outputs = self.nodes(graph, &nodes);
         self.scopes.pop();
         self.composer.name = name;
@@ -265,10 +259,10 @@ impl<'a> Importer<'a> {
 
     fn node(&mut self, node: &'a NodeProto) -> Result<()> {
         limits::check_operands(node.inputs.len().max(node.outputs.len()))?;
-        let mut results = Layer::new(self, node)?.import()?.into_iter();
+        let mut results = NodeContext::new(self, node)?.import()?.into_iter();
         for (position, name) in node.outputs.iter().enumerate() {
             match results.next() {
-                Some(held) if !name.is_empty() => self.bind(name, held)?,
+                Some(binding) if !name.is_empty() => self.bind(name, binding)?,
                 _ => {
                     ensure_supported!(
                         !self.scope().readers.contains_key(name.as_str()),
@@ -283,17 +277,19 @@ impl<'a> Importer<'a> {
     /// Such as `node "block/add", Add(f32[4], f32[4])`.
     fn describe(&self, node: &NodeProto) -> String {
         let ty = |name: &String| {
-            let held = self
+            let binding = self
                 .scopes
                 .iter()
                 .rev()
-                .find_map(|scope| scope.held.get(name.as_str()));
-            held.map_or("none".to_owned(), |held| {
-                format!("{}{:?}", held.dtype(), held.shape()).replace(' ', "")
+                .find_map(|scope| scope.bindings.get(name.as_str()));
+            binding.map_or("none".to_owned(), |binding| {
+                format!("{}{:?}", binding.dtype(), binding.shape()).replace(' ', "")
             })
         };
         let mut types: Vec<_> = node.inputs.iter().take(16).map(ty).collect();
-        types.extend((node.inputs.len() > types.len()).then(|| "...".to_owned()));
+        if node.inputs.len() > types.len() {
+            types.push("...".to_owned());
+        }
         format!(
             "node {:?}, {}({})",
             node.label(),
@@ -302,33 +298,40 @@ impl<'a> Importer<'a> {
         )
     }
 
-    fn scope(&self) -> &Scope<'a> {
-        self.scopes.last().expect("the main graph's stays")
+    fn scope(&self) -> &GraphScope<'a> {
+        self.scopes
+            .last()
+            .expect("the main graph's scope stays open")
     }
 
     /// An earlier result or an initializer, from the innermost scope that has the name.
-    fn held(&mut self, name: &str) -> Result<Held> {
+    fn binding(&mut self, name: &str) -> Result<Binding> {
         for depth in (0..self.scopes.len()).rev() {
-            if let Some(held) = self.scopes[depth].held.get(name) {
-                return Ok(held.clone());
+            if let Some(binding) = self.scopes[depth].bindings.get(name) {
+                return Ok(binding.clone());
             }
             if let Some(&constant) = self.scopes[depth].initializers.get(name) {
                 let reader = std::mem::replace(&mut self.composer.name, name.to_owned());
-                let held = self
+                let binding = self
                     .constant(constant)
                     .map_err(|error| error.within(format_args!("tensor {name:?}")))?;
                 self.composer.name = reader;
-                self.scopes[depth].held.insert(&constant.name, held.clone());
-                return Ok(held);
+                self.scopes[depth]
+                    .bindings
+                    .insert(&constant.name, binding.clone());
+                return Ok(binding);
             }
         }
         Err(Error::new(format!("nothing gives tensor {name:?} a value")))
     }
 
-    fn bind(&mut self, name: &'a str, held: Held) -> Result<()> {
-        let scope = self.scopes.last_mut().expect("the main graph's stays");
-        let is_new =
-            !scope.initializers.contains_key(name) && scope.held.insert(name, held).is_none();
+    fn bind(&mut self, name: &'a str, binding: Binding) -> Result<()> {
+        let scope = self
+            .scopes
+            .last_mut()
+            .expect("the main graph's scope stays open");
+        let is_new = !scope.initializers.contains_key(name)
+            && scope.bindings.insert(name, binding).is_none();
         ensure!(is_new, "tensor {name:?} gets a value twice");
         Ok(())
     }

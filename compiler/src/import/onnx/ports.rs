@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
-use super::layout::Tensor;
+use super::layout::OnnxTensor;
 use super::schema::{DimensionProto, GraphProto, ValueInfoProto};
-use super::{DataType, Held, Importer};
+use super::{Binding, DataType, OnnxImporter};
 use crate::error::{ensure, ensure_supported};
 use crate::ir::{Op, OpenDimension, TensorType};
 use crate::limits::shortened;
 use crate::{Error, Result};
 
-/// The open dimension that is named as a batch, or else an input's first, unless that is named as a length.
+/// The open dimension that is named as a batch, or else an input's first, unless that is named as a
+/// length.
 fn batch_axis(dimensions: &[DimensionProto]) -> Option<usize> {
     const LENGTHS: [&str; 9] = [
         "seq", "time", "len", "sample", "frame", "step", "token", "height", "width",
@@ -24,17 +25,18 @@ fn batch_axis(dimensions: &[DimensionProto]) -> Option<usize> {
         .map(|_| 0);
     let axis = dimensions
         .iter()
-        .position(|it| says(it, "batch"))
+        .position(|dimension| says(dimension, "batch"))
         .or(first)?;
     dimensions[axis].fixed().is_none().then_some(axis)
 }
 
-/// The names that inputs have for their batch. One that stands beside another batch is none.
+/// The dimension names that mean the batch. A name does not if some input has it beside its batch.
 fn batch_names<'p>(inputs: &[&'p ValueInfoProto]) -> HashSet<&'p str> {
-    let (mut batches, mut others) = (HashSet::from([""]), HashSet::new());
+    let mut batches = HashSet::from([""]);
+    let mut others = HashSet::new();
     for dimensions in inputs.iter().filter_map(|port| port.dimensions()) {
         if let Some(axis) = batch_axis(dimensions) {
-            let names = dimensions.iter().map(|it| it.name.as_str());
+            let names = dimensions.iter().map(|dimension| dimension.name.as_str());
             let batch = dimensions[axis].name.as_str();
             batches.insert(batch);
             others.extend(names.filter(|&name| name != batch && !name.is_empty()));
@@ -46,14 +48,17 @@ fn batch_names<'p>(inputs: &[&'p ValueInfoProto]) -> HashSet<&'p str> {
 /// The file's shapes with 1 for the batch, or an error that shows what to write in their place.
 fn default_shapes(inputs: &[&ValueInfoProto]) -> Result<Vec<Vec<usize>>> {
     let batches = batch_names(inputs);
-    let (mut shapes, mut texts, mut complaint) = (Vec::new(), Vec::new(), None);
+    let mut shapes = Vec::new();
+    let mut texts = Vec::new();
+    let mut complaint = None;
     for port @ ValueInfoProto { name, .. } in inputs {
         let Some(dimensions) = port.dimensions() else {
             complaint.get_or_insert(format!("input {name:?} has no shape"));
             texts.push("[..]".to_owned());
             continue;
         };
-        let (mut shape, mut words) = (Vec::new(), Vec::new());
+        let mut shape = Vec::new();
+        let mut words = Vec::new();
         for (axis, dimension @ DimensionProto { name: own, .. }) in dimensions.iter().enumerate() {
             let is_one = batches.contains(own.as_str())
                 && (!own.is_empty() || batch_axis(dimensions) == Some(axis));
@@ -78,10 +83,10 @@ fn default_shapes(inputs: &[&ValueInfoProto]) -> Result<Vec<Vec<usize>>> {
         "fill in and add the option `input_shapes = [{}]`",
         texts.join(", ")
     );
-    complaint.map_or(
-        Ok(shapes),
-        |complaint| Err(Error::new(complaint).help(help)),
-    )
+    match complaint {
+        Some(complaint) => Err(Error::new(complaint).help(help)),
+        None => Ok(shapes),
+    }
 }
 
 fn open_dimensions(inputs: &[&ValueInfoProto]) -> Vec<OpenDimension> {
@@ -98,7 +103,7 @@ fn open_dimensions(inputs: &[&ValueInfoProto]) -> Vec<OpenDimension> {
     open
 }
 
-impl<'a> Importer<'a> {
+impl<'a> OnnxImporter<'a> {
     /// Old files also list their initializers as inputs.
     pub(super) fn inputs(
         &mut self,
@@ -124,9 +129,12 @@ impl<'a> Importer<'a> {
         if shapes.is_none() {
             self.composer.graph.open_dimensions = open_dimensions(&inputs);
         }
-        let shapes =
-            shapes.map_or_else(|| default_shapes(&inputs), |shapes| Ok(shapes.to_vec()))?;
-        let (expected, found) = (inputs.len(), shapes.len());
+        let shapes = match shapes {
+            Some(shapes) => shapes.to_vec(),
+            None => default_shapes(&inputs)?,
+        };
+        let expected = inputs.len();
+        let found = shapes.len();
         ensure!(
             found == expected,
             "`input_shapes` has {found} shapes, but the model has {expected} inputs"
@@ -140,11 +148,7 @@ impl<'a> Importer<'a> {
                 "`input_shapes` gives {shape:?} for input {name:?}, which has {rank} dimensions"
             );
             ensure_supported!(!shape.contains(&0), "input {name:?} has no elements");
-            self.is_resized |= port.dimensions().is_none_or(|all| {
-                all.iter()
-                    .map(DimensionProto::fixed)
-                    .ne(shape.iter().copied().map(Some))
-            });
+            self.is_resized |= port.fixed_shape().as_ref() != Some(&shape);
             self.composer.name.clone_from(name);
             let value = dtype.element().and_then(|element| {
                 self.composer
@@ -153,27 +157,28 @@ impl<'a> Importer<'a> {
             let value = value.map_err(|error| error.within(format_args!("input {name:?}")))?;
             self.bind(
                 name,
-                Held::Tensor(Tensor::dense(&self.composer, value, dtype)),
+                Binding::Tensor(OnnxTensor::unpermuted(&self.composer, value, dtype)),
             )?;
         }
         Ok(())
     }
 
-    /// Their declared shapes are not read. Editing a graph often leaves those stale, and runtimes go by their own too.
-    pub(super) fn outputs(&mut self, graph: &GraphProto, results: Vec<Held>) -> Result<()> {
-        for (port, held) in graph.outputs.iter().zip(results) {
-            self.output(port, held)
+    /// Their declared shapes are not read. Editing a graph often leaves those stale, and runtimes
+    /// go by their own too.
+    pub(super) fn outputs(&mut self, graph: &GraphProto, results: Vec<Binding>) -> Result<()> {
+        for (port, binding) in graph.outputs.iter().zip(results) {
+            self.output(port, binding)
                 .map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
         }
         Ok(())
     }
 
-    fn output(&mut self, port: &ValueInfoProto, held: Held) -> Result<()> {
+    fn output(&mut self, port: &ValueInfoProto, binding: Binding) -> Result<()> {
         self.composer.name.clone_from(&port.name);
         // Integers keep their scale, which tells the user what they mean.
-        let tensor = held.tensor()?;
+        let tensor = binding.tensor()?;
         let tensor = if tensor.dtype == DataType::F32 {
-            tensor.real(&mut self.composer)?
+            tensor.dequantized(&mut self.composer)?
         } else {
             tensor
         };
@@ -182,13 +187,13 @@ impl<'a> Importer<'a> {
             dtype.storage() == Some(self.composer.element(tensor.value)),
             "it cannot be {dtype}"
         );
-        let declared = port.declared().map_or(0, |it| it.dtype);
+        let declared = port.declared().map_or(0, |declared| declared.dtype);
         ensure!(
             declared == 0 || DataType(declared) == dtype,
             "it is {dtype}, but the file says {}",
             DataType(declared)
         );
-        let value = tensor.plain(&mut self.composer)?;
+        let value = tensor.file_order_value(&mut self.composer)?;
         self.composer.graph.add_output(&port.name, value);
         Ok(())
     }

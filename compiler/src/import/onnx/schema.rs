@@ -244,7 +244,7 @@ impl Message for TypeProto {
     }
 }
 
-/// `TypeProto.Tensor`.
+/// `TypeProto.OnnxTensor`.
 #[derive(Default)]
 pub(super) struct TensorTypeProto {
     pub dtype: i32,
@@ -325,6 +325,14 @@ pub(super) fn is_standard(domain: &str) -> bool {
 impl ValueInfoProto {
     pub fn declared(&self) -> Option<&TensorTypeProto> {
         self.ty.as_ref()?.tensor.as_ref()
+    }
+
+    /// The declared shape, unless any of it is open.
+    pub fn fixed_shape(&self) -> Option<Vec<usize>> {
+        self.dimensions()?
+            .iter()
+            .map(DimensionProto::fixed)
+            .collect()
     }
 
     pub fn dimensions(&self) -> Option<&[DimensionProto]> {

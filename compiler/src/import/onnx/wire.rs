@@ -170,8 +170,10 @@ impl<'a> Field<'a> {
 
     /// The numbers of a repeated field: either one of this wire type, or a packed run of them.
     fn repeated(&self, wire_type: u32) -> Result<Reader<'a>> {
-        self.length_delimited()
-            .map_or_else(|| self.payload(wire_type), Ok)
+        match self.length_delimited() {
+            Some(packed) => Ok(packed),
+            None => self.payload(wire_type),
+        }
     }
 
     /// Like `repeated`, for numbers of `size` bytes.

@@ -1,51 +1,53 @@
 //! The data of constant tensors, which a file may store sparse or with two numbers to a byte.
 
-use super::Importer;
-use super::schema::{Dimension, Sparsity, Tensor};
+use super::TfliteImporter;
+use super::schema::{SparseDimension, Sparsity, TensorInfo};
 use crate::error::{ensure, ensure_supported};
 use crate::ir::{Data, ElementType, Op, TensorType, Value, dense_strides};
 use crate::{Error, Result};
 
-impl<'a> Importer<'a> {
-    fn buffer(&self, tensor: &Tensor) -> Result<&'a [u8]> {
-        let missing = || {
-            tensor.blame(Error::new(format!(
-                "the file has no buffer {}",
-                tensor.buffer
-            )))
-        };
-        // Buffer 0 means no data, and a file without constants may not even list it.
-        let listed = self.model.buffers.get(tensor.buffer as usize).copied();
-        listed
-            .or((tensor.buffer == 0).then_some(&[]))
-            .ok_or_else(missing)
+impl<'a> TfliteImporter<'a> {
+    fn buffer(&self, tensor: &TensorInfo) -> Result<&'a [u8]> {
+        match self.model.buffers.get(tensor.buffer as usize) {
+            Some(bytes) => Ok(bytes),
+            // Buffer 0 means no data, and a file without constants may not even list it.
+            None if tensor.buffer == 0 => Ok(&[]),
+            None => {
+                let message = format!("the file has no buffer {}", tensor.buffer);
+                Err(tensor.in_error(Error::new(message)))
+            }
+        }
     }
 
     /// A constant of `f64`, which the graph lacks, as the `i64`s with the same bits.
-    pub(super) fn bits_of_doubles(&mut self, tensor: &Tensor) -> Result<Value> {
-        tensor.check_ordinary()?;
+    pub(super) fn bits_of_doubles(&mut self, tensor: &TensorInfo) -> Result<Value> {
+        tensor.check_supported()?;
         ensure_supported!(
             !self.buffer(tensor)?.is_empty(),
             "only a constant can be an f64"
         );
         let ty = TensorType::new(ElementType::I64, tensor.fixed_shape()?);
-        let data = self.data(tensor, &ty)?;
-        self.add(&tensor.name, Op::Constant(data), &[], ty)
-            .map_err(|error| tensor.blame(error))
+        self.constant(tensor, ty)
     }
 
-    /// Dense, and with a byte for each `i4`.
-    pub(super) fn data(&mut self, tensor: &Tensor, ty: &TensorType) -> Result<Data> {
+    pub(super) fn constant(&mut self, tensor: &TensorInfo, ty: TensorType) -> Result<Value> {
+        let data = self.data(tensor, &ty)?;
+        self.add(&tensor.name, Op::Constant(data), &[], ty)
+            .map_err(|error| tensor.in_error(error))
+    }
+
+    /// The tensor's data, made dense and with a byte for each `i4`.
+    fn data(&mut self, tensor: &TensorInfo, ty: &TensorType) -> Result<Data> {
         let bytes = self.buffer(tensor)?;
         if let Some(sparsity) = &tensor.sparsity {
-            self.made.composer.check_room(ty)?;
+            self.partial.composer.check_room(ty)?;
             ensure!(
                 tensor.type_name() != "i4",
                 "tensor {:?} is both sparse and i4",
                 tensor.name
             );
             let damaged = || {
-                tensor.blame(Error::new(
+                tensor.in_error(Error::new(
                     "its sparse indices do not fit its shape or its data",
                 ))
             };
@@ -65,79 +67,85 @@ impl<'a> Importer<'a> {
                 tensor.name,
                 bytes.len()
             );
-            let halves = bytes
+            let nibbles = bytes
                 .iter()
                 .flat_map(|&byte| [(byte << 4) as i8 >> 4, byte as i8 >> 4]);
-            return Ok(Data::new(&halves.take(ty.count()).collect::<Vec<_>>()));
+            return Ok(Data::new(&nibbles.take(ty.count()).collect::<Vec<_>>()));
         }
-        Ok(self
-            .data
-            .entry(tensor.buffer)
-            .or_insert_with(|| Data::new(bytes))
-            .clone())
+        let cached = self.buffers.entry(tensor.buffer);
+        Ok(cached.or_insert_with(|| Data::new(bytes)).clone())
     }
 }
 
-/// The file nests the tensor's axes, and after them the axes within a block, in an order of its own.
-fn densify(
-    Sparsity {
+/// `None` if the indices do not fit the shape or the number of values.
+fn densify(sparsity: &Sparsity, values: &[u8], ty: &TensorType) -> Option<Vec<u8>> {
+    let offsets = stored_offsets(sparsity, &ty.shape)?;
+    let size = ty.element.size();
+    if values.len() != offsets.len() * size {
+        return None;
+    }
+    let mut dense = vec![0; ty.bytes()];
+    for (offset, value) in offsets.into_iter().zip(values.chunks(size)) {
+        dense[offset * size..][..size].copy_from_slice(value);
+    }
+    Some(dense)
+}
+
+/// The extent and the stride of each of the tensor's axes, counted in blocks, and then of each axis
+/// within a block.
+fn blocked_axes(sparsity: &Sparsity, shape: &[usize]) -> Option<Vec<(usize, usize)>> {
+    let Sparsity {
         order,
         blocked,
         dimensions,
-    }: &Sparsity,
-    values: &[u8],
-    ty: &TensorType,
-) -> Option<Vec<u8>> {
-    let (rank, size) = (ty.shape.len(), ty.element.size());
-    let is_listed = order.len() == rank + blocked.len()
+    } = sparsity;
+    let rank = shape.len();
+    let is_permutation = order.len() == rank + blocked.len()
         && (0..order.len()).all(|axis| order.contains(&(axis as i32)));
-    (is_listed && dimensions.len() == order.len()).then_some(())?;
-    // The extent and the stride of each axis, blocks' included.
-    let mut axes: Vec<_> = ty
-        .shape
-        .iter()
-        .copied()
-        .zip(dense_strides(&ty.shape))
-        .collect();
+    if !is_permutation || dimensions.len() != order.len() {
+        return None;
+    }
+    let mut axes: Vec<_> = shape.iter().copied().zip(dense_strides(shape)).collect();
     for (index, &axis) in blocked.iter().enumerate() {
         let level = order
             .iter()
             .position(|&listed| listed as usize == rank + index)?;
-        let (Dimension::Dense(block @ 1..), (extent, stride)) =
-            (&dimensions[level], *axes[..rank].get(axis as usize)?)
-        else {
+        let SparseDimension::Dense(block @ 1..) = dimensions[level] else {
             return None;
         };
-        axes[axis as usize] = (
-            Some(extent / block).filter(|blocks| blocks * block == extent)?,
-            stride * block,
-        );
-        axes.push((*block, stride));
+        let (extent, stride) = *axes[..rank].get(axis as usize)?;
+        if extent % block != 0 {
+            return None;
+        }
+        axes[axis as usize] = (extent / block, stride * block);
+        axes.push((block, stride));
     }
+    Some(axes)
+}
 
-    let mut places = vec![0];
-    for (&axis, dimension) in order.iter().zip(dimensions) {
-        let ((extent, stride), mut inner) = (axes[axis as usize], Vec::new());
-        for (row, outer) in places.into_iter().enumerate() {
+/// The offset in the dense tensor of each stored value. The file nests the axes in its own order.
+fn stored_offsets(sparsity: &Sparsity, shape: &[usize]) -> Option<Vec<usize>> {
+    let axes = blocked_axes(sparsity, shape)?;
+    let mut offsets = vec![0];
+    for (&axis, dimension) in sparsity.order.iter().zip(&sparsity.dimensions) {
+        let (extent, stride) = axes[axis as usize];
+        let mut inner = Vec::new();
+        for (row, outer) in offsets.into_iter().enumerate() {
             match dimension {
-                Dimension::Dense(len) if *len == extent => {
-                    inner.extend((0..extent).map(|index| outer + index * stride))
+                SparseDimension::Dense(len) if *len == extent => {
+                    inner.extend((0..extent).map(|index| outer + index * stride));
                 }
-                Dimension::Dense(_) => return None,
-                Dimension::Compressed { segments, indices } => {
-                    let listed = indices.get(*segments.get(row)?..*segments.get(row + 1)?)?;
-                    (listed.len() <= extent && listed.iter().all(|&index| index < extent))
-                        .then_some(())?;
-                    inner.extend(listed.iter().map(|index| outer + index * stride));
+                SparseDimension::Dense(_) => return None,
+                SparseDimension::Compressed { segments, indices } => {
+                    let present = indices.get(*segments.get(row)?..*segments.get(row + 1)?)?;
+                    if present.len() > extent || present.iter().any(|&index| index >= extent) {
+                        return None;
+                    }
+                    inner.extend(present.iter().map(|index| outer + index * stride));
                 }
             }
         }
-        places = inner;
+        offsets = inner;
     }
-    let mut dense = Some(vec![0; ty.bytes()]).filter(|_| values.len() == places.len() * size)?;
-    places
-        .into_iter()
-        .zip(values.chunks(size))
-        .for_each(|(place, value)| dense[place * size..][..size].copy_from_slice(value));
-    Some(dense)
+    Some(offsets)
 }

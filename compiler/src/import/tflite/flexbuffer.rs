@@ -4,7 +4,7 @@
 use crate::extension::{Constant, Setting};
 use crate::{Error, Result};
 
-/// Values may share their bytes, so a small buffer could spell a huge result.
+/// Values may share their bytes, so a small buffer could decode to a huge result.
 const MAX_ITEMS: usize = 1 << 20;
 
 // The type codes.
@@ -13,8 +13,14 @@ const UINT: u8 = 2;
 const FLOAT: u8 = 3;
 const KEY: u8 = 4;
 const STRING: u8 = 5;
+const INDIRECT_INT: u8 = 6;
+const INDIRECT_FLOAT: u8 = 8;
 const MAP: u8 = 9;
 const VECTOR: u8 = 10;
+const INT_VECTOR: u8 = 11;
+const KEY_VECTOR: u8 = 14;
+const INT_VECTOR_2: u8 = 16;
+const FLOAT_VECTOR_4: u8 = 24;
 const BOOL: u8 = 26;
 const BOOL_VECTOR: u8 = 36;
 
@@ -22,7 +28,11 @@ pub(super) fn settings(bytes: &[u8]) -> Result<Vec<Setting>> {
     if bytes.is_empty() {
         return Ok(Vec::new());
     }
-    Reader { bytes, budget: MAX_ITEMS }.root().ok_or_else(|| {
+    let mut reader = FlexReader {
+        bytes,
+        budget: MAX_ITEMS,
+    };
+    reader.root().ok_or_else(|| {
         Error::new("its custom options are no FlexBuffers map of numbers, booleans, strings and flat lists")
     })
 }
@@ -46,12 +56,12 @@ impl Slot {
     }
 }
 
-struct Reader<'a> {
+struct FlexReader<'a> {
     bytes: &'a [u8],
     budget: usize,
 }
 
-impl Reader<'_> {
+impl FlexReader<'_> {
     fn root(&mut self) -> Option<Vec<Setting>> {
         let &[.., packed, width] = self.bytes else {
             return None;
@@ -65,12 +75,11 @@ impl Reader<'_> {
             return None;
         }
         // Before a map's length come the offset to its keys and the width of those.
-        let (values, width) = (self.follow(root.at, root.width)?, root.inner_width());
+        let values = self.follow(root.at, root.width)?;
+        let width = root.inner_width();
         let header = values.checked_sub(3 * width)?;
-        let (keys, key_width) = (
-            self.follow(header, width)?,
-            self.size(header + width, width)?,
-        );
+        let keys = self.follow(header, width)?;
+        let key_width = self.size(header + width, width)?;
         let slots = self.slots(values, width, None, None)?;
         let setting = |(index, slot): (usize, Slot)| {
             let at = keys.checked_add(index.checked_mul(key_width)?)?;
@@ -90,11 +99,12 @@ impl Reader<'_> {
     fn list(&mut self, slot: Slot) -> Option<Constant> {
         let (code, len) = match slot.code() {
             VECTOR => (None, None),
-            code @ 11..=14 => (Some(code - 10), None),
-            code @ 16..=24 => (
-                Some((code - 16) % 3 + INT),
-                Some(usize::from(code - 16) / 3 + 2),
-            ),
+            code @ INT_VECTOR..=KEY_VECTOR => (Some(code - INT_VECTOR + INT), None),
+            // Vectors of 2, then 3, then 4 items, each for INT, UINT and FLOAT.
+            code @ INT_VECTOR_2..=FLOAT_VECTOR_4 => {
+                let index = code - INT_VECTOR_2;
+                (Some(INT + index % 3), Some(2 + usize::from(index / 3)))
+            }
             BOOL_VECTOR => (Some(BOOL), None),
             _ => return None,
         };
@@ -142,14 +152,17 @@ impl Reader<'_> {
         let bits = self.unsigned(at, width)?;
         Some(match slot.code() {
             INT => {
-                Constant::Int(((bits << (64 - 8 * width)).cast_signed() >> (64 - 8 * width)).into())
+                let unused = 64 - 8 * width;
+                let sign_extended = (bits << unused).cast_signed() >> unused;
+                Constant::Int(sign_extended.into())
             }
             UINT => Constant::Int(bits.into()),
             FLOAT if width == 4 => Constant::Float(f32::from_bits(bits as u32).into()),
             FLOAT if width == 8 => Constant::Float(f64::from_bits(bits)),
             BOOL => Constant::Bool(bits != 0),
             code @ (KEY | STRING) => {
-                let (start, width) = (self.follow(at, width)?, slot.inner_width());
+                let start = self.follow(at, width)?;
+                let width = slot.inner_width();
                 let len = match code {
                     KEY => self.bytes[start..].iter().position(|&byte| byte == 0)?,
                     _ => self.size(start.checked_sub(width)?, width)?,
@@ -162,8 +175,8 @@ impl Reader<'_> {
                 )
             }
             // A number that is stored elsewhere.
-            code @ 6..=8 => {
-                let packed = (code - 6 + INT) << 2;
+            code @ INDIRECT_INT..=INDIRECT_FLOAT => {
+                let packed = (code - INDIRECT_INT + INT) << 2;
                 self.item(Slot {
                     at: self.follow(at, width)?,
                     width: slot.inner_width(),
@@ -175,16 +188,12 @@ impl Reader<'_> {
     }
 
     fn unsigned(&self, at: usize, width: usize) -> Option<u64> {
-        let bytes = self
-            .bytes
-            .get(at..)?
-            .get(..width)
-            .filter(|_| matches!(width, 1 | 2 | 4 | 8))?;
-        Some(
-            bytes
-                .iter()
-                .rfold(0, |value, &byte| value << 8 | u64::from(byte)),
-        )
+        if !matches!(width, 1 | 2 | 4 | 8) {
+            return None;
+        }
+        let mut bytes = [0; 8];
+        bytes[..width].copy_from_slice(self.bytes.get(at..)?.get(..width)?);
+        Some(u64::from_le_bytes(bytes))
     }
 
     fn size(&self, at: usize, width: usize) -> Option<usize> {

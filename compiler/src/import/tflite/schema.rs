@@ -1,4 +1,5 @@
-//! The parts of TFLite's schema that nnbake reads. Numbers are positions of fields in `schema.fbs`.
+//! The parts of TFLite's schema that nnbake reads. Each `read` starts with the numbers of its
+//! table's fields, named as in `schema.fbs`.
 
 use std::cell::Cell;
 
@@ -15,33 +16,43 @@ pub(super) struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    pub fn read(file: &'a [u8], allowance: &'a Cell<usize>) -> Result<Self> {
-        let root = Table::root(file, allowance)?;
-        let version: u32 = root.get(0)?;
+    pub fn read(file: &'a [u8], copy_budget: &'a Cell<usize>) -> Result<Self> {
+        const VERSION: usize = 0;
+        const OPERATOR_CODES: usize = 1;
+        const SUBGRAPHS: usize = 2;
+        const BUFFERS: usize = 4;
+        const SIGNATURE_DEFS: usize = 7;
+
+        let root = Table::root(file, copy_budget)?;
+        let version: u32 = root.get(VERSION)?;
         ensure_supported!(
             version == 3,
             "the file has schema version {version}, and nnbake reads version 3"
         );
         Ok(Self {
-            codes: root.each(1, OperatorCode::read)?,
-            subgraphs: root.tables(2)?,
-            buffers: root.each(4, |buffer| read_buffer(buffer, file))?,
-            signatures: root.each(7, Signature::read)?,
+            codes: root.each(OPERATOR_CODES, OperatorCode::read)?,
+            subgraphs: root.tables(SUBGRAPHS)?,
+            buffers: root.each(BUFFERS, |buffer| read_buffer(buffer, file))?,
+            signatures: root.each(SIGNATURE_DEFS, Signature::read)?,
         })
     }
 }
 
-/// A buffer holds its data, or points to it behind the FlatBuffer. Offsets 0 and 1 mean neither.
+/// A buffer holds its data, or points to it behind the FlatBuffer. Offsets 0 and 1 point nowhere.
 fn read_buffer<'a>(buffer: Table<'a>, file: &'a [u8]) -> Result<&'a [u8]> {
-    let (offset, size): (u64, u64) = (buffer.get(1)?, buffer.get(2)?);
+    const DATA: usize = 0;
+    const OFFSET: usize = 1;
+    const SIZE: usize = 2;
+
+    let offset: u64 = buffer.get(OFFSET)?;
+    let size: u64 = buffer.get(SIZE)?;
     if offset <= 1 {
-        return buffer.get(0);
+        return buffer.get(DATA);
     }
-    let outside = || {
-        file.get(usize::try_from(offset).ok()?..)?
-            .get(..usize::try_from(size).ok()?)
-    };
-    outside().ok_or_else(damaged)
+    match offset.checked_add(size) {
+        Some(end) if end <= file.len() as u64 => Ok(&file[offset as usize..end as usize]),
+        _ => Err(damaged()),
+    }
 }
 
 pub(super) struct OperatorCode {
@@ -51,36 +62,62 @@ pub(super) struct OperatorCode {
 
 impl OperatorCode {
     fn read(table: Table<'_>) -> Result<Self> {
-        // Old files fill only the first, 8-bit field. New ones put at most 127 there.
+        const DEPRECATED_BUILTIN_CODE: usize = 0;
+        const CUSTOM_CODE: usize = 1;
+        const BUILTIN_CODE: usize = 3;
+
+        // Old files fill only this 8-bit field. New ones put at most 127 there.
+        let old_code: i8 = table.get(DEPRECATED_BUILTIN_CODE)?;
         Ok(Self {
-            builtin: i32::from(table.get::<i8>(0)?).max(table.get(3)?),
-            custom: table.text(1)?,
+            builtin: i32::from(old_code).max(table.get(BUILTIN_CODE)?),
+            custom: table.text(CUSTOM_CODE)?,
         })
     }
 }
 
 pub(super) struct Signature {
-    /// The name and the tensor of each port.
-    pub inputs: Vec<(String, u32)>,
-    pub outputs: Vec<(String, u32)>,
+    pub inputs: Vec<SignaturePort>,
+    pub outputs: Vec<SignaturePort>,
     pub key: String,
     pub subgraph: u32,
 }
 
 impl Signature {
     fn read(table: Table<'_>) -> Result<Self> {
-        let ports = |field| table.each(field, |port| Ok((port.text(0)?, port.get(1)?)));
+        const INPUTS: usize = 0;
+        const OUTPUTS: usize = 1;
+        const SIGNATURE_KEY: usize = 2;
+        const SUBGRAPH_INDEX: usize = 4;
+
         Ok(Self {
-            inputs: ports(0)?,
-            outputs: ports(1)?,
-            key: table.text(2)?,
-            subgraph: table.get(4)?,
+            inputs: table.each(INPUTS, SignaturePort::read)?,
+            outputs: table.each(OUTPUTS, SignaturePort::read)?,
+            key: table.text(SIGNATURE_KEY)?,
+            subgraph: table.get(SUBGRAPH_INDEX)?,
+        })
+    }
+}
+
+/// The table `TensorMap`.
+pub(super) struct SignaturePort {
+    pub name: String,
+    pub tensor: u32,
+}
+
+impl SignaturePort {
+    fn read(table: Table<'_>) -> Result<Self> {
+        const NAME: usize = 0;
+        const TENSOR_INDEX: usize = 1;
+
+        Ok(Self {
+            name: table.text(NAME)?,
+            tensor: table.get(TENSOR_INDEX)?,
         })
     }
 }
 
 pub(super) struct Subgraph<'a> {
-    pub tensors: Vec<Tensor>,
+    pub tensors: Vec<TensorInfo>,
     pub inputs: Vec<i32>,
     pub outputs: Vec<i32>,
     pub operators: Vec<Operator<'a>>,
@@ -88,17 +125,24 @@ pub(super) struct Subgraph<'a> {
 
 impl<'a> Subgraph<'a> {
     pub fn read(table: Table<'a>) -> Result<Self> {
-        check_operators(table.tables(3)?.len())?;
+        const TENSORS: usize = 0;
+        const INPUTS: usize = 1;
+        const OUTPUTS: usize = 2;
+        const OPERATORS: usize = 3;
+
+        check_operators(table.tables(OPERATORS)?.len())?;
         Ok(Self {
-            tensors: table.each(0, Tensor::read)?,
-            inputs: table.numbers(1)?,
-            outputs: table.numbers(2)?,
-            operators: table.each(3, Operator::read)?,
+            tensors: table.each(TENSORS, TensorInfo::read)?,
+            inputs: table.numbers(INPUTS)?,
+            outputs: table.numbers(OUTPUTS)?,
+            operators: table.each(OPERATORS, Operator::read)?,
         })
     }
 }
 
-pub(super) struct Tensor {
+/// The table `Tensor`, with its `QuantizationParameters`.
+#[derive(Default)]
+pub(super) struct TensorInfo {
     pub shape: Vec<i32>,
     pub type_code: u8,
     pub buffer: u32,
@@ -110,94 +154,125 @@ pub(super) struct Tensor {
     pub shape_signature: Vec<i32>,
     pub is_variable: bool,
     pub sparsity: Option<Sparsity>,
-    /// What is special about it, where nnbake does not implement that.
-    pub peculiarity: Option<&'static str>,
+    /// Why nnbake cannot use it, as the end of a sentence.
+    pub unsupported_feature: Option<&'static str>,
 }
 
-impl Tensor {
+impl TensorInfo {
     fn read(table: Table<'_>) -> Result<Self> {
-        let (scales, zero_points, details, quantized_axis) = match table.table(4)? {
-            Some(q) => (q.numbers(2)?, q.numbers(3)?, q.get::<u8>(4)?, q.get(6)?),
-            None => Default::default(),
+        const SHAPE: usize = 0;
+        const TYPE: usize = 1;
+        const BUFFER: usize = 2;
+        const NAME: usize = 3;
+        const QUANTIZATION: usize = 4;
+        const IS_VARIABLE: usize = 5;
+        const SPARSITY: usize = 6;
+        const SHAPE_SIGNATURE: usize = 7;
+        const EXTERNAL_BUFFER: usize = 10;
+
+        let mut tensor = Self {
+            shape: table.numbers(SHAPE)?,
+            type_code: table.get(TYPE)?,
+            buffer: table.get(BUFFER)?,
+            name: shortened(&table.text(NAME)?, true).to_owned(),
+            shape_signature: table.numbers(SHAPE_SIGNATURE)?,
+            is_variable: table.get(IS_VARIABLE)?,
+            sparsity: table.table(SPARSITY)?.map(Sparsity::read).transpose()?,
+            ..Self::default()
         };
-        let peculiarities = [
-            (details != 0, "has blockwise or custom quantization"),
-            (table.get::<u32>(10)? != 0, "is stored in another file"),
-        ];
-        Ok(Self {
-            shape: table.numbers(0)?,
-            type_code: table.get(1)?,
-            buffer: table.get(2)?,
-            name: shortened(&table.text(3)?, true).to_owned(),
-            scales,
-            zero_points,
-            quantized_axis,
-            shape_signature: table.numbers(7)?,
-            is_variable: table.get(5)?,
-            sparsity: table.table(6)?.map(Sparsity::read).transpose()?,
-            peculiarity: peculiarities
-                .into_iter()
-                .find_map(|(present, what)| present.then_some(what)),
-        })
+        if table.get::<u32>(EXTERNAL_BUFFER)? != 0 {
+            tensor.unsupported_feature = Some("is stored in another file");
+        }
+        if let Some(quantization) = table.table(QUANTIZATION)? {
+            tensor.read_quantization(quantization)?;
+        }
+        Ok(tensor)
+    }
+
+    fn read_quantization(&mut self, table: Table<'_>) -> Result<()> {
+        const SCALE: usize = 2;
+        const ZERO_POINT: usize = 3;
+        const DETAILS_TYPE: usize = 4;
+        const QUANTIZED_DIMENSION: usize = 6;
+
+        self.scales = table.numbers(SCALE)?;
+        self.zero_points = table.numbers(ZERO_POINT)?;
+        self.quantized_axis = table.get(QUANTIZED_DIMENSION)?;
+        if table.get::<u8>(DETAILS_TYPE)? != 0 {
+            self.unsupported_feature = Some("has blockwise or custom quantization");
+        }
+        Ok(())
     }
 }
 
 pub(super) struct Sparsity {
     /// The axes from the outermost in. Those past the tensor's rank are within a block.
     pub order: Vec<i32>,
-    /// The axis that each axis of a block divides.
+    /// For each axis of a block, the tensor's axis that it divides.
     pub blocked: Vec<i32>,
-    pub dimensions: Vec<Dimension>,
+    /// One for each entry of `order`.
+    pub dimensions: Vec<SparseDimension>,
 }
 
-pub(super) enum Dimension {
+impl Sparsity {
+    fn read(table: Table<'_>) -> Result<Self> {
+        const TRAVERSAL_ORDER: usize = 0;
+        const BLOCK_MAP: usize = 1;
+        const DIM_METADATA: usize = 2;
+
+        Ok(Self {
+            order: table.numbers(TRAVERSAL_ORDER)?,
+            blocked: table.numbers(BLOCK_MAP)?,
+            dimensions: table.each(DIM_METADATA, SparseDimension::read)?,
+        })
+    }
+}
+
+pub(super) enum SparseDimension {
     Dense(usize),
-    /// The indices that are present. Those of row `n` are from `segments[n]` up to `segments[n + 1]`.
+    /// The indices that are present. Those of row `n` are from `segments[n]` to `segments[n + 1]`.
     Compressed {
         segments: Vec<usize>,
         indices: Vec<usize>,
     },
 }
 
-impl Sparsity {
+impl SparseDimension {
     fn read(table: Table<'_>) -> Result<Self> {
-        // Each list is a union of tables, for `i32`, `u16` and `u8`.
-        let list = |table: Table<'_>, field: usize| -> Result<Vec<usize>> {
-            let inner = table.table(field + 1)?.ok_or_else(damaged)?;
-            Ok(match table.get::<u8>(field)? {
-                1 => inner
-                    .numbers::<u32>(0)?
-                    .into_iter()
-                    .map(|index| index as usize)
-                    .collect(),
-                2 => inner
-                    .numbers::<u16>(0)?
-                    .into_iter()
-                    .map(usize::from)
-                    .collect(),
-                _ => inner
-                    .get::<&[u8]>(0)?
-                    .iter()
-                    .copied()
-                    .map(usize::from)
-                    .collect(),
-            })
-        };
-        let dimension = |table: Table<'_>| {
-            Ok(match table.get::<u8>(0)? {
-                0 => Dimension::Dense(table.get::<u32>(1)? as usize),
-                _ => Dimension::Compressed {
-                    segments: list(table, 2)?,
-                    indices: list(table, 4)?,
-                },
-            })
-        };
-        Ok(Self {
-            order: table.numbers(0)?,
-            blocked: table.numbers(1)?,
-            dimensions: table.each(2, dimension)?,
+        const FORMAT: usize = 0;
+        const DENSE_SIZE: usize = 1;
+        const ARRAY_SEGMENTS_TYPE: usize = 2;
+        const ARRAY_INDICES_TYPE: usize = 4;
+
+        Ok(match table.get::<u8>(FORMAT)? {
+            0 => Self::Dense(table.get::<u32>(DENSE_SIZE)? as usize),
+            _ => Self::Compressed {
+                segments: read_index_vector(table, ARRAY_SEGMENTS_TYPE)?,
+                indices: read_index_vector(table, ARRAY_INDICES_TYPE)?,
+            },
         })
     }
+}
+
+/// A union of tables for `i32`, `u16` and `u8`. Its table is in the field after its type.
+fn read_index_vector(parent: Table<'_>, type_field: usize) -> Result<Vec<usize>> {
+    const VALUES: usize = 0;
+
+    let table = parent.table(type_field + 1)?.ok_or_else(damaged)?;
+    Ok(match parent.get::<u8>(type_field)? {
+        1 => {
+            let values: Vec<u32> = table.numbers(VALUES)?;
+            values.iter().map(|&index| index as usize).collect()
+        }
+        2 => {
+            let values: Vec<u16> = table.numbers(VALUES)?;
+            values.iter().map(|&index| index.into()).collect()
+        }
+        _ => {
+            let values = table.bytes(VALUES)?;
+            values.iter().map(|&index| index.into()).collect()
+        }
+    })
 }
 
 pub(super) struct Operator<'a> {
@@ -212,17 +287,25 @@ pub(super) struct Operator<'a> {
 
 impl<'a> Operator<'a> {
     fn read(table: Table<'a>) -> Result<Self> {
+        const OPCODE_INDEX: usize = 0;
+        const INPUTS: usize = 1;
+        const OUTPUTS: usize = 2;
+        const BUILTIN_OPTIONS_TYPE: usize = 3;
+        const BUILTIN_OPTIONS: usize = 4;
+        const CUSTOM_OPTIONS: usize = 5;
+        const LARGE_CUSTOM_OPTIONS_OFFSET: usize = 9;
+
         ensure_supported!(
-            table.get::<u64>(9)? <= 1,
+            table.get::<u64>(LARGE_CUSTOM_OPTIONS_OFFSET)? <= 1,
             "an operator's options are stored behind the FlatBuffer"
         );
         Ok(Self {
-            code: table.get(0)?,
-            inputs: table.numbers(1)?,
-            outputs: table.numbers(2)?,
-            options_type: table.get(3)?,
-            options: table.table(4)?,
-            custom_options: table.get(5)?,
+            code: table.get(OPCODE_INDEX)?,
+            inputs: table.numbers(INPUTS)?,
+            outputs: table.numbers(OUTPUTS)?,
+            options_type: table.get(BUILTIN_OPTIONS_TYPE)?,
+            options: table.table(BUILTIN_OPTIONS)?,
+            custom_options: table.get(CUSTOM_OPTIONS)?,
         })
     }
 }

@@ -1,4 +1,5 @@
-//! Reads FlatBuffer tables by field number. Every access is bounds-checked, and none needs alignment.
+//! Reads FlatBuffer tables by field number. Every access is bounds-checked, and none needs
+//! alignment.
 
 use std::cell::Cell;
 
@@ -8,10 +9,13 @@ use planus::{SliceWithStartOffset, TableRead, Vector, VectorRead};
 use crate::error::ensure;
 use crate::{Error, Result};
 
-/// The cell has how much more may be copied out of the file. Tables can share their parts, so a small file could
-/// otherwise stand for a huge one.
 #[derive(Clone, Copy)]
-pub(super) struct Table<'a>(Fields<'a>, &'a Cell<usize>);
+pub(super) struct Table<'a> {
+    fields: Fields<'a>,
+    /// How many more bytes may be copied out of the file. Tables can share their parts, so a small
+    /// file could otherwise decode to a huge model.
+    copy_budget: &'a Cell<usize>,
+}
 
 #[derive(Clone, Copy)]
 struct Fields<'a>(planus::table_reader::Table<'a>);
@@ -41,33 +45,34 @@ pub(super) fn damaged() -> Error {
 }
 
 impl<'a> Table<'a> {
-    pub fn root(file: &'a [u8], allowance: &'a Cell<usize>) -> Result<Self> {
-        allowance.set(4 * file.len() + (1 << 20));
-        let fields = Fields::from_buffer(
-            SliceWithStartOffset {
-                buffer: file,
-                offset_from_start: 0,
-            },
-            0,
-        );
-        Ok(Self(fields.map_err(|_| damaged())?, allowance))
+    pub fn root(file: &'a [u8], copy_budget: &'a Cell<usize>) -> Result<Self> {
+        copy_budget.set(4 * file.len() + (1 << 20));
+        let buffer = SliceWithStartOffset {
+            buffer: file,
+            offset_from_start: 0,
+        };
+        let fields = Fields::from_buffer(buffer, 0).map_err(|_| damaged())?;
+        Ok(Self {
+            fields,
+            copy_budget,
+        })
     }
 
     fn spend(&self, bytes: usize) -> Result<()> {
         ensure!(
-            bytes <= self.1.get(),
+            bytes <= self.copy_budget.get(),
             "the file is damaged: its tables add up to far more than its size"
         );
-        self.1.set(self.1.get() - bytes);
+        self.copy_budget.set(self.copy_budget.get() - bytes);
         Ok(())
     }
 
     pub fn optional<T: TableRead<'a>>(&self, field: usize) -> Result<Option<T>> {
-        self.0.0.access(field, "", "").map_err(|_| damaged())
+        self.fields.0.access(field, "", "").map_err(|_| damaged())
     }
 
     pub fn table(&self, field: usize) -> Result<Option<Self>> {
-        Ok(self.optional(field)?.map(|fields| Self(fields, self.1)))
+        Ok(self.optional(field)?.map(|fields| Self { fields, ..*self }))
     }
 
     /// A field whose default is zero or empty.
@@ -79,18 +84,23 @@ impl<'a> Table<'a> {
         Ok(self.optional::<u8>(field)?.is_some())
     }
 
-    pub fn text(&self, field: usize) -> Result<String> {
+    /// Bytes that the caller will copy, which count against the budget.
+    pub fn bytes(&self, field: usize) -> Result<&'a [u8]> {
         let bytes: &[u8] = self.get(field)?;
-        self.spend(bytes.len())
-            .map(|()| String::from_utf8_lossy(bytes).into_owned())
+        self.spend(bytes.len())?;
+        Ok(bytes)
+    }
+
+    pub fn text(&self, field: usize) -> Result<String> {
+        Ok(String::from_utf8_lossy(self.bytes(field)?).into_owned())
     }
 
     pub fn numbers<T: VectorRead<'a>>(&self, field: usize) -> Result<Vec<T>> {
         let Some(vector) = self.optional::<Vector<'a, T>>(field)? else {
             return Ok(Vec::new());
         };
-        self.spend(vector.len() * size_of::<T>())
-            .map(|()| vector.iter().collect())
+        self.spend(vector.len() * size_of::<T>())?;
+        Ok(vector.iter().collect())
     }
 
     pub fn tables(&self, field: usize) -> Result<Vec<Self>> {
@@ -100,7 +110,7 @@ impl<'a> Table<'a> {
         self.spend(16 * tables.len())?;
         Ok(tables
             .into_iter()
-            .map(|fields| Self(fields, self.1))
+            .map(|fields| Self { fields, ..*self })
             .collect())
     }
 

@@ -1,12 +1,12 @@
 //! From the file's description of a tensor to a type of the graph.
 
 use super::names;
-use super::schema::Tensor;
+use super::schema::TensorInfo;
 use crate::error::ensure;
 use crate::ir::{ElementType, Quantization, TensorType};
 use crate::{Error, Result};
 
-impl Tensor {
+impl TensorInfo {
     pub fn type_name(&self) -> &'static str {
         names::element_type(self.type_code)
     }
@@ -30,27 +30,31 @@ impl Tensor {
     }
 
     /// Names this tensor in front of an error.
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn in_error(&self, error: Error) -> Error {
         error.within(format_args!("tensor {:?}", self.name))
     }
 
     /// The shape as declared. An open batch is 1.
     pub fn fixed_shape(&self) -> Result<Vec<usize>> {
-        let extent = |(axis, &extent): (usize, &i32)| match (axis, extent) {
-            (0, -1) => Ok(1),
-            (_, -1) => Err(
-                Error::new(format!("dimension {axis} of {} is open", self.describe()))
-                    .help("give the shape of every input with the option `input_shapes`"),
-            ),
-            _ => usize::try_from(extent)
-                .map_err(|_| Error::new(format!("{} is no shape", self.describe()))),
-        };
-        self.shape
-            .iter()
-            .enumerate()
-            .map(extent)
-            .collect::<Result<_>>()
-            .map_err(|error| self.blame(error))
+        let mut shape = Vec::new();
+        for (axis, &extent) in self.shape.iter().enumerate() {
+            match extent {
+                0.. => shape.push(extent as usize),
+                -1 if axis == 0 => shape.push(1),
+                -1 => {
+                    let error =
+                        Error::new(format!("dimension {axis} of {} is open", self.describe()))
+                            .help("give the shape of every input with the option `input_shapes`");
+                    return Err(self.in_error(error));
+                }
+                _ => {
+                    return Err(
+                        self.in_error(Error::new(format!("{} is no shape", self.describe())))
+                    );
+                }
+            }
+        }
+        Ok(shape)
     }
 
     fn is_open(&self, axis: usize) -> bool {
@@ -70,25 +74,23 @@ impl Tensor {
     }
 
     /// The shape, unless the file leaves it or any dimension of it open.
-    pub fn settled_shape(&self) -> Option<Vec<usize>> {
-        let is_open = self.shape.is_empty()
-            || self
-                .shape
-                .iter()
-                .chain(&self.shape_signature)
-                .any(|&it| it == -1);
-        self.fixed_shape().ok().filter(|_| !is_open)
+    pub fn closed_shape(&self) -> Option<Vec<usize>> {
+        if self.shape.is_empty() || self.shape.contains(&-1) || self.shape_signature.contains(&-1) {
+            return None;
+        }
+        self.fixed_shape().ok()
     }
 
-    pub fn check_ordinary(&self) -> Result<()> {
-        self.peculiarity.map_or(Ok(()), |what| {
-            Err(Error::unsupported(format!("tensor {:?} {what}", self.name)))
-        })
+    pub fn check_supported(&self) -> Result<()> {
+        match self.unsupported_feature {
+            Some(what) => Err(Error::unsupported(format!("tensor {:?} {what}", self.name))),
+            None => Ok(()),
+        }
     }
 
     /// Its checked type, in the given shape.
     pub fn ty(&self, shape: Vec<usize>) -> Result<TensorType> {
-        self.check_ordinary()?;
+        self.check_supported()?;
         let element = self.element().ok_or_else(|| {
             Error::unsupported(format!(
                 "tensor {:?} has the type {}",
@@ -96,24 +98,21 @@ impl Tensor {
                 self.type_name()
             ))
         })?;
-        let checked = || {
-            let quantization = self.quantization(element, &shape)?;
-            let ty = TensorType {
-                quantization,
-                ..TensorType::new(element, shape)
-            };
-            ty.check().map(|()| ty)
-        };
-        checked().map_err(|error| self.blame(error))
+        let in_error = |error| self.in_error(error);
+        let mut ty = TensorType::new(element, shape);
+        ty.quantization = self.quantization(element, &ty.shape).map_err(in_error)?;
+        ty.check().map_err(in_error)?;
+        Ok(ty)
     }
 
     fn quantization(&self, element: ElementType, shape: &[usize]) -> Result<Option<Quantization>> {
-        // No kernel reads the scales of a bias, and published files get their axis wrong. One
-        // good scale is still worth showing to whoever passes a bias in.
-        let is_noted_bias = matches!(element, ElementType::I16 | ElementType::I32)
+        // A wider integer keeps only a single valid scale. No kernel reads the scales of a bias,
+        // and published files get their axis wrong, but a user who passes a bias in wants to see
+        // one.
+        let is_wide_with_one_scale = matches!(element, ElementType::I16 | ElementType::I32)
             && matches!(self.scales[..], [scale] if scale.is_normal() && scale > 0.0);
         if self.scales.is_empty()
-            || !(element.is_byte() || is_noted_bias)
+            || !(element.is_byte() || is_wide_with_one_scale)
             || self.type_name() == "bool"
         {
             return Ok(None);

@@ -4,25 +4,26 @@ use crate::Result;
 use crate::compose::{Nan, x};
 use crate::error::ensure;
 use crate::formulas::{Addition, wrapped};
-use crate::import::onnx::layer::Layer;
-use crate::import::onnx::layout::Tensor;
+use crate::import::onnx::context::NodeContext;
+use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::layout::aligned;
-use crate::import::onnx::{DataType, Held};
+use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Equal, Less, Rem};
 use crate::ir::{BinaryOp, Expr, Op, Scalar};
 
 /// A small whole number in the domain of an input.
 type Number<'a> = &'a dyn Fn(i32) -> Expr;
 
-/// A function of the first `N` inputs, which have one kind, to that kind.
+/// A function of the first `N` inputs, which have one data type, to that type.
 fn alike<const N: usize>(
-    layer: &mut Layer<'_, '_>,
+    cx: &mut NodeContext<'_, '_>,
     expr: impl FnOnce(Number<'_>) -> Expr,
-) -> Result<Tensor> {
-    let inputs = inputs(layer, 0..N)?;
-    let (dtype, element) = (inputs[0].dtype, inputs[0].dtype.element()?);
+) -> Result<OnnxTensor> {
+    let inputs = inputs(cx, 0..N)?;
+    let dtype = inputs[0].dtype;
+    let element = inputs[0].dtype.element()?;
     let expr = expr(&|number| Scalar::of(element.domain(), number).into());
-    layer.compute(
+    cx.elementwise(
         &Vec::from_iter(&inputs),
         if dtype == DataType::BOOL {
             expr
@@ -33,9 +34,12 @@ fn alike<const N: usize>(
     )
 }
 
-fn inputs(layer: &mut Layer<'_, '_>, positions: std::ops::Range<usize>) -> Result<Vec<Tensor>> {
+fn inputs(
+    cx: &mut NodeContext<'_, '_>,
+    positions: std::ops::Range<usize>,
+) -> Result<Vec<OnnxTensor>> {
     let inputs: Vec<_> = positions
-        .map(|position| layer.input(position))
+        .map(|position| cx.input(position))
         .collect::<Result<_>>()?;
     ensure!(
         inputs.iter().all(|input| input.dtype == inputs[0].dtype),
@@ -44,61 +48,68 @@ fn inputs(layer: &mut Layer<'_, '_>, positions: std::ops::Range<usize>) -> Resul
     Ok(inputs)
 }
 
-pub(super) fn unary(layer: &mut Layer<'_, '_>, expr: fn(Number<'_>) -> Expr) -> Result<Tensor> {
-    alike::<1>(layer, expr)
+pub(super) fn unary(
+    cx: &mut NodeContext<'_, '_>,
+    expr: fn(Number<'_>) -> Expr,
+) -> Result<OnnxTensor> {
+    alike::<1>(cx, expr)
 }
 
-pub(super) fn sign(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    unary(layer, |n| {
+pub(super) fn sign(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    unary(cx, |n| {
         n(0).with(Less, x(0))
             .select(n(1), x(0).with(Less, n(0)).select(n(-1), x(0)))
     })
 }
 
-pub(super) fn binary(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
-    alike::<2>(layer, |_| x(0).with(op, x(1)))
+pub(super) fn binary(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+    alike::<2>(cx, |_| x(0).with(op, x(1)))
 }
 
 /// Between quantized tensors it is the sum that the 8-bit kernels have.
-pub(super) fn add(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let terms = [layer.moved(0)?, layer.moved(1)?];
-    if let (Some(first), Some(second)) = (terms[0].encoding(layer), terms[1].encoding(layer))
-        && let Some(result) = layer.wanted().filter(|_| terms[0].shape == terms[1].shape)
+pub(super) fn add(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let terms = [cx.stored_input(0)?, cx.stored_input(1)?];
+    if let (Some(first), Some(second)) = (terms[0].encoding(cx), terms[1].encoding(cx))
+        && let Some(result) = cx.result_encoding()
+        && terms[0].shape == terms[1].shape
         && let Ok(addition) = Addition::quantized(first.affine, second.affine, result.affine)
     {
-        let (operands, order) = aligned(layer, &terms.each_ref())?;
-        let ty = result.ty(layer.shape(operands[0]));
-        let sum = layer.add(Op::Map(addition.formula()), &operands, ty)?;
-        return Ok(Tensor::new(layer, sum, DataType::F32, order));
+        let (operands, order) = aligned(cx, &terms.each_ref())?;
+        let ty = result.ty(cx.shape(operands[0]));
+        let sum = cx.add(Op::Map(addition.formula()), &operands, ty)?;
+        return Ok(OnnxTensor::new(cx, sum, DataType::F32, order));
     }
-    binary(layer, Add)
+    binary(cx, Add)
 }
 
-pub(super) fn variadic(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
-    let inputs = inputs(layer, 0..layer.inputs.len().max(1))?;
+pub(super) fn variadic(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+    let inputs = inputs(cx, 0..cx.inputs.len().max(1))?;
     let expr = if op == Add {
         x(0) + x(1)
     } else {
         Nan::Kept.extreme(op, inputs[0].dtype.element()?)
     };
-    let combine =
-        |so_far: Tensor, next: &Tensor| layer.compute(&[&so_far, next], expr.clone(), next.dtype);
+    let combine = |so_far: OnnxTensor, next: &OnnxTensor| {
+        cx.elementwise(&[&so_far, next], expr.clone(), next.dtype)
+    };
     inputs[1..].iter().try_fold(inputs[0].clone(), combine)
 }
 
-pub(super) fn mean(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (sum, count) = (variadic(layer, Add)?, layer.inputs.len());
-    layer.reals(&[&sum], x(0) / count as f32)
+pub(super) fn mean(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let sum = variadic(cx, Add)?;
+    let count = cx.inputs.len();
+    cx.elementwise_f32(&[&sum], x(0) / count as f32)
 }
 
 /// Without `fmod`, the result has the sign of the divisor.
-pub(super) fn modulo(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (is_cut, rest) = (layer.flag("fmod", false)?, || x(0).with(Rem, x(1)));
-    alike::<2>(layer, |n| {
+pub(super) fn modulo(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let truncates = cx.flag("fmod", false)?;
+    let rest = || x(0).with(Rem, x(1));
+    alike::<2>(cx, |n| {
         let differs = x(1)
             .with(Less, n(0))
             .select(n(0).with(Less, rest()), rest().with(Less, n(0)));
-        if is_cut {
+        if truncates {
             rest()
         } else {
             differs.select(rest() + x(1), rest())
@@ -107,36 +118,38 @@ pub(super) fn modulo(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 }
 
 /// The exponent may have another type.
-pub(super) fn pow(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (base, exponent) = (layer.input(0)?, layer.input(1)?);
-    let (operands, order) = aligned(layer, &[&base, &exponent])?;
-    let power = layer.power(operands[0], operands[1])?;
-    Ok(Tensor::new(layer, power, base.dtype, order))
+pub(super) fn pow(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let base = cx.input(0)?;
+    let exponent = cx.input(1)?;
+    let (operands, order) = aligned(cx, &[&base, &exponent])?;
+    let power = cx.power(operands[0], operands[1])?;
+    Ok(OnnxTensor::new(cx, power, base.dtype, order))
 }
 
-pub(super) fn compare(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Tensor> {
-    let inputs = inputs(layer, 0..2)?;
-    layer.compute(&Vec::from_iter(&inputs), expr, DataType::BOOL)
+pub(super) fn compare(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
+    let inputs = inputs(cx, 0..2)?;
+    cx.elementwise(&Vec::from_iter(&inputs), expr, DataType::BOOL)
 }
 
-pub(super) fn test(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Tensor> {
-    let input = layer.input(0)?;
-    layer.compute(&[&input], expr, DataType::BOOL)
+pub(super) fn test(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
+    let input = cx.input(0)?;
+    cx.elementwise(&[&input], expr, DataType::BOOL)
 }
 
-pub(super) fn is_inf(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
+pub(super) fn is_inf(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let [below, above] = [
-        layer.flag("detect_negative", true)?,
-        layer.flag("detect_positive", true)?,
+        cx.flag("detect_negative", true)?,
+        cx.flag("detect_positive", true)?,
     ]
     .map(i32::from);
     let count = x(0).with(Less, f32::MIN) * below + Expr::from(f32::MAX).with(Less, x(0)) * above;
-    test(layer, count.with(Equal, 1))
+    test(cx, count.with(Equal, 1))
 }
 
-pub(super) fn select(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (condition, choices) = (layer.input(0)?, inputs(layer, 1..3)?);
-    layer.compute(
+pub(super) fn select(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let condition = cx.input(0)?;
+    let choices = inputs(cx, 1..3)?;
+    cx.elementwise(
         &[&condition, &choices[0], &choices[1]],
         x(0).select(x(1), x(2)),
         choices[0].dtype,
@@ -144,16 +157,16 @@ pub(super) fn select(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
 }
 
 pub(super) fn converted(
-    layer: &mut Layer<'_, '_>,
-    tensor: &Tensor,
+    cx: &mut NodeContext<'_, '_>,
+    tensor: &OnnxTensor,
     dtype: DataType,
-) -> Result<Tensor> {
+) -> Result<OnnxTensor> {
     let value = match dtype {
         _ if dtype == tensor.dtype => tensor.value,
-        DataType::BOOL => layer.truth(tensor.value)?,
-        _ => layer.cast(tensor.value, dtype.element()?)?,
+        DataType::BOOL => cx.cast_to_bool(tensor.value)?,
+        _ => cx.cast(tensor.value, dtype.element()?)?,
     };
-    Ok(Tensor {
+    Ok(OnnxTensor {
         value,
         dtype,
         ..tensor.clone()
@@ -161,31 +174,30 @@ pub(super) fn converted(
 }
 
 /// Also `CastLike`.
-pub(super) fn cast(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let dtype = match layer.node.operator.as_str() {
-        "Cast" => DataType(layer.required_int("to")?.try_into().unwrap_or(0)),
-        _ => layer.held(1)?.dtype(),
+pub(super) fn cast(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let dtype = match cx.node.operator.as_str() {
+        "Cast" => DataType(cx.required_int("to")?.try_into().unwrap_or(0)),
+        _ => cx.binding(1)?.dtype(),
     };
     // Both are for 8-bit floats.
-    ["saturate", "round_mode"]
-        .into_iter()
-        .for_each(|name| layer.ignore(name));
-    Ok(vec![match layer.held(0)? {
-        Held::Empty(_, shape) => Held::Empty(dtype, shape),
-        Held::Tensor(tensor) if tensor.dtype == DataType::F64 && dtype != DataType::F64 => {
+    cx.ignore("saturate");
+    cx.ignore("round_mode");
+    Ok(vec![match cx.binding(0)? {
+        Binding::Empty(_, shape) => Binding::Empty(dtype, shape),
+        Binding::Tensor(tensor) if tensor.dtype == DataType::F64 && dtype != DataType::F64 => {
             let value = match dtype {
-                DataType::BOOL => layer.truth_of_doubles(tensor.value)?,
-                _ => layer.cast_doubles(tensor.value, dtype.element()?)?,
+                DataType::BOOL => cx.cast_doubles_to_bool(tensor.value)?,
+                _ => cx.cast_doubles(tensor.value, dtype.element()?)?,
             };
-            Held::Tensor(Tensor {
+            Binding::Tensor(OnnxTensor {
                 value,
                 dtype,
                 ..tensor
             })
         }
-        Held::Tensor(tensor) => {
-            let real = tensor.real(layer)?;
-            Held::Tensor(converted(layer, &real, dtype)?)
+        Binding::Tensor(tensor) => {
+            let real = tensor.dequantized(cx)?;
+            Binding::Tensor(converted(cx, &real, dtype)?)
         }
     }])
 }

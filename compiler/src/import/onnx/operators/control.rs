@@ -1,75 +1,73 @@
-//! Branches, and what does nothing at inference. Unless its condition is known, both branches of an `If` run.
+//! Branches, and what does nothing at inference. Unless its condition is known, both branches of an
+//! `If` run.
 
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::onnx::Held;
-use crate::import::onnx::layer::{Layer, missing};
-use crate::import::onnx::layout::Tensor;
+use crate::import::onnx::Binding;
+use crate::import::onnx::context::{NodeContext, missing};
+use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::schema::AttributeProto;
 
-pub(super) fn dropout(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    ["ratio", "seed"]
-        .into_iter()
-        .for_each(|name| layer.ignore(name));
-    layer.optional_held(1);
+pub(super) fn dropout(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    cx.ignore("ratio");
+    cx.ignore("seed");
+    // The ratio, in newer opsets.
+    cx.optional_binding(1);
     ensure_supported!(
-        layer.integers(2)?.iter().all(|&trains| trains == 0),
+        cx.integers(2)?.iter().all(|&trains| trains == 0),
         "it is in training mode"
     );
-    layer.moved(0)
+    cx.stored_input(0)
 }
 
-pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
+pub(super) fn branch(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let mut graph = |name| {
-        layer
-            .attribute(name, AttributeProto::GRAPH)?
-            .and_then(|it| it.graph.as_deref())
+        cx.attribute(name, AttributeProto::GRAPH)?
+            .and_then(|attribute| attribute.graph.as_deref())
             .ok_or_else(|| missing(name))
     };
     let branches = [graph("else_branch")?, graph("then_branch")?];
-    let condition = layer.input(0)?.reshaped(layer, &[])?;
-    if let Some(known) = layer.known(&condition)? {
-        return layer
+    let condition = cx.input(0)?.reshaped(cx, &[])?;
+    if let Some(known) = cx.constant_values(&condition)? {
+        return cx
             .importer
             .call(branches[usize::from(known[0].wide() != 0)]);
     }
     let mut run = |wanted: bool| {
-        let guard = Some(layer.guarded(condition.value, wanted)?);
-        let outer = std::mem::replace(&mut layer.guard, guard);
-        let results = layer.importer.call(branches[usize::from(wanted)]);
-        layer.guard = outer;
+        let guard = Some(cx.branch_guard(condition.value, wanted)?);
+        let outer = std::mem::replace(&mut cx.guard, guard);
+        let results = cx.importer.call(branches[usize::from(wanted)]);
+        cx.guard = outer;
         results
     };
-    let (chosen, otherwise) = (run(true)?, run(false)?);
+    let if_true = run(true)?;
+    let if_false = run(false)?;
     ensure!(
-        chosen.len() == otherwise.len(),
+        if_true.len() == if_false.len(),
         "its branches differ in their number of outputs"
     );
-    let select = |(chosen, otherwise): (Held, Held)| {
-        let (chosen, otherwise) = (
-            chosen.tensor()?.real(layer)?,
-            otherwise.tensor()?.real(layer)?,
-        );
+    let select = |(if_true, if_false): (Binding, Binding)| {
+        let if_true = if_true.tensor()?.dequantized(cx)?;
+        let if_false = if_false.tensor()?.dequantized(cx)?;
         ensure!(
-            chosen.dtype == otherwise.dtype,
+            if_true.dtype == if_false.dtype,
             "its branches give {} and {}",
-            chosen.dtype,
-            otherwise.dtype
+            if_true.dtype,
+            if_false.dtype
         );
         ensure_supported!(
-            chosen.shape == otherwise.shape,
+            if_true.shape == if_false.shape,
             "its shape depends on the data: {:?} or {:?}; give both branches one shape",
-            chosen.shape,
-            otherwise.shape
+            if_true.shape,
+            if_false.shape
         );
-        layer
-            .compute(
-                &[&condition, &chosen, &otherwise],
-                x(0).select(x(1), x(2)),
-                chosen.dtype,
-            )
-            .map(Held::Tensor)
+        cx.elementwise(
+            &[&condition, &if_true, &if_false],
+            x(0).select(x(1), x(2)),
+            if_true.dtype,
+        )
+        .map(Binding::Tensor)
     };
-    chosen.into_iter().zip(otherwise).map(select).collect()
+    if_true.into_iter().zip(if_false).map(select).collect()
 }

@@ -1,149 +1,148 @@
 //! Operators that take their indices from a tensor. A negative index counts from the end.
 
-use crate::compose::x;
+use crate::compose::{placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
-use crate::import::onnx::layer::Layer;
-use crate::import::onnx::layout::Tensor;
-use crate::import::onnx::{DataType, Held};
+use crate::import::onnx::context::NodeContext;
+use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Equal, Less, LessEqual, Min};
 use crate::ir::{Data, ElementType, Expr, Scalar, Value, dense_strides};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
-/// An input's indices as `i32` from the start, with the lengths along its last axis.
-fn indices(layer: &mut Layer<'_, '_>, position: usize, lengths: &[usize]) -> Result<Value> {
-    let indices = layer.input(position)?;
+/// An input's indices as `i32` that count from the start. `lengths` has one entry, or one for each
+/// index along the last axis.
+fn indices(cx: &mut NodeContext<'_, '_>, position: usize, lengths: &[usize]) -> Result<Value> {
+    let indices = cx.input(position)?;
     let indices = if indices.dtype == DataType::F32 {
-        super::arithmetic::converted(layer, &indices, DataType::I32)?
+        super::arithmetic::converted(cx, &indices, DataType::I32)?
     } else {
         indices
     };
-    let indices = indices
-        .plain(layer)
-        .and_then(|indices| layer.narrowed(indices))?;
-    let ends = layer.table(lengths.iter().map(|&len| len as i32), 0)?;
-    let ends = if lengths.len() == 1 {
-        layer.reshape(ends, [])?
-    } else {
-        ends
-    };
-    layer.ints(
+    let indices = indices.file_order_value(cx)?;
+    let indices = cx.narrow_to_i32(indices)?;
+    let ends = cx.extents(lengths)?;
+    cx.map_i32(
         &[indices, ends],
         x(0).with(Less, 0).select(x(0) + x(1), x(0)),
     )
 }
 
-/// The result with the meaning of the input's elements.
-fn picked(layer: &mut Layer<'_, '_>, input: &Tensor, value: Value) -> Result<Tensor> {
-    let quantization = layer.ty(input.value).quantization;
+/// Gives gathered elements the input's data type and quantization.
+fn picked(cx: &mut NodeContext<'_, '_>, input: &OnnxTensor, value: Value) -> Result<OnnxTensor> {
+    let quantization = cx.ty(input.value).quantization;
     let value = if quantization.is_some() {
-        layer.quantized(value, quantization)?
+        cx.with_quantization(value, quantization)?
     } else {
         value
     };
-    Ok(layer.dense(value, input.dtype))
+    Ok(cx.unpermuted(value, input.dtype))
 }
 
-pub(super) fn gather(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let (input, listed) = (layer.moved(0)?, layer.held(1)?.shape().to_vec());
-    let axis = layer.axis(0, input.rank())?;
-    let (len, shape) = (
-        input.shape[axis],
-        [&input.shape[..axis], &listed, &input.shape[axis + 1..]].concat(),
-    );
-    if shape.contains(&0) {
-        return Ok(vec![Held::Empty(input.dtype, shape)]);
+/// The index, if there is only one, and it is constant and in range.
+fn constant_index(cx: &mut NodeContext<'_, '_>, indices: Value, len: usize) -> Option<usize> {
+    if cx.ty(indices).count() != 1 {
+        return None;
     }
-    let indices = indices(layer, 1, &[len]).and_then(|indices| layer.checked(indices, &[len]))?;
-    let lone = (layer.ty(indices).count() == 1)
-        .then(|| layer.evaluated(indices))
-        .flatten();
-    let result = match lone
-        .map(|data| data.elements::<i32>()[0] as usize)
-        .filter(|&index| index < len)
-    {
+    let index = cx.evaluated(indices)?.elements::<i32>()[0] as usize;
+    (index < len).then_some(index)
+}
+
+pub(super) fn gather(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let input = cx.stored_input(0)?;
+    let index_shape = cx.binding(1)?.shape().to_vec();
+    let axis = cx.axis(0, input.rank())?;
+    let len = input.shape[axis];
+    let shape = [&input.shape[..axis], &index_shape, &input.shape[axis + 1..]].concat();
+    if shape.contains(&0) {
+        return Ok(vec![Binding::Empty(input.dtype, shape)]);
+    }
+    let indices = indices(cx, 1, &[len])?;
+    let indices = cx.checked_indices(indices, &[len])?;
+    let result = match constant_index(cx, indices, len) {
         Some(index) => {
-            let value = layer.slice(input.value, input.place(axis), index..index + 1)?;
-            input.with(layer, value).reshaped(layer, &shape)?
+            let value = cx.slice(input.value, input.value_axis(axis), index..index + 1)?;
+            input.with_value(cx, value).reshaped(cx, &shape)?
         }
         None => {
-            let value = input
-                .plain(layer)
-                .and_then(|value| layer.gather(value, axis, indices, 0))?;
-            picked(layer, &input, value)?
+            let value = input.file_order_value(cx)?;
+            let value = cx.gather(value, axis, indices, 0)?;
+            picked(cx, &input, value)?
         }
     };
-    Ok(vec![Held::Tensor(result)])
+    Ok(vec![Binding::Tensor(result)])
 }
 
-pub(super) fn gather_elements(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (input, listed) = (layer.moved(0)?, layer.held(1)?.shape().to_vec());
-    let axis = layer.axis(0, input.rank())?;
-    let fits = |own: usize| own == axis || listed[own] <= input.shape[own];
+pub(super) fn gather_elements(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.stored_input(0)?;
+    let index_shape = cx.binding(1)?.shape().to_vec();
+    let axis = cx.axis(0, input.rank())?;
+    let fits = |own: usize| own == axis || index_shape[own] <= input.shape[own];
     ensure!(
-        listed.len() == input.rank() && (0..listed.len()).all(fits),
+        index_shape.len() == input.rank() && (0..index_shape.len()).all(fits),
         "its indices do not fit its data"
     );
-    let margin = |own: usize| {
-        [
-            0,
-            if own == axis {
-                0
-            } else {
-                input.shape[own] - listed[own]
-            },
-        ]
-    };
-    let value = input
-        .plain(layer)
-        .and_then(|value| layer.crop(value, &(0..listed.len()).map(margin).collect::<Vec<_>>()))?;
-    let (len, element) = (&input.shape[axis..=axis], layer.element(value));
-    let indices = indices(layer, 1, len).and_then(|indices| layer.checked(indices, len))?;
-    let value = layer.map(&[value, indices], Expr::pick(0, axis, x(1)), element)?;
-    picked(layer, &input, value)
+    let mut margins = vec![[0, 0]; input.rank()];
+    for other in 0..input.rank() {
+        if other != axis {
+            margins[other] = [0, input.shape[other] - index_shape[other]];
+        }
+    }
+    let value = input.file_order_value(cx)?;
+    let value = cx.crop(value, &margins)?;
+    let len = &input.shape[axis..=axis];
+    let element = cx.element(value);
+    let indices = indices(cx, 1, len)?;
+    let indices = cx.checked_indices(indices, len)?;
+    let value = cx.map(&[value, indices], Expr::pick(0, axis, x(1)), element)?;
+    picked(cx, &input, value)
 }
 
 /// The axes of the data that each row of indices has an index for.
-fn indexed<'t>(layer: &mut Layer<'_, '_>, input: &'t Tensor) -> Result<&'t [usize]> {
-    let depth = layer.held(1)?.shape().last().copied();
+fn indexed<'t>(cx: &mut NodeContext<'_, '_>, input: &'t OnnxTensor) -> Result<&'t [usize]> {
+    let depth = cx.binding(1)?.shape().last().copied();
     depth
         .and_then(|depth| input.shape.get(..depth))
         .ok_or_else(|| Error::new("its indices do not fit its data"))
 }
 
-pub(super) fn gather_nd(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    layer.only("batch_dims", 0)?;
-    let input = layer.moved(0)?;
-    let indices = indexed(layer, &input).and_then(|lengths| indices(layer, 1, lengths))?;
-    let value = input
-        .plain(layer)
-        .and_then(|value| layer.gather_nd(value, indices))?;
-    picked(layer, &input, value)
+pub(super) fn gather_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    cx.require_default("batch_dims", 0)?;
+    let input = cx.stored_input(0)?;
+    let lengths = indexed(cx, &input)?;
+    let indices = indices(cx, 1, lengths)?;
+    let value = input.file_order_value(cx)?;
+    let value = cx.gather_nd(value, indices)?;
+    picked(cx, &input, value)
 }
 
 /// With constant indices, it picks each row from the data or from the updates.
-pub(super) fn scatter_nd(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    layer.choice("reduction", &["none"])?;
-    let (input, updates) = (layer.input(0)?, layer.input(2)?);
-    let (lengths, listed) = (indexed(layer, &input)?, layer.input(1)?.shape);
-    let expected = [&listed[..listed.len() - 1], &input.shape[lengths.len()..]].concat();
+pub(super) fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    cx.choice("reduction", &["none"])?;
+    let input = cx.input(0)?;
+    let updates = cx.input(2)?;
+    let lengths = indexed(cx, &input)?;
+    let index_shape = cx.input(1)?.shape;
+    let expected = [
+        &index_shape[..index_shape.len() - 1],
+        &input.shape[lengths.len()..],
+    ]
+    .concat();
     ensure!(
         updates.shape == expected && updates.dtype == input.dtype,
         "its updates must be {}{expected:?}",
         input.dtype
     );
-    let indices = indices(layer, 1, lengths)?;
-    let indices = layer
+    let indices = indices(cx, 1, lengths)?;
+    let indices = cx
         .evaluated(indices)
         .ok_or_else(|| Error::unsupported("its indices must be constant"))?;
 
     let rows = table_len(lengths.iter().product())?;
-    let (mut sources, strides, width) = (
-        Vec::from_iter(0..rows as i32),
-        dense_strides(lengths),
-        input.count() / rows,
-    );
+    let mut sources = Vec::from_iter(0..rows as i32);
+    let strides = dense_strides(lengths);
+    let width = input.count() / rows;
     for (update, index) in (rows as i32..).zip(indices.elements::<i32>().chunks(lengths.len())) {
         ensure!(
             index
@@ -158,89 +157,95 @@ pub(super) fn scatter_nd(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
             .map(|(&at, stride)| at as usize * stride)
             .sum::<usize>()] = update;
     }
-    let mut flat = |tensor: &Tensor| {
-        tensor
-            .plain(layer)
-            .and_then(|it| layer.reshape(it, [tensor.count() / width, width]))
+    let mut flat = |tensor: &OnnxTensor| {
+        let value = tensor.file_order_value(cx)?;
+        cx.reshape(value, [tensor.count() / width, width])
     };
     let parts = [flat(&input)?, flat(&updates)?];
-    let (all, sources) = (layer.concat(&parts, 0)?, layer.table(sources, 0)?);
-    let value = layer
-        .gather(all, 0, sources, 0)
-        .and_then(|value| layer.reshape(value, input.shape))?;
-    Ok(layer.dense(value, input.dtype))
+    let all = cx.concat(&parts, 0)?;
+    let sources = cx.table(sources, 0)?;
+    let value = cx.gather(all, 0, sources, 0)?;
+    let value = cx.reshape(value, input.shape)?;
+    Ok(cx.unpermuted(value, input.dtype))
 }
 
-/// Before opset 11, the standard has an index from `-depth` to -1 select nothing, and ONNX Runtime counts it from
-/// the end. So such an index is an error: now if it is constant, and otherwise in a run.
-fn old_one_hot_indices(layer: &mut Layer<'_, '_>, depth: usize) -> Result<Value> {
-    let indices = indices(layer, 0, &[0])?;
+/// Before opset 11, the standard has an index from `-depth` to -1 select nothing, and ONNX Runtime
+/// counts it from the end. So such an index is an error: now if it is constant, and otherwise in a
+/// run.
+fn old_one_hot_indices(cx: &mut NodeContext<'_, '_>, depth: usize) -> Result<Value> {
+    let indices = indices(cx, 0, &[0])?;
     // Both select nothing for an index that is further out, and `depth` stands for all of those.
     let beyond = depth as i32;
-    let indices = layer.ints(
+    let indices = cx.map_i32(
         &[indices],
         x(0).with(Less, -beyond)
             .select(beyond, x(0).with(Min, beyond)),
     )?;
     let is_negative = |data: Data| data.elements::<i32>().iter().any(|&index| index < 0);
     ensure_supported!(
-        layer.guard.is_some() || !layer.evaluated(indices).is_some_and(is_negative),
+        cx.guard.is_some() || !cx.evaluated(indices).is_some_and(is_negative),
         "a negative index is ambiguous before opset 11; export the model with a later one"
     );
-    layer.checked(indices, &[depth + 1])
+    cx.checked_indices(indices, &[depth + 1])
 }
 
-pub(super) fn one_hot(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (depth, values) = (layer.numbers(1)?, layer.input(2)?);
+pub(super) fn one_hot(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let depth = cx.constant_input(1)?;
+    let values = cx.input(2)?;
     ensure!(
         depth.len() == 1 && values.shape == [2],
         "it needs one depth and two values"
     );
     let depth = table_len(count(f64::from(depth[0]) as i64)?)?;
-    let indices = if layer.opset() < 11 {
-        old_one_hot_indices(layer, depth)?
+    let indices = if cx.opset() < 11 {
+        old_one_hot_indices(cx, depth)?
     } else {
-        indices(layer, 0, &[depth])?
+        indices(cx, 0, &[depth])?
     };
-    let mut shape = layer.shape(indices);
-    let axis = layer.axis(-1, shape.len() + 1)?;
+    let mut shape = cx.shape(indices);
+    let axis = cx.axis(-1, shape.len() + 1)?;
     shape.insert(axis, 1);
-    let indices = layer.reshape(indices, shape.clone())?;
+    let indices = cx.reshape(indices, shape.clone())?;
     shape[axis] = depth;
-    let operands = [indices, layer.positions(&shape, axis)?, values.value];
-    let value = layer.map(
+    let operands = [indices, cx.iota(&shape, axis)?, values.value];
+    let value = cx.map(
         &operands,
         Expr::pick(2, 0, x(0).with(Equal, x(1))),
         values.dtype.element()?,
     )?;
-    Ok(layer.dense(value, values.dtype))
+    Ok(cx.unpermuted(value, values.dtype))
 }
 
-pub(super) fn trilu(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let (input, is_upper) = (layer.input(0)?, layer.flag("upper", true)?);
+pub(super) fn trilu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.input(0)?;
+    let is_upper = cx.flag("upper", true)?;
     ensure_supported!(input.rank() >= 2, "its input is no matrix");
-    let (shape, element) = (&input.shape[input.rank() - 2..], input.dtype.element()?);
-    let shift = match layer.optional_input(1)? {
-        Some(shift) => layer
-            .reshape(shift.value, [])
-            .and_then(|shift| layer.narrowed(shift))?,
-        None => layer.constant(ElementType::I32, &[], &[0])?,
+    let shape = &input.shape[input.rank() - 2..];
+    let element = input.dtype.element()?;
+    let shift = match cx.optional_input(1)? {
+        Some(shift) => {
+            let shift = cx.reshape(shift.value, [])?;
+            cx.narrow_to_i32(shift)?
+        }
+        None => cx.constant(ElementType::I32, &[], &[0])?,
     };
     let operands = [
-        input.plain(layer)?,
-        layer.positions(shape, 0)?,
-        layer.positions(shape, 1)?,
+        input.file_order_value(cx)?,
+        cx.iota(shape, 0)?,
+        cx.iota(shape, 1)?,
         shift,
     ];
+    let [number, row, column, shift] = placeholders();
+    let diagonal = column - row;
     let stays = if is_upper {
-        x(3).with(LessEqual, x(2) - x(1))
+        shift.with(LessEqual, diagonal)
     } else {
-        (x(2) - x(1)).with(LessEqual, x(3))
+        diagonal.with(LessEqual, shift)
     };
-    let value = layer.map(
+    let value = cx.map(
         &operands,
-        stays.select(x(0), Scalar::of(element.domain(), 0)),
+        stays.select(number, Scalar::of(element.domain(), 0)),
         element,
     )?;
-    Ok(layer.dense(value, input.dtype))
+    Ok(cx.unpermuted(value, input.dtype))
 }

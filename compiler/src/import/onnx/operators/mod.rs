@@ -4,12 +4,16 @@ mod activations;
 mod arithmetic;
 mod control;
 mod convolutions;
+mod einsum;
 mod indexing;
 mod integer_products;
 mod joins;
 mod matrices;
 mod normalizations;
+mod pad;
 mod pools;
+mod product_inputs;
+mod qlinear;
 mod quantized;
 mod recurrent;
 mod reductions;
@@ -18,15 +22,15 @@ mod shapes;
 mod sources;
 mod window;
 
-use Import::{Any, One};
+use ImportNode::{Any, One};
 use activations::real;
 use arithmetic::{binary, compare, variadic};
+use qlinear::{QLinearPorts, qlinear};
 pub(super) use quantized::Encoding;
-use quantized::linear;
 
-use super::Held;
-use super::layer::Layer;
-use super::layout::Tensor;
+use super::Binding;
+use super::context::NodeContext;
+use super::layout::OnnxTensor;
 use super::schema::NodeProto;
 use crate::Result;
 use crate::compose::x;
@@ -38,21 +42,21 @@ use crate::ir::UnaryOp::{
 use crate::ir::{Expr, PoolKind};
 
 #[derive(Clone, Copy)]
-pub(super) enum Import {
-    One(fn(&mut Layer<'_, '_>) -> Result<Tensor>),
+pub(super) enum ImportNode {
+    One(fn(&mut NodeContext<'_, '_>) -> Result<OnnxTensor>),
     /// Any number of outputs, which may be empty.
-    Any(fn(&mut Layer<'_, '_>) -> Result<Vec<Held>>),
+    Any(fn(&mut NodeContext<'_, '_>) -> Result<Vec<Binding>>),
 }
 
-pub(super) struct Rule {
+pub(super) struct NodeRule {
     code: &'static str,
-    /// Those that its first input may have.
+    /// The types that its first input may have.
     pub types: &'static str,
-    pub import: Import,
+    pub import: ImportNode,
 }
 
-const fn rule(code: &'static str, types: &'static str, import: Import) -> Rule {
-    Rule {
+const fn rule(code: &'static str, types: &'static str, import: ImportNode) -> NodeRule {
+    NodeRule {
         code,
         types,
         import,
@@ -65,22 +69,22 @@ const BYTES: &str = "i8 u8";
 const WIDE: &str = "f32 i32 i64";
 const NUMBERS: &str = "f32 i8 u8 i16 i32 i64";
 const ANY: &str = "f32 i8 u8 i16 i32 i64 bool";
-/// The others can only be constants.
+/// The types beyond `ANY` can only be constants.
 const CONVERTIBLE: &str = "f32 i8 u8 i16 i32 i64 bool f16 bf16 f64";
 
 /// In the order of their codes.
 #[rustfmt::skip]
-const RULES: &[Rule] = &[
-    rule("Abs", NUMBERS, One(|layer| arithmetic::unary(layer, |_| x(0).apply(Abs)))),
+const RULES: &[NodeRule] = &[
+    rule("Abs", NUMBERS, One(|cx| arithmetic::unary(cx, |_| x(0).apply(Abs)))),
     rule("Add", NUMBERS, One(arithmetic::add)),
-    rule("And", BOOL, One(|layer| binary(layer, Min))),
-    rule("ArgMax", NUMBERS, One(|layer| reductions::arg(layer, Max))),
-    rule("ArgMin", NUMBERS, One(|layer| reductions::arg(layer, Min))),
-    rule("AveragePool", FLOAT, One(|layer| pools::pool(layer, PoolKind::Average))),
+    rule("And", BOOL, One(|cx| binary(cx, Min))),
+    rule("ArgMax", NUMBERS, One(|cx| reductions::arg(cx, Max))),
+    rule("ArgMin", NUMBERS, One(|cx| reductions::arg(cx, Min))),
+    rule("AveragePool", FLOAT, One(|cx| pools::pool(cx, PoolKind::Average))),
     rule("BatchNormalization", FLOAT, One(normalizations::batch)),
     rule("Cast", CONVERTIBLE, Any(arithmetic::cast)),
     rule("CastLike", CONVERTIBLE, Any(arithmetic::cast)),
-    rule("Ceil", FLOAT, One(|layer| real(layer, x(0).apply(Ceil)))),
+    rule("Ceil", FLOAT, One(|cx| real(cx, x(0).apply(Ceil)))),
     rule("Celu", FLOAT, One(activations::celu)),
     rule("Clip", NUMBERS, One(activations::clip)),
     rule("Concat", ANY, Any(joins::concat)),
@@ -89,105 +93,105 @@ const RULES: &[Rule] = &[
     rule("Conv", FLOAT, One(convolutions::conv)),
     rule("ConvInteger", BYTES, One(convolutions::conv_integer)),
     rule("ConvTranspose", FLOAT, One(convolutions::conv_transpose)),
-    rule("Cos", FLOAT, One(|layer| real(layer, x(0).apply(Cos)))),
+    rule("Cos", FLOAT, One(|cx| real(cx, x(0).apply(Cos)))),
     rule("CumSum", WIDE, One(reductions::cumsum)),
     rule("DepthToSpace", ANY, One(shapes::depth_to_space)),
     rule("DequantizeLinear", "i8 u8 i16 i32 i4 u4", One(quantized::dequantize)),
-    rule("Div", NUMBERS, One(|layer| binary(layer, Div))),
+    rule("Div", NUMBERS, One(|cx| binary(cx, Div))),
     rule("Dropout", FLOAT, One(control::dropout)),
     rule("DynamicQuantizeLinear", FLOAT, Any(quantized::quantize_dynamically)),
-    rule("Einsum", FLOAT, One(matrices::einsum)),
-    rule("Elu", FLOAT, One(|layer| activations::elu(layer, 1.0, None))),
-    rule("Equal", ANY, One(|layer| compare(layer, x(0).with(Equal, x(1))))),
-    rule("Erf", FLOAT, One(|layer| real(layer, x(0).apply(Erf)))),
-    rule("Exp", FLOAT, One(|layer| real(layer, x(0).apply(Exp)))),
+    rule("Einsum", FLOAT, One(einsum::einsum)),
+    rule("Elu", FLOAT, One(|cx| activations::elu(cx, 1.0, None))),
+    rule("Equal", ANY, One(|cx| compare(cx, x(0).with(Equal, x(1))))),
+    rule("Erf", FLOAT, One(|cx| real(cx, x(0).apply(Erf)))),
+    rule("Exp", FLOAT, One(|cx| real(cx, x(0).apply(Exp)))),
     rule("Expand", ANY, One(shapes::expand)),
     rule("Flatten", ANY, One(shapes::flatten)),
-    rule("Floor", FLOAT, One(|layer| real(layer, x(0).apply(Floor)))),
+    rule("Floor", FLOAT, One(|cx| real(cx, x(0).apply(Floor)))),
     rule("GRU", FLOAT, Any(recurrent::gru)),
     rule("Gather", ANY, Any(indexing::gather)),
     rule("GatherElements", ANY, One(indexing::gather_elements)),
     rule("GatherND", ANY, One(indexing::gather_nd)),
     rule("Gelu", FLOAT, One(activations::gelu)),
     rule("Gemm", FLOAT, One(matrices::gemm)),
-    rule("GlobalAveragePool", FLOAT, One(|layer| pools::global(layer, PoolKind::Average))),
-    rule("GlobalMaxPool", FLOAT, One(|layer| pools::global(layer, PoolKind::Max))),
-    rule("Greater", NUMBERS, One(|layer| compare(layer, x(1).with(Less, x(0))))),
-    rule("GreaterOrEqual", NUMBERS, One(|layer| compare(layer, x(1).with(LessEqual, x(0))))),
+    rule("GlobalAveragePool", FLOAT, One(|cx| pools::global(cx, PoolKind::Average))),
+    rule("GlobalMaxPool", FLOAT, One(|cx| pools::global(cx, PoolKind::Max))),
+    rule("Greater", NUMBERS, One(|cx| compare(cx, x(1).with(Less, x(0))))),
+    rule("GreaterOrEqual", NUMBERS, One(|cx| compare(cx, x(1).with(LessEqual, x(0))))),
     rule("GroupNormalization", FLOAT, One(normalizations::group)),
     rule("HardSigmoid", FLOAT, One(activations::hard_sigmoid)),
-    rule("HardSwish", FLOAT, One(|layer| real(layer, formulas::hard_swish()))),
-    rule("Identity", CONVERTIBLE, Any(|layer| Ok(vec![layer.held(0)?]))),
+    rule("HardSwish", FLOAT, One(|cx| real(cx, formulas::hard_swish()))),
+    rule("Identity", CONVERTIBLE, Any(|cx| Ok(vec![cx.binding(0)?]))),
     rule("If", BOOL, Any(control::branch)),
     rule("InstanceNormalization", FLOAT, One(normalizations::instance)),
     rule("IsInf", FLOAT, One(arithmetic::is_inf)),
-    rule("IsNaN", FLOAT, One(|layer| arithmetic::test(layer, x(0).with(Equal, x(0)).with(Equal, 0)))),
+    rule("IsNaN", FLOAT, One(|cx| arithmetic::test(cx, x(0).with(Equal, x(0)).with(Equal, 0)))),
     rule("LRN", FLOAT, One(normalizations::local_response)),
     rule("LSTM", FLOAT, Any(recurrent::lstm)),
-    rule("LayerNormalization", FLOAT, Any(normalizations::layer)),
+    rule("LayerNormalization", FLOAT, Any(normalizations::layer_norm)),
     rule("LeakyRelu", FLOAT, One(activations::leaky_relu)),
-    rule("Less", NUMBERS, One(|layer| compare(layer, x(0).with(Less, x(1))))),
-    rule("LessOrEqual", NUMBERS, One(|layer| compare(layer, x(0).with(LessEqual, x(1))))),
-    rule("Log", FLOAT, One(|layer| real(layer, x(0).apply(Log)))),
-    rule("LogSoftmax", FLOAT, One(|layer| normalizations::softmax(layer, true))),
+    rule("Less", NUMBERS, One(|cx| compare(cx, x(0).with(Less, x(1))))),
+    rule("LessOrEqual", NUMBERS, One(|cx| compare(cx, x(0).with(LessEqual, x(1))))),
+    rule("Log", FLOAT, One(|cx| real(cx, x(0).apply(Log)))),
+    rule("LogSoftmax", FLOAT, One(normalizations::log_softmax)),
     rule("LpNormalization", FLOAT, One(normalizations::lp)),
     rule("MatMul", FLOAT, One(matrices::matmul)),
     rule("MatMulInteger", BYTES, One(matrices::matmul_integer)),
-    rule("Max", NUMBERS, One(|layer| variadic(layer, Max))),
-    rule("MaxPool", "f32 i8 u8", One(|layer| pools::pool(layer, PoolKind::Max))),
+    rule("Max", NUMBERS, One(|cx| variadic(cx, Max))),
+    rule("MaxPool", "f32 i8 u8", One(|cx| pools::pool(cx, PoolKind::Max))),
     rule("Mean", FLOAT, One(arithmetic::mean)),
-    rule("Min", NUMBERS, One(|layer| variadic(layer, Min))),
-    rule("Mish", FLOAT, One(|layer| real(layer, x(0) * formulas::softplus().apply(Tanh)))),
+    rule("Min", NUMBERS, One(|cx| variadic(cx, Min))),
+    rule("Mish", FLOAT, One(|cx| real(cx, x(0) * formulas::softplus().apply(Tanh)))),
     rule("Mod", NUMBERS, One(arithmetic::modulo)),
-    rule("Mul", NUMBERS, One(|layer| binary(layer, Mul))),
-    rule("Neg", NUMBERS, One(|layer| arithmetic::unary(layer, |number| x(0) * number(-1)))),
+    rule("Mul", NUMBERS, One(|cx| binary(cx, Mul))),
+    rule("Neg", NUMBERS, One(|cx| arithmetic::unary(cx, |number| x(0) * number(-1)))),
     rule("NonZero", ANY, Any(sources::non_zero)),
-    rule("Not", BOOL, One(|layer| arithmetic::test(layer, x(0).with(Equal, 0)))),
+    rule("Not", BOOL, One(|cx| arithmetic::test(cx, x(0).with(Equal, 0)))),
     rule("OneHot", NUMBERS, One(indexing::one_hot)),
-    rule("Or", BOOL, One(|layer| binary(layer, Max))),
+    rule("Or", BOOL, One(|cx| binary(cx, Max))),
     rule("PRelu", FLOAT, One(activations::prelu)),
-    rule("Pad", ANY, One(joins::pad)),
+    rule("Pad", ANY, One(pad::pad)),
     rule("Pow", WIDE, One(arithmetic::pow)),
-    rule("QLinearConv", BYTES, One(|layer| linear(layer, &[0, 3], 6, Some(8), convolutions::conv))),
-    rule("QLinearMatMul", BYTES, One(|layer| linear(layer, &[0, 3], 6, None, matrices::matmul))),
+    rule("QLinearConv", BYTES, One(|cx| qlinear(cx, QLinearPorts::CONV, convolutions::conv))),
+    rule("QLinearMatMul", BYTES, One(|cx| qlinear(cx, QLinearPorts::BINARY, matrices::matmul))),
     rule("QuantizeLinear", FLOAT, One(quantized::quantize)),
     rule("RMSNormalization", FLOAT, One(normalizations::root_mean_square)),
     rule("RNN", FLOAT, Any(recurrent::rnn)),
     rule("Range", "f32 i16 i32 i64", Any(sources::range)),
-    rule("Reciprocal", FLOAT, One(|layer| real(layer, Expr::from(1.0) / x(0)))),
-    rule("ReduceL1", WIDE, One(reductions::sum_of_sizes)),
-    rule("ReduceL2", FLOAT, One(|layer| reductions::sum_of(layer, x(0) * x(0), x(0).apply(Sqrt)))),
-    rule("ReduceLogSum", FLOAT, One(|layer| reductions::sum_of(layer, x(0), x(0).apply(Log)))),
+    rule("Reciprocal", FLOAT, One(|cx| real(cx, Expr::from(1.0) / x(0)))),
+    rule("ReduceL1", WIDE, One(reductions::sum_of_magnitudes)),
+    rule("ReduceL2", FLOAT, One(|cx| reductions::sum_of(cx, x(0) * x(0), x(0).apply(Sqrt)))),
+    rule("ReduceLogSum", FLOAT, One(|cx| reductions::sum_of(cx, x(0), x(0).apply(Log)))),
     rule("ReduceLogSumExp", FLOAT, One(reductions::log_sum_exp)),
-    rule("ReduceMax", ANY, One(|layer| reductions::min_or_max(layer, Max))),
+    rule("ReduceMax", ANY, One(|cx| reductions::min_or_max(cx, Max))),
     rule("ReduceMean", WIDE, One(reductions::mean)),
-    rule("ReduceMin", ANY, One(|layer| reductions::min_or_max(layer, Min))),
-    rule("ReduceProd", WIDE, One(|layer| reductions::plain(layer, Mul))),
-    rule("ReduceSum", WIDE, One(|layer| reductions::plain(layer, Add))),
+    rule("ReduceMin", ANY, One(|cx| reductions::min_or_max(cx, Min))),
+    rule("ReduceProd", WIDE, One(|cx| reductions::plain(cx, Mul))),
+    rule("ReduceSum", WIDE, One(|cx| reductions::plain(cx, Add))),
     rule("ReduceSumSquare", WIDE, One(reductions::sum_of_squares)),
     rule("Relu", NUMBERS, One(activations::relu)),
     rule("Reshape", ANY, One(shapes::reshape)),
     rule("Resize", "f32 i8 u8 i32", One(resize::resize)),
-    rule("Round", FLOAT, One(|layer| real(layer, x(0).apply(RoundEven)))),
+    rule("Round", FLOAT, One(|cx| real(cx, x(0).apply(RoundEven)))),
     rule("ScatterND", ANY, One(indexing::scatter_nd)),
-    rule("Selu", FLOAT, One(|layer| activations::elu(layer, 1.673_263_2, Some(1.050_701)))),
+    rule("Selu", FLOAT, One(|cx| activations::elu(cx, 1.673_263_2, Some(1.050_701)))),
     rule("Shape", CONVERTIBLE, Any(sources::shape)),
-    rule("Sigmoid", FLOAT, One(|layer| real(layer, x(0).apply(Logistic)))),
+    rule("Sigmoid", FLOAT, One(|cx| real(cx, x(0).apply(Logistic)))),
     rule("Sign", NUMBERS, One(arithmetic::sign)),
-    rule("Sin", FLOAT, One(|layer| real(layer, x(0).apply(Sin)))),
+    rule("Sin", FLOAT, One(|cx| real(cx, x(0).apply(Sin)))),
     rule("Size", CONVERTIBLE, Any(sources::size)),
     rule("Slice", ANY, Any(joins::slice)),
-    rule("Softmax", FLOAT, One(|layer| normalizations::softmax(layer, false))),
-    rule("Softplus", FLOAT, One(|layer| real(layer, formulas::softplus()))),
-    rule("Softsign", FLOAT, One(|layer| real(layer, x(0) / (x(0).apply(Abs) + 1.0)))),
+    rule("Softmax", FLOAT, One(normalizations::softmax)),
+    rule("Softplus", FLOAT, One(|cx| real(cx, formulas::softplus()))),
+    rule("Softsign", FLOAT, One(|cx| real(cx, x(0) / (x(0).apply(Abs) + 1.0)))),
     rule("SpaceToDepth", ANY, One(shapes::space_to_depth)),
     rule("Split", ANY, Any(joins::split)),
-    rule("Sqrt", FLOAT, One(|layer| real(layer, x(0).apply(Sqrt)))),
+    rule("Sqrt", FLOAT, One(|cx| real(cx, x(0).apply(Sqrt)))),
     rule("Squeeze", ANY, One(shapes::squeeze)),
-    rule("Sub", NUMBERS, One(|layer| binary(layer, Sub))),
-    rule("Sum", FLOAT, One(|layer| variadic(layer, Add))),
+    rule("Sub", NUMBERS, One(|cx| binary(cx, Sub))),
+    rule("Sum", FLOAT, One(|cx| variadic(cx, Add))),
     rule("Swish", FLOAT, One(activations::swish)),
-    rule("Tanh", FLOAT, One(|layer| real(layer, x(0).apply(Tanh)))),
+    rule("Tanh", FLOAT, One(|cx| real(cx, x(0).apply(Tanh)))),
     rule("ThresholdedRelu", FLOAT, One(activations::thresholded_relu)),
     rule("Tile", ANY, One(shapes::tile)),
     rule("TopK", NUMBERS, Any(reductions::top_k)),
@@ -196,23 +200,23 @@ const RULES: &[Rule] = &[
     rule("Unsqueeze", ANY, One(shapes::unsqueeze)),
     rule("Upsample", "f32 i8 u8 i32", One(resize::resize)),
     rule("Where", BOOL, One(arithmetic::select)),
-    rule("Xor", BOOL, One(|layer| compare(layer, x(0).with(Equal, x(1)).with(Equal, 0)))),
-    rule("com.microsoft::QGemm", BYTES, One(|layer| linear(layer, &[0, 3], 7, Some(6), matrices::gemm))),
-    rule("com.microsoft::QLinearAdd", BYTES, One(|layer| linear(layer, &[0, 3], 6, None, arithmetic::add))),
-    rule("com.microsoft::QLinearAveragePool", BYTES, One(|layer| {
-        linear(layer, &[0], 3, None, |it| pools::pool(it, PoolKind::Average))
+    rule("Xor", BOOL, One(|cx| compare(cx, x(0).with(Equal, x(1)).with(Equal, 0)))),
+    rule("com.microsoft::QGemm", BYTES, One(|cx| qlinear(cx, QLinearPorts::GEMM, matrices::gemm))),
+    rule("com.microsoft::QLinearAdd", BYTES, One(|cx| qlinear(cx, QLinearPorts::BINARY, arithmetic::add))),
+    rule("com.microsoft::QLinearAveragePool", BYTES, One(|cx| {
+        qlinear(cx, QLinearPorts::UNARY, |cx| pools::pool(cx, PoolKind::Average))
     })),
-    rule("com.microsoft::QLinearConcat", FLOAT, One(quantized::linear_concat)),
-    rule("com.microsoft::QLinearGlobalAveragePool", BYTES, One(|layer| {
-        linear(layer, &[0], 3, None, |it| pools::global(it, PoolKind::Average))
+    rule("com.microsoft::QLinearConcat", FLOAT, One(qlinear::concat)),
+    rule("com.microsoft::QLinearGlobalAveragePool", BYTES, One(|cx| {
+        qlinear(cx, QLinearPorts::UNARY, |cx| pools::global(cx, PoolKind::Average))
     })),
-    rule("com.microsoft::QLinearLeakyRelu", BYTES, One(|layer| linear(layer, &[0], 3, None, activations::leaky_relu))),
-    rule("com.microsoft::QLinearMul", BYTES, One(|layer| linear(layer, &[0, 3], 6, None, |it| binary(it, Mul)))),
-    rule("com.microsoft::QLinearSigmoid", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| real(it, x(0).apply(Logistic))))),
-    rule("com.microsoft::QLinearSoftmax", BYTES, One(|layer| linear(layer, &[0], 3, None, |it| normalizations::softmax(it, false)))),
+    rule("com.microsoft::QLinearLeakyRelu", BYTES, One(|cx| qlinear(cx, QLinearPorts::UNARY, activations::leaky_relu))),
+    rule("com.microsoft::QLinearMul", BYTES, One(|cx| qlinear(cx, QLinearPorts::BINARY, |cx| binary(cx, Mul)))),
+    rule("com.microsoft::QLinearSigmoid", BYTES, One(|cx| qlinear(cx, QLinearPorts::UNARY, |cx| real(cx, x(0).apply(Logistic))))),
+    rule("com.microsoft::QLinearSoftmax", BYTES, One(|cx| qlinear(cx, QLinearPorts::UNARY, normalizations::softmax))),
 ];
 
-pub(super) fn find(node: &NodeProto) -> Option<&'static Rule> {
+pub(super) fn find(node: &NodeProto) -> Option<&'static NodeRule> {
     let code = node.code();
     RULES
         .binary_search_by_key(&code.as_str(), |rule| rule.code)

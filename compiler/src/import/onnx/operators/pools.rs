@@ -5,22 +5,22 @@ use super::window::{from_images, images, window};
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::onnx::layer::Layer;
-use crate::import::onnx::layout::Tensor;
+use crate::import::onnx::context::NodeContext;
+use crate::import::onnx::layout::OnnxTensor;
 use crate::ir::{BinaryOp, Bounds, ElementType, Op, Pool, PoolKind, Value, Window};
 use crate::limits::table_len;
 
 fn pooled(
-    layer: &mut Layer<'_, '_>,
+    cx: &mut NodeContext<'_, '_>,
     value: Value,
     kind: PoolKind,
     window: Window,
 ) -> Result<Value> {
-    let ty = layer.ty(value);
+    let ty = cx.ty(value);
     let [images, height, width, channels] = ty.dimensions()?;
     let [rows, columns] = window.positions([height, width])?;
     let keeps_nan = kind == PoolKind::Max && ty.element == ElementType::F32;
-    layer.add(
+    cx.add(
         Op::Pool(Pool {
             kind,
             window,
@@ -32,17 +32,18 @@ fn pooled(
     )
 }
 
-fn input(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {
-    layer.only("channels_last", 0)?;
-    let stored = layer.moved(0)?;
-    if kind == PoolKind::Max && layer.element(stored.value).is_byte() {
+fn input(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
+    cx.require_default("channels_last", 0)?;
+    let stored = cx.stored_input(0)?;
+    if kind == PoolKind::Max && cx.element(stored.value).is_byte() {
         Ok(stored)
     } else {
-        layer.input(0)
+        cx.input(0)
     }
 }
 
-/// The window with more padding at the end, where its last position hangs over what the node states.
+/// The window with more padding at the end, where its last position hangs over what the node
+/// states.
 fn with_overhang(stated: Window, image: [usize; 2], rounds_up: bool) -> Result<Window> {
     let mut window = Window {
         dilation: [1; 2],
@@ -50,10 +51,12 @@ fn with_overhang(stated: Window, image: [usize; 2], rounds_up: bool) -> Result<W
     };
     for (axis, extent) in image.into_iter().enumerate() {
         let [before, after] = stated.padding[axis];
-        let (size, stride) = (stated.size[axis], stated.stride[axis]);
+        let size = stated.size[axis];
+        let stride = stated.stride[axis];
         let image_end = before + extent;
         let padded = image_end + after;
-        // ONNX Runtime rounds its count of steps toward zero, so a window that is too large by less than a stride fits once.
+        // ONNX Runtime rounds its count of steps toward zero, so a window that is too large by less
+        // than a stride fits once.
         ensure!(
             size < padded + stride,
             "a window of {size} leaves no elements of an axis of {padded}"
@@ -67,9 +70,10 @@ fn with_overhang(stated: Window, image: [usize; 2], rounds_up: bool) -> Result<W
     Ok(window)
 }
 
-/// From averages over the pixels inside the image, as the kernel gives them, to ones that count the window's padding.
+/// From averages over the pixels inside the image, as the kernel gives them, to ones that count the
+/// window's padding.
 fn counting_padding(
-    layer: &mut Layer<'_, '_>,
+    cx: &mut NodeContext<'_, '_>,
     averages: Value,
     window: Window,
     image: [usize; 2],
@@ -87,50 +91,49 @@ fn counting_padding(
             };
             covered(before, before + extent) / covered(0, before + extent + after)
         };
-        let len = table_len(layer.shape(averages)[axis + 1])?;
+        let len = table_len(cx.shape(averages)[axis + 1])?;
         let shares: Vec<_> = (0..len).map(share).collect();
-        operands.push(layer.constant(ElementType::F32, &[len, 1, 1][..3 - axis], &shares)?);
+        operands.push(cx.constant(ElementType::F32, &[len, 1, 1][..3 - axis], &shares)?);
     }
-    layer.floats(&operands, x(0) * (x(1) * x(2)))
+    cx.map_f32(&operands, x(0) * (x(1) * x(2)))
 }
 
-pub(super) fn pool(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {
+pub(super) fn pool(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
     // It orders the indices, which are not implemented.
-    layer.ignore("storage_order");
-    let input = input(layer, kind)?;
-    let (value, [_, height, width, _]) = images(layer, &input)?;
-    let (stated, image) = (
-        window(layer, input.rank(), [height, width], None)?,
-        [height, width],
-    );
+    cx.ignore("storage_order");
+    let input = input(cx, kind)?;
+    let (value, [_, height, width, _]) = images(cx, &input)?;
+    let stated = window(cx, input.rank(), [height, width], None)?;
+    let image = [height, width];
     ensure_supported!(
         (0..2).all(|axis| stated.span(axis) == stated.size[axis]),
         "a dilated pool is not implemented"
     );
 
-    let rounds_up = layer.flag("ceil_mode", false)?;
+    let rounds_up = cx.flag("ceil_mode", false)?;
     let window = with_overhang(stated, image, rounds_up)?;
-    let mut result = pooled(layer, value, kind, window)?;
-    if kind == PoolKind::Average && layer.flag("count_include_pad", false)? {
-        // ONNX Runtime's older and quantized kernels divide by the whole window, even where it hangs over the padding.
-        let counts_overhang = !layer.node.is_standard() || (layer.opset() < 19 && !rounds_up);
+    let mut result = pooled(cx, value, kind, window)?;
+    if kind == PoolKind::Average && cx.flag("count_include_pad", false)? {
+        // ONNX Runtime's older and quantized kernels divide by the whole window, even where it
+        // hangs over the padding.
+        let counts_overhang = !cx.node.is_standard() || (cx.opset() < 19 && !rounds_up);
         result = counting_padding(
-            layer,
+            cx,
             result,
             if counts_overhang { window } else { stated },
             image,
         )?;
     }
-    from_images(layer, result, input.dtype, input.rank())
+    from_images(cx, result, input.dtype, input.rank())
 }
 
-pub(super) fn global(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor> {
-    let input = input(layer, kind)?;
+pub(super) fn global(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
+    let input = input(cx, kind)?;
     ensure!(input.rank() >= 2, "its input has no channels");
     if matches!(input.rank(), 3 | 4) && input.order.last() == Some(&1) {
-        let (value, [_, height, width, _]) = images(layer, &input)?;
+        let (value, [_, height, width, _]) = images(cx, &input)?;
         let result = pooled(
-            layer,
+            cx,
             value,
             kind,
             Window {
@@ -138,12 +141,13 @@ pub(super) fn global(layer: &mut Layer<'_, '_>, kind: PoolKind) -> Result<Tensor
                 ..Window::POINTWISE
             },
         )?;
-        return from_images(layer, result, input.dtype, input.rank());
+        return from_images(cx, result, input.dtype, input.rank());
     }
-    let (input, axes) = (input.real(layer)?, Vec::from_iter(2..input.rank()));
+    let input = input.dequantized(cx)?;
+    let axes = Vec::from_iter(2..input.rank());
     if kind == PoolKind::Max {
-        extreme(layer, &input, &axes, BinaryOp::Max)
+        extreme(cx, &input, &axes, BinaryOp::Max)
     } else {
-        average(layer, &input, &axes)
+        average(cx, &input, &axes)
     }
 }

@@ -1,194 +1,200 @@
 //! Operators that combine the elements along some axes.
 
 use crate::Result;
-use crate::compose::{Nan, x};
+use crate::compose::{Nan, Scan, Tie, x};
 use crate::error::ensure_supported;
 use crate::import::numbers::count;
-use crate::import::onnx::layer::{Layer, distinct_axes};
-use crate::import::onnx::layout::{Tensor, identity};
-use crate::import::onnx::{DataType, Held};
+use crate::import::onnx::context::{NodeContext, distinct_axes};
+use crate::import::onnx::layout::{OnnxTensor, identity};
+use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Max, Mul};
 use crate::ir::UnaryOp::{Abs, Exp, Log};
 use crate::ir::{BinaryOp, Domain, Expr, Scalar};
 
 /// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
 pub(super) fn reduce(
-    layer: &mut Layer<'_, '_>,
-    input: &Tensor,
+    cx: &mut NodeContext<'_, '_>,
+    input: &OnnxTensor,
     axes: &[usize],
     op: BinaryOp,
-) -> Result<Tensor> {
-    let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
+) -> Result<OnnxTensor> {
+    let value_axes = input.value_axes(axes);
     let innermost = input.shape.iter().rposition(|&extent| extent > 1);
     let value = match op {
-        Add if input.dtype != DataType::F32 => layer.saturating_sum(input.value, &places)?,
-        Mul if input.dtype != DataType::F32 => layer.saturating_product(input.value, &places)?,
+        Add if input.dtype != DataType::F32 => cx.saturating_sum(input.value, &value_axes)?,
+        Mul if input.dtype != DataType::F32 => cx.saturating_product(input.value, &value_axes)?,
         Add if innermost.is_some_and(|axis| !axes.contains(&axis)) => {
-            layer.column_sum(input.value, &places)?
+            cx.column_sum(input.value, &value_axes)?
         }
-        _ => layer.reduce(input.value, &places, op)?,
+        _ => cx.reduce(input.value, &value_axes, op)?,
     };
-    Ok(input.with(layer, value))
+    Ok(input.with_value(cx, value))
 }
 
-/// The greatest (`Max`) or the least (`Min`) element, or else NaN. The axes stay, as 1.
+/// The `Max` or the `Min`, which is NaN if any element is. The axes stay, as 1.
 pub(super) fn extreme(
-    layer: &mut Layer<'_, '_>,
-    input: &Tensor,
+    cx: &mut NodeContext<'_, '_>,
+    input: &OnnxTensor,
     axes: &[usize],
     op: BinaryOp,
-) -> Result<Tensor> {
-    let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
-    let value = layer.extreme(input.value, &places, op, Nan::Kept)?;
-    Ok(input.with(layer, value))
+) -> Result<OnnxTensor> {
+    let value_axes = input.value_axes(axes);
+    let value = cx.extreme(input.value, &value_axes, op, Nan::Kept)?;
+    Ok(input.with_value(cx, value))
 }
 
-pub(super) fn average(layer: &mut Layer<'_, '_>, input: &Tensor, axes: &[usize]) -> Result<Tensor> {
+pub(super) fn average(
+    cx: &mut NodeContext<'_, '_>,
+    input: &OnnxTensor,
+    axes: &[usize],
+) -> Result<OnnxTensor> {
     if input.dtype != DataType::F32 {
-        let places: Vec<_> = axes.iter().map(|&axis| input.place(axis)).collect();
-        let means = layer.integer_mean(input.value, &places)?;
-        return Ok(input.with(layer, means));
+        let value_axes = input.value_axes(axes);
+        let means = cx.integer_mean(input.value, &value_axes)?;
+        return Ok(input.with_value(cx, means));
     }
-    let sums = reduce(layer, input, axes, Add)?;
+    let sums = reduce(cx, input, axes, Add)?;
     let count = input.count() / sums.count();
-    layer.reals(&[&sums], x(0) / count as f32)
+    cx.elementwise_f32(&[&sums], x(0) / count as f32)
 }
 
 /// Reads the node's axes, and takes them out of what `body` gives unless they are to stay.
 fn along_axes(
-    layer: &mut Layer<'_, '_>,
-    body: impl FnOnce(&mut Layer<'_, '_>, &Tensor, &[usize]) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let input = layer.input(0)?;
-    let listed = distinct_axes(&layer.listed("axes", 1)?, input.rank())?;
-    let takes_all = !layer.flag("noop_with_empty_axes", false)? && listed.is_empty();
+    cx: &mut NodeContext<'_, '_>,
+    body: impl FnOnce(&mut NodeContext<'_, '_>, &OnnxTensor, &[usize]) -> Result<OnnxTensor>,
+) -> Result<OnnxTensor> {
+    let input = cx.input(0)?;
+    let listed = distinct_axes(&cx.attribute_or_input("axes", 1)?, input.rank())?;
+    let takes_all = !cx.flag("noop_with_empty_axes", false)? && listed.is_empty();
     let axes = if takes_all {
         identity(input.rank())
     } else {
         listed
     };
-    let result = body(layer, &input, &axes)?;
-    without(layer, &result, &axes)
+    let result = body(cx, &input, &axes)?;
+    apply_keepdims(cx, &result, &axes)
 }
 
-fn without(layer: &mut Layer<'_, '_>, result: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    let keeps_axes = layer.flag("keepdims", true)?;
+fn apply_keepdims(
+    cx: &mut NodeContext<'_, '_>,
+    result: &OnnxTensor,
+    axes: &[usize],
+) -> Result<OnnxTensor> {
+    let keeps_axes = cx.flag("keepdims", true)?;
     let kept = (0..result.rank()).filter(|axis| keeps_axes || !axes.contains(axis));
-    result.reshaped(
-        layer,
-        &kept.map(|axis| result.shape[axis]).collect::<Vec<_>>(),
-    )
+    result.reshaped(cx, &kept.map(|axis| result.shape[axis]).collect::<Vec<_>>())
 }
 
-pub(super) fn plain(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
-    along_axes(layer, |layer, input, axes| reduce(layer, input, axes, op))
+pub(super) fn plain(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+    along_axes(cx, |cx, input, axes| reduce(cx, input, axes, op))
 }
 
-pub(super) fn min_or_max(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
-    along_axes(layer, |layer, input, axes| extreme(layer, input, axes, op))
+pub(super) fn min_or_max(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+    along_axes(cx, |cx, input, axes| extreme(cx, input, axes, op))
 }
 
-pub(super) fn mean(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    along_axes(layer, average)
+pub(super) fn mean(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    along_axes(cx, average)
 }
 
-pub(super) fn sum_of_sizes(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    along_axes(layer, |layer, input, axes| {
+pub(super) fn sum_of_magnitudes(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    along_axes(cx, |cx, input, axes| {
         let sizes = match input.dtype {
-            DataType::F32 => layer.floats(&[input.value], x(0).apply(Abs))?,
-            _ => layer.saturating_abs(input.value)?,
+            DataType::F32 => cx.map_f32(&[input.value], x(0).apply(Abs))?,
+            _ => cx.saturating_abs(input.value)?,
         };
-        reduce(layer, &input.with(layer, sizes), axes, Add)
+        reduce(cx, &input.with_value(cx, sizes), axes, Add)
     })
 }
 
-pub(super) fn sum_of_squares(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    along_axes(layer, |layer, input, axes| {
+pub(super) fn sum_of_squares(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    along_axes(cx, |cx, input, axes| {
         let squares = match input.dtype {
-            DataType::F32 => layer.floats(&[input.value], x(0) * x(0))?,
-            _ => layer.saturating_square(input.value)?,
+            DataType::F32 => cx.map_f32(&[input.value], x(0) * x(0))?,
+            _ => cx.saturating_square(input.value)?,
         };
-        reduce(layer, &input.with(layer, squares), axes, Add)
+        reduce(cx, &input.with_value(cx, squares), axes, Add)
     })
 }
 
 /// A function of the sum of a function of each float.
-pub(super) fn sum_of(layer: &mut Layer<'_, '_>, term: Expr, finish: Expr) -> Result<Tensor> {
-    along_axes(layer, |layer, input, axes| {
-        let terms = layer.compute(&[input], term, input.dtype)?;
-        let sums = reduce(layer, &terms, axes, Add)?;
-        layer.compute(&[&sums], finish, input.dtype)
+pub(super) fn sum_of(cx: &mut NodeContext<'_, '_>, term: Expr, finish: Expr) -> Result<OnnxTensor> {
+    along_axes(cx, |cx, input, axes| {
+        let terms = cx.elementwise(&[input], term, input.dtype)?;
+        let sums = reduce(cx, &terms, axes, Add)?;
+        cx.elementwise(&[&sums], finish, input.dtype)
     })
 }
 
-pub(super) fn log_sum_exp(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    along_axes(layer, |layer, input, axes| {
-        let greatest = reduce(layer, input, axes, Max)?;
-        let greatest = layer.reals(
-            &[&greatest],
+pub(super) fn log_sum_exp(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    along_axes(cx, |cx, input, axes| {
+        let max = reduce(cx, input, axes, Max)?;
+        let max = cx.elementwise_f32(
+            &[&max],
             x(0).with(Max, f32::MIN).with(BinaryOp::Min, f32::MAX),
         )?;
-        let terms = layer.reals(&[input, &greatest], (x(0) - x(1)).apply(Exp))?;
-        let sums = reduce(layer, &terms, axes, Add)?;
-        layer.reals(&[&sums, &greatest], x(0).apply(Log) + x(1))
+        let terms = cx.elementwise_f32(&[input, &max], (x(0) - x(1)).apply(Exp))?;
+        let sums = reduce(cx, &terms, axes, Add)?;
+        cx.elementwise_f32(&[&sums, &max], x(0).apply(Log) + x(1))
     })
 }
 
-pub(super) fn arg(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Tensor> {
-    let (input, takes_last) = (layer.input(0)?, layer.flag("select_last_index", false)?);
-    let axis = layer.axis(0, input.rank())?;
-    let indices = layer.index_of_extreme(input.value, input.place(axis), op, takes_last)?;
-    let indices = layer.cast(indices, DataType::I64.element()?)?;
-    without(
-        layer,
-        &Tensor::new(layer, indices, DataType::I64, input.order),
+pub(super) fn arg(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+    let input = cx.input(0)?;
+    let tie = if cx.flag("select_last_index", false)? {
+        Tie::Last
+    } else {
+        Tie::First
+    };
+    let axis = cx.axis(0, input.rank())?;
+    let indices = cx.index_of_extreme(input.value, input.value_axis(axis), op, tie)?;
+    let indices = cx.cast(indices, DataType::I64.element()?)?;
+    apply_keepdims(
+        cx,
+        &OnnxTensor::new(cx, indices, DataType::I64, input.order),
         &[axis],
     )
 }
 
-pub(super) fn cumsum(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let input = layer.input(0)?;
-    let axis = distinct_axes(&[layer.integer(1)?], input.rank())?[0];
-    let (is_exclusive, is_reversed) = (
-        layer.flag("exclusive", false)?,
-        layer.flag("reverse", false)?,
-    );
-    let sums = layer.running_sums(input.value, input.place(axis), is_exclusive, is_reversed)?;
-    Ok(input.with(layer, sums))
+pub(super) fn cumsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.input(0)?;
+    let axis = distinct_axes(&[cx.integer(1)?], input.rank())?[0];
+    let scan = Scan {
+        is_exclusive: cx.flag("exclusive", false)?,
+        is_reversed: cx.flag("reverse", false)?,
+    };
+    let sums = cx.running_sums(input.value, input.value_axis(axis), scan)?;
+    Ok(input.with_value(cx, sums))
 }
 
-pub(super) fn top_k(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let k = count(
-        layer
-            .optional_int("k")?
-            .map_or_else(|| layer.integer(1), Ok)?,
-    )?;
+pub(super) fn top_k(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let k = match cx.optional_int("k")? {
+        Some(k) => count(k)?,
+        None => count(cx.integer(1)?)?,
+    };
     ensure_supported!(k > 0, "its results have no elements");
     // Unsorted results may have any order.
-    layer.ignore("sorted");
-    let input = layer.input(0)?;
-    let rows = layer
-        .axis(-1, input.rank())
-        .and_then(|axis| input.in_rows(layer, axis))?;
+    cx.ignore("sorted");
+    let input = cx.input(0)?;
+    let axis = cx.axis(-1, input.rank())?;
+    let rows = input.with_axis_last(cx, axis)?;
     let domain = input.dtype.element()?.domain();
     let keys = match domain {
-        _ if layer.flag("largest", true)? => rows.value,
-        Domain::Float => layer.floats(&[rows.value], x(0) * -1.0)?,
-        _ => layer.map(
+        _ if cx.flag("largest", true)? => rows.value,
+        Domain::Float => cx.map_f32(&[rows.value], x(0) * -1.0)?,
+        _ => cx.map(
             &[rows.value],
             Expr::from(Scalar::of(domain, -1)) - x(0),
             domain.element(),
         )?,
     };
-    let indices = layer.top_k(keys, k)?;
-    let (values, indices) = (
-        layer.pick_from_rows(rows.value, indices)?,
-        layer.cast(indices, DataType::I64.element()?)?,
-    );
+    let indices = cx.top_k(keys, k)?;
+    let values = cx.pick_from_rows(rows.value, indices)?;
+    let indices = cx.cast(indices, DataType::I64.element()?)?;
     Ok([
-        rows.with(layer, values),
-        Tensor::new(layer, indices, DataType::I64, rows.order),
+        rows.with_value(cx, values),
+        OnnxTensor::new(cx, indices, DataType::I64, rows.order),
     ]
-    .map(Held::Tensor)
+    .map(Binding::Tensor)
     .into())
 }

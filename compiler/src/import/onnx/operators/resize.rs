@@ -1,15 +1,15 @@
 //! Resizes one axis after the other. Where each element reads from is worked out at build time.
 //!
-//! Positions take the same steps in `f32` as ONNX Runtime's. Exact fractions would pick another pixel than it does
-//! at some ties, such as for 320 to 416.
+//! Positions take the same steps in `f32` as ONNX Runtime's. Exact fractions would pick another
+//! pixel than it does at some ties, such as for 320 to 416.
 
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
 use crate::import::onnx::DataType;
-use crate::import::onnx::layer::{Layer, distinct_axes};
-use crate::import::onnx::layout::{Tensor, identity};
+use crate::import::onnx::context::{NodeContext, distinct_axes};
+use crate::import::onnx::layout::{OnnxTensor, identity};
 use crate::import::onnx::schema::AttributeProto;
 use crate::ir::{ElementType, Expr, Value};
 use crate::limits::table_len;
@@ -34,7 +34,9 @@ struct Stretch {
 impl Stretch {
     /// Where an element of the result is in the input.
     fn source(self, index: usize, coordinates: &str) -> f32 {
-        let (at, from, to) = (index as f32, self.from as f32, self.to as f32);
+        let at = index as f32;
+        let from = self.from as f32;
+        let to = self.to as f32;
         match coordinates {
             "align_corners" | "pytorch_half_pixel" if self.to == 1 => 0.0,
             "align_corners" => at * (from - 1.0) / (to - 1.0),
@@ -50,29 +52,29 @@ impl Stretch {
 }
 
 fn stretches(
-    layer: &mut Layer<'_, '_>,
+    cx: &mut NodeContext<'_, '_>,
     shape: &[usize],
     is_old: bool,
 ) -> Result<Vec<(usize, Stretch)>> {
-    let axes = layer
+    let axes = cx
         .int_list("axes")?
         .map_or(Ok(identity(shape.len())), |axes| {
             distinct_axes(&axes, shape.len())
         })?;
-    let mut scales: Vec<_> = match layer.attribute("scales", AttributeProto::FLOATS)? {
+    let mut scales: Vec<_> = match cx.attribute("scales", AttributeProto::FLOATS)? {
         Some(attribute) => attribute.floats.clone(),
-        None => layer
-            .numbers(if is_old { 1 } else { 2 })?
+        None => cx
+            .constant_input(if is_old { 1 } else { 2 })?
             .into_iter()
-            .map(|it| f64::from(it) as f32)
+            .map(|scale| f64::from(scale) as f32)
             .collect(),
     };
-    let mut sizes: Vec<_> = layer
+    let mut sizes: Vec<_> = cx
         .integers(3)?
         .into_iter()
         .map(count)
         .collect::<Result<_>>()?;
-    let policy = layer.choice(
+    let policy = cx.choice(
         "keep_aspect_ratio_policy",
         &["stretch", "not_larger", "not_smaller"],
     )?;
@@ -91,15 +93,13 @@ fn stretches(
             .zip(&sizes)
             .map(|(extent, &size)| size as f32 / extent)
             .collect();
-        if let Some(scale) = scales
-            .iter()
-            .copied()
-            .reduce(if policy == "not_larger" {
-                f32::min
-            } else {
-                f32::max
-            })
-            .filter(|_| policy != "stretch")
+        let choose = if policy == "not_larger" {
+            f32::min
+        } else {
+            f32::max
+        };
+        if policy != "stretch"
+            && let Some(scale) = scales.iter().copied().reduce(choose)
         {
             (scales, sizes) = extents()
                 .map(|extent| (scale, (extent * scale).round() as usize))
@@ -122,7 +122,8 @@ fn stretches(
 
 /// The index that a position is rounded to.
 fn nearest(position: f32, rounding: &str) -> i32 {
-    /// So near to the middle between two pixels counts as a tie, since a rounded scale moves a position a little.
+    /// So near to the middle between two pixels counts as a tie, since a rounded scale moves a
+    /// position a little.
     const TIE_WIDTH: f32 = 1e-6;
 
     let is_tie = (position - position.floor() - 0.5).abs() <= TIE_WIDTH;
@@ -145,70 +146,88 @@ fn cubic(distance: f32, a: f32) -> f32 {
     }
 }
 
-/// Each result is the weighted sum of neighbours from a first one on. Past an edge, the edge repeats.
+/// The consecutive elements that one result is the weighted sum of. Without weights, it is a copy
+/// of the first.
+struct Taps {
+    first: i32,
+    weights: Vec<f32>,
+}
+
+/// Four taps around a position. `len` is the input's length if taps outside it are to be left out.
+fn cubic_taps(position: f32, a: f32, len: Option<usize>) -> Taps {
+    let below = position.floor() as i32;
+    let fraction = position - position.floor();
+    let weights = [-1, 0, 1, 2].map(|tap| match len {
+        Some(len) if !(0..len as i32).contains(&below.saturating_add(tap)) => 0.0,
+        _ => cubic((fraction - tap as f32).abs(), a),
+    });
+    let total: f32 = weights.iter().sum();
+    Taps {
+        first: below - 1,
+        weights: weights.map(|weight| weight / total).to_vec(),
+    }
+}
+
+/// Resizes one axis, with an entry of `taps` for each result. Past an edge, the edge repeats.
 fn interpolate(
-    layer: &mut Layer<'_, '_>,
+    cx: &mut NodeContext<'_, '_>,
     value: Value,
     axis: usize,
-    taps: &[(i32, Vec<f32>)],
+    taps: &[Taps],
 ) -> Result<Value> {
-    let inner = layer.shape(value).len() - axis - 1;
-    let mut operands = vec![
-        value,
-        layer.table(taps.iter().map(|(first, _)| *first), inner)?,
-    ];
-    let (shape, mut sum) = (layer.shape(operands[1]), None);
-    for tap in 0..taps[0].1.len() {
-        let weights: Vec<_> = taps.iter().map(|(_, weights)| weights[tap]).collect();
-        operands.push(layer.constant(ElementType::F32, &shape, &weights)?);
+    let inner = cx.shape(value).len() - axis - 1;
+    let mut operands = vec![value, cx.table(taps.iter().map(|taps| taps.first), inner)?];
+    let shape = cx.shape(operands[1]);
+    let mut sum = None;
+    for tap in 0..taps[0].weights.len() {
+        let weights: Vec<_> = taps.iter().map(|taps| taps.weights[tap]).collect();
+        operands.push(cx.constant(ElementType::F32, &shape, &weights)?);
         let term = Expr::pick(0, axis, x(1) + tap as i32) * x(2 + tap);
         sum = Some(sum.map_or(term.clone(), |sum| sum + term));
     }
-    let ty = layer.ty(value);
-    let result = layer.map(
+    let ty = cx.ty(value);
+    let result = cx.map(
         &operands,
         sum.unwrap_or(Expr::pick(0, axis, x(1))),
         ty.element,
     )?;
     if ty.quantization.is_some() {
-        layer.quantized(result, ty.quantization)
+        cx.with_quantization(result, ty.quantization)
     } else {
         Ok(result)
     }
 }
 
 /// Also `Upsample`.
-pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
-    let is_old = layer.node.operator == "Upsample" || layer.opset() < 11;
-    let mode = layer.choice("mode", &["nearest", "linear", "cubic"])?;
+pub(super) fn resize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let is_old = cx.node.operator == "Upsample" || cx.opset() < 11;
+    let mode = cx.choice("mode", &["nearest", "linear", "cubic"])?;
     let coordinates = if is_old {
         "asymmetric"
     } else {
-        layer.choice("coordinate_transformation_mode", &COORDINATES)?
+        cx.choice("coordinate_transformation_mode", &COORDINATES)?
     };
-    let rounding = layer.choice(
+    let rounding = cx.choice(
         "nearest_mode",
         &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"],
     )?;
-    let (a, stays_inside) = (
-        layer.float("cubic_coeff_a", -0.75)?,
-        layer.flag("exclude_outside", false)?,
-    );
-    layer.only("antialias", 0)?;
+    let a = cx.float("cubic_coeff_a", -0.75)?;
+    let stays_inside = cx.flag("exclude_outside", false)?;
+    cx.require_default("antialias", 0)?;
     // This and the region only count in `tf_crop_and_resize`.
-    layer.ignore("extrapolation_value");
-    layer.optional_held(1);
+    cx.ignore("extrapolation_value");
+    cx.optional_binding(1);
     let input = if mode == "nearest" {
-        layer.moved(0)?
+        cx.stored_input(0)?
     } else {
-        layer.input(0)?
+        cx.input(0)?
     };
     ensure_supported!(
         mode == "nearest" || input.dtype == DataType::F32,
         "interpolating integers is not implemented"
     );
 
-    let mut stretches = stretches(layer, &input.shape, is_old)?;
+    let mut stretches = stretches(cx, &input.shape, is_old)?;
     // The inner axes go first, while the tensor is still small.
     stretches.retain(|(_, stretch)| stretch.scale != 1.0);
     // ONNX Runtime then copies, and the standard interpolates.
@@ -219,10 +238,11 @@ pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
                 .any(|(_, stretch)| stretch.from != stretch.to),
         "scales that change no size are ambiguous; give sizes"
     );
-    stretches.sort_by_key(|&(axis, _)| std::cmp::Reverse(input.place(axis)));
+    stretches.sort_by_key(|&(axis, _)| std::cmp::Reverse(input.value_axis(axis)));
     let mut value = input.value;
     for (axis, stretch @ Stretch { from, to, scale }) in stretches {
-        // ONNX Runtime rounds such a length before it aligns the corners, and the standard does not.
+        // ONNX Runtime rounds such a length before it aligns the corners, and the standard does
+        // not.
         let is_whole = (from as f32 * scale - to as f32).abs() < 1e-3 * scale.max(1.0);
         ensure_supported!(
             coordinates != "align_corners" || is_whole,
@@ -230,40 +250,28 @@ pub(super) fn resize(layer: &mut Layer<'_, '_>) -> Result<Tensor> {
         );
         let tap = |index| {
             let at = stretch.source(index, coordinates);
-            let (below, part) = (at.floor() as i32, at - at.floor());
+            let copy = |rounding| Taps {
+                first: nearest(at, rounding),
+                weights: Vec::new(),
+            };
+            let fraction = at - at.floor();
             match mode {
-                "linear" => (below, vec![1.0 - part, part]),
-                "cubic" => {
-                    let counts = |tap: i32| {
-                        !stays_inside || (0..from as i32).contains(&below.saturating_add(tap))
-                    };
-                    let weights = [-1, 0, 1, 2].map(|tap| {
-                        if counts(tap) {
-                            cubic((part - tap as f32).abs(), a)
-                        } else {
-                            0.0
-                        }
-                    });
-                    (
-                        below - 1,
-                        weights
-                            .map(|weight| weight / weights.iter().sum::<f32>())
-                            .to_vec(),
-                    )
-                }
-                _ if is_old => (
-                    nearest(at, if scale < 1.0 { "ceil" } else { "floor" }),
-                    Vec::new(),
-                ),
-                _ => (nearest(at, rounding), Vec::new()),
+                "linear" => Taps {
+                    first: at.floor() as i32,
+                    weights: vec![1.0 - fraction, fraction],
+                },
+                "cubic" => cubic_taps(at, a, stays_inside.then_some(from)),
+                _ if is_old && scale < 1.0 => copy("ceil"),
+                _ if is_old => copy("floor"),
+                _ => copy(rounding),
             }
         };
         value = interpolate(
-            layer,
+            cx,
             value,
-            input.place(axis),
+            input.value_axis(axis),
             &(0..to).map(tap).collect::<Vec<_>>(),
         )?;
     }
-    Ok(input.with(layer, value))
+    Ok(input.with_value(cx, value))
 }

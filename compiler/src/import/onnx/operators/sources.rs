@@ -4,110 +4,123 @@ use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::eval::evaluate_expr;
 use crate::import::numbers::count;
-use crate::import::onnx::layer::Layer;
+use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::schema::AttributeProto;
-use crate::import::onnx::{DataType, Held, SHAPE_FROM_DATA};
+use crate::import::onnx::{Binding, DataType, SHAPE_FROM_DATA};
 use crate::ir::{Domain, ElementType, Scalar, TensorType};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
-fn value(layer: &mut Layer<'_, '_>) -> Result<Option<Held>> {
-    let tensor = layer
+fn value(cx: &mut NodeContext<'_, '_>) -> Result<Option<Binding>> {
+    let tensor = cx
         .attribute("value", AttributeProto::TENSOR)?
         .and_then(|attribute| attribute.tensor.as_ref());
     tensor
-        .map(|tensor| layer.importer.constant(tensor))
+        .map(|tensor| cx.importer.constant(tensor))
         .transpose()
 }
 
-fn integers(layer: &mut Layer<'_, '_>, shape: Vec<usize>, numbers: &[i64]) -> Result<Vec<Held>> {
-    Ok(vec![layer.literal(
+fn integers(
+    cx: &mut NodeContext<'_, '_>,
+    shape: Vec<usize>,
+    numbers: &[i64],
+) -> Result<Vec<Binding>> {
+    Ok(vec![cx.literal(
         DataType::I64,
         shape,
         numbers.iter().copied().map(Scalar::Wide),
     )?])
 }
 
-fn floats(layer: &mut Layer<'_, '_>, shape: Vec<usize>, numbers: &[f32]) -> Result<Vec<Held>> {
-    Ok(vec![layer.literal(
+fn floats(
+    cx: &mut NodeContext<'_, '_>,
+    shape: Vec<usize>,
+    numbers: &[f32],
+) -> Result<Vec<Binding>> {
+    Ok(vec![cx.literal(
         DataType::F32,
         shape,
         numbers.iter().copied().map(Scalar::Float),
     )?])
 }
 
-pub(super) fn constant(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    if let Some(held) = value(layer)? {
-        Ok(vec![held])
-    } else if let Some(int) = layer.optional_int("value_int")? {
-        integers(layer, Vec::new(), &[int])
-    } else if let Some(ints) = layer.int_list("value_ints")? {
-        integers(layer, vec![ints.len()], &ints)
-    } else if let Some(attribute) = layer.attribute("value_float", AttributeProto::FLOAT)? {
-        floats(layer, Vec::new(), &[attribute.float])
-    } else if let Some(attribute) = layer.attribute("value_floats", AttributeProto::FLOATS)? {
-        floats(layer, vec![attribute.floats.len()], &attribute.floats)
+pub(super) fn constant(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    if let Some(binding) = value(cx)? {
+        Ok(vec![binding])
+    } else if let Some(int) = cx.optional_int("value_int")? {
+        integers(cx, Vec::new(), &[int])
+    } else if let Some(ints) = cx.int_list("value_ints")? {
+        integers(cx, vec![ints.len()], &ints)
+    } else if let Some(attribute) = cx.attribute("value_float", AttributeProto::FLOAT)? {
+        floats(cx, Vec::new(), &[attribute.float])
+    } else if let Some(attribute) = cx.attribute("value_floats", AttributeProto::FLOATS)? {
+        floats(cx, vec![attribute.floats.len()], &attribute.floats)
     } else {
         Err(Error::unsupported("it has no dense value of numbers"))
     }
 }
 
-pub(super) fn constant_of_shape(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let shape: Vec<_> = layer
+pub(super) fn constant_of_shape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let shape: Vec<_> = cx
         .integers(0)?
         .into_iter()
         .map(count)
         .collect::<Result<_>>()?;
-    let one = value(layer)?.map_or_else(
-        || floats(layer, Vec::new(), &[0.0]).map(|mut it| it.remove(0)),
-        Ok,
-    )?;
+    let one = match value(cx)? {
+        Some(one) => one,
+        None => floats(cx, Vec::new(), &[0.0])?.remove(0),
+    };
     if shape.contains(&0) {
-        return Ok(vec![Held::Empty(one.dtype(), shape)]);
+        return Ok(vec![Binding::Empty(one.dtype(), shape)]);
     }
-    let one = one.tensor()?.reshaped(layer, &[])?;
-    let filled = layer.broadcast_to(one.value, &shape)?;
-    Ok(vec![Held::Tensor(layer.dense(filled, one.dtype))])
+    let one = one.tensor()?.reshaped(cx, &[])?;
+    let filled = cx.broadcast_to(one.value, &shape)?;
+    Ok(vec![Binding::Tensor(cx.unpermuted(filled, one.dtype))])
 }
 
-pub(super) fn shape(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let extents: Vec<_> = layer
-        .held(0)?
+pub(super) fn shape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let extents: Vec<_> = cx
+        .binding(0)?
         .shape()
         .iter()
         .map(|&extent| extent as i64)
         .collect();
     let rank = extents.len() as i64;
-    let place = |axis: i64| if axis < 0 { axis.saturating_add(rank).max(0) } else { axis.min(rank) } as usize;
-    let part = extents
-        .get(place(layer.int("start", 0)?)..place(layer.int("end", rank)?))
-        .unwrap_or_default();
-    integers(layer, vec![part.len()], part)
+    let clamped = |axis: i64| match axis {
+        ..0 => axis.saturating_add(rank).max(0) as usize,
+        0.. => axis.min(rank) as usize,
+    };
+    let start = clamped(cx.int("start", 0)?);
+    let end = clamped(cx.int("end", rank)?);
+    let part = extents.get(start..end).unwrap_or_default();
+    integers(cx, vec![part.len()], part)
 }
 
-pub(super) fn size(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let count = TensorType::new(ElementType::U8, layer.held(0)?.shape()).count();
-    integers(layer, Vec::new(), &[count as i64])
+pub(super) fn size(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let count = TensorType::new(ElementType::U8, cx.binding(0)?.shape()).count();
+    integers(cx, Vec::new(), &[count as i64])
 }
 
-pub(super) fn range(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
+pub(super) fn range(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     // It is for 16-bit floats.
-    layer.ignore("stash_type");
-    let dtype = layer.held(0)?.dtype();
+    cx.ignore("stash_type");
+    let dtype = cx.binding(0)?.dtype();
     let mut number = |position| {
-        let numbers = layer.numbers(position)?;
+        let numbers = cx.constant_input(position)?;
         ensure!(
-            numbers.len() == 1 && layer.held(position)?.dtype() == dtype,
+            numbers.len() == 1 && cx.binding(position)?.dtype() == dtype,
             "input {position} must be one {dtype}"
         );
         Ok(numbers[0])
     };
-    let [start, limit, delta] = [number(0)?, number(1)?, number(2)?];
+    let start = number(0)?;
+    let limit = number(1)?;
+    let delta = number(2)?;
     let len = table_len(range_len(start, limit, delta)?)?;
     // Floats drift as they are added up, and ONNX Runtime's drift with them.
     let step = x(0) + delta;
     let next = |&number: &Scalar| Some(evaluate_expr(&step, &|_| number));
-    Ok(vec![layer.literal(
+    Ok(vec![cx.literal(
         dtype,
         vec![len],
         std::iter::successors(Some(start), next).take(len),
@@ -115,7 +128,8 @@ pub(super) fn range(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
 }
 
 fn range_len(start: Scalar, limit: Scalar, delta: Scalar) -> Result<usize> {
-    // In `f64`, as ONNX Runtime counts: the difference of two `f32`s may round down to a whole number of steps.
+    // In `f64`, as ONNX Runtime counts: the difference of two `f32`s may round down to a whole
+    // number of steps.
     let steps = (f64::from(limit) - f64::from(start)) / f64::from(delta);
     ensure!(steps.is_finite(), "its range has no end");
     if start.domain() == Domain::Float {
@@ -131,16 +145,16 @@ fn range_len(start: Scalar, limit: Scalar, delta: Scalar) -> Result<usize> {
 }
 
 /// A row for each axis, with the index along it of each element that is not 0.
-pub(super) fn non_zero(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let shape = layer.held(0)?.shape().to_vec();
+pub(super) fn non_zero(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let shape = cx.binding(0)?.shape().to_vec();
     // ONNX Runtime gives it one row, and the standard none.
     ensure_supported!(
         !shape.is_empty(),
         "the indices of a scalar are ambiguous; give it an axis"
     );
-    let numbers = match layer.optional_input(0)? {
-        Some(input) => layer
-            .known(&input)?
+    let numbers = match cx.optional_input(0)? {
+        Some(input) => cx
+            .constant_values(&input)?
             .ok_or_else(|| Error::unsupported(SHAPE_FROM_DATA))?,
         None => Vec::new(),
     };
@@ -152,5 +166,5 @@ pub(super) fn non_zero(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         let index = |place: &usize| place / shape[axis + 1..].iter().product::<usize>() % extent;
         indices.extend(places.iter().map(|place| index(place) as i64));
     }
-    integers(layer, vec![shape.len(), places.len()], &indices)
+    integers(cx, vec![shape.len(), places.len()], &indices)
 }

@@ -1,46 +1,52 @@
-//! Functions of two elements.
+//! Binary elementwise operators.
 
 use crate::Result;
-use crate::compose::x;
+use crate::compose::{AffineParts, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{self, Addition, Affine, affine, rescaled, times};
-use crate::import::tflite::layer::Layer;
+use crate::import::tflite::context::{OperatorContext, is_quantized};
 use crate::ir::BinaryOp::{Add, Div, Equal, Less, Mul, Rem, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I16};
 use crate::ir::UnaryOp::{Abs, LeadingZeros, Round};
 use crate::ir::{BinaryOp, Expr, Multiplier, Scalar, Value};
 
-fn combine(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Value> {
-    let ((a, first), (b, _)) = (layer.input(0)?, layer.input(1)?);
-    layer.map(&[a, b], expr, first.element)
+/// Maps both inputs by an expression.
+fn combine(cx: &mut OperatorContext<'_, '_>, expr: Expr) -> Result<Value> {
+    let (a, first) = cx.input(0)?;
+    let b = cx.input_value(1)?;
+    cx.map(&[a, b], expr, first.element)
 }
 
-fn activated(layer: &mut Layer<'_, '_>, expr: Expr) -> Result<Value> {
-    let value = combine(layer, expr)?;
-    layer.activated(value, 0)
+/// Like [`combine`], followed by the fused activation.
+fn activated(cx: &mut OperatorContext<'_, '_>, expr: Expr) -> Result<Value> {
+    let value = combine(cx, expr)?;
+    cx.activated(value)
 }
 
-/// Of the stored numbers.
-pub(super) fn plain(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Value> {
-    combine(layer, x(0).with(op, x(1)))
+/// Applies `op` to the stored numbers, without rescaling.
+pub(super) fn plain(cx: &mut OperatorContext<'_, '_>, op: BinaryOp) -> Result<Value> {
+    combine(cx, x(0).with(op, x(1)))
 }
 
-pub(super) fn pow(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (base, exponent) = (layer.input(0)?.0, layer.input(1)?.0);
-    layer.power(base, exponent)
+pub(super) fn pow(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let base = cx.input_value(0)?;
+    let exponent = cx.input_value(1)?;
+    cx.power(base, exponent)
 }
 
-/// The quantization of both inputs and of the output, unless they are `f32` or as wide.
-fn scales(layer: &mut Layer<'_, '_>) -> Result<Option<[Affine; 3]>> {
-    let (first, second, result) = (layer.input(0)?.1, layer.input(1)?.1, layer.result_kind()?);
-    let all = || {
-        Ok([
-            affine(&first, "input")?,
-            affine(&second, "input")?,
-            affine(&result, "output")?,
-        ])
-    };
-    (first.element.size() < 4).then(all).transpose()
+/// The quantization of both inputs and of the output, or `None` for plain numbers.
+fn scales(cx: &mut OperatorContext<'_, '_>) -> Result<Option<[Affine; 3]>> {
+    let first = cx.input_type(0)?;
+    let second = cx.input_type(1)?;
+    let result = cx.result_format()?;
+    if !is_quantized(&first) {
+        return Ok(None);
+    }
+    Ok(Some([
+        affine(&first, "input")?,
+        affine(&second, "input")?,
+        affine(&result, "output")?,
+    ]))
 }
 
 /// An operand with `bits` more fraction bits, times a factor.
@@ -48,43 +54,58 @@ fn term(operand: usize, zero_point: i32, bits: i32, factor: f64) -> Result<Expr>
     Ok(((x(operand) - zero_point) * (1 << bits)).rescale(Multiplier::nearest(factor)?))
 }
 
-/// Or subtracts.
-pub(super) fn add(layer: &mut Layer<'_, '_>, op: BinaryOp) -> Result<Value> {
-    let Some([first, second, result]) = scales(layer)? else {
-        return activated(layer, x(0).with(op, x(1)));
+/// `op` is `Add` or `Sub`.
+pub(super) fn add(cx: &mut OperatorContext<'_, '_>, op: BinaryOp) -> Result<Value> {
+    let Some([first, second, result]) = scales(cx)? else {
+        return activated(cx, x(0).with(op, x(1)));
     };
-    let element = layer.result_kind()?.element;
+    let element = cx.result_format()?.element;
     if op == Add && element.is_byte() {
-        return activated(layer, Addition::quantized(first, second, result)?.formula());
+        return activated(cx, Addition::quantized(first, second, result)?.formula());
     }
-    let (bits, common) = (
-        if element == I16 { 15 } else { 20 },
-        2.0 * first.0.max(second.0),
-    );
+    let bits = if element == I16 { 15 } else { 20 };
+    let common_scale = 2.0 * first.scale().max(second.scale());
     let ratio = |a: f32, b: f32| f64::from(a) / f64::from(b);
-    let last = ratio(common, (1 << bits) as f32 * result.0);
+    let output_factor = ratio(common_scale, (1 << bits) as f32 * result.scale());
     ensure_supported!(
-        last < 1.0,
+        output_factor < 1.0,
         "the output's scale {} is too fine for those of the inputs",
-        result.0
+        result.scale()
     );
-    let sum = term(0, first.1, bits, ratio(first.0, common))?
-        .with(op, term(1, second.1, bits, ratio(second.0, common))?);
-    activated(layer, sum.rescale(Multiplier::nearest(last)?) + result.1)
+    let sum = term(
+        0,
+        first.zero_point(),
+        bits,
+        ratio(first.scale(), common_scale),
+    )?
+    .with(
+        op,
+        term(
+            1,
+            second.zero_point(),
+            bits,
+            ratio(second.scale(), common_scale),
+        )?,
+    );
+    activated(
+        cx,
+        sum.rescale(Multiplier::nearest(output_factor)?) + result.zero_point(),
+    )
 }
 
-pub(super) fn add_n(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let ((mut sum, first), result) = (layer.input(0)?, layer.result_kind()?);
-    for position in 1..layer.operator.inputs.len() {
-        let (next, ty) = layer.input(position)?;
+pub(super) fn add_n(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (mut sum, first) = cx.input(0)?;
+    let result = cx.result_format()?;
+    for position in 1..cx.operator.inputs.len() {
+        let (next, ty) = cx.input(position)?;
         ensure!(
             ty == first,
             "its inputs {first} and {ty} differ in their shape or their quantization"
         );
-        sum = layer.map(&[sum, next], x(0) + x(1), first.element.domain().element())?;
+        sum = cx.map(&[sum, next], x(0) + x(1), first.element.domain().element())?;
     }
     if first.element.is_byte() {
-        layer.map(
+        cx.map(
             &[sum],
             summed_bytes(affine(&first, "input")?, affine(&result, "output")?)?,
             first.element,
@@ -96,133 +117,142 @@ pub(super) fn add_n(layer: &mut Layer<'_, '_>) -> Result<Value> {
 
 /// From a sum of stored bytes to the output, as `ADD_N` and `CUMSUM` have it.
 pub(super) fn summed_bytes(from: Affine, to: Affine) -> Result<Expr> {
-    // TFLite Micro subtracts a zero point once too often, so no reading of such a file would be right.
+    // TFLite Micro subtracts a zero point once too often, so it and the file's meaning
+    // disagree unless that is 0.
     ensure_supported!(
-        from.1 == 0,
+        from.zero_point() == 0,
         "its input has the zero point {}, not 0",
-        from.1
+        from.zero_point()
     );
-    let factor = 2.0 * f64::from(from.0) / (f64::from(1 << 20) * f64::from(to.0));
-    Ok(rescaled(x(0) * (1 << 19), factor)? + to.1)
+    let factor = 2.0 * f64::from(from.scale()) / (f64::from(1 << 20) * f64::from(to.scale()));
+    Ok(rescaled(x(0) * (1 << 19), factor)? + to.zero_point())
 }
 
-pub(super) fn mul(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let Some([first, second, result]) = scales(layer)? else {
-        return activated(layer, x(0).with(Mul, x(1)));
+pub(super) fn mul(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let Some([first, second, result]) = scales(cx)? else {
+        return activated(cx, x(0).with(Mul, x(1)));
     };
-    let factor = f64::from(first.0) * f64::from(second.0) / f64::from(result.0);
+    let factor = f64::from(first.scale()) * f64::from(second.scale()) / f64::from(result.scale());
     activated(
-        layer,
-        rescaled((x(0) - first.1) * (x(1) - second.1), factor)? + result.1,
+        cx,
+        rescaled(
+            (x(0) - first.zero_point()) * (x(1) - second.zero_point()),
+            factor,
+        )? + result.zero_point(),
     )
 }
 
-pub(super) fn div(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let Some([first, second, result]) = scales(layer)? else {
-        return activated(layer, x(0).with(Div, x(1)));
+pub(super) fn div(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let Some([first, second, result]) = scales(cx)? else {
+        return activated(cx, x(0).with(Div, x(1)));
     };
-    let ((a, input), (b, _)) = (layer.input(0)?, layer.input(1)?);
-    let factor = f64::from(first.0) / (f64::from(second.0) * f64::from(result.0));
+    let (a, input) = cx.input(0)?;
+    let b = cx.input_value(1)?;
+    let factor = f64::from(first.scale()) / (f64::from(second.scale()) * f64::from(result.scale()));
     if input.element.is_byte() && Multiplier::is_too_large(factor) {
         // Only the quotient's sign is left, which is that of the product.
         return activated(
-            layer,
-            rescaled((x(0) - first.1) * (x(1) - second.1), factor)? + result.1,
+            cx,
+            rescaled(
+                (x(0) - first.zero_point()) * (x(1) - second.zero_point()),
+                factor,
+            )? + result.zero_point(),
         );
     }
     let Multiplier { mantissa, exponent } = Multiplier::nearest(factor)?;
-    let dividend = layer.ints(
+    // The dividend takes over the divisor's sign.
+    let dividend = cx.map_i32(
         &[a, b],
-        (x(0) - first.1) * x(1).with(Less, second.1).select(-1, 1),
+        (x(0) - first.zero_point()) * x(1).with(Less, second.zero_point()).select(-1, 1),
     )?;
-    let divisor = layer.ints(&[b], (x(0) - second.1).apply(Abs))?;
-    let inverse = layer.inverse_mantissa(divisor)?;
-    let headroom = layer.ints(
+    let divisor = cx.map_i32(&[b], (x(0) - second.zero_point()).apply(Abs))?;
+    let inverse = cx.inverse_mantissa(divisor)?;
+    let headroom = cx.map_i32(
         &[dividend],
         x(0).with(Less, 0)
             .select(x(0) * -1 - 1, x(0))
             .apply(LeadingZeros)
             - 1,
     )?;
-    let shift = x(1) + (31 - exponent) - x(3).apply(LeadingZeros);
-    let quotient =
-        times(times(x(0).with(ShiftLeft, x(1)), x(2)), mantissa).with(ShiftRounding, shift);
-    let quotient = x(3).with(Equal, 0).select(0, quotient) + result.1;
-    let quotient = layer.map(
-        &[dividend, headroom, inverse, divisor],
-        quotient,
-        input.element,
-    )?;
-    layer.activated(quotient, 0)
+    let operands = [dividend, headroom, inverse, divisor];
+    let [dividend, headroom, inverse, divisor] = placeholders();
+    let normalized = dividend.with(ShiftLeft, headroom.clone());
+    let shift = headroom + (31 - exponent) - divisor.clone().apply(LeadingZeros);
+    let quotient = times(times(normalized, inverse), mantissa).with(ShiftRounding, shift);
+    let stored = divisor.with(Equal, 0).select(0, quotient) + result.zero_point();
+    let quotient = cx.map(&operands, stored, input.element)?;
+    cx.activated(quotient)
 }
 
-pub(super) fn squared_difference(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let Some([first, second, result]) = scales(layer)? else {
-        return combine(layer, (x(0) - x(1)) * (x(0) - x(1)));
+pub(super) fn squared_difference(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let Some([first, second, result]) = scales(cx)? else {
+        return combine(cx, (x(0) - x(1)) * (x(0) - x(1)));
     };
-    let (bits, common) = (
-        if layer.result_kind()?.element == I16 {
-            0
-        } else {
-            7
-        },
-        2.0 * f64::from(first.0.max(second.0)),
-    );
-    let difference = term(0, first.1, bits, f64::from(first.0) / common)?
-        - term(1, second.1, bits, f64::from(second.0) / common)?;
-    let last = common * common / f64::from((1 << (2 * bits)) as f32 * result.0);
+    let bits = if cx.result_format()?.element == I16 {
+        0
+    } else {
+        7
+    };
+    let common_scale = 2.0 * f64::from(first.scale().max(second.scale()));
+    let difference = term(
+        0,
+        first.zero_point(),
+        bits,
+        f64::from(first.scale()) / common_scale,
+    )? - term(
+        1,
+        second.zero_point(),
+        bits,
+        f64::from(second.scale()) / common_scale,
+    )?;
+    let output_factor =
+        common_scale * common_scale / f64::from((1 << (2 * bits)) as f32 * result.scale());
     combine(
-        layer,
-        rescaled(difference.clone() * difference, last)? + result.1,
+        cx,
+        rescaled(difference.clone() * difference, output_factor)? + result.zero_point(),
     )
 }
 
-pub(super) fn prelu(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let Some([input, slope, result]) = scales(layer)? else {
-        return combine(layer, formulas::leaky_relu(x(1)));
+pub(super) fn prelu(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let Some([input, slope, result]) = scales(cx)? else {
+        return combine(cx, formulas::leaky_relu(x(1)));
     };
     let [from, by, to] = [input, slope, result].map(|(scale, _)| f64::from(scale));
-    let centred = || x(0) - input.1;
-    let negative = rescaled(centred() * (x(1) - slope.1), from * by / to)?;
+    let centered = || x(0) - input.zero_point();
+    let negative = rescaled(centered() * (x(1) - slope.zero_point()), from * by / to)?;
     combine(
-        layer,
-        centred()
+        cx,
+        centered()
             .with(Less, 0)
-            .select(negative, rescaled(centred(), from / to)?)
-            + result.1,
+            .select(negative, rescaled(centered(), from / to)?)
+            + result.zero_point(),
     )
 }
 
-/// The remainder of a quotient that is cut toward zero, and whether flooring gives another.
-fn remainder(layer: &mut Layer<'_, '_>) -> Result<(Expr, Expr)> {
-    let (rest, zero) = (
-        || x(0).with(Rem, x(1)),
-        Scalar::of(layer.result_kind()?.element.domain(), 0),
-    );
+/// The remainder of a division that truncates, and whether flooring gives another quotient.
+fn remainder(cx: &mut OperatorContext<'_, '_>) -> Result<(Expr, Expr)> {
+    let rest = || x(0).with(Rem, x(1));
+    let zero = Scalar::of(cx.result_format()?.element.domain(), 0);
     let differs = x(1)
         .with(Less, zero)
         .select(Expr::from(zero).with(Less, rest()), rest().with(Less, zero));
     Ok((rest(), differs))
 }
 
-pub(super) fn floor_mod(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (rest, differs) = remainder(layer)?;
-    combine(layer, differs.select(rest.clone() + x(1), rest))
+pub(super) fn floor_mod(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (rest, differs) = remainder(cx)?;
+    combine(cx, differs.select(rest.clone() + x(1), rest))
 }
 
-pub(super) fn floor_div(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let ((rest, differs), element) = (remainder(layer)?, layer.result_kind()?.element);
+pub(super) fn floor_div(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (rest, differs) = remainder(cx)?;
+    let element = cx.result_format()?.element;
     // A float quotient just below a whole number may round up to it.
-    let cut = if element == F32 {
+    let truncated = if element == F32 {
         ((x(0) - rest) / x(1)).apply(Round)
     } else {
         x(0) / x(1)
     };
-    combine(
-        layer,
-        cut - differs.select(
-            Scalar::of(element.domain(), 1),
-            Scalar::of(element.domain(), 0),
-        ),
-    )
+    let number = |number| Scalar::of(element.domain(), number);
+    combine(cx, truncated - differs.select(number(1), number(0)))
 }

@@ -1,66 +1,69 @@
-//! Branches, loops and variables. Both branches of an `IF` run, and a loop with a known count is unrolled.
+//! Branches, loops and variables. Both branches of an `IF` run, and a loop with a known count is
+//! unrolled.
 
 use std::sync::Arc;
 
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::tflite::layer::Layer;
-use crate::import::tflite::{Held, Importer, Made, Variable};
+use crate::import::tflite::context::OperatorContext;
+use crate::import::tflite::{Contents, PartialGraph, TfliteImporter, Variable};
 use crate::ir::{Body, ElementType, Op, Value};
 use crate::{Error, Result};
 
-/// For loops whose turns add nothing to the graph, which would meet no other limit.
+/// Bounds the unrolling of a loop that adds nothing to the graph, and so meets no other limit.
 const MAX_ITERATIONS: usize = 20_000;
 
-pub(super) fn var_handle(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let text = |field| {
-        layer
-            .get(field)
-            .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+pub(super) fn var_handle(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let variable = Variable::Resource {
+        container: cx.options.text("container")?,
+        name: cx.options.text("shared_name")?,
     };
-    Ok(vec![Held::Resource(Variable::Resource(text(0)?, text(1)?))])
+    Ok(vec![Contents::Resource(variable)])
 }
 
-fn variable(layer: &mut Layer<'_, '_>) -> Result<Variable> {
-    let Held::Resource(variable) = layer.held(0)? else {
+fn variable(cx: &mut OperatorContext<'_, '_>) -> Result<Variable> {
+    let Contents::Resource(variable) = cx.contents(0)? else {
         return Err(Error::new("its input is no variable"));
     };
     Ok(variable)
 }
 
-pub(super) fn read_variable(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (variable, output) = (variable(layer)?, layer.output()?);
-    layer
-        .importer
-        .read_variable(&variable, || output.ty(output.fixed_shape()?))
+pub(super) fn read_variable(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let variable = variable(cx)?;
+    let output = cx.output_info()?;
+    cx.importer
+        .read_variable(&variable, &|| output.ty(output.fixed_shape()?))
 }
 
-pub(super) fn assign_variable(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let (variable, (value, _)) = (variable(layer)?, layer.input(1)?);
-    layer
-        .importer
-        .write_variable(variable, value)
-        .map(|()| Vec::new())
+pub(super) fn assign_variable(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let variable = variable(cx)?;
+    let value = cx.input_value(1)?;
+    cx.importer.write_variable(variable, value)?;
+    Ok(Vec::new())
 }
 
-pub(super) fn call_once(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let subgraph = layer.count_option(0, 0)?;
-    layer
-        .importer
-        .initialize_variables(subgraph)
-        .map(|()| Vec::new())
+pub(super) fn call_once(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let subgraph = cx.options.count("init_subgraph_index")?;
+    cx.importer.initialize_variables(subgraph)?;
+    Ok(Vec::new())
 }
 
-fn arguments(layer: &mut Layer<'_, '_>, first: usize) -> Result<Vec<Held>> {
-    (first..layer.operator.inputs.len())
-        .map(|position| layer.held(position))
+fn arguments(cx: &mut OperatorContext<'_, '_>, first: usize) -> Result<Vec<Contents>> {
+    (first..cx.operator.inputs.len())
+        .map(|position| cx.contents(position))
         .collect()
 }
 
-/// A condition as a scalar, and its value if that depends on no input.
-fn condition(importer: &mut Importer<'_>, held: &[Held]) -> Result<(Value, Option<bool>)> {
-    let composer = &mut importer.made.composer;
-    let [Held::Value(value)] = *held else {
+struct Condition {
+    /// A scalar.
+    value: Value,
+    /// Whether it holds, if that depends on no input.
+    known: Option<bool>,
+}
+
+fn condition(importer: &mut TfliteImporter<'_>, tensors: &[Contents]) -> Result<Condition> {
+    let composer = &mut importer.partial.composer;
+    let [Contents::Value(value)] = *tensors else {
         return Err(Error::new("its condition is not one tensor"));
     };
     ensure!(
@@ -69,127 +72,153 @@ fn condition(importer: &mut Importer<'_>, held: &[Held]) -> Result<(Value, Optio
         composer.ty(value)
     );
     let value = composer.reshape(value, [])?;
-    Ok((
-        value,
-        composer.evaluated(value).map(|data| data.bytes() != [0]),
-    ))
+    let known = composer.evaluated(value).map(|data| data.bytes() != [0]);
+    Ok(Condition { value, known })
 }
 
-pub(super) fn branch(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let (subgraphs, arguments) = (
-        [layer.count_option(0, 0)?, layer.count_option(1, 0)?],
-        arguments(layer, 1)?,
-    );
-    let tested = layer.held(0)?;
-    let (condition, known) = condition(layer.importer, &[tested])?;
-    if let Some(holds) = known {
-        return layer
-            .importer
-            .call(subgraphs[usize::from(!holds)], arguments);
+pub(super) fn branch(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let then_subgraph = cx.options.count("then_subgraph_index")?;
+    let else_subgraph = cx.options.count("else_subgraph_index")?;
+    let subgraph = |holds| if holds { then_subgraph } else { else_subgraph };
+    let arguments = arguments(cx, 1)?;
+    let tested = cx.contents(0)?;
+    let condition = condition(cx.importer, &[tested])?;
+    if let Some(holds) = condition.known {
+        return cx.importer.call(subgraph(holds), arguments);
     }
-    let mut run = |subgraph, wanted| {
-        let guard = Some(layer.guarded(condition, wanted)?);
-        let outer = std::mem::replace(&mut layer.guard, guard);
-        let results = layer.importer.call(subgraph, arguments.clone());
-        layer.guard = outer;
+    let mut run = |holds| {
+        let guard = cx.branch_guard(condition.value, holds)?;
+        let outer = cx.guard.replace(guard);
+        let results = cx.importer.call(subgraph(holds), arguments.clone());
+        cx.guard = outer;
         results
     };
-    let (chosen, otherwise) = (run(subgraphs[0], true)?, run(subgraphs[1], false)?);
+    let if_true = run(true)?;
+    let if_false = run(false)?;
     ensure!(
-        chosen.len() == otherwise.len(),
+        if_true.len() == if_false.len(),
         "its branches differ in their number of outputs"
     );
-    let select = |(chosen, otherwise): (Held, Held)| {
-        if chosen == otherwise {
-            return Ok(chosen);
-        }
-        let (chosen, otherwise) = (chosen.value()?, otherwise.value()?);
-        let (first, second) = (layer.ty(chosen), layer.ty(otherwise));
-        ensure_supported!(
-            first.shape == second.shape,
-            "its shape depends on the data: {first} or {second}; give both branches one shape"
-        );
-        layer
-            .map(
-                &[condition, chosen, otherwise],
-                x(0).select(x(1), x(2)),
-                first.element,
-            )
-            .map(Held::Value)
-    };
-    chosen.into_iter().zip(otherwise).map(select).collect()
+    let mut outputs = Vec::new();
+    for (if_true, if_false) in if_true.into_iter().zip(if_false) {
+        outputs.push(select(cx, condition.value, if_true, if_false)?);
+    }
+    Ok(outputs)
 }
 
-pub(super) fn repeat(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let (subgraphs, mut carried) = (
-        [layer.count_option(0, 0)?, layer.count_option(1, 0)?],
-        arguments(layer, 0)?,
+fn select(
+    cx: &mut OperatorContext<'_, '_>,
+    condition: Value,
+    if_true: Contents,
+    if_false: Contents,
+) -> Result<Contents> {
+    if if_true == if_false {
+        return Ok(if_true);
+    }
+    let if_true = if_true.value()?;
+    let if_false = if_false.value()?;
+    let first = cx.ty(if_true);
+    let second = cx.ty(if_false);
+    ensure_supported!(
+        first.shape == second.shape,
+        "its shape depends on the data: {first} or {second}; give both branches one shape"
     );
+    let operands = [condition, if_true, if_false];
+    let selected = cx.map(&operands, x(0).select(x(1), x(2)), first.element)?;
+    Ok(Contents::Value(selected))
+}
+
+/// The indices of a loop's two subgraphs.
+#[derive(Clone, Copy)]
+struct LoopSubgraphs {
+    test: usize,
+    body: usize,
+}
+
+impl LoopSubgraphs {
+    fn test(self, importer: &mut TfliteImporter<'_>, carried: &[Contents]) -> Result<Condition> {
+        let tested = importer.call(self.test, carried.to_vec())?;
+        condition(importer, &tested)
+    }
+
+    /// Runs the body and then the test. Returns the test's result, and the next carried tensors.
+    fn iterate(
+        self,
+        importer: &mut TfliteImporter<'_>,
+        carried: Vec<Contents>,
+    ) -> Result<(Value, Vec<Contents>)> {
+        let next = importer.call(self.body, carried)?;
+        Ok((self.test(importer, &next)?.value, next))
+    }
+}
+
+/// Unrolls iterations for as long as the condition is known at build time.
+pub(super) fn while_loop(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let subgraphs = LoopSubgraphs {
+        test: cx.options.count("cond_subgraph_index")?,
+        body: cx.options.count("body_subgraph_index")?,
+    };
+    let mut carried = arguments(cx, 0)?;
     for _ in 0..MAX_ITERATIONS {
-        let tested = layer.importer.call(subgraphs[0], carried.clone())?;
-        match condition(layer.importer, &tested)? {
-            (_, Some(false)) => return Ok(carried),
-            (_, Some(true)) => carried = layer.importer.call(subgraphs[1], carried)?,
-            (condition, None) => return repeat_at_run_time(layer, condition, subgraphs, carried),
+        let condition = subgraphs.test(cx.importer, &carried)?;
+        match condition.known {
+            Some(false) => return Ok(carried),
+            Some(true) => carried = cx.importer.call(subgraphs.body, carried)?,
+            None => return run_time_loop(cx, condition.value, subgraphs, carried),
         }
     }
     Err(Error::new(format!(
-        "it is past the limit of {MAX_ITERATIONS} turns"
+        "it is past the limit of {MAX_ITERATIONS} iterations"
     )))
 }
 
-fn repeat_at_run_time(
-    layer: &mut Layer<'_, '_>,
-    first: Value,
-    [test, body]: [usize; 2],
-    mut carried: Vec<Held>,
-) -> Result<Vec<Held>> {
-    // Constants that the body passes on as they are stay constant inside it.
-    let subgraph = layer.importer.subgraph(body)?;
-    let (mut inner, mut arguments, mut changing) =
-        (Made::new(layer.graph.file_bytes), Vec::new(), Vec::new());
-    inner.variables.are_out_of_reach = true;
-    for (position, held) in carried.iter().enumerate() {
-        let Held::Value(value) = *held else {
-            arguments.push(held.clone());
+/// An `Op::While`, whose body is a graph of its own. `enters` is the result of the first test.
+fn run_time_loop(
+    cx: &mut OperatorContext<'_, '_>,
+    enters: Value,
+    subgraphs: LoopSubgraphs,
+    mut carried: Vec<Contents>,
+) -> Result<Vec<Contents>> {
+    let subgraph = cx.importer.subgraph(subgraphs.body)?;
+    let mut body = PartialGraph::new(cx.graph.file_bytes);
+    body.variables.in_loop_body = true;
+    let mut arguments = carried.clone();
+    // The positions in `carried` of the body's inputs, and the values that those start with.
+    let mut positions = Vec::new();
+    let mut initial = Vec::new();
+    for (position, argument) in arguments.iter_mut().enumerate() {
+        let Contents::Value(value) = argument else {
             continue;
         };
-        let is_passed_on = subgraph.inputs.get(position) == subgraph.outputs.get(position);
-        let data = is_passed_on.then(|| layer.evaluated(value)).flatten();
-        changing.extend(data.is_none().then_some((position, value)));
-        arguments.push(Held::Value(inner.composer.add(
-            data.map_or(Op::Input, Op::Constant),
-            &[],
-            layer.ty(value),
-        )?));
+        // A constant that the body passes on unchanged stays a constant inside it.
+        let is_unchanged = subgraph.inputs.get(position) == subgraph.outputs.get(position);
+        let op = if is_unchanged && let Some(data) = cx.evaluated(*value) {
+            Op::Constant(data)
+        } else {
+            positions.push(position);
+            initial.push(*value);
+            Op::Input
+        };
+        *value = body.composer.add(op, &[], cx.ty(*value))?;
     }
 
-    let outer = std::mem::replace(&mut layer.importer.made, inner);
-    let turn = layer.importer.call(body, arguments).and_then(|next| {
-        let tested = layer.importer.call(test, next.clone())?;
-        Ok((condition(layer.importer, &tested)?.0, next))
-    });
-    let mut graph = std::mem::replace(&mut layer.importer.made, outer)
-        .composer
-        .graph;
-    let (again, next) = turn?;
-    layer.importer.visits += graph.node_count();
+    std::mem::swap(&mut cx.importer.partial, &mut body);
+    let iteration = subgraphs.iterate(cx.importer, arguments);
+    std::mem::swap(&mut cx.importer.partial, &mut body);
+    let (again, next) = iteration?;
+    let mut graph = body.composer.graph;
+    cx.importer.visits += graph.node_count();
     graph.add_output("again", again);
-    changing.iter().try_for_each(|&(position, _)| {
-        next[position]
-            .value()
-            .map(|value| graph.add_output("", value))
-    })?;
+    for &position in &positions {
+        graph.add_output("", next[position].value()?);
+    }
 
-    let operands: Vec<_> = [layer.guarded(first, true)?]
-        .into_iter()
-        .chain(changing.iter().map(|it| it.1))
-        .collect();
-    let types = operands[1..].iter().map(|&value| layer.ty(value)).collect();
-    let results = layer.add_node(Op::While(Body(Arc::new(graph))), &operands, types)?;
-    changing
-        .into_iter()
-        .zip(results)
-        .for_each(|((position, _), result)| carried[position] = Held::Value(result));
+    let mut operands = vec![cx.branch_guard(enters, true)?];
+    operands.extend(&initial);
+    let types = initial.iter().map(|&value| cx.ty(value)).collect();
+    let results = cx.add_node(Op::While(Body(Arc::new(graph))), &operands, types)?;
+    for (position, result) in positions.into_iter().zip(results) {
+        carried[position] = Contents::Value(result);
+    }
     Ok(carried)
 }

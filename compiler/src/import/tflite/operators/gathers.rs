@@ -1,41 +1,41 @@
 //! Operators that take their indices from a tensor.
 
 use crate::Result;
-use crate::compose::x;
+use crate::compose::{column_shape, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axis, count};
-use crate::import::tflite::layer::Layer;
+use crate::import::tflite::context::OperatorContext;
 use crate::ir::{BinaryOp, ElementType, Quantization, Value};
 
-pub(super) fn gather(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let ((value, input), (indices, listed)) = (layer.input(0)?, layer.input(1)?);
-    let (axis, batch) = (
-        axis(layer.get::<i32>(0)?, input.shape.len())?,
-        i64::from(layer.get::<i32>(1)?),
-    );
-    let batch = count(if batch < 0 {
-        batch + listed.shape.len() as i64
-    } else {
-        batch
-    })?;
-    let indices = layer.checked(indices, &[input.shape[axis]])?;
-    layer.gather(value, axis, indices, batch)
+pub(super) fn gather(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let (indices, index_type) = cx.input(1)?;
+    let axis = axis(cx.options.int("axis")?, input.shape.len())?;
+    let mut batch_rank = cx.options.int("batch_dims")?;
+    if batch_rank < 0 {
+        batch_rank += index_type.shape.len() as i64;
+    }
+    let batch_rank = count(batch_rank)?;
+    let indices = cx.checked_indices(indices, &[input.shape[axis]])?;
+    cx.gather(value, axis, indices, batch_rank)
 }
 
-pub(super) fn gather_nd(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, indices) = (layer.input(0)?.0, layer.input(1)?.0);
-    layer.gather_nd(value, indices)
+pub(super) fn gather_nd(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let value = cx.input_value(0)?;
+    let indices = cx.input_value(1)?;
+    cx.gather_nd(value, indices)
 }
 
-pub(super) fn embedding_lookup(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let ((indices, listed), (table, ty)) = (layer.input(0)?, layer.weights(1)?);
+pub(super) fn embedding_lookup(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (indices, index_type) = cx.input(0)?;
+    let (table, ty) = cx.weights(1)?;
     ensure!(
-        listed.shape.len() == 1 && ty.shape.len() > 1,
-        "{listed} cannot look up rows of {ty}"
+        index_type.shape.len() == 1 && ty.shape.len() > 1,
+        "{index_type} cannot look up rows of {ty}"
     );
-    let indices = layer.checked(indices, &ty.shape[..1])?;
-    let rows = layer.gather(table, 0, indices, 0)?;
-    if layer.result_kind()?.element == ty.element {
+    let indices = cx.checked_indices(indices, &ty.shape[..1])?;
+    let rows = cx.gather(table, 0, indices, 0)?;
+    if cx.result_format()?.element == ty.element {
         return Ok(rows);
     }
     // Only the rows that are looked up become real numbers.
@@ -45,53 +45,48 @@ pub(super) fn embedding_lookup(layer: &mut Layer<'_, '_>) -> Result<Value> {
         "its table needs a zero point of 0"
     );
     let Some(Quantization::PerAxis { axis, scales, .. }) = ty.quantization else {
-        let rows = layer.quantized(rows, ty.quantization)?;
-        return layer.dequantized(rows);
+        let rows = cx.with_quantization(rows, ty.quantization)?;
+        return cx.dequantized(rows);
     };
     ensure_supported!(
         axis == 0,
         "its table has a scale along axis {axis}, not for each row"
     );
-    let scales = layer.constant(
-        ElementType::F32,
-        &[&[scales.len()][..], &vec![1; ty.shape.len() - 1]].concat(),
-        &scales,
-    )?;
-    let scales = layer.gather(scales, 0, indices, 0)?;
-    layer.floats(
+    let shape = column_shape(scales.len(), ty.shape.len() - 1);
+    let scales = cx.constant(ElementType::F32, &shape, &scales)?;
+    let scales = cx.gather(scales, 0, indices, 0)?;
+    cx.map_f32(
         &[rows, scales],
         crate::formulas::dequantize(x(0), x(1), 0.into()),
     )
 }
 
-pub(super) fn dynamic_update_slice(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let [value, update, starts] = [layer.input(0)?.0, layer.input(1)?.0, layer.input(2)?.0];
-    layer.update_slice(value, update, starts)
+pub(super) fn dynamic_update_slice(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let value = cx.input_value(0)?;
+    let update = cx.input_value(1)?;
+    let starts = cx.input_value(2)?;
+    cx.update_slice(value, update, starts)
 }
 
-pub(super) fn one_hot(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let ((indices, listed), depth) = (layer.input(0)?, count(layer.integer(1)?)?);
-    let (axis, mut shape) = (
-        axis(layer.get::<i32>(0)?, listed.shape.len() + 1)?,
-        listed.shape,
-    );
+pub(super) fn one_hot(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (indices, index_type) = cx.input(0)?;
+    let depth = count(cx.integer(1)?)?;
+    let axis = axis(cx.options.int("axis")?, index_type.shape.len() + 1)?;
+    let mut shape = index_type.shape;
     shape.insert(axis, 1);
-    let indices = layer.narrowed(indices)?;
-    let indices = layer.reshape(indices, shape.clone())?;
+    let indices = cx.narrow_to_i32(indices)?;
+    let indices = cx.reshape(indices, shape.clone())?;
     shape[axis] = depth;
-    let (element, [on, off]) = (
-        layer.result(shape.clone())?.element,
-        [layer.input(2)?.0, layer.input(3)?.0],
-    );
+    let element = cx.result_type(shape.clone())?.element;
+    let on = cx.input_value(2)?;
+    let off = cx.input_value(3)?;
     let operands = [
         indices,
-        layer.positions(&shape, axis)?,
-        layer.reshape(on, [])?,
-        layer.reshape(off, [])?,
+        cx.iota(&shape, axis)?,
+        cx.reshape(on, [])?,
+        cx.reshape(off, [])?,
     ];
-    layer.map(
-        &operands,
-        x(0).with(BinaryOp::Equal, x(1)).select(x(2), x(3)),
-        element,
-    )
+    let [index, position, on, off] = placeholders();
+    let is_hot = index.with(BinaryOp::Equal, position);
+    cx.map(&operands, is_hot.select(on, off), element)
 }

@@ -1,33 +1,40 @@
-//! Operators that join tensors, or surround one.
+//! Concatenation, stacking and padding.
 
 use crate::Result;
-use crate::compose::x;
+use crate::compose::{AffineParts, stored_zero, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::affine;
 use crate::import::numbers::axis;
-use crate::import::tflite::Held;
-use crate::import::tflite::layer::Layer;
+use crate::import::tflite::Contents;
+use crate::import::tflite::context::{OperatorContext, is_quantized};
 use crate::ir::UnaryOp::{Round, ToFloat, ToInt};
 use crate::ir::{Bounds, ElementType, Value};
 
 /// The inputs that have elements, in the output's quantization.
-fn parts(layer: &mut Layer<'_, '_>) -> Result<Vec<Value>> {
-    let (result, mut parts) = (layer.result_kind()?, Vec::new());
-    for position in 0..layer.operator.inputs.len() {
-        if matches!(layer.held(position)?, Held::Empty(_)) {
+fn parts(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Value>> {
+    let result = cx.result_format()?;
+    let mut parts = Vec::new();
+    for position in 0..cx.operator.inputs.len() {
+        if matches!(cx.contents(position)?, Contents::Empty(_)) {
             continue;
         }
-        let (mut part, ty) = layer.input(position)?;
-        if ty.element.size() < 4 && ty.per_tensor() != result.per_tensor() {
+        let (mut part, ty) = cx.input(position)?;
+        if is_quantized(&ty) && ty.per_tensor() != result.per_tensor() {
             // TFLite Micro would copy the numbers as they are, and LiteRT rescales only `u8`.
             ensure_supported!(
                 ty.element == ElementType::U8,
                 "its inputs and output must share their scale and zero point"
             );
-            let (from, to) = (affine(&ty, "input")?, affine(&result, "output")?);
-            let scale = from.0 * (1.0 / to.0);
-            let steps = (x(0).apply(ToFloat) * scale + -from.1 as f32 * scale).apply(Round);
-            part = layer.map(&[part], (steps + to.1 as f32).apply(ToInt), ty.element)?;
+            let from = affine(&ty, "input")?;
+            let to = affine(&result, "output")?;
+            let scale = from.scale() * (1.0 / to.scale());
+            let steps =
+                (x(0).apply(ToFloat) * scale + -from.zero_point() as f32 * scale).apply(Round);
+            part = cx.map(
+                &[part],
+                (steps + to.zero_point() as f32).apply(ToInt),
+                ty.element,
+            )?;
         }
         parts.push(part);
     }
@@ -35,61 +42,58 @@ fn parts(layer: &mut Layer<'_, '_>) -> Result<Vec<Value>> {
     Ok(parts)
 }
 
-pub(super) fn concatenation(layer: &mut Layer<'_, '_>) -> Result<Value> {
+pub(super) fn concatenation(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     ensure_supported!(
-        layer.activation(1, &layer.result_kind()?)? == Bounds::NONE,
+        cx.activation(&cx.result_format()?)? == Bounds::NONE,
         "it cannot have a fused activation"
     );
-    let parts = parts(layer)?;
-    let first = layer.ty(parts[0]);
-    let axis = axis(layer.get::<i32>(0)?, first.shape.len())?;
-    for part in parts.iter().map(|&part| layer.ty(part)) {
+    let parts = parts(cx)?;
+    let first = cx.ty(parts[0]);
+    let axis = axis(cx.options.int("axis")?, first.shape.len())?;
+    for part in parts.iter().map(|&part| cx.ty(part)) {
         ensure!(
             part.shape.get(..axis) == Some(&first.shape[..axis]),
             "{first} and {part} cannot be joined along axis {axis}"
         );
     }
-    layer.concat(&parts, axis)
+    cx.concat(&parts, axis)
 }
 
-pub(super) fn pack(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let parts = parts(layer)?;
-    let first = layer.ty(parts[0]);
-    let (axis, mut shape) = (
-        axis(layer.get::<i32>(1)?, first.shape.len() + 1)?,
-        first.shape.clone(),
-    );
+pub(super) fn pack(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let parts = parts(cx)?;
+    let first = cx.ty(parts[0]);
+    let axis = axis(cx.options.int("axis")?, first.shape.len() + 1)?;
+    let mut shape = first.shape.clone();
     shape.insert(axis, 1);
     let expand = |part: Value| {
         ensure!(
-            layer.shape(part) == first.shape,
+            cx.shape(part) == first.shape,
             "{first} and {} cannot be stacked",
-            layer.ty(part)
+            cx.ty(part)
         );
-        layer.reshape(part, shape.clone())
+        cx.reshape(part, shape.clone())
     };
     let parts: Vec<_> = parts.into_iter().map(expand).collect::<Result<_>>()?;
-    layer.concat(&parts, axis)
+    cx.concat(&parts, axis)
 }
 
-pub(super) fn pad(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, input) = layer.input(0)?;
-    let (margins, result) = (layer.margins(1, input.shape.len())?, layer.result_kind()?);
-    let fill = match layer.optional_input(2)? {
+pub(super) fn pad(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let margins = cx.margins(1, input.shape.len())?;
+    let result = cx.result_format()?;
+    let fill = match cx.optional_input(2)? {
         Some(fill) => fill,
-        None => layer.filled(
-            result.clone(),
-            result.per_tensor().map_or(0, |(_, zero_point)| zero_point),
-        )?,
+        None => cx.filled(result.clone(), stored_zero(&result))?,
     };
-    layer.pad(value, &margins, fill)
+    cx.pad(value, &margins, fill)
 }
 
-pub(super) fn mirror_pad(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (mut value, input) = layer.input(0)?;
-    let (margins, mode) = (layer.margins(1, input.shape.len())?, layer.get::<u8>(0)?);
+pub(super) fn mirror_pad(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (mut value, input) = cx.input(0)?;
+    let margins = cx.margins(1, input.shape.len())?;
+    let mode = cx.options.code("mode")?;
     ensure!(mode < 2, "its mode is {mode}");
-    // REFLECT does not repeat the edge, and SYMMETRIC does.
+    // Mode 0, REFLECT, skips the edge element. Mode 1, SYMMETRIC, repeats it.
     let skipped = usize::from(mode == 0);
     for (axis, ([before, after], &extent)) in margins.into_iter().zip(&input.shape).enumerate() {
         ensure!(
@@ -97,18 +101,19 @@ pub(super) fn mirror_pad(layer: &mut Layer<'_, '_>) -> Result<Value> {
             "axis {axis} of {input} is too short to mirror {}",
             before.max(after)
         );
-        let mut side = |range: std::ops::Range<usize>| {
-            let part = (!range.is_empty())
-                .then(|| layer.slice(value, axis, range))
-                .transpose()?;
-            part.map(|part| layer.reverse(part, &[axis])).transpose()
+        let mut mirrored = |start: usize, len: usize| {
+            let part = cx.slice(value, axis, start..start + len)?;
+            cx.reverse(part, &[axis])
         };
-        let parts = [
-            side(skipped..skipped + before)?,
-            Some(value),
-            side(extent - skipped - after..extent - skipped)?,
-        ];
-        value = layer.concat(&parts.into_iter().flatten().collect::<Vec<_>>(), axis)?;
+        let mut parts = Vec::new();
+        if before > 0 {
+            parts.push(mirrored(skipped, before)?);
+        }
+        parts.push(value);
+        if after > 0 {
+            parts.push(mirrored(extent - skipped - after, after)?);
+        }
+        value = cx.concat(&parts, axis)?;
     }
     Ok(value)
 }

@@ -3,25 +3,31 @@
 mod arithmetic;
 mod control;
 mod conversions;
+mod convolutions;
 mod detection;
 mod gathers;
 mod joins;
-mod layers;
 mod logic;
+mod lstm;
+mod matrices;
 mod normalizations;
-mod recurrent;
+mod pools;
 mod reductions;
 mod rule;
 mod shapes;
 mod slices;
+mod space_to_batch;
 mod spaces;
+mod svdf;
 mod unary;
+mod window;
 
-use rule::Import::{Any, One};
-pub(super) use rule::{Import, Rule};
-pub(super) use spaces::Spread;
+use rule::ImportOperator::{Any, One};
+pub(super) use rule::{ImportOperator, OperatorRule};
+pub(super) use space_to_batch::SpaceToBatch;
 
-use crate::compose::x;
+use super::options::{self, OptionsSchema};
+use crate::compose::{Sigmoid, x};
 use crate::formulas;
 use crate::ir::BinaryOp::{Add, Equal, Less, LessEqual, Max, Min, Sub};
 use crate::ir::PoolKind;
@@ -39,16 +45,14 @@ const COMPARISON: &str = "T, T -> bool";
 const WITH_INDICES: &str = "T, I -> T";
 const WEIGHTED: &str = "f32, f32|i8|u8|i4, f32? -> f32; i8, i8|i4, i32? -> i8; u8, u8, i32? -> u8; i16, i8|i4, I? -> i16";
 
-const NO_OPTIONS: (u8, usize) = (0, 0);
-
 const fn rule(
     name: &'static str,
     signatures: &'static str,
     types: &'static str,
-    options: (u8, usize),
-    import: Import,
-) -> Rule {
-    Rule {
+    options: OptionsSchema,
+    import: ImportOperator,
+) -> OperatorRule {
+    OperatorRule {
         name,
         signatures,
         types,
@@ -58,128 +62,128 @@ const fn rule(
 }
 
 #[rustfmt::skip]
-const RULES: &[Rule] = &[
-    rule("ABS", UNARY, "f32 i8 i16 i32", NO_OPTIONS, One(unary::abs)),
-    rule("ADD", BINARY, NUMBERS, (11, 2), One(|layer| arithmetic::add(layer, Add))),
-    rule("ADD_N", "T, T* -> T", "f32 i8 i32", NO_OPTIONS, One(arithmetic::add_n)),
-    rule("ARG_MAX", "T, I -> I", "f32 i8 u8 i32 bool", (40, 1), One(|layer| reductions::arg(layer, Max))),
-    rule("ARG_MIN", "T, I -> I", "f32 i8 u8 i32 bool", (57, 1), One(|layer| reductions::arg(layer, Min))),
-    rule("ASSIGN_VARIABLE", "resource, T ->", ANY, NO_OPTIONS, Any(control::assign_variable)),
-    rule("AVERAGE_POOL_2D", UNARY, REAL, (5, 6), One(|layer| layers::pool(layer, PoolKind::Average))),
-    rule("BATCH_MATMUL", "f32, f32|i8 -> f32; i8, i8 -> i8; i16, i16|i8 -> i16", "f32 i8 i16", (101, 3), One(layers::batch_matmul)),
-    rule("BATCH_TO_SPACE_ND", "T, I, I -> T", NUMBERS, NO_OPTIONS, One(spaces::batch_to_space)),
-    rule("BROADCAST_ARGS", BINARY, "i32 i64", NO_OPTIONS, One(shapes::broadcast_args)),
-    rule("BROADCAST_TO", WITH_INDICES, ANY, NO_OPTIONS, One(shapes::broadcast_to)),
-    rule("CALL_ONCE", "->", ANY, (103, 1), Any(control::call_once)),
-    rule("CAST", "T|f16|f64 -> f32|i8|u8|i16|i32|i64|bool", ANY, (37, 2), One(conversions::cast)),
-    rule("CEIL", UNARY, "f32", NO_OPTIONS, One(|layer| unary::real(layer, x(0).apply(Ceil)))),
-    rule("CONCATENATION", "T, T* -> T", ANY, (10, 2), One(joins::concatenation)),
-    rule("CONV_2D", WEIGHTED, REAL, (1, 7), One(layers::conv)),
-    rule("COS", UNARY, "f32", NO_OPTIONS, One(|layer| unary::real(layer, x(0).apply(Cos)))),
-    rule("CUMSUM", WITH_INDICES, "f32 i8 i32 i64", (102, 2), One(reductions::cumsum)),
-    rule("Convolution2DTransposeBias", "T, T, T -> T", "f32", NO_OPTIONS, One(layers::transpose_with_bias)),
-    rule("DENSIFY", "T -> T; f16 -> f16", "f32 i8", NO_OPTIONS, One(|layer| Ok(layer.input(0)?.0))),
-    rule("DEPTHWISE_CONV_2D", WEIGHTED, REAL, (2, 7), One(layers::depthwise)),
-    rule("DEPTH_TO_SPACE", UNARY, "f32 i8 u8 i32 i64", (94, 1), One(spaces::depth_to_space)),
-    rule("DEQUANTIZE", "T|f16|i4 -> f32", "i8 u8 i16", NO_OPTIONS, One(conversions::dequantize)),
-    rule("DIV", BINARY, "f32 i8 u8 i16 i32", (29, 1), One(arithmetic::div)),
-    rule("DYNAMIC_UPDATE_SLICE", "T, T, I -> T", ANY, NO_OPTIONS, One(gathers::dynamic_update_slice)),
-    rule("ELU", UNARY, "f32 i8", NO_OPTIONS, One(|layer| unary::real(layer, formulas::elu()))),
-    rule("EMBEDDING_LOOKUP", "i32, T -> T; i32, i8|u8|i4 -> f32", NUMBERS, NO_OPTIONS, One(gathers::embedding_lookup)),
-    rule("EQUAL", COMPARISON, ANY, NO_OPTIONS, One(|layer| logic::compare(layer, |a, b| a.with(Equal, b)))),
-    rule("EXP", UNARY, "f32 i8 i16", NO_OPTIONS, One(|layer| unary::real(layer, x(0).apply(Exp)))),
-    rule("EXPAND_DIMS", WITH_INDICES, ANY, NO_OPTIONS, One(shapes::expand_dims)),
-    rule("FILL", "I, T -> T", ANY, NO_OPTIONS, Any(shapes::fill)),
-    rule("FLOOR", UNARY, "f32", NO_OPTIONS, One(|layer| unary::real(layer, x(0).apply(Floor)))),
-    rule("FLOOR_DIV", BINARY, "f32 i8 i16 i32", NO_OPTIONS, One(arithmetic::floor_div)),
-    rule("FLOOR_MOD", BINARY, "f32 i8 i16 i32 i64", NO_OPTIONS, One(arithmetic::floor_mod)),
-    rule("FULLY_CONNECTED", WEIGHTED, REAL, (8, 5), One(layers::fully_connected)),
-    rule("GATHER", WITH_INDICES, ANY, (23, 2), One(gathers::gather)),
-    rule("GATHER_ND", WITH_INDICES, ANY, NO_OPTIONS, One(gathers::gather_nd)),
-    rule("GELU", UNARY, REAL, (116, 1), One(|layer| unary::real(layer, formulas::gelu(layer.get(0)?)))),
-    rule("GREATER", COMPARISON, NUMBERS, NO_OPTIONS, One(|layer| logic::compare(layer, |a, b| b.with(Less, a)))),
-    rule("GREATER_EQUAL", COMPARISON, NUMBERS, NO_OPTIONS, One(|layer| logic::compare(layer, |a, b| b.with(LessEqual, a)))),
-    rule("HARD_SWISH", UNARY, BYTES, NO_OPTIONS, One(unary::hard_swish)),
-    rule("IF", "bool, _* -> _*", ANY, (92, 2), Any(control::branch)),
-    rule("L2_NORMALIZATION", UNARY, BYTES, (12, 1), One(normalizations::l2)),
-    rule("L2_POOL_2D", UNARY, "f32", (5, 6), One(layers::l2_pool)),
-    rule("LEAKY_RELU", UNARY, REAL, (75, 1), One(unary::leaky_relu)),
-    rule("LESS", COMPARISON, NUMBERS, NO_OPTIONS, One(|layer| logic::compare(layer, |a, b| a.with(Less, b)))),
-    rule("LESS_EQUAL", COMPARISON, NUMBERS, NO_OPTIONS, One(|layer| logic::compare(layer, |a, b| a.with(LessEqual, b)))),
-    rule("LOG", UNARY, "f32 i8 i16", NO_OPTIONS, One(|layer| unary::real(layer, x(0).apply(Log)))),
-    rule("LOGICAL_AND", BINARY, "bool", NO_OPTIONS, One(|layer| arithmetic::plain(layer, Min))),
-    rule("LOGICAL_NOT", UNARY, "bool", NO_OPTIONS, One(|layer| unary::plain(layer, x(0).with(Equal, 0)))),
-    rule("LOGICAL_OR", BINARY, "bool", NO_OPTIONS, One(|layer| arithmetic::plain(layer, Max))),
-    rule("LOGISTIC", UNARY, REAL, NO_OPTIONS, One(|layer| unary::squash(layer, false))),
-    rule("LOG_SOFTMAX", UNARY, BYTES, NO_OPTIONS, One(normalizations::log_softmax)),
-    rule("MAXIMUM", BINARY, NUMBERS, NO_OPTIONS, One(|layer| arithmetic::plain(layer, Max))),
-    rule("MAX_POOL_2D", UNARY, REAL, (5, 6), One(|layer| layers::pool(layer, PoolKind::Max))),
-    rule("MEAN", WITH_INDICES, NUMBERS, (27, 1), One(|layer| reductions::sum(layer, true))),
-    rule("MINIMUM", BINARY, NUMBERS, NO_OPTIONS, One(|layer| arithmetic::plain(layer, Min))),
-    rule("MIRROR_PAD", WITH_INDICES, NUMBERS, (77, 1), One(joins::mirror_pad)),
-    rule("MUL", BINARY, NUMBERS, (21, 1), One(arithmetic::mul)),
-    rule("NEG", UNARY, "f32 i8 i16 i32 i64", NO_OPTIONS, One(unary::neg)),
-    rule("NOT_EQUAL", COMPARISON, ANY, NO_OPTIONS, One(|layer| logic::compare(layer, |a, b| a.with(Equal, b).with(Equal, 0)))),
-    rule("ONE_HOT", "I, i32, T, T -> T", "f32 i8 u8 i32 i64 bool", (61, 1), One(gathers::one_hot)),
-    rule("PACK", "T, T* -> T", NUMBERS, (59, 2), One(joins::pack)),
-    rule("PAD", WITH_INDICES, ANY, NO_OPTIONS, One(joins::pad)),
-    rule("PADV2", "T, I, T? -> T", ANY, NO_OPTIONS, One(joins::pad)),
-    rule("POW", BINARY, "f32 i32", NO_OPTIONS, One(arithmetic::pow)),
-    rule("PRELU", "T, T -> T; i16, i8 -> i16", REAL, NO_OPTIONS, One(arithmetic::prelu)),
-    rule("QUANTIZE", "T -> i8|u8|i16; i8|i16 -> i32", "f32 i8 u8 i16 i32", NO_OPTIONS, One(conversions::quantize)),
-    rule("RANGE", "T, T, T -> T", "f32 i32 i64", NO_OPTIONS, Any(shapes::range)),
-    rule("RANK", "T -> i32", ANY, NO_OPTIONS, One(shapes::rank)),
-    rule("READ_VARIABLE", "resource -> T", ANY, NO_OPTIONS, One(control::read_variable)),
-    rule("REDUCE_ALL", WITH_INDICES, "bool", (27, 1), One(|layer| reductions::plain(layer, Min))),
-    rule("REDUCE_ANY", WITH_INDICES, "bool", (27, 1), One(|layer| reductions::plain(layer, Max))),
-    rule("REDUCE_MAX", WITH_INDICES, NUMBERS, (27, 1), One(|layer| reductions::plain(layer, Max))),
-    rule("REDUCE_MIN", WITH_INDICES, NUMBERS, (27, 1), One(|layer| reductions::plain(layer, Min))),
-    rule("REDUCE_PROD", WITH_INDICES, "f32 i8 i16 i32 i64", (27, 1), One(reductions::product)),
-    rule("RELU", UNARY, REAL, NO_OPTIONS, One(|layer| unary::relu(layer, 0.0, f64::INFINITY))),
-    rule("RELU6", UNARY, REAL, NO_OPTIONS, One(|layer| unary::relu(layer, 0.0, 6.0))),
-    rule("RELU_0_TO_1", UNARY, BYTES, NO_OPTIONS, One(|layer| unary::relu(layer, 0.0, 1.0))),
-    rule("RELU_N1_TO_1", UNARY, BYTES, NO_OPTIONS, One(|layer| unary::relu(layer, -1.0, 1.0))),
-    rule("RESHAPE", "T, _? -> T", ANY, (17, 1), One(shapes::reshape)),
-    rule("RESIZE_BILINEAR", "T, i32 -> T", REAL, (15, 4), One(|layer| spaces::resize(layer, true))),
-    rule("RESIZE_NEAREST_NEIGHBOR", "T, i32 -> T", REAL, (74, 2), One(|layer| spaces::resize(layer, false))),
-    rule("REVERSE_V2", WITH_INDICES, ANY, NO_OPTIONS, One(slices::reverse)),
-    rule("ROUND", UNARY, "f32", NO_OPTIONS, One(|layer| unary::real(layer, x(0).apply(RoundEven)))),
-    rule("RSQRT", UNARY, "f32 i8 i16", NO_OPTIONS, One(unary::rsqrt)),
-    rule("SELECT", "bool, T, T -> T", ANY, NO_OPTIONS, One(|layer| logic::select(layer, true))),
-    rule("SELECT_V2", "bool, T, T -> T", ANY, NO_OPTIONS, One(|layer| logic::select(layer, false))),
-    rule("SHAPE", "T -> I", ANY, (55, 1), Any(shapes::shape)),
-    rule("SIGN", UNARY, "f32 i32", NO_OPTIONS, One(unary::sign)),
-    rule("SIN", UNARY, "f32", NO_OPTIONS, One(|layer| unary::real(layer, x(0).apply(Sin)))),
-    rule("SLICE", "T, I, I -> T", ANY, NO_OPTIONS, Any(slices::slice)),
-    rule("SOFTMAX", "T -> T; i8 -> i16", REAL, (9, 1), One(normalizations::softmax)),
-    rule("SPACE_TO_BATCH_ND", "T, I, I -> T", NUMBERS, NO_OPTIONS, One(spaces::space_to_batch)),
-    rule("SPACE_TO_DEPTH", UNARY, "f32 i8 u8 i32 i64", (19, 1), One(spaces::space_to_depth)),
-    rule("SPLIT", "I, T -> T, T*", NUMBERS, (35, 1), Any(slices::split)),
-    rule("SPLIT_V", "T, I, I -> T, T*", NUMBERS, (79, 1), Any(slices::split_v)),
-    rule("SQRT", UNARY, "f32 i8 i16", NO_OPTIONS, One(unary::sqrt)),
-    rule("SQUARE", UNARY, "f32", NO_OPTIONS, One(|layer| unary::real(layer, x(0) * x(0)))),
-    rule("SQUARED_DIFFERENCE", BINARY, "f32 i8 i16 i32", NO_OPTIONS, One(arithmetic::squared_difference)),
-    rule("SQUEEZE", UNARY, ANY, (30, 1), One(shapes::squeeze)),
-    rule("STRIDED_SLICE", "T, I, I, I -> T", ANY, (32, 6), Any(slices::strided_slice)),
-    rule("SUB", BINARY, NUMBERS, (28, 2), One(|layer| arithmetic::add(layer, Sub))),
-    rule("SUM", WITH_INDICES, NUMBERS, (27, 1), One(|layer| reductions::sum(layer, false))),
-    rule("SVDF", "f32, f32|i8, f32|i8, f32?, f32 -> f32; i8, i8, i8|i16, i32?, i8|i16 -> i8", "f32 i8", (6, 3), One(recurrent::svdf)),
-    rule("TANH", UNARY, REAL, NO_OPTIONS, One(|layer| unary::squash(layer, true))),
-    rule("TFLite_Detection_PostProcess", "T, T, f32|T -> f32, f32, f32, f32", "f32 u8", NO_OPTIONS, Any(detection::post_process)),
-    rule("TILE", WITH_INDICES, ANY, NO_OPTIONS, One(shapes::tile)),
-    rule("TOPK_V2", "T, i32 -> T, i32", NUMBERS, NO_OPTIONS, Any(reductions::top_k)),
-    rule("TRANSPOSE", WITH_INDICES, ANY, NO_OPTIONS, One(shapes::transpose)),
+const RULES: &[OperatorRule] = &[
+    rule("ABS", UNARY, "f32 i8 i16 i32", options::NONE, One(unary::abs)),
+    rule("ADD", BINARY, NUMBERS, options::ADD, One(|cx| arithmetic::add(cx, Add))),
+    rule("ADD_N", "T, T* -> T", "f32 i8 i32", options::NONE, One(arithmetic::add_n)),
+    rule("ARG_MAX", "T, I -> I", "f32 i8 u8 i32 bool", options::ARG_MAX, One(|cx| reductions::arg(cx, Max))),
+    rule("ARG_MIN", "T, I -> I", "f32 i8 u8 i32 bool", options::ARG_MIN, One(|cx| reductions::arg(cx, Min))),
+    rule("ASSIGN_VARIABLE", "resource, T ->", ANY, options::NONE, Any(control::assign_variable)),
+    rule("AVERAGE_POOL_2D", UNARY, REAL, options::POOL_2D, One(|cx| pools::pool(cx, PoolKind::Average))),
+    rule("BATCH_MATMUL", "f32, f32|i8 -> f32; i8, i8 -> i8; i16, i16|i8 -> i16", "f32 i8 i16", options::BATCH_MATMUL, One(matrices::batch_matmul)),
+    rule("BATCH_TO_SPACE_ND", "T, I, I -> T", NUMBERS, options::NONE, One(space_to_batch::batch_to_space)),
+    rule("BROADCAST_ARGS", BINARY, "i32 i64", options::NONE, One(shapes::broadcast_args)),
+    rule("BROADCAST_TO", WITH_INDICES, ANY, options::NONE, One(shapes::broadcast_to)),
+    rule("CALL_ONCE", "->", ANY, options::CALL_ONCE, Any(control::call_once)),
+    rule("CAST", "T|f16|f64 -> f32|i8|u8|i16|i32|i64|bool", ANY, options::CAST, One(conversions::cast)),
+    rule("CEIL", UNARY, "f32", options::NONE, One(|cx| unary::real(cx, x(0).apply(Ceil)))),
+    rule("CONCATENATION", "T, T* -> T", ANY, options::CONCATENATION, One(joins::concatenation)),
+    rule("CONV_2D", WEIGHTED, REAL, options::CONV_2D, One(convolutions::conv)),
+    rule("COS", UNARY, "f32", options::NONE, One(|cx| unary::real(cx, x(0).apply(Cos)))),
+    rule("CUMSUM", WITH_INDICES, "f32 i8 i32 i64", options::CUMSUM, One(reductions::cumsum)),
+    rule("Convolution2DTransposeBias", "T, T, T -> T", "f32", options::NONE, One(convolutions::transpose_with_bias)),
+    rule("DENSIFY", "T -> T; f16 -> f16", "f32 i8", options::NONE, One(|cx| cx.input_value(0))),
+    rule("DEPTHWISE_CONV_2D", WEIGHTED, REAL, options::DEPTHWISE_CONV_2D, One(convolutions::depthwise)),
+    rule("DEPTH_TO_SPACE", UNARY, "f32 i8 u8 i32 i64", options::DEPTH_TO_SPACE, One(spaces::depth_to_space)),
+    rule("DEQUANTIZE", "T|f16|i4 -> f32", "i8 u8 i16", options::NONE, One(conversions::dequantize)),
+    rule("DIV", BINARY, "f32 i8 u8 i16 i32", options::DIV, One(arithmetic::div)),
+    rule("DYNAMIC_UPDATE_SLICE", "T, T, I -> T", ANY, options::NONE, One(gathers::dynamic_update_slice)),
+    rule("ELU", UNARY, "f32 i8", options::NONE, One(|cx| unary::real(cx, formulas::elu()))),
+    rule("EMBEDDING_LOOKUP", "i32, T -> T; i32, i8|u8|i4 -> f32", NUMBERS, options::NONE, One(gathers::embedding_lookup)),
+    rule("EQUAL", COMPARISON, ANY, options::NONE, One(|cx| logic::compare(cx, |a, b| a.with(Equal, b)))),
+    rule("EXP", UNARY, "f32 i8 i16", options::NONE, One(|cx| unary::real(cx, x(0).apply(Exp)))),
+    rule("EXPAND_DIMS", WITH_INDICES, ANY, options::NONE, One(shapes::expand_dims)),
+    rule("FILL", "I, T -> T", ANY, options::NONE, Any(shapes::fill)),
+    rule("FLOOR", UNARY, "f32", options::NONE, One(|cx| unary::real(cx, x(0).apply(Floor)))),
+    rule("FLOOR_DIV", BINARY, "f32 i8 i16 i32", options::NONE, One(arithmetic::floor_div)),
+    rule("FLOOR_MOD", BINARY, "f32 i8 i16 i32 i64", options::NONE, One(arithmetic::floor_mod)),
+    rule("FULLY_CONNECTED", WEIGHTED, REAL, options::FULLY_CONNECTED, One(matrices::fully_connected)),
+    rule("GATHER", WITH_INDICES, ANY, options::GATHER, One(gathers::gather)),
+    rule("GATHER_ND", WITH_INDICES, ANY, options::NONE, One(gathers::gather_nd)),
+    rule("GELU", UNARY, REAL, options::GELU, One(unary::gelu)),
+    rule("GREATER", COMPARISON, NUMBERS, options::NONE, One(|cx| logic::compare(cx, |a, b| b.with(Less, a)))),
+    rule("GREATER_EQUAL", COMPARISON, NUMBERS, options::NONE, One(|cx| logic::compare(cx, |a, b| b.with(LessEqual, a)))),
+    rule("HARD_SWISH", UNARY, BYTES, options::NONE, One(unary::hard_swish)),
+    rule("IF", "bool, _* -> _*", ANY, options::IF, Any(control::branch)),
+    rule("L2_NORMALIZATION", UNARY, BYTES, options::L2_NORM, One(normalizations::l2)),
+    rule("L2_POOL_2D", UNARY, "f32", options::POOL_2D, One(pools::l2_pool)),
+    rule("LEAKY_RELU", UNARY, REAL, options::LEAKY_RELU, One(unary::leaky_relu)),
+    rule("LESS", COMPARISON, NUMBERS, options::NONE, One(|cx| logic::compare(cx, |a, b| a.with(Less, b)))),
+    rule("LESS_EQUAL", COMPARISON, NUMBERS, options::NONE, One(|cx| logic::compare(cx, |a, b| a.with(LessEqual, b)))),
+    rule("LOG", UNARY, "f32 i8 i16", options::NONE, One(|cx| unary::real(cx, x(0).apply(Log)))),
+    rule("LOGICAL_AND", BINARY, "bool", options::NONE, One(|cx| arithmetic::plain(cx, Min))),
+    rule("LOGICAL_NOT", UNARY, "bool", options::NONE, One(|cx| unary::plain(cx, x(0).with(Equal, 0)))),
+    rule("LOGICAL_OR", BINARY, "bool", options::NONE, One(|cx| arithmetic::plain(cx, Max))),
+    rule("LOGISTIC", UNARY, REAL, options::NONE, One(|cx| unary::sigmoid(cx, Sigmoid::Logistic))),
+    rule("LOG_SOFTMAX", UNARY, BYTES, options::NONE, One(normalizations::log_softmax)),
+    rule("MAXIMUM", BINARY, NUMBERS, options::NONE, One(|cx| arithmetic::plain(cx, Max))),
+    rule("MAX_POOL_2D", UNARY, REAL, options::POOL_2D, One(|cx| pools::pool(cx, PoolKind::Max))),
+    rule("MEAN", WITH_INDICES, NUMBERS, options::REDUCER, One(reductions::mean)),
+    rule("MINIMUM", BINARY, NUMBERS, options::NONE, One(|cx| arithmetic::plain(cx, Min))),
+    rule("MIRROR_PAD", WITH_INDICES, NUMBERS, options::MIRROR_PAD, One(joins::mirror_pad)),
+    rule("MUL", BINARY, NUMBERS, options::MUL, One(arithmetic::mul)),
+    rule("NEG", UNARY, "f32 i8 i16 i32 i64", options::NONE, One(unary::neg)),
+    rule("NOT_EQUAL", COMPARISON, ANY, options::NONE, One(|cx| logic::compare(cx, |a, b| a.with(Equal, b).with(Equal, 0)))),
+    rule("ONE_HOT", "I, i32, T, T -> T", "f32 i8 u8 i32 i64 bool", options::ONE_HOT, One(gathers::one_hot)),
+    rule("PACK", "T, T* -> T", NUMBERS, options::PACK, One(joins::pack)),
+    rule("PAD", WITH_INDICES, ANY, options::NONE, One(joins::pad)),
+    rule("PADV2", "T, I, T? -> T", ANY, options::NONE, One(joins::pad)),
+    rule("POW", BINARY, "f32 i32", options::NONE, One(arithmetic::pow)),
+    rule("PRELU", "T, T -> T; i16, i8 -> i16", REAL, options::NONE, One(arithmetic::prelu)),
+    rule("QUANTIZE", "T -> i8|u8|i16; i8|i16 -> i32", "f32 i8 u8 i16 i32", options::NONE, One(conversions::quantize)),
+    rule("RANGE", "T, T, T -> T", "f32 i32 i64", options::NONE, Any(shapes::range)),
+    rule("RANK", "T -> i32", ANY, options::NONE, One(shapes::rank)),
+    rule("READ_VARIABLE", "resource -> T", ANY, options::NONE, One(control::read_variable)),
+    rule("REDUCE_ALL", WITH_INDICES, "bool", options::REDUCER, One(|cx| reductions::plain(cx, Min))),
+    rule("REDUCE_ANY", WITH_INDICES, "bool", options::REDUCER, One(|cx| reductions::plain(cx, Max))),
+    rule("REDUCE_MAX", WITH_INDICES, NUMBERS, options::REDUCER, One(|cx| reductions::plain(cx, Max))),
+    rule("REDUCE_MIN", WITH_INDICES, NUMBERS, options::REDUCER, One(|cx| reductions::plain(cx, Min))),
+    rule("REDUCE_PROD", WITH_INDICES, "f32 i8 i16 i32 i64", options::REDUCER, One(reductions::product)),
+    rule("RELU", UNARY, REAL, options::NONE, One(|cx| unary::relu(cx, 0.0, f64::INFINITY))),
+    rule("RELU6", UNARY, REAL, options::NONE, One(|cx| unary::relu(cx, 0.0, 6.0))),
+    rule("RELU_0_TO_1", UNARY, BYTES, options::NONE, One(|cx| unary::relu(cx, 0.0, 1.0))),
+    rule("RELU_N1_TO_1", UNARY, BYTES, options::NONE, One(|cx| unary::relu(cx, -1.0, 1.0))),
+    rule("RESHAPE", "T, _? -> T", ANY, options::RESHAPE, One(shapes::reshape)),
+    rule("RESIZE_BILINEAR", "T, i32 -> T", REAL, options::RESIZE_BILINEAR, One(spaces::resize_bilinear)),
+    rule("RESIZE_NEAREST_NEIGHBOR", "T, i32 -> T", REAL, options::RESIZE_NEAREST_NEIGHBOR, One(spaces::resize_nearest)),
+    rule("REVERSE_V2", WITH_INDICES, ANY, options::NONE, One(slices::reverse)),
+    rule("ROUND", UNARY, "f32", options::NONE, One(|cx| unary::real(cx, x(0).apply(RoundEven)))),
+    rule("RSQRT", UNARY, "f32 i8 i16", options::NONE, One(unary::rsqrt)),
+    rule("SELECT", "bool, T, T -> T", ANY, options::NONE, One(logic::select)),
+    rule("SELECT_V2", "bool, T, T -> T", ANY, options::NONE, One(logic::select_v2)),
+    rule("SHAPE", "T -> I", ANY, options::SHAPE, Any(shapes::shape)),
+    rule("SIGN", UNARY, "f32 i32", options::NONE, One(unary::sign)),
+    rule("SIN", UNARY, "f32", options::NONE, One(|cx| unary::real(cx, x(0).apply(Sin)))),
+    rule("SLICE", "T, I, I -> T", ANY, options::NONE, Any(slices::slice)),
+    rule("SOFTMAX", "T -> T; i8 -> i16", REAL, options::SOFTMAX, One(normalizations::softmax)),
+    rule("SPACE_TO_BATCH_ND", "T, I, I -> T", NUMBERS, options::NONE, One(space_to_batch::space_to_batch)),
+    rule("SPACE_TO_DEPTH", UNARY, "f32 i8 u8 i32 i64", options::SPACE_TO_DEPTH, One(spaces::space_to_depth)),
+    rule("SPLIT", "I, T -> T, T*", NUMBERS, options::SPLIT, Any(slices::split)),
+    rule("SPLIT_V", "T, I, I -> T, T*", NUMBERS, options::SPLIT_V, Any(slices::split_v)),
+    rule("SQRT", UNARY, "f32 i8 i16", options::NONE, One(unary::sqrt)),
+    rule("SQUARE", UNARY, "f32", options::NONE, One(|cx| unary::real(cx, x(0) * x(0)))),
+    rule("SQUARED_DIFFERENCE", BINARY, "f32 i8 i16 i32", options::NONE, One(arithmetic::squared_difference)),
+    rule("SQUEEZE", UNARY, ANY, options::SQUEEZE, One(shapes::squeeze)),
+    rule("STRIDED_SLICE", "T, I, I, I -> T", ANY, options::STRIDED_SLICE, Any(slices::strided_slice)),
+    rule("SUB", BINARY, NUMBERS, options::SUB, One(|cx| arithmetic::add(cx, Sub))),
+    rule("SUM", WITH_INDICES, NUMBERS, options::REDUCER, One(reductions::sum)),
+    rule("SVDF", "f32, f32|i8, f32|i8, f32?, f32 -> f32; i8, i8, i8|i16, i32?, i8|i16 -> i8", "f32 i8", options::SVDF, One(svdf::svdf)),
+    rule("TANH", UNARY, REAL, options::NONE, One(|cx| unary::sigmoid(cx, Sigmoid::Tanh))),
+    rule("TFLite_Detection_PostProcess", "T, T, f32|T -> f32, f32, f32, f32", "f32 u8", options::NONE, Any(detection::post_process)),
+    rule("TILE", WITH_INDICES, ANY, options::NONE, One(shapes::tile)),
+    rule("TOPK_V2", "T, i32 -> T, i32", NUMBERS, options::NONE, Any(reductions::top_k)),
+    rule("TRANSPOSE", WITH_INDICES, ANY, options::NONE, One(shapes::transpose)),
     rule("TRANSPOSE_CONV", "i32, f32|i8, f32, f32? -> f32; i32, i8, i8, i32? -> i8; \
-        i32, u8, u8, i32? -> u8; i32, i8, i16, I? -> i16", REAL, (49, 5), One(layers::transpose_conv)),
-    rule("UNIDIRECTIONAL_SEQUENCE_LSTM", "T, _* -> T", "f32 i8 i16", (71, 6), One(recurrent::lstm)),
-    rule("UNPACK", "T -> T, T*", "f32 i8 u8 i16 i32 bool", (64, 2), Any(slices::unpack)),
-    rule("VAR_HANDLE", "-> resource", ANY, (111, 2), Any(control::var_handle)),
-    rule("WHILE", "_* -> _*", ANY, (93, 2), Any(control::repeat)),
-    rule("ZEROS_LIKE", UNARY, "f32 i8 i32 i64", NO_OPTIONS, One(shapes::zeros_like)),
+        i32, u8, u8, i32? -> u8; i32, i8, i16, I? -> i16", REAL, options::TRANSPOSE_CONV, One(convolutions::transpose_conv)),
+    rule("UNIDIRECTIONAL_SEQUENCE_LSTM", "T, _* -> T", "f32 i8 i16", options::UNIDIRECTIONAL_SEQUENCE_LSTM, One(lstm::lstm)),
+    rule("UNPACK", "T -> T, T*", "f32 i8 u8 i16 i32 bool", options::UNPACK, Any(slices::unpack)),
+    rule("VAR_HANDLE", "-> resource", ANY, options::VAR_HANDLE, Any(control::var_handle)),
+    rule("WHILE", "_* -> _*", ANY, options::WHILE, Any(control::while_loop)),
+    rule("ZEROS_LIKE", UNARY, "f32 i8 i32 i64", options::NONE, One(shapes::zeros_like)),
 ];
 
-/// Built-in operators have names in capitals, and the custom ones that nnbake knows have not.
-pub(super) fn find(name: &str, is_custom: bool) -> Option<&'static Rule> {
+/// Built-in operators have names in capitals. The custom ones in the table have lowercase letters.
+pub(super) fn find(name: &str, is_custom: bool) -> Option<&'static OperatorRule> {
     RULES.iter().find(|rule| {
         rule.name == name && is_custom == name.contains(|c: char| c.is_ascii_lowercase())
     })

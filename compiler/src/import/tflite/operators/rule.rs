@@ -2,40 +2,41 @@
 
 use crate::Result;
 use crate::error::{ensure, ensure_supported};
-use crate::import::tflite::Held;
-use crate::import::tflite::layer::Layer;
+use crate::import::tflite::Contents;
+use crate::import::tflite::context::OperatorContext;
+use crate::import::tflite::options::OptionsSchema;
 use crate::ir::Value;
 
 #[derive(Clone, Copy)]
-pub(in crate::import::tflite) enum Import {
-    One(fn(&mut Layer<'_, '_>) -> Result<Value>),
+pub(in crate::import::tflite) enum ImportOperator {
+    /// One output, which is a value.
+    One(fn(&mut OperatorContext<'_, '_>) -> Result<Value>),
     /// Any number of outputs, which need not be values.
-    Any(fn(&mut Layer<'_, '_>) -> Result<Vec<Held>>),
+    Any(fn(&mut OperatorContext<'_, '_>) -> Result<Vec<Contents>>),
 }
 
-pub(in crate::import::tflite) struct Rule {
+pub(in crate::import::tflite) struct OperatorRule {
     pub name: &'static str,
     /// Alternatives with `; ` between them, such as `T, I -> T`. `T` is one of `types` throughout,
-    /// `I` is `i32` or `i64`, `_` is anything, and `a|b` either. A port that ends in `?` may be left
-    /// out, and one that ends in `*` comes any number of times.
+    /// `I` is `i32` or `i64`, `_` is anything, and `a|b` either. A port that ends in `?` may be
+    /// left out, and one that ends in `*` comes any number of times.
     pub signatures: &'static str,
     pub types: &'static str,
-    /// Its member of the `BuiltinOptions` union, and how many fields of that are accounted for.
-    pub options: (u8, usize),
-    pub import: Import,
+    pub options: OptionsSchema,
+    pub import: ImportOperator,
 }
 
 /// The type of each port, or `None` for one that is left out.
-type Ports<'a> = &'a [Option<&'static str>];
+type PortTypes<'a> = &'a [Option<&'static str>];
 
-impl Rule {
-    pub fn check_types(&self, inputs: Ports<'_>, outputs: Ports<'_>) -> Result<()> {
+impl OperatorRule {
+    pub fn check_types(&self, inputs: PortTypes<'_>, outputs: PortTypes<'_>) -> Result<()> {
         let signatures = || {
             self.signatures
                 .split("; ")
                 .filter_map(|signature| signature.split_once("->"))
         };
-        let has_count = |side: &str, found: Ports<'_>| matches(side, found, &|_, _| true);
+        let has_count = |side: &str, found: PortTypes<'_>| matches(side, found, &|_, _| true);
         ensure!(
             signatures().any(|(side, _)| has_count(side, inputs)),
             "it cannot have {} inputs",
@@ -46,16 +47,17 @@ impl Rule {
             "it cannot have {} outputs",
             outputs.len()
         );
-        let fits = |chosen: &str| {
+        let fits = |type_t: &str| {
             let accepts = |pattern: &str, found: &str| {
-                pattern.split('|').any(|it| {
-                    it == "_"
-                        || found == if it == "T" { chosen } else { it }
-                        || (it == "I" && matches!(found, "i32" | "i64"))
+                pattern.split('|').any(|choice| match choice {
+                    "_" => true,
+                    "T" => found == type_t,
+                    "I" => matches!(found, "i32" | "i64"),
+                    name => found == name,
                 })
             };
-            signatures().any(|(first, second)| {
-                matches(first, inputs, &accepts) && matches(second, outputs, &accepts)
+            signatures().any(|(input_side, output_side)| {
+                matches(input_side, inputs, &accepts) && matches(output_side, outputs, &accepts)
             })
         };
         let types = if self.signatures.contains('T') {
@@ -72,7 +74,8 @@ impl Rule {
     }
 }
 
-fn matches(side: &str, found: Ports<'_>, accepts: &dyn Fn(&str, &str) -> bool) -> bool {
+/// Whether the ports fit one side of a signature. `accepts` compares a pattern with a type.
+fn matches(side: &str, found: PortTypes<'_>, accepts: &dyn Fn(&str, &str) -> bool) -> bool {
     let patterns: Vec<_> = side
         .split(',')
         .map(str::trim)
@@ -80,10 +83,8 @@ fn matches(side: &str, found: Ports<'_>, accepts: &dyn Fn(&str, &str) -> bool) -
         .collect();
     let repeated = patterns.last().filter(|pattern| pattern.ends_with('*'));
     (0..found.len().max(patterns.len())).all(|port| {
-        match (
-            patterns.get(port).or(repeated),
-            found.get(port).copied().flatten(),
-        ) {
+        let pattern = patterns.get(port).or(repeated);
+        match (pattern, found.get(port).copied().flatten()) {
             (Some(pattern), Some(found)) => accepts(pattern.trim_end_matches(['?', '*']), found),
             (Some(pattern), None) => pattern.ends_with(['?', '*']),
             (None, _) => false,

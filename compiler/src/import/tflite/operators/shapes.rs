@@ -1,190 +1,171 @@
 //! Operators that rearrange whole tensors, and those that compute with shapes.
 
-use planus::Vector;
-
 use crate::compose::x;
 use crate::error::ensure;
 use crate::eval::evaluate_expr;
-use crate::import::numbers::{axis, count};
-use crate::import::tflite::Held;
-use crate::import::tflite::layer::Layer;
-use crate::import::tflite::schema::Tensor;
+use crate::import::numbers::{axes, axis, count};
+use crate::import::tflite::Contents;
+use crate::import::tflite::context::OperatorContext;
+
 use crate::ir::{Data, Op, Scalar, TensorType, Value, broadcast};
 use crate::{Error, Result};
 
-pub(super) fn reshape(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, input) = layer.input(0)?;
-    let wanted = wanted_shape(layer)?;
+pub(super) fn reshape(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let wanted = wanted_shape(cx)?;
     let shape = resolve(&wanted, &input)
         .ok_or_else(|| Error::new(format!("{input} cannot take the shape {wanted:?}")))?;
-    let result = layer.result(shape)?;
-    layer.add(Op::Reshape, &[value], result)
+    let result = cx.result_type(shape)?;
+    cx.add(Op::Reshape, &[value], result)
 }
 
 /// Files state the shape in a second input, in the options, or only on the output.
-fn wanted_shape(layer: &mut Layer<'_, '_>) -> Result<Vec<i64>> {
-    let is_list =
-        |tensor: &&Tensor| tensor.shape.len() == 1 && matches!(tensor.type_name(), "i32" | "i64");
-    if layer.declared(1)?.filter(is_list).is_some() {
-        return layer.integers(1);
-    }
-    let shape = match layer
-        .option::<Vector<'_, i32>>(0)?
-        .filter(|shape| !shape.is_empty())
+fn wanted_shape(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<i64>> {
+    if let Some(list) = cx.input_info(1)?
+        && list.shape.len() == 1
+        && matches!(list.type_name(), "i32" | "i64")
     {
-        Some(option) => option.iter().collect(),
-        None => layer.output()?.shape.clone(),
-    };
+        return cx.integers(1);
+    }
+    let mut shape = cx.options.int_list("new_shape")?;
+    if shape.is_empty() {
+        let declared = &cx.output_info()?.shape;
+        shape.extend(declared.iter().copied().map(i64::from));
+    }
     // Old converters wrote [0] for a scalar.
-    Ok(if shape == [0] {
-        Vec::new()
-    } else {
-        shape.into_iter().map(i64::from).collect()
-    })
+    if shape == [0] {
+        shape.clear();
+    }
+    Ok(shape)
 }
 
-/// Fills in a -1, if the shape fits the input at all.
+/// The shape with any -1 filled in, or `None` if it cannot hold the input's elements.
 fn resolve(wanted: &[i64], input: &TensorType) -> Option<Vec<usize>> {
-    let fixed = wanted
-        .iter()
-        .filter(|&&extent| extent != -1)
-        .map(|&extent| usize::try_from(extent).ok());
-    let known = fixed
-        .clone()
-        .try_fold(1_usize, |product, extent| product.checked_mul(extent?))?;
-    let rest = input
-        .count()
-        .checked_div(known)
-        .filter(|rest| rest * known == input.count())?;
-    let fits = matches!((wanted.len() - fixed.count(), rest), (0, 1) | (1, _));
-    fits.then(|| {
-        wanted
-            .iter()
-            .map(|&extent| usize::try_from(extent).unwrap_or(rest))
-            .collect()
-    })
-}
-
-pub(super) fn squeeze(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, input) = layer.input(0)?;
-    let listed = layer
-        .option::<Vector<'_, i32>>(0)?
-        .into_iter()
-        .flatten()
-        .map(|number| axis(number, input.shape.len()));
-    let listed: Vec<_> = listed.collect::<Result<_>>()?;
-    let stays = |&(axis, &extent): &(usize, &usize)| {
-        if listed.is_empty() {
-            extent != 1
+    let mut shape = Vec::new();
+    let mut open_axis = None;
+    for (axis, &extent) in wanted.iter().enumerate() {
+        if extent == -1 && open_axis.is_none() {
+            open_axis = Some(axis);
+            shape.push(1);
         } else {
-            !listed.contains(&axis)
+            shape.push(usize::try_from(extent).ok()?);
         }
-    };
-    layer.reshape(
-        value,
-        input
-            .shape
-            .iter()
-            .enumerate()
-            .filter(stays)
-            .map(|(_, &extent)| extent)
-            .collect::<Vec<_>>(),
-    )
+    }
+    let mut count = shape.iter().copied().try_fold(1, usize::checked_mul)?;
+    if let Some(axis) = open_axis {
+        shape[axis] = input.count().checked_div(count)?;
+        count *= shape[axis];
+    }
+    (count == input.count()).then_some(shape)
 }
 
-pub(super) fn expand_dims(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, TensorType { mut shape, .. }) = layer.input(0)?;
-    shape.insert(axis(layer.integer(1)?, shape.len() + 1)?, 1);
-    layer.reshape(value, shape)
+pub(super) fn squeeze(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let listed = axes(&cx.options.int_list("squeeze_dims")?, input.shape.len())?;
+    let mut shape = Vec::new();
+    for (axis, &extent) in input.shape.iter().enumerate() {
+        let is_dropped = listed.contains(&axis) || (listed.is_empty() && extent == 1);
+        if !is_dropped {
+            shape.push(extent);
+        }
+    }
+    cx.reshape(value, shape)
 }
 
-pub(super) fn transpose(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, input) = layer.input(0)?;
-    let order = layer
-        .integers(1)?
-        .into_iter()
-        .map(|number| axis(number, input.shape.len()));
-    layer.transpose(value, &order.collect::<Result<Vec<_>>>()?)
+pub(super) fn expand_dims(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, TensorType { mut shape, .. }) = cx.input(0)?;
+    shape.insert(axis(cx.integer(1)?, shape.len() + 1)?, 1);
+    cx.reshape(value, shape)
 }
 
-pub(super) fn tile(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let ((value, input), repeats) = (layer.input(0)?, layer.counts(1)?);
+pub(super) fn transpose(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let order = axes(&cx.integers(1)?, input.shape.len())?;
+    cx.transpose(value, &order)
+}
+
+pub(super) fn tile(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let repeats = cx.counts(1)?;
     ensure!(
         repeats.len() == input.shape.len(),
         "{input} cannot be repeated {repeats:?} times"
     );
-    layer.tile(value, &repeats)
+    cx.tile(value, &repeats)
 }
 
-pub(super) fn broadcast_to(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, shape) = (layer.input(0)?.0, layer.counts(1)?);
-    layer.broadcast_to(value, &shape)
+pub(super) fn broadcast_to(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let value = cx.input_value(0)?;
+    let shape = cx.counts(1)?;
+    cx.broadcast_to(value, &shape)
 }
 
-pub(super) fn fill(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let (shape, (value, _)) = (layer.counts(0)?, layer.input(1)?);
-    let value = layer.reshape(value, [])?;
-    Ok(vec![if shape.contains(&0) {
-        Held::Empty(shape)
-    } else {
-        Held::Value(layer.broadcast_to(value, &shape)?)
-    }])
+pub(super) fn fill(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let shape = cx.counts(0)?;
+    let value = cx.input_value(1)?;
+    let value = cx.reshape(value, [])?;
+    if shape.contains(&0) {
+        return Ok(vec![Contents::Empty(shape)]);
+    }
+    Ok(vec![Contents::Value(cx.broadcast_to(value, &shape)?)])
 }
 
-pub(super) fn zeros_like(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let input = layer.input(0)?.1;
-    let zero = layer.filled(TensorType::new(input.element, []), 0)?;
-    layer.broadcast_to(zero, &input.shape)
+pub(super) fn zeros_like(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let input = cx.input_type(0)?;
+    let zero = cx.filled(TensorType::new(input.element, []), 0)?;
+    cx.broadcast_to(zero, &input.shape)
 }
 
 /// A constant output of one axis, in the output's type.
-fn numbers(layer: &mut Layer<'_, '_>, numbers: &[usize]) -> Result<Value> {
-    let element = layer.result_kind()?.element;
+fn numbers(cx: &mut OperatorContext<'_, '_>, numbers: &[usize]) -> Result<Value> {
+    let element = cx.result_format()?.element;
     let data = Data::from_scalars(
         element,
         numbers
             .iter()
             .map(|&number| Scalar::of(element.domain(), number as i32)),
     );
-    layer.constant(element, &[numbers.len()], data.bytes())
+    cx.constant(element, &[numbers.len()], data.bytes())
 }
 
-pub(super) fn shape(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let shape = match layer.held(0)? {
-        Held::Empty(shape) => shape,
-        held => layer.shape(held.value()?),
+pub(super) fn shape(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let shape = match cx.contents(0)? {
+        Contents::Empty(shape) => shape,
+        contents => cx.shape(contents.value()?),
     };
-    Ok(vec![if shape.is_empty() {
-        Held::Empty(vec![0])
-    } else {
-        Held::Value(numbers(layer, &shape)?)
-    }])
+    if shape.is_empty() {
+        return Ok(vec![Contents::Empty(vec![0])]);
+    }
+    Ok(vec![Contents::Value(numbers(cx, &shape)?)])
 }
 
-pub(super) fn rank(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let rank = layer.input(0)?.1.shape.len();
-    let list = numbers(layer, &[rank])?;
-    layer.reshape(list, [])
+pub(super) fn rank(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let rank = cx.input_type(0)?.shape.len();
+    let list = numbers(cx, &[rank])?;
+    cx.reshape(list, [])
 }
 
-pub(super) fn broadcast_args(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (first, second) = (layer.counts(0)?, layer.counts(1)?);
+pub(super) fn broadcast_args(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let first = cx.counts(0)?;
+    let second = cx.counts(1)?;
     let shape = broadcast(&first, &second)
         .ok_or_else(|| Error::new(format!("{first:?} and {second:?} do not broadcast")))?;
-    numbers(layer, &shape)
+    numbers(cx, &shape)
 }
 
-pub(super) fn range(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
+pub(super) fn range(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
     let mut number = |position| {
-        let (value, ty) = layer.input(position)?;
-        let data = layer.evaluated(value).filter(|_| ty.count() == 1);
+        let (value, ty) = cx.input(position)?;
+        let data = cx.evaluated(value).filter(|_| ty.count() == 1);
         let unknown = || {
             Error::unsupported("its length depends on the data; export the model with fixed shapes")
         };
         data.map(|data| data.scalars(ty.element)[0])
             .ok_or_else(unknown)
     };
-    let [start, limit, step] = [number(0)?, number(1)?, number(2)?];
+    let start = number(0)?;
+    let limit = number(1)?;
+    let step = number(2)?;
     let steps = match (start, limit, step) {
         (Scalar::Float(start), Scalar::Float(limit), Scalar::Float(step)) => {
             ((limit - start) / step).into()
@@ -196,13 +177,17 @@ pub(super) fn range(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
         "steps of {step} do not lead from {start} to {limit}"
     );
     if steps == 0.0 {
-        return Ok(vec![Held::Empty(vec![0])]);
+        return Ok(vec![Contents::Empty(vec![0])]);
     }
-    let ty = layer.result([count(steps.ceil() as i64)?])?;
+    let ty = cx.result_type([count(steps.ceil() as i64)?])?;
     let next = |&value: &Scalar| Some(evaluate_expr(&(x(0) + step), &|_| value));
     let data = Data::from_scalars(
         ty.element,
         std::iter::successors(Some(start), next).take(ty.count()),
     );
-    Ok(vec![Held::Value(layer.add(Op::Constant(data), &[], ty)?)])
+    Ok(vec![Contents::Value(cx.add(
+        Op::Constant(data),
+        &[],
+        ty,
+    )?)])
 }

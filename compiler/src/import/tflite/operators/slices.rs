@@ -3,64 +3,78 @@
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::{axis, count};
-use crate::import::tflite::Held;
-use crate::import::tflite::layer::Layer;
+use crate::import::numbers::{axes, axis, count, counts};
+use crate::import::tflite::Contents;
+use crate::import::tflite::context::OperatorContext;
 use crate::ir::{BinaryOp, Value};
 
-/// The first index, the number of them, and the step, along one axis.
-type Range = (usize, usize, isize);
+// The positions of the inputs of `SLICE` and `STRIDED_SLICE`.
+const INPUT: usize = 0;
+const BEGIN: usize = 1;
+const SIZE: usize = 2;
+const END: usize = 2;
+const STRIDES: usize = 3;
 
-fn take(
-    layer: &mut Layer<'_, '_>,
-    value: Value,
-    ranges: &[Range],
-    shape: Vec<usize>,
-) -> Result<Held> {
-    if shape.contains(&0) {
-        return Ok(Held::Empty(shape));
-    }
-    let axes = layer.axes(value).into_iter().zip(ranges);
-    let offset = axes
-        .clone()
-        .map(|((_, stride), (first, ..))| first * stride.unsigned_abs())
-        .sum();
-    let axes: Vec<_> = axes
-        .map(|((_, stride), &(_, len, step))| (len, stride * step))
-        .collect();
-    layer.view(value, offset, &axes, shape).map(Held::Value)
+/// The indices that are taken along one axis.
+#[derive(Clone, Copy)]
+struct AxisSlice {
+    first: usize,
+    len: usize,
+    step: isize,
 }
 
-pub(super) fn slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let ((value, input), (starts, listed), sizes) =
-        (layer.input(0)?, layer.input(1)?, layer.integers(2)?);
+impl AxisSlice {
+    fn contiguous(first: usize, len: usize) -> Self {
+        Self {
+            first,
+            len,
+            step: 1,
+        }
+    }
+
+    fn whole(extent: usize) -> Self {
+        Self::contiguous(0, extent)
+    }
+}
+
+/// Takes a slice along each axis, and gives the elements a `shape`.
+fn take(
+    cx: &mut OperatorContext<'_, '_>,
+    value: Value,
+    slices: &[AxisSlice],
+    shape: Vec<usize>,
+) -> Result<Contents> {
+    if shape.contains(&0) {
+        return Ok(Contents::Empty(shape));
+    }
+    let mut axes = cx.axes(value);
+    let mut offset = 0;
+    for (axis, slice) in axes.iter_mut().zip(slices) {
+        offset += axis.offset(slice.first);
+        axis.extent = slice.len;
+        axis.stride *= slice.step;
+    }
+    cx.view(value, offset, &axes, &shape).map(Contents::Value)
+}
+
+/// A size of -1 reaches the end of its axis.
+pub(super) fn slice(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let (value, input) = cx.input(INPUT)?;
+    let (starts, starts_type) = cx.input(BEGIN)?;
+    let sizes = cx.integers(SIZE)?;
+    let rank = input.shape.len();
     ensure!(
-        [listed.count(), sizes.len()] == [input.shape.len(); 2],
+        starts_type.count() == rank && sizes.len() == rank,
         "{input} needs a start and a size for each axis"
     );
-    if !layer.is_constant(starts) {
-        ensure_supported!(
-            !sizes.contains(&-1),
-            "its shape depends on the data of input 1; export the model with fixed shapes"
-        );
-        let shape: Vec<_> = sizes.into_iter().map(count).collect::<Result<_>>()?;
-        ensure!(
-            shape
-                .iter()
-                .zip(&input.shape)
-                .all(|(part, whole)| part <= whole),
-            "{input} has no part of {shape:?}"
-        );
-        layer.result(shape.clone())?;
-        let limits: Vec<_> = shape
-            .iter()
-            .zip(&input.shape)
-            .map(|(part, whole)| whole - part + 1)
-            .collect();
-        let starts = layer.checked(starts, &limits)?;
-        return Ok(vec![Held::Value(layer.slice_at(value, starts, &shape)?)]);
+    if !cx.is_constant(starts) {
+        let part = slice_at_run_time(cx, value, starts, &sizes)?;
+        return Ok(vec![Contents::Value(part)]);
     }
-    let range = |((first, size), &extent): ((usize, i64), &usize)| {
+    let mut slices = Vec::new();
+    for (axis, first) in cx.counts(BEGIN)?.into_iter().enumerate() {
+        let extent = input.shape[axis];
+        let size = sizes[axis];
         let len = if size == -1 {
             extent.saturating_sub(first)
         } else {
@@ -70,216 +84,303 @@ pub(super) fn slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
             first + len <= extent,
             "{input} has no {size} elements from {first} on"
         );
-        Ok((first, len, 1))
-    };
-    let ranges: Vec<_> = layer
-        .counts(1)?
-        .into_iter()
-        .zip(sizes)
-        .zip(&input.shape)
-        .map(range)
-        .collect::<Result<_>>()?;
-    Ok(vec![take(
-        layer,
-        value,
-        &ranges,
-        ranges.iter().map(|range| range.1).collect(),
-    )?])
+        slices.push(AxisSlice::contiguous(first, len));
+    }
+    let shape = slices.iter().map(|slice| slice.len).collect();
+    Ok(vec![take(cx, value, &slices, shape)?])
 }
 
-pub(super) fn strided_slice(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let (value, input) = layer.input(0)?;
-    if let Some(picked) = index_at_run_time(layer, value)? {
-        return Ok(vec![Held::Value(picked)]);
+fn slice_at_run_time(
+    cx: &mut OperatorContext<'_, '_>,
+    value: Value,
+    starts: Value,
+    sizes: &[i64],
+) -> Result<Value> {
+    ensure_supported!(
+        !sizes.contains(&-1),
+        "its shape depends on the data of input 1; export the model with fixed shapes"
+    );
+    let input = cx.ty(value);
+    let shape = counts(sizes)?;
+    let mut start_limits = Vec::new();
+    for (part, whole) in shape.iter().zip(&input.shape) {
+        ensure!(part <= whole, "{input} has no part of {shape:?}");
+        start_limits.push(whole - part + 1);
     }
-    let [begins, ends, steps] = [layer.integers(1)?, layer.integers(2)?, layer.integers(3)?];
+    // Checks the shape, before tables are made for it.
+    cx.result_type(shape.clone())?;
+    let starts = cx.checked_indices(starts, &start_limits)?;
+    cx.slice_at(value, starts, &shape)
+}
+
+/// A bit for each entry of a strided slice's lists.
+#[derive(Clone, Copy, PartialEq)]
+struct Mask(i64);
+
+impl Mask {
+    const EMPTY: Self = Self(0);
+
+    fn has(self, entry: usize) -> bool {
+        self.0 >> entry & 1 == 1
+    }
+}
+
+/// The entries of a strided slice that are special, each with its form in NumPy.
+struct SliceMasks {
+    /// `:end`
+    from_start: Mask,
+    /// `begin:`
+    to_end: Mask,
+    /// `...`
+    ellipsis: Mask,
+    /// `None`
+    new_axis: Mask,
+    /// `index`, which drops the axis
+    index: Mask,
+}
+
+impl SliceMasks {
+    fn new(cx: &OperatorContext<'_, '_>) -> Result<Self> {
+        let mask = |name| cx.options.int(name).map(Mask);
+        Ok(Self {
+            from_start: mask("begin_mask")?,
+            to_end: mask("end_mask")?,
+            ellipsis: mask("ellipsis_mask")?,
+            new_axis: mask("new_axis_mask")?,
+            index: mask("shrink_axis_mask")?,
+        })
+    }
+}
+
+/// Resolves the bounds of a slice along one axis.
+struct SliceBounds {
+    extent: i64,
+    step: i64,
+    /// Where a slice without a `begin` starts.
+    start: i64,
+    /// One step of 1 past the last element, in the direction of `step`.
+    end: i64,
+}
+
+impl SliceBounds {
+    fn new(extent: usize, step: i64) -> Result<Self> {
+        ensure!(step != 0, "a step is 0");
+        let extent = extent as i64;
+        let (start, end) = if step > 0 {
+            (0, extent)
+        } else {
+            (extent - 1, -1)
+        };
+        Ok(Self {
+            extent,
+            step: step.clamp(-1 << 30, 1 << 30),
+            start,
+            end,
+        })
+    }
+
+    /// Clamps a bound, which counts from the end if it is negative.
+    fn resolve(&self, bound: i64) -> i64 {
+        let index = if bound < 0 {
+            bound + self.extent
+        } else {
+            bound
+        };
+        index.clamp(self.start.min(self.end), self.start.max(self.end))
+    }
+
+    fn between(&self, first: i64, stop: i64) -> AxisSlice {
+        let distance = ((stop - first) * self.step.signum()).max(0) as usize;
+        AxisSlice {
+            first: first.max(0) as usize,
+            len: distance.div_ceil(self.step.unsigned_abs() as usize),
+            step: self.step as isize,
+        }
+    }
+}
+
+pub(super) fn strided_slice(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let (value, input) = cx.input(INPUT)?;
+    let masks = SliceMasks::new(cx)?;
+    if let Some(picked) = index_at_run_time(cx, value, &masks)? {
+        return Ok(vec![Contents::Value(picked)]);
+    }
+    let begins = cx.integers(BEGIN)?;
+    let ends = cx.integers(END)?;
+    let steps = cx.integers(STRIDES)?;
+    let entries = begins.len();
     ensure!(
-        [ends.len(), steps.len()] == [begins.len(); 2] && begins.len() < 32,
+        ends.len() == entries && steps.len() == entries && entries < 32,
         "its bounds and steps differ in number"
     );
-    let masks: [i32; 5] = [
-        layer.get(0)?,
-        layer.get(1)?,
-        layer.get(2)?,
-        layer.get(3)?,
-        layer.get(4)?,
-    ];
-    let [is_from_start, is_to_end, is_ellipsis, is_new, is_index] =
-        masks.map(|mask| move |entry: usize| mask >> entry & 1 == 1);
-    let named = (0..begins.len())
-        .filter(|&entry| !is_ellipsis(entry) && !is_new(entry))
+    let ends_are_relative = cx.options.flag("offset")?;
+    let sliced_axes = (0..entries)
+        .filter(|&entry| !masks.ellipsis.has(entry) && !masks.new_axis.has(entry))
         .count();
     ensure!(
-        named <= input.shape.len(),
-        "it slices {named} axes of {input}"
+        sliced_axes <= input.shape.len(),
+        "it slices {sliced_axes} axes of {input}"
     );
 
-    let (mut ranges, mut shape, mut unnamed) =
-        (Vec::<Range>::new(), Vec::new(), input.shape.len() - named);
-    // One more entry is the ellipsis that every list ends with.
-    for entry in 0..=begins.len() {
-        if entry == begins.len() || is_ellipsis(entry) {
-            let whole = &input.shape[ranges.len()..][..std::mem::take(&mut unnamed)];
-            ranges.extend(whole.iter().map(|&extent| (0, extent, 1)));
-            shape.extend(whole);
+    let mut slices = Vec::new();
+    let mut shape = Vec::new();
+    // The first ellipsis stands for all the other axes. Every list ends in an implicit one.
+    let mut other_axes = input.shape.len() - sliced_axes;
+    for entry in 0..=entries {
+        if entry == entries || masks.ellipsis.has(entry) {
+            for &extent in &input.shape[slices.len()..][..other_axes] {
+                slices.push(AxisSlice::whole(extent));
+                shape.push(extent);
+            }
+            other_axes = 0;
             continue;
         }
-        if is_new(entry) {
+        if masks.new_axis.has(entry) {
             shape.push(1);
             continue;
         }
-        let (extent, step) = (
-            input.shape[ranges.len()] as i64,
-            steps[entry].clamp(-1 << 30, 1 << 30),
-        );
-        ensure!(step != 0, "a step is 0");
-        let [start, end] = if step > 0 {
-            [0, extent]
+        let axis = SliceBounds::new(input.shape[slices.len()], steps[entry])?;
+        let begin = begins[entry];
+        let from_start = masks.from_start.has(entry);
+        let first = if from_start {
+            axis.start
         } else {
-            [extent - 1, -1]
+            axis.resolve(begin)
         };
-        let place = |index: i64| {
-            (index + if index < 0 { extent } else { 0 }).clamp(start.min(end), start.max(end))
-        };
-        let first = if is_from_start(entry) {
-            start
-        } else {
-            place(begins[entry])
-        };
-        if is_index(entry) {
+        if masks.index.has(entry) {
             ensure!(
-                is_from_start(entry) || (-extent..extent).contains(&begins[entry]),
-                "{input} has no index {}",
-                begins[entry]
+                from_start || (-axis.extent..axis.extent).contains(&begin),
+                "{input} has no index {begin}"
             );
-            ranges.push((first as usize, 1, 1));
+            slices.push(AxisSlice::contiguous(first as usize, 1));
             continue;
         }
-        let stated = if layer.get(5)? {
-            ends[entry].saturating_add(first)
+        let stop = if masks.to_end.has(entry) {
+            axis.end
+        } else if ends_are_relative {
+            axis.resolve(ends[entry].saturating_add(first))
         } else {
-            ends[entry]
+            axis.resolve(ends[entry])
         };
-        let last = if is_to_end(entry) { end } else { place(stated) };
-        let len = ((last - first) * step.signum())
-            .max(0)
-            .unsigned_abs()
-            .div_ceil(step.unsigned_abs()) as usize;
-        ranges.push((first.max(0) as usize, len, step as isize));
-        shape.push(len);
+        let slice = axis.between(first, stop);
+        slices.push(slice);
+        shape.push(slice.len);
     }
-    Ok(vec![take(layer, value, &ranges, shape)?])
+    Ok(vec![take(cx, value, &slices, shape)?])
 }
 
 /// Such as `x[:, i]`, whose shape does not depend on `i`. It is `None` for any other strided slice.
-fn index_at_run_time(layer: &mut Layer<'_, '_>, mut value: Value) -> Result<Option<Value>> {
-    let Held::Value(begins) = layer.held(1)? else {
+fn index_at_run_time(
+    cx: &mut OperatorContext<'_, '_>,
+    mut value: Value,
+    masks: &SliceMasks,
+) -> Result<Option<Value>> {
+    let Contents::Value(begins) = cx.contents(BEGIN)? else {
         return Ok(None);
     };
-    let (shape, steps) = (layer.shape(value), layer.integers(3)?);
-    let [from_start, to_end, ellipsis, new, indexed]: [i32; 5] = [
-        layer.get(0)?,
-        layer.get(1)?,
-        layer.get(2)?,
-        layer.get(3)?,
-        layer.get(4)?,
-    ];
-    let is_plain = |entry: usize| {
-        steps[entry] == 1
-            && (indexed & !from_start | !indexed & from_start & to_end) >> entry & 1 == 1
-    };
-    let fits =
-        layer.shape(begins) == [steps.len()] && steps.len() <= shape.len() && ellipsis | new == 0;
-    if layer.is_constant(begins) || !fits || !(0..steps.len()).all(is_plain) {
+    let shape = cx.shape(value);
+    let steps = cx.integers(STRIDES)?;
+    let entries = steps.len();
+    let has_an_axis_per_entry = cx.shape(begins) == [entries]
+        && entries <= shape.len()
+        && masks.ellipsis == Mask::EMPTY
+        && masks.new_axis == Mask::EMPTY;
+    if cx.is_constant(begins) || !has_an_axis_per_entry {
         return Ok(None);
     }
-    let begins = layer.narrowed(begins)?;
-    for axis in (0..steps.len())
-        .rev()
-        .filter(|axis| indexed >> axis & 1 == 1)
-    {
-        let index = layer.view(begins, axis, &[], Vec::new())?;
-        let index = layer.ints(
-            &[index],
-            x(0).with(BinaryOp::Less, 0)
-                .select(x(0) + shape[axis] as i32, x(0)),
-        )?;
-        let index = layer.checked(index, &shape[axis..=axis])?;
-        value = layer.gather(value, axis, index, 0)?;
+    for (entry, &step) in steps.iter().enumerate() {
+        let is_index_or_whole = if masks.index.has(entry) {
+            !masks.from_start.has(entry)
+        } else {
+            masks.from_start.has(entry) && masks.to_end.has(entry)
+        };
+        if step != 1 || !is_index_or_whole {
+            return Ok(None);
+        }
+    }
+    let begins = cx.narrow_to_i32(begins)?;
+    for axis in (0..entries).rev() {
+        if masks.index.has(axis) {
+            let extent = shape[axis];
+            let index = cx.element_at(begins, axis)?;
+            let is_negative = x(0).with(BinaryOp::Less, 0);
+            let index = cx.map_i32(&[index], is_negative.select(x(0) + extent as i32, x(0)))?;
+            let index = cx.checked_indices(index, &[extent])?;
+            value = cx.gather(value, axis, index, 0)?;
+        }
     }
     Ok(Some(value))
 }
 
-pub(super) fn reverse(layer: &mut Layer<'_, '_>) -> Result<Value> {
-    let (value, input) = layer.input(0)?;
-    let axes = layer
-        .integers(1)?
-        .into_iter()
-        .map(|number| axis(number, input.shape.len()));
-    layer.reverse(value, &axes.collect::<Result<Vec<_>>>()?)
+pub(super) fn reverse(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let axes = axes(&cx.integers(1)?, input.shape.len())?;
+    cx.reverse(value, &axes)
 }
 
-/// Parts of these lengths, one after the other. `is_indexed` drops the axis.
+#[derive(PartialEq)]
+enum CutAxis {
+    Kept,
+    Dropped,
+}
+
+/// Consecutive parts of these lengths along an axis.
 fn cut(
-    layer: &mut Layer<'_, '_>,
+    cx: &mut OperatorContext<'_, '_>,
     value: Value,
     axis: usize,
-    lengths: Vec<usize>,
-    is_indexed: bool,
-) -> Result<Vec<Held>> {
-    let (input, mut first) = (layer.ty(value), 0);
+    lengths: &[usize],
+    cut_axis: CutAxis,
+) -> Result<Vec<Contents>> {
+    let input = cx.ty(value);
     ensure!(
         lengths.iter().sum::<usize>() == input.shape[axis],
         "axis {axis} of {input} does not split into {} parts",
         lengths.len()
     );
-    let part = |len: usize| {
-        let mut ranges: Vec<_> = input.shape.iter().map(|&extent| (0, extent, 1)).collect();
-        (ranges[axis], first) = ((first, len, 1), first + len);
-        let shape = ranges
-            .iter()
-            .enumerate()
-            .filter(|&(own, _)| !is_indexed || own != axis)
-            .map(|(_, range)| range.1);
-        take(layer, value, &ranges, shape.collect())
-    };
-    lengths.into_iter().map(part).collect()
+    let mut slices: Vec<_> = input.shape.iter().copied().map(AxisSlice::whole).collect();
+    let mut parts = Vec::new();
+    let mut first = 0;
+    for &len in lengths {
+        slices[axis] = AxisSlice::contiguous(first, len);
+        first += len;
+        let mut shape = input.shape.clone();
+        shape[axis] = len;
+        if cut_axis == CutAxis::Dropped {
+            shape.remove(axis);
+        }
+        parts.push(take(cx, value, &slices, shape)?);
+    }
+    Ok(parts)
 }
 
-pub(super) fn split(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let ((value, input), parts) = (layer.input(1)?, layer.operator.outputs.len());
-    let axis = axis(layer.integer(0)?, input.shape.len())?;
-    cut(
-        layer,
-        value,
-        axis,
-        vec![input.shape[axis] / parts; parts],
-        false,
-    )
+pub(super) fn split(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let (value, input) = cx.input(1)?;
+    let axis = axis(cx.integer(0)?, input.shape.len())?;
+    let parts = cx.operator.outputs.len();
+    let lengths = vec![input.shape[axis] / parts; parts];
+    cut(cx, value, axis, &lengths, CutAxis::Kept)
 }
 
-pub(super) fn split_v(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let ((value, input), sizes) = (layer.input(0)?, layer.integers(1)?);
-    let axis = axis(layer.integer(2)?, input.shape.len())?;
-    let known = sizes
-        .iter()
-        .filter(|&&size| size != -1)
-        .map(|&size| count(size))
-        .sum::<Result<usize>>()?;
-    let lengths = sizes
-        .iter()
-        .map(|&size| usize::try_from(size).unwrap_or(input.shape[axis].saturating_sub(known)));
-    cut(layer, value, axis, lengths.collect(), false)
+/// A size of -1 takes what the others leave.
+pub(super) fn split_v(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let (value, input) = cx.input(0)?;
+    let sizes = cx.integers(1)?;
+    let axis = axis(cx.integer(2)?, input.shape.len())?;
+    let mut rest = input.shape[axis];
+    for &size in &sizes {
+        if size != -1 {
+            rest = rest.saturating_sub(count(size)?);
+        }
+    }
+    let length = |&size: &i64| usize::try_from(size).unwrap_or(rest);
+    let lengths: Vec<_> = sizes.iter().map(length).collect();
+    cut(cx, value, axis, &lengths, CutAxis::Kept)
 }
 
-pub(super) fn unpack(layer: &mut Layer<'_, '_>) -> Result<Vec<Held>> {
-    let (value, input) = layer.input(0)?;
-    let axis = axis(layer.get::<i32>(1)?, input.shape.len())?;
-    cut(
-        layer,
-        value,
-        axis,
-        vec![1; layer.operator.outputs.len()],
-        true,
-    )
+pub(super) fn unpack(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let (value, input) = cx.input(0)?;
+    let axis = axis(cx.options.int("axis")?, input.shape.len())?;
+    let lengths = vec![1; cx.operator.outputs.len()];
+    cut(cx, value, axis, &lengths, CutAxis::Dropped)
 }

@@ -1,29 +1,31 @@
-//! One node of the file, as the rule that imports it sees it. An attribute or input that no rule reads is an error.
+//! One node of the file, as the rule that imports it sees it. An attribute or input that no rule
+//! reads is an error.
 
 use std::ops::{Deref, DerefMut};
 
-use super::layout::{Tensor, aligned};
-use super::operators::{self, Encoding, Import};
+use super::layout::{OnnxTensor, aligned};
+use super::operators::{self, Encoding, ImportNode};
 use super::schema::{AttributeProto, NodeProto};
-use super::{DataType, Held, Importer};
+use super::{Binding, DataType, OnnxImporter};
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::{axis, count};
+use crate::import::numbers::{axes, axis, counts};
 use crate::ir::{Data, Domain, Expr, Op, Scalar, TensorType, Value};
 use crate::{Error, Result};
 
-pub(super) struct Layer<'i, 'a> {
-    pub importer: &'i mut Importer<'a>,
+/// The node that is being imported. It dereferences to the [`Composer`] that builds the graph.
+pub(super) struct NodeContext<'i, 'a> {
+    pub importer: &'i mut OnnxImporter<'a>,
     pub node: &'a NodeProto,
     /// `None` for one that is left out.
-    pub inputs: Vec<Option<Held>>,
+    pub inputs: Vec<Option<Binding>>,
     /// How the result is to be quantized, if the node itself says so.
     pub encoding: Option<Encoding>,
     unread_inputs: Vec<usize>,
     unread_attributes: Vec<&'a AttributeProto>,
 }
 
-impl Deref for Layer<'_, '_> {
+impl Deref for NodeContext<'_, '_> {
     type Target = Composer;
 
     fn deref(&self) -> &Composer {
@@ -31,19 +33,23 @@ impl Deref for Layer<'_, '_> {
     }
 }
 
-impl DerefMut for Layer<'_, '_> {
+impl DerefMut for NodeContext<'_, '_> {
     fn deref_mut(&mut self) -> &mut Composer {
         &mut self.importer.composer
     }
 }
 
-impl<'i, 'a> Layer<'i, 'a> {
-    pub fn new(importer: &'i mut Importer<'a>, node: &'a NodeProto) -> Result<Self> {
+impl<'i, 'a> NodeContext<'i, 'a> {
+    pub fn new(importer: &'i mut OnnxImporter<'a>, node: &'a NodeProto) -> Result<Self> {
         node.label().clone_into(&mut importer.composer.name);
-        let input = |name: &String| (!name.is_empty()).then(|| importer.held(name)).transpose();
+        let input = |name: &String| {
+            (!name.is_empty())
+                .then(|| importer.binding(name))
+                .transpose()
+        };
         let inputs = node.inputs.iter().map(input).collect::<Result<_>>()?;
         let unread_attributes = node.attributes.iter().collect();
-        let mut layer = Self {
+        let mut cx = Self {
             importer,
             node,
             inputs: Vec::new(),
@@ -51,11 +57,11 @@ impl<'i, 'a> Layer<'i, 'a> {
             unread_inputs: Vec::new(),
             unread_attributes,
         };
-        layer.set_inputs(inputs);
-        Ok(layer)
+        cx.set_inputs(inputs);
+        Ok(cx)
     }
 
-    pub fn set_inputs(&mut self, inputs: Vec<Option<Held>>) {
+    pub fn set_inputs(&mut self, inputs: Vec<Option<Binding>>) {
         self.unread_inputs = (0..inputs.len())
             .rev()
             .filter(|&position| inputs[position].is_some())
@@ -63,20 +69,20 @@ impl<'i, 'a> Layer<'i, 'a> {
         self.inputs = inputs;
     }
 
-    pub fn import(mut self) -> Result<Vec<Held>> {
+    pub fn import(mut self) -> Result<Vec<Binding>> {
         let Some(rule) = operators::find(self.node) else {
             return self.custom();
         };
         let types = rule.types;
-        if let Some(first) = self.inputs.first().into_iter().flatten().next() {
+        if let Some(Some(first)) = self.inputs.first() {
             ensure_supported!(
-                types.split(' ').any(|it| it == first.dtype().name()),
+                types.split(' ').any(|name| name == first.dtype().name()),
                 "implemented only for {types}"
             );
         }
         let results = match rule.import {
-            Import::One(import) => vec![Held::Tensor(import(&mut self)?)],
-            Import::Any(import) => import(&mut self)?,
+            ImportNode::One(import) => vec![Binding::Tensor(import(&mut self)?)],
+            ImportNode::Any(import) => import(&mut self)?,
         };
         if let Some(attribute) = self.unread_attributes.first() {
             return Err(Error::unsupported(format!(
@@ -114,7 +120,7 @@ impl<'i, 'a> Layer<'i, 'a> {
         Ok(Some(attribute))
     }
 
-    /// An attribute that changes nothing for the types and the inference that nnbake has.
+    /// Accepts an attribute that has no effect on inference in the types that nnbake supports.
     pub fn ignore(&mut self, name: &str) {
         self.unread_attributes.retain(|unread| unread.name != name);
     }
@@ -138,7 +144,7 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     /// Refuses any other value of an attribute than its default.
-    pub fn only(&mut self, name: &str, default: i64) -> Result<()> {
+    pub fn require_default(&mut self, name: &str, default: i64) -> Result<()> {
         let found = self.int(name, default)?;
         ensure_supported!(found == default, "{name} = {found} is not implemented");
         Ok(())
@@ -171,10 +177,10 @@ impl<'i, 'a> Layer<'i, 'a> {
             "its {name} needs {len} numbers, not {}",
             list.len()
         );
-        list.into_iter().map(count).collect::<Result<_>>().map(Some)
+        counts(&list).map(Some)
     }
 
-    /// One of some words, of which the first is the default.
+    /// An attribute that must be one of `words`, of which the first is the default.
     pub fn choice(&mut self, name: &str, words: &[&'static str]) -> Result<&'static str> {
         let Some(AttributeProto { text, .. }) = self.attribute(name, AttributeProto::TEXT)? else {
             return Ok(words[0]);
@@ -188,7 +194,7 @@ impl<'i, 'a> Layer<'i, 'a> {
         })
     }
 
-    pub fn optional_held(&mut self, position: usize) -> Option<Held> {
+    pub fn optional_binding(&mut self, position: usize) -> Option<Binding> {
         if let Some(index) = self
             .unread_inputs
             .iter()
@@ -199,26 +205,26 @@ impl<'i, 'a> Layer<'i, 'a> {
         self.inputs.get(position)?.clone()
     }
 
-    pub fn held(&mut self, position: usize) -> Result<Held> {
-        self.optional_held(position)
+    pub fn binding(&mut self, position: usize) -> Result<Binding> {
+        self.optional_binding(position)
             .ok_or_else(|| Error::new(format!("input {position} is missing")))
     }
 
-    /// An input to compute with.
-    pub fn input(&mut self, position: usize) -> Result<Tensor> {
-        let tensor = self.held(position)?.tensor()?;
+    /// An input to compute with, dequantized if that was deferred.
+    pub fn input(&mut self, position: usize) -> Result<OnnxTensor> {
+        let tensor = self.binding(position)?.tensor()?;
         tensor.dtype.element()?;
-        tensor.real(self)
+        tensor.dequantized(self)
     }
 
-    pub fn optional_input(&mut self, position: usize) -> Result<Option<Tensor>> {
-        let is_given = matches!(self.optional_held(position), Some(Held::Tensor(_)));
+    pub fn optional_input(&mut self, position: usize) -> Result<Option<OnnxTensor>> {
+        let is_given = matches!(self.optional_binding(position), Some(Binding::Tensor(_)));
         is_given.then(|| self.input(position)).transpose()
     }
 
-    /// An input whose elements are only moved, so that they may stay quantized.
-    pub fn moved(&mut self, position: usize) -> Result<Tensor> {
-        let tensor = self.held(position)?.tensor()?;
+    /// An input that stays quantized if it has one scale, for operators that only move elements.
+    pub fn stored_input(&mut self, position: usize) -> Result<OnnxTensor> {
+        let tensor = self.binding(position)?.tensor()?;
         if self.graph.ty(tensor.value).per_tensor().is_some() {
             Ok(tensor)
         } else {
@@ -227,20 +233,21 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     /// The elements of a tensor in the file's order, if they depend on no input.
-    pub fn known(&mut self, tensor: &Tensor) -> Result<Option<Vec<Scalar>>> {
-        let value = self
-            .is_constant(tensor.value)
-            .then(|| tensor.plain(self))
-            .transpose()?;
-        Ok(value.and_then(|value| Some(self.evaluated(value)?.scalars(self.element(value)))))
+    pub fn constant_values(&mut self, tensor: &OnnxTensor) -> Result<Option<Vec<Scalar>>> {
+        if !self.is_constant(tensor.value) {
+            return Ok(None);
+        }
+        let value = tensor.file_order_value(self)?;
+        let element = self.element(value);
+        Ok(self.evaluated(value).map(|data| data.scalars(element)))
     }
 
     /// The numbers of an input that decides a shape. There are none if it is left out.
-    pub fn numbers(&mut self, position: usize) -> Result<Vec<Scalar>> {
+    pub fn constant_input(&mut self, position: usize) -> Result<Vec<Scalar>> {
         let Some(tensor) = self.optional_input(position)? else {
             return Ok(Vec::new());
         };
-        self.known(&tensor)?.ok_or_else(|| {
+        self.constant_values(&tensor)?.ok_or_else(|| {
             Error::unsupported(format!(
                 "its input {position} is only known at run time; export the model with fixed shapes"
             ))
@@ -248,7 +255,7 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
-        let numbers = self.numbers(position)?;
+        let numbers = self.constant_input(position)?;
         ensure!(
             numbers
                 .iter()
@@ -269,20 +276,22 @@ impl<'i, 'a> Layer<'i, 'a> {
     }
 
     /// A list that older opsets have as an attribute, and newer ones as an input.
-    pub fn listed(&mut self, name: &str, position: usize) -> Result<Vec<i64>> {
-        self.int_list(name)?
-            .map_or_else(|| self.integers(position), Ok)
+    pub fn attribute_or_input(&mut self, name: &str, position: usize) -> Result<Vec<i64>> {
+        match self.int_list(name)? {
+            Some(list) => Ok(list),
+            None => self.integers(position),
+        }
     }
 
-    /// Numbers that the importer worked out.
+    /// A constant of numbers that the importer worked out.
     pub fn literal(
         &mut self,
         dtype: DataType,
         shape: Vec<usize>,
         numbers: impl Iterator<Item = Scalar>,
-    ) -> Result<Held> {
+    ) -> Result<Binding> {
         if shape.contains(&0) {
-            return Ok(Held::Empty(dtype, shape));
+            return Ok(Binding::Empty(dtype, shape));
         }
         let ty = TensorType::new(dtype.element()?, shape);
         let value = self.add(
@@ -290,22 +299,27 @@ impl<'i, 'a> Layer<'i, 'a> {
             &[],
             ty,
         )?;
-        Ok(Held::Tensor(self.dense(value, dtype)))
+        Ok(Binding::Tensor(self.unpermuted(value, dtype)))
     }
 
-    pub fn dense(&self, value: Value, dtype: DataType) -> Tensor {
-        Tensor::dense(self, value, dtype)
+    pub fn unpermuted(&self, value: Value, dtype: DataType) -> OnnxTensor {
+        OnnxTensor::unpermuted(self, value, dtype)
     }
 
     /// An expression over tensors that broadcast.
-    pub fn compute(&mut self, tensors: &[&Tensor], expr: Expr, dtype: DataType) -> Result<Tensor> {
+    pub fn elementwise(
+        &mut self,
+        tensors: &[&OnnxTensor],
+        expr: Expr,
+        dtype: DataType,
+    ) -> Result<OnnxTensor> {
         let (operands, order) = aligned(self, tensors)?;
         let value = self.map(&operands, expr, dtype.element()?)?;
-        Ok(Tensor::new(self, value, dtype, order))
+        Ok(OnnxTensor::new(self, value, dtype, order))
     }
 
-    pub fn reals(&mut self, tensors: &[&Tensor], expr: Expr) -> Result<Tensor> {
-        self.compute(tensors, expr, DataType::F32)
+    pub fn elementwise_f32(&mut self, tensors: &[&OnnxTensor], expr: Expr) -> Result<OnnxTensor> {
+        self.elementwise(tensors, expr, DataType::F32)
     }
 }
 
@@ -320,10 +334,7 @@ pub(super) fn distinct_axes(numbers: &[i64], rank: usize) -> Result<Vec<usize>> 
         "there are not {} axes among {rank}",
         numbers.len()
     );
-    let axes: Vec<_> = numbers
-        .iter()
-        .map(|&number| axis(number, rank))
-        .collect::<Result<_>>()?;
+    let axes = axes(numbers, rank)?;
     ensure!(
         (1..axes.len()).all(|index| !axes[..index].contains(&axes[index])),
         "{numbers:?} repeats an axis"

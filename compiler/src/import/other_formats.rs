@@ -1,4 +1,4 @@
-//! The files that are often taken for a model that nnbake reads.
+//! Recognizes the files that users often mistake for a TFLite or ONNX model.
 
 use crate::Error;
 
@@ -7,14 +7,12 @@ const FROM_KERAS: &str =
     "convert it with `tf.lite.TFLiteConverter`, or with Keras's `model.export(format=\"onnx\")`";
 const FROM_PYTORCH: &str = "load it in PyTorch, and export it with `torch.onnx.export`";
 
-/// What a file is, if its first bytes tell.
+/// An error that says what the file is, if its first bytes tell.
 pub(super) fn recognize(file: &[u8]) -> Option<Error> {
     let start = String::from_utf8_lossy(&file[..file.len().min(2048)]).to_lowercase();
     let text = start.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']);
-    let (is_zip, identifier) = (
-        file.starts_with(b"PK\x03\x04"),
-        file.get(4..8).unwrap_or_default(),
-    );
+    let is_zip = file.starts_with(b"PK\x03\x04");
+    let identifier = file.get(4..8).unwrap_or_default();
     let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
     let (what, help) = match () {
         () if text.starts_with("version https://git-lfs") => {

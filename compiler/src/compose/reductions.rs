@@ -1,0 +1,101 @@
+//! Combines the elements along some axes. Those axes stay, with an extent of 1.
+
+use super::{Composer, x};
+use crate::Result;
+use crate::ir::{BinaryOp, ElementType, Expr, Fold, Op, TensorType, Value};
+
+/// The longest sum that is added up in order. A longer one could drift by more than 3e-5.
+const MAX_IN_ORDER: usize = 1024;
+
+#[derive(PartialEq)]
+enum FoldOrder {
+    Any,
+    /// Row after row, if the axes are not the innermost and are short enough.
+    RowByRow,
+}
+
+impl Composer {
+    /// Folds some axes at once, in row-major order.
+    pub fn fold(
+        &mut self,
+        value: Value,
+        axes: &[usize],
+        expr: Expr,
+        element: ElementType,
+    ) -> Result<Value> {
+        self.fold_in(FoldOrder::Any, value, axes, expr, element)
+    }
+
+    /// A sum of floats that follows the runtimes' rounding where they add up row after row. A model
+    /// can magnify the difference from the exact sum past the tolerance, as a variance does.
+    pub fn column_sum(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
+        self.fold_in(
+            FoldOrder::RowByRow,
+            value,
+            axes,
+            x(0) + x(1),
+            ElementType::F32,
+        )
+    }
+
+    /// Transposes the value to `[outer, folded, inner]`, and folds the middle axis.
+    fn fold_in(
+        &mut self,
+        order: FoldOrder,
+        value: Value,
+        axes: &[usize],
+        expr: Expr,
+        element: ElementType,
+    ) -> Result<Value> {
+        let mut shape = self.shape(value);
+        let mut folded = Vec::new();
+        let mut kept = Vec::new();
+        let mut units = Vec::new();
+        for (axis, &extent) in shape.iter().enumerate() {
+            if extent == 1 {
+                units.push(axis);
+            } else if axes.contains(&axis) {
+                folded.push(axis);
+            } else {
+                kept.push(axis);
+            }
+        }
+        let split = kept.partition_point(|axis| folded.last().is_none_or(|last| axis < last));
+        let (outer_axes, inner_axes) = kept.split_at(split);
+        let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
+        let outer = count(outer_axes);
+        let len = count(&folded);
+        let inner = count(inner_axes);
+
+        let permutation = [outer_axes, &folded, inner_axes, &units].concat();
+        let transposed = self.transpose(value, &permutation)?;
+        let blocks = self.reshape(transposed, [outer, len, inner])?;
+        let fold = Fold {
+            axis: 1,
+            expr,
+            scan: false,
+            in_order: order == FoldOrder::RowByRow && inner > 1 && len <= MAX_IN_ORDER,
+        };
+        let ty = TensorType::new(element, [outer, 1, inner]);
+        let result = self.add(Op::Fold(fold), &[blocks], ty)?;
+        for axis in folded {
+            shape[axis] = 1;
+        }
+        self.reshape(result, shape)
+    }
+
+    /// Sums and products of narrow integers are widened to `i32`.
+    pub fn reduce(&mut self, value: Value, axes: &[usize], op: BinaryOp) -> Result<Value> {
+        let element = match op {
+            BinaryOp::Min | BinaryOp::Max => self.element(value),
+            _ => self.element(value).domain().element(),
+        };
+        self.fold(value, axes, x(0).with(op, x(1)), element)
+    }
+
+    /// Reduces the last axis.
+    pub fn reduce_rows(&mut self, value: Value, op: BinaryOp) -> Result<Value> {
+        let last = self.shape(value).len().saturating_sub(1);
+        self.reduce(value, &[last], op)
+    }
+}

@@ -1,0 +1,128 @@
+//! `Pad`, in all of its modes.
+
+use crate::Result;
+use crate::compose::{Composer, x};
+use crate::error::{ensure, ensure_supported};
+use crate::import::numbers::count;
+use crate::import::onnx::DataType;
+use crate::import::onnx::context::{NodeContext, distinct_axes};
+use crate::import::onnx::layout::{OnnxTensor, identity};
+use crate::ir::{Expr, Scalar, Value};
+use crate::limits::table_len;
+
+// The positions of the inputs.
+const DATA: usize = 0;
+const PADS: usize = 1;
+const CONSTANT_VALUE: usize = 2;
+const AXES: usize = 3;
+
+/// The amounts before and after each of the file's axes. A negative pad removes elements.
+struct Margins {
+    added: Vec<[usize; 2]>,
+    removed: Vec<[usize; 2]>,
+}
+
+pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let mode = cx.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
+    let Margins { added, removed } = margins(cx)?;
+    let fill = nonzero_fill(cx)?;
+    let stays_quantized =
+        mode != "constant" || (fill.is_none() && cx.binding(DATA)?.dtype() == DataType::F32);
+    let input = if stays_quantized {
+        cx.stored_input(DATA)?
+    } else {
+        cx.input(DATA)?
+    };
+    let mut value = cx.crop(input.value, &input.in_value_order(&removed))?;
+    let added = input.in_value_order(&added);
+    if mode != "constant" {
+        ensure_supported!(
+            removed.iter().all(|&margins| margins == [0; 2]),
+            "cropping in the mode \"{mode}\" is not implemented"
+        );
+        for (axis, margins) in added.into_iter().enumerate() {
+            if margins != [0; 2] {
+                value = pad_from_itself(cx, value, axis, margins, mode)?;
+            }
+        }
+    } else if let Some(fill) = fill {
+        ensure!(
+            fill.dtype == input.dtype,
+            "it cannot pad {} with {}",
+            input.dtype,
+            fill.dtype
+        );
+        value = cx.pad(value, &added, fill.value)?;
+    } else {
+        value = cx.pad_with_zeros(value, &added)?;
+    }
+    Ok(input.with_value(cx, value))
+}
+
+fn margins(cx: &mut NodeContext<'_, '_>) -> Result<Margins> {
+    let pads = cx.attribute_or_input("pads", PADS)?;
+    let numbers = cx.integers(AXES)?;
+    let rank = cx.binding(DATA)?.shape().len();
+    let axes = if numbers.is_empty() {
+        identity(rank)
+    } else {
+        distinct_axes(&numbers, rank)?
+    };
+    ensure!(
+        pads.len() == 2 * axes.len(),
+        "{pads:?} are no margins for {} axes",
+        axes.len()
+    );
+    let mut added = vec![[0; 2]; rank];
+    let mut removed = vec![[0; 2]; rank];
+    // The file lists the start of every axis, and then the end of every axis.
+    for (index, &pad) in pads.iter().enumerate() {
+        let axis = axes[index % axes.len()];
+        let side = index / axes.len();
+        let margins = if pad < 0 { &mut removed } else { &mut added };
+        margins[axis][side] = count(pad.saturating_abs())?;
+    }
+    Ok(Margins { added, removed })
+}
+
+/// What the mode `constant` pads with, unless that is known to be 0.
+fn nonzero_fill(cx: &mut NodeContext<'_, '_>) -> Result<Option<OnnxTensor>> {
+    let attribute = Scalar::Float(cx.float("value", 0.0)?);
+    let fill = match cx.optional_input(CONSTANT_VALUE)? {
+        Some(fill) => fill,
+        None if attribute == Scalar::Float(0.0) => return Ok(None),
+        None => cx
+            .literal(DataType::F32, Vec::new(), [attribute].into_iter())?
+            .tensor()?,
+    };
+    Ok(match cx.constant_values(&fill)? {
+        Some(numbers) if f64::from(numbers[0]) == 0.0 => None,
+        _ => Some(fill),
+    })
+}
+
+/// Pads one axis with the tensor's own elements, as a gather.
+fn pad_from_itself(
+    composer: &mut Composer,
+    value: Value,
+    axis: usize,
+    [before, after]: [usize; 2],
+    mode: &str,
+) -> Result<Value> {
+    let ty = composer.ty(value);
+    let extent = ty.shape[axis] as i32;
+    let len = table_len(before + ty.shape[axis] + after)? as i32;
+    let source = |index: i32| match mode {
+        "wrap" => index.rem_euclid(extent),
+        "reflect" => {
+            let period = 2 * extent - 2;
+            let phase = index.rem_euclid(period.max(1));
+            phase.min(period - phase)
+        }
+        _ => index.clamp(0, extent - 1),
+    };
+    let sources = (0..len).map(|index| source(index - before as i32));
+    let sources = composer.table(sources, ty.shape.len() - axis - 1)?;
+    let padded = composer.map(&[value, sources], Expr::pick(0, axis, x(1)), ty.element)?;
+    composer.with_quantization(padded, ty.quantization)
+}
