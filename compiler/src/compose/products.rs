@@ -115,6 +115,8 @@ impl Composer {
         result: TensorType,
         options: ProductOptions,
     ) -> Result<Value> {
+        // The graph would take a third dimension for a batch.
+        self.ty(weights).dimensions::<2>()?;
         let operands = ProductOperands {
             input,
             weights,
@@ -148,9 +150,13 @@ impl Composer {
             I16 if !options.sums_in_i32 => I64,
             _ => I32,
         };
+        let outputs = match weights.shape[..] {
+            [_batches, outputs, _depth] => outputs,
+            _ => weights.shape[0],
+        };
         let bias = match operands.bias {
             Some(bias) => bias,
-            None => self.filled(TensorType::new(sum_element, [weights.shape[0]]), 0)?,
+            None => self.filled(TensorType::new(sum_element, [outputs]), 0)?,
         };
         let operands = [operands.input, operands.weights, bias];
         if input.element == F32 {
@@ -332,29 +338,21 @@ impl Composer {
             result.element == first.element,
             "{first} cannot give {result}"
         );
-        // The batches are the groups of a pointwise convolution.
-        let groups = result.count() / rows / outputs;
+        ensure_supported!(
+            !matches!(second.quantization, Some(Quantization::PerAxis { .. })),
+            "weights with a batch cannot have a scale per channel"
+        );
+        let batches = result.count() / rows / outputs;
         let left = self.broadcast_to(left, &[&batch[..], &[rows, depth]].concat())?;
-        let left = self.shuffle(
-            left,
-            &[groups, rows, depth],
-            &[1, 0, 2],
-            [1, 1, rows, groups * depth],
-        )?;
         let right = self.broadcast_to(right, &[&batch[..], &[outputs, depth]].concat())?;
-        let right = self.reshape(right, [groups * outputs, 1, 1, depth])?;
-        let pixels = result.reshaped([1, 1, rows, groups * outputs]);
-        let kind = ProductKind::Conv {
-            window: Window::POINTWISE,
-            groups,
-        };
+        let right = self.reshape(right, [batches, outputs, depth])?;
+        let right = self.fold_to_constant(right)?;
         let operands = ProductOperands {
             input: left,
             weights: right,
             bias: None,
         };
-        let pixels = self.product(kind, operands, pixels, options)?;
-        self.shuffle(pixels, &[rows, groups, outputs], &[1, 0, 2], result.shape)
+        self.product(ProductKind::MatMul, operands, result, options)
     }
 
     /// Concatenates the weights of several layers along the output channels, with their scales.
