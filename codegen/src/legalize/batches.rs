@@ -61,7 +61,7 @@ fn split(
     })
 }
 
-/// A constant for each matrix of constant weights. Views would not do, since they cannot read `f16`.
+/// A constant for each matrix of the weights. Views would not do, since they cannot read `f16`.
 fn unstack(graph: &mut Graph, reader: NodeId, weights: Value) -> Vec<Value> {
     let data = graph
         .constant(weights)
@@ -71,7 +71,7 @@ fn unstack(graph: &mut Graph, reader: NodeId, weights: Value) -> Vec<Value> {
     let matrix = TensorType::new(stack.element, &stack.shape[1..]);
     data.bytes()
         .chunks(matrix.bytes())
-        .map(|bytes| graph.add_before(reader, Op::Constant(Data::new(bytes)), &[], matrix.clone()))
+        .map(|bytes| graph.add_constant_before(reader, Data::new(bytes), matrix.clone()))
         .collect()
 }
 

@@ -1,24 +1,25 @@
 //! Turns the convolutions that the CPU has no kernel for into ones that it has.
 
-use nnbake_compiler::ir::{Conv, Graph, NodeId, Op, TensorType, Value, View, signed_strides};
+use nnbake_compiler::ir::{
+    Conv, Epilogue, Graph, LayerOperands, NodeId, Op, TensorType, Value, View, signed_strides,
+};
 use nnbake_compiler::passes::Patch;
 
+/// The axis of an image's channels.
+const CHANNELS: usize = 3;
+
 fn to_split(graph: &Graph, id: NodeId) -> Option<&Conv> {
-    let Op::Conv(conv) = &graph.node(id).op else {
-        return None;
-    };
-    let operands = graph.operands(id);
-    let is_packable = operands[1..3]
-        .iter()
-        .all(|&operand| graph.constant(operand).is_some());
-    let is_tuned = is_packable && (conv.groups == 1 || graph.ty(operands[1]).shape[3] == 1);
-    let stays =
-        is_tuned || graph.is_wide_layer(id) || (conv.groups == 1 && !conv.window.is_pointwise());
-    (!stays).then_some(conv)
+    let layer = graph.linear_layer(id)?;
+    let conv = layer.conv?;
+    let is_dense_or_depthwise = conv.groups == 1 || layer.group_channels() == 1;
+    let has_kernel = layer.is_wide() || (is_dense_or_depthwise && layer.parameters().is_some());
+    let would_change = conv.groups > 1 || conv.window.is_pointwise();
+    (!has_kernel && would_change).then_some(conv)
 }
 
 /// The most nodes that [`split_groups`] makes of one.
 pub(super) fn nodes_after_split(graph: &Graph, id: NodeId) -> usize {
+    // Each group has four views, two reshapes and its layer.
     1 + to_split(graph, id).map_or(0, |conv| 7 * conv.groups)
 }
 
@@ -26,70 +27,137 @@ pub(super) fn nodes_after_split(graph: &Graph, id: NodeId) -> usize {
 /// which can take its weights at run time.
 pub(super) fn split_groups(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let conv = to_split(graph, id)?.clone();
-    let (operands, result) = (graph.operands(id), graph.ty(id.into()).clone());
-    let [outputs, _, _, depth] = graph.ty(operands[1]).dimensions().ok()?;
-    let each = outputs / conv.groups;
-    let group = |group: usize| {
-        let bias = graph.ty(operands[2]).reshaped([outputs]);
-        let bias = graph.add_before(id, Op::Reshape, &operands[2..3], unquantized(bias));
-        let whole = [(operands[0], 3), (operands[1], 0), (bias, 0)]
-            .into_iter()
-            .chain(operands.get(3).map(|&it| (it, 3)));
-        let mut parts: Vec<_> = whole
-            .map(|(value, axis)| share(graph, id, value, axis, [group, conv.groups]))
-            .collect();
-        let mut epilogue = conv.epilogue.clone();
-        if let Some(all) = epilogue
-            .requantization
-            .as_mut()
-            .map(|it| &mut it.multipliers)
-            .filter(|all| all.len() > 1)
-        {
-            *all = all[group * each..][..each].to_vec();
-        }
-        let op = if conv.window.is_pointwise() {
-            parts[1] = graph.add_before(
-                id,
-                Op::Reshape,
-                &parts[1..2],
-                graph.ty(parts[1]).reshaped([each, depth]),
-            );
-            Op::MatMul(epilogue)
-        } else {
-            Op::Conv(Conv {
-                groups: 1,
-                epilogue,
-                ..conv
-            })
+    let operands = graph.linear_layer(id)?.operands();
+    let mut results = Vec::new();
+    for index in 0..conv.groups {
+        let group = Group {
+            layer: id,
+            index,
+            count: conv.groups,
         };
-        graph.add_before(
-            id,
-            op,
-            &parts,
-            unquantized(result.reshaped([&result.shape[..3], &[each]].concat())),
-        )
-    };
+        results.push(group.add_layer(graph, &conv, operands));
+    }
     Some(Patch {
-        op: Op::Concat { axis: 3 },
-        operands: (0..conv.groups).map(group).collect(),
+        op: Op::Concat { axis: CHANNELS },
+        operands: results,
     })
 }
 
-fn unquantized(ty: TensorType) -> TensorType {
-    TensorType::new(ty.element, ty.shape)
+/// One of a layer's `count` groups.
+struct Group {
+    layer: NodeId,
+    index: usize,
+    count: usize,
 }
 
-/// Part `index` of `count` equal ones along an axis.
-fn share(
-    graph: &mut Graph,
-    reader: NodeId,
-    value: Value,
-    axis: usize,
-    [index, count]: [usize; 2],
-) -> Value {
-    let mut ty = unquantized(graph.ty(value).clone());
-    let strides = signed_strides(&ty.shape);
-    ty.shape[axis] /= count;
-    let offset = index * ty.shape[axis] * strides[axis].unsigned_abs();
-    graph.add_before(reader, Op::View(View { offset, strides }), &[value], ty)
+impl Group {
+    fn add_layer(&self, graph: &mut Graph, conv: &Conv, whole: LayerOperands) -> Value {
+        let mut result = unquantized(graph.ty(self.layer.into()));
+        let flat_bias = self.reshape(graph, whole.bias, &[result.shape[CHANNELS]]);
+        result.shape[CHANNELS] /= self.count;
+        let outputs = result.shape[CHANNELS];
+
+        let mut operands = LayerOperands {
+            input: self.slice(graph, whole.input, CHANNELS),
+            weights: self.slice(graph, whole.weights, 0),
+            bias: self.slice(graph, flat_bias, 0),
+            residual: whole
+                .residual
+                .map(|residual| self.slice(graph, residual, CHANNELS)),
+        };
+        let epilogue = self.epilogue(&conv.epilogue, outputs);
+        let op = if conv.window.is_pointwise() {
+            let depth = graph.ty(operands.weights).shape[CHANNELS];
+            operands.weights = self.reshape(graph, operands.weights, &[outputs, depth]);
+            Op::MatMul(epilogue)
+        } else {
+            Op::Conv(Conv {
+                window: conv.window,
+                groups: 1,
+                epilogue,
+            })
+        };
+        graph.add_before(self.layer, op, &operands.to_vec(), result)
+    }
+
+    /// The layer's epilogue, with only the multipliers of this group's `outputs` channels.
+    fn epilogue(&self, whole: &Epilogue, outputs: usize) -> Epilogue {
+        let mut epilogue = whole.clone();
+        if let Some(requantization) = &mut epilogue.requantization
+            && requantization.multipliers.len() > 1
+        {
+            let first = self.index * outputs;
+            requantization.multipliers = requantization.multipliers[first..][..outputs].to_vec();
+        }
+        epilogue
+    }
+
+    /// This group's part of a value along an axis.
+    fn slice(&self, graph: &mut Graph, value: Value, axis: usize) -> Value {
+        let mut ty = unquantized(graph.ty(value));
+        let strides = signed_strides(&ty.shape);
+        ty.shape[axis] /= self.count;
+        let offset = self.index * ty.shape[axis] * strides[axis].unsigned_abs();
+        graph.add_before(self.layer, Op::View(View { offset, strides }), &[value], ty)
+    }
+
+    fn reshape(&self, graph: &mut Graph, value: Value, shape: &[usize]) -> Value {
+        let ty = TensorType::new(graph.ty(value).element, shape);
+        graph.add_before(self.layer, Op::Reshape, &[value], ty)
+    }
+}
+
+fn unquantized(ty: &TensorType) -> TensorType {
+    TensorType::new(ty.element, ty.shape.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::legalize::testing::{assert_keeps, assert_rewrites};
+    use nnbake_compiler::passes::fold_constants;
+    use nnbake_compiler::passes::rewrite;
+
+    fn split_and_fold(graph: &mut Graph) {
+        rewrite(graph, split_groups);
+        fold_constants(graph);
+    }
+
+    #[test]
+    fn pointwise_groups_become_matrix_products_even_with_run_time_weights() {
+        assert_rewrites(
+            split_and_fold,
+            "%x: f32[1,1,1,4] = input
+            %w: f32[2,1,1,2] = input
+            %b: f32[2] = const values=[5, 6]
+            %y: f32[1,1,1,2] = conv %x, %w, %b groups=2
+            output %y",
+            "%x: f32[1,1,1,4] = input
+            %w: f32[2,1,1,2] = input
+            %x0: f32[1,1,1,2] = view %x strides=[4,4,4,1]
+            %w0: f32[1,1,1,2] = view %w strides=[2,2,2,1]
+            %m0: f32[1,2] = reshape %w0
+            %b0: f32[1] = const values=[5]
+            %y0: f32[1,1,1,1] = matmul %x0, %m0, %b0
+            %x1: f32[1,1,1,2] = view %x strides=[4,4,4,1] offset=2
+            %w1: f32[1,1,1,2] = view %w strides=[2,2,2,1] offset=2
+            %m1: f32[1,2] = reshape %w1
+            %b1: f32[1] = const values=[6]
+            %y1: f32[1,1,1,1] = matmul %x1, %m1, %b1
+            %y: f32[1,1,1,2] = concat %y0, %y1 axis=3
+            output %y",
+        );
+    }
+
+    #[test]
+    fn a_depthwise_layer_with_constant_weights_stays_whole() {
+        assert_keeps(
+            split_and_fold,
+            "%x: f32[1,1,1,2] = input
+            %w: f32[2,1,1,1] = const values=[1, 2]
+            %b: f32[2] = const values=[5, 6]
+            %y: f32[1,1,1,2] = conv %x, %w, %b groups=2
+            output %y",
+        );
+    }
 }

@@ -5,37 +5,74 @@ use nnbake_compiler::ir::{Graph, NodeId, Op};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_compiler::passes::MapLimits;
 
-/// The same with or without the option `gpu`, so that a model's `Model` does not depend on it.
+/// The same with or without the option `gpu`, so that the CPU's code does not depend on it.
 pub const MAP_LIMITS: MapLimits = MapLimits {
     // With the result, these fill the 8 bindings that WebGPU promises a shader.
     max_operands: 7,
     keeps_apart,
 };
 
-/// A map with a tuned kernel would lose it by fusing. Two tables make one, though.
+/// A map with a kernel of its own would lose that by fusing, unless the two make one lookup table.
 fn keeps_apart(graph: &Graph, inner: NodeId, outer: NodeId) -> bool {
     let operands = graph.operands(outer);
     let reads_only_inner = operands
         .iter()
-        .all(|&operand| operand.node == inner || graph.constant(operand).is_some());
+        .all(|&operand| operand.node == inner || graph.is_constant(operand));
     let stays_table = is_table(graph, inner)
         && reads_only_inner
         && (is_table(graph, outer) || operands.len() == 1);
-    !stays_table && (is_tuned(graph, outer) || is_tuned(graph, inner))
+    !stays_table && (has_own_kernel(graph, outer) || has_own_kernel(graph, inner))
 }
 
-/// Whether a map is a function of one byte.
+/// Whether a map is a function of one byte, and so a lookup table.
 fn is_table(graph: &Graph, map: NodeId) -> bool {
     LoopNest::of(graph, map)
         .and_then(|nest| nest.only_byte(graph))
         .is_some()
 }
 
-fn is_tuned(graph: &Graph, map: NodeId) -> bool {
+fn has_own_kernel(graph: &Graph, map: NodeId) -> bool {
     let Op::Map(expr) = &graph.node(map).op else {
         return false;
     };
     let is_sum = || Addition::read(expr).is_some_and(|sum| sum.scaled.is_some());
     graph.ty(map.into()).element.is_byte()
         && (is_table(graph, map) || is_sum() || recognize_quantize(expr).is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::legalize::testing::{assert_keeps, assert_rewrites};
+    use nnbake_compiler::passes::fuse_maps;
+
+    fn fuse(graph: &mut Graph) {
+        fuse_maps(graph, MAP_LIMITS);
+    }
+
+    #[test]
+    fn two_tables_make_one() {
+        assert_rewrites(
+            fuse,
+            "%x: i8[4] = input
+            %a: i8[4] = map %x { x0 * 50 }
+            %y: i8[4] = map %a { x0 - 1 }
+            output %y",
+            "%x: i8[4] = input
+            %y: i8[4] = map %x { clamp(x0 * 50, -128, 127) - 1 }
+            output %y",
+        );
+    }
+
+    #[test]
+    fn a_table_stays_apart_from_a_map_of_two_tensors() {
+        assert_keeps(
+            fuse,
+            "%x: i8[4] = input
+            %z: i8[4] = input
+            %a: i8[4] = map %x { x0 * 50 }
+            %y: i8[4] = map %a, %z { x0 * x1 }
+            output %y",
+        );
+    }
 }

@@ -1,4 +1,5 @@
-//! The rewrites that one family of kernels needs. Each keeps every result the same, apart from denormal weights.
+//! The rewrites that one family of kernels needs. None changes a result, apart from the flushing of
+//! denormal weights.
 
 mod batches;
 mod convolutions;
@@ -14,7 +15,7 @@ mod weights;
 
 pub use maps::MAP_LIMITS;
 use nnbake_compiler::ir::{ElementType, Graph};
-use nnbake_compiler::passes::{self, rewrite};
+use nnbake_compiler::passes::{self, each_node};
 use nnbake_compiler::{Result, limits};
 
 use crate::target::Kernels;
@@ -26,32 +27,23 @@ pub fn legalize(graph: &mut Graph, kernels: Kernels) -> Result<()> {
         // These take every convolution as it is.
         Kernels::Compact { .. } => passes::run(
             graph,
-            &[("copy state that leaves", &|graph| {
-                rewrite(graph, state::copy_state)
-            })],
+            &[("copy state that leaves", &each_node(state::copy_state))],
         ),
     }
 }
 
-/// Layers read 8-bit activations as `bytes`.
+/// The vector kernels read 8-bit activations as `bytes`.
 fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
     limits::check_graph(graph, groups::nodes_after_split)?;
-    let store_bytes = if bytes == ElementType::U8 {
-        signedness::store_unsigned
-    } else {
-        signedness::store_signed
-    };
     passes::run(
         graph,
         &[
             ("prune channels", &prune::prune_channels),
-            ("narrow sums", &|graph| rewrite(graph, weights::narrow_sums)),
+            ("narrow sums", &each_node(weights::narrow_sums)),
             ("fuse their maps", &|graph| {
                 passes::fuse_maps(graph, MAP_LIMITS)
             }),
-            ("split groups", &|graph| {
-                rewrite(graph, groups::split_groups)
-            }),
+            ("split groups", &each_node(groups::split_groups)),
             ("simplify the groups' views", &passes::simplify_views),
             ("fold the groups' weights", &passes::fold_constants),
         ],
@@ -62,22 +54,20 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
         graph,
         &[
             ("split batches", &batches::split_batches),
-            ("copy state that leaves", &|graph| {
-                rewrite(graph, state::copy_state)
+            ("copy state that leaves", &each_node(state::copy_state)),
+            (
+                "flush denormal weights",
+                &each_node(weights::flush_denormals),
+            ),
+            (
+                "store exact weights as f16",
+                &each_node(weights::store_as_f16),
+            ),
+            ("repeat channels", &each_node(convolutions::repeat_channels)),
+            ("store activations as the target reads them", &|graph| {
+                signedness::store_activations_as(graph, bytes)
             }),
-            ("flush denormal weights", &|graph| {
-                rewrite(graph, weights::flush_denormals)
-            }),
-            ("store exact weights as f16", &|graph| {
-                rewrite(graph, weights::store_as_f16)
-            }),
-            ("repeat channels", &|graph| {
-                rewrite(graph, convolutions::repeat_channels)
-            }),
-            ("store activations as the target reads them", &store_bytes),
-            ("make borders", &|graph| {
-                rewrite(graph, convolutions::make_border)
-            }),
+            ("make borders", &each_node(convolutions::make_border)),
         ],
     )
 }

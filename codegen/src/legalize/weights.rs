@@ -1,109 +1,174 @@
-//! What the values of a layer's weights allow.
-
-use nnbake_compiler::ir::float16;
+//! Rewrites that depend on the values of a layer's weights.
 
 use nnbake_compiler::ir::ElementType::{F16, F32, I8, I32, I64};
-use nnbake_compiler::ir::{Data, Expr, Graph, NodeId, Op, TensorType, UnaryOp};
+use nnbake_compiler::ir::{
+    Data, Expr, Graph, LinearLayer, NodeId, Op, TensorType, UnaryOp, float16,
+};
 use nnbake_compiler::passes::Patch;
 
-/// Many CPUs take a hundred times as long over a denormal factor. Beside a weight of any ordinary size,
-/// it counts for less than a rounding.
+fn float_weights<'a>(layer: &LinearLayer<'a>) -> Option<&'a Data> {
+    let data = layer.graph.constant(layer.weights)?;
+    (layer.element(layer.weights) == F32).then_some(data)
+}
+
+/// The layer `id` with other constant weights.
+fn with_weights(graph: &mut Graph, id: NodeId, data: Data, ty: TensorType) -> Option<Patch> {
+    let layer = graph.linear_layer(id)?;
+    let op = layer.op().clone();
+    let mut operands = layer.operands();
+    operands.weights = graph.add_constant_before(id, data, ty);
+    Some(Patch::layer(op, operands))
+}
+
+/// Replaces denormal weights by zero, since many CPUs take a hundred times as long over them. This
+/// needs a weight of ordinary size beside them, which makes the change smaller than a rounding.
 pub(super) fn flush_denormals(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     const EXPONENT: u32 = 0xFF << 23;
-    const ORDINARY: u32 = (127 - 60) << 23;
+    /// The exponent of 2^-60.
+    const MIN_ORDINARY: u32 = (127 - 60) << 23;
 
-    let (op, mut operands) = (&graph.node(id).op, graph.operands(id));
-    let ty = op
-        .epilogue()
-        .map(|_| graph.ty(operands[1]))
-        .filter(|ty| ty.element == F32)?;
-    let weights = graph.constant(operands[1])?.elements::<u32>();
-    // A plain loop, since this sees every weight and is not optimized.
-    let (mut index, count) = (0, weights.len());
+    let layer = graph.linear_layer(id)?;
+    let weights = float_weights(&layer)?.elements::<u32>();
+    // Looks for the first denormal. It is a plain loop, since it sees every weight and build
+    // scripts are not optimized.
+    let count = weights.len();
+    let mut index = 0;
     while index < count && (weights[index] & EXPONENT != 0 || weights[index] << 1 == 0) {
         index += 1;
     }
-    if index == count || !weights.iter().any(|bits| bits & EXPONENT >= ORDINARY) {
+    if index == count || !weights.iter().any(|bits| bits & EXPONENT >= MIN_ORDINARY) {
         return None;
     }
-    let flushed: Vec<_> = weights
-        .iter()
-        .map(|&bits| if bits & EXPONENT == 0 { 0 } else { bits })
-        .collect();
-    let (op, ty) = (op.clone(), ty.clone());
-    operands[1] = graph.add_before(id, Op::Constant(Data::new(&flushed)), &[], ty);
-    Some(Patch { op, operands })
+    let flush = |&bits: &u32| if bits & EXPONENT == 0 { 0 } else { bits };
+    let flushed: Vec<_> = weights.iter().map(flush).collect();
+    let ty = graph.ty(layer.weights).clone();
+    with_weights(graph, id, Data::new(&flushed), ty)
 }
 
-/// Stores weights as `f16` if that loses nothing, as it does not where the file had them so. That pays for a large layer
-/// with few pixels, which is memory-bound.
+/// Stores weights as `f16` where that is exact, as it is when the file had them so. It pays for a
+/// large layer with few pixels, which is memory-bound.
 pub(super) fn store_as_f16(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    const LEAST_BYTES: usize = 256 << 10;
-    const MOST_PIXELS: usize = 8;
+    const MIN_BYTES: usize = 256 << 10;
+    const MAX_PIXELS: usize = 8;
 
-    let (op, mut operands) = (&graph.node(id).op, graph.operands(id));
-    let ty = op
-        .epilogue()
-        .map(|_| graph.ty(operands[1]))
-        .filter(|ty| ty.element == F32)?;
-    let is_memory_bound =
-        ty.bytes() >= LEAST_BYTES && graph.ty(id.into()).count() <= MOST_PIXELS * ty.shape[0];
-    let weights = graph
-        .constant(operands[2])
-        .and(graph.constant(operands[1]))
-        .filter(|_| is_memory_bound)?;
-    let exact = |&weight: &f32| {
-        Some(float16::narrow(weight)).filter(|&bits| float16::widen(bits) == weight)
-    };
-    let halves: Vec<_> = weights
-        .elements()
-        .iter()
-        .map(exact)
-        .collect::<Option<_>>()?;
-    let (op, ty) = (op.clone(), TensorType::new(F16, ty.shape.clone()));
-    operands[1] = graph.add_before(id, Op::Constant(Data::new(&halves)), &[], ty);
-    Some(Patch { op, operands })
+    let layer = graph.linear_layer(id)?;
+    let ty = graph.ty(layer.weights);
+    let is_memory_bound = ty.bytes() >= MIN_BYTES && layer.pixels() <= MAX_PIXELS;
+    if !is_memory_bound || !graph.is_constant(layer.bias) {
+        return None;
+    }
+    let mut narrowed = Vec::new();
+    for &weight in float_weights(&layer)?.elements::<f32>() {
+        let bits = float16::narrow(weight);
+        if float16::widen(bits) != weight {
+            return None;
+        }
+        narrowed.push(bits);
+    }
+    let ty = TensorType::new(F16, ty.shape.clone());
+    with_weights(graph, id, Data::new(&narrowed), ty)
 }
 
-/// Sums the products of a layer in 32 bits if no input can overflow those, and adds its 64-bit bias afterwards.
+/// Sums the products of a wide layer in 32 bits if no input can overflow those, and adds its 64-bit
+/// bias afterwards.
 pub(super) fn narrow_sums(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    if !graph.is_wide_layer(id) {
-        return None;
-    }
-    let ([input, weights, bias], result) =
-        (graph.operands(id).try_into().ok()?, graph.ty(id.into()));
     let layer = graph.linear_layer(id)?;
-    let (filter, outputs) = (graph.ty(weights), layer.outputs());
-    let data = graph
-        .constant(weights)
-        .filter(|_| (filter.element, result.element) == (I8, I64))?;
-    let size = |row: &[i8]| {
-        row.iter()
-            .map(|weight| u64::from(weight.unsigned_abs()))
-            .sum::<u64>()
-    };
-    if result.shape.last() != Some(&outputs)
-        || data
-            .elements()
-            .chunks(layer.depth())
-            .any(|row| size(row) >= 1 << 16)
-    {
+    // Only a wide layer has an `i64` result.
+    if layer.element(layer.result()) != I64 || layer.element(layer.weights) != I8 {
         return None;
     }
-    let (op, sums) = (
-        graph.node(id).op.clone(),
-        TensorType::new(I32, result.shape.clone()),
-    );
-    let zeros = graph.add_before(
+    let weights = graph.constant(layer.weights)?.elements::<i8>();
+    if weights.chunks(layer.depth()).any(may_overflow_i32) {
+        return None;
+    }
+    let op = layer.op().clone();
+    let mut operands = layer.operands();
+    let wide_bias = layer.bias;
+    let outputs = layer.outputs();
+    let sums_type = TensorType::new(I32, graph.ty(layer.result()).shape.clone());
+
+    let zeros = Data::new(&vec![0_i32; outputs]);
+    operands.bias = graph.add_constant_before(id, zeros, TensorType::new(I32, [outputs]));
+    let sums = graph.add_before(id, op, &operands.to_vec(), sums_type);
+    let bias = graph.add_before(
         id,
-        Op::Constant(Data::new(&vec![0_i32; outputs])),
-        &[],
-        TensorType::new(I32, [outputs]),
+        Op::Reshape,
+        &[wide_bias],
+        TensorType::new(I64, [outputs]),
     );
-    let sums = graph.add_before(id, op, &[input, weights, zeros], sums);
-    let bias = graph.add_before(id, Op::Reshape, &[bias], TensorType::new(I64, [outputs]));
     Some(Patch {
         op: Op::Map(Expr::Operand(0).apply(UnaryOp::ToWide) + Expr::Operand(1)),
         operands: vec![sums, bias],
     })
+}
+
+/// For `i16` inputs, whose magnitudes reach 2^15.
+fn may_overflow_i32(filter: &[i8]) -> bool {
+    let magnitudes = filter.iter().map(|weight| u64::from(weight.unsigned_abs()));
+    magnitudes.sum::<u64>() >= 1 << 16
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::legalize::testing::{assert_keeps, assert_rewrites};
+    use nnbake_compiler::passes::each_node;
+
+    /// A layer with one output, given the element types of its input, weights and result.
+    fn layer([input, element, result]: [&str; 3], weights: &[&str]) -> String {
+        let depth = weights.len();
+        let values = weights.join(",");
+        format!(
+            "%x: {input}[{depth}] = input
+            %w: {element}[1,{depth}] = const values=[{values}]
+            %b: {result}[1] = const values=[7]
+            %y: {result}[1] = matmul %x, %w, %b
+            output %y"
+        )
+    }
+
+    const FLOATS: [&str; 3] = ["f32"; 3];
+
+    #[test]
+    fn denormals_become_zero_only_beside_an_ordinary_weight() {
+        let pass = each_node(flush_denormals);
+        assert_rewrites(
+            pass,
+            &layer(FLOATS, &["1e-40", "2"]),
+            &layer(FLOATS, &["0", "2"]),
+        );
+        assert_keeps(pass, &layer(FLOATS, &["1e-40", "1e-30"]));
+    }
+
+    #[test]
+    fn only_large_and_exact_weights_become_f16() {
+        let pass = each_node(store_as_f16);
+        let mut weights = vec!["1"; 1 << 16];
+        assert_rewrites(
+            pass,
+            &layer(FLOATS, &weights),
+            &layer(["f32", "f16", "f32"], &weights),
+        );
+        assert_keeps(pass, &layer(FLOATS, &weights[..4]));
+        weights[9] = "0.1";
+        assert_keeps(pass, &layer(FLOATS, &weights));
+    }
+
+    #[test]
+    fn sums_narrow_unless_they_could_overflow() {
+        const WIDE: [&str; 3] = ["i16", "i8", "i64"];
+        assert_rewrites(
+            each_node(narrow_sums),
+            &layer(WIDE, &["1", "2"]),
+            "%x: i16[2] = input
+            %w: i8[1,2] = const values=[1, 2]
+            %zero: i32[1] = const values=[0]
+            %sum: i32[1] = matmul %x, %w, %zero
+            %b: i64[1] = const values=[7]
+            %flat: i64[1] = reshape %b
+            %y: i64[1] = map %sum, %flat { wide(x0) + x1 }
+            output %y",
+        );
+        assert_keeps(each_node(narrow_sums), &layer(WIDE, &["-128"; 512]));
+    }
 }

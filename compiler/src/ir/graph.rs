@@ -6,7 +6,7 @@ use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::visit::{EdgeRef, NodeIndexable};
 
-use super::{Data, ElementType, Op, OpenDimension, TensorType, signed_strides};
+use super::{Data, Op, OpenDimension, TensorType, signed_strides};
 use crate::limits::shortened;
 
 pub type NodeId = NodeIndex;
@@ -235,6 +235,10 @@ impl Graph {
         }
     }
 
+    pub fn is_constant(&self, value: Value) -> bool {
+        self.constant(value).is_some()
+    }
+
     /// The name and value of each input, in order.
     pub fn inputs(&self) -> Vec<(&str, Value)> {
         self.inputs
@@ -282,6 +286,16 @@ impl Graph {
                 result: edge.weight().result,
             })
             .collect()
+    }
+
+    /// The first operand of a node that has one.
+    pub fn first_operand(&self, id: NodeId) -> Value {
+        self.operands(id)[0]
+    }
+
+    /// Whether `value` is read more than once, by one node or by several.
+    pub fn is_shared(&self, value: Value) -> bool {
+        self.uses(value).nth(1).is_some()
     }
 
     /// Each node that reads `value`, with the number of that operand.
@@ -381,10 +395,14 @@ impl Graph {
         value
     }
 
-    /// Whether this is a convolution or matrix product whose result is its sum.
+    /// [`Self::add_before`] for a constant.
+    pub fn add_constant_before(&mut self, reader: NodeId, data: Data, ty: TensorType) -> Value {
+        self.add_before(reader, Op::Constant(data), &[], ty)
+    }
+
+    /// Whether this is a linear layer that [is wide](super::LinearLayer::is_wide).
     pub fn is_wide_layer(&self, id: NodeId) -> bool {
-        self.dag[id].op.epilogue().is_some()
-            && self.ty(self.operands(id)[0]).element == ElementType::I16
+        self.linear_layer(id).is_some_and(|layer| layer.is_wide())
     }
 
     /// The multiply-accumulates of a convolution or matrix product, counting padding.

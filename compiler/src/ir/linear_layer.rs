@@ -16,6 +16,30 @@ pub struct LinearLayer<'a> {
     pub residual: Option<Value>,
 }
 
+/// The operands of a [`LinearLayer`] without a borrow of the graph, for a pass that changes them.
+#[derive(Clone, Copy)]
+pub struct LayerOperands {
+    pub input: Value,
+    pub weights: Value,
+    pub bias: Value,
+    pub residual: Option<Value>,
+}
+
+impl LayerOperands {
+    /// Positions among the node's operands.
+    pub const INPUT: usize = 0;
+    pub const WEIGHTS: usize = 1;
+    pub const BIAS: usize = 2;
+    pub const RESIDUAL: usize = 3;
+
+    /// In the order of the node's operands.
+    pub fn to_vec(self) -> Vec<Value> {
+        let mut operands = vec![self.input, self.weights, self.bias];
+        operands.extend(self.residual);
+        operands
+    }
+}
+
 impl Graph {
     /// `None` for any other kind of node.
     pub fn linear_layer(&self, node: NodeId) -> Option<LinearLayer<'_>> {
@@ -25,21 +49,33 @@ impl Graph {
         Some(LinearLayer {
             graph: self,
             node,
-            conv: if let Op::Conv(conv) = op {
-                Some(conv)
-            } else {
-                None
+            conv: match op {
+                Op::Conv(conv) => Some(conv),
+                _ => None,
             },
             epilogue,
-            input: operands[0],
-            weights: operands[1],
-            bias: operands[2],
-            residual: operands.get(3).copied(),
+            input: operands[LayerOperands::INPUT],
+            weights: operands[LayerOperands::WEIGHTS],
+            bias: operands[LayerOperands::BIAS],
+            residual: operands.get(LayerOperands::RESIDUAL).copied(),
         })
     }
 }
 
 impl<'a> LinearLayer<'a> {
+    pub fn op(&self) -> &'a Op {
+        &self.graph.node(self.node).op
+    }
+
+    pub fn operands(&self) -> LayerOperands {
+        LayerOperands {
+            input: self.input,
+            weights: self.weights,
+            bias: self.bias,
+            residual: self.residual,
+        }
+    }
+
     pub fn result(&self) -> Value {
         self.node.into()
     }
@@ -81,6 +117,12 @@ impl<'a> LinearLayer<'a> {
     /// The rows that share one weight matrix.
     pub fn rows_per_batch(&self) -> usize {
         self.pixels() / self.batches()
+    }
+
+    /// The input channels that each output channel reads at each tap.
+    pub fn group_channels(&self) -> usize {
+        let shape = &self.graph.ty(self.weights).shape;
+        shape[shape.len() - 1]
     }
 
     pub fn groups(&self) -> usize {

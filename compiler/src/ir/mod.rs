@@ -24,7 +24,7 @@ pub use element::ElementType;
 pub use expr::{Bounds, Domain, Expr, Scalar};
 pub use function::{BinaryOp, UnaryOp};
 pub use graph::{Graph, Node, NodeId, Value};
-pub use linear_layer::LinearLayer;
+pub use linear_layer::{LayerOperands, LinearLayer};
 pub use multiplier::Multiplier;
 pub use op::{
     Body, Conv, Epilogue, Fold, Op, Padding, Pool, PoolKind, Requantization, Softmax, View, Window,

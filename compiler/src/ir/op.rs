@@ -133,6 +133,14 @@ impl Op {
         matches!(self, Self::Extension(_) | Self::Check | Self::While(_))
     }
 
+    /// The expression, if it is a map.
+    pub fn as_map(&self) -> Option<&Expr> {
+        match self {
+            Self::Map(expr) => Some(expr),
+            _ => None,
+        }
+    }
+
     pub fn epilogue(&self) -> Option<&Epilogue> {
         match self {
             Self::Conv(Conv { epilogue, .. }) | Self::MatMul(epilogue) => Some(epilogue),
@@ -325,6 +333,13 @@ impl Epilogue {
         clamp: Bounds::NONE,
         residual: None,
     };
+
+    /// The input's zero point, which padding reads as.
+    pub fn input_zero(&self) -> i32 {
+        self.requantization
+            .as_ref()
+            .map_or(0, |requantization| requantization.input_zero)
+    }
 }
 
 /// `rescale(bias + sum (input - input_zero) * (weight - weight_zero)) + output_zero`, where the sum wraps.

@@ -67,6 +67,14 @@ impl TensorType {
         }
     }
 
+    /// Drops a quantization along an axis, which would not survive a change of shape.
+    pub fn without_axis_quantization(mut self) -> Self {
+        if self.per_tensor().is_none() {
+            self.quantization = None;
+        }
+        self
+    }
+
     /// The number of elements. It saturates, so that `check` sees an overflow.
     pub fn count(&self) -> usize {
         self.shape.iter().copied().fold(1, usize::saturating_mul)

@@ -1,107 +1,153 @@
-//! Folds a factor and an offset for each channel into the layer of floats before them: a batch normalization, or a
-//! bias that is a node of its own.
+//! Folds a factor and an offset for each channel into the layer of floats before them: a batch
+//! normalization, or a bias that is a node of its own.
 
 use super::Patch;
 use crate::ir::ElementType::F32;
 use crate::ir::{
-    BinaryOp, Bounds, Data, Epilogue, Expr, Graph, NodeId, Op, Scalar, TensorType, UnaryOp, Value,
+    BinaryOp, Bounds, Data, Epilogue, Expr, Graph, NodeId, Scalar, TensorType, UnaryOp, Value,
 };
 
-/// An expression for one channel as `[factor, offset]`. `constants` has `None` for the layer's own result.
-fn line(expr: &Expr, constants: &[Option<&[f32]>], channel: usize) -> Option<[f64; 2]> {
-    match expr {
-        Expr::Operand(operand) => Some(
-            constants[*operand].map_or([1.0, 0.0], |all| [0.0, all[channel % all.len()].into()]),
-        ),
-        Expr::Literal(Scalar::Float(literal)) => Some([0.0, (*literal).into()]),
-        Expr::Binary(op, left, right) => {
-            match (
-                op,
-                line(left, constants, channel)?,
-                line(right, constants, channel)?,
-            ) {
-                (BinaryOp::Add, [a, b], [c, d]) => Some([a + c, b + d]),
-                (BinaryOp::Sub, [a, b], [c, d]) => Some([a - c, b - d]),
-                (BinaryOp::Mul, line, [0.0, by]) | (BinaryOp::Mul, [0.0, by], line) => {
-                    Some(line.map(|it| it * by))
-                }
-                (BinaryOp::Div, line, [0.0, by]) => Some(line.map(|it| it / by)),
-                _ => None,
-            }
-        }
-        _ => None,
-    }
+/// `factor * x + offset`, where `x` is the layer's result in one channel.
+#[derive(Clone, Copy)]
+struct Line {
+    factor: f64,
+    offset: f64,
+}
+
+/// An operand of the map.
+enum Term<'a> {
+    Layer,
+    /// One number, or one for each channel.
+    Constant(&'a [f32]),
 }
 
 pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    let (Op::Map(expr), inputs) = (&graph.node(id).op, graph.operands(id)) else {
-        return None;
-    };
-    let layer = *inputs
+    let expr = graph.node(id).op.as_map()?;
+    let map_operands = graph.operands(id);
+    let sums = *map_operands
         .iter()
-        .find(|&&input| graph.constant(input).is_none())?;
-    let (op, result) = (&graph.node(layer.node).op, graph.ty(id.into()));
-    let is_linear = [Bounds::NONE, Bounds::FINITE].map(|clamp| Epilogue {
-        clamp,
-        ..Epilogue::NONE
-    });
-    let is_plain = is_linear.contains(op.epilogue()?) && graph.uses(layer).nth(1).is_none();
+        .find(|&&operand| !graph.is_constant(operand))?;
+    let layer = graph.linear_layer(sums.node)?;
+    if !is_linear(layer.epilogue) || graph.is_shared(sums) || graph.ty(sums) != graph.ty(id.into())
+    {
+        return None;
+    }
+    let weights = floats(graph, layer.weights)?;
+    let bias = floats(graph, layer.bias)?;
+
     let (expr, saturation) = match expr {
         Expr::Unary(UnaryOp::Clamp(Bounds::FINITE), inner) => (&**inner, Bounds::FINITE),
         _ => (expr, Bounds::NONE),
     };
-    let mut operands =
-        Some(graph.operands(layer.node)).filter(|_| is_plain && graph.ty(layer) == result)?;
-    let floats = |value: Value| {
-        graph
-            .constant(value)
-            .filter(|_| graph.ty(value).element == F32)
-            .map(Data::elements::<f32>)
-    };
-    let (weights, biases) = (floats(operands[1])?, floats(operands[2])?);
-    let per_channel = |&input: &Value| match graph.ty(input) {
-        _ if input == layer => Some(None),
-        ty => floats(input)
-            .filter(|all| all.len() == 1 || ty.shape.last() == Some(&all.len()))
-            .map(Some),
-    };
-    let constants: Vec<_> = inputs.iter().map(per_channel).collect::<Option<_>>()?;
-    let lines: Vec<_> = (0..biases.len())
-        .map(|channel| line(expr, &constants, channel))
-        .collect::<Option<_>>()?;
-    // A wilder factor could take a weight out of range, and shared weights would be stored twice.
-    let scales = lines.iter().any(|&[factor, _]| factor != 1.0);
-    let is_tame = |&[factor, offset]: &[f64; 2]| factor.abs() < 1e9 && offset.abs() < 1e30;
-    if !lines.iter().all(is_tame) || (scales && graph.uses(operands[1]).nth(1).is_some()) {
+    let mut terms = Vec::new();
+    for operand in map_operands {
+        terms.push(if operand == sums {
+            Term::Layer
+        } else {
+            Term::Constant(per_channel(graph, operand)?)
+        });
+    }
+    let mut lines = Vec::new();
+    for channel in 0..layer.outputs() {
+        lines.push(Line::of(expr, &terms, channel).filter(Line::is_moderate)?);
+    }
+    let changes_weights = lines.iter().any(|line| line.factor != 1.0);
+    // Shared weights would then be stored twice.
+    if changes_weights && graph.is_shared(layer.weights) {
         return None;
     }
 
-    let shifted = biases
-        .iter()
-        .zip(&lines)
-        .map(|(&bias, [factor, offset])| (f64::from(bias) * factor + offset) as f32);
-    let (op, biases, filter) = (
-        op.clamped(saturation)?,
-        Data::new(&shifted.collect::<Vec<_>>()),
-        graph.ty(operands[1]).clone(),
-    );
-    if scales {
-        let mut scaled = weights.to_vec();
-        let depth = graph.linear_layer(layer.node)?.depth();
-        for (row, &[factor, _]) in scaled.chunks_mut(depth).zip(lines.iter().cycle()) {
-            for weight in row {
-                *weight *= factor as f32;
-            }
-        }
-        operands[1] = graph.add_before(id, Op::Constant(Data::new(&scaled)), &[], filter);
+    let op = layer.op().clamped(saturation)?;
+    let mut operands = layer.operands();
+    let bias = shifted_bias(bias, &lines);
+    if changes_weights {
+        let scaled = scaled_weights(weights, layer.depth(), &lines);
+        let ty = graph.ty(layer.weights).clone();
+        operands.weights = graph.add_constant_before(id, scaled, ty);
     }
-    operands[2] = graph.add_before(
-        id,
-        Op::Constant(biases),
-        &[],
-        TensorType::new(F32, [lines.len()]),
-    );
-    Some(Patch { op, operands })
+    operands.bias = graph.add_constant_before(id, bias, TensorType::new(F32, [lines.len()]));
+    Some(Patch::layer(op, operands))
+}
+
+/// Whether it leaves every finite sum as it is.
+fn is_linear(epilogue: &Epilogue) -> bool {
+    epilogue.requantization.is_none()
+        && epilogue.residual.is_none()
+        && [Bounds::NONE, Bounds::FINITE].contains(&epilogue.clamp)
+}
+
+fn floats(graph: &Graph, value: Value) -> Option<&[f32]> {
+    let data = graph.constant(value)?;
+    (graph.ty(value).element == F32).then(|| data.elements())
+}
+
+/// The elements of a constant that varies only along the last axis.
+fn per_channel(graph: &Graph, value: Value) -> Option<&[f32]> {
+    let numbers = floats(graph, value)?;
+    let channels = graph.ty(value).shape.last().copied().unwrap_or(1);
+    (numbers.len() == channels).then_some(numbers)
+}
+
+fn shifted_bias(bias: &[f32], lines: &[Line]) -> Data {
+    let mut shifted = bias.to_vec();
+    for (bias, line) in shifted.iter_mut().zip(lines) {
+        *bias = (f64::from(*bias) * line.factor + line.offset) as f32;
+    }
+    Data::new(&shifted)
+}
+
+fn scaled_weights(weights: &[f32], depth: usize, lines: &[Line]) -> Data {
+    let mut scaled = weights.to_vec();
+    // The channels repeat in each batch.
+    for (filter, line) in scaled.chunks_mut(depth).zip(lines.iter().cycle()) {
+        for weight in filter {
+            *weight *= line.factor as f32;
+        }
+    }
+    Data::new(&scaled)
+}
+
+impl Line {
+    fn new(factor: f64, offset: f64) -> Self {
+        Self { factor, offset }
+    }
+
+    /// `None` if the expression is not linear.
+    fn of(expr: &Expr, terms: &[Term<'_>], channel: usize) -> Option<Self> {
+        match expr {
+            Expr::Operand(operand) => Some(match terms[*operand] {
+                Term::Layer => Self::new(1.0, 0.0),
+                Term::Constant(numbers) => Self::new(0.0, numbers[channel % numbers.len()].into()),
+            }),
+            Expr::Literal(Scalar::Float(literal)) => Some(Self::new(0.0, (*literal).into())),
+            Expr::Binary(op, left, right) => {
+                let left = Self::of(left, terms, channel)?;
+                let right = Self::of(right, terms, channel)?;
+                Self::combined(*op, left, right)
+            }
+            _ => None,
+        }
+    }
+
+    fn combined(op: BinaryOp, a: Self, b: Self) -> Option<Self> {
+        Some(match op {
+            BinaryOp::Add => Self::new(a.factor + b.factor, a.offset + b.offset),
+            BinaryOp::Sub => Self::new(a.factor - b.factor, a.offset - b.offset),
+            BinaryOp::Mul if b.is_constant() => Self::new(a.factor * b.offset, a.offset * b.offset),
+            BinaryOp::Mul if a.is_constant() => Self::new(b.factor * a.offset, b.offset * a.offset),
+            BinaryOp::Div if b.is_constant() => Self::new(a.factor / b.offset, a.offset / b.offset),
+            _ => return None,
+        })
+    }
+
+    fn is_constant(&self) -> bool {
+        self.factor == 0.0
+    }
+
+    /// Larger numbers could make a weight or the bias overflow.
+    fn is_moderate(&self) -> bool {
+        self.factor.abs() < 1e9 && self.offset.abs() < 1e30
+    }
 }
 
 #[cfg(test)]

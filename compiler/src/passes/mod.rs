@@ -1,10 +1,11 @@
-//! Rewrites of the graph that suit every target. They run in a fixed order, and the graph is verified after each. All keep
-//! every result the same, except for the rounding of floats where constants become `f16` or are scaled.
+//! Rewrites of the graph that suit every target. They run in a fixed order, and the graph is
+//! verified after each. None changes a result, except for the rounding of floats where constants
+//! become `f16` or are scaled.
 
 mod affine;
+mod f16_constants;
 mod fold;
 mod fuse;
-mod halve;
 mod maps;
 mod merge;
 mod saturation;
@@ -18,7 +19,7 @@ pub use fold::fold_constants;
 pub use maps::{MapLimits, fuse_maps};
 pub use views::simplify_views;
 
-use crate::ir::{Body, Graph, NodeId, Op, Value, verify};
+use crate::ir::{Body, Graph, LayerOperands, NodeId, Op, Value, verify};
 use crate::{Options, Result};
 
 /// A name for errors, and the rewrite.
@@ -28,11 +29,12 @@ pub type Pass<'a> = (&'static str, &'a dyn Fn(&mut Graph));
 pub fn prepare(graph: &mut Graph, options: &Options, limits: MapLimits) -> Result<Vec<String>> {
     optimize(graph, limits)?;
     let warnings = if options.precision_loss_allowed {
-        halve::halve_constants(graph)
+        f16_constants::store_constants_as_f16(graph)
     } else {
         Vec::new()
     };
-    verify(graph).map(|()| warnings)
+    verify(graph)?;
+    Ok(warnings)
 }
 
 /// The passes that always run.
@@ -40,9 +42,7 @@ pub fn optimize(graph: &mut Graph, limits: MapLimits) -> Result<()> {
     simplify(graph)?;
     run(
         graph,
-        &[("fold factors and offsets", &|graph| {
-            rewrite(graph, affine::fold_affine)
-        })],
+        &[("fold factors and offsets", &each_node(affine::fold_affine))],
     )?;
     fuse(graph, limits)
 }
@@ -63,18 +63,14 @@ pub fn simplify(graph: &mut Graph) -> Result<()> {
     )
 }
 
-/// Its last part, which changes none either.
+/// The last part of [`optimize`], which changes no bit of a result either.
 pub fn fuse(graph: &mut Graph, limits: MapLimits) -> Result<()> {
     run(
         graph,
         &[
-            ("fold padding", &|graph| rewrite(graph, fuse::fuse_border)),
-            ("fuse activations", &|graph| {
-                rewrite(graph, fuse::fuse_clamp)
-            }),
-            ("fuse residuals", &|graph| {
-                rewrite(graph, fuse::fuse_residual)
-            }),
+            ("fold padding", &each_node(fuse::fuse_border)),
+            ("fuse activations", &each_node(fuse::fuse_clamp)),
+            ("fuse residuals", &each_node(fuse::fuse_residual)),
             ("inline numbers", &|graph| {
                 rewrite(graph, |graph, id| maps::inline_numbers(graph, id, limits))
             }),
@@ -93,16 +89,27 @@ pub fn run(graph: &mut Graph, passes: &[Pass<'_>]) -> Result<()> {
             graph.replace(id, Op::While(Body(Arc::new(body))), &graph.operands(id));
         }
     }
-    passes.iter().try_for_each(|(name, pass)| {
+    for (name, pass) in passes {
         pass(graph);
-        verify(graph).map_err(|error| error.within(format_args!("after the pass \"{name}\"")))
-    })
+        verify(graph).map_err(|error| error.within(format_args!("after the pass \"{name}\"")))?;
+    }
+    Ok(())
 }
 
 /// Another way to compute a node's results.
 pub struct Patch {
     pub op: Op,
     pub operands: Vec<Value>,
+}
+
+impl Patch {
+    /// For a convolution or a matrix product.
+    pub fn layer(op: Op, operands: LayerOperands) -> Self {
+        Self {
+            op,
+            operands: operands.to_vec(),
+        }
+    }
 }
 
 /// Offers each node to `rule`, in running order, and applies its patches. A rule may add nodes for
@@ -113,4 +120,9 @@ pub fn rewrite(graph: &mut Graph, mut rule: impl FnMut(&mut Graph, NodeId) -> Op
             graph.replace(id, op, &operands);
         }
     }
+}
+
+/// The pass that [rewrites](rewrite) a graph with `rule`.
+pub fn each_node(rule: fn(&mut Graph, NodeId) -> Option<Patch>) -> impl Fn(&mut Graph) + Copy {
+    move |graph| rewrite(graph, rule)
 }

@@ -1,21 +1,22 @@
 //! Removes the clamps to [`Bounds::FINITE`] that change no result.
 //!
-//! TFLite's float arithmetic saturates, so its importer clamps after each operator. In a fused map, those clamps can
-//! cost more than the arithmetic.
+//! TFLite's float arithmetic saturates, so its importer clamps after each operator. In a fused map,
+//! those clamps can cost more than the arithmetic.
 
 use std::collections::HashMap;
 
 use crate::ir::BinaryOp::{Add, Max, Min, Mul, Sub};
 use crate::ir::UnaryOp::{Abs, Clamp, Erf, Logistic, Sqrt, Tanh};
-use crate::ir::{Bounds, ElementType, Expr, Graph, NodeId, Op, Scalar, Value};
+use crate::ir::{Bounds, ElementType, Expr, Graph, LayerOperands, NodeId, Op, Scalar, Value};
 
-/// No absolute value is greater, though an element may be NaN. Rounding is monotonic, so these add and multiply in `f32`.
+/// An upper bound on the absolute values of a tensor, apart from NaNs. Rounding is monotonic, so
+/// adding and multiplying bounds in `f32` gives bounds again.
 type Magnitude = f32;
 
 const UNBOUNDED: Magnitude = f32::INFINITY;
 
 /// The largest float times this is still far out on the flat ends of a sigmoid.
-const LEAST_FACTOR: f32 = 1e-6;
+const MIN_FACTOR: f32 = 1e-6;
 
 pub(super) fn remove_idle_clamps(graph: &mut Graph) {
     let mut magnitudes: HashMap<Value, Magnitude> = HashMap::new();
@@ -48,10 +49,10 @@ fn simplified(expr: Expr, operands: &[Magnitude]) -> Expr {
     }
 }
 
-/// The argument of a sigmoid, which gives the same for an infinity as for a very large number.
+/// The argument of a sigmoid without its outer clamps. A sigmoid gives the same for an infinity as
+/// for a very large number.
 fn unclamped(argument: Expr) -> Expr {
-    let is_factor =
-        |expr: &Expr| matches!(expr, Expr::Literal(Scalar::Float(it)) if it.abs() >= LEAST_FACTOR);
+    let is_factor = |expr: &Expr| matches!(expr, Expr::Literal(Scalar::Float(factor)) if factor.abs() >= MIN_FACTOR);
     let bare = |expr| match expr {
         Expr::Unary(Clamp(Bounds::FINITE), inner) => *inner,
         other => other,
@@ -66,10 +67,10 @@ fn result_magnitude(graph: &Graph, id: NodeId, operands: &[Magnitude]) -> Magnit
     let op = &graph.node(id).op;
     if let Some(epilogue) = op.epilogue() {
         let sum = clamped(UNBOUNDED, epilogue.clamp);
-        return epilogue
-            .residual
-            .as_ref()
-            .map_or(sum, |addition| magnitude(addition, &[sum, operands[3]]));
+        return match &epilogue.residual {
+            Some(addition) => magnitude(addition, &[sum, operands[LayerOperands::RESIDUAL]]),
+            None => sum,
+        };
     }
     match op {
         Op::Constant(data) => greatest(data.elements::<f32>().iter().map(|element| element.abs())),

@@ -1,189 +1,301 @@
-//! Makes one of two moves of the same elements, and takes reshapes out of the way of fusion.
+//! Merges consecutive views and reshapes, and moves reshapes out of the way of fusion.
 
 use super::Patch;
 use crate::ir::{Graph, NodeId, Op, TensorType, Value, View, dense_strides, signed_strides};
 
-fn behind_reshapes(graph: &Graph, mut value: Value) -> Value {
-    while graph.node(value.node).op == Op::Reshape {
-        value = graph.operands(value.node)[0];
-    }
-    value
-}
-
-fn reshaped(graph: &mut Graph, reader: NodeId, value: Value, shape: &[usize]) -> Value {
-    let source = behind_reshapes(graph, value);
-    let ty = TensorType::new(graph.ty(source).element, shape);
-    if graph.ty(source).shape == shape {
-        source
-    } else {
-        graph.add_before(reader, Op::Reshape, &[source], ty)
-    }
-}
-
-/// Visits each node once, in order, so that what one rule leaves is there for the next node's.
+/// Visits each node once, in order, so that each sees its operands already simplified.
 pub fn simplify_views(graph: &mut Graph) {
     for id in graph.schedule() {
-        for rule in [hoist_map, skip_reshapes, compose, unstack] {
+        for rule in [hoist_map, skip_reshapes, compose_views, unstack] {
             if let Some(Patch { op, operands }) = rule(graph, id) {
                 graph.replace(id, op, &operands);
             }
         }
-        if let (Op::Reshape, &[source]) = (&graph.node(id).op, &graph.operands(id)[..])
-            && source.result == 0
-            && graph.ty(source) == graph.ty(id.into())
-        {
-            graph.redirect(id, source.node);
-        }
+        remove_identity_reshape(graph, id);
     }
 }
 
-/// Reshapes and views count elements, whatever their shape.
+fn remove_identity_reshape(graph: &mut Graph, id: NodeId) {
+    if graph.node(id).op != Op::Reshape {
+        return;
+    }
+    let source = graph.first_operand(id);
+    // Redirecting keeps the number of the result.
+    if source.result == 0 && graph.ty(source) == graph.ty(id.into()) {
+        graph.redirect(id, source.node);
+    }
+}
+
+fn behind_reshapes(graph: &Graph, mut value: Value) -> Value {
+    while graph.node(value.node).op == Op::Reshape {
+        value = graph.first_operand(value.node);
+    }
+    value
+}
+
+/// `value` in another shape, through at most one reshape.
+fn reshaped(graph: &mut Graph, reader: NodeId, value: Value, shape: &[usize]) -> Value {
+    let source = behind_reshapes(graph, value);
+    if graph.ty(source).shape == shape {
+        return source;
+    }
+    let ty = TensorType::new(graph.ty(source).element, shape);
+    graph.add_before(reader, Op::Reshape, &[source], ty)
+}
+
+/// A reshape or a view ignores its operand's shape, so it can read past any reshapes.
 fn skip_reshapes(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    let op = Some(&graph.node(id).op).filter(|op| matches!(op, Op::Reshape | Op::View(_)))?;
-    let (operand, source) = (
-        graph.operands(id)[0],
-        behind_reshapes(graph, graph.operands(id)[0]),
-    );
+    let op = &graph.node(id).op;
+    if !matches!(op, Op::Reshape | Op::View(_)) {
+        return None;
+    }
+    let operand = graph.first_operand(id);
+    let source = behind_reshapes(graph, operand);
     (source != operand).then(|| Patch {
         op: op.clone(),
         operands: vec![source],
     })
 }
 
-/// Has a map work in the shape of the layer or map before it, which can then absorb it.
+/// Moves a map in front of the reshape that separates it from a layer, a pool or another map, so
+/// that the two can fuse.
 fn hoist_map(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    let (Op::Map(expr), operands) = (&graph.node(id).op, graph.operands(id)) else {
-        return None;
-    };
+    let expr = graph.node(id).op.as_map()?;
+    let operands = graph.operands(id);
     let result = graph.ty(id.into());
-    let is_made = |&(operand, source): &(Value, Value)| {
-        source != operand
-            && graph.ty(source).count() == result.count()
-            && matches!(
-                graph.node(source.node).op,
-                Op::Conv(_) | Op::MatMul(_) | Op::Pool(_) | Op::Map(_)
-            )
-    };
-    let (_, source) = operands
-        .iter()
-        .map(|&operand| (operand, behind_reshapes(graph, operand)))
-        .find(is_made)?;
-    let shape = graph.ty(source).shape.clone();
-    let units = |shape: &[usize]| {
-        shape
-            .iter()
-            .rev()
-            .take_while(|&&extent| extent == 1)
-            .count()
-    };
-    let new_shape = |(index, &operand): (usize, &Value)| match graph.ty(operand) {
-        ty if expr.picked_axis(index).is_some() || !ty.element.is_native() => None,
-        ty if ty.count() == result.count() => Some(shape.clone()),
-        ty if ty.count() == 1 => Some(Vec::new()),
-        // A number for each channel, which is the innermost axis of both shapes.
-        ty => {
-            let innermost = |shape: &[usize]| (units(shape), shape[shape.len() - 1 - units(shape)]);
-            let is_inner = [innermost(&ty.shape), innermost(&result.shape)]
-                == [(units(&ty.shape), ty.count()); 2];
-            (is_inner && shape.last() == Some(&ty.count())).then(|| vec![ty.count()])
+    let producer = operands.iter().find_map(|&operand| {
+        let source = behind_reshapes(graph, operand);
+        let op = &graph.node(source.node).op;
+        let can_fuse = matches!(op, Op::Conv(_) | Op::MatMul(_) | Op::Pool(_) | Op::Map(_));
+        let is_whole = graph.ty(source).count() == result.count();
+        (source != operand && can_fuse && is_whole).then_some(source)
+    })?;
+    let shape = &graph.ty(producer).shape;
+
+    let mut operand_shapes = Vec::new();
+    for (index, &operand) in operands.iter().enumerate() {
+        if expr.picked_axis(index).is_some() {
+            return None;
         }
-    };
-    let shapes: Vec<_> = operands
-        .iter()
-        .enumerate()
-        .map(new_shape)
-        .collect::<Option<_>>()?;
-    let ty = TensorType {
-        quantization: result.per_tensor().and(result.quantization.clone()),
-        ..result.reshaped(shape)
-    };
+        operand_shapes.push(hoisted_shape(graph.ty(operand), result, shape)?);
+    }
     let op = Op::Map(expr.clone());
-    let operands: Vec<_> = operands
-        .into_iter()
-        .zip(shapes)
-        .map(|(operand, shape)| reshaped(graph, id, operand, &shape))
-        .collect();
+    let ty = result.reshaped(shape.clone()).without_axis_quantization();
+    let mut hoisted_operands = Vec::new();
+    for (operand, shape) in operands.into_iter().zip(operand_shapes) {
+        hoisted_operands.push(reshaped(graph, id, operand, &shape));
+    }
     Some(Patch {
         op: Op::Reshape,
-        operands: vec![graph.add_before(id, op, &operands, ty)],
+        operands: vec![graph.add_before(id, op, &hoisted_operands, ty)],
     })
 }
 
-/// A view of a view, where each axis of the second stays within one of the first.
-fn compose(graph: &mut Graph, id: NodeId) -> Option<Patch> {
+/// The shape that a map's operand needs if the map makes `new_shape` in place of `result`.
+fn hoisted_shape(
+    operand: &TensorType,
+    result: &TensorType,
+    new_shape: &[usize],
+) -> Option<Vec<usize>> {
+    let count = operand.count();
+    if !operand.element.is_native() {
+        return None;
+    }
+    if count == result.count() {
+        return Some(new_shape.to_vec());
+    }
+    if count == 1 {
+        return Some(Vec::new());
+    }
+    // What is left is a number for each channel, if the channels are innermost in both shapes.
+    let channel_axis = innermost_axis(&operand.shape)?;
+    let is_per_channel = channel_axis.extent == count
+        && innermost_axis(&result.shape) == Some(channel_axis)
+        && new_shape.last() == Some(&count);
+    is_per_channel.then(|| vec![count])
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Axis {
+    /// The last axis is 0, as broadcasting aligns them.
+    from_end: usize,
+    extent: usize,
+}
+
+/// The last axis with more than one element.
+fn innermost_axis(shape: &[usize]) -> Option<Axis> {
+    let axis = shape.iter().rposition(|&extent| extent > 1)?;
+    Some(Axis {
+        from_end: shape.len() - 1 - axis,
+        extent: shape[axis],
+    })
+}
+
+/// Makes one view of a view of a view.
+fn compose_views(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let Op::View(outer) = &graph.node(id).op else {
         return None;
     };
-    let (between, shape) = (graph.operands(id)[0], &graph.ty(id.into()).shape);
+    let between = graph.first_operand(id);
     let Op::View(inner) = &graph.node(between.node).op else {
         return None;
     };
-    // A slice of what is there anyway costs nothing.
-    if graph.slice_offset(id).is_some() && graph.uses(between).nth(1).is_some() {
+    // A contiguous slice of a tensor that is made anyway costs nothing.
+    if graph.slice_offset(id).is_some() && graph.is_shared(between) {
         return None;
     }
-    let (extents, source) = (&graph.ty(between).shape, graph.operands(between.node)[0]);
-    let pitches = dense_strides(extents);
-    let mut reached: Vec<_> = pitches
-        .iter()
-        .zip(extents)
-        .map(|(pitch, extent)| outer.offset / pitch % extent)
-        .collect();
-    let start: isize = reached
-        .iter()
-        .zip(&inner.strides)
-        .map(|(&index, stride)| index as isize * stride)
-        .sum();
+    let result = graph.ty(id.into());
+    let source = graph.first_operand(between.node);
+    let view = composed(inner, &graph.ty(between).shape, outer, &result.shape)?;
+    let is_identity =
+        view.strides == signed_strides(&result.shape) && graph.ty(source).count() == result.count();
+    Some(Patch {
+        op: if is_identity {
+            Op::Reshape
+        } else {
+            Op::View(view)
+        },
+        operands: vec![source],
+    })
+}
+
+/// `inner` followed by `outer`, if each axis of `outer` runs forward within one axis of `inner`.
+fn composed(
+    inner: &View,
+    inner_shape: &[usize],
+    outer: &View,
+    outer_shape: &[usize],
+) -> Option<View> {
+    let pitches = dense_strides(inner_shape);
+    let mut offset = inner.offset.cast_signed();
+    // Along each axis of `inner`, the highest index that `outer` reaches so far.
+    let mut reached = Vec::new();
+    for (axis, &extent) in inner_shape.iter().enumerate() {
+        let start = outer.offset / pitches[axis] % extent;
+        offset += start.cast_signed() * inner.strides[axis];
+        reached.push(start);
+    }
     let mut strides = Vec::new();
-    for (&extent, &stride) in shape.iter().zip(&outer.strides) {
+    for (&extent, &stride) in outer_shape.iter().zip(&outer.strides) {
         if extent == 1 || stride == 0 {
             strides.push(0);
             continue;
         }
         let stride = usize::try_from(stride).ok()?;
-        let axis = pitches
-            .iter()
-            .position(|&pitch| pitch <= stride)
-            .filter(|&axis| stride % pitches[axis] == 0)?;
-        reached[axis] += (extent - 1) * (stride / pitches[axis]);
-        (reached[axis] < extents[axis]).then_some(())?;
-        strides.push(inner.strides[axis] * (stride / pitches[axis]) as isize);
+        let axis = pitches.iter().position(|&pitch| pitch <= stride)?;
+        let step = stride / pitches[axis];
+        reached[axis] += (extent - 1) * step;
+        if stride % pitches[axis] != 0 || reached[axis] >= inner_shape[axis] {
+            return None;
+        }
+        strides.push(inner.strides[axis] * step.cast_signed());
     }
-    let is_whole =
-        strides == signed_strides(shape) && graph.ty(source).count() == graph.ty(id.into()).count();
-    let view = Op::View(View {
-        offset: inner.offset.checked_add_signed(start)?,
+    Some(View {
+        offset: usize::try_from(offset).ok()?,
         strides,
-    });
-    Some(Patch {
-        op: if is_whole { Op::Reshape } else { view },
-        operands: vec![source],
     })
 }
 
-/// A view that takes apart again what was joined side by side, as the heads of attention are. One after the other,
-/// the parts can be made in place.
+/// Turns a view that separates the parts of a side-by-side concat, as attention does with its
+/// heads, into a concat along axis 0. The parts of that can be made in place.
 fn unstack(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let Op::View(View { offset: 0, strides }) = &graph.node(id).op else {
         return None;
     };
-    let (joined, [count, rows, len]) = (
-        graph.operands(id)[0],
-        graph.ty(id.into()).dimensions().ok()?,
-    );
-    let (Op::Concat { axis }, parts) = (&graph.node(joined.node).op, graph.operands(joined.node))
-    else {
+    let joined = graph.first_operand(id);
+    let Op::Concat { axis } = graph.node(joined.node).op else {
         return None;
     };
+    let [count, rows, len] = graph.ty(id.into()).dimensions().ok()?;
+    let parts = graph.operands(joined.node);
+    let rows_of = |value| graph.ty(value).shape[..axis].iter().product::<usize>();
+    let is_matrix = |&part: &Value| rows_of(part) == rows && graph.ty(part).count() == rows * len;
     let fits = *strides == [len, count * len, 1].map(usize::cast_signed)
-        && (parts.len(), graph.ty(joined).around(*axis)[0]) == (count, rows)
-        && parts.iter().all(|&part| {
-            graph.ty(part).count() == rows * len && graph.ty(part).around(*axis)[0] == rows
-        })
-        && graph.uses(joined).nth(1).is_none();
-    let part = |part| reshaped(graph, id, part, &[1, rows, len]);
-    fits.then(|| Patch {
+        && parts.len() == count
+        && rows_of(joined) == rows
+        && parts.iter().all(is_matrix);
+    if !fits || graph.is_shared(joined) {
+        return None;
+    }
+    let stacked = parts
+        .into_iter()
+        .map(|part| reshaped(graph, id, part, &[1, rows, len]));
+    Some(Patch {
         op: Op::Concat { axis: 0 },
-        operands: parts.into_iter().map(part).collect(),
+        operands: stacked.collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::passes::testing::{assert_keeps, assert_rewrites};
+
+    #[test]
+    fn a_map_moves_in_front_of_a_reshape_if_its_channels_stay_innermost() {
+        let before = "%x: f32[1,1,3,2] = input
+            %c: f32[2] = input
+            %p: f32[1,1,3,2] = max_pool %x window=[1,1]
+            %r: f32[3,2] = reshape %p
+            %y: f32[3,2] = map %r, %c { x0 + x1 }
+            output %y";
+        let after = "%x: f32[1,1,3,2] = input
+            %c: f32[2] = input
+            %p: f32[1,1,3,2] = max_pool %x window=[1,1]
+            %m: f32[1,1,3,2] = map %p, %c { x0 + x1 }
+            %y: f32[3,2] = reshape %m
+            output %y";
+        assert_rewrites(simplify_views, before, after);
+        assert_keeps(simplify_views, &before.replace("f32[2]", "f32[3,1]"));
+    }
+
+    #[test]
+    fn views_compose_unless_the_second_crosses_an_axis_of_the_first() {
+        let of_transposed = |shape, attributes| {
+            format!(
+                "%x: f32[2,3] = input
+                %t: f32[3,2] = view %x strides=[1,3]
+                %r: f32[6] = reshape %t
+                %y: f32{shape} = view %r {attributes}
+                output %y"
+            )
+        };
+        let identity = "%x: f32[2,3] = input\noutput %x";
+        assert_rewrites(
+            simplify_views,
+            &of_transposed("[2,3]", "strides=[1,2]"),
+            identity,
+        );
+        assert_rewrites(
+            simplify_views,
+            &of_transposed("[2]", "strides=[1] offset=4"),
+            "%x: f32[2,3] = input
+            %y: f32[2] = view %x strides=[3] offset=2
+            output %y",
+        );
+        assert_keeps(
+            simplify_views,
+            "%x: f32[2,3] = input
+            %t: f32[3,2] = view %x strides=[1,3]
+            %y: f32[4] = view %t strides=[1]
+            output %y",
+        );
+    }
+
+    #[test]
+    fn separated_parts_are_stacked_unless_the_concat_is_needed() {
+        let before = "%a: f32[2,3] = input
+            %b: f32[2,3] = input
+            %joined: f32[2,6] = concat %a, %b axis=1
+            %y: f32[2,2,3] = view %joined strides=[3,6,1]
+            output %y";
+        let after = "%a: f32[2,3] = input
+            %b: f32[2,3] = input
+            %a1: f32[1,2,3] = reshape %a
+            %b1: f32[1,2,3] = reshape %b
+            %y: f32[2,2,3] = concat %a1, %b1 axis=0
+            output %y";
+        assert_rewrites(simplify_views, before, after);
+        assert_keeps(simplify_views, &format!("{before}\noutput %joined"));
+    }
 }
