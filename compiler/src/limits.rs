@@ -18,10 +18,10 @@ pub(crate) fn check_operators(count: usize) -> Result<()> {
 /// The inputs, and the outputs, of a model or of a loop.
 const MAX_PORTS: usize = 4096;
 
-/// A concatenation gathers the steps of an unrolled loop.
+/// It is so high because one concat gathers all the iterations of an unrolled loop.
 const MAX_OPERANDS: usize = 16_384;
 
-/// Of one node.
+/// For the operands or the results of one node.
 pub(crate) fn check_operands(count: usize) -> Result<()> {
     ensure!(
         count <= MAX_OPERANDS,
@@ -30,9 +30,11 @@ pub(crate) fn check_operands(count: usize) -> Result<()> {
     Ok(())
 }
 
-/// `weight` says how many operators a node counts for.
+/// Checks the numbers of ports and operators, with those in loops' bodies. `weight` says how many
+/// operators a node counts for.
 pub fn check_graph(graph: &Graph, weight: fn(&Graph, NodeId) -> usize) -> Result<()> {
-    let (mut graphs, mut operators) = (vec![graph], 0_usize);
+    let mut graphs = vec![graph];
+    let mut operators = 0_usize;
     while let Some(graph) = graphs.pop() {
         let ports = graph.inputs().len().max(graph.outputs().len());
         ensure!(
@@ -50,7 +52,8 @@ pub fn check_graph(graph: &Graph, weight: fn(&Graph, NodeId) -> usize) -> Result
     Ok(())
 }
 
-/// Each node of an unrolled operator has a copy of its name. Users look up only those of inputs and outputs.
+/// Cuts a name off, since each node of an unrolled operator has a copy of it. Inputs and outputs
+/// keep more, because users look them up by name.
 pub(crate) fn shortened(name: &str, is_port: bool) -> &str {
     &name[..name.floor_char_boundary(if is_port { 4096 } else { 256 })]
 }
@@ -74,49 +77,56 @@ pub(crate) fn table_len(len: usize) -> Result<usize> {
     Ok(len)
 }
 
-/// The work that folding constants has taken so far, in terms of expressions.
+/// The work that constant folding has done so far, in terms of expressions evaluated.
 #[derive(Default)]
 pub(crate) struct Folding {
     work: u64,
-    is_spent: bool,
+    has_refused: bool,
 }
 
 impl Folding {
-    /// Whether the node can still be evaluated, which then counts as done.
+    const FREE_WORK: u64 = 1 << 25;
+    const WORK_PER_FILE_BYTE: u64 = 32;
+
+    /// Counts the work of evaluating a node, or returns `false` if that would pass the limit.
     pub fn take(&mut self, graph: &Graph, id: NodeId) -> bool {
-        let node = graph.node(id);
-        let touched: u64 = graph
-            .port_types(id)
-            .iter()
-            .map(|ty| ty.count() as u64)
-            .sum();
-        let made = node.results.first().map_or(0, TensorType::count) as u64;
-        let work = match &node.op {
-            Op::Constant(_) | Op::Reshape | Op::Retype => 0,
-            Op::View(_) => node.results[0].bytes() as u64 / 4,
-            Op::Map(expr) => touched + made * expr.terms() as u64,
-            Op::Fold(fold) => touched * fold.expr.terms() as u64,
-            Op::Pool(pool) => {
-                made.saturating_mul(touched.min((pool.window.size[0] * pool.window.size[1]) as u64))
-            }
-            Op::Suppress { .. } => touched.saturating_mul(made),
-            _ => 4 * touched + graph.macs(id),
-        };
-        let total = self.work.saturating_add(work);
-        let fits = total <= (1 << 25) + 32 * graph.file_bytes as u64;
-        if fits {
-            self.work = total;
+        let total = self.work.saturating_add(evaluation_work(graph, id));
+        if total > Self::FREE_WORK + Self::WORK_PER_FILE_BYTE * graph.file_bytes as u64 {
+            self.has_refused = true;
+            return false;
         }
-        self.is_spent |= !fits;
-        fits
+        self.work = total;
+        true
     }
 
     /// Blames the limit for an error that came after it was reached.
     pub fn explain(&self, error: Error) -> Error {
-        if self.is_spent {
+        if self.has_refused {
             Error::new("computing the model's constants is past the limit on folding work")
         } else {
             error
         }
+    }
+}
+
+fn evaluation_work(graph: &Graph, id: NodeId) -> u64 {
+    let node = graph.node(id);
+    let all_elements: u64 = graph
+        .port_types(id)
+        .iter()
+        .map(|ty| ty.count() as u64)
+        .sum();
+    let result_elements = node.results.first().map_or(0, TensorType::count) as u64;
+    match &node.op {
+        Op::Constant(_) | Op::Reshape | Op::Retype => 0,
+        Op::View(_) => node.results[0].bytes() as u64 / 4,
+        Op::Map(expr) => all_elements + result_elements * expr.terms() as u64,
+        Op::Fold(fold) => all_elements * fold.expr.terms() as u64,
+        Op::Pool(pool) => {
+            let [rows, columns] = pool.window.size;
+            result_elements.saturating_mul(all_elements.min((rows * columns) as u64))
+        }
+        Op::Suppress { .. } => all_elements.saturating_mul(result_elements),
+        _ => 4 * all_elements + graph.macs(id),
     }
 }

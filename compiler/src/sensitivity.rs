@@ -1,8 +1,9 @@
 //! Finds the floats that must not carry noise.
 //!
-//! A fast algorithm such as Winograd's leaves an error that is small beside a tensor's largest element, but not
-//! beside each element: an exact zero or an exact count does not survive it. A trained layer is indifferent to that. A
-//! comparison, a rounding, a division, a root or a logarithm can turn it into a result that is simply wrong.
+//! A fast algorithm such as Winograd's leaves *noise*: an error that is small beside a tensor's
+//! largest element, but not beside each element. An exact zero or an exact count does not survive
+//! it. A trained layer is indifferent to that. A comparison, a rounding, a division, a root or a
+//! logarithm can turn it into a result that is simply wrong.
 
 use std::collections::{HashMap, HashSet};
 
@@ -44,55 +45,52 @@ pub fn sensitive_values(graph: &Graph, outputs: Outputs) -> HashSet<Value> {
 
 /// The operands whose noise is still there in a node's result.
 fn passed_on(graph: &Graph, id: NodeId) -> Vec<Value> {
-    let mut operands = graph.operands(id);
-    if is_trained_layer(graph, id) {
-        // Only a residual goes past the weights.
-        operands.drain(..3);
+    match graph.linear_layer(id) {
+        // Only a residual bypasses the weights.
+        Some(layer) if is_trained_layer(graph, id) => layer.residual.into_iter().collect(),
+        _ => graph.operands(id),
     }
-    operands
 }
 
-/// Whether it is a constant that a map reads, and whose magnitudes differ widely within a channel. A quotient that was
-/// worked out at build time is one, and so is its divisor.
+/// Whether it is a constant that a map reads, and whose magnitudes differ widely within a channel.
+/// A quotient that was worked out at build time is one, and so is its divisor.
 fn is_uneven_constant(graph: &Graph, value: Value) -> bool {
-    /// Noise of 1e-5 that grows by less stays near the numerical contract.
-    const WIDEST_SPREAD: f32 = 16.0;
+    /// Noise of 1e-5 that grows by less than this stays near the numerical contract.
+    const MAX_SPREAD: f32 = 16.0;
 
+    let Some(data) = graph.constant(value) else {
+        return false;
+    };
     let ty = graph.ty(value);
     let is_mapped = graph
         .uses(value)
         .any(|(reader, _)| matches!(graph.node(reader).op, Op::Map(_)));
     let is_per_channel = ty.shape.last() == Some(&ty.count());
-    let Some(data) = graph
-        .constant(value)
-        .filter(|_| is_mapped && !is_per_channel && ty.element.domain() == Domain::Float)
-    else {
+    if !is_mapped || is_per_channel || ty.element.domain() != Domain::Float {
         return false;
-    };
-    let magnitudes = data
-        .scalars(ty.element)
-        .into_iter()
-        .map(|element| (f64::from(element) as f32).abs());
-    let least = magnitudes.clone().fold(f32::INFINITY, f32::min);
-    magnitudes.fold(0.0, f32::max) > WIDEST_SPREAD * least
+    }
+    let mut smallest = f32::INFINITY;
+    let mut largest = 0.0_f32;
+    for element in data.scalars(ty.element) {
+        smallest = smallest.min(element.float().abs());
+        largest = largest.max(element.float().abs());
+    }
+    largest > MAX_SPREAD * smallest
 }
 
-/// The values that follow from a division by a computed number. They can be huge, as `1 / (count + 1e-8)` is, and
-/// then magnify the noise of whatever they multiply.
+/// The values that follow from a division by a computed number. They can be huge, as
+/// `1 / (count + 1e-8)` is, and then magnify the noise of whatever they multiply.
 fn quotients(graph: &Graph, schedule: &[NodeId]) -> HashSet<Value> {
     let mut quotients = HashSet::new();
     for &id in schedule {
         let is_quotient = match &graph.node(id).op {
-            Op::Map(expr) => Map::new(graph, id, &quotients).is_quotient(expr),
+            Op::Map(expr) => MapOperands::new(graph, id, &quotients).is_quotient(expr),
             Op::Constant(_) => is_uneven_constant(graph, id.into()),
             _ => {
-                graph
-                    .operands(id)
-                    .iter()
-                    .any(|operand| quotients.contains(operand))
-                    && passed_on(graph, id)
-                        .iter()
-                        .any(|operand| quotients.contains(operand))
+                let has_quotient =
+                    |values: Vec<Value>| values.iter().any(|value| quotients.contains(value));
+                // The first test is the cheaper one.
+                has_quotient(graph.operands(id)) && has_quotient(passed_on(graph, id))
             }
         };
         if is_quotient {
@@ -107,7 +105,7 @@ fn magnified_operands(graph: &Graph, id: NodeId, quotients: &HashSet<Value>) -> 
     match &graph.node(id).op {
         Op::Map(expr) => {
             let mut magnified = Vec::new();
-            Map::new(graph, id, quotients).collect_magnified(expr, &mut magnified);
+            MapOperands::new(graph, id, quotients).collect_magnified(expr, &mut magnified);
             magnified
         }
         Op::Fold(fold) if !fold.is_commutative() && !fold.is_sum() => graph.operands(id),
@@ -117,13 +115,13 @@ fn magnified_operands(graph: &Graph, id: NodeId, quotients: &HashSet<Value>) -> 
 }
 
 /// What is known of a map's operands.
-struct Map<'a> {
+struct MapOperands<'a> {
     graph: &'a Graph,
     operands: Vec<Value>,
     quotients: &'a HashSet<Value>,
 }
 
-impl<'a> Map<'a> {
+impl<'a> MapOperands<'a> {
     fn new(graph: &'a Graph, id: NodeId, quotients: &'a HashSet<Value>) -> Self {
         Self {
             graph,
@@ -168,15 +166,17 @@ impl<'a> Map<'a> {
             _ if self.magnifies(expr) => magnified.extend(self.variables(expr)),
             Expr::Operand(_) | Expr::Literal(_) => {}
             Expr::Unary(_, a) | Expr::Pick { index: a, .. } => self.collect_magnified(a, magnified),
-            Expr::Binary(_, a, b) => [a, b]
-                .iter()
-                .for_each(|part| self.collect_magnified(part, magnified)),
+            Expr::Binary(_, a, b) => {
+                self.collect_magnified(a, magnified);
+                self.collect_magnified(b, magnified);
+            }
             Expr::Select(parts) => {
-                // The branches read whatever a harmless condition does.
-                let skipped = usize::from(self.has_harmless_condition(parts));
-                parts[skipped..]
-                    .iter()
-                    .for_each(|part| self.collect_magnified(part, magnified));
+                let [condition, chosen, otherwise] = &**parts;
+                if !self.has_harmless_condition(parts) {
+                    self.collect_magnified(condition, magnified);
+                }
+                self.collect_magnified(chosen, magnified);
+                self.collect_magnified(otherwise, magnified);
             }
         }
     }
@@ -203,32 +203,36 @@ impl<'a> Map<'a> {
         }
     }
 
-    /// Whether noise cannot make a selection jump: it only tests for NaN, or its branches meet at its threshold as
-    /// those of a leaky ReLU do.
+    /// Whether noise cannot make a selection jump: it only tests for NaN, or its branches meet at
+    /// its threshold as those of a leaky ReLU do.
     fn has_harmless_condition(&self, [condition, chosen, otherwise]: &[Expr; 3]) -> bool {
         match condition {
             Expr::Binary(BinaryOp::Equal, a, b) => a == b,
             Expr::Binary(BinaryOp::Less, tested, threshold)
                 if matches!(**threshold, Expr::Literal(_)) =>
             {
-                // Any other operand is a parameter, such as a slope.
-                let parameter = |operand: usize| {
-                    let domain = self.graph.ty(self.operands[operand]).element.domain();
-                    Scalar::of(domain, 1)
-                };
-                let at_threshold =
-                    [chosen, otherwise].map(|branch| branch.replaced(tested, threshold));
-                let [left, right] = at_threshold
-                    .each_ref()
-                    .map(|it| evaluate_expr(it, &parameter));
-                at_threshold
-                    .iter()
-                    .all(|branch| self.variables(branch).is_empty())
-                    && left.domain() == Domain::Float
-                    && (f64::from(left) - f64::from(right)).abs() <= 1e-4 * f64::from(left).abs()
+                self.are_equal_constants(
+                    &chosen.replaced(tested, threshold),
+                    &otherwise.replaced(tested, threshold),
+                )
             }
             _ => false,
         }
+    }
+
+    /// Whether two expressions read only constants, and are nearly the same float.
+    fn are_equal_constants(&self, a: &Expr, b: &Expr) -> bool {
+        if !self.variables(a).is_empty() || !self.variables(b).is_empty() {
+            return false;
+        }
+        // A constant operand is a parameter, such as a slope, and 1 stands in for it.
+        let one =
+            |operand: usize| Scalar::of(self.graph.ty(self.operands[operand]).element.domain(), 1);
+        let (Scalar::Float(a), Scalar::Float(b)) = (evaluate_expr(a, &one), evaluate_expr(b, &one))
+        else {
+            return false;
+        };
+        (f64::from(a) - f64::from(b)).abs() <= 1e-4 * f64::from(a).abs()
     }
 }
 

@@ -1,18 +1,19 @@
-//! Tells weights that come from training from those that come from a formula, as a blur's or an edge detector's do.
+//! Tells weights that come from training from those that come from a formula, as a blur's or an
+//! edge detector's do.
 //!
-//! A model may rely on what a hand-made filter does exactly: a blur of squares is never negative, and a box filter
-//! counts. Nothing relies on that from a trained layer. In doubt, a layer counts as hand-made.
+//! A model may rely on exactly what a hand-made filter does: a blur of squares is never negative,
+//! and a box filter counts. Nothing relies on that from a trained layer. In doubt, a layer counts
+//! as hand-made.
 
-use crate::ir::float16;
-use crate::ir::{ElementType, Graph, NodeId};
+use crate::ir::{ElementType, Graph, NodeId, float16};
 
 /// A sample of the filters keeps the time independent of their number.
 const SAMPLED_FILTERS: usize = 16;
 
-/// A depthwise layer has one, and a conversion of colours three.
+/// Of the input, for each output. A depthwise layer has one, and a conversion of colours three.
 const MIN_CHANNELS: usize = 8;
 
-/// Even a filter that is rounded to 8 bits has more, if it is long.
+/// A long trained filter has more distinct magnitudes than this, even if rounded to 8 bits.
 const FEW_MAGNITUDES: usize = 16;
 
 /// Whether a node is a layer of floats that mixes many channels with irregular weights.
@@ -25,7 +26,6 @@ pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
     };
     let ty = graph.ty(layer.weights);
     let filters = layer.batches() * layer.outputs();
-    let channels = ty.shape[ty.shape.len() - 1];
     let depth = layer.depth();
     let magnitudes = |filter: usize| -> Vec<f32> {
         let range = filter * depth..(filter + 1) * depth;
@@ -45,19 +45,20 @@ pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
         .step_by(filters.div_ceil(SAMPLED_FILTERS))
         .map(magnitudes)
         .collect();
-    are_trained(&sample, channels)
+    are_trained(&sample, layer.group_channels())
 }
 
 /// Each of the `filters` has the magnitudes of its weights, with `channels` for each tap.
 fn are_trained(filters: &[Vec<f32>], channels: usize) -> bool {
-    let is_trained = |&(index, filter): &(usize, &Vec<f32>)| {
+    let is_irregular = |&index: &usize| {
+        let filter = &filters[index];
         has_many_magnitudes(filter)
             && !is_symmetric(filter, channels)
             && !filters[..index].contains(filter)
     };
-    // Training leaves some filters dead.
-    channels >= MIN_CHANNELS
-        && 2 * filters.iter().enumerate().filter(is_trained).count() >= filters.len()
+    let irregular = (0..filters.len()).filter(is_irregular).count();
+    // Half are enough, since training leaves some filters dead.
+    channels >= MIN_CHANNELS && 2 * irregular >= filters.len()
 }
 
 /// Whole numbers do not count.
@@ -75,7 +76,7 @@ fn has_many_magnitudes(filter: &[f32]) -> bool {
     false
 }
 
-/// Whether its window is the same after half a turn.
+/// Whether its window is the same when rotated by 180 degrees.
 fn is_symmetric(filter: &[f32], channels: usize) -> bool {
     filter.len() > channels && filter.chunks(channels).eq(filter.chunks(channels).rev())
 }

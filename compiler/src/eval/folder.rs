@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use super::evaluate_node;
+use super::{evaluate_node, is_affordable};
 use crate::ir::{Data, Graph, NodeId, Value};
 use crate::limits::Folding;
 
@@ -30,18 +30,23 @@ impl Folder {
             }
             pending.pop();
             if !self.known.contains_key(&id) {
-                let is_due = operands.iter().all(|&operand| self.get(operand).is_some())
-                    && super::is_affordable(graph, id, FREE_BYTES)
-                    && self.folding.take(graph, id);
-                let data: Option<Vec<_>> =
-                    operands.iter().map(|&operand| self.get(operand)).collect();
-                let results = data
-                    .filter(|_| is_due)
-                    .and_then(|data| evaluate_node(graph, id, &data).ok());
+                let results = self.evaluate(graph, id, &operands);
                 self.known.insert(id, results);
             }
         }
         self.get(value).cloned()
+    }
+
+    /// `None` unless all operands are constant and the work is within the limits.
+    fn evaluate(&mut self, graph: &Graph, id: NodeId, operands: &[Value]) -> Option<Vec<Data>> {
+        let mut data = Vec::new();
+        for &operand in operands {
+            data.push(self.get(operand)?.clone());
+        }
+        if !is_affordable(graph, id, FREE_BYTES) || !self.folding.take(graph, id) {
+            return None;
+        }
+        evaluate_node(graph, id, &data.iter().collect::<Vec<_>>()).ok()
     }
 
     fn get(&self, value: Value) -> Option<&Data> {

@@ -2,7 +2,10 @@
 
 use super::integer::{divide_rounding, rescale};
 use super::{Tensor, evaluate_expr};
-use crate::ir::{Conv, Domain, Epilogue, Padding, Pool, PoolKind, Scalar, TensorType, Window};
+use crate::ir::{
+    Conv, Domain, Epilogue, LayerOperands, Padding, Pool, PoolKind, Requantization, Scalar,
+    TensorType, Window,
+};
 
 /// The `[image, row, column, channel]` of each element, in order.
 fn indices(ty: &TensorType) -> impl Iterator<Item = [usize; 4]> {
@@ -19,31 +22,48 @@ fn indices(ty: &TensorType) -> impl Iterator<Item = [usize; 4]> {
 
 impl Tensor<'_> {
     /// The elements from `index` on.
-    fn at(&self, index: [usize; 4]) -> &[Scalar] {
+    fn at(&self, [image, y, x, channel]: [usize; 4]) -> &[Scalar] {
         let shape = &self.ty.shape;
-        &self.values
-            [((index[0] * shape[1] + index[1]) * shape[2] + index[2]) * shape[3] + index[3]..]
+        let pixel = (image * shape[1] + y) * shape[2] + x;
+        &self.values[pixel * shape[3] + channel..]
     }
 
-    /// The taps of the window at `[y, x]` that fall inside the image: their place in the window,
-    /// and in the image.
-    fn taps(&self, window: &Window, position: [usize; 2]) -> Vec<([usize; 2], [usize; 2])> {
-        let [rows, columns] = [0, 1].map(|axis| {
-            let (start, before) = (
-                position[axis] * window.stride[axis],
-                window.padding[axis][0],
-            );
-            let first = before.saturating_sub(start).div_ceil(window.dilation[axis]);
-            let places = (first..window.size[axis])
-                .map(|tap| (tap, start + tap * window.dilation[axis] - before));
-            places
-                .take_while(|&(_, place)| place < self.ty.shape[axis + 1])
-                .collect::<Vec<_>>()
-        });
-        rows.iter()
-            .flat_map(|&(i, y)| columns.iter().map(move |&(j, x)| ([i, j], [y, x])))
+    /// The taps that fall inside the image, for the window of the result's pixel at `position`.
+    fn taps(&self, window: &Window, position: [usize; 2]) -> Vec<Tap> {
+        let rows = self.taps_along(0, window, position[0]);
+        let columns = self.taps_along(1, window, position[1]);
+        let mut taps = Vec::with_capacity(rows.len() * columns.len());
+        for &(window_y, y) in &rows {
+            for &(window_x, x) in &columns {
+                taps.push(Tap {
+                    window_y,
+                    window_x,
+                    y,
+                    x,
+                });
+            }
+        }
+        taps
+    }
+
+    /// Down (axis 0) or across (axis 1): each such tap's index in the window, and in the image.
+    fn taps_along(&self, axis: usize, window: &Window, position: usize) -> Vec<(usize, usize)> {
+        let start = position * window.stride[axis];
+        let [padding, _] = window.padding[axis];
+        let dilation = window.dilation[axis];
+        let first = padding.saturating_sub(start).div_ceil(dilation);
+        let taps = (first..window.size[axis]).map(|tap| (tap, start + tap * dilation - padding));
+        taps.take_while(|&(_, index)| index < self.ty.shape[axis + 1])
             .collect()
     }
+}
+
+/// A place in a window, and the pixel of the image under it.
+struct Tap {
+    window_y: usize,
+    window_x: usize,
+    y: usize,
+    x: usize,
 }
 
 pub(super) fn border(
@@ -64,22 +84,22 @@ pub(super) fn border(
 }
 
 pub(super) fn conv(conv: &Conv, operands: &[Tensor<'_>], result: &TensorType) -> Vec<Scalar> {
-    let (input, weights) = (&operands[0], &operands[1]);
-    let (group_outputs, depth) = (weights.ty.shape[0] / conv.groups, weights.ty.shape[3]);
-    let output = |(index, [image, y, x, channel]): (usize, [usize; 4])| {
-        let first_input = channel / group_outputs * depth;
-        let products = input
-            .taps(&conv.window, [y, x])
-            .into_iter()
-            .flat_map(|([i, j], [y, x])| {
-                input
-                    .at([image, y, x, first_input])
-                    .iter()
-                    .zip(&weights.at([channel, i, j, 0])[..depth])
-            });
-        finish(&conv.epilogue, products, operands, result, index)
-    };
-    indices(result).enumerate().map(output).collect()
+    let layer = Linear::new(&conv.epilogue, operands, result);
+    let Linear { input, weights, .. } = layer;
+    let group_outputs = weights.ty.shape[0] / conv.groups;
+    let group_inputs = weights.ty.shape[3];
+    let mut values = Vec::with_capacity(result.count());
+    for [image, y, x, channel] in indices(result) {
+        let first_input = channel / group_outputs * group_inputs;
+        let taps = input.taps(&conv.window, [y, x]);
+        let pairs = taps.iter().flat_map(|tap| {
+            let pixel = input.at([image, tap.y, tap.x, first_input]);
+            let filter = weights.at([channel, tap.window_y, tap.window_x, 0]);
+            pixel.iter().zip(&filter[..group_inputs])
+        });
+        values.push(layer.output(values.len(), pairs));
+    }
+    values
 }
 
 pub(super) fn matmul(
@@ -87,7 +107,8 @@ pub(super) fn matmul(
     operands: &[Tensor<'_>],
     result: &TensorType,
 ) -> Vec<Scalar> {
-    let (input, weights) = (&operands[0], &operands[1]);
+    let layer = Linear::new(epilogue, operands, result);
+    let Linear { input, weights, .. } = layer;
     let (batches, depth) = match weights.ty.shape[..] {
         [batches, _, depth] => (batches, depth),
         _ => (1, weights.ty.shape[1]),
@@ -98,62 +119,81 @@ pub(super) fn matmul(
     for (rows, matrix) in row_groups.zip(matrices) {
         for row in rows.chunks(depth) {
             for filter in matrix.chunks(depth) {
-                let products = row.iter().zip(filter);
-                values.push(finish(epilogue, products, operands, result, values.len()));
+                values.push(layer.output(values.len(), row.iter().zip(filter)));
             }
         }
     }
     values
 }
 
-/// Element `index` of a layer's result, from its pairs of input and weight.
-fn finish<'a>(
-    epilogue: &Epilogue,
-    products: impl Iterator<Item = (&'a Scalar, &'a Scalar)>,
-    operands: &[Tensor<'_>],
-    result: &TensorType,
-    index: usize,
-) -> Scalar {
-    let channel = index % operands[2].values.len();
-    let bias = operands[2].values[channel];
-    let value = match &epilogue.requantization {
-        None if bias.domain() != Domain::Float => {
-            let sum = products.fold(bias.wide(), |sum, (input, weight)| {
-                sum.wrapping_add(input.wide() * weight.wide())
-            });
-            if bias.domain() == Domain::Wide {
-                Scalar::Wide(sum)
-            } else {
-                Scalar::Int(sum as i32)
+/// What convolutions and matrix products share.
+struct Linear<'a> {
+    epilogue: &'a Epilogue,
+    input: &'a Tensor<'a>,
+    weights: &'a Tensor<'a>,
+    bias: &'a [Scalar],
+    /// Empty if there is none.
+    residual: &'a [Scalar],
+    result: &'a TensorType,
+}
+
+impl<'a> Linear<'a> {
+    fn new(epilogue: &'a Epilogue, operands: &'a [Tensor<'a>], result: &'a TensorType) -> Self {
+        let residual = operands.get(LayerOperands::RESIDUAL);
+        Self {
+            epilogue,
+            input: &operands[LayerOperands::INPUT],
+            weights: &operands[LayerOperands::WEIGHTS],
+            bias: &operands[LayerOperands::BIAS].values,
+            residual: residual.map_or(&[], |residual| &residual.values),
+            result,
+        }
+    }
+
+    /// Element `index` of the result, from its pairs of an input and a weight.
+    fn output(
+        &self,
+        index: usize,
+        pairs: impl Iterator<Item = (&'a Scalar, &'a Scalar)>,
+    ) -> Scalar {
+        let channel = index % self.bias.len();
+        let bias = self.bias[channel];
+        let value = match (&self.epilogue.requantization, bias) {
+            (Some(requantization), _) => {
+                let Requantization {
+                    input_zero,
+                    weight_zero,
+                    output_zero,
+                    ..
+                } = *requantization;
+                let products = pairs.map(|(input, weight)| {
+                    (input.int() - input_zero) * (weight.int() - weight_zero)
+                });
+                let sum = products.fold(bias.int(), i32::wrapping_add);
+                let scaled = rescale(sum, requantization.multiplier(channel));
+                Scalar::Int(scaled.saturating_add(output_zero))
+                    .clamp(self.epilogue.clamp)
+                    .clamp(self.result.element.range().into())
             }
-        }
-        None => {
-            let sum: f64 = products
-                .map(|(&input, &weight)| f64::from(input) * f64::from(weight))
-                .sum();
-            Scalar::Float((sum + f64::from(bias)) as f32).clamp(epilogue.clamp)
-        }
-        Some(q) => {
-            let products = products.map(|(input, weight)| {
-                (input.int() - q.input_zero) * (weight.int() - q.weight_zero)
-            });
-            let sum = products.fold(bias.int(), i32::wrapping_add);
-            let value =
-                Scalar::Int(rescale(sum, q.multiplier(channel)).saturating_add(q.output_zero));
-            value
-                .clamp(epilogue.clamp)
-                .clamp(result.element.range().into())
-        }
-    };
-    match &epilogue.residual {
-        Some(expr) => evaluate_expr(expr, &|term| {
-            if term == 0 {
-                value
-            } else {
-                operands[3].values[index]
+            (None, Scalar::Float(bias)) => {
+                let products = pairs.map(|(&input, &weight)| f64::from(input) * f64::from(weight));
+                let sum = products.sum::<f64>() + f64::from(bias);
+                Scalar::Float(sum as f32).clamp(self.epilogue.clamp)
             }
-        }),
-        None => value,
+            // A wide layer's sum wraps in the type of its bias.
+            (None, _) => {
+                let products = pairs.map(|(input, weight)| input.wide() * weight.wide());
+                let sum = products.fold(bias.wide(), i64::wrapping_add);
+                match bias {
+                    Scalar::Wide(_) => Scalar::Wide(sum),
+                    _ => Scalar::Int(sum as i32),
+                }
+            }
+        };
+        match &self.epilogue.residual {
+            Some(sum) => evaluate_expr(sum, &|term| [value, self.residual[index]][term]),
+            None => value,
+        }
     }
 }
 
@@ -162,7 +202,7 @@ pub(super) fn pool(pool: &Pool, input: &Tensor<'_>, result: &TensorType) -> Vec<
         let taps = input.taps(&pool.window, [y, x]);
         let values = taps
             .iter()
-            .map(|&(_, [y, x])| input.at([image, y, x, channel])[0]);
+            .map(|tap| input.at([image, tap.y, tap.x, channel])[0]);
         let pooled = match (pool.kind, result.element.domain()) {
             (PoolKind::Max, Domain::Float) => {
                 let is_nan = pool.keeps_nan && values.clone().any(|value| value.float().is_nan());

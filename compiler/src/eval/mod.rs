@@ -3,6 +3,7 @@
 //! It folds constants and is the oracle of the tests. It shares no code with the back ends, or
 //! their faults would cancel. Floats are summed in `f64`, so that a back end's drift shows.
 
+mod elements;
 mod folder;
 pub mod integer;
 mod layers;
@@ -12,14 +13,12 @@ mod softmax;
 
 use std::collections::HashMap;
 
-use bytemuck::Pod;
 pub use folder::Folder;
 pub use scalar::{evaluate_expr, evaluate_picking};
 pub(crate) use softmax::estimate_inverse;
 
 use crate::error::ensure;
-use crate::ir::{Body, Data, Graph, NodeId, Op, Scalar, TensorType, Value, View};
-use crate::nest::Access;
+use crate::ir::{Body, Data, Graph, NodeId, Op, Scalar, TensorType, Value};
 use crate::{Error, Result};
 
 /// The first run of a verified graph, on the bytes of its inputs.
@@ -42,18 +41,18 @@ pub fn evaluate_next(
     );
     let mut values: HashMap<Value, Data> = HashMap::new();
     for ((name, value), bytes) in ports.into_iter().zip(inputs) {
-        let (expected, found) = (graph.ty(value).bytes(), bytes.as_ref().len());
+        let expected = graph.ty(value).bytes();
+        let found = bytes.as_ref().len();
         ensure!(
             found == expected,
             "input {name:?} has {found} bytes, expected {expected}"
         );
         values.insert(value, Data::new(bytes.as_ref()));
     }
-    for (index, (state, _)) in graph.states().into_iter().enumerate() {
-        values.insert(
-            state,
-            stored.get(index).unwrap_or(graph.initial(state)).clone(),
-        );
+    let states = graph.states();
+    for (index, &(state, _)) in states.iter().enumerate() {
+        let data = stored.get(index).unwrap_or(graph.initial(state));
+        values.insert(state, data.clone());
     }
     for id in graph.schedule() {
         if !graph.node(id).op.is_source() {
@@ -66,20 +65,20 @@ pub fn evaluate_next(
             values.extend(graph.results(id).zip(results));
         }
     }
-    *stored = graph
-        .states()
+    *stored = states
         .iter()
         .map(|(_, next)| values[next].clone())
         .collect();
-    Ok(graph
-        .outputs()
+    let outputs = graph.outputs();
+    Ok(outputs
         .iter()
         .map(|(_, value)| values[value].clone())
         .collect())
 }
 
 /// Whether to evaluate a node while compiling. The evaluator is slow, so heavy layers are left for
-/// run time. Folding may widen data, as dequantizing does, but a broadcast past `free_bytes` stays a loop.
+/// run time. Folding may widen data, as dequantizing does, but a broadcast to more than
+/// `free_bytes` stays a loop.
 pub fn is_affordable(graph: &Graph, id: NodeId, free_bytes: usize) -> bool {
     const MAX_MACS: u64 = 1 << 22;
     const MAX_GROWTH: usize = 4;
@@ -90,12 +89,13 @@ pub fn is_affordable(graph: &Graph, id: NodeId, free_bytes: usize) -> bool {
         .map(|value| graph.ty(value).bytes())
         .sum();
     let written: usize = graph.node(id).results.iter().map(TensorType::bytes).sum();
-    let is_stored = graph.constant(id.into()).is_some();
-    let may_never_end = matches!(graph.node(id).op, Op::While(_));
-    is_stored
-        || (!may_never_end
-            && graph.macs(id) <= MAX_MACS
-            && written <= read.saturating_mul(MAX_GROWTH).max(free_bytes))
+    match graph.node(id).op {
+        Op::Constant(_) => true,
+        Op::While(_) => false,
+        _ => {
+            graph.macs(id) <= MAX_MACS && written <= read.saturating_mul(MAX_GROWTH).max(free_bytes)
+        }
+    }
 }
 
 /// The results of one node.
@@ -136,65 +136,13 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
             )));
         }
         Op::Check => return Ok(vec![operands[0].clone()]),
-        Op::While(body) => {
-            let mut carried: Vec<_> = operands.iter().copied().cloned().collect();
-            for turn in 0.. {
-                if carried[0].bytes() == [0] {
-                    break;
-                }
-                ensure!(
-                    turn < Body::MAX_ITERATIONS,
-                    "{:?}: {}",
-                    node.name,
-                    Body::ENDLESS
-                );
-                carried = evaluate(
-                    &body.0,
-                    &carried[1..].iter().map(Data::bytes).collect::<Vec<_>>(),
-                )?;
-            }
-            return Ok(carried.split_off(1));
-        }
-        Op::Map(expr) => {
-            let access = |(index, value)| {
-                Access::broadcast(graph, value, expr.picked_axis(index), &result.shape)
-            };
-            let (tensors, accesses): (_, Vec<_>) = (
-                tensors(),
-                graph
-                    .operands(id)
-                    .into_iter()
-                    .enumerate()
-                    .map(access)
-                    .collect(),
-            );
-            let places: Vec<_> = accesses
-                .iter()
-                .map(|access| places(&result.shape, 0, &access.strides))
-                .collect();
-            let element = |at: usize| {
-                evaluate_picking(expr, &|operand, index| {
-                    tensors[operand].values[places[operand][at] + accesses[operand].picked(index)]
-                })
-            };
-            (0..result.count()).map(element).collect()
-        }
-        Op::View(view) => {
-            let moved = match result.element.size() {
-                1 => moved::<u8>(operands[0], view, &result.shape),
-                2 => moved::<u16>(operands[0], view, &result.shape),
-                4 => moved::<u32>(operands[0], view, &result.shape),
-                _ => moved::<u64>(operands[0], view, &result.shape),
-            };
-            return Ok(vec![moved]);
-        }
+        Op::While(body) => return run_loop(&node.name, &body.0, operands),
+        Op::View(view) => return Ok(vec![elements::view(view, operands[0], result)]),
+        Op::Map(expr) => elements::map(expr, &tensors(), result),
         Op::Concat { axis } => rows::concat(*axis, &tensors(), result),
         Op::Fold(fold) => rows::fold(fold, &tensors()[0]),
         Op::TopK => rows::top_k(&tensors()[0], result.shape[result.shape.len() - 1]),
-        Op::Suppress { overlap } => {
-            let tensors = tensors();
-            rows::suppress(*overlap, [&tensors[0], &tensors[1]], result.shape[1])
-        }
+        Op::Suppress { overlap } => rows::suppress(*overlap, &tensors(), result.shape[1]),
         Op::Border { padding, zero } => layers::border(&tensors()[0], *padding, *zero, result),
         Op::Conv(conv) => layers::conv(conv, &tensors(), result),
         Op::MatMul(epilogue) => layers::matmul(epilogue, &tensors(), result),
@@ -204,42 +152,34 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
     Ok(vec![Data::from_scalars(result.element, values.into_iter())])
 }
 
+/// `operands` are the condition and then the carried values, as the body's outputs are.
+fn run_loop(name: &str, body: &Graph, operands: &[&Data]) -> Result<Vec<Data>> {
+    let mut condition = operands[0].clone();
+    let mut carried: Vec<_> = operands[1..].iter().copied().cloned().collect();
+    let mut iterations = 0;
+    while condition.bytes() != [0] {
+        ensure!(
+            iterations < Body::MAX_ITERATIONS,
+            "{name:?}: {}",
+            Body::ENDLESS
+        );
+        iterations += 1;
+        let inputs: Vec<_> = carried.iter().map(Data::bytes).collect();
+        carried = evaluate(body, &inputs)?;
+        condition = carried.remove(0);
+    }
+    Ok(carried)
+}
+
+/// An operand, decoded.
 struct Tensor<'a> {
     ty: &'a TensorType,
     values: Vec<Scalar>,
 }
 
-/// As bits and in a plain loop, since views carry most of a model's weights and this is not optimized.
-fn moved<T: Pod>(data: &Data, view: &View, shape: &[usize]) -> Data {
-    let (source, outer) = (data.elements::<T>(), shape.len().saturating_sub(1));
-    let (len, stride) = shape
-        .last()
-        .map_or((1, 0), |&len| (len, view.strides[outer]));
-    let mut elements = vec![T::zeroed(); shape.iter().product()];
-    for (row, start) in
-        elements
-            .chunks_mut(len)
-            .zip(places(&shape[..outer], view.offset, &view.strides))
-    {
-        let mut place = start as isize;
-        for element in row {
-            *element = source[place as usize];
-            place = place.wrapping_add(stride);
-        }
+impl Tensor<'_> {
+    /// Along the last axis.
+    fn rows(&self) -> impl Iterator<Item = &[Scalar]> {
+        self.values.chunks(self.ty.shape[self.ty.shape.len() - 1])
     }
-    Data::new(&elements)
-}
-
-/// The element of an operand that each element of a result reads.
-fn places(shape: &[usize], start: usize, strides: &[isize]) -> Vec<usize> {
-    let mut places = vec![start];
-    for (&extent, stride) in shape.iter().zip(strides).filter(|(extent, _)| **extent > 1) {
-        let along = |outer: &usize| (0..extent).zip(std::iter::repeat(*outer));
-        places = places
-            .iter()
-            .flat_map(along)
-            .map(|(index, outer)| outer.wrapping_add_signed(index as isize * stride))
-            .collect();
-    }
-    places
 }

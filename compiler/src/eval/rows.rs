@@ -4,14 +4,15 @@ use super::{Tensor, evaluate_expr};
 use crate::ir::{Domain, Fold, Scalar, TensorType};
 
 pub(super) fn concat(axis: usize, parts: &[Tensor<'_>], result: &TensorType) -> Vec<Scalar> {
-    let run = |part: &Tensor<'_>| part.ty.shape[axis..].iter().product();
-    let mut runs: Vec<_> = parts
+    // A block is what a part adds for one index of the axes before `axis`.
+    let block_len = |part: &Tensor<'_>| part.ty.shape[axis..].iter().product();
+    let mut blocks: Vec<_> = parts
         .iter()
-        .map(|part| part.values.chunks(run(part)).cycle())
+        .map(|part| part.values.chunks(block_len(part)).cycle())
         .collect();
     let mut values = Vec::new();
     while values.len() < result.count() {
-        values.extend(runs.iter_mut().filter_map(Iterator::next).flatten());
+        values.extend(blocks.iter_mut().filter_map(Iterator::next).flatten());
     }
     values
 }
@@ -25,11 +26,7 @@ pub(super) fn fold(fold: &Fold, input: &Tensor<'_>) -> Vec<Scalar> {
             .map(|sum| Scalar::Float(sum as f32))
             .collect();
     }
-    let step = |so_far, next| {
-        evaluate_expr(&fold.expr, &|operand| {
-            if operand == 0 { so_far } else { next }
-        })
-    };
+    let step = |so_far, next| evaluate_expr(&fold.expr, &|operand| [so_far, next][operand]);
     fold_with(fold, input.ty, &input.values, step)
 }
 
@@ -44,7 +41,9 @@ fn fold_with<T: Copy>(
     for block in elements.chunks(len * inner) {
         let mut so_far = block[..inner].to_vec();
         for row in block.chunks(inner).skip(1) {
-            values.extend(so_far.iter().filter(|_| fold.scan));
+            if fold.scan {
+                values.extend(&so_far);
+            }
             for (so_far, &next) in so_far.iter_mut().zip(row) {
                 *so_far = step(*so_far, next);
             }
@@ -69,46 +68,63 @@ pub(super) fn top_k(input: &Tensor<'_>, k: usize) -> Vec<Scalar> {
             .take(k)
             .map(|index| Scalar::Int(index as i32))
     };
-    input
-        .values
-        .chunks(input.ty.shape[input.ty.shape.len() - 1])
-        .flat_map(row)
-        .collect()
+    input.rows().flat_map(row).collect()
 }
 
-pub(super) fn suppress(
-    overlap: f32,
-    [boxes, candidates]: [&Tensor<'_>; 2],
-    most: usize,
-) -> Vec<Scalar> {
-    let corners =
-        |index: usize| [0, 1, 2, 3].map(|corner| boxes.values[4 * index + corner].float());
-    let collide = |a: [f32; 4], b: [f32; 4]| {
-        let [first, second] =
-            [a, b].map(|[top, left, bottom, right]| (bottom - top) * (right - left));
-        let side = |axis: usize| (a[axis + 2].min(b[axis + 2]) - a[axis].max(b[axis])).max(0.0);
-        let shared = side(0) * side(1);
-        first > 0.0 && second > 0.0 && shared / (first + second - shared) > overlap
+pub(super) fn suppress(max_overlap: f32, operands: &[Tensor<'_>], max_kept: usize) -> Vec<Scalar> {
+    let [boxes, candidates] = operands else {
+        unreachable!("the verifier found two operands")
     };
-    let row = |row: &[Scalar]| {
-        let mut kept = Vec::new();
+    let boxes: Vec<_> = boxes.rows().map(Rectangle::new).collect();
+    let mut values = Vec::new();
+    for row in candidates.rows() {
+        let mut kept: Vec<usize> = Vec::new();
         let indices = row
             .iter()
             .filter_map(|index| usize::try_from(index.int()).ok());
-        for index in indices.filter(|&index| index < boxes.ty.shape[0]) {
-            if kept.len() < most
-                && !kept
-                    .iter()
-                    .any(|&other| collide(corners(other), corners(index)))
-            {
+        for index in indices.filter(|&index| index < boxes.len()) {
+            let collides = |&other: &usize| boxes[other].overlap(&boxes[index]) > max_overlap;
+            if kept.len() < max_kept && !kept.iter().any(collides) {
                 kept.push(index);
             }
         }
-        (0..most).map(move |place| Scalar::Int(kept.get(place).map_or(-1, |&index| index as i32)))
-    };
-    candidates
-        .values
-        .chunks(candidates.ty.shape[1])
-        .flat_map(row)
-        .collect()
+        values.extend(kept.iter().map(|&index| Scalar::Int(index as i32)));
+        values.extend(vec![Scalar::Int(-1); max_kept - kept.len()]);
+    }
+    values
+}
+
+struct Rectangle {
+    top: f32,
+    left: f32,
+    bottom: f32,
+    right: f32,
+}
+
+impl Rectangle {
+    fn new(corners: &[Scalar]) -> Self {
+        let [top, left, bottom, right] = [0, 1, 2, 3].map(|index| corners[index].float());
+        Self {
+            top,
+            left,
+            bottom,
+            right,
+        }
+    }
+
+    fn area(&self) -> f32 {
+        (self.bottom - self.top) * (self.right - self.left)
+    }
+
+    /// The intersection over the union, or 0 unless both have a positive area.
+    fn overlap(&self, other: &Self) -> f32 {
+        let height = (self.bottom.min(other.bottom) - self.top.max(other.top)).max(0.0);
+        let width = (self.right.min(other.right) - self.left.max(other.left)).max(0.0);
+        let intersection = height * width;
+        if self.area() > 0.0 && other.area() > 0.0 {
+            intersection / (self.area() + other.area() - intersection)
+        } else {
+            0.0
+        }
+    }
 }

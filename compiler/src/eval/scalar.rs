@@ -22,7 +22,14 @@ pub fn evaluate_picking(expr: &Expr, operand: &dyn Fn(usize, i32) -> Scalar) -> 
             (Scalar::Float(a), b) => floats(*op, a, b.float()),
             (a, b) => integers(*op, a, b),
         },
-        Expr::Select(parts) => value(&parts[if value(&parts[0]).int() != 0 { 1 } else { 2 }]),
+        Expr::Select(parts) => {
+            let [condition, chosen, otherwise] = &**parts;
+            value(if value(condition).int() != 0 {
+                chosen
+            } else {
+                otherwise
+            })
+        }
     }
 }
 
@@ -74,11 +81,9 @@ fn floats(op: BinaryOp, a: f32, b: f32) -> Scalar {
 }
 
 fn integers(op: BinaryOp, first: Scalar, second: Scalar) -> Scalar {
-    let (domain, a, b) = (
-        first.domain(),
-        i128::from(first.wide()),
-        i128::from(second.wide()),
-    );
+    let domain = first.domain();
+    let a = i128::from(first.wide());
+    let b = i128::from(second.wide());
     let distance = b.clamp(0, if domain == Domain::Int { 31 } else { 63 });
     let exact = match op {
         BinaryOp::Add => a + b,

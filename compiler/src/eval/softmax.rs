@@ -3,15 +3,13 @@ use super::integer::{divide_rounding, multiply_fractions, shift_rounding};
 use crate::ir::{Scalar, Softmax};
 
 pub(super) fn softmax(kind: Softmax, operands: &[Tensor<'_>]) -> Vec<Scalar> {
-    let logits = &operands[0];
-    let rows = logits
-        .values
-        .chunks(logits.ty.shape[logits.ty.shape.len() - 1]);
+    let rows = operands[0].rows();
     match kind {
         Softmax::Float { beta } => rows.flat_map(|row| float_row(row, beta)).collect(),
-        Softmax::FixedPoint => rows
-            .flat_map(|row| fixed_point_row(row, &operands[1].values))
-            .collect(),
+        Softmax::FixedPoint => {
+            let table = &operands[1].values;
+            rows.flat_map(|row| fixed_point_row(row, table)).collect()
+        }
     }
 }
 

@@ -1,10 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{ElementType, Scalar};
-use crate::extension::Constant;
-use crate::ir::float16;
 use bytemuck::Pod;
+
+use super::{ElementType, Scalar, float16};
+use crate::extension::Constant;
 
 /// The little-endian bytes of a tensor, aligned for any element and cheap to clone.
 #[derive(Clone, PartialEq)]
@@ -55,87 +55,69 @@ impl Data {
 
     pub fn scalars(&self, element: ElementType) -> Vec<Scalar> {
         match element {
-            ElementType::F32 => self
-                .elements()
-                .iter()
-                .map(|&value| Scalar::Float(value))
-                .collect(),
-            ElementType::F16 => self.widened().into_iter().map(Scalar::Float).collect(),
-            ElementType::I32 => self
-                .elements()
-                .iter()
-                .map(|&value| Scalar::Int(value))
-                .collect(),
-            ElementType::I64 => self
-                .elements()
-                .iter()
-                .map(|&value| Scalar::Wide(value))
-                .collect(),
-            ElementType::I16 => self
-                .elements::<i16>()
-                .iter()
-                .map(|&value| Scalar::Int(value.into()))
-                .collect(),
-            ElementType::I8 => self
-                .elements::<i8>()
-                .iter()
-                .map(|&value| Scalar::Int(value.into()))
-                .collect(),
-            ElementType::U8 => self
-                .bytes()
-                .iter()
-                .map(|&value| Scalar::Int(value.into()))
-                .collect(),
+            ElementType::F32 => self.converted(Scalar::Float),
+            ElementType::F16 => self.converted(|bits| Scalar::Float(float16::widen(bits))),
+            ElementType::I64 => self.converted(Scalar::Wide),
+            ElementType::I32 => self.converted(Scalar::Int),
+            ElementType::I16 => self.converted(|value: i16| Scalar::Int(value.into())),
+            ElementType::I8 => self.converted(|value: i8| Scalar::Int(value.into())),
+            ElementType::U8 => self.converted(|value: u8| Scalar::Int(value.into())),
             _ => unreachable!("no built-in operator computes with {element}"),
         }
     }
 
-    /// Elements of `f16`.
-    pub fn widened(&self) -> Vec<f32> {
+    fn converted<T: Pod, U>(&self, convert: fn(T) -> U) -> Vec<U> {
         self.elements()
             .iter()
-            .map(|&bits| float16::widen(bits))
+            .map(|&element| convert(element))
             .collect()
+    }
+
+    /// Elements of `f16`, as `f32`.
+    pub fn widened(&self) -> Vec<f32> {
+        self.converted(float16::widen)
     }
 
     /// The elements of any type, exactly.
     pub fn numbers(&self, element: ElementType) -> Vec<Constant> {
-        let number = |bytes: &[u8]| match element.integers() {
-            None if element == ElementType::F32 => {
-                Constant::Float(bytemuck::from_bytes::<f32>(bytes).to_owned().into())
+        match element {
+            ElementType::F16 => self.converted(|bits| Constant::Float(float16::widen(bits).into())),
+            ElementType::F32 => self.converted(|value: f32| Constant::Float(value.into())),
+            ElementType::F64 => self.converted(Constant::Float),
+            _ => {
+                let integers = self.bytes().chunks(element.size());
+                integers
+                    .map(|bytes| Constant::Int(integer(bytes, element)))
+                    .collect()
             }
-            None if element == ElementType::F16 => {
-                Constant::Float(float16::widen(*bytemuck::from_bytes(bytes)).into())
-            }
-            None => Constant::Float(*bytemuck::from_bytes(bytes)),
-            Some(range) => {
-                let unsigned = bytes
-                    .iter()
-                    .rfold(0, |value, &byte| value << 8 | i128::from(byte));
-                Constant::Int(if range.contains(&unsigned) {
-                    unsigned
-                } else {
-                    unsigned - (1 << (8 * bytes.len()))
-                })
-            }
-        };
-        self.bytes().chunks(element.size()).map(number).collect()
+        }
     }
 
     /// The shortest text that reads back as each element.
     pub fn texts(&self, element: ElementType) -> Vec<String> {
         match element {
-            ElementType::F32 => self
-                .elements::<f32>()
-                .iter()
-                .map(|value| format!("{value:?}"))
-                .collect(),
+            ElementType::F32 => self.converted(|value: f32| format!("{value:?}")),
             _ => self
                 .numbers(element)
                 .iter()
                 .map(Constant::to_string)
                 .collect(),
         }
+    }
+}
+
+/// The little-endian `bytes` of one element of an integer type.
+fn integer(bytes: &[u8], element: ElementType) -> i128 {
+    let unsigned = bytes
+        .iter()
+        .rfold(0, |value, &byte| value << 8 | i128::from(byte));
+    let is_negative = element
+        .integers()
+        .is_some_and(|range| !range.contains(&unsigned));
+    if is_negative {
+        unsigned - (1 << (8 * bytes.len()))
+    } else {
+        unsigned
     }
 }
 

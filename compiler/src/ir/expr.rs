@@ -61,7 +61,8 @@ impl From<Scalar> for f64 {
     }
 }
 
-/// A closed interval of any domain, since an `f64` holds all but the largest `i64`s exactly. Clamping keeps a NaN.
+/// The closed interval of a clamp. It serves any domain, since an `f64` holds all but the largest
+/// `i64`s exactly. Clamping keeps a NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     pub low: f64,
@@ -74,7 +75,8 @@ impl Bounds {
         high: f64::INFINITY,
     };
 
-    /// A clamp to these *saturates*: it turns an infinity into the largest float, as TFLite's arithmetic does.
+    /// A clamp to these *saturates*: it turns an infinity into the largest float, as TFLite's
+    /// arithmetic does.
     pub const FINITE: Self = Self {
         low: f32::MIN as f64,
         high: f32::MAX as f64,
@@ -181,8 +183,8 @@ impl Expr {
         })
     }
 
-    /// The same with the operands of each sum and each product in one fixed order. Two formulas that differ only in
-    /// those orders have the same canonical form.
+    /// The same with the operands of each sum and each product in one fixed order. Two formulas
+    /// that differ only in those orders have the same canonical form.
     pub fn canonical(&self) -> Self {
         self.rebuilt(&|part| match part {
             Self::Binary(op @ (BinaryOp::Add | BinaryOp::Mul), a, b)
@@ -216,7 +218,10 @@ impl Expr {
         match self {
             Self::Operand(_) | Self::Literal(_) => {}
             Self::Unary(_, a) | Self::Pick { index: a, .. } => a.visit(visitor),
-            Self::Binary(_, a, b) => [a, b].into_iter().for_each(|part| part.visit(visitor)),
+            Self::Binary(_, a, b) => {
+                a.visit(visitor);
+                b.visit(visitor);
+            }
             Self::Select(parts) => parts.iter().for_each(|part| part.visit(visitor)),
         }
         visitor(self);
@@ -239,6 +244,7 @@ impl Expr {
         })
     }
 
+    /// The same with each operand's index passed through `number`.
     pub fn renumbered(&self, number: &dyn Fn(usize) -> usize) -> Self {
         self.rebuilt(&|part| match part {
             Self::Operand(operand) => Self::Operand(number(operand)),
@@ -255,6 +261,7 @@ impl Expr {
         })
     }
 
+    /// The same with an expression in place of an operand that is not picked.
     pub fn substituted(&self, operand: usize, replacement: &Self) -> Self {
         self.replaced(&Self::Operand(operand), replacement)
     }
@@ -268,6 +275,7 @@ impl Expr {
         }
     }
 
+    /// The number of its subexpressions, itself included.
     pub fn terms(&self) -> usize {
         let mut terms = 0;
         self.visit(&mut |_| terms += 1);
@@ -298,7 +306,8 @@ impl Expr {
                 .ok_or_else(|| Error::new(format!("there is no operand x{index}")))
         };
         let alike = |a: &Self, b: &Self| {
-            let (first, second) = (a.check(operands)?, b.check(operands)?);
+            let first = a.check(operands)?;
+            let second = b.check(operands)?;
             ensure!(
                 first == second,
                 "`{self}` mixes {} and {}",
@@ -309,14 +318,9 @@ impl Expr {
         };
         let refused =
             |found: Domain| Error::new(format!("`{self}` cannot take an {}", found.element()));
-        let integer = |part: &Self| {
-            part.check(operands).and_then(|it| {
-                if it == Domain::Int {
-                    Ok(())
-                } else {
-                    Err(refused(it))
-                }
-            })
+        let expect_int = |part: &Self| match part.check(operands)? {
+            Domain::Int => Ok(()),
+            other => Err(refused(other)),
         };
         match self {
             Self::Operand(index) => operand(*index),
@@ -324,7 +328,10 @@ impl Expr {
                 operand: picked,
                 index,
                 ..
-            } => integer(index).and_then(|()| operand(*picked)),
+            } => {
+                expect_int(index)?;
+                operand(*picked)
+            }
             Self::Literal(value) => {
                 ensure!(
                     !matches!(value, Scalar::Float(x) if !x.is_finite()),
@@ -342,9 +349,14 @@ impl Expr {
                 op.result(found).ok_or_else(|| refused(found))
             }
             Self::Binary(op, a, b) => {
-                alike(a, b).and_then(|found| op.result(found).ok_or_else(|| refused(found)))
+                let found = alike(a, b)?;
+                op.result(found).ok_or_else(|| refused(found))
             }
-            Self::Select(parts) => integer(&parts[0]).and_then(|()| alike(&parts[1], &parts[2])),
+            Self::Select(parts) => {
+                let [condition, chosen, otherwise] = &**parts;
+                expect_int(condition)?;
+                alike(chosen, otherwise)
+            }
         }
     }
 }
@@ -380,3 +392,35 @@ macro_rules! operators {
 }
 
 operators!(Add add, Sub sub, Mul mul, Div div);
+
+#[cfg(test)]
+mod tests {
+    use crate::ir::parse;
+
+    fn canonical(formula: &str) -> String {
+        let text = format!("%x: f32 = input\n%y: f32 = map %x, %x {{ {formula} }}\noutput %y");
+        let graph = parse(&text).unwrap();
+        let map = graph.node(graph.outputs()[0].1.node);
+        map.op.as_map().unwrap().canonical().to_string()
+    }
+
+    #[test]
+    fn the_order_of_a_sum_or_a_product_does_not_matter_at_any_depth() {
+        assert_eq!(
+            canonical("x0 * logistic(x0)"),
+            canonical("logistic(x0) * x0")
+        );
+        assert_eq!(
+            canonical("tanh(x1 + x0 * 2.0) * x0"),
+            canonical("x0 * tanh(2.0 * x0 + x1)")
+        );
+    }
+
+    #[test]
+    fn what_could_change_a_result_is_not_reordered() {
+        for formula in ["x1 - x0", "x1 / x0", "min(x1, x0)", "max(x1, x0)"] {
+            assert_eq!(canonical(formula), formula);
+        }
+        assert_ne!(canonical("(x0 + x1) + 1.0"), canonical("x0 + (x1 + 1.0)"));
+    }
+}

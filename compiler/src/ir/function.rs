@@ -6,7 +6,7 @@ use super::{Bounds, Multiplier};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum UnaryOp {
     ToFloat,
-    /// Both cut toward zero and saturate, with 0 for NaN.
+    /// This and `ToWide` truncate toward zero and saturate, with 0 for NaN.
     ToInt,
     ToWide,
     /// With ties away from zero.
@@ -55,11 +55,9 @@ impl UnaryOp {
             Self::Clamp(_) => "clamp",
             Self::Rescale(_) => "rescale",
             _ => {
-                Self::NAMED
-                    .iter()
-                    .find(|named| named.0 == self)
-                    .expect("all others are listed")
-                    .1
+                let entry = Self::NAMED.into_iter().find(|&(op, _)| op == self);
+                let (_, name) = entry.expect("all others are listed");
+                name
             }
         }
     }
@@ -83,10 +81,10 @@ pub enum BinaryOp {
     Add,
     Sub,
     Mul,
-    /// Both cut an integer quotient toward zero, and give 0 for an integer divisor of 0.
+    /// This and `Rem` truncate an integer quotient, and give 0 for an integer divisor of 0.
     Div,
     Rem,
-    /// Both give the second operand if one is NaN.
+    /// This and `Max` give the second operand if one is NaN.
     Min,
     Max,
     /// A negative integer exponent gives 0.
@@ -96,7 +94,7 @@ pub enum BinaryOp {
     LessEqual,
     Equal,
     And,
-    /// Both clamp the distance to what the type has.
+    /// This and `ShiftRight` clamp the distance to the range from 0 to the type's bits less 1.
     ShiftLeft,
     ShiftRight,
     /// Division by a power of two from 2^0 to 2^62, with ties away from zero.
@@ -106,7 +104,8 @@ pub enum BinaryOp {
 }
 
 impl BinaryOp {
-    /// As the text form and the runtime spell them. The text form has symbols for the first four.
+    /// In the order of the variants, as the text form and the runtime spell them. The text form has
+    /// symbols for the first four.
     pub const NAMED: [(Self, &str); 16] = [
         (Self::Add, "add"),
         (Self::Sub, "sub"),
@@ -132,9 +131,13 @@ impl BinaryOp {
 
     /// Its symbol and its precedence, if it is written between its operands. The higher binds tighter.
     pub fn infix(self) -> Option<(char, u8)> {
-        [('+', 1), ('-', 1), ('*', 2), ('/', 2)]
-            .get(self as usize)
-            .copied()
+        match self {
+            Self::Add => Some(('+', 1)),
+            Self::Sub => Some(('-', 1)),
+            Self::Mul => Some(('*', 2)),
+            Self::Div => Some(('/', 2)),
+            _ => None,
+        }
     }
 
     /// The domain that it gives, if it takes this one.

@@ -1,3 +1,5 @@
+//! The nodes, and the edges from each result to the operands that read it.
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::path::PathBuf;
@@ -52,9 +54,9 @@ pub struct Graph {
     next_age: usize,
     /// The files that it was read from, for cargo to watch.
     pub sources: Vec<PathBuf>,
-    /// The size of the model in those, which some limits grow with.
+    /// The size of the model in those files, which some limits grow with.
     pub(crate) file_bytes: usize,
-    /// Those of the inputs that the file leaves open, unless `input_shapes` gave them.
+    /// The inputs' dimensions that the file leaves open, unless `input_shapes` gave them.
     pub open_dimensions: Vec<OpenDimension>,
 }
 
@@ -251,7 +253,7 @@ impl Graph {
     pub fn outputs(&self) -> Vec<(&str, Value)> {
         self.outputs
             .iter()
-            .map(|&id| (self.dag[id].name.as_str(), self.operands(id)[0]))
+            .map(|&id| (self.dag[id].name.as_str(), self.first_operand(id)))
             .collect()
     }
 
@@ -260,7 +262,7 @@ impl Graph {
         self.states
             .iter()
             .zip(&self.stores)
-            .map(|(&state, &store)| (state.into(), self.operands(store)[0]))
+            .map(|(&state, &store)| (state.into(), self.first_operand(store)))
             .collect()
     }
 
@@ -309,13 +311,13 @@ impl Graph {
     /// The value whose bytes this one is, behind any aliases.
     pub fn origin(&self, mut value: Value) -> Value {
         while self.dag[value.node].op.is_alias() {
-            value = self.operands(value.node)[0];
+            value = self.first_operand(value.node);
         }
         value
     }
 
-    /// Where in its operand's bytes a view starts, if it is one run of them and so needs no copy. State changes under
-    /// its views, so those do need one.
+    /// The byte of its operand at which a view starts, if it is contiguous and so needs no copy. A
+    /// view of a state does need one, since the state changes.
     pub fn slice_offset(&self, id: NodeId) -> Option<usize> {
         let Op::View(view) = &self.node(id).op else {
             return None;
@@ -326,10 +328,10 @@ impl Graph {
             .iter()
             .zip(&view.strides)
             .zip(signed_strides(&ty.shape));
-        let is_run = axes.all(|((&extent, &stride), dense)| extent == 1 || stride == dense);
-        let source = self.origin(self.operands(id)[0]);
+        let is_contiguous = axes.all(|((&extent, &stride), dense)| extent == 1 || stride == dense);
+        let source = self.origin(self.first_operand(id));
         let is_state = matches!(self.node(source.node).op, Op::State(_));
-        (is_run && !is_state).then(|| view.offset * ty.element.size())
+        (is_contiguous && !is_state).then(|| view.offset * ty.element.size())
     }
 
     /// The one node that reads a value, if it has that as its first operand and nowhere else.
@@ -339,27 +341,26 @@ impl Graph {
         (operand == 0 && uses.next().is_none()).then_some(reader)
     }
 
-    /// For each value that is neither constant nor an alias: the steps and outputs that read its bytes.
+    /// For each value that is neither a constant nor an alias, the steps and sinks that read it,
+    /// directly or through aliases.
     pub fn readers_by_origin(&self) -> BTreeMap<Value, Vec<NodeId>> {
         let mut readers: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for id in self
-            .dag
-            .node_indices()
-            .filter(|&id| !self.dag[id].op.is_alias())
-        {
-            let origins = self
-                .operands(id)
-                .into_iter()
-                .map(|operand| self.origin(operand));
-            origins
-                .filter(|&it| self.constant(it).is_none())
-                .for_each(|it| readers.entry(it).or_default().push(id));
+        for id in self.node_ids() {
+            if self.dag[id].op.is_alias() {
+                continue;
+            }
+            for operand in self.operands(id) {
+                let origin = self.origin(operand);
+                if !self.is_constant(origin) {
+                    readers.entry(origin).or_default().push(id);
+                }
+            }
         }
         readers
     }
 
-    /// The nodes in running order: inputs and states first, outputs and stores last, all in their own order. Nodes on
-    /// a cycle are missing.
+    /// The nodes in running order: a topological sort with inputs and states first, outputs and
+    /// stores last, and otherwise older nodes first. Nodes on a cycle are missing.
     pub fn schedule(&self) -> Vec<NodeId> {
         let key = |id| {
             let node: &Node = &self.dag[id];
@@ -369,20 +370,24 @@ impl Graph {
         let mut ready = BinaryHeap::new();
         for id in self.dag.node_indices() {
             waiting[id.index()] = self.dag.edges_directed(id, Incoming).count();
-            ready.extend((waiting[id.index()] == 0).then(|| key(id)));
+            if waiting[id.index()] == 0 {
+                ready.push(key(id));
+            }
         }
         let mut order = Vec::with_capacity(self.node_count());
         while let Some(Reverse((.., id))) = ready.pop() {
             order.push(id);
             for next in self.dag.neighbors_directed(id, Outgoing) {
                 waiting[next.index()] -= 1;
-                ready.extend((waiting[next.index()] == 0).then(|| key(next)));
+                if waiting[next.index()] == 0 {
+                    ready.push(key(next));
+                }
             }
         }
         order
     }
 
-    /// Adds a node that will run as soon as `reader` would, and not after all older nodes.
+    /// Adds a node with the name and the age of `reader`, so that it runs just before that one.
     pub fn add_before(
         &mut self,
         reader: NodeId,

@@ -17,7 +17,6 @@ mod order;
 mod text;
 mod types;
 mod verify;
-mod verify_rows;
 
 pub use data::Data;
 pub use element::ElementType;

@@ -35,7 +35,8 @@ impl Multiplier {
 
     /// Whether a factor rounds to 2^30 or more.
     pub(crate) fn is_too_large(real: f64) -> bool {
-        real > 0.0 && Self::split(real).1 > 30
+        let (_, exponent) = Self::split(real.abs());
+        real > 0.0 && exponent > 30
     }
 
     /// The mantissa and exponent of a positive `real`, with no limit on the exponent.

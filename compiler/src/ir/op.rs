@@ -180,9 +180,9 @@ pub struct View {
     pub strides: Vec<isize>,
 }
 
-/// Combines the elements along an axis in order, starting from the first. Only the result saturates.
-/// A sum of floats stands for the exact sum, so a back end may add in any order that comes near it, unless it is
-/// `in_order`.
+/// Combines the elements along an axis in order, starting from the first. Only the result
+/// saturates. A sum of floats stands for the exact sum, so a back end may add in any order that
+/// comes near it, unless it is `in_order`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fold {
     pub axis: usize,
@@ -222,7 +222,7 @@ impl Fold {
     }
 }
 
-/// Two bodies are only equal if they are one.
+/// A loop's body. Two are only equal if they are the same allocation.
 #[derive(Clone, Debug)]
 pub struct Body(pub Arc<Graph>);
 
@@ -253,7 +253,7 @@ pub struct Window {
 
 impl Window {
     /// Keeps products of these numbers far from overflow.
-    const LIMIT: usize = 1 << 30;
+    const MAX_EXTENT: usize = 1 << 30;
 
     pub const POINTWISE: Self = Self {
         size: [1; 2],
@@ -262,7 +262,7 @@ impl Window {
         padding: [[0; 2]; 2],
     };
 
-    /// Whether each pixel reads just its own.
+    /// Whether it is 1x1, with stride 1 and no padding.
     pub fn is_pointwise(&self) -> bool {
         Self {
             dilation: [1; 2],
@@ -278,7 +278,7 @@ impl Window {
             .saturating_add(1)
     }
 
-    /// How often it fits into an image, down and across.
+    /// The height and width of the result, for an image of this height and width.
     pub fn positions(&self, image: [usize; 2]) -> Result<[usize; 2]> {
         for (what, pair) in [
             ("size", self.size),
@@ -286,7 +286,7 @@ impl Window {
             ("dilation", self.dilation),
         ] {
             ensure!(
-                pair.iter().all(|n| (1..=Self::LIMIT).contains(n)),
+                pair.iter().all(|n| (1..=Self::MAX_EXTENT).contains(n)),
                 "the window's {what} cannot be {pair:?}"
             );
         }
@@ -294,7 +294,7 @@ impl Window {
             self.padding
                 .as_flattened()
                 .iter()
-                .all(|&n| n <= Self::LIMIT),
+                .all(|&n| n <= Self::MAX_EXTENT),
             "the padding is past 2^30"
         );
         let padded = [0, 1].map(|axis| image[axis] + self.padding[axis][0] + self.padding[axis][1]);
@@ -311,7 +311,8 @@ impl Window {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Conv {
     pub window: Window,
-    /// Input and output channels each fall into this many runs, and only like runs connect.
+    /// The input and the output channels each fall into this many consecutive groups. An output
+    /// reads only the inputs of its own group.
     pub groups: usize,
     pub epilogue: Epilogue,
 }
@@ -354,11 +355,10 @@ pub struct Requantization {
 
 impl Requantization {
     pub fn multiplier(&self, channel: usize) -> Multiplier {
-        self.multipliers[if self.multipliers.len() == 1 {
-            0
-        } else {
-            channel
-        }]
+        match self.multipliers[..] {
+            [only] => only,
+            _ => self.multipliers[channel],
+        }
     }
 }
 

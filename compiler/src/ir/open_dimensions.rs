@@ -23,7 +23,7 @@ impl Graph {
     /// A sentence that says what became of the open dimensions and how to change that, if there are any.
     pub fn open_dimensions_note(&self) -> Option<String> {
         /// A model with a cache has dozens of inputs that share one batch.
-        const MOST_LISTED: usize = 3;
+        const MAX_LISTED: usize = 3;
 
         if self.open_dimensions.is_empty() {
             return None;
@@ -44,7 +44,7 @@ impl Graph {
         let mut clauses: Vec<_> = self
             .open_dimensions
             .iter()
-            .take(MOST_LISTED)
+            .take(MAX_LISTED)
             .map(describe)
             .collect();
         let unlisted = self.open_dimensions.len() - clauses.len();

@@ -1,62 +1,118 @@
-//! An order of the nodes that keeps few bytes alive. It is the best one for a tree.
+//! An order of the nodes that keeps few bytes alive. It is Sethi and Ullman's, and optimal for a
+//! tree.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use crate::ir::{Graph, NodeId};
 
-/// Finishes one operand before it starts the next, and starts with the one that needs the most room
-/// beyond what it leaves behind. Sources stay first and sinks last.
+/// What it takes to compute a node, if no two nodes share an operand.
+struct Demand {
+    result_bytes: usize,
+    /// The most bytes that are alive on the way.
+    peak_bytes: usize,
+    /// The nodes that make its operands, in the order to compute them.
+    producers: Vec<NodeId>,
+}
+
+type Demands = HashMap<NodeId, Demand>;
+
+enum Visit {
+    Enter(NodeId),
+    /// Its operands are done.
+    Leave(NodeId),
+}
+
+/// Finishes one operand before it starts the next. Sources stay first and sinks last.
 pub fn depth_first_schedule(graph: &Graph) -> Vec<NodeId> {
     let schedule = graph.schedule();
-    let bytes = |id: NodeId| {
-        let stored = graph
-            .results(id)
-            .filter(|&value| graph.constant(value).is_none());
-        stored.map(|value| graph.ty(value).bytes()).sum::<usize>()
-    };
-    // For each node, the most bytes alive on the way to it, and its operands' nodes in their order.
-    let mut peaks: HashMap<NodeId, (usize, Vec<NodeId>)> = HashMap::new();
+    let mut demands = Demands::new();
     for &id in &schedule {
-        let mut sources: Vec<_> = graph
-            .operands(id)
-            .into_iter()
-            .map(|value| value.node)
-            .collect();
-        sources.sort_by_key(|source| Reverse(peaks[source].0 - bytes(*source)));
-        let (mut held, mut peak) = (0_usize, 0);
-        for source in &sources {
-            peak = held.saturating_add(peaks[source].0).max(peak);
-            held += bytes(*source);
-        }
-        let own = if graph.node(id).op.is_alias() {
-            held
-        } else {
-            held + bytes(id)
-        };
-        peaks.insert(id, (peak.max(own).max(bytes(id)), sources));
+        demands.insert(id, demand(graph, id, &demands));
     }
 
-    let (sinks, others): (Vec<_>, Vec<_>) = schedule
-        .iter()
-        .partition(|&&id| graph.node(id).op.is_sink());
-    let mut wanted: Vec<_> = sinks
-        .iter()
-        .flat_map(|sink| peaks[sink].1.clone())
-        .collect();
-    wanted.sort_by_key(|id| Reverse(peaks[id].0 - bytes(*id)));
-    let sources = others.iter().filter(|&&id| graph.node(id).op.is_source());
-    let roots = sources.chain(&wanted).chain(&others).chain(&sinks);
-    // A node comes up twice: to ask for its operands, and when they are done.
-    let mut stack: Vec<_> = roots.rev().map(|&id| (id, false)).collect();
-    let (mut order, mut seen) = (Vec::new(), HashSet::new());
-    while let Some((id, is_ready)) = stack.pop() {
-        if is_ready {
-            order.push(id);
-        } else if seen.insert(id) {
-            stack.push((id, true));
-            stack.extend(peaks[&id].1.iter().rev().map(|&source| (source, false)));
+    let mut sources = Vec::new();
+    let mut outputs = Vec::new();
+    for &id in &schedule {
+        let op = &graph.node(id).op;
+        if op.is_source() {
+            sources.push(id);
+        } else if op.is_sink() {
+            outputs.extend(&demands[&id].producers);
+        }
+    }
+    sort_by_demand(&mut outputs, &demands);
+    // The schedule adds any unused nodes, and ends with the sinks.
+    let roots = [sources, outputs, schedule].concat();
+
+    let mut stack: Vec<_> = roots.into_iter().rev().map(Visit::Enter).collect();
+    let mut entered = HashSet::new();
+    let mut order = Vec::new();
+    while let Some(visit) = stack.pop() {
+        match visit {
+            Visit::Enter(id) if entered.insert(id) => {
+                stack.push(Visit::Leave(id));
+                stack.extend(
+                    demands[&id]
+                        .producers
+                        .iter()
+                        .rev()
+                        .copied()
+                        .map(Visit::Enter),
+                );
+            }
+            Visit::Enter(_) => {}
+            Visit::Leave(id) => order.push(id),
         }
     }
     order
+}
+
+fn demand(graph: &Graph, id: NodeId, demands: &Demands) -> Demand {
+    let stored = graph.results(id).filter(|&value| !graph.is_constant(value));
+    let result_bytes: usize = stored.map(|value| graph.ty(value).bytes()).sum();
+    let mut producers: Vec<_> = graph.operands(id).iter().map(|value| value.node).collect();
+    sort_by_demand(&mut producers, demands);
+
+    let mut peak_bytes = result_bytes;
+    let mut held = 0_usize;
+    for producer in &producers {
+        peak_bytes = peak_bytes.max(held.saturating_add(demands[producer].peak_bytes));
+        held += demands[producer].result_bytes;
+    }
+    if !graph.node(id).op.is_alias() {
+        held += result_bytes;
+    }
+    Demand {
+        result_bytes,
+        peak_bytes: peak_bytes.max(held),
+        producers,
+    }
+}
+
+/// The node that needs the most room beyond what it leaves behind comes first.
+fn sort_by_demand(nodes: &mut [NodeId], demands: &Demands) {
+    nodes.sort_by_key(|id| Reverse(demands[id].peak_bytes - demands[id].result_bytes));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::parse;
+
+    #[test]
+    fn the_branch_with_the_larger_temporary_runs_first() {
+        let graph = parse(
+            "%x: f32[1] = input
+            %small: f32[1] = map %x { x0 + 1.0 }
+            %large: f32[100] = view %x strides=[0]
+            %sum: f32[1] = fold %large axis=0 { x0 + x1 }
+            %y: f32[1] = map %small, %sum { x0 * x1 }
+            output %y",
+        )
+        .unwrap();
+        let name = |id| graph.node(id).name.as_str();
+        let names: Vec<_> = depth_first_schedule(&graph).into_iter().map(name).collect();
+        assert_eq!(names, ["x", "large", "sum", "small", "y", "y"]);
+    }
 }

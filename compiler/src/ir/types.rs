@@ -134,11 +134,11 @@ impl TensorType {
 
     /// The shape that it broadcasts as, when a map picks along `axis`.
     pub fn picked_shape(&self, axis: Option<usize>) -> Vec<usize> {
-        self.shape
-            .iter()
-            .enumerate()
-            .map(|(own, &extent)| if Some(own) == axis { 1 } else { extent })
-            .collect()
+        let mut shape = self.shape.clone();
+        if let Some(axis) = axis {
+            shape[axis] = 1;
+        }
+        shape
     }
 
     /// The dimensions, if there are exactly `N`.
@@ -166,9 +166,13 @@ impl TensorType {
             !self.is_scalar() || self.shape.is_empty(),
             "{self} is a scalar, and has no dimensions"
         );
-        let Some(quantization) = &self.quantization else {
-            return Ok(());
-        };
+        match &self.quantization {
+            Some(quantization) => self.check_quantization(quantization),
+            None => Ok(()),
+        }
+    }
+
+    fn check_quantization(&self, quantization: &Quantization) -> Result<()> {
         ensure!(
             self.element.integers().is_some() && self.extension.is_none(),
             "{self} cannot be quantized"

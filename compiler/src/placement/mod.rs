@@ -7,6 +7,7 @@ mod stages;
 use std::collections::HashMap;
 use std::fmt;
 
+use cut::Costs;
 pub use profile::{DeviceProfile, OperandType, Performance, Profile, Table, Transfer};
 pub use stages::Stage;
 
@@ -31,6 +32,7 @@ impl fmt::Display for Device {
     }
 }
 
+/// The steps of a graph, divided between the devices.
 #[derive(Debug)]
 pub struct Partition {
     pub stages: Vec<Stage>,
@@ -46,99 +48,102 @@ impl Partition {
         profile: &Profile,
         obstacle: impl Fn(NodeId) -> Option<String>,
     ) -> Self {
-        let steps: Vec<_> = graph
-            .schedule()
-            .into_iter()
-            .filter(|&id| graph.node(id).op.is_step())
-            .collect();
-        let mut reasons: HashMap<_, _> = steps
-            .iter()
-            .filter_map(|&id| Some((id, obstacle(id)?)))
-            .collect();
-        let weigh = |nanoseconds: f64, watts: f64| {
-            // Far above any real cost, and far below where a sum of them overflows.
-            (nanoseconds
-                * if goal == Placement::LowestPower {
-                    watts
-                } else {
-                    1.0
-                })
-            .min(1e30)
+        let model = CostModel {
+            graph,
+            goal,
+            profile,
         };
-        let costs = |&id: &NodeId| {
-            let [cpu, gpu] = [&profile.cpu, &profile.gpu].map(|device| {
-                let own = device.table.get(operand_type(graph, id))?;
-                Some(weigh(
-                    device.dispatch + work(graph, id) * own.time,
-                    own.power,
-                ))
-            });
-            let costs = match cpu.zip(gpu).filter(|_| goal != Placement::Gpu) {
-                _ if reasons.contains_key(&id) => [Some(0.0), None],
-                Some((cpu, gpu)) => [Some(cpu), Some(gpu)],
-                // Without figures, a step goes to the GPU because it can.
-                None => [None, Some(0.0)],
+        let mut steps = Vec::new();
+        let mut reasons = HashMap::new();
+        for id in graph.schedule() {
+            if !graph.node(id).op.is_step() {
+                continue;
+            }
+            let (costs, reason) = match obstacle(id) {
+                Some(obstacle) => (Costs::ONLY_CPU, obstacle),
+                None => model.choice(id),
             };
-            (id, costs)
-        };
-        let costs: Vec<_> = steps.iter().map(costs).collect();
-        let Transfer { latency, byte } = profile.transfer;
-        let transfer = |value: Value| {
-            weigh(
-                latency + graph.ty(value).bytes() as f64 * byte.time,
-                byte.power,
-            )
-        };
-        let on_gpu = cut::cheapest(graph, &costs, transfer);
-
-        for (id, costs) in costs {
-            let reason = match (costs, goal) {
-                ([None, _], _) => "it can run there",
-                (_, Placement::LowestPower) => "the model takes the least energy this way",
-                _ => "the model takes the least time this way",
-            };
-            reasons.entry(id).or_insert_with(|| reason.to_owned());
+            steps.push((id, costs));
+            reasons.insert(id, reason);
         }
-        let device = |&id: &NodeId| {
-            (
-                id,
-                if on_gpu.contains(&id) {
-                    Device::Gpu
-                } else {
-                    Device::Cpu
-                },
-            )
-        };
+        let devices = cut::cheapest(graph, &steps, &|value| model.transfer(value));
         Self {
-            stages: stages::split(graph, &steps.iter().map(device).collect()),
+            stages: stages::split(graph, &devices),
             reasons,
         }
     }
 }
 
-/// What a profile's times are multiplied by.
+/// Estimates in the unit that `goal` minimizes: nanoseconds, or nanojoules.
+struct CostModel<'a> {
+    graph: &'a Graph,
+    goal: Placement,
+    profile: &'a Profile,
+}
+
+impl CostModel<'_> {
+    /// The costs of a step that can run on both devices, and the reason to show for where it goes.
+    fn choice(&self, id: NodeId) -> (Costs, String) {
+        let costs = Costs {
+            cpu: self.step(id, &self.profile.cpu),
+            gpu: self.step(id, &self.profile.gpu),
+        };
+        // Without figures, a step goes to the GPU because it can.
+        if self.goal == Placement::Gpu || costs.cpu.is_none() || costs.gpu.is_none() {
+            return (Costs::ONLY_GPU, "it can run there".to_owned());
+        }
+        let reason = match self.goal {
+            Placement::LowestPower => "the model takes the least energy this way",
+            _ => "the model takes the least time this way",
+        };
+        (costs, reason.to_owned())
+    }
+
+    /// `None` if the profile has no figures for the step's type.
+    fn step(&self, id: NodeId, device: &DeviceProfile) -> Option<f64> {
+        let performance = device.table.get(operand_type(self.graph, id))?;
+        let nanoseconds = device.dispatch + work(self.graph, id) * performance.time;
+        Some(self.cost(nanoseconds, performance.power))
+    }
+
+    /// Of moving a value either way.
+    fn transfer(&self, value: Value) -> f64 {
+        let Transfer { latency, byte } = self.profile.transfer;
+        let nanoseconds = latency + self.graph.ty(value).bytes() as f64 * byte.time;
+        self.cost(nanoseconds, byte.power)
+    }
+
+    fn cost(&self, nanoseconds: f64, watts: f64) -> f64 {
+        /// Far above any real cost, and far below where a sum of them overflows.
+        const MAX_COST: f64 = 1e30;
+
+        let cost = match self.goal {
+            Placement::LowestPower => nanoseconds * watts,
+            _ => nanoseconds,
+        };
+        cost.min(MAX_COST)
+    }
+}
+
+/// What a profile's times are multiplied by: a step's multiply-accumulates, plus a share for each
+/// element of the largest among its first operand and its results.
 pub fn work(graph: &Graph, id: NodeId) -> f64 {
-    let most = graph
-        .port_types(id)
-        .into_iter()
-        .take(1)
-        .chain(&graph.node(id).results)
-        .map(|ty| ty.count())
-        .max();
-    graph.macs(id) as f64 + ELEMENT_WORK * most.unwrap_or(0) as f64
+    let first_operand = graph.operands(id).first().copied();
+    let tensors = graph.results(id).chain(first_operand);
+    let elements = tensors
+        .map(|value| graph.ty(value).count())
+        .max()
+        .unwrap_or(0);
+    graph.macs(id) as f64 + ELEMENT_WORK * elements as f64
 }
 
 /// That of the first operand, unless an extension's type takes part.
 fn operand_type(graph: &Graph, id: NodeId) -> OperandType {
-    let types: Vec<_> = graph
-        .port_types(id)
-        .into_iter()
-        .map(OperandType::of)
-        .collect();
-    if types.contains(&OperandType::Extension) {
+    let types = graph.port_types(id);
+    if types.iter().any(|ty| ty.extension.is_some()) {
         OperandType::Extension
     } else {
-        types[0]
+        OperandType::of(types[0])
     }
 }
 
@@ -179,6 +184,23 @@ mod tests {
             "ggg c"
         );
         assert_eq!(place(&chain(512), Placement::Gpu, &profile, "b"), "gg c g");
+    }
+
+    #[test]
+    fn a_stage_lists_only_what_crosses_to_or_from_its_device() {
+        let graph = parse(&chain(8)).unwrap();
+        let obstacle = |id| (graph.node(id).name == "b").then(String::new);
+        let profile = Profile::load(None).unwrap();
+        let names = |values: &[Value]| {
+            let name = |value: &Value| graph.node(value.node).name.as_str();
+            values.iter().map(name).collect::<Vec<_>>().join(" ")
+        };
+        let ports =
+            |stage: &Stage| format!("{} -> {}", names(&stage.inputs), names(&stage.outputs));
+        let stages = Partition::new(&graph, Placement::Gpu, &profile, obstacle).stages;
+        // The last stage finds `x` and `bias` still on the GPU.
+        let found: Vec<_> = stages.iter().map(ports).collect();
+        assert_eq!(found, ["x bias -> a small", "a -> b", "b -> c"]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! How fast and how hungry each device is. Users store these files, so a key never changes its meaning.
+//! Each device's speed and power. Users store these files, so a key never changes its meaning.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -143,7 +143,7 @@ impl Section {
             let ty = OperandType::tabulated().find(|ty| ty.to_string() == *name);
             table.update(ty.ok_or_else(|| unknown_type(name))?, performance)?;
         }
-        check(self.dispatch, self.types.values().chain([&self.default]))?;
+        check_figures(self.dispatch, self.types.values().chain([&self.default]))?;
         Ok(DeviceProfile {
             dispatch: self.dispatch,
             default: self.default,
@@ -152,12 +152,15 @@ impl Section {
     }
 }
 
-fn check<'a>(fixed: f64, entries: impl IntoIterator<Item = &'a Performance>) -> Result<()> {
-    for number in entries
+/// `overhead` is the time of a dispatch, or the latency of a transfer.
+fn check_figures<'a>(
+    overhead: f64,
+    entries: impl IntoIterator<Item = &'a Performance>,
+) -> Result<()> {
+    let figures = entries
         .into_iter()
-        .flat_map(|entry| [entry.time, entry.power])
-        .chain([fixed])
-    {
+        .flat_map(|entry| [entry.time, entry.power]);
+    for number in figures.chain([overhead]) {
         ensure!(
             number >= 0.0 && number.is_finite(),
             "a time or a power cannot be {number}"
@@ -180,13 +183,11 @@ impl Profile {
         let File {
             cpu, gpu, transfer, ..
         } = text_file::versioned_toml(text, 1)?;
-        check(transfer.latency, [&transfer.byte]).map_err(|error| error.within("[transfer]"))?;
+        check_figures(transfer.latency, [&transfer.byte])
+            .map_err(|error| error.within("[transfer]"))?;
         let cpu = cpu.resolve().map_err(|error| error.within("[cpu]"))?;
-        Ok(Self {
-            cpu,
-            gpu: gpu.resolve().map_err(|error| error.within("[gpu]"))?,
-            transfer,
-        })
+        let gpu = gpu.resolve().map_err(|error| error.within("[gpu]"))?;
+        Ok(Self { cpu, gpu, transfer })
     }
 }
 
@@ -203,13 +204,10 @@ impl fmt::Display for Profile {
                 device.dispatch,
                 entry(device.default)
             )?;
-            for (ty, own) in device
-                .table
-                .0
-                .iter()
-                .filter(|(_, own)| *own != device.default)
-            {
-                writeln!(f, "types.{ty} = {}", entry(*own))?;
+            for &(ty, performance) in &device.table.0 {
+                if performance != device.default {
+                    writeln!(f, "types.{ty} = {}", entry(performance))?;
+                }
             }
         }
         writeln!(

@@ -1,4 +1,4 @@
-//! Orders placed steps into as few changes of device as the data allows.
+//! Groups the placed steps into stages, with as few changes of device as the data allows.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -16,92 +16,93 @@ pub struct Stage {
 }
 
 pub(super) fn split(graph: &Graph, devices: &HashMap<NodeId, Device>) -> Vec<Stage> {
-    let mut stages = order(graph, devices);
-    // Outputs that no step computes pass through the last stage, so that they are where the others are.
-    let ends = graph
-        .outputs()
-        .into_iter()
-        .map(|(_, output)| output)
-        .chain(graph.states().into_iter().map(|it| it.1));
-    let origins: BTreeSet<_> = ends.map(|end| graph.origin(end)).collect();
-    let passed: Vec<_> = origins
-        .into_iter()
-        .filter(|origin| !devices.contains_key(&origin.node))
-        .collect();
-    if stages.is_empty()
-        || passed
-            .iter()
-            .any(|&value| graph.ty(value).bytes() > MAX_GPU_BUFFER_BYTES)
-    {
-        stages.push(Stage {
-            device: Device::Cpu,
-            steps: Vec::new(),
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-        });
+    let mut stages = group_steps(graph, devices);
+    // These go through the last stage, so that they end up where the computed outputs are.
+    let uncomputed = uncomputed_outputs(graph, devices);
+    let is_too_large = |&value: &Value| graph.ty(value).bytes() > MAX_GPU_BUFFER_BYTES;
+    if stages.is_empty() || uncomputed.iter().any(is_too_large) {
+        stages.push(Stage::new(Device::Cpu));
     }
 
-    let (readers, last) = (graph.readers_by_origin(), stages.len() - 1);
+    let readers = graph.readers_by_origin();
+    let last = stages.len() - 1;
+    // A value stays on the GPU from one of its stages to the next.
     let mut on_gpu = HashSet::new();
     for (index, stage) in stages.iter_mut().enumerate() {
-        let own: HashSet<_> = stage.steps.iter().copied().collect();
+        let passed_through = if index == last { &uncomputed[..] } else { &[] };
+        let own_steps: HashSet<_> = stage.steps.iter().copied().collect();
         let is_gpu = stage.device == Device::Gpu;
-        let passed = if index == last { &passed[..] } else { &[] };
-        let read = stage
-            .steps
-            .iter()
-            .flat_map(|&id| graph.operands(id))
-            .map(|operand| graph.origin(operand));
-        let read: BTreeSet<_> = read.chain(passed.iter().copied()).collect();
-        let is_foreign =
-            |value: &Value| !own.contains(&value.node) && graph.constant(*value).is_none();
-        stage.inputs = read
-            .into_iter()
-            .filter(is_foreign)
-            .filter(|&value| !is_gpu || on_gpu.insert(value))
-            .collect();
 
-        let results = stage.steps.iter().flat_map(|&id| graph.results(id));
-        on_gpu.extend(results.clone().filter(|_| is_gpu));
-        let is_elsewhere = |reader: &NodeId| {
-            !(own.contains(reader) || is_gpu && devices.get(reader) == Some(&Device::Gpu))
+        let mut read: BTreeSet<_> = passed_through.iter().copied().collect();
+        for &id in &stage.steps {
+            read.extend(
+                graph
+                    .operands(id)
+                    .into_iter()
+                    .map(|operand| graph.origin(operand)),
+            );
+        }
+        for value in read {
+            let is_foreign = !own_steps.contains(&value.node) && !graph.is_constant(value);
+            if is_foreign && (!is_gpu || on_gpu.insert(value)) {
+                stage.inputs.push(value);
+            }
+        }
+
+        let needs_host_copy = |reader: &NodeId| {
+            let stays_on_gpu = is_gpu && devices.get(reader) == Some(&Device::Gpu);
+            !own_steps.contains(reader) && !stays_on_gpu
         };
-        let leaves = |value: &Value| {
-            readers
-                .get(value)
-                .is_some_and(|readers| readers.iter().any(is_elsewhere))
-        };
-        stage.outputs = results
-            .filter(leaves)
-            .chain(passed.iter().copied())
-            .collect();
+        for value in stage.steps.iter().flat_map(|&id| graph.results(id)) {
+            if is_gpu {
+                on_gpu.insert(value);
+            }
+            if readers
+                .get(&value)
+                .is_some_and(|readers| readers.iter().any(needs_host_copy))
+            {
+                stage.outputs.push(value);
+            }
+        }
+        stage.outputs.extend(passed_through);
     }
     stages
 }
 
-/// Stays on a device for as long as it has a step whose operands are ready.
-fn order(graph: &Graph, devices: &HashMap<NodeId, Device>) -> Vec<Stage> {
+/// The inputs, states and constants that go straight to an output or a store.
+fn uncomputed_outputs(graph: &Graph, devices: &HashMap<NodeId, Device>) -> Vec<Value> {
+    let outputs = graph.outputs().into_iter().map(|(_, output)| output);
+    let stored = graph.states().into_iter().map(|(_, stored)| stored);
+    let mut origins: BTreeSet<_> = outputs
+        .chain(stored)
+        .map(|value| graph.origin(value))
+        .collect();
+    origins.retain(|origin| !devices.contains_key(&origin.node));
+    origins.into_iter().collect()
+}
+
+/// Puts each step into the earliest stage of its device in which its operands are ready.
+fn group_steps(graph: &Graph, devices: &HashMap<NodeId, Device>) -> Vec<Stage> {
     let mut stages: Vec<Stage> = Vec::new();
     let mut stage_of: HashMap<NodeId, usize> = HashMap::new();
     for id in graph.schedule() {
         let Some(&device) = devices.get(&id) else {
             continue;
         };
-        let producers = graph
-            .operands(id)
-            .into_iter()
-            .filter_map(|operand| stage_of.get(&graph.origin(operand).node));
-        let earliest = producers.copied().max().unwrap_or(0);
-        let index = (earliest..stages.len())
-            .find(|&index| stages[index].device == device)
-            .unwrap_or(stages.len());
+        let mut index = 0;
+        for operand in graph.operands(id) {
+            if let Some(&producer) = stage_of.get(&graph.origin(operand).node) {
+                index = index.max(producer);
+            }
+        }
+        while stages
+            .get(index)
+            .is_some_and(|stage| stage.device != device)
+        {
+            index += 1;
+        }
         if index == stages.len() {
-            stages.push(Stage {
-                device,
-                steps: Vec::new(),
-                inputs: Vec::new(),
-                outputs: Vec::new(),
-            });
+            stages.push(Stage::new(device));
         }
         stages[index].steps.push(id);
         stage_of.insert(id, index);
@@ -110,58 +111,59 @@ fn order(graph: &Graph, devices: &HashMap<NodeId, Device>) -> Vec<Stage> {
 }
 
 impl Stage {
+    fn new(device: Device) -> Self {
+        Self {
+            device,
+            steps: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        }
+    }
+
     /// The stage as a graph of its own.
     pub fn extract(&self, graph: &Graph) -> Graph {
-        let (mut part, mut copies) = (Graph::default(), HashMap::new());
+        let mut part = Graph::default();
+        let mut copies = HashMap::new();
         for &value in &self.inputs {
+            let name = &graph.node(value.node).name;
             copies.insert(
                 value,
-                part.add(
-                    &graph.node(value.node).name,
-                    Op::Input,
-                    &[],
-                    graph.ty(value).clone(),
-                ),
+                part.add(name, Op::Input, &[], graph.ty(value).clone()),
             );
         }
-        // Constants and aliases belong to no stage, and are copied to whichever reads them.
-        let (mut needed, mut pending) = (HashSet::new(), self.steps.clone());
-        pending.extend(
-            self.outputs
-                .iter()
-                .filter(|value| !copies.contains_key(value))
-                .map(|value| value.node),
-        );
-        while let Some(id) = pending.pop() {
-            if needed.insert(id) {
-                let operands = graph
-                    .operands(id)
-                    .into_iter()
-                    .filter(|operand| !copies.contains_key(operand));
-                pending.extend(operands.map(|operand| operand.node));
+        let needed = self.needed_nodes(graph);
+        for id in graph.schedule() {
+            if !needed.contains(&id) {
+                continue;
             }
-        }
-        for id in graph
-            .schedule()
-            .into_iter()
-            .filter(|id| needed.contains(id))
-        {
             let node = graph.node(id);
             let operands: Vec<_> = graph
                 .operands(id)
                 .iter()
                 .map(|operand| copies[operand])
                 .collect();
-            copies.extend(graph.results(id).zip(part.add_node(
-                &node.name,
-                node.op.clone(),
-                &operands,
-                node.results.clone(),
-            )));
+            let results =
+                part.add_node(&node.name, node.op.clone(), &operands, node.results.clone());
+            copies.extend(graph.results(id).zip(results));
         }
         for value in &self.outputs {
             part.add_output(&graph.node(value.node).name, copies[value]);
         }
         part
+    }
+
+    /// Its steps, and the constants and aliases that it reads, which belong to no stage.
+    fn needed_nodes(&self, graph: &Graph) -> HashSet<NodeId> {
+        let inputs: HashSet<_> = self.inputs.iter().copied().collect();
+        let producer = |value: &Value| (!inputs.contains(value)).then_some(value.node);
+        let mut pending = self.steps.clone();
+        pending.extend(self.outputs.iter().filter_map(producer));
+        let mut needed = HashSet::new();
+        while let Some(id) = pending.pop() {
+            if needed.insert(id) {
+                pending.extend(graph.operands(id).iter().filter_map(producer));
+            }
+        }
+        needed
     }
 }

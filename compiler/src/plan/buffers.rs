@@ -1,27 +1,43 @@
 //! From a schedule to the buffers that need an offset, with their lifetimes.
 //!
-//! Time 0 is the start of a run, and step `n` runs at time `n + 1`.
+//! Time 0 is the start of a run, step `n` runs at time `n + 1`, and the end of the run follows.
 
 use std::ops::RangeInclusive;
 
-use super::packing::Buffer;
 use super::{Goal, Owner, Schedule, Step, TensorId};
 
-pub(super) struct Buffers {
-    pub list: Vec<Buffer>,
-    /// For each buffer.
-    pub owners: Vec<Owner>,
-    /// For each tensor.
-    pub homes: Vec<Home>,
-    /// For each step, the buffer of its scratch.
-    pub scratch: Vec<Option<usize>>,
+/// An index into [`Buffers::list`].
+pub(super) type BufferId = usize;
+
+/// Bytes that are in use from `first_time` to `last_time`, inclusive.
+pub(super) struct Buffer {
+    pub owner: Owner,
+    pub bytes: usize,
+    pub first_time: usize,
+    pub last_time: usize,
+    /// The operands that the step which writes this buffer may overwrite.
+    pub overlaps: Vec<AllowedOverlap>,
+}
+
+/// A result may share bytes with `operand` if that starts one of `distances` bytes after it.
+pub(super) struct AllowedOverlap {
+    pub operand: BufferId,
+    pub distances: RangeInclusive<usize>,
 }
 
 /// Where a tensor is in a buffer.
 #[derive(Clone, Copy)]
 pub(super) struct Home {
-    pub buffer: usize,
+    pub buffer: BufferId,
     pub offset: usize,
+}
+
+pub(super) struct Buffers {
+    pub list: Vec<Buffer>,
+    /// For each tensor.
+    pub homes: Vec<Home>,
+    /// For each step.
+    pub scratch: Vec<Option<BufferId>>,
 }
 
 impl Buffers {
@@ -29,9 +45,8 @@ impl Buffers {
         let mut buffers = Self::of_tensors(schedule);
         for (index, step) in schedule.steps.iter().enumerate() {
             let time = index + 1;
-            let scratch = step
-                .scratch_bytes
-                .map(|bytes| buffers.add(Owner::Scratch(index), bytes, time));
+            let add_scratch = |bytes| buffers.add(Owner::Scratch(index), bytes, time);
+            let scratch = step.scratch_bytes.map(add_scratch);
             buffers.scratch.push(scratch);
             if goal == Goal::Smallest {
                 buffers.allow_overlaps(schedule, step, time);
@@ -40,107 +55,151 @@ impl Buffers {
         buffers
     }
 
-    /// A buffer for each outermost tensor. It lives from the first write to anything inside it until the last read.
+    /// A buffer for each outermost tensor. It lives from the first use of any tensor in it to the
+    /// last.
     fn of_tensors(schedule: &Schedule) -> Self {
         let mut buffers = Self {
             list: Vec::new(),
-            owners: Vec::new(),
             homes: Vec::new(),
             scratch: Vec::new(),
         };
         let mut homes = vec![None; schedule.tensors.len()];
-        let mut touch = |tensor, time| {
-            let home = buffers.home(schedule, &mut homes, tensor, time);
-            buffers.list[home.buffer].last = time;
+        let mut record_use = |tensor, time| {
+            let home = buffers.find_home(schedule, &mut homes, tensor, time);
+            buffers.list[home.buffer].last_time = time;
         };
-        schedule.initial.iter().for_each(|&tensor| touch(tensor, 0));
-        for (time, step) in (1..).zip(&schedule.steps) {
-            step.reads.iter().for_each(|read| touch(read.tensor, time));
-            step.writes.iter().for_each(|&tensor| touch(tensor, time));
+        for &tensor in &schedule.initial {
+            record_use(tensor, 0);
         }
-        schedule
-            .kept
-            .iter()
-            .for_each(|&tensor| touch(tensor, schedule.steps.len() + 1));
-        buffers.homes = homes
-            .into_iter()
-            .map(|home| home.expect("every tensor is written"))
-            .collect();
+        for (time, step) in (1..).zip(&schedule.steps) {
+            for read in &step.reads {
+                record_use(read.tensor, time);
+            }
+            for &tensor in &step.writes {
+                record_use(tensor, time);
+            }
+        }
+        for &tensor in &schedule.kept {
+            record_use(tensor, schedule.steps.len() + 1);
+        }
+        for home in homes {
+            buffers.homes.push(home.expect("every tensor is written"));
+        }
         buffers
     }
 
-    /// Makes the tensor's buffer if this is the first `time` that anything in it is touched.
-    fn home(
+    /// Adds a buffer that begins at `time` if no tensor around this one has a home yet.
+    fn find_home(
         &mut self,
         schedule: &Schedule,
         homes: &mut [Option<Home>],
         tensor: TensorId,
         time: usize,
     ) -> Home {
-        if let Some(home) = homes[tensor] {
-            return home;
-        }
+        // Walks outward, to a tensor that has a home or lies in no other.
         let mut outer = tensor;
         let mut offset = 0;
-        while let (None, Some(inside)) = (homes[outer], schedule.tensors[outer].inside) {
+        while homes[outer].is_none()
+            && let Some(inside) = schedule.tensors[outer].inside
+        {
             outer = inside.tensor;
             offset += inside.offset;
         }
-        let new_buffer = || Home {
+        let outer_home = *homes[outer].get_or_insert_with(|| Home {
             buffer: self.add(Owner::Tensor(tensor), schedule.tensors[outer].bytes, time),
             offset: 0,
-        };
-        let outer_home = *homes[outer].get_or_insert_with(new_buffer);
-        *homes[tensor].insert(Home {
+        });
+        let home = Home {
+            buffer: outer_home.buffer,
             offset: outer_home.offset + offset,
-            ..outer_home
-        })
+        };
+        homes[tensor] = Some(home);
+        home
     }
 
-    fn add(&mut self, owner: Owner, bytes: usize, time: usize) -> usize {
-        self.list.push(Buffer::new(bytes, time, time));
-        self.owners.push(owner);
+    fn add(&mut self, owner: Owner, bytes: usize, time: usize) -> BufferId {
+        self.list.push(Buffer {
+            owner,
+            bytes,
+            first_time: time,
+            last_time: time,
+            overlaps: Vec::new(),
+        });
         self.list.len() - 1
     }
 
-    /// Notes in the buffer of a step's result which of the buffers that end at this `time` it may overlap.
+    /// Fills in [`Buffer::overlaps`] for the only result of the step at `time`. An overlap needs a
+    /// result buffer that begins with the step, and an operand buffer that ends with it.
     fn allow_overlaps(&mut self, schedule: &Schedule, step: &Step, time: usize) {
-        let fills_its_buffer = |tensor: TensorId| {
-            let home = self.homes[tensor];
-            home.offset == 0 && self.list[home.buffer].bytes == schedule.tensors[tensor].bytes
-        };
         let [result] = step.writes[..] else { return };
         let result_buffer = self.homes[result].buffer;
-        if self.list[result_buffer].first != time || !fills_its_buffer(result) {
+        if self.list[result_buffer].first_time != time || !self.fills_its_buffer(schedule, result) {
             return;
         }
-        // A step may read one buffer in several ways, and each has to allow the distance.
-        let mut allowed: Vec<(usize, Option<RangeInclusive<usize>>)> = Vec::new();
+        let result_bytes = schedule.tensors[result].bytes;
+        // A step may read one buffer in several ways, and each of them has to allow a distance.
+        let mut allowed: Vec<AllowedOverlap> = Vec::new();
+        let mut forbidden = Vec::new();
         for read in &step.reads {
-            let buffer = self.homes[read.tensor].buffer;
-            if self.list[buffer].last != time {
+            let operand = self.homes[read.tensor].buffer;
+            if self.list[operand].last_time != time {
                 continue;
             }
-            let [input_bytes, result_bytes] =
-                [read.tensor, result].map(|tensor| schedule.tensors[tensor].bytes);
-            let own = read
+            let distances = read
                 .overlap
-                .distances(input_bytes, result_bytes)
-                .filter(|_| fills_its_buffer(read.tensor));
-            match allowed.iter_mut().find(|(other, _)| *other == buffer) {
-                Some((_, so_far)) => {
-                    *so_far = so_far.take().zip(own).map(|(a, b)| intersection(a, b))
-                }
-                None => allowed.push((buffer, own)),
+                .distances(schedule.tensors[read.tensor].bytes, result_bytes);
+            let Some(distances) =
+                distances.filter(|_| self.fills_its_buffer(schedule, read.tensor))
+            else {
+                forbidden.push(operand);
+                continue;
+            };
+            match allowed
+                .iter_mut()
+                .find(|earlier| earlier.operand == operand)
+            {
+                Some(earlier) => earlier.distances = intersection(&earlier.distances, &distances),
+                None => allowed.push(AllowedOverlap { operand, distances }),
             }
         }
-        let allowed = allowed
-            .into_iter()
-            .filter_map(|(buffer, distances)| Some((buffer, distances?)));
-        self.list[result_buffer].overlaps = allowed.collect();
+        allowed.retain(|overlap| !forbidden.contains(&overlap.operand));
+        self.list[result_buffer].overlaps = allowed;
+    }
+
+    fn fills_its_buffer(&self, schedule: &Schedule, tensor: TensorId) -> bool {
+        let home = self.homes[tensor];
+        home.offset == 0 && self.list[home.buffer].bytes == schedule.tensors[tensor].bytes
     }
 }
 
-fn intersection(a: RangeInclusive<usize>, b: RangeInclusive<usize>) -> RangeInclusive<usize> {
+fn intersection(a: &RangeInclusive<usize>, b: &RangeInclusive<usize>) -> RangeInclusive<usize> {
     *a.start().max(b.start())..=*a.end().min(b.end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Overlap;
+    use super::super::tests::{DIAMOND, chain};
+    use super::*;
+
+    #[test]
+    fn a_buffer_lives_from_its_write_to_its_last_read() {
+        let buffers = Buffers::new(&chain(DIAMOND, Overlap::None), Goal::Quick);
+        let lifetime = |buffer: &Buffer| buffer.first_time..=buffer.last_time;
+        let lifetimes: Vec<_> = buffers.list.iter().map(lifetime).collect();
+        assert_eq!(lifetimes, [0..=1, 1..=4, 2..=3, 3..=4, 4..=5]);
+    }
+
+    #[test]
+    fn every_read_of_an_operand_has_to_allow_an_overlap() {
+        let mut schedule = chain(&[&[0, 0]], Overlap::InPlace);
+        let overlaps = |schedule: &_| {
+            Buffers::new(schedule, Goal::Smallest).list[1]
+                .overlaps
+                .len()
+        };
+        assert_eq!(overlaps(&schedule), 1);
+        schedule.steps[0].reads[1].overlap = Overlap::None;
+        assert_eq!(overlaps(&schedule), 0);
+    }
 }

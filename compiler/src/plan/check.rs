@@ -1,5 +1,5 @@
-//! Proves a plan safe without the planner's buffers or lifetimes: it plays the run, lets each write
-//! destroy whatever it touches, and looks for a read of something destroyed.
+//! Proves a plan safe without the planner's buffers or lifetimes. It simulates the run, notes when
+//! each byte was last written, and looks for a read of a tensor with a byte newer than itself.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,48 +9,31 @@ use crate::Result;
 use crate::error::ensure;
 
 pub(super) fn check(schedule: &Schedule, plan: &Plan) -> Result<()> {
-    let mut run = Run {
+    let mut run = Simulation {
         schedule,
         plan,
-        time: 0,
-        writes: BTreeMap::new(),
-        written: vec![None; schedule.tensors.len()],
+        memory: Memory::default(),
+        completed: vec![None; schedule.tensors.len()],
     };
-    schedule
-        .initial
-        .iter()
-        .try_for_each(|&tensor| run.write(tensor, &[]))?;
-    schedule
-        .initial
-        .iter()
-        .try_for_each(|&tensor| run.read(tensor))?;
+    for &tensor in &schedule.initial {
+        run.write(tensor, &[])?;
+    }
+    run.read_all(&schedule.initial)?;
     for (step, scratch) in schedule.steps.iter().zip(&plan.scratch) {
         run.step(step, scratch.clone().unwrap_or_default())?;
     }
-    schedule
-        .kept
-        .iter()
-        .try_for_each(|&tensor| run.read(tensor))
+    run.read_all(&schedule.kept)
 }
 
-struct Run<'a> {
+struct Simulation<'a> {
     schedule: &'a Schedule,
     plan: &'a Plan,
-    /// Counts the writes.
-    time: usize,
-    /// The last write to each stretch of bytes, by its start. None overlap.
-    writes: BTreeMap<usize, Write>,
-    /// For each tensor, the time at which it was complete.
-    written: Vec<Option<usize>>,
+    memory: Memory,
+    /// For each tensor, the [`Memory::clock`] once it was written.
+    completed: Vec<Option<usize>>,
 }
 
-#[derive(Clone, Copy)]
-struct Write {
-    end: usize,
-    time: usize,
-}
-
-impl Run<'_> {
+impl Simulation<'_> {
     fn bytes(&self, tensor: TensorId) -> Range<usize> {
         let start = self.plan.offsets[tensor];
         start..start + self.schedule.tensors[tensor].bytes
@@ -61,26 +44,28 @@ impl Run<'_> {
             scratch.end <= self.plan.arena_bytes,
             "a step's scratch is outside the arena"
         );
-        self.destroy(&scratch);
-        // These only have to be intact when the step starts.
-        let (overwritten, lasting): (Vec<_>, Vec<_>) = step
-            .reads
-            .iter()
-            .partition(|read| self.reads_ahead_of_writes(step, read));
-        overwritten
-            .iter()
-            .try_for_each(|read| self.read(read.tensor))?;
-        step.writes
-            .iter()
-            .try_for_each(|&tensor| self.write(tensor, &step.reads))?;
-        // Reading after writing catches a step that overwrites its own operand or result.
-        self.destroy(&scratch);
-        lasting.iter().try_for_each(|read| self.read(read.tensor))?;
-        step.writes.iter().try_for_each(|&tensor| self.read(tensor))
+        // The step may use its scratch at any moment, so that is written first and last.
+        self.memory.write(&scratch);
+        // An operand that is safely overwritten has to be intact when the step starts, and any
+        // other when it ends.
+        let mut lasting = Vec::new();
+        for read in &step.reads {
+            if self.is_safely_overwritten(step, read) {
+                self.read(read.tensor)?;
+            } else {
+                lasting.push(read.tensor);
+            }
+        }
+        for &tensor in &step.writes {
+            self.write(tensor, &step.reads)?;
+        }
+        self.memory.write(&scratch);
+        self.read_all(&lasting)?;
+        self.read_all(&step.writes)
     }
 
-    /// Whether the result overlaps an operand, and yet the step reads no byte of that after writing it.
-    fn reads_ahead_of_writes(&self, step: &Step, read: &Read) -> bool {
+    /// Whether the result overlaps an operand, but the step reads no byte after writing it.
+    fn is_safely_overwritten(&self, step: &Step, read: &Read) -> bool {
         let [result] = step.writes[..] else {
             return false;
         };
@@ -96,24 +81,26 @@ impl Run<'_> {
         }
     }
 
-    /// Writes a tensor, apart from the bytes that it shares by design with those that the step `reads`.
+    /// Writes a tensor, apart from the bytes that it shares by design with what its step `reads`.
     fn write(&mut self, tensor: TensorId, reads: &[Read]) -> Result<()> {
         let Range { mut start, end } = self.bytes(tensor);
         ensure!(
             end <= self.plan.arena_bytes,
             "tensor {tensor} is outside the arena"
         );
-        let shared = reads
-            .iter()
-            .filter(|read| self.lies_in(read.tensor, tensor) || self.lies_in(tensor, read.tensor));
-        let mut spared: Vec<_> = shared.map(|read| self.bytes(read.tensor)).collect();
-        spared.sort_by_key(|bytes| bytes.start);
-        for bytes in spared {
-            self.destroy(&(start..bytes.start));
+        let mut shared = Vec::new();
+        for read in reads {
+            if self.lies_in(read.tensor, tensor) || self.lies_in(tensor, read.tensor) {
+                shared.push(self.bytes(read.tensor));
+            }
+        }
+        shared.sort_by_key(|bytes| bytes.start);
+        for bytes in shared {
+            self.memory.write(&(start..bytes.start));
             start = start.max(bytes.end);
         }
-        self.destroy(&(start..end));
-        self.written[tensor] = Some(self.time);
+        self.memory.write(&(start..end));
+        self.completed[tensor] = Some(self.memory.clock);
         Ok(())
     }
 
@@ -126,59 +113,88 @@ impl Run<'_> {
         })
     }
 
-    /// The earlier writes that reach into some bytes, each with its start.
-    fn touching(&self, bytes: &Range<usize>) -> impl Iterator<Item = (usize, Write)> {
-        let below = self
-            .writes
-            .range(..bytes.end)
-            .rev()
-            .map(|(&start, &write)| (start, write));
-        below.take_while(|(_, write)| write.end > bytes.start)
-    }
-
-    fn destroy(&mut self, bytes: &Range<usize>) {
-        if bytes.is_empty() {
-            return;
-        }
-        for (start, write) in self.touching(bytes).collect::<Vec<_>>() {
-            self.writes.remove(&start);
-            let rests = [
-                (
-                    start,
-                    Write {
-                        end: bytes.start,
-                        ..write
-                    },
-                ),
-                (bytes.end, write),
-            ];
-            self.writes
-                .extend(rests.into_iter().filter(|(start, rest)| *start < rest.end));
-        }
-        self.time += 1;
-        self.writes.insert(
-            bytes.start,
-            Write {
-                end: bytes.end,
-                time: self.time,
-            },
-        );
-    }
-
     fn read(&self, tensor: TensorId) -> Result<()> {
         let bytes = self.bytes(tensor);
-        let is_intact = self.written[tensor].is_some_and(|since| {
-            bytes.is_empty() || self.touching(&bytes).all(|(_, write)| write.time <= since)
-        });
+        let is_intact =
+            self.completed[tensor].is_some_and(|time| self.memory.is_unchanged(&bytes, time));
         ensure!(
             is_intact,
             "tensor {tensor} is overwritten before its last use"
         );
         Ok(())
     }
+
+    fn read_all(&self, tensors: &[TensorId]) -> Result<()> {
+        tensors.iter().try_for_each(|&tensor| self.read(tensor))
+    }
 }
 
-/// Whether, for every pixel of the result, the first input pixel of its window is still there.
+/// When each byte of the arena was last written.
+#[derive(Default)]
+struct Memory {
+    /// Counts the writes.
+    clock: usize,
+    /// By their starts. None overlap.
+    segments: BTreeMap<usize, Segment>,
+}
+
+/// Bytes that one write was the last to touch.
+#[derive(Clone, Copy)]
+struct Segment {
+    start: usize,
+    end: usize,
+    time: usize,
+}
+
+impl Memory {
+    fn write(&mut self, bytes: &Range<usize>) {
+        if bytes.is_empty() {
+            return;
+        }
+        let overwritten: Vec<_> = self.overlapping(bytes).collect();
+        for old in overwritten {
+            // Only its parts before and after the new segment remain.
+            self.segments.remove(&old.start);
+            self.insert(Segment {
+                end: bytes.start,
+                ..old
+            });
+            self.insert(Segment {
+                start: bytes.end,
+                ..old
+            });
+        }
+        self.clock += 1;
+        self.insert(Segment {
+            start: bytes.start,
+            end: bytes.end,
+            time: self.clock,
+        });
+    }
+
+    fn insert(&mut self, segment: Segment) {
+        if segment.start < segment.end {
+            self.segments.insert(segment.start, segment);
+        }
+    }
+
+    fn overlapping(&self, bytes: &Range<usize>) -> impl Iterator<Item = Segment> {
+        let below_end = self
+            .segments
+            .range(..bytes.end)
+            .map(|(_, &segment)| segment);
+        below_end
+            .rev()
+            .take_while(|segment| segment.end > bytes.start)
+    }
+
+    fn is_unchanged(&self, bytes: &Range<usize>, since: usize) -> bool {
+        bytes.is_empty() || self.overlapping(bytes).all(|segment| segment.time <= since)
+    }
+}
+
+/// Whether each window's first pixel is still intact when it is read. It tries every pixel, and so
+/// does not rely on the formula in `overlap.rs`.
 fn trails(windows: &Windows, input: Range<usize>, output: Range<usize>) -> bool {
     let Windows {
         down,
@@ -186,8 +202,8 @@ fn trails(windows: &Windows, input: Range<usize>, output: Range<usize>) -> bool 
         is_gathered,
         ..
     } = windows;
-    let read_bytes = input.len() / windows.input_pixels();
-    let written_bytes = output.len() / windows.result_pixels();
+    let input_pixel = input.len() / windows.input_pixels();
+    let result_pixel = output.len() / windows.result_pixels();
     (0..windows.result_pixels()).all(|pixel| {
         let row = pixel / across.positions;
         let image = row / down.positions;
@@ -197,13 +213,13 @@ fn trails(windows: &Windows, input: Range<usize>, output: Range<usize>) -> bool 
         let Some(x) = first_inside(across, pixel % across.positions) else {
             return true;
         };
-        let first_read = input.start + ((image * down.len + y) * across.len + x) * read_bytes;
-        let written = (pixel + usize::from(!is_gathered)) * written_bytes;
+        let first_read = input.start + ((image * down.len + y) * across.len + x) * input_pixel;
+        let written = (pixel + usize::from(!is_gathered)) * result_pixel;
         written == 0 || output.start + written <= first_read
     })
 }
 
-/// The first tap of the window at a position that is not in the padding.
+/// The index that the window at `position` reads first, unless it holds nothing but padding.
 fn first_inside(axis: &WindowAxis, position: usize) -> Option<usize> {
     let taps = (0..axis.taps).map(|tap| position * axis.stride + tap * axis.dilation);
     taps.filter_map(|at| at.checked_sub(axis.padding))
@@ -220,7 +236,7 @@ mod tests {
         Plan::new(schedule, 64, Goal::Quick).unwrap()
     }
 
-    /// A 3×3 window over 8×10 pixels of 2 bytes reads back one row and one pixel, which is 22 bytes.
+    /// A 3x3 window over 8x10 pixels of 2 bytes reaches back one row and one pixel, or 22 bytes.
     #[test]
     fn a_result_may_trail_its_input_and_not_by_a_byte_less() {
         let axis = |len| WindowAxis {

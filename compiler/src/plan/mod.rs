@@ -1,8 +1,15 @@
-//! Gives each tensor an offset in the arena.
+//! The memory planner: gives each tensor an offset in the *arena*, the one block of memory that a
+//! run works in.
 //!
-//! The planner knows nothing of operators. A [`Schedule`] says which tensors each step reads and writes, which tensors
-//! lie inside others, and which overlaps a step can stand. From that come *buffers* with lifetimes, and then their
-//! offsets. [`check`] then replays the run to prove the offsets safe.
+//! It knows nothing of operators. A [`Schedule`] says which tensors each step reads and writes,
+//! which tensors lie inside others, and where a result may overlap an operand ([`overlap`]).
+//! [`Plan::new`] then goes through four stages:
+//!
+//! 1. [`buffers`] makes a *buffer*, a size and a lifetime, for each outermost tensor and for each
+//!    step's scratch.
+//! 2. [`packing`] places the buffers so that no two share a byte while both are alive.
+//! 3. [`search`], only for [`Goal::Smallest`], looks for a smaller arena that uses the overlaps.
+//! 4. [`check`] simulates a run, independently of the first three, to prove the offsets safe.
 
 mod buffers;
 mod check;
@@ -12,7 +19,7 @@ mod search;
 
 use std::ops::Range;
 
-use buffers::Buffers;
+use buffers::{BufferId, Buffers, Home};
 pub use overlap::{Overlap, WindowAxis, Windows};
 
 use crate::Result;
@@ -37,13 +44,14 @@ pub struct Schedule {
 
 #[derive(Clone)]
 pub struct Tensor {
-    /// From its first byte to its last.
+    /// From its first byte to its last, with any gaps between its rows.
     pub bytes: usize,
     /// `None` if it needs room of its own.
     pub inside: Option<Inside>,
 }
 
-/// The place of a tensor within a larger one: a slice in its source, or a part in the whole that a later step completes.
+/// The place of a tensor within a larger one: a slice in its source, or a part in the result of a
+/// later concat. The offset is in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inside {
     pub tensor: TensorId,
@@ -53,8 +61,8 @@ pub struct Inside {
 #[derive(Clone, Default)]
 pub struct Step {
     pub reads: Vec<Read>,
-    /// Where one of these shares bytes with a tensor that the step reads, because one lies inside the other, the step
-    /// leaves those bytes as they are.
+    /// If one of these lies inside a tensor that the step reads, or the other way round, the step
+    /// leaves the shared bytes as they are.
     pub writes: Vec<TensorId>,
     /// Working memory that it needs while it runs.
     pub scratch_bytes: Option<usize>,
@@ -79,9 +87,9 @@ pub enum Goal {
 pub struct Plan {
     /// The end of the last buffer.
     pub arena_bytes: usize,
-    /// For each tensor.
+    /// Where each tensor starts in the arena.
     pub offsets: Vec<usize>,
-    /// For each step.
+    /// The bytes of each step's scratch.
     pub scratch: Vec<Option<Range<usize>>>,
     pub spans: Vec<Span>,
 }
@@ -94,7 +102,7 @@ pub struct Span {
     pub steps: Range<usize>,
 }
 
-/// The first user of a buffer.
+/// What a buffer was made for. Of nested tensors, it is the one that is used first.
 #[derive(Clone, Copy, Debug)]
 pub enum Owner {
     Tensor(TensorId),
@@ -122,37 +130,31 @@ impl Plan {
     }
 
     fn from_offsets(buffers: &Buffers, offsets: &[usize], step_count: usize) -> Self {
-        let bytes = |buffer: usize| {
+        let bytes = |buffer: BufferId| {
             offsets[buffer]..offsets[buffer].saturating_add(buffers.list[buffer].bytes)
         };
-        let span = |(index, &owner): (usize, &Owner)| {
-            // Time 0 is before the first step.
-            let buffer = &buffers.list[index];
-            Span {
-                owner,
-                bytes: bytes(index),
-                steps: buffer.first.saturating_sub(1)..buffer.last.min(step_count),
+        let mut spans = Vec::new();
+        for (id, buffer) in buffers.list.iter().enumerate() {
+            if !bytes(id).is_empty() {
+                // Step `n` runs at time `n + 1`.
+                let steps = buffer.first_time.saturating_sub(1)..buffer.last_time.min(step_count);
+                spans.push(Span {
+                    owner: buffer.owner,
+                    bytes: bytes(id),
+                    steps,
+                });
             }
-        };
+        }
+        let tensor_offset = |home: &Home| offsets[home.buffer].saturating_add(home.offset);
         Self {
-            arena_bytes: packing::end(&buffers.list, offsets),
-            offsets: buffers
-                .homes
-                .iter()
-                .map(|home| offsets[home.buffer].saturating_add(home.offset))
-                .collect(),
+            arena_bytes: packing::arena_bytes(&buffers.list, offsets),
+            offsets: buffers.homes.iter().map(tensor_offset).collect(),
             scratch: buffers
                 .scratch
                 .iter()
                 .map(|buffer| buffer.map(bytes))
                 .collect(),
-            spans: buffers
-                .owners
-                .iter()
-                .enumerate()
-                .map(span)
-                .filter(|span| !span.bytes.is_empty())
-                .collect(),
+            spans,
         }
     }
 }
@@ -161,7 +163,8 @@ impl Plan {
 mod tests {
     use super::*;
 
-    /// Tensor 0 is the input, step `n` reads `reads[n]` and writes tensor `n + 1`, and the last is kept. Each has 256 bytes.
+    /// Tensor 0 is the input, step `n` reads `reads[n]` and writes tensor `n + 1`, and the last
+    /// tensor is kept. Each has 256 bytes.
     pub(super) fn chain(reads: &[&[TensorId]], overlap: Overlap) -> Schedule {
         let step = |(index, tensors): (usize, &&[TensorId])| Step {
             reads: tensors
@@ -206,6 +209,31 @@ mod tests {
         assert_eq!(arena_bytes(&schedule, Goal::Smallest), 2 * 256);
         schedule.kept.extend([1, 3]);
         assert_eq!(arena_bytes(&schedule, Goal::Smallest), 3 * 256);
+    }
+
+    #[test]
+    fn scratch_lives_only_during_its_step_and_every_buffer_is_aligned() {
+        let mut schedule = chain(&[&[0], &[1]], Overlap::None);
+        schedule.steps[0].scratch_bytes = Some(100);
+        schedule.steps[1].scratch_bytes = Some(10);
+        schedule
+            .tensors
+            .iter_mut()
+            .for_each(|tensor| tensor.bytes = 200);
+        let plan = Plan::new(&schedule, 64, Goal::Quick).unwrap();
+        assert_eq!(plan.offsets, [0, 256, 0]);
+        assert_eq!(plan.scratch, [Some(512..612), Some(512..522)]);
+    }
+
+    #[test]
+    fn an_arena_past_2_gib_is_refused() {
+        let mut schedule = chain(&[&[0]], Overlap::None);
+        schedule
+            .tensors
+            .iter_mut()
+            .for_each(|tensor| tensor.bytes = 1 << 30);
+        let error = Plan::new(&schedule, 64, Goal::Quick).unwrap_err();
+        assert!(error.to_string().contains("past the limit of 2 GiB"));
     }
 
     #[test]

@@ -7,20 +7,23 @@ use std::ops::RangeInclusive;
 pub enum Overlap {
     /// Nothing, so the two stay apart.
     None,
-    /// It writes an element only after it has read the same element of the operand, so the two may start together.
+    /// It writes an element only after it has read the same element of the operand, so the two may
+    /// start at the same byte.
     InPlace,
-    /// It finishes the result's pixels in order, so the result may start some way before the operand.
+    /// It writes the result's pixels in order. If the result starts far enough before the operand,
+    /// the writes trail the reads and never catch up with them.
     Trailing(Windows),
 }
 
-/// The pixels of an operand that each pixel of a result reads. A row of a matrix is an image of one pixel.
+/// The pixels of an operand that each pixel of a result reads. A row of a matrix counts as an image
+/// of one pixel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Windows {
     pub images: usize,
     pub down: WindowAxis,
     pub across: WindowAxis,
-    /// A step writes a pixel only after it has read the windows of all earlier ones. This says whether it has also
-    /// read the pixel's own.
+    /// A step writes a pixel only after it has read the windows of all earlier pixels. This says
+    /// whether it has read that pixel's own window by then too, as when it copies that to scratch.
     pub is_gathered: bool,
 }
 
@@ -28,7 +31,7 @@ pub struct Windows {
 pub struct WindowAxis {
     /// The pixels of the operand along this axis.
     pub len: usize,
-    /// Those of the result.
+    /// The pixels of the result along it.
     pub positions: usize,
     pub taps: usize,
     pub stride: usize,
@@ -47,11 +50,12 @@ impl WindowAxis {
         padding: 0,
     };
 
-    /// The most bytes by which writing gets ahead of reading along this axis, given the bytes of one step along it.
-    fn lead(&self, read: usize, written: usize) -> i64 {
+    /// The most bytes by which writing gets ahead of reading along this axis, if both start at the
+    /// same byte. The pitches are the bytes from one index to the next.
+    fn lead(&self, input_pitch: usize, result_pitch: usize) -> usize {
         let at = |position: usize| {
             let first_read = (position * self.stride).saturating_sub(self.padding);
-            (position * written) as i64 - (first_read * read) as i64
+            (position * result_pitch).saturating_sub(first_read * input_pitch)
         };
         (0..self.positions).map(at).max().unwrap_or(0)
     }
@@ -66,27 +70,32 @@ impl Windows {
         self.images * self.down.positions * self.across.positions
     }
 
-    /// The most that the end of what is written ever gets ahead of the start of a window still to be read.
+    /// The most bytes by which writing gets ahead of a window that is still to be read, if both
+    /// start at the same byte. The result has to start at least so far before the operand.
     fn lead(&self, input_bytes: usize, result_bytes: usize) -> usize {
-        let read = input_bytes / self.input_pixels();
-        let written = result_bytes / self.result_pixels();
+        let input_pixel = input_bytes / self.input_pixels();
+        let result_pixel = result_bytes / self.result_pixels();
+        let input_row = self.across.len * input_pixel;
+        let result_row = self.across.positions * result_pixel;
         let images = WindowAxis {
             len: self.images,
             positions: self.images,
             ..WindowAxis::SINGLE
         };
-        // The distance is a sum with a term for each axis, so each is greatest on its own.
-        let ahead = images.lead(input_bytes / self.images, result_bytes / self.images)
-            + self
-                .down
-                .lead(self.across.len * read, self.across.positions * written)
-            + self.across.lead(read, written);
-        ahead as usize + if self.is_gathered { 0 } else { written }
+        // The lead is a sum with a term for each axis, so each term is maximized on its own.
+        let lead = images.lead(input_bytes / self.images, result_bytes / self.images)
+            + self.down.lead(input_row, result_row)
+            + self.across.lead(input_pixel, result_pixel);
+        if self.is_gathered {
+            lead
+        } else {
+            lead + result_pixel
+        }
     }
 }
 
 impl Overlap {
-    /// How many bytes after the result the operand may start.
+    /// How many bytes after the start of the result the operand may start, if the two overlap.
     pub(super) fn distances(
         &self,
         input_bytes: usize,

@@ -2,156 +2,153 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
-pub(super) struct Buffer {
-    pub bytes: usize,
-    /// The step that writes it and the last that reads it, counted from 1. Inputs are written at 0.
-    pub first: usize,
-    pub last: usize,
-    /// Buffers that end as this one begins, each with how many bytes after this one it may start
-    /// although they overlap.
-    pub overlaps: Vec<(usize, RangeInclusive<usize>)>,
-}
+use super::buffers::Buffer;
 
-impl Buffer {
-    pub fn new(bytes: usize, first: usize, last: usize) -> Self {
-        Self {
-            bytes,
-            first,
-            last,
-            overlaps: Vec::new(),
-        }
-    }
-}
+/// The sum of the buffers' lifetimes above which [`largest_first`] takes too long.
+const MAX_TOTAL_LIFETIME: usize = 300_000;
 
 /// The size of an arena with these offsets.
-pub(super) fn end(buffers: &[Buffer], offsets: &[usize]) -> usize {
-    buffers
-        .iter()
-        .zip(offsets)
-        .map(|(buffer, offset)| offset.saturating_add(buffer.bytes))
-        .max()
-        .unwrap_or(0)
+pub(super) fn arena_bytes(buffers: &[Buffer], offsets: &[usize]) -> usize {
+    let end = |(buffer, offset): (&Buffer, &usize)| offset.saturating_add(buffer.bytes);
+    buffers.iter().zip(offsets).map(end).max().unwrap_or(0)
 }
 
-/// Above so many buffers alive, summed over all steps, comparing them in pairs takes too long.
-const MAX_LIFETIMES: usize = 300_000;
-
+/// The offset of each buffer.
 pub(super) fn place(buffers: &[Buffer], alignment: usize) -> Vec<usize> {
-    let lifetimes: usize = buffers
-        .iter()
-        .map(|buffer| buffer.last - buffer.first + 1)
-        .sum();
-    if lifetimes <= MAX_LIFETIMES {
+    let lifetime = |buffer: &Buffer| buffer.last_time - buffer.first_time + 1;
+    if buffers.iter().map(lifetime).sum::<usize>() <= MAX_TOTAL_LIFETIME {
         largest_first(buffers, alignment)
     } else {
-        as_they_come(buffers, alignment)
+        best_fit(buffers, alignment)
     }
 }
 
-/// Each into the lowest gap that the buffers alive beside it leave.
+/// The bytes that a placed buffer takes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Taken {
+    start: usize,
+    end: usize,
+}
+
+/// From the largest buffer down, puts each into the lowest gap that is free for all of its life.
 fn largest_first(buffers: &[Buffer], alignment: usize) -> Vec<usize> {
     let mut order: Vec<_> = (0..buffers.len()).collect();
-    order.sort_by_key(|&index| Reverse(buffers[index].bytes));
+    order.sort_by_key(|&id| Reverse(buffers[id].bytes));
 
-    // For each moment, the ranges that are alive then and those that begin then. Looking only at a
-    // buffer's own moments keeps a long chain of layers linear.
-    let moments = buffers
+    // The buffers placed so far, by time. Looking only at a buffer's own times keeps the work
+    // linear for a long chain of layers.
+    let times = buffers
         .iter()
-        .map(|buffer| buffer.last + 1)
+        .map(|buffer| buffer.last_time + 1)
         .max()
         .unwrap_or(0);
-    let (mut alive, mut begun) = (vec![Vec::new(); moments], vec![Vec::new(); moments]);
+    let mut alive_at: Vec<Vec<Taken>> = vec![Vec::new(); times];
+    let mut beginning_at: Vec<Vec<Taken>> = vec![Vec::new(); times];
     let mut offsets = vec![0; buffers.len()];
-    for index in order {
+    for id in order {
         let Buffer {
-            bytes, first, last, ..
-        } = buffers[index];
-        let mut neighbours: Vec<(usize, usize)> = begun[first + 1..=last].concat();
-        neighbours.extend(&alive[first]);
-        neighbours.sort_unstable();
-        let mut offset = 0_usize;
-        for (start, end) in neighbours {
-            if offset.saturating_add(bytes) <= start {
-                break;
-            }
-            offset = offset.max(end);
+            bytes,
+            first_time,
+            last_time,
+            ..
+        } = buffers[id];
+        let mut conflicts = beginning_at[first_time + 1..=last_time].concat();
+        conflicts.extend(&alive_at[first_time]);
+        let start = lowest_gap(conflicts, bytes);
+        offsets[id] = start;
+
+        let end = start.saturating_add(bytes.next_multiple_of(alignment));
+        beginning_at[first_time].push(Taken { start, end });
+        for alive in &mut alive_at[first_time..=last_time] {
+            alive.push(Taken { start, end });
         }
-        offsets[index] = offset;
-        let range = (
-            offset,
-            offset.saturating_add(bytes.next_multiple_of(alignment)),
-        );
-        begun[first].push(range);
-        alive[first..=last]
-            .iter_mut()
-            .for_each(|ranges| ranges.push(range));
     }
     offsets
 }
 
-/// As an allocator would: each into the smallest gap at the time that it begins.
-fn as_they_come(buffers: &[Buffer], alignment: usize) -> Vec<usize> {
-    let events = |(index, buffer): (usize, &Buffer)| {
-        [(buffer.first, false, index), (buffer.last, true, index)]
-    };
-    let mut events: Vec<_> = buffers.iter().enumerate().flat_map(events).collect();
+fn lowest_gap(mut conflicts: Vec<Taken>, bytes: usize) -> usize {
+    conflicts.sort_unstable();
+    let mut offset = 0_usize;
+    for taken in conflicts {
+        if offset.saturating_add(bytes) <= taken.start {
+            break;
+        }
+        offset = offset.max(taken.end);
+    }
+    offset
+}
+
+/// At one time, buffers begin before any ends.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    Begin,
+    End,
+}
+
+/// Goes through the run as an allocator would, and puts each buffer into the smallest gap that it
+/// fits when it begins.
+fn best_fit(buffers: &[Buffer], alignment: usize) -> Vec<usize> {
+    let mut events = Vec::new();
+    for (id, buffer) in buffers.iter().enumerate() {
+        events.push((buffer.first_time, Event::Begin, id));
+        events.push((buffer.last_time, Event::End, id));
+    }
     events.sort_unstable();
-    let (mut gaps, mut offsets) = (Gaps::default(), vec![0; buffers.len()]);
-    gaps.add(0, usize::MAX);
-    for (_, is_end, index) in events {
-        let bytes = buffers[index]
-            .bytes
-            .next_multiple_of(alignment)
-            .max(alignment);
-        if is_end {
-            gaps.add(offsets[index], bytes);
-        } else {
-            offsets[index] = gaps.take(bytes);
+
+    let mut gaps = FreeList::default();
+    gaps.free(0, usize::MAX);
+    let mut offsets = vec![0; buffers.len()];
+    for (_, event, id) in events {
+        let bytes = buffers[id].bytes.max(1).next_multiple_of(alignment);
+        match event {
+            Event::Begin => offsets[id] = gaps.allocate(bytes),
+            Event::End => gaps.free(offsets[id], bytes),
         }
     }
     offsets
 }
 
-/// Free ranges, none of which touch.
+/// Gaps, no two of which touch.
 #[derive(Default)]
-struct Gaps {
-    lengths: BTreeMap<usize, usize>,
+struct FreeList {
+    /// The length of each, by its start.
+    by_start: BTreeMap<usize, usize>,
+    /// The length and the start of each.
     by_length: BTreeSet<(usize, usize)>,
 }
 
-impl Gaps {
-    fn add(&mut self, mut start: usize, mut len: usize) {
+impl FreeList {
+    /// Adds a gap, merged with its neighbours.
+    fn free(&mut self, mut start: usize, mut len: usize) {
         len += self.remove(start + len);
-        if let Some((&before, _)) = self
-            .lengths
-            .range(..start)
-            .next_back()
-            .filter(|&(at, len)| at + len == start)
+        if let Some((&before, &before_len)) = self.by_start.range(..start).next_back()
+            && before + before_len == start
         {
-            (start, len) = (before, len + self.remove(before));
+            len += self.remove(before);
+            start = before;
         }
-        self.lengths.insert(start, len);
+        self.by_start.insert(start, len);
         self.by_length.insert((len, start));
     }
 
-    /// The length of any gap that started there.
+    /// Removes any gap that starts there, and returns its length or 0.
     fn remove(&mut self, start: usize) -> usize {
-        self.lengths
-            .remove(&start)
-            .inspect(|&len| _ = self.by_length.remove(&(len, start)))
-            .unwrap_or(0)
+        let Some(len) = self.by_start.remove(&start) else {
+            return 0;
+        };
+        self.by_length.remove(&(len, start));
+        len
     }
 
-    /// Without a gap it gives an offset past every limit.
-    fn take(&mut self, bytes: usize) -> usize {
+    /// If no gap is large enough, the offset is past the limit on the arena.
+    fn allocate(&mut self, bytes: usize) -> usize {
         let Some(&(len, start)) = self.by_length.range((bytes, 0)..).next() else {
             return usize::MAX / 2;
         };
         self.remove(start);
         if len > bytes {
-            self.add(start + bytes, len - bytes);
+            self.free(start + bytes, len - bytes);
         }
         start
     }
@@ -159,19 +156,42 @@ impl Gaps {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::RangeInclusive;
+
+    use super::super::Owner;
     use super::*;
+
+    fn buffer(bytes: usize, times: RangeInclusive<usize>) -> Buffer {
+        Buffer {
+            owner: Owner::Tensor(0),
+            bytes,
+            first_time: *times.start(),
+            last_time: *times.end(),
+            overlaps: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn smaller_buffers_fill_the_lowest_gap_that_the_larger_leave() {
+        let buffers = [
+            buffer(10, 1..=2),
+            buffer(30, 0..=0),
+            buffer(20, 0..=1),
+            buffer(15, 2..=2),
+        ];
+        assert_eq!(largest_first(&buffers, 1), [15, 0, 30, 0]);
+    }
 
     #[test]
     fn gaps_merge_and_are_used_again() {
-        let spans = [
-            (10, 0, 1),
-            (20, 0, 1),
-            (5, 0, 3),
-            (30, 2, 2),
-            (1, 2, 3),
-            (8, 3, 3),
+        let buffers = [
+            buffer(10, 0..=1),
+            buffer(20, 0..=1),
+            buffer(5, 0..=3),
+            buffer(30, 2..=2),
+            buffer(1, 2..=3),
+            buffer(8, 3..=3),
         ];
-        let buffers = spans.map(|(bytes, first, last)| Buffer::new(bytes, first, last));
-        assert_eq!(as_they_come(&buffers, 1), [0, 10, 30, 0, 35, 0]);
+        assert_eq!(best_fit(&buffers, 1), [0, 10, 30, 0, 35, 0]);
     }
 }

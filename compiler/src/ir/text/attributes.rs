@@ -2,7 +2,6 @@
 
 use super::syntax::{Cursor, Syntax};
 use super::values;
-use crate::error::ensure;
 use crate::ir::{
     Bounds, Conv, Data, Epilogue, Expr, Fold, Op, Pool, PoolKind, Requantization, Softmax,
     TensorType, View, Window,
@@ -11,16 +10,23 @@ use crate::{Error, Result};
 
 /// The `name=value` pairs and the expression that end a line.
 pub(super) struct Attributes<'a, 'c> {
-    /// Each unread name, with a cursor at the name and one at its value.
-    unread: Vec<(&'a str, Cursor<'a>, Cursor<'a>)>,
+    unread: Vec<Attribute<'a>>,
+    /// With a cursor at its opening brace.
     expr: Option<(Cursor<'a>, Expr)>,
     /// Moved to wherever an error is found.
     cursor: &'c mut Cursor<'a>,
 }
 
+struct Attribute<'a> {
+    name: &'a str,
+    at_name: Cursor<'a>,
+    at_value: Cursor<'a>,
+}
+
 impl<'a, 'c> Attributes<'a, 'c> {
     pub fn scan(cursor: &'c mut Cursor<'a>) -> Result<Self> {
-        let (mut unread, mut expr) = (Vec::new(), None);
+        let mut unread = Vec::new();
+        let mut expr = None;
         while !cursor.at_end() {
             let start = *cursor;
             if cursor.sees('{') && expr.is_none() {
@@ -29,7 +35,11 @@ impl<'a, 'c> Attributes<'a, 'c> {
             }
             let name = cursor.word_as("an attribute", Some)?;
             cursor.expect('=')?;
-            unread.push((name, start, *cursor));
+            unread.push(Attribute {
+                name,
+                at_name: start,
+                at_value: *cursor,
+            });
             cursor.skip_value()?;
         }
         Ok(Self {
@@ -57,10 +67,10 @@ impl<'a, 'c> Attributes<'a, 'c> {
         name: &str,
         read: impl FnOnce(&mut Cursor<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Some(index) = self.unread.iter().position(|(found, ..)| *found == name) else {
+        let Some(index) = self.unread.iter().position(|unread| unread.name == name) else {
             return Ok(None);
         };
-        let mut value = self.unread.remove(index).2;
+        let mut value = self.unread.remove(index).at_value;
         read(&mut value)
             .map(Some)
             .inspect_err(|_| *self.cursor = value)
@@ -68,8 +78,8 @@ impl<'a, 'c> Attributes<'a, 'c> {
 
     /// Refuses whatever was not read.
     pub fn finish(self) -> Result<()> {
-        if let Some(&(name, start, _)) = self.unread.first() {
-            *self.cursor = start;
+        if let Some(&Attribute { name, at_name, .. }) = self.unread.first() {
+            *self.cursor = at_name;
             return Err(Error::new(format!(
                 "the attribute `{name}` is unknown here, or repeated"
             )));
@@ -112,15 +122,13 @@ impl<'a, 'c> Attributes<'a, 'c> {
                 zero: self.optional("zero")?.unwrap_or(0),
             },
             "conv" => {
-                ensure!(operands.len() > 1, "a convolution needs weights");
-                let [_, rows, columns, _] = operands[1].dimensions()?;
-                let (window, groups) = (
-                    self.window([rows, columns])?,
-                    self.optional("groups")?.unwrap_or(1),
-                );
+                let [_, weights, ..] = operands else {
+                    return Err(Error::new("a convolution needs weights"));
+                };
+                let [_, rows, columns, _] = weights.dimensions()?;
                 Op::Conv(Conv {
-                    window,
-                    groups,
+                    window: self.window([rows, columns])?,
+                    groups: self.optional("groups")?.unwrap_or(1),
                     epilogue: self.epilogue()?,
                 })
             }
@@ -141,11 +149,12 @@ impl<'a, 'c> Attributes<'a, 'c> {
     }
 
     fn expression(&mut self, name: &str) -> Result<Expr> {
-        Ok(self
-            .expr
-            .take()
-            .ok_or_else(|| Error::new(format!("a {name} needs an expression in braces")))?
-            .1)
+        match self.expr.take() {
+            Some((_, expr)) => Ok(expr),
+            None => Err(Error::new(format!(
+                "a {name} needs an expression in braces"
+            ))),
+        }
     }
 
     fn window(&mut self, size: [usize; 2]) -> Result<Window> {

@@ -14,25 +14,31 @@ impl Syntax for Expr {
         cursor.expect('{')?;
         cursor.terms = 0;
         let expr = cursor.expression(0)?;
-        cursor.expect('}').map(|()| expr)
+        cursor.expect('}')?;
+        Ok(expr)
     }
 }
 
 impl Cursor<'_> {
-    /// Operators that bind at least as tightly as `least`, left to right.
-    fn expression(&mut self, least: u8) -> Result<Expr> {
+    /// Reads operators of at least `min_precedence`, by precedence climbing.
+    fn expression(&mut self, min_precedence: u8) -> Result<Expr> {
         let mut left = self.term()?;
-        let infixes = || {
-            BinaryOp::NAMED
-                .into_iter()
-                .filter_map(|(op, _)| Some((op, op.infix()?)))
-        };
-        while let Some((op, (_, precedence))) =
-            infixes().find(|&(_, (symbol, precedence))| precedence >= least && self.eat(symbol))
-        {
+        while let Some((op, precedence)) = self.eat_infix(min_precedence) {
             left = left.with(op, self.expression(precedence + 1)?);
         }
         Ok(left)
+    }
+
+    fn eat_infix(&mut self, min_precedence: u8) -> Option<(BinaryOp, u8)> {
+        for (op, _) in BinaryOp::NAMED {
+            if let Some((symbol, precedence)) = op.infix()
+                && precedence >= min_precedence
+                && self.eat(symbol)
+            {
+                return Some((op, precedence));
+            }
+        }
+        None
     }
 
     fn term(&mut self) -> Result<Expr> {
@@ -43,7 +49,8 @@ impl Cursor<'_> {
         );
         if self.eat('(') {
             let inner = self.expression(0)?;
-            return self.expect(')').map(|()| inner);
+            self.expect(')')?;
+            return Ok(inner);
         }
         if self.sees('x') {
             return self.operand().map(Expr::Operand);
@@ -65,7 +72,8 @@ impl Cursor<'_> {
         let function = self.word_as("a function", Function::named)?;
         self.expect('(')?;
         let call = self.arguments(function)?;
-        self.expect(')').map(|()| call)
+        self.expect(')')?;
+        Ok(call)
     }
 
     fn operand(&mut self) -> Result<usize> {
@@ -75,31 +83,34 @@ impl Cursor<'_> {
     }
 
     fn argument(&mut self) -> Result<Expr> {
-        self.expect(',').and_then(|()| self.expression(0))
+        self.expect(',')?;
+        self.expression(0)
     }
 
     fn arguments(&mut self, function: Function) -> Result<Expr> {
-        let mut literal = *self;
+        let mut lookahead = *self;
         Ok(match function {
             Function::Unary(UnaryOp::ToWide)
-                if literal.read::<i64>().is_ok() && literal.sees(')') =>
+                if lookahead.read::<i64>().is_ok() && lookahead.sees(')') =>
             {
                 Scalar::Wide(self.read()?).into()
             }
             Function::Unary(op) => self.expression(0)?.apply(op),
             Function::Binary(op) => self.expression(0)?.with(op, self.argument()?),
             Function::Clamp => self.expression(0)?.apply(UnaryOp::Clamp(Bounds {
-                low: self.next()?,
-                high: self.next()?,
+                low: self.read_after_comma()?,
+                high: self.read_after_comma()?,
             })),
             Function::Rescale => self.expression(0)?.rescale(Multiplier {
-                mantissa: self.next()?,
-                exponent: self.next()?,
+                mantissa: self.read_after_comma()?,
+                exponent: self.read_after_comma()?,
             }),
             Function::Select => self
                 .expression(0)?
                 .select(self.argument()?, self.argument()?),
-            Function::Pick => Expr::pick(self.operand()?, self.next()?, self.argument()?),
+            Function::Pick => {
+                Expr::pick(self.operand()?, self.read_after_comma()?, self.argument()?)
+            }
         })
     }
 }
@@ -116,21 +127,22 @@ enum Function {
 
 impl Function {
     fn named(word: &str) -> Option<Self> {
-        let unary = UnaryOp::NAMED.map(|(op, name)| (Self::Unary(op), name));
-        let binary = BinaryOp::NAMED
-            .into_iter()
-            .filter(|(op, _)| op.infix().is_none());
-        let others = [
-            (Self::Clamp, "clamp"),
-            (Self::Rescale, "rescale"),
-            (Self::Select, "select"),
-            (Self::Pick, "pick"),
-        ];
-        let mut all = unary
-            .into_iter()
-            .chain(binary.map(|(op, name)| (Self::Binary(op), name)))
-            .chain(others);
-        all.find(|&(_, name)| name == word)
-            .map(|(function, _)| function)
+        for (op, name) in UnaryOp::NAMED {
+            if name == word {
+                return Some(Self::Unary(op));
+            }
+        }
+        for (op, name) in BinaryOp::NAMED {
+            if name == word && op.infix().is_none() {
+                return Some(Self::Binary(op));
+            }
+        }
+        match word {
+            "clamp" => Some(Self::Clamp),
+            "rescale" => Some(Self::Rescale),
+            "select" => Some(Self::Select),
+            "pick" => Some(Self::Pick),
+            _ => None,
+        }
     }
 }

@@ -18,7 +18,8 @@ pub fn parse(statements: &str) -> Result<Graph> {
         &format!("{MAGIC} {VERSION}\n{statements}"),
         &Extensions::default(),
     )?;
-    verify(&graph).map(|()| graph)
+    verify(&graph)?;
+    Ok(graph)
 }
 
 /// Reads a `.nnb` file, whose outputs may still be open. An error starts with its line and column.
@@ -35,6 +36,12 @@ pub(crate) fn parse_file(text: &str, extensions: &Extensions) -> Result<Graph> {
         .file(&mut cursor)
         .map_err(|error| error.within(cursor.position()))?;
     Ok(parser.graph)
+}
+
+/// The operator that a statement names.
+enum Named<'a> {
+    BuiltIn(&'a str),
+    Extension(Call),
 }
 
 struct Parser<'a> {
@@ -115,8 +122,10 @@ impl<'a> Parser<'a> {
         Ok(Op::While(Body(Arc::new(inner.graph))))
     }
 
-    fn node(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
-        let (mut labels, mut declared) = (Vec::new(), Vec::new());
+    /// The labels and the types before the `=` of a statement.
+    fn results(&self, cursor: &mut Cursor<'a>) -> Result<(Vec<&'a str>, Vec<Declared>)> {
+        let mut labels = Vec::new();
+        let mut declared = Vec::new();
         while labels.is_empty() || cursor.eat(',') {
             cursor.expect('%')?;
             let is_new = |word| !self.labels.contains_key(word) && !labels.contains(&word);
@@ -125,28 +134,36 @@ impl<'a> Parser<'a> {
             cursor.expect(':')?;
             declared.push(self.ty(cursor)?);
         }
+        Ok((labels, declared))
+    }
+
+    fn node(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
+        let (labels, declared) = self.results(cursor)?;
         cursor.expect('=')?;
         let at_operator = *cursor;
-        let call = match cursor
+        let operator = match cursor
             .qualified(|extension, local| self.extensions.operator(extension, local))?
         {
-            Some(operator) => Ok(cursor.with_settings(|settings| Call::new(operator, settings))?),
-            None => Err(cursor.word_as("an operator", Some)?),
+            Some(found) => {
+                Named::Extension(cursor.with_settings(|settings| Call::new(found, settings))?)
+            }
+            None => Named::BuiltIn(cursor.word_as("an operator", Some)?),
         };
         let mut operands = Vec::new();
         while cursor.sees('%') {
-            operands.push(self.operand(cursor)?.1);
+            let (_, operand) = self.operand(cursor)?;
+            operands.push(operand);
             cursor.eat(',');
         }
 
         let mut attributes = Attributes::scan(cursor)?;
         // An error that no attribute claims is the operator's.
         let mut end = attributes.point_at(at_operator);
-        let (op, results) = match call {
-            Ok(call) => self.extension(call, &operands, declared)?,
-            Err(name) => {
+        let (op, results) = match operator {
+            Named::Extension(call) => self.extension(call, &operands, declared)?,
+            Named::BuiltIn(name) => {
                 ensure!(
-                    declared.iter().all(|it| it.shape == Stated::Fixed),
+                    declared.iter().all(|result| result.shape == Stated::Fixed),
                     "only an extension's result can be open"
                 );
                 let results: Vec<_> = declared.into_iter().map(|result| result.ty).collect();
@@ -216,7 +233,8 @@ impl<'a> Parser<'a> {
         let mut open = *cursor;
         let is_open = open.eat('[') && open.eat('?') && open.eat(']');
         if is_open {
-            (*cursor, ty.shape) = (open, vec![1]);
+            *cursor = open;
+            ty.shape = vec![1];
         } else if cursor.sees('[') {
             ty.shape = cursor.read()?;
         }
@@ -225,13 +243,13 @@ impl<'a> Parser<'a> {
             ty.quantization = Some(if cursor.sees('[') {
                 Quantization::PerAxis {
                     scales: cursor.read()?,
-                    zero_points: cursor.next()?,
-                    axis: cursor.next()?,
+                    zero_points: cursor.read_after_comma()?,
+                    axis: cursor.read_after_comma()?,
                 }
             } else {
                 Quantization::PerTensor {
                     scale: cursor.read()?,
-                    zero_point: cursor.next()?,
+                    zero_point: cursor.read_after_comma()?,
                 }
             });
             cursor.expect(')')?;

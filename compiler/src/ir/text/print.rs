@@ -2,8 +2,8 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Write};
 
 use crate::ir::{
-    Bounds, Epilogue, Expr, Graph, Op, Padding, Quantization, Scalar, Softmax, TensorType, UnaryOp,
-    Window,
+    Bounds, Epilogue, Expr, Graph, Multiplier, Node, NodeId, Op, Padding, Quantization,
+    Requantization, Scalar, Softmax, TensorType, UnaryOp, Value, Window,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,61 +16,55 @@ pub enum Detail {
 
 pub fn print(graph: &Graph, detail: Detail) -> String {
     let mut text = String::new();
-    let (mut labels, mut taken, mut numbers) = (HashMap::new(), HashSet::new(), 0..);
+    let mut labels = Labels::default();
     for id in graph.schedule() {
         let node = graph.node(id);
+        labels.define(graph, id);
+        let results: Vec<_> = graph.results(id).map(|value| labels.get(value)).collect();
+        let operands: Vec<_> = graph
+            .operands(id)
+            .into_iter()
+            .map(|value| labels.get(value))
+            .collect();
         let mut line = Line {
-            text: String::new(),
+            text: &mut text,
             detail,
         };
-        let operands: Vec<&String> = graph
-            .operands(id)
-            .iter()
-            .map(|value| &labels[value])
-            .collect();
-        let mut own = Vec::new();
-        for ty in &node.results {
-            let is_named = own.is_empty() && is_word(&node.name) && taken.insert(&node.name);
-            let label = if is_named {
-                node.name.clone()
-            } else {
-                numbers.next().unwrap_or(0).to_string()
-            };
-            line.push(format_args!(
-                "{}%{label}: ",
-                if own.is_empty() { "" } else { ", " }
-            ));
-            line.ty(ty);
-            own.push(label);
-        }
-        line.push(if own.is_empty() { "" } else { " = " });
-        match &node.op {
-            Op::Extension(call) => line.push(call),
-            op => line.push(op.name()),
-        }
-        for (index, operand) in operands.iter().enumerate() {
-            line.push(format_args!(
-                "{} %{operand}",
-                if index > 0 { "," } else { "" }
-            ));
-        }
-        line.op(&node.op, node.results.first());
-        if own.first().or(operands.first().copied()) != Some(&node.name) {
-            line.push(format_args!(" name={:?}", node.name));
-        }
-        text += &line.text;
-        text.push('\n');
+        line.statement(node, &results, &operands);
         if let Op::While(body) = &node.op {
-            text.extend(
-                print(&body.0, detail)
-                    .lines()
-                    .flat_map(|line| ["    ", line, "\n"])
-                    .chain(["end\n"]),
-            );
+            for statement in print(&body.0, detail).lines() {
+                line.push(format_args!("    {statement}\n"));
+            }
+            line.push("end\n");
         }
-        labels.extend(graph.results(id).zip(own));
     }
     text
+}
+
+#[derive(Default)]
+struct Labels<'a> {
+    by_value: HashMap<Value, String>,
+    taken_names: HashSet<&'a str>,
+    next_number: usize,
+}
+
+impl<'a> Labels<'a> {
+    /// A node's first result gets its name, if that is a word and still free. Others get numbers.
+    fn define(&mut self, graph: &'a Graph, id: NodeId) {
+        let name = &graph.node(id).name;
+        for value in graph.results(id) {
+            if value.result == 0 && is_word(name) && self.taken_names.insert(name) {
+                self.by_value.insert(value, name.clone());
+            } else {
+                self.by_value.insert(value, self.next_number.to_string());
+                self.next_number += 1;
+            }
+        }
+    }
+
+    fn get(&self, value: Value) -> &str {
+        &self.by_value[&value]
+    }
 }
 
 fn is_word(name: &str) -> bool {
@@ -78,12 +72,39 @@ fn is_word(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-struct Line {
-    text: String,
+/// Appends to the text.
+struct Line<'a> {
+    text: &'a mut String,
     detail: Detail,
 }
 
-impl Line {
+impl Line<'_> {
+    /// `results` and `operands` are labels.
+    fn statement(&mut self, node: &Node, results: &[&str], operands: &[&str]) {
+        for (index, (label, ty)) in results.iter().zip(&node.results).enumerate() {
+            self.push(format_args!("%{label}: "));
+            self.ty(ty);
+            self.push(if index + 1 < results.len() {
+                ", "
+            } else {
+                " = "
+            });
+        }
+        match &node.op {
+            Op::Extension(call) => self.push(call),
+            op => self.push(op.name()),
+        }
+        if !operands.is_empty() {
+            self.push(format_args!(" %{}", operands.join(", %")));
+        }
+        self.op(&node.op, node.results.first());
+        let default_name = results.first().or(operands.first());
+        if default_name != Some(&node.name.as_str()) {
+            self.push(format_args!(" name={:?}", node.name));
+        }
+        self.push("\n");
+    }
+
     fn push(&mut self, text: impl fmt::Display) {
         write!(self.text, "{text}").expect("a String takes any text");
     }
@@ -140,12 +161,8 @@ impl Line {
             }
             Op::Constant(data) | Op::State(data) => {
                 self.push(" values=");
-                self.list(
-                    result
-                        .map(|ty| data.texts(ty.element))
-                        .unwrap_or_default()
-                        .into_iter(),
-                );
+                let texts = result.map(|ty| data.texts(ty.element));
+                self.list(texts.unwrap_or_default().iter());
             }
             Op::Map(expr) => self.push(format_args!(" {{ {expr} }}")),
             Op::View(view) => {
@@ -189,18 +206,17 @@ impl Line {
     }
 
     fn epilogue(&mut self, epilogue: &Epilogue) {
-        if let Some(r) = &epilogue.requantization {
-            self.attribute(
-                "zero_points",
-                [r.input_zero, r.weight_zero, r.output_zero],
-                None,
-            );
+        if let Some(Requantization {
+            input_zero,
+            weight_zero,
+            output_zero,
+            multipliers,
+        }) = &epilogue.requantization
+        {
+            self.attribute("zero_points", [input_zero, weight_zero, output_zero], None);
             self.push(" multipliers=");
-            self.list(
-                r.multipliers
-                    .iter()
-                    .map(|m| format!("[{},{}]", m.mantissa, m.exponent)),
-            );
+            let pair = |&Multiplier { mantissa, exponent }| format!("[{mantissa},{exponent}]");
+            self.list(multipliers.iter().map(pair));
         }
         self.clamp(epilogue.clamp);
         if let Some(expr) = &epilogue.residual {
@@ -247,20 +263,24 @@ impl fmt::Display for Expr {
                 let Some((symbol, precedence)) = op.infix() else {
                     return write!(f, "{}({a}, {b})", op.name());
                 };
-                let side = |side: &Expr, least| match side {
-                    Self::Binary(inner, ..) if inner.infix().is_some_and(|it| it.1 < least) => {
-                        format!("({side})")
-                    }
-                    _ => side.to_string(),
-                };
-                write!(
-                    f,
-                    "{} {symbol} {}",
-                    side(a, precedence),
-                    side(b, precedence + 1)
-                )
+                // Operators associate to the left.
+                write_operand(f, a, precedence)?;
+                write!(f, " {symbol} ")?;
+                write_operand(f, b, precedence + 1)
             }
         }
+    }
+}
+
+/// In parentheses if its operator has less than `min_precedence`.
+fn write_operand(f: &mut fmt::Formatter<'_>, operand: &Expr, min_precedence: u8) -> fmt::Result {
+    if let Expr::Binary(op, ..) = operand
+        && let Some((_, precedence)) = op.infix()
+        && precedence < min_precedence
+    {
+        write!(f, "({operand})")
+    } else {
+        write!(f, "{operand}")
     }
 }
 

@@ -12,9 +12,9 @@ pub(super) struct Cursor<'a> {
     text: &'a str,
     rest: &'a str,
     open_brackets: usize,
-    /// Of the expression that is being read.
+    /// The terms so far in the current expression.
     pub terms: usize,
-    /// So far, in loops too.
+    /// The statements so far, with those in loops' bodies.
     pub statements: usize,
 }
 
@@ -72,8 +72,11 @@ impl<'a> Cursor<'a> {
     pub fn eat(&mut self, symbol: char) -> bool {
         let found = self.sees(symbol);
         if found {
-            self.open_brackets += usize::from("([{".contains(symbol));
-            self.open_brackets -= usize::from(")]}".contains(symbol)).min(self.open_brackets);
+            match symbol {
+                '(' | '[' | '{' => self.open_brackets += 1,
+                ')' | ']' | '}' => self.open_brackets = self.open_brackets.saturating_sub(1),
+                _ => {}
+            }
             self.skip(symbol.len_utf8());
         }
         found
@@ -88,12 +91,8 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expected(&self, what: &str) -> Error {
-        match self
-            .rest
-            .split_whitespace()
-            .next()
-            .filter(|_| !self.at_end())
-        {
+        let next_word = self.rest.split_whitespace().next();
+        match next_word.filter(|_| !self.at_end()) {
             Some(found) => Error::new(format!("expected {what}, found `{found:.20}`")),
             None => Error::new(format!("expected {what} before the end of the line")),
         }
@@ -109,9 +108,11 @@ impl<'a> Cursor<'a> {
             .rest
             .find(|c: char| !c.is_alphanumeric() && c != '_')
             .unwrap_or(self.rest.len());
-        let value = Some(&self.rest[..len])
-            .filter(|word| !word.is_empty())
-            .and_then(meaning);
+        let value = if len > 0 {
+            meaning(&self.rest[..len])
+        } else {
+            None
+        };
         let value = value.ok_or_else(|| self.expected(what))?;
         self.skip(len);
         Ok(value)
@@ -121,8 +122,7 @@ impl<'a> Cursor<'a> {
         T::read(self)
     }
 
-    /// Reads a `T` after a comma.
-    pub fn next<T: Syntax>(&mut self) -> Result<T> {
+    pub fn read_after_comma<T: Syntax>(&mut self) -> Result<T> {
         self.expect(',')?;
         self.read()
     }
@@ -241,8 +241,15 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(usize: number("a count"), isize: number("a stride"), i64: number("an i64"), i32: number("an i32"), i128: number("an integer"));
-numbers!(f32: float("f32"), f64: float("f64"));
+numbers!(
+    usize: number("a count"),
+    isize: number("a stride"),
+    i32: number("an i32"),
+    i64: number("an i64"),
+    i128: number("an integer"),
+    f32: float("f32"),
+    f64: float("f64")
+);
 
 impl Syntax for Constant {
     fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
@@ -314,7 +321,8 @@ impl Syntax for String {
 
 /// The text up to the closing quote, and what follows that.
 fn unescape(quoted: &str) -> Option<(String, &str)> {
-    let (mut text, mut characters) = (String::new(), quoted.chars());
+    let mut text = String::new();
+    let mut characters = quoted.chars();
     loop {
         text.push(match characters.next()? {
             '"' => return Some((text, characters.as_str())),

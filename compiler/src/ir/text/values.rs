@@ -10,7 +10,8 @@ pub(super) fn read(cursor: &mut Cursor<'_>, ty: &TensorType) -> Result<Data> {
     let start = *cursor;
     cursor.expect('[')?;
     let values = cursor.items(']', |cursor| value(cursor, ty.element))?;
-    let (expected, found) = (ty.count() * ty.width(), values.len());
+    let expected = ty.count() * ty.width();
+    let found = values.len();
     if found != expected {
         *cursor = start;
         return Err(Error::new(format!(

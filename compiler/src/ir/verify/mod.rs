@@ -1,0 +1,182 @@
+//! The invariants that passes, the evaluator and the back ends rely on:
+//!
+//! - The graph has no cycle, at least one output, and a store of the right size for each state.
+//! - Every type is within the limits, and no tensor is empty.
+//! - Every node has the operands and the result that its [`Op`] describes.
+
+mod elements;
+mod layers;
+
+use super::ElementType::{self, I32, U8};
+use super::{Graph, NodeId, Op, TensorType, Value};
+use crate::error::{ensure, ensure_supported};
+use crate::{Error, Result, limits};
+
+pub fn verify(graph: &Graph) -> Result<()> {
+    limits::check_graph(graph, |_, _| 1)?;
+    let order = graph.schedule();
+    ensure!(order.len() == graph.node_count(), "the graph has a cycle");
+    ensure!(!graph.outputs().is_empty(), "the graph has no output");
+    ensure!(graph.stores_each_state(), "each state needs one store");
+    for (state, stored) in graph.states() {
+        let state = graph.ty(state);
+        let stored = graph.ty(stored);
+        ensure!(
+            storage(state) == storage(stored),
+            "the state {state} cannot store {stored}"
+        );
+    }
+    for id in order {
+        let node = graph.node(id);
+        check_node(graph, id)
+            .map_err(|error| error.within(format_args!("{} {:?}", node.op.name(), node.name)))?;
+    }
+    Ok(())
+}
+
+/// Checks one node, given that its operands passed.
+pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
+    let node = graph.node(id);
+    let values = graph.operands(id);
+    let operands: Vec<_> = values.iter().map(|&value| graph.ty(value)).collect();
+    limits::check_operands(operands.len())?;
+    let Some(result) = node.results.first() else {
+        let [output] = exactly(&operands)?;
+        ensure_supported!(output.element.is_native(), "an output cannot be {output}");
+        return Ok(());
+    };
+    let is_constant = matches!(node.op, Op::Constant(_));
+    ensure_supported!(
+        is_constant || result.element.is_native(),
+        "only a constant can be {result}"
+    );
+    node.results.iter().try_for_each(TensorType::check)?;
+    if let Some(open) = values.iter().find(|&&value| graph.is_open(value)) {
+        let name = &graph.node(open.node).name;
+        return Err(
+            Error::new(format!("the size of {name:?} is only known at run time"))
+                .help("fix its size in the model, or make it an output that nothing else reads"),
+        );
+    }
+    if let Op::Extension(call) = &node.op {
+        return call.check(&operands, &node.results);
+    }
+    check_built_in_types(&node.op, &operands, result)?;
+    if let Op::While(body) = &node.op {
+        return check_while(&body.0, &operands, &node.results);
+    }
+    ensure!(
+        node.results.len() == 1,
+        "expected 1 result, found {}",
+        node.results.len()
+    );
+    let expected = expected_result(&node.op, &operands, result)?;
+    ensure!(
+        expected.element == result.element && expected.shape == result.shape,
+        "the result is {expected}, not {result}"
+    );
+    Ok(())
+}
+
+/// Only an input, a constant or a `retype` may give an extension's type, and nothing may take one.
+fn check_built_in_types(op: &Op, operands: &[&TensorType], result: &TensorType) -> Result<()> {
+    if matches!(op, Op::Input | Op::Constant(_)) {
+        return Ok(());
+    }
+    let result = (!matches!(op, Op::Retype)).then_some(result);
+    for ty in operands.iter().copied().chain(result) {
+        ensure!(
+            ty.extension.is_none(),
+            "a built-in operator cannot take or give the extension type {ty}"
+        );
+    }
+    Ok(())
+}
+
+/// Checks the operands and attributes, and returns the type that follows from them. What they leave
+/// free, such as a reshape's shape, comes from the declared `result`.
+fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Result<TensorType> {
+    match op {
+        Op::Extension(_) | Op::While(_) => Ok(result.clone()),
+        Op::Input | Op::Output | Op::Store => {
+            let [] = exactly(operands)?;
+            Ok(result.clone())
+        }
+        Op::Constant(data) | Op::State(data) => {
+            let [] = exactly(operands)?;
+            let found = data.bytes().len();
+            let expected = result.bytes();
+            ensure!(
+                found == expected,
+                "{result} takes {expected} bytes, but its data has {found}"
+            );
+            Ok(result.clone())
+        }
+        Op::Retype => {
+            let [input] = exactly(operands)?;
+            let is_alike = input.element == result.element && input.bytes() == result.bytes();
+            ensure!(
+                is_alike && result.extension.is_some(),
+                "{input} cannot be taken as {result}"
+            );
+            Ok(result.clone())
+        }
+        Op::Check => {
+            let [indices] = exactly(operands)?;
+            ensure!(
+                indices.element == I32,
+                "only i32 indices can be checked, not {indices}"
+            );
+            Ok(indices.clone())
+        }
+        Op::Reshape => {
+            let [input] = exactly(operands)?;
+            ensure!(
+                input.count() == result.count(),
+                "{input} and {result} differ in their number of elements"
+            );
+            Ok(input.reshaped(result.shape.clone()))
+        }
+        Op::Map(expr) => elements::check_map(expr, operands, result),
+        Op::View(view) => elements::check_view(view, operands, result),
+        Op::Concat { axis } => elements::check_concat(*axis, operands, result),
+        Op::Fold(fold) => elements::check_fold(fold, operands, result),
+        Op::TopK => elements::check_top_k(operands, result),
+        Op::Suppress { overlap } => elements::check_suppress(*overlap, operands, result),
+        Op::Softmax(softmax) => elements::check_softmax(*softmax, operands),
+        Op::Border { padding, zero } => layers::check_border(*padding, *zero, operands),
+        Op::Conv(conv) => layers::check_conv(conv, operands, result),
+        Op::MatMul(epilogue) => layers::check_matmul(epilogue, operands, result),
+        Op::Pool(pool) => layers::check_pool(pool, operands),
+    }
+}
+
+fn check_while(body: &Graph, operands: &[&TensorType], results: &[TensorType]) -> Result<()> {
+    verify(body).map_err(|error| error.within("its body"))?;
+    let is_unsupported = |id| matches!(body.node(id).op, Op::Extension(_) | Op::State(_));
+    ensure_supported!(
+        !body.node_ids().any(is_unsupported),
+        "its body has state or an extension's operator"
+    );
+    let carried: Vec<_> = results.iter().map(storage).collect();
+    let with_condition = [&[(U8, 1)], &carried[..]].concat();
+    let port = |&(_, value): &(&str, Value)| storage(body.ty(value));
+    let operands: Vec<_> = operands.iter().copied().map(storage).collect();
+    let inputs: Vec<_> = body.inputs().iter().map(port).collect();
+    let outputs: Vec<_> = body.outputs().iter().map(port).collect();
+    ensure!(
+        operands == with_condition && inputs == carried && outputs == with_condition,
+        "a loop takes a condition and the values that it carries, whose sizes cannot change"
+    );
+    Ok(())
+}
+
+/// What a state or a loop's value has to keep, whereas its shape may change.
+fn storage(ty: &TensorType) -> (ElementType, usize) {
+    (ty.element, ty.count())
+}
+
+fn exactly<'a, const N: usize>(operands: &[&'a TensorType]) -> Result<[&'a TensorType; N]> {
+    let wrong_count = |_| Error::new(format!("expected {N} operands, found {}", operands.len()));
+    operands.try_into().map_err(wrong_count)
+}
