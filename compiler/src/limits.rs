@@ -1,4 +1,5 @@
-//! Bounds on the work and the memory that a file can ask of the compiler. `docs/operators.md` lists them.
+//! Bounds on the work and the memory that a file can ask of the compiler. `docs/operators.md` lists
+//! them.
 
 use crate::error::ensure;
 use crate::ir::{Graph, NodeId, Op, TensorType};
@@ -58,7 +59,8 @@ pub(crate) fn shortened(name: &str, is_port: bool) -> &str {
     &name[..name.floor_char_boundary(if is_port { 4096 } else { 256 })]
 }
 
-/// Constants and states may outgrow their file, since it can hold them sparse, narrow or not at all.
+/// Constants and states may outgrow their file, since it can hold them sparse, narrow or not at
+/// all.
 pub(crate) fn check_data(graph: &Graph, bytes: usize) -> Result<()> {
     let limit = graph.file_bytes.saturating_mul(16).saturating_add(64 << 20);
     ensure!(

@@ -1,5 +1,5 @@
 // The last Fibonacci number that an f32 holds is the 186th.
-const MOST = 186u;
+const MAX_COUNT = 186u;
 
 fn compute(index: u32) -> u32 {
     // A shader may assume that no float is NaN, so the bits have to tell.
@@ -12,7 +12,7 @@ fn compute(index: u32) -> u32 {
         fail(1u);
     } else if count > values_shape[0] {
         fail(2u);
-    } else if count > MOST {
+    } else if count > MAX_COUNT {
         fail(3u);
     } else if index < count {
         var pair = vec2(0.0, 1.0);

@@ -74,18 +74,17 @@ fn fill<T>(
 /// keep only 53 bits.
 fn divide(number: u128, scale: f64) -> Option<u128> {
     // scale = mantissa * 2^exponent
-    let (field, fraction) = (
-        (scale.to_bits() >> 52) as i32,
-        scale.to_bits() & ((1 << 52) - 1),
-    );
-    let mantissa = u128::from(fraction | u64::from(field > 0) << 52);
-    let exponent = field.max(1) - 1075;
+    let biased_exponent = (scale.to_bits() >> 52) as i32;
+    let fraction = scale.to_bits() & ((1 << 52) - 1);
+    let mantissa = u128::from(fraction | u64::from(biased_exponent > 0) << 52);
+    let exponent = biased_exponent.max(1) - 1075;
 
     // Long division for twice the quotient, whose last bit decides the rounding.
     let dividend = number
         .checked_shr((exponent - 1).max(0) as u32)
         .unwrap_or(0);
-    let (mut doubled, mut rest) = (dividend / mantissa, dividend % mantissa);
+    let mut doubled = dividend / mantissa;
+    let mut rest = dividend % mantissa;
     for _ in exponent..1 {
         doubled = doubled.checked_mul(2)? + 2 * rest / mantissa;
         rest = 2 * rest % mantissa;

@@ -1,18 +1,18 @@
 //! What a manifest can ask nnbake to pass to a kernel.
 
-use super::formula::Formula;
+use super::formula::SizeFormula;
 use super::{Call, Constant, Kernel, Manifest, Operator};
 use crate::error::ensure;
 use crate::ir::{ElementType, MAX_TENSOR_BYTES, TensorType};
 use crate::{Error, Result};
 
-/// An entry of a kernel's `arguments`. Numbers are those of ports, options and parameters.
+/// An entry of a kernel's `arguments`. Ports, options and parameters go by their indices.
 pub(super) enum Source {
     Port(usize),
-    Shape(usize),
-    Scale(usize),
-    ZeroPoint(usize),
-    Parameter(usize, usize),
+    Shape { port: usize },
+    Scale { port: usize },
+    ZeroPoint { port: usize },
+    Parameter { port: usize, parameter: usize },
     Option(usize),
     Count,
     Scratch,
@@ -25,47 +25,58 @@ impl Source {
         kernel: &Kernel,
         text: &str,
     ) -> Result<Self> {
-        let plain = || {
-            let option = || {
-                operator
-                    .options
-                    .iter()
-                    .position(|option| option.name == text)
-                    .map(Self::Option)
-            };
-            let scratch = (text == "scratch" && kernel.scratch.is_some()).then_some(Self::Scratch);
-            operator
-                .port(text)
-                .map(Self::Port)
-                .or_else(option)
-                .or(scratch)
+        let source = match text.split_once('.') {
+            Some((port, field)) => Self::field(manifest, operator, kernel, port, field),
+            None => Self::name(operator, kernel, text),
         };
-        let field = |(name, field): (&str, &str)| {
-            let (port, ty) = (operator.port(name)?, &kernel.types[name]);
-            let is_quantized =
-                ElementType::named(ty).is_some_and(|element| element.integers().is_some());
-            match field {
-                "shape" => Some(Self::Shape(port)),
-                "count" => {
-                    (operator.counted()? + operator.inputs.len() == port).then_some(Self::Count)
-                }
-                "scale" if is_quantized => Some(Self::Scale(port)),
-                "zero_point" if is_quantized => Some(Self::ZeroPoint(port)),
-                _ => {
-                    let mut parameters = manifest.types[manifest.type_named(ty)?].parameters.iter();
-                    Some(Self::Parameter(
-                        port,
-                        parameters.position(|parameter| parameter.name == field)?,
-                    ))
-                }
-            }
-        };
-        let source = text.split_once('.').map_or_else(plain, field);
         source.ok_or_else(|| {
             Error::new(format!(
                 "there is nothing to pass for the argument {text:?}"
             ))
         })
+    }
+
+    /// A port, an option or `scratch`.
+    fn name(operator: &Operator, kernel: &Kernel, name: &str) -> Option<Self> {
+        if let Some(port) = operator.port(name) {
+            return Some(Self::Port(port));
+        }
+        if let Some(option) = operator
+            .options
+            .iter()
+            .position(|option| option.name == name)
+        {
+            return Some(Self::Option(option));
+        }
+        (name == "scratch" && kernel.scratch.is_some()).then_some(Self::Scratch)
+    }
+
+    /// `port_name.field`
+    fn field(
+        manifest: &Manifest,
+        operator: &Operator,
+        kernel: &Kernel,
+        port_name: &str,
+        field: &str,
+    ) -> Option<Self> {
+        let port = operator.port(port_name)?;
+        let ty = &kernel.types[port_name];
+        let is_integer = ElementType::named(ty)
+            .and_then(ElementType::integers)
+            .is_some();
+        match field {
+            "shape" => Some(Self::Shape { port }),
+            "count" => (port == operator.inputs.len() + operator.counted()?).then_some(Self::Count),
+            "scale" if is_integer => Some(Self::Scale { port }),
+            "zero_point" if is_integer => Some(Self::ZeroPoint { port }),
+            _ => {
+                let parameters = &manifest.types[manifest.type_named(ty)?].parameters;
+                let parameter = parameters
+                    .iter()
+                    .position(|parameter| parameter.name == field)?;
+                Some(Self::Parameter { port, parameter })
+            }
+        }
     }
 }
 
@@ -84,50 +95,50 @@ pub enum Argument<'a> {
 impl Call {
     /// What to pass to the kernel for ports of these types.
     pub fn arguments<'a>(&'a self, ports: &[&'a TensorType]) -> Result<Vec<Argument<'a>>> {
-        let (operator, kernel) = (self.operator(), self.kernel(ports)?);
+        let kernel = self.kernel(ports)?;
+        let mut arguments = Vec::new();
+        for text in &kernel.arguments {
+            let source = Source::parse(&self.extension.manifest, self.operator(), kernel, text)?;
+            arguments.push(self.argument(source, ports)?);
+        }
+        Ok(arguments)
+    }
+
+    fn argument<'a>(&'a self, source: Source, ports: &[&'a TensorType]) -> Result<Argument<'a>> {
+        let operator = self.operator();
         let quantization = |port: usize| {
             let missing = || Error::new(format!("{} needs one scale and zero point", ports[port]));
             ports[port].per_tensor().ok_or_else(missing)
         };
-        let argument = |text: &String| {
-            Ok(
-                match Source::parse(&self.extension.manifest, operator, kernel, text)? {
-                    Source::Port(port) => port
-                        .checked_sub(operator.inputs.len())
-                        .map_or(Argument::Input(port), Argument::Output),
-                    Source::Shape(port) => {
-                        let extents = ports[port]
-                            .shape
-                            .iter()
-                            .map(|&extent| Constant::Int(extent as i128));
-                        Argument::Constant(Constant::List(extents.collect()), "usize")
-                    }
-                    Source::Scale(port) => {
-                        Argument::Constant(Constant::Float(quantization(port)?.0.into()), "f32")
-                    }
-                    Source::ZeroPoint(port) => {
-                        Argument::Constant(Constant::Int(quantization(port)?.1.into()), "i32")
-                    }
-                    Source::Parameter(port, index) => {
-                        let operand = ports[port]
-                            .extension
-                            .as_ref()
-                            .expect("the kernel was chosen by this type");
-                        Argument::Constant(
-                            operand.parameters[index].clone(),
-                            operand.ty().parameters[index].item_type(),
-                        )
-                    }
-                    Source::Option(index) => Argument::Constant(
-                        self.options[index].clone(),
-                        operator.options[index].item_type(),
-                    ),
-                    Source::Count => Argument::Count,
-                    Source::Scratch => Argument::Scratch,
-                },
-            )
-        };
-        kernel.arguments.iter().map(argument).collect()
+        Ok(match source {
+            Source::Port(port) if port < operator.inputs.len() => Argument::Input(port),
+            Source::Port(port) => Argument::Output(port - operator.inputs.len()),
+            Source::Shape { port } => {
+                let extent = |&extent: &usize| Constant::Int(extent as i128);
+                let extents = ports[port].shape.iter().map(extent).collect();
+                Argument::Constant(Constant::List(extents), "usize")
+            }
+            Source::Scale { port } => {
+                let (scale, _) = quantization(port)?;
+                Argument::Constant(Constant::Float(scale.into()), "f32")
+            }
+            Source::ZeroPoint { port } => {
+                let (_, zero_point) = quantization(port)?;
+                Argument::Constant(Constant::Int(zero_point.into()), "i32")
+            }
+            Source::Parameter { port, parameter } => {
+                let operand = ports[port].extension.as_ref();
+                let operand = operand.expect("the kernel was chosen by this type");
+                let ty = operand.ty().parameters[parameter].item_type();
+                Argument::Constant(operand.parameters[parameter].clone(), ty)
+            }
+            Source::Option(option) => {
+                let ty = operator.options[option].item_type();
+                Argument::Constant(self.options[option].clone(), ty)
+            }
+            Source::Count => Argument::Count,
+            Source::Scratch => Argument::Scratch,
+        })
     }
 
     /// The element type and the bytes of the working memory that the kernel asks for.
@@ -135,8 +146,8 @@ impl Call {
         let Some(scratch) = &self.kernel(ports)?.scratch else {
             return Ok(None);
         };
-        let count =
-            Formula::scratch(self.operator(), &scratch.count)?.evaluate(&self.options, ports)?;
+        let count = SizeFormula::scratch(self.operator(), &scratch.count)?
+            .evaluate(&self.options, ports)?;
         let bytes = count.saturating_mul(scratch.element.size());
         ensure!(
             bytes <= MAX_TENSOR_BYTES,

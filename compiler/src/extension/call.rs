@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::parameter::write_settings;
 use super::shapes::check_shape;
-use super::{Constant, Extension, Kernel, Operator, Parameter, Setting};
+use super::{Constant, Extension, Kernel, Member, Operator, Parameter, Setting};
 use crate::error::ensure;
 use crate::ir::{ElementType, TensorType};
 use crate::{Error, Result};
@@ -22,10 +22,7 @@ pub struct Call {
 }
 
 impl Call {
-    pub(crate) fn new(
-        (extension, index): (Arc<Extension>, usize),
-        settings: &[Setting],
-    ) -> Result<Self> {
+    pub(crate) fn new((extension, index): Member, settings: &[Setting]) -> Result<Self> {
         let options = Parameter::resolve(
             &extension.manifest.operators[index].options,
             settings,
@@ -54,22 +51,21 @@ impl Call {
     }
 
     pub(crate) fn check_counts(&self, inputs: usize, outputs: usize) -> Result<()> {
-        let expected = (self.operator().inputs.len(), self.operator().outputs.len());
+        let expected_inputs = self.operator().inputs.len();
+        let expected_outputs = self.operator().outputs.len();
         ensure!(
-            inputs == expected.0,
-            "the number of inputs must be {}, not {inputs}",
-            expected.0
+            inputs == expected_inputs,
+            "the number of inputs must be {expected_inputs}, not {inputs}"
         );
         ensure!(
-            outputs == expected.1,
-            "the number of outputs must be {}, not {outputs}",
-            expected.1
+            outputs == expected_outputs,
+            "the number of outputs must be {expected_outputs}, not {outputs}"
         );
         Ok(())
     }
 
-    /// The first kernel whose every port passes `accepts`, which is given the port's number and the
-    /// kernel's type for it: the index of one of the extension's, or a built-in one.
+    /// The first kernel for which `accepts` holds at every port, given the port's index and the
+    /// kernel's type for it.
     pub(crate) fn find_kernel(&self, accepts: impl Fn(usize, PortType) -> bool) -> Option<&Kernel> {
         let fits = |kernel: &&Kernel| {
             self.port_types(kernel)
@@ -93,7 +89,8 @@ impl Call {
                 .collect()
         };
         let offered: Vec<_> = operator.kernels.iter().map(types).map(signature).collect();
-        let (name, found) = (self.name(), signature(found.collect()));
+        let name = self.name();
+        let found = signature(found.collect());
         Error::unsupported(format!(
             "{name} has no kernel for {found}, only for {}",
             offered.join(", ")
@@ -128,15 +125,15 @@ impl Call {
             is_plain_input
                 && matches!(wanted, PortType::Own(index) if manifest.types[index].element == ports[port].element)
         };
-        self.find_kernel(is_exact).ok_or_else(|| {
-            let error = self.no_kernel(ports.iter().map(|ty| type_name(ty)));
-            match self
-                .find_kernel(|port, wanted| is_exact(port, wanted) || can_be_retyped(port, wanted))
-            {
-                Some(_) => error.help("`retype` gives an operand the extension's type"),
-                None => error,
-            }
-        })
+        if let Some(kernel) = self.find_kernel(is_exact) {
+            return Ok(kernel);
+        }
+        let error = self.no_kernel(ports.iter().map(|ty| type_name(ty)));
+        let is_near = |port, wanted| is_exact(port, wanted) || can_be_retyped(port, wanted);
+        match self.find_kernel(is_near) {
+            Some(_) => Err(error.help("`retype` gives an operand the extension's type")),
+            None => Err(error),
+        }
     }
 
     pub(super) fn check_inputs(&self, ports: &[&TensorType]) -> Result<()> {
@@ -173,22 +170,22 @@ impl Call {
         let ports: Vec<_> = inputs.iter().copied().chain(outputs).collect();
         self.check_inputs(&ports)?;
         for (output, ty) in operator.outputs.iter().zip(outputs) {
-            check_rank(
-                &output.name,
-                if output.counted { Some(1) } else { output.rank },
-                ty,
-            )?;
-            if let Some(ruled) = self.shape_by_types(output, &ports)? {
-                check_shape(output, &ruled, ty)?;
+            let rank = if output.counted { Some(1) } else { output.rank };
+            check_rank(&output.name, rank, ty)?;
+            if let Some(by_rule) = self.shape_by_types(output, &ports)? {
+                check_shape(output, &by_rule, ty)?;
             }
         }
-        self.arguments(&ports).and(self.scratch(&ports)).map(drop)
+        self.arguments(&ports)?;
+        self.scratch(&ports)?;
+        Ok(())
     }
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum PortType {
     BuiltIn(ElementType),
+    /// The index of one of the extension's types.
     Own(usize),
 }
 

@@ -1,3 +1,5 @@
+//! Outputs whose size is only known at run time, and for which the user gives a capacity.
+
 use super::call::length_type;
 use crate::error::ensure;
 use crate::ir::{Graph, Op, Value};
@@ -49,7 +51,8 @@ pub(crate) fn bound_open_outputs(graph: &mut Graph, capacities: &[usize]) -> Res
 
 /// `NAME_len`, with a number if another output has that name.
 fn length_name(graph: &Graph, output: &str) -> String {
-    let (outputs, mut name) = (graph.outputs(), format!("{output}_len"));
+    let outputs = graph.outputs();
+    let mut name = format!("{output}_len");
     for number in 2.. {
         if outputs.iter().all(|&(taken, _)| taken != name) {
             break;

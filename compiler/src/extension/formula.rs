@@ -5,7 +5,7 @@ use crate::ir::TensorType;
 use crate::{Error, Result};
 
 /// Such as `2 * frames.elements + bins`.
-pub(super) struct Formula<'a> {
+pub(super) struct SizeFormula<'a> {
     text: &'a str,
     terms: Vec<Vec<Factor>>,
 }
@@ -13,11 +13,11 @@ pub(super) struct Formula<'a> {
 enum Factor {
     Number(usize),
     Option(usize),
-    Elements(usize),
-    Dimension(usize, usize),
+    Elements { port: usize },
+    Dimension { port: usize, axis: usize },
 }
 
-impl<'a> Formula<'a> {
+impl<'a> SizeFormula<'a> {
     /// A dimension of an output, which cannot depend on other outputs.
     pub fn dimension(operator: &Operator, text: &'a str) -> Result<Self> {
         Self::parse(operator, text, operator.inputs.len(), "an input")
@@ -34,67 +34,74 @@ impl<'a> Formula<'a> {
 
     /// Only the first `ports` may be named, which messages call `role`.
     fn parse(operator: &Operator, text: &'a str, ports: usize, role: &str) -> Result<Self> {
-        let port = |name| operator.port(name).filter(|&port| port < ports);
-        let factor = |text: &'a str| match text.split_once('.') {
-            Some((name, "elements")) => port(name).map(Factor::Elements),
-            Some((name, field)) => {
-                let axis = field
-                    .strip_prefix("shape[")?
-                    .strip_suffix(']')?
-                    .parse()
-                    .ok()?;
-                Some(Factor::Dimension(port(name)?, axis))
+        let mut terms = Vec::new();
+        for term in text.split('+') {
+            let mut factors = Vec::new();
+            for word in term.split('*').map(str::trim) {
+                let Some(factor) = Factor::parse(operator, word, ports) else {
+                    return Err(Error::new(format!("{word:?} is no factor of a size")).help(
+                        format!(
+                            "a factor is a number, an integer option, \
+                         or `x.elements` or `x.shape[AXIS]` of {role}"
+                        ),
+                    ));
+                };
+                factors.push(factor);
             }
-            None => {
-                let option = operator
-                    .options
-                    .iter()
-                    .position(|it| it.name == text && it.is_integer());
-                option
-                    .map(Factor::Option)
-                    .or_else(|| text.parse().ok().map(Factor::Number))
-            }
-        };
-        let checked = |text| {
-            factor(text).ok_or_else(|| {
-                Error::new(format!("{text:?} is no factor of a size")).help(format!(
-                    "a factor is a number, an integer option, or `x.elements` or `x.shape[AXIS]` of {role}"
-                ))
-            })
-        };
-        let terms = text
-            .split('+')
-            .map(|term| term.split('*').map(str::trim).map(checked).collect());
-        Ok(Self {
-            text,
-            terms: terms.collect::<Result<_>>()?,
-        })
+            terms.push(factors);
+        }
+        Ok(Self { text, terms })
     }
 
     /// Saturates, so that the limits on sizes catch an overflow.
     pub fn evaluate(&self, options: &[Constant], ports: &[&TensorType]) -> Result<usize> {
-        let value = |factor: &Factor| match *factor {
-            Factor::Number(number) => Some(number),
-            Factor::Option(index) => match options[index] {
+        let text = self.text;
+        let invalid = || {
+            Error::new(format!(
+                "the size {text:?} has a negative factor or a missing dimension"
+            ))
+        };
+        let mut sum = 0_usize;
+        for term in &self.terms {
+            let mut product = 1_usize;
+            for factor in term {
+                product = product.saturating_mul(factor.value(options, ports).ok_or_else(invalid)?);
+            }
+            sum = sum.saturating_add(product);
+        }
+        Ok(sum)
+    }
+}
+
+impl Factor {
+    fn parse(operator: &Operator, text: &str, ports: usize) -> Option<Self> {
+        if let Some((name, field)) = text.split_once('.') {
+            let port = operator.port(name).filter(|&port| port < ports)?;
+            if field == "elements" {
+                return Some(Self::Elements { port });
+            }
+            let axis = field.strip_prefix("shape[")?.strip_suffix(']')?;
+            return Some(Self::Dimension {
+                port,
+                axis: axis.parse().ok()?,
+            });
+        }
+        let mut options = operator.options.iter();
+        match options.position(|option| option.name == text && option.is_integer()) {
+            Some(option) => Some(Self::Option(option)),
+            None => text.parse().ok().map(Self::Number),
+        }
+    }
+
+    fn value(&self, options: &[Constant], ports: &[&TensorType]) -> Option<usize> {
+        match *self {
+            Self::Number(number) => Some(number),
+            Self::Option(option) => match options[option] {
                 Constant::Int(value) => usize::try_from(value).ok(),
                 _ => None,
             },
-            Factor::Elements(port) => Some(ports[port].count()),
-            Factor::Dimension(port, axis) => ports[port].shape.get(axis).copied(),
-        };
-        let product = |term: &[Factor]| {
-            term.iter().try_fold(1_usize, |product, factor| {
-                Some(product.saturating_mul(value(factor)?))
-            })
-        };
-        let sum = self.terms.iter().try_fold(0_usize, |sum, term| {
-            Some(sum.saturating_add(product(term)?))
-        });
-        sum.ok_or_else(|| {
-            Error::new(format!(
-                "the size {:?} has a negative factor or a missing dimension",
-                self.text
-            ))
-        })
+            Self::Elements { port } => Some(ports[port].count()),
+            Self::Dimension { port, axis } => ports[port].shape.get(axis).copied(),
+        }
     }
 }

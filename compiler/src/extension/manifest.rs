@@ -20,7 +20,7 @@ pub struct Manifest {
     #[serde(default)]
     pub dependencies: toml::Table,
     #[serde(default, rename = "type")]
-    pub types: Vec<OperandType>,
+    pub types: Vec<TypeDefinition>,
     #[serde(default, rename = "operator")]
     pub operators: Vec<Operator>,
 }
@@ -28,7 +28,8 @@ pub struct Manifest {
 impl Manifest {
     pub(super) fn parse(text: &str) -> Result<Self> {
         let manifest: Self = text_file::versioned_toml(text, 1)?;
-        manifest.validate().map(|()| manifest)
+        manifest.validate()?;
+        Ok(manifest)
     }
 
     /// The index of the type with this local name.
@@ -39,19 +40,19 @@ impl Manifest {
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
-pub struct OperandType {
+pub struct TypeDefinition {
     pub number: u16,
     pub name: String,
     pub kind: Kind,
     pub element: ElementType,
-    /// The bytes of an element that is an array of several `element`s.
+    /// The bytes of one value, if that is an array of several `element`s.
     pub(super) size: Option<usize>,
     #[serde(default)]
     pub parameters: Vec<Parameter>,
 }
 
-impl OperandType {
-    /// How many of `element` make one element.
+impl TypeDefinition {
+    /// How many `element`s make one value.
     pub fn width(&self) -> usize {
         self.size.map_or(1, |size| size / self.element.size())
     }
@@ -138,7 +139,7 @@ pub struct Kernel {
     pub scratch: Option<Scratch>,
     /// The file of the same kernel for the GPU.
     pub wgsl: Option<PathBuf>,
-    /// The reasons that it can fail for there.
+    /// The messages of the WGSL kernel's failures, by their numbers.
     #[serde(default)]
     pub failures: Vec<String>,
 }

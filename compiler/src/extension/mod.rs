@@ -21,7 +21,7 @@ pub use arguments::Argument;
 pub use call::Call;
 pub(crate) use call::{PortType, length_type};
 pub(crate) use capacities::bound_open_outputs;
-pub use manifest::{Kernel, Kind, Manifest, OperandType, Operator, Output};
+pub use manifest::{Kernel, Kind, Manifest, Operator, Output, TypeDefinition};
 pub use operand::Operand;
 pub use parameter::{Constant, Parameter, Setting};
 pub use shapes::{Declared, Stated};
@@ -64,18 +64,20 @@ impl Extension {
     fn new(
         text: &str,
         folder: Option<PathBuf>,
-        read: impl Fn(&Path) -> Result<String>,
+        read: &dyn Fn(&Path) -> Result<String>,
     ) -> Result<Self> {
         let manifest = Manifest::parse(text)?;
         let read = |path: &PathBuf| read(path).map_err(|error| error.in_file(path));
-        let shaders = manifest
+        let mut wgsl = BTreeMap::new();
+        for kernel in manifest
             .operators
             .iter()
-            .flat_map(|it| &it.kernels)
-            .filter_map(|kernel| kernel.wgsl.as_ref());
-        let wgsl = shaders
-            .map(|path| Ok((path.clone(), read(path)?)))
-            .collect::<Result<_>>()?;
+            .flat_map(|operator| &operator.kernels)
+        {
+            if let Some(path) = &kernel.wgsl {
+                wgsl.insert(path.clone(), read(path)?);
+            }
+        }
         Ok(Self {
             rust: read(&manifest.rust)?,
             wgsl,
@@ -86,7 +88,7 @@ impl Extension {
 
     fn load(path: &Path) -> Result<Self> {
         let folder = path.parent().unwrap_or(path);
-        Self::new(&text_file::read(path)?, Some(folder.to_owned()), |file| {
+        Self::new(&text_file::read(path)?, Some(folder.to_owned()), &|file| {
             text_file::read(&folder.join(file))
         })
     }
@@ -97,13 +99,17 @@ impl Extension {
             file.map(|(_, text)| (*text).to_owned())
                 .ok_or_else(|| Error::new("the file is not bundled"))
         };
-        Self::new(files[0].1, None, read).expect("bundled extensions are valid")
+        let (_, manifest) = files[0];
+        Self::new(manifest, None, &read).expect("bundled extensions are valid")
     }
 
     pub fn rust_path(&self) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(&self.manifest.rust))
     }
 }
+
+/// An extension, and the index of one of the operators or types in its manifest.
+pub(crate) type Member = (Arc<Extension>, usize);
 
 /// All the extensions that a model may use.
 #[derive(Debug)]
@@ -160,56 +166,48 @@ impl Extensions {
     }
 
     fn named(&self, name: &str) -> Result<&Arc<Extension>> {
-        self.0
+        let found = self
+            .0
             .iter()
-            .find(|extension| extension.manifest.name == name)
-            .ok_or_else(|| {
-                Error::new(format!("there is no extension {name}")).help(format!(
-                    "give its manifest in the option `extensions`; see {MANUAL}"
-                ))
-            })
-    }
-
-    fn aliased(&self, alias: &str) -> Option<(Arc<Extension>, usize)> {
-        self.0.iter().find_map(|extension| {
-            let mut operators = extension.manifest.operators.iter();
-            Some((
-                extension.clone(),
-                operators.position(|it| it.aliases.iter().any(|own| own == alias))?,
+            .find(|extension| extension.manifest.name == name);
+        found.ok_or_else(|| {
+            Error::new(format!("there is no extension {name}")).help(format!(
+                "give its manifest in the option `extensions`; see {MANUAL}"
             ))
         })
     }
 
+    /// The operator with this alias.
+    fn aliased(&self, alias: &str) -> Option<Member> {
+        let has_alias = |operator: &Operator| operator.aliases.iter().any(|own| own == alias);
+        self.0.iter().find_map(|extension| {
+            let index = extension.manifest.operators.iter().position(has_alias)?;
+            Some((extension.clone(), index))
+        })
+    }
+
     /// The type that `extension::local` stands for, where `local` is a name or a number.
-    pub(crate) fn operand_type(
-        &self,
-        extension: &str,
-        local: &str,
-    ) -> Result<(Arc<Extension>, usize)> {
+    pub(crate) fn operand_type(&self, extension: &str, local: &str) -> Result<Member> {
         let found = self.named(extension)?;
-        let types = found.manifest.types.iter().map(|ty| (ty.number, &ty.name));
-        let index = position(types, local)
-            .ok_or_else(|| Error::new(format!("{extension} has no type {local}")));
-        Ok((found.clone(), index?))
+        let mut types = found.manifest.types.iter();
+        match types.position(|ty| is_called(local, ty.number, &ty.name)) {
+            Some(index) => Ok((found.clone(), index)),
+            None => Err(Error::new(format!("{extension} has no type {local}"))),
+        }
     }
 
     /// The operator that `extension::local` stands for, where `local` is a name or a number.
-    pub(crate) fn operator(&self, extension: &str, local: &str) -> Result<(Arc<Extension>, usize)> {
+    pub(crate) fn operator(&self, extension: &str, local: &str) -> Result<Member> {
         let found = self.named(extension)?;
-        let operators = found
-            .manifest
-            .operators
-            .iter()
-            .map(|operator| (operator.number, &operator.name));
-        let missing = || Error::new(format!("{extension} has no operator {local}"));
-        Ok((
-            found.clone(),
-            position(operators, local).ok_or_else(missing)?,
-        ))
+        let mut operators = found.manifest.operators.iter();
+        match operators.position(|operator| is_called(local, operator.number, &operator.name)) {
+            Some(index) => Ok((found.clone(), index)),
+            None => Err(Error::new(format!("{extension} has no operator {local}"))),
+        }
     }
 
     /// The operator that a model file's custom code stands for: an alias, or `extension::local`.
-    pub(crate) fn custom(&self, code: &str) -> Result<(Arc<Extension>, usize)> {
+    pub(crate) fn custom(&self, code: &str) -> Result<Member> {
         match (self.aliased(code), code.split_once("::")) {
             (Some(found), _) => Ok(found),
             (None, Some((extension, local))) if self.named(extension).is_ok() => {
@@ -222,14 +220,11 @@ impl Extensions {
     }
 }
 
-fn position<'a>(
-    mut members: impl Iterator<Item = (u16, &'a String)>,
-    local: &str,
-) -> Option<usize> {
-    members.position(|(number, name)| name == local || local.parse() == Ok(number))
+fn is_called(local: &str, number: u16, name: &str) -> bool {
+    local == name || local.parse() == Ok(number)
 }
 
-/// Puts the bundled kernels before rustfmt and clippy.
+/// Included so that rustfmt and clippy check the bundled kernels.
 #[cfg(test)]
 #[path = "../../extensions/fibonacci/kernels.rs"]
 #[allow(dead_code)]

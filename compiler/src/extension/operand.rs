@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::parameter::write_settings;
-use super::{Constant, Extension, Kind, OperandType, Parameter, Setting};
+use super::{Constant, Extension, Kind, Member, Parameter, Setting, TypeDefinition};
 use crate::Result;
 use crate::error::ensure_supported;
 use crate::ir::TensorType;
@@ -16,10 +16,7 @@ pub struct Operand {
 }
 
 impl Operand {
-    pub(crate) fn new(
-        (extension, index): (Arc<Extension>, usize),
-        settings: &[Setting],
-    ) -> Result<Self> {
+    pub(crate) fn new((extension, index): Member, settings: &[Setting]) -> Result<Self> {
         let parameters = Parameter::resolve(
             &extension.manifest.types[index].parameters,
             settings,
@@ -32,7 +29,7 @@ impl Operand {
         })
     }
 
-    pub fn ty(&self) -> &OperandType {
+    pub fn ty(&self) -> &TypeDefinition {
         &self.extension.manifest.types[self.index]
     }
 
@@ -45,7 +42,8 @@ impl Operand {
         }
     }
 
-    /// As a model file has it, where an element of several numbers is the last dimension.
+    /// The type of a tensor with this shape in a model file. There, the numbers within one element
+    /// make up the last dimension.
     pub(crate) fn stored_as(self, mut shape: Vec<usize>) -> Result<TensorType> {
         let width = self.ty().width();
         if width > 1 && shape != [1] {
@@ -63,13 +61,14 @@ impl Operand {
     /// The parameters named `scale` and `zero_point`, which model files know as quantization.
     pub fn affine(&self) -> Option<(f64, i128)> {
         let named = |name| {
-            self.ty()
+            let index = self
+                .ty()
                 .parameters
                 .iter()
-                .zip(&self.parameters)
-                .find(|(it, _)| it.name == name)
+                .position(|parameter| parameter.name == name)?;
+            Some(&self.parameters[index])
         };
-        match (named("scale")?.1, named("zero_point")?.1) {
+        match (named("scale")?, named("zero_point")?) {
             (&Constant::Float(scale), &Constant::Int(zero_point)) => Some((scale, zero_point)),
             _ => None,
         }

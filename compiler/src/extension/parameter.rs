@@ -1,5 +1,6 @@
 //! The constants that a model gives to a type or an operator, and the ranges that they must lie in.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use serde::Deserialize;
@@ -56,15 +57,8 @@ impl fmt::Display for Constant {
             Self::Float(value) => write!(f, "{value:?}"),
             Self::Text(value) => write!(f, "{value:?}"),
             Self::List(items) => {
-                write!(
-                    f,
-                    "[{}]",
-                    items
-                        .iter()
-                        .map(Self::to_string)
-                        .collect::<Vec<_>>()
-                        .join(",")
-                )
+                let items: Vec<_> = items.iter().map(Self::to_string).collect();
+                write!(f, "[{}]", items.join(","))
             }
         }
     }
@@ -118,9 +112,10 @@ impl Parameter {
                 self.ty
             );
         }
-        self.default
-            .iter()
-            .try_for_each(|default| self.convert(default).map(drop))
+        if let Some(default) = &self.default {
+            self.convert(default)?;
+        }
+        Ok(())
     }
 
     /// The value for each parameter, in order and in its type.
@@ -139,18 +134,22 @@ impl Parameter {
                 "the {role} `{name}` is repeated"
             );
         }
-        let value = |parameter @ Self { name, default, .. }: &Self| {
+        let mut values = Vec::new();
+        for parameter in parameters {
+            let name = &parameter.name;
             let given = settings
                 .iter()
-                .find_map(|(key, value)| (key == name).then_some(value));
-            let value = given
-                .or(default.as_ref())
-                .ok_or_else(|| Error::new(format!("the {role} `{name}` is missing")));
-            parameter
-                .convert(value?)
-                .map_err(|error| error.within(format_args!("the {role} `{name}`")))
-        };
-        parameters.iter().map(value).collect()
+                .find(|(key, _)| key == name)
+                .map(|(_, value)| value);
+            let Some(value) = given.or(parameter.default.as_ref()) else {
+                return Err(Error::new(format!("the {role} `{name}` is missing")));
+            };
+            let converted = parameter.convert(value);
+            values.push(
+                converted.map_err(|error| error.within(format_args!("the {role} `{name}`")))?,
+            );
+        }
+        Ok(values)
     }
 
     fn convert(&self, value: &Constant) -> Result<Constant> {
@@ -183,29 +182,45 @@ impl Parameter {
             _ => None,
         };
         let converted = converted.ok_or_else(|| Error::new(format!("{value} is no {ty}")))?;
-        let order = |bound: &Constant| match (&converted, bound) {
-            (Constant::Int(a), Constant::Int(b)) => Some(a.cmp(b)),
-            // A bound of 0.1 has to admit the `f32` nearest to it.
-            _ if ty == "f32" => converted
-                .number()
-                .partial_cmp(&bound.number().map(|b| f64::from(b as f32))),
-            _ => converted.number().partial_cmp(&bound.number()),
-        };
-        type Test = fn(std::cmp::Ordering) -> bool;
-        let rules: [(_, Test, _); 3] = [
-            (&self.min, |order| order.is_ge(), "at least"),
-            (&self.max, |order| order.is_le(), "at most"),
-            (&self.above, |order| order.is_gt(), "above"),
-        ];
-        for (bound, test, relation) in rules {
-            if let Some(bound) = bound {
-                ensure!(
-                    order(bound).is_some_and(test),
-                    "{value} is not {relation} {bound}"
-                );
-            }
-        }
+        self.check_bounds(value, &converted)?;
         Ok(converted)
+    }
+
+    /// `written` is the value as the model has it, for messages.
+    fn check_bounds(&self, written: &Constant, value: &Constant) -> Result<()> {
+        let holds =
+            |bound, test: fn(Ordering) -> bool| self.compare(value, bound).is_some_and(test);
+        if let Some(min) = &self.min {
+            ensure!(
+                holds(min, Ordering::is_ge),
+                "{written} is not at least {min}"
+            );
+        }
+        if let Some(max) = &self.max {
+            ensure!(
+                holds(max, Ordering::is_le),
+                "{written} is not at most {max}"
+            );
+        }
+        if let Some(above) = &self.above {
+            ensure!(
+                holds(above, Ordering::is_gt),
+                "{written} is not above {above}"
+            );
+        }
+        Ok(())
+    }
+
+    fn compare(&self, value: &Constant, bound: &Constant) -> Option<Ordering> {
+        if let (Constant::Int(value), Constant::Int(bound)) = (value, bound) {
+            return Some(value.cmp(bound));
+        }
+        let mut bound = bound.number()?;
+        if self.item_type() == "f32" {
+            // A bound of 0.1 has to admit the `f32` nearest to it.
+            bound = f64::from(bound as f32);
+        }
+        value.number()?.partial_cmp(&bound)
     }
 }
 
@@ -218,7 +233,7 @@ pub(super) fn write_settings(
     let settings: Vec<_> = parameters
         .iter()
         .zip(values)
-        .map(|(it, value)| format!("{}={value}", it.name))
+        .map(|(parameter, value)| format!("{}={value}", parameter.name))
         .collect();
     if settings.is_empty() {
         Ok(())

@@ -1,7 +1,7 @@
 //! The shapes of a call's outputs, from the manifest's rules and from the model.
 
-use super::formula::Formula;
-use super::{Call, Constant, MANUAL, Output};
+use super::formula::SizeFormula;
+use super::{Call, MANUAL, Output};
 use crate::error::ensure;
 use crate::eval::Folder;
 use crate::ir::{Graph, MAX_RANK, TensorType, Value};
@@ -19,7 +19,7 @@ pub enum Stated {
     Fixed,
     /// The model leaves it to the operator.
     Open,
-    /// The model's is for other inputs than `input_shapes` led to.
+    /// The model's shape is for other inputs than those that `input_shapes` led to.
     Outdated,
 }
 
@@ -42,21 +42,20 @@ impl Call {
             .collect();
         self.check_inputs(&ports)?;
 
-        let (mut results, mut is_open) = (Vec::new(), false);
+        let mut results = Vec::new();
+        let mut is_open = false;
         for (output, Declared { ty, shape: stated }) in operator.outputs.iter().zip(&declared) {
-            let ruled = match output
-                .shape_from
-                .as_ref()
-                .and_then(|name| operator.port(name))
-            {
-                Some(port) => shape_in(graph, folder, inputs[port]).transpose()?,
+            let shape_from = output.shape_from.as_ref();
+            let by_rule = match shape_from.and_then(|name| operator.port(name)) {
+                Some(port) => constant_shape(graph, folder, inputs[port])?,
                 None => self.shape_by_types(output, &ports)?,
             };
-            results.push(match (ruled, stated) {
-                (Some(ruled), Stated::Fixed) => {
-                    check_shape(output, &ruled, ty).map(|()| ty.clone())?
+            results.push(match (by_rule, stated) {
+                (Some(by_rule), Stated::Fixed) => {
+                    check_shape(output, &by_rule, ty)?;
+                    ty.clone()
                 }
-                (Some(ruled), _) => ty.reshaped(ruled),
+                (Some(by_rule), _) => ty.reshaped(by_rule),
                 (None, Stated::Fixed) => ty.clone(),
                 (None, _) if output.counted => {
                     is_open = true;
@@ -76,27 +75,25 @@ impl Call {
         ports: &[&TensorType],
     ) -> Result<Option<Vec<usize>>> {
         let operator = self.operator();
-        if let Some(port) = output
-            .shape_like
-            .as_ref()
-            .and_then(|name| operator.port(name))
-        {
+        let shape_like = output.shape_like.as_ref();
+        if let Some(port) = shape_like.and_then(|name| operator.port(name)) {
             return Ok(Some(ports[port].shape.clone()));
         }
-        let extent =
-            |text: &String| Formula::dimension(operator, text)?.evaluate(&self.options, ports);
-        output
-            .shape
-            .as_ref()
-            .map(|formulas| formulas.iter().map(extent).collect())
-            .transpose()
+        let Some(formulas) = &output.shape else {
+            return Ok(None);
+        };
+        let mut shape = Vec::new();
+        for text in formulas {
+            shape.push(SizeFormula::dimension(operator, text)?.evaluate(&self.options, ports)?);
+        }
+        Ok(Some(shape))
     }
 }
 
-pub(super) fn check_shape(output: &Output, ruled: &[usize], ty: &TensorType) -> Result<()> {
+pub(super) fn check_shape(output: &Output, by_rule: &[usize], ty: &TensorType) -> Result<()> {
     ensure!(
-        ty.shape == ruled,
-        "`{}` has the shape {ruled:?}, not {:?}",
+        ty.shape == by_rule,
+        "`{}` has the shape {by_rule:?}, not {:?}",
         output.name,
         ty.shape
     );
@@ -117,17 +114,19 @@ fn unknown_shape(Output { name, .. }: &Output, stated: Stated) -> Error {
 }
 
 /// The shape that a value spells out, if it is constant. Fractions are cut off.
-fn shape_in(graph: &Graph, folder: &mut Folder, value: Value) -> Option<Result<Vec<usize>>> {
-    let numbers = folder
-        .constant(graph, value)?
-        .numbers(graph.ty(value).element);
-    let extent = |number: &Constant| {
-        let extent = number
-            .number()
-            .filter(|&extent| extent >= 1.0 && numbers.len() <= MAX_RANK);
-        extent
-            .map(|extent| extent as usize)
-            .ok_or_else(|| Error::new(format!("a dimension cannot be {number}")))
+fn constant_shape(graph: &Graph, folder: &mut Folder, value: Value) -> Result<Option<Vec<usize>>> {
+    let Some(data) = folder.constant(graph, value) else {
+        return Ok(None);
     };
-    Some(numbers.iter().map(extent).collect())
+    let numbers = data.numbers(graph.ty(value).element);
+    let mut shape = Vec::new();
+    for number in &numbers {
+        let extent = number.number().unwrap_or(0.0);
+        ensure!(
+            extent >= 1.0 && numbers.len() <= MAX_RANK,
+            "a dimension cannot be {number}"
+        );
+        shape.push(extent as usize);
+    }
+    Ok(Some(shape))
 }

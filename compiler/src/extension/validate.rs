@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::hash::Hash;
 
 use super::arguments::Source;
-use super::formula::Formula;
-use super::{Kernel, Kind, Manifest, OperandType, Operator, Output, Parameter};
+use super::formula::SizeFormula;
+use super::{Kernel, Kind, Manifest, Operator, Output, Parameter, TypeDefinition};
 use crate::error::ensure;
 use crate::ir::ElementType;
 use crate::{Error, Result};
@@ -25,17 +25,17 @@ impl Manifest {
                  and starts with a letter",
             ));
         }
-        distinct("type number", self.types.iter().map(|ty| ty.number))?;
-        names("type", self.types.iter().map(|ty| ty.name.as_str()))?;
-        distinct(
+        check_distinct("type number", self.types.iter().map(|ty| ty.number))?;
+        check_names("type", self.types.iter().map(|ty| ty.name.as_str()))?;
+        check_distinct(
             "operator number",
             self.operators.iter().map(|operator| operator.number),
         )?;
-        names(
+        check_names(
             "operator",
             self.operators.iter().map(|operator| operator.name.as_str()),
         )?;
-        distinct(
+        check_distinct(
             "alias",
             self.operators.iter().flat_map(|operator| &operator.aliases),
         )?;
@@ -66,22 +66,15 @@ impl Manifest {
                 .all(|name| name != "scratch"),
             "the name `scratch` is reserved"
         );
-        names("port or option", operator.ports().chain(options))?;
+        check_names("port or option", operator.ports().chain(options))?;
         validate_parameters(&operator.options)?;
-        ensure!(
-            operator
-                .outputs
-                .iter()
-                .filter(|output| output.counted)
-                .count()
-                <= 1,
-            "only one output can be counted"
-        );
+        let counted = operator.outputs.iter().filter(|output| output.counted);
+        ensure!(counted.count() <= 1, "only one output can be counted");
         for output in &operator.outputs {
             let place = format_args!("output `{}`", output.name);
             validate_output(operator, output).map_err(|error| error.within(place))?;
         }
-        distinct(
+        check_distinct(
             "set of types",
             operator
                 .kernels
@@ -105,8 +98,8 @@ impl Manifest {
                 operator.port(port).is_some(),
                 "there is no input or output {port:?}"
             );
-            let is_built_in =
-                ElementType::named(ty).is_some_and(|it| it.is_built_in() && it.is_native());
+            let is_built_in = ElementType::named(ty)
+                .is_some_and(|element| element.is_built_in() && element.is_native());
             ensure!(
                 is_built_in || self.type_named(ty).is_some(),
                 "there is no type {ty:?}"
@@ -118,24 +111,11 @@ impl Manifest {
                 "it gives no type for `{port}`"
             );
         }
-        distinct("argument", &kernel.arguments)?;
+        check_distinct("argument", &kernel.arguments)?;
         for argument in &kernel.arguments {
             Source::parse(self, operator, kernel, argument)?;
         }
-        // What the kernel does not get, it would leave unwritten or ignore.
-        let outputs = operator.outputs.iter().map(|output| output.name.clone());
-        let count = operator
-            .counted()
-            .map(|index| format!("{}.count", operator.outputs[index].name));
-        for needed in outputs
-            .chain(count)
-            .chain(kernel.scratch.as_ref().map(|_| "scratch".to_owned()))
-        {
-            ensure!(
-                kernel.arguments.contains(&needed),
-                "`{needed}` is missing from its arguments"
-            );
-        }
+        validate_needed_arguments(operator, kernel)?;
         if let Some(counted) = operator.counted() {
             let ty = self.type_named(&kernel.types[&operator.outputs[counted].name]);
             ensure!(
@@ -144,24 +124,51 @@ impl Manifest {
             );
         }
         if kernel.wgsl.is_some() {
-            let is_word = |ty: &String| match self.type_named(ty) {
-                Some(own) => self.types[own].element.size() == 4 && self.types[own].width() == 1,
-                None => ElementType::named(ty).is_some_and(|element| element.size() == 4),
-            };
-            ensure!(
-                kernel.types.values().all(is_word),
-                "a WGSL kernel takes only f32, i32 and u32 elements"
-            );
-            ensure!(
-                operator.counted().unwrap_or(0) == 0,
-                "a WGSL kernel can only count its first output"
-            );
+            self.validate_wgsl(operator, kernel)?;
         }
-        kernel
-            .scratch
-            .iter()
-            .try_for_each(|scratch| Formula::scratch(operator, &scratch.count).map(drop))
+        if let Some(scratch) = &kernel.scratch {
+            SizeFormula::scratch(operator, &scratch.count)?;
+        }
+        Ok(())
     }
+
+    fn validate_wgsl(&self, operator: &Operator, kernel: &Kernel) -> Result<()> {
+        let is_word = |ty: &String| match self.type_named(ty) {
+            Some(own) => self.types[own].element.size() == 4 && self.types[own].width() == 1,
+            None => ElementType::named(ty).is_some_and(|element| element.size() == 4),
+        };
+        ensure!(
+            kernel.types.values().all(is_word),
+            "a WGSL kernel takes only f32, i32 and u32 elements"
+        );
+        ensure!(
+            operator.counted().unwrap_or(0) == 0,
+            "a WGSL kernel can only count its first output"
+        );
+        Ok(())
+    }
+}
+
+/// A kernel cannot write an output, a count or scratch space that is not passed to it.
+fn validate_needed_arguments(operator: &Operator, kernel: &Kernel) -> Result<()> {
+    let mut needed: Vec<_> = operator
+        .outputs
+        .iter()
+        .map(|output| output.name.clone())
+        .collect();
+    if let Some(counted) = operator.counted() {
+        needed.push(format!("{}.count", operator.outputs[counted].name));
+    }
+    if kernel.scratch.is_some() {
+        needed.push("scratch".to_owned());
+    }
+    for argument in needed {
+        ensure!(
+            kernel.arguments.contains(&argument),
+            "`{argument}` is missing from its arguments"
+        );
+    }
+    Ok(())
 }
 
 fn validate_output(operator: &Operator, output: &Output) -> Result<()> {
@@ -176,24 +183,21 @@ fn validate_output(operator: &Operator, output: &Output) -> Result<()> {
         );
     }
     for text in output.shape.iter().flatten() {
-        Formula::dimension(operator, text)?;
+        SizeFormula::dimension(operator, text)?;
     }
-    let like = operator
-        .inputs
-        .iter()
-        .find(|input| output.shape_like.as_ref() == Some(&input.name));
-    let ruled = output
-        .shape
-        .as_ref()
-        .map(Vec::len)
-        .or(like.and_then(|input| input.rank));
-    if let Some((rank, ruled)) = output.rank.zip(ruled) {
+    let mut inputs = operator.inputs.iter();
+    let like = inputs.find(|input| output.shape_like.as_ref() == Some(&input.name));
+    let by_rule = match &output.shape {
+        Some(formulas) => Some(formulas.len()),
+        None => like.and_then(|input| input.rank),
+    };
+    if let Some((rank, by_rule)) = output.rank.zip(by_rule) {
         ensure!(
-            rank == ruled,
-            "its rank is {rank}, but the rule for its shape gives the rank {ruled}"
+            rank == by_rule,
+            "its rank is {rank}, but the rule for its shape gives the rank {by_rule}"
         );
     }
-    let rank = output.rank.or(ruled).unwrap_or(1);
+    let rank = output.rank.or(by_rule).unwrap_or(1);
     ensure!(
         !output.counted || rank == 1,
         "it is counted, so its rank must be 1, not {rank}"
@@ -201,7 +205,7 @@ fn validate_output(operator: &Operator, output: &Output) -> Result<()> {
     Ok(())
 }
 
-fn validate_type(ty: &OperandType) -> Result<()> {
+fn validate_type(ty: &TypeDefinition) -> Result<()> {
     ensure!(
         ElementType::named(&ty.name).is_none(),
         "its name is that of a built-in type"
@@ -222,15 +226,16 @@ fn validate_type(ty: &OperandType) -> Result<()> {
             .all(|name| !matches!(name, "shape" | "count")),
         "`shape` and `count` are reserved"
     );
-    names("parameter", parameters)?;
+    check_names("parameter", parameters)?;
     validate_parameters(&ty.parameters)
 }
 
 fn validate_parameters(parameters: &[Parameter]) -> Result<()> {
-    parameters.iter().try_for_each(|it| {
-        it.validate()
-            .map_err(|error| error.within(format_args!("`{}`", it.name)))
-    })
+    for parameter in parameters {
+        let place = format_args!("`{}`", parameter.name);
+        parameter.validate().map_err(|error| error.within(place))?;
+    }
+    Ok(())
 }
 
 fn is_reverse_domain(name: &str) -> bool {
@@ -243,7 +248,7 @@ fn is_identifier(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-fn names<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
+fn check_names<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
     let names: Vec<_> = names.collect();
     for name in &names {
         ensure!(
@@ -251,10 +256,10 @@ fn names<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
             "the {what} {name:?} needs a name of letters, digits and underscores"
         );
     }
-    distinct(what, names)
+    check_distinct(what, names)
 }
 
-fn distinct<T: Clone + Display + Eq + Hash>(
+fn check_distinct<T: Clone + Display + Eq + Hash>(
     what: &str,
     items: impl IntoIterator<Item = T>,
 ) -> Result<()> {

@@ -15,20 +15,21 @@ pub fn elu() -> Expr {
 }
 
 pub fn gelu(is_approximate: bool) -> Expr {
-    let inner = (x() + x() * x() * x() * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
-    x() * 0.5
-        * (if is_approximate {
-            inner.apply(Tanh)
-        } else {
-            (x() * FRAC_1_SQRT_2).apply(Erf)
-        } + 1.0)
+    let erf = if is_approximate {
+        let cubic = x() + x() * x() * x() * 0.044715;
+        (cubic * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).apply(Tanh)
+    } else {
+        (x() * FRAC_1_SQRT_2).apply(Erf)
+    };
+    x() * 0.5 * (erf + 1.0)
 }
 
 pub fn hard_sigmoid(slope: f32, offset: f32) -> Expr {
     (x() * slope + offset).clamp((0..=1).into())
 }
 
-/// In a form that cannot overflow. Far below 0, adding 1 would lose the exponential.
+/// `log(1 + exp(x))` in a form that cannot overflow. Far below 0 it is a Taylor series, since
+/// adding 1 would lose the exponential.
 pub fn softplus() -> Expr {
     let small = || (x().apply(Abs) * -1.0).apply(Exp);
     x().with(Less, -5.0).select(

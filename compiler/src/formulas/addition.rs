@@ -1,3 +1,5 @@
+//! The sum of two tensors, of floats or of quantized bytes.
+
 use super::{Affine, Numbers};
 use crate::Result;
 use crate::error::ensure_supported;
@@ -29,18 +31,23 @@ impl Addition {
 
     /// TFLite's recipe: both terms move to twice the larger scale, and their sum to the result's.
     pub fn quantized(first: Affine, second: Affine, result: Affine) -> Result<Self> {
-        let common = 2.0 * f64::from(first.0.max(second.0));
-        let last = common / (f64::from(FRACTION) * f64::from(result.0));
+        let (first_scale, first_zero) = first;
+        let (second_scale, second_zero) = second;
+        let (result_scale, result_zero) = result;
+        let common_scale = 2.0 * f64::from(first_scale.max(second_scale));
+        let to_result = common_scale / (f64::from(FRACTION) * f64::from(result_scale));
         ensure_supported!(
-            last < 1.0,
-            "the output's scale {} is too fine for those of the inputs",
-            result.0
+            to_result < 1.0,
+            "the output's scale {result_scale} is too fine for those of the inputs"
         );
-        let term = |(scale, _): Affine| Multiplier::nearest(f64::from(scale) / common);
-        let multipliers = [term(first)?, term(second)?, Multiplier::nearest(last)?];
+        let to_common = |scale: f32| Multiplier::nearest(f64::from(scale) / common_scale);
         let scaled = ScaledSum {
-            zero_points: [first.1, second.1, result.1],
-            multipliers,
+            zero_points: [first_zero, second_zero, result_zero],
+            multipliers: [
+                to_common(first_scale)?,
+                to_common(second_scale)?,
+                Multiplier::nearest(to_result)?,
+            ],
         };
         Ok(Self {
             scaled: Some(scaled),
@@ -92,14 +99,15 @@ impl Addition {
         Some(Self { scaled, clamp }).filter(|addition| addition.formula() == *expr)
     }
 
-    /// Like [`Self::read`], but only if it suits these types and its numbers are in the kernels' range.
+    /// Like [`Self::read`], but only if it suits these types and its numbers are in the range that
+    /// [`Self::quantized`] gives for ordinary scales.
     pub fn recognize(expr: &Expr, terms: [ElementType; 2], result: ElementType) -> Option<Self> {
-        let (addition, types) = (Self::read(expr)?, [terms[0], terms[1], result]);
-        let suits = addition
-            .scaled
-            .map_or(types == [ElementType::F32; 3], |scaled| {
-                scaled.is_ordinary(types)
-            });
+        let addition = Self::read(expr)?;
+        let types = [terms[0], terms[1], result];
+        let suits = match addition.scaled {
+            Some(scaled) => scaled.is_ordinary(types),
+            None => types == [ElementType::F32; 3],
+        };
         (suits && addition.clamp.check(result.domain()).is_ok()).then_some(addition)
     }
 
@@ -125,15 +133,12 @@ impl Addition {
 impl ScaledSum {
     /// No factor is vanishingly small, none reaches 1, and none of a term's passes 1/2.
     fn is_ordinary(&self, types: [ElementType; 3]) -> bool {
-        let at_most_half = |m: &Multiplier| m.exponent < 0 || m.mantissa <= 1 << 30;
-        types
-            .iter()
-            .zip(self.zero_points)
-            .all(|(ty, zero_point)| ty.is_byte() && ty.range().contains(&zero_point))
-            && self
-                .multipliers
-                .iter()
-                .all(|m| m.check().is_ok() && (-29..=0).contains(&m.exponent))
-            && self.multipliers[..2].iter().all(at_most_half)
+        let zero_points_fit =
+            (0..3).all(|i| types[i].is_byte() && types[i].range().contains(&self.zero_points[i]));
+        let is_in_range = |m: &Multiplier| m.check().is_ok() && (-29..=0).contains(&m.exponent);
+        let is_at_most_half = |m: &Multiplier| m.exponent < 0 || m.mantissa <= 1 << 30;
+        zero_points_fit
+            && self.multipliers.iter().all(is_in_range)
+            && self.multipliers[..2].iter().all(is_at_most_half)
     }
 }

@@ -17,25 +17,17 @@ pub fn exponential_table(beta: f32, scale: f32) -> Result<Vec<i32>> {
     );
     let (mantissa, exponent) = Multiplier::split(factor.min(f64::from(i32::MAX)));
     // Beyond this distance the argument would not fit, and its exponential counts as zero.
-    let furthest = (31 << FRACTION_BITS) >> exponent;
-    let entry = |distance: i32| {
-        exp_of_negative(
-            multiply_fractions(-distance << exponent, mantissa),
-            FRACTION_BITS,
-        )
-    };
-    Ok((0..256)
-        .map(|distance| {
-            if distance <= furthest {
-                entry(distance)
-            } else {
-                0
-            }
-        })
-        .collect())
+    let furthest: i32 = (31 << FRACTION_BITS) >> exponent;
+    let mut table = vec![0; 256];
+    for (distance, entry) in (0..=furthest).zip(&mut table) {
+        let argument = multiply_fractions(-distance << exponent, mantissa);
+        *entry = exp_of_negative(argument, FRACTION_BITS);
+    }
+    Ok(table)
 }
 
-/// Splits the argument into whole quarters and a rest in [-1/4, 0), and multiplies their exponentials.
+/// Splits the argument into whole quarters and a rest in [-1/4, 0), and multiplies their
+/// exponentials.
 pub(super) fn exp_of_negative(argument: i32, fraction_bits: i32) -> i32 {
     /// `exp(-1/4)`, `exp(-1/2)`, `exp(-1)` and so on to `exp(-16)`.
     const POWERS: [i32; 7] = [
@@ -54,14 +46,13 @@ pub(super) fn exp_of_negative(argument: i32, fraction_bits: i32) -> i32 {
     let quarter = 1 << (fraction_bits - 2);
     let rest = argument.rem_euclid(quarter) - quarter;
     let quarters = (rest - argument) / quarter;
-    let factors = POWERS
-        .into_iter()
-        .enumerate()
-        .filter(|(bit, _)| quarters >> bit & 1 == 1);
-    factors.fold(
-        exp_near_zero(rest << (31 - fraction_bits)),
-        |product, (_, power)| multiply_fractions(product, power),
-    )
+    let mut product = exp_near_zero(rest << (31 - fraction_bits));
+    for (bit, power) in POWERS.into_iter().enumerate() {
+        if quarters >> bit & 1 == 1 {
+            product = multiply_fractions(product, power);
+        }
+    }
+    product
 }
 
 /// Four terms of the Taylor series around -1/8, for an argument in [-1/4, 0) with 31 fraction bits.
@@ -71,10 +62,9 @@ fn exp_near_zero(argument: i32) -> i32 {
 
     let x = argument + (1 << 28);
     let square = multiply_fractions(x, x);
-    let (cube, fourth) = (
-        multiply_fractions(square, x),
-        multiply_fractions(square, square),
-    );
+    let cube = multiply_fractions(square, x);
+    let fourth = multiply_fractions(square, square);
+    // x^2 / 2 + x^3 / 6 + x^4 / 24
     let higher_terms = shift_rounding(
         multiply_fractions(shift_rounding(fourth, 2) + cube, THIRD) + square,
         1,

@@ -33,7 +33,7 @@ pub fn times(a: Expr, b: impl Into<Expr>) -> Expr {
     a.with(MultiplyFractions, b)
 }
 
-/// A shift to the left of a number that is not negative.
+/// Shifts a number that is not negative to the left, and saturates at `i32::MAX`.
 pub fn saturating_shift(value: Expr, bits: impl Into<Expr>) -> Expr {
     let bits = bits.into();
     Expr::from(i32::MAX)
@@ -59,11 +59,10 @@ pub fn short_mantissa(multiplier: Multiplier) -> i32 {
 
 /// Rescales an `i64` by a [`short_mantissa`], and rounds once with ties upward.
 pub fn narrow_rescale(sum: Expr, mantissa: Expr, exponent: Expr) -> Expr {
-    let (one, bits) = (
-        Scalar::Wide(1),
-        (Expr::from(14) - exponent).apply(UnaryOp::ToWide),
-    );
-    ((sum * mantissa.apply(UnaryOp::ToWide)).with(ShiftRight, bits) + one).with(ShiftRight, one)
+    let one = Scalar::Wide(1);
+    let bits = (Expr::from(14) - exponent).apply(UnaryOp::ToWide);
+    let doubled = (sum * mantissa.apply(UnaryOp::ToWide)).with(ShiftRight, bits);
+    (doubled + one).with(ShiftRight, one)
 }
 
 /// From a real number to an integer, which the store saturates.
@@ -87,8 +86,8 @@ pub fn dequantize(integer: Expr, scale: Expr, zero_point: Expr) -> Expr {
 
 /// An integer times a factor, for a result that is stored in at most 16 bits.
 ///
-/// A tensor that was all zeros in calibration gets a tiny scale, and its factor may then be past any
-/// [`Multiplier`]. TFLite's shift is undefined there. Every integer but 0 saturates the result.
+/// A tensor that was all zeros in calibration gets a tiny scale, and its factor may then be past
+/// any [`Multiplier`]. TFLite's shift is undefined there. Every integer but 0 saturates the result.
 pub fn rescaled(integer: Expr, factor: f64) -> Result<Expr> {
     if Multiplier::is_too_large(factor) {
         return Ok(integer.clamp((-1..=1).into()) * (1 << 30));
@@ -98,16 +97,19 @@ pub fn rescaled(integer: Expr, factor: f64) -> Result<Expr> {
 
 /// From one quantization to another, in integers alone.
 pub fn requantize(integer: Expr, from: Affine, to: Affine, result: ElementType) -> Result<Expr> {
-    let (centred, factor) = (integer - from.1, f64::from(from.0) / f64::from(to.0));
+    let (from_scale, from_zero) = from;
+    let (to_scale, to_zero) = to;
+    let centred = integer - from_zero;
+    let factor = f64::from(from_scale) / f64::from(to_scale);
     let steps = if result.size() <= 2 {
         rescaled(centred, factor)?
     } else {
         centred.rescale(Multiplier::nearest(factor)?)
     };
-    Ok(steps + to.1)
+    Ok(steps + to_zero)
 }
 
-/// From one type of bytes to the number in the same place of the range of the other, which is `to`.
+/// From `i8` to `u8` or back, by flipping the top bit.
 pub fn flip_sign(to: ElementType) -> Expr {
     if to == ElementType::U8 {
         Expr::Operand(0) + 128

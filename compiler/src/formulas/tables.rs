@@ -1,4 +1,4 @@
-//! TFLite's quantized activations that are worked out for each argument, or for each of 513.
+//! The entries of the lookup tables for TFLite's quantized activations.
 
 use super::Affine;
 use super::exponential::exp_of_negative;
@@ -19,29 +19,29 @@ pub fn logistic_table() -> impl Iterator<Item = i32> {
         .chain([65535])
 }
 
-/// A real function of `x0` at every 128th `i16`, each entry moved likewise.
+/// A real function of `x0` at every 128th `i16`, which makes 513 entries. Each is moved by half the
+/// error of interpolating to the next.
 pub fn sampled(function: &Expr, input: Affine, output: Affine) -> Vec<i16> {
-    let ends = |(scale, zero_point): Affine| {
+    let real_range = |(scale, zero_point): Affine| {
         [i16::MIN, i16::MAX].map(|end| scale * (i32::from(end) - zero_point) as f32)
     };
-    let ([first, last], [low, high]) = (ends(input), ends(output));
+    let [first, last] = real_range(input);
+    let [low, high] = real_range(output);
     let step = (last - first) / 512.0;
-    let steps = |real: f32| {
+    let sample = |real: f32| {
         evaluate_expr(function, &|_| Scalar::Float(real)).float() * (65536.0 / (high - low))
     };
-    let entry = |index: i16| {
+    let mut table = Vec::new();
+    for index in 0..512_i16 {
         let start = first + f32::from(index) * step;
-        let (own, next) = (
-            steps(start).round(),
-            steps(first + f32::from(index + 1) * step),
-        );
-        own - ((((next + own) / 2.0).round() - steps(start + step / 2.0).round()) / 2.0).round()
-    };
-    (0..512)
-        .map(entry)
-        .chain([steps(last).round()])
-        .map(|value| value as i16)
-        .collect()
+        let own = sample(start).round();
+        let next = sample(first + f32::from(index + 1) * step);
+        let interpolated_middle = ((next + own) / 2.0).round();
+        let error = interpolated_middle - sample(start + step / 2.0).round();
+        table.push((own - (error / 2.0).round()) as i16);
+    }
+    table.push(sample(last).round() as i16);
+    table
 }
 
 /// The logistic function in steps of 1/256 from -128, or the hyperbolic tangent in steps of 1/128.
@@ -57,9 +57,9 @@ pub fn squashed_byte(byte: i32, (scale, zero_point): Affine, is_tanh: bool) -> R
         return Ok(if centred > 0 { 127 } else { -128 });
     }
     let argument = multiply_fractions(centred << exponent, mantissa);
-    // Reading it with one fraction bit less doubles it.
-    let inverse =
-        estimate_inverse(exp_of_negative(-argument.abs(), if is_tanh { 26 } else { 27 }).into());
+    // The tangent needs twice the argument, which is the same integer with one fraction bit less.
+    let fraction_bits = if is_tanh { 26 } else { 27 };
+    let inverse = estimate_inverse(exp_of_negative(-argument.abs(), fraction_bits).into());
     Ok(match (is_tanh, argument.signum()) {
         (_, 0) => 0,
         (true, sign) => shift_rounding(sign * (inverse - (1 << 29)).saturating_mul(4), 24),
@@ -70,23 +70,29 @@ pub fn squashed_byte(byte: i32, (scale, zero_point): Affine, is_tanh: bool) -> R
 
 /// Hard swish in 16-bit fixed point, as the product of the input and a ramp from 0 to 1.
 pub fn hard_swish_byte(byte: i32, input: Affine, output: Affine) -> Result<i32> {
-    let (fine, fine_scale) = ((byte - input.1) * 128, input.0 / 128.0);
-    let [scaling, ramp] =
-        [output.0, 3.0 / 32768.0].map(|scale| Multiplier::nearest((fine_scale / scale).into()));
-    let (scaling, ramp) = (scaling?, ramp?);
+    let (input_scale, input_zero) = input;
+    let (output_scale, output_zero) = output;
+    // The input with 7 more fraction bits.
+    let fine = (byte - input_zero) * 128;
+    let fine_scale = input_scale / 128.0;
+    let to_output = Multiplier::nearest((fine_scale / output_scale).into())?;
+    // On this scale, the ramp's ends at -3 and 3 are the ends of an `i16`.
+    let to_ramp = Multiplier::nearest((fine_scale / (3.0 / 32768.0)).into())?;
     ensure_supported!(
-        scaling.exponent <= 0,
-        "the output's scale {} is too fine for the input's",
-        output.0
+        to_output.exponent <= 0,
+        "the output's scale {output_scale} is too fine for the input's"
     );
-    let times =
+    let times_mantissa =
         |value: i32, multiplier| (value * super::short_mantissa(multiplier) + (1 << 14)) >> 15;
-    let doubled =
-        |value: i32, count: i32| (i64::from(value) << count.max(0)).clamp(-32768, 32767) as i32;
-    let signed = doubled(
-        times(doubled(fine, ramp.exponent - 1), ramp),
-        ramp.exponent.min(1),
-    );
-    let share = (shift_rounding(signed, (-ramp.exponent).max(0)) + (1 << 15)) >> 1;
-    Ok(shift_rounding(share * times(fine, scaling) / (1 << 15), -scaling.exponent) + output.1)
+    let shift_saturating =
+        |value: i32, bits: i32| (i64::from(value) << bits.max(0)).clamp(-32768, 32767) as i32;
+
+    // The last bit of a left shift comes after the product.
+    let ramp = shift_saturating(fine, to_ramp.exponent - 1);
+    let ramp = shift_saturating(times_mantissa(ramp, to_ramp), to_ramp.exponent.min(1));
+    let ramp = shift_rounding(ramp, (-to_ramp.exponent).max(0));
+    // From 0 to 1, with 15 fraction bits.
+    let share = (ramp + (1 << 15)) >> 1;
+    let product = share * times_mantissa(fine, to_output) / (1 << 15);
+    Ok(shift_rounding(product, -to_output.exponent) + output_zero)
 }

@@ -129,7 +129,8 @@ impl BinaryOp {
         Self::NAMED[self as usize].1
     }
 
-    /// Its symbol and its precedence, if it is written between its operands. The higher binds tighter.
+    /// Its symbol and its precedence, if it is written between its operands. The higher binds
+    /// tighter.
     pub fn infix(self) -> Option<(char, u8)> {
         match self {
             Self::Add => Some(('+', 1)),

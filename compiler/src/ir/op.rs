@@ -60,7 +60,8 @@ pub enum Op {
     Suppress {
         overlap: f32,
     },
-    /// Its `i32` operand. The run fails if an element is negative, which marks an index out of range.
+    /// Its `i32` operand. The run fails if an element is negative, which marks an index out of
+    /// range.
     Check,
     /// Operands: a `u8` condition and the values to carry. While the condition is not 0, the body
     /// makes a new one and new values from the values. The results are the last values. The run
@@ -190,7 +191,8 @@ pub struct Fold {
     pub expr: Expr,
     /// Whether to keep each result so far. Otherwise the axis becomes 1.
     pub scan: bool,
-    /// Whether a sum of floats is rounded after each element, in order, to match a runtime's own rounding.
+    /// Whether a sum of floats is rounded after each element, in order, to match a runtime's own
+    /// rounding.
     pub in_order: bool,
 }
 
@@ -270,7 +272,8 @@ impl Window {
         } == Self::POINTWISE
     }
 
-    /// How many rows (axis 0) or columns (axis 1) lie between the first tap and the last, inclusive.
+    /// How many rows (axis 0) or columns (axis 1) lie between the first tap and the last,
+    /// inclusive.
     pub fn span(&self, axis: usize) -> usize {
         self.size[axis]
             .saturating_sub(1)
@@ -324,7 +327,8 @@ pub struct Epilogue {
     /// layer, whose input is `i16`, has no epilogue at all: its result is the `i32` or `i64` sum.
     pub requantization: Option<Requantization>,
     pub clamp: Bounds,
-    /// An [`Addition`](crate::formulas::Addition) of the result so far, `x0`, and the fourth operand, `x1`.
+    /// An [`Addition`](crate::formulas::Addition) of the result so far, `x0`, and the fourth
+    /// operand, `x1`.
     pub residual: Option<Expr>,
 }
 
@@ -343,7 +347,8 @@ impl Epilogue {
     }
 }
 
-/// `rescale(bias + sum (input - input_zero) * (weight - weight_zero)) + output_zero`, where the sum wraps.
+/// `rescale(bias + sum (input - input_zero) * (weight - weight_zero)) + output_zero`, where the sum
+/// wraps.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Requantization {
     pub input_zero: i32,

@@ -20,7 +20,8 @@ impl Graph {
             .collect()
     }
 
-    /// A sentence that says what became of the open dimensions and how to change that, if there are any.
+    /// A sentence that says what became of the open dimensions and how to change that, if there are
+    /// any.
     pub fn open_dimensions_note(&self) -> Option<String> {
         /// A model with a cache has dozens of inputs that share one batch.
         const MAX_LISTED: usize = 3;

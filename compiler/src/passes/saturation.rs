@@ -115,8 +115,8 @@ mod tests {
     use super::*;
     use crate::ir::parse;
 
-    /// A formula after the pass, with `!` for the bounds of a saturating clamp. Of its operands `x0` is finite, `x1`
-    /// lies between 0 and 6, and `x2` may be anything.
+    /// A formula after the pass, with `!` for the bounds of a saturating clamp. Of its operands
+    /// `x0` is finite, `x1` lies between 0 and 6, and `x2` may be anything.
     fn simplify(formula: &str) -> String {
         let finite = format!(", {:e}, {:e}", Bounds::FINITE.low, Bounds::FINITE.high);
         let text = format!(

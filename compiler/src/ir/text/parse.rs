@@ -215,7 +215,8 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// An element type, any shape, and perhaps `q(scale, zero_point)` or `q([scales], [zero_points], axis)`.
+    /// An element type, any shape, and perhaps `q(scale, zero_point)` or `q([scales],
+    /// [zero_points], axis)`.
     fn ty(&self, cursor: &mut Cursor<'a>) -> Result<Declared> {
         let start = *cursor;
         let own =

@@ -194,7 +194,8 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// The text of the number here. A sign belongs to it only at the start or after an exponent's `e`.
+    /// The text of the number here. A sign belongs to it only at the start or after an exponent's
+    /// `e`.
     pub fn numeral(&self) -> &'a str {
         let mut previous = 'e';
         let end = self.rest.find(|c: char| {
@@ -214,7 +215,8 @@ impl<'a> Cursor<'a> {
         Ok(value)
     }
 
-    /// Rust's parser rounds a number that is too large to infinity, which here has to be spelled out.
+    /// Rust's parser rounds a number that is too large to infinity, which here has to be spelled
+    /// out.
     fn float<T: FromStr + Copy + Into<f64>>(&mut self, ty: &str) -> Result<T> {
         let start = *self;
         let value: T = self.number("a number")?;
