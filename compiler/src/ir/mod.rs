@@ -17,14 +17,13 @@ mod order;
 mod text;
 mod types;
 mod verify;
-mod verify_rows;
 
 pub use data::Data;
 pub use element::ElementType;
 pub use expr::{Bounds, Domain, Expr, Scalar};
 pub use function::{BinaryOp, UnaryOp};
 pub use graph::{Graph, Node, NodeId, Value};
-pub use linear_layer::LinearLayer;
+pub use linear_layer::{LayerOperands, LinearLayer};
 pub use multiplier::Multiplier;
 pub use op::{
     Body, Conv, Epilogue, Fold, Op, Padding, Pool, PoolKind, Requantization, Softmax, View, Window,

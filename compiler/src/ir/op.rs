@@ -60,7 +60,8 @@ pub enum Op {
     Suppress {
         overlap: f32,
     },
-    /// Its `i32` operand. The run fails if an element is negative, which marks an index out of range.
+    /// Its `i32` operand. The run fails if an element is negative, which marks an index out of
+    /// range.
     Check,
     /// Operands: a `u8` condition and the values to carry. While the condition is not 0, the body
     /// makes a new one and new values from the values. The results are the last values. The run
@@ -133,6 +134,14 @@ impl Op {
         matches!(self, Self::Extension(_) | Self::Check | Self::While(_))
     }
 
+    /// The expression, if it is a map.
+    pub fn as_map(&self) -> Option<&Expr> {
+        match self {
+            Self::Map(expr) => Some(expr),
+            _ => None,
+        }
+    }
+
     pub fn epilogue(&self) -> Option<&Epilogue> {
         match self {
             Self::Conv(Conv { epilogue, .. }) | Self::MatMul(epilogue) => Some(epilogue),
@@ -172,9 +181,9 @@ pub struct View {
     pub strides: Vec<isize>,
 }
 
-/// Combines the elements along an axis in order, starting from the first. Only the result saturates.
-/// A sum of floats stands for the exact sum, so a back end may add in any order that comes near it, unless it is
-/// `in_order`.
+/// Combines the elements along an axis in order, starting from the first. Only the result
+/// saturates. A sum of floats stands for the exact sum, so a back end may add in any order that
+/// comes near it, unless it is `in_order`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fold {
     pub axis: usize,
@@ -182,7 +191,8 @@ pub struct Fold {
     pub expr: Expr,
     /// Whether to keep each result so far. Otherwise the axis becomes 1.
     pub scan: bool,
-    /// Whether a sum of floats is rounded after each element, in order, to match a runtime's own rounding.
+    /// Whether a sum of floats is rounded after each element, in order, to match a runtime's own
+    /// rounding.
     pub in_order: bool,
 }
 
@@ -214,7 +224,7 @@ impl Fold {
     }
 }
 
-/// Two bodies are only equal if they are one.
+/// A loop's body. Two are only equal if they are the same allocation.
 #[derive(Clone, Debug)]
 pub struct Body(pub Arc<Graph>);
 
@@ -245,7 +255,7 @@ pub struct Window {
 
 impl Window {
     /// Keeps products of these numbers far from overflow.
-    const LIMIT: usize = 1 << 30;
+    const MAX_EXTENT: usize = 1 << 30;
 
     pub const POINTWISE: Self = Self {
         size: [1; 2],
@@ -254,7 +264,7 @@ impl Window {
         padding: [[0; 2]; 2],
     };
 
-    /// Whether each pixel reads just its own.
+    /// Whether it is 1x1, with stride 1 and no padding.
     pub fn is_pointwise(&self) -> bool {
         Self {
             dilation: [1; 2],
@@ -262,7 +272,8 @@ impl Window {
         } == Self::POINTWISE
     }
 
-    /// How many rows (axis 0) or columns (axis 1) lie between the first tap and the last, inclusive.
+    /// How many rows (axis 0) or columns (axis 1) lie between the first tap and the last,
+    /// inclusive.
     pub fn span(&self, axis: usize) -> usize {
         self.size[axis]
             .saturating_sub(1)
@@ -270,7 +281,7 @@ impl Window {
             .saturating_add(1)
     }
 
-    /// How often it fits into an image, down and across.
+    /// The height and width of the result, for an image of this height and width.
     pub fn positions(&self, image: [usize; 2]) -> Result<[usize; 2]> {
         for (what, pair) in [
             ("size", self.size),
@@ -278,7 +289,7 @@ impl Window {
             ("dilation", self.dilation),
         ] {
             ensure!(
-                pair.iter().all(|n| (1..=Self::LIMIT).contains(n)),
+                pair.iter().all(|n| (1..=Self::MAX_EXTENT).contains(n)),
                 "the window's {what} cannot be {pair:?}"
             );
         }
@@ -286,7 +297,7 @@ impl Window {
             self.padding
                 .as_flattened()
                 .iter()
-                .all(|&n| n <= Self::LIMIT),
+                .all(|&n| n <= Self::MAX_EXTENT),
             "the padding is past 2^30"
         );
         let padded = [0, 1].map(|axis| image[axis] + self.padding[axis][0] + self.padding[axis][1]);
@@ -303,7 +314,8 @@ impl Window {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Conv {
     pub window: Window,
-    /// Input and output channels each fall into this many runs, and only like runs connect.
+    /// The input and the output channels each fall into this many consecutive groups. An output
+    /// reads only the inputs of its own group.
     pub groups: usize,
     pub epilogue: Epilogue,
 }
@@ -315,7 +327,8 @@ pub struct Epilogue {
     /// layer, whose input is `i16`, has no epilogue at all: its result is the `i32` or `i64` sum.
     pub requantization: Option<Requantization>,
     pub clamp: Bounds,
-    /// An [`Addition`](crate::formulas::Addition) of the result so far, `x0`, and the fourth operand, `x1`.
+    /// An [`Addition`](crate::formulas::Addition) of the result so far, `x0`, and the fourth
+    /// operand, `x1`.
     pub residual: Option<Expr>,
 }
 
@@ -325,9 +338,17 @@ impl Epilogue {
         clamp: Bounds::NONE,
         residual: None,
     };
+
+    /// The input's zero point, which padding reads as.
+    pub fn input_zero(&self) -> i32 {
+        self.requantization
+            .as_ref()
+            .map_or(0, |requantization| requantization.input_zero)
+    }
 }
 
-/// `rescale(bias + sum (input - input_zero) * (weight - weight_zero)) + output_zero`, where the sum wraps.
+/// `rescale(bias + sum (input - input_zero) * (weight - weight_zero)) + output_zero`, where the sum
+/// wraps.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Requantization {
     pub input_zero: i32,
@@ -339,11 +360,10 @@ pub struct Requantization {
 
 impl Requantization {
     pub fn multiplier(&self, channel: usize) -> Multiplier {
-        self.multipliers[if self.multipliers.len() == 1 {
-            0
-        } else {
-            channel
-        }]
+        match self.multipliers[..] {
+            [only] => only,
+            _ => self.multipliers[channel],
+        }
     }
 }
 

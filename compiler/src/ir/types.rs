@@ -67,6 +67,14 @@ impl TensorType {
         }
     }
 
+    /// Drops a quantization along an axis, which would not survive a change of shape.
+    pub fn without_axis_quantization(mut self) -> Self {
+        if self.per_tensor().is_none() {
+            self.quantization = None;
+        }
+        self
+    }
+
     /// The number of elements. It saturates, so that `check` sees an overflow.
     pub fn count(&self) -> usize {
         self.shape.iter().copied().fold(1, usize::saturating_mul)
@@ -126,11 +134,11 @@ impl TensorType {
 
     /// The shape that it broadcasts as, when a map picks along `axis`.
     pub fn picked_shape(&self, axis: Option<usize>) -> Vec<usize> {
-        self.shape
-            .iter()
-            .enumerate()
-            .map(|(own, &extent)| if Some(own) == axis { 1 } else { extent })
-            .collect()
+        let mut shape = self.shape.clone();
+        if let Some(axis) = axis {
+            shape[axis] = 1;
+        }
+        shape
     }
 
     /// The dimensions, if there are exactly `N`.
@@ -158,9 +166,13 @@ impl TensorType {
             !self.is_scalar() || self.shape.is_empty(),
             "{self} is a scalar, and has no dimensions"
         );
-        let Some(quantization) = &self.quantization else {
-            return Ok(());
-        };
+        match &self.quantization {
+            Some(quantization) => self.check_quantization(quantization),
+            None => Ok(()),
+        }
+    }
+
+    fn check_quantization(&self, quantization: &Quantization) -> Result<()> {
         ensure!(
             self.element.integers().is_some() && self.extension.is_none(),
             "{self} cannot be quantized"
