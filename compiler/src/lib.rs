@@ -32,6 +32,7 @@ pub mod ir;
 pub mod limits;
 pub mod nest;
 pub mod passes;
+#[cfg(feature = "placement")]
 pub mod placement;
 pub mod plan;
 pub mod sensitivity;

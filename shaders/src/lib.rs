@@ -32,6 +32,7 @@ use kernels::NodeLowering;
 use nnbake_compiler::ir::{Graph, NodeId};
 use nnbake_compiler::placement::{Device, Partition, Profile, Stage};
 use nnbake_compiler::{Options, Placement, Result};
+use nnbake_gpu::limits::MAX_BUFFER_BYTES;
 use nnbake_gpu::plan::Plan;
 pub use translate::to_msl;
 
@@ -63,9 +64,13 @@ impl GpuProgram {
     /// Places the nodes of an optimized graph, and makes shaders for those on the GPU.
     pub fn new(graph: Graph, options: &Options) -> Result<Self> {
         let profile = Profile::load(options.device_profile.as_deref())?;
-        let partition = Partition::new(&graph, options.placement, &profile, |id| {
-            obstacle(&graph, id, options)
-        });
+        let partition = Partition::new(
+            &graph,
+            options.placement,
+            &profile,
+            MAX_BUFFER_BYTES,
+            |id| obstacle(&graph, id, options),
+        );
         let f16_tensors = if options.precision_loss_allowed {
             precision::f16_tensors(&graph, &partition)
         } else {

@@ -1,6 +1,5 @@
 //! Checks a shader against WebGPU's default limits, so that any adapter can make its pipeline.
 
-use nnbake_compiler::placement::MAX_GPU_BUFFER_BYTES;
 use nnbake_gpu::limits::{
     MAX_BINDINGS, MAX_BUFFER_BYTES, MAX_WORKGROUP_MEMORY_BYTES, MAX_WORKGROUP_SIZE, MAX_WORKGROUPS,
 };
@@ -8,9 +7,6 @@ use nnbake_gpu::limits::{
 use crate::kernels::Obstacle;
 use crate::shader::Shader;
 use crate::translate::ValidModule;
-
-// The passes keep the tensors that they make within the same limit.
-const _: () = assert!(MAX_GPU_BUFFER_BYTES == MAX_BUFFER_BYTES);
 
 /// Checks the buffers and the number of workgroups, which takes no parsing.
 pub fn check_dispatch(shader: &Shader<'_>) -> Result<(), Obstacle> {

@@ -1,17 +1,15 @@
 //! The nodes, and the edges from each result to the operands that read it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::path::PathBuf;
-
-use petgraph::Direction::{Incoming, Outgoing};
-use petgraph::stable_graph::{NodeIndex, StableDiGraph};
-use petgraph::visit::{EdgeRef, NodeIndexable};
 
 use super::{Data, Op, OpenDimension, TensorType, signed_strides};
 use crate::limits::shortened;
 
-pub type NodeId = NodeIndex;
+/// It stays good while other nodes come and go, and is never used again. Later nodes have greater ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(usize);
 
 /// One result of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,23 +33,28 @@ pub struct Node {
     pub results: Vec<TensorType>,
     /// Earlier nodes run first where the data allows, which keeps the order of the file.
     age: usize,
+    operands: Vec<Value>,
+    /// The other end of those edges. A set, since a constant can lose its many readers one by one.
+    uses: BTreeSet<Use>,
 }
 
-/// The target's operand number `operand` is the source's result number `result`.
-#[derive(Clone, Copy, Debug)]
-struct Edge {
+/// The `reader`'s operand number `operand` is a node's result number `result`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Use {
     result: usize,
+    reader: NodeId,
     operand: usize,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
-    dag: StableDiGraph<Node, Edge>,
+    /// By their ids. A removed node leaves a gap.
+    nodes: Vec<Option<Box<Node>>>,
+    node_count: usize,
     inputs: Vec<NodeId>,
     outputs: Vec<NodeId>,
     states: Vec<NodeId>,
     stores: Vec<NodeId>,
-    next_age: usize,
     /// The files that it was read from, for cargo to watch.
     pub sources: Vec<PathBuf>,
     /// The size of the model in those files, which some limits grow with.
@@ -85,10 +88,11 @@ impl Graph {
     }
 
     pub fn add_result(&mut self, id: NodeId, ty: TensorType) -> Value {
-        self.dag[id].results.push(ty);
+        let results = &mut self.node_mut(id).results;
+        results.push(ty);
         Value {
             node: id,
-            result: self.dag[id].results.len() - 1,
+            result: results.len() - 1,
         }
     }
 
@@ -109,14 +113,18 @@ impl Graph {
         results: Vec<TensorType>,
     ) -> NodeId {
         let name = shortened(name, matches!(op, Op::Input | Op::Output)).to_owned();
-        let id = self.dag.add_node(Node {
+        let id = self.next_id();
+        let node = Node {
             name,
             op,
             results,
-            age: self.next_age,
-        });
-        self.next_age += 1;
-        match self.dag[id].op {
+            age: id.0,
+            operands: Vec::new(),
+            uses: BTreeSet::new(),
+        };
+        self.nodes.push(Some(Box::new(node)));
+        self.node_count += 1;
+        match self.node(id).op {
             Op::Input => self.inputs.push(id),
             Op::Output => self.outputs.push(id),
             Op::State(_) => self.states.push(id),
@@ -129,86 +137,106 @@ impl Graph {
 
     /// Computes a node's results in another way. Whatever only it needed is removed.
     pub fn replace(&mut self, id: NodeId, op: Op, operands: &[Value]) {
-        let old: Vec<_> = self
-            .dag
-            .edges_directed(id, Incoming)
-            .map(|edge| (edge.id(), edge.source()))
-            .collect();
-        for &(edge, _) in &old {
-            self.dag.remove_edge(edge);
-        }
-        self.dag[id].op = op;
+        let old = self.disconnect(id);
+        self.node_mut(id).op = op;
         self.connect(id, operands);
-        self.remove_unused(old.into_iter().map(|(_, source)| source).collect());
+        self.remove_unused(old);
     }
 
     /// Has every reader of one node read another instead, and removes the first.
     pub fn redirect(&mut self, from: NodeId, to: NodeId) {
-        let edges: Vec<_> = self
-            .dag
-            .edges_directed(from, Outgoing)
-            .map(|edge| (edge.target(), *edge.weight()))
-            .collect();
-        for (reader, edge) in edges {
-            self.dag.add_edge(to, reader, edge);
+        for edge in std::mem::take(&mut self.node_mut(from).uses) {
+            self.node_mut(edge.reader).operands[edge.operand].node = to;
+            self.node_mut(to).uses.insert(edge);
         }
-        self.dag.remove_node(from);
+        self.remove(from);
     }
 
     /// Removes those of `candidates` that nothing reads, and then whatever only they read.
     pub fn remove_unused(&mut self, mut candidates: Vec<NodeId>) {
         while let Some(id) = candidates.pop() {
-            let removable = self
-                .dag
-                .node_weight(id)
-                .is_some_and(|node| !node.op.is_source() && !node.op.is_sink());
-            if removable && self.dag.edges_directed(id, Outgoing).next().is_none() {
-                candidates.extend(self.dag.neighbors_directed(id, Incoming));
-                self.dag.remove_node(id);
+            let Some(node) = &self.nodes[id.0] else {
+                continue;
+            };
+            if node.uses.is_empty() && !node.op.is_source() && !node.op.is_sink() {
+                candidates.extend(self.remove(id));
             }
         }
     }
 
-    fn connect(&mut self, id: NodeId, operands: &[Value]) {
-        for (operand, value) in operands.iter().enumerate() {
-            self.dag.add_edge(
-                value.node,
-                id,
-                Edge {
-                    result: value.result,
-                    operand,
-                },
-            );
+    /// Removes a node that nothing reads. Returns the nodes that it read.
+    fn remove(&mut self, id: NodeId) -> Vec<NodeId> {
+        let sources = self.disconnect(id);
+        self.nodes[id.0] = None;
+        self.node_count -= 1;
+        sources
+    }
+
+    /// Gives its operands to a node that has none.
+    fn connect(&mut self, reader: NodeId, operands: &[Value]) {
+        for (operand, &Value { node, result }) in operands.iter().enumerate() {
+            self.node_mut(node).uses.insert(Use {
+                result,
+                reader,
+                operand,
+            });
         }
+        self.node_mut(reader).operands = operands.to_vec();
+    }
+
+    /// Takes a node's operands away. Returns the nodes that it read.
+    fn disconnect(&mut self, reader: NodeId) -> Vec<NodeId> {
+        let operands = std::mem::take(&mut self.node_mut(reader).operands);
+        let mut sources = Vec::new();
+        for (operand, Value { node, result }) in operands.into_iter().enumerate() {
+            self.node_mut(node).uses.remove(&Use {
+                result,
+                reader,
+                operand,
+            });
+            sources.push(node);
+        }
+        sources
     }
 
     pub fn set_type(&mut self, value: Value, ty: TensorType) {
-        self.dag[value.node].results[value.result] = ty;
+        self.node_mut(value.node).results[value.result] = ty;
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
-        &self.dag[id]
+        self.nodes[id.0].as_ref().expect("the node was removed")
+    }
+
+    fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        self.nodes[id.0].as_mut().expect("the node was removed")
     }
 
     pub fn contains(&self, id: NodeId) -> bool {
-        self.dag.contains_node(id)
+        self.nodes[id.0].is_some()
     }
 
-    /// In no particular order.
+    /// In the order that they were added.
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
-        self.dag.node_indices()
+        (0..self.nodes.len())
+            .map(NodeId)
+            .filter(|&id| self.contains(id))
+    }
+
+    /// The id that the next node will get.
+    pub fn next_id(&self) -> NodeId {
+        NodeId(self.nodes.len())
     }
 
     pub fn node_count(&self) -> usize {
-        self.dag.node_count()
+        self.node_count
     }
 
     pub fn ty(&self, value: Value) -> &TensorType {
-        &self.dag[value.node].results[value.result]
+        &self.node(value.node).results[value.result]
     }
 
     pub fn results(&self, id: NodeId) -> impl Iterator<Item = Value> + Clone + use<> {
-        (0..self.dag[id].results.len()).map(move |result| Value { node: id, result })
+        (0..self.node(id).results.len()).map(move |result| Value { node: id, result })
     }
 
     /// The types of a node's operands, then of its results.
@@ -222,16 +250,16 @@ impl Graph {
 
     /// Whether this is an extension's result whose size is not settled yet.
     pub fn is_open(&self, value: Value) -> bool {
-        matches!(&self.dag[value.node].op, Op::Extension(call) if call.is_open(value.result))
+        matches!(&self.node(value.node).op, Op::Extension(call) if call.is_open(value.result))
     }
 
     /// Whether a run can end in an error.
     pub fn can_fail(&self) -> bool {
-        self.dag.node_weights().any(|node| node.op.can_fail())
+        self.nodes.iter().flatten().any(|node| node.op.can_fail())
     }
 
     pub fn constant(&self, value: Value) -> Option<&Data> {
-        match &self.dag[value.node].op {
+        match &self.node(value.node).op {
             Op::Constant(data) => Some(data),
             _ => None,
         }
@@ -245,7 +273,7 @@ impl Graph {
     pub fn inputs(&self) -> Vec<(&str, Value)> {
         self.inputs
             .iter()
-            .map(|&id| (self.dag[id].name.as_str(), id.into()))
+            .map(|&id| (self.node(id).name.as_str(), id.into()))
             .collect()
     }
 
@@ -253,7 +281,7 @@ impl Graph {
     pub fn outputs(&self) -> Vec<(&str, Value)> {
         self.outputs
             .iter()
-            .map(|&id| (self.dag[id].name.as_str(), self.first_operand(id)))
+            .map(|&id| (self.node(id).name.as_str(), self.first_operand(id)))
             .collect()
     }
 
@@ -282,27 +310,19 @@ impl Graph {
 
     /// What a state holds before the first run.
     pub fn initial(&self, state: Value) -> &Data {
-        let Op::State(data) = &self.dag[state.node].op else {
+        let Op::State(data) = &self.node(state.node).op else {
             unreachable!("only a state has initial data")
         };
         data
     }
 
     pub fn operands(&self, id: NodeId) -> Vec<Value> {
-        let mut edges: Vec<_> = self.dag.edges_directed(id, Incoming).collect();
-        edges.sort_by_key(|edge| edge.weight().operand);
-        edges
-            .iter()
-            .map(|edge| Value {
-                node: edge.source(),
-                result: edge.weight().result,
-            })
-            .collect()
+        self.node(id).operands.clone()
     }
 
     /// The first operand of a node that has one.
     pub fn first_operand(&self, id: NodeId) -> Value {
-        self.operands(id)[0]
+        self.node(id).operands[0]
     }
 
     /// Whether `value` is read more than once, by one node or by several.
@@ -310,17 +330,21 @@ impl Graph {
         self.uses(value).nth(1).is_some()
     }
 
-    /// Each node that reads `value`, with the number of that operand.
+    /// Each node that reads `value`, with the number of that operand. The newest comes first.
     pub fn uses(&self, value: Value) -> impl Iterator<Item = (NodeId, usize)> {
-        let edges = self.dag.edges_directed(value.node, Outgoing);
-        edges
-            .filter(move |edge| edge.weight().result == value.result)
-            .map(|edge| (edge.target(), edge.weight().operand))
+        let first_use = |result| Use {
+            result,
+            reader: NodeId(0),
+            operand: 0,
+        };
+        let of_result = first_use(value.result)..first_use(value.result + 1);
+        let edges = self.node(value.node).uses.range(of_result);
+        edges.rev().map(|edge| (edge.reader, edge.operand))
     }
 
     /// The value whose bytes this one is, behind any aliases.
     pub fn origin(&self, mut value: Value) -> Value {
-        while self.dag[value.node].op.is_alias() {
+        while self.node(value.node).op.is_alias() {
             value = self.first_operand(value.node);
         }
         value
@@ -356,7 +380,7 @@ impl Graph {
     pub fn readers_by_origin(&self) -> BTreeMap<Value, Vec<NodeId>> {
         let mut readers: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for id in self.node_ids() {
-            if self.dag[id].op.is_alias() {
+            if self.node(id).op.is_alias() {
                 continue;
             }
             for operand in self.operands(id) {
@@ -373,23 +397,23 @@ impl Graph {
     /// stores last, and otherwise older nodes first. Nodes on a cycle are missing.
     pub fn schedule(&self) -> Vec<NodeId> {
         let key = |id| {
-            let node: &Node = &self.dag[id];
+            let node = self.node(id);
             Reverse((!node.op.is_source(), node.op.is_sink(), node.age, id))
         };
-        let mut waiting = vec![0; self.dag.node_bound()];
+        let mut waiting = vec![0; self.nodes.len()];
         let mut ready = BinaryHeap::new();
-        for id in self.dag.node_indices() {
-            waiting[id.index()] = self.dag.edges_directed(id, Incoming).count();
-            if waiting[id.index()] == 0 {
+        for id in self.node_ids() {
+            waiting[id.0] = self.node(id).operands.len();
+            if waiting[id.0] == 0 {
                 ready.push(key(id));
             }
         }
         let mut order = Vec::with_capacity(self.node_count());
         while let Some(Reverse((.., id))) = ready.pop() {
             order.push(id);
-            for next in self.dag.neighbors_directed(id, Outgoing) {
-                waiting[next.index()] -= 1;
-                if waiting[next.index()] == 0 {
+            for &Use { reader: next, .. } in &self.node(id).uses {
+                waiting[next.0] -= 1;
+                if waiting[next.0] == 0 {
                     ready.push(key(next));
                 }
             }
@@ -405,8 +429,8 @@ impl Graph {
         operands: &[Value],
         ty: TensorType,
     ) -> Value {
-        let value = self.add(self.dag[reader].name.clone(), op, operands, ty);
-        self.dag[value.node].age = self.dag[reader].age;
+        let value = self.add(self.node(reader).name.clone(), op, operands, ty);
+        self.node_mut(value.node).age = self.node(reader).age;
         value
     }
 

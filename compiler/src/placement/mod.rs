@@ -14,9 +14,6 @@ pub use stages::Stage;
 use crate::Placement;
 use crate::ir::{Graph, NodeId, Value};
 
-/// WebGPU's default for the largest storage binding.
-pub const MAX_GPU_BUFFER_BYTES: usize = 128 << 20;
-
 /// Writing an element takes about as long as this many multiply-accumulates.
 const ELEMENT_WORK: f64 = 8.0;
 
@@ -46,6 +43,7 @@ impl Partition {
         graph: &Graph,
         goal: Placement,
         profile: &Profile,
+        max_gpu_buffer_bytes: usize,
         obstacle: impl Fn(NodeId) -> Option<String>,
     ) -> Self {
         let model = CostModel {
@@ -68,7 +66,7 @@ impl Partition {
         }
         let devices = cut::cheapest(graph, &steps, &|value| model.transfer(value));
         Self {
-            stages: stages::split(graph, &devices),
+            stages: stages::split(graph, &devices, max_gpu_buffer_bytes),
             reasons,
         }
     }
@@ -156,7 +154,7 @@ mod tests {
     fn place(graph: &str, goal: Placement, profile: &Profile, refused: &str) -> String {
         let graph = parse(graph).unwrap();
         let obstacle = |id| (graph.node(id).name == refused).then(String::new);
-        let stages = Partition::new(&graph, goal, profile, obstacle).stages;
+        let stages = Partition::new(&graph, goal, profile, usize::MAX, obstacle).stages;
         let letters = |stage: &Stage| stage.device.to_string()[..1].repeat(stage.steps.len());
         stages.iter().map(letters).collect::<Vec<_>>().join(" ")
     }
@@ -197,7 +195,7 @@ mod tests {
         };
         let ports =
             |stage: &Stage| format!("{} -> {}", names(&stage.inputs), names(&stage.outputs));
-        let stages = Partition::new(&graph, Placement::Gpu, &profile, obstacle).stages;
+        let stages = Partition::new(&graph, Placement::Gpu, &profile, usize::MAX, obstacle).stages;
         // The last stage finds `x` and `bias` still on the GPU.
         let found: Vec<_> = stages.iter().map(ports).collect();
         assert_eq!(found, ["x bias -> a small", "a -> b", "b -> c"]);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{Device, MAX_GPU_BUFFER_BYTES};
+use super::Device;
 use crate::ir::{Graph, NodeId, Op, Value};
 
 /// Steps that run on one device without a pause.
@@ -15,11 +15,15 @@ pub struct Stage {
     pub outputs: Vec<Value>,
 }
 
-pub(super) fn split(graph: &Graph, devices: &HashMap<NodeId, Device>) -> Vec<Stage> {
+pub(super) fn split(
+    graph: &Graph,
+    devices: &HashMap<NodeId, Device>,
+    max_gpu_buffer_bytes: usize,
+) -> Vec<Stage> {
     let mut stages = group_steps(graph, devices);
     // These go through the last stage, so that they end up where the computed outputs are.
     let uncomputed = uncomputed_outputs(graph, devices);
-    let is_too_large = |&value: &Value| graph.ty(value).bytes() > MAX_GPU_BUFFER_BYTES;
+    let is_too_large = |&value: &Value| graph.ty(value).bytes() > max_gpu_buffer_bytes;
     if stages.is_empty() || uncomputed.iter().any(is_too_large) {
         stages.push(Stage::new(Device::Cpu));
     }

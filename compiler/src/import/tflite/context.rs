@@ -10,7 +10,7 @@ use crate::compose::{Composer, x};
 use crate::error::ensure;
 use crate::formulas::{Affine, affine, quantize_bounds, wrapped};
 use crate::import::numbers::counts;
-use crate::ir::{Bounds, ElementType, Op, Scalar, TensorType, Value};
+use crate::ir::{Bounds, ElementType, NodeId, Op, Scalar, TensorType, Value};
 use crate::{Error, Result};
 
 /// The member `TANH` of `ActivationFunctionType`.
@@ -22,8 +22,8 @@ pub(super) struct OperatorContext<'i, 'a> {
     pub operator: &'a Operator<'a>,
     pub options: BuiltinOptions<'a>,
     rule: &'static OperatorRule,
-    /// How many nodes the graph had before this operator.
-    earlier_nodes: usize,
+    /// Nodes from this one on belong to this operator.
+    first_node: NodeId,
 }
 
 impl Deref for OperatorContext<'_, '_> {
@@ -58,7 +58,7 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
         rule.check_types(&inputs, &outputs)?;
         Ok(Self {
             options: BuiltinOptions::new(rule.options, operator.options_type, operator.options)?,
-            earlier_nodes: importer.partial.composer.graph.node_count(),
+            first_node: importer.partial.composer.graph.next_id(),
             importer,
             operator,
             rule,
@@ -93,7 +93,7 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
     fn retyped(&mut self, value: Value, ty: TensorType) -> Result<Value> {
         let op = &self.graph.node(value.node).op;
         let is_own = matches!(self.rule.import, ImportOperator::One(_))
-            && value.node.index() >= self.earlier_nodes
+            && value.node >= self.first_node
             && !(op.is_source() || matches!(op, Op::Constant(_)));
         if !is_own && *self.graph.ty(value) != ty {
             return self.add(Op::Reshape, &[value], ty);
