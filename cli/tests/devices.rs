@@ -5,7 +5,7 @@ mod program;
 use std::fs;
 use std::path::Path;
 
-use nnbake_gpu_fixtures::{device, open};
+use nnbake_gpu_tests::{device, open};
 use program::{fixture, nnbake_with, refuses, succeeds};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 const NO_ADAPTER: &[(&str, &str)] = &[("WGPU_BACKEND", "noop")];
 
 fn gpu_fixture(name: &str) -> String {
-    fixture(&format!("../gpu/models/{name}"))
+    fixture(&format!("../gpu/{name}"))
 }
 
 fn folder_with(files: &[(&str, &[u8])]) -> TempDir {

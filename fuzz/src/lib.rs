@@ -70,9 +70,5 @@ pub fn profile(file: &[u8]) -> Result<()> {
         (options.gpu, options.placement, options.device_profile) =
             (true, Placement::LowestPower, Some(path.to_owned()));
     };
-    beside(
-        file,
-        set,
-        &[include_bytes!("../../fixtures/gpu/models/mixed.nnb")],
-    )
+    beside(file, set, &[include_bytes!("../../fixtures/gpu/mixed.nnb")])
 }

@@ -61,7 +61,7 @@ def fill(folder: Path, models: list[Path]) -> None:
     copies = [copy_model(model, folder / "models") for model in models]
     packages = install_packages()
     program = build_program(copies, packages / "x86_64-conda-linux-gnu/sysroot")
-    for file in [program, HERE / "check", ROOT / "fixtures/gpu/litert_peer.py"]:
+    for file in [program, HERE / "check", ROOT / "tools/benchmark/litert_peer.py"]:
         shutil.copy(file, folder)
     (folder / "lib").mkdir()
     # The loader has the same licence.

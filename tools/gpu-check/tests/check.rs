@@ -22,7 +22,7 @@ fn check(models: &[&str]) -> (bool, Vec<Vec<String>>) {
 
 #[test]
 fn built_in_models_are_checked_and_timed_on_both_devices() {
-    let Some(_) = nnbake_gpu_fixtures::device() else {
+    let Some(_) = nnbake_gpu_tests::device() else {
         return;
     };
     let (succeeded, rows) = check(&[
@@ -42,7 +42,7 @@ fn built_in_models_are_checked_and_timed_on_both_devices() {
 
 #[test]
 fn another_model_runs_on_the_gpu_alone_and_a_bad_file_fails() {
-    let Some(_) = nnbake_gpu_fixtures::device() else {
+    let Some(_) = nnbake_gpu_tests::device() else {
         return;
     };
     let (succeeded, rows) = check(&["Cargo.toml", "tests/magnifying.nnb"]);

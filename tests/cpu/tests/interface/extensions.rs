@@ -1,0 +1,294 @@
+//! Extensions, by running the code that is generated for them.
+
+use nnbake::{ElementType, Error, RawModel};
+use nnbake_compiler::ir::{Detail, parse, print};
+use nnbake_compiler::{Options, import};
+
+nnbake::include_model!(mod pairings = "../../fixtures/extensions/pairings.nnb");
+nnbake::include_model!(mod open = "../../fixtures/extensions/open.nnb", output_capacities = [100]);
+nnbake::include_model!(mod scales = "../../fixtures/extensions/scales.nnb");
+nnbake::include_model!(mod limits = "../../fixtures/extensions/limits.nnb", output_capacities = [200, 200]);
+nnbake::include_model!(mod negative = "../../fixtures/extensions/negative.nnb");
+nnbake::include_model!(mod unused = "../../fixtures/extensions/unused.nnb");
+nnbake::include_model!(mod probe = "../../fixtures/extensions/probe.nnb", extensions = ["../../fixtures/extensions/probe.toml"]);
+nnbake::include_model!(mod extended = "../../fixtures/extensions/extended.nnb", extensions = ["../../fixtures/extensions/probe.toml"]);
+nnbake::include_model!(mod coarse = "../../fixtures/extensions/coarse.nnb", output_capacities = [200]);
+nnbake::include_model!(mod onnx = "../../fixtures/extensions/fibonacci.onnx");
+
+/// TFLite files, from `build.rs`.
+mod tflite {
+    include!(concat!(env!("OUT_DIR"), "/custom.rs"));
+}
+
+const QUANTIZED: [u64; 10] = [12, 12, 14, 16, 20, 26, 36, 52, 78, 120];
+const FLOATS: [f32; 10] = [1.0, 1.0, 2.0, 3.0, 5.0, 8.0, 13.0, 21.0, 34.0, 55.0];
+
+fn fibonacci(count: usize) -> impl Iterator<Item = u128> {
+    std::iter::successors(Some((1, 1)), |&(a, b)| Some((b, a + b)))
+        .map(|(a, _)| a)
+        .take(count)
+}
+
+#[track_caller]
+fn reason<T: std::fmt::Debug>(outcome: Result<T, Error>) -> &'static str {
+    let Err(Error::Operator { reason, .. }) = outcome else {
+        panic!("expected a failure, found {outcome:?}")
+    };
+    reason
+}
+
+#[test]
+fn an_onnx_domain_names_its_extension() {
+    assert_eq!(onnx::Model::new().run(&[10.0]), Ok(&FLOATS));
+}
+
+#[test]
+fn all_four_pairings_give_the_known_values() {
+    let expected = pairings::Outputs {
+        a: &QUANTIZED,
+        b: &QUANTIZED,
+        c: &FLOATS,
+        d: &FLOATS,
+    };
+    assert_eq!(pairings::Model::new().run(&[10], &[10.99]), Ok(expected));
+
+    assert_eq!(
+        tflite::integer_to_quantized::Model::new().run(&[10]),
+        Ok(&QUANTIZED)
+    );
+    assert_eq!(
+        tflite::float_to_quantized::Model::new().run(&[10.0]),
+        Ok(&QUANTIZED)
+    );
+    assert_eq!(
+        tflite::integer_to_float::Model::new().run(&[10]),
+        Ok(&FLOATS)
+    );
+    assert_eq!(
+        tflite::between_additions::Model::new().run(&[10.0]),
+        Ok(&FLOATS)
+    );
+}
+
+#[test]
+fn a_quantized_output_is_described() {
+    let [output] = tflite::integer_to_quantized::OUTPUTS else {
+        panic!("expected one output")
+    };
+    assert_eq!(
+        (output.element_type, output.byte_len()),
+        (ElementType::U64, 80)
+    );
+    assert_eq!(
+        output.quantization.map(|it| (it.scale, it.zero_point)),
+        Some((0.5, 10))
+    );
+}
+
+#[test]
+fn a_constant_n_gives_the_size_even_through_an_addition() {
+    assert_eq!(tflite::inferred::Model::new().run(), Ok(&FLOATS));
+}
+
+#[test]
+fn an_open_output_gives_exact_values_and_their_count() {
+    let mut model = open::Model::new();
+    for n in [93, 1, 5] {
+        let outputs = model.run(&[n.into()]).unwrap();
+        assert_eq!(outputs.values_len, &[n]);
+        let expected = fibonacci(n as usize).chain(std::iter::repeat(0)).take(100);
+        assert!(
+            outputs
+                .values
+                .iter()
+                .map(|&value| u128::from(value))
+                .eq(expected),
+            "n = {n}"
+        );
+    }
+    assert_eq!(
+        model.run(&[93]).unwrap().values[92],
+        12_200_160_415_121_876_738
+    );
+
+    let mut model = tflite::open::Model::new();
+    let expected = tflite::open::Outputs {
+        t1: &[1.0, 1.0, 2.0, 0.0],
+        t1_len: &[3],
+    };
+    assert_eq!(model.run(&[3.5]), Ok(expected));
+}
+
+#[test]
+fn any_scale_rounds_exactly() {
+    let mut model = scales::Model::new();
+    let outputs = model.run().unwrap();
+    assert!(
+        outputs
+            .thirds
+            .map(u128::from)
+            .into_iter()
+            .eq(fibonacci(93).map(|x| (x + 1) / 3 + i64::MAX as u128))
+    );
+    assert!(
+        outputs
+            .halves
+            .map(u128::from)
+            .into_iter()
+            .eq(fibonacci(94).map(|x| x.div_ceil(2) - 1))
+    );
+    assert_eq!(outputs.fine, &[10, 10, 20, 30, 50]);
+    assert_eq!(
+        scales::OUTPUTS[2].quantization,
+        None,
+        "an f32 would misstate this scale"
+    );
+}
+
+#[test]
+fn a_bad_n_or_a_value_that_does_not_fit_is_an_error() {
+    let mut model = limits::Model::new();
+    for (n, expected) in [
+        (0.99, "n is less than 1"),
+        (-3.0, "n is less than 1"),
+        (f32::NEG_INFINITY, "n is less than 1"),
+        (f32::NAN, "n is NaN"),
+        (201.0, "n is beyond the output"),
+        (f32::INFINITY, "n is beyond the output"),
+        (187.0, "a value does not fit"),
+    ] {
+        assert_eq!(reason(model.run(&[n], &[1])), expected, "n = {n}");
+    }
+    assert_eq!(
+        model.run(&[186.0], &[92]).unwrap().floats[185],
+        3.3282511e38
+    );
+    assert_eq!(reason(model.run(&[1.0], &[93])), "a value does not fit");
+    assert_eq!(reason(model.run(&[1.0], &[i64::MIN])), "n is less than 1");
+    assert_eq!(
+        reason(model.run(&[1.0], &[1 << 32 | 1])),
+        "n is beyond the output"
+    );
+    assert_eq!(
+        reason(open::Model::new().run(&[94])),
+        "a value does not fit"
+    );
+    assert_eq!(
+        reason(negative::Model::new().run(&[1.0])),
+        "a value does not fit"
+    );
+}
+
+#[test]
+fn a_huge_scale_runs_into_the_limit_on_n() {
+    let mut model = coarse::Model::new();
+    assert_eq!(model.run(&[186.0]).unwrap().y[183..187], [1, 2, 3, 0]);
+    assert_eq!(
+        reason(model.run(&[187.0])),
+        "only the first 186 numbers are computed"
+    );
+}
+
+#[test]
+fn a_length_does_not_take_the_name_of_another_output() {
+    assert!(
+        coarse::OUTPUTS
+            .iter()
+            .map(|output| output.name)
+            .eq(["y", "y_len", "y_len_2"])
+    );
+    let mut model = coarse::Model::new();
+    let outputs = model.run(&[2.5]).unwrap();
+    assert_eq!((outputs.y_len, outputs.y_len_2), (&[2.5], &[2]));
+}
+
+#[test]
+fn formulas_give_a_shape_and_a_default_can_be_any_u64() {
+    assert_eq!(extended::OUTPUTS[0].shape, [2, 3]);
+    assert_eq!(
+        extended::Model::new().run(&[1.0, 2.0]),
+        Ok(&[1.0, 63.0, 63.0, 2.0, 63.0, 63.0])
+    );
+}
+
+#[test]
+fn a_fixed_size_must_be_met_and_a_failure_writes_no_output() {
+    let (mut model, mut output) = (tflite::integer_to_float::Model::new(), [7; 40]);
+    let error = model
+        .run_raw(&[&9_i64.to_le_bytes()], &mut [&mut output])
+        .unwrap_err();
+    let expected =
+        "com.example.fibonacci::FIBONACCI \"t1\": the number of values is not the output's size";
+    assert_eq!((error.to_string().as_str(), output), (expected, [7; 40]));
+    assert_eq!(reason(model.run(&[11])), "n is beyond the output");
+    assert_eq!(model.run(&[10]), Ok(&FLOATS));
+}
+
+#[test]
+fn run_returns_a_result_even_if_the_operator_is_optimized_away() {
+    assert_eq!(unused::Model::new().run(&[-1.0]), Ok(&[-1.0]));
+}
+
+#[test]
+fn two_extensions_share_local_names_and_a_kernel_gets_scratch_and_several_outputs() {
+    let expected = probe::Outputs {
+        mirrored: &[6, 5, 4, 3, 2, 1],
+        total: &[27],
+        numbers: &[1.0, 1.0, 2.0],
+    };
+    assert_eq!(probe::Model::new().run(&[1, 2, 3, 4, 5, 6]), Ok(expected));
+    assert_eq!(probe::INPUTS[0].shape, [2, 3]);
+}
+
+#[test]
+fn custom_options_reach_the_kernel_and_text_stays_text() {
+    assert_eq!(
+        tflite::options::Model::new().run(&[7]),
+        Ok(&[2.0, 0.1, 1.0, 14.0, 4.0])
+    );
+}
+
+#[test]
+fn the_graph_tells_extension_types_and_scalars_apart() {
+    let graph = nnbake_test_support::graph("../../fixtures/extensions/pairings.nnb");
+    let kinds = |ty: &nnbake_compiler::ir::TensorType| (ty.extension.is_some(), ty.is_scalar());
+    let types = [graph.inputs()[0], graph.inputs()[1], graph.outputs()[0]]
+        .map(|(_, value)| kinds(graph.ty(value)));
+    assert_eq!(types, [(true, true), (false, false), (true, false)]);
+    let scalar = parse("%x: f32[] = input\noutput %x").unwrap();
+    assert_eq!(kinds(scalar.ty(scalar.inputs()[0].1)), (false, true));
+}
+
+#[test]
+fn a_printed_graph_parses_back() {
+    let mut options = Options::default();
+    options.output_capacities = vec![7, 9];
+    let text = print(
+        &import::read("../../fixtures/extensions/limits.nnb".as_ref(), &options).unwrap(),
+        Detail::Full,
+    );
+    assert_eq!(print(&parse(&text).unwrap(), Detail::Full), text);
+}
+
+#[test]
+fn files_from_windows_read_the_same() {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("saved by é");
+    std::fs::create_dir_all(&folder).unwrap();
+    for name in ["probe.nnb", "probe.toml", "probe.rs"] {
+        let text = std::fs::read_to_string(format!("../../fixtures/extensions/{name}")).unwrap();
+        std::fs::write(
+            folder.join(name),
+            format!("\u{feff}{}", text.trim_end().replace('\n', " \r\n")),
+        )
+        .unwrap();
+    }
+    let [clean, saved] = ["../../fixtures/extensions".as_ref(), folder.as_path()].map(|folder| {
+        let mut options = Options::default();
+        options.extensions = vec![folder.join("probe.toml")];
+        print(
+            &import::read(&folder.join("probe.nnb"), &options).unwrap(),
+            Detail::Full,
+        )
+    });
+    assert_eq!(saved, clean);
+}

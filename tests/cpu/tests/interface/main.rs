@@ -1,0 +1,10 @@
+//! What a user gives to nnbake and gets from it. Nothing here limits the instruction set, so two
+//! runs of a model give the same bits.
+
+mod extensions;
+mod importer;
+mod module;
+mod onnx;
+mod projects;
+mod state;
+mod winograd;

@@ -1,0 +1,223 @@
+//! Users' projects, built by cargo with its default profiles.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nnbake_synth::{Element, LayerOptions, Net, Padding, Window};
+use nnbake_test_support::{fixture, repository};
+
+/// A workspace with one member, in a folder with a space and an accent.
+struct Project {
+    root: PathBuf,
+    member: PathBuf,
+}
+
+impl Project {
+    /// `manifest` goes on after the member's dependency on `nnbake`, whose line ends in `features`.
+    fn new(name: &str, features: &str, manifest: &str) -> Self {
+        let root = Path::new(env!("CARGO_TARGET_TMPDIR"))
+            .join("projects")
+            .join(format!("{name} é"));
+        let project = Self {
+            member: root.join("member"),
+            root,
+        };
+        let repository = repository();
+        project.write(
+            "Cargo.toml",
+            format!(
+                "[package]\nname = {name:?}\nedition = \"2024\"
+                [build-dependencies]\nnnbake-codegen = {{ path = {:?} }}
+                [dependencies]\nnnbake = {{ path = {repository:?}{features} }}\n{manifest}",
+                repository.join("codegen"),
+            ),
+        );
+        project.write(
+            "../Cargo.toml",
+            "[workspace]\nmembers = [\"member\"]\nresolver = \"3\"\n[profile.dev]\npanic = \"abort\"",
+        );
+        project.write(
+            "../Cargo.lock",
+            fs::read(repository.join("Cargo.lock")).unwrap(),
+        );
+        project
+    }
+
+    fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
+        let path = self.member.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// Whether cargo succeeded, then what it printed on standard output and standard error.
+    fn cargo(&self, command: &str) -> (bool, String) {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args([command, "--quiet"]).current_dir(&self.root);
+        let output = cargo
+            .env("CARGO_TARGET_DIR", self.root.with_file_name("target"))
+            .output()
+            .unwrap();
+        (
+            output.status.success(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
+    }
+}
+
+fn dense(outputs: usize) -> Vec<u8> {
+    let mut net = Net::new(0);
+    let input = net.input(Element::F32, &[1, 4]);
+    let output = net.fully_connected(input, outputs, LayerOptions::default());
+    net.finish(&[output]).to_bytes()
+}
+
+#[test]
+fn a_workspace_member_finds_its_models_and_rebuilds_when_one_changes() {
+    let project = Project::new("rebuilds", "", "");
+    project.write(
+        "build.rs",
+        r#"fn main() { nnbake_codegen::Builder::new("../../fixtures/models/b.tflite").compile().unwrap() }"#,
+    );
+    project.write(
+        "src/main.rs",
+        r#"nnbake::include_model!(mod a = "../../fixtures/models/a.tflite");
+        mod b { include!(concat!(env!("OUT_DIR"), "/b.rs")); }
+        fn main() { print!("{} {}", a::Model::new().run(&[0.0; 4]).len(), b::Model::new().run(&[0.0; 4]).len()) }"#,
+    );
+    project.write("../../fixtures/models/a.tflite", dense(1));
+    project.write("../../fixtures/models/b.tflite", dense(2));
+    assert_eq!(project.cargo("run"), (true, "1 2".to_owned()));
+    project.write("../../fixtures/models/a.tflite", dense(3));
+    assert_eq!(project.cargo("run"), (true, "3 2".to_owned()));
+    project.write("../../fixtures/models/b.tflite", dense(4));
+    assert_eq!(project.cargo("run"), (true, "3 4".to_owned()));
+}
+
+#[test]
+fn two_models_with_one_file_name_do_not_overwrite_each_other() {
+    let project = Project::new("collides", "", "");
+    let script = r#"fn main() -> Result<(), nnbake_codegen::Error> {
+        nnbake_codegen::Builder::new("a/model.tflite").compile()?;
+        nnbake_codegen::Builder::new("b/model.tflite").compile()
+    }"#;
+    project.write("build.rs", script);
+    project.write("src/lib.rs", "");
+    project.write("a/model.tflite", dense(1));
+    project.write("b/model.tflite", dense(2));
+    let (built, log) = project.cargo("build");
+    assert!(
+        !built
+            && log.contains(
+                "b/model.tflite: this build script has already compiled something else into model.rs"
+            ),
+        "{log}"
+    );
+}
+
+/// Defining the panic handler fails if anything links `std`, and a static library without an
+/// allocator fails if anything links `alloc`.
+#[test]
+fn firmware_builds_without_std_unsafe_or_warnings() {
+    let project = Project::new(
+        "firmware",
+        ", default-features = false",
+        "[lib]\ncrate-type = [\"staticlib\"]",
+    );
+    project.write(
+        "build.rs",
+        r#"fn main() { nnbake_codegen::Builder::new("heads.tflite").compile().unwrap() }"#,
+    );
+    project.write("heads.tflite", fs::read(fixture("two_heads")).unwrap());
+    project.write(
+        "separable.tflite",
+        fs::read(fixture("separable_int8")).unwrap(),
+    );
+    project.write(
+        "src/lib.rs",
+        r#"//! Firmware.
+        #![no_std]
+        #![forbid(unsafe_code)]
+        #![warn(missing_docs)]
+        nnbake::include_model!(pub mod public = "separable.tflite");
+        nnbake::include_model!(mod unused = "heads.tflite");
+        /// Through build.rs.
+        pub mod built { include!(concat!(env!("OUT_DIR"), "/heads.rs")); }
+        mod built_and_unused { include!(concat!(env!("OUT_DIR"), "/heads.rs")); }
+        #[panic_handler]
+        fn panic(_: &core::panic::PanicInfo<'_>) -> ! { loop {} }"#,
+    );
+    assert_eq!(project.cargo("build"), (true, String::new()));
+}
+
+#[test]
+fn threads_change_no_result() {
+    let mut net = Net::new(0);
+    let (window, options) = (
+        Window::new([3, 3], Padding::Same).dilation([1, 2]),
+        LayerOptions::default(),
+    );
+    let input = net.input(Element::I8, &[2, 23, 19, 16]);
+    let stem = net.conv(input, 48, window, options);
+    let branch = net.conv(stem, 48, window, options);
+    let sum = net.add(stem, branch, options.activation);
+    let (project, model) = (
+        Project::new("threads", ", features = [\"rayon\"]", "rayon-core = \"1\""),
+        net.finish(&[sum]),
+    );
+    let graph = nnbake_compiler::import::import(&model.to_bytes(), &Default::default()).unwrap();
+    project.write("input", &model.random_inputs(0)[0]);
+    project.write(
+        "expected",
+        &nnbake_test_support::evaluate(&graph, &model.random_inputs(0))[0],
+    );
+    project.write("model.tflite", model.to_bytes());
+    project.write(
+        "src/main.rs",
+        r#"nnbake::include_model!(mod shared = "model.tflite");
+        fn main() {
+            let (mut model, expected) = (shared::Model::boxed(), include_bytes!("../expected"));
+            let mut check = || {
+                let mut found = vec![0; expected.len()];
+                nnbake::RawModel::run_raw(&mut *model, &[include_bytes!("../input")], &mut [&mut found]).unwrap();
+                assert!(found == expected);
+            };
+            rayon_core::ThreadPoolBuilder::new().num_threads(5).build().unwrap().install(&mut check);
+            check();
+            assert!(rayon_core::ThreadPoolBuilder::new().build_global().is_err(), "no layer used the pool");
+        }"#,
+    );
+    assert_eq!(project.cargo("run"), (true, String::new()));
+}
+
+#[test]
+fn megabytes_of_activations_and_weights_run_on_a_small_stack_in_a_dev_build() {
+    let mut net = Net::new(0);
+    let (window, options) = (Window::new([3, 3], Padding::Same), LayerOptions::default());
+    let outputs = [Element::F32, Element::I8].map(|element| {
+        let input = net.input(element, &[1, 64, 64, 1]);
+        let wide = net.conv(input, 112, window, options);
+        let wide = net.depthwise(wide, 1, window.stride([8, 8]), options);
+        let branch = net.conv(wide, 112, window, options);
+        let sum = net.add(wide, branch, options.activation);
+        let hidden = net.fully_connected_flat(sum, 64 * 112, 70, options);
+        net.softmax(hidden, 1.0)
+    });
+    let project = Project::new("stack", "", "");
+    project.write("large.tflite", net.finish(&outputs).to_bytes());
+    project.write(
+        "src/main.rs",
+        r#"nnbake::include_model!(mod large = "large.tflite");
+        const _: () = assert!(size_of::<large::Model>() > 1 << 20);
+        fn main() {
+            for level in nnbake::__runtime::simd::Level::available() {
+                level.set_as_ceiling();
+                let run = || large::Model::boxed().run(&[0.5; 4096], &[3; 4096]).OUTPUT.iter().sum::<f32>();
+                let total = std::thread::Builder::new().stack_size(128 << 10).spawn(run).unwrap().join().unwrap();
+                assert!((total - 1.0).abs() < 1e-4);
+            }
+        }"#
+        .replace("OUTPUT", &format!("t{}", outputs[0].index())),
+    );
+    assert_eq!(project.cargo("run"), (true, String::new()));
+}

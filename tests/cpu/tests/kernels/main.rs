@@ -1,0 +1,117 @@
+//! Each tuned kernel against the evaluator, on every instruction set and for a microcontroller. The compiler's own calls are
+//! run directly, so a shape costs no build.
+
+mod arithmetic;
+mod calls;
+mod fused;
+mod long_sums;
+mod malformed;
+mod non_finite;
+mod shapes;
+
+use std::ops::Range;
+
+use nnbake_codegen::descriptor::Call;
+use nnbake_codegen::program::{Action, Program, Step};
+use nnbake_compiler::Options;
+use nnbake_compiler::ir::Graph;
+use nnbake_runtime::kernels::{Memory, Place};
+use nnbake_runtime::simd::Level;
+use nnbake_test_support::{PLAIN_MICROCONTROLLER, Tensors, Tolerance, evaluate, on_every_level};
+
+/// As a float it is NaN, which shows if a byte from outside a tensor reaches a result.
+const JUNK: u8 = 0xFF;
+
+/// Checks a graph whose steps are all kernels, and returns the last call for this machine as source text.
+#[track_caller]
+fn check(graph: &Graph, inputs: &Tensors, what: &str) -> String {
+    check_against(graph, inputs, &evaluate(graph, inputs), what)
+}
+
+#[track_caller]
+fn check_against(graph: &Graph, inputs: &Tensors, expected: &Tensors, what: &str) -> String {
+    check_with(
+        graph,
+        &firmware(),
+        [inputs, expected],
+        &format!("{what}, compact"),
+    );
+    check_with(graph, &Options::default(), [inputs, expected], what)
+}
+
+fn firmware() -> Options {
+    let mut options = Options::default();
+    options.target = Some(PLAIN_MICROCONTROLLER.to_owned());
+    options
+}
+
+#[track_caller]
+fn check_with(
+    graph: &Graph,
+    options: &Options,
+    [inputs, expected]: [&Tensors; 2],
+    what: &str,
+) -> String {
+    let program = Program::new(graph.clone(), options).unwrap();
+    let calls = calls(&program);
+    let [Place::Arena(start)] = program.output_places[..] else {
+        panic!("{what} needs one computed output")
+    };
+    let borrowed: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+
+    let check = |level| {
+        let mut arena = first_arena(&program, inputs);
+        for (step, call) in &calls {
+            let mut untouched = arena.clone();
+            calls::run(
+                call,
+                &mut Memory::new(&mut arena, &program.constants, &borrowed),
+            );
+            for bytes in writable(&program, step) {
+                untouched[bytes.clone()].copy_from_slice(&arena[bytes]);
+            }
+            assert!(
+                arena == untouched,
+                "{what}, {level:?}: {} wrote outside its result",
+                call.function
+            );
+        }
+        let found = arena[start..][..expected[0].len()].to_vec();
+        Tolerance::CONTRACT.check(graph, &vec![found], expected, &format!("{what}, {level:?}"));
+    };
+    if program.target.is_compact() {
+        check(Level::Portable)
+    } else {
+        on_every_level(check)
+    }
+    let (_, last) = calls.last().unwrap();
+    format!("{}({:?})", last.function, last.descriptor)
+}
+
+fn calls(program: &Program) -> Vec<(&Step, &Call)> {
+    let calls = program.steps.iter().map(|step| match &step.action {
+        Action::Kernel(call) => (step, call),
+        other => panic!("a {} needs generated code", other.name()),
+    });
+    calls.collect()
+}
+
+/// The inputs, amid junk.
+fn first_arena(program: &Program, inputs: &Tensors) -> Vec<u8> {
+    let mut arena = vec![JUNK; program.arena_bytes];
+    for (input, place) in inputs.iter().zip(&program.input_places) {
+        if let Place::Arena(offset) = *place {
+            arena[offset..][..input.len()].copy_from_slice(input);
+        }
+    }
+    arena
+}
+
+/// The bytes that the plan gives a step: its result, its scratch, and the windows between the layers of a chain.
+fn writable(program: &Program, step: &Step) -> Vec<Range<usize>> {
+    [
+        program.layout.runs(&program.graph, step.node.into()),
+        step.working_memory.clone(),
+    ]
+    .concat()
+}

@@ -1,0 +1,67 @@
+//! A run allocates nothing.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use nnbake_test_support::on_every_level;
+
+include!(concat!(env!("OUT_DIR"), "/random.rs"));
+nnbake::include_model!(mod digits = "../../fixtures/models/digits/model.tflite");
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocations<T>(work: impl FnOnce() -> T) -> usize {
+    let before = ALLOCATIONS.get();
+    std::hint::black_box(work());
+    ALLOCATIONS.get() - before
+}
+
+#[test]
+fn only_boxing_a_model_allocates() {
+    assert_eq!(allocations(digits::Model::boxed), 1);
+    assert_eq!(allocations(|| *digits::Model::new().run(&[0; 64])), 0);
+}
+
+#[test]
+fn no_random_model_allocates_even_on_nan() {
+    for (path, make) in MODELS {
+        let mut model = make();
+        let buffers = |infos: &[nnbake::TensorInfo]| {
+            infos
+                .iter()
+                .map(|info| vec![0xFF; info.byte_len()])
+                .collect::<Vec<_>>()
+        };
+        let (inputs, mut outputs) = (buffers(model.inputs()), buffers(model.outputs()));
+        let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+        let mut outputs: Vec<_> = outputs.iter_mut().map(Vec::as_mut_slice).collect();
+        on_every_level(|level| {
+            assert_eq!(
+                allocations(|| model.run_raw(&inputs, &mut outputs).unwrap()),
+                0,
+                "{path}, {level:?}"
+            )
+        });
+    }
+}

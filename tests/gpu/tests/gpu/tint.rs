@@ -1,0 +1,119 @@
+//! Browsers compile WGSL with Tint, which refuses some shaders that naga accepts.
+
+use std::collections::BTreeMap;
+use std::io::{Seek, Write};
+use std::path::PathBuf;
+use std::process::Command;
+
+use nnbake_compiler::ir::{ElementType, Graph, parse};
+use nnbake_compiler::{Options, import};
+use nnbake_gpu_tests::{compile, extension_model, options, skip};
+use nnbake_synth::random_model;
+use nnbake_test_support::{corpus_by_tier, fixture};
+
+const BARRIER_IN_A_BRANCH: &str = "@compute @workgroup_size(2)
+    fn main(@builtin(local_invocation_index) lane: u32) { if lane == 0 { workgroupBarrier(); } }";
+
+/// Each kernel that sums in blocks.
+const LONG_SUMS: &str = "%x: f32[1,1000,1000,1] = input\n%row: f32[1,1000000] = reshape %x
+    %w: f32[1,1000000] = input\n%b: f32[1] = input
+    %mean: f32[1,1,1,1] = average_pool %x window=[1000,1000]
+    %sum: f32[1,1] = fold %row axis=1 { x0 + x1 }
+    %sums: f32[1,1000000] = scan %row axis=1 { x0 + x1 }
+    %shares: f32[1,1000000] = softmax %row
+    %product: f32[1,1] = matmul %row, %w, %b
+    output %mean\noutput %sum\noutput %sums\noutput %shares\noutput %product";
+
+fn graphs(corpus: &[PathBuf]) -> Vec<(String, Graph)> {
+    let folders = std::fs::read_dir(fixture("digits").ancestors().nth(2).unwrap()).unwrap();
+    let files = folders
+        .map(|it| it.unwrap().path().join("model.tflite"))
+        .chain(corpus.iter().map(PathBuf::from));
+    // Other tests say which of them have to import.
+    let read = |path: PathBuf| {
+        Some((
+            path.display().to_string(),
+            import::read(&path, &Options::default()).ok()?,
+        ))
+    };
+    let random = |seed| {
+        (
+            format!("seed {seed}"),
+            import::import(&random_model(seed).to_bytes(), &Options::default()).unwrap(),
+        )
+    };
+    let extensions =
+        ["between", "fibonacci", "scale"].map(|name| (name.to_owned(), extension_model(name)));
+    let long_sums = ("long sums".to_owned(), parse(LONG_SUMS).unwrap());
+    files
+        .filter_map(read)
+        .chain((0..30).map(random))
+        .chain(extensions)
+        .chain([long_sums])
+        .collect()
+}
+
+#[test]
+fn own_models_and_the_core_of_the_corpus() {
+    check_with(&corpus_by_tier().0);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn rest_of_the_corpus() {
+    check_with(&corpus_by_tier().1);
+}
+
+fn check_with(corpus: &[PathBuf]) {
+    let found = Command::new("node")
+        .args(["--eval", "require.resolve('webgpu')"])
+        .output();
+    if !found.is_ok_and(|it| it.status.success()) {
+        return skip("there is no node with npm's `webgpu` in NODE_PATH");
+    }
+    let mut names = BTreeMap::from([(BARRIER_IN_A_BRANCH.into(), "control".to_owned())]);
+    for (name, graph) in graphs(corpus) {
+        let mut results = graph
+            .schedule()
+            .into_iter()
+            .flat_map(|id| graph.results(id));
+        let has_floats = results.any(|it| graph.ty(it).element == ElementType::F32);
+        for is_half in [false].into_iter().chain(has_floats.then_some(true)) {
+            let program = compile(&graph, &options(is_half));
+            for (info, wgsl) in program.shaders.iter().zip(program.plan.shaders) {
+                names.insert(wgsl, format!("{name}, {}, f16: {is_half}", info.name));
+            }
+        }
+    }
+    assert!(names.len() > 100, "only {} shaders", names.len());
+
+    let mut stdin = tempfile::tempfile().unwrap();
+    let shaders: BTreeMap<_, _> = names.iter().map(|(wgsl, name)| (name, wgsl)).collect();
+    stdin
+        .write_all(&serde_json::to_vec(&shaders).unwrap())
+        .unwrap();
+    stdin.rewind().unwrap();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tint.mjs");
+    let output = Command::new("node")
+        .arg(script)
+        .stdin(stdin)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let mut complaints: BTreeMap<String, String> = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(
+        complaints
+            .remove("control")
+            .is_some_and(|it| it.contains("uniform")),
+        "Tint missed a planted fault"
+    );
+    let report: String = complaints
+        .iter()
+        .map(|(name, said)| format!("{name}: {said}\n"))
+        .collect();
+    assert!(report.is_empty(), "{report}");
+}

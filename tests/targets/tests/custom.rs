@@ -1,0 +1,78 @@
+//! A custom JSON target, whose name says nothing of its CPU.
+
+use std::fs;
+use std::path::Path;
+
+use nnbake_targets::{output, rust_tool, workshop};
+use nnbake_test_support::{fixture, skip};
+
+const LIBRARY: &str = r#"#![no_std]
+    nnbake::include_model!(pub mod included = "model.tflite");
+    // As the command line would compile it.
+    nnbake::include_model!(pub mod named = "model.tflite", target = "thumbv8m.main-none-eabihf");
+    pub mod built { include!(concat!(env!("OUT_DIR"), "/model.rs")); }
+
+    const _: () = {
+        assert!(size_of::<included::Model>() == size_of::<named::Model>());
+        assert!(align_of::<included::Model>() == align_of::<named::Model>());
+        assert!(!nnbake::__runtime::support::is_built_for("thumbv6m"));
+        assert!(!nnbake::__runtime::support::is_built_for("x86_64"));
+    };"#;
+
+const BUILD_SCRIPT: &str = r#"fn main() {
+    nnbake_codegen::Builder::new("model.tflite").compile().unwrap();
+    let code = std::fs::read_to_string(std::env::var("OUT_DIR").unwrap() + "/model.rs").unwrap();
+    assert!(code.contains("compact::dsp::conv_i8"));
+}"#;
+
+/// The specification of a Cortex-M33 with the DSP extension.
+fn specification() -> String {
+    let mut rustc = rust_tool("rustc");
+    rustc.args([
+        "-Zunstable-options",
+        "--print=target-spec-json",
+        "--target=thumbv8m.main-none-eabihf",
+    ]);
+    output(rustc.env("RUSTC_BOOTSTRAP", "1")).replace(r#""features": ""#, r#""features": "+dsp,"#)
+}
+
+#[test]
+fn a_custom_target_gets_the_kernels_of_its_cpu() {
+    let sysroot = output(rust_tool("rustc").arg("--print=sysroot"));
+    if !Path::new(sysroot.trim()).join("lib/rustlib/src").exists() {
+        return skip("Rust lacks the component rust-src");
+    }
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let manifest = format!(
+        "[package]\nname = \"custom\"\nedition = \"2024\"\n[workspace]\n[profile.dev]\ndebug = false
+        [dependencies]\nnnbake = {{ path = {repository:?}, default-features = false }}
+        [build-dependencies]\nnnbake-codegen = {{ path = {:?} }}",
+        repository.join("codegen")
+    );
+    let project = workshop().join("custom");
+    fs::create_dir_all(project.join("src")).unwrap();
+    for (name, text) in [
+        ("Cargo.toml", manifest.as_str()),
+        ("board.json", &specification()),
+        ("build.rs", BUILD_SCRIPT),
+        ("src/lib.rs", LIBRARY),
+    ] {
+        fs::write(project.join(name), text).unwrap();
+    }
+    fs::copy(repository.join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
+    fs::copy(fixture("digits"), project.join("model.tflite")).unwrap();
+
+    // A build, since only that assembles the kernels.
+    let mut cargo = rust_tool("cargo");
+    cargo.args([
+        "build",
+        "--quiet",
+        "-Zbuild-std=core",
+        "--target=board.json",
+        "--target-dir=target",
+    ]);
+    cargo
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_UNSTABLE_JSON_TARGET_SPEC", "true");
+    assert_eq!(output(cargo.current_dir(&project)), "");
+}
