@@ -29,10 +29,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     run(&mut runner, &program.graph, &inputs)?;
     println!("{}", device.adapter.name);
     for seconds in std::io::stdin().lines() {
-        let (end, mut fastest) = (
-            Instant::now() + Duration::from_secs_f64(seconds?.parse()?),
-            Duration::MAX,
-        );
+        let end = Instant::now() + Duration::from_secs_f64(seconds?.parse()?);
+        let mut fastest = Duration::MAX;
         while Instant::now() < end {
             let start = Instant::now();
             run(&mut runner, &program.graph, &inputs)?;

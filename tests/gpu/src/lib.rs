@@ -1,13 +1,12 @@
 //! Runs a graph's shaders without generating Rust, so that a shape costs no build.
 
-use std::path::Path;
-
 use nnbake_codegen::legalize::MAP_LIMITS;
 use nnbake_compiler::ir::Graph;
 use nnbake_compiler::{Options, eval, import, passes};
 use nnbake_gpu::wgpu::{Device, Queue};
 use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, SoftwareAdapter, block_on, open_device};
 use nnbake_shaders::GpuProgram;
+use nnbake_test_support::repository;
 pub use nnbake_test_support::skip;
 
 /// A new device, since lavapipe compiles one shader at a time on each. Without an adapter the test
@@ -26,20 +25,19 @@ pub fn device() -> Option<(Device, Queue)> {
 /// The default options with `gpu`, and perhaps `precision_loss_allowed`.
 pub fn options(precision_loss_allowed: bool) -> Options {
     let mut options = Options::default();
-    (options.gpu, options.precision_loss_allowed) = (true, precision_loss_allowed);
+    options.gpu = true;
+    options.precision_loss_allowed = precision_loss_allowed;
     options
 }
 
 /// The graph of `fixtures/gpu/NAME.nnb`. An open output holds 200 elements.
 pub fn extension_model(name: &str) -> Graph {
-    let (folder, mut options) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/gpu"),
-        Options::default(),
-    );
+    let folder = repository().join("fixtures/gpu");
+    let mut options = Options::default();
     options.extensions.push(folder.join("scale.toml"));
-    options
-        .output_capacities
-        .extend((name == "fibonacci").then_some(200));
+    if name == "fibonacci" {
+        options.output_capacities.push(200);
+    }
     import::read(&folder.join(name).with_extension("nnb"), &options).unwrap()
 }
 
@@ -56,10 +54,9 @@ pub fn runner(program: &GpuProgram, device: &(Device, Queue)) -> Runner {
         Box::new(move |inputs, outputs| {
             let results = eval::evaluate(&graph, inputs)
                 .map_err(|error| GpuError::Usage(error.to_string()))?;
-            outputs
-                .iter_mut()
-                .zip(results)
-                .for_each(|(output, result)| output.copy_from_slice(result.bytes()));
+            for (output, result) in outputs.iter_mut().zip(results) {
+                output.copy_from_slice(result.bytes());
+            }
             Ok(())
         })
     };

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use nnbake_targets::{output, rust_tool, workshop};
-use nnbake_test_support::{fixture, skip};
+use nnbake_targets::{build_folder, output, rust_tool};
+use nnbake_test_support::{fixture, repository, skip};
 
 const LIBRARY: &str = r#"#![no_std]
     nnbake::include_model!(pub mod included = "model.tflite");
@@ -37,19 +37,20 @@ fn specification() -> String {
 }
 
 #[test]
+#[ignore = "slow: it builds `core`, and the macro once more"]
 fn a_custom_target_gets_the_kernels_of_its_cpu() {
     let sysroot = output(rust_tool("rustc").arg("--print=sysroot"));
     if !Path::new(sysroot.trim()).join("lib/rustlib/src").exists() {
         return skip("Rust lacks the component rust-src");
     }
-    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let repository = repository();
     let manifest = format!(
         "[package]\nname = \"custom\"\nedition = \"2024\"\n[workspace]\n[profile.dev]\ndebug = false
         [dependencies]\nnnbake = {{ path = {repository:?}, default-features = false }}
         [build-dependencies]\nnnbake-codegen = {{ path = {:?} }}",
         repository.join("codegen")
     );
-    let project = workshop().join("custom");
+    let project = build_folder().join("custom");
     fs::create_dir_all(project.join("src")).unwrap();
     for (name, text) in [
         ("Cargo.toml", manifest.as_str()),

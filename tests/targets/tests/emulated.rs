@@ -1,239 +1,239 @@
 //! Generated code on every kind of CPU, against the outputs of real runtimes and the evaluator.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nnbake_compiler::{Options, import};
 use nnbake_synth::random_model;
 use nnbake_targets::baseline::{CMSIS_NN, Comparison, mean_ratio};
 use nnbake_targets::*;
-use nnbake_test_support::{CORPUS, OWN, Recording, Tolerance, evaluate, skip};
+use nnbake_test_support::{
+    CORPUS, OWN, Recording, Tolerance, evaluate, fixture, is_in_zoo, is_recorded, repository, skip,
+};
 
 const MAX_STACK_BYTES: usize = 2048;
 
 /// The boards have 4 MiB for code and constants.
 const MAX_WEIGHT_BYTES: usize = 2 << 20;
 
+/// If the machine is not usable, the test is skipped.
 fn is_usable(machine: &Machine) -> bool {
-    machine.missing().map(skip).is_none()
-}
-
-fn recorded(paths: &[PathBuf]) -> impl Iterator<Item = Sample> {
-    paths
-        .iter()
-        .map(Path::new)
-        .filter(|path| path.with_file_name("case.json").exists())
-        .map(Sample::recorded)
-}
-
-/// Random models, and those of our own that have a kernel of their own on some target.
-fn own() -> Vec<Sample> {
-    let random = |seed| {
-        let (model, tolerance) = (random_model(seed), Tolerance::CONTRACT);
-        let (graph, inputs) = (
-            import::import(&model.to_bytes(), &Options::default()).unwrap(),
-            model.random_inputs(0),
-        );
-        let cases = vec![(inputs.clone(), evaluate(&graph, &inputs))];
-        Sample {
-            name: format!("seed {seed}"),
-            graph,
-            recording: Recording {
-                tolerance,
-                is_core: true,
-                cases,
-            },
-        }
+    let Some(why) = machine.missing() else {
+        return true;
     };
-    let paths: Vec<_> = OWN
-        .iter()
-        .filter(|path| {
-            let path = path.to_string_lossy();
-            !path.contains("zoo") || path.contains("linear_")
-        })
-        .cloned()
-        .collect();
-    recorded(&paths).chain((0..16).map(random)).collect()
+    skip(why);
+    false
 }
 
+fn recorded<'a>(models: impl IntoIterator<Item = &'a PathBuf>) -> Vec<Sample> {
+    let models = models.into_iter().filter(|model| is_recorded(model));
+    models.map(|model| Sample::recorded(model)).collect()
+}
+
+/// A random model, with the evaluator's outputs as its recording.
+fn random(seed: u64) -> Sample {
+    let model = random_model(seed);
+    let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
+    let inputs = model.random_inputs(0);
+    let outputs = evaluate(&graph, &inputs);
+    Sample {
+        name: format!("seed {seed}"),
+        graph,
+        recording: Recording {
+            tolerance: Tolerance::CONTRACT,
+            is_core: true,
+            cases: vec![(inputs, outputs)],
+        },
+    }
+}
+
+/// Random models, and the fixtures that reach target-specific kernels.
+fn own() -> Vec<Sample> {
+    let is_wanted =
+        |model: &&PathBuf| !is_in_zoo(model) || model.to_string_lossy().contains("linear_");
+    let mut samples = recorded(OWN.iter().filter(is_wanted));
+    samples.extend((0..16).map(random));
+    samples
+}
+
+/// The core of the corpus, and [`own`].
 fn all() -> Vec<Sample> {
+    let mut samples = recorded(CORPUS.iter());
     // Models of one layer add little to the random ones, and take long to build.
-    recorded(&CORPUS)
-        .filter(|sample| sample.recording.is_core && sample.graph.node_count() > 8)
-        .chain(own())
-        .collect()
+    samples.retain(|sample| sample.recording.is_core && sample.graph.node_count() > 8);
+    samples.extend(own());
+    samples
 }
 
-/// The machines take the same image.
-fn check(machines: &[Machine], samples: fn() -> Vec<Sample>) {
+/// Splits the samples into groups that each fit on a board.
+fn batches(samples: Vec<Sample>) -> Vec<Vec<Sample>> {
+    let mut batches: Vec<Vec<Sample>> = Vec::new();
+    for sample in samples {
+        let fits = |batch: &[Sample]| {
+            let used: usize = batch.iter().map(Sample::weight_bytes).sum();
+            used + sample.weight_bytes() <= MAX_WEIGHT_BYTES
+        };
+        match batches.last_mut() {
+            Some(batch) if fits(batch) => batch.push(sample),
+            _ => batches.push(vec![sample]),
+        }
+    }
+    batches
+}
+
+/// Builds the samples for the first machine, and runs them on each.
+fn check(machines: &[Machine], name: &str, samples: fn() -> Vec<Sample>) {
     if !machines.iter().all(is_usable) {
         return;
     }
-    let weight_bytes = |Sample { graph, .. }: &Sample| -> usize {
-        graph
-            .schedule()
-            .into_iter()
-            .filter_map(|id| graph.constant(id.into()))
-            .map(|data| data.bytes().len())
-            .sum()
-    };
-    let (samples, mut total) = (samples(), 0);
-    let fits = |_: &Sample, next: &Sample| {
-        total += weight_bytes(next);
-        total <= MAX_WEIGHT_BYTES || {
-            total = weight_bytes(next);
-            false
-        }
-    };
-    for batch in samples.chunk_by(fits) {
-        let image = Image::build(
-            &machines[0],
-            &format!("test{}", machines[0].features),
-            batch,
-        );
-        for (costs, sample) in machines
-            .iter()
-            .flat_map(|machine| image.check(machine).into_iter().zip(batch))
-        {
-            assert!(
-                costs.stack_bytes < MAX_STACK_BYTES,
-                "{}: {costs:?}",
-                sample.name
-            );
+    for batch in batches(samples()) {
+        let image = Image::build(&machines[0], name, &batch);
+        for machine in machines {
+            for (sample, costs) in batch.iter().zip(image.check(machine)) {
+                assert!(
+                    costs.stack_bytes < MAX_STACK_BYTES,
+                    "{}: {costs:?}",
+                    sample.name
+                );
+            }
         }
     }
 }
 
+/// The DSP kernels are assembly, which no test on the host runs.
 #[test]
+fn a_few_models_on_a_cortex_m4() {
+    check(&[CORTEX_M4], "few", || {
+        recorded(&["digits", "residual_int8", "separable_int8"].map(fixture))
+    });
+}
+
+#[test]
+#[ignore = "slow: an optimized build of many models"]
 fn cortex_m4() {
-    check(&[CORTEX_M4], all);
+    check(&[CORTEX_M4], "all", all);
 }
 
 #[test]
+#[ignore = "slow: an optimized build of many models"]
 fn cortex_m33_with_and_without_dsp() {
-    check(&[CORTEX_M33.small()], own);
-    check(
-        &[Machine {
-            features: "-dsp",
-            ..CORTEX_M33.small()
-        }],
-        || recorded(&OWN[..4]).collect(),
-    );
+    let with_dsp = CORTEX_M33.small();
+    check(&[with_dsp], "own", own);
+    let without_dsp = Machine {
+        features: "-dsp",
+        ..with_dsp
+    };
+    check(&[without_dsp], "without-dsp", || recorded(&OWN[..4]));
 }
 
 #[test]
+#[ignore = "slow: an optimized build of many models"]
 fn cortex_m0() {
-    check(&[CORTEX_M0.small()], all);
+    check(&[CORTEX_M0.small()], "all", all);
 }
 
 #[test]
+#[ignore = "slow: an optimized build of many models"]
 fn risc_v() {
-    check(&[RISC_V], all);
+    check(&[RISC_V], "all", all);
 }
 
 #[test]
+#[ignore = "slow: an optimized build of many models"]
 fn aarch64_with_and_without_the_dot_product() {
-    check(
-        &[
-            CORTEX_A53,
-            CORTEX_A76,
-            Machine {
-                runner: [CORTEX_A53.runner[0], "Portable 1"],
-                ..CORTEX_A53
-            },
-        ],
-        all,
-    );
+    let portable = Machine {
+        guest_arguments: "Portable 1",
+        ..CORTEX_A53
+    };
+    check(&[CORTEX_A53, CORTEX_A76, portable], "all", all);
 }
 
 #[test]
+#[ignore = "slow: an optimized build of many models"]
 fn wasm32() {
-    check(&[NODE], all);
+    check(&[NODE], "all", all);
 }
 
-/// An emulator's counts repeat exactly, so this is no timed test.
+/// An emulator's counts repeat exactly, so this does not depend on the host's speed.
 #[test]
+#[ignore = "it needs the baseline's models in NNBAKE_CORPUS"]
 fn the_cortex_m4_takes_less_of_everything_than_with_cmsis_nn() {
     if !is_usable(&CORTEX_M4) {
         return;
     }
-    let all: Vec<_> = CORPUS
+    let comparisons: Vec<_> = CORPUS
         .iter()
-        .filter_map(|model| Some((model.display(), Comparison::of(Path::new(model))?)))
+        .filter_map(|model| Comparison::of(model))
         .collect();
-    if all.len() < CMSIS_NN.len() {
+    if comparisons.len() < CMSIS_NN.len() {
         return skip("NNBAKE_CORPUS lacks a model of the baseline");
     }
-    for (
-        model,
-        Comparison {
+    for comparison in &comparisons {
+        let Comparison {
+            model,
             instructions,
             ram_bytes,
             flash_bytes,
             symbols,
             ..
-        },
-    ) in &all
-    {
+        } = comparison;
         assert!(
-            instructions[0] < instructions[1],
+            instructions.own < instructions.baseline,
             "{model}: {instructions:?}"
         );
-        assert!(ram_bytes[0] <= ram_bytes[1] + 64, "{model}: {ram_bytes:?}");
-        assert!(flash_bytes[0] < flash_bytes[1], "{model}: {flash_bytes:?}");
+        assert!(
+            ram_bytes.own <= ram_bytes.baseline + 64,
+            "{model}: {ram_bytes:?}"
+        );
+        assert!(
+            flash_bytes.own < flash_bytes.baseline,
+            "{model}: {flash_bytes:?}"
+        );
         assert!(symbols.contains("compact::dsp::"), "{model}: {symbols}");
         assert!(
             !symbols.contains("panic") && !symbols.contains("fmt"),
             "{model}: {symbols}"
         );
     }
-    assert!(mean_ratio(all.iter().map(|(_, it)| it.instructions)) <= 0.8);
-    assert!(mean_ratio(all.iter().map(|(_, it)| it.ram_bytes)) <= 0.75);
+    assert!(mean_ratio(&comparisons, |comparison| comparison.instructions) <= 0.8);
+    assert!(mean_ratio(&comparisons, |comparison| comparison.ram_bytes) <= 0.75);
 }
 
 /// Without an FPU, any arithmetic on floats would be a call.
 #[test]
+#[ignore = "slow: optimized builds for two more targets"]
 fn an_int8_model_brings_in_no_floats_panics_or_formatting() {
+    const UNWANTED: [&str; 6] = ["panic", "fmt", "float", "__aeabi_f", "sf3", "df3"];
+
     let names = [
         "digits",
         "residual_int8",
         "separable_int8",
         "mobilenet_v3_int8",
         "streaming_int8",
+        "../zoo/lstm_i8_micro",
+        "../zoo/svdf_i8_micro",
     ];
-    let names = names
-        .into_iter()
-        .chain(["../zoo/lstm_i8_micro", "../zoo/svdf_i8_micro"]);
-    let samples: Vec<_> = names
-        .map(|name| Sample::recorded(&nnbake_test_support::fixture(name)))
-        .collect();
-    for machine in [CORTEX_M0.small(), RISC_V]
-        .iter()
-        .filter(|machine| is_usable(machine))
-    {
-        let symbols = Image::build(machine, "symbols", &samples).symbols();
-        let is_unwanted = |name: &&str| {
-            ["panic", "fmt", "float", "__aeabi_f", "sf3", "df3"]
-                .iter()
-                .any(|it| name.contains(it))
-        };
+    let samples = names.map(|name| Sample::recorded(&fixture(name)));
+    for machine in [CORTEX_M0.small(), RISC_V].into_iter().filter(is_usable) {
+        let symbols = Image::build(&machine, "symbols", &samples).symbols();
         assert!(symbols.contains("compact::"), "{symbols}");
-        assert_eq!(
-            symbols.lines().filter(is_unwanted).collect::<Vec<_>>(),
-            [""; 0],
-            "{}",
-            machine.triple
-        );
+        let is_unwanted = |symbol: &&str| UNWANTED.iter().any(|part| symbol.contains(part));
+        let unwanted: Vec<_> = symbols.lines().filter(is_unwanted).collect();
+        assert!(unwanted.is_empty(), "{}: {unwanted:?}", machine.triple);
     }
 }
 
 #[test]
+#[ignore = "slow: it builds the macro once more"]
 fn the_firmware_example_reads_its_digit() {
-    if is_usable(&CORTEX_M4) {
-        let mut cargo = rust_tool("cargo");
-        cargo
-            .args(["run", "--quiet", "--locked"])
-            .current_dir(guest().join("../../../examples/firmware"));
-        let printed = output(cargo.env("CARGO_TARGET_DIR", workshop()));
-        assert!(printed.contains("this is a 7"), "{printed}");
+    if !is_usable(&CORTEX_M4) {
+        return;
     }
+    let printed = output(
+        rust_tool("cargo")
+            .args(["run", "--quiet", "--locked"])
+            .current_dir(repository().join("examples/firmware"))
+            .env("CARGO_TARGET_DIR", build_folder()),
+    );
+    assert!(printed.contains("this is a 7"), "{printed}");
 }

@@ -15,7 +15,7 @@ nnbake::include_model!(mod extended = "../../fixtures/extensions/extended.nnb", 
 nnbake::include_model!(mod coarse = "../../fixtures/extensions/coarse.nnb", output_capacities = [200]);
 nnbake::include_model!(mod onnx = "../../fixtures/extensions/fibonacci.onnx");
 
-/// TFLite files, from `build.rs`.
+/// TFLite files, from the build script.
 mod tflite {
     include!(concat!(env!("OUT_DIR"), "/custom.rs"));
 }
@@ -80,7 +80,7 @@ fn a_quantized_output_is_described() {
         (ElementType::U64, 80)
     );
     assert_eq!(
-        output.quantization.map(|it| (it.scale, it.zero_point)),
+        output.quantization.map(|q| (q.scale, q.zero_point)),
         Some((0.5, 10))
     );
 }
@@ -213,7 +213,8 @@ fn formulas_give_a_shape_and_a_default_can_be_any_u64() {
 
 #[test]
 fn a_fixed_size_must_be_met_and_a_failure_writes_no_output() {
-    let (mut model, mut output) = (tflite::integer_to_float::Model::new(), [7; 40]);
+    let mut model = tflite::integer_to_float::Model::new();
+    let mut output = [7; 40];
     let error = model
         .run_raw(&[&9_i64.to_le_bytes()], &mut [&mut output])
         .unwrap_err();

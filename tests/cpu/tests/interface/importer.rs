@@ -21,13 +21,11 @@ fn text(bytes: &[u8]) -> String {
 
 /// A depthwise layer with per-channel scales, then a fully connected one.
 fn small_model() -> Model {
-    let (mut net, options) = (
-        Net::new(3),
-        LayerOptions {
-            per_channel: true,
-            ..LayerOptions::default()
-        },
-    );
+    let mut net = Net::new(3);
+    let options = LayerOptions {
+        per_channel: true,
+        ..LayerOptions::default()
+    };
     let image = net.input(Element::I8, &[1, 4, 4, 2]);
     let features = net.depthwise(image, 2, Window::new([3, 3], Padding::Same), options);
     let scores = net.fully_connected_flat(features, 64, 3, options);
@@ -77,10 +75,8 @@ fn oddities_of_published_files_change_nothing() {
 #[test]
 fn tensors_of_different_types_can_share_a_buffer() {
     let mut net = Net::new(0);
-    let (byte, float) = (
-        net.constant(Element::I8, &[4]),
-        net.constant(Element::F32, &[1]),
-    );
+    let byte = net.constant(Element::I8, &[4]);
+    let float = net.constant(Element::F32, &[1]);
     let mut model = net.finish(&[byte, float]);
     model.tensors[float.index()].buffer = model.tensors[byte.index()].buffer;
     let shared = model.buffers[model.tensors[byte.index()].buffer as usize].clone();
@@ -241,13 +237,13 @@ fn a_truncated_file_is_refused_unless_only_unused_bytes_are_gone() {
     }
 }
 
-/// How many damaged copies of a file compile, of `rounds`. The others must be refused.
-fn survivors(plain: &[u8], rounds: usize, rng: &mut Rng) -> usize {
+/// Damages a file `rounds` times, and counts the copies that still compile. None may panic.
+fn count_compiling(plain: &[u8], rounds: usize, rng: &mut Rng) -> usize {
     const EXTREMES: [i32; 10] = [0, 1, 2, 3, -1, -2, 255, 1 << 16, i32::MAX, i32::MIN];
     // A FlatBuffer's structure is mostly small numbers, and the weights mostly are not.
     let is_structure = |word: &usize| &plain[4..8] != b"TFL3" || plain[4 * word + 3] == 0;
     let words: Vec<_> = (0..plain.len() / 4).filter(is_structure).collect();
-    let survives = |_: &usize| {
+    let compiles = |_: &usize| {
         let mut bytes = plain.to_vec();
         for _ in 0..rng.usize(1..4) {
             let word = &mut bytes[4 * words[rng.usize(..words.len())]..][..4];
@@ -260,14 +256,14 @@ fn survivors(plain: &[u8], rounds: usize, rng: &mut Rng) -> usize {
         let program = import(&bytes).and_then(|graph| Program::new(graph, &Options::default()));
         program.is_ok_and(|program| emit::module(&program, "weights").contains("pub struct Model"))
     };
-    (0..rounds).filter(survives).count()
+    (0..rounds).filter(compiles).count()
 }
 
 #[test]
 fn a_damaged_file_is_refused_or_compiles_and_never_panics() {
     let mut rng = Rng::with_seed(0);
     let accepted: usize = (0..150)
-        .map(|seed| survivors(&random_model(seed).to_bytes(), 20, &mut rng))
+        .map(|seed| count_compiling(&random_model(seed).to_bytes(), 20, &mut rng))
         .sum();
     assert!(
         (100..2000).contains(&accepted),
@@ -276,11 +272,11 @@ fn a_damaged_file_is_refused_or_compiles_and_never_panics() {
 }
 
 #[test]
-fn so_is_a_damaged_file_of_any_operator() {
+fn a_damaged_fixture_is_refused_or_compiles_and_never_panics() {
     let mut rng = Rng::with_seed(0);
     let accepted: usize = OWN
         .iter()
-        .map(|path| survivors(&std::fs::read(path).unwrap(), 10, &mut rng))
+        .map(|path| count_compiling(&std::fs::read(path).unwrap(), 10, &mut rng))
         .sum();
     assert!(
         (40..700).contains(&accepted),
@@ -306,7 +302,8 @@ fn input_shapes_make_a_batch() {
         "space_to_batch_int8",
         "space_to_batch_f32",
     ] {
-        let (single, mut options) = (graph(fixture(name)), Options::default());
+        let single = graph(fixture(name));
+        let mut options = Options::default();
         let input = single.ty(single.inputs()[0].1);
         options.input_shapes = Some(vec![[&[3], &input.shape[1..]].concat()]);
         let batched = import::read(&fixture(name), &options).unwrap();

@@ -76,7 +76,8 @@ fn typed_in_place_and_raw_runs_agree() {
 
     let mut other = heads::Model::boxed();
     let inputs = other.inputs_mut();
-    (*inputs.offset, *inputs.features) = ([0.5], ramp());
+    *inputs.offset = [0.5];
+    *inputs.features = ramp();
     assert_eq!(other.run_in_place(), typed);
 }
 
@@ -86,17 +87,20 @@ fn an_input_that_is_normally_borrowed_can_be_filled_in_place() {
     let expected = *model.run(&ramp(), &ramp());
     assert_ne!(model.run(&[0.0; 24], &[0.0; 6]), &expected);
     let inputs = model.inputs_mut();
-    (*inputs.weights, *inputs.input) = (ramp(), ramp());
+    *inputs.weights = ramp();
+    *inputs.input = ramp();
     assert_eq!(model.run_in_place(), &expected);
 
-    let (mut model, pixels) = (digits::Model::new(), ramp::<64>().map(|x| (x * 80.0) as i8));
+    let mut model = digits::Model::new();
+    let pixels = ramp::<64>().map(|x| (x * 80.0) as i8);
     *model.input_mut() = pixels;
     assert_eq!(model.run_in_place(), digits::Model::new().run(&pixels));
 }
 
 #[test]
 fn a_larger_batch_gives_each_rows_own_result() {
-    let (offsets, features) = (ramp::<3>(), ramp::<36>());
+    let offsets = ramp::<3>();
+    let features = ramp::<36>();
     let together = *batched::Model::new().run(&offsets, &features).scores;
     for (row, features) in features.as_chunks().0.iter().enumerate() {
         let alone = *heads::Model::new().run(&[offsets[row]], features).scores;
@@ -112,7 +116,8 @@ fn a_larger_batch_gives_each_rows_own_result() {
 
 #[test]
 fn a_signature_picks_its_own_graph() {
-    let (input, output) = (encoder::INPUTS[0], encoder::OUTPUTS[0]);
+    let input = encoder::INPUTS[0];
+    let output = encoder::OUTPUTS[0];
     assert_eq!(
         [(input.name, input.shape), (output.name, output.shape)],
         [("sample", &[1, 6][..]), ("code", &[1, 3])]
@@ -130,7 +135,8 @@ fn optimizing_for_size_changes_no_result() {
 
 #[test]
 fn wrong_counts_and_lengths_are_errors_that_write_nothing() {
-    let (mut model, mut scores) = (digits::Model::new(), [7_u8; 10]);
+    let mut model = digits::Model::new();
+    let mut scores = [7_u8; 10];
     let mut refusal = |inputs: &[&[u8]], len| {
         model
             .run_raw(inputs, &mut [&mut scores[..len]])

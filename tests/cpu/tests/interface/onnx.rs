@@ -52,11 +52,10 @@ fn quantized_layers_multiply_integers() {
 
 #[test]
 fn external_data_is_watched_and_has_to_be_whole_and_inside() {
-    let (original, folder) = (
-        model("encoder"),
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join("external é"),
-    );
-    let (copy, data) = (folder.join("no extension"), folder.join("weights.data"));
+    let original = model("encoder");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("external é");
+    let copy = folder.join("no extension");
+    let data = folder.join("weights.data");
     fs::remove_dir_all(&folder).ok();
     fs::create_dir(&folder).unwrap();
     fs::copy(&original, &copy).unwrap();
@@ -88,10 +87,8 @@ fn external_data_may_be_anywhere_among_the_blobs_of_a_download_cache() {
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("hub");
     let snapshot = cache.join("models--a--b/snapshots/0123/onnx");
     let place = |name: &str, stored: &str| {
-        let (blob, stored) = (
-            cache.join("models--a--b/blobs").join(name),
-            cache.join(stored),
-        );
+        let blob = cache.join("models--a--b/blobs").join(name);
+        let stored = cache.join(stored);
         for folder in [&snapshot, blob.parent().unwrap(), stored.parent().unwrap()] {
             fs::create_dir_all(folder).unwrap();
         }

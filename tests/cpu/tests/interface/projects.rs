@@ -14,7 +14,7 @@ struct Project {
 }
 
 impl Project {
-    /// `manifest` goes on after the member's dependency on `nnbake`, whose line ends in `features`.
+    /// `features` is appended inside the member's dependency on `nnbake`, and `manifest` after it.
     fn new(name: &str, features: &str, manifest: &str) -> Self {
         let root = Path::new(env!("CARGO_TARGET_TMPDIR"))
             .join("projects")
@@ -153,18 +153,14 @@ fn firmware_builds_without_std_unsafe_or_warnings() {
 #[test]
 fn threads_change_no_result() {
     let mut net = Net::new(0);
-    let (window, options) = (
-        Window::new([3, 3], Padding::Same).dilation([1, 2]),
-        LayerOptions::default(),
-    );
+    let window = Window::new([3, 3], Padding::Same).dilation([1, 2]);
+    let options = LayerOptions::default();
     let input = net.input(Element::I8, &[2, 23, 19, 16]);
     let stem = net.conv(input, 48, window, options);
     let branch = net.conv(stem, 48, window, options);
     let sum = net.add(stem, branch, options.activation);
-    let (project, model) = (
-        Project::new("threads", ", features = [\"rayon\"]", "rayon-core = \"1\""),
-        net.finish(&[sum]),
-    );
+    let project = Project::new("threads", ", features = [\"rayon\"]", "rayon-core = \"1\"");
+    let model = net.finish(&[sum]);
     let graph = nnbake_compiler::import::import(&model.to_bytes(), &Default::default()).unwrap();
     project.write("input", &model.random_inputs(0)[0]);
     project.write(
@@ -176,7 +172,8 @@ fn threads_change_no_result() {
         "src/main.rs",
         r#"nnbake::include_model!(mod shared = "model.tflite");
         fn main() {
-            let (mut model, expected) = (shared::Model::boxed(), include_bytes!("../expected"));
+            let mut model = shared::Model::boxed();
+            let expected = include_bytes!("../expected");
             let mut check = || {
                 let mut found = vec![0; expected.len()];
                 nnbake::RawModel::run_raw(&mut *model, &[include_bytes!("../input")], &mut [&mut found]).unwrap();
@@ -193,7 +190,8 @@ fn threads_change_no_result() {
 #[test]
 fn megabytes_of_activations_and_weights_run_on_a_small_stack_in_a_dev_build() {
     let mut net = Net::new(0);
-    let (window, options) = (Window::new([3, 3], Padding::Same), LayerOptions::default());
+    let window = Window::new([3, 3], Padding::Same);
+    let options = LayerOptions::default();
     let outputs = [Element::F32, Element::I8].map(|element| {
         let input = net.input(element, &[1, 64, 64, 1]);
         let wide = net.conv(input, 112, window, options);

@@ -11,7 +11,8 @@ mod lookups {
 
 #[test]
 fn state_carries_over_within_one_model_until_a_reset() {
-    let (mut model, frame) = (streaming::Model::new(), [0.5, -1.0, 0.25, 2.0]);
+    let mut model = streaming::Model::new();
+    let frame = [0.5, -1.0, 0.25, 2.0];
     let [first, second] = [(); 2].map(|()| *model.run(&frame));
     assert_ne!(first, second);
     assert_eq!(streaming::Model::boxed().run(&frame), &first);
@@ -41,7 +42,8 @@ fn a_failed_run_leaves_the_state_as_it_was() {
 
 #[test]
 fn an_index_out_of_range_is_an_error_that_names_the_layer() {
-    let (mut model, table) = (lookups::Model::new(), [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
+    let mut model = lookups::Model::new();
+    let table = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0];
     let mut run = |rows, start| match model.run(&table, &rows, &start) {
         Ok(row) => Ok(*row),
         Err(Error::Operator { layer, .. }) => Err(layer),

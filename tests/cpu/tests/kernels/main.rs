@@ -1,6 +1,7 @@
 //! Each tuned kernel against the evaluator, on every instruction set and for a microcontroller. The compiler's own calls are
 //! run directly, so a shape costs no build.
 
+mod any_shape;
 mod arithmetic;
 mod calls;
 mod fused;

@@ -3,9 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use nnbake_test_support::on_every_level;
+use nnbake_test_support::{Compiled, on_every_level};
 
-include!(concat!(env!("OUT_DIR"), "/random.rs"));
+use crate::compiled;
+
 nnbake::include_model!(mod digits = "../../fixtures/models/digits/model.tflite");
 
 thread_local! {
@@ -18,12 +19,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that `layout` is not empty.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that `alloc` above returned `pointer` for `layout`.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -45,23 +46,17 @@ fn only_boxing_a_model_allocates() {
 
 #[test]
 fn no_random_model_allocates_even_on_nan() {
-    for (path, make) in MODELS {
-        let mut model = make();
-        let buffers = |infos: &[nnbake::TensorInfo]| {
-            infos
-                .iter()
-                .map(|info| vec![0xFF; info.byte_len()])
-                .collect::<Vec<_>>()
-        };
-        let (inputs, mut outputs) = (buffers(model.inputs()), buffers(model.outputs()));
+    // As a float, each of these is NaN.
+    let all_ones = |info: &nnbake::TensorInfo| vec![0xFF; info.byte_len()];
+    for Compiled { path, instantiate } in compiled::random::MODELS {
+        let mut model = instantiate();
+        let inputs: Vec<_> = model.inputs().iter().map(all_ones).collect();
         let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+        let mut outputs: Vec<_> = model.outputs().iter().map(all_ones).collect();
         let mut outputs: Vec<_> = outputs.iter_mut().map(Vec::as_mut_slice).collect();
         on_every_level(|level| {
-            assert_eq!(
-                allocations(|| model.run_raw(&inputs, &mut outputs).unwrap()),
-                0,
-                "{path}, {level:?}"
-            )
+            let count = allocations(|| model.run_raw(&inputs, &mut outputs).unwrap());
+            assert_eq!(count, 0, "{path}, {level:?}");
         });
     }
 }

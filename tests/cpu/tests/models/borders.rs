@@ -23,7 +23,8 @@ fn each_loop_writes_into_a_border() {
 
 #[test]
 fn the_results_are_the_evaluators() {
-    let (graph, mut model) = (graph(PATH), borders::Model::boxed());
+    let graph = graph(PATH);
+    let mut model = borders::Model::boxed();
     let element = |index: usize| ((index * 37 % 101) as f32 / 50.0 - 1.0).to_le_bytes();
     let filled = |input: &nnbake::TensorInfo| (0..input.byte_len() / 4).flat_map(element).collect();
     let inputs = borders::INPUTS.iter().map(filled).collect();

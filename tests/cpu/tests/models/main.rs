@@ -5,3 +5,13 @@ mod borders;
 mod floats;
 mod random;
 mod recorded;
+
+/// What the build script has compiled. A `compact` group is for a microcontroller's kernels.
+mod compiled {
+    macro_rules! groups {
+        ($($group:ident),*) => {
+            $(pub mod $group { include!(concat!(env!("OUT_DIR"), "/", stringify!($group), ".rs")); })*
+        };
+    }
+    groups!(own, compact_own, corpus, random, compact_random);
+}

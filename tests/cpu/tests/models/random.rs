@@ -5,20 +5,16 @@ use nnbake_codegen::target::Kernels;
 use nnbake_compiler::ir::{Detail, ElementType, Graph, parse, print};
 use nnbake_compiler::{Options, import, passes};
 use nnbake_synth::random_model;
-use nnbake_test_support::{Tolerance, evaluate, graph, on_every_level, run};
+use nnbake_test_support::{Compiled, Tolerance, evaluate, graph, on_every_level, run};
 
-include!(concat!(env!("OUT_DIR"), "/random.rs"));
+use crate::compiled;
 
-mod compact {
-    include!(concat!(env!("OUT_DIR"), "/compact_random.rs"));
-    pub const ALL: &[nnbake_test_support::Compiled] = MODELS;
-}
-
-#[test]
-fn generated_code_agrees_with_the_evaluator() {
-    for (seed, (path, make)) in (0..).zip(MODELS).chain((0..).zip(compact::ALL)) {
+/// A model's index in `models` is its seed.
+fn check_against_the_evaluator(models: &[Compiled]) {
+    for (seed, Compiled { path, instantiate }) in (0..).zip(models) {
+        let graph = graph(path);
         // One instance for all runs, so that each starts from the leftovers of the last.
-        let (graph, mut model) = (graph(path), make());
+        let mut model = instantiate();
         for round in 0..2 {
             let inputs = random_model(seed).random_inputs(round);
             let expected = evaluate(&graph, &inputs);
@@ -28,6 +24,16 @@ fn generated_code_agrees_with_the_evaluator() {
             });
         }
     }
+}
+
+#[test]
+fn generated_code_agrees_with_the_evaluator() {
+    check_against_the_evaluator(compiled::random::MODELS);
+}
+
+#[test]
+fn generated_code_for_a_microcontroller_agrees_with_the_evaluator() {
+    check_against_the_evaluator(compiled::compact_random::MODELS);
 }
 
 fn imported_and_lowered(seed: u64) -> [Graph; 2] {
@@ -44,20 +50,11 @@ fn imported_and_lowered(seed: u64) -> [Graph; 2] {
 #[test]
 fn passes_change_no_result() {
     for seed in 1000..1300 {
-        let ([before, after], inputs) = (
-            imported_and_lowered(seed),
-            random_model(seed).random_inputs(0),
-        );
-        let exact = Tolerance {
-            steps: 0.0,
-            relative: 0.0,
-        };
-        exact.check(
-            &before,
-            &evaluate(&after, &inputs),
-            &evaluate(&before, &inputs),
-            &format!("seed {seed}"),
-        );
+        let [before, after] = imported_and_lowered(seed);
+        let inputs = random_model(seed).random_inputs(0);
+        let found = evaluate(&after, &inputs);
+        let expected = evaluate(&before, &inputs);
+        Tolerance::EXACT.check(&before, &found, &expected, &format!("seed {seed}"));
     }
 }
 

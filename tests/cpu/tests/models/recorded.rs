@@ -2,43 +2,36 @@
 
 use std::path::Path;
 
-use nnbake_test_support::{Compiled, check_each, check_recorded};
+use nnbake_test_support::{Compiled, check_each, check_recorded, is_recorded, skip};
+
+use crate::compiled;
 
 fn check_all(models: &[Compiled]) {
     let recorded: Vec<_> = models
         .iter()
-        .filter(|(path, _)| Path::new(path).with_file_name("case.json").exists())
+        .filter(|model| is_recorded(Path::new(model.path)))
         .collect();
     assert!(!recorded.is_empty(), "no model has a case.json");
-    check_each(recorded, |(path, make)| {
-        check_recorded(Path::new(path), &mut *make())
+    check_each(recorded, |model| {
+        check_recorded(Path::new(model.path), &mut *(model.instantiate)())
     });
 }
 
-mod own {
-    include!(concat!(env!("OUT_DIR"), "/own.rs"));
-
-    #[test]
-    fn converted_models_and_the_zoo() {
-        super::check_all(MODELS);
-    }
+#[test]
+fn converted_models_and_the_zoo() {
+    check_all(compiled::own::MODELS);
 }
 
-mod compact {
-    include!(concat!(env!("OUT_DIR"), "/compact_own.rs"));
-
-    #[test]
-    fn converted_models_and_the_zoo() {
-        super::check_all(MODELS);
-    }
+#[test]
+fn own_models_with_a_microcontrollers_kernels() {
+    check_all(compiled::compact_own::MODELS);
 }
 
-mod corpus {
-    include!(concat!(env!("OUT_DIR"), "/corpus.rs"));
-
-    #[test]
-    #[cfg_attr(not(corpus), ignore = "NNBAKE_CORPUS is not set")]
-    fn every_model() {
-        super::check_all(MODELS);
+#[test]
+#[cfg_attr(not(corpus), ignore = "NNBAKE_CORPUS is not set")]
+fn the_corpus() {
+    if cfg!(not(corpus)) {
+        return skip("NNBAKE_CORPUS is not set");
     }
+    check_all(compiled::corpus::MODELS);
 }

@@ -28,7 +28,7 @@ fn new_takes_a_software_adapter_only_if_the_variable_is_1() {
     }
 }
 
-/// A test cannot safely set a variable of its own process.
+/// Runs the test above in a child process, since setting a variable in this one is unsafe.
 #[test]
 fn the_same_under_each_value_of_the_variable() {
     let Some(_) = device() else { return };

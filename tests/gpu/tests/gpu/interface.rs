@@ -76,10 +76,8 @@ fn the_async_forms_work_and_can_be_dropped() {
         let mut model = digits::GpuModel::with_device_async(&device, &queue)
             .await
             .unwrap();
-        let (abandoned, mut context) = (
-            picture(0),
-            std::task::Context::from_waker(std::task::Waker::noop()),
-        );
+        let abandoned = picture(0);
+        let mut context = std::task::Context::from_waker(std::task::Waker::noop());
         _ = std::pin::pin!(model.run_async(&abandoned)).poll(&mut context);
         assert_eq!(model.run_async(&picture(1)).await, Ok(&on_cpu(1)));
         model.set_wait_type(WaitType::DoNotWait).unwrap();
@@ -94,10 +92,8 @@ fn a_model_and_its_futures_can_move_between_threads() {
     let Some((device, queue)) = device() else {
         return;
     };
-    let (mut model, input) = (
-        digits::GpuModel::with_device(&device, &queue).unwrap(),
-        picture(4),
-    );
+    let mut model = digits::GpuModel::with_device(&device, &queue).unwrap();
+    let input = picture(4);
     let running = model.run_async(&input);
     let found = std::thread::scope(|scope| {
         scope
@@ -117,14 +113,10 @@ fn several_ports_keep_their_types() {
     let Some((device, queue)) = device() else {
         return;
     };
-    let (mut cpu, mut gpu) = (
-        heads::Model::new(),
-        heads::GpuModel::with_device(&device, &queue).unwrap(),
-    );
-    let (expected, found) = (
-        cpu.run(&[0.3], &[0.5; 12]),
-        gpu.run(&[0.3], &[0.5; 12]).unwrap(),
-    );
+    let mut cpu = heads::Model::new();
+    let mut gpu = heads::GpuModel::with_device(&device, &queue).unwrap();
+    let expected = cpu.run(&[0.3], &[0.5; 12]);
+    let found = gpu.run(&[0.3], &[0.5; 12]).unwrap();
     let pairs = found
         .scores
         .iter()
@@ -255,8 +247,8 @@ fn the_aggressive_thread_ends_with_its_model() {
     let is_awake = || {
         let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
         threads
-            .filter_map(|it| std::fs::read_to_string(it.path().join("comm")).ok())
-            .any(|it| it == "nnbake-awake\n")
+            .filter_map(|task| std::fs::read_to_string(task.path().join("comm")).ok())
+            .any(|name| name == "nnbake-awake\n")
     };
     let Some((device, queue)) = device() else {
         return;
@@ -276,10 +268,8 @@ fn the_aggressive_thread_ends_with_its_model() {
 
 #[test]
 fn a_model_that_is_placed_on_the_cpu_needs_no_adapter() {
-    let (mut tiny, mut held) = (
-        tiny::GpuModel::new().unwrap(),
-        held::GpuModel::new().unwrap(),
-    );
+    let mut tiny = tiny::GpuModel::new().unwrap();
+    let mut held = held::GpuModel::new().unwrap();
     assert_eq!(
         (tiny.run(&picture(0)), held.run(&picture(0))),
         (Ok(&on_cpu(0)), Ok(&on_cpu(0)))

@@ -30,7 +30,8 @@ fn layer(element: &str, shape: &[usize], is_constant: bool) -> (String, &'static
             "zero_points=[90, 140, 120] multipliers=[[1518500250, -10]] clamp=[3, 250]",
         ),
     };
-    let (weights, outputs) = (source(shape.iter().product()), shape[0]);
+    let weights = source(shape.iter().product());
+    let outputs = shape[0];
     (
         format!(
             "%w: {element}{shape:?} = {weights}\n%b: {bias}[{outputs}] = {}",
@@ -53,8 +54,9 @@ fn matrix_products_on_both_sides_of_each_tiling() {
         [300, 8, 32],
     ];
     for (index, [rows, depth, outputs]) in sizes.into_iter().enumerate() {
-        for (turn, element) in ["f32", "i8", "u8"].into_iter().enumerate() {
-            let (operands, epilogue) = layer(element, &[outputs, depth], (index + turn) % 2 == 0);
+        for (element_index, element) in ["f32", "i8", "u8"].into_iter().enumerate() {
+            let (operands, epilogue) =
+                layer(element, &[outputs, depth], (index + element_index) % 2 == 0);
             check_text(
                 &device,
                 &format!(
@@ -80,10 +82,14 @@ fn grouped_and_depthwise_convolutions() {
         [1, 1, 8],
     ];
     for (index, [groups, depth, each]) in groupings.into_iter().enumerate() {
-        for (turn, element) in ["f32", "i8", "u8"].into_iter().enumerate() {
-            let (channels, outputs) = (groups * depth, groups * each);
-            let (operands, epilogue) =
-                layer(element, &[outputs, 2, 3, depth], (index + turn) % 4 != 0);
+        for (element_index, element) in ["f32", "i8", "u8"].into_iter().enumerate() {
+            let channels = groups * depth;
+            let outputs = groups * each;
+            let (operands, epilogue) = layer(
+                element,
+                &[outputs, 2, 3, depth],
+                (index + element_index) % 4 != 0,
+            );
             check_text(
                 &device,
                 &format!(
@@ -198,7 +204,8 @@ fn a_float_that_becomes_an_integer_in_another_way_stays_on_the_cpu() {
         %c: f32[9] = map %b, %a { float(x0) + x1 }
         output %c\noutput %x\noutput %b";
     let graph = parse(text).unwrap();
-    let (program, inputs) = (compile(&graph, &options(false)), noise(&graph));
+    let program = compile(&graph, &options(false));
+    let inputs = noise(&graph);
     let why =
         "map \"b\" runs on the CPU, since a GPU's floats are too loose to round to exact integers";
     assert_eq!(
@@ -241,9 +248,9 @@ fn a_variance_of_columns_survives_its_cancellation() {
         ))
         .unwrap();
         let inputs = noise(&graph);
-        for is_half in [false, true] {
+        for is_f16 in [false, true] {
             let found = run(
-                &mut runner(&compile(&graph, &options(is_half)), &device),
+                &mut runner(&compile(&graph, &options(is_f16)), &device),
                 &graph,
                 &inputs,
             )
@@ -252,7 +259,7 @@ fn a_variance_of_columns_survives_its_cancellation() {
                 &graph,
                 &found,
                 &evaluate(&graph, &inputs),
-                &format!("{rows}, f16: {is_half}"),
+                &format!("{rows}, f16: {is_f16}"),
             );
         }
     }

@@ -18,7 +18,7 @@ fn more_workgroups_than_one_dimension_takes() {
     let program = compile(&graph, &options(false));
     assert_eq!(program.plan.dispatches[0].workgroups[1], 2);
     let [input, expected] = [pattern.clone(), pattern.iter().map(|x| 255 - x).collect()]
-        .map(|it| it.repeat(count / 251 + 1)[..count].to_vec());
+        .map(|period| period.repeat(count / 251 + 1)[..count].to_vec());
     assert!(run(&mut runner(&program, &device), &graph, &[input]).unwrap() == [expected]);
 }
 
@@ -97,7 +97,8 @@ fn what_is_past_a_limit_goes_to_the_cpu() {
     assert!(warnings(&wide(8)).ends_with("more than WebGPU's 8 buffers"));
 
     let deep = |calls| {
-        let (open, close) = ("tanh(".repeat(calls), ")".repeat(calls));
+        let open = "tanh(".repeat(calls);
+        let close = ")".repeat(calls);
         format!("%x: f32[4] = input\n%y: f32[4] = map %x {{ {open}x0{close} }}\noutput %y")
     };
     assert_eq!(warnings(&deep(59)), "");

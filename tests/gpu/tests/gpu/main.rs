@@ -18,7 +18,7 @@ use nnbake_shaders::GpuProgram;
 use nnbake_test_support::{Tensors, Tolerance, evaluate};
 
 /// For `precision_loss_allowed`.
-const HALF: Tolerance = Tolerance {
+const F16_TOLERANCE: Tolerance = Tolerance {
     steps: 0.0,
     relative: 1e-2,
 };

@@ -42,26 +42,26 @@ const ROWS_AND_FUNCTIONS: &str = "%x: f32[3,80] = input\n%n: i8[3,5] = input
 
 struct Case {
     graph: Graph,
-    is_half: bool,
+    is_f16: bool,
     inputs: Tensors,
     /// The outputs, or the reason to fail.
     expected: Result<Tensors, &'static str>,
 }
 
 fn cases() -> Vec<Case> {
-    let evaluated = |graph: Graph, is_half| {
+    let evaluated = |graph: Graph, is_f16| {
         let inputs = noise(&graph);
         Case {
             expected: Ok(evaluate(&graph, &inputs)),
             graph,
-            is_half,
+            is_f16,
             inputs,
         }
     };
     let floats = |values: [f32; 6]| vec![bytemuck::cast_slice(&values).to_vec()];
     let scaled = |x, expected| Case {
         graph: extension_model("scale"),
-        is_half: false,
+        is_f16: false,
         inputs: floats(x),
         expected,
     };
@@ -119,7 +119,8 @@ fn arguments(msl: &str, entry_point: &str, bindings: &Value) -> String {
 
 /// The C++ function `run_NAME`, which goes from `NAME.inI` to `NAME.outJ` and `NAME.status`.
 fn host(folder: &Path, name: &str, manifest: &Value) -> Result<String, std::fmt::Error> {
-    let (mut code, entry_point) = (String::new(), manifest["entry_point"].as_str().unwrap());
+    let mut code = String::new();
+    let entry_point = manifest["entry_point"].as_str().unwrap();
     let stem = |shader: &Value| shader["name"].as_str().unwrap().to_owned();
     for (_, shader) in items(&manifest["shaders"]) {
         writeln!(
@@ -133,7 +134,8 @@ fn host(folder: &Path, name: &str, manifest: &Value) -> Result<String, std::fmt:
         "void run_{name}() {{\nstd::vector<host::Buffer> buffers, shared;"
     )?;
     for (index, buffer) in items(&manifest["buffers"]) {
-        let (bytes, offset) = (&buffer["bytes"], &buffer["weights_offset"]);
+        let bytes = &buffer["bytes"];
+        let offset = &buffer["weights_offset"];
         writeln!(code, "buffers.emplace_back({bytes});")?;
         if !offset.is_null() {
             writeln!(
@@ -157,11 +159,9 @@ fn host(folder: &Path, name: &str, manifest: &Value) -> Result<String, std::fmt:
         for (_, bytes) in items(&shader["workgroup_memory"]) {
             writeln!(code, "shared.emplace_back({bytes});")?;
         }
-        let (stem, lanes, groups) = (
-            stem(shader),
-            &shader["workgroup_size"][0],
-            &dispatch["workgroups"],
-        );
+        let stem = stem(shader);
+        let lanes = &shader["workgroup_size"][0];
+        let groups = &dispatch["workgroups"];
         let msl = fs::read_to_string(folder.join(format!("{stem}.metal"))).unwrap();
         writeln!(
             code,
@@ -191,7 +191,7 @@ fn host(folder: &Path, name: &str, manifest: &Value) -> Result<String, std::fmt:
 
 /// Writes what `nnbake compile --emit msl` does, and the inputs. Returns the manifest.
 fn export(folder: &Path, name: &str, case: &Case, kernels: &mut BTreeSet<String>) -> Value {
-    let program = compile(&case.graph, &options(case.is_half));
+    let program = compile(&case.graph, &options(case.is_f16));
     let write = |suffix: String, bytes: &[u8]| {
         fs::write(folder.join(format!("{name}{suffix}")), bytes).unwrap()
     };
@@ -229,12 +229,12 @@ fn msl_and_its_manifest_agree_with_the_evaluator() {
             "there is no {compiler}; NNBAKE_CLANG can name another clang++"
         ));
     }
-    let (scratch, cases, mut kernels) = (tempfile::tempdir().unwrap(), cases(), BTreeSet::new());
-    let (folder, mut code, mut calls) = (
-        scratch.path(),
-        "#include <host.h>\n".to_owned(),
-        String::new(),
-    );
+    let scratch = tempfile::tempdir().unwrap();
+    let cases = cases();
+    let mut kernels = BTreeSet::new();
+    let folder = scratch.path();
+    let mut code = "#include <host.h>\n".to_owned();
+    let mut calls = String::new();
     let mut manifests = Vec::new();
     for (index, case) in cases.iter().enumerate() {
         let name = format!("case{index}");
@@ -282,8 +282,8 @@ fn msl_and_its_manifest_agree_with_the_evaluator() {
             let found = (0..expected.len())
                 .map(|output| read(&format!("out{output}")))
                 .collect();
-            let tolerance = if case.is_half {
-                crate::HALF
+            let tolerance = if case.is_f16 {
+                crate::F16_TOLERANCE
             } else {
                 Tolerance::CONTRACT
             };

@@ -1,67 +1,65 @@
 //! Whole models.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use nnbake_compiler::placement::Device;
 use nnbake_compiler::{Options, import};
+use nnbake_gpu::Runner;
 use nnbake_gpu_tests::{compile, device, options, run, runner};
+use nnbake_shaders::GpuProgram;
 use nnbake_synth::random_model;
 use nnbake_test_support::{
-    CORPUS, OWN, Recording, Tolerance, check_each, corpus_by_tier, evaluate, fixture, graph,
+    CORPUS, OWN, Recording, Tensors, Tolerance, check_each, corpus_by_tier, evaluate, fixture,
+    graph, is_in_zoo, is_recorded,
 };
 
-fn check_recorded(paths: &[PathBuf]) {
+fn check_recorded(models: &[PathBuf]) {
     let Some(device) = device() else { return };
-    check_each(
-        paths
-            .iter()
-            .map(Path::new)
-            .filter(|path| path.with_file_name("case.json").exists()),
-        |path| {
-            let (graph, what) = (graph(path), path.display().to_string());
-            let (
-                Recording {
-                    tolerance, cases, ..
-                },
-                program,
-            ) = (
-                Recording::beside(path, &graph),
-                compile(&graph, &options(false)),
-            );
-            let on_cpu = program
-                .partition
-                .stages
-                .iter()
-                .filter(|stage| stage.device == Device::Cpu);
-            let multiplies =
-                |&id: &_| program.graph.macs(id) > 0 && !program.graph.is_wide_layer(id);
-            assert!(
-                !on_cpu.flat_map(|stage| &stage.steps).any(multiplies),
-                "{what}"
-            );
-            let mut runner = runner(&program, &device);
-            for (inputs, expected) in &cases {
-                tolerance.check(
-                    &graph,
-                    &run(&mut runner, &graph, inputs).unwrap(),
-                    expected,
-                    &what,
-                );
-            }
-            runner.reset();
-            tolerance.check(
-                &graph,
-                &run(&mut runner, &graph, &cases[0].0).unwrap(),
-                &cases[0].1,
-                &what,
-            );
-        },
-    );
+    let recorded = models.iter().filter(|model| is_recorded(model));
+    check_each(recorded, |path| {
+        let what = path.display().to_string();
+        let graph = graph(path);
+        let program = compile(&graph, &options(false));
+        assert!(!multiplies_on_the_cpu(&program), "{what}");
+
+        let Recording {
+            tolerance, cases, ..
+        } = Recording::beside(path, &graph);
+        let check_case = |runner: &mut Runner, (inputs, expected): &(Tensors, Tensors)| {
+            let found = run(runner, &graph, inputs).unwrap();
+            tolerance.check(&graph, &found, expected, &what);
+        };
+        let mut runner = runner(&program, &device);
+        for case in &cases {
+            check_case(&mut runner, case);
+        }
+        runner.reset();
+        check_case(&mut runner, &cases[0]);
+    });
+}
+
+/// Whether the CPU got a convolution or a product that a shader could run.
+fn multiplies_on_the_cpu(program: &GpuProgram) -> bool {
+    let stages = program.partition.stages.iter();
+    let cpu_stages = stages.filter(|stage| stage.device == Device::Cpu);
+    let mut steps = cpu_stages.flat_map(|stage| &stage.steps);
+    steps.any(|&id| program.graph.macs(id) > 0 && !program.graph.is_wide_layer(id))
 }
 
 #[test]
-fn converted_models_and_the_zoo() {
-    check_recorded(&OWN);
+fn converted_models() {
+    let mut models = OWN.clone();
+    models.retain(|model| !is_in_zoo(model));
+    check_recorded(&models);
+}
+
+#[test]
+#[ignore = "slow: a software adapter compiles over a thousand shaders"]
+fn the_zoo() {
+    let mut models = OWN.clone();
+    models.retain(|model| is_in_zoo(model));
+    check_recorded(&models);
 }
 
 #[test]
@@ -88,9 +86,19 @@ fn rest_of_the_corpus() {
 
 #[test]
 fn random_models_agree_with_the_evaluator() {
+    check_random(0..20);
+}
+
+#[test]
+#[ignore = "slow: a software adapter compiles hundreds of shaders"]
+fn more_random_models_agree_with_the_evaluator() {
+    check_random(20..100);
+}
+
+fn check_random(seeds: Range<u64>) {
     let Some(device) = device() else { return };
     let mut mixed = 0;
-    for seed in 0..100 {
+    for seed in seeds {
         let graph = import::import(&random_model(seed).to_bytes(), &Options::default()).unwrap();
         let mut options = options(false);
         options.quantization_enabled = seed % 4 != 0;
@@ -120,13 +128,14 @@ fn f16_halves_the_weights_and_stays_close() {
         .map(PathBuf::as_path)
         .chain(CORPUS.iter().map(Path::new))
     {
-        let (graph, what) = (graph(path), path.display().to_string());
+        let graph = graph(path);
+        let what = path.display().to_string();
         let has_bytes = graph
             .schedule()
             .into_iter()
             .flat_map(|id| graph.results(id))
-            .any(|it| graph.ty(it).element.is_byte());
-        if has_bytes || !path.with_file_name("case.json").exists() {
+            .any(|result| graph.ty(result).element.is_byte());
+        if has_bytes || !is_recorded(path) {
             continue;
         }
         let Recording {
@@ -137,19 +146,17 @@ fn f16_halves_the_weights_and_stays_close() {
         else {
             continue;
         };
-        let (whole, half) = (
-            compile(&graph, &options(false)),
-            compile(&graph, &options(true)),
-        );
-        let [before, after] = [&whole, &half].map(|program| program.plan.weights.len());
-        // Biases stay whole, which shows in a small model.
+        let in_f32 = compile(&graph, &options(false));
+        let in_f16 = compile(&graph, &options(true));
+        let [before, after] = [&in_f32, &in_f16].map(|program| program.plan.weights.len());
+        // Biases stay `f32`, which shows in a small model.
         assert!(
             before < 1 << 18 || after * 100 <= before * 52,
             "{what}: {after} of {before} bytes"
         );
-        let mut runner = runner(&half, &device);
+        let mut runner = runner(&in_f16, &device);
         for (inputs, expected) in cases {
-            crate::HALF.check(
+            crate::F16_TOLERANCE.check(
                 &graph,
                 &run(&mut runner, &graph, &inputs).unwrap(),
                 &expected,

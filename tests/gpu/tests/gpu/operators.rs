@@ -1,19 +1,17 @@
-//! The table in `docs/operators.md` against the zoo, whose outputs are named `OPERATOR_TYPE_FORM`.
+//! The table in `docs/operators.md` against the zoo, whose outputs are named `OPERATOR_TYPE_VARIANT`.
 
 use std::collections::HashSet;
 
 use nnbake_gpu_tests::{compile, options};
-use nnbake_test_support::{OWN, graph};
+use nnbake_test_support::{OWN, graph, is_in_zoo};
 
 /// The name of each of the zoo's outputs, and whether every step behind it is on the GPU.
 fn zoo_outputs() -> Vec<(String, bool)> {
     let mut outputs = Vec::new();
-    for path in OWN
-        .iter()
-        .filter(|path| path.to_string_lossy().contains("zoo"))
-    {
+    for path in OWN.iter().filter(|path| is_in_zoo(path)) {
         let program = compile(&graph(path), &options(false));
-        let (graph, mut needs_cpu) = (&program.graph, HashSet::new());
+        let graph = &program.graph;
+        let mut needs_cpu = HashSet::new();
         for id in graph.schedule() {
             let is_on_cpu = graph.node(id).op.is_step() && !program.layers.contains_key(&id);
             if is_on_cpu
@@ -35,7 +33,8 @@ fn zoo_outputs() -> Vec<(String, bool)> {
 
 #[test]
 fn the_table_gives_each_types_devices() {
-    let (outputs, mut faults) = (zoo_outputs(), Vec::new());
+    let outputs = zoo_outputs();
+    let mut faults = Vec::new();
     let lines = include_str!("../../../../docs/operators.md").lines();
     let rows: Vec<_> = lines
         .skip_while(|line| !line.starts_with("| `"))
@@ -47,7 +46,9 @@ fn the_table_gives_each_types_devices() {
             .split('|')
             .map(|cell| cell.trim_matches([' ', '`']))
             .collect();
-        let (operator, cpu, gpu) = (cells[1], cells[2], cells[3]);
+        let operator = cells[1];
+        let cpu = cells[2];
+        let gpu = cells[3];
         // These have no output of their own.
         let shown_by = if matches!(operator, "ASSIGN_VARIABLE" | "CALL_ONCE" | "VAR_HANDLE") {
             "READ_VARIABLE"
@@ -57,16 +58,16 @@ fn the_table_gives_each_types_devices() {
         let mut expected = Vec::new();
         for element in cpu.split(' ') {
             let prefix = format!("{shown_by}_{element}_");
-            let forms: Vec<_> = outputs
+            let variants: Vec<_> = outputs
                 .iter()
                 .filter(|(name, _)| name.starts_with(&prefix))
                 .collect();
-            match forms.iter().filter(|(_, is_on_gpu)| *is_on_gpu).count() {
-                _ if forms.is_empty() => {
+            match variants.iter().filter(|(_, is_on_gpu)| *is_on_gpu).count() {
+                _ if variants.is_empty() => {
                     faults.push(format!("the zoo has no {operator} of {element}"))
                 }
                 0 => {}
-                count if count == forms.len() => expected.push(element.to_owned()),
+                count if count == variants.len() => expected.push(element.to_owned()),
                 _ => expected.push(format!("({element})")),
             }
         }

@@ -9,7 +9,7 @@ use nnbake_compiler::ir::{ElementType, Graph, parse};
 use nnbake_compiler::{Options, import};
 use nnbake_gpu_tests::{compile, extension_model, options, skip};
 use nnbake_synth::random_model;
-use nnbake_test_support::{corpus_by_tier, fixture};
+use nnbake_test_support::{OWN, corpus_by_tier, repository};
 
 const BARRIER_IN_A_BRANCH: &str = "@compute @workgroup_size(2)
     fn main(@builtin(local_invocation_index) lane: u32) { if lane == 0 { workgroupBarrier(); } }";
@@ -25,32 +25,24 @@ const LONG_SUMS: &str = "%x: f32[1,1000,1000,1] = input\n%row: f32[1,1000000] = 
     output %mean\noutput %sum\noutput %sums\noutput %shares\noutput %product";
 
 fn graphs(corpus: &[PathBuf]) -> Vec<(String, Graph)> {
-    let folders = std::fs::read_dir(fixture("digits").ancestors().nth(2).unwrap()).unwrap();
-    let files = folders
-        .map(|it| it.unwrap().path().join("model.tflite"))
-        .chain(corpus.iter().map(PathBuf::from));
-    // Other tests say which of them have to import.
-    let read = |path: PathBuf| {
-        Some((
-            path.display().to_string(),
-            import::read(&path, &Options::default()).ok()?,
-        ))
-    };
-    let random = |seed| {
-        (
-            format!("seed {seed}"),
-            import::import(&random_model(seed).to_bytes(), &Options::default()).unwrap(),
-        )
-    };
-    let extensions =
-        ["between", "fibonacci", "scale"].map(|name| (name.to_owned(), extension_model(name)));
-    let long_sums = ("long sums".to_owned(), parse(LONG_SUMS).unwrap());
-    files
-        .filter_map(read)
-        .chain((0..30).map(random))
-        .chain(extensions)
-        .chain([long_sums])
-        .collect()
+    let mut graphs = Vec::new();
+    let converted = repository().join("fixtures/models");
+    let own = OWN.iter().filter(|model| model.starts_with(&converted));
+    for path in own.chain(corpus) {
+        // Other tests say which of them have to import.
+        if let Ok(graph) = import::read(path, &Options::default()) {
+            graphs.push((path.display().to_string(), graph));
+        }
+    }
+    for seed in 0..30 {
+        let graph = import::import(&random_model(seed).to_bytes(), &Options::default()).unwrap();
+        graphs.push((format!("seed {seed}"), graph));
+    }
+    for name in ["between", "fibonacci", "scale"] {
+        graphs.push((name.to_owned(), extension_model(name)));
+    }
+    graphs.push(("long sums".to_owned(), parse(LONG_SUMS).unwrap()));
+    graphs
 }
 
 #[test]
@@ -68,7 +60,7 @@ fn check_with(corpus: &[PathBuf]) {
     let found = Command::new("node")
         .args(["--eval", "require.resolve('webgpu')"])
         .output();
-    if !found.is_ok_and(|it| it.status.success()) {
+    if !found.is_ok_and(|output| output.status.success()) {
         return skip("there is no node with npm's `webgpu` in NODE_PATH");
     }
     let mut names = BTreeMap::from([(BARRIER_IN_A_BRANCH.into(), "control".to_owned())]);
@@ -77,11 +69,11 @@ fn check_with(corpus: &[PathBuf]) {
             .schedule()
             .into_iter()
             .flat_map(|id| graph.results(id));
-        let has_floats = results.any(|it| graph.ty(it).element == ElementType::F32);
-        for is_half in [false].into_iter().chain(has_floats.then_some(true)) {
-            let program = compile(&graph, &options(is_half));
+        let has_floats = results.any(|result| graph.ty(result).element == ElementType::F32);
+        for is_f16 in [false].into_iter().chain(has_floats.then_some(true)) {
+            let program = compile(&graph, &options(is_f16));
             for (info, wgsl) in program.shaders.iter().zip(program.plan.shaders) {
-                names.insert(wgsl, format!("{name}, {}, f16: {is_half}", info.name));
+                names.insert(wgsl, format!("{name}, {}, f16: {is_f16}", info.name));
             }
         }
     }
@@ -108,7 +100,7 @@ fn check_with(corpus: &[PathBuf]) {
     assert!(
         complaints
             .remove("control")
-            .is_some_and(|it| it.contains("uniform")),
+            .is_some_and(|message| message.contains("uniform")),
         "Tint missed a planted fault"
     );
     let report: String = complaints
