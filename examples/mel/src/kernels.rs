@@ -13,7 +13,9 @@ pub fn log_mel(
     highest: f32,
     floor: f32,
 ) -> Result<(), &'static str> {
-    let (bins, bands, nyquist) = (power_shape[1], mel_shape[1], sample_rate as f32 / 2.0);
+    let bins = power_shape[1];
+    let bands = mel_shape[1];
+    let nyquist = sample_rate as f32 / 2.0;
     if bins < 2 {
         return Err("the input needs two bins");
     }
@@ -22,10 +24,8 @@ pub fn log_mel(
     }
 
     // Each bin's place among the bands, whose peaks are at 0, 1, 2 and so on.
-    let (start, spacing) = (
-        to_mel(lowest),
-        (to_mel(highest) - to_mel(lowest)) / (bands + 1) as f32,
-    );
+    let start = to_mel(lowest);
+    let spacing = (to_mel(highest) - to_mel(lowest)) / (bands + 1) as f32;
     for (bin, position) in positions.iter_mut().enumerate() {
         *position = (to_mel(nyquist * bin as f32 / (bins - 1) as f32) - start) / spacing - 1.0;
     }

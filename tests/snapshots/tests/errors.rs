@@ -18,7 +18,8 @@ fn refusal(bytes: &[u8], options: &Options) -> String {
 
 /// Operators 0 to 3 are a convolution, a pool, a fully connected layer and a softmax.
 fn classifier() -> Model {
-    let (mut net, window) = (Net::new(0), Window::new([2, 2], Padding::Valid));
+    let mut net = Net::new(0);
+    let window = Window::new([2, 2], Padding::Valid);
     let image = net.input(Element::I8, &[1, 4, 4, 2]);
     let features = net.conv(
         image,
@@ -63,8 +64,8 @@ fn wrong_files() {
     let zip = |first: &str| [b"PK\x03\x04".as_slice(), &[0; 26], first.as_bytes()].concat();
     let compiled = |name: &str| {
         let mut model = classifier();
-        (model.operators[0].code, model.operators[0].custom_code) =
-            (code::CUSTOM, Some(name.to_owned()));
+        model.operators[0].code = code::CUSTOM;
+        model.operators[0].custom_code = Some(name.to_owned());
         model.to_bytes()
     };
     let files = [
@@ -159,16 +160,16 @@ fn unsupported_models() {
         ("every unsupported layer at once", |model| {
             model.operators[0].options =
                 conv_options(Window::new([2, 2], Padding::Valid), Activation::Tanh);
-            (model.operators[1].code, model.operators[1].custom_code) =
-                (code::CUSTOM, Some("com.acme\n\"mel\"".to_owned()));
+            model.operators[1].code = code::CUSTOM;
+            model.operators[1].custom_code = Some("com.acme\n\"mel\"".to_owned());
             model.operators[3].code = code::RFFT2D;
         }),
         ("an input of another type", |model| input(model, 0, 0)
             .element =
             Element::I64),
         ("a Flex operator", |model| {
-            (model.operators[3].code, model.operators[3].custom_code) =
-                (code::CUSTOM, Some("FlexTensorListReserve".to_owned()));
+            model.operators[3].code = code::CUSTOM;
+            model.operators[3].custom_code = Some("FlexTensorListReserve".to_owned());
         }),
         ("a pool that rescales", |model| input(model, 2, 0)
             .quantization =
@@ -178,10 +179,8 @@ fn unsupported_models() {
 
 #[test]
 fn shapes_and_indices() {
-    let (floats, integers) = (
-        |shape| Tensor::new(Element::F32, shape),
-        |shape| Tensor::new(Element::I32, shape),
-    );
+    let floats = |shape| Tensor::new(Element::F32, shape);
+    let integers = |shape| Tensor::new(Element::I32, shape);
     let then = |code, operands: &[_], result| {
         Model::passing(floats(&[4])).then_builtin(code, operands, result)
     };

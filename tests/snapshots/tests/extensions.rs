@@ -109,10 +109,8 @@ fn text_takes_any_line_end_and_all_of_rusts_escapes() {
 #[test]
 fn the_walkthrough_shows_the_example() {
     let read = |path: &str| fs::read_to_string(path).unwrap().replace("\r\n", "\n");
-    let (manual, kernels) = (
-        read("../../docs/extensions.md"),
-        read("../../examples/mel/src/kernels.rs"),
-    );
+    let manual = read("../../docs/extensions.md");
+    let kernels = read("../../examples/mel/src/kernels.rs");
     let signature = &kernels[kernels.find("pub fn").unwrap()..kernels.find(" {\n").unwrap()];
     for part in [
         &read("../../examples/mel/extension.toml"),

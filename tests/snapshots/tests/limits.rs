@@ -5,16 +5,13 @@ use nnbake_compiler::ir::parse;
 use nnbake_compiler::{Options, import};
 use nnbake_snapshot_tests::snapshot;
 
-fn numbered(count: usize, text: impl Fn(usize) -> String) -> Vec<String> {
-    (0..count).map(text).collect()
-}
-
 #[test]
 fn text_past_a_limit() {
     let body = format!("%v: u8[] = input\n{}end\n", "output %v\n".repeat(2));
     let inner = format!("%v: u8[] = input\n{}end\n", "output %v\n".repeat(200_000));
+    let inputs = (0..4097).map(|index| format!("%x{index}: f32[1] = input\n"));
     let texts = [
-        numbered(4097, |it| format!("%x{it}: f32[1] = input\n")).concat() + "output %x0",
+        inputs.collect::<String>() + "output %x0",
         "%x: f32[1] = input\n".to_owned() + &"output %x\n".repeat(4097),
         format!(
             "%x: f32[1] = input\n%y: f32[16385] = concat {} axis=0",

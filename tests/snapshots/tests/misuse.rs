@@ -10,13 +10,11 @@ use nnbake_snapshot_tests::{files_in, snapshot};
 fn misuse_is_a_compile_error() {
     // The other tests' projects have built the macro there, with this profile.
     let projects = Path::new(env!("CARGO_TARGET_TMPDIR")).join("projects");
-    let (project, repository) = (
-        projects.join("misuse"),
-        Path::new(env!("CARGO_MANIFEST_DIR"))
-            .ancestors()
-            .nth(2)
-            .unwrap(),
-    );
+    let project = projects.join("misuse");
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .unwrap();
     let digits = fs::read(repository.join("fixtures/models/digits/model.tflite")).unwrap();
     let manifest = format!(
         "[package]\nname = \"misuse\"\nedition = \"2024\"\n[dependencies]\nnnbake.path = {repository:?}

@@ -15,7 +15,8 @@ const DENSE: &str = "%x: f32[1,8] = input
 
 fn program(text: &str, precision_loss_allowed: bool) -> Program {
     let mut options = nnbake_snapshot_tests::options();
-    (options.gpu, options.precision_loss_allowed) = (true, precision_loss_allowed);
+    options.gpu = true;
+    options.precision_loss_allowed = precision_loss_allowed;
     Program::new(parse(text).unwrap(), &options).unwrap()
 }
 

@@ -7,7 +7,8 @@ use nnbake_compiler::ir::{Data, ElementType};
 /// The numerical contract, as a share of a tensor's largest magnitude.
 const TOLERANCE: f64 = 1e-4;
 
-/// An element of this magnitude stands for an infinity, as in a mask of the lowest float. It would hide every other.
+/// An element of this magnitude stands for an infinity, as in a mask of the lowest float. A
+/// tolerance relative to it would allow any error in the other elements.
 const MASKED: f32 = 1e30;
 
 #[derive(Default)]
@@ -33,11 +34,10 @@ impl Gap {
         let largest = ordinary.fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
         for (&found, &expected) in found.elements::<f32>().iter().zip(expected) {
             if found != expected && !(found.is_nan() && expected.is_nan()) {
-                let error = (f64::from(found) - f64::from(expected)).abs()
-                    / f64::from(largest.max(expected.abs()));
-                self.relative =
-                    self.relative
-                        .max(if error.is_nan() { f64::INFINITY } else { error });
+                let difference = (f64::from(found) - f64::from(expected)).abs();
+                let error = difference / f64::from(largest.max(expected.abs()));
+                let error = if error.is_nan() { f64::INFINITY } else { error };
+                self.relative = self.relative.max(error);
             }
         }
     }

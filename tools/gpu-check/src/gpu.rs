@@ -99,33 +99,20 @@ pub fn first_wrong_layer(model: &Model, device: &OpenDevice) -> Result<Option<St
 
     let GpuProgram { graph, layers, .. } = &on_gpu.program;
     let mut values: HashMap<Value, Data> = HashMap::new();
-    values.extend(
-        traced.into_iter().zip(
-            on_gpu
-                .outputs()
-                .into_iter()
-                .skip(own_outputs)
-                .map(Data::new),
-        ),
-    );
-    values.extend(
-        graph
-            .inputs()
-            .iter()
-            .zip(&model.inputs)
-            .map(|(port, bytes)| (port.1, Data::new(bytes))),
-    );
-    values.extend(
-        graph
-            .states()
-            .into_iter()
-            .map(|(state, _)| (state, graph.initial(state).clone())),
-    );
-    for id in graph
-        .schedule()
-        .into_iter()
-        .filter(|&id| !graph.node(id).op.is_source())
-    {
+    let traced_outputs = on_gpu.outputs().split_off(own_outputs);
+    for (value, bytes) in traced.into_iter().zip(traced_outputs) {
+        values.insert(value, Data::new(bytes));
+    }
+    for ((_, input), bytes) in graph.inputs().into_iter().zip(&model.inputs) {
+        values.insert(input, Data::new(bytes));
+    }
+    for (state, _) in graph.states() {
+        values.insert(state, graph.initial(state).clone());
+    }
+    for id in graph.schedule() {
+        if graph.node(id).op.is_source() {
+            continue;
+        }
         let operands: Vec<_> = graph
             .operands(id)
             .iter()

@@ -10,7 +10,7 @@ mod litert;
 mod model;
 mod shared;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -30,13 +30,18 @@ struct Measurement {
     fastest: Option<Duration>,
 }
 
+impl Measurement {
+    fn untimed(result: impl Into<String>) -> Self {
+        Self {
+            result: result.into(),
+            fastest: None,
+        }
+    }
+}
+
 fn main() -> ExitCode {
-    match check_all(
-        &std::env::args_os()
-            .skip(1)
-            .map(PathBuf::from)
-            .collect::<Vec<_>>(),
-    ) {
+    let paths: Vec<_> = std::env::args_os().skip(1).map(PathBuf::from).collect();
+    match check_all(&paths) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -66,51 +71,59 @@ fn check_all(paths: &[PathBuf]) -> Result<()> {
     );
     let mut failures = 0;
     for path in paths {
-        let mut report = |runs_on: &str, outcome: Result<Measurement>| {
-            let Measurement { result, fastest } = outcome.unwrap_or_else(|error| {
-                failures += 1;
-                Measurement {
-                    result: format!("FAILED: {error:#}"),
-                    fastest: None,
-                }
-            });
-            let milliseconds = fastest.map(|time| format!("{:.3}", time.as_secs_f64() * 1e3));
-            let result = result.replace('\n', " ");
-            println!(
-                "| {} | {runs_on} | {result} | {} |",
-                path.display(),
-                milliseconds.unwrap_or_default()
-            );
-        };
-        let model = match Model::read(path) {
-            Ok(model) => model,
-            Err(error) => {
-                report("", Err(error));
-                continue;
-            }
-        };
-        report("CPU", on_cpu(&model));
-        let is_tflite = path
-            .extension()
-            .is_some_and(|extension| extension == "tflite");
-        for precision in [Precision::F32]
-            .into_iter()
-            .chain(model.has_floats().then_some(Precision::F16))
-        {
-            report(
-                &format!("GPU, {}", name(precision)),
-                on_gpu(&model, precision, &device),
-            );
-            if let Some(litert) = litert.as_ref().filter(|_| is_tflite) {
-                report(
-                    &format!("LiteRT, {}", name(precision)),
-                    Ok(on_litert(&model, precision, litert)),
-                );
-            }
-        }
+        failures += check_model(path, &device, litert.as_ref());
     }
     ensure!(failures == 0, "{failures} of the checks failed");
     Ok(())
+}
+
+/// Prints a row for each way to run a model, and returns how many of them failed.
+fn check_model(path: &Path, device: &OpenDevice, litert: Option<&LiteRt>) -> usize {
+    let mut failures = 0;
+    let mut report = |runs_on: &str, outcome: Result<Measurement>| {
+        let measurement = outcome.unwrap_or_else(|error| {
+            failures += 1;
+            Measurement::untimed(format!("FAILED: {error:#}"))
+        });
+        print_row(path, runs_on, &measurement);
+    };
+    let model = match Model::read(path) {
+        Ok(model) => model,
+        Err(error) => {
+            report("", Err(error));
+            return failures;
+        }
+    };
+    report("CPU", on_cpu(&model));
+
+    let is_tflite = path.extension() == Some("tflite".as_ref());
+    let mut precisions = vec![Precision::F32];
+    if model.has_floats() {
+        precisions.push(Precision::F16);
+    }
+    for precision in precisions {
+        let name = name(precision);
+        report(&format!("GPU, {name}"), on_gpu(&model, precision, device));
+        if is_tflite && let Some(litert) = litert {
+            report(
+                &format!("LiteRT, {name}"),
+                Ok(on_litert(&model, precision, litert)),
+            );
+        }
+    }
+    failures
+}
+
+fn print_row(path: &Path, runs_on: &str, measurement: &Measurement) {
+    let result = measurement.result.replace('\n', " ");
+    let milliseconds = match measurement.fastest {
+        Some(time) => format!("{:.3}", time.as_secs_f64() * 1e3),
+        None => String::new(),
+    };
+    println!(
+        "| {} | {runs_on} | {result} | {milliseconds} |",
+        path.display()
+    );
 }
 
 fn name(precision: Precision) -> &'static str {
@@ -122,10 +135,9 @@ fn name(precision: Precision) -> &'static str {
 
 fn on_cpu(model: &Model) -> Result<Measurement> {
     let Some(code) = model.cpu_code else {
-        return Ok(Measurement {
-            result: "not run: the folder was made without it".to_owned(),
-            fastest: None,
-        });
+        return Ok(Measurement::untimed(
+            "not run: the folder was made without it",
+        ));
     };
     let mut compiled = (code.whole)();
     let inputs = model.input_slices();
@@ -144,10 +156,7 @@ fn on_cpu(model: &Model) -> Result<Measurement> {
 fn on_gpu(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Measurement> {
     let mut on_gpu = OnGpu::new(model, precision, device)?;
     if on_gpu.program.layers.is_empty() {
-        return Ok(Measurement {
-            result: "not run: no layer can run there".to_owned(),
-            fastest: None,
-        });
+        return Ok(Measurement::untimed("not run: no layer can run there"));
     }
     let inputs = model.input_slices();
     on_gpu.run(&inputs)?;
@@ -165,12 +174,13 @@ fn on_gpu(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Me
         result += ", with layers on the CPU";
     }
     // The evaluator, which stands in for missing code, would take most of the time.
-    let can_time = !is_mixed || model.cpu_code.is_some();
+    if is_mixed && model.cpu_code.is_none() {
+        return Ok(Measurement::untimed(result));
+    }
+    let fastest = fastest(|| on_gpu.run(&inputs))?;
     Ok(Measurement {
         result,
-        fastest: can_time
-            .then(|| fastest(|| on_gpu.run(&inputs)))
-            .transpose()?,
+        fastest: Some(fastest),
     })
 }
 
@@ -181,10 +191,7 @@ fn on_litert(model: &Model, precision: Precision, litert: &LiteRt) -> Measuremen
             result: "not compared".to_owned(),
             fastest: Some(time),
         },
-        Err(error) => Measurement {
-            result: format!("not run: {error:#}"),
-            fastest: None,
-        },
+        Err(error) => Measurement::untimed(format!("not run: {error:#}")),
     }
 }
 

@@ -48,7 +48,7 @@ impl Model {
         self.inputs.iter().map(Vec::as_slice).collect()
     }
 
-    /// Room for each output.
+    /// A zeroed buffer for each output.
     pub fn empty_outputs(&self) -> Vec<Vec<u8>> {
         self.expected
             .iter()
@@ -69,7 +69,7 @@ impl Model {
         gap
     }
 
-    /// Whether `precision_loss_allowed` has weights or tensors to halve.
+    /// Whether `precision_loss_allowed` has weights or tensors to store as `f16`.
     pub fn has_floats(&self) -> bool {
         let mut results = self
             .graph
