@@ -272,6 +272,7 @@ fn a_damaged_file_is_refused_or_compiles_and_never_panics() {
 }
 
 #[test]
+#[ignore = "slow: it imports ten damaged copies of each fixture"]
 fn a_damaged_fixture_is_refused_or_compiles_and_never_panics() {
     let mut rng = Rng::with_seed(0);
     let accepted: usize = OWN

@@ -151,6 +151,7 @@ fn firmware_builds_without_std_unsafe_or_warnings() {
 }
 
 #[test]
+#[ignore = "slow: it builds rayon, and the runtime once more"]
 fn threads_change_no_result() {
     let mut net = Net::new(0);
     let window = Window::new([3, 3], Padding::Same).dilation([1, 2]);

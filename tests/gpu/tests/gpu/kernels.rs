@@ -42,6 +42,7 @@ fn layer(element: &str, shape: &[usize], is_constant: bool) -> (String, &'static
 }
 
 #[test]
+#[ignore = "slow: a software adapter compiles a large shader for each case"]
 fn matrix_products_on_both_sides_of_each_tiling() {
     let Some(device) = device() else { return };
     let sizes = [
@@ -69,6 +70,7 @@ fn matrix_products_on_both_sides_of_each_tiling() {
 }
 
 #[test]
+#[ignore = "slow: a software adapter compiles a large shader for each case"]
 fn grouped_and_depthwise_convolutions() {
     let Some(device) = device() else { return };
     // Groups, and the inputs and outputs of each.

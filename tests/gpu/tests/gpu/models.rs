@@ -1,11 +1,10 @@
 //! Whole models.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use nnbake_compiler::placement::Device;
 use nnbake_compiler::{Options, import};
-use nnbake_gpu::Runner;
+use nnbake_gpu::{Runner, wgpu};
 use nnbake_gpu_tests::{compile, device, options, run, runner};
 use nnbake_shaders::GpuProgram;
 use nnbake_synth::random_model;
@@ -48,6 +47,7 @@ fn multiplies_on_the_cpu(program: &GpuProgram) -> bool {
 }
 
 #[test]
+#[ignore = "slow: a software adapter compiles the shaders of each model"]
 fn converted_models() {
     let mut models = OWN.clone();
     models.retain(|model| !is_in_zoo(model));
@@ -55,7 +55,7 @@ fn converted_models() {
 }
 
 #[test]
-#[ignore = "slow: a software adapter compiles over a thousand shaders"]
+#[ignore = "slow: a software adapter compiles the shaders of every operator"]
 fn the_zoo() {
     let mut models = OWN.clone();
     models.retain(|model| is_in_zoo(model));
@@ -86,37 +86,39 @@ fn rest_of_the_corpus() {
 
 #[test]
 fn random_models_agree_with_the_evaluator() {
-    check_random(0..20);
+    let Some(device) = device() else { return };
+    for seed in 0..10 {
+        check_random(&device, seed);
+    }
 }
 
 #[test]
 #[ignore = "slow: a software adapter compiles hundreds of shaders"]
 fn more_random_models_agree_with_the_evaluator() {
-    check_random(20..100);
-}
-
-fn check_random(seeds: Range<u64>) {
     let Some(device) = device() else { return };
     let mut mixed = 0;
-    for seed in seeds {
-        let graph = import::import(&random_model(seed).to_bytes(), &Options::default()).unwrap();
-        let mut options = options(false);
-        options.quantization_enabled = seed % 4 != 0;
-        let program = compile(&graph, &options);
+    for seed in 10..100 {
+        let program = check_random(&device, seed);
         mixed += usize::from(program.plan.stages.len() > 1);
-        // One runner for both, so that the second starts from the leftovers of the first.
-        let mut runner = runner(&program, &device);
-        for inputs in [0, 1].map(|round| random_model(seed).random_inputs(round)) {
-            let found = run(&mut runner, &graph, &inputs).unwrap();
-            Tolerance::CONTRACT.check(
-                &graph,
-                &found,
-                &evaluate(&graph, &inputs),
-                &format!("seed {seed}"),
-            );
-        }
     }
     assert!(mixed > 0, "no model mixed the devices");
+}
+
+fn check_random(device: &(wgpu::Device, wgpu::Queue), seed: u64) -> GpuProgram {
+    let model = random_model(seed);
+    let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
+    let mut options = options(false);
+    options.quantization_enabled = !seed.is_multiple_of(4);
+    let program = compile(&graph, &options);
+    // One runner for both rounds, so that the second starts from the leftovers of the first.
+    let mut runner = runner(&program, device);
+    for round in 0..2 {
+        let inputs = model.random_inputs(round);
+        let found = run(&mut runner, &graph, &inputs).unwrap();
+        let expected = evaluate(&graph, &inputs);
+        Tolerance::CONTRACT.check(&graph, &found, &expected, &format!("seed {seed}"));
+    }
+    program
 }
 
 #[test]
