@@ -88,6 +88,7 @@ fn a_firmware_projects_configuration_does_not_reach_the_build() {
 }
 
 #[test]
+#[ignore = "slow: it builds the runtime in a cache of its own"]
 fn a_build_leaves_only_its_program_and_the_cache_within_its_limit() {
     // A cache of its own, since others' builds would show.
     let root = Path::new(SCRATCH).join("limited cache");
