@@ -9,8 +9,8 @@ use nnbake_runtime::kernels::{self, Place};
 use proc_macro2::{Literal, TokenStream};
 use quote::{ToTokens, quote};
 
-/// A constant that generated code can spell, where all of the runtime's `kernels` is in scope. It is `ToTokens` for
-/// types that this crate may not implement that for.
+/// A constant that can be printed into generated code, which imports all of the runtime's
+/// `kernels`. It stands in for `ToTokens`, which this crate cannot implement for foreign types.
 pub trait Descriptor: Any + Debug {
     fn tokens(&self) -> TokenStream;
 }
@@ -140,12 +140,12 @@ fn array(items: &[impl Descriptor]) -> TokenStream {
 
 impl Descriptor for Place {
     fn tokens(&self) -> TokenStream {
-        let number = Literal::usize_unsuffixed;
         match *self {
             Self::Arena(offset) => tuple_variant(quote!(Arena), &offset),
             Self::Constant(offset) => tuple_variant(quote!(Constant), &offset),
             Self::Borrowed { index, arena } => {
-                let [index, arena] = [index, arena].map(number);
+                let index = index.tokens();
+                let arena = arena.tokens();
                 quote!(Borrowed { index: #index, arena: #arena })
             }
         }
@@ -163,13 +163,18 @@ descriptor!(ByteRange {
     clamp,
     unsigned
 });
+descriptor!(ByteEncoding {
+    zero_point,
+    unsigned
+});
 descriptor!(Multiplier { mantissa, exponent });
 descriptor!(Rows {
     input,
     output,
     rows,
     len,
-    pitches
+    input_pitch,
+    output_pitch
 });
 
 /// A copy of `len` bytes to an offset in the arena.
@@ -179,6 +184,7 @@ pub(crate) fn copy(input: Place, output: usize, len: usize) -> Call {
         output,
         rows: 1,
         len,
-        pitches: [0; 2]
+        input_pitch: 0,
+        output_pitch: 0
     }))
 }

@@ -115,7 +115,8 @@ fn load(packer: &mut Packer<'_>, state: Value) -> Call {
         output: packer.offset(state),
         rows: bytes.len() / len,
         len,
-        pitches: [0, len]
+        input_pitch: 0,
+        output_pitch: len
     }))
 }
 

@@ -66,6 +66,14 @@ impl WeightPool {
         Ok(offset)
     }
 
+    /// The packings of one type that a constant has been stored in, each with its offset.
+    pub fn packings<P: Packing>(&self, constant: &Data) -> impl Iterator<Item = (&P, usize)> {
+        let all = self.packed.get(&constant.bytes().as_ptr());
+        all.into_iter()
+            .flatten()
+            .filter_map(|packed| Some((packed.packing.downcast_ref()?, packed.offset)))
+    }
+
     /// Returns the offset. Equal bytes are stored once, as the steps of an unrolled loop need.
     pub fn store(&mut self, bytes: &[u8]) -> usize {
         // An odd step reaches every byte of an element.

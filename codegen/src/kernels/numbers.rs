@@ -2,15 +2,23 @@
 
 use nnbake_compiler::formulas::Addition;
 use nnbake_compiler::ir::{Bounds, ElementType, Epilogue, LinearLayer, Multiplier};
-use nnbake_runtime::kernels::{self, ByteRange};
+use nnbake_runtime::kernels::{self, ByteEncoding, ByteRange};
 
 pub fn float_clamp(bounds: Bounds) -> [f32; 2] {
     [bounds.low as f32, bounds.high as f32]
 }
 
-/// What an `i8` adds to become the `u8` with the same meaning, if `element` is that.
+/// How much more a value of `element` is than the `i8` with the same meaning.
 pub fn unsigned_excess(element: ElementType) -> i32 {
     if element == ElementType::U8 { 128 } else { 0 }
+}
+
+/// The zero point is in the range of `element`, as the verifier requires.
+pub fn byte_encoding(element: ElementType, zero_point: i32) -> ByteEncoding {
+    ByteEncoding {
+        zero_point: zero_point as i16,
+        unsigned: element == ElementType::U8,
+    }
 }
 
 pub fn byte_range(element: ElementType, zero_point: i32, clamp: Bounds) -> ByteRange {
@@ -29,10 +37,8 @@ pub fn runtime_multiplier(Multiplier { mantissa, exponent }: Multiplier) -> kern
 
 /// How a layer adds its residual, if it has one.
 pub fn residual_sum(epilogue: &Epilogue) -> Option<Addition> {
-    epilogue
-        .residual
-        .as_ref()
-        .map(|expr| Addition::read(expr).expect("the verifier recognized it"))
+    let formula = epilogue.residual.as_ref()?;
+    Some(Addition::read(formula).expect("the verifier recognized it"))
 }
 
 /// The elements from one batch's weights to the next one's, or 0 if all images share theirs.

@@ -1,32 +1,66 @@
-//! The sum of two quantized tensors, alone or as the end of a convolution.
+//! The sum of two quantized tensors, alone or as the epilogue of a convolution.
 
 use super::requantize::{ByteRange, Rescaler};
 use crate::memory::{Memory, Place};
 use crate::scalar::Multiplier;
-use crate::simd::{self, Kernel, LANES, Simd, VECTOR_BYTES};
+use crate::simd::{self, Kernel, LANES, Registers, Simd, VECTOR_BYTES};
+
+/// How the bytes of a quantized operand stand for integers.
+#[derive(Clone, Copy, Debug)]
+pub struct ByteEncoding {
+    /// The stored value that stands for 0.
+    pub zero_point: i16,
+    /// Whether the bytes are `u8`, and not `i8`.
+    pub unsigned: bool,
+}
+
+impl ByteEncoding {
+    /// The bit to toggle in a stored byte to make it the `u8` with the same meaning.
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn flip(self) -> i32 {
+        if self.unsigned { 0 } else { 0x80 }
+    }
+
+    /// The zero point of that `u8`.
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn unsigned_zero_point(self) -> i32 {
+        i32::from(self.zero_point) + self.flip()
+    }
+
+    /// A stored byte less the zero point.
+    #[cfg(compact_kernels)]
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn centred(self, stored: u8) -> i32 {
+        (i32::from(stored) ^ self.flip()) - self.unsigned_zero_point()
+    }
+}
 
 /// TFLite's quantized addition.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteSum {
-    /// Of each term, as stored.
-    pub zero_points: [i32; 2],
-    /// Whether each term is stored as `u8`.
-    pub unsigned: [bool; 2],
+    /// How the first term is stored.
+    pub first: ByteEncoding,
+    /// How the second term is stored.
+    pub second: ByteEncoding,
     /// From the terms to the sum, all less their zero points.
     pub scaling: SumScaling,
-    /// What the sum is stored as.
+    /// How the sum is stored.
     pub output: ByteRange,
 }
 
-/// Two ways to the same bits.
+/// The arithmetic of a [`ByteSum`]. Both forms give the same bits.
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the variants explain their fields")]
 pub enum SumScaling {
-    /// The recipe itself: each term gains 20 fraction bits and is rescaled by its multiplier, at
-    /// most 1/2, and their sum by the third. All exponents are between -29 and 0.
-    Rescaled([Multiplier; 3]),
-    /// `(a * factors[0] + b * factors[1] + offset) >> shift`, where the compiler found that to give
-    /// the recipe's result for every pair of terms.
-    #[allow(missing_docs)]
+    /// TFLite's formula. Each term gains [`Self::FRACTION_BITS`] and is rescaled by its multiplier
+    /// in `terms`, which is at most 1/2. Their sum is rescaled by `result`. All exponents are
+    /// between -29 and 0.
+    Rescaled {
+        terms: [Multiplier; 2],
+        result: Multiplier,
+    },
+    /// `(a * factors[0] + b * factors[1] + offset) >> shift`, where the compiler has checked that
+    /// this equals TFLite's formula for every pair of terms.
     Linear {
         factors: [i32; 2],
         offset: i32,
@@ -34,21 +68,25 @@ pub enum SumScaling {
     },
 }
 
-/// Reads one term of a [`ByteSum`].
+impl SumScaling {
+    /// The left shift of each term before it is rescaled.
+    pub const FRACTION_BITS: i32 = 20;
+}
+
+/// Reads one term of a [`ByteSum`]. It is a [`ByteEncoding`] in registers.
 #[derive(Clone, Copy)]
 pub(super) struct Term<S: Simd> {
-    /// The bits that make a stored byte a `u8`, and the zero point of that `u8`.
     flip: S::Vector,
+    /// That of the flipped bytes.
     zero_point: S::Vector,
 }
 
 impl<S: Simd> Term<S> {
     #[cfg_attr(optimized, inline(always))]
-    pub fn new(simd: S, sum: &ByteSum, index: usize) -> Self {
-        let flip = if sum.unsigned[index] { 0 } else { 0x80 };
+    pub fn new(simd: S, encoding: ByteEncoding) -> Self {
         Self {
-            flip: simd.splat(flip),
-            zero_point: simd.splat(sum.zero_points[index].wrapping_add(flip)),
+            flip: simd.splat(encoding.flip()),
+            zero_point: simd.splat(encoding.unsigned_zero_point()),
         }
     }
 
@@ -71,16 +109,18 @@ impl<S: Simd> Term<S> {
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn load_unsigned(&self, simd: S, from: *const u8) -> S::Vector {
         // SAFETY: the caller's promise.
-        simd.xor(
-            simd.widen_unsigned(unsafe { from.cast::<[u8; LANES]>().read() }),
-            self.flip,
-        )
+        let stored = unsafe { from.cast::<[u8; LANES]>().read() };
+        simd.xor(simd.widen_unsigned(stored), self.flip)
     }
 }
 
 /// A [`SumScaling`] in registers.
 pub(super) enum Summer<S: Simd> {
-    Rescaled([Rescaler<S>; 3]),
+    Rescaled {
+        first: Rescaler<S>,
+        second: Rescaler<S>,
+        result: Rescaler<S>,
+    },
     Linear(LinearSummer<S>),
 }
 
@@ -92,16 +132,17 @@ pub(super) struct LinearSummer<S: Simd> {
 }
 
 impl<S: Simd> Summer<S> {
-    const FRACTION_BITS: i32 = 20;
-
     #[cfg_attr(optimized, inline(always))]
     pub fn new(simd: S, scaling: SumScaling) -> Self {
         match scaling {
-            SumScaling::Rescaled([first, second, last]) => Self::Rescaled([
-                Rescaler::uniform(simd, first, Self::FRACTION_BITS),
-                Rescaler::uniform(simd, second, Self::FRACTION_BITS),
-                Rescaler::uniform(simd, last, 0),
-            ]),
+            SumScaling::Rescaled {
+                terms: [first, second],
+                result,
+            } => Self::Rescaled {
+                first: Rescaler::uniform(simd, first, SumScaling::FRACTION_BITS),
+                second: Rescaler::uniform(simd, second, SumScaling::FRACTION_BITS),
+                result: Rescaler::uniform(simd, result, 0),
+            },
             SumScaling::Linear {
                 factors,
                 offset,
@@ -114,14 +155,19 @@ impl<S: Simd> Summer<S> {
         }
     }
 
-    /// The sum, short of its zero point and clamp.
+    /// The sum of two centred terms, before its zero point and clamp.
     #[cfg_attr(optimized, inline(always))]
-    pub fn add(&self, simd: S, first: S::Vector, second: S::Vector) -> S::Vector {
+    pub fn add(&self, simd: S, a: S::Vector, b: S::Vector) -> S::Vector {
         match self {
-            Self::Rescaled([a, b, sum]) => {
-                sum.apply(simd, simd.add(a.apply(simd, first), b.apply(simd, second)))
+            Self::Rescaled {
+                first,
+                second,
+                result,
+            } => {
+                let sum = simd.add(first.apply(simd, a), second.apply(simd, b));
+                result.apply(simd, sum)
             }
-            Self::Linear(linear) => linear.add(simd, first, second),
+            Self::Linear(linear) => linear.add(simd, a, b),
         }
     }
 }
@@ -130,11 +176,9 @@ impl<S: Simd> LinearSummer<S> {
     /// The same sum, of a `second` term that still has its zero point.
     #[cfg_attr(optimized, inline(always))]
     pub fn with_unsigned(self, simd: S, second: &Term<S>) -> Self {
+        let excess = simd.multiply(second.zero_point, self.factors[1]);
         Self {
-            offset: simd.sub(
-                self.offset,
-                simd.multiply(second.zero_point, self.factors[1]),
-            ),
+            offset: simd.sub(self.offset, excess),
             ..self
         }
     }
@@ -172,27 +216,57 @@ impl Kernel for (&Add, &mut Memory<'_>) {
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;
         let output = memory.target(layer.output, layer.len);
-        let inputs = layer
-            .inputs
-            .map(|place| memory.source(place, layer.len.next_multiple_of(VECTOR_BYTES)));
-        let terms = [
-            Term::new(simd, &layer.sum, 0),
-            Term::new(simd, &layer.sum, 1),
-        ];
-        let summer = Summer::new(simd, layer.sum.scaling);
+        let readable = layer.len.next_multiple_of(VECTOR_BYTES);
+        let [first, second] = layer.inputs;
+        let addends = Addends {
+            first_input: memory.source(first, readable),
+            second_input: memory.source(second, readable),
+            first: Term::new(simd, layer.sum.first),
+            second: Term::new(simd, layer.sum.second),
+            summer: Summer::new(simd, layer.sum.scaling),
+        };
         for start in (0..layer.len).step_by(VECTOR_BYTES) {
             let mut sums = [simd.splat(0); 4];
-            unrolled!(quarter < 4 => {
-                let at = start + quarter * LANES;
-                // SAFETY: both inputs were checked up to the end of this vector.
-                sums[quarter] = unsafe {
-                    let first = terms[0].load(simd, inputs[0].add(at));
-                    summer.add(simd, first, terms[1].load(simd, inputs[1].add(at)))
-                };
-            });
+            // SAFETY: both inputs were checked up to the end of this vector.
+            unsafe {
+                // Only sums that can stay in registers are worth four copies of the code.
+                if const { matches!(S::REGISTERS, Registers::Unknown) } {
+                    for (quarter, sum) in sums.iter_mut().enumerate() {
+                        *sum = addends.sum(simd, start + quarter * LANES);
+                    }
+                } else {
+                    unrolled!(quarter < 4 => {
+                        sums[quarter] = addends.sum(simd, start + quarter * LANES);
+                    });
+                }
+            }
             let bytes = simd.narrow(sums, layer.sum.output.narrowing());
             // SAFETY: the output was checked up to `len`.
             unsafe { simd.store(output.add(start), bytes, 0..VECTOR_BYTES, layer.len - start) };
+        }
+    }
+}
+
+/// The inputs of an [`Add`], with its arithmetic in registers.
+struct Addends<S: Simd> {
+    first_input: *const u8,
+    second_input: *const u8,
+    first: Term<S>,
+    second: Term<S>,
+    summer: Summer<S>,
+}
+
+impl<S: Simd> Addends<S> {
+    /// # Safety
+    ///
+    /// Both inputs have [`LANES`] readable bytes from `index` on.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn sum(&self, simd: S, index: usize) -> S::Vector {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let first = self.first.load(simd, self.first_input.add(index));
+            let second = self.second.load(simd, self.second_input.add(index));
+            self.summer.add(simd, first, second)
         }
     }
 }

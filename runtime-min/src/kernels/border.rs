@@ -1,4 +1,4 @@
-//! Padding made real, so that no convolution has to branch on it.
+//! Writes the padding around images into memory, so that no convolution has to branch on it.
 
 use super::{Grid, product};
 use crate::memory::Memory;
@@ -30,9 +30,10 @@ impl Kernel for (&Border, &mut Memory<'_>) {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;
-        let ([top, height, _], [left, width, _]) = (layer.rows, layer.columns);
-        let [rows, pitch] = [layer.rows, layer.columns]
-            .map(|parts| parts.into_iter().fold(0, usize::saturating_add));
+        let [top, height, bottom] = layer.rows;
+        let [left, width, right] = layer.columns;
+        let rows = top.saturating_add(height).saturating_add(bottom);
+        let pitch = left.saturating_add(width).saturating_add(right);
         let len = product([layer.images, rows, pitch]);
         let output = memory.target(layer.output, len);
         let input = layer
@@ -49,12 +50,8 @@ impl Kernel for (&Border, &mut Memory<'_>) {
                 unsafe {
                     fill(simd, output.add(done), layer.fill, start - done);
                     if let Some((grid, input)) = input {
-                        copy(
-                            simd,
-                            input.add(grid.offset([image, row, 0])),
-                            output.add(start),
-                            width,
-                        );
+                        let from = input.add(grid.offset([image, row, 0]));
+                        copy(simd, from, output.add(start), width);
                     }
                 }
                 done = start + width;

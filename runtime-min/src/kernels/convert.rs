@@ -1,4 +1,4 @@
-//! Changes of number format that are too hot for an unoptimized loop.
+//! Changes of number format that would be too slow as generated loops in a dev build.
 
 use crate::memory::{Memory, Place};
 use crate::scalar::float;
@@ -53,10 +53,8 @@ impl Kernel for (&Lookup, &mut Memory<'_>) {
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;
         let table = memory.aligned_source::<[u8; 256]>(Place::Constant(layer.table), 1);
-        let (input, output) = (
-            memory.source(layer.input, layer.len),
-            memory.target(layer.output, layer.len),
-        );
+        let input = memory.source(layer.input, layer.len);
+        let output = memory.target(layer.output, layer.len);
         let mut done = 0;
         // SAFETY: all three were just checked.
         unsafe {
@@ -67,9 +65,8 @@ impl Kernel for (&Lookup, &mut Memory<'_>) {
                 done += VECTOR_BYTES;
             }
             for index in done..layer.len {
-                output
-                    .add(index)
-                    .write((*table)[usize::from(input.add(index).read())]);
+                let argument = usize::from(input.add(index).read());
+                output.add(index).write((*table)[argument]);
             }
         }
     }
@@ -84,9 +81,9 @@ pub struct Quantize {
     pub output: usize,
     /// The number of elements.
     pub len: usize,
-    /// Of the output.
+    /// The output's scale.
     pub scale: f32,
-    /// Of the output.
+    /// The output's zero point.
     pub zero_point: i16,
     /// The range of the output's type.
     pub clamp: [i16; 2],
@@ -96,7 +93,9 @@ pub struct Quantize {
 pub fn quantize_f32(layer: &Quantize, memory: &mut Memory<'_>) {
     let (output, operands) = memory.split::<u8>(layer.output, layer.len);
     let input = operands.get::<f32>(layer.input, layer.len);
-    let (scale, zero_point) = (layer.scale, layer.zero_point);
+    let Quantize {
+        scale, zero_point, ..
+    } = *layer;
     let [low, high] = layer.clamp.map(|bound| bound - zero_point);
     dispatch(
         output,

@@ -16,17 +16,19 @@ mod dot;
 mod grid;
 mod plain_pool;
 mod pool;
-mod ranking;
 mod requantize;
 mod softmax;
+mod suppress;
+mod top_k;
 mod wide_layer;
 
 pub use add::SumScaling::{self, Linear, Rescaled};
-pub use add::{Add, ByteSum, add_8bit};
+pub use add::{Add, ByteEncoding, ByteSum, add_8bit};
 pub use border::{Border, border};
 #[cfg(compact_kernels)]
 pub use compact::{
-    Axis, Depthwise, Direct, DirectBytes, DirectFloats, Gathered, Matvec, Scaling, Sliding,
+    Axis, ByteAddend, Depthwise, Direct, DirectBytes, DirectFloats, FloatAddend, Gathered, Matvec,
+    Scaling, SharedBlocks, Sliding, SlidingPool,
 };
 pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu};
 pub use conv::Kind::{self, Dense, PerTap, Triples};
@@ -44,11 +46,10 @@ pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16, max_pool_u
 pub use pool::{
     Pool, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32, max_pool_i8,
 };
-pub use ranking::{
-    Suppress, TopK, suppress, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8,
-};
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
+pub use suppress::{Suppress, suppress};
+pub use top_k::{TopK, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};
 pub use wide_layer::{Wide, wide_i8_i32, wide_i8_i64, wide_i16_i32, wide_i16_i64};
 
 pub use crate::Error;

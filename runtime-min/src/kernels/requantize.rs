@@ -31,12 +31,11 @@ impl ByteRange {
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn centred(self) -> [i32; 2] {
         let zero_point = i32::from(self.zero_point);
-        [
-            i32::from(self.clamp[0]) - zero_point,
-            i32::from(self.clamp[1]) - zero_point,
-        ]
+        let [low, high] = self.clamp;
+        [i32::from(low) - zero_point, i32::from(high) - zero_point]
     }
 
+    /// Adds the zero point to a value, clamps it, and gives the byte to store.
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn byte(self, value: i32) -> u8 {
         let [low, high] = self.centred();
@@ -56,28 +55,30 @@ pub fn fits_vector_rescale(magnitude: u64, multiplier: Multiplier) -> bool {
 /// `(t + 1) >> 1`. And `t` is one high multiply of `4x`, which is why two bits must be spare.
 #[derive(Clone, Copy)]
 pub(super) struct Rescaler<S: Simd> {
-    lift: S::Vector,
+    left_shift: S::Vector,
     mantissa: S::Vector,
     round_positive: S::Vector,
     round_negative: S::Vector,
-    shift: S::Vector,
+    right_shift: S::Vector,
 }
 
 impl<S: Simd> Rescaler<S> {
     #[cfg_attr(optimized, inline(always))]
     pub fn new(simd: S, mantissa: S::Vector, exponent: S::Vector) -> Self {
-        let (one, two) = (simd.splat(1), simd.splat(2));
+        let one = simd.splat(1);
+        let two = simd.splat(2);
         let left = simd.max(exponent, simd.splat(0));
         let right = simd.sub(left, exponent);
-        let shifts = simd.min(right, one);
-        let round_positive = simd.add(simd.shift_left(shifts, right), one);
-        let round_negative = simd.sub(round_positive, simd.add(shifts, shifts));
+        // 1 in the lanes that shift right, and 0 in the others.
+        let shifts_right = simd.min(right, one);
+        let round_positive = simd.add(simd.shift_left(shifts_right, right), one);
+        let round_negative = simd.sub(round_positive, simd.add(shifts_right, shifts_right));
         Self {
-            lift: simd.add(left, two),
+            left_shift: simd.add(left, two),
             mantissa,
             round_positive,
             round_negative,
-            shift: simd.add(right, one),
+            right_shift: simd.add(right, one),
         }
     }
 
@@ -90,23 +91,24 @@ impl<S: Simd> Rescaler<S> {
             simd.splat(multiplier.exponent),
         );
         Self {
-            lift: simd.add(plain.lift, simd.splat(bits)),
+            left_shift: simd.add(plain.left_shift, simd.splat(bits)),
             ..plain
         }
     }
 
     #[cfg_attr(optimized, inline(always))]
     pub fn apply(&self, simd: S, value: S::Vector) -> S::Vector {
-        let product = simd.multiply_high(simd.shift_left(value, self.lift), self.mantissa);
+        let product = simd.multiply_high(simd.shift_left(value, self.left_shift), self.mantissa);
         let rounding = simd.select(value, self.round_negative, self.round_positive);
-        simd.shift_right(simd.add(product, rounding), self.shift)
+        simd.shift_right(simd.add(product, rounding), self.right_shift)
     }
 }
 
 /// A rescale in one multiply-add, which the compiler has proved to give the same bits.
 ///
-/// A sum starts at the bits of `origin`, so that as a float it is `origin` plus the true sum, without a conversion.
-/// Beyond the whole floats it only has to keep its order, since such results are clamped.
+/// The integer accumulator starts at the bit pattern of `origin`. Read as a float, it is then
+/// `origin` plus the true sum, so it needs no conversion. That holds while it stays where floats
+/// are 1 apart. Beyond, it is still monotonic, which is enough since such results are clamped.
 #[derive(Clone, Copy, Debug)]
 pub struct FloatRescale {
     /// At most 1/2.
@@ -116,12 +118,13 @@ pub struct FloatRescale {
 }
 
 impl FloatRescale {
-    /// The floats from here to twice as much are the whole numbers, so adding it rounds.
+    /// 2^23. Floats from here to twice as much are 1 apart, so adding it rounds to an integer.
     pub const WHOLE: f32 = scalar::float::WHOLE;
 
-    /// A channel's lane of each vector of a panel's header.
+    /// A channel's words in a panel's header: the accumulator's start, the slope and the origin.
     pub fn header(self, bias: i32) -> [i32; 3] {
-        let [slope, origin] = [self.slope, self.origin].map(|float| float.to_bits().cast_signed());
+        let slope = self.slope.to_bits().cast_signed();
+        let origin = self.origin.to_bits().cast_signed();
         [bias.wrapping_add(origin), slope, origin]
     }
 }
@@ -131,7 +134,7 @@ impl FloatRescale {
 pub(super) struct FloatRescaler<S: Simd> {
     slope: S::Vector,
     origin: S::Vector,
-    /// The line's height at the origin.
+    /// What the multiply-add gives for a sum of 0.
     zero: S::Vector,
 }
 
@@ -146,7 +149,7 @@ impl<S: Simd> FloatRescaler<S> {
         }
     }
 
-    /// A sum below the origin gives the negative of its mirror image, which the compiler has proved too.
+    /// A negative sum gives minus the result of its magnitude. The compiler's proof covers that.
     #[cfg_attr(optimized, inline(always))]
     pub fn apply(&self, simd: S, sum: S::Vector) -> S::Vector {
         let mirrored = simd.sub(simd.add(self.origin, self.origin), sum);
@@ -156,13 +159,12 @@ impl<S: Simd> FloatRescaler<S> {
         simd.sub(simd.max(above, self.zero), simd.max(below, self.zero))
     }
 
-    /// Cheaper, where negative results are clamped away: they are wrong, but never exceed zero.
+    /// A cheaper form for a layer that clamps negative results away. Those are wrong here, but
+    /// never above zero.
     #[cfg_attr(optimized, inline(always))]
     pub fn apply_rectified(&self, simd: S, sum: S::Vector) -> S::Vector {
-        simd.sub(
-            simd.fused_multiply_add(simd.splat_float(FloatRescale::WHOLE), sum, self.slope),
-            self.zero,
-        )
+        let whole = simd.splat_float(FloatRescale::WHOLE);
+        simd.sub(simd.fused_multiply_add(whole, sum, self.slope), self.zero)
     }
 }
 

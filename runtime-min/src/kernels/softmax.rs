@@ -17,7 +17,7 @@ pub struct Softmax<E> {
     pub rows: usize,
     /// The length of each.
     pub depth: usize,
-    /// How to exponentiate a logit's distance from the greatest: its factor, or a [`Table`].
+    /// How to exponentiate a logit's distance from the greatest: the factor `beta`, or a [`Table`].
     pub exponential: E,
 }
 
@@ -27,16 +27,12 @@ pub struct Table(pub Place);
 
 /// Runs a [`Softmax`] over floats.
 pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
-    /// A smaller exponent counts for nothing, and would lead to slow denormals. Masks in attention have those.
-    const LEAST: f32 = -60.0;
-    /// Elements that stay in the nearest cache.
-    const BLOCK: usize = 2048;
+    /// As many elements as stay in the L1 cache.
+    const BLOCK_LEN: usize = 2048;
 
-    let (len, depth, factor) = (
-        product([layer.rows, layer.depth]),
-        layer.depth,
-        layer.exponential,
-    );
+    let depth = layer.depth;
+    let beta = layer.exponential;
+    let len = product([layer.rows, depth]);
     let (output, operands) = memory.split::<f32>(layer.output, len);
     let input = operands.get::<f32>(layer.input, len);
     let is_long = is_long_sum(depth, 1, false);
@@ -44,52 +40,72 @@ pub fn softmax_f32(layer: &Softmax<f32>, memory: &mut Memory<'_>) {
         output,
         #[cfg_attr(optimized, inline(always))]
         move |output| {
-            // Each pass takes a block of rows, so that one row's chain of latencies overlaps the next one's.
-            let block = depth * (BLOCK / depth).max(1);
-            for (shares, logits) in output.chunks_mut(block).zip(input.chunks(block)) {
-                for (exponents, logits) in shares
+            // Each pass takes a block of rows, so that the CPU can overlap their dependency chains.
+            let block_len = depth * (BLOCK_LEN / depth).max(1);
+            for (block, logits) in output.chunks_mut(block_len).zip(input.chunks(block_len)) {
+                for (row, logits) in block
                     .chunks_exact_mut(depth)
                     .zip(logits.chunks_exact(depth))
                 {
-                    let greatest = fold(logits, f32::MIN, |greatest, logit| {
-                        float::max(logit, greatest)
-                    });
-                    exponents
-                        .iter_mut()
-                        .zip(logits)
-                        .for_each(|(it, logit)| *it = (logit - greatest) * factor);
+                    write_exponents(row, logits, beta);
                 }
-                for share in &mut *shares {
-                    *share = if *share < LEAST {
-                        0.0
-                    } else {
-                        float::exp(share.clamp(LEAST, 0.0))
-                    };
-                }
-                for shares in shares.chunks_exact_mut(depth) {
-                    let sum = if is_long {
-                        row_sum(shares)
-                    } else {
-                        fold(shares, 0.0, |sum, share| sum + share)
-                    };
-                    let scale = 1.0 / sum;
-                    shares.iter_mut().for_each(|share| *share *= scale);
+                exponentiate(block);
+                for row in block.chunks_exact_mut(depth) {
+                    normalize(row, is_long);
                 }
             }
         },
     );
 }
 
-/// In the order that suits vectors.
+/// Writes each logit's distance from the greatest, times `beta`.
+#[cfg_attr(optimized, inline(always))]
+fn write_exponents(exponents: &mut [f32], logits: &[f32], beta: f32) {
+    let greatest = fold(logits, f32::MIN, |so_far, logit| float::max(logit, so_far));
+    for (exponent, logit) in exponents.iter_mut().zip(logits) {
+        *exponent = (logit - greatest) * beta;
+    }
+}
+
+#[cfg_attr(optimized, inline(always))]
+fn exponentiate(values: &mut [f32]) {
+    /// Smaller exponents, as from attention masks, are negligible and would lead to slow denormals.
+    const MIN_EXPONENT: f32 = -60.0;
+
+    for value in values {
+        *value = if *value < MIN_EXPONENT {
+            0.0
+        } else {
+            float::exp(value.clamp(MIN_EXPONENT, 0.0))
+        };
+    }
+}
+
+/// Divides a row by its sum.
+#[cfg_attr(optimized, inline(always))]
+fn normalize(row: &mut [f32], is_long: bool) {
+    let sum = if is_long {
+        row_sum(row)
+    } else {
+        fold(row, 0.0, |sum, value| sum + value)
+    };
+    let scale = 1.0 / sum;
+    for value in row {
+        *value *= scale;
+    }
+}
+
+/// Folds in eight independent lanes, so that it vectorizes.
 #[cfg_attr(optimized, inline(always))]
 fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let ((vectors, rest), mut lanes) = (values.as_chunks::<8>(), [start; 8]);
+    let (vectors, rest) = values.as_chunks::<8>();
+    let mut lanes = [start; 8];
     for vector in vectors {
         unrolled!(lane < 8 => lanes[lane] = combine(lanes[lane], vector[lane]));
     }
     unrolled!(lane < 4 => lanes[lane] = combine(lanes[lane], lanes[lane + 4]));
-    let whole = combine(combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3]));
-    rest.iter().copied().fold(whole, combine)
+    let all_lanes = combine(combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3]));
+    rest.iter().copied().fold(all_lanes, combine)
 }
 
 /// Runs a [`Softmax`] in TFLite's fixed point. The output has scale 1/256 and zero point -128.
@@ -102,7 +118,7 @@ pub fn softmax_i8(layer: &Softmax<Table>, memory: &mut Memory<'_>) {
     let input = operands.get::<i8>(layer.input, len);
     let table = operands.array::<i32, 256>(layer.exponential.0);
     require(layer.depth > 0);
-    for (shares, logits) in output
+    for (probabilities, logits) in output
         .chunks_exact_mut(layer.depth)
         .zip(input.chunks_exact(layer.depth))
     {
@@ -115,15 +131,17 @@ pub fn softmax_i8(layer: &Softmax<Table>, memory: &mut Memory<'_>) {
         let headroom = sum.leading_zeros();
         let scale = reciprocal_of_one_plus((sum << headroom) & i32::MAX);
         let shift = INTEGER_BITS + 31 - 8 - headroom;
-        for (share, logit) in shares.iter_mut().zip(logits) {
+        for (probability, logit) in probabilities.iter_mut().zip(logits) {
             let steps = shift_rounding(multiply_fractions(scale, exponential(logit)), shift);
-            *share = (steps.clamp(0, 255) - 128) as i8;
+            *probability = (steps.clamp(0, 255) - 128) as i8;
         }
     }
 }
 
-/// `1 / (1 + x)` for `x` in [0, 1), both with 31 fraction bits: three Newton steps with 29, from
-/// the classic estimate `48/17 - 32/17 d` for the half denominator `d`.
+/// `1 / (1 + x)` for `x` in [0, 1), both with 31 fraction bits.
+///
+/// It takes three Newton steps with 29 fraction bits. They start from the usual estimate
+/// `48/17 - 32/17 d`, where `d` is half of the denominator.
 fn reciprocal_of_one_plus(x: i32) -> i32 {
     let half_denominator = (x >> 1) + (1 << 30);
     let mut estimate = 1_515_870_810 + multiply_fractions(half_denominator, -1_010_580_540);

@@ -43,12 +43,14 @@ impl Kernel for Border {
     }
 }
 
-/// The descriptor that fills only the margins of `images` at an offset. A value that is no border has none.
+/// The descriptor that fills only the margins of `images`, which are at the offset `output`. They
+/// are empty unless `images` is the result of a border.
 pub fn margins(graph: &Graph, images: Value, output: usize) -> kernels::Border {
-    let ([[top, bottom], [left, right]], zero) = match graph.node(images.node).op {
+    let (padding, zero) = match graph.node(images.node).op {
         Op::Border { padding, zero } => (padding, zero),
         _ => (Padding::default(), 0),
     };
+    let [[top, bottom], [left, right]] = padding;
     let ty = graph.ty(images);
     let [_, _, pixel_bytes] = dense_steps(ty);
     kernels::Border {

@@ -9,9 +9,9 @@ use quote::quote;
 
 use super::linear_sum;
 use super::map::{flat_byte_map, flat_map_needs};
-use crate::descriptor::{Call, Descriptor, descriptor, tuple_variant};
+use crate::descriptor::{Call, Descriptor, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
-use crate::kernels::numbers::{byte_range, residual_sum, runtime_multiplier};
+use crate::kernels::numbers::{byte_encoding, byte_range, residual_sum, runtime_multiplier};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -23,17 +23,14 @@ struct Sum {
     call: fn(Add) -> Call,
 }
 
-/// Each family has a kernel of its own for the same descriptor, which `call` names.
+/// The vector and the compact kernel take the same descriptor. `call` makes a call of one of them.
 pub fn select<'a>(site: &Site<'a, '_>, call: fn(Add) -> Call) -> Selected<'a> {
     let expr = flat_byte_map(site)?;
     let terms: [Value; 2] = site.operands[..].try_into().ok()?;
     let elements = terms.map(|term| site.graph.ty(term).element);
     let result = site.result.element;
-    let sum = byte_sum(
-        Addition::recognize(expr, elements, result)?,
-        elements,
-        result,
-    )?;
+    let addition = Addition::recognize(expr, elements, result)?;
+    let sum = byte_sum(addition, elements, result)?;
     Some(Box::new(Sum {
         node: site.node,
         terms,
@@ -60,26 +57,28 @@ impl Kernel for Sum {
 
 /// How an 8-bit layer adds its residual, if it has one.
 pub fn residual(layer: &LinearLayer<'_>) -> Option<ByteSum> {
+    let addition = residual_sum(layer.epilogue)?;
     let result = layer.element(layer.result());
-    byte_sum(
-        residual_sum(layer.epilogue)?,
-        [result, layer.element(layer.residual?)],
-        result,
-    )
+    let residual = layer.element(layer.residual?);
+    byte_sum(addition, [result, residual], result)
 }
 
 /// `None` for a sum of floats.
 fn byte_sum(addition: Addition, terms: [ElementType; 2], result: ElementType) -> Option<ByteSum> {
     let scaled = addition.scaled?;
-    let [first, second, last] = scaled.zero_points;
-    let linear = linear_sum::find(&scaled, terms, addition.clamp.then(result.range().into()));
+    let [first_element, second_element] = terms;
+    let [first_zero, second_zero, result_zero] = scaled.zero_points;
+    let [first_multiplier, second_multiplier, result_multiplier] = scaled.multipliers;
+    let rescaled = SumScaling::Rescaled {
+        terms: [first_multiplier, second_multiplier].map(runtime_multiplier),
+        result: runtime_multiplier(result_multiplier),
+    };
+    let clamp = addition.clamp.then(result.range().into());
     Some(ByteSum {
-        zero_points: [first, second],
-        unsigned: terms.map(|element| element == ElementType::U8),
-        scaling: linear.unwrap_or(SumScaling::Rescaled(
-            scaled.multipliers.map(runtime_multiplier),
-        )),
-        output: byte_range(result, last, addition.clamp),
+        first: byte_encoding(first_element, first_zero),
+        second: byte_encoding(second_element, second_zero),
+        scaling: linear_sum::find(&scaled, terms, clamp).unwrap_or(rescaled),
+        output: byte_range(result, result_zero, addition.clamp),
     })
 }
 
@@ -90,8 +89,8 @@ descriptor!(Add {
     sum
 });
 descriptor!(ByteSum {
-    zero_points,
-    unsigned,
+    first,
+    second,
     scaling,
     output
 });
@@ -99,13 +98,19 @@ descriptor!(ByteSum {
 impl Descriptor for SumScaling {
     fn tokens(&self) -> TokenStream {
         match self {
-            Self::Rescaled(multipliers) => tuple_variant(quote!(Rescaled), multipliers),
+            Self::Rescaled { terms, result } => {
+                let terms = terms.tokens();
+                let result = result.tokens();
+                quote!(Rescaled { terms: #terms, result: #result })
+            }
             Self::Linear {
                 factors,
                 offset,
                 shift,
             } => {
-                let [factors, offset, shift] = [factors.tokens(), offset.tokens(), shift.tokens()];
+                let factors = factors.tokens();
+                let offset = offset.tokens();
+                let shift = shift.tokens();
                 quote!(Linear { factors: #factors, offset: #offset, shift: #shift })
             }
         }

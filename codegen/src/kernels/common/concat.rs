@@ -30,7 +30,7 @@ impl Kernel for Concat {
         let result = graph.ty(self.node.into());
         let [rows, ..] = result.around(self.axis);
         let mut copies = Vec::new();
-        // Of the part within each row of the result.
+        // The offset of the next part within each row of the result.
         let mut start = 0;
         for part in graph.operands(self.node) {
             let [own_rows, ..] = graph.ty(part).around(self.axis);
@@ -43,7 +43,8 @@ impl Kernel for Concat {
                     output: packer.offset(self.node) + start,
                     rows,
                     len,
-                    pitches: [input_pitch, result.bytes() / rows],
+                    input_pitch,
+                    output_pitch: result.bytes() / rows,
                 })));
             }
             start += len;

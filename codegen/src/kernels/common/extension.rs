@@ -33,17 +33,11 @@ impl Kernel for Extension {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let graph = packer.graph;
+        let operands = packer.graph.operands(self.node).into_iter();
+        let results = packer.graph.results(self.node);
         Ok(Action::Extension(ExtensionCall {
-            operands: graph
-                .operands(self.node)
-                .into_iter()
-                .map(|operand| packer.place(operand))
-                .collect(),
-            results: graph
-                .results(self.node)
-                .map(|result| packer.offset(result))
-                .collect(),
+            operands: operands.map(|operand| packer.place(operand)).collect(),
+            results: results.map(|result| packer.offset(result)).collect(),
             scratch: self.scratch.map(|(element, _)| (element, packer.scratch())),
         }))
     }

@@ -1,109 +1,152 @@
 //! Looks for one linear function that equals a quantized addition, with its five roundings, on all
 //! 65,536 pairs of terms. It takes a quarter of the instructions, and most additions have one.
+//!
+//! The function is `(a * factors[0] + b * factors[1] + offset) >> shift`. The search tries the
+//! factors around the *nearest* ones, which are the true slopes rounded, and solves for an offset.
 
 use nnbake_compiler::formulas::ScaledSum;
 use nnbake_compiler::ir::{Bounds, ElementType, Multiplier};
 use nnbake_runtime::kernels::SumScaling;
 use nnbake_runtime::scalar::rescale;
 
-/// How far each factor may stray from the nearest to the true one.
-const REACH: i64 = 4;
+/// How far each factor may be from the nearest one.
+const MAX_FACTOR_ERROR: i64 = 4;
+
+/// How far the offset may be from one half.
+const MAX_OFFSET_ERROR: i64 = 1024;
+
+/// How far any function that is tried can be from the nearest one, before the shift.
+const MAX_VALUE_ERROR: i64 = 2 * 255 * MAX_FACTOR_ERROR + MAX_OFFSET_ERROR;
+
+/// Fewer fraction bits are not worth a search.
+const MIN_SHIFT: u32 = 18;
 
 /// `clamp` is the range of the result.
 pub(super) fn find(sum: &ScaledSum, terms: [ElementType; 2], clamp: Bounds) -> Option<SumScaling> {
-    let real = |m: Multiplier| f64::from(m.mantissa) * 2_f64.powi(m.exponent - 31);
-    let slopes = [0, 1]
-        .map(|term| real(sum.multipliers[term]) * real(sum.multipliers[2]) * f64::from(1 << 20));
-    // As many fraction bits as leave the largest sum, with the strays and the offset, inside an i32.
-    let largest = (256.0 * (slopes[0] + slopes[1])) as i64 + 2;
-    let shift = 30_u32
-        .checked_sub(largest.ilog2())
-        .filter(|&shift| shift >= 18)?;
+    let [first, second, result] = sum.multipliers.map(real_value);
+    let slopes =
+        [first, second].map(|term| term * result * f64::from(1 << SumScaling::FRACTION_BITS));
+    // As many fraction bits as leave the largest sum, with its errors and offset, inside an `i32`.
+    let largest_sum = (256.0 * (slopes[0] + slopes[1])) as i64 + 2;
+    let shift = 30_u32.saturating_sub(largest_sum.ilog2());
+    if shift < MIN_SHIFT {
+        return None;
+    }
     let nearest = slopes.map(|slope| (slope * f64::from(1 << shift)).round() as i64);
 
     let constraints = Constraints::new(sum, terms, clamp, nearest, shift);
-    let strays =
-        (-REACH..=REACH).flat_map(|first| (-REACH..=REACH).map(move |second| [first, second]));
-    strays
-        .map(|strays| [nearest[0] + strays[0], nearest[1] + strays[1]])
-        .find_map(|factors| {
-            let offset = constraints.offset(factors)? as i32;
-            Some(SumScaling::Linear {
-                factors: factors.map(|factor| factor as i32),
-                offset,
-                shift: shift as i32,
-            })
-        })
+    let around = |factor: i64| factor - MAX_FACTOR_ERROR..=factor + MAX_FACTOR_ERROR;
+    for first in around(nearest[0]) {
+        for second in around(nearest[1]) {
+            if let Some(offset) = constraints.offset([first, second]) {
+                return Some(SumScaling::Linear {
+                    factors: [first as i32, second as i32],
+                    offset: offset as i32,
+                    shift: shift as i32,
+                });
+            }
+        }
+    }
+    None
 }
 
-/// What the unshifted value must be at the pairs that lie so near a step that a candidate could miss.
+fn real_value(multiplier: Multiplier) -> f64 {
+    f64::from(multiplier.mantissa) * 2_f64.powi(multiplier.exponent - 31)
+}
+
+fn apply(multiplier: Multiplier, value: i32) -> i32 {
+    rescale(value, multiplier.mantissa, multiplier.exponent)
+}
+
+/// One possible value of a term.
+struct TermValue {
+    /// Less its zero point.
+    centred: i64,
+    /// As TFLite's formula adds it.
+    rescaled: i32,
+}
+
+fn term_values(element: ElementType, zero_point: i32, multiplier: Multiplier) -> Vec<TermValue> {
+    let value = |stored: i32| {
+        let centred = stored - zero_point;
+        TermValue {
+            centred: centred.into(),
+            rescaled: apply(multiplier, centred << SumScaling::FRACTION_BITS),
+        }
+    };
+    element.range().map(value).collect()
+}
+
+/// A bound on the function's value before the shift, at one pair of centred terms.
+struct Constraint {
+    terms: [i64; 2],
+    bound: i64,
+}
+
+impl Constraint {
+    /// The offset with which these factors give exactly the bound.
+    fn offset_at_bound(&self, factors: [i64; 2]) -> i64 {
+        self.bound - self.terms[0] * factors[0] - self.terms[1] * factors[1]
+    }
+}
+
+/// The constraints of the pairs that lie within [`MAX_VALUE_ERROR`] of a rounding boundary. Every
+/// function that is tried is right at the other pairs.
 struct Constraints {
-    /// The terms, and the least value there.
-    at_least: Vec<([i64; 2], i64)>,
-    /// The terms, and the greatest value there.
-    at_most: Vec<([i64; 2], i64)>,
+    lower: Vec<Constraint>,
+    upper: Vec<Constraint>,
+    /// The offset that rounds to nearest.
     half: i64,
 }
 
 impl Constraints {
-    /// No candidate's offset is further than this from one half.
-    const OFFSET_REACH: i64 = 1024;
-    /// So no candidate's value is further than this from that of the nearest factors.
-    const MARGIN: i64 = 2 * 255 * REACH + Self::OFFSET_REACH;
-
     fn new(
         sum: &ScaledSum,
-        terms: [ElementType; 2],
+        [first_element, second_element]: [ElementType; 2],
         clamp: Bounds,
-        nearest: [i64; 2],
+        [first_factor, second_factor]: [i64; 2],
         shift: u32,
     ) -> Self {
-        let apply = |value, m: Multiplier| rescale(value, m.mantissa, m.exponent);
-        let [firsts, seconds] = [0, 1].map(|term| {
-            let centred = terms[term]
-                .range()
-                .map(|stored| stored - sum.zero_points[term]);
-            centred
-                .map(|value| (i64::from(value), apply(value << 20, sum.multipliers[term])))
-                .collect::<Vec<_>>()
-        });
-        let [low, high] =
-            [clamp.low, clamp.high].map(|bound| bound as i64 - i64::from(sum.zero_points[2]));
-        let mut constraints = Self {
-            at_least: Vec::new(),
-            at_most: Vec::new(),
-            half: 1 << (shift - 1),
-        };
-        for &(a, scaled_a) in &firsts {
-            for &(b, scaled_b) in &seconds {
-                let result =
-                    i64::from(apply(scaled_a + scaled_b, sum.multipliers[2])).clamp(low, high);
-                let (least, most) = (result << shift, ((result + 1) << shift) - 1);
-                let value = a * nearest[0] + b * nearest[1] + constraints.half;
-                if result > low && value - Self::MARGIN < least {
-                    constraints.at_least.push(([a, b], least));
+        let [first_zero, second_zero, result_zero] = sum.zero_points;
+        let [first_multiplier, second_multiplier, result_multiplier] = sum.multipliers;
+        let firsts = term_values(first_element, first_zero, first_multiplier);
+        let seconds = term_values(second_element, second_zero, second_multiplier);
+        let low = clamp.low as i64 - i64::from(result_zero);
+        let high = clamp.high as i64 - i64::from(result_zero);
+        let half = 1 << (shift - 1);
+
+        let mut lower = Vec::new();
+        let mut upper = Vec::new();
+        for a in &firsts {
+            for b in &seconds {
+                let exact = apply(result_multiplier, a.rescaled + b.rescaled);
+                let exact = i64::from(exact).clamp(low, high);
+                // The values that the shift turns into the exact result.
+                let min = exact << shift;
+                let max = ((exact + 1) << shift) - 1;
+                let value = a.centred * first_factor + b.centred * second_factor + half;
+                let terms = [a.centred, b.centred];
+                if exact > low && value - MAX_VALUE_ERROR < min {
+                    lower.push(Constraint { terms, bound: min });
                 }
-                if result < high && value + Self::MARGIN > most {
-                    constraints.at_most.push(([a, b], most));
+                if exact < high && value + MAX_VALUE_ERROR > max {
+                    upper.push(Constraint { terms, bound: max });
                 }
             }
         }
-        constraints
+        Self { lower, upper, half }
     }
 
     /// An offset that meets every constraint with these factors.
     fn offset(&self, factors: [i64; 2]) -> Option<i64> {
-        let needed = |&([a, b], bound): &([i64; 2], i64)| bound - a * factors[0] - b * factors[1];
-        let least = self
-            .at_least
-            .iter()
-            .map(needed)
-            .fold(self.half - Self::OFFSET_REACH, i64::max);
-        let most = self
-            .at_most
-            .iter()
-            .map(needed)
-            .fold(self.half + Self::OFFSET_REACH, i64::min);
-        (least <= most).then_some(least)
+        let mut min = self.half - MAX_OFFSET_ERROR;
+        for constraint in &self.lower {
+            min = min.max(constraint.offset_at_bound(factors));
+        }
+        let mut max = self.half + MAX_OFFSET_ERROR;
+        for constraint in &self.upper {
+            max = max.min(constraint.offset_at_bound(factors));
+        }
+        (min <= max).then_some(min)
     }
 }

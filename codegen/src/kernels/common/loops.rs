@@ -12,7 +12,7 @@ use crate::program::{self, Action};
 
 struct Loops {
     node: NodeId,
-    /// For a dense result.
+    /// The loops for a dense result. One inside a border gets others.
     nest: LoopNest,
     is_compute_bound: bool,
     needs: Needs,
@@ -23,7 +23,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let mut needs = Needs::default();
     if matches!(site.op, Op::Map(_)) {
         needs = map_needs(site, &nest);
-        // For the smallest arena, a map had better lie over its operand.
+        // A result inside a border cannot overwrite its operand, which costs memory.
         needs.writes_inside_border =
             has_long_rows(site.result) && !site.target.wants_smallest_arena();
     }
@@ -59,18 +59,15 @@ impl Kernel for Loops {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let pitches = packer
-            .pitches(self.node.into())
-            .map(|pitches| [pitches.image, pitches.row]);
-        let inside_border =
-            pitches.and_then(|_| LoopNest::with_pitches(packer.graph, self.node, pitches));
+        let inside_border = packer.pitches(self.node.into()).and_then(|pitches| {
+            let pitches = [pitches.image, pitches.row];
+            LoopNest::with_pitches(packer.graph, self.node, Some(pitches))
+        });
         let nest = inside_border.unwrap_or_else(|| self.nest.clone());
+        let accesses = nest.operands.iter();
+        let operands = accesses.map(|access| packer.place(access.value)).collect();
         Ok(Action::Loops(program::Loops {
-            operands: nest
-                .operands
-                .iter()
-                .map(|access| packer.place(access.value))
-                .collect(),
+            operands,
             nest,
             output: packer.offset(self.node),
             is_compute_bound: self.is_compute_bound,

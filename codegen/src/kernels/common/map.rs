@@ -13,30 +13,34 @@ pub fn flat_byte_map<'a>(site: &Site<'a, '_>) -> Option<&'a Expr> {
         site.graph.ty(operand).count() == site.result.count()
             && expr.picked_axis(position).is_none()
     };
-    (site.result.element.is_byte() && site.operands.iter().enumerate().all(is_flat)).then_some(expr)
+    let are_flat = site.operands.iter().enumerate().all(is_flat);
+    (site.result.element.is_byte() && are_flat).then_some(expr)
 }
 
-/// Of any kernel that goes through a map's elements in order.
+/// The needs of any kernel that goes through a map's elements in order.
 pub fn map_needs(site: &Site<'_, '_>, nest: &LoopNest) -> Needs {
     let overlap = |access: &Access| {
-        let is_alike = site.graph.ty(access.value).element == site.result.element;
-        if is_alike && nest.is_flat(access) && access.offset == 0 {
+        let has_same_element = site.graph.ty(access.value).element == site.result.element;
+        if has_same_element && nest.is_flat(access) && access.offset == 0 {
             Overlap::InPlace
         } else {
             Overlap::None
         }
     };
+    // The caller's slices are aligned only for bytes.
+    let reads_borrowed = match site.operands[..] {
+        [only] => site.graph.ty(only).element.is_byte(),
+        _ => false,
+    };
     Needs {
         overlaps: nest.operands.iter().map(overlap).collect(),
-        reads_borrowed: matches!(site.operands[..], [only] if site.graph.ty(only).element.is_byte()),
+        reads_borrowed,
         ..Needs::default()
     }
 }
 
 /// The same for a kernel that has no nest of its own.
 pub fn flat_map_needs(site: &Site<'_, '_>) -> Needs {
-    map_needs(
-        site,
-        &LoopNest::of(site.graph, site.node).expect("a map is a loop nest"),
-    )
+    let nest = LoopNest::of(site.graph, site.node).expect("a map is a loop nest");
+    map_needs(site, &nest)
 }

@@ -1,4 +1,4 @@
-//! A view that is one run of its operand, and so stays where it is.
+//! A view of contiguous bytes of its operand, which needs no copy.
 
 use nnbake_compiler::Result;
 
@@ -12,7 +12,7 @@ struct Slice(Enclosure);
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let offset = site.graph.slice_offset(site.node)?;
     let source = site.graph.origin(site.operands[0]);
-    // A result is in the arena, and a constant is not.
+    // A result has to be in the arena, so it cannot lie inside a constant.
     if site.graph.constant(source).is_some() {
         return None;
     }

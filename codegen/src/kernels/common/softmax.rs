@@ -1,7 +1,7 @@
 //! Softmax of floats, or in fixed point.
 
 use nnbake_compiler::Result;
-use nnbake_compiler::ir::{self, NodeId, Op};
+use nnbake_compiler::ir::{self, NodeId, Op, Value};
 use nnbake_runtime::kernels::{self, Table};
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -13,28 +13,39 @@ use crate::program::Action;
 
 struct Softmax {
     node: NodeId,
-    kind: ir::Softmax,
+    logits: Value,
+    exponential: Exponential,
+}
+
+enum Exponential {
+    Float { beta: f32 },
+    Table(Value),
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let Op::Softmax(kind) = *site.op else {
         return None;
     };
+    let exponential = match (kind, &site.operands[..]) {
+        (ir::Softmax::Float { beta }, _) => Exponential::Float { beta },
+        (ir::Softmax::FixedPoint, &[_, table]) => Exponential::Table(table),
+        _ => return None,
+    };
     Some(Box::new(Softmax {
         node: site.node,
-        kind,
+        logits: site.operands[0],
+        exponential,
     }))
 }
 
 impl Kernel for Softmax {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let operands = packer.graph.operands(self.node);
         let result = packer.graph.ty(self.node.into());
         let [rows, depth, _] = result.around(result.shape.len() - 1);
-        let input = packer.place(operands[0]);
+        let input = packer.place(self.logits);
         let output = packer.offset(self.node);
-        Ok(Action::Kernel(match self.kind {
-            ir::Softmax::Float { beta } => {
+        Ok(Action::Kernel(match self.exponential {
+            Exponential::Float { beta } => {
                 call!(softmax_f32(kernels::Softmax {
                     input,
                     output,
@@ -43,8 +54,8 @@ impl Kernel for Softmax {
                     exponential: beta
                 }))
             }
-            ir::Softmax::FixedPoint => {
-                let exponential = Table(packer.place(operands[1]));
+            Exponential::Table(table) => {
+                let exponential = Table(packer.place(table));
                 call!(softmax_i8(kernels::Softmax {
                     input,
                     output,

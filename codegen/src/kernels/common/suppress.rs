@@ -17,7 +17,10 @@ struct Suppress {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let (&Op::Suppress { overlap }, &[boxes, candidates]) = (site.op, &site.operands[..]) else {
+    let Op::Suppress { overlap } = *site.op else {
+        return None;
+    };
+    let [boxes, candidates] = site.operands[..] else {
         return None;
     };
     Some(Box::new(Suppress {
@@ -31,25 +34,29 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 impl Kernel for Suppress {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let graph = packer.graph;
+        let [box_count, _] = graph.ty(self.boxes).dimensions()?;
+        let [_, max_kept] = graph.ty(self.node.into()).dimensions()?;
         let [rows, len] = graph.ty(self.candidates).dimensions()?;
         Ok(Action::Kernel(call!(suppress(kernels::Suppress {
-            boxes: (packer.place(self.boxes), graph.ty(self.boxes).shape[0]),
+            boxes: packer.place(self.boxes),
+            box_count,
             candidates: packer.place(self.candidates),
             output: packer.offset(self.node),
             rows,
             len,
-            most: graph.ty(self.node.into()).shape[1],
-            overlap: self.overlap,
+            max_kept,
+            max_overlap: self.overlap,
         }))))
     }
 }
 
 descriptor!(Suppress {
     boxes,
+    box_count,
     candidates,
     output,
     rows,
     len,
-    most,
-    overlap
+    max_kept,
+    max_overlap
 });

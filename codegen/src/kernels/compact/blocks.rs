@@ -1,108 +1,124 @@
-//! What the tuned kernels share. They take `i8` layers, with the weights in *blocks* of a few output channels.
+//! The weights of the tuned kernels: *blocks* of a few output channels, each with their `i32`
+//! biases and then their weights.
 
-use nnbake_compiler::ir::{ElementType, LinearLayer};
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::Data;
 
-use super::sliding::Sliding;
-use crate::descriptor::Call;
-use crate::kernels::kernel::Site;
-use crate::target::Kernels;
+use crate::descriptor::descriptor;
+use crate::weights::{Packing, WeightPool};
 
-/// A slower kernel is better than more scratch space or padding of weights than this.
+/// A slower kernel is better than more scratch space, padding or copies of weights than this.
 pub const MAX_WASTED_BYTES: usize = 2048;
 
-pub struct TunedLayer<'a> {
-    pub layer: LinearLayer<'a>,
-    pub sliding: Sliding,
-    pub weights: &'a [u8],
-    pub biases: &'a [i32],
-    pub input_zero: i8,
-    has_dsp: bool,
+/// Where each weight goes in a block.
+#[derive(Clone, Copy, PartialEq)]
+pub struct BlockLayout {
+    /// The output channels of a block.
+    pub channels: usize,
+    /// The weights of each.
+    pub depth: usize,
+    pub order: WeightOrder,
 }
 
-impl<'a> TunedLayer<'a> {
-    /// `None` unless all is `i8`, and the weights are one constant matrix with no zero point.
-    pub fn of(site: &Site<'a, '_>) -> Option<Self> {
-        let layer = site.layer.filter(|layer| !layer.is_batched())?;
-        let requantization = layer
-            .epilogue
-            .requantization
-            .as_ref()
-            .filter(|it| it.weight_zero == 0)?;
-        let (weights, biases) = layer.parameters()?;
-        let is_i8 = [layer.input, layer.weights, layer.result()]
-            .iter()
-            .all(|&it| layer.element(it) == ElementType::I8);
-        is_i8.then(|| Self {
-            layer,
-            sliding: Sliding::of_layer(&layer),
-            weights: weights.bytes(),
-            biases: biases.elements(),
-            input_zero: requantization.input_zero as i8,
-            has_dsp: site.target.kernels == Kernels::Compact { has_dsp: true },
+#[derive(Clone, Copy, PartialEq)]
+pub enum WeightOrder {
+    /// For each tap, the weights of all channels.
+    ByTap,
+    /// Each word has the two even or the two odd weights of a *quad* of inputs, for a pair of
+    /// channels. Every `run` weights are padded to whole quads.
+    Paired { run: usize },
+}
+
+impl BlockLayout {
+    fn block_bytes(&self) -> usize {
+        let padded_depth = match self.order {
+            WeightOrder::ByTap => self.depth,
+            WeightOrder::Paired { run } => self.depth / run * run.next_multiple_of(4),
+        };
+        self.channels * (size_of::<i32>() + padded_depth)
+    }
+
+    /// The offset in a block of weight `index` of one of its channels.
+    fn offset(&self, channel: usize, index: usize) -> usize {
+        let bias_bytes = self.channels * size_of::<i32>();
+        let WeightOrder::Paired { run } = self.order else {
+            return bias_bytes + index * self.channels + channel;
+        };
+        let padded_index = index / run * run.next_multiple_of(4) + index % run;
+        let quad = padded_index / 4;
+        let input = padded_index % 4;
+        let channel_pairs = self.channels / 2;
+        let word = (2 * quad + input % 2) * channel_pairs + channel / 2;
+        bias_bytes + 4 * word + input / 2 * 2 + channel % 2
+    }
+}
+
+/// A layer's blocks, as the packing of its weights.
+#[derive(PartialEq)]
+pub struct Blocks {
+    pub layout: BlockLayout,
+    pub biases: Vec<i32>,
+}
+
+/// The offsets among the constants of what a layer reads.
+pub struct StoredBlocks {
+    pub blocks: usize,
+    /// Present if the blocks hold another layer's biases. See `SharedBlocks` in the runtime.
+    pub corrections: Option<usize>,
+}
+
+impl Blocks {
+    /// Stores the blocks, or reuses those of an earlier layer with the same weights.
+    ///
+    /// Correcting another layer's biases takes time and a further kernel, so small weights get a
+    /// copy for each set of biases, up to [`MAX_WASTED_BYTES`].
+    pub fn store(self, weights: &Data, pool: &mut WeightPool) -> Result<StoredBlocks> {
+        let copies: Vec<_> = pool
+            .packings::<Self>(weights)
+            .filter(|(copy, _)| copy.layout == self.layout)
+            .collect();
+        let is_stored = copies.iter().any(|(copy, _)| copy.biases == self.biases);
+        if is_stored || copies.len() * self.packed_bytes() <= MAX_WASTED_BYTES {
+            return Ok(StoredBlocks {
+                blocks: pool.store_packed(weights, self)?,
+                corrections: None,
+            });
+        }
+        let (first, blocks) = copies[0];
+        let biases = self.biases.iter().zip(&first.biases);
+        let corrections: Vec<i32> = biases.map(|(own, &held)| own.wrapping_sub(held)).collect();
+        Ok(StoredBlocks {
+            blocks,
+            corrections: Some(pool.store(bytemuck::cast_slice(&corrections))),
         })
     }
+}
 
-    /// Whether it has so few rows that gathering them, which takes the room of six, would not pay.
-    pub fn has_few_rows(&self) -> bool {
-        let rows = self.layer.pixels();
-        self.sliding.is_rows()
-            && (rows < 3 || (rows < 6 && self.layer.depth() > MAX_WASTED_BYTES / 6))
+impl Packing for Blocks {
+    fn packed_bytes(&self) -> usize {
+        self.biases.len().div_ceil(self.layout.channels) * self.layout.block_bytes()
     }
 
-    /// The call of a plain kernel, or on a core with the DSP instructions of its twin `with_dsp`. Only a Cortex-M
-    /// compiles that one, so the compiler cannot name it in a checked way.
-    pub fn for_core(&self, plain: Call, with_dsp: &'static str) -> Call {
-        if self.has_dsp {
-            Call {
-                function: with_dsp,
-                ..plain
+    fn pack(&self, weights: &Data) -> Vec<u32> {
+        let layout = &self.layout;
+        // The same for every block, and slow to work out in an unoptimized macro.
+        let offsets_of = |slot| (0..layout.depth).map(move |index| layout.offset(slot, index));
+        let offsets: Vec<Vec<usize>> = (0..layout.channels)
+            .map(|slot| offsets_of(slot).collect())
+            .collect();
+
+        let mut words = vec![0; self.packed_bytes() / size_of::<u32>()];
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+        for (channel, row) in weights.bytes().chunks(layout.depth).enumerate() {
+            let block = &mut bytes[channel / layout.channels * layout.block_bytes()..];
+            let slot = channel % layout.channels;
+            block[4 * slot..][..4].copy_from_slice(&self.biases[channel].to_le_bytes());
+            for (&offset, &weight) in offsets[slot].iter().zip(row) {
+                block[offset] = weight;
             }
-        } else {
-            plain
         }
+        words
     }
 }
 
-/// Blocks of `channels` whose words each hold two inputs' weights for a pair of them. Every `run`
-/// weights start a new quad.
-pub fn paired_blocks(weights: &[u8], biases: &[i32], channels: usize, run: usize) -> Vec<u8> {
-    let padded = run.next_multiple_of(4);
-    let runs = weights.len() / biases.len() / run;
-    blocks(
-        weights,
-        biases,
-        channels,
-        runs * padded,
-        |channel, index| {
-            let at = index / run * padded + index % run;
-            let word = (at / 4 * 2 + at % 2) * (channels / 2) + channel / 2;
-            4 * word + at % 4 / 2 * 2 + channel % 2
-        },
-    )
-}
-
-/// Blocks of `channels`: their biases, then `depth` bytes for each. `place` says which of those
-/// holds a channel's weight with some index.
-pub fn blocks(
-    weights: &[u8],
-    biases: &[i32],
-    channels: usize,
-    depth: usize,
-    place: impl Fn(usize, usize) -> usize,
-) -> Vec<u8> {
-    let block_bytes = channels * (4 + depth);
-    let row = weights.len() / biases.len();
-    let places: Vec<Vec<_>> = (0..channels)
-        .map(|own| (0..row).map(|index| place(own, index)).collect())
-        .collect();
-    let mut blocks = vec![0; biases.len().div_ceil(channels) * block_bytes];
-    for (channel, (weights, bias)) in weights.chunks(row).zip(biases).enumerate() {
-        let block = &mut blocks[channel / channels * block_bytes..];
-        let own = channel % channels;
-        block[4 * own..][..4].copy_from_slice(&bias.to_le_bytes());
-        for (&place, &weight) in places[own].iter().zip(weights) {
-            block[4 * channels + place] = weight;
-        }
-    }
-    blocks
-}
+descriptor!(SharedBlocks<L> { layer, corrections });

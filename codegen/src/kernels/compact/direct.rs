@@ -1,16 +1,16 @@
-//! Any convolution or matrix product, in plain loops over the weights as they come.
+//! Any convolution or matrix product, in plain loops over weights that are not repacked.
 
 use nnbake_compiler::Result;
-use nnbake_compiler::ir::ElementType::{F16, I8, I32, U8};
+use nnbake_compiler::ir::ElementType::{F16, I8, I32};
 use nnbake_compiler::ir::LinearLayer;
 use nnbake_runtime::kernels::sums::PRODUCT_BLOCK;
-use nnbake_runtime::kernels::{self, DirectBytes, DirectFloats};
+use nnbake_runtime::kernels::{self, DirectBytes, DirectFloats, FloatAddend};
 
 use super::scaling::Scaling;
-use super::sliding::Sliding;
+use super::sliding::{Reading, Sliding};
 use crate::descriptor::{Call, call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
-use crate::kernels::numbers::{float_clamp, residual_sum, weight_step};
+use crate::kernels::numbers::{byte_encoding, float_clamp, residual_sum, weight_step};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -23,23 +23,24 @@ struct Direct<'a> {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let layer = site.layer?;
+    let requantization = layer.epilogue.requantization.as_ref();
     Some(Box::new(Direct {
         layer,
         sliding: Sliding::of_layer(&layer),
-        scaling: Scaling::of(&layer),
+        scaling: requantization.map(|requantization| Scaling::new(&layer, requantization)),
     }))
 }
 
 impl Kernel for Direct<'_> {
     fn needs(&self) -> Needs {
-        self.sliding.layer_needs(&self.layer, false)
+        self.sliding.layer_needs(&self.layer, Reading::InPlace)
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let call = match &self.scaling {
-            Some(scaling) => self.bytes(scaling, packer),
-            None if self.layer.is_wide() => self.shorts(packer),
-            None => self.floats(packer),
+            Some(scaling) => self.call_8bit(scaling, packer),
+            None if self.layer.is_wide() => self.call_i16(packer),
+            None => self.call_float(packer),
         };
         call.map(Action::Kernel)
     }
@@ -53,48 +54,46 @@ impl Direct<'_> {
             weights: packer.place(self.layer.weights),
             weight_step: weight_step(&self.layer),
             bias: packer.place(self.layer.bias),
-            group: sliding
-                .channels
-                .map(|channels| channels / self.layer.groups()),
+            group_inputs: sliding.input_channels / self.layer.groups(),
+            group_outputs: sliding.output_channels / self.layer.groups(),
             arithmetic,
         })
     }
 
-    fn bytes(&self, scaling: &Scaling<'_>, packer: &mut Packer<'_>) -> Result<Call> {
+    fn call_8bit(&self, scaling: &Scaling<'_>, packer: &mut Packer<'_>) -> Result<Call> {
         let layer = &self.layer;
+        let requantization = scaling.requantization;
         let arithmetic = DirectBytes {
-            zero_points: [
-                scaling.requantization.input_zero,
-                scaling.requantization.weight_zero,
-            ],
-            unsigned: [layer.input, layer.weights].map(|value| layer.element(value) == U8),
-            scaling: scaling.pack(layer, packer),
+            input: byte_encoding(layer.element(layer.input), requantization.input_zero),
+            weights: byte_encoding(layer.element(layer.weights), requantization.weight_zero),
+            scaling: scaling.pack(packer),
         };
-        Ok(call!(compact::direct_8bit(
-            self.descriptor(arithmetic, packer)?
-        )))
+        let direct = self.descriptor(arithmetic, packer)?;
+        Ok(call!(compact::direct_8bit(direct)))
     }
 
-    fn shorts(&self, packer: &mut Packer<'_>) -> Result<Call> {
+    fn call_i16(&self, packer: &mut Packer<'_>) -> Result<Call> {
         let layer = &self.layer;
         let direct = self.descriptor((), packer)?;
-        Ok(
-            match (layer.element(layer.weights), layer.element(layer.result())) {
-                (I8, I32) => call!(compact::direct_i8_i32(direct)),
-                (I8, _) => call!(compact::direct_i8_i64(direct)),
-                (_, I32) => call!(compact::direct_i16_i32(direct)),
-                _ => call!(compact::direct_i16_i64(direct)),
-            },
-        )
+        let weights = layer.element(layer.weights);
+        let sums = layer.element(layer.result());
+        Ok(match (weights, sums) {
+            (I8, I32) => call!(compact::direct_i8_i32(direct)),
+            (I8, _) => call!(compact::direct_i8_i64(direct)),
+            (_, I32) => call!(compact::direct_i16_i32(direct)),
+            _ => call!(compact::direct_i16_i64(direct)),
+        })
     }
 
-    fn floats(&self, packer: &mut Packer<'_>) -> Result<Call> {
+    fn call_float(&self, packer: &mut Packer<'_>) -> Result<Call> {
         let layer = &self.layer;
-        let residual = layer.residual.map(|residual| packer.place(residual));
-        let residual_clamp = residual_sum(layer.epilogue).map(|sum| float_clamp(sum.clamp));
+        let residual = layer.residual.zip(residual_sum(layer.epilogue));
         let arithmetic = DirectFloats {
             clamp: float_clamp(layer.epilogue.clamp),
-            residual: residual.zip(residual_clamp),
+            residual: residual.map(|(tensor, sum)| FloatAddend {
+                tensor: packer.place(tensor),
+                clamp: float_clamp(sum.clamp),
+            }),
         };
         let direct = self.descriptor(arithmetic, packer)?;
         let is_long = layer.depth() > PRODUCT_BLOCK;
@@ -107,10 +106,19 @@ impl Direct<'_> {
     }
 }
 
-descriptor!(Direct<A> { sliding, weights, weight_step, bias, group, arithmetic });
+descriptor!(Direct<A> {
+    sliding,
+    weights,
+    weight_step,
+    bias,
+    group_inputs,
+    group_outputs,
+    arithmetic
+});
 descriptor!(DirectFloats { clamp, residual });
+descriptor!(FloatAddend { tensor, clamp });
 descriptor!(DirectBytes {
-    zero_points,
-    unsigned,
+    input,
+    weights,
     scaling
 });

@@ -1,10 +1,12 @@
-//! An `i8` convolution or product that widens three windows into scratch, then sweeps the weights two channels at a time.
+//! An `i8` convolution or product that widens three windows into scratch space, then sweeps the
+//! weights two channels at a time.
 
 use nnbake_compiler::Result;
-use nnbake_runtime::kernels;
+use nnbake_runtime::kernels::{self, SharedBlocks};
 
-use super::blocks::{TunedLayer, paired_blocks};
-use super::scaling::Scaling;
+use super::blocks::{BlockLayout, Blocks, WeightOrder};
+use super::sliding::Reading;
+use super::tuned::TunedLayer;
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
@@ -12,49 +14,56 @@ use crate::program::Action;
 
 const BLOCK_CHANNELS: usize = 2;
 
-struct Gathered<'a> {
-    tuned: TunedLayer<'a>,
-    scaling: Scaling<'a>,
-}
+struct Gathered<'a>(TunedLayer<'a>);
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let tuned =
-        TunedLayer::of(site).filter(|tuned| tuned.layer.groups() == 1 && !tuned.has_few_rows())?;
-    Some(Box::new(Gathered {
-        scaling: Scaling::of(&tuned.layer)?,
-        tuned,
-    }))
+    let tuned = TunedLayer::of(site)?;
+    if tuned.layer.groups() != 1 || tuned.has_few_rows() {
+        return None;
+    }
+    Some(Box::new(Gathered(tuned)))
 }
 
 impl Kernel for Gathered<'_> {
     fn needs(&self) -> Needs {
-        let TunedLayer { layer, sliding, .. } = &self.tuned;
-        let scratch_bytes = kernels::Gathered::scratch_bytes(&sliding.geometry);
+        let TunedLayer { layer, sliding, .. } = &self.0;
         Needs {
-            scratch_bytes: Some(scratch_bytes),
-            ..sliding.layer_needs(layer, true)
+            scratch_bytes: Some(kernels::Gathered::scratch_bytes(&sliding.geometry)),
+            ..sliding.layer_needs(layer, Reading::Gathered)
         }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let tuned = &self.tuned;
+        let Self(tuned) = self;
         let sliding = tuned.sliding.placed(packer)?;
-        let [_, run_bytes] = kernels::Gathered::runs(&sliding);
-        let call = call!(compact::conv_i8(kernels::Gathered {
+        let scaling = tuned.scaling.pack(packer);
+        let run = kernels::Gathered::run_bytes(&sliding);
+        let blocks = Blocks {
+            layout: BlockLayout {
+                channels: BLOCK_CHANNELS,
+                depth: tuned.layer.depth(),
+                order: WeightOrder::Paired { run },
+            },
+            biases: tuned.biases.to_vec(),
+        };
+        let stored = blocks.store(tuned.weights, packer.pool)?;
+        let layer = kernels::Gathered {
             sliding,
             zero_point: tuned.input_zero,
-            scaling: self.scaling.pack(&tuned.layer, packer),
-            blocks: packer.store(&paired_blocks(
-                tuned.weights,
-                tuned.biases,
-                BLOCK_CHANNELS,
-                run_bytes
-            )),
+            blocks: stored.blocks,
             scratch: packer.scratch().start,
-        }));
-        Ok(Action::Kernel(
-            tuned.for_core(call, "compact::dsp::conv_i8"),
-        ))
+            scaling,
+        };
+        Ok(match stored.corrections {
+            None => {
+                let call = call!(compact::conv_i8(layer));
+                tuned.action(call, "compact::dsp::conv_i8")
+            }
+            Some(corrections) => {
+                let call = call!(compact::shared_conv_i8(SharedBlocks { layer, corrections }));
+                tuned.action(call, "compact::dsp::shared_conv_i8")
+            }
+        })
     }
 }
 

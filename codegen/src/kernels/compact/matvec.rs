@@ -1,10 +1,12 @@
-//! An `i8` product of a row or two, or of a few long ones, four channels at a time and straight from the input.
+//! An `i8` product of a row or two, or of a few long ones, four channels at a time and straight
+//! from the input.
 
 use nnbake_compiler::Result;
-use nnbake_runtime::kernels;
+use nnbake_runtime::kernels::{self, SharedBlocks};
 
-use super::blocks::{MAX_WASTED_BYTES, TunedLayer, paired_blocks};
-use super::scaling::Scaling;
+use super::blocks::{BlockLayout, Blocks, MAX_WASTED_BYTES, WeightOrder};
+use super::sliding::Reading;
+use super::tuned::TunedLayer;
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
@@ -12,75 +14,82 @@ use crate::program::Action;
 
 const BLOCK_CHANNELS: usize = 4;
 
-struct Matvec<'a> {
-    tuned: TunedLayer<'a>,
-    scaling: Scaling<'a>,
-}
+struct Matvec<'a>(TunedLayer<'a>);
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let tuned =
-        TunedLayer::of(site).filter(|tuned| tuned.layer.groups() == 1 && tuned.has_few_rows())?;
-    let outputs = tuned.layer.outputs();
+    let tuned = TunedLayer::of(site)?;
+    if tuned.layer.groups() != 1 || !tuned.has_few_rows() {
+        return None;
+    }
     // Such a layer's one block would be mostly padding.
+    let outputs = tuned.layer.outputs();
     if outputs < 3 && tuned.layer.depth() * (BLOCK_CHANNELS - outputs) > MAX_WASTED_BYTES {
         return None;
     }
-    Some(Box::new(Matvec {
-        scaling: Scaling::of(&tuned.layer)?,
-        tuned,
-    }))
+    Some(Box::new(Matvec(tuned)))
 }
 
 impl Kernel for Matvec<'_> {
     fn needs(&self) -> Needs {
-        self.tuned.sliding.layer_needs(&self.tuned.layer, false)
+        let TunedLayer { layer, sliding, .. } = &self.0;
+        sliding.layer_needs(layer, Reading::InPlace)
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let TunedLayer {
-            layer,
-            weights,
-            biases,
-            input_zero,
-            ..
-        } = &self.tuned;
-        let sliding = self.tuned.sliding.placed(packer)?;
-        let scaling = self.scaling.pack(layer, packer);
-        // The input's zero point folds into the bias.
-        let centred = |(row, &bias): (&[u8], &i32)| {
-            let total = row.iter().fold(0_i32, |total, &weight| {
-                total.wrapping_add((weight as i8).into())
-            });
-            bias.wrapping_sub(total.wrapping_mul((*input_zero).into()))
+        let Self(tuned) = self;
+        let sliding = tuned.sliding.placed(packer)?;
+        let scaling = tuned.scaling.pack(packer);
+        let depth = tuned.layer.depth();
+        let blocks = Blocks {
+            layout: BlockLayout {
+                channels: BLOCK_CHANNELS,
+                depth,
+                order: WeightOrder::Paired { run: depth },
+            },
+            biases: biases_with_zero_point(tuned),
         };
-        let biases: Vec<_> = weights
-            .chunks(layer.depth())
-            .zip(*biases)
-            .map(centred)
-            .collect();
-        let call = call!(compact::matvec_i8(kernels::Matvec {
+        let stored = blocks.store(tuned.weights, packer.pool)?;
+        let layer = kernels::Matvec {
             input: sliding.input,
             output: sliding.output,
-            rows: layer.pixels(),
-            channels: [layer.depth(), layer.outputs()],
-            blocks: packer.store(&paired_blocks(
-                weights,
-                &biases,
-                BLOCK_CHANNELS,
-                layer.depth()
-            )),
+            rows: tuned.layer.pixels(),
+            depth,
+            channels: tuned.layer.outputs(),
+            blocks: stored.blocks,
             scaling,
-        }));
-        Ok(Action::Kernel(
-            self.tuned.for_core(call, "compact::dsp::matvec_i8"),
-        ))
+        };
+        Ok(match stored.corrections {
+            None => {
+                let call = call!(compact::matvec_i8(layer));
+                tuned.action(call, "compact::dsp::matvec_i8")
+            }
+            Some(corrections) => {
+                let call = call!(compact::shared_matvec_i8(SharedBlocks {
+                    layer,
+                    corrections
+                }));
+                tuned.action(call, "compact::dsp::shared_matvec_i8")
+            }
+        })
     }
+}
+
+/// Folds the input's zero point into the biases, so that the kernel need not subtract it.
+fn biases_with_zero_point(tuned: &TunedLayer<'_>) -> Vec<i32> {
+    let rows = tuned.weights.elements::<i8>().chunks(tuned.layer.depth());
+    let fold = |(row, bias): (&[i8], &i32)| {
+        let weights = row.iter().map(|&weight| i32::from(weight));
+        let row_sum = weights.fold(0, i32::wrapping_add);
+        bias.wrapping_sub(row_sum.wrapping_mul(tuned.input_zero.into()))
+    };
+    rows.zip(tuned.biases).map(fold).collect()
 }
 
 descriptor!(Matvec {
     input,
     output,
     rows,
+    depth,
     channels,
     blocks,
     scaling

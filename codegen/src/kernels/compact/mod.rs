@@ -10,3 +10,4 @@ pub mod pool;
 mod blocks;
 mod scaling;
 mod sliding;
+mod tuned;

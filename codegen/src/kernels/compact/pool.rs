@@ -4,10 +4,11 @@ use nnbake_compiler::Result;
 use nnbake_compiler::ir::ElementType::{self, F32, I16, U8};
 use nnbake_compiler::ir::PoolKind::{Average, Max};
 use nnbake_compiler::ir::{self, Op};
+use nnbake_runtime::kernels::SlidingPool;
 use nnbake_runtime::kernels::sums::LONGEST_PLAIN_SUM;
 
-use super::sliding::Sliding;
-use crate::descriptor::call;
+use super::sliding::{Reading, Sliding};
+use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
@@ -31,7 +32,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 impl Kernel for Pool<'_> {
     fn needs(&self) -> Needs {
         Needs {
-            overlaps: vec![self.sliding.overlap(false)],
+            overlaps: vec![self.sliding.overlap(Reading::InPlace)],
             ..Needs::default()
         }
     }
@@ -46,13 +47,14 @@ impl Kernel for Pool<'_> {
         let sliding = self.sliding.placed(packer)?;
         macro_rules! pool {
             ($kernel:ident, $element:ty) => {
-                call!(compact::$kernel((
+                call!(compact::$kernel(SlidingPool {
                     sliding,
-                    [clamp.low as $element, clamp.high as $element]
-                )))
+                    clamp: [clamp.low as $element, clamp.high as $element]
+                }))
             };
         }
-        let is_long = window.size[0].saturating_mul(window.size[1]) > LONGEST_PLAIN_SUM;
+        let [height, width] = window.size;
+        let is_long = height.saturating_mul(width) > LONGEST_PLAIN_SUM;
         Ok(Action::Kernel(match (kind, self.element) {
             (Max, F32) if *keeps_nan => pool!(max_or_nan_pool_f32, f32),
             (Max, F32) => pool!(max_pool_f32, f32),
@@ -67,3 +69,5 @@ impl Kernel for Pool<'_> {
         }))
     }
 }
+
+descriptor!(SlidingPool<T> { sliding, clamp });

@@ -1,7 +1,7 @@
-//! What becomes of the sums of an 8-bit layer.
+//! The epilogue of an 8-bit layer.
 
 use nnbake_compiler::ir::{LinearLayer, Multiplier, Requantization};
-use nnbake_runtime::kernels::{self, ByteSum};
+use nnbake_runtime::kernels::{self, ByteAddend};
 
 use crate::descriptor::descriptor;
 use crate::kernels::common::byte_sum;
@@ -9,37 +9,43 @@ use crate::kernels::numbers::byte_range;
 use crate::kernels::packer::Packer;
 
 pub struct Scaling<'a> {
+    layer: LinearLayer<'a>,
     pub requantization: &'a Requantization,
-    residual: Option<ByteSum>,
 }
 
 impl<'a> Scaling<'a> {
-    /// `None` unless the layer is 8-bit.
-    pub fn of(layer: &LinearLayer<'a>) -> Option<Self> {
-        let requantization = layer.epilogue.requantization.as_ref()?;
-        Some(Self {
+    pub fn new(layer: &LinearLayer<'a>, requantization: &'a Requantization) -> Self {
+        Self {
+            layer: *layer,
             requantization,
-            residual: byte_sum::residual(layer),
-        })
+        }
     }
 
-    pub fn pack(&self, layer: &LinearLayer<'_>, packer: &mut Packer<'_>) -> kernels::Scaling {
-        // Zero may have any exponent, and this one leaves the layer on the kernel's usual path.
-        let pair = |it: &Multiplier| [it.mantissa, if it.mantissa == 0 { -2 } else { it.exponent }];
-        let multipliers: Vec<_> = self.requantization.multipliers.iter().map(pair).collect();
+    pub fn pack(&self, packer: &mut Packer<'_>) -> kernels::Scaling {
+        let Self {
+            layer,
+            requantization,
+        } = self;
+        let multipliers: Vec<_> = requantization.multipliers.iter().map(stored).collect();
+        let element = layer.element(layer.result());
+        let residual = layer.residual.zip(byte_sum::residual(layer));
         kernels::Scaling {
             multipliers: packer.store(&multipliers),
             per_channel: multipliers.len() > 1,
-            output: byte_range(
-                layer.element(layer.result()),
-                self.requantization.output_zero,
-                layer.epilogue.clamp,
-            ),
-            residual: layer
-                .residual
-                .map(|residual| packer.place(residual))
-                .zip(self.residual),
+            output: byte_range(element, requantization.output_zero, layer.epilogue.clamp),
+            residual: residual.map(|(tensor, sum)| ByteAddend {
+                tensor: packer.place(tensor),
+                sum,
+            }),
         }
+    }
+}
+
+fn stored(multiplier: &Multiplier) -> [i32; 2] {
+    match multiplier.mantissa {
+        // Zero may have any exponent, and this one keeps the layer on the kernel's fast path.
+        0 => [0, -2],
+        mantissa => [mantissa, multiplier.exponent],
     }
 }
 
@@ -49,3 +55,4 @@ descriptor!(Scaling {
     output,
     residual
 });
+descriptor!(ByteAddend { tensor, sum });

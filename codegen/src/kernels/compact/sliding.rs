@@ -12,47 +12,65 @@ use crate::kernels::packer::Packer;
 /// Keeps every distance in an image with its padding inside 32 bits.
 const MAX_PADDED_BYTES: usize = 1 << 30;
 
+/// Where a kernel reads a window while it computes that pixel.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    /// From the input itself.
+    InPlace,
+    /// From a copy in scratch space, so the pixel may overwrite its own window.
+    Gathered,
+}
+
 pub struct Sliding {
     input: Value,
     result: NodeId,
-    /// Without its places.
+    /// Its `input` and `output` are placeholders, which [`Self::placed`] fills in.
     pub geometry: kernels::Sliding,
 }
 
 impl Sliding {
-    /// Of a convolution or a pool.
+    /// For a convolution or a pool.
     pub fn of_window(graph: &Graph, node: NodeId, window: &Window) -> Self {
         let input = graph.operands(node)[0];
-        let from = &graph.ty(input).shape;
-        let to = &graph.ty(node.into()).shape;
-        let mut axes = [0, 1].map(|axis| {
-            let positions = to[axis + 1];
+        let input_shape = &graph.ty(input).shape;
+        let output_shape = &graph.ty(node.into()).shape;
+        let [mut down, mut across] = [0, 1].map(|axis| {
+            let positions = output_shape[axis + 1];
             let taps = window.size[axis];
-            // A stride or a dilation that is never taken may be any size.
+            // A stride or a dilation that is never taken could be too large for the target.
             let stride = if positions > 1 {
                 window.stride[axis]
             } else {
                 1
             };
-            let gap = if taps > 1 {
-                window.dilation[axis] as u32 - 1
-            } else {
-                0
-            };
+            let dilation = if taps > 1 { window.dilation[axis] } else { 1 };
+            let [padding, _] = window.padding[axis];
             Axis {
-                len: from[axis + 1],
+                len: input_shape[axis + 1],
                 positions,
                 taps,
                 stride,
-                gap,
-                padding: window.padding[axis][0],
+                gap: dilation as u32 - 1,
+                padding,
             }
         });
-        // The same bytes as a row give the kernels longer runs than as a column.
-        if axes[1] == Axis::pointwise(1) {
-            axes.swap(0, 1);
+        // An image of one column has the bytes of one row, which gives the kernels longer runs.
+        if across == Axis::pointwise(1) {
+            std::mem::swap(&mut down, &mut across);
         }
-        Self::new(input, node, from[0], axes, [from[3], to[3]])
+        Self {
+            input,
+            result: node,
+            geometry: kernels::Sliding {
+                input: Place::Arena(0),
+                output: 0,
+                images: input_shape[0],
+                down,
+                across,
+                input_channels: input_shape[3],
+                output_channels: output_shape[3],
+            },
+        }
     }
 
     /// The rows of a matrix product are one row of pixels, and each batch is an image.
@@ -60,97 +78,72 @@ impl Sliding {
         if let Some(conv) = layer.conv {
             return Self::of_window(layer.graph, layer.node, &conv.window);
         }
-        let axes = [1, layer.rows_per_batch()].map(Axis::pointwise);
-        Self::new(
-            layer.input,
-            layer.node,
-            layer.batches(),
-            axes,
-            [layer.depth(), layer.outputs()],
-        )
-    }
-
-    fn new(
-        input: Value,
-        result: NodeId,
-        images: usize,
-        axes: [Axis; 2],
-        channels: [usize; 2],
-    ) -> Self {
         Self {
-            input,
-            result,
+            input: layer.input,
+            result: layer.node,
             geometry: kernels::Sliding {
                 input: Place::Arena(0),
                 output: 0,
-                images,
-                axes,
-                channels,
+                images: layer.batches(),
+                down: Axis::pointwise(1),
+                across: Axis::pointwise(layer.rows_per_batch()),
+                input_channels: layer.depth(),
+                output_channels: layer.outputs(),
             },
         }
     }
 
-    /// Whether each window is one run of the input, with none shared.
-    pub fn is_rows(&self) -> bool {
-        let axes = &self.geometry.axes;
+    /// Whether the windows are consecutive runs of the input: each a pixel, or each a whole image.
+    pub fn is_matrix_product(&self) -> bool {
+        let axes = [self.geometry.down, self.geometry.across];
+        let is_pointwise = |axis: &Axis| *axis == Axis::pointwise(axis.len);
         let is_whole = |axis: &Axis| {
-            (axis.positions, axis.taps, axis.padding, axis.gap) == (1, axis.len, 0, 0)
+            axis.positions == 1 && axis.taps == axis.len && axis.padding == 0 && axis.gap == 0
         };
-        axes.iter().all(|axis| *axis == Axis::pointwise(axis.len)) || axes.iter().all(is_whole)
+        axes.iter().all(is_pointwise) || axes.iter().all(is_whole)
     }
 
-    /// Every compact kernel finishes its pixels in order. See [`Windows::is_gathered`].
-    pub fn overlap(&self, is_gathered: bool) -> Overlap {
-        let [down, across] = self.geometry.axes.map(|axis| WindowAxis {
+    /// Every compact kernel finishes its pixels in order, so its result may trail its input.
+    pub fn overlap(&self, reading: Reading) -> Overlap {
+        let window_axis = |axis: Axis| WindowAxis {
             len: axis.len,
             positions: axis.positions,
             taps: axis.taps,
             stride: axis.stride,
-            dilation: axis.gap as usize + 1,
+            dilation: axis.dilation(),
             padding: axis.padding,
-        });
+        };
         Overlap::Trailing(Windows {
             images: self.geometry.images,
-            down,
-            across,
-            is_gathered,
+            down: window_axis(self.geometry.down),
+            across: window_axis(self.geometry.across),
+            is_gathered: reading == Reading::Gathered,
         })
     }
 
-    /// A layer reads its residual as a map would.
-    pub fn layer_needs(&self, layer: &LinearLayer<'_>, is_gathered: bool) -> Needs {
-        let is_alike = layer
-            .residual
-            .is_some_and(|it| layer.element(it) == layer.element(layer.result()));
-        let residual = if is_alike {
-            Overlap::InPlace
-        } else {
-            Overlap::None
+    /// A layer reads its residual element by element, so its result may replace that.
+    pub fn layer_needs(&self, layer: &LinearLayer<'_>, reading: Reading) -> Needs {
+        let input = self.overlap(reading);
+        let weights = Overlap::None;
+        let bias = Overlap::None;
+        let element = layer.element(layer.result());
+        let residual = match layer.residual {
+            Some(residual) if layer.element(residual) == element => Overlap::InPlace,
+            _ => Overlap::None,
         };
         Needs {
-            overlaps: vec![
-                self.overlap(is_gathered),
-                Overlap::None,
-                Overlap::None,
-                residual,
-            ],
+            overlaps: vec![input, weights, bias, residual],
             ..Needs::default()
         }
     }
 
     pub fn placed(&self, packer: &mut Packer<'_>) -> Result<kernels::Sliding> {
-        let reach = |axis: &Axis| {
-            (axis.positions - 1) * axis.stride + (axis.taps - 1) * (axis.gap as usize + 1) + 1
-        };
-        let pixel = self.geometry.channels[0] * packer.graph.ty(self.input).element.size();
-        if self
-            .geometry
-            .axes
-            .iter()
-            .map(reach)
-            .fold(pixel, usize::saturating_mul)
-            > MAX_PADDED_BYTES
-        {
+        let geometry = self.geometry;
+        let padded_len =
+            |axis: Axis| (axis.positions - 1) * axis.stride + (axis.taps - 1) * axis.dilation() + 1;
+        let pixels = padded_len(geometry.down).saturating_mul(padded_len(geometry.across));
+        let pixel_bytes = geometry.input_channels * packer.graph.ty(self.input).element.size();
+        if pixels.saturating_mul(pixel_bytes) > MAX_PADDED_BYTES {
             return Err(Error::new(
                 "its input with the padding is past the limit of 1 GiB",
             ));
@@ -158,7 +151,7 @@ impl Sliding {
         Ok(kernels::Sliding {
             input: packer.place(self.input),
             output: packer.offset(self.result),
-            ..self.geometry
+            ..geometry
         })
     }
 }
@@ -167,8 +160,10 @@ descriptor!(Sliding {
     input,
     output,
     images,
-    axes,
-    channels
+    down,
+    across,
+    input_channels,
+    output_channels
 });
 descriptor!(Axis {
     len,

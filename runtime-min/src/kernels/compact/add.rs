@@ -1,66 +1,57 @@
-//! The sum of two quantized tensors, alone or as the end of a layer.
+//! The sum of two quantized tensors, alone or as the epilogue of a layer.
 
-use crate::kernels::{Add, ByteSum, SumScaling};
+use crate::kernels::{Add, ByteEncoding, ByteSum, SumScaling};
 use crate::memory::Memory;
 use crate::scalar::{Multiplier, rescale};
 
 /// Runs an [`Add`], and reads nothing past its inputs.
 pub fn add_8bit(layer: &Add, memory: &mut Memory<'_>) {
-    let inputs = [
-        memory.source(layer.inputs[0], layer.len),
-        memory.source(layer.inputs[1], layer.len),
-    ];
+    let [first, second] = layer.inputs;
+    let first = memory.source(first, layer.len);
+    let second = memory.source(second, layer.len);
+    let output = memory.target(layer.output, layer.len);
     // SAFETY: all three were just checked.
-    unsafe {
-        add(
-            &layer.sum,
-            inputs,
-            memory.target(layer.output, layer.len),
-            layer.len,
-        )
-    }
+    unsafe { add(&layer.sum, [first, second], output, layer.len) }
 }
 
 /// # Safety
 ///
-/// Each pointer is good for `len` bytes.
+/// Each pointer is valid for `len` bytes.
 #[inline(never)]
 pub(super) unsafe fn add(sum: &ByteSum, inputs: [*const u8; 2], output: *mut u8, len: usize) {
-    let ByteSum {
-        zero_points,
-        unsigned,
-        scaling,
-        output: range,
-    } = *sum;
-    let term = |side: usize, index: usize| {
-        let flip = if unsigned[side] { 0 } else { 0x80 };
+    let sum = *sum;
+    let [first_input, second_input] = inputs;
+    let term = |encoding: ByteEncoding, input: *const u8, index: usize| {
         // SAFETY: the caller's promise.
-        let stored = i32::from(unsafe { inputs[side].add(index).read() });
-        (stored ^ flip).wrapping_sub(zero_points[side].wrapping_add(flip))
+        encoding.centred(unsafe { input.add(index).read() })
     };
-    // SAFETY: the caller's promise.
-    let write = |index: usize, value: i32| unsafe { output.add(index).write(range.byte(value)) };
-    match scaling {
+    let write = |index: usize, value: i32| {
+        // SAFETY: the caller's promise.
+        unsafe { output.add(index).write(sum.output.byte(value)) }
+    };
+    match sum.scaling {
         SumScaling::Linear {
-            factors,
+            factors: [first_factor, second_factor],
             offset,
             shift,
         } => {
             for index in 0..len {
-                let products = term(0, index) * factors[0] + term(1, index) * factors[1];
-                write(index, products.wrapping_add(offset) >> shift);
+                let first = term(sum.first, first_input, index) * first_factor;
+                let second = term(sum.second, second_input, index) * second_factor;
+                write(index, (first + second).wrapping_add(offset) >> shift);
             }
         }
-        SumScaling::Rescaled([first, second, last]) => {
+        SumScaling::Rescaled {
+            terms: [first_multiplier, second_multiplier],
+            result,
+        } => {
             let apply = |value: i32, by: Multiplier| rescale(value, by.mantissa, by.exponent);
             for index in 0..len {
-                write(
-                    index,
-                    apply(
-                        apply(term(0, index) << 20, first) + apply(term(1, index) << 20, second),
-                        last,
-                    ),
-                );
+                let first = term(sum.first, first_input, index) << SumScaling::FRACTION_BITS;
+                let first = apply(first, first_multiplier);
+                let second = term(sum.second, second_input, index) << SumScaling::FRACTION_BITS;
+                let second = apply(second, second_multiplier);
+                write(index, apply(first + second, result));
             }
         }
     }

@@ -1,67 +1,70 @@
 //! Depthwise convolution over `i8`, a pixel at a time, in words of four channels.
 
 use super::finish::{Finish, Scaling};
+use super::shared::Corrections;
+use super::sliding::TapSteps;
 use super::{Core, STRIP, Sliding};
 use crate::kernels::product;
 use crate::memory::{Memory, require};
 
-/// A block is four channels, and has their four weights for each tap. No window may lie wholly in
-/// the padding.
+const BLOCK_CHANNELS: usize = 4;
+
+/// A block is four channels, and has a word of their four weights for each tap. No window may lie
+/// wholly in the padding.
 #[derive(Clone, Copy, Debug)]
 pub struct Depthwise {
     /// Where the windows and the results are. A pixel is read up to the next whole word.
     pub sliding: Sliding,
-    /// Of the input.
+    /// The input's zero point.
     pub zero_point: i8,
     /// The offset among the constants of the first block.
     pub blocks: usize,
-    /// What becomes of the sums.
+    /// How sums become bytes.
     pub scaling: Scaling,
 }
 
-/// The part of a window that is inside the image. Pairs are down, then across.
+/// The taps of a window that are inside the image, and where their weights are in a block.
 pub(super) struct Taps {
-    /// Neither is zero.
-    pub counts: [usize; 2],
-    /// Bytes of the input from one tap to the next.
-    pub steps: [usize; 2],
-    /// Words of a block: before the first of these taps, in a row of the whole window, and in all.
+    /// Neither count is zero.
+    pub rows: usize,
+    pub columns: usize,
+    pub steps: TapSteps,
+    /// The index in a block of the first of these taps' words.
     pub first_word: usize,
+    /// The words of a row of the whole window.
     pub row_words: usize,
     pub block_words: usize,
     pub zero_point: i8,
 }
 
 #[cfg_attr(optimized, inline(always))]
-pub(super) fn run<C: Core>(layer: &Depthwise, memory: &mut Memory<'_>) {
-    let (sliding, channels) = (&layer.sliding, layer.sliding.channels[0]);
-    require(channels == sliding.channels[1]);
-    let (steps, row_words) = (sliding.tap_steps(), sliding.axes[1].taps);
-    let block_words = product([sliding.axes[0].taps, row_words]).saturating_add(4);
-    let blocks = memory
-        .table::<u32>(layer.blocks, product([channels.div_ceil(4), block_words]))
-        .as_ptr();
-    let input = sliding.source::<i8>(memory, channels.wrapping_neg() % 4);
-    let finish = Finish::new(
-        &layer.scaling,
-        memory,
-        sliding.output,
-        sliding.output_len(),
-        channels,
-    );
-    let (mut sums, mut done) = ([0; STRIP], 0);
+pub(super) fn run<C: Core>(layer: &Depthwise, corrections: Option<usize>, memory: &mut Memory<'_>) {
+    let sliding = &layer.sliding;
+    let channels = sliding.input_channels;
+    require(channels == sliding.output_channels);
+    let steps = sliding.tap_steps();
+    let row_words = sliding.across.taps;
+    let block_words = product([sliding.down.taps, row_words]).saturating_add(BLOCK_CHANNELS);
+    let words = product([channels.div_ceil(BLOCK_CHANNELS), block_words]);
+    let blocks = memory.table::<u32>(layer.blocks, words).as_ptr();
+    let overread = channels.wrapping_neg() % BLOCK_CHANNELS;
+    let input = sliding.source::<i8>(memory, overread);
+    let corrections = Corrections::new(corrections, channels, memory);
+    let output_len = sliding.output_len();
+    let finish = Finish::new(&layer.scaling, memory, sliding.output, output_len, channels);
+
+    let mut sums = [0; STRIP];
+    let mut done = 0;
     sliding.for_each_window(
         #[cfg_attr(optimized, inline(always))]
-        |_, first, [rows, columns]| {
-            require(!rows.is_empty() && !columns.is_empty());
-            let (counts, first_word) = (
-                [rows.len(), columns.len()],
-                4 + rows.start * row_words + columns.start,
-            );
+        |window| {
+            require(!window.rows.is_empty() && !window.columns.is_empty());
             let taps = Taps {
-                counts,
+                rows: window.rows.len(),
+                columns: window.columns.len(),
                 steps,
-                first_word,
+                // The words of the biases come first.
+                first_word: BLOCK_CHANNELS + window.rows.start * row_words + window.columns.start,
                 row_words,
                 block_words,
                 zero_point: layer.zero_point,
@@ -69,16 +72,13 @@ pub(super) fn run<C: Core>(layer: &Depthwise, memory: &mut Memory<'_>) {
             let mut channel = 0;
             while channel < channels {
                 let count = STRIP.min(channels - channel);
-                // SAFETY: the blocks, the results and the input with its last word were checked above,
-                // and these taps are inside the image.
+                // SAFETY: the blocks, the results and the input with its last word were checked
+                // above, and these taps are inside the image.
                 unsafe {
-                    C::taps(
-                        blocks.add(channel / 4 * block_words),
-                        input.add(first + channel),
-                        &taps,
-                        count,
-                        &mut sums,
-                    );
+                    let blocks = blocks.add(channel / BLOCK_CHANNELS * block_words);
+                    let input = input.add(window.start + channel);
+                    C::depthwise_sums(blocks, input, &taps, count, &mut sums);
+                    corrections.apply(&mut sums, channel);
                     finish.store(&sums, count, channel, done + channel);
                 }
                 channel += count;

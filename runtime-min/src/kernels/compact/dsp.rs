@@ -1,5 +1,5 @@
 //! The innermost loops for a Cortex-M with the DSP extension. `sxtb16` widens the even bytes of a
-//! word, or after a rotation the odd ones, and `smlad` adds two products of halves.
+//! word, or after a rotation the odd ones, and `smlad` adds two products of `i16`.
 //!
 //! The loops use all 14 registers, more than `asm!` hands out, so they are naked functions. Their
 //! fifth argument is on the stack.
@@ -7,25 +7,11 @@
 use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
-use super::conv::{self, PIXELS, Pair, Quad};
-use super::depthwise::{self, Taps};
-use super::{Core, Depthwise, Gathered, Matvec, Strip, matvec};
-use crate::memory::Memory;
+use super::conv::{Pair, TILE_PIXELS, TileQuad};
+use super::depthwise::Taps;
+use super::{Core, Strip};
 
-/// Runs a [`Gathered`] layer.
-pub fn conv_i8(layer: &Gathered, memory: &mut Memory<'_>) {
-    conv::run::<Dsp>(layer, memory);
-}
-
-/// Runs a [`Depthwise`] layer.
-pub fn depthwise_i8(layer: &Depthwise, memory: &mut Memory<'_>) {
-    depthwise::run::<Dsp>(layer, memory);
-}
-
-/// Runs a [`Matvec`].
-pub fn matvec_i8(layer: &Matvec, memory: &mut Memory<'_>) {
-    matvec::run::<Dsp>(layer, memory);
-}
+tuned_kernels!(Dsp);
 
 struct Dsp;
 
@@ -55,61 +41,66 @@ impl Core for Dsp {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn tile(
+    unsafe fn conv_sums(
         blocks: *const u32,
-        windows: &[Quad],
+        windows: &[TileQuad],
         channels: usize,
-        sums: &mut [Strip; PIXELS],
+        sums: &mut [Strip; TILE_PIXELS],
     ) {
-        let (windows, sums) = (windows.as_ptr_range(), sums.as_mut_ptr().cast::<i32>());
+        let windows = windows.as_ptr_range();
+        let sums = sums.as_mut_ptr().cast::<i32>();
         // SAFETY: the caller's promise.
-        unsafe { tile(blocks, windows.start, windows.end, sums, sums.add(channels)) }
+        unsafe { conv_sums(blocks, windows.start, windows.end, sums, sums.add(channels)) }
     }
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn row(blocks: *const u32, input: &[[i8; 4]], channels: usize, sums: &mut Strip) {
-        let (input, sums) = (input.as_ptr_range(), sums.as_mut_ptr());
+    unsafe fn matvec_sums(
+        blocks: *const u32,
+        input: &[[i8; 4]],
+        channels: usize,
+        sums: &mut Strip,
+    ) {
+        let input = input.as_ptr_range();
+        let sums = sums.as_mut_ptr();
         // SAFETY: the caller's promise.
-        unsafe { row(blocks, input.start, input.end, sums, sums.add(channels)) }
+        unsafe { matvec_sums(blocks, input.start, input.end, sums, sums.add(channels)) }
     }
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn taps(
+    unsafe fn depthwise_sums(
         blocks: *const u32,
         input: *const i8,
         window: &Taps,
         channels: usize,
         sums: &mut Strip,
     ) {
-        let (span, sums) = (
-            window.counts[1].wrapping_mul(window.steps[1]),
-            sums.as_mut_ptr(),
-        );
-        let weight_gap = 4 * (window.row_words - window.counts[1]);
-        let walk = Walk {
-            row_step: window.steps[0],
+        let sums = sums.as_mut_ptr();
+        let row_span = window.columns.wrapping_mul(window.steps.across);
+        let weight_gap = 4 * (window.row_words - window.columns);
+        let walk = TapWalk {
+            row_step: window.steps.down,
             weight_gap,
-            first_tap: span.wrapping_neg(),
-            tap_step: window.steps[1],
+            first_tap: row_span.wrapping_neg(),
+            tap_step: window.steps.across,
             centring: centring(window.zero_point),
             weight_start: (4 * window.first_word).wrapping_sub(weight_gap),
             block_bytes: 4 * window.block_words,
-            rows: window.counts[0],
+            rows: window.rows,
         };
-        let before_first_row = input.wrapping_add(span).wrapping_sub(window.steps[0]);
+        let before_first_row = input.wrapping_add(row_span).wrapping_sub(window.steps.down);
         // SAFETY: the caller's promise.
-        unsafe { taps(blocks, before_first_row, &walk, sums, sums.add(channels)) }
+        unsafe { depthwise_sums(blocks, before_first_row, &walk, sums, sums.add(channels)) }
     }
 }
 
 /// `r8` to `lr` hold the sums, two channels for each pixel. 22 instructions make 24 products.
 #[unsafe(naked)]
-unsafe extern "C" fn tile(
+unsafe extern "C" fn conv_sums(
     blocks: *const u32,
-    quads: *const Quad,
-    end: *const Quad,
+    quads: *const TileQuad,
+    end: *const TileQuad,
     sums: *mut i32,
-    last: *mut i32,
+    sums_end: *mut i32,
 ) {
     naked_asm!(
         env!("NNBAKE_DSP_DIRECTIVE"),
@@ -149,12 +140,12 @@ unsafe extern "C" fn tile(
 
 /// `r10` to `lr` hold the sums. 22 instructions make 16 products.
 #[unsafe(naked)]
-unsafe extern "C" fn row(
+unsafe extern "C" fn matvec_sums(
     blocks: *const u32,
     input: *const [i8; 4],
     end: *const [i8; 4],
     sums: *mut i32,
-    last: *mut i32,
+    sums_end: *mut i32,
 ) {
     macro_rules! two_channels {
         ($weights:literal * $inputs:literal => $first:literal, $second:literal) => {
@@ -191,15 +182,21 @@ unsafe extern "C" fn row(
     )
 }
 
-/// [`Taps`] in bytes, in the order that the loop loads them. Each row first moves both pointers on,
-/// and its taps count up to zero from the row's end.
+/// [`Taps`] in bytes, in the order that the assembly loads them.
+///
+/// Each row of taps starts by advancing both pointers. The input pointer is then at the row's end,
+/// and a negative offset from it counts up to zero.
 #[repr(C)]
-struct Walk {
+struct TapWalk {
+    /// Advances the input pointer by a row.
     row_step: usize,
+    /// Advances the weight pointer past the clipped taps between two rows.
     weight_gap: usize,
+    /// The offset of a row's first tap from its end.
     first_tap: usize,
     tap_step: usize,
     centring: u32,
+    /// The offset in a block of the first tap's weights, less one `weight_gap`.
     weight_start: usize,
     block_bytes: usize,
     rows: usize,
@@ -207,12 +204,12 @@ struct Walk {
 
 /// `r10` to `lr` hold the sums. 12 instructions make 4 products.
 #[unsafe(naked)]
-unsafe extern "C" fn taps(
+unsafe extern "C" fn depthwise_sums(
     blocks: *const u32,
     input: *const i8,
-    walk: &Walk,
+    walk: &TapWalk,
     sums: *mut i32,
-    last: *mut i32,
+    sums_end: *mut i32,
 ) {
     naked_asm!(
         env!("NNBAKE_DSP_DIRECTIVE"),
@@ -253,7 +250,7 @@ unsafe extern "C" fn taps(
             blo 2b
             add sp, #28
             pop {{r4-r11, pc}}",
-        weight_start = const offset_of!(Walk, weight_start),
-        rows = const offset_of!(Walk, rows),
+        weight_start = const offset_of!(TapWalk, weight_start),
+        rows = const offset_of!(TapWalk, rows),
     )
 }

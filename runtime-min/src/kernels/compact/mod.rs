@@ -1,10 +1,39 @@
 //! Kernels for microcontrollers: little code, little stack, no vectors, and nothing that can panic.
 //!
-//! They clip windows instead of reading a border, and finish the result's pixels in order. That lets
-//! the planner put a result over the part of its input that is used up.
+//! They clip windows instead of reading a border, and finish the result's pixels in order. That
+//! lets the planner put a result over the part of its input that is no longer needed.
 //!
-//! The layers over `i8` differ between cores only in the innermost loops of `Core`. All cores take the same
-//! weights: *blocks* of a few output channels, each with their `i32` biases and then their bytes.
+//! The tuned `i8` layers differ between cores only in the innermost loops, which are the trait
+//! `Core`. All cores take the same weights: *blocks* of a few output channels, each with their
+//! `i32` biases and then their weights. A *quad* is four consecutive inputs.
+
+/// Defines the tuned kernels for one [`Core`].
+macro_rules! tuned_kernels {
+    ($core:ty) => {
+        tuned_kernels!($core, conv::Gathered, conv_i8, shared_conv_i8);
+        tuned_kernels!($core, matvec::Matvec, matvec_i8, shared_matvec_i8);
+        tuned_kernels!(
+            $core,
+            depthwise::Depthwise,
+            depthwise_i8,
+            shared_depthwise_i8
+        );
+    };
+    ($core:ty, $module:ident::$layer:ident, $kernel:ident, $shared_kernel:ident) => {
+        /// Runs a layer whose blocks hold its own biases.
+        pub fn $kernel(layer: &super::$layer, memory: &mut crate::memory::Memory<'_>) {
+            super::$module::run::<$core>(layer, None, memory);
+        }
+
+        /// Runs a layer whose blocks hold another layer's biases.
+        pub fn $shared_kernel(
+            shared: &super::SharedBlocks<super::$layer>,
+            memory: &mut crate::memory::Memory<'_>,
+        ) {
+            super::$module::run::<$core>(&shared.layer, Some(shared.corrections), memory);
+        }
+    };
+}
 
 mod add;
 mod conv;
@@ -16,6 +45,7 @@ mod finish;
 mod matvec;
 mod plain;
 mod pool;
+mod shared;
 mod sliding;
 #[cfg(thumb1)]
 mod thumb1;
@@ -24,24 +54,26 @@ pub use add::add_8bit;
 pub use conv::Gathered;
 pub use depthwise::Depthwise;
 pub use direct::*;
-pub use finish::Scaling;
+pub use finish::{ByteAddend, Scaling};
 pub use matvec::Matvec;
-pub use plain::{conv_i8, depthwise_i8, matvec_i8};
+pub use plain::*;
 pub use pool::*;
+pub use shared::SharedBlocks;
 pub use sliding::{Axis, Sliding};
 
-/// How far past a tensor a kernel may read, since it loads whole words.
+/// How many bytes past a tensor a kernel may read, since it loads whole words.
 pub const OVERREAD: usize = 3;
 
-/// Channels whose sums wait on the stack to be finished together. Every block's size divides it.
+/// The channels of a [`Strip`]. The channels of every kind of block divide it.
 const STRIP: usize = 32;
 
+/// The sums of consecutive channels of one pixel, which wait on the stack to be rescaled together.
 type Strip = [i32; STRIP];
 
 /// The innermost loops. Each takes consecutive blocks of weights, and fills in whole blocks of sums
 /// until it has `channels` of them, which is between 1 and [`STRIP`]. Sums wrap.
 trait Core {
-    /// Four bytes less their zero point, as the pairs of the even and the odd ones.
+    /// Widens four bytes and subtracts their zero point. Gives the even ones, then the odd ones.
     ///
     /// # Safety
     ///
@@ -53,11 +85,11 @@ trait Core {
     /// # Safety
     ///
     /// The blocks are readable and aligned, and there is at least one quad.
-    unsafe fn tile(
+    unsafe fn conv_sums(
         blocks: *const u32,
-        windows: &[conv::Quad],
+        windows: &[conv::TileQuad],
         channels: usize,
-        sums: &mut [Strip; conv::PIXELS],
+        sums: &mut [Strip; conv::TILE_PIXELS],
     );
 
     /// The sums of one row, over blocks as [`Matvec`] describes them.
@@ -65,15 +97,15 @@ trait Core {
     /// # Safety
     ///
     /// The blocks are readable and aligned, and there is at least one quad.
-    unsafe fn row(blocks: *const u32, input: &[[i8; 4]], channels: usize, sums: &mut Strip);
+    unsafe fn matvec_sums(blocks: *const u32, input: &[[i8; 4]], channels: usize, sums: &mut Strip);
 
     /// The sums of one pixel, over blocks as [`Depthwise`] describes them. `input` is the first
     /// channel of the first tap inside the image.
     ///
     /// # Safety
     ///
-    /// The blocks are readable and aligned. So are the channels of whole blocks at each of the taps.
-    unsafe fn taps(
+    /// The blocks are readable and aligned. At each tap, the channels of whole blocks are readable.
+    unsafe fn depthwise_sums(
         blocks: *const u32,
         input: *const i8,
         taps: &depthwise::Taps,

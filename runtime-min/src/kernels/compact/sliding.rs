@@ -12,12 +12,16 @@ pub struct Sliding {
     pub input: Place,
     /// An arena offset.
     pub output: usize,
-    /// Their number.
+    /// The number of images.
     pub images: usize,
-    /// Down and across.
-    pub axes: [Axis; 2],
-    /// Of the input and the output.
-    pub channels: [usize; 2],
+    /// The vertical axis.
+    pub down: Axis,
+    /// The horizontal axis.
+    pub across: Axis,
+    /// The elements of a pixel of the input.
+    pub input_channels: usize,
+    /// The elements of a pixel of the output.
+    pub output_channels: usize,
 }
 
 /// One direction of a [`Sliding`] window, in pixels.
@@ -37,15 +41,32 @@ pub struct Axis {
     pub padding: usize,
 }
 
-/// The taps of a window that are inside the image, and the pixel that the first of them reads.
-#[derive(Clone)]
-pub(super) struct Inside {
+/// The part of a window that is inside the image, along one axis.
+pub(super) struct Span {
     pub taps: Range<usize>,
+    /// The pixel that the first of those taps reads.
     pub pixel: usize,
 }
 
+/// The part of a window that is inside the image.
+pub(super) struct Window {
+    pub image: usize,
+    /// The index of the input element that the first of these taps reads.
+    pub start: usize,
+    /// The taps, counted from the corner of the whole window.
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+/// The input elements from one tap to the next.
+#[derive(Clone, Copy)]
+pub(super) struct TapSteps {
+    pub down: usize,
+    pub across: usize,
+}
+
 impl Axis {
-    /// A window of one pixel at each of `len`.
+    /// A window of one pixel at each of `len` positions.
     pub const fn pointwise(len: usize) -> Self {
         Self {
             len,
@@ -59,82 +80,81 @@ impl Axis {
 
     /// Whether some window lies wholly in the padding.
     pub fn has_empty_window(&self) -> bool {
-        (0..self.positions).any(|position| self.inside(position).taps.is_empty())
+        (0..self.positions).any(|position| self.clip(position).taps.is_empty())
     }
 
+    /// The pixels from one tap to the next.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn dilation(&self) -> usize {
+    pub fn dilation(&self) -> usize {
         (self.gap as usize).saturating_add(1)
     }
 
-    /// Every tap of the result is below `self.taps` and reads a pixel below `self.len`, whatever the numbers.
+    /// Clips the window at a position. Even for a malformed axis, every tap of the result is below
+    /// `self.taps` and reads a pixel below `self.len`.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn inside(&self, position: usize) -> Inside {
+    pub(super) fn clip(&self, position: usize) -> Span {
         let start = position.wrapping_mul(self.stride);
         let mut first = self.padding.saturating_sub(start);
         let mut end = self.padding.saturating_add(self.len).saturating_sub(start);
         if self.gap > 0 {
-            (first, end) = (
-                first.div_ceil(self.dilation()),
-                end.div_ceil(self.dilation()),
-            );
+            first = first.div_ceil(self.dilation());
+            end = end.div_ceil(self.dilation());
         }
-        let pixel = start
-            .wrapping_add(first.wrapping_mul(self.dilation()))
-            .wrapping_sub(self.padding);
-        Inside {
+        let padded_pixel = start.wrapping_add(first.wrapping_mul(self.dilation()));
+        Span {
             taps: first..end.min(self.taps),
-            pixel,
+            pixel: padded_pixel.wrapping_sub(self.padding),
         }
     }
 }
 
 impl Sliding {
-    /// The number of the output's pixels.
-    pub(super) fn pixels(&self) -> usize {
-        product([self.images, self.axes[0].positions, self.axes[1].positions])
+    pub(super) fn output_pixels(&self) -> usize {
+        product([self.images, self.down.positions, self.across.positions])
     }
 
     pub(super) fn output_len(&self) -> usize {
-        product([self.pixels(), self.channels[1]])
+        product([self.output_pixels(), self.output_channels])
     }
 
     /// Checks the input, with `overread` more elements.
     pub(super) fn source<T>(&self, memory: &Memory<'_>, overread: usize) -> *const T {
         let len = product([
             self.images,
-            self.axes[0].len,
-            self.axes[1].len,
-            self.channels[0],
+            self.down.len,
+            self.across.len,
+            self.input_channels,
         ]);
         memory.aligned_source(self.input, len.saturating_add(overread))
     }
 
-    /// Elements from one tap to the next, down and across.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn tap_steps(&self) -> [usize; 2] {
-        let [down, across] = &self.axes;
-        [down.dilation().wrapping_mul(across.len), across.dilation()]
-            .map(|it| it.wrapping_mul(self.channels[0]))
+    pub(super) fn tap_steps(&self) -> TapSteps {
+        let pixels_down = self.down.dilation().wrapping_mul(self.across.len);
+        TapSteps {
+            down: pixels_down.wrapping_mul(self.input_channels),
+            across: self.across.dilation().wrapping_mul(self.input_channels),
+        }
     }
 
-    /// Calls `visit` for each pixel of the output in order, with its image, the offset in elements of its first
-    /// tap inside the image, and the taps that are inside, down and across.
+    /// Calls `visit` for each pixel of the output, in order.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn for_each_window(&self, mut visit: impl FnMut(usize, usize, [Range<usize>; 2])) {
-        let [down, across] = &self.axes;
+    pub(super) fn for_each_window(&self, mut visit: impl FnMut(Window)) {
+        let Self { down, across, .. } = self;
         for image in 0..self.images {
             for y in 0..down.positions {
-                let rows = down.inside(y);
-                let row = (image * down.len)
-                    .wrapping_add(rows.pixel)
-                    .wrapping_mul(across.len);
+                let rows = down.clip(y);
+                let first_row = (image * down.len).wrapping_add(rows.pixel);
+                let row_start = first_row.wrapping_mul(across.len);
                 for x in 0..across.positions {
-                    let columns = across.inside(x);
-                    let first = row
-                        .wrapping_add(columns.pixel)
-                        .wrapping_mul(self.channels[0]);
-                    visit(image, first, [rows.taps.clone(), columns.taps]);
+                    let columns = across.clip(x);
+                    let first_pixel = row_start.wrapping_add(columns.pixel);
+                    visit(Window {
+                        image,
+                        start: first_pixel.wrapping_mul(self.input_channels),
+                        rows: rows.taps.clone(),
+                        columns: columns.taps,
+                    });
                 }
             }
         }

@@ -4,20 +4,20 @@
 use core::arch::naked_asm;
 
 use super::Strip;
-use super::conv::Quad;
+use super::conv::TileQuad;
 
 /// `r8` to `lr` hold the sums, two channels for each pixel. 49 instructions make 12 products.
 ///
 /// # Safety
 ///
-/// As for `Core::tile`, with the ends of the quads and of the first pixel's sums.
+/// As for `Core::conv_sums`, with the ends of the quads and of the first pixel's sums.
 #[unsafe(naked)]
-pub(super) unsafe extern "C" fn tile(
+pub(super) unsafe extern "C" fn conv_sums(
     blocks: *const u32,
-    quads: *const Quad,
-    end: *const Quad,
+    quads: *const TileQuad,
+    end: *const TileQuad,
     sums: *mut i32,
-    last: *mut i32,
+    sums_end: *mut i32,
 ) {
     macro_rules! pixel {
         ($first:literal, $second:literal) => {

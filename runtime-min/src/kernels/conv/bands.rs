@@ -149,7 +149,8 @@ fn compute<E: Epilogue>(
             output: window.output,
             rows: 1,
             len,
-            pitches: [0; 2],
+            input_pitch: 0,
+            output_pitch: 0,
         },
         memory,
     );

@@ -167,7 +167,7 @@ impl Epilogue for ByteEpilogue {
                 let scalings = unsafe { self.prepare(simd, headers) }.scalings;
                 let (wide, narrowing, mut residual) = (self.wide, self.narrowing(), None);
                 if let Some((_, sum)) = &self.residual {
-                    residual = Some((Term::new(simd, sum, 1), Summer::new(simd, sum.scaling)));
+                    residual = Some((Term::new(simd, sum.second), Summer::new(simd, sum.scaling)));
                 }
                 for first in (0..sums.len()).step_by(4 / WIDTH) {
                     let mut lanes = [simd.splat(0); 4];
@@ -222,7 +222,7 @@ impl Epilogue for ByteEpilogue {
         if let Some((_, sum)) = &self.residual
             && let Summer::Linear(summer) = Summer::new(simd, sum.scaling)
         {
-            let term = Term::new(simd, sum, 1);
+            let term = Term::new(simd, sum.second);
             constants.residual = Some((term, summer.with_unsigned(simd, &term)));
         }
         constants
