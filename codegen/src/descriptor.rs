@@ -163,10 +163,7 @@ descriptor!(ByteRange {
     clamp,
     unsigned
 });
-descriptor!(ByteEncoding {
-    zero_point,
-    unsigned
-});
+descriptor!(ByteEncoding { flip, zero_point });
 descriptor!(Multiplier { mantissa, exponent });
 descriptor!(Rows {
     input,

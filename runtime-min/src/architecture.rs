@@ -1,5 +1,6 @@
-//! Works out a target's architecture from cargo's `CARGO_CFG_TARGET_*` values, since a custom target can have
-//! any name. This crate's build script and `Builder` share this file, so they agree.
+//! Works out a target's architecture from cargo's `CARGO_CFG_TARGET_*` values, since a custom
+//! target can have any name. This crate's build script and `Builder` share this file, so they
+//! agree.
 //!
 //! An architecture is spelled as in a triple, up to the first dash.
 
@@ -14,7 +15,8 @@ pub struct CargoTarget<'a> {
 }
 
 impl CargoTarget<'_> {
-    /// The one in the name if the cfg values allow it, since it says more than they do.
+    /// The architecture in the name if the cfg values allow it, since it is more specific than they
+    /// are. Otherwise the first of [`Self::families`].
     pub fn architecture(&self) -> &str {
         if self.has_true_name() {
             self.first_word()
@@ -34,7 +36,7 @@ impl CargoTarget<'_> {
         self.name.split(ends_word).next().unwrap_or_default()
     }
 
-    /// The starts of the architectures that the cfg values allow. The first can stand for all.
+    /// The prefixes of the architectures that the cfg values allow. The first is the default.
     pub fn families(&self) -> &[&str] {
         let is_cortex_m = self.has_feature("mclass");
         match self.arch {
@@ -53,7 +55,7 @@ impl CargoTarget<'_> {
 
     /// Whether cargo shows this target feature.
     pub fn has_feature(&self, feature: &str) -> bool {
-        self.features.split(',').any(|it| it == feature)
+        self.features.split(',').any(|shown| shown == feature)
     }
 }
 
@@ -65,8 +67,8 @@ pub fn can_have_dsp(architecture: &str) -> bool {
     )
 }
 
-/// Whether it is one of `families`, or one with letters added. So `riscv32imc` belongs to `riscv32`, but `arm64`
-/// does not belong to `arm`.
+/// Whether it is one of `families`, or one with letters added. So `riscv32imc` belongs to
+/// `riscv32`, but `arm64` does not belong to `arm`.
 pub const fn belongs_to_any(architecture: &str, mut families: &[&str]) -> bool {
     while let [family, others @ ..] = families {
         if let Some([] | [b'a'..=b'z', ..]) = strip_prefix(architecture, family) {
@@ -77,7 +79,7 @@ pub const fn belongs_to_any(architecture: &str, mut families: &[&str]) -> bool {
     false
 }
 
-/// `str::strip_prefix`, which is no `const fn`.
+/// `str::strip_prefix`, as a `const fn`.
 pub const fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a [u8]> {
     let mut text = text.as_bytes();
     let mut prefix = prefix.as_bytes();

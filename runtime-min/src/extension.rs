@@ -13,7 +13,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// A kernel's outcome as the run's.
+    /// Turns a kernel's failure into an [`Error`] that names this call.
     pub fn check(self, outcome: Result<(), &'static str>) -> Result<(), Error> {
         outcome.map_err(|reason| Error::Operator {
             operator: self.operator,
@@ -22,7 +22,7 @@ impl Site {
         })
     }
 
-    /// Ends an output whose size the model fixes.
+    /// Checks that the kernel filled an output of fixed size.
     pub fn check_full(self, count: usize, size: usize) -> Result<(), Error> {
         self.check(if count == size {
             Ok(())
@@ -31,17 +31,17 @@ impl Site {
         })
     }
 
-    /// Ends an output that has a capacity: clears what is unused, and stores the length.
+    /// Finishes an output that has a capacity: clears what is unused, and stores the length.
     pub fn close<T: Pod>(
         self,
         count: usize,
         output: &mut [T],
         length: &mut [i32],
     ) -> Result<(), Error> {
-        let unused = output
-            .get_mut(count..)
-            .ok_or("the number of values is beyond the output's capacity");
-        self.check(unused.map(|unused| unused.fill(T::zeroed())))?;
+        let Some(unused) = output.get_mut(count..) else {
+            return self.check(Err("the number of values is beyond the output's capacity"));
+        };
+        unused.fill(T::zeroed());
         length[0] = count as i32;
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Where tensors are during a run, and checked access to them.
 
 use core::marker::PhantomData;
+use core::mem::take;
 use core::slice;
 
 use bytemuck::Pod;
@@ -12,7 +13,7 @@ pub const ALIGNMENT: usize = 64;
 #[repr(C)]
 pub struct Aligned<const N: usize, A>(pub [u8; N], pub [A; 0]);
 
-/// Has the [`ALIGNMENT`] that vectors like.
+/// Has the [`ALIGNMENT`] that is fastest for vectors.
 #[repr(align(64))]
 pub struct CacheLine;
 
@@ -20,18 +21,18 @@ pub struct CacheLine;
 #[repr(align(8))]
 pub struct DoubleWord;
 
-/// Stops a program whose descriptors do not fit its memory, which takes a fault in the compiler. A
-/// microcontroller traps, since a panic would bring in the code that formats its message.
+/// Stops a program whose descriptors do not fit its memory, which only a bug in the compiler
+/// causes. A microcontroller traps, since a panic would bring in the code that formats its message.
 #[cold]
 #[cfg_attr(not(target_os = "none"), track_caller)]
 pub(crate) fn fault() -> ! {
     #[cfg(all(target_os = "none", target_arch = "arm"))]
-    // SAFETY: the instruction is undefined for good, so it raises an exception.
+    // SAFETY: the instruction is permanently undefined, so it raises an exception.
     unsafe {
         core::arch::asm!("udf #0", options(noreturn, nomem, nostack))
     }
     #[cfg(all(target_os = "none", target_arch = "riscv32"))]
-    // SAFETY: the instruction is undefined for good, so it raises an exception.
+    // SAFETY: the instruction is permanently undefined, so it raises an exception.
     unsafe {
         core::arch::asm!("unimp", options(noreturn, nomem, nostack))
     }
@@ -72,8 +73,8 @@ pub enum Place {
 /// Everything that one run reads and writes.
 ///
 /// Kernels ask for each operand's whole extent once, then work through pointers. Any bytes are
-/// valid elements, so a wrong descriptor gives wrong numbers or stops the run, but stays inside these
-/// slices.
+/// valid elements, so a wrong descriptor gives wrong numbers or stops the run, but stays inside
+/// these slices.
 pub struct Memory<'a> {
     // A pointer rather than a slice, because a kernel reads and writes the arena at once.
     arena: *mut u8,
@@ -114,6 +115,7 @@ impl<'a> Memory<'a> {
     }
 
     /// A pointer to `len` writable bytes of the arena.
+    #[inline]
     pub(crate) fn target(&self, offset: usize, len: usize) -> *mut u8 {
         require(offset <= self.arena_len && len <= self.arena_len - offset);
         self.arena.wrapping_add(offset)
@@ -121,9 +123,8 @@ impl<'a> Memory<'a> {
 
     /// A pointer to `len` readable elements.
     pub(crate) fn aligned_source<T>(&self, place: Place, len: usize) -> *const T {
-        let pointer = self
-            .source(place, len.saturating_mul(size_of::<T>()))
-            .cast::<T>();
+        let bytes = len.saturating_mul(size_of::<T>());
+        let pointer = self.source(place, bytes).cast::<T>();
         require(pointer.addr().is_multiple_of(align_of::<T>()));
         pointer
     }
@@ -149,53 +150,71 @@ impl<'a> Memory<'a> {
     ) -> ([&mut [u8]; N], Operands<'_, N>) {
         // SAFETY: `new` took these bytes for `'a`, and `&mut self` keeps kernels away from them.
         let mut rest = unsafe { slice::from_raw_parts_mut(self.arena, self.arena_len) };
-        let (mut start, mut index, mut before) = (0, 0, [(0, &[][..]); N]);
+        let mut rest_offset = 0;
+        let mut before = [Region::EMPTY; N];
+        let mut index = 0;
         let lent = parts.map(|(offset, len)| {
-            let (gap, after) = required(
-                core::mem::take(&mut rest).split_at_mut_checked(offset.wrapping_sub(start)),
-            );
-            let (part, after) = required(after.split_at_mut_checked(len));
-            *required(before.get_mut(index)) = (start, gap);
-            (start, index, rest) = (offset + len, index + 1, after);
+            let gap_len = offset.wrapping_sub(rest_offset);
+            let (gap, from_part) = required(take(&mut rest).split_at_mut_checked(gap_len));
+            let (part, after_part) = required(from_part.split_at_mut_checked(len));
+            *required(before.get_mut(index)) = Region {
+                offset: rest_offset,
+                bytes: gap,
+            };
+            index += 1;
+            rest_offset = offset + len;
+            rest = after_part;
             part
         });
-        (
-            lent,
-            Operands {
-                before,
-                after: (start, rest),
-                constants: self.constants,
-                inputs: self.inputs,
+        let operands = Operands {
+            before,
+            after: Region {
+                offset: rest_offset,
+                bytes: rest,
             },
-        )
+            constants: self.constants,
+            inputs: self.inputs,
+        };
+        (lent, operands)
     }
 
     /// The `len` elements at `offset` for writing, and all else for reading.
     #[inline]
     pub(crate) fn split<T: Pod>(&mut self, offset: usize, len: usize) -> (&mut [T], Operands<'_>) {
         let ([output], operands) = self.lend([(offset, len.saturating_mul(size_of::<T>()))]);
-        (
-            required(bytemuck::try_cast_slice_mut(output).ok()),
-            operands,
-        )
+        let output = required(bytemuck::try_cast_slice_mut(output).ok());
+        (output, operands)
     }
 
     /// `split` for generated loops, whose bounds checks vanish when lengths are constant.
     #[inline]
     pub fn output<T: Pod, const N: usize>(&mut self, offset: usize) -> (&mut [T; N], Operands<'_>) {
         let (output, operands) = self.split::<u8>(offset, size_of::<[T; N]>());
-        (
-            required(bytemuck::try_from_bytes_mut(output).ok()),
-            operands,
-        )
+        let output = required(bytemuck::try_from_bytes_mut(output).ok());
+        (output, operands)
     }
 }
 
-/// The memory around a step's outputs.
+/// Some consecutive bytes of the arena.
+#[derive(Clone, Copy)]
+struct Region<'a> {
+    offset: usize,
+    bytes: &'a [u8],
+}
+
+impl Region<'_> {
+    const EMPTY: Self = Self {
+        offset: 0,
+        bytes: &[],
+    };
+}
+
+/// All memory but a step's outputs, for reading.
 pub struct Operands<'a, const OUTPUTS: usize = 1> {
-    /// The stretch of the arena before each output, with its offset.
-    before: [(usize, &'a [u8]); OUTPUTS],
-    after: (usize, &'a [u8]),
+    /// The arena before each output, back to the previous one.
+    before: [Region<'a>; OUTPUTS],
+    /// The arena after the last output.
+    after: Region<'a>,
     constants: &'a [u8],
     inputs: &'a [&'a [u8]],
 }
@@ -216,14 +235,15 @@ impl<'a, const OUTPUTS: usize> Operands<'a, OUTPUTS> {
                 elements(self.inputs[index], 0, len)
             }
             Place::Arena(offset) | Place::Borrowed { arena: offset, .. } => {
-                let holds = |(start, bytes): &&(usize, &[u8])| offset < start + bytes.len();
-                let &(start, bytes) = self.before.iter().find(holds).unwrap_or(&self.after);
-                elements(bytes, offset.wrapping_sub(start), len)
+                let ends_later = |region: &&Region<'_>| offset < region.offset + region.bytes.len();
+                let region = self.before.iter().find(ends_later).unwrap_or(&self.after);
+                elements(region.bytes, offset.wrapping_sub(region.offset), len)
             }
         }
     }
 }
 
+/// The `len` elements from byte `offset` on.
 #[inline]
 pub(crate) fn elements<T: Pod>(bytes: &[u8], offset: usize, len: usize) -> &[T] {
     let bytes = bytes

@@ -32,7 +32,8 @@ pub struct Program {
 }
 
 impl Program {
-    /// Copies in the inputs that the steps expect in the arena. `inputs` is empty for a run in place.
+    /// Copies in the inputs that the steps expect in the arena. `inputs` is empty for a run in
+    /// place.
     pub fn start<'a>(&self, arena: &'a mut [u8], inputs: &'a [&'a [u8]]) -> Memory<'a> {
         for (input, &place) in inputs.iter().zip(self.input_places) {
             if let Place::Arena(offset) = place {
@@ -42,26 +43,28 @@ impl Program {
         Memory::new(arena, self.constants, inputs)
     }
 
-    /// Ends a raw run.
+    /// Copies the outputs of a raw run to the caller's slices.
     pub fn copy_outputs(&self, arena: &[u8], outputs: &mut [&mut [u8]]) {
         for (index, output) in outputs.iter_mut().enumerate() {
             copy(self.output_bytes(arena, index), output);
         }
     }
 
-    /// Input `index`, for filling in place, and the part of the arena after it. `rest` is the
-    /// arena from offset `start` on.
+    /// Input `index`, for filling in place. `rest` is the arena from offset `start` on, and both
+    /// are moved past the input.
     pub fn take_input<'a, T: Pod, const N: usize>(
         &self,
         index: usize,
         (start, rest): &mut (usize, &'a mut [u8]),
     ) -> &'a mut [T; N] {
-        let (Place::Arena(offset)
-        | Place::Borrowed { arena: offset, .. }
-        | Place::Constant(offset)) = *required(self.input_places.get(index));
+        let offset = match *required(self.input_places.get(index)) {
+            Place::Arena(offset) | Place::Constant(offset) => offset,
+            Place::Borrowed { arena, .. } => arena,
+        };
         let from_input = required(core::mem::take(rest).get_mut(offset - *start..));
         let (input, after) = required(from_input.split_at_mut_checked(size_of::<[T; N]>()));
-        (*start, *rest) = (offset + input.len(), after);
+        *start = offset + input.len();
+        *rest = after;
         required(bytemuck::try_from_bytes_mut(input).ok())
     }
 

@@ -137,7 +137,8 @@ impl TensorInfo {
 
     /// The number of elements.
     pub const fn element_count(&self) -> usize {
-        let (mut count, mut axis) = (1, 0);
+        let mut count = 1;
+        let mut axis = 0;
         while axis < self.shape.len() {
             count *= self.shape[axis];
             axis += 1;
@@ -179,11 +180,12 @@ impl TensorInfo {
         Ok(())
     }
 
+    /// Checks the type and the lengths of the two slices of a conversion.
     fn conversion<T: Quantized>(&self, lengths: [usize; 2]) -> Result<Quantization, Error> {
-        let quantization = self
-            .quantization
-            .filter(|_| self.element_type == T::ELEMENT);
-        let quantization = quantization.ok_or(Error::NotQuantizedAs(T::ELEMENT))?;
+        let quantization = match self.quantization {
+            Some(quantization) if self.element_type == T::ELEMENT => quantization,
+            _ => return Err(Error::NotQuantizedAs(T::ELEMENT)),
+        };
         let expected = self.element_count();
         match lengths.into_iter().find(|&length| length != expected) {
             Some(found) => Err(Error::ElementCount { expected, found }),

@@ -1,7 +1,7 @@
 //! Shares a large layer between threads, with the feature `rayon`.
 
 #[cfg(feature = "rayon")]
-mod crew;
+mod helpers;
 
 use core::ops::Range;
 
@@ -14,7 +14,8 @@ pub(crate) fn count() -> usize {
     1
 }
 
-/// Calls `body` on parts that together are `0..len`. `work` is roughly the vector operations of all.
+/// Calls `body` on parts that together are `0..len`. `work` estimates the vector operations of all
+/// parts together.
 ///
 /// # Safety
 ///
@@ -22,12 +23,12 @@ pub(crate) fn count() -> usize {
 #[cfg_attr(optimized, inline(always))]
 pub(crate) unsafe fn split(len: usize, work: usize, body: impl Fn(Range<usize>)) {
     /// Below this, moving the data between cores takes longer than sharing saves.
-    const LEAST_WORK: usize = 2_500;
+    const MIN_WORK: usize = 2_500;
 
-    if cfg!(feature = "rayon") && work >= LEAST_WORK {
+    if cfg!(feature = "rayon") && work >= MIN_WORK {
         #[cfg(feature = "rayon")]
         // SAFETY: the caller's promise.
-        return unsafe { crew::share(len, &body) };
+        return unsafe { helpers::share(len, &body) };
     }
     body(0..len);
 }

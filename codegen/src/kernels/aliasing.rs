@@ -14,7 +14,8 @@ pub struct Aliasing {
     pub borrowed: HashSet<Value>,
 }
 
-/// The place of a value inside a larger one: a slice in its source, a part in its concatenation, or an image in its border.
+/// The place of a value inside a larger one: a slice in its source, a part in its concatenation, or
+/// an image in its border.
 #[derive(Clone, Copy)]
 pub struct Enclosure {
     pub whole: Value,

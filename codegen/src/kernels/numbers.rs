@@ -15,9 +15,10 @@ pub fn unsigned_excess(element: ElementType) -> i32 {
 
 /// The zero point is in the range of `element`, as the verifier requires.
 pub fn byte_encoding(element: ElementType, zero_point: i32) -> ByteEncoding {
+    let flip = if element == ElementType::U8 { 0 } else { 0x80 };
     ByteEncoding {
-        zero_point: zero_point as i16,
-        unsigned: element == ElementType::U8,
+        flip,
+        zero_point: zero_point as i16 + flip,
     }
 }
 

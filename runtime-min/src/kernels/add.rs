@@ -5,33 +5,24 @@ use crate::memory::{Memory, Place};
 use crate::scalar::Multiplier;
 use crate::simd::{self, Kernel, LANES, Registers, Simd, VECTOR_BYTES};
 
-/// How the bytes of a quantized operand stand for integers.
+/// How the bytes of a quantized operand stand for integers: as `(stored ^ flip) - zero_point`.
+///
+/// With a `bool` for `flip`, LLVM would copy each loop for either value. With a `u8`, it would
+/// widen each byte twice.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteEncoding {
-    /// The stored value that stands for 0.
+    /// Turns a stored byte into the `u8` with the same meaning: 128 for `i8`, and 0 for `u8`.
+    pub flip: i16,
+    /// The zero point of that `u8`.
     pub zero_point: i16,
-    /// Whether the bytes are `u8`, and not `i8`.
-    pub unsigned: bool,
 }
 
 impl ByteEncoding {
-    /// The bit to toggle in a stored byte to make it the `u8` with the same meaning.
-    #[cfg_attr(optimized, inline(always))]
-    pub(super) fn flip(self) -> i32 {
-        if self.unsigned { 0 } else { 0x80 }
-    }
-
-    /// The zero point of that `u8`.
-    #[cfg_attr(optimized, inline(always))]
-    pub(super) fn unsigned_zero_point(self) -> i32 {
-        i32::from(self.zero_point) + self.flip()
-    }
-
-    /// A stored byte less the zero point.
+    /// The integer that a stored byte stands for.
     #[cfg(compact_kernels)]
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn centred(self, stored: u8) -> i32 {
-        (i32::from(stored) ^ self.flip()) - self.unsigned_zero_point()
+        (i32::from(stored) ^ i32::from(self.flip)) - i32::from(self.zero_point)
     }
 }
 
@@ -77,7 +68,6 @@ impl SumScaling {
 #[derive(Clone, Copy)]
 pub(super) struct Term<S: Simd> {
     flip: S::Vector,
-    /// That of the flipped bytes.
     zero_point: S::Vector,
 }
 
@@ -85,8 +75,8 @@ impl<S: Simd> Term<S> {
     #[cfg_attr(optimized, inline(always))]
     pub fn new(simd: S, encoding: ByteEncoding) -> Self {
         Self {
-            flip: simd.splat(encoding.flip()),
-            zero_point: simd.splat(encoding.unsigned_zero_point()),
+            flip: simd.splat(encoding.flip.into()),
+            zero_point: simd.splat(encoding.zero_point.into()),
         }
     }
 

@@ -59,8 +59,8 @@ pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
 pub use crate::scalar::{Folding, Multiplier, float, int, sums, wide, widen_half};
 pub use crate::simd::{dispatch, dispatch_widest};
 
-/// Keeps the loop that calls it from being vectorized, at no cost of its own. Once LLVM has unrolled a short inner loop,
-/// it would vectorize the outer one, with a load for each lane.
+/// Keeps the loop that calls it from being vectorized, at no cost of its own. Once LLVM has
+/// unrolled a short inner loop, it would vectorize the outer one, with a load for each lane.
 #[inline(always)]
 pub fn keep_scalar() {
     core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);

@@ -1,9 +1,13 @@
-//! The operators of expressions, for `f32`. The common ones have no branch, so that loops vectorize.
+//! The operators of expressions, for `f32`. The common ones have no branch, so that loops
+//! vectorize.
 
 pub use libm::{cosf as cos, fmodf as rem, logf as log, sinf as sin, sqrtf as sqrt};
 
-/// From here on every float is whole.
+/// 2^23. From here on every float is an integer.
 pub(crate) const WHOLE: f32 = 8_388_608.0;
+
+/// Added before truncating, to round. Adding 0.5 itself would carry this very float up to 1.
+const ALMOST_HALF: f32 = 0.5_f32.next_down();
 
 ordered!(f32);
 
@@ -26,8 +30,9 @@ pub fn clamp(x: f32, low: f32, high: f32) -> f32 {
 #[inline]
 pub fn int(x: f32) -> i32 {
     const LIMIT: f32 = -(i32::MIN as f32);
-    // SAFETY: the number is in range. The checked cast does not vectorize.
-    let inside = unsafe { if x.abs() < LIMIT { x } else { 0.0 }.to_int_unchecked() };
+    let in_range = if x.abs() < LIMIT { x } else { 0.0 };
+    // SAFETY: the number is finite and fits. The checked cast does not vectorize.
+    let inside = unsafe { in_range.to_int_unchecked() };
     if x >= LIMIT {
         i32::MAX
     } else if x <= -LIMIT {
@@ -37,7 +42,7 @@ pub fn int(x: f32) -> i32 {
     }
 }
 
-/// An exponent is mostly a literal, which leaves one of the cases.
+/// The exponent is mostly a literal, so that inlining leaves only one of the cases.
 #[inline(always)]
 pub fn pow(base: f32, exponent: f32) -> f32 {
     match exponent {
@@ -75,9 +80,9 @@ pub fn ceil(x: f32) -> f32 {
 /// With ties away from zero.
 #[inline]
 pub fn round(x: f32) -> f32 {
-    let size = if x.abs() < WHOLE { x.abs() } else { 0.0 };
-    // SAFETY: the number is in range. Adding 0.5 itself would carry the float just below 0.5 up to 1.
-    let whole: i32 = unsafe { (size + 0.5_f32.next_down()).to_int_unchecked() };
+    let magnitude = if x.abs() < WHOLE { x.abs() } else { 0.0 };
+    // SAFETY: the number is between 0 and 2^23.
+    let whole: i32 = unsafe { (magnitude + ALMOST_HALF).to_int_unchecked() };
     if x.abs() < WHOLE {
         (whole as f32).copysign(x)
     } else {
@@ -85,7 +90,7 @@ pub fn round(x: f32) -> f32 {
     }
 }
 
-/// `int(clamp(round(x), low, high))` in a third of the steps, for whole bounds.
+/// `int(clamp(round(x), low, high))` in a third of the instructions.
 #[inline]
 pub fn nearest_int(x: f32, low: i16, high: i16) -> i32 {
     let inside = if x.is_nan() {
@@ -93,8 +98,8 @@ pub fn nearest_int(x: f32, low: i16, high: i16) -> i32 {
     } else {
         min(max(x, low.into()), high.into())
     };
-    // SAFETY: the number is in range. Adding 0.5 itself would carry the float just below 0.5 up to 1.
-    unsafe { (inside + 0.5_f32.next_down().copysign(inside)).to_int_unchecked() }
+    // SAFETY: the number is not NaN, and within 1 of the range of an `i16`.
+    unsafe { (inside + ALMOST_HALF.copysign(inside)).to_int_unchecked() }
 }
 
 /// The coefficients start with the highest power's.
@@ -138,7 +143,7 @@ pub fn exp(x: f32) -> f32 {
     series * power(n >> 1) * power(n.wrapping_sub(n >> 1))
 }
 
-/// Past its bounds the result is settled, and the way there would lead through slow denormals.
+/// The argument is clamped where the result has reached 0 or 1, which avoids slow denormals.
 #[inline]
 pub fn logistic(x: f32) -> f32 {
     const LOWEST: f32 = -87.336;

@@ -1,10 +1,12 @@
 //! The loops around a fold's expression. They are inlined where their sizes are constants.
 
-/// Results that are under way at once, which lets them share vectors.
+/// Independent running results, so that the loops vectorize.
 const LANES: usize = 16;
 
-/// Three functions: from an element to a number, from the result so far and the next number to the
-/// new result, and from a result to an element.
+/// A fold over elements `I`, in numbers `N`, with results `O`.
+///
+/// `Load` turns an element into a number, `Step` combines the result so far with the next number,
+/// and `Store` turns a number into a result.
 pub struct Folding<Load, Step, Store>(pub Load, pub Step, pub Store);
 
 impl<Load, Step, Store> Folding<Load, Step, Store> {
@@ -22,11 +24,9 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
         Store: Fn(N) -> O,
     {
         let Self(load, step, store) = self;
-        let kept = if scan { len * inner } else { inner };
-        for (block, results) in input
-            .chunks_exact(len * inner)
-            .zip(output.chunks_exact_mut(kept))
-        {
+        let results_per_block = if scan { len * inner } else { inner };
+        let blocks = input.chunks_exact(len * inner);
+        for (block, results) in blocks.zip(output.chunks_exact_mut(results_per_block)) {
             for first in (0..inner).step_by(LANES) {
                 let so_far = &mut [N::default(); LANES][..LANES.min(inner - first)];
                 for (index, row) in block.chunks_exact(inner).enumerate() {
@@ -38,11 +38,11 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
                         };
                     }
                     if scan || index == len - 1 {
-                        let results = &mut results[first + if scan { index * inner } else { 0 }..];
-                        results
-                            .iter_mut()
-                            .zip(&*so_far)
-                            .for_each(|(result, &so_far)| *result = store(so_far));
+                        let row_start = if scan { index * inner } else { 0 };
+                        let results = &mut results[row_start + first..];
+                        for (result, &so_far) in results.iter_mut().zip(&*so_far) {
+                            *result = store(so_far);
+                        }
                     }
                 }
             }
@@ -61,7 +61,7 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
         Step: Fn(N, N) -> N,
         Store: Fn(N) -> O,
     {
-        // A long row would wait for the latency of one vector's steps.
+        // With one vector, a long row would be bound by the latency of a step.
         if len >= 128 * LANES {
             self.in_lanes::<I, N, O, { 4 * LANES }>(input, output, len);
         } else {
@@ -83,13 +83,10 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
         let Self(load, step, store) = self;
         for (row, result) in input.chunks_exact(len).zip(output) {
             let (vectors, rest) = row.as_chunks::<WIDTH>();
-            let lanes = vectors.iter().map(|vector| vector.map(&load));
-            let lanes = lanes.reduce(|a, b| core::array::from_fn(|lane| step(a[lane], b[lane])));
-            let numbers = lanes
-                .iter()
-                .flatten()
-                .copied()
-                .chain(rest.iter().copied().map(&load));
+            let loaded = vectors.iter().map(|vector| vector.map(&load));
+            let lanes = loaded.reduce(|a, b| core::array::from_fn(|lane| step(a[lane], b[lane])));
+            let rest = rest.iter().copied().map(&load);
+            let numbers = lanes.iter().flatten().copied().chain(rest);
             *result = store(numbers.reduce(&step).unwrap_or_default());
         }
     }

@@ -99,7 +99,7 @@ pub mod int {
         }
     }
 
-    /// A place along an axis of `len`.
+    /// Clamps an index to an axis of `len`.
     #[inline]
     pub fn place(index: i32, len: usize) -> usize {
         (index.max(0) as usize).min(len - 1)

@@ -61,7 +61,8 @@ pub struct Multiplier {
 /// high half with ties upward, then the shift with ties away from zero.
 #[inline]
 pub fn rescale(value: i32, mantissa: i32, exponent: i32) -> i32 {
-    let (left, right) = (exponent.clamp(0, 31), -exponent.clamp(-31, 0));
+    let left = exponent.clamp(0, 31);
+    let right = -exponent.clamp(-31, 0);
     shift_rounding(multiply_fractions(value << left, mantissa), right as u32)
 }
 
@@ -81,14 +82,16 @@ pub(crate) fn shift_rounding(value: i32, bits: u32) -> i32 {
 /// The value of an IEEE half-precision float.
 #[inline]
 pub fn widen_half(bits: u16) -> f32 {
-    let (sign, rest) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7FFF));
-    f32::from_bits(
-        sign | match rest >> 10 {
-            0 => (rest as f32 / (1 << 24) as f32).to_bits(),
-            31 => 0x7F80_0000 | rest << 13,
-            _ => (rest + ((127 - 15) << 10)) << 13,
-        },
-    )
+    let sign = u32::from(bits & 0x8000) << 16;
+    let magnitude = u32::from(bits & 0x7FFF);
+    let widened = match magnitude >> 10 {
+        // Zero or subnormal.
+        0 => (magnitude as f32 / (1 << 24) as f32).to_bits(),
+        // Infinite or NaN.
+        31 => 0x7F80_0000 | magnitude << 13,
+        _ => (magnitude + ((127 - 15) << 10)) << 13,
+    };
+    f32::from_bits(sign | widened)
 }
 
 #[cfg(test)]
@@ -96,7 +99,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn halves_widen_exactly() {
+    fn f16_widens_exactly() {
         let expected = [
             1.0,
             -2.5,

@@ -1,21 +1,22 @@
 //! Long sums of floats.
 //!
-//! A running `f32` sum rounds each term to the sum's last bit, and over equal terms those errors do not cancel: a
-//! million of them drift by 1%. So a long sum is added in short blocks, and the blocks by Kahan's compensated
-//! summation, whose error does not grow with their number. That needs no `f64`, which a microcontroller lacks.
+//! A running `f32` sum rounds each term to the sum's last bit, and over equal terms those errors do
+//! not cancel: a million of them drift by 1%. So a long sum is added in short blocks, and the
+//! blocks by Kahan's compensated summation, whose error does not grow with their number. That needs
+//! no `f64`, which a microcontroller lacks.
 
-/// The most terms of a reduction or a pool in one running sum. A normalization subtracts a mean and so magnifies its
-/// error, which has to stay within a few bits.
+/// The most terms of a reduction or a pool in one running sum. A normalization subtracts a mean and
+/// so magnifies its error, which has to stay within a few bits.
 pub(crate) const SUM_BLOCK: usize = 32;
 
 /// Up to this many terms, blocks would gain too little.
 pub const LONGEST_PLAIN_SUM: usize = 2 * SUM_BLOCK;
 
-/// The most terms of a layer's sum of products in one running sum, which then drifts by at most 6e-5. Each further
-/// block takes a tile's sums out of their registers.
+/// The most terms of a layer's sum of products in one running sum, which then drifts by at most
+/// 6e-5. Each further block takes a tile's sums out of their registers.
 pub const PRODUCT_BLOCK: usize = 2048;
 
-/// Sums that are under way at once, which lets them share vectors.
+/// Independent running sums, so that the loops vectorize.
 const LANES: usize = 16;
 
 /// `N` compensated sums.
@@ -50,8 +51,9 @@ impl<const N: usize> Totals<N> {
 #[derive(Clone, Copy)]
 pub(crate) struct LongSum {
     blocks: Totals<1>,
-    /// The sum of the block that is under way, and the terms that it still takes.
+    /// The sum of the current block.
     block: f32,
+    /// The terms that it still takes.
     room: usize,
 }
 
@@ -107,10 +109,8 @@ pub(crate) fn row_sum(row: &[f32]) -> f32 {
 /// Sums the first axis of each `[len, inner]` of the input.
 #[inline(always)]
 pub fn long_sums(input: &[f32], output: &mut [f32], len: usize, inner: usize) {
-    for (matrix, results) in input
-        .chunks_exact(len * inner)
-        .zip(output.chunks_exact_mut(inner))
-    {
+    let matrices = input.chunks_exact(len * inner);
+    for (matrix, results) in matrices.zip(output.chunks_exact_mut(inner)) {
         if inner == 1 {
             results[0] = row_sum(matrix);
             continue;
@@ -131,9 +131,9 @@ fn column_sums(matrix: &[f32], inner: usize, first: usize, results: &mut [f32]) 
     for block in matrix.chunks(SUM_BLOCK * inner) {
         let mut sums = [0.0; LANES];
         for row in block.chunks_exact(inner) {
-            sums.iter_mut()
-                .zip(&row[first..][..width])
-                .for_each(|(sum, term)| *sum += term);
+            for (sum, term) in sums.iter_mut().zip(&row[first..][..width]) {
+                *sum += term;
+            }
         }
         totals.add(sums);
     }
@@ -143,22 +143,16 @@ fn column_sums(matrix: &[f32], inner: usize, first: usize, results: &mut [f32]) 
 /// Like [`long_sums`], but keeps each sum so far.
 #[inline(always)]
 pub fn long_running_sums(input: &[f32], output: &mut [f32], len: usize, inner: usize) {
-    for (matrix, results) in input
-        .chunks_exact(len * inner)
-        .zip(output.chunks_exact_mut(len * inner))
-    {
+    let matrices = input.chunks_exact(len * inner);
+    for (matrix, results) in matrices.zip(output.chunks_exact_mut(len * inner)) {
         for first in (0..inner).step_by(LANES) {
             let width = LANES.min(inner - first);
             let mut totals = Totals::<LANES>::ZERO;
-            for (block, results) in matrix
-                .chunks(SUM_BLOCK * inner)
-                .zip(results.chunks_mut(SUM_BLOCK * inner))
-            {
+            let blocks = matrix.chunks(SUM_BLOCK * inner);
+            for (block, results) in blocks.zip(results.chunks_mut(SUM_BLOCK * inner)) {
                 let mut sums = [0.0; LANES];
-                for (row, results) in block
-                    .chunks_exact(inner)
-                    .zip(results.chunks_exact_mut(inner))
-                {
+                let rows = block.chunks_exact(inner);
+                for (row, results) in rows.zip(results.chunks_exact_mut(inner)) {
                     for lane in 0..width {
                         sums[lane] += row[first + lane];
                         results[first + lane] = totals.sums[lane] + sums[lane];

@@ -21,7 +21,7 @@ impl Avx2 {
 type Vector = [__m256i; 2];
 
 /// Evaluates `$body` on the first registers of the named vectors, and again on the second.
-macro_rules! halves {
+macro_rules! both {
     (|$($operand:ident),*| $body:expr) => {
         [{ $(let $operand = $operand[0];)* $body }, { $(let $operand = $operand[1];)* $body }]
     };
@@ -30,7 +30,7 @@ macro_rules! halves {
 /// Applies an intrinsic for floats to both registers.
 macro_rules! floats {
     ($intrinsic:ident($($operand:ident),*)) => {
-        halves!(|$($operand),*| _mm256_castps_si256($intrinsic($(_mm256_castsi256_ps($operand)),*)))
+        both!(|$($operand),*| _mm256_castps_si256($intrinsic($(_mm256_castsi256_ps($operand)),*)))
     };
 }
 
@@ -50,10 +50,8 @@ fn add_products(sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
 #[target_feature(enable = "avx2")]
 #[inline]
 fn narrow_pair(a: Vector, b: Vector, how: Narrowing) -> __m256i {
-    let (a, b) = (
-        _mm256_packs_epi32(a[0], a[1]),
-        _mm256_packs_epi32(b[0], b[1]),
-    );
+    let a = _mm256_packs_epi32(a[0], a[1]);
+    let b = _mm256_packs_epi32(b[0], b[1]);
     let bytes = if how.only_saturates() {
         _mm256_packus_epi16(a, b)
     } else {
@@ -93,33 +91,42 @@ impl Simd for Avx2 {
         unsafe { with_avx2(body) }
     }
 
-    operations! {
-        fn vector(bytes: [u8; VECTOR_BYTES]) -> Vector { transmute::<[u8; VECTOR_BYTES], Vector>(bytes) }
-        fn bytes(vector: Vector) -> [u8; VECTOR_BYTES] { transmute::<Vector, [u8; VECTOR_BYTES]>(vector) }
-        fn splat(value: i32) -> Vector { [_mm256_set1_epi32(value); 2] }
+    operations!(
+        fn vector(bytes: [u8; VECTOR_BYTES]) -> Vector {
+            transmute::<[u8; VECTOR_BYTES], Vector>(bytes)
+        }
+
+        fn bytes(vector: Vector) -> [u8; VECTOR_BYTES] {
+            transmute::<Vector, [u8; VECTOR_BYTES]>(vector)
+        }
+
+        fn splat(value: i32) -> Vector {
+            [_mm256_set1_epi32(value); 2]
+        }
 
         fn widen(bytes: [u8; LANES]) -> Vector {
             let eights: [i64; 2] = bytemuck::cast(bytes);
-            halves!(|eights| _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(eights)))
+            both!(|eights| _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(eights)))
         }
 
         fn widen_halves(halves: [u16; LANES]) -> Vector {
             let halves: [__m128i; 2] = bytemuck::cast(halves);
-            halves!(|halves| _mm256_castps_si256(_mm256_cvtph_ps(halves)))
+            both!(|halves| _mm256_castps_si256(_mm256_cvtph_ps(halves)))
         }
+
         fn widen_unsigned(bytes: [u8; LANES]) -> Vector {
             let eights: [i64; 2] = bytemuck::cast(bytes);
-            halves!(|eights| _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(eights)))
+            both!(|eights| _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(eights)))
         }
 
         fn spread_shorts(shorts: [u16; LANES]) -> Vector {
             let shorts: [__m128i; 2] = bytemuck::cast(shorts);
-            halves!(|shorts| _mm256_cvtepu16_epi32(shorts))
+            both!(|shorts| _mm256_cvtepu16_epi32(shorts))
         }
 
         fn widen_pairs(bytes: [u8; 2 * LANES]) -> Vector {
             let bytes: [__m128i; 2] = bytemuck::cast(bytes);
-            halves!(|bytes| _mm256_cvtepi8_epi16(bytes))
+            both!(|bytes| _mm256_cvtepi8_epi16(bytes))
         }
 
         fn narrow(vectors: [Vector; 4], how: Narrowing) -> Vector {
@@ -127,17 +134,40 @@ impl Simd for Avx2 {
             [narrow_pair(a, b, how), narrow_pair(c, d, how)]
         }
 
-        fn add(a: Vector, b: Vector) -> Vector { halves!(|a, b| _mm256_add_epi32(a, b)) }
-        fn sub(a: Vector, b: Vector) -> Vector { halves!(|a, b| _mm256_sub_epi32(a, b)) }
-        fn multiply(a: Vector, b: Vector) -> Vector { halves!(|a, b| _mm256_mullo_epi32(a, b)) }
-        fn min(a: Vector, b: Vector) -> Vector { halves!(|a, b| _mm256_min_epi32(a, b)) }
-        fn max(a: Vector, b: Vector) -> Vector { halves!(|a, b| _mm256_max_epi32(a, b)) }
-        fn xor(a: Vector, b: Vector) -> Vector { halves!(|a, b| _mm256_xor_si256(a, b)) }
-        fn shift_left(a: Vector, counts: Vector) -> Vector { halves!(|a, counts| _mm256_sllv_epi32(a, counts)) }
-        fn shift_right(a: Vector, counts: Vector) -> Vector { halves!(|a, counts| _mm256_srav_epi32(a, counts)) }
+        fn add(a: Vector, b: Vector) -> Vector {
+            both!(|a, b| _mm256_add_epi32(a, b))
+        }
+
+        fn sub(a: Vector, b: Vector) -> Vector {
+            both!(|a, b| _mm256_sub_epi32(a, b))
+        }
+
+        fn multiply(a: Vector, b: Vector) -> Vector {
+            both!(|a, b| _mm256_mullo_epi32(a, b))
+        }
+
+        fn min(a: Vector, b: Vector) -> Vector {
+            both!(|a, b| _mm256_min_epi32(a, b))
+        }
+
+        fn max(a: Vector, b: Vector) -> Vector {
+            both!(|a, b| _mm256_max_epi32(a, b))
+        }
+
+        fn xor(a: Vector, b: Vector) -> Vector {
+            both!(|a, b| _mm256_xor_si256(a, b))
+        }
+
+        fn shift_left(a: Vector, counts: Vector) -> Vector {
+            both!(|a, counts| _mm256_sllv_epi32(a, counts))
+        }
+
+        fn shift_right(a: Vector, counts: Vector) -> Vector {
+            both!(|a, counts| _mm256_srav_epi32(a, counts))
+        }
 
         fn multiply_high(a: Vector, b: Vector) -> Vector {
-            halves!(|a, b| {
+            both!(|a, b| {
                 let even = _mm256_mul_epi32(a, b);
                 let odd = _mm256_mul_epi32(_mm256_srli_epi64::<32>(a), _mm256_srli_epi64::<32>(b));
                 _mm256_blend_epi32::<0b1010_1010>(_mm256_srli_epi64::<32>(even), odd)
@@ -150,64 +180,99 @@ impl Simd for Avx2 {
 
         fn total(a: Vector) -> i32 {
             let eight = _mm256_add_epi32(a[0], a[1]);
-            let four = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
+            let four = _mm_add_epi32(
+                _mm256_castsi256_si128(eight),
+                _mm256_extracti128_si256::<1>(eight),
+            );
             let two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
             _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_epi64::<32>(two)))
         }
 
         fn input_quads(a: Vector) -> [Vector; 2] {
-            [halves!(|a| _mm256_and_si256(a, _mm256_set1_epi16(0xFF))), halves!(|a| _mm256_srli_epi16::<8>(a))]
+            [
+                both!(|a| _mm256_and_si256(a, _mm256_set1_epi16(0xFF))),
+                both!(|a| _mm256_srli_epi16::<8>(a)),
+            ]
         }
 
         fn input_triples(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
             let [a, b, c]: [[i64; 2]; 3] = bytemuck::cast(rows);
             let order = _mm256_setr_epi8(
-                0, -1, 8, -1, 1, -1, 9, -1, 2, -1, 10, -1, 3, -1, 11, -1, 4, -1, 12, -1, 5, -1, 13, -1, 6, -1, 14, -1, 7, -1, 15, -1,
+                0, -1, 8, -1, 1, -1, 9, -1, 2, -1, 10, -1, 3, -1, 11, -1, 4, -1, 12, -1, 5, -1, 13,
+                -1, 6, -1, 14, -1, 7, -1, 15, -1,
             );
-            let even = halves!(|a, c| {
-                _mm256_shuffle_epi8(_mm256_blend_epi32::<0b1100_1100>(_mm256_set1_epi64x(a), _mm256_set1_epi64x(c)), order)
+            let even = both!(|a, c| {
+                let a = _mm256_set1_epi64x(a);
+                let c = _mm256_set1_epi64x(c);
+                _mm256_shuffle_epi8(_mm256_blend_epi32::<0b1100_1100>(a, c), order)
             });
-            [even, halves!(|b| _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(b)))]
+            [even, both!(|b| _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(b)))]
         }
 
         fn weight_quads(a: Vector) -> [Vector; 2] {
-            // Times 1 and 0, a pair leaves its even byte in one step.
-            let even = halves!(|a| _mm256_maddubs_epi16(_mm256_set1_epi16(1), a));
-            [even, halves!(|a| _mm256_srai_epi16::<8>(a))]
+            // Multiplying a pair of bytes by 1 and 0 sign-extends the even one in one instruction.
+            let even = both!(|a| _mm256_maddubs_epi16(_mm256_set1_epi16(1), a));
+            [even, both!(|a| _mm256_srai_epi16::<8>(a))]
         }
 
-        fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector { halves!(|sum, a, b| add_products(sum, a, b)) }
-        fn shorts(a: Vector) -> Vector { a }
+        fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector {
+            both!(|sum, a, b| add_products(sum, a, b))
+        }
+
+        fn shorts(a: Vector) -> Vector {
+            a
+        }
 
         fn dot_quads(sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
-            let ([a, b], [c, d]) = (input, weights);
-            halves!(|sum, a, b, c, d| add_products(add_products(sum, a, c), b, d))
+            let [a, b] = input;
+            let [c, d] = weights;
+            both!(|sum, a, b, c, d| add_products(add_products(sum, a, c), b, d))
         }
 
         fn dot_small_quads(sum: Vector, input: Vector, weights: Vector) -> Vector {
-            halves!(|sum, input, weights| add_products(sum, _mm256_maddubs_epi16(input, weights), _mm256_set1_epi16(1)))
+            both!(|sum, input, weights| add_products(
+                sum,
+                _mm256_maddubs_epi16(input, weights),
+                _mm256_set1_epi16(1)
+            ))
         }
 
-        fn add_floats(a: Vector, b: Vector) -> Vector { floats!(_mm256_add_ps(a, b)) }
-        fn min_floats(a: Vector, b: Vector) -> Vector { floats!(_mm256_min_ps(a, b)) }
-        fn max_floats(a: Vector, b: Vector) -> Vector { floats!(_mm256_max_ps(a, b)) }
-        fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector { floats!(_mm256_fmadd_ps(a, b, sum)) }
+        fn add_floats(a: Vector, b: Vector) -> Vector {
+            floats!(_mm256_add_ps(a, b))
+        }
+
+        fn min_floats(a: Vector, b: Vector) -> Vector {
+            floats!(_mm256_min_ps(a, b))
+        }
+
+        fn max_floats(a: Vector, b: Vector) -> Vector {
+            floats!(_mm256_max_ps(a, b))
+        }
+
+        fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector {
+            floats!(_mm256_fmadd_ps(a, b, sum))
+        }
 
         fn max_or_nan(a: Vector, b: Vector) -> Vector {
-            halves!(|a, b| {
-                let (a, b) = (_mm256_castsi256_ps(a), _mm256_castsi256_ps(b));
+            both!(|a, b| {
+                let a = _mm256_castsi256_ps(a);
+                let b = _mm256_castsi256_ps(b);
                 // The mask of all ones is a NaN.
-                _mm256_castps_si256(_mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a)))
+                let a_is_nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a);
+                _mm256_castps_si256(_mm256_or_ps(_mm256_max_ps(a, b), a_is_nan))
             })
         }
 
         fn total_floats(a: Vector) -> f32 {
             let eight = _mm256_add_ps(_mm256_castsi256_ps(a[0]), _mm256_castsi256_ps(a[1]));
-            let four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let four = _mm_add_ps(
+                _mm256_castps256_ps128(eight),
+                _mm256_extractf128_ps::<1>(eight),
+            );
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         }
-    }
+    );
 
     #[cfg_attr(optimized, inline(always))]
     fn multiply_bytes(self, sum: Vector, input: [u8; LANES], weights: Vector) -> Vector {

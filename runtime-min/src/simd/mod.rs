@@ -4,7 +4,8 @@
 //! registers are. So one packing of the weights serves every CPU, and the choice can wait until run
 //! time.
 
-/// Defines methods of [`Simd`] whose bodies use intrinsics but touch no memory.
+/// Defines methods of [`Simd`] whose bodies use intrinsics but touch no memory. Call it with
+/// parentheses, inside which rustfmt formats.
 #[cfg(any(x86_vectors, arm_vectors, wasm_vectors))]
 macro_rules! operations {
     ($(fn $name:ident($($parameter:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
@@ -55,10 +56,11 @@ pub const LANES: usize = 16;
 /// Bytes in a vector.
 pub const VECTOR_BYTES: usize = 4 * LANES;
 
-/// Whether the bytes that a layer's products read are `i8`, as Arm's instructions want, or else `u8`.
+/// Whether the bytes that a layer's products read are `i8`, as Arm's instructions want, or else
+/// `u8`.
 pub(crate) const SIGNED_INPUT: bool = cfg!(any(target_arch = "aarch64", target_arch = "arm64ec"));
 
-/// A shape of accumulators that fills an instruction set's registers without spilling.
+/// How many vectors of accumulators an instruction set can hold without spilling.
 #[allow(dead_code, reason = "no target has every kind")]
 pub(crate) enum Registers {
     /// Room for 24 accumulators and their operands.
@@ -93,7 +95,7 @@ impl Narrowing {
 ///
 /// Integer arithmetic wraps. Methods are fast only inside [`Simd::enter`].
 pub(crate) trait Simd: Copy {
-    /// 16 lanes, read as `i32`, `f32`, two `i16` or four bytes by each operation.
+    /// 16 lanes, read as `i32`, `f32`, a *pair* of `i16` or a *quad* of bytes by each operation.
     type Vector: Copy;
     /// A vector of bytes, made ready for [`Simd::dot_quads`].
     type Quads: Copy;
@@ -150,18 +152,19 @@ pub(crate) trait Simd: Copy {
     /// The sum of the lanes.
     fn total(self, a: Self::Vector) -> i32;
 
-    /// See [`SIGNED_INPUT`].
+    /// Prepares input bytes for [`Simd::dot_quads`]. [`SIGNED_INPUT`] gives their type.
     fn input_quads(self, a: Self::Vector) -> Self::Quads;
-    /// Like [`Simd::input_quads`], where a lane has its byte of each row and then any byte.
+    /// [`Simd::input_quads`] of three interleaved rows: a lane gets its byte of each row, and an
+    /// unspecified fourth byte.
     fn input_triples(self, rows: [[u8; LANES]; 3]) -> Self::Quads;
-    /// The bytes are `i8`.
+    /// Prepares weights, which are `i8`, for [`Simd::dot_quads`].
     fn weight_quads(self, a: Self::Vector) -> Self::Quads;
     /// Adds to each lane the four products of its bytes, without saturating.
     fn dot_quads(self, sum: Self::Vector, input: Self::Quads, weights: Self::Quads)
     -> Self::Vector;
     /// Adds to each lane the two products of its `i16` halves.
     fn dot_pairs(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// Each lane is an `i16`, then a zero `i16`.
+    /// Prepares weights for [`Simd::multiply_bytes`]. Each lane is an `i16`, then a zero `i16`.
     fn shorts(self, a: Self::Vector) -> Self::Shorts;
     /// Adds to each lane the product of its byte of input and its weight.
     fn multiply_bytes(
@@ -182,8 +185,8 @@ pub(crate) trait Simd: Copy {
     fn multiply_add(self, sum: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn total_floats(self, a: Self::Vector) -> f32;
 
-    /// [`Simd::dot_quads`] of vectors as they are, where no two bytes of an `i16` of the input add up past 255. That
-    /// is cheaper if [`Simd::UNPACKS_QUADS`].
+    /// [`Simd::dot_quads`] of unprepared vectors, if each aligned pair of input bytes adds up to at
+    /// most 255. That is cheaper if [`Simd::UNPACKS_QUADS`].
     #[cfg_attr(optimized, inline(always))]
     fn dot_small_quads(
         self,
@@ -200,7 +203,7 @@ pub(crate) trait Simd: Copy {
         None
     }
 
-    /// `sum + a * b`, rounded once, or else first to an `f64`.
+    /// `sum + a * b`, rounded once. Without an instruction for that, it is computed in `f64`.
     #[cfg_attr(optimized, inline(always))]
     fn fused_multiply_add(
         self,

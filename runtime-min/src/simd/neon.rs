@@ -26,7 +26,10 @@ type Vector = [int32x4_t; 4];
 /// Evaluates `$body` with the named vectors' registers as floats.
 macro_rules! floats {
     (|$($operand:ident),*| $body:expr) => {
-        quarters!(|$($operand),*| { $(let $operand = vreinterpretq_f32_s32($operand);)* vreinterpretq_s32_f32($body) })
+        quarters!(|$($operand),*| {
+            $(let $operand = vreinterpretq_f32_s32($operand);)*
+            vreinterpretq_s32_f32($body)
+        })
     };
 }
 
@@ -36,7 +39,13 @@ macro_rules! floats {
 fn sdot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     // SAFETY: the instruction touches only these registers.
     unsafe {
-        asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
+        asm!(
+            "sdot {:v}.4s, {:v}.16b, {:v}.16b",
+            inout(vreg) sum,
+            in(vreg) a,
+            in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
     }
     sum
 }
@@ -63,7 +72,8 @@ fn widen_eight(halves: uint16x8_t) -> [int32x4_t; 2] {
 #[target_feature(enable = "neon")]
 #[inline]
 fn unzip(a: int32x4_t, b: int32x4_t) -> [int16x8_t; 2] {
-    let (a, b) = (vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b));
+    let a = vreinterpretq_s16_s32(a);
+    let b = vreinterpretq_s16_s32(b);
     [vuzp1q_s16(a, b), vuzp2q_s16(a, b)]
 }
 
@@ -106,10 +116,18 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         }
     }
 
-    operations! {
-        fn vector(bytes: [u8; VECTOR_BYTES]) -> Vector { transmute::<[u8; VECTOR_BYTES], Vector>(bytes) }
-        fn bytes(vector: Vector) -> [u8; VECTOR_BYTES] { transmute::<Vector, [u8; VECTOR_BYTES]>(vector) }
-        fn splat(value: i32) -> Vector { [vdupq_n_s32(value); 4] }
+    operations!(
+        fn vector(bytes: [u8; VECTOR_BYTES]) -> Vector {
+            transmute::<[u8; VECTOR_BYTES], Vector>(bytes)
+        }
+
+        fn bytes(vector: Vector) -> [u8; VECTOR_BYTES] {
+            transmute::<Vector, [u8; VECTOR_BYTES]>(vector)
+        }
+
+        fn splat(value: i32) -> Vector {
+            [vdupq_n_s32(value); 4]
+        }
 
         fn widen(bytes: [u8; LANES]) -> Vector {
             let bytes = transmute::<[u8; LANES], int8x16_t>(bytes);
@@ -118,12 +136,16 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
         fn widen_unsigned(bytes: [u8; LANES]) -> Vector {
             let bytes = transmute::<[u8; LANES], uint8x16_t>(bytes);
-            widen_shorts(vreinterpretq_s16_u16(vmovl_u8(vget_low_u8(bytes))), vreinterpretq_s16_u16(vmovl_high_u8(bytes)))
+            widen_shorts(
+                vreinterpretq_s16_u16(vmovl_u8(vget_low_u8(bytes))),
+                vreinterpretq_s16_u16(vmovl_high_u8(bytes)),
+            )
         }
 
         fn widen_halves(halves: [u16; LANES]) -> Vector {
             let [low, high] = transmute::<[u16; LANES], [uint16x8_t; 2]>(halves);
-            let ([a, b], [c, d]) = (widen_eight(low), widen_eight(high));
+            let [a, b] = widen_eight(low);
+            let [c, d] = widen_eight(high);
             [a, b, c, d]
         }
 
@@ -139,7 +161,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
         fn narrow(vectors: [Vector; 4], how: Narrowing) -> Vector {
             quarters!(|vectors| {
-                let ([a, b, c, d], zero_point) = (vectors, vdupq_n_s16(how.zero_point.into()));
+                let [a, b, c, d] = vectors;
+                let zero_point = vdupq_n_s16(how.zero_point.into());
                 let low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(a), b), zero_point);
                 let high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(c), d), zero_point);
                 let bytes = vmaxq_s8(vqmovn_high_s16(vqmovn_s16(low), high), vdupq_n_s8(how.low));
@@ -148,23 +171,50 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             })
         }
 
-        fn add(a: Vector, b: Vector) -> Vector { quarters!(|a, b| vaddq_s32(a, b)) }
-        fn sub(a: Vector, b: Vector) -> Vector { quarters!(|a, b| vsubq_s32(a, b)) }
-        fn multiply(a: Vector, b: Vector) -> Vector { quarters!(|a, b| vmulq_s32(a, b)) }
-        fn min(a: Vector, b: Vector) -> Vector { quarters!(|a, b| vminq_s32(a, b)) }
-        fn max(a: Vector, b: Vector) -> Vector { quarters!(|a, b| vmaxq_s32(a, b)) }
-        fn xor(a: Vector, b: Vector) -> Vector { quarters!(|a, b| veorq_s32(a, b)) }
-        fn shift_left(a: Vector, counts: Vector) -> Vector { quarters!(|a, counts| vshlq_s32(a, counts)) }
-        fn shift_right(a: Vector, counts: Vector) -> Vector { quarters!(|a, counts| vshlq_s32(a, vnegq_s32(counts))) }
+        fn add(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| vaddq_s32(a, b))
+        }
+
+        fn sub(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| vsubq_s32(a, b))
+        }
+
+        fn multiply(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| vmulq_s32(a, b))
+        }
+
+        fn min(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| vminq_s32(a, b))
+        }
+
+        fn max(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| vmaxq_s32(a, b))
+        }
+
+        fn xor(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| veorq_s32(a, b))
+        }
+
+        fn shift_left(a: Vector, counts: Vector) -> Vector {
+            quarters!(|a, counts| vshlq_s32(a, counts))
+        }
+
+        fn shift_right(a: Vector, counts: Vector) -> Vector {
+            quarters!(|a, counts| vshlq_s32(a, vnegq_s32(counts)))
+        }
 
         // The instruction doubles the product, and saturates only if both factors are `i32::MIN`.
-        fn multiply_high(a: Vector, b: Vector) -> Vector { quarters!(|a, b| vshrq_n_s32::<1>(vqdmulhq_s32(a, b))) }
+        fn multiply_high(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| vshrq_n_s32::<1>(vqdmulhq_s32(a, b)))
+        }
 
         fn select(sign: Vector, negative: Vector, otherwise: Vector) -> Vector {
             quarters!(|sign, negative, otherwise| vbslq_s32(vcltzq_s32(sign), negative, otherwise))
         }
 
-        fn total(a: Vector) -> i32 { vaddvq_s32(vaddq_s32(vaddq_s32(a[0], a[1]), vaddq_s32(a[2], a[3]))) }
+        fn total(a: Vector) -> i32 {
+            vaddvq_s32(vaddq_s32(vaddq_s32(a[0], a[1]), vaddq_s32(a[2], a[3])))
+        }
 
         fn input_quads(a: Vector) -> [int8x16_t; 4] {
             if const { DOT } {
@@ -175,12 +225,22 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
         fn input_triples(rows: [[u8; LANES]; 3]) -> [int8x16_t; 4] {
             let [a, b, c] = transmute::<[[u8; LANES]; 3], [int8x16_t; 3]>(rows);
-            let pairs = [vzip1q_s8(a, b), vzip1q_s8(c, c), vzip2q_s8(a, b), vzip2q_s8(c, c)];
+            let pairs = [
+                vzip1q_s8(a, b),
+                vzip1q_s8(c, c),
+                vzip2q_s8(a, b),
+                vzip2q_s8(c, c),
+            ];
             if const { !DOT } {
                 return pairs;
             }
             let [a, b, c, d] = quarters!(|pairs| vreinterpretq_s16_s8(pairs));
-            let lanes = [vzip1q_s16(a, b), vzip2q_s16(a, b), vzip1q_s16(c, d), vzip2q_s16(c, d)];
+            let lanes = [
+                vzip1q_s16(a, b),
+                vzip2q_s16(a, b),
+                vzip1q_s16(c, d),
+                vzip2q_s16(c, d),
+            ];
             quarters!(|lanes| vreinterpretq_s8_s16(lanes))
         }
 
@@ -190,7 +250,9 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             }
             let mut sum = sum;
             unrolled!(part < 4 => {
-                let (low, a, b) = (part / 2 * 2, input[part], weights[part]);
+                let low = part / 2 * 2;
+                let a = input[part];
+                let b = weights[part];
                 sum[low] = vpadalq_s16(sum[low], vmull_s8(vget_low_s8(a), vget_low_s8(b)));
                 sum[low + 1] = vpadalq_s16(sum[low + 1], vmull_high_s8(a, b));
             });
@@ -199,16 +261,26 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
         fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector {
             quarters!(|sum, a, b| {
-                let (a, b) = (vreinterpretq_s16_s32(a), vreinterpretq_s16_s32(b));
-                vaddq_s32(sum, vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
+                let a = vreinterpretq_s16_s32(a);
+                let b = vreinterpretq_s16_s32(b);
+                vaddq_s32(
+                    sum,
+                    vpaddq_s32(
+                        vmull_s16(vget_low_s16(a), vget_low_s16(b)),
+                        vmull_high_s16(a, b),
+                    ),
+                )
             })
         }
 
-        fn shorts(a: Vector) -> [int16x8_t; 2] { [unzip(a[0], a[1])[0], unzip(a[2], a[3])[0]] }
+        fn shorts(a: Vector) -> [int16x8_t; 2] {
+            [unzip(a[0], a[1])[0], unzip(a[2], a[3])[0]]
+        }
 
         fn multiply_bytes(sum: Vector, input: [u8; LANES], weights: [int16x8_t; 2]) -> Vector {
             let input = transmute::<[u8; LANES], int8x16_t>(input);
-            let (low, high) = (vmovl_s8(vget_low_s8(input)), vmovl_high_s8(input));
+            let low = vmovl_s8(vget_low_s8(input));
+            let high = vmovl_high_s8(input);
             [
                 vmlal_s16(sum[0], vget_low_s16(low), vget_low_s16(weights[0])),
                 vmlal_high_s16(sum[1], low, weights[0]),
@@ -217,17 +289,31 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             ]
         }
 
-        fn add_floats(a: Vector, b: Vector) -> Vector { floats!(|a, b| vaddq_f32(a, b)) }
-        fn min_floats(a: Vector, b: Vector) -> Vector { floats!(|a, b| vbslq_f32(vcltq_f32(a, b), a, b)) }
-        fn max_floats(a: Vector, b: Vector) -> Vector { floats!(|a, b| vbslq_f32(vcgtq_f32(a, b), a, b)) }
-        fn max_or_nan(a: Vector, b: Vector) -> Vector { floats!(|a, b| vmaxq_f32(a, b)) }
-        fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector { floats!(|sum, a, b| vfmaq_f32(sum, a, b)) }
+        fn add_floats(a: Vector, b: Vector) -> Vector {
+            floats!(|a, b| vaddq_f32(a, b))
+        }
+
+        fn min_floats(a: Vector, b: Vector) -> Vector {
+            floats!(|a, b| vbslq_f32(vcltq_f32(a, b), a, b))
+        }
+
+        fn max_floats(a: Vector, b: Vector) -> Vector {
+            floats!(|a, b| vbslq_f32(vcgtq_f32(a, b), a, b))
+        }
+
+        fn max_or_nan(a: Vector, b: Vector) -> Vector {
+            floats!(|a, b| vmaxq_f32(a, b))
+        }
+
+        fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector {
+            floats!(|sum, a, b| vfmaq_f32(sum, a, b))
+        }
 
         fn total_floats(a: Vector) -> f32 {
             let [a, b, c, d] = quarters!(|a| vreinterpretq_f32_s32(a));
             vaddvq_f32(vaddq_f32(vaddq_f32(a, b), vaddq_f32(c, d)))
         }
-    }
+    );
 
     #[cfg_attr(optimized, inline(always))]
     fn weight_quads(self, a: Vector) -> Self::Quads {

@@ -1,10 +1,10 @@
-//! Work that takes as long as the multipliers allow, to measure layers against.
+//! Measures the CPU's peak rate of multiply-adds, to compare layers with.
 
 use core::hint::black_box;
 
 use super::{Kernel, LANES, Registers, Simd, run};
 
-const TURNS: usize = 4096;
+const ITERATIONS: usize = 4096;
 
 /// Multiplies floats or bytes in registers, and returns how many products that were.
 #[inline] // So only a program that calls it compiles it.
@@ -37,33 +37,37 @@ impl Kernel for Peak<'_> {
     }
 }
 
+/// Returns the number of vector operations.
 #[cfg_attr(optimized, inline(always))]
 fn spin<S: Simd, const HEIGHT: usize, const WIDTH: usize>(simd: S, is_float: bool) -> usize {
-    // Only numbers pass through `black_box`, since sums that did would be kept in memory.
-    let (mut sums, factor) = ([[simd.splat(0); WIDTH]; HEIGHT], simd.splat(black_box(0)));
-    unrolled!(row < HEIGHT => unrolled!(column < WIDTH => sums[row][column] = simd.splat(black_box(0))));
+    // Only scalars pass through `black_box`, since sums that did would be kept in memory.
+    let factor = simd.splat(black_box(0));
+    let mut sums = [[simd.splat(0); WIDTH]; HEIGHT];
+    unrolled!(row < HEIGHT => unrolled!(column < WIDTH => {
+        sums[row][column] = simd.splat(black_box(0));
+    }));
     if is_float {
-        for _ in 0..TURNS {
+        for _ in 0..ITERATIONS {
             unrolled!(row < HEIGHT => unrolled!(column < WIDTH => {
-                sums[row][column] = simd.multiply_add(sums[row][column], factor, factor)
+                sums[row][column] = simd.multiply_add(sums[row][column], factor, factor);
             }));
         }
     } else {
-        // An input for each row, from memory, so that no product is shared or hoisted out of the loop.
-        let (inputs, mut weights) = (
-            [simd.input_quads(factor); HEIGHT],
-            [simd.weight_quads(factor); WIDTH],
-        );
+        // Each row loads its own input, so that no product is shared or hoisted out of the loop.
+        let inputs = [simd.input_quads(factor); HEIGHT];
+        let mut weights = [simd.weight_quads(factor); WIDTH];
         unrolled!(column < WIDTH => weights[column] = simd.weight_quads(simd.splat(black_box(0))));
-        for _ in 0..TURNS {
+        for _ in 0..ITERATIONS {
             let inputs = black_box(&inputs);
             unrolled!(row < HEIGHT => unrolled!(column < WIDTH => {
-                sums[row][column] = simd.dot_quads(sums[row][column], inputs[row], weights[column])
+                sums[row][column] = simd.dot_quads(sums[row][column], inputs[row], weights[column]);
             }));
         }
     }
     let mut total = factor;
-    unrolled!(row < HEIGHT => unrolled!(column < WIDTH => total = simd.add_floats(total, sums[row][column])));
+    unrolled!(row < HEIGHT => unrolled!(column < WIDTH => {
+        total = simd.add_floats(total, sums[row][column]);
+    }));
     black_box(total);
-    TURNS * HEIGHT * WIDTH
+    ITERATIONS * HEIGHT * WIDTH
 }

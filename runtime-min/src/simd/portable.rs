@@ -102,10 +102,8 @@ impl Simd for Portable {
     #[cfg_attr(optimized, inline(always))]
     fn narrow(self, vectors: [Vector; 4], how: Narrowing) -> Vector {
         let zero_point = i32::from(how.zero_point);
-        let (low, high) = (
-            i32::from(how.low) - zero_point,
-            i32::from(how.high) - zero_point,
-        );
+        let low = i32::from(how.low) - zero_point;
+        let high = i32::from(how.high) - zero_point;
         let mut bytes = [0_u8; VECTOR_BYTES];
         for (byte, &lane) in bytes.iter_mut().zip(vectors.as_flattened()) {
             *byte = (lane.max(low).min(high) + zero_point) as u8 ^ how.flip;
@@ -189,11 +187,9 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn input_triples(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 2] {
-        let [a, b, c] = [
-            self.widen_unsigned(a),
-            self.widen_unsigned(b),
-            self.widen_unsigned(c),
-        ];
+        let a = self.widen_unsigned(a);
+        let b = self.widen_unsigned(b);
+        let c = self.widen_unsigned(c);
         self.input_quads(zip(zip(a, b, |a, b| a | b << 8), c, |low, c| low | c << 16))
     }
 
@@ -223,15 +219,12 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn multiply_bytes(self, sum: Vector, input: [u8; LANES], weights: Vector) -> Vector {
-        dot_pairs(
-            sum,
-            if SIGNED_INPUT {
-                self.widen(input)
-            } else {
-                self.widen_unsigned(input)
-            },
-            weights,
-        )
+        let input = if SIGNED_INPUT {
+            self.widen(input)
+        } else {
+            self.widen_unsigned(input)
+        };
+        dot_pairs(sum, input, weights)
     }
 
     #[cfg_attr(optimized, inline(always))]

@@ -5,7 +5,8 @@ use super::portable::Portable;
 
 /// Work that any instruction set can do: a closure that is generic over [`Simd`].
 pub(crate) trait Kernel {
-    /// Whether it multiplies integers. No other is compiled for the levels that add only dot products.
+    /// Whether it uses integer dot products. Only then is it compiled for the levels whose only
+    /// extension is those.
     #[allow(dead_code, reason = "not every target has such a level")]
     const USES_DOT: bool = false;
 
@@ -13,10 +14,11 @@ pub(crate) trait Kernel {
     fn run<S: Simd>(self, simd: S);
 }
 
-/// Takes the tuned instruction sets, fastest first, each with the `cfg` that it is compiled under.
+/// Takes the tuned instruction sets, fastest first, each with the `cfg` that it is compiled under,
+/// and perhaps a constant of [`Kernel`] that has to be true.
 macro_rules! levels {
     ($($(#[$docs:meta])* $level:ident if $cfg:ident $(&& $is_wanted:ident)? => $simd:ty,)*) => {
-        /// The instruction sets that have kernels. Of those of one architecture, the faster comes first.
+        /// The instruction sets that have kernels. Within an architecture, the faster comes first.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Level {
             $($(#[$docs])* $level,)*
@@ -27,7 +29,10 @@ macro_rules! levels {
         impl Level {
             /// The levels that this CPU can run, slowest first.
             pub fn available() -> impl Iterator<Item = Self> {
-                let all = [$(#[cfg($cfg)] <$simd>::detect().map(|_| Self::$level),)* Some(Self::Portable)];
+                let all = [
+                    $(#[cfg($cfg)] <$simd>::detect().map(|_| Self::$level),)*
+                    Some(Self::Portable),
+                ];
                 all.into_iter().rev().flatten()
             }
         }
@@ -37,7 +42,10 @@ macro_rules! levels {
         pub(crate) fn run<K: Kernel>(kernel: K) {
             $(
                 #[cfg($cfg)]
-                if const { true $(&& K::$is_wanted)? } && let Some(simd) = <$simd>::detect().filter(|_| Level::$level.is_allowed()) {
+                if const { true $(&& K::$is_wanted)? }
+                    && let Some(simd) = <$simd>::detect()
+                    && Level::$level.is_allowed()
+                {
                     return enter(simd, kernel);
                 }
             )*
@@ -66,7 +74,8 @@ static CEILING: core::sync::atomic::AtomicU8 = core::sync::atomic::AtomicU8::new
 
 impl Level {
     /// Keeps every thread at or below this level, so that one machine can test and time them all.
-    /// WebAssembly has only the level that it is built for, which keeps the other out of the download.
+    /// WebAssembly has only the level that it is built for, which keeps the other out of the
+    /// download.
     pub fn set_as_ceiling(self) {
         #[cfg(any(x86_vectors, arm_vectors))]
         CEILING.store(self as u8, core::sync::atomic::Ordering::Relaxed);
@@ -92,7 +101,7 @@ fn enter(simd: impl Simd, kernel: impl Kernel) {
     );
 }
 
-/// Like [`dispatch`], and a third time for AVX-512. That only pays for a loop that computes more than it moves.
+/// Like [`dispatch`], and a third time for AVX-512. That only pays for a compute-bound loop.
 #[cfg_attr(optimized, inline(always))]
 pub fn dispatch_widest<T: ?Sized>(output: &mut T, body: impl FnOnce(&mut T)) {
     #[cfg(x86_vectors)]
@@ -111,7 +120,8 @@ pub fn dispatch_widest<T: ?Sized>(output: &mut T, body: impl FnOnce(&mut T)) {
 }
 
 /// Runs plain loops, compiled a second time for AVX2 where the CPU may have it. The closure must be
-/// `#[inline(always)]`. The output is a parameter, since only that tells LLVM that nothing else points into it.
+/// `#[inline(always)]`. The output is a parameter, since only that tells LLVM that nothing else
+/// points into it.
 #[cfg_attr(optimized, inline(always))]
 pub fn dispatch<T: ?Sized>(output: &mut T, body: impl FnOnce(&mut T)) {
     #[cfg(x86_vectors)]

@@ -24,11 +24,12 @@ fn power_of_two(exponents: v128) -> v128 {
     u32x4_trunc_sat_f32x4(i32x4_shl(i32x4_add(exponents, i32x4_splat(127)), 23))
 }
 
-/// 32 bits of each signed product, from bit `32 - lift` on.
+/// 32 bits of each signed product, from bit `32 - shift` on.
 #[inline]
-fn upper_products(a: v128, b: v128, lift: u32) -> v128 {
-    let (low, high) = (i64x2_extmul_low_i32x4(a, b), i64x2_extmul_high_i32x4(a, b));
-    i32x4_shuffle::<1, 3, 5, 7>(i64x2_shl(low, lift), i64x2_shl(high, lift))
+fn upper_products(a: v128, b: v128, shift: u32) -> v128 {
+    let low = i64x2_extmul_low_i32x4(a, b);
+    let high = i64x2_extmul_high_i32x4(a, b);
+    i32x4_shuffle::<1, 3, 5, 7>(i64x2_shl(low, shift), i64x2_shl(high, shift))
 }
 
 #[inline]
@@ -55,30 +56,50 @@ impl Simd for Simd128 {
         body()
     }
 
-    operations! {
-        fn vector(bytes: [u8; VECTOR_BYTES]) -> Vector { transmute::<[u8; VECTOR_BYTES], Vector>(bytes) }
-        fn bytes(vector: Vector) -> [u8; VECTOR_BYTES] { transmute::<Vector, [u8; VECTOR_BYTES]>(vector) }
-        fn splat(value: i32) -> Vector { [i32x4_splat(value); 4] }
+    operations!(
+        fn vector(bytes: [u8; VECTOR_BYTES]) -> Vector {
+            transmute::<[u8; VECTOR_BYTES], Vector>(bytes)
+        }
+
+        fn bytes(vector: Vector) -> [u8; VECTOR_BYTES] {
+            transmute::<Vector, [u8; VECTOR_BYTES]>(vector)
+        }
+
+        fn splat(value: i32) -> Vector {
+            [i32x4_splat(value); 4]
+        }
 
         fn widen(bytes: [u8; LANES]) -> Vector {
             let bytes = transmute::<[u8; LANES], v128>(bytes);
-            widen_shorts(i16x8_extend_low_i8x16(bytes), i16x8_extend_high_i8x16(bytes))
+            widen_shorts(
+                i16x8_extend_low_i8x16(bytes),
+                i16x8_extend_high_i8x16(bytes),
+            )
         }
 
         fn widen_unsigned(bytes: [u8; LANES]) -> Vector {
             let bytes = transmute::<[u8; LANES], v128>(bytes);
-            widen_shorts(i16x8_extend_low_u8x16(bytes), i16x8_extend_high_u8x16(bytes))
+            widen_shorts(
+                i16x8_extend_low_u8x16(bytes),
+                i16x8_extend_high_u8x16(bytes),
+            )
         }
 
         fn widen_halves(halves: [u16; LANES]) -> Vector {
             let [low, high] = transmute::<[u16; LANES], [v128; 2]>(halves);
             let halves = widen_shorts(low, high);
             quarters!(|halves| {
-                // In a float's place the bits are 2^112 too small, unless they are infinite or NaN.
+                // Moved to an `f32`'s positions, the bits of a finite value are 2^112 too small.
                 let rest = i32x4_shl(v128_and(halves, i32x4_splat(0x7FFF)), 13);
                 let finite = f32x4_mul(rest, i32x4_splat((127 + 112) << 23));
-                let special = v128_and(i32x4_ge(rest, i32x4_splat(31 << 23)), i32x4_splat(0xFF << 23));
-                v128_or(v128_or(finite, special), v128_and(halves, i32x4_splat(i32::MIN)))
+                let special = v128_and(
+                    i32x4_ge(rest, i32x4_splat(31 << 23)),
+                    i32x4_splat(0xFF << 23),
+                );
+                v128_or(
+                    v128_or(finite, special),
+                    v128_and(halves, i32x4_splat(i32::MIN)),
+                )
             })
         }
 
@@ -90,75 +111,141 @@ impl Simd for Simd128 {
 
         fn widen_pairs(bytes: [u8; 2 * LANES]) -> Vector {
             let [a, b] = transmute::<[u8; 2 * LANES], [v128; 2]>(bytes);
-            [i16x8_extend_low_i8x16(a), i16x8_extend_high_i8x16(a), i16x8_extend_low_i8x16(b), i16x8_extend_high_i8x16(b)]
+            [
+                i16x8_extend_low_i8x16(a),
+                i16x8_extend_high_i8x16(a),
+                i16x8_extend_low_i8x16(b),
+                i16x8_extend_high_i8x16(b),
+            ]
         }
 
         fn narrow(vectors: [Vector; 4], how: Narrowing) -> Vector {
             quarters!(|vectors| {
-                let ([a, b, c, d], zero_point) = (vectors, i16x8_splat(how.zero_point.into()));
+                let [a, b, c, d] = vectors;
+                let zero_point = i16x8_splat(how.zero_point.into());
                 let low = i16x8_add_sat(i16x8_narrow_i32x4(a, b), zero_point);
                 let high = i16x8_add_sat(i16x8_narrow_i32x4(c, d), zero_point);
                 let bytes = i8x16_max(i8x16_narrow_i16x8(low, high), i8x16_splat(how.low));
-                v128_xor(i8x16_min(bytes, i8x16_splat(how.high)), u8x16_splat(how.flip))
+                v128_xor(
+                    i8x16_min(bytes, i8x16_splat(how.high)),
+                    u8x16_splat(how.flip),
+                )
             })
         }
 
-        fn add(a: Vector, b: Vector) -> Vector { quarters!(|a, b| i32x4_add(a, b)) }
-        fn sub(a: Vector, b: Vector) -> Vector { quarters!(|a, b| i32x4_sub(a, b)) }
-        fn multiply(a: Vector, b: Vector) -> Vector { quarters!(|a, b| i32x4_mul(a, b)) }
-        fn min(a: Vector, b: Vector) -> Vector { quarters!(|a, b| i32x4_min(a, b)) }
-        fn max(a: Vector, b: Vector) -> Vector { quarters!(|a, b| i32x4_max(a, b)) }
-        fn xor(a: Vector, b: Vector) -> Vector { quarters!(|a, b| v128_xor(a, b)) }
-        fn multiply_high(a: Vector, b: Vector) -> Vector { quarters!(|a, b| upper_products(a, b, 0)) }
-        fn shift_left(a: Vector, counts: Vector) -> Vector { quarters!(|a, counts| i32x4_mul(a, power_of_two(counts))) }
+        fn add(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| i32x4_add(a, b))
+        }
+
+        fn sub(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| i32x4_sub(a, b))
+        }
+
+        fn multiply(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| i32x4_mul(a, b))
+        }
+
+        fn min(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| i32x4_min(a, b))
+        }
+
+        fn max(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| i32x4_max(a, b))
+        }
+
+        fn xor(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| v128_xor(a, b))
+        }
+
+        fn multiply_high(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| upper_products(a, b, 0))
+        }
+
+        fn shift_left(a: Vector, counts: Vector) -> Vector {
+            quarters!(|a, counts| i32x4_mul(a, power_of_two(counts)))
+        }
 
         fn shift_right(a: Vector, counts: Vector) -> Vector {
             quarters!(|a, counts| {
-                let shifted = upper_products(a, power_of_two(i32x4_sub(i32x4_splat(31), counts)), 1);
+                let shifted =
+                    upper_products(a, power_of_two(i32x4_sub(i32x4_splat(31), counts)), 1);
                 v128_bitselect(a, shifted, i32x4_eq(counts, i32x4_splat(0)))
             })
         }
 
         fn select(sign: Vector, negative: Vector, otherwise: Vector) -> Vector {
-            quarters!(|sign, negative, otherwise| v128_bitselect(negative, otherwise, i32x4_shr(sign, 31)))
+            quarters!(|sign, negative, otherwise| v128_bitselect(
+                negative,
+                otherwise,
+                i32x4_shr(sign, 31)
+            ))
         }
 
         fn total(a: Vector) -> i32 {
-            let four = transmute::<v128, [i32; 4]>(i32x4_add(i32x4_add(a[0], a[1]), i32x4_add(a[2], a[3])));
+            let four = transmute::<v128, [i32; 4]>(i32x4_add(
+                i32x4_add(a[0], a[1]),
+                i32x4_add(a[2], a[3]),
+            ));
             four.into_iter().fold(0, i32::wrapping_add)
         }
 
         fn input_quads(a: Vector) -> [Vector; 2] {
-            [quarters!(|a| v128_and(a, i16x8_splat(0xFF))), quarters!(|a| u16x8_shr(a, 8))]
+            [
+                quarters!(|a| v128_and(a, i16x8_splat(0xFF))),
+                quarters!(|a| u16x8_shr(a, 8)),
+            ]
         }
 
         fn input_triples(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
             let [a, b, c] = transmute::<[[u8; LANES]; 3], [v128; 3]>(rows);
             let low = u8x16_shuffle::<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(a, c);
-            let high = u8x16_shuffle::<8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31>(a, c);
-            let shorts = |bytes| [i16x8_extend_low_u8x16(bytes), i16x8_extend_high_u8x16(bytes)];
-            let ([first, second], [third, fourth]) = (shorts(low), shorts(high));
-            [[first, second, third, fourth], widen_shorts(i16x8_extend_low_u8x16(b), i16x8_extend_high_u8x16(b))]
+            let high =
+                u8x16_shuffle::<8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31>(a, c);
+            let shorts = |bytes| {
+                [
+                    i16x8_extend_low_u8x16(bytes),
+                    i16x8_extend_high_u8x16(bytes),
+                ]
+            };
+            let [first, second] = shorts(low);
+            let [third, fourth] = shorts(high);
+            [
+                [first, second, third, fourth],
+                widen_shorts(i16x8_extend_low_u8x16(b), i16x8_extend_high_u8x16(b)),
+            ]
         }
 
         fn weight_quads(a: Vector) -> [Vector; 2] {
-            [quarters!(|a| i16x8_shr(i16x8_shl(a, 8), 8)), quarters!(|a| i16x8_shr(a, 8))]
+            [
+                quarters!(|a| i16x8_shr(i16x8_shl(a, 8), 8)),
+                quarters!(|a| i16x8_shr(a, 8)),
+            ]
         }
 
         fn dot_quads(sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
-            let ([a, b], [c, d]) = (input, weights);
-            quarters!(|sum, a, b, c, d| i32x4_add(sum, i32x4_add(i32x4_dot_i16x8(a, c), i32x4_dot_i16x8(b, d))))
+            let [a, b] = input;
+            let [c, d] = weights;
+            quarters!(|sum, a, b, c, d| i32x4_add(
+                sum,
+                i32x4_add(i32x4_dot_i16x8(a, c), i32x4_dot_i16x8(b, d))
+            ))
         }
 
-        fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector { quarters!(|sum, a, b| i32x4_add(sum, i32x4_dot_i16x8(a, b))) }
+        fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector {
+            quarters!(|sum, a, b| i32x4_add(sum, i32x4_dot_i16x8(a, b)))
+        }
 
         fn shorts(a: Vector) -> [v128; 2] {
-            [i16x8_shuffle::<0, 2, 4, 6, 8, 10, 12, 14>(a[0], a[1]), i16x8_shuffle::<0, 2, 4, 6, 8, 10, 12, 14>(a[2], a[3])]
+            [
+                i16x8_shuffle::<0, 2, 4, 6, 8, 10, 12, 14>(a[0], a[1]),
+                i16x8_shuffle::<0, 2, 4, 6, 8, 10, 12, 14>(a[2], a[3]),
+            ]
         }
 
         fn multiply_bytes(sum: Vector, input: [u8; LANES], weights: [v128; 2]) -> Vector {
             let input = transmute::<[u8; LANES], v128>(input);
-            let (low, high) = (i16x8_extend_low_u8x16(input), i16x8_extend_high_u8x16(input));
+            let low = i16x8_extend_low_u8x16(input);
+            let high = i16x8_extend_high_u8x16(input);
             let products = [
                 i32x4_extmul_low_i16x8(low, weights[0]),
                 i32x4_extmul_high_i16x8(low, weights[0]),
@@ -168,14 +255,30 @@ impl Simd for Simd128 {
             quarters!(|sum, products| i32x4_add(sum, products))
         }
 
-        fn add_floats(a: Vector, b: Vector) -> Vector { quarters!(|a, b| f32x4_add(a, b)) }
-        fn min_floats(a: Vector, b: Vector) -> Vector { quarters!(|a, b| f32x4_pmin(b, a)) }
-        fn max_floats(a: Vector, b: Vector) -> Vector { quarters!(|a, b| f32x4_pmax(b, a)) }
-        fn max_or_nan(a: Vector, b: Vector) -> Vector { quarters!(|a, b| f32x4_max(a, b)) }
-        fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector { quarters!(|sum, a, b| f32x4_add(sum, f32x4_mul(a, b))) }
+        fn add_floats(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| f32x4_add(a, b))
+        }
+
+        fn min_floats(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| f32x4_pmin(b, a))
+        }
+
+        fn max_floats(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| f32x4_pmax(b, a))
+        }
+
+        fn max_or_nan(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| f32x4_max(a, b))
+        }
+
+        fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector {
+            quarters!(|sum, a, b| f32x4_add(sum, f32x4_mul(a, b)))
+        }
 
         fn total_floats(a: Vector) -> f32 {
-            transmute::<v128, [f32; 4]>(f32x4_add(f32x4_add(a[0], a[1]), f32x4_add(a[2], a[3]))).iter().sum()
+            transmute::<v128, [f32; 4]>(f32x4_add(f32x4_add(a[0], a[1]), f32x4_add(a[2], a[3])))
+                .iter()
+                .sum()
         }
-    }
+    );
 }

@@ -1,5 +1,5 @@
-//! The innermost loops in plain Rust, for cores such as the Cortex-M0 and RISC-V. They also serve as
-//! the definition of each.
+//! The innermost loops in plain Rust, for cores such as the Cortex-M0 and RISC-V. They also serve
+//! as the definition of each.
 
 use super::conv::{Pair, TILE_PIXELS, TileQuad};
 use super::depthwise::Taps;

@@ -1,5 +1,5 @@
-//! The innermost loop of a convolution for a Cortex-M0 or M23. Only 8 of their registers can multiply,
-//! and LLVM keeps the sums on the stack rather than in the others.
+//! The innermost loop of a convolution for a Cortex-M0 or M23. Only 8 of their registers can
+//! multiply, and LLVM keeps the sums on the stack rather than in the others.
 
 use core::arch::naked_asm;
 

@@ -137,7 +137,7 @@ impl<I: Copy, W: Copy, S: Sum, const IS_LONG: bool> Pixel<I, W, S, IS_LONG> {
         unsafe {
             let filters = self.weights.add(first_channel * self.filter_len);
             let mut sums = self.biases.add(first_channel).cast::<[S; N]>().read();
-            // Only for `IS_LONG`: the finished partial sums, and the products that `sums` still take.
+            // For `IS_LONG`: the finished partial sums, and the products that `sums` still take.
             let mut totals = [S::default(); N];
             let mut room = PRODUCT_BLOCK;
             for row in self.window.rows.clone() {
