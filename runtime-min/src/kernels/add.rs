@@ -17,12 +17,18 @@ pub struct ByteEncoding {
     pub zero_point: i16,
 }
 
+#[cfg(compact_kernels)]
 impl ByteEncoding {
+    /// The `u8` with the meaning of a stored byte.
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn unsigned(self, stored: u8) -> i32 {
+        i32::from(stored) ^ i32::from(self.flip)
+    }
+
     /// The integer that a stored byte stands for.
-    #[cfg(compact_kernels)]
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn centred(self, stored: u8) -> i32 {
-        (i32::from(stored) ^ i32::from(self.flip)) - i32::from(self.zero_point)
+        self.unsigned(stored) - i32::from(self.zero_point)
     }
 }
 

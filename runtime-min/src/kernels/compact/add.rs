@@ -1,6 +1,6 @@
 //! The sum of two quantized tensors, alone or as the epilogue of a layer.
 
-use crate::kernels::{Add, ByteEncoding, ByteSum, SumScaling};
+use crate::kernels::{Add, ByteSum, SumScaling};
 use crate::memory::Memory;
 use crate::scalar::{Multiplier, rescale};
 
@@ -21,9 +21,9 @@ pub fn add_8bit(layer: &Add, memory: &mut Memory<'_>) {
 pub(super) unsafe fn add(sum: &ByteSum, inputs: [*const u8; 2], output: *mut u8, len: usize) {
     let sum = *sum;
     let [first_input, second_input] = inputs;
-    let term = |encoding: ByteEncoding, input: *const u8, index: usize| {
+    let read = |input: *const u8, index: usize| {
         // SAFETY: the caller's promise.
-        encoding.centred(unsafe { input.add(index).read() })
+        unsafe { input.add(index).read() }
     };
     let write = |index: usize, value: i32| {
         // SAFETY: the caller's promise.
@@ -35,10 +35,17 @@ pub(super) unsafe fn add(sum: &ByteSum, inputs: [*const u8; 2], output: *mut u8,
             offset,
             shift,
         } => {
+            let products = |first: i32, second: i32| {
+                let first = first.wrapping_mul(first_factor);
+                first.wrapping_add(second.wrapping_mul(second_factor))
+            };
+            // The zero points fold into the offset. Without `black_box`, LLVM would undo that.
+            let excess = products(sum.first.zero_point.into(), sum.second.zero_point.into());
+            let offset = core::hint::black_box(offset.wrapping_sub(excess));
             for index in 0..len {
-                let first = term(sum.first, first_input, index) * first_factor;
-                let second = term(sum.second, second_input, index) * second_factor;
-                write(index, (first + second).wrapping_add(offset) >> shift);
+                let first = sum.first.unsigned(read(first_input, index));
+                let second = sum.second.unsigned(read(second_input, index));
+                write(index, products(first, second).wrapping_add(offset) >> shift);
             }
         }
         SumScaling::Rescaled {
@@ -47,10 +54,10 @@ pub(super) unsafe fn add(sum: &ByteSum, inputs: [*const u8; 2], output: *mut u8,
         } => {
             let apply = |value: i32, by: Multiplier| rescale(value, by.mantissa, by.exponent);
             for index in 0..len {
-                let first = term(sum.first, first_input, index) << SumScaling::FRACTION_BITS;
-                let first = apply(first, first_multiplier);
-                let second = term(sum.second, second_input, index) << SumScaling::FRACTION_BITS;
-                let second = apply(second, second_multiplier);
+                let first = sum.first.centred(read(first_input, index));
+                let first = apply(first << SumScaling::FRACTION_BITS, first_multiplier);
+                let second = sum.second.centred(read(second_input, index));
+                let second = apply(second << SumScaling::FRACTION_BITS, second_multiplier);
                 write(index, apply(first + second, result));
             }
         }

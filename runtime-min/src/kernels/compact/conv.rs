@@ -7,7 +7,7 @@ use core::{ptr, slice};
 use super::finish::{Finish, Scaling};
 use super::shared::Corrections;
 use super::sliding::TapSteps;
-use super::{Core, STRIP, Sliding};
+use super::{Core, STRIP, Sliding, Strip};
 use crate::kernels::product;
 use crate::memory::{Memory, require};
 
@@ -101,7 +101,7 @@ pub(super) fn run<C: Core>(layer: &Gathered, corrections: Option<usize>, memory:
                 }
                 gathered += 1;
                 if gathered == TILE_PIXELS || done + gathered >= pixels {
-                    // SAFETY: these are pixels of the result, and a tile has no more.
+                    // SAFETY: these are pixels of the result.
                     unsafe { tile.compute::<C>(done..done + gathered, &mut sums) };
                     done += gathered;
                     gathered = 0;
@@ -150,11 +150,7 @@ impl<'a> Tile<'a> {
     ///
     /// `pixels` are among those of the result.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn compute<C: Core>(
-        &self,
-        pixels: Range<usize>,
-        sums: &mut [[i32; STRIP]; TILE_PIXELS],
-    ) {
+    unsafe fn compute<C: Core>(&self, pixels: Range<usize>, sums: &mut [Strip; TILE_PIXELS]) {
         let mut channel = 0;
         while channel < self.channels {
             let count = STRIP.min(self.channels - channel);

@@ -120,10 +120,16 @@ pub fn direct_8bit(layer: &Direct<DirectBytes>, memory: &mut Memory<'_>) {
         sliding.output_len(),
         sliding.output_channels,
     );
-    let inputs = layer.arithmetic.input;
-    let weights = layer.arithmetic.weights;
-    let add_product = move |sum: i32, input, weight| {
-        sum.wrapping_add(inputs.centred(input) * weights.centred(weight))
+    // LLVM makes a shorter loop if it knows that `flip` has only these two values.
+    let centring = |encoding: ByteEncoding| {
+        let flip = if encoding.flip == 0 { 0 } else { 0x80 };
+        let zero_point = i32::from(encoding.zero_point);
+        move |stored: u8| (i32::from(stored) ^ flip) - zero_point
+    };
+    let centred_input = centring(layer.arithmetic.input);
+    let centred_weight = centring(layer.arithmetic.weights);
+    let add_product = |sum: i32, input, weight| {
+        sum.wrapping_add(centred_input(input).wrapping_mul(centred_weight(weight)))
     };
     let mut strip = [0; STRIP];
     let store = |sums: &[i32], channel, index| {
