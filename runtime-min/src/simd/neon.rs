@@ -108,8 +108,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn without<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
-        // SAFETY: with `DOT`, `self` exists only where `detect` found the extension.
         if const { DOT } {
+            // SAFETY: with `DOT`, `self` exists only where `detect` found the extension.
             unsafe { with_dot(body) }
         } else {
             without(body)

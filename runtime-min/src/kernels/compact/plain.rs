@@ -3,7 +3,7 @@
 
 use super::conv::{Pair, TILE_PIXELS, TileQuad};
 use super::depthwise::Taps;
-use super::{Core, STRIP, Strip};
+use super::{Core, Strip};
 
 tuned_kernels!(Plain);
 
@@ -79,7 +79,7 @@ impl Core for Plain {
         channels: usize,
         sums: &mut [Strip; TILE_PIXELS],
     ) {
-        const BLOCKS: usize = STRIP / 2;
+        const BLOCKS: usize = super::STRIP / 2;
 
         for block in (0..BLOCKS).take(channels.div_ceil(2)) {
             // SAFETY: the caller's promise.
