@@ -106,7 +106,8 @@ fn initialize(packer: &mut Packer<'_>, state: Value) -> Call {
         output: packer.offset(state),
         rows: bytes.len() / len,
         len,
-        pitches: [0, len]
+        input_pitch: 0,
+        output_pitch: len
     }))
 }
 

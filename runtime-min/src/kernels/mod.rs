@@ -16,17 +16,19 @@ mod dot;
 mod grid;
 mod plain_pool;
 mod pool;
-mod ranking;
 mod requantize;
 mod softmax;
+mod suppress;
+mod top_k;
 mod wide_layer;
 
 pub use add::SumScaling::{self, Linear, Rescaled};
-pub use add::{Add, ByteSum, add_8bit};
+pub use add::{Add, ByteEncoding, ByteSum, add_8bit};
 pub use border::{Border, border};
 #[cfg(compact_kernels)]
 pub use compact::{
-    Axis, Depthwise, Direct, DirectBytes, DirectFloats, Gathered, Matvec, Scaling, Sliding,
+    Axis, ByteAddend, Depthwise, Direct, DirectBytes, DirectFloats, FloatAddend, Gathered, Matvec,
+    Scaling, SharedBlocks, Sliding, SlidingPool,
 };
 pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu};
 pub use conv::Kind::{self, Dense, PerTap, Triples};
@@ -44,11 +46,10 @@ pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16, max_pool_u
 pub use pool::{
     Pool, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32, max_pool_i8,
 };
-pub use ranking::{
-    Suppress, TopK, suppress, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8,
-};
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
+pub use suppress::{Suppress, suppress};
+pub use top_k::{TopK, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};
 pub use wide_layer::{Wide, wide_i8_i32, wide_i8_i64, wide_i16_i32, wide_i16_i64};
 
 pub use crate::Error;
@@ -58,8 +59,8 @@ pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
 pub use crate::scalar::{Folding, Multiplier, float, int, sums, wide, widen_half};
 pub use crate::simd::{dispatch, dispatch_widest};
 
-/// Keeps the loop that calls it from being vectorized, at no cost of its own. Once LLVM has unrolled a short inner loop,
-/// it would vectorize the outer one, with a load for each lane.
+/// Keeps the loop that calls it from being vectorized, at no cost of its own. Once LLVM has
+/// unrolled a short inner loop, it would vectorize the outer one, with a load for each lane.
 #[inline(always)]
 pub fn keep_scalar() {
     core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);

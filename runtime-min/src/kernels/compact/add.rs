@@ -1,4 +1,4 @@
-//! The sum of two quantized tensors, alone or as the end of a layer.
+//! The sum of two quantized tensors, alone or as the epilogue of a layer.
 
 use crate::kernels::{Add, ByteSum, SumScaling};
 use crate::memory::Memory;
@@ -6,61 +6,59 @@ use crate::scalar::{Multiplier, rescale};
 
 /// Runs an [`Add`], and reads nothing past its inputs.
 pub fn add_8bit(layer: &Add, memory: &mut Memory<'_>) {
-    let inputs = [
-        memory.source(layer.inputs[0], layer.len),
-        memory.source(layer.inputs[1], layer.len),
-    ];
+    let [first, second] = layer.inputs;
+    let first = memory.source(first, layer.len);
+    let second = memory.source(second, layer.len);
+    let output = memory.target(layer.output, layer.len);
     // SAFETY: all three were just checked.
-    unsafe {
-        add(
-            &layer.sum,
-            inputs,
-            memory.target(layer.output, layer.len),
-            layer.len,
-        )
-    }
+    unsafe { add(&layer.sum, [first, second], output, layer.len) }
 }
 
 /// # Safety
 ///
-/// Each pointer is good for `len` bytes.
+/// Each pointer is valid for `len` bytes.
 #[inline(never)]
 pub(super) unsafe fn add(sum: &ByteSum, inputs: [*const u8; 2], output: *mut u8, len: usize) {
-    let ByteSum {
-        zero_points,
-        unsigned,
-        scaling,
-        output: range,
-    } = *sum;
-    let term = |side: usize, index: usize| {
-        let flip = if unsigned[side] { 0 } else { 0x80 };
+    let sum = *sum;
+    let [first_input, second_input] = inputs;
+    let read = |input: *const u8, index: usize| {
         // SAFETY: the caller's promise.
-        let stored = i32::from(unsafe { inputs[side].add(index).read() });
-        (stored ^ flip).wrapping_sub(zero_points[side].wrapping_add(flip))
+        unsafe { input.add(index).read() }
     };
-    // SAFETY: the caller's promise.
-    let write = |index: usize, value: i32| unsafe { output.add(index).write(range.byte(value)) };
-    match scaling {
+    let write = |index: usize, value: i32| {
+        // SAFETY: the caller's promise.
+        unsafe { output.add(index).write(sum.output.byte(value)) }
+    };
+    match sum.scaling {
         SumScaling::Linear {
-            factors,
+            factors: [first_factor, second_factor],
             offset,
             shift,
         } => {
+            let products = |first: i32, second: i32| {
+                let first = first.wrapping_mul(first_factor);
+                first.wrapping_add(second.wrapping_mul(second_factor))
+            };
+            // The zero points fold into the offset. Without `black_box`, LLVM would undo that.
+            let excess = products(sum.first.zero_point.into(), sum.second.zero_point.into());
+            let offset = core::hint::black_box(offset.wrapping_sub(excess));
             for index in 0..len {
-                let products = term(0, index) * factors[0] + term(1, index) * factors[1];
-                write(index, products.wrapping_add(offset) >> shift);
+                let first = sum.first.unsigned(read(first_input, index));
+                let second = sum.second.unsigned(read(second_input, index));
+                write(index, products(first, second).wrapping_add(offset) >> shift);
             }
         }
-        SumScaling::Rescaled([first, second, last]) => {
+        SumScaling::Rescaled {
+            terms: [first_multiplier, second_multiplier],
+            result,
+        } => {
             let apply = |value: i32, by: Multiplier| rescale(value, by.mantissa, by.exponent);
             for index in 0..len {
-                write(
-                    index,
-                    apply(
-                        apply(term(0, index) << 20, first) + apply(term(1, index) << 20, second),
-                        last,
-                    ),
-                );
+                let first = sum.first.centred(read(first_input, index));
+                let first = apply(first << SumScaling::FRACTION_BITS, first_multiplier);
+                let second = sum.second.centred(read(second_input, index));
+                let second = apply(second << SumScaling::FRACTION_BITS, second_multiplier);
+                write(index, apply(first + second, result));
             }
         }
     }

@@ -10,6 +10,8 @@ mod long_sums;
 mod malformed;
 mod non_finite;
 mod shapes;
+mod shared_weights;
+mod top_k;
 
 use std::ops::Range;
 

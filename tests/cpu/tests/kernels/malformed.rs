@@ -153,7 +153,8 @@ fn sizes_and_offsets_that_overflow_are_refused() {
                 output: 64,
                 rows,
                 len: 8,
-                pitches: [8; 2],
+                input_pitch: 8,
+                output_pitch: 8,
             };
             kernels::copy_rows(&layer, memory);
         },
@@ -163,7 +164,8 @@ fn sizes_and_offsets_that_overflow_are_refused() {
                 output: 64,
                 rows: 3,
                 len: 2,
-                pitches: [2, pitch],
+                input_pitch: 2,
+                output_pitch: pitch,
             };
             kernels::copy_rows(&layer, memory);
         },
