@@ -157,7 +157,8 @@ pub(crate) fn tuple_variant(name: TokenStream, field: &impl Descriptor) -> Token
     quote!(#name(#field))
 }
 
-descriptor!(Grid { place, steps });
+descriptor!(Grid { place, strides });
+descriptor!(Strides { image, row, pixel });
 descriptor!(ByteRange {
     zero_point,
     clamp,

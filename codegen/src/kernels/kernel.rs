@@ -7,7 +7,7 @@ use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Graph, LinearLayer, NodeId, Op, TensorType, Value};
 use nnbake_compiler::plan::Overlap;
 use nnbake_compiler::sensitivity::{Outputs, sensitive_values};
-use nnbake_runtime::kernels::{ByteEpilogue, Conv, FloatEpilogue, Grid, Kind};
+use nnbake_runtime::kernels::{ByteEpilogue, Conv, FloatEpilogue, Grid, LinkKernel};
 
 use super::aliasing::Enclosure;
 use super::packer::Packer;
@@ -17,6 +17,7 @@ use crate::target::Target;
 /// Gives the kernel for a node, if that kernel applies to it.
 pub type Selector = for<'a> fn(&Site<'a, '_>) -> Selected<'a>;
 
+/// `None` if the kernel does not apply.
 pub type Selected<'a> = Option<Box<dyn Kernel + 'a>>;
 
 /// A kernel that has been chosen for a node, with all that was decided about it.
@@ -28,12 +29,13 @@ pub trait Kernel {
     /// Stores the weights, and fills in the descriptor now that every value has its place.
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action>;
 
-    /// The map after its node, if it computes that too.
+    /// The map that follows its node, if it computes that too.
     fn activation(&self) -> Option<NodeId> {
         None
     }
 
-    /// Whether its error is only small beside its largest result, and not beside the terms of each.
+    /// Whether a result's rounding error grows with the largest results around it, as Winograd's
+    /// does, and not only with its own terms.
     fn is_noisy(&self) -> bool {
         false
     }
@@ -44,31 +46,38 @@ pub trait Kernel {
     }
 }
 
-/// What a step asks of the memory plan, and what it can put up with.
+/// What a step asks of the memory plan, and which placements it can handle.
 #[derive(Clone, Default)]
 pub struct Needs {
+    /// Working memory, which lasts only during the step.
     pub scratch_bytes: Option<usize>,
-    /// Values inside the step of which it holds only some rows at a time, each with the bytes of those.
+    /// Line buffers: the values inside the step of which it holds only some rows at a time, each
+    /// with the bytes of those rows.
     pub windows: Vec<(Value, usize)>,
-    /// For each operand, how the result may lie over it. Those that are left out allow nothing.
+    /// For each operand, how the result may overlap it. Those that are left out allow no overlap.
     pub overlaps: Vec<Overlap>,
     /// Present if the result is some bytes of an operand, as they are.
     pub result_inside: Option<Enclosure>,
-    /// Whether its result, and its operands, may be images whose rows do not touch.
+    /// Whether its result may be images inside a border, whose rows do not touch.
     pub writes_inside_border: bool,
+    /// The same for its operands.
     pub reads_inside_border: bool,
-    /// Whether its operands may stay in the caller's slices, which are unaligned and have nothing to spare at their end.
+    /// Whether its operands may stay in the caller's slices, which are unaligned and have no spare
+    /// bytes at their end.
     pub reads_borrowed: bool,
 }
 
-/// A convolution that can run on any rows of its result.
+/// A convolution that can compute any range of rows of its result, and so be part of a chain.
 pub trait Link {
     fn conv(&self) -> NodeId;
 
-    /// Packs it to write to `output`, with rows that stay rows.
-    fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<(Kind, LinkLayer)>;
+    fn kernel(&self) -> LinkKernel;
+
+    /// Like [`Kernel::pack`], but it writes to `output`, and the descriptor's rows are the image's.
+    fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<LinkLayer>;
 }
 
+/// The descriptor of a [`Link`]'s layer.
 pub enum LinkLayer {
     Floats(Conv<FloatEpilogue>),
     Bytes(Conv<ByteEpilogue>),
@@ -79,7 +88,7 @@ pub struct Scope<'a, 't> {
     graph: &'a Graph,
     target: &'t Target,
     outputs: Outputs,
-    /// Found when a kernel first asks.
+    /// The values that [`Site::is_sensitive`] holds for, found when a kernel first asks.
     sensitive: OnceCell<HashSet<Value>>,
 }
 
@@ -123,12 +132,10 @@ pub struct Site<'a, 's> {
 }
 
 impl Site<'_, '_> {
-    /// Whether a later step would magnify noise in its result.
+    /// Whether a later step would magnify the rounding errors of its result.
     pub fn is_sensitive(&self) -> bool {
-        let sensitive = self
-            .scope
-            .sensitive
-            .get_or_init(|| sensitive_values(self.graph, self.scope.outputs));
+        let find = || sensitive_values(self.graph, self.scope.outputs);
+        let sensitive = self.scope.sensitive.get_or_init(find);
         sensitive.contains(&self.node.into())
     }
 }

@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use nnbake_compiler::ir::{Graph, TensorType, Value};
-use nnbake_runtime::kernels::{Grid, Place};
+use nnbake_runtime::kernels::{Grid, Place, Strides};
 
 use super::aliasing::Aliasing;
 use crate::program::{Layout, Pitches};
 use crate::weights::WeightPool;
 
+/// What the kernels of one graph are packed with, a step at a time.
 pub struct Packer<'a> {
     pub graph: &'a Graph,
     pub pool: &'a mut WeightPool,
@@ -20,6 +21,7 @@ pub struct Packer<'a> {
     start: usize,
     /// Borrowed inputs, and the constants that have been stored as they are.
     places: HashMap<Value, Place>,
+    /// Of the current step, from `start`.
     scratch: Option<Range<usize>>,
 }
 
@@ -42,17 +44,12 @@ impl<'a> Packer<'a> {
         }
     }
 
-    /// For a graph whose inputs are the caller's.
+    /// Lets the steps read inputs from the caller's slices, wherever `select` allowed that.
     pub fn borrow_inputs(&mut self) {
         for (index, (_, input)) in self.graph.inputs().into_iter().enumerate() {
             if self.aliasing.borrowed.contains(&input) {
-                self.places.insert(
-                    input,
-                    Place::Borrowed {
-                        index,
-                        arena: self.offset(input),
-                    },
-                );
+                let arena = self.offset(input);
+                self.places.insert(input, Place::Borrowed { index, arena });
             }
         }
     }
@@ -67,9 +64,10 @@ impl<'a> Packer<'a> {
         self.start + scratch.start..self.start + scratch.end
     }
 
-    /// Where a value that is no constant starts in the arena.
+    /// Where a value starts in the arena. It must not be a constant.
     pub fn offset(&self, value: impl Into<Value>) -> usize {
-        self.start + self.layout.locations[&self.graph.origin(value.into())].offset
+        let origin = self.graph.origin(value.into());
+        self.start + self.layout.locations[&origin].offset
     }
 
     /// Where a value starts. A constant is stored on first use.
@@ -91,7 +89,7 @@ impl<'a> Packer<'a> {
         self.aliasing.enclosures.get(&value)?.pitches
     }
 
-    /// The offset of `part` in `whole`, if it was made there.
+    /// The offset of `part` in `whole`, if it is computed in place there.
     pub fn offset_inside(&self, part: Value, whole: Value) -> Option<usize> {
         let enclosure = self.aliasing.enclosures.get(&self.graph.origin(part))?;
         (enclosure.whole == whole).then_some(enclosure.offset)
@@ -99,13 +97,14 @@ impl<'a> Packer<'a> {
 
     /// A batch of images, dense or inside a border.
     pub fn grid(&mut self, images: Value) -> Grid {
-        let mut steps = dense_steps(self.graph.ty(images));
+        let mut strides = dense_strides(self.graph.ty(images));
         if let Some(Pitches { image, row }) = self.pitches(images) {
-            steps[..2].copy_from_slice(&[image, row]);
+            strides.image = image;
+            strides.row = row;
         }
         Grid {
             place: self.place(images),
-            steps,
+            strides,
         }
     }
 
@@ -115,9 +114,16 @@ impl<'a> Packer<'a> {
     }
 }
 
-/// The bytes from one image, row and pixel of a dense batch to the next.
-pub fn dense_steps(images: &TensorType) -> [usize; 3] {
-    let pixel = images.shape[3] * images.element.size();
-    let row = images.shape[2] * pixel;
-    [images.shape[1] * row, row, pixel]
+/// The strides in bytes of a batch of images that has no gaps.
+pub fn dense_strides(images: &TensorType) -> Strides {
+    let [_, rows, columns, channels] = images.shape[..] else {
+        unreachable!("a batch of images has four axes")
+    };
+    let pixel = channels * images.element.size();
+    let row = columns * pixel;
+    Strides {
+        image: rows * row,
+        row,
+        pixel,
+    }
 }

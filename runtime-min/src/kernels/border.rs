@@ -1,6 +1,6 @@
 //! Padding made real, so that no convolution has to branch on it.
 
-use super::{Grid, product};
+use super::{Extent, Grid, product};
 use crate::memory::Memory;
 use crate::simd::{self, Kernel, Simd, VECTOR_BYTES};
 
@@ -35,9 +35,14 @@ impl Kernel for (&Border, &mut Memory<'_>) {
             .map(|parts| parts.into_iter().fold(0, usize::saturating_add));
         let len = product([layer.images, rows, pitch]);
         let output = memory.target(layer.output, len);
+        let row_starts = Extent {
+            images: layer.images,
+            rows: height,
+            columns: 1,
+        };
         let input = layer
             .input
-            .map(|grid| (grid, grid.source(memory, [layer.images, height, 1], width)));
+            .map(|grid| (grid, grid.source(memory, row_starts, width)));
 
         // Everything between the end of one inner row and the start of the next is border.
         let mut done = 0;

@@ -29,20 +29,20 @@ pub use compact::{
     Axis, Depthwise, Direct, DirectBytes, DirectFloats, Gathered, Matvec, Scaling, Sliding,
 };
 pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu};
-pub use conv::Kind::{self, Dense, PerTap, Triples};
 pub use conv::{
-    ByteEpilogue, Conv, FloatEpilogue, Link, MOST_BANDS_AT_ONCE, Repacked, SumEpilogue, Winograd,
-    bands_8bit, bands_f32, conv_8bit, conv_f16, conv_f32, conv_i16, depthwise_3x3_8bit,
-    depthwise_8bit, depthwise_f16, depthwise_f32, depthwise_i16, matmul_f32, triple_stride,
-    winograd_f32,
+    ByteEpilogue, ByteResidual, Conv, FloatEpilogue, FloatResidual, Link, LinkKernel,
+    MAX_BANDS_AT_ONCE, Repacked, SumEpilogue, Taps, Winograd, bands_8bit, bands_f32, conv_8bit,
+    conv_f16, conv_f32, conv_i16, depthwise_3x3_8bit, depthwise_3x3_stride, depthwise_8bit,
+    depthwise_f16, depthwise_f32, depthwise_i16, matmul_f32, winograd_f32,
 };
 pub use convert::{Flip, Lookup, Quantize, flip_8bit, lookup_8bit, quantize_f32};
 pub use copy::{Rows, check_indices, copy_rows, is_set, set_first_time};
-pub use dot::{Dot, DotScaling, dot_8bit, dot_f32};
-pub use grid::Grid;
+pub use dot::{Dot, DotOperand, DotScaling, dot_8bit, dot_f32};
+pub use grid::{Extent, Grid, Strides};
 pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16, max_pool_u8};
 pub use pool::{
-    Pool, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32, max_pool_i8,
+    Pool, PoolAxis, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32,
+    max_pool_i8,
 };
 pub use ranking::{
     Suppress, TopK, suppress, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8,

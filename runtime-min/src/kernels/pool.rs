@@ -4,55 +4,100 @@ use core::ops::Range;
 
 use bytemuck::cast;
 
-use super::product;
+use super::{Extent, product};
 use crate::memory::{Memory, Place};
 use crate::scalar::sums::{LONGEST_PLAIN_SUM, SUM_BLOCK, Totals};
 use crate::simd::{self, Kernel, LANES, Narrowing, Simd};
 
-/// A pooling layer. Pairs are vertical, then horizontal. Padding counts for nothing.
+/// A pooling layer over dense images. Padding counts for nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct Pool<T> {
     /// Read up to 15 elements past its end.
     pub input: Place,
     /// An arena offset.
     pub output: usize,
-    /// Images, rows, columns and channels of the input.
-    pub shape: [usize; 4],
-    /// Rows and columns of the output.
-    pub pixels: [usize; 2],
-    /// The size of the window.
-    pub window: [usize; 2],
-    /// How far it moves.
-    pub stride: [usize; 2],
-    /// How far the first window starts outside the image.
-    pub padding: [usize; 2],
+    /// The number of images.
+    pub images: usize,
+    /// How the window moves down the rows.
+    pub vertical: PoolAxis,
+    /// How it moves along a row.
+    pub horizontal: PoolAxis,
+    /// The elements of a pixel.
+    pub channels: usize,
     /// The least and the greatest result.
     pub clamp: [T; 2],
 }
 
+/// One axis of a [`Pool`], in pixels.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolAxis {
+    /// The length of the input.
+    pub input_len: usize,
+    /// The length of the output.
+    pub output_len: usize,
+    /// The length of the window.
+    pub window: usize,
+    /// How far it moves.
+    pub stride: usize,
+    /// How far the first window starts outside the image.
+    pub padding: usize,
+}
+
+impl<T> Pool<T> {
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn input_pixels(&self) -> Extent {
+        Extent {
+            images: self.images,
+            rows: self.vertical.input_len,
+            columns: self.horizontal.input_len,
+        }
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn output_pixels(&self) -> Extent {
+        Extent {
+            images: self.images,
+            rows: self.vertical.output_len,
+            columns: self.horizontal.output_len,
+        }
+    }
+}
+
+impl PoolAxis {
+    /// The pixels of the input in the window of the output's pixel `index`.
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn covered(&self, index: usize) -> Range<usize> {
+        let padded_start = index.saturating_mul(self.stride);
+        let padded_end = padded_start.saturating_add(self.window);
+        let start = padded_start.saturating_sub(self.padding);
+        let end = padded_end.saturating_sub(self.padding);
+        start..end.min(self.input_len)
+    }
+}
+
 /// Runs a [`Pool`] that takes the maximum, and passes over NaN.
 pub fn max_pool_f32(layer: &Pool<f32>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<FloatMax<false>>(layer, memory));
+    simd::run(PoolKernel::<FloatMax<false>> { layer, memory });
 }
 
 /// Runs a [`Pool`] that takes the maximum, which is NaN if an element is.
 pub fn max_or_nan_pool_f32(layer: &Pool<f32>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<FloatMax<true>>(layer, memory));
+    simd::run(PoolKernel::<FloatMax<true>> { layer, memory });
 }
 
 /// Runs a [`Pool`] that takes the maximum.
 pub fn max_pool_i8(layer: &Pool<i8>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<ByteMax>(layer, memory));
+    simd::run(PoolKernel::<ByteMax> { layer, memory });
 }
 
 /// Runs a [`Pool`] that takes the average.
 pub fn average_pool_f32(layer: &Pool<f32>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<FloatAverage>(layer, memory));
+    simd::run(PoolKernel::<FloatAverage> { layer, memory });
 }
 
 /// Runs a [`Pool`] that takes the average, with ties away from zero.
 pub fn average_pool_i8(layer: &Pool<i8>, memory: &mut Memory<'_>) {
-    simd::run(Pooling::<ByteAverage>(layer, memory));
+    simd::run(PoolKernel::<ByteAverage> { layer, memory });
 }
 
 /// What pooling needs from an element type.
@@ -68,7 +113,7 @@ trait Element: Copy {
 impl Element for f32 {
     #[cfg_attr(optimized, inline(always))]
     unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a float for each lane.
         unsafe { simd.load(from) }
     }
 
@@ -81,21 +126,19 @@ impl Element for f32 {
 impl Element for i8 {
     #[cfg_attr(optimized, inline(always))]
     unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a byte for each lane.
         simd.widen(unsafe { from.cast::<[u8; LANES]>().read() })
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn narrow<S: Simd>(simd: S, lanes: S::Vector, [low, high]: [i8; 2]) -> S::Vector {
-        simd.narrow(
-            [lanes; 4],
-            Narrowing {
-                zero_point: 0,
-                low,
-                high,
-                flip: 0,
-            },
-        )
+        let narrowing = Narrowing {
+            zero_point: 0,
+            low,
+            high,
+            flip: 0,
+        };
+        simd.narrow([lanes; 4], narrowing)
     }
 }
 
@@ -182,13 +225,15 @@ impl Reduction for ByteAverage {
     fn finish<S: Simd>(simd: S, sums: S::Vector, count: usize) -> S::Vector {
         // A product with the reciprocal, rounded up, gives the exact quotient as long as the
         // dividend times the divisor is below 2^31. Dividends are at most 129 times the divisor.
-        const LARGEST_BY_RECIPROCAL: u32 = 4000;
+        const MAX_RECIPROCAL_COUNT: u32 = 4000;
 
-        let (count, zero) = (count.max(1) as u32, simd.splat(0));
+        let count = count.max(1) as u32;
+        let zero = simd.splat(0);
         let magnitudes = simd.max(sums, simd.sub(zero, sums));
         let dividends = simd.add(magnitudes, simd.splat((count / 2).cast_signed()));
-        let quotients = if (2..=LARGEST_BY_RECIPROCAL).contains(&count) {
+        let quotients = if (2..=MAX_RECIPROCAL_COUNT).contains(&count) {
             let reciprocal = simd.splat((1_u32 << 31).div_ceil(count).cast_signed());
+            // Doubled, since the reciprocal has 31 bits of fraction and this shifts by 32.
             simd.multiply_high(simd.add(dividends, dividends), reciprocal)
         } else {
             let dividends: [u32; LANES] = cast(simd.bytes(dividends));
@@ -198,64 +243,61 @@ impl Reduction for ByteAverage {
     }
 }
 
-struct Pooling<'a, 'm, R: Reduction>(&'a Pool<R::Element>, &'a mut Memory<'m>);
-
-impl<T> Pool<T> {
-    /// The input rows (axis 0) or columns (axis 1) that output number `index` covers.
-    #[cfg_attr(optimized, inline(always))]
-    fn covered(&self, axis: usize, index: usize) -> Range<usize> {
-        let start = index.saturating_mul(self.stride[axis]);
-        let end = start
-            .saturating_add(self.window[axis])
-            .saturating_sub(self.padding[axis]);
-        start.saturating_sub(self.padding[axis])..end.min(self.shape[axis + 1])
-    }
+struct PoolKernel<'a, 'm, R: Reduction> {
+    layer: &'a Pool<R::Element>,
+    memory: &'a mut Memory<'m>,
 }
 
-impl<R: Reduction> Kernel for Pooling<'_, '_, R> {
+impl<R: Reduction> Kernel for PoolKernel<'_, '_, R> {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
-        let Self(layer, memory) = self;
-        let [images, height, width, channels] = layer.shape;
-        let pixel = product([channels, size_of::<R::Element>()]);
-        let block = LANES * size_of::<R::Element>();
-        let overread = pixel.wrapping_neg() % block;
-        let input = memory.source(
-            layer.input,
-            product([images, height, width, pixel]).saturating_add(overread),
-        );
-        let mut output = memory.target(
-            layer.output,
-            product([images, layer.pixels[0], layer.pixels[1], pixel]),
-        );
-        let is_long = R::DRIFTS && product(layer.window) > LONGEST_PLAIN_SUM;
+        let Self { layer, memory } = self;
+        let Pool {
+            vertical,
+            horizontal,
+            ..
+        } = layer;
+        let height = vertical.input_len;
+        let width = horizontal.input_len;
+        let pixel_bytes = product([layer.channels, size_of::<R::Element>()]);
+        let block_bytes = LANES * size_of::<R::Element>();
+        // The last channels of a pixel are loaded as a whole block.
+        let overread = pixel_bytes.wrapping_neg() % block_bytes;
+        let input_bytes = product([layer.input_pixels().count(), pixel_bytes]);
+        let input = memory.source(layer.input, input_bytes.saturating_add(overread));
+        let output_bytes = product([layer.output_pixels().count(), pixel_bytes]);
+        let mut output = memory.target(layer.output, output_bytes);
+        let window_pixels = product([vertical.window, horizontal.window]);
+        let is_long_sum = R::DRIFTS && window_pixels > LONGEST_PLAIN_SUM;
 
-        for image in 0..images {
-            for rows in (0..layer.pixels[0]).map(|y| layer.covered(0, y)) {
-                for columns in (0..layer.pixels[1]).map(|x| layer.covered(1, x)) {
-                    for start in (0..pixel).step_by(block) {
+        for image in 0..layer.images {
+            let image = input.wrapping_add(image * height * width * pixel_bytes);
+            for rows in (0..vertical.output_len).map(|y| vertical.covered(y)) {
+                for columns in (0..horizontal.output_len).map(|x| horizontal.covered(x)) {
+                    for start in (0..pixel_bytes).step_by(block_bytes) {
                         let window = Window {
-                            image: input.wrapping_add(image * height * width * pixel + start),
+                            image: image.wrapping_add(start),
                             rows: rows.clone(),
                             columns: columns.clone(),
                             width,
-                            pixel_bytes: pixel,
+                            pixel_bytes,
                         };
-                        // SAFETY: `covered` stays in the image, and the check allowed for a whole last block.
-                        // Only floats drift.
+                        // SAFETY: `covered` stays in the image, and the check allowed for a whole
+                        // last block. Only a sum of floats is long.
                         let combined = unsafe {
-                            if is_long {
-                                window.long_sums(simd)
+                            if is_long_sum {
+                                window.sum_in_blocks(simd)
                             } else {
                                 window.combine::<S, R>(simd)
                             }
                         };
                         let pooled = R::finish(simd, combined, rows.len() * columns.len());
                         let bytes = R::Element::narrow(simd, pooled, layer.clamp);
+                        let room = pixel_bytes - start;
                         // SAFETY: `output` is at one of the checked pixels.
-                        unsafe { simd.store(output.add(start), bytes, 0..block, pixel - start) };
+                        unsafe { simd.store(output.add(start), bytes, 0..block_bytes, room) };
                     }
-                    output = output.wrapping_add(pixel);
+                    output = output.wrapping_add(pixel_bytes);
                 }
             }
         }
@@ -268,6 +310,7 @@ struct Window {
     image: *const u8,
     rows: Range<usize>,
     columns: Range<usize>,
+    /// Of the image.
     width: usize,
     pixel_bytes: usize,
 }
@@ -287,28 +330,27 @@ impl Window {
         let mut so_far = simd.splat(R::START);
         for row in self.rows.clone() {
             for column in self.columns.clone() {
-                // SAFETY: the caller's promise.
-                so_far = R::combine(
-                    simd,
-                    unsafe { R::Element::load(simd, self.pixel(row, column)) },
-                    so_far,
-                );
+                // SAFETY: the caller promises that the pixel is readable.
+                let next = unsafe { R::Element::load(simd, self.pixel(row, column)) };
+                so_far = R::combine(simd, next, so_far);
             }
         }
         so_far
     }
 
+    /// The sum of floats, which starts afresh every [`SUM_BLOCK`] pixels so that it does not drift.
+    ///
     /// # Safety
     ///
     /// Each pixel has [`LANES`] readable floats.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn long_sums<S: Simd>(&self, simd: S) -> S::Vector {
+    unsafe fn sum_in_blocks<S: Simd>(&self, simd: S) -> S::Vector {
         let mut totals = Totals::<LANES>::ZERO;
         let mut block = simd.splat(0);
         let mut room = SUM_BLOCK;
         for row in self.rows.clone() {
             for column in self.columns.clone() {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller promises that the pixel is readable.
                 block = simd.add_floats(block, unsafe { simd.load(self.pixel(row, column)) });
                 room -= 1;
                 if room == 0 {

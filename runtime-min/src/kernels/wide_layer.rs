@@ -1,16 +1,20 @@
-//! Convolutions and matrix products of `i16` inputs, which leave their sums as they are.
+//! Any convolution or matrix product of `i16` inputs, in plain loops over weights as they come. The
+//! results are the sums, which a later step rescales.
 
 use bytemuck::Pod;
 
-use super::product;
+use super::{Extent, Strides, Taps, product};
 use crate::memory::{Memory, Place};
 use crate::simd::dispatch;
 
-/// Each pixel of the result sums over taps and their channels. Distances are in elements.
+/// Each pixel of the result sums over `taps`, and over `depth` inputs at each. Distances are in
+/// elements.
 #[derive(Clone, Copy, Debug)]
 pub struct Wide {
-    /// Where it is, and its length.
-    pub input: (Place, usize),
+    /// The window of the first pixel starts here.
+    pub input: Place,
+    /// The elements of the whole input.
+    pub input_len: usize,
     /// `[outputs, taps, depth]`, or `[taps, outputs]` for a depthwise layer.
     pub weights: Place,
     /// From one image's weights to the next one's, which is 0 unless it is a batched product.
@@ -19,99 +23,111 @@ pub struct Wide {
     pub bias: Place,
     /// An arena offset.
     pub output: usize,
-    /// Images, rows and columns of the result.
-    pub pixels: [usize; 3],
-    /// How far the window moves along each of those.
-    pub steps: [usize; 3],
-    /// The offset among the constants of each tap's distance from the first as a `u32`, and their number.
-    pub taps: (usize, usize),
-    /// The groups, and the input and output channels of each.
-    pub channels: [usize; 3],
+    /// Of the result.
+    pub pixels: Extent,
+    /// How far the window moves from one of those to the next.
+    pub strides: Strides,
+    /// Where the first group's inputs are in a window.
+    pub taps: Taps,
+    /// The consecutive inputs that a group reads at each tap. The next group's follow them.
+    pub depth: usize,
+    /// The number of groups.
+    pub groups: usize,
+    /// The output channels of each.
+    pub outputs_per_group: usize,
     /// Whether each group has one channel, and the weights are in the order for that.
     pub is_depthwise: bool,
 }
 
 macro_rules! kernels {
-    ($($name:ident: $weight:ty => $sum:ty, $run:literal;)*) => {$(
+    ($($name:ident: $weight:ty => $sum:ty, block = $block:literal;)*) => {$(
         /// Runs a [`Wide`] layer. The name has the types of its weights and its sums.
         pub fn $name(layer: &Wide, memory: &mut Memory<'_>) {
-            sum::<$weight, $sum, $run>(layer, memory, |sum, part| sum.wrapping_add(part.into()));
+            run::<$weight, $sum, $block>(layer, memory, |sum, part| sum.wrapping_add(part.into()));
         }
     )*};
 }
 
-// The number is how many products an `i32` can sum without a wrap that matters.
+// A block is the products that are first summed in an `i32`. Either they cannot overflow it, or the
+// result is an `i32` that would wrap alike.
 kernels! {
-    wide_i8_i32: i8 => i32, 256;
-    wide_i8_i64: i8 => i64, 256;
-    wide_i16_i32: i16 => i32, 256;
-    wide_i16_i64: i16 => i64, 1;
+    wide_i8_i32: i8 => i32, block = 256;
+    wide_i8_i64: i8 => i64, block = 256;
+    wide_i16_i32: i16 => i32, block = 256;
+    wide_i16_i64: i16 => i64, block = 1;
 }
 
 #[inline]
-fn sum<W: Pod + Into<i32>, S: Pod, const RUN: usize>(
+fn run<W: Pod + Into<i32>, S: Pod, const BLOCK: usize>(
     layer: &Wide,
     memory: &mut Memory<'_>,
     add: impl Fn(S, i32) -> S,
 ) {
     let &Wide {
-        pixels: [images, rows, columns],
-        steps,
-        channels: [groups, depth, each],
+        pixels,
+        strides,
+        depth,
+        outputs_per_group,
         ..
     } = layer;
-    let (outputs, taps) = (
-        product([groups, each]),
-        memory.table::<u32>(layer.taps.0, layer.taps.1),
-    );
-    let (output, operands) =
-        memory.split::<S>(layer.output, product([images, rows, columns, outputs]));
-    let (input, bias) = (
-        operands.get::<i16>(layer.input.0, layer.input.1),
-        operands.get::<S>(layer.bias, outputs),
-    );
+    let outputs = product([layer.groups, outputs_per_group]);
+    let taps = layer.taps.get(memory);
+    let (output, operands) = memory.split::<S>(layer.output, product([pixels.count(), outputs]));
+    let input = operands.get::<i16>(layer.input, layer.input_len);
+    let bias = operands.get::<S>(layer.bias, outputs);
     let weight_count = product([outputs, taps.len(), depth]);
-    let last_weights = product([images.saturating_sub(1), layer.weight_step]);
+    let last_weights = product([pixels.images.saturating_sub(1), layer.weight_step]);
     let all_weights = operands.get::<W>(layer.weights, last_weights.saturating_add(weight_count));
     dispatch(
         output,
         #[cfg_attr(optimized, inline(always))]
         move |output| {
             for (pixel, sums) in output.chunks_exact_mut(outputs).enumerate() {
-                let (row, column) = (pixel / columns, pixel % columns);
-                let window =
-                    &input[row / rows * steps[0] + row % rows * steps[1] + column * steps[2]..];
-                let weights = &all_weights[row / rows * layer.weight_step..][..weight_count];
+                let column = pixel % pixels.columns;
+                let row = pixel / pixels.columns % pixels.rows;
+                let image = pixel / pixels.columns / pixels.rows;
+                let window = &input[strides.offset([image, row, column])..];
+                let weights = &all_weights[image * layer.weight_step..][..weight_count];
                 sums.copy_from_slice(bias);
                 if layer.is_depthwise {
                     for (&tap, weights) in taps.iter().zip(weights.chunks_exact(outputs)) {
-                        for ((sum, &x), &weight) in
-                            sums.iter_mut().zip(&window[tap as usize..]).zip(weights)
-                        {
-                            *sum = add(*sum, i32::from(x) * weight.into());
-                        }
+                        add_products(sums, &window[tap as usize..], weights, &add);
                     }
                     continue;
                 }
-                for (channel, (sum, own)) in sums
-                    .iter_mut()
-                    .zip(weights.chunks_exact(taps.len() * depth))
-                    .enumerate()
-                {
-                    let group = &window[channel / each * depth..];
-                    for (&tap, weights) in taps.iter().zip(own.chunks_exact(depth)) {
-                        for (xs, weights) in
-                            group[tap as usize..].chunks(RUN).zip(weights.chunks(RUN))
-                        {
-                            let products = xs
-                                .iter()
-                                .zip(weights)
-                                .map(|(&x, &weight)| i32::from(x) * weight.into());
-                            *sum = add(*sum, products.fold(0, i32::wrapping_add));
+                let filters = weights.chunks_exact(taps.len() * depth);
+                for (channel, (sum, filter)) in sums.iter_mut().zip(filters).enumerate() {
+                    let group = &window[channel / outputs_per_group * depth..];
+                    for (&tap, weights) in taps.iter().zip(filter.chunks_exact(depth)) {
+                        let inputs = &group[tap as usize..];
+                        for (inputs, weights) in inputs.chunks(BLOCK).zip(weights.chunks(BLOCK)) {
+                            *sum = add(*sum, dot_product(inputs, weights));
                         }
                     }
                 }
             }
         },
     );
+}
+
+/// Adds to each sum the product of its own input and weight.
+#[cfg_attr(optimized, inline(always))]
+fn add_products<W: Pod + Into<i32>, S: Pod>(
+    sums: &mut [S],
+    inputs: &[i16],
+    weights: &[W],
+    add: &impl Fn(S, i32) -> S,
+) {
+    for ((sum, &input), &weight) in sums.iter_mut().zip(inputs).zip(weights) {
+        *sum = add(*sum, i32::from(input) * weight.into());
+    }
+}
+
+#[cfg_attr(optimized, inline(always))]
+fn dot_product<W: Pod + Into<i32>>(inputs: &[i16], weights: &[W]) -> i32 {
+    let mut sum = 0_i32;
+    for (&input, &weight) in inputs.iter().zip(weights) {
+        sum = sum.wrapping_add(i32::from(input) * weight.into());
+    }
+    sum
 }

@@ -6,7 +6,7 @@ use nnbake_runtime::kernels;
 
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
-use crate::kernels::packer::{Packer, dense_steps};
+use crate::kernels::packer::{Packer, dense_strides};
 use crate::program::Action;
 
 struct Border {
@@ -50,7 +50,7 @@ pub fn margins(graph: &Graph, images: Value, output: usize) -> kernels::Border {
         _ => (Padding::default(), 0),
     };
     let ty = graph.ty(images);
-    let [_, _, pixel_bytes] = dense_steps(ty);
+    let pixel_bytes = dense_strides(ty).pixel;
     kernels::Border {
         input: None,
         output,

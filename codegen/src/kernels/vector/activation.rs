@@ -7,10 +7,11 @@ use nnbake_runtime::simd::LANES;
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use crate::descriptor::{Descriptor, tuple_variant};
+use crate::descriptor::Descriptor;
 use crate::kernels::packer::Packer;
 use crate::target::Target;
 
+/// A map that a layer computes in its own step.
 pub struct FusedActivation {
     pub node: NodeId,
     function: Function,
@@ -18,8 +19,8 @@ pub struct FusedActivation {
 
 enum Function {
     Fixed(Activation),
-    /// One for all channels, or one for each.
-    Slopes(Vec<f32>),
+    /// A leaky ReLU, with one slope for all channels or one for each.
+    Leaky(Vec<f32>),
 }
 
 impl FusedActivation {
@@ -38,7 +39,7 @@ impl FusedActivation {
             return None;
         }
         let function = match graph.operands(node)[..] {
-            [_] => function_of_one(expr)?,
+            [_] => unary_function(expr)?,
             [_, slopes] if is_formula(expr, &leaky_relu(Expr::Operand(1))) => {
                 channel_slopes(layer, slopes)?
             }
@@ -47,18 +48,16 @@ impl FusedActivation {
         Some(Self { node, function })
     }
 
-    /// For a layer with so many `channels` once its pixels are joined.
+    /// Stores any slopes. `channels` are those of the layer once its pixels are joined.
     pub fn pack(&self, packer: &mut Packer<'_>, channels: usize) -> Activation {
         match &self.function {
             Function::Fixed(activation) => *activation,
-            Function::Slopes(slopes) => {
-                let lanes: Vec<_> = slopes
-                    .iter()
-                    .copied()
-                    .cycle()
-                    .take(channels.next_multiple_of(LANES))
-                    .collect();
-                Activation::Leaky(packer.store(&lanes))
+            Function::Leaky(slopes) => {
+                let len = channels.next_multiple_of(LANES);
+                let lanes: Vec<_> = slopes.iter().copied().cycle().take(len).collect();
+                Activation::Leaky {
+                    slopes: packer.store(&lanes),
+                }
             }
         }
     }
@@ -68,8 +67,8 @@ fn is_formula(expr: &Expr, formula: &Expr) -> bool {
     expr.canonical() == formula.canonical()
 }
 
-fn function_of_one(expr: &Expr) -> Option<Function> {
-    // In a leaky ReLU the slope comes after the threshold.
+fn unary_function(expr: &Expr) -> Option<Function> {
+    // If it is a leaky ReLU, the slope is its last literal.
     let mut slope = 0.0;
     expr.visit(&mut |part| {
         if let Expr::Literal(Scalar::Float(literal)) = part {
@@ -80,25 +79,29 @@ fn function_of_one(expr: &Expr) -> Option<Function> {
         (hard_swish(), Function::Fixed(Activation::HardSwish)),
         (silu(), Function::Fixed(Activation::Silu)),
         (gelu(false), Function::Fixed(Activation::Gelu)),
-        (leaky_relu(slope.into()), Function::Slopes(vec![slope])),
+        (leaky_relu(slope.into()), Function::Leaky(vec![slope])),
     ];
-    known
+    let (_, function) = known
         .into_iter()
-        .find(|(formula, _)| is_formula(expr, formula))
-        .map(|(_, function)| function)
+        .find(|(formula, _)| is_formula(expr, formula))?;
+    Some(function)
 }
 
+/// A leaky ReLU whose `slopes` are a constant that varies only along the channels.
 fn channel_slopes(layer: &LinearLayer<'_>, slopes: Value) -> Option<Function> {
     let ty = layer.graph.ty(slopes);
     let is_per_channel = ty.element == ElementType::F32 && ty.shape.last() == Some(&ty.count());
     let data = layer.graph.constant(slopes).filter(|_| is_per_channel)?;
-    Some(Function::Slopes(data.elements().to_vec()))
+    Some(Function::Leaky(data.elements().to_vec()))
 }
 
 impl Descriptor for Activation {
     fn tokens(&self) -> TokenStream {
         match self {
-            Self::Leaky(slopes) => tuple_variant(quote!(Leaky), slopes),
+            Self::Leaky { slopes } => {
+                let slopes = slopes.tokens();
+                quote!(Leaky { slopes: #slopes })
+            }
             Self::HardSwish => quote!(HardSwish),
             Self::Silu => quote!(Silu),
             Self::Gelu => quote!(Gelu),

@@ -1,101 +1,133 @@
-//! A chain of convolutions that runs a band of rows at a time. Each link but the first reads a *window*: the rows of its
-//! input that one band needs.
+//! A chain of convolutions that runs a band of rows at a time. Each link but the first reads a
+//! *line buffer*, which holds only the rows of its input that one band needs.
 
 use nnbake_compiler::Result;
-use nnbake_compiler::ir::{self, Graph, NodeId, Op, Value};
-use nnbake_runtime::kernels::{self, Kind, MOST_BANDS_AT_ONCE};
+use nnbake_compiler::ir::{Graph, LinearLayer, NodeId, Value};
+use nnbake_runtime::kernels::{self, Conv, LinkKernel, MAX_BANDS_AT_ONCE};
 use proc_macro2::TokenStream;
 use quote::quote;
 
+use super::geometry::extent;
 use crate::descriptor::{Descriptor, call, descriptor};
 use crate::kernels::common::border::margins;
 use crate::kernels::kernel::{Kernel, Link, LinkLayer, Needs};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
-/// What the windows and weights of a chain may take together. Few cores have a smaller second cache.
-const BAND_BYTES: usize = 224 << 10;
+/// What the line buffers and weights of a chain may take together. Few cores have a smaller L2.
+const MAX_BAND_BYTES: usize = 224 << 10;
 
 /// Fewer would leave too many tiles half empty.
 const MIN_BAND_PIXELS: usize = 72;
 
 pub struct Bands<'a> {
-    graph: &'a Graph,
     /// Each of these is a [`Link`].
     kernels: Vec<Box<dyn Kernel + 'a>>,
-    convolutions: Vec<NodeId>,
-    /// Of the chain's result in a band.
-    rows: usize,
+    /// One for each kernel.
+    layers: Vec<BandedLayer<'a>>,
+    /// The rows of the chain's result in a band.
+    band_rows: usize,
 }
 
-/// The most rows of its result that a chain of `convolutions` can make at once within the cache. `None` if that is too
-/// few, or if one of them cannot run in bands.
+/// A convolution, and how its window moves down the rows.
+struct BandedLayer<'a> {
+    layer: LinearLayer<'a>,
+    stride: usize,
+    window_rows: usize,
+}
+
+impl<'a> BandedLayer<'a> {
+    fn new(graph: &'a Graph, conv: NodeId) -> Self {
+        let layer = graph.linear_layer(conv).expect("a link is a layer");
+        let window = layer.conv.expect("a link is a convolution").window;
+        let [stride, _] = window.stride;
+        Self {
+            layer,
+            stride,
+            window_rows: window.span(0),
+        }
+    }
+
+    fn result_pixels(&self) -> kernels::Extent {
+        extent(&self.layer.graph.ty(self.layer.result()).shape)
+    }
+
+    /// A line buffer is for one image, and cannot skip rows.
+    fn can_run_in_bands(&self) -> bool {
+        self.result_pixels().images == 1 && self.window_rows >= self.stride
+    }
+}
+
+/// The most rows of its result that a chain of `convolutions` can make at once within the cache.
+/// `None` if that is too few, or if one of them cannot run in bands.
 pub fn band_rows(graph: &Graph, convolutions: &[NodeId]) -> Option<usize> {
-    let can_run_in_bands = |&conv: &NodeId| {
-        let window = window(graph, conv);
-        graph.ty(conv.into()).shape[0] == 1 && window.span(0) >= window.stride[0]
-    };
-    if !convolutions.iter().all(can_run_in_bands) {
+    let banded = |&conv: &NodeId| BandedLayer::new(graph, conv);
+    let layers: Vec<_> = convolutions.iter().map(banded).collect();
+    max_band_rows(&layers)
+}
+
+fn max_band_rows(layers: &[BandedLayer<'_>]) -> Option<usize> {
+    if !layers.iter().all(BandedLayer::can_run_in_bands) {
         return None;
     }
-    let [_, rows, columns, _] = graph.ty((*convolutions.last()?).into()).dimensions().ok()?;
-    let weights: usize = convolutions
-        .iter()
-        .map(|&conv| graph.ty(graph.operands(conv)[1]).bytes())
-        .sum();
+    let weight_bytes =
+        |BandedLayer { layer, .. }: &BandedLayer<'_>| layer.graph.ty(layer.weights).bytes();
+    let weight_bytes: usize = layers.iter().map(weight_bytes).sum();
     let fits = |&rows: &usize| {
-        let windows: usize = windows(graph, convolutions, rows)
-            .iter()
-            .map(|(_, bytes)| bytes)
-            .sum();
-        weights + windows <= BAND_BYTES
+        let buffers = line_buffers(layers, rows);
+        let buffer_bytes: usize = buffers.iter().map(|(_, bytes)| bytes).sum();
+        weight_bytes + buffer_bytes <= MAX_BAND_BYTES
     };
-    (MIN_BAND_PIXELS.div_ceil(columns)..=rows)
-        .take_while(fits)
-        .last()
+    let result = layers.last()?.result_pixels();
+    let min_rows = MIN_BAND_PIXELS.div_ceil(result.columns);
+    (min_rows..=result.rows).take_while(fits).last()
 }
 
-fn window(graph: &Graph, conv: NodeId) -> &ir::Window {
-    let Op::Conv(conv) = &graph.node(conv).op else {
-        unreachable!("only convolutions are links")
-    };
-    &conv.window
-}
-
-/// The input of each convolution but the first, with the bytes of it that `rows` of the chain's result need.
-fn windows(graph: &Graph, convolutions: &[NodeId], mut rows: usize) -> Vec<(Value, usize)> {
-    let mut windows = Vec::new();
-    for &conv in convolutions[1..].iter().rev() {
-        let input = graph.operands(conv)[0];
-        let height = graph.ty(input).shape[1];
-        let window = window(graph, conv);
-        rows = (rows - 1)
-            .saturating_mul(window.stride[0])
-            .saturating_add(window.span(0))
-            .min(height);
-        windows.push((input, rows * (graph.ty(input).bytes() / height)));
+/// The input of each layer but the first, with the bytes of it that a band needs.
+fn line_buffers(layers: &[BandedLayer<'_>], band_rows: usize) -> Vec<(Value, usize)> {
+    let mut buffers = Vec::new();
+    let mut rows = band_rows;
+    for banded in layers[1..].iter().rev() {
+        let input = banded.layer.graph.ty(banded.layer.input);
+        let height = extent(&input.shape).rows;
+        let last_window = (rows - 1).saturating_mul(banded.stride);
+        rows = last_window.saturating_add(banded.window_rows).min(height);
+        buffers.push((banded.layer.input, rows * (input.bytes() / height)));
     }
-    windows.reverse();
-    windows
+    buffers.reverse();
+    buffers
 }
 
-fn link<'k>(kernel: &'k (dyn Kernel + '_)) -> &'k dyn Link {
+fn as_link<'k>(kernel: &'k (dyn Kernel + '_)) -> &'k dyn Link {
     kernel.as_link().expect("a chain is made of links")
 }
 
 impl<'a> Bands<'a> {
-    /// Their convolutions have [`band_rows`].
+    /// The kernels are [`Link`]s, whose convolutions have [`band_rows`].
     pub fn new(graph: &'a Graph, kernels: Vec<Box<dyn Kernel + 'a>>) -> Self {
-        let convolutions: Vec<_> = kernels
-            .iter()
-            .map(|kernel| link(&**kernel).conv())
-            .collect();
-        let rows = band_rows(graph, &convolutions).expect("a chain is only made if it fits");
+        let mut layers = Vec::new();
+        for kernel in &kernels {
+            layers.push(BandedLayer::new(graph, as_link(&**kernel).conv()));
+        }
+        let band_rows = max_band_rows(&layers).expect("a chain is only made if it fits");
         Self {
-            graph,
             kernels,
-            convolutions,
-            rows,
+            layers,
+            band_rows,
+        }
+    }
+
+    /// The descriptor of one link, around that of its layer.
+    fn link<E>(&self, index: usize, layer: Conv<E>, packer: &Packer<'_>) -> kernels::Link<E> {
+        let banded = &self.layers[index];
+        let input = banded.layer.input;
+        kernels::Link {
+            layer,
+            kernel: as_link(&*self.kernels[index]).kernel(),
+            stride: banded.stride,
+            window_rows: banded.window_rows,
+            line_buffer: (index > 0).then(|| margins(packer.graph, input, packer.offset(input))),
+            band_rows: self.band_rows,
         }
     }
 }
@@ -103,11 +135,7 @@ impl<'a> Bands<'a> {
 impl Kernel for Bands<'_> {
     fn needs(&self) -> Needs {
         Needs {
-            windows: windows(
-                self.graph,
-                &self.convolutions,
-                self.rows * MOST_BANDS_AT_ONCE,
-            ),
+            windows: line_buffers(&self.layers, self.band_rows * MAX_BANDS_AT_ONCE),
             writes_inside_border: true,
             reads_inside_border: true,
             ..Needs::default()
@@ -115,38 +143,19 @@ impl Kernel for Bands<'_> {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let input = |conv: NodeId| self.graph.operands(conv)[0];
+        // All links have the same element type, so one of these stays empty.
         let mut floats = Vec::new();
         let mut bytes = Vec::new();
-        for (index, (kernel, &conv)) in self.kernels.iter().zip(&self.convolutions).enumerate() {
-            let result = match self.convolutions.get(index + 1) {
-                Some(&next) => input(next),
-                None => kernel.activation().unwrap_or(conv).into(),
+        for (index, kernel) in self.kernels.iter().enumerate() {
+            let link = as_link(&**kernel);
+            let result = match self.layers.get(index + 1) {
+                Some(next) => next.layer.input,
+                None => kernel.activation().unwrap_or(link.conv()).into(),
             };
             let output = packer.grid(result);
-            let (kind, layer) = link(&**kernel).pack_link(packer, output)?;
-            let stride = window(self.graph, conv).stride[0];
-            let window_rows = window(self.graph, conv).span(0);
-            let window =
-                (index > 0).then(|| margins(self.graph, input(conv), packer.offset(input(conv))));
-            let band = self.rows;
-            match layer {
-                LinkLayer::Floats(layer) => floats.push(kernels::Link {
-                    layer,
-                    kind,
-                    stride,
-                    window_rows,
-                    window,
-                    band,
-                }),
-                LinkLayer::Bytes(layer) => bytes.push(kernels::Link {
-                    layer,
-                    kind,
-                    stride,
-                    window_rows,
-                    window,
-                    band,
-                }),
+            match link.pack_link(packer, output)? {
+                LinkLayer::Floats(layer) => floats.push(self.link(index, layer, packer)),
+                LinkLayer::Bytes(layer) => bytes.push(self.link(index, layer, packer)),
             }
         }
         Ok(Action::Kernel(if bytes.is_empty() {
@@ -157,14 +166,14 @@ impl Kernel for Bands<'_> {
     }
 }
 
-descriptor!(Link<E> { layer, kind, stride, window_rows, window, band });
+descriptor!(Link<E> { layer, kernel, stride, window_rows, line_buffer, band_rows });
 
-impl Descriptor for Kind {
+impl Descriptor for LinkKernel {
     fn tokens(&self) -> TokenStream {
         match self {
-            Self::Dense => quote!(Dense),
-            Self::PerTap => quote!(PerTap),
-            Self::Triples => quote!(Triples),
+            Self::Dense => quote!(LinkKernel::Dense),
+            Self::Depthwise => quote!(LinkKernel::Depthwise),
+            Self::Depthwise3x3 => quote!(LinkKernel::Depthwise3x3),
         }
     }
 }

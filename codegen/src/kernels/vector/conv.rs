@@ -1,17 +1,19 @@
-//! Convolutions, and matrix products with constant weights, for the one loop over a table of taps and panels of weights.
+//! Convolutions, and matrix products with constant weights, for the general kernel: one loop over a
+//! table of taps and panels of weights.
 
 use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId};
 use nnbake_compiler::{Optimize, Result};
 use nnbake_runtime::kernels::{
-    self, ByteEpilogue, ByteSum, FloatEpilogue, Grid, Kind, Place, SumEpilogue,
+    self, ByteEpilogue, ByteResidual, ByteSum, FloatEpilogue, Grid, LinkKernel, Place, SumEpilogue,
 };
 
 use super::activation::FusedActivation;
 use super::byte_channels::ByteChannels;
 use super::epilogue::float_epilogue;
 use super::geometry::{Geometry, grid};
-use super::panels::{ByteOrder, Format, Panels, bias_headers};
-use crate::descriptor::call;
+use super::panels::{ByteLayout, Format, Panels, bias_headers};
+use super::taps::store_taps;
+use crate::descriptor::{Call, call, descriptor};
 use crate::kernels::common::byte_sum;
 use crate::kernels::kernel::{Kernel, Link, LinkLayer, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
@@ -21,67 +23,70 @@ struct Conv<'a> {
     layer: LinearLayer<'a>,
     weights: &'a Data,
     biases: &'a Data,
+    format: Format,
     arithmetic: Arithmetic,
-    /// So many neighbours of a row count as one pixel with their channels side by side, which fills the panels of a layer
-    /// with few channels.
+    /// How many neighbours of a row are [joined](super::taps) into one pixel.
     joined_pixels: usize,
 }
 
 enum Arithmetic {
     Floats {
-        has_f16_weights: bool,
         activation: Option<FusedActivation>,
     },
     Bytes {
         channels: ByteChannels,
-        has_zero_point_panel: bool,
         residual: Option<ByteSum>,
     },
     /// Of `i16` inputs and `i8` weights, into `i32` sums.
-    Shorts,
+    I16,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site
-        .layer
-        .filter(|layer| layer.groups() == 1 || layer.is_depthwise())?;
+    let layer = site.layer?;
+    if layer.groups() != 1 && !layer.is_depthwise() {
+        return None;
+    }
     let (weights, biases) = layer.parameters()?;
-    let arithmetic = match (&layer.epilogue.requantization, layer.element(layer.weights)) {
-        (None, ElementType::I8) if site.result.element == ElementType::I32 => Arithmetic::Shorts,
-        (None, element @ (ElementType::F32 | ElementType::F16)) => Arithmetic::Floats {
-            has_f16_weights: element == ElementType::F16,
+
+    let (format, arithmetic) = if let Some(requantization) = &layer.epilogue.requantization {
+        let channels = ByteChannels::new(&layer, requantization, weights, biases);
+        let layout = if layer.is_depthwise() {
+            ByteLayout::Depthwise
+        } else {
+            ByteLayout::Dense
+        };
+        let format = Format::Quantized(channels.weights.clone(), layout);
+        let residual = byte_sum::residual(&layer);
+        (format, Arithmetic::Bytes { channels, residual })
+    } else {
+        let floats = || Arithmetic::Floats {
             activation: FusedActivation::after(&layer, site.target),
-        },
-        (None, _) => return None,
-        (Some(requantization), _) => {
-            let channels = ByteChannels::new(&layer, requantization, weights, biases);
-            // Depthwise weights are wide enough to have their zero point subtracted beforehand.
-            let has_zero_point_panel =
-                !layer.is_depthwise() && channels.weights.signed_zero_point() != 0;
-            Arithmetic::Bytes {
-                channels,
-                has_zero_point_panel,
-                residual: byte_sum::residual(&layer),
-            }
+        };
+        match layer.element(layer.weights) {
+            ElementType::F32 => (Format::F32, floats()),
+            ElementType::F16 => (Format::F16, floats()),
+            ElementType::I8 if site.result.element != ElementType::I32 => return None,
+            ElementType::I8 if layer.is_depthwise() => (Format::I16, Arithmetic::I16),
+            ElementType::I8 => (Format::I8Pair, Arithmetic::I16),
+            _ => return None,
         }
     };
-    // The zero point's share is measured once per pixel, so such a layer's pixels stay apart.
-    let may_join = site.target.optimize == Optimize::Speed
-        && !matches!(
-            arithmetic,
-            Arithmetic::Bytes {
-                has_zero_point_panel: true,
-                ..
-            }
-        );
-    let geometry = may_join.then(|| Geometry::dense(&layer));
-    let joined_pixels = geometry.map_or(1, |it| {
-        it.footprint.pixels_to_join(layer.outputs(), it.pixels[2])
-    });
+
+    // The zero point's panel gives one sum for each pixel, where joined pixels would need several.
+    let may_join = site.target.optimize == Optimize::Speed && !format.has_zero_point_panel();
+    let joined_pixels = if may_join {
+        let Geometry {
+            footprint, pixels, ..
+        } = Geometry::unplaced(&layer);
+        footprint.pixels_to_join(layer.outputs(), pixels.columns)
+    } else {
+        1
+    };
     Some(Box::new(Conv {
         layer,
         weights,
         biases,
+        format,
         arithmetic,
         joined_pixels,
     }))
@@ -98,41 +103,29 @@ impl Kernel for Conv<'_> {
     }
 
     fn activation(&self) -> Option<NodeId> {
-        let Arithmetic::Floats { activation, .. } = &self.arithmetic else {
-            return None;
-        };
-        activation.as_ref().map(|activation| activation.node)
+        match &self.arithmetic {
+            Arithmetic::Floats { activation } => Some(activation.as_ref()?.node),
+            _ => None,
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let result = self.activation().unwrap_or(self.layer.node).into();
         let output = grid(&self.layer, result, packer);
         let mut geometry = self.geometry(output, packer);
+        // How far this gets depends on which tensors have come to lie inside a border.
         geometry.merge_rows();
-        let is_depthwise = self.layer.is_depthwise();
-        Ok(Action::Kernel(
-            match (self.descriptor(geometry, packer)?, is_depthwise) {
-                (Layer::Floats(layer), false) => call!(conv_f32(layer)),
-                (Layer::Floats(layer), true) => call!(depthwise_f32(layer)),
-                (Layer::Halves(layer), false) => call!(conv_f16(layer)),
-                (Layer::Halves(layer), true) => call!(depthwise_f16(layer)),
-                (Layer::Bytes(layer), false) => call!(conv_8bit(layer)),
-                (Layer::Bytes(layer), true) => call!(depthwise_8bit(layer)),
-                (Layer::Shorts(layer), false) => call!(conv_i16(layer)),
-                (Layer::Shorts(layer), true) => call!(depthwise_i16(layer)),
-            },
-        ))
+        let layer = self.descriptor(geometry, packer)?;
+        Ok(Action::Kernel(if self.layer.is_depthwise() {
+            layer.depthwise_call()
+        } else {
+            layer.dense_call()
+        }))
     }
 
     fn as_link(&self) -> Option<&dyn Link> {
-        let has_bands = matches!(
-            self.arithmetic,
-            Arithmetic::Floats {
-                has_f16_weights: false,
-                ..
-            } | Arithmetic::Bytes { .. }
-        );
-        (has_bands && self.layer.conv.is_some()).then_some(self)
+        let has_band_kernel = matches!(self.format, Format::F32 | Format::Quantized(..));
+        (has_band_kernel && self.layer.conv.is_some()).then_some(self)
     }
 }
 
@@ -141,27 +134,22 @@ impl Link for Conv<'_> {
         self.layer.node
     }
 
-    fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<(Kind, LinkLayer)> {
-        let kind = if self.layer.is_depthwise() {
-            Kind::PerTap
+    fn kernel(&self) -> LinkKernel {
+        if self.layer.is_depthwise() {
+            LinkKernel::Depthwise
         } else {
-            Kind::Dense
-        };
-        let geometry = self.geometry(output, packer);
-        match self.descriptor(geometry, packer)? {
-            Layer::Floats(layer) => Ok((kind, LinkLayer::Floats(layer))),
-            Layer::Bytes(layer) => Ok((kind, LinkLayer::Bytes(layer))),
-            Layer::Halves(_) | Layer::Shorts(_) => unreachable!("those are no links"),
+            LinkKernel::Dense
         }
     }
-}
 
-/// A descriptor, by the kernels that take it.
-enum Layer {
-    Floats(kernels::Conv<FloatEpilogue>),
-    Halves(kernels::Conv<FloatEpilogue>),
-    Bytes(kernels::Conv<ByteEpilogue>),
-    Shorts(kernels::Conv<SumEpilogue>),
+    fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<LinkLayer> {
+        let geometry = self.geometry(output, packer);
+        match self.descriptor(geometry, packer)? {
+            TypedConv::F32(layer) => Ok(LinkLayer::Floats(layer)),
+            TypedConv::Bytes(layer) => Ok(LinkLayer::Bytes(layer)),
+            TypedConv::F16(_) | TypedConv::I16(_) => unreachable!("`as_link` refuses these"),
+        }
+    }
 }
 
 impl Conv<'_> {
@@ -171,87 +159,103 @@ impl Conv<'_> {
         geometry
     }
 
-    fn descriptor(&self, geometry: Geometry, packer: &mut Packer<'_>) -> Result<Layer> {
-        let is_depthwise = self.layer.is_depthwise();
-        match &self.arithmetic {
-            Arithmetic::Floats {
-                has_f16_weights,
-                activation,
-            } => {
-                let channels = self.layer.outputs() * self.joined_pixels;
-                let activation = activation
-                    .as_ref()
-                    .map(|activation| activation.pack(packer, channels));
-                let epilogue = float_epilogue(self.layer.epilogue, geometry.residual, activation);
-                let headers = packer.store(&bias_headers(self.biases, self.joined_pixels));
-                if *has_f16_weights {
-                    self.with_panels(geometry, headers, Format::Half, epilogue, packer)
-                        .map(Layer::Halves)
-                } else {
-                    self.with_panels(geometry, headers, Format::Float, epilogue, packer)
-                        .map(Layer::Floats)
-                }
-            }
-            Arithmetic::Bytes {
-                channels,
-                has_zero_point_panel,
-                residual,
-            } => {
-                let epilogue = ByteEpilogue {
-                    output: channels.output,
-                    zero_point_panel: *has_zero_point_panel,
-                    wide: channels.has_wide_sums,
-                    residual: geometry.residual.zip(*residual),
-                };
-                let headers =
-                    packer.store(&channels.headers(self.joined_pixels, *has_zero_point_panel));
-                let order = if is_depthwise {
-                    ByteOrder::Depthwise
-                } else {
-                    ByteOrder::Dense
-                };
-                let format = Format::Quantized(channels.weights.clone(), order);
-                self.with_panels(geometry, headers, format, epilogue, packer)
-                    .map(Layer::Bytes)
-            }
-            Arithmetic::Shorts => {
-                let headers = packer.store(&bias_headers(self.biases, self.joined_pixels));
-                let format = if is_depthwise {
-                    Format::Short
-                } else {
-                    Format::BytePair
-                };
-                self.with_panels(geometry, headers, format, SumEpilogue, packer)
-                    .map(Layer::Shorts)
-            }
-        }
+    /// Of a joined pixel.
+    fn channels(&self) -> usize {
+        self.layer.outputs() * self.joined_pixels
     }
 
-    /// Stores the taps and the panels.
-    fn with_panels<E>(
+    fn descriptor(&self, geometry: Geometry, packer: &mut Packer<'_>) -> Result<TypedConv> {
+        Ok(match &self.arithmetic {
+            Arithmetic::Floats { activation } => {
+                let activation = activation
+                    .as_ref()
+                    .map(|fused| fused.pack(packer, self.channels()));
+                let epilogue = float_epilogue(self.layer.epilogue, geometry.residual, activation);
+                let layer = self.with_epilogue(geometry, epilogue, packer)?;
+                match self.format {
+                    Format::F16 => TypedConv::F16(layer),
+                    _ => TypedConv::F32(layer),
+                }
+            }
+            Arithmetic::Bytes { channels, residual } => {
+                let residual = geometry.residual.zip(*residual);
+                let epilogue = ByteEpilogue {
+                    output: channels.output,
+                    has_zero_point_panel: self.format.has_zero_point_panel(),
+                    sums_are_wide: channels.sums_are_wide,
+                    residual: residual.map(|(grid, sum)| ByteResidual { grid, sum }),
+                };
+                TypedConv::Bytes(self.with_epilogue(geometry, epilogue, packer)?)
+            }
+            Arithmetic::I16 => TypedConv::I16(self.with_epilogue(geometry, SumEpilogue, packer)?),
+        })
+    }
+
+    /// Stores the headers, the panels and the taps.
+    fn with_epilogue<E>(
         &self,
         geometry: Geometry,
-        headers: usize,
-        format: Format,
         epilogue: E,
         packer: &mut Packer<'_>,
     ) -> Result<kernels::Conv<E>> {
-        let taps = geometry.footprint.taps(self.joined_pixels);
+        let headers = match &self.arithmetic {
+            Arithmetic::Bytes { channels, .. } => {
+                packer.store(&channels.headers(self.joined_pixels, &self.format))
+            }
+            _ => packer.store(&bias_headers(self.biases, self.joined_pixels)),
+        };
+        let layout = geometry.footprint.layout(self.joined_pixels);
         let panels = Panels {
-            format,
+            format: self.format.clone(),
             channels: self.layer.outputs(),
-            taps: taps.offsets.len(),
-            slots: taps.slots,
+            taps: layout.offsets.len(),
+            slots: layout.slots,
         };
         Ok(kernels::Conv {
             pixels: geometry.pixels,
-            channels: self.layer.outputs() * self.joined_pixels,
+            channels: self.channels(),
             input: geometry.input,
             output: geometry.output,
             headers: Place::Constant(headers),
             panels: Place::Constant(packer.pool.store_packed(self.weights, panels)?),
-            taps: (packer.store(&taps.offsets), taps.offsets.len()),
+            taps: store_taps(&layout.offsets, packer),
             epilogue,
         })
     }
 }
+
+/// A descriptor, by the suffix of the kernels that take it.
+enum TypedConv {
+    F32(kernels::Conv<FloatEpilogue>),
+    F16(kernels::Conv<FloatEpilogue>),
+    Bytes(kernels::Conv<ByteEpilogue>),
+    I16(kernels::Conv<SumEpilogue>),
+}
+
+impl TypedConv {
+    fn dense_call(self) -> Call {
+        match self {
+            Self::F32(layer) => call!(conv_f32(layer)),
+            Self::F16(layer) => call!(conv_f16(layer)),
+            Self::Bytes(layer) => call!(conv_8bit(layer)),
+            Self::I16(layer) => call!(conv_i16(layer)),
+        }
+    }
+
+    fn depthwise_call(self) -> Call {
+        match self {
+            Self::F32(layer) => call!(depthwise_f32(layer)),
+            Self::F16(layer) => call!(depthwise_f16(layer)),
+            Self::Bytes(layer) => call!(depthwise_8bit(layer)),
+            Self::I16(layer) => call!(depthwise_i16(layer)),
+        }
+    }
+}
+
+descriptor!(Conv<E> { pixels, channels, input, output, taps, headers, panels, epilogue });
+descriptor!(Extent {
+    images,
+    rows,
+    columns
+});
+descriptor!(Taps { offset, len });

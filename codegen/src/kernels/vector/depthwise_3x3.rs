@@ -1,21 +1,31 @@
-//! 8-bit depthwise layers whose nine taps are three rows of three, for the kernel that slides along a row and reads each
-//! column once for all of its windows.
+//! 8-bit depthwise layers with a 3×3 window, for the kernel that slides along a row and loads each
+//! column once for all of the windows that hold it.
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Data, LinearLayer, NodeId};
-use nnbake_runtime::kernels::{ByteEpilogue, Conv, Grid, Kind, Place, triple_stride};
+use nnbake_runtime::kernels::{
+    ByteEpilogue, Conv, Extent, Grid, LinkKernel, Place, depthwise_3x3_stride,
+};
 use nnbake_runtime::simd::LANES;
 
 use super::byte_channels::ByteChannels;
 use super::geometry::Geometry;
-use super::panels::{ByteOrder, Format, Panels};
+use super::panels::{ByteLayout, Format, Panels, QuantizedWeights};
+use super::taps::store_taps;
 use crate::descriptor::call;
 use crate::kernels::kernel::{Kernel, Link, LinkLayer, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
-/// The kernel pays for each row, so an image with shorter rows than this is better transposed.
+const TAPS: usize = 3 * 3;
+
+/// The kernel pays for each row, so a tall image with shorter rows than this is transposed.
 const SHORT_ROW: usize = 8;
+
+/// In a shorter row, too few windows share columns.
+const MIN_ROW: usize = 3;
+
+const HALF_PANEL: usize = LANES / 2;
 
 struct Depthwise3x3<'a> {
     layer: LinearLayer<'a>,
@@ -23,54 +33,43 @@ struct Depthwise3x3<'a> {
     channels: ByteChannels,
     /// Whether it slides down the columns.
     is_transposed: bool,
-    /// 2 if two neighbours fill one panel. They are then a single pixel, whose windows are two columns apart.
+    /// 2 if two neighbours fill one panel, and otherwise 1. The kernel takes such a pair for one
+    /// pixel at stride 2.
     joined_pixels: usize,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site
-        .layer
-        .filter(|layer| layer.is_depthwise() && layer.residual.is_none())?;
-    let requantization = layer.epilogue.requantization.as_ref()?;
-    let (weights, biases) = layer.parameters()?;
-    if layer.depth() != 9 || layer.outputs() < LANES / 2 {
+    let layer = site.layer?;
+    let is_3x3_depthwise = layer.is_depthwise() && layer.depth() == TAPS;
+    if !is_3x3_depthwise || layer.residual.is_some() || layer.outputs() < HALF_PANEL {
         return None;
     }
+    let requantization = layer.epilogue.requantization.as_ref()?;
+    let (weights, biases) = layer.parameters()?;
 
-    let mut geometry = Geometry::dense(&layer);
-    let [_, rows, columns] = geometry.pixels;
-    let is_transposed = columns < SHORT_ROW.min(rows);
+    let mut geometry = Geometry::unplaced(&layer);
+    let Extent { rows, columns, .. } = geometry.pixels;
+    let is_transposed = columns < SHORT_ROW && columns < rows;
     if is_transposed {
         geometry.transpose();
     }
     let taps = taps(&geometry, is_transposed);
-    if geometry.pixels[2] < 3 || triple_stride(&taps, geometry.input.steps[2]).is_none() {
+    let window_step = geometry.input.strides.pixel;
+    let stride = depthwise_3x3_stride(&taps, window_step)?;
+    if geometry.pixels.columns < MIN_ROW {
         return None;
     }
 
     let channels = ByteChannels::new(&layer, requantization, weights, biases);
-    let fits_i8 = |(row, &is_constant): (&[u8], &bool)| {
-        is_constant
-            || row
-                .iter()
-                .all(|&weight| i8::try_from(channels.weights.centred(weight)).is_ok())
-    };
-    if !weights
-        .bytes()
-        .chunks(9)
-        .zip(&channels.weights.constant_channels)
-        .all(fits_i8)
-    {
+    if !centred_weights_fit_i8(weights, &channels.weights) {
         return None;
     }
 
-    let distances = [
-        layer.outputs(),
-        geometry.input.steps[2],
-        (taps[1] - taps[0]) as usize,
-    ];
-    let pairs_fill_a_panel =
-        !is_transposed && distances == [LANES / 2; 3] && columns.is_multiple_of(2);
+    let pairs_fill_a_panel = layer.outputs() == HALF_PANEL
+        && window_step == HALF_PANEL
+        && stride == 1
+        && !is_transposed
+        && columns.is_multiple_of(2);
     let joined_pixels = if pairs_fill_a_panel { 2 } else { 1 };
     Some(Box::new(Depthwise3x3 {
         layer,
@@ -81,8 +80,15 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     }))
 }
 
-/// The numbers of the window's taps, in the kernel's order.
-fn tap_order(is_transposed: bool) -> [usize; 9] {
+/// Whether every weight that counts is still an `i8` once its zero point is subtracted.
+fn centred_weights_fit_i8(data: &Data, weights: &QuantizedWeights) -> bool {
+    let fits = |&stored: &u8| i8::try_from(weights.centred(stored)).is_ok();
+    let mut channels = data.bytes().chunks(TAPS).zip(&weights.constant_channels);
+    channels.all(|(row, &is_constant)| is_constant || row.iter().all(fits))
+}
+
+/// The index in the layer's window of each of the kernel's taps.
+fn tap_order(is_transposed: bool) -> [usize; TAPS] {
     if is_transposed {
         [0, 3, 6, 1, 4, 7, 2, 5, 8]
     } else {
@@ -90,45 +96,8 @@ fn tap_order(is_transposed: bool) -> [usize; 9] {
     }
 }
 
-fn taps(geometry: &Geometry, is_transposed: bool) -> [u32; 9] {
-    tap_order(is_transposed).map(|tap| geometry.footprint.pixels[tap] as u32)
-}
-
-impl Depthwise3x3<'_> {
-    fn descriptor(&self, output: Grid, packer: &mut Packer<'_>) -> Result<Conv<ByteEpilogue>> {
-        let mut geometry = Geometry::placed(&self.layer, output, packer);
-        if self.is_transposed {
-            geometry.transpose();
-        }
-        geometry.join(self.joined_pixels);
-        let taps = taps(&geometry, self.is_transposed);
-        let panels = Panels {
-            format: Format::Quantized(
-                self.channels.weights.clone(),
-                ByteOrder::Columns(tap_order(self.is_transposed)),
-            ),
-            channels: self.layer.outputs(),
-            taps: 3,
-            slots: vec![vec![0]; self.joined_pixels],
-        };
-        Ok(Conv {
-            pixels: geometry.pixels,
-            channels: self.layer.outputs() * self.joined_pixels,
-            input: geometry.input,
-            output: geometry.output,
-            headers: Place::Constant(
-                packer.store(&self.channels.headers(self.joined_pixels, false)),
-            ),
-            panels: Place::Constant(packer.pool.store_packed(self.weights, panels)?),
-            taps: (packer.store(&taps), taps.len()),
-            epilogue: ByteEpilogue {
-                output: self.channels.output,
-                zero_point_panel: false,
-                wide: self.channels.has_wide_sums,
-                residual: None,
-            },
-        })
-    }
+fn taps(geometry: &Geometry, is_transposed: bool) -> [u32; TAPS] {
+    tap_order(is_transposed).map(|index| geometry.footprint.pixel_offsets[index] as u32)
 }
 
 impl Kernel for Depthwise3x3<'_> {
@@ -142,9 +111,8 @@ impl Kernel for Depthwise3x3<'_> {
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let output = packer.grid(self.layer.result());
-        Ok(Action::Kernel(call!(depthwise_3x3_8bit(
-            self.descriptor(output, packer)?
-        ))))
+        let layer = self.descriptor(output, packer)?;
+        Ok(Action::Kernel(call!(depthwise_3x3_8bit(layer))))
     }
 
     fn as_link(&self) -> Option<&dyn Link> {
@@ -157,10 +125,48 @@ impl Link for Depthwise3x3<'_> {
         self.layer.node
     }
 
-    fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<(Kind, LinkLayer)> {
-        Ok((
-            Kind::Triples,
-            LinkLayer::Bytes(self.descriptor(output, packer)?),
-        ))
+    fn kernel(&self) -> LinkKernel {
+        LinkKernel::Depthwise3x3
+    }
+
+    fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<LinkLayer> {
+        self.descriptor(output, packer).map(LinkLayer::Bytes)
+    }
+}
+
+impl Depthwise3x3<'_> {
+    fn descriptor(&self, output: Grid, packer: &mut Packer<'_>) -> Result<Conv<ByteEpilogue>> {
+        let mut geometry = Geometry::placed(&self.layer, output, packer);
+        if self.is_transposed {
+            geometry.transpose();
+        }
+        geometry.join(self.joined_pixels);
+
+        let tap_order = tap_order(self.is_transposed);
+        let layout = ByteLayout::Depthwise3x3 { tap_order };
+        let format = Format::Quantized(self.channels.weights.clone(), layout);
+        let headers = self.channels.headers(self.joined_pixels, &format);
+        // A lane has a word for each of the three columns, and is filled in one piece.
+        let panels = Panels {
+            format,
+            channels: self.layer.outputs(),
+            taps: 3,
+            slots: vec![vec![0]; self.joined_pixels],
+        };
+        Ok(Conv {
+            pixels: geometry.pixels,
+            channels: self.layer.outputs() * self.joined_pixels,
+            input: geometry.input,
+            output: geometry.output,
+            headers: Place::Constant(packer.store(&headers)),
+            panels: Place::Constant(packer.pool.store_packed(self.weights, panels)?),
+            taps: store_taps(&taps(&geometry, self.is_transposed), packer),
+            epilogue: ByteEpilogue {
+                output: self.channels.output,
+                has_zero_point_panel: false,
+                sums_are_wide: self.channels.sums_are_wide,
+                residual: None,
+            },
+        })
     }
 }

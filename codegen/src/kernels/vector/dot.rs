@@ -1,8 +1,8 @@
 //! Matrix products over weights as they come, a row for each output.
 
 use nnbake_compiler::Result;
-use nnbake_compiler::ir::{ElementType, LinearLayer};
-use nnbake_runtime::kernels::{self, DotScaling};
+use nnbake_compiler::ir::{ElementType, LinearLayer, Requantization};
+use nnbake_runtime::kernels::{self, DotOperand, DotScaling};
 use nnbake_runtime::simd::{LANES, VECTOR_BYTES};
 
 use crate::descriptor::{call, descriptor};
@@ -11,20 +11,25 @@ use crate::kernels::numbers::{byte_range, float_clamp};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
-struct Dot<'a>(LinearLayer<'a>);
+struct Dot<'a> {
+    layer: LinearLayer<'a>,
+}
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site
-        .layer
-        .filter(|layer| layer.conv.is_none() && layer.residual.is_none() && !layer.is_wide())?;
-    let weights = site.graph.ty(layer.weights);
-    // These would leave most of a panel empty.
-    let has_few_long_rows =
-        layer.outputs() <= LANES / 2 && layer.depth() * weights.element.size() >= 2 * VECTOR_BYTES;
-    if weights.element == ElementType::F16 || (layer.parameters().is_some() && !has_few_long_rows) {
+    let layer = site.layer?;
+    let weight_type = layer.element(layer.weights);
+    let has_kernel = layer.conv.is_none()
+        && layer.residual.is_none()
+        && !layer.is_wide()
+        && weight_type != ElementType::F16;
+    // Constant weights are better packed into panels, unless they would leave most lanes empty.
+    let row_bytes = layer.depth() * weight_type.size();
+    let has_few_long_rows = layer.outputs() <= LANES / 2 && row_bytes >= 2 * VECTOR_BYTES;
+    let suits_panels = layer.parameters().is_some() && !has_few_long_rows;
+    if !has_kernel || suits_panels {
         return None;
     }
-    Some(Box::new(Dot(layer)))
+    Some(Box::new(Dot { layer }))
 }
 
 impl Kernel for Dot<'_> {
@@ -36,39 +41,48 @@ impl Kernel for Dot<'_> {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let Self(layer) = self;
-        let Some(requantization) = &layer.epilogue.requantization else {
-            let clamp = float_clamp(layer.epilogue.clamp);
-            return Ok(Action::Kernel(call!(dot_f32(
-                self.descriptor(clamp, packer)
-            ))));
+        let epilogue = self.layer.epilogue;
+        let call = match &epilogue.requantization {
+            Some(requantization) => {
+                let scaling = self.scaling(requantization, packer);
+                call!(dot_8bit(self.descriptor(scaling, packer)))
+            }
+            None => {
+                let clamp = float_clamp(epilogue.clamp);
+                call!(dot_f32(self.descriptor(clamp, packer)))
+            }
         };
-        let multipliers: Vec<_> = requantization
-            .multipliers
-            .iter()
-            .map(|it| [it.mantissa, it.exponent])
-            .collect();
-        let finish = DotScaling {
-            zero_points: [requantization.input_zero, requantization.weight_zero],
-            unsigned: [layer.input, layer.weights]
-                .map(|value| layer.element(value) == ElementType::U8),
-            multipliers: packer.store(&multipliers),
-            per_channel: multipliers.len() > 1,
-            output: byte_range(
-                layer.element(layer.result()),
-                requantization.output_zero,
-                layer.epilogue.clamp,
-            ),
-        };
-        Ok(Action::Kernel(call!(dot_8bit(
-            self.descriptor(finish, packer)
-        ))))
+        Ok(Action::Kernel(call))
     }
 }
 
 impl Dot<'_> {
-    fn descriptor<F>(&self, finish: F, packer: &mut Packer<'_>) -> kernels::Dot<F> {
-        let Self(layer) = self;
+    fn scaling(&self, requantization: &Requantization, packer: &mut Packer<'_>) -> DotScaling {
+        let layer = &self.layer;
+        let operand = |value, zero_point| DotOperand {
+            zero_point,
+            unsigned: layer.element(value) == ElementType::U8,
+        };
+        let mut multipliers = Vec::new();
+        for multiplier in &requantization.multipliers {
+            multipliers.push([multiplier.mantissa, multiplier.exponent]);
+        }
+        let result_type = layer.element(layer.result());
+        DotScaling {
+            input: operand(layer.input, requantization.input_zero),
+            weights: operand(layer.weights, requantization.weight_zero),
+            multipliers: packer.store(&multipliers),
+            per_channel: multipliers.len() > 1,
+            output: byte_range(
+                result_type,
+                requantization.output_zero,
+                layer.epilogue.clamp,
+            ),
+        }
+    }
+
+    fn descriptor<E>(&self, epilogue: E, packer: &mut Packer<'_>) -> kernels::Dot<E> {
+        let layer = &self.layer;
         kernels::Dot {
             input: packer.place(layer.input),
             weights: packer.place(layer.weights),
@@ -78,16 +92,20 @@ impl Dot<'_> {
             rows: layer.rows_per_batch(),
             depth: layer.depth(),
             channels: layer.outputs(),
-            finish,
+            epilogue,
         }
     }
 }
 
-descriptor!(Dot<F> { input, weights, bias, output, batches, rows, depth, channels, finish });
+descriptor!(Dot<E> { input, weights, bias, output, batches, rows, depth, channels, epilogue });
 descriptor!(DotScaling {
-    zero_points,
-    unsigned,
+    input,
+    weights,
     multipliers,
     per_channel,
     output
+});
+descriptor!(DotOperand {
+    zero_point,
+    unsigned
 });

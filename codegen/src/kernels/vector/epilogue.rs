@@ -1,7 +1,7 @@
-//! The descriptors of the kernels over panels.
+//! The epilogues of the kernels over panels.
 
 use nnbake_compiler::ir::Epilogue;
-use nnbake_runtime::kernels::{Activation, FloatEpilogue, Grid, SumEpilogue};
+use nnbake_runtime::kernels::{Activation, FloatEpilogue, FloatResidual, Grid, SumEpilogue};
 use proc_macro2::TokenStream;
 use quote::quote;
 
@@ -13,26 +13,30 @@ pub fn float_epilogue(
     residual: Option<Grid>,
     activation: Option<Activation>,
 ) -> FloatEpilogue {
-    let residual_clamp = residual_sum(epilogue).map(|sum| float_clamp(sum.clamp));
+    let residual = residual.zip(residual_sum(epilogue));
     FloatEpilogue {
         clamp: float_clamp(epilogue.clamp),
-        residual: residual.zip(residual_clamp),
+        residual: residual.map(|(grid, sum)| FloatResidual {
+            grid,
+            clamp: float_clamp(sum.clamp),
+        }),
         activation,
     }
 }
 
-descriptor!(Conv<E> { pixels, channels, input, output, taps, headers, panels, epilogue });
 descriptor!(FloatEpilogue {
     clamp,
     residual,
     activation
 });
+descriptor!(FloatResidual { grid, clamp });
 descriptor!(ByteEpilogue {
     output,
-    zero_point_panel,
-    wide,
+    has_zero_point_panel,
+    sums_are_wide,
     residual
 });
+descriptor!(ByteResidual { grid, sum });
 
 impl Descriptor for SumEpilogue {
     fn tokens(&self) -> TokenStream {

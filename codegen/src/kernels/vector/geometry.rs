@@ -1,14 +1,16 @@
 //! The pixels of a layer, and where the kernels over panels find them.
 
-use nnbake_compiler::ir::{LinearLayer, Value};
-use nnbake_runtime::kernels::{Grid, Place};
+use std::mem;
+
+use nnbake_compiler::ir::{LinearLayer, Value, Window};
+use nnbake_runtime::kernels::{Extent, Grid, Place, Strides};
 
 use super::taps::Footprint;
-use crate::kernels::packer::{Packer, dense_steps};
+use crate::kernels::packer::{Packer, dense_strides};
 
 pub struct Geometry {
-    /// Images, rows and columns of the result.
-    pub pixels: [usize; 3],
+    /// Of the result.
+    pub pixels: Extent,
     /// Where the window of each of those starts.
     pub input: Grid,
     pub output: Grid,
@@ -17,62 +19,52 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// As if no tensor were inside a border, and without places. It serves for choices, which come before the plan.
-    pub fn dense(layer: &LinearLayer<'_>) -> Self {
-        let mut grid = |value| Grid {
+    /// For `select`, which comes before the plan: no tensor has a place yet, or a border around it.
+    pub fn unplaced(layer: &LinearLayer<'_>) -> Self {
+        let grid = |value| Grid {
             place: Place::Arena(0),
-            steps: steps(layer, value),
+            strides: unbordered_strides(layer, value),
         };
-        Self::new(layer, grid(layer.result()), &mut grid)
+        let output = grid(layer.result());
+        Self::new(layer, grid(layer.input), output, layer.residual.map(grid))
     }
 
     pub fn placed(layer: &LinearLayer<'_>, output: Grid, packer: &mut Packer<'_>) -> Self {
-        Self::new(layer, output, &mut |value| grid(layer, value, packer))
+        let input = grid(layer, layer.input, packer);
+        let residual = layer.residual.map(|value| grid(layer, value, packer));
+        Self::new(layer, input, output, residual)
     }
 
-    fn new(layer: &LinearLayer<'_>, output: Grid, grid: &mut dyn FnMut(Value) -> Grid) -> Self {
-        let mut input = grid(layer.input);
-        let residual = layer.residual.map(grid);
-        let [image, row, pixel] = input.steps;
-        let Some(conv) = layer.conv else {
-            // Each row is an image of one pixel, so that no two are joined and a NaN stays in its own.
-            let footprint = Footprint {
-                pixels: vec![0],
-                pixel_bytes: pixel,
-                advance: pixel,
-                depthwise: false,
-            };
-            return Self {
-                pixels: [layer.pixels(), 1, 1],
-                input,
-                output,
-                residual,
-                footprint,
-            };
+    /// `input` has the strides of the input's own pixels.
+    fn new(layer: &LinearLayer<'_>, mut input: Grid, output: Grid, residual: Option<Grid>) -> Self {
+        let window = layer.conv.map_or(Window::POINTWISE, |conv| conv.window);
+        let pixels = match layer.conv {
+            Some(_) => extent(&layer.graph.ty(layer.result()).shape),
+            // Each row of a matrix is an image of one pixel. No two are then joined, which would
+            // let a NaN in one reach the other's results.
+            None => Extent {
+                images: layer.pixels(),
+                rows: 1,
+                columns: 1,
+            },
         };
-
-        let shape = &layer.graph.ty(layer.result()).shape;
-        let window = &conv.window;
-        // A stride that is never taken may be any size.
-        let stride = |axis: usize| {
-            if shape[axis + 1] > 1 {
-                window.stride[axis]
-            } else {
-                1
-            }
-        };
-        input.steps = [image, row * stride(0), pixel * stride(1)];
-        let tap = |y, x| y * window.dilation[0] * row + x * window.dilation[1] * pixel;
+        let input_strides = input.strides;
+        // A stride that is never taken may be large enough to overflow.
+        let [row_stride, column_stride] = window.stride;
+        if pixels.rows > 1 {
+            input.strides.row *= row_stride;
+        }
+        if pixels.columns > 1 {
+            input.strides.pixel *= column_stride;
+        }
         let footprint = Footprint {
-            pixels: (0..window.size[0])
-                .flat_map(|y| (0..window.size[1]).map(move |x| tap(y, x)))
-                .collect(),
-            pixel_bytes: pixel,
-            advance: input.steps[2],
-            depthwise: conv.groups > 1,
+            pixel_offsets: window_offsets(&window, input_strides),
+            pixel_bytes: input_strides.pixel,
+            window_step: input.strides.pixel,
+            is_depthwise: layer.conv.is_some_and(|conv| conv.groups > 1),
         };
         Self {
-            pixels: [shape[0], shape[1], shape[2]],
+            pixels,
             input,
             output,
             residual,
@@ -80,41 +72,84 @@ impl Geometry {
         }
     }
 
-    fn grids(&mut self) -> impl Iterator<Item = &mut Grid> {
-        [&mut self.input, &mut self.output]
-            .into_iter()
+    fn strides(&mut self) -> impl Iterator<Item = &mut Strides> {
+        let grids = [&mut self.input, &mut self.output].into_iter();
+        grids
             .chain(&mut self.residual)
+            .map(|grid| &mut grid.strides)
     }
 
-    /// Takes `count` neighbours of a row for one pixel.
+    /// Makes one pixel of every `count` neighbours in a row.
     pub fn join(&mut self, count: usize) {
-        self.pixels[2] /= count;
-        self.grids().for_each(|grid| grid.steps[2] *= count);
+        self.pixels.columns /= count;
+        for strides in self.strides() {
+            strides.pixel *= count;
+        }
     }
 
     /// Exchanges rows and columns.
     pub fn transpose(&mut self) {
-        self.pixels.swap(1, 2);
-        self.grids().for_each(|grid| grid.steps.swap(1, 2));
-    }
-
-    /// Makes rows as long as the grids allow, since the kernel pays a little for each.
-    pub fn merge_rows(&mut self) {
-        for outer in [1, 0] {
-            let columns = self.pixels[2];
-            if columns == 1 {
-                self.grids()
-                    .for_each(|grid| grid.steps[2] = grid.steps[outer]);
-            }
-            if !self
-                .grids()
-                .all(|grid| grid.steps[outer] == columns * grid.steps[2])
-            {
-                return;
-            }
-            self.pixels[2] *= std::mem::replace(&mut self.pixels[outer], 1);
+        mem::swap(&mut self.pixels.rows, &mut self.pixels.columns);
+        for strides in self.strides() {
+            mem::swap(&mut strides.row, &mut strides.pixel);
         }
     }
+
+    /// Describes the same pixels in as few rows as the grids allow, since the kernel pays a little
+    /// for each row.
+    pub fn merge_rows(&mut self) {
+        if !self.merge_into_rows(self.pixels.rows, |strides| strides.row) {
+            return;
+        }
+        self.pixels.rows = 1;
+        if self.merge_into_rows(self.pixels.images, |strides| strides.image) {
+            self.pixels.images = 1;
+        }
+    }
+
+    /// Makes rows `len` times as long, if in every grid the `stride` of an outer axis leads to
+    /// where a row would go on. Returns whether it did.
+    fn merge_into_rows(&mut self, len: usize, stride: fn(&Strides) -> usize) -> bool {
+        let columns = self.pixels.columns;
+        if columns == 1 {
+            // No step is taken along such a row, so its stride is free to choose.
+            for strides in self.strides() {
+                strides.pixel = stride(strides);
+            }
+        }
+        let is_seamless = self
+            .strides()
+            .all(|strides| stride(strides) == columns * strides.pixel);
+        if is_seamless {
+            self.pixels.columns *= len;
+        }
+        is_seamless
+    }
+}
+
+/// The pixels of a tensor with the shape `[images, rows, columns, channels]`.
+pub fn extent(shape: &[usize]) -> Extent {
+    let &[images, rows, columns, _] = shape else {
+        unreachable!("a batch of images has four axes")
+    };
+    Extent {
+        images,
+        rows,
+        columns,
+    }
+}
+
+/// The distance of each pixel of a window from its first, row by row, in images with `strides`.
+pub fn window_offsets(window: &Window, strides: Strides) -> Vec<usize> {
+    let [height, width] = window.size;
+    let [row_dilation, column_dilation] = window.dilation;
+    let mut offsets = Vec::with_capacity(height * width);
+    for y in 0..height {
+        for x in 0..width {
+            offsets.push(y * row_dilation * strides.row + x * column_dilation * strides.pixel);
+        }
+    }
+    offsets
 }
 
 /// Where one of a layer's tensors is.
@@ -123,16 +158,20 @@ pub fn grid(layer: &LinearLayer<'_>, value: Value, packer: &mut Packer<'_>) -> G
         Some(_) => packer.grid(value),
         None => Grid {
             place: packer.place(value),
-            steps: steps(layer, value),
+            strides: unbordered_strides(layer, value),
         },
     }
 }
 
-fn steps(layer: &LinearLayer<'_>, value: Value) -> [usize; 3] {
+fn unbordered_strides(layer: &LinearLayer<'_>, value: Value) -> Strides {
     let ty = layer.graph.ty(value);
     if layer.conv.is_some() {
-        dense_steps(ty)
-    } else {
-        [ty.bytes() / layer.pixels(); 3]
+        return dense_strides(ty);
+    }
+    let row_bytes = ty.bytes() / layer.pixels();
+    Strides {
+        image: row_bytes,
+        row: row_bytes,
+        pixel: row_bytes,
     }
 }

@@ -1,4 +1,5 @@
-//! The kernels of CPUs with vectors.
+//! The kernels of CPUs with vectors. Each public module is a kernel, and the others are what
+//! several of them share.
 
 pub mod add;
 pub mod bands;

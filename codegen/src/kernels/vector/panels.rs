@@ -1,4 +1,4 @@
-//! Packs weights into the panels that the runtime's `kernels::conv` describes, and the headers that go with them.
+//! Packs weights into the panels that the runtime's `kernels::conv` describes.
 //!
 //! This runs unoptimized on every weight, so it moves whole rows and words where it can.
 
@@ -9,53 +9,91 @@ use nnbake_runtime::simd::LANES;
 
 use crate::weights::Packing;
 
-/// Gives each channel of each joined pixel a lane, 16 to a panel, with a word for each tap.
+/// Gives each channel of each joined pixel a lane, 16 to a panel, with a 32-bit word for each tap.
 #[derive(PartialEq)]
 pub struct Panels {
     pub format: Format,
+    /// Of the layer, before any pixels are joined.
     pub channels: usize,
     pub taps: usize,
-    /// For each joined pixel, and each pixel of its window: where its weights go in a lane of four bytes per tap.
+    /// See [`TapLayout::slots`](super::taps::TapLayout::slots).
     pub slots: Vec<Vec<usize>>,
 }
 
-/// What a tap's word holds.
-#[derive(PartialEq)]
+/// What a lane holds for one tap.
+#[derive(Clone, PartialEq)]
 pub enum Format {
-    Float,
-    /// One `f16`. Two lanes then share a word.
-    Half,
-    /// Two `i8` for a pair of `i16` inputs. Two lanes then share a word.
-    BytePair,
+    F32,
+    /// One `f16`, in half a word.
+    F16,
+    /// Two `i8` for a pair of `i16` inputs, in half a word.
+    I8Pair,
     /// One `i8` as an `i16`, and a zero.
-    Short,
-    Quantized(QuantizedWeights, ByteOrder),
+    I16,
+    Quantized(QuantizedWeights, ByteLayout),
 }
 
-/// The weights of an 8-bit layer.
+/// How to read the weights of an 8-bit layer.
 #[derive(Clone, PartialEq)]
 pub struct QuantizedWeights {
     pub is_unsigned: bool,
     pub zero_point: i32,
-    /// The channels whose result never changes. Their weights count as zero.
+    /// For each channel, whether its result never changes. Its weights then count as zero.
     pub constant_channels: Vec<bool>,
 }
 
+/// What a lane of an 8-bit layer holds for one tap.
 #[derive(Clone, Copy, PartialEq)]
-pub enum ByteOrder {
-    /// Four `i8` for four inputs. If the weights have a zero point, a last panel holds that for each.
+pub enum ByteLayout {
+    /// Four `i8` for four inputs. These have no room to subtract a zero point, so an extra panel
+    /// holds that in the place of each weight.
     Dense,
     /// One weight less its zero point, as an `i16`, and a zero.
     Depthwise,
-    /// The three weights of a column of a 3×3 window less their zero point, as `i8`, and a zero. These are the
-    /// numbers of the taps, row by row.
-    Columns([usize; 9]),
+    /// A column of a 3×3 window: three weights less their zero point, as `i8`, and a zero.
+    Depthwise3x3 {
+        /// The index among a channel's weights of each tap of the kernel's window, row by row.
+        tap_order: [usize; 9],
+    },
+}
+
+impl Format {
+    pub fn has_zero_point_panel(&self) -> bool {
+        match self {
+            Self::Quantized(weights, ByteLayout::Dense) => weights.signed_zero_point() != 0,
+            _ => false,
+        }
+    }
+
+    fn has_half_words(&self) -> bool {
+        matches!(self, Self::F16 | Self::I8Pair)
+    }
+
+    /// Converts the `stored` weights of a channel, so that they line up with the bytes of the
+    /// input. Half words are still padded to whole ones here.
+    fn encode<'w>(&self, channel: usize, stored: &'w [u8]) -> Cow<'w, [u8]> {
+        match self {
+            Self::F32 => stored.into(),
+            Self::F16 => {
+                let padded = |weight: &[u8]| [weight[0], weight[1], 0, 0];
+                stored.chunks(2).flat_map(padded).collect()
+            }
+            Self::I8Pair => widen_to_i16(stored, 1).into(),
+            Self::I16 => widen_to_i16(stored, 2).into(),
+            Self::Quantized(weights, layout) if weights.constant_channels[channel] => {
+                let zeros = vec![weights.zero_point as u8; stored.len()];
+                weights.encode(*layout, &zeros).into_owned().into()
+            }
+            Self::Quantized(weights, layout) => weights.encode(*layout, stored),
+        }
+    }
 }
 
 impl QuantizedWeights {
     /// The zero point of the weights as `i8`.
-    pub fn signed_zero_point(&self) -> i8 {
-        (self.zero_point - if self.is_unsigned { 128 } else { 0 }) as i8
+    fn signed_zero_point(&self) -> i8 {
+        let shift = if self.is_unsigned { 128 } else { 0 };
+        (self.zero_point - shift) as i8
     }
 
     /// A stored weight less the zero point.
@@ -67,58 +105,23 @@ impl QuantizedWeights {
         };
         weight - self.zero_point
     }
-}
 
-impl Panels {
-    fn has_zero_point_panel(&self) -> bool {
-        matches!(&self.format, Format::Quantized(weights, ByteOrder::Dense) if weights.signed_zero_point() != 0)
-    }
-
-    fn shares_words(&self) -> bool {
-        matches!(self.format, Format::Half | Format::BytePair)
-    }
-
-    /// A channel's weights with the same number of bytes for each pixel of the window, before any words are shared.
-    fn row<'w>(&self, channel: usize, stored: &'w [u8]) -> Cow<'w, [u8]> {
-        match &self.format {
-            Format::Float => stored.into(),
-            Format::Half => stored
-                .chunks(2)
-                .flat_map(|half| [half[0], half[1], 0, 0])
-                .collect(),
-            Format::BytePair => widened(stored, 1),
-            Format::Short => widened(stored, 2),
-            Format::Quantized(weights, order) if weights.constant_channels[channel] => {
-                let zeros = vec![weights.zero_point as u8; stored.len()];
-                quantized_row(weights, *order, &zeros).into_owned().into()
+    fn encode<'w>(&self, layout: ByteLayout, stored: &'w [u8]) -> Cow<'w, [u8]> {
+        match layout {
+            ByteLayout::Dense if self.is_unsigned => {
+                stored.iter().map(|weight| weight ^ 0x80).collect()
             }
-            Format::Quantized(weights, order) => quantized_row(weights, *order, stored),
-        }
-    }
-
-    /// Appends the panels of some rows.
-    fn interleave(&self, rows: &[Cow<'_, [u8]>], panels: &mut Vec<u32>) {
-        let start = panels.len();
-        panels.resize(
-            start + (rows.len() * self.slots.len()).next_multiple_of(LANES) * self.taps,
-            0,
-        );
-        let mut words = vec![0_u32; self.taps];
-        let lanes = self
-            .slots
-            .iter()
-            .flat_map(|slots| rows.iter().map(move |row| (slots, row)));
-        for (lane, (slots, row)) in lanes.enumerate() {
-            let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
-            bytes.fill(0);
-            for (&slot, weights) in slots.iter().zip(row.chunks(row.len() / slots.len())) {
-                bytes[slot..][..weights.len()].copy_from_slice(weights);
+            ByteLayout::Dense => stored.into(),
+            ByteLayout::Depthwise => {
+                let word = |&weight: &u8| u32::from(self.centred(weight) as u16).to_le_bytes();
+                stored.iter().flat_map(word).collect()
             }
-            let column = &mut panels[start + lane / LANES * LANES * self.taps + lane % LANES..];
-            let mut at = 0;
-            for &word in &words {
-                column[at] = word;
-                at += LANES;
+            ByteLayout::Depthwise3x3 { tap_order } => {
+                let mut columns = [[0; 4]; 3];
+                for (tap, index) in tap_order.into_iter().enumerate() {
+                    columns[tap % 3][tap / 3] = self.centred(stored[index]) as u8;
+                }
+                columns.concat().into()
             }
         }
     }
@@ -126,75 +129,79 @@ impl Panels {
 
 impl Packing for Panels {
     fn packed_bytes(&self) -> usize {
-        let panels = (self.channels * self.slots.len()).div_ceil(LANES)
-            + usize::from(self.has_zero_point_panel());
-        let word_bytes = if self.shares_words() { 2 } else { 4 };
-        (panels * LANES * word_bytes).saturating_mul(self.taps)
+        let lanes = self.channels * self.slots.len();
+        let panels = lanes.div_ceil(LANES) + usize::from(self.format.has_zero_point_panel());
+        let lane_bytes = if self.format.has_half_words() { 2 } else { 4 };
+        (panels * LANES * lane_bytes).saturating_mul(self.taps)
     }
 
     fn pack(&self, constant: &Data) -> Vec<u32> {
         let row_bytes = constant.bytes().len() / self.channels;
-        let stored = constant.bytes().chunks(row_bytes).enumerate();
-        let rows: Vec<_> = stored
-            .map(|(channel, stored)| self.row(channel, stored))
-            .collect();
-        let mut panels = Vec::new();
-        self.interleave(&rows, &mut panels);
+        let mut rows = Vec::with_capacity(self.channels);
+        for (channel, stored) in constant.bytes().chunks(row_bytes).enumerate() {
+            rows.push(self.format.encode(channel, stored));
+        }
+        let mut words = Vec::new();
+        self.append_panels(&rows, &mut words);
         match &self.format {
-            Format::Quantized(weights, _) if self.has_zero_point_panel() => {
+            Format::Quantized(weights, _) if self.format.has_zero_point_panel() => {
                 let zero_points = vec![weights.signed_zero_point().cast_unsigned(); row_bytes];
-                self.interleave(&[zero_points.into()], &mut panels);
+                self.append_panels(&[zero_points.into()], &mut words);
             }
-            Format::BytePair => panels
-                .iter_mut()
-                .for_each(|pair| *pair = *pair & 0xFF | *pair >> 8 & 0xFF00),
+            Format::I8Pair => {
+                // Narrows the two `i16` of each word back to `i8`.
+                for word in &mut words {
+                    *word = (*word & 0xFF) | ((*word >> 8) & 0xFF00);
+                }
+            }
             _ => {}
         }
-        if self.shares_words() {
-            panels
-                .chunks(2)
-                .map(|lanes| lanes[0] | lanes[1] << 16)
-                .collect()
-        } else {
-            panels
+        if self.format.has_half_words() {
+            let join = |lanes: &[u32]| lanes[0] | (lanes[1] << 16);
+            return words.chunks(2).map(join).collect();
         }
+        words
     }
 }
 
-/// Each `i8` as an `i16`, at the start of so many `shorts`.
-fn widened(bytes: &[u8], shorts: usize) -> Cow<'static, [u8]> {
-    let mut widened = vec![0_i16; bytes.len() * shorts];
-    for (index, &byte) in bytes.iter().enumerate() {
-        widened[index * shorts] = byte as i8 as i16;
-    }
-    bytemuck::cast_slice(&widened).to_vec().into()
-}
+impl Panels {
+    /// Appends whole panels, with a lane for each of the encoded `rows` in each joined pixel.
+    fn append_panels(&self, rows: &[Cow<'_, [u8]>], words: &mut Vec<u32>) {
+        let start = words.len();
+        let lanes = rows.len() * self.slots.len();
+        words.resize(start + lanes.next_multiple_of(LANES) * self.taps, 0);
 
-fn quantized_row<'w>(
-    weights: &QuantizedWeights,
-    order: ByteOrder,
-    stored: &'w [u8],
-) -> Cow<'w, [u8]> {
-    match order {
-        ByteOrder::Dense if weights.is_unsigned => {
-            stored.iter().map(|weight| weight ^ 0x80).collect()
-        }
-        ByteOrder::Dense => stored.into(),
-        ByteOrder::Depthwise => stored
-            .iter()
-            .flat_map(|&weight| u32::from(weights.centred(weight) as u16).to_le_bytes())
-            .collect(),
-        ByteOrder::Columns(taps) => {
-            let mut columns = vec![0; 12];
-            for (place, tap) in taps.into_iter().enumerate() {
-                columns[place % 3 * 4 + place / 3] = weights.centred(stored[tap]) as u8;
+        let mut lane_words = vec![0_u32; self.taps];
+        for (pixel, slots) in self.slots.iter().enumerate() {
+            for (channel, row) in rows.iter().enumerate() {
+                let lane_bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut lane_words);
+                lane_bytes.fill(0);
+                for (&slot, weights) in slots.iter().zip(row.chunks(row.len() / slots.len())) {
+                    lane_bytes[slot..][..weights.len()].copy_from_slice(weights);
+                }
+
+                let lane = pixel * rows.len() + channel;
+                let panel = &mut words[start + lane / LANES * LANES * self.taps..];
+                let mut index = lane % LANES;
+                for &word in &lane_words {
+                    panel[index] = word;
+                    index += LANES;
+                }
             }
-            columns.into()
         }
     }
 }
 
-/// The headers of a layer whose panels start from their biases alone.
+/// Puts each `i8` into every `step`th `i16`, with zeros between them.
+fn widen_to_i16(bytes: &[u8], step: usize) -> Vec<u8> {
+    let mut widened = vec![0_i16; bytes.len() * step];
+    for (index, &byte) in bytes.iter().enumerate() {
+        widened[index * step] = byte as i8 as i16;
+    }
+    bytemuck::cast_slice(&widened).to_vec()
+}
+
+/// The headers of a layer that has nothing but the biases in them.
 pub fn bias_headers(biases: &Data, joined_pixels: usize) -> Vec<u32> {
     let mut lanes = biases.elements::<u32>().repeat(joined_pixels);
     lanes.resize(lanes.len().next_multiple_of(LANES), 0);

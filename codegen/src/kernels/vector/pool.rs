@@ -4,7 +4,7 @@ use nnbake_compiler::Result;
 use nnbake_compiler::ir::ElementType::{F32, I16, U8};
 use nnbake_compiler::ir::PoolKind::{Average, Max};
 use nnbake_compiler::ir::{self, NodeId, Op, Value};
-use nnbake_runtime::kernels;
+use nnbake_runtime::kernels::{self, PoolAxis};
 
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Selected, Site};
@@ -34,15 +34,25 @@ impl Pool<'_> {
         narrow: fn(f64) -> T,
     ) -> Result<kernels::Pool<T>> {
         let ir::Pool { window, clamp, .. } = self.pool;
+        let [images, height, width, channels] = packer.graph.ty(self.input).dimensions()?;
         let [_, rows, columns, _] = packer.graph.ty(self.node.into()).dimensions()?;
+        let axis = |axis: usize, input_len, output_len| {
+            let [padding, _] = window.padding[axis];
+            PoolAxis {
+                input_len,
+                output_len,
+                window: window.size[axis],
+                stride: window.stride[axis],
+                padding,
+            }
+        };
         Ok(kernels::Pool {
             input: packer.place(self.input),
             output: packer.offset(self.node),
-            shape: packer.graph.ty(self.input).dimensions()?,
-            pixels: [rows, columns],
-            window: window.size,
-            stride: window.stride,
-            padding: window.padding.map(|[before, _]| before),
+            images,
+            vertical: axis(0, height, rows),
+            horizontal: axis(1, width, columns),
+            channels,
             clamp: [clamp.low, clamp.high].map(narrow),
         })
     }
@@ -55,20 +65,26 @@ impl Kernel for Pool<'_> {
                 call!($kernel(self.descriptor(packer, |bound| bound as _)?))
             };
         }
-        Ok(Action::Kernel(
-            match (self.pool.kind, packer.graph.ty(self.input).element) {
-                (Max, F32) if self.pool.keeps_nan => pool!(max_or_nan_pool_f32),
-                (Max, F32) => pool!(max_pool_f32),
-                (Max, U8) => pool!(max_pool_u8),
-                (Max, I16) => pool!(max_pool_i16),
-                (Max, _) => pool!(max_pool_i8),
-                (Average, F32) => pool!(average_pool_f32),
-                (Average, U8) => pool!(average_pool_u8),
-                (Average, I16) => pool!(average_pool_i16),
-                (Average, _) => pool!(average_pool_i8),
-            },
-        ))
+        let call = match (self.pool.kind, packer.graph.ty(self.input).element) {
+            (Max, F32) if self.pool.keeps_nan => pool!(max_or_nan_pool_f32),
+            (Max, F32) => pool!(max_pool_f32),
+            (Max, U8) => pool!(max_pool_u8),
+            (Max, I16) => pool!(max_pool_i16),
+            (Max, _) => pool!(max_pool_i8),
+            (Average, F32) => pool!(average_pool_f32),
+            (Average, U8) => pool!(average_pool_u8),
+            (Average, I16) => pool!(average_pool_i16),
+            (Average, _) => pool!(average_pool_i8),
+        };
+        Ok(Action::Kernel(call))
     }
 }
 
-descriptor!(Pool<T> { input, output, shape, pixels, window, stride, padding, clamp });
+descriptor!(Pool<T> { input, output, images, vertical, horizontal, channels, clamp });
+descriptor!(PoolAxis {
+    input_len,
+    output_len,
+    window,
+    stride,
+    padding
+});

@@ -8,6 +8,7 @@ use nnbake_runtime::simd::LANES;
 
 use super::activation::FusedActivation;
 use super::epilogue::float_epilogue;
+use super::geometry::extent;
 use super::taps::consecutive_floats;
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
@@ -15,63 +16,72 @@ use crate::kernels::packer::Packer;
 use crate::program::Action;
 use crate::weights::Packing;
 
-/// The weights grow fourfold, so larger ones would be fetched from too far away.
+/// The transform makes the weights four times as large, so those of a larger layer would not stay
+/// in the cache.
 const MAX_CHANNEL_PAIRS: usize = 128 * 128;
+
+/// The rows and columns of output in a patch.
+const PATCH: usize = 4;
+
+/// Fewer would not fill a tile.
+const MIN_PATCHES: usize = 4;
+
+/// The values that the transform makes of a 3×3 filter.
+const POSITIONS: usize = 6 * 6;
 
 struct Winograd<'a> {
     layer: LinearLayer<'a>,
     weights: &'a Data,
     biases: &'a Data,
-    channels: Channels,
+    packing: TransformedPanels,
     activation: Option<FusedActivation>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-struct Channels {
-    inputs: usize,
-    outputs: usize,
-}
-
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site
-        .layer
-        .filter(|layer| layer.groups() == 1 && layer.element(layer.weights) == ElementType::F32)?;
+    let layer = site.layer?;
     let window = layer.conv?.window;
     let (weights, biases) = layer.parameters()?;
     let [images, rows, columns, outputs] = site.result.dimensions().ok()?;
-    let inputs = site.graph.ty(layer.input).shape[3];
+    let [_, _, _, inputs] = site.graph.ty(layer.input).dimensions().ok()?;
 
-    let has_kernel = (window.size, window.stride, window.dilation) == ([3, 3], [1, 1], [1, 1])
+    let has_kernel = layer.groups() == 1
+        && layer.element(layer.weights) == ElementType::F32
+        && window.size == [3, 3]
+        && window.stride == [1, 1]
+        && window.dilation == [1, 1]
         && inputs.is_multiple_of(LANES)
         && outputs.is_multiple_of(LANES)
-        && rows.min(columns) >= 4;
-    // Enough patches of 4×4 pixels to fill a tile, and at least 60% of their pixels new.
-    let patches = images * rows.div_ceil(4) * columns.div_ceil(4);
-    let gains = inputs * outputs <= MAX_CHANNEL_PAIRS
-        && patches >= 4
-        && 5 * images * rows * columns >= 3 * 16 * patches
-        && !site.target.wants_smallest_arena();
-    let is_harmless = || is_trained_layer(site.graph, site.node) && !site.is_sensitive();
-    if !(has_kernel && gains && is_harmless()) {
+        && rows.min(columns) >= PATCH;
+    if !has_kernel {
         return None;
     }
-    let activation = FusedActivation::after(&layer, site.target);
+
+    // Patches overlap at the edges. At least 60% of the pixels that they compute have to be new.
+    let patches = images * rows.div_ceil(PATCH) * columns.div_ceil(PATCH);
+    let computed_pixels = patches * PATCH * PATCH;
+    let is_worthwhile = inputs * outputs <= MAX_CHANNEL_PAIRS
+        && patches >= MIN_PATCHES
+        && 5 * images * rows * columns >= 3 * computed_pixels
+        && !site.target.wants_smallest_arena();
+    // It rounds worse than a direct sum. This is asked last, since it looks at the whole graph.
+    let is_accurate_enough = || is_trained_layer(site.graph, site.node) && !site.is_sensitive();
+    if !(is_worthwhile && is_accurate_enough()) {
+        return None;
+    }
     Some(Box::new(Winograd {
         layer,
         weights,
         biases,
-        channels: Channels { inputs, outputs },
-        activation,
+        packing: TransformedPanels { inputs, outputs },
+        activation: FusedActivation::after(&layer, site.target),
     }))
 }
 
 impl Kernel for Winograd<'_> {
     fn needs(&self) -> Needs {
+        let TransformedPanels { inputs, outputs } = self.packing;
         Needs {
-            scratch_bytes: Some(kernels::Winograd::scratch_bytes([
-                self.channels.inputs,
-                self.channels.outputs,
-            ])),
+            scratch_bytes: Some(kernels::Winograd::scratch_bytes(inputs, outputs)),
             writes_inside_border: true,
             reads_inside_border: true,
             ..Needs::default()
@@ -87,31 +97,33 @@ impl Kernel for Winograd<'_> {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let Channels { inputs, outputs } = self.channels;
+        let TransformedPanels { inputs, outputs } = self.packing;
         let result = self.activation().unwrap_or(self.layer.node).into();
-        let [images, rows, columns, _] = packer.graph.ty(result).dimensions()?;
         let residual = self.layer.residual.map(|residual| packer.grid(residual));
         let activation = self
             .activation
             .as_ref()
             .map(|activation| activation.pack(packer, outputs));
-        Ok(Action::Kernel(call!(winograd_f32(kernels::Winograd {
-            pixels: [images, rows, columns],
-            channels: [inputs, outputs],
+        let layer = kernels::Winograd {
+            pixels: extent(&packer.graph.ty(result).shape),
+            input_channels: inputs,
+            output_channels: outputs,
             input: packer.grid(self.layer.input),
             output: packer.grid(result),
             scratch: packer.scratch().start,
             taps: packer.store(&consecutive_floats(inputs)),
-            panels: packer.pool.store_packed(self.weights, self.channels)?,
+            panels: packer.pool.store_packed(self.weights, self.packing)?,
             biases: packer.store(self.biases.bytes()),
             epilogue: float_epilogue(self.layer.epilogue, residual, activation),
-        }))))
+        };
+        Ok(Action::Kernel(call!(winograd_f32(layer))))
     }
 }
 
 descriptor!(Winograd {
     pixels,
-    channels,
+    input_channels,
+    output_channels,
     input,
     output,
     scratch,
@@ -121,37 +133,45 @@ descriptor!(Winograd {
     epilogue
 });
 
-/// The transformed weights, as `[position][panel][a zero bias, then each input channel][lane]`.
-impl Packing for Channels {
+/// Packs the transformed weights as `[position][panel][a zero bias, then each input][lane]`.
+#[derive(Clone, Copy, PartialEq)]
+struct TransformedPanels {
+    inputs: usize,
+    outputs: usize,
+}
+
+impl Packing for TransformedPanels {
     fn packed_bytes(&self) -> usize {
-        36 * self.outputs * (self.inputs + 1) * size_of::<f32>()
+        POSITIONS * self.outputs * (self.inputs + 1) * size_of::<f32>()
     }
 
     fn pack(&self, weights: &Data) -> Vec<u32> {
         let Self { inputs, outputs } = *self;
-        let plane = outputs * (inputs + 1);
-        let mut panels = vec![0; 36 * plane];
+        let position_len = outputs * (inputs + 1);
+        let mut words = vec![0; POSITIONS * position_len];
         for (output, filter) in weights.elements::<f32>().chunks(9 * inputs).enumerate() {
             for input in 0..inputs {
-                let weight = |row: usize, column: usize| {
-                    f64::from(filter[(3 * row + column) * inputs + input])
-                };
-                let [left, middle, right] =
-                    [0, 1, 2].map(|x| transform(weight(0, x), weight(1, x), weight(2, x)));
-                let mut at = (output / LANES * (inputs + 1) + 1 + input) * LANES + output % LANES;
+                // It transforms the columns, and then the rows.
+                let weight = |y: usize, x: usize| f64::from(filter[(3 * y + x) * inputs + input]);
+                let column = |x| transform(weight(0, x), weight(1, x), weight(2, x));
+                let [left, middle, right] = [column(0), column(1), column(2)];
+
+                let vector = output / LANES * (inputs + 1) + 1 + input;
+                let mut index = vector * LANES + output % LANES;
                 for y in 0..6 {
                     for value in transform(left[y], middle[y], right[y]) {
-                        panels[at] = (value as f32).to_bits();
-                        at += plane;
+                        words[index] = (value as f32).to_bits();
+                        index += position_len;
                     }
                 }
             }
         }
-        panels
+        words
     }
 }
 
-/// Three weights as a polynomial at each point, over the product of that point's distances from the others.
+/// Takes three weights for a polynomial, and evaluates that at 0, `a`, `-a`, `b`, `-b` and
+/// infinity. Each value is divided by the product of its point's distances from the other points.
 fn transform(first: f64, second: f64, third: f64) -> [f64; 6] {
     let [a, b] = kernels::Winograd::POINTS.map(f64::from);
     let at = |x: f64, other: f64| {

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 use core::ops::Range;
 
 use super::Conv;
-use super::activation::Activator;
+use super::activation::CheckedActivation;
 use super::epilogue::Epilogue;
 use super::pixels::Pixels;
 use super::product::Product;
@@ -14,27 +14,28 @@ use crate::simd::{LANES, Simd, dispatch};
 use crate::threads;
 
 /// A layer whose pointers are good for all of its pixels, taps and panels.
-pub(super) struct Checked<'a, P, E> {
+pub(super) struct CheckedConv<'a, P, E> {
     pub layer: &'a Conv<E>,
     pub taps: &'a [u32],
     pub input: *const u8,
     pub output: *mut u8,
+    /// Null if there is none.
     pub residual: *const u8,
-    pub activator: Option<Activator>,
+    pub activation: Option<CheckedActivation>,
     pub headers: *const u8,
     pub panels: *const u8,
     pub panel_bytes: usize,
-    /// The bytes that a window spans.
-    pub reach: usize,
-    /// See [`Column::ordinary`](super::column::Column::ordinary).
-    pub ordinary: &'a [u64],
+    /// From the start of a window to the end of the last byte that any panel reads of it.
+    pub window_bytes: usize,
+    /// See [`PanelGroup::slow_taps`](super::microkernel::PanelGroup::slow_taps).
+    pub slow_taps: &'a [u64],
     pub product: PhantomData<P>,
 }
 
-impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
+impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     #[cfg_attr(optimized, inline(always))]
     pub fn new<'m: 'a>(layer: &'a Conv<E>, memory: &'a mut Memory<'m>) -> Self {
-        Self::with_panel_bytes(layer, product([layer.taps.1, P::WEIGHT_BYTES]), memory)
+        Self::with_panel_bytes(layer, product([layer.taps.len, P::WEIGHT_BYTES]), memory)
     }
 
     /// For a kernel that reads its input as `P` does, but has panels of another size.
@@ -44,44 +45,42 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         panel_bytes: usize,
         memory: &'a mut Memory<'m>,
     ) -> Self {
-        assert!(
-            layer.channels > 0 && !layer.pixels.contains(&0),
-            "a layer is empty"
-        );
-        let taps = memory.table::<u32>(layer.taps.0, layer.taps.1);
+        let pixels = layer.pixels;
+        assert!(layer.channels > 0 && !pixels.is_empty(), "a layer is empty");
+        let taps = layer.taps.get(memory);
         let panel_count = layer.channels.div_ceil(LANES);
         let stored_panels = panel_count + usize::from(layer.epilogue.has_zero_point_panel());
-        let reach = product([stored_panels - 1, P::PANEL_STEP])
+        let window_bytes = product([stored_panels - 1, P::PANEL_STEP])
             .saturating_add(furthest(taps))
             .saturating_add(P::TAP_BYTES);
-        let residual = layer.epilogue.residual().map_or(core::ptr::null(), |grid| {
-            grid.source(
-                memory,
-                layer.pixels,
-                product([panel_count, LANES, E::ELEMENT_BYTES]),
-            )
-        });
+        let output_bytes = product([layer.channels, E::ELEMENT_BYTES]);
+        // The residual is read in whole panels.
+        let residual_bytes = product([panel_count, LANES, E::ELEMENT_BYTES]);
+        let residual = match layer.epilogue.residual() {
+            Some(grid) => grid.source(memory, pixels, residual_bytes),
+            None => core::ptr::null(),
+        };
+        let activation = layer.epilogue.activation();
         Self {
             layer,
             taps,
-            input: layer.input.source(memory, layer.pixels, reach),
-            output: layer.output.target(
-                memory,
-                layer.pixels,
-                product([layer.channels, E::ELEMENT_BYTES]),
-            ),
+            input: layer.input.source(memory, pixels, window_bytes),
+            output: layer.output.target(memory, pixels, output_bytes),
             residual,
-            activator: layer
-                .epilogue
-                .activation()
-                .map(|function| Activator::new(function, layer.channels, memory)),
+            activation: activation.map(|function| function.check(layer.channels, memory)),
             headers: memory.source(layer.headers, product([stored_panels, E::HEADER_BYTES])),
             panels: memory.source(layer.panels, product([stored_panels, panel_bytes])),
             panel_bytes,
-            reach,
-            ordinary: &[],
+            window_bytes,
+            slow_taps: &[],
             product: PhantomData,
         }
+    }
+
+    /// The panels that hold channels. That of the weights' zero point follows them.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn panel_count(&self) -> usize {
+        self.layer.channels.div_ceil(LANES)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -106,27 +105,28 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         pixels: &Pixels<CAPACITY>,
     ) {
         if const { E::HAS_ACTIVATIONS }
-            && let Some(activator) = self.activator
+            && let Some(activation) = self.activation
         {
-            // SAFETY: `new` checked all channels of the output at every pixel, and only floats have an activation.
-            unsafe { activator.apply(simd, self.output, &pixels.output[..pixels.len]) };
+            // SAFETY: `new` checked all channels of the output at every pixel, and only floats
+            // have an activation.
+            unsafe { activation.apply(simd, self.output, &pixels.output[..pixels.len]) };
         }
     }
 
-    /// Calls `body` on parts that together are `0..len`, on several threads if that is safe and gains.
+    /// Calls `body` on parts that together are `0..len`, on several threads if that is safe and
+    /// the layer is large enough.
     ///
     /// # Safety
     ///
     /// Different parts write different pixels, and nothing else.
     #[cfg_attr(optimized, inline(always))]
-    pub unsafe fn split(&self, len: usize, body: impl Fn(Range<usize>)) {
-        let per_pixel = product([
-            self.layer.channels.div_ceil(LANES),
-            (self.panel_bytes + E::HEADER_BYTES) / P::WEIGHT_BYTES + 4,
-        ]);
-        let may_split = cfg!(feature = "rayon") && self.are_pixels_independent();
-        let work = if may_split {
-            product([product(self.layer.pixels), per_pixel])
+    pub unsafe fn split_between_threads(&self, len: usize, body: impl Fn(Range<usize>)) {
+        /// Roughly the vector operations that storing a panel takes.
+        const STORE_WORK: usize = 4;
+
+        let work = if cfg!(feature = "rayon") && self.are_pixels_independent() {
+            let panel_work = (self.panel_bytes + E::HEADER_BYTES) / P::WEIGHT_BYTES + STORE_WORK;
+            product([self.layer.pixels.count(), self.panel_count(), panel_work])
         } else {
             0
         };
@@ -136,35 +136,35 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
 
     /// Whether each pixel writes bytes of its own, which lie outside all that the layer reads.
     fn are_pixels_independent(&self) -> bool {
-        let (layer, panels) = (self.layer, self.layer.channels.div_ceil(LANES));
-        let span = |start: *const u8, len: usize| start.addr()..start.addr().saturating_add(len);
-        let written = span(
-            self.output,
-            layer
-                .output
-                .extent(layer.pixels, layer.channels * E::ELEMENT_BYTES),
-        );
-        let residual = layer
-            .epilogue
-            .residual()
-            .map(|grid| grid.extent(layer.pixels, panels * LANES * E::ELEMENT_BYTES));
-        let stored_panels = panels + usize::from(layer.epilogue.has_zero_point_panel());
+        let layer = self.layer;
+        let pixels = layer.pixels;
+        let addresses = |start: *const u8, len| start.addr()..start.addr().saturating_add(len);
+
+        let output_bytes = layer.channels * E::ELEMENT_BYTES;
+        let written = addresses(self.output, layer.output.span(pixels, output_bytes));
+
+        let residual_span = match layer.epilogue.residual() {
+            Some(grid) => grid.span(pixels, self.panel_count() * LANES * E::ELEMENT_BYTES),
+            None => 0,
+        };
+        let stored_panels = self.panel_count() + usize::from(layer.epilogue.has_zero_point_panel());
         let read = [
-            span(self.input, layer.input.extent(layer.pixels, self.reach)),
-            span(self.residual, residual.unwrap_or(0)),
-            span(self.headers, stored_panels * E::HEADER_BYTES),
-            span(self.panels, stored_panels * self.panel_bytes),
+            addresses(self.input, layer.input.span(pixels, self.window_bytes)),
+            addresses(self.residual, residual_span),
+            addresses(self.headers, stored_panels * E::HEADER_BYTES),
+            addresses(self.panels, stored_panels * self.panel_bytes),
         ];
-        layer
-            .output
-            .is_one_to_one(layer.pixels, layer.channels * E::ELEMENT_BYTES)
-            && u32::try_from(written.len()).is_ok()
-            && read
-                .iter()
-                .all(|read| read.end <= written.start || written.end <= read.start)
+        let is_unwritten =
+            |read: &Range<usize>| read.end <= written.start || written.end <= read.start;
+
+        // The offsets of pixels are `u32`, so two could wrap to the same in a larger output.
+        u32::try_from(written.len()).is_ok()
+            && layer.output.has_disjoint_pixels(pixels, output_bytes)
+            && read.iter().all(is_unwritten)
     }
 }
 
+/// The greatest of `taps`. A fully connected layer has so many that this is worth vectors.
 fn furthest(taps: &[u32]) -> usize {
     let mut furthest = 0;
     dispatch(

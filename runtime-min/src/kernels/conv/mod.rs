@@ -7,56 +7,65 @@
 //! ```
 //!
 //! `taps` is a table of byte offsets, so the kernel knows nothing of windows, dilation or padding.
-//! A *tap* is four bytes, one `f32`, two `i16` or four 8-bit values, that every channel reads; in a depthwise
-//! layer it is one element per channel.
 //!
-//! Weights come in *panels* of 16 channels. A panel has a vector per tap, which [`product`] describes, and
-//! spare channels are zero. Each panel also has a *header* of vectors that the epilogue describes, which starts with
-//! the bias. Headers lie apart from panels, so that layers with different biases can share their weights.
+//! - A *tap* is four bytes of input that every channel reads: one `f32`, two `i16` or four 8-bit
+//!   values. In a depthwise layer it is one element for each channel.
+//! - A *panel* holds the weights of 16 output channels, as a vector for each tap. Spare channels
+//!   are zero.
+//! - A panel's *header* holds its bias, and then whatever else the epilogue needs for each
+//!   channel. Headers lie apart from panels, so that layers with different biases can share their
+//!   weights.
+//! - A *tile* is the sums that are in registers at once: `HEIGHT` pixels by `WIDTH` panels.
+//! - A *run* is the pixels that share one pass over the weights.
 //!
-//! [`triples`] is a second loop, for the depthwise layers whose windows share columns.
+//! A call goes through these modules in turn: [`checked`] checks the extents, [`pixels`] cuts the
+//! pixels into runs, [`tiles`] cuts a run into tiles, [`microkernel`] sums a tile with the
+//! arithmetic of a [`product`], and an [`epilogue`] stores it. An [`activation`] may follow.
+//!
+//! [`depthwise_3x3`] and [`winograd`] are faster loops for some 3×3 windows. [`bands`] and
+//! [`repack`] call the other kernels on parts of their work.
 
 mod activation;
 mod bands;
 mod checked;
-mod column;
+mod depthwise_3x3;
 mod epilogue;
+mod microkernel;
 mod pixels;
 mod product;
 mod repack;
 mod tiles;
-mod triples;
 mod winograd;
 
 pub use activation::Activation;
-pub use bands::{Kind, Link, MOST_BANDS_AT_ONCE, bands_8bit, bands_f32};
-use checked::Checked;
-pub use epilogue::{ByteEpilogue, FloatEpilogue, SumEpilogue};
+pub use bands::{Link, LinkKernel, MAX_BANDS_AT_ONCE, bands_8bit, bands_f32};
+use checked::CheckedConv;
+pub use depthwise_3x3::{depthwise_3x3_8bit, depthwise_3x3_stride};
+pub use epilogue::{ByteEpilogue, ByteResidual, FloatEpilogue, FloatResidual, SumEpilogue};
 use product::{
-    DenseBytes, DenseFloats, DenseShorts, DepthwiseBytes, DepthwiseFloats, DepthwiseShorts, Halved,
+    DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16, F16Weights,
 };
 pub use repack::{Repacked, matmul_f32};
-pub use triples::{depthwise_3x3_8bit, triple_stride};
 pub use winograd::{Winograd, winograd_f32};
 
-use super::Grid;
+use super::{Extent, Grid};
 use crate::memory::{Memory, Place};
 use crate::simd;
 
-/// A layer of any of the three kinds.
+/// A convolution, a depthwise convolution or a fully connected layer.
 #[derive(Clone, Copy, Debug)]
 pub struct Conv<E> {
-    /// Images, rows and columns of the output.
-    pub pixels: [usize; 3],
-    /// Channels of the output.
+    /// Of the output.
+    pub pixels: Extent,
+    /// Of the output.
     pub channels: usize,
     /// Where the window of each output pixel starts. The last tap or panel may read past the end of
     /// the tensor, into bytes that are weighted zero or not stored.
     pub input: Grid,
     /// Where each output pixel goes.
     pub output: Grid,
-    /// The offset among the constants of the `u32` taps, and their number.
-    pub taps: (usize, usize),
+    /// In bytes.
+    pub taps: Taps,
     /// The first panel's header.
     pub headers: Place,
     /// The first panel.
@@ -65,42 +74,62 @@ pub struct Conv<E> {
     pub epilogue: E,
 }
 
+/// A table of `u32` with the distance of each tap from the start of its window.
+#[derive(Clone, Copy, Debug)]
+pub struct Taps {
+    /// Where the table is among the constants.
+    pub offset: usize,
+    /// The number of taps.
+    pub len: usize,
+}
+
+impl Taps {
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn get<'m>(self, memory: &Memory<'m>) -> &'m [u32] {
+        memory.table(self.offset, self.len)
+    }
+}
+
 /// Runs a [`Conv`] over floats.
 pub fn conv_f32(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Checked::<DenseFloats, _>::new(layer, memory));
+    simd::run(CheckedConv::<DenseFloats, _>::new(layer, memory));
 }
 
 /// Runs a [`Conv`] over floats, with weights in `f16`.
 pub fn conv_f16(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Checked::<Halved<DenseFloats>, _>::new(layer, memory));
-}
-
-/// Runs a depthwise [`Conv`] over floats, with weights in `f16`.
-pub fn depthwise_f16(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Checked::<Halved<DepthwiseFloats>, _>::new(layer, memory));
+    simd::run(CheckedConv::<F16Weights<DenseFloats>, _>::new(
+        layer, memory,
+    ));
 }
 
 /// Runs a [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.
 pub fn conv_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Checked::<DenseBytes, _>::new(layer, memory));
+    simd::run(CheckedConv::<DenseBytes, _>::new(layer, memory));
 }
 
 /// Runs a [`Conv`] over `i16`.
 pub fn conv_i16(layer: &Conv<SumEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Checked::<DenseShorts, _>::new(layer, memory));
-}
-
-/// Runs a depthwise [`Conv`] over `i16`.
-pub fn depthwise_i16(layer: &Conv<SumEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Checked::<DepthwiseShorts, _>::new(layer, memory));
+    simd::run(CheckedConv::<DenseI16, _>::new(layer, memory));
 }
 
 /// Runs a depthwise [`Conv`] over floats.
 pub fn depthwise_f32(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(triples::Floats(Checked::new(layer, memory)));
+    simd::run(depthwise_3x3::FloatKernel(CheckedConv::new(layer, memory)));
+}
+
+/// Runs a depthwise [`Conv`] over floats, with weights in `f16`.
+pub fn depthwise_f16(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
+    simd::run(CheckedConv::<F16Weights<DepthwiseFloats>, _>::new(
+        layer, memory,
+    ));
 }
 
 /// Runs a depthwise [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.
 pub fn depthwise_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(Checked::<DepthwiseBytes, _>::new(layer, memory));
+    simd::run(CheckedConv::<DepthwiseBytes, _>::new(layer, memory));
+}
+
+/// Runs a depthwise [`Conv`] over `i16`.
+pub fn depthwise_i16(layer: &Conv<SumEpilogue>, memory: &mut Memory<'_>) {
+    simd::run(CheckedConv::<DepthwiseI16, _>::new(layer, memory));
 }

@@ -1,4 +1,5 @@
-//! Flattens a layer's three pixel loops into short tables, so that a tile can span rows and images.
+//! Flattens a layer's loops over images, rows and columns into short tables of offsets, so that a
+//! tile can span rows and images.
 
 use core::ops::Range;
 
@@ -6,89 +7,92 @@ use bytemuck::cast;
 
 use super::Conv;
 use super::epilogue::Epilogue;
-use crate::kernels::Grid;
+use crate::kernels::{Extent, Grid};
 use crate::simd::{LANES, Simd};
 
-/// The most pixels at a time, which share one pass over the weights while their inputs stay in the cache.
-pub(super) const RUN: usize = 144;
+/// The most pixels in a run. Their inputs stay in the cache during one pass over the weights.
+pub(super) const MAX_RUN: usize = 144;
 
-/// The capacity for a run. The only other one is 1, for a lone pixel.
-pub(super) const FULL: usize = RUN + LANES;
+/// The capacity of the tables of a run. The only other one is 1, for a layer with a single pixel.
+const RUN_CAPACITY: usize = MAX_RUN + LANES;
 
-/// Where some consecutive output pixels are, as byte offsets into their grids. A vector of copies follows the last.
+/// Where some consecutive output pixels are, as byte offsets into their grids. In a run, the last
+/// offset is repeated for a vector's length, so that a tile may overhang the end.
 pub(super) struct Pixels<const CAPACITY: usize> {
     pub len: usize,
     pub input: [u32; CAPACITY],
     pub output: [u32; CAPACITY],
     pub residual: [u32; CAPACITY],
-    /// What the weights' zero point adds to every sum of the pixel.
-    pub excess: [i32; CAPACITY],
+    /// The sum of each pixel's window times the weights' zero point, which the epilogue subtracts.
+    pub zero_point_sums: [i32; CAPACITY],
 }
 
 impl Pixels<1> {
     /// The only pixel of a layer.
-    pub const LONE: Self = Self {
+    pub const SINGLE: Self = Self {
         len: 1,
         input: [0],
         output: [0],
         residual: [0],
-        excess: [0],
+        zero_point_sums: [0],
     };
 }
 
 impl<const CAPACITY: usize> Pixels<CAPACITY> {
     /// How far the tallest tile may read the tables.
     #[cfg_attr(optimized, inline(always))]
-    pub fn filled(&self) -> usize {
-        const TALLEST_TILE: usize = 8;
-        CAPACITY.min(self.len + TALLEST_TILE - 1)
+    pub fn padded_len(&self) -> usize {
+        const MAX_TILE_HEIGHT: usize = 8;
+        CAPACITY.min(self.len + MAX_TILE_HEIGHT - 1)
     }
 }
 
 /// Goes through a part of a layer's pixels, a run at a time.
 pub(super) struct Runs<'a> {
     /// The current run.
-    pub pixels: Pixels<FULL>,
-    /// Images, rows and columns, none of which is zero.
-    counts: [usize; 3],
+    pub pixels: Pixels<RUN_CAPACITY>,
+    /// Of the whole layer, which is not empty.
+    extent: Extent,
     input: &'a Grid,
     output: &'a Grid,
     residual: Option<&'a Grid>,
     /// The image, row and column of the next pixel.
     next: [usize; 3],
-    left: usize,
-    /// The most pixels in a run.
-    limit: usize,
+    /// The pixels of the part from that one on.
+    remaining: usize,
+    /// The length of each run but the last.
+    run_len: usize,
 }
 
 impl<'a> Runs<'a> {
-    /// Before the first run of a `part` of the pixels. Runs are of even length, about `longest`.
+    /// Starts before the first run of a `part` of the pixels. A run has about `wanted_len` at most.
     #[cfg_attr(optimized, inline(always))]
-    pub fn new<E: Epilogue>(layer: &'a Conv<E>, part: Range<usize>, longest: usize) -> Self {
+    pub fn new<E: Epilogue>(layer: &'a Conv<E>, part: Range<usize>, wanted_len: usize) -> Self {
         Self {
             pixels: Pixels {
                 len: 0,
-                input: [0; FULL],
-                output: [0; FULL],
-                residual: [0; FULL],
-                excess: [0; FULL],
+                input: [0; RUN_CAPACITY],
+                output: [0; RUN_CAPACITY],
+                residual: [0; RUN_CAPACITY],
+                zero_point_sums: [0; RUN_CAPACITY],
             },
-            counts: layer.pixels,
+            extent: layer.pixels,
             input: &layer.input,
             output: &layer.output,
             residual: layer.epilogue.residual(),
             next: position(part.start, layer.pixels),
-            left: part.len(),
-            limit: even_length(part.len(), longest),
+            remaining: part.len(),
+            run_len: balanced_run_len(part.len(), wanted_len),
         }
     }
 
-    /// Moves on to the next run. False if no pixel is left. All layers share one copy of this code.
+    /// Moves on to the next run, or returns false if no pixel is left. All kinds of layer share one
+    /// copy of this code.
     ///
     /// An offset past 4 GiB wraps to a smaller one, which is wrong but still inside the grid.
     #[cfg_attr(optimized, inline(always))]
     pub fn advance<S: Simd>(&mut self, simd: S) -> bool {
-        let has_more = self.left > 0 && self.next[0] < self.counts[0];
+        let has_more = self.has_more();
         if has_more {
             simd.enter(
                 #[cfg_attr(optimized, inline(always))]
@@ -99,33 +103,30 @@ impl<'a> Runs<'a> {
     }
 
     #[cfg_attr(optimized, inline(always))]
+    fn has_more(&self) -> bool {
+        let [image, _, _] = self.next;
+        self.remaining > 0 && image < self.extent.images
+    }
+
+    /// Each iteration adds as many pixels of one row as the run has room for.
+    #[cfg_attr(optimized, inline(always))]
     fn fill_tables<S: Simd>(&mut self, simd: S) {
-        let [images, rows, columns] = self.counts;
-        let pixels = &mut self.pixels;
+        let Extent { rows, columns, .. } = self.extent;
         let mut len = 0;
-        while len < self.limit && self.left > 0 && self.next[0] < images {
-            let [image, row, column] = self.next;
-            let taken = (columns - column).min(self.limit - len).min(self.left);
+        while len < self.run_len && self.has_more() {
+            let first = self.next;
+            let [image, row, column] = first;
+            let room = self.run_len - len;
+            let taken = (columns - column).min(room).min(self.remaining);
             let slots = len..len + taken;
-            fill(
-                simd,
-                &mut pixels.input,
-                slots.clone(),
-                self.input,
-                self.next,
-            );
-            fill(
-                simd,
-                &mut pixels.output,
-                slots.clone(),
-                self.output,
-                self.next,
-            );
+            let pixels = &mut self.pixels;
+            fill(simd, &mut pixels.input, slots.clone(), self.input, first);
+            fill(simd, &mut pixels.output, slots.clone(), self.output, first);
             if let Some(residual) = self.residual {
-                fill(simd, &mut pixels.residual, slots, residual, self.next);
+                fill(simd, &mut pixels.residual, slots, residual, first);
             }
             len += taken;
-            self.left -= taken;
+            self.remaining -= taken;
             self.next = if column + taken < columns {
                 [image, row, column + taken]
             } else if row + 1 < rows {
@@ -134,6 +135,7 @@ impl<'a> Runs<'a> {
                 [image + 1, 0, 0]
             };
         }
+        let pixels = &mut self.pixels;
         pixels.len = len;
         for table in [&mut pixels.input, &mut pixels.output, &mut pixels.residual] {
             let last = table[len - 1];
@@ -144,50 +146,48 @@ impl<'a> Runs<'a> {
 
 /// The image, row and column of the pixel with this index.
 #[inline]
-fn position(index: usize, [_, rows, columns]: [usize; 3]) -> [usize; 3] {
+fn position(index: usize, extent: Extent) -> [usize; 3] {
     // Divisions would show in the time of a tiny layer.
     if index == 0 {
         return [0; 3];
     }
-    [
-        index / columns / rows,
-        index / columns % rows,
-        index % columns,
-    ]
+    let row = index / extent.columns;
+    [row / extent.rows, row % extent.rows, index % extent.columns]
 }
 
-/// The length that cuts `len` pixels into like runs of about `longest`.
+/// The length that cuts `len` pixels into nearly equal runs, of about `wanted_len` at most.
 #[inline]
-fn even_length(len: usize, longest: usize) -> usize {
+fn balanced_run_len(len: usize, wanted_len: usize) -> usize {
     /// Every tile height divides it.
     const WHOLE_TILES: usize = 24;
 
-    if len <= longest {
-        return len.min(RUN);
+    if len <= wanted_len {
+        return len.min(MAX_RUN);
     }
-    let runs = len.div_ceil(longest);
-    len.div_ceil(runs).next_multiple_of(WHOLE_TILES).min(RUN)
+    let runs = len.div_ceil(wanted_len);
+    let run_len = len.div_ceil(runs);
+    run_len.next_multiple_of(WHOLE_TILES).min(MAX_RUN)
 }
 
-/// Writes the offsets of neighbouring pixels, from `first` on, to some `slots` of a table. It may go on past those by
-/// less than a vector, with offsets that lie outside the grid.
+/// Writes the offsets of neighbouring pixels, from the one at `first` on, to some `slots` of a
+/// table. It writes whole vectors, so offsets that lie outside the grid may follow those slots.
 #[cfg_attr(optimized, inline(always))]
 fn fill<S: Simd>(
     simd: S,
-    table: &mut [u32; FULL],
+    table: &mut [u32; RUN_CAPACITY],
     slots: Range<usize>,
     grid: &Grid,
     first: [usize; 3],
 ) {
     const LANE_NUMBERS: [i32; LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
 
-    let step = grid.steps[2] as i32;
-    let distances = simd.multiply(simd.vector(cast(LANE_NUMBERS)), simd.splat(step));
+    let stride = grid.strides.pixel as i32;
+    let distances = simd.multiply(simd.vector(cast(LANE_NUMBERS)), simd.splat(stride));
     let mut offsets = simd.add(simd.splat(grid.offset(first) as i32), distances);
     let mut start = slots.start;
     while start < slots.end {
         table[start..][..LANES].copy_from_slice(&cast::<_, [u32; LANES]>(simd.bytes(offsets)));
-        offsets = simd.add(offsets, simd.splat(step.wrapping_mul(LANES as i32)));
+        offsets = simd.add(offsets, simd.splat(stride.wrapping_mul(LANES as i32)));
         start += LANES;
     }
 }

@@ -1,68 +1,51 @@
-//! One step of the sum, for each element type and kind of layer.
+//! One multiply-add of the sum, for each element type and kind of layer. Each also fixes what the
+//! lanes of a panel hold.
 
 use core::marker::PhantomData;
 
 use crate::simd::{LANES, Simd, VECTOR_BYTES};
 
-/// What makes a tap of four bytes cheap for a lone pixel. Both are common after a ReLU.
-#[derive(Clone, Copy)]
-pub(super) enum Shortcut {
-    None,
-    /// It adds nothing.
-    Zero,
-    /// It suits [`Simd::dot_small_quads`].
-    Small,
-}
-
-impl Shortcut {
-    pub const fn gains<S: Simd>(self) -> bool {
-        matches!(self, Self::Zero) || (matches!(self, Self::Small) && S::UNPACKS_QUADS)
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    pub fn applies(self, tap: u32) -> bool {
-        const EVEN: u32 = 0x00FF_00FF;
-
-        match self {
-            Self::None => false,
-            Self::Zero => tap == 0,
-            Self::Small => ((tap & EVEN) + (tap >> 8 & EVEN)) & !EVEN == 0,
-        }
-    }
-}
-
-/// How a tap of the input meets a vector of a panel.
+/// How a tap of the input is multiplied by a vector of a panel.
 pub(super) trait Product {
     /// Bytes of input that a tap reads for one panel.
     const TAP_BYTES: usize;
-    /// How much further on the next panel reads. Zero if all channels read the same input.
-    const PANEL_STEP: usize;
-    /// Whether operands are unpacked in registers, which leaves fewer for accumulators. It holds for integers.
-    const NEEDS_TEMPORARIES: bool;
-    const SHORTCUT: Shortcut = Shortcut::None;
-    /// Whether its sums are floats, which drift when they are long.
-    const IS_FLOAT: bool = !Self::NEEDS_TEMPORARIES;
-
-    /// Whether its tiles are one panel wide on every CPU. Each shape of tile adds to the time of a first build, and a
-    /// depthwise layer shares no input between panels, so the rare kinds go without the wider ones.
-    const HAS_NARROW_TILES: bool = false;
-
     /// Bytes of a panel for each tap.
     const WEIGHT_BYTES: usize = VECTOR_BYTES;
+    /// Whether each channel reads an input channel of its own.
+    const IS_DEPTHWISE: bool;
+    /// The bytes from one panel's input to the next one's.
+    const PANEL_STEP: usize = if Self::IS_DEPTHWISE {
+        Self::TAP_BYTES
+    } else {
+        0
+    };
+    /// Integers are unpacked in registers, which leaves fewer for sums.
+    const IS_INTEGER: bool;
+    const FAST_PATH: FastPath = FastPath::None;
+    /// Whether its tiles are one panel wide on every CPU. Each shape of tile adds to the time of a
+    /// first build, and a depthwise layer shares no input between panels, so the rare kinds go
+    /// without the wider ones.
+    const HAS_NARROW_TILES: bool = false;
 
+    /// A tap's weights, ready to multiply.
     type Weights<S: Simd>: Copy;
 
+    /// Loads a tap's weights, with a lane for each channel.
+    ///
     /// # Safety
     ///
     /// `from` points to `WEIGHT_BYTES` readable bytes.
     #[cfg_attr(optimized, inline(always))]
     unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises `WEIGHT_BYTES`, which here is a vector.
         unsafe { simd.load(from) }
     }
 
-    fn weights<S: Simd>(simd: S, packed: S::Vector) -> Self::Weights<S>;
+    /// The work on loaded weights that all pixels of a tile share.
+    fn unpack<S: Simd>(simd: S, loaded: S::Vector) -> Self::Weights<S>;
 
+    /// `sum + input * weights`
+    ///
     /// # Safety
     ///
     /// `input` points to `TAP_BYTES` readable bytes.
@@ -74,20 +57,67 @@ pub(super) trait Product {
     ) -> S::Vector;
 }
 
+/// A cheaper way to multiply some inputs, which a layer with a single pixel looks for. Both kinds
+/// of input are common after a ReLU.
+#[derive(Clone, Copy)]
+pub(super) enum FastPath {
+    None,
+    /// An input of zero adds nothing.
+    SkipZeros,
+    /// Bytes whose pairs add up to at most 255 suit [`Simd::dot_small_quads`].
+    SmallBytes,
+}
+
+impl FastPath {
+    pub const fn is_faster_on<S: Simd>(self) -> bool {
+        match self {
+            Self::None => false,
+            Self::SkipZeros => true,
+            Self::SmallBytes => S::UNPACKS_QUADS,
+        }
+    }
+
+    /// Whether a tap with these four bytes of `input` can take it.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn applies(self, input: u32) -> bool {
+        const EVEN_BYTES: u32 = 0x00FF_00FF;
+
+        match self {
+            Self::None => false,
+            Self::SkipZeros => input == 0,
+            Self::SmallBytes => {
+                let pair_sums = (input & EVEN_BYTES) + ((input >> 8) & EVEN_BYTES);
+                pair_sums & !EVEN_BYTES == 0
+            }
+        }
+    }
+}
+
+/// The four bytes of a dense layer's tap, in every lane.
+///
+/// # Safety
+///
+/// `input` points to four readable bytes.
+#[cfg_attr(optimized, inline(always))]
+pub(super) unsafe fn broadcast<S: Simd>(simd: S, input: *const u8) -> S::Vector {
+    // SAFETY: the caller promises four bytes.
+    simd.splat(unsafe { input.cast::<i32>().read_unaligned() })
+}
+
 /// A lane holds its channel's weight for one input value.
 pub(super) struct DenseFloats;
 
 impl Product for DenseFloats {
     const TAP_BYTES: usize = 4;
-    const PANEL_STEP: usize = 0;
-    const NEEDS_TEMPORARIES: bool = false;
-    const SHORTCUT: Shortcut = Shortcut::Zero;
+    const IS_DEPTHWISE: bool = false;
+    const IS_INTEGER: bool = false;
+    const FAST_PATH: FastPath = FastPath::SkipZeros;
 
     type Weights<S: Simd> = S::Vector;
 
     #[cfg_attr(optimized, inline(always))]
-    fn weights<S: Simd>(_: S, packed: S::Vector) -> S::Vector {
-        packed
+    fn unpack<S: Simd>(_: S, loaded: S::Vector) -> S::Vector {
+        loaded
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -97,37 +127,62 @@ impl Product for DenseFloats {
         input: *const u8,
         weights: S::Vector,
     ) -> S::Vector {
-        // SAFETY: the caller's promise.
-        simd.multiply_add(
-            sum,
-            simd.splat(unsafe { input.cast::<i32>().read_unaligned() }),
-            weights,
-        )
+        // SAFETY: the caller promises the tap's four bytes.
+        let input = unsafe { broadcast(simd, input) };
+        simd.multiply_add(sum, input, weights)
     }
 }
 
-/// Like a product of floats, with each weight stored as an `f16`.
-pub(super) struct Halved<P>(PhantomData<P>);
+/// A lane holds the weight of its own input channel.
+pub(super) struct DepthwiseFloats;
 
-impl<P: Product> Product for Halved<P> {
+impl Product for DepthwiseFloats {
+    const TAP_BYTES: usize = VECTOR_BYTES;
+    const IS_DEPTHWISE: bool = true;
+    const IS_INTEGER: bool = false;
+
+    type Weights<S: Simd> = S::Vector;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn unpack<S: Simd>(_: S, loaded: S::Vector) -> S::Vector {
+        loaded
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn accumulate<S: Simd>(
+        simd: S,
+        sum: S::Vector,
+        input: *const u8,
+        weights: S::Vector,
+    ) -> S::Vector {
+        // SAFETY: the caller promises a float for each lane.
+        let input = unsafe { simd.load(input) };
+        simd.multiply_add(sum, input, weights)
+    }
+}
+
+/// The product of floats `P`, with each weight stored as an `f16`.
+pub(super) struct F16Weights<P>(PhantomData<P>);
+
+impl<P: Product> Product for F16Weights<P> {
     const TAP_BYTES: usize = P::TAP_BYTES;
-    const PANEL_STEP: usize = P::PANEL_STEP;
-    const NEEDS_TEMPORARIES: bool = P::NEEDS_TEMPORARIES;
-    const SHORTCUT: Shortcut = P::SHORTCUT;
-    const HAS_NARROW_TILES: bool = P::PANEL_STEP > 0;
     const WEIGHT_BYTES: usize = VECTOR_BYTES / 2;
+    const IS_DEPTHWISE: bool = P::IS_DEPTHWISE;
+    const IS_INTEGER: bool = P::IS_INTEGER;
+    const FAST_PATH: FastPath = P::FAST_PATH;
+    const HAS_NARROW_TILES: bool = P::IS_DEPTHWISE;
 
     type Weights<S: Simd> = P::Weights<S>;
 
     #[cfg_attr(optimized, inline(always))]
     unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises two bytes for each lane.
         simd.widen_halves(unsafe { from.cast::<[u16; LANES]>().read_unaligned() })
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn weights<S: Simd>(simd: S, packed: S::Vector) -> P::Weights<S> {
-        P::weights(simd, packed)
+    fn unpack<S: Simd>(simd: S, loaded: S::Vector) -> P::Weights<S> {
+        P::unpack(simd, loaded)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -137,7 +192,7 @@ impl<P: Product> Product for Halved<P> {
         input: *const u8,
         weights: P::Weights<S>,
     ) -> S::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises `TAP_BYTES`, which are those of `P`.
         unsafe { P::accumulate(simd, sum, input, weights) }
     }
 }
@@ -147,15 +202,15 @@ pub(super) struct DenseBytes;
 
 impl Product for DenseBytes {
     const TAP_BYTES: usize = 4;
-    const PANEL_STEP: usize = 0;
-    const NEEDS_TEMPORARIES: bool = true;
-    const SHORTCUT: Shortcut = Shortcut::Small;
+    const IS_DEPTHWISE: bool = false;
+    const IS_INTEGER: bool = true;
+    const FAST_PATH: FastPath = FastPath::SmallBytes;
 
     type Weights<S: Simd> = S::Quads;
 
     #[cfg_attr(optimized, inline(always))]
-    fn weights<S: Simd>(simd: S, packed: S::Vector) -> S::Quads {
-        simd.weight_quads(packed)
+    fn unpack<S: Simd>(simd: S, loaded: S::Vector) -> S::Quads {
+        simd.weight_quads(loaded)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -165,107 +220,9 @@ impl Product for DenseBytes {
         input: *const u8,
         weights: S::Quads,
     ) -> S::Vector {
-        // SAFETY: the caller's promise.
-        let stored = simd.splat(unsafe { input.cast::<i32>().read_unaligned() });
-        simd.dot_quads(sum, simd.input_quads(stored), weights)
-    }
-}
-
-/// A lane holds its channel's `i8` weights for two adjacent `i16` of the input, so a panel has half a
-/// vector for each tap.
-pub(super) struct DenseShorts;
-
-impl Product for DenseShorts {
-    const TAP_BYTES: usize = 4;
-    const PANEL_STEP: usize = 0;
-    const NEEDS_TEMPORARIES: bool = true;
-    const WEIGHT_BYTES: usize = VECTOR_BYTES / 2;
-
-    type Weights<S: Simd> = S::Vector;
-
-    #[cfg_attr(optimized, inline(always))]
-    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
-        // SAFETY: the caller's promise.
-        simd.widen_pairs(unsafe { from.cast::<[u8; 2 * LANES]>().read() })
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn weights<S: Simd>(_: S, packed: S::Vector) -> S::Vector {
-        packed
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    unsafe fn accumulate<S: Simd>(
-        simd: S,
-        sum: S::Vector,
-        input: *const u8,
-        weights: S::Vector,
-    ) -> S::Vector {
-        // SAFETY: the caller's promise.
-        simd.dot_pairs(
-            sum,
-            simd.splat(unsafe { input.cast::<i32>().read_unaligned() }),
-            weights,
-        )
-    }
-}
-
-/// A lane holds the weight of its own `i16` input channel as an `i16`, then a zero `i16`.
-pub(super) struct DepthwiseShorts;
-
-impl Product for DepthwiseShorts {
-    const TAP_BYTES: usize = 2 * LANES;
-    const PANEL_STEP: usize = 2 * LANES;
-    const HAS_NARROW_TILES: bool = true;
-    const NEEDS_TEMPORARIES: bool = true;
-
-    type Weights<S: Simd> = S::Vector;
-
-    #[cfg_attr(optimized, inline(always))]
-    fn weights<S: Simd>(_: S, packed: S::Vector) -> S::Vector {
-        packed
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    unsafe fn accumulate<S: Simd>(
-        simd: S,
-        sum: S::Vector,
-        input: *const u8,
-        weights: S::Vector,
-    ) -> S::Vector {
-        // SAFETY: the caller's promise.
-        simd.dot_pairs(
-            sum,
-            simd.spread_shorts(unsafe { input.cast::<[u16; LANES]>().read_unaligned() }),
-            weights,
-        )
-    }
-}
-
-/// A lane holds the weight of its own input channel.
-pub(super) struct DepthwiseFloats;
-
-impl Product for DepthwiseFloats {
-    const TAP_BYTES: usize = VECTOR_BYTES;
-    const PANEL_STEP: usize = VECTOR_BYTES;
-    const NEEDS_TEMPORARIES: bool = false;
-
-    type Weights<S: Simd> = S::Vector;
-
-    #[cfg_attr(optimized, inline(always))]
-    fn weights<S: Simd>(_: S, packed: S::Vector) -> S::Vector {
-        packed
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    unsafe fn accumulate<S: Simd>(
-        simd: S,
-        sum: S::Vector,
-        input: *const u8,
-        weights: S::Vector,
-    ) -> S::Vector {
-        // SAFETY: the caller's promise.
-        simd.multiply_add(sum, unsafe { simd.load(input) }, weights)
+        // SAFETY: the caller promises the tap's four bytes.
+        let input = unsafe { broadcast(simd, input) };
+        simd.dot_quads(sum, simd.input_quads(input), weights)
     }
 }
 
@@ -274,14 +231,14 @@ pub(super) struct DepthwiseBytes;
 
 impl Product for DepthwiseBytes {
     const TAP_BYTES: usize = LANES;
-    const PANEL_STEP: usize = LANES;
-    const NEEDS_TEMPORARIES: bool = true;
+    const IS_DEPTHWISE: bool = true;
+    const IS_INTEGER: bool = true;
 
     type Weights<S: Simd> = S::Shorts;
 
     #[cfg_attr(optimized, inline(always))]
-    fn weights<S: Simd>(simd: S, packed: S::Vector) -> S::Shorts {
-        simd.shorts(packed)
+    fn unpack<S: Simd>(simd: S, loaded: S::Vector) -> S::Shorts {
+        simd.shorts(loaded)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -291,7 +248,73 @@ impl Product for DepthwiseBytes {
         input: *const u8,
         weights: S::Shorts,
     ) -> S::Vector {
-        // SAFETY: the caller's promise.
-        simd.multiply_bytes(sum, unsafe { input.cast::<[u8; LANES]>().read() }, weights)
+        // SAFETY: the caller promises a byte for each lane.
+        let input = unsafe { input.cast::<[u8; LANES]>().read() };
+        simd.multiply_bytes(sum, input, weights)
+    }
+}
+
+/// A channel has `i8` weights for two adjacent `i16` of the input, so a panel has half a vector for
+/// each tap.
+pub(super) struct DenseI16;
+
+impl Product for DenseI16 {
+    const TAP_BYTES: usize = 4;
+    const WEIGHT_BYTES: usize = VECTOR_BYTES / 2;
+    const IS_DEPTHWISE: bool = false;
+    const IS_INTEGER: bool = true;
+
+    type Weights<S: Simd> = S::Vector;
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
+        // SAFETY: the caller promises two bytes for each lane.
+        simd.widen_pairs(unsafe { from.cast::<[u8; 2 * LANES]>().read() })
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn unpack<S: Simd>(_: S, loaded: S::Vector) -> S::Vector {
+        loaded
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn accumulate<S: Simd>(
+        simd: S,
+        sum: S::Vector,
+        input: *const u8,
+        weights: S::Vector,
+    ) -> S::Vector {
+        // SAFETY: the caller promises the tap's four bytes.
+        let input = unsafe { broadcast(simd, input) };
+        simd.dot_pairs(sum, input, weights)
+    }
+}
+
+/// A lane holds the weight of its own `i16` input channel as an `i16`, then a zero `i16`.
+pub(super) struct DepthwiseI16;
+
+impl Product for DepthwiseI16 {
+    const TAP_BYTES: usize = 2 * LANES;
+    const IS_DEPTHWISE: bool = true;
+    const IS_INTEGER: bool = true;
+    const HAS_NARROW_TILES: bool = true;
+
+    type Weights<S: Simd> = S::Vector;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn unpack<S: Simd>(_: S, loaded: S::Vector) -> S::Vector {
+        loaded
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn accumulate<S: Simd>(
+        simd: S,
+        sum: S::Vector,
+        input: *const u8,
+        weights: S::Vector,
+    ) -> S::Vector {
+        // SAFETY: the caller promises an `i16` for each lane.
+        let input = unsafe { input.cast::<[u16; LANES]>().read_unaligned() };
+        simd.dot_pairs(sum, simd.spread_shorts(input), weights)
     }
 }

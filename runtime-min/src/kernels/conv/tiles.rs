@@ -1,141 +1,168 @@
-//! The loops of a convolution: runs of pixels, groups of panels, tiles.
+//! The outer loops of a convolution: over runs of pixels, then groups of panels, then tiles.
 
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use super::checked::Checked;
-use super::column::{Column, ordinary_taps};
+use super::checked::CheckedConv;
 use super::epilogue::{Destination, Epilogue};
-use super::pixels::{Pixels, RUN, Runs};
+use super::microkernel::{PanelGroup, TAPS_PER_MASK, slow_tap_mask};
+use super::pixels::{MAX_RUN, Pixels, Runs};
 use super::product::Product;
-use crate::kernels::product;
 use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::{Kernel, LANES, Registers, Simd};
 
 /// With more taps, the inputs of only half a run stay in the cache.
 const MANY_TAPS: usize = 1024;
 
-/// In bytes. Four larger panels would not stay in the second cache from one tile to the next.
-const LARGE_PANEL: usize = 160 << 10;
+/// Four larger panels would not stay in the L2 cache from one tile to the next.
+const LARGE_PANEL_BYTES: usize = 160 << 10;
 
-impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
-    /// A lone pixel shares no work on its weights with another. Masks let it take its product's shortcut
-    /// without a branch that could not be predicted.
+impl<P: Product, E: Epilogue> Kernel for CheckedConv<'_, P, E> {
+    const USES_DOT: bool = P::IS_INTEGER;
+
     #[cfg_attr(optimized, inline(always))]
-    fn lone_pixel<S: Simd>(self, simd: S) {
-        let mut masks = [0; PRODUCT_BLOCK / 64];
-        let masked = if const { P::SHORTCUT.gains::<S>() } {
-            self.taps.len().div_ceil(64).min(masks.len())
+    fn run<S: Simd>(self, simd: S) {
+        let pixels = self.layer.pixels;
+        if const { !P::IS_DEPTHWISE } && pixels.is_one_pixel() {
+            self.compute_single_pixel(simd);
+        } else {
+            let compute = |part| self.compute_runs(simd, part);
+            // SAFETY: a part is a range of pixels, and only those are written.
+            unsafe { self.split_between_threads(pixels.count(), compute) };
+        }
+    }
+}
+
+impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
+    /// A single pixel shares its loads of weights with no other, so it gains from the product's
+    /// fast path. The taps are sorted into bit masks first, since a branch on each could not be
+    /// predicted.
+    #[cfg_attr(optimized, inline(always))]
+    fn compute_single_pixel<S: Simd>(self, simd: S) {
+        let mut masks = [0; PRODUCT_BLOCK / TAPS_PER_MASK];
+        let mask_count = if const { P::FAST_PATH.is_faster_on::<S>() } {
+            self.taps.len().div_ceil(TAPS_PER_MASK).min(masks.len())
         } else {
             0
         };
-        for (mask, taps) in masks[..masked].iter_mut().zip(self.taps.chunks(64)) {
-            // SAFETY: `Checked::new` checked the furthest tap.
-            *mask = unsafe { ordinary_taps::<P>(self.input, taps) };
+        let masks = &mut masks[..mask_count];
+        for (mask, taps) in masks.iter_mut().zip(self.taps.chunks(TAPS_PER_MASK)) {
+            // SAFETY: `CheckedConv::new` checked the furthest tap.
+            *mask = unsafe { slow_tap_mask::<P>(self.input, taps) };
         }
-        let masked = Checked {
-            ordinary: &masks[..masked],
+        let masked = CheckedConv {
+            slow_taps: masks,
             ..self
         };
-        let mut pixel = Pixels::LONE;
-        masked.all_panels(simd, &mut pixel);
+        let mut pixel = Pixels::SINGLE;
+        masked.compute_pixels(simd, &mut pixel);
     }
 
     /// Computes a `part` of the layer's pixels, a run at a time.
     #[cfg_attr(optimized, inline(always))]
-    fn runs<S: Simd>(&self, simd: S, part: Range<usize>) {
-        let longest = if self.taps.len() > MANY_TAPS {
-            RUN / 2
+    fn compute_runs<S: Simd>(&self, simd: S, part: Range<usize>) {
+        let wanted_len = if self.taps.len() > MANY_TAPS {
+            MAX_RUN / 2
         } else {
-            RUN
+            MAX_RUN
         };
-        let mut runs = Runs::new(self.layer, part, longest);
+        let mut runs = Runs::new(self.layer, part, wanted_len);
         while runs.advance(simd) {
-            self.all_panels(simd, &mut runs.pixels);
+            self.compute_pixels(simd, &mut runs.pixels);
         }
     }
 
     /// Computes all channels of some pixels.
     #[cfg_attr(optimized, inline(always))]
-    fn all_panels<S: Simd, const CAPACITY: usize>(&self, simd: S, pixels: &mut Pixels<CAPACITY>) {
-        let panel_count = self.layer.channels.div_ceil(LANES);
-        let widest = if CAPACITY > 1 && self.panel_bytes > LARGE_PANEL {
+    fn compute_pixels<S: Simd, const CAPACITY: usize>(
+        &self,
+        simd: S,
+        pixels: &mut Pixels<CAPACITY>,
+    ) {
+        let panel_count = self.panel_count();
+        let max_width = if CAPACITY > 1 && self.panel_bytes > LARGE_PANEL_BYTES {
             2
         } else {
             panel_count
         };
-        if const { E::ELEMENT_BYTES == 1 && P::PANEL_STEP == 0 }
+        if const { E::ELEMENT_BYTES == 1 && !P::IS_DEPTHWISE }
             && self.layer.epilogue.has_zero_point_panel()
         {
-            self.measure_excess(simd, pixels, panel_count);
+            self.compute_zero_point_sums(simd, pixels, panel_count);
         }
         let mut panel = 0;
         while panel < panel_count {
-            panel += self.sweep_widest(simd, pixels, panel, widest.min(panel_count - panel));
+            let max_width = max_width.min(panel_count - panel);
+            panel += self.compute_widest_group(simd, pixels, panel, max_width);
         }
-        // SAFETY: they come from this layer's grids.
+        // SAFETY: the offsets come from this layer's grids.
         unsafe { self.activate(simd, pixels) };
     }
 
-    /// Picks the tile for up to `left` panels, and returns how many it took. The conditions are
-    /// `const` so that only the tiles of this instruction set are compiled.
+    /// Computes up to `max_width` panels in the widest tiles that fit the registers, and returns
+    /// how many it took. The conditions are `const`, so that only the tiles of this instruction set
+    /// are compiled.
     #[cfg_attr(optimized, inline(always))]
-    fn sweep_widest<S: Simd, const CAPACITY: usize>(
+    fn compute_widest_group<S: Simd, const CAPACITY: usize>(
         &self,
         simd: S,
         pixels: &Pixels<CAPACITY>,
-        panel: usize,
-        left: usize,
+        first_panel: usize,
+        max_width: usize,
     ) -> usize {
+        macro_rules! tiles {
+            (width: $width:literal, height: $height:literal, short: $short:literal) => {
+                self.compute_group::<S, $height, $short, $width, _>(simd, pixels, first_panel)
+            };
+        }
         if const { matches!(S::REGISTERS, Registers::Unknown | Registers::Scant) } {
             if const { CAPACITY == 1 } {
-                self.sweep::<S, 1, 1, 1, _>(simd, pixels, panel)
+                tiles!(width: 1, height: 1, short: 1)
             } else {
-                self.sweep::<S, 2, 2, 1, _>(simd, pixels, panel)
+                tiles!(width: 1, height: 2, short: 2)
             }
         } else if const { CAPACITY == 1 } {
-            // A lone pixel waits for the latency of its sums unless it has several panels.
-            match left {
-                4.. => self.sweep::<S, 1, 1, 4, _>(simd, pixels, panel),
-                2.. => self.sweep::<S, 1, 1, 2, _>(simd, pixels, panel),
-                _ => self.sweep::<S, 1, 1, 1, _>(simd, pixels, panel),
+            // A single pixel is latency-bound unless it has several panels.
+            match max_width {
+                4.. => tiles!(width: 4, height: 1, short: 1),
+                2.. => tiles!(width: 2, height: 1, short: 1),
+                _ => tiles!(width: 1, height: 1, short: 1),
             }
-        } else if const { matches!(S::REGISTERS, Registers::Many) && P::HAS_NARROW_TILES } {
-            self.sweep::<S, 8, 4, 1, _>(simd, pixels, panel)
-        } else if const {
-            matches!(S::REGISTERS, Registers::Many) && P::NEEDS_TEMPORARIES && P::PANEL_STEP > 0
-        } {
-            // Every accumulator has an input of its own here, widened in a register of its own.
-            match left {
-                4.. => self.sweep::<S, 3, 3, 4, _>(simd, pixels, panel),
-                2.. => self.sweep::<S, 6, 6, 2, _>(simd, pixels, panel),
-                _ => self.sweep::<S, 8, 4, 1, _>(simd, pixels, panel),
+        } else if const { matches!(S::REGISTERS, Registers::Few) } {
+            if const { P::IS_INTEGER } {
+                tiles!(width: 1, height: 4, short: 2)
+            } else {
+                tiles!(width: 1, height: 6, short: 4)
             }
-        } else if const {
-            matches!(S::REGISTERS, Registers::Many) && P::NEEDS_TEMPORARIES && S::UNPACKS_QUADS
-        } {
-            match left {
-                4.. => self.sweep::<S, 4, 2, 4, _>(simd, pixels, panel),
-                2.. => self.sweep::<S, 8, 4, 2, _>(simd, pixels, panel),
-                _ => self.sweep::<S, 8, 4, 1, _>(simd, pixels, panel),
+        } else if const { P::HAS_NARROW_TILES } {
+            // From here on there are many registers.
+            tiles!(width: 1, height: 8, short: 4)
+        } else if const { P::IS_INTEGER && P::IS_DEPTHWISE } {
+            // Each sum has an input of its own, which takes a register to widen.
+            match max_width {
+                4.. => tiles!(width: 4, height: 3, short: 3),
+                2.. => tiles!(width: 2, height: 6, short: 6),
+                _ => tiles!(width: 1, height: 8, short: 4),
             }
-        } else if const { matches!(S::REGISTERS, Registers::Many) } {
-            match left {
-                4.. => self.sweep::<S, 6, 3, 4, _>(simd, pixels, panel),
-                2.. => self.sweep::<S, 8, 4, 2, _>(simd, pixels, panel),
-                _ => self.sweep::<S, 8, 4, 1, _>(simd, pixels, panel),
+        } else if const { P::IS_INTEGER && S::UNPACKS_QUADS } {
+            match max_width {
+                4.. => tiles!(width: 4, height: 4, short: 2),
+                2.. => tiles!(width: 2, height: 8, short: 4),
+                _ => tiles!(width: 1, height: 8, short: 4),
             }
-        } else if const { P::NEEDS_TEMPORARIES } {
-            self.sweep::<S, 4, 2, 1, _>(simd, pixels, panel)
         } else {
-            self.sweep::<S, 6, 4, 1, _>(simd, pixels, panel)
+            match max_width {
+                4.. => tiles!(width: 4, height: 6, short: 3),
+                2.. => tiles!(width: 2, height: 8, short: 4),
+                _ => tiles!(width: 1, height: 8, short: 4),
+            }
         }
     }
 
-    /// Computes `WIDTH` panels for all `pixels`, in tiles of `HEIGHT` pixels, or `SHORT` if that
-    /// covers the rest. Returns `WIDTH`.
+    /// Computes `WIDTH` panels for all `pixels`, and returns `WIDTH`. Tiles are `HEIGHT` pixels
+    /// high, but the last is `SHORT` if that covers the rest.
     #[cfg_attr(optimized, inline(always))]
-    fn sweep<
+    fn compute_group<
         S: Simd,
         const HEIGHT: usize,
         const SHORT: usize,
@@ -150,42 +177,44 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             || {
-                // Local copies, which the stores of a tile cannot be suspected of changing.
-                let (column, epilogue, len) = (
-                    self.column::<WIDTH>(first_panel),
-                    self.layer.epilogue,
-                    pixels.len,
-                );
+                // Local copies, since LLVM has to assume that a tile's stores change the originals.
+                let group = self.panel_group::<WIDTH>(first_panel);
+                let epilogue = self.layer.epilogue;
+                let len = pixels.len;
+
                 let skipped = first_panel * LANES * E::ELEMENT_BYTES;
-                let (output, residual) = (
-                    self.output.wrapping_add(skipped),
-                    self.residual.wrapping_add(skipped),
-                );
+                let output = self.output.wrapping_add(skipped);
+                let residual = self.residual.wrapping_add(skipped);
                 let room = self.layer.channels * E::ELEMENT_BYTES - skipped;
-                let is_whole = room >= WIDTH * LANES * E::ELEMENT_BYTES;
-                let is_simple = epilogue.is_simple() && (is_whole || S::MASKS_STORES);
-                // SAFETY: `Checked::new` checked each header.
-                let constants = unsafe { epilogue.prepare(simd, column.headers) };
+                let has_whole_panels = room >= WIDTH * LANES * E::ELEMENT_BYTES;
+                let in_registers =
+                    epilogue.can_finish_in_registers() && (has_whole_panels || S::MASKS_STORES);
+                // SAFETY: `CheckedConv::new` checked each header.
+                let constants = unsafe { epilogue.prepare(simd, group.headers) };
 
                 macro_rules! tile {
                     ($first:expr, $height:ident) => {{
-                        let run = $first..$first + $height;
+                        let tile = $first..$first + $height;
                         let to = Destination {
                             output,
                             residual,
                             room,
-                            output_offsets: &pixels.output[run.clone()],
-                            residual_offsets: &pixels.residual[run.clone()],
-                            excess: &pixels.excess[run.clone()],
+                            output_offsets: &pixels.output[tile.clone()],
+                            residual_offsets: &pixels.residual[tile.clone()],
+                            zero_point_sums: &pixels.zero_point_sums[tile.clone()],
                         };
-                        // SAFETY: at every pixel, `Checked::new` checked the window, all channels of the output
-                        // and whole panels of the residual. Only a whole or masked store is simple.
+                        // SAFETY: at every pixel, `CheckedConv::new` checked the window, all
+                        // channels of the output and whole panels of the residual. `in_registers`
+                        // holds only for whole panels or masked stores.
                         unsafe {
-                            let sums = column.sums::<S, $height>(simd, &pixels.input[run]);
-                            if const { !matches!(S::REGISTERS, Registers::Unknown) } && is_simple {
-                                epilogue.finish_simple(simd, &constants, sums, to);
+                            let sums = group.sums::<S, $height>(simd, &pixels.input[tile]);
+                            if const { !matches!(S::REGISTERS, Registers::Unknown) } && in_registers
+                            {
+                                epilogue.finish_in_registers(simd, &constants, sums, to);
                             } else {
-                                self.layer.epilogue.finish(simd, column.headers, &{ sums }, to);
+                                // A reference to `sums` itself would keep it out of registers.
+                                let copy = sums;
+                                self.layer.epilogue.finish(simd, group.headers, &copy, to);
                             }
                         }
                     }};
@@ -202,9 +231,10 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         WIDTH
     }
 
-    /// Sums each window over the extra panel, whose weights are all the weights' zero point.
+    /// Fills [`Pixels::zero_point_sums`] from the extra `panel`, in which every weight is the
+    /// weights' zero point.
     #[cfg_attr(optimized, inline(always))]
-    fn measure_excess<S: Simd, const CAPACITY: usize>(
+    fn compute_zero_point_sums<S: Simd, const CAPACITY: usize>(
         &self,
         simd: S,
         pixels: &mut Pixels<CAPACITY>,
@@ -214,18 +244,18 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             || {
-                let column = self.column::<1>(panel);
-                let filled = pixels.filled();
-                for (excesses, windows) in pixels.excess[..filled]
-                    .chunks_mut(HEIGHT)
-                    .zip(pixels.input.chunks(HEIGHT))
-                {
+                let group = self.panel_group::<1>(panel);
+                let len = pixels.padded_len();
+                let tiles = pixels.zero_point_sums[..len].chunks_mut(HEIGHT);
+                for (results, windows) in tiles.zip(pixels.input.chunks(HEIGHT)) {
+                    // A single pixel is repeated to fill the tile.
                     let windows: [u32; HEIGHT] =
                         core::array::from_fn(|pixel| windows[pixel % windows.len()]);
-                    // SAFETY: `Checked::new` checked the extra panel, and every pixel's window.
-                    let sums = unsafe { column.sums::<S, HEIGHT>(simd, &windows) };
-                    for (excess, [sum]) in excesses.iter_mut().zip(sums) {
-                        *excess = bytemuck::cast::<_, [i32; LANES]>(simd.bytes(sum))[0];
+                    // SAFETY: `CheckedConv::new` checked the extra panel, and every pixel's window.
+                    let sums = unsafe { group.sums::<S, HEIGHT>(simd, &windows) };
+                    for (result, [sum]) in results.iter_mut().zip(sums) {
+                        let lanes: [i32; LANES] = bytemuck::cast(simd.bytes(sum));
+                        *result = lanes[0];
                     }
                 }
             },
@@ -233,28 +263,14 @@ impl<'a, P: Product, E: Epilogue> Checked<'a, P, E> {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn column<const WIDTH: usize>(&self, first_panel: usize) -> Column<'a, P, WIDTH> {
-        Column {
+    fn panel_group<const WIDTH: usize>(&self, first_panel: usize) -> PanelGroup<'a, P, WIDTH> {
+        PanelGroup {
             taps: self.taps,
-            ordinary: self.ordinary,
+            slow_taps: self.slow_taps,
             input: self.input.wrapping_add(first_panel * P::PANEL_STEP),
             headers: core::array::from_fn(|panel| self.header(first_panel + panel)),
             panels: core::array::from_fn(|panel| self.panel(first_panel + panel)),
             product: PhantomData,
-        }
-    }
-}
-
-impl<P: Product, E: Epilogue> Kernel for Checked<'_, P, E> {
-    const USES_DOT: bool = P::NEEDS_TEMPORARIES;
-
-    #[cfg_attr(optimized, inline(always))]
-    fn run<S: Simd>(self, simd: S) {
-        if const { P::PANEL_STEP == 0 } && self.layer.pixels == [1; 3] {
-            self.lone_pixel(simd)
-        } else {
-            // SAFETY: a part is some pixels.
-            unsafe { self.split(product(self.layer.pixels), |part| self.runs(simd, part)) };
         }
     }
 }

@@ -1,5 +1,8 @@
-//! Four vectors of sums make one of bytes, so narrow tiles finish several pixels at a time. In such
-//! a group, slot `i` is panel `i % WIDTH` of the group's pixel `i / WIDTH`.
+//! The epilogue of a quantized layer.
+//!
+//! Four vectors of sums narrow to one vector of bytes, so a tile that is less than four panels wide
+//! finishes several pixels at a time. Vector `i` of such a *pack* is panel `i % WIDTH` of the
+//! pack's pixel `i / WIDTH`.
 
 use bytemuck::cast;
 
@@ -9,120 +12,37 @@ use crate::kernels::add::{ByteSum, LinearSummer, SumScaling, Summer, Term};
 use crate::kernels::requantize::{ByteRange, FloatRescale, FloatRescaler, Rescaler, rescale_lanes};
 use crate::simd::{LANES, Narrowing, Simd, VECTOR_BYTES};
 
+/// The vectors in a pack.
+const PACK: usize = 4;
+
 /// The end of an 8-bit layer. A panel's header is the bias, with the input's zero point folded in,
 /// then each channel's mantissa and exponent. Most panels have a [`FloatRescale::header`] instead.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteEpilogue {
-    /// The layer's own result.
+    /// The layer's own result, before any residual.
     pub output: ByteRange,
     /// Whether the weights have a zero point. One more panel then follows the last, with that
     /// number for each weight, and its sum is subtracted from all others.
-    pub zero_point_panel: bool,
-    /// Whether a sum may be too large for [`fits_vector_rescale`](crate::kernels::fits_vector_rescale).
-    pub wide: bool,
-    /// A tensor to add, as the second term. The first term's zero point is that of `output`.
-    pub residual: Option<(Grid, ByteSum)>,
+    pub has_zero_point_panel: bool,
+    /// Whether a sum may be too large for
+    /// [`fits_vector_rescale`](crate::kernels::fits_vector_rescale).
+    pub sums_are_wide: bool,
+    /// A tensor to add to the result.
+    pub residual: Option<ByteResidual>,
+}
+
+/// A tensor that an 8-bit layer adds to its result.
+#[derive(Clone, Copy, Debug)]
+pub struct ByteResidual {
+    /// Where it is.
+    pub grid: Grid,
+    /// Its first term is the layer's own result, and its second is this tensor.
+    pub sum: ByteSum,
 }
 
 pub(in crate::kernels::conv) struct Constants<S: Simd, const WIDTH: usize> {
-    scalings: [Scaling<S>; WIDTH],
+    scalings: [PanelScaling<S>; WIDTH],
     residual: Option<(Term<S>, LinearSummer<S>)>,
-}
-
-impl ByteEpilogue {
-    #[cfg_attr(optimized, inline(always))]
-    fn narrowing(&self) -> Narrowing {
-        self.residual
-            .as_ref()
-            .map_or(self.output, |(_, sum)| sum.output)
-            .narrowing()
-    }
-
-    /// The layer's own result as the first term of the residual sum.
-    #[cfg_attr(optimized, inline(always))]
-    fn clamped<S: Simd>(&self, simd: S, rescaled: S::Vector) -> S::Vector {
-        let [low, high] = self.output.centred();
-        simd.min(simd.max(rescaled, simd.splat(low)), simd.splat(high))
-    }
-}
-
-/// What follows the bias in a panel's header.
-#[derive(Clone, Copy)]
-struct Scaling<S: Simd> {
-    /// The mantissas and exponents, or the slopes and origins.
-    vectors: [S::Vector; 2],
-    has_floats: bool,
-}
-
-impl<S: Simd> Scaling<S> {
-    /// # Safety
-    ///
-    /// `header` is readable.
-    #[cfg_attr(optimized, inline(always))]
-    unsafe fn load(simd: S, header: *const u8) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let last = header.add(2 * VECTOR_BYTES);
-            // As a float, an exponent is tiny or NaN, and so fails this.
-            let has_floats = last.cast::<f32>().read_unaligned() >= FloatRescale::WHOLE;
-            Self {
-                vectors: [simd.load(header.add(VECTOR_BYTES)), simd.load(last)],
-                has_floats,
-            }
-        }
-    }
-
-    /// Rescales one panel of a tile. A `wide` one with integers goes a lane at a time.
-    #[cfg_attr(optimized, inline(always))]
-    fn apply<const HEIGHT: usize, const WIDTH: usize>(
-        &self,
-        simd: S,
-        sums: &mut [[S::Vector; WIDTH]; HEIGHT],
-        panel: usize,
-        [is_rectified, wide]: [bool; 2],
-    ) {
-        let [first, second] = self.vectors;
-        if self.has_floats {
-            let rescaler = FloatRescaler::new(simd, first, second);
-            if is_rectified {
-                unrolled!(pixel < HEIGHT => sums[pixel][panel] = rescaler.apply_rectified(simd, sums[pixel][panel]));
-            } else {
-                unrolled!(pixel < HEIGHT => sums[pixel][panel] = rescaler.apply(simd, sums[pixel][panel]));
-            }
-        } else if wide {
-            for row in sums {
-                let [values, mantissas, exponents] = cast([
-                    simd.bytes(row[panel]),
-                    simd.bytes(first),
-                    simd.bytes(second),
-                ]);
-                row[panel] = simd.vector(cast(rescale_lanes(values, mantissas, exponents)));
-            }
-        } else {
-            let rescaler = Rescaler::new(simd, first, second);
-            unrolled!(pixel < HEIGHT => sums[pixel][panel] = rescaler.apply(simd, sums[pixel][panel]));
-        }
-    }
-}
-
-/// Stores the pixels of a group that starts at `first`, as far as the tile has them.
-///
-/// # Safety
-///
-/// `to` is as its type describes, and `room` is its own or covers only whole panels of that.
-#[cfg_attr(optimized, inline(always))]
-unsafe fn store_group<S: Simd, const WIDTH: usize>(
-    simd: S,
-    bytes: S::Vector,
-    to: &Destination<'_>,
-    first: usize,
-    room: usize,
-) {
-    unrolled!(member < 4 / WIDTH => if first + member < to.output_offsets.len() {
-        let part = member * WIDTH * LANES..(member + 1) * WIDTH * LANES;
-        // SAFETY: the caller's promise.
-        unsafe { simd.store(to.output(first + member, 0), bytes, part, room) };
-    });
 }
 
 impl Epilogue for ByteEpilogue {
@@ -133,23 +53,23 @@ impl Epilogue for ByteEpilogue {
 
     #[cfg_attr(optimized, inline(always))]
     fn residual(&self) -> Option<&Grid> {
-        self.residual.as_ref().map(|(grid, _)| grid)
+        self.residual.as_ref().map(|residual| &residual.grid)
     }
 
     fn residual_mut(&mut self) -> Option<&mut Grid> {
-        self.residual.as_mut().map(|(grid, _)| grid)
+        self.residual.as_mut().map(|residual| &mut residual.grid)
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn has_zero_point_panel(&self) -> bool {
-        self.zero_point_panel
+        self.has_zero_point_panel
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn is_simple(&self) -> bool {
+    fn can_finish_in_registers(&self) -> bool {
         let is_linear =
-            |(_, sum): (Grid, ByteSum)| matches!(sum.scaling, SumScaling::Linear { .. });
-        !self.wide && self.residual.is_none_or(is_linear)
+            |residual: ByteResidual| matches!(residual.sum.scaling, SumScaling::Linear { .. });
+        !self.sums_are_wide && self.residual.is_none_or(is_linear)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -163,41 +83,36 @@ impl Epilogue for ByteEpilogue {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || {
-                // SAFETY: the caller's promise about the headers.
+                // SAFETY: the caller promises that the headers are readable.
                 let scalings = unsafe { self.prepare(simd, headers) }.scalings;
-                let (wide, narrowing, mut residual) = (self.wide, self.narrowing(), None);
-                if let Some((_, sum)) = &self.residual {
+                let sums_are_wide = self.sums_are_wide;
+                let narrowing = self.narrowing();
+                // Not `Option::map`, whose closure might not be compiled for the instruction set.
+                let mut residual = None;
+                if let Some(ByteResidual { sum, .. }) = &self.residual {
                     residual = Some((Term::new(simd, sum, 1), Summer::new(simd, sum.scaling)));
                 }
-                for first in (0..sums.len()).step_by(4 / WIDTH) {
-                    let mut lanes = [simd.splat(0); 4];
-                    // A real loop, since this path is the rarer one and has much code.
-                    let slots = (WIDTH * (sums.len() - first)).min(4);
-                    for slot in 0..slots {
-                        let pixel = first + slot / WIDTH;
-                        let panel = slot % WIDTH;
-                        let mut sum =
-                            [[simd.sub(sums[pixel][panel], simd.splat(to.excess[pixel]))]];
-                        scalings[panel].apply(simd, &mut sum, 0, [false, wide]);
-                        let [[mut result]] = sum;
+                for first in (0..sums.len()).step_by(PACK / WIDTH) {
+                    let mut pack = [simd.splat(0); PACK];
+                    let len = PACK.min(WIDTH * (sums.len() - first));
+                    // Not unrolled, since this path is the rarer one and has much code.
+                    for (index, packed) in pack[..len].iter_mut().enumerate() {
+                        let pixel = first + index / WIDTH;
+                        let panel = index % WIDTH;
+                        let zero_point_sum = simd.splat(to.zero_point_sums[pixel]);
+                        let sum = simd.sub(sums[pixel][panel], zero_point_sum);
+                        let mut result = scalings[panel].rescale(simd, sum, sums_are_wide);
                         if let Some((term, summer)) = &residual {
-                            // SAFETY: the caller's promise about the residual.
-                            let other =
-                                unsafe { term.load(simd, to.residual(pixel, panel * LANES)) };
-                            result = summer.add(simd, self.clamped(simd, result), other);
+                            let other = to.residual(pixel, panel * LANES);
+                            // SAFETY: `to` is valid, so this panel of the residual is readable.
+                            let other = unsafe { term.load(simd, other) };
+                            result = summer.add(simd, self.clamp(simd, result), other);
                         }
-                        lanes[slot] = result;
+                        *packed = result;
                     }
-                    // SAFETY: the caller's promise about the output.
-                    unsafe {
-                        store_group::<S, WIDTH>(
-                            simd,
-                            simd.narrow(lanes, narrowing),
-                            &to,
-                            first,
-                            to.room,
-                        )
-                    };
+                    let bytes = simd.narrow(pack, narrowing);
+                    // SAFETY: `to` is valid, and this is its own room.
+                    unsafe { store_pack::<S, WIDTH>(simd, bytes, &to, first, to.room) };
                 }
             },
         );
@@ -209,7 +124,7 @@ impl Epilogue for ByteEpilogue {
         simd: S,
         headers: [*const u8; WIDTH],
     ) -> Constants<S, WIDTH> {
-        let unset = Scaling {
+        let unset = PanelScaling {
             vectors: [simd.splat(0); 2],
             has_floats: false,
         };
@@ -217,9 +132,11 @@ impl Epilogue for ByteEpilogue {
             scalings: [unset; WIDTH],
             residual: None,
         };
-        // SAFETY: the caller's promise.
-        unrolled!(panel < WIDTH => constants.scalings[panel] = unsafe { Scaling::load(simd, headers[panel]) });
-        if let Some((_, sum)) = &self.residual
+        unrolled!(panel < WIDTH => {
+            // SAFETY: the caller promises that the headers are readable.
+            constants.scalings[panel] = unsafe { PanelScaling::load(simd, headers[panel]) };
+        });
+        if let Some(ByteResidual { sum, .. }) = &self.residual
             && let Summer::Linear(summer) = Summer::new(simd, sum.scaling)
         {
             let term = Term::new(simd, sum, 1);
@@ -229,35 +146,154 @@ impl Epilogue for ByteEpilogue {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn finish_simple<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    unsafe fn finish_in_registers<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
         constants: &Constants<S, WIDTH>,
         mut sums: [[S::Vector; WIDTH]; HEIGHT],
         to: Destination<'_>,
     ) {
-        if self.zero_point_panel {
-            unrolled!(pixel < HEIGHT => unrolled!(panel < WIDTH => {
-                sums[pixel][panel] = simd.sub(sums[pixel][panel], simd.splat(to.excess[pixel]))
-            }));
+        if self.has_zero_point_panel {
+            unrolled!(pixel < HEIGHT => {
+                let zero_point_sum = simd.splat(to.zero_point_sums[pixel]);
+                for sum in &mut sums[pixel] {
+                    *sum = simd.sub(*sum, zero_point_sum);
+                }
+            });
         }
-        let is_rectified = self.output.clamp[0] >= self.output.zero_point;
-        unrolled!(panel < WIDTH => constants.scalings[panel].apply(simd, &mut sums, panel, [is_rectified, false]));
-        unrolled!(group < HEIGHT.div_ceil(4 / WIDTH) => {
-            let first = group * (4 / WIDTH);
-            let pixel = |slot: usize| (first + slot / WIDTH).min(HEIGHT - 1);
-            let mut lanes = [simd.splat(0); 4];
-            unrolled!(slot < 4 => lanes[slot] = sums[pixel(slot)][slot % WIDTH]);
+        let [lowest, _] = self.output.clamp;
+        let is_rectified = lowest >= self.output.zero_point;
+        unrolled!(panel < WIDTH => {
+            constants.scalings[panel].rescale_panel(simd, &mut sums, panel, is_rectified);
+        });
+        unrolled!(number < HEIGHT.div_ceil(PACK / WIDTH) => {
+            let first = number * (PACK / WIDTH);
+            // A pack that overhangs the tile repeats its last pixel.
+            let pixel = |index: usize| (first + index / WIDTH).min(HEIGHT - 1);
+            let mut pack = [simd.splat(0); PACK];
+            unrolled!(index < PACK => pack[index] = sums[pixel(index)][index % WIDTH]);
             if let Some((term, summer)) = &constants.residual {
-                for (slot, lanes) in lanes.iter_mut().enumerate() {
-                    // SAFETY: the caller's promise about the residual.
-                    let other = unsafe { term.load_unsigned(simd, to.residual(pixel(slot), slot % WIDTH * LANES)) };
-                    *lanes = summer.add(simd, self.clamped(simd, *lanes), other);
+                for (index, result) in pack.iter_mut().enumerate() {
+                    let other = to.residual(pixel(index), index % WIDTH * LANES);
+                    // SAFETY: `to` is valid, so this panel of the residual is readable.
+                    let other = unsafe { term.load_unsigned(simd, other) };
+                    *result = summer.add(simd, self.clamp(simd, *result), other);
                 }
             }
-            let bytes = simd.narrow(lanes, self.narrowing());
-            // SAFETY: the caller's promise about the output.
-            unsafe { store_group::<S, WIDTH>(simd, bytes, &to, first, to.simple_room::<S>()) };
+            let bytes = simd.narrow(pack, self.narrowing());
+            // SAFETY: `to` is valid, with whole panels unless stores are masked.
+            unsafe { store_pack::<S, WIDTH>(simd, bytes, &to, first, to.room_in_registers::<S>()) };
         });
     }
+}
+
+impl ByteEpilogue {
+    /// How the final result becomes bytes.
+    #[cfg_attr(optimized, inline(always))]
+    fn narrowing(&self) -> Narrowing {
+        // A `match` would choose between two addresses, which keeps `self` out of registers.
+        let residual = self.residual.as_ref();
+        let range = residual.map_or(self.output, |residual| residual.sum.output);
+        range.narrowing()
+    }
+
+    /// Clamps the layer's own result, less its zero point, on its way to the residual sum.
+    #[cfg_attr(optimized, inline(always))]
+    fn clamp<S: Simd>(&self, simd: S, rescaled: S::Vector) -> S::Vector {
+        let [low, high] = self.output.centred();
+        simd.min(simd.max(rescaled, simd.splat(low)), simd.splat(high))
+    }
+}
+
+/// What follows the bias in a panel's header.
+#[derive(Clone, Copy)]
+struct PanelScaling<S: Simd> {
+    /// The slopes and origins of a [`FloatRescale`], or else the mantissas and exponents.
+    vectors: [S::Vector; 2],
+    has_floats: bool,
+}
+
+impl<S: Simd> PanelScaling<S> {
+    /// # Safety
+    ///
+    /// `header` is readable.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn load(simd: S, header: *const u8) -> Self {
+        // SAFETY: the caller promises the header's three vectors.
+        unsafe {
+            let last = header.add(2 * VECTOR_BYTES);
+            // An origin passes this. An exponent, read as a float, is tiny or NaN and fails it.
+            let has_floats = last.cast::<f32>().read_unaligned() >= FloatRescale::WHOLE;
+            Self {
+                vectors: [simd.load(header.add(VECTOR_BYTES)), simd.load(last)],
+                has_floats,
+            }
+        }
+    }
+
+    /// Rescales one vector. Wide sums go a lane at a time.
+    #[cfg_attr(optimized, inline(always))]
+    fn rescale(&self, simd: S, sums: S::Vector, sums_are_wide: bool) -> S::Vector {
+        let [first, second] = self.vectors;
+        if self.has_floats {
+            FloatRescaler::new(simd, first, second).apply(simd, sums)
+        } else if sums_are_wide {
+            let sums = cast(simd.bytes(sums));
+            let mantissas = cast(simd.bytes(first));
+            let exponents = cast(simd.bytes(second));
+            simd.vector(cast(rescale_lanes(sums, mantissas, exponents)))
+        } else {
+            Rescaler::new(simd, first, second).apply(simd, sums)
+        }
+    }
+
+    /// Rescales one panel of a tile whose sums are not wide. It `is_rectified` if the clamp removes
+    /// all negative results, so that those need not be exact.
+    #[cfg_attr(optimized, inline(always))]
+    fn rescale_panel<const HEIGHT: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        tile: &mut [[S::Vector; WIDTH]; HEIGHT],
+        panel: usize,
+        is_rectified: bool,
+    ) {
+        let [first, second] = self.vectors;
+        if self.has_floats {
+            let rescaler = FloatRescaler::new(simd, first, second);
+            if is_rectified {
+                unrolled!(pixel < HEIGHT => {
+                    tile[pixel][panel] = rescaler.apply_rectified(simd, tile[pixel][panel]);
+                });
+            } else {
+                unrolled!(pixel < HEIGHT => {
+                    tile[pixel][panel] = rescaler.apply(simd, tile[pixel][panel]);
+                });
+            }
+        } else {
+            let rescaler = Rescaler::new(simd, first, second);
+            unrolled!(pixel < HEIGHT => {
+                tile[pixel][panel] = rescaler.apply(simd, tile[pixel][panel]);
+            });
+        }
+    }
+}
+
+/// Stores the pixels of a pack that starts at pixel `first`, as far as they have output offsets.
+///
+/// # Safety
+///
+/// `to` is valid. `room` is its own, or anything larger if that covers whole panels.
+#[cfg_attr(optimized, inline(always))]
+unsafe fn store_pack<S: Simd, const WIDTH: usize>(
+    simd: S,
+    bytes: S::Vector,
+    to: &Destination<'_>,
+    first: usize,
+    room: usize,
+) {
+    unrolled!(pixel < PACK / WIDTH => if first + pixel < to.output_offsets.len() {
+        let part = pixel * WIDTH * LANES..(pixel + 1) * WIDTH * LANES;
+        // SAFETY: the caller promises `room` at each output offset.
+        unsafe { simd.store(to.output(first + pixel, 0), bytes, part, room) };
+    });
 }

@@ -1,3 +1,5 @@
+//! The epilogue of a layer of floats.
+
 use super::{Activation, Destination, Epilogue};
 use crate::kernels::Grid;
 use crate::simd::{Simd, VECTOR_BYTES};
@@ -7,18 +9,27 @@ use crate::simd::{Simd, VECTOR_BYTES};
 pub struct FloatEpilogue {
     /// The least and the greatest result.
     pub clamp: [f32; 2],
-    /// A tensor to add after that, and the clamp of the sum.
-    pub residual: Option<(Grid, [f32; 2])>,
+    /// A tensor to add after that.
+    pub residual: Option<FloatResidual>,
     /// What comes last.
     pub activation: Option<Activation>,
+}
+
+/// A tensor that a layer of floats adds to its result.
+#[derive(Clone, Copy, Debug)]
+pub struct FloatResidual {
+    /// Where it is.
+    pub grid: Grid,
+    /// The least and the greatest sum.
+    pub clamp: [f32; 2],
 }
 
 impl FloatEpilogue {
     /// # Safety
     ///
-    /// `to` is as its type describes, and `room` is its own or covers only whole panels of that.
+    /// `to` is valid. `room` is its own, or anything larger if that covers whole panels.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn pixel<S: Simd, const WIDTH: usize>(
+    unsafe fn finish_pixel<S: Simd, const WIDTH: usize>(
         &self,
         simd: S,
         mut sums: [S::Vector; WIDTH],
@@ -29,14 +40,14 @@ impl FloatEpilogue {
         for sum in &mut sums {
             *sum = simd.clamp_floats(*sum, self.clamp);
         }
-        if let Some((_, clamp)) = self.residual {
+        if let Some(FloatResidual { clamp, .. }) = self.residual {
             for (panel, sum) in sums.iter_mut().enumerate() {
-                // SAFETY: the caller's promise about the residual.
+                // SAFETY: `to` is valid, so this panel of the residual is readable.
                 let residual = unsafe { simd.load(to.residual(pixel, panel * VECTOR_BYTES)) };
                 *sum = simd.clamp_floats(simd.add_floats(*sum, residual), clamp);
             }
         }
-        // SAFETY: the caller's promise about the output.
+        // SAFETY: the caller promises the same of `to` and `room`.
         unsafe { to.store_words(simd, sums, pixel, room) };
     }
 }
@@ -50,11 +61,11 @@ impl Epilogue for FloatEpilogue {
 
     #[cfg_attr(optimized, inline(always))]
     fn residual(&self) -> Option<&Grid> {
-        self.residual.as_ref().map(|(grid, _)| grid)
+        self.residual.as_ref().map(|residual| &residual.grid)
     }
 
     fn residual_mut(&mut self) -> Option<&mut Grid> {
-        self.residual.as_mut().map(|(grid, _)| grid)
+        self.residual.as_mut().map(|residual| &mut residual.grid)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -74,8 +85,8 @@ impl Epilogue for FloatEpilogue {
             #[cfg_attr(optimized, inline(always))]
             move || {
                 for (pixel, &sums) in sums.iter().enumerate() {
-                    // SAFETY: the caller's promise.
-                    unsafe { self.pixel(simd, sums, &to, pixel, to.room) };
+                    // SAFETY: `to` is valid, and this is its own room.
+                    unsafe { self.finish_pixel(simd, sums, &to, pixel, to.room) };
                 }
             },
         );
@@ -85,16 +96,17 @@ impl Epilogue for FloatEpilogue {
     unsafe fn prepare<S: Simd, const WIDTH: usize>(&self, _: S, _: [*const u8; WIDTH]) {}
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn finish_simple<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    unsafe fn finish_in_registers<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
         (): &(),
         sums: [[S::Vector; WIDTH]; HEIGHT],
         to: Destination<'_>,
     ) {
-        unrolled!(pixel < HEIGHT => {
-            // SAFETY: the caller's promise.
-            unsafe { self.pixel(simd, sums[pixel], &to, pixel, to.simple_room::<S>()) }
+        let room = to.room_in_registers::<S>();
+        // SAFETY: `to` is valid, with whole panels unless stores are masked.
+        unrolled!(pixel < HEIGHT => unsafe {
+            self.finish_pixel(simd, sums[pixel], &to, pixel, room);
         });
     }
 }

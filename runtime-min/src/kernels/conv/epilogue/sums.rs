@@ -1,3 +1,5 @@
+//! The epilogue of a layer over `i16`, which only stores.
+
 use super::{Destination, Epilogue};
 use crate::kernels::Grid;
 use crate::simd::{Simd, VECTOR_BYTES};
@@ -30,7 +32,7 @@ impl Epilogue for SumEpilogue {
         to: Destination<'_>,
     ) {
         for (pixel, &sums) in sums.iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `to` is valid, and this is its own room.
             unsafe { to.store_words(simd, sums, pixel, to.room) };
         }
     }
@@ -39,14 +41,15 @@ impl Epilogue for SumEpilogue {
     unsafe fn prepare<S: Simd, const WIDTH: usize>(&self, _: S, _: [*const u8; WIDTH]) {}
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn finish_simple<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    unsafe fn finish_in_registers<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
         (): &(),
         sums: [[S::Vector; WIDTH]; HEIGHT],
         to: Destination<'_>,
     ) {
-        // SAFETY: the caller's promise.
-        unrolled!(pixel < HEIGHT => unsafe { to.store_words(simd, sums[pixel], pixel, to.simple_room::<S>()) });
+        let room = to.room_in_registers::<S>();
+        // SAFETY: `to` is valid, with whole panels unless stores are masked.
+        unrolled!(pixel < HEIGHT => unsafe { to.store_words(simd, sums[pixel], pixel, room) });
     }
 }

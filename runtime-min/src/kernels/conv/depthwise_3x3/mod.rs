@@ -1,0 +1,172 @@
+//! Depthwise layers with a 3×3 window, a row of pixels at a time.
+//!
+//! At stride 1 or 2, neighbouring windows of a row share columns. This kernel slides along the row,
+//! loads each column of three pixels once, and adds it to the sums of all the windows that hold it.
+//! The three bytes that a column has for one channel also share a lane, so they take a single dot
+//! product.
+
+mod row;
+mod window;
+
+use core::ops::Range;
+
+use row::RowWriter;
+use window::{ColumnProduct, SlidingWindow};
+
+use super::checked::CheckedConv;
+use super::epilogue::Epilogue;
+use super::pixels::{MAX_RUN, Runs};
+use super::product::{DepthwiseBytes, DepthwiseFloats};
+use super::{ByteEpilogue, Conv, FloatEpilogue};
+use crate::kernels::product;
+use crate::memory::Memory;
+use crate::simd::{self, Kernel, Registers, Simd, VECTOR_BYTES};
+
+/// The columns from one window to the next, if neighbouring windows share any.
+///
+/// That takes nine `taps` in three rows, with the same distance from each column to the next.
+/// `window_step` is the bytes from one window to the next, and has to be one or two such distances.
+#[inline]
+pub fn depthwise_3x3_stride(taps: &[u32], window_step: usize) -> Option<usize> {
+    if taps.len() != 9 {
+        return None;
+    }
+    let column_step = taps[1].checked_sub(taps[0])?;
+    let stride = (1..=2).find(|&stride| product([stride, column_step as usize]) == window_step)?;
+    let is_step = |pair: &[u32]| pair[1].checked_sub(pair[0]) == Some(column_step);
+    let is_evenly_spaced = taps.chunks(3).all(|row| row.windows(2).all(is_step));
+    is_evenly_spaced.then_some(stride)
+}
+
+/// Runs a depthwise [`Conv`] over bytes that has a [`depthwise_3x3_stride`] and no residual.
+///
+/// A panel has a vector for each column of the window. Each lane holds its channel's three `i8`
+/// weights in that column, and a zero.
+pub fn depthwise_3x3_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
+    let layer = CheckedConv::with_panel_bytes(layer, 3 * VECTOR_BYTES, memory);
+    simd::run(ByteKernel(layer));
+}
+
+struct ByteKernel<'a>(CheckedConv<'a, DepthwiseBytes, ByteEpilogue>);
+
+impl Kernel for ByteKernel<'_> {
+    const USES_DOT: bool = true;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn run<S: Simd>(self, simd: S) {
+        let Self(conv) = &self;
+        let stride = conv.sliding_stride().expect("the windows share no columns");
+        conv.slide(simd, stride);
+    }
+}
+
+/// Takes any depthwise layer of floats. Sliding only gains where all nine vectors of weights stay
+/// in registers, so elsewhere this falls back on the general loop, over the same panels.
+pub(super) struct FloatKernel<'a>(pub CheckedConv<'a, DepthwiseFloats, FloatEpilogue>);
+
+impl Kernel for FloatKernel<'_> {
+    #[cfg_attr(optimized, inline(always))]
+    fn run<S: Simd>(self, simd: S) {
+        const MIN_COLUMNS: usize = 4;
+
+        if const { matches!(S::REGISTERS, Registers::Many) }
+            && let Some(stride) = self.0.sliding_stride()
+            && self.0.layer.pixels.columns >= MIN_COLUMNS
+        {
+            self.0.slide(simd, stride);
+        } else {
+            self.0.run(simd);
+        }
+    }
+}
+
+#[allow(private_bounds, reason = "only this file calls these")]
+impl<P: ColumnProduct, E: Epilogue> CheckedConv<'_, P, E> {
+    /// Present if this kernel can take the layer.
+    #[cfg_attr(optimized, inline(always))]
+    fn sliding_stride(&self) -> Option<usize> {
+        let stride = depthwise_3x3_stride(self.taps, self.layer.input.strides.pixel)?;
+        self.layer.epilogue.residual().is_none().then_some(stride)
+    }
+
+    /// Computes the layer in runs of whole rows, a panel at a time. The rows of all images are
+    /// numbered in one sequence.
+    #[cfg_attr(optimized, inline(always))]
+    fn slide<S: Simd>(&self, simd: S, stride: usize) {
+        let slide_panel = if const { matches!(S::REGISTERS, Registers::Many) } {
+            [Self::slide_panel::<S, 1, 8>, Self::slide_panel::<S, 2, 8>][stride - 1]
+        } else {
+            [Self::slide_panel::<S, 1, 4>, Self::slide_panel::<S, 2, 4>][stride - 1]
+        };
+        let pixels = self.layer.pixels;
+        let rows_per_run = (MAX_RUN / E::ELEMENT_BYTES).div_ceil(pixels.columns);
+        let compute = |part: Range<usize>| {
+            for first in part.clone().step_by(rows_per_run) {
+                let rows = first..part.end.min(first + rows_per_run);
+                for panel in 0..self.panel_count() {
+                    slide_panel(self, simd, rows.clone(), panel);
+                }
+                if const { E::HAS_ACTIVATIONS } && self.activation.is_some() {
+                    self.activate_rows(simd, rows);
+                }
+            }
+        };
+        // SAFETY: a part is a range of rows, and only their pixels are written.
+        unsafe { self.split_between_threads(product([pixels.images, pixels.rows]), compute) };
+    }
+
+    /// Computes one panel of some `rows`, in tiles of `HEIGHT` pixels.
+    #[cfg_attr(optimized, inline(always))]
+    fn slide_panel<S: Simd, const STRIDE: usize, const HEIGHT: usize>(
+        &self,
+        simd: S,
+        rows: Range<usize>,
+        panel: usize,
+    ) {
+        simd.enter(
+            #[cfg_attr(optimized, inline(always))]
+            || {
+                // Local copies, since LLVM has to assume that a tile's stores change the originals.
+                let pixels = self.layer.pixels;
+                let input_strides = self.layer.input.strides;
+                let output_strides = self.layer.output.strides;
+
+                let skipped = panel * P::PANEL_STEP;
+                let input = self.input.wrapping_add(skipped);
+                let output = self.output.wrapping_add(skipped);
+                // SAFETY: `slide` passes one of the panels, and a stride implies nine taps.
+                let mut window = unsafe { SlidingWindow::<P, S, STRIDE>::new(simd, self, panel) };
+                // SAFETY: `slide` passes one of the layer's panels.
+                let writer = unsafe { RowWriter::<E, S, HEIGHT>::new(simd, self, panel) };
+
+                let mut image = rows.start / pixels.rows;
+                let mut row = rows.start % pixels.rows;
+                for _ in rows {
+                    let start = [image, row, 0];
+                    // SAFETY: `CheckedConv::new` checked the window and the output of every pixel.
+                    unsafe {
+                        window.start_row(input.add(input_strides.offset(start)));
+                        writer.write_row(&mut window, output.add(output_strides.offset(start)));
+                    }
+                    if row + 1 < pixels.rows {
+                        row += 1;
+                    } else {
+                        row = 0;
+                        image += 1;
+                    }
+                }
+            },
+        );
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn activate_rows<S: Simd>(&self, simd: S, rows: Range<usize>) {
+        let columns = self.layer.pixels.columns;
+        let pixels = rows.start * columns..rows.end * columns;
+        let mut runs = Runs::new(self.layer, pixels, MAX_RUN);
+        while runs.advance(simd) {
+            // SAFETY: the offsets come from this layer's grids.
+            unsafe { self.activate(simd, &runs.pixels) };
+        }
+    }
+}

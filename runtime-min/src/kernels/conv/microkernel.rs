@@ -1,0 +1,250 @@
+//! The innermost loop of a convolution: the sums of one tile, over all taps.
+
+use core::marker::PhantomData;
+
+use super::product::{FastPath, Product, broadcast};
+use crate::scalar::sums::PRODUCT_BLOCK;
+use crate::simd::Simd;
+
+/// The taps that one word of [`PanelGroup::slow_taps`] has a bit for.
+pub(super) const TAPS_PER_MASK: usize = 64;
+
+/// `WIDTH` neighbouring panels of a layer, and the input that they read.
+pub(super) struct PanelGroup<'a, P, const WIDTH: usize> {
+    pub taps: &'a [u32],
+    /// For a layer with a single pixel, a bit for each tap that is set unless its input can take
+    /// the [`FastPath`]. It covers at most the first [`PRODUCT_BLOCK`] taps. Otherwise it is empty.
+    pub slow_taps: &'a [u64],
+    pub input: *const u8,
+    pub headers: [*const u8; WIDTH],
+    pub panels: [*const u8; WIDTH],
+    pub product: PhantomData<P>,
+}
+
+/// Where the two factors of a product are, in bytes.
+#[derive(Clone, Copy)]
+struct Tap {
+    /// From the start of a window.
+    input: usize,
+    /// From the start of a panel.
+    weights: usize,
+}
+
+impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
+    /// The bias plus all products, for the `HEIGHT` windows that start at `offsets` from the input.
+    ///
+    /// # Safety
+    ///
+    /// The panels and their headers are readable. So is what each tap of each panel reads of each
+    /// of those windows.
+    #[cfg_attr(optimized, inline(always))]
+    pub unsafe fn sums<S: Simd, const HEIGHT: usize>(
+        &self,
+        simd: S,
+        offsets: &[u32],
+    ) -> [[S::Vector; WIDTH]; HEIGHT] {
+        let windows: [_; HEIGHT] =
+            core::array::from_fn(|pixel| self.input.wrapping_add(offsets[pixel] as usize));
+        let mut sums = [[simd.splat(0); WIDTH]; HEIGHT];
+        for (panel, header) in self.headers.into_iter().enumerate() {
+            // SAFETY: the caller promises that the header is readable. It starts with the bias.
+            let bias = unsafe { simd.load(header) };
+            unrolled!(pixel < HEIGHT => sums[pixel][panel] = bias);
+        }
+
+        let mut taps_done = 0;
+        if const { HEIGHT == 1 && P::FAST_PATH.is_faster_on::<S>() } {
+            // SAFETY: the caller promises that the panels and the windows are readable.
+            sums = unsafe { self.add_masked_taps(simd, sums, windows) };
+            taps_done = TAPS_PER_MASK * self.slow_taps.len();
+        }
+
+        // A long sum of floats drifts, so each block of taps starts afresh. Integers are exact, and
+        // are a single block.
+        let first_len = if P::IS_INTEGER {
+            self.taps.len()
+        } else {
+            self.taps.len().min(PRODUCT_BLOCK)
+        };
+        let (first_block, mut later_taps) = self.taps.split_at(first_len);
+        let mut block = first_block.get(taps_done..).unwrap_or_default();
+        let mut weights = taps_done.min(first_len) * P::WEIGHT_BYTES;
+        let mut totals = None;
+        loop {
+            for &input in block {
+                let input = input as usize;
+                // SAFETY: the caller promises that the panels and the windows are readable.
+                unsafe { self.add_tap(simd, &mut sums, &windows, Tap { input, weights }) };
+                weights += P::WEIGHT_BYTES;
+            }
+            if first_len == self.taps.len() {
+                return sums;
+            }
+            // A reference to `sums` itself would keep it out of registers.
+            let copy = sums;
+            let so_far = add_block(simd, &mut totals, &copy);
+            if later_taps.is_empty() {
+                return *so_far;
+            }
+            sums = [[simd.splat(0); WIDTH]; HEIGHT];
+            (block, later_taps) = later_taps.split_at(later_taps.len().min(PRODUCT_BLOCK));
+        }
+    }
+
+    /// Adds the products of the taps that [`Self::slow_taps`] covers, for a tile of one pixel.
+    ///
+    /// # Safety
+    ///
+    /// The panels are readable, and so is what each tap of each reads of the window.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn add_masked_taps<S: Simd, const HEIGHT: usize>(
+        &self,
+        simd: S,
+        mut sums: [[S::Vector; WIDTH]; HEIGHT],
+        windows: [*const u8; HEIGHT],
+    ) -> [[S::Vector; WIDTH]; HEIGHT] {
+        for (first, &mask) in (0..).step_by(TAPS_PER_MASK).zip(self.slow_taps) {
+            let mut slow = mask;
+            while slow != 0 {
+                let tap = self.tap(first + slow.trailing_zeros() as usize);
+                // SAFETY: the caller promises that the panels and the window are readable.
+                unsafe { self.add_tap(simd, &mut sums, &windows, tap) };
+                slow &= slow - 1;
+            }
+            // The other fast path has nothing to add.
+            if const { matches!(P::FAST_PATH, FastPath::SmallBytes) } {
+                let bits_past_end = (first + TAPS_PER_MASK).saturating_sub(self.taps.len());
+                let mut fast = !mask & (u64::MAX >> bits_past_end);
+                while fast != 0 {
+                    let tap = self.tap(first + fast.trailing_zeros() as usize);
+                    // SAFETY: as above, and this fast path is only for dense layers of bytes.
+                    unsafe { self.add_small_tap(simd, &mut sums[0], windows[0], tap) };
+                    fast &= fast - 1;
+                }
+            }
+        }
+        sums
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn tap(&self, index: usize) -> Tap {
+        Tap {
+            input: self.taps[index] as usize,
+            weights: index * P::WEIGHT_BYTES,
+        }
+    }
+
+    /// Adds the products of one tap.
+    ///
+    /// # Safety
+    ///
+    /// The tap's weights are readable in each panel, and its input for each panel in each window.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn add_tap<S: Simd, const HEIGHT: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::Vector; WIDTH]; HEIGHT],
+        windows: &[*const u8; HEIGHT],
+        tap: Tap,
+    ) {
+        let mut weights = [P::unpack(simd, simd.splat(0)); WIDTH];
+        for (weights, panel) in weights.iter_mut().zip(self.panels) {
+            // SAFETY: the caller promises that these weights are readable.
+            *weights = P::unpack(simd, unsafe { P::load(simd, panel.add(tap.weights)) });
+        }
+        for pixel in 0..HEIGHT {
+            for panel in 0..WIDTH {
+                let sum = sums[pixel][panel];
+                // SAFETY: the caller promises that this input is readable.
+                sums[pixel][panel] = unsafe {
+                    let input = windows[pixel].add(tap.input + panel * P::PANEL_STEP);
+                    P::accumulate(simd, sum, input, weights[panel])
+                };
+            }
+        }
+    }
+
+    /// Adds the products of one tap by [`FastPath::SmallBytes`].
+    ///
+    /// # Safety
+    ///
+    /// The tap has a readable vector in each panel, and four readable bytes in the window.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn add_small_tap<S: Simd>(
+        &self,
+        simd: S,
+        sums: &mut [S::Vector; WIDTH],
+        window: *const u8,
+        tap: Tap,
+    ) {
+        // SAFETY: the caller promises that both are readable.
+        unsafe {
+            let input = broadcast(simd, window.add(tap.input));
+            unrolled!(panel < WIDTH => {
+                let weights = simd.load(self.panels[panel].add(tap.weights));
+                sums[panel] = simd.dot_small_quads(sums[panel], input, weights);
+            });
+        }
+    }
+}
+
+/// Adds the sums of a block of taps to those of the blocks before it. As a function of its own, it
+/// keeps the totals out of the inner loop's registers.
+#[cold]
+#[inline(never)]
+fn add_block<'a, S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    simd: S,
+    totals: &'a mut Option<[[S::Vector; WIDTH]; HEIGHT]>,
+    sums: &[[S::Vector; WIDTH]; HEIGHT],
+) -> &'a [[S::Vector; WIDTH]; HEIGHT] {
+    match totals {
+        Some(totals) => {
+            add_vectors(simd, totals.as_flattened_mut(), sums.as_flattened());
+            totals
+        }
+        None => totals.insert(*sums),
+    }
+}
+
+fn add_vectors<S: Simd>(simd: S, totals: &mut [S::Vector], sums: &[S::Vector]) {
+    simd.enter(
+        #[cfg_attr(optimized, inline(always))]
+        || {
+            for (total, &sum) in totals.iter_mut().zip(sums) {
+                *total = simd.add_floats(*total, sum);
+            }
+        },
+    );
+}
+
+/// A word of [`PanelGroup::slow_taps`], for up to 64 `taps` that each lie past the one before.
+///
+/// # Safety
+///
+/// `input` is readable up to four bytes past the furthest tap.
+#[cfg_attr(optimized, inline(always))]
+pub(super) unsafe fn slow_tap_mask<P: Product>(input: *const u8, taps: &[u32]) -> u64 {
+    let is_slow = |bytes: u32| u32::from(!P::FAST_PATH.applies(bytes));
+    let is_contiguous = taps.len() == 64 && taps[63].checked_sub(taps[0]) == Some(4 * 63);
+    if is_contiguous {
+        // One read of all the taps lets LLVM test them as vectors.
+        // SAFETY: it ends four bytes past the last tap, as far as the caller promises.
+        let halves = unsafe {
+            let first = input.add(taps[0] as usize);
+            first.cast::<[[u32; 32]; 2]>().read_unaligned()
+        };
+        let mut masks = [0; 2];
+        unrolled!(half < 2 => for (index, &bytes) in halves[half].iter().enumerate() {
+            masks[half] |= is_slow(bytes) << index;
+        });
+        let [low, high] = masks;
+        return u64::from(high) << 32 | u64::from(low);
+    }
+    let mut mask = 0;
+    for &tap in taps.iter().rev() {
+        // SAFETY: the caller promises four readable bytes at each tap.
+        let bytes = unsafe { input.add(tap as usize).cast::<u32>().read_unaligned() };
+        mask = 2 * mask + u64::from(is_slow(bytes));
+    }
+    mask
+}
