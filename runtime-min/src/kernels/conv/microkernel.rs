@@ -80,9 +80,8 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
             if first_len == self.taps.len() {
                 return sums;
             }
-            // A reference to `sums` itself would keep it out of registers.
-            let copy = sums;
-            let so_far = add_block(simd, &mut totals, &copy);
+            // The braces copy it, since a reference would keep `sums` out of registers.
+            let so_far = add_block(simd, &mut totals, &{ sums });
             if later_taps.is_empty() {
                 return *so_far;
             }

@@ -212,9 +212,11 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                             {
                                 epilogue.finish_in_registers(simd, &constants, sums, to);
                             } else {
-                                // A reference to `sums` itself would keep it out of registers.
-                                let copy = sums;
-                                self.layer.epilogue.finish(simd, group.headers, &copy, to);
+                                // The braces copy it, since a reference would keep `sums` out of
+                                // registers.
+                                self.layer
+                                    .epilogue
+                                    .finish(simd, group.headers, &{ sums }, to);
                             }
                         }
                     }};

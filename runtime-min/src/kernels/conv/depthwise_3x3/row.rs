@@ -118,9 +118,8 @@ impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize> RowWriter<'a, E, S, HEIGHT> 
                 self.epilogue
                     .finish_in_registers(self.simd, &self.constants, sums, to);
             } else {
-                // A reference to `sums` itself would keep it out of registers.
-                let copy = sums;
-                self.finish(&copy[..len], output);
+                // The braces copy it, since a reference would keep `sums` out of registers.
+                self.finish(&{ sums }[..len], output);
             }
         }
     }

@@ -154,12 +154,10 @@ impl Epilogue for ByteEpilogue {
         to: Destination<'_>,
     ) {
         if self.has_zero_point_panel {
-            unrolled!(pixel < HEIGHT => {
+            unrolled!(pixel < HEIGHT => unrolled!(panel < WIDTH => {
                 let zero_point_sum = simd.splat(to.zero_point_sums[pixel]);
-                for sum in &mut sums[pixel] {
-                    *sum = simd.sub(*sum, zero_point_sum);
-                }
-            });
+                sums[pixel][panel] = simd.sub(sums[pixel][panel], zero_point_sum);
+            }));
         }
         let [lowest, _] = self.output.clamp;
         let is_rectified = lowest >= self.output.zero_point;
