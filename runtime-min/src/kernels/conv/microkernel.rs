@@ -54,8 +54,28 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
 
         let mut taps_done = 0;
         if const { HEIGHT == 1 && P::FAST_PATH.is_faster_on::<S>() } {
-            // SAFETY: the caller promises that the panels and the windows are readable.
-            sums = unsafe { self.add_masked_taps(simd, sums, windows) };
+            // First the taps that have masks. In a function of their own, LLVM would move the sums
+            // between registers at each tap.
+            for (first, &mask) in (0..).step_by(TAPS_PER_MASK).zip(self.slow_taps) {
+                let mut slow = mask;
+                while slow != 0 {
+                    let tap = self.tap(first + slow.trailing_zeros() as usize);
+                    // SAFETY: the caller promises that the panels and the window are readable.
+                    unsafe { self.add_tap(simd, &mut sums, &windows, tap) };
+                    slow &= slow - 1;
+                }
+                // The other fast path has nothing to add.
+                if const { matches!(P::FAST_PATH, FastPath::SmallBytes) } {
+                    let bits_past_end = (first + TAPS_PER_MASK).saturating_sub(self.taps.len());
+                    let mut fast = !mask & (u64::MAX >> bits_past_end);
+                    while fast != 0 {
+                        let tap = self.tap(first + fast.trailing_zeros() as usize);
+                        // SAFETY: as above, and this fast path is only for dense layers of bytes.
+                        unsafe { self.add_small_tap(simd, &mut sums[0], windows[0], tap) };
+                        fast &= fast - 1;
+                    }
+                }
+            }
             taps_done = TAPS_PER_MASK * self.slow_taps.len();
         }
 
@@ -90,41 +110,6 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         }
     }
 
-    /// Adds the products of the taps that [`Self::slow_taps`] covers, for a tile of one pixel.
-    ///
-    /// # Safety
-    ///
-    /// The panels are readable, and so is what each tap of each reads of the window.
-    #[cfg_attr(optimized, inline(always))]
-    unsafe fn add_masked_taps<S: Simd, const HEIGHT: usize>(
-        &self,
-        simd: S,
-        mut sums: [[S::Vector; WIDTH]; HEIGHT],
-        windows: [*const u8; HEIGHT],
-    ) -> [[S::Vector; WIDTH]; HEIGHT] {
-        for (first, &mask) in (0..).step_by(TAPS_PER_MASK).zip(self.slow_taps) {
-            let mut slow = mask;
-            while slow != 0 {
-                let tap = self.tap(first + slow.trailing_zeros() as usize);
-                // SAFETY: the caller promises that the panels and the window are readable.
-                unsafe { self.add_tap(simd, &mut sums, &windows, tap) };
-                slow &= slow - 1;
-            }
-            // The other fast path has nothing to add.
-            if const { matches!(P::FAST_PATH, FastPath::SmallBytes) } {
-                let bits_past_end = (first + TAPS_PER_MASK).saturating_sub(self.taps.len());
-                let mut fast = !mask & (u64::MAX >> bits_past_end);
-                while fast != 0 {
-                    let tap = self.tap(first + fast.trailing_zeros() as usize);
-                    // SAFETY: as above, and this fast path is only for dense layers of bytes.
-                    unsafe { self.add_small_tap(simd, &mut sums[0], windows[0], tap) };
-                    fast &= fast - 1;
-                }
-            }
-        }
-        sums
-    }
-
     #[cfg_attr(optimized, inline(always))]
     fn tap(&self, index: usize) -> Tap {
         Tap {
@@ -146,6 +131,23 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         windows: &[*const u8; HEIGHT],
         tap: Tap,
     ) {
+        if const { P::IS_INTEGER && HEIGHT * WIDTH == 24 } {
+            // LLVM loads the inputs of all pixels first here. Beside those and the sums, there is a
+            // register for only one panel's weights at a time.
+            for (panel, start) in self.panels.into_iter().enumerate() {
+                // SAFETY: the caller promises that these weights and inputs are readable.
+                unsafe {
+                    let weights = P::load(simd, start.add(tap.weights));
+                    let weights = P::unpack(simd, weights);
+                    for pixel in 0..HEIGHT {
+                        let sum = sums[pixel][panel];
+                        let input = windows[pixel].add(tap.input + panel * P::PANEL_STEP);
+                        sums[pixel][panel] = P::accumulate(simd, sum, input, weights);
+                    }
+                }
+            }
+            return;
+        }
         let mut weights = [P::unpack(simd, simd.splat(0)); WIDTH];
         for (weights, panel) in weights.iter_mut().zip(self.panels) {
             // SAFETY: the caller promises that these weights are readable.
