@@ -57,7 +57,7 @@ fn steps(planned: &Planned<'_>, packer: &mut Packer<'_>, target: &Target) -> Res
 fn step(step: &PlannedStep<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Step> {
     packer.start_step(step.scratch.clone());
     let mut working_memory = Vec::new();
-    for &(value, bytes) in &step.needs.windows {
+    for &(value, bytes) in &step.needs.line_buffers {
         let start = packer.offset(value);
         working_memory.push(start..start + bytes);
     }

@@ -69,7 +69,7 @@ fn code(expr: &Expr, load: Load<'_>) -> Code {
         domain,
     };
     let widened = |(value, element): (TokenStream, ElementType)| match element {
-        ElementType::F16 => call(quote!(widen_half(#value)), Domain::Float),
+        ElementType::F16 => call(quote!(widen_f16(#value)), Domain::Float),
         _ if element.size() < 4 => call(quote!(i32::from(#value)), Domain::Int),
         _ => call(value, element.domain()),
     };

@@ -60,7 +60,7 @@ impl Numbering<'_> {
             }
         }
         let mut writes = Vec::new();
-        for &(value, bytes) in &step.needs.windows {
+        for &(value, bytes) in &step.needs.line_buffers {
             writes.push(self.add(value, bytes, None));
         }
         for result in self.graph.results(step.node) {

@@ -1,6 +1,6 @@
 //! Writes the padding around images into memory, so that no convolution has to branch on it.
 
-use super::{Grid, product};
+use super::{Extent, Grid, product};
 use crate::memory::Memory;
 use crate::simd::{self, Kernel, Simd, VECTOR_BYTES};
 
@@ -36,9 +36,14 @@ impl Kernel for (&Border, &mut Memory<'_>) {
         let pitch = left.saturating_add(width).saturating_add(right);
         let len = product([layer.images, rows, pitch]);
         let output = memory.target(layer.output, len);
+        let row_starts = Extent {
+            images: layer.images,
+            rows: height,
+            columns: 1,
+        };
         let input = layer
             .input
-            .map(|grid| (grid, grid.source(memory, [layer.images, height, 1], width)));
+            .map(|grid| (grid, grid.source(memory, row_starts, width)));
 
         // Everything between the end of one inner row and the start of the next is border.
         let mut done = 0;

@@ -81,7 +81,7 @@ pub(crate) fn shift_rounding(value: i32, bits: u32) -> i32 {
 
 /// The value of an IEEE half-precision float.
 #[inline]
-pub fn widen_half(bits: u16) -> f32 {
+pub fn widen_f16(bits: u16) -> f32 {
     let sign = u32::from(bits & 0x8000) << 16;
     let magnitude = u32::from(bits & 0x7FFF);
     let widened = match magnitude >> 10 {
@@ -109,10 +109,10 @@ mod tests {
             f32::NEG_INFINITY,
         ];
         assert_eq!(
-            [0x3C00, 0xC100, 0x7BFF, 0x0001, 0x0400, 0xFC00].map(widen_half),
+            [0x3C00, 0xC100, 0x7BFF, 0x0001, 0x0400, 0xFC00].map(widen_f16),
             expected
         );
-        assert!(widen_half(0x7E00).is_nan());
+        assert!(widen_f16(0x7E00).is_nan());
     }
 
     #[test]

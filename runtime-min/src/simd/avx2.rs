@@ -109,7 +109,7 @@ impl Simd for Avx2 {
             both!(|eights| _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(eights)))
         }
 
-        fn widen_halves(halves: [u16; LANES]) -> Vector {
+        fn widen_f16(halves: [u16; LANES]) -> Vector {
             let halves: [__m128i; 2] = bytemuck::cast(halves);
             both!(|halves| _mm256_castps_si256(_mm256_cvtph_ps(halves)))
         }
@@ -195,7 +195,7 @@ impl Simd for Avx2 {
             ]
         }
 
-        fn input_triples(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
+        fn input_rows(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
             let [a, b, c]: [[i64; 2]; 3] = bytemuck::cast(rows);
             let order = _mm256_setr_epi8(
                 0, -1, 8, -1, 1, -1, 9, -1, 2, -1, 10, -1, 3, -1, 11, -1, 4, -1, 12, -1, 5, -1, 13,

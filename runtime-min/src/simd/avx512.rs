@@ -99,7 +99,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             _mm512_cvtepi8_epi32(bytemuck::cast(bytes))
         }
 
-        fn widen_halves(halves: [u16; LANES]) -> Vector {
+        fn widen_f16(halves: [u16; LANES]) -> Vector {
             _mm512_castps_si512(_mm512_cvtph_ps(bytemuck::cast(halves)))
         }
 
@@ -194,7 +194,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             }
         }
 
-        fn input_triples(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
+        fn input_rows(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
             let [a, b, c]: [__m128i; 3] = bytemuck::cast(rows);
             if const { !VNNI } {
                 let pairs = _mm256_set_m128i(_mm_unpackhi_epi8(a, c), _mm_unpacklo_epi8(a, c));

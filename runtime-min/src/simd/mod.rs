@@ -122,7 +122,7 @@ pub(crate) trait Simd: Copy {
     /// Zero-extends each byte to a lane.
     fn widen_unsigned(self, bytes: [u8; LANES]) -> Self::Vector;
     /// Widens each `f16` to a lane.
-    fn widen_halves(self, halves: [u16; LANES]) -> Self::Vector;
+    fn widen_f16(self, halves: [u16; LANES]) -> Self::Vector;
     /// Zero-extends each `i16` to a lane.
     fn spread_shorts(self, shorts: [u16; LANES]) -> Self::Vector;
     /// Sign-extends each byte to half a lane.
@@ -156,7 +156,7 @@ pub(crate) trait Simd: Copy {
     fn input_quads(self, a: Self::Vector) -> Self::Quads;
     /// [`Simd::input_quads`] of three interleaved rows: a lane gets its byte of each row, and an
     /// unspecified fourth byte.
-    fn input_triples(self, rows: [[u8; LANES]; 3]) -> Self::Quads;
+    fn input_rows(self, rows: [[u8; LANES]; 3]) -> Self::Quads;
     /// Prepares weights, which are `i8`, for [`Simd::dot_quads`].
     fn weight_quads(self, a: Self::Vector) -> Self::Quads;
     /// Adds to each lane the four products of its bytes, without saturating.

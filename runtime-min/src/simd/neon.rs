@@ -142,7 +142,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             )
         }
 
-        fn widen_halves(halves: [u16; LANES]) -> Vector {
+        fn widen_f16(halves: [u16; LANES]) -> Vector {
             let [low, high] = transmute::<[u16; LANES], [uint16x8_t; 2]>(halves);
             let [a, b] = widen_eight(low);
             let [c, d] = widen_eight(high);
@@ -223,7 +223,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             transmute::<[[int16x8_t; 2]; 2], [int8x16_t; 4]>([unzip(a[0], a[1]), unzip(a[2], a[3])])
         }
 
-        fn input_triples(rows: [[u8; LANES]; 3]) -> [int8x16_t; 4] {
+        fn input_rows(rows: [[u8; LANES]; 3]) -> [int8x16_t; 4] {
             let [a, b, c] = transmute::<[[u8; LANES]; 3], [int8x16_t; 3]>(rows);
             let pairs = [
                 vzip1q_s8(a, b),

@@ -80,8 +80,8 @@ impl Simd for Portable {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn widen_halves(self, halves: [u16; LANES]) -> Vector {
-        cast(map(halves, crate::scalar::widen_half))
+    fn widen_f16(self, halves: [u16; LANES]) -> Vector {
+        cast(map(halves, crate::scalar::widen_f16))
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -186,7 +186,7 @@ impl Simd for Portable {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn input_triples(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 2] {
+    fn input_rows(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 2] {
         let a = self.widen_unsigned(a);
         let b = self.widen_unsigned(b);
         let c = self.widen_unsigned(c);

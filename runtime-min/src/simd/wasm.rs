@@ -85,7 +85,7 @@ impl Simd for Simd128 {
             )
         }
 
-        fn widen_halves(halves: [u16; LANES]) -> Vector {
+        fn widen_f16(halves: [u16; LANES]) -> Vector {
             let [low, high] = transmute::<[u16; LANES], [v128; 2]>(halves);
             let halves = widen_shorts(low, high);
             quarters!(|halves| {
@@ -196,7 +196,7 @@ impl Simd for Simd128 {
             ]
         }
 
-        fn input_triples(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
+        fn input_rows(rows: [[u8; LANES]; 3]) -> [Vector; 2] {
             let [a, b, c] = transmute::<[[u8; LANES]; 3], [v128; 3]>(rows);
             let low = u8x16_shuffle::<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(a, c);
             let high =

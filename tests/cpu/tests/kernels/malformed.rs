@@ -1,4 +1,5 @@
-//! Kernels are safe functions, so a descriptor that does not fit its memory has to panic or stay inside it.
+//! Kernels are safe functions, so a descriptor that does not fit its memory has to panic or stay
+//! inside it.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -9,10 +10,15 @@ use nnbake_codegen::descriptor::Call;
 use nnbake_codegen::program::Program;
 use nnbake_compiler::ir::Data;
 use nnbake_compiler::{Options, import};
-use nnbake_runtime::kernels::{self, Arena, Constant, Grid, Memory};
+use nnbake_runtime::kernels::{
+    self, Arena, Constant, Extent, Grid, Memory, PoolAxis, Strides, Taps,
+};
 use nnbake_synth::Element::{F32, I8};
 use nnbake_synth::{Id, LayerOptions, Net, Padding, Window};
 use nnbake_test_support::on_every_level;
+
+type AddLayer<'a> = &'a dyn Fn(&mut Net, Id) -> Id;
+type KernelWithNumber<'a> = &'a dyn Fn(usize, &mut Memory<'_>);
 
 /// Says nothing of a panic, since hundreds of backtraces would take longer than the test.
 fn panics(run: impl FnOnce()) -> bool {
@@ -33,32 +39,43 @@ fn panics(run: impl FnOnce()) -> bool {
     outcome.is_err()
 }
 
-/// Runs `kernel` on the first `arena_len` and `constants_len` bytes, with `outside` in all the others. Gives the arena,
-/// or `None` after a panic.
-fn run_within(
+/// The bytes past the end of a slice that a kernel must leave alone.
+const GUARD_BYTES: usize = 256;
+
+/// Runs `kernel` on copies of `arena` and `constants`, each followed by bytes with the value
+/// `outside`. Gives the arena, or `None` after a panic.
+fn run_guarded(
     kernel: &dyn Fn(&mut Memory<'_>),
-    (arena, arena_len): (&[u8], usize),
-    (constants, constants_len): (&[u8], usize),
+    arena: Prefix<'_>,
+    constants: Prefix<'_>,
     outside: u8,
 ) -> Option<Vec<u8>> {
-    let cut = |bytes: &[u8], len: usize| {
-        [&bytes[..len], &vec![outside; bytes.len() - len + 256]].concat()
-    };
-    let mut arena = cut(arena, arena_len);
-    let constants = Data::new(&cut(constants, constants_len));
-    let run = || {
-        kernel(&mut Memory::new(
-            &mut arena[..arena_len],
-            &constants.bytes()[..constants_len],
-            &[],
-        ))
-    };
-    let ends = !panics(run);
+    let mut arena_bytes = arena.guarded(outside);
+    let (arena, guard) = arena_bytes.split_at_mut(arena.len);
+    let aligned_constants = Data::new(&constants.guarded(outside));
+    let constants = &aligned_constants.bytes()[..constants.len];
+    let panicked = panics(|| kernel(&mut Memory::new(arena, constants, &[])));
     assert!(
-        arena[arena_len..].iter().all(|&byte| byte == outside),
+        guard.iter().all(|&byte| byte == outside),
         "a kernel wrote past the arena"
     );
-    ends.then(|| arena[..arena_len].to_vec())
+    (!panicked).then(|| arena.to_vec())
+}
+
+/// The first `len` of some `bytes`, which are all that a kernel is given.
+#[derive(Clone, Copy)]
+struct Prefix<'a> {
+    bytes: &'a [u8],
+    len: usize,
+}
+
+impl Prefix<'_> {
+    /// The prefix, then `outside` in place of all other bytes and in a guard after them.
+    fn guarded(self, outside: u8) -> Vec<u8> {
+        let mut bytes = self.bytes[..self.len].to_vec();
+        bytes.resize(self.bytes.len() + GUARD_BYTES, outside);
+        bytes
+    }
 }
 
 /// The least length up to `len` that `is_enough`, which holds from there on.
@@ -68,31 +85,32 @@ fn least(len: usize, is_enough: impl Fn(usize) -> bool) -> usize {
 
 /// Finds the least memory that a call accepts. What lies past that must not reach its results.
 fn check_least_memory(call: &Call, arena: &[u8], constants: &[u8]) {
+    let kernel = |memory: &mut Memory<'_>| super::calls::run(call, memory);
     let run = |arena_len, constants_len, outside| {
-        run_within(
-            &|memory| super::calls::run(call, memory),
-            (arena, arena_len),
-            (constants, constants_len),
-            outside,
-        )
+        let arena = Prefix {
+            bytes: arena,
+            len: arena_len,
+        };
+        let constants = Prefix {
+            bytes: constants,
+            len: constants_len,
+        };
+        run_guarded(&kernel, arena, constants, outside)
     };
     let arena_len = least(arena.len(), |len| run(len, constants.len(), 0).is_some());
     let constants_len = least(constants.len(), |len| run(arena.len(), len, 0).is_some());
-    assert!(arena_len > 0, "{} accepts an empty arena", call.function);
-    let [first, second] =
-        [0x00, 0x7F].map(|outside| run(arena_len, constants_len, outside).unwrap());
-    assert!(
-        first == second,
-        "{} reads past what it checks",
-        call.function
-    );
+    let name = call.function;
+    assert!(arena_len > 0, "{name} accepts an empty arena");
+    let first = run(arena_len, constants_len, 0x00).unwrap();
+    let second = run(arena_len, constants_len, 0x7F).unwrap();
+    assert!(first == second, "{name} reads past what it checks");
 }
 
 #[test]
 fn every_kernel_checks_all_the_memory_that_it_touches() {
     let same = Window::new([3, 3], Padding::Same);
     let options = LayerOptions::default();
-    let layers: [&dyn Fn(&mut Net, Id) -> Id; 8] = [
+    let layers: [AddLayer<'_>; 8] = [
         &|net, input| net.conv(input, 16, same, options),
         &|net, input| net.conv(input, 5, same.stride([2, 2]), options),
         &|net, input| net.depthwise(input, 1, same, options),
@@ -131,22 +149,63 @@ fn every_kernel_checks_all_the_memory_that_it_touches() {
     }
 }
 
+const CLAMP: [f32; 2] = [-1.0, 1.0];
+
+const DOT: kernels::Dot<[f32; 2]> = kernels::Dot {
+    input: Arena(0),
+    weights: Constant(0),
+    bias: Constant(0),
+    output: 1024,
+    batches: 2,
+    rows: 2,
+    depth: 2,
+    channels: 2,
+    epilogue: CLAMP,
+};
+
+const CONV: kernels::Conv<kernels::FloatEpilogue> = kernels::Conv {
+    pixels: Extent {
+        images: 1,
+        rows: 2,
+        columns: 2,
+    },
+    channels: 2,
+    input: Grid {
+        place: Arena(0),
+        strides: Strides {
+            image: 0,
+            row: 8,
+            pixel: 4,
+        },
+    },
+    output: Grid {
+        place: Arena(1024),
+        strides: Strides {
+            image: 0,
+            row: 16,
+            pixel: 8,
+        },
+    },
+    taps: Taps { offset: 0, len: 1 },
+    headers: Constant(64),
+    panels: Constant(128),
+    epilogue: kernels::FloatEpilogue {
+        clamp: CLAMP,
+        residual: None,
+        activation: None,
+    },
+};
+
 #[test]
 fn sizes_and_offsets_that_overflow_are_refused() {
-    const CLAMP: [f32; 2] = [-1.0, 1.0];
-
-    let memory = [0; 4096];
-    let accepts = |kernel: &dyn Fn(&mut Memory<'_>)| {
-        run_within(
-            kernel,
-            (&memory, memory.len()),
-            (&memory, memory.len()),
-            0x7F,
-        )
-        .is_some()
+    let zeros = Prefix {
+        bytes: &[0; 4096],
+        len: 4096,
     };
+    let accepts =
+        |kernel: &dyn Fn(&mut Memory<'_>)| run_guarded(kernel, zeros, zeros, 0x7F).is_some();
     // Each takes one number that is fine as 2.
-    let kernels: [&dyn Fn(usize, &mut Memory<'_>); 10] = [
+    let kernels: [KernelWithNumber<'_>; 10] = [
         &|rows, memory| {
             let layer = kernels::Rows {
                 input: Arena(0),
@@ -169,37 +228,35 @@ fn sizes_and_offsets_that_overflow_are_refused() {
             };
             kernels::copy_rows(&layer, memory);
         },
-        &|depth, memory| kernels::dot_f32(&dot([2, 2, depth, 2], 1024), memory),
-        &|batches, memory| kernels::dot_f32(&dot([batches, 2, 2, 2], 1024), memory),
-        &|output, memory| kernels::dot_f32(&dot([2; 4], output), memory),
-        &|channels, memory| {
-            kernels::conv_f32(
-                &kernels::Conv {
-                    channels,
-                    ..conv(4)
-                },
-                memory,
-            )
-        },
+        &|depth, memory| kernels::dot_f32(&kernels::Dot { depth, ..DOT }, memory),
+        &|batches, memory| kernels::dot_f32(&kernels::Dot { batches, ..DOT }, memory),
+        &|output, memory| kernels::dot_f32(&kernels::Dot { output, ..DOT }, memory),
+        &|channels, memory| kernels::conv_f32(&kernels::Conv { channels, ..CONV }, memory),
         &|rows, memory| {
-            kernels::conv_f32(
-                &kernels::Conv {
-                    pixels: [1, rows, 2],
-                    ..conv(4)
-                },
-                memory,
-            )
+            let mut layer = CONV;
+            layer.pixels.rows = rows;
+            kernels::conv_f32(&layer, memory);
         },
-        &|step, memory| kernels::conv_f32(&conv(step), memory),
+        &|stride, memory| {
+            let mut layer = CONV;
+            layer.input.strides.pixel = stride;
+            kernels::conv_f32(&layer, memory);
+        },
         &|height, memory| {
+            let axis = |input_len| PoolAxis {
+                input_len,
+                output_len: 1,
+                window: 2,
+                stride: 1,
+                padding: 0,
+            };
             let layer = kernels::Pool {
                 input: Arena(0),
                 output: 1024,
-                shape: [1, height, 2, 4],
-                pixels: [1; 2],
-                window: [2; 2],
-                stride: [1; 2],
-                padding: [0; 2],
+                images: 1,
+                vertical: axis(height),
+                horizontal: axis(2),
+                channels: 4,
                 clamp: CLAMP,
             };
             kernels::max_pool_f32(&layer, memory);
@@ -216,41 +273,6 @@ fn sizes_and_offsets_that_overflow_are_refused() {
             kernels::border(&layer, memory);
         },
     ];
-    fn dot([batches, rows, depth, channels]: [usize; 4], output: usize) -> kernels::Dot<[f32; 2]> {
-        kernels::Dot {
-            input: Arena(0),
-            weights: Constant(0),
-            bias: Constant(0),
-            output,
-            batches,
-            rows,
-            depth,
-            channels,
-            finish: CLAMP,
-        }
-    }
-    fn conv(step: usize) -> kernels::Conv<kernels::FloatEpilogue> {
-        kernels::Conv {
-            pixels: [1, 2, 2],
-            channels: 2,
-            input: Grid {
-                place: Arena(0),
-                steps: [0, 8, step],
-            },
-            output: Grid {
-                place: Arena(1024),
-                steps: [0, 16, 8],
-            },
-            taps: (0, 1),
-            headers: Constant(64),
-            panels: Constant(128),
-            epilogue: kernels::FloatEpilogue {
-                clamp: CLAMP,
-                residual: None,
-                activation: None,
-            },
-        }
-    }
 
     for (index, kernel) in kernels.into_iter().enumerate() {
         assert!(accepts(&|memory| kernel(2, memory)), "descriptor {index}");

@@ -11,7 +11,7 @@ use super::finish::{Finish, Scaling};
 use super::{STRIP, Sliding};
 use crate::kernels::ByteEncoding;
 use crate::memory::{Memory, Place};
-use crate::scalar::{float, widen_half};
+use crate::scalar::{float, widen_f16};
 
 /// A layer with the arithmetic `A`.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +68,7 @@ pub fn direct_f32(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
 
 /// Runs a [`Direct`] layer of floats, with weights in `f16`.
 pub fn direct_f16(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
-    floats::<_, false>(layer, memory, widen_half);
+    floats::<_, false>(layer, memory, widen_f16);
 }
 
 /// [`direct_f32`] for filters longer than [`PRODUCT_BLOCK`](crate::scalar::sums::PRODUCT_BLOCK).
@@ -78,7 +78,7 @@ pub fn long_direct_f32(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
 
 /// [`direct_f16`] for filters longer than [`PRODUCT_BLOCK`](crate::scalar::sums::PRODUCT_BLOCK).
 pub fn long_direct_f16(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
-    floats::<_, true>(layer, memory, widen_half);
+    floats::<_, true>(layer, memory, widen_f16);
 }
 
 fn floats<W: Copy, const IS_LONG: bool>(
