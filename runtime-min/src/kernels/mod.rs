@@ -10,12 +10,14 @@ mod border;
 #[cfg(compact_kernels)]
 pub mod compact;
 mod conv;
-mod convert;
 mod copy;
 mod dot;
+mod flip;
 mod grid;
+mod lookup;
 mod plain_pool;
 mod pool;
+mod quantize;
 mod requantize;
 mod softmax;
 mod suppress;
@@ -37,15 +39,17 @@ pub use conv::{
     conv_f16, conv_f32, conv_i16, depthwise_3x3_8bit, depthwise_3x3_stride, depthwise_8bit,
     depthwise_f16, depthwise_f32, depthwise_i16, matmul_f32, winograd_f32,
 };
-pub use convert::{Flip, Lookup, Quantize, flip_8bit, lookup_8bit, quantize_f32};
 pub use copy::{Rows, check_indices, copy_rows, is_set, set_first_time};
 pub use dot::{Dot, DotOperand, DotScaling, dot_8bit, dot_f32};
+pub use flip::{Flip, flip_8bit};
 pub use grid::{Extent, Grid, Strides};
+pub use lookup::{Lookup, lookup_8bit};
 pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16, max_pool_u8};
 pub use pool::{
     Pool, PoolAxis, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32,
     max_pool_i8,
 };
+pub use quantize::{Quantize, quantize_f32};
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
 pub use suppress::{Suppress, suppress};

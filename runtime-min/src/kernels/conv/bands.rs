@@ -160,7 +160,8 @@ impl LineBuffer {
             output: self.input.output,
             rows: 1,
             len: rows.len() * self.row_bytes(),
-            input_pitch: 0, output_pitch: 0,
+            input_pitch: 0,
+            output_pitch: 0,
         };
         copy_rows(&copy, memory);
     }
