@@ -1,4 +1,4 @@
-//! What the code around a model's module decides.
+//! What generated code needs to know about the crate that it goes into.
 
 use proc_macro2::TokenStream;
 
@@ -11,13 +11,15 @@ pub enum Embedding {
     ByPath,
 }
 
-/// How the code reaches what is outside it.
+/// How the code refers to crates and files outside it.
 #[derive(Clone)]
 pub struct Context<'a> {
-    /// Paths to `nnbake-runtime` and `nnbake-gpu`.
+    /// The path of the crate `nnbake-runtime`.
     pub runtime: TokenStream,
+    /// The path of the crate `nnbake-gpu`.
     pub gpu: TokenStream,
-    /// Gives an expression for one of the program's blobs, as a reference to an array.
+    /// Takes the suffix and the bytes of one of the program's blobs, and gives an expression of
+    /// type `&[u8; N]` for them.
     pub embed: &'a dyn Fn(&str, &[u8]) -> TokenStream,
     pub embedding: Embedding,
 }

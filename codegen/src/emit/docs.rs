@@ -14,23 +14,19 @@ pub fn summary(program: &Program) -> TokenStream {
 
 pub(super) fn summary_lines(program: &Program) -> Vec<String> {
     let graph = &program.graph;
-    let ports = [("input ", graph.inputs()), ("output", graph.outputs())];
-    let ports = ports.iter().flat_map(|(role, ports)| {
-        ports
-            .iter()
-            .map(move |&(name, value)| format!("{role} {name:?}: {}", describe(graph.ty(value))))
-    });
-    let note = graph
-        .open_dimensions_note()
-        .map(|note| format!("note: {note}"));
-    let sizes = [
-        format!("arena: {} bytes", program.arena_bytes),
-        format!("weights: {} bytes", program.constants.len()),
-    ];
-    let mut lines = fenced(
-        "A neural network, compiled by nnbake.",
-        ports.chain(note).chain(sizes),
-    );
+    let mut facts = Vec::new();
+    for (role, ports) in [("input ", graph.inputs()), ("output", graph.outputs())] {
+        for (name, value) in ports {
+            facts.push(format!("{role} {name:?}: {}", describe(graph.ty(value))));
+        }
+    }
+    if let Some(note) = graph.open_dimensions_note() {
+        facts.push(format!("note: {note}"));
+    }
+    facts.push(format!("arena: {} bytes", program.arena_bytes));
+    facts.push(format!("weights: {} bytes", program.constants.len()));
+
+    let mut lines = text_block("A neural network, compiled by nnbake.", &facts);
     let advice = [
         "",
         " A `Model` holds the arena, which can be too large for the stack. Make one with",
@@ -49,13 +45,11 @@ pub fn describe(ty: &TensorType) -> String {
     }
 }
 
-/// The lines of a doc comment that shows `lines` as they are. None may hold a line break or start
-/// with a backtick.
-pub(super) fn fenced(title: &str, lines: impl Iterator<Item = String>) -> Vec<String> {
-    let lines = [title, "", "```text"]
-        .map(str::to_owned)
-        .into_iter()
-        .chain(lines)
-        .chain(["```".to_owned()]);
-    lines.map(|line| format!(" {line}")).collect()
+/// The lines of a doc comment: a title, then `lines` in a block of plain text. None of them may
+/// hold a line break or start with a backtick, which could end the block.
+pub(super) fn text_block(title: &str, lines: &[String]) -> Vec<String> {
+    let mut block = vec![title, "", "```text"];
+    block.extend(lines.iter().map(String::as_str));
+    block.push("```");
+    block.iter().map(|line| format!(" {line}")).collect()
 }

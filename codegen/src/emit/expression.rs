@@ -1,24 +1,35 @@
 //! Prints a scalar expression as Rust. The runtime has a module of operators for each domain.
 
-use nnbake_compiler::ir::{Bounds, Domain, ElementType, Expr, Scalar, UnaryOp};
+use nnbake_compiler::ir::{BinaryOp, Bounds, Domain, ElementType, Expr, Scalar, UnaryOp};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
 use super::tokens::tokens;
 use crate::descriptor::Descriptor;
 
-/// Above those of the infix operators.
-const CALL: u8 = 3;
+/// The precedence of a call, a name or a literal, which is above that of any infix operator.
+const ATOM_PRECEDENCE: u8 = 3;
 
-/// An expression, and how tightly it binds. Needless parentheses would be a warning.
-struct Code {
+const VERIFIED: &str = "the verifier accepted the expression";
+
+/// A Rust expression. It tracks its precedence, since needless parentheses would be a warning.
+struct RustExpr {
     tokens: TokenStream,
     precedence: u8,
     domain: Domain,
 }
 
-impl Code {
-    fn at_least(&self, precedence: u8) -> TokenStream {
+impl RustExpr {
+    fn atom(tokens: TokenStream, domain: Domain) -> Self {
+        Self {
+            tokens,
+            precedence: ATOM_PRECEDENCE,
+            domain,
+        }
+    }
+
+    /// The tokens, in parentheses if they bind less tightly than `precedence`.
+    fn parenthesized_below(&self, precedence: u8) -> TokenStream {
         let tokens = &self.tokens;
         if self.precedence < precedence {
             quote!((#tokens))
@@ -28,133 +39,149 @@ impl Code {
     }
 }
 
-/// Gives an operand's element as it is stored, and its type. It is handed any index to pick at.
+/// Takes an operand's number and, for a pick, its index. Gives an expression for the element as it
+/// is stored, and the element's type.
 pub(super) type Load<'a> = &'a dyn Fn(usize, Option<TokenStream>) -> (TokenStream, ElementType);
 
+/// The Rust type that holds an element in memory.
 pub(super) fn stored_type(element: ElementType) -> Ident {
-    format_ident!(
-        "{}",
-        if element == ElementType::F16 {
-            "u16"
-        } else {
-            element.name()
+    match element {
+        ElementType::F16 => format_ident!("u16"),
+        _ => format_ident!("{}", element.name()),
+    }
+}
+
+/// The expression's value, converted for storing as an `element`.
+pub(super) fn stored(expr: &Expr, element: ElementType, load: Load<'_>) -> TokenStream {
+    // A plain copy needs no widening and narrowing.
+    if let Some((loaded, loaded_type)) = as_load(expr, load)
+        && loaded_type == element
+    {
+        return loaded;
+    }
+    if element.size() >= 4 {
+        return print(expr, load).tokens;
+    }
+    let saturated = expr.clone().clamp(element.range().into());
+    let value = print(&saturated, load).tokens;
+    let ty = stored_type(element);
+    quote!(#value as #ty)
+}
+
+/// The element that `expr` reads and its type, if it does nothing else.
+fn as_load(expr: &Expr, load: Load<'_>) -> Option<(TokenStream, ElementType)> {
+    match expr {
+        Expr::Operand(operand) => Some(load(*operand, None)),
+        Expr::Pick { operand, index, .. } => Some(load(*operand, Some(print(index, load).tokens))),
+        _ => None,
+    }
+}
+
+fn print(expr: &Expr, load: Load<'_>) -> RustExpr {
+    if let Some(rounded) = nearest_int(expr, load) {
+        return rounded;
+    }
+    match expr {
+        Expr::Operand(_) | Expr::Pick { .. } => {
+            let (loaded, element) = as_load(expr, load).expect("both are loads");
+            widened(loaded, element)
         }
+        Expr::Literal(Scalar::Wide(value)) => RustExpr::atom(value.tokens(), Domain::Wide),
+        Expr::Literal(value) => RustExpr::atom(tokens(&value.to_string()), value.domain()),
+        Expr::Unary(op, operand) => unary(*op, print(operand, load)),
+        Expr::Binary(op, left, right) => binary(*op, print(left, load), print(right, load)),
+        Expr::Select(parts) => {
+            let [condition, then, otherwise] = parts.each_ref().map(|part| print(part, load));
+            let function = runtime_function(then.domain, "select");
+            let arguments = [condition.tokens, then.tokens, otherwise.tokens];
+            RustExpr::atom(quote!(#function(#(#arguments),*)), then.domain)
+        }
+    }
+}
+
+/// A stored element as a number of its domain.
+fn widened(loaded: TokenStream, element: ElementType) -> RustExpr {
+    match element {
+        ElementType::F16 => RustExpr::atom(quote!(widen_half(#loaded)), Domain::Float),
+        _ if element.size() < 4 => RustExpr::atom(quote!(i32::from(#loaded)), Domain::Int),
+        _ => RustExpr::atom(loaded, element.domain()),
+    }
+}
+
+fn unary(op: UnaryOp, operand: RustExpr) -> RustExpr {
+    let domain = operand.domain;
+    let mut arguments = vec![operand.tokens];
+    match op {
+        UnaryOp::Clamp(Bounds { low, high }) => {
+            arguments.extend([bound(low, domain), bound(high, domain)]);
+        }
+        UnaryOp::Rescale(multiplier) => {
+            arguments.extend([multiplier.mantissa.tokens(), multiplier.exponent.tokens()]);
+        }
+        _ => {}
+    }
+    let function = runtime_function(domain, op.name());
+    RustExpr::atom(
+        quote!(#function(#(#arguments),*)),
+        op.result(domain).expect(VERIFIED),
     )
 }
 
-/// The expression's value as an `element`.
-pub(super) fn stored(expr: &Expr, element: ElementType, load: Load<'_>) -> TokenStream {
-    let plain = match expr {
-        Expr::Operand(operand) => Some(load(*operand, None)),
-        Expr::Pick { operand, index, .. } => Some(load(*operand, Some(code(index, load).tokens))),
-        _ => None,
-    };
-    match plain {
-        Some((value, own)) if own == element => value,
-        _ if element.size() < 4 => {
-            let (value, ty) = (
-                code(&expr.clone().clamp(element.range().into()), load).tokens,
-                stored_type(element),
-            );
-            quote!(#value as #ty)
-        }
-        _ => code(expr, load).tokens,
+fn binary(op: BinaryOp, left: RustExpr, right: RustExpr) -> RustExpr {
+    let domain = left.domain;
+    // Rust's operators would panic on integers that overflow, so only floats use them.
+    if domain == Domain::Float
+        && let Some((symbol, precedence)) = op.infix()
+    {
+        let left = left.parenthesized_below(precedence);
+        let symbol = tokens(&symbol.to_string());
+        let right = right.parenthesized_below(precedence + 1);
+        return RustExpr {
+            tokens: quote!(#left #symbol #right),
+            precedence,
+            domain,
+        };
     }
+    let function = runtime_function(domain, op.name());
+    let arguments = [left.tokens, right.tokens];
+    RustExpr::atom(
+        quote!(#function(#(#arguments),*)),
+        op.result(domain).expect(VERIFIED),
+    )
 }
 
-fn code(expr: &Expr, load: Load<'_>) -> Code {
-    let call = |tokens, domain| Code {
-        tokens,
-        precedence: CALL,
-        domain,
-    };
-    let widened = |(value, element): (TokenStream, ElementType)| match element {
-        ElementType::F16 => call(quote!(widen_half(#value)), Domain::Float),
-        _ if element.size() < 4 => call(quote!(i32::from(#value)), Domain::Int),
-        _ => call(value, element.domain()),
-    };
-    let verified = "the verifier accepted the expression";
-    if let Some((real, bounds)) = nearest_int(expr) {
-        let (real, [low, high]) = (
-            code(real, load).tokens,
-            bounds.map(|number| number.tokens()),
-        );
-        return call(quote!(float::nearest_int(#real, #low, #high)), Domain::Int);
-    }
-    match expr {
-        Expr::Operand(operand) => widened(load(*operand, None)),
-        Expr::Pick { operand, index, .. } => {
-            widened(load(*operand, Some(code(index, load).tokens)))
-        }
-        Expr::Literal(Scalar::Wide(value)) => call(value.tokens(), Domain::Wide),
-        Expr::Literal(value) => call(tokens(&value.to_string()), value.domain()),
-        Expr::Unary(op, a) => {
-            let Code {
-                tokens: a, domain, ..
-            } = code(a, load);
-            let parameters = match *op {
-                UnaryOp::Clamp(Bounds { low, high }) => {
-                    [low, high].map(|it| bound(it, domain)).to_vec()
-                }
-                UnaryOp::Rescale(multiplier) => [multiplier.mantissa, multiplier.exponent]
-                    .map(|number| number.tokens())
-                    .to_vec(),
-                _ => Vec::new(),
-            };
-            let function = function(domain, op.name());
-            call(
-                quote!(#function(#a #(, #parameters)*)),
-                op.result(domain).expect(verified),
-            )
-        }
-        Expr::Binary(op, a, b) => {
-            let (a, b) = (code(a, load), code(b, load));
-            if let (Some((symbol, precedence)), Domain::Float) = (op.infix(), a.domain) {
-                let (left, symbol, right) = (
-                    a.at_least(precedence),
-                    tokens(&symbol.to_string()),
-                    b.at_least(precedence + 1),
-                );
-                return Code {
-                    tokens: quote!(#left #symbol #right),
-                    precedence,
-                    domain: Domain::Float,
-                };
-            }
-            let (function, left, right) = (function(a.domain, op.name()), a.tokens, b.tokens);
-            call(
-                quote!(#function(#left, #right)),
-                op.result(a.domain).expect(verified),
-            )
-        }
-        Expr::Select(parts) => {
-            let parts = parts.each_ref().map(|part| code(part, load));
-            let (function, arguments) = (
-                function(parts[1].domain, "select"),
-                parts.iter().map(|part| &part.tokens),
-            );
-            call(quote!(#function(#(#arguments),*)), parts[1].domain)
-        }
-    }
-}
-
-/// The `x` and the whole bounds of `int(clamp(round(x)))`, which the runtime has a short way for.
-fn nearest_int(expr: &Expr) -> Option<(&Expr, [i16; 2])> {
+/// Matches `int(clamp(round(x)))` with bounds that fit `i16`, which the runtime does faster as one.
+fn nearest_int(expr: &Expr, load: Load<'_>) -> Option<RustExpr> {
     let Expr::Unary(UnaryOp::ToInt, clamped) = expr else {
         return None;
     };
-    let Expr::Unary(UnaryOp::Clamp(Bounds { low, high }), rounded) = &**clamped else {
+    let Expr::Unary(UnaryOp::Clamp(bounds), rounded) = &**clamped else {
         return None;
     };
     let Expr::Unary(UnaryOp::Round, real) = &**rounded else {
         return None;
     };
-    let whole = |bound: f64| Some(bound as i16).filter(|&whole| f64::from(whole) == bound);
-    Some((real, [whole(*low)?, whole(*high)?]))
+    let low = exact_i16(bounds.low)?.tokens();
+    let high = exact_i16(bounds.high)?.tokens();
+    let real = print(real, load).tokens;
+    Some(RustExpr::atom(
+        quote!(float::nearest_int(#real, #low, #high)),
+        Domain::Int,
+    ))
 }
 
-fn function(domain: Domain, name: &str) -> TokenStream {
-    tokens(&format!("{}::{name}", format!("{domain:?}").to_lowercase()))
+fn exact_i16(number: f64) -> Option<i16> {
+    let narrowed = number as i16;
+    (f64::from(narrowed) == number).then_some(narrowed)
+}
+
+fn runtime_function(domain: Domain, name: &str) -> TokenStream {
+    let function = format_ident!("{name}");
+    match domain {
+        Domain::Float => quote!(float::#function),
+        Domain::Int => quote!(int::#function),
+        Domain::Wide => quote!(wide::#function),
+    }
 }
 
 fn bound(bound: f64, domain: Domain) -> TokenStream {

@@ -1,7 +1,6 @@
-//! Calls to extensions' kernels, and the modules that hold those.
+//! Calls of extensions' kernels, and the modules that define those kernels.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use nnbake_compiler::extension::{Argument, Call, Constant, Extension};
 use nnbake_compiler::ir::{Graph, NodeId, TensorType};
@@ -17,165 +16,181 @@ use crate::program::{ExtensionCall, Program};
 
 /// A module for each extension that the program calls.
 pub(super) fn modules(program: &Program, embedding: Embedding) -> TokenStream {
-    let module = |(extension, source): &(Arc<Extension>, syn::File)| {
-        let (name, unused) = (
-            module_name(program, extension),
-            quote!(dead_code, unused_imports),
-        );
-        let path = extension
-            .rust_path()
-            .and_then(|path| std::path::absolute(path).ok());
-        match path
-            .as_ref()
-            .and_then(|path| path.to_str())
-            .filter(|_| embedding == Embedding::ByPath)
-        {
+    let mut modules = TokenStream::new();
+    for (extension, source) in &program.extensions {
+        let name = module_name(program, extension);
+        let unused = quote!(dead_code, unused_imports);
+        let path = match embedding {
+            Embedding::ByPath => absolute_source_path(extension),
+            Embedding::Inline => None,
+        };
+        modules.extend(match path {
             // Each model that uses the extension loads the same file.
             Some(path) => {
                 quote!(#[allow(#unused, clippy::duplicate_mod)] #[path = #path] mod #name;)
             }
-            // An inner attribute like the source's own, since clippy objects to a mix.
+            // The source may have inner attributes, and clippy objects to a mix of both kinds.
             None => quote!(mod #name { #![allow(#unused)] #source }),
-        }
-    };
-    program.extensions.iter().map(module).collect()
+        });
+    }
+    modules
 }
 
-/// Numbered, since distinct names may give one identifier.
+fn absolute_source_path(extension: &Extension) -> Option<String> {
+    let path = std::path::absolute(extension.rust_path()?).ok()?;
+    path.to_str().map(str::to_owned)
+}
+
+/// The name ends in a number, since two extensions' names may give the same identifier.
 fn module_name(program: &Program, extension: &Extension) -> Ident {
     let name = &extension.manifest.name;
     let number = program
         .extensions
         .iter()
-        .position(|(other, _)| other.manifest.name == *name);
-    format_ident!(
-        "{}_{}",
-        identifier(name, "extension"),
-        number.unwrap_or_default()
-    )
+        .position(|(other, _)| other.manifest.name == *name)
+        .unwrap_or_default();
+    format_ident!("{}_{number}", identifier(name, "extension"))
 }
 
+/// The variable that holds a result of the node.
+fn result_name(index: usize) -> Ident {
+    format_ident!("y{index}")
+}
+
+/// The body of the function of a step that calls an extension's kernel.
 pub(super) fn body(
     program: &Program,
     id: NodeId,
     call: &Call,
     places: &ExtensionCall,
 ) -> TokenStream {
-    let (graph, operator) = (&program.graph, call.operator());
-    let types = graph.port_types(id);
-    let ports = &types[..operator.ports().count()];
-    let outputs = &ports[operator.inputs.len()..];
-    let verified = "the verifier accepted the call";
-    let (kernel, arguments) = (
-        call.kernel(ports).expect(verified),
-        call.arguments(ports).expect(verified),
-    );
+    let graph = &program.graph;
+    let operator = call.operator();
+    // After the ports that the manifest declares, a node may have one for the length of an output.
+    let port_types = graph.port_types(id);
+    let (declared, length_port) = port_types.split_at(operator.ports().count());
+    let (inputs, outputs) = declared.split_at(operator.inputs.len());
+    let kernel = call
+        .kernel(declared)
+        .expect("the verifier accepted the call");
+    let arguments = call
+        .arguments(declared)
+        .expect("the verifier accepted the call");
 
     let reads_input = arguments
         .iter()
         .any(|argument| matches!(argument, Argument::Input(_)));
+    let borrows = borrows(graph, id, places, reads_input);
     let arguments = arguments.iter().map(|argument| match *argument {
-        Argument::Input(index) => input(ports[index], places.operands[index]),
-        Argument::Output(index) => {
-            let name = format_ident!("y{index}");
-            if is_passed_alone(outputs[index]) {
-                quote!(&mut #name[0])
-            } else {
-                quote!(#name)
-            }
-        }
+        Argument::Input(index) => input(inputs[index], places.operands[index]),
+        Argument::Output(index) => output(outputs[index], result_name(index)),
         Argument::Constant(ref value, ty) => constant(value, ty),
         Argument::Count => quote!(&mut count),
         Argument::Scratch => quote!(scratch),
     });
-    let counted = operator.counted().map(|index| {
-        let (output, length) = (
-            format_ident!("y{index}"),
-            format_ident!("y{}", outputs.len()),
-        );
-        let end = if types.len() > ports.len() {
-            quote!(site.close(count, #output, #length)?;)
-        } else {
-            quote!(site.check_full(count, #output.len())?;)
-        };
-        (quote!(let mut count = 0;), end)
-    });
-    let (start, end) = counted.unzip();
 
-    let borrows = borrows(graph, id, places, reads_input);
-    let (name, layer) = (call.name(), &graph.node(id).name);
-    let (module, function) = (
-        module_name(program, &call.extension),
-        format_ident!("{}", kernel.function),
-    );
+    // The kernel reports in `count` how many elements it wrote to an output of variable size.
+    let counted_output = operator.counted().map(result_name);
+    let declare_count = counted_output.is_some().then(|| quote!(let mut count = 0;));
+    let check_count = counted_output.map(|output| {
+        if length_port.is_empty() {
+            quote!(site.check_full(count, #output.len())?;)
+        } else {
+            let length = result_name(outputs.len());
+            quote!(site.close(count, #output, #length)?;)
+        }
+    });
+
+    let operator_name = call.name();
+    let layer = &graph.node(id).name;
+    let module = module_name(program, &call.extension);
+    let function = format_ident!("{}", kernel.function);
     quote! {
-        let site = Site { operator: #name, layer: #layer };
+        let site = Site { operator: #operator_name, layer: #layer };
         #borrows
-        #start
+        #declare_count
         site.check(super::#module::#function(#(#arguments),*))?;
-        #end
+        #check_count
         Ok(())
     }
 }
 
-/// Takes `y0`, `y1` and so on, any `scratch`, and the `operands` around them out of the memory.
-fn borrows(graph: &Graph, id: NodeId, places: &ExtensionCall, reads_input: bool) -> TokenStream {
-    let results = graph
-        .node(id)
-        .results
-        .iter()
-        .zip(&places.results)
-        .enumerate();
-    let results = results.map(|(index, (ty, &start))| {
-        (
-            format_ident!("y{index}"),
-            element(ty),
-            start..start + ty.bytes(),
-        )
-    });
-    let scratch = places
-        .scratch
-        .iter()
-        .map(|(ty, bytes)| (format_ident!("scratch"), tokens(ty.name()), bytes.clone()));
-    let mut parts: Vec<(_, _, Range<usize>)> = results.chain(scratch).collect();
-    parts.sort_by_key(|(.., bytes)| (bytes.start, bytes.end));
+/// A part of the arena that a kernel writes.
+struct MutableBorrow {
+    variable: Ident,
+    element: TokenStream,
+    bytes: Range<usize>,
+}
 
-    let (names, types): (Vec<_>, Vec<_>) = parts.iter().map(|(name, ty, _)| (name, ty)).unzip();
-    let ranges = parts
+/// Splits the memory into variables: the results, any `scratch`, and the rest as `operands`.
+fn borrows(graph: &Graph, id: NodeId, places: &ExtensionCall, reads_input: bool) -> TokenStream {
+    let mut borrows = Vec::new();
+    for (index, ty) in graph.node(id).results.iter().enumerate() {
+        let start = places.results[index];
+        borrows.push(MutableBorrow {
+            variable: result_name(index),
+            element: element_type(ty),
+            bytes: start..start + ty.bytes(),
+        });
+    }
+    if let Some((element, bytes)) = &places.scratch {
+        borrows.push(MutableBorrow {
+            variable: format_ident!("scratch"),
+            element: tokens(element.name()),
+            bytes: bytes.clone(),
+        });
+    }
+    borrows.sort_by_key(|borrow| (borrow.bytes.start, borrow.bytes.end));
+
+    let variables: Vec<_> = borrows.iter().map(|borrow| &borrow.variable).collect();
+    let elements = borrows.iter().map(|borrow| &borrow.element);
+    let ranges = borrows
         .iter()
-        .map(|(.., bytes)| (bytes.start, bytes.len()).tokens());
+        .map(|borrow| (borrow.bytes.start, borrow.bytes.len()).tokens());
     let operands = if reads_input {
         quote!(operands)
     } else {
         quote!(_)
     };
     quote! {
-        let ([#(#names),*], #operands) = memory.lend([#(#ranges),*]);
-        #(let #names = elements_mut::<#types>(#names);)*
+        let ([#(#variables),*], #operands) = memory.lend([#(#ranges),*]);
+        #(let #variables = elements_mut::<#elements>(#variables);)*
     }
 }
 
-/// A built-in scalar comes as a slice like any tensor, so that one kernel serves every rank.
-fn is_passed_alone(ty: &TensorType) -> bool {
+/// Whether a kernel takes one element and not a slice. A scalar of a built-in type is a slice like
+/// any tensor, so that one kernel serves every rank.
+fn is_passed_as_element(ty: &TensorType) -> bool {
     ty.extension.is_some() && ty.is_scalar()
 }
 
-fn element(ty: &TensorType) -> TokenStream {
-    let (number, width) = (tokens(ty.element.name()), count(ty.width()));
+/// A number, or an array of them for an extension's type of several.
+fn element_type(ty: &TensorType) -> TokenStream {
+    let number = tokens(ty.element.name());
     if ty.width() == 1 {
-        number
-    } else {
-        quote!([#number; #width])
+        return number;
     }
+    let width = count(ty.width());
+    quote!([#number; #width])
 }
 
 fn input(ty: &TensorType, place: Place) -> TokenStream {
-    let (element, len, place) = (element(ty), count(ty.count()), place.tokens());
+    let element = element_type(ty);
+    let len = count(ty.count());
+    let place = place.tokens();
     let array = quote!(operands.array::<#element, #len>(#place));
-    if is_passed_alone(ty) {
+    if is_passed_as_element(ty) {
         quote!(#array[0])
     } else {
         array
+    }
+}
+
+fn output(ty: &TensorType, variable: Ident) -> TokenStream {
+    if is_passed_as_element(ty) {
+        quote!(&mut #variable[0])
+    } else {
+        quote!(#variable)
     }
 }
 

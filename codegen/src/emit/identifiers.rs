@@ -1,4 +1,4 @@
-//! Tensor names are any text, and identifiers are not.
+//! Turns the names in a model, which can be any text, into Rust identifiers.
 
 use std::collections::HashSet;
 
@@ -11,46 +11,59 @@ const KEYWORDS: &str = "abstract as async await become box break const continue 
     final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct \
     super trait true try type typeof unsafe unsized use virtual where while yield";
 
-/// `name` in ASCII snake case. `fallback` stands in for an empty one, and in front of a digit.
+/// `name` in ASCII snake case. `fallback` replaces an empty name, and goes before a leading digit.
 pub fn identifier(name: &str, fallback: &str) -> String {
-    let mut word = String::new();
-    let mut previous = '_';
-    for character in name.chars() {
-        let starts_word = !previous.is_ascii_alphanumeric()
-            || (previous.is_ascii_lowercase() && character.is_ascii_uppercase());
-        if character.is_ascii_alphanumeric() {
-            word.extend((starts_word && !word.is_empty()).then_some('_'));
-            word.push(character.to_ascii_lowercase());
-        }
-        previous = character;
-    }
-    word.truncate(word[..word.len().min(MAX_LEN)].trim_end_matches('_').len());
-    match word.chars().next() {
-        None => fallback.to_owned(),
-        Some('0'..='9') => format!("{fallback}_{word}"),
-        Some(_) if KEYWORDS.split(' ').any(|keyword| keyword == word) => word + "_",
-        Some(_) => word,
+    let mut snake = snake_case(name);
+    snake.truncate(MAX_LEN);
+    let snake = snake.trim_end_matches('_');
+    if snake.is_empty() {
+        fallback.to_owned()
+    } else if snake.starts_with(|first: char| first.is_ascii_digit()) {
+        format!("{fallback}_{snake}")
+    } else if KEYWORDS.split(' ').any(|keyword| keyword == snake) {
+        format!("{snake}_")
+    } else {
+        snake.to_owned()
     }
 }
 
-/// An identifier for each name. A repeat gets a number that no other name has claimed.
-pub(super) fn distinct<'a>(names: impl Iterator<Item = &'a str>, fallback: &str) -> Vec<Ident> {
-    let words: Vec<_> = names.map(|name| identifier(name, fallback)).collect();
-    let mut claimed: HashSet<_> = words.iter().cloned().collect();
-    let mut used = HashSet::new();
-    let unique = words.iter().enumerate().map(|(position, word)| {
-        if used.insert(word) {
-            return word.clone();
+/// Keeps the ASCII letters and digits. Anything else separates words, as does `camelCase`.
+fn snake_case(name: &str) -> String {
+    let mut snake = String::new();
+    let mut previous = '_';
+    for character in name.chars() {
+        if character.is_ascii_alphanumeric() {
+            let starts_word = !previous.is_ascii_alphanumeric()
+                || (previous.is_ascii_lowercase() && character.is_ascii_uppercase());
+            if starts_word && !snake.is_empty() {
+                snake.push('_');
+            }
+            snake.push(character.to_ascii_lowercase());
         }
-        let mut numbered =
-            (position..).map(|number| format!("{}_{number}", word.trim_end_matches('_')));
-        numbered
-            .find(|candidate| claimed.insert(candidate.clone()))
-            .unwrap_or_default()
-    });
-    unique
-        .map(|word| Ident::new(&word, Span::call_site()))
-        .collect()
+        previous = character;
+    }
+    snake
+}
+
+/// A distinct identifier for each name. A repeat ends in its position, or in the next number that
+/// gives no other name's identifier.
+pub(super) fn distinct<'a>(names: impl Iterator<Item = &'a str>, fallback: &str) -> Vec<Ident> {
+    let preferred: Vec<_> = names.map(|name| identifier(name, fallback)).collect();
+    let mut reserved: HashSet<_> = preferred.iter().cloned().collect();
+    let mut seen = HashSet::new();
+    let mut idents = Vec::new();
+    for (position, word) in preferred.iter().enumerate() {
+        let mut unique = word.clone();
+        if !seen.insert(word) {
+            let mut number = position;
+            while !reserved.insert(unique.clone()) {
+                unique = format!("{}_{number}", word.trim_end_matches('_'));
+                number += 1;
+            }
+        }
+        idents.push(Ident::new(&unique, Span::call_site()));
+    }
+    idents
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! From a program to Rust. Text from the model reaches the code only as a string literal, a cleaned
-//! identifier or an escaped line of a doc comment.
+//! Prints a program as Rust. Text from the model reaches the code only as a string literal, a
+//! cleaned identifier or an escaped line of a doc comment.
 
 mod context;
 mod docs;
@@ -7,164 +7,141 @@ mod expression;
 mod extension;
 #[cfg(feature = "gpu")]
 mod gpu;
+#[cfg(feature = "gpu")]
+mod gpu_plan;
 mod identifiers;
 mod loops;
 mod model;
+mod ports;
 mod steps;
 mod tokens;
 
 pub use context::{Context, Embedding};
-use docs::summary_lines;
 pub use docs::{describe, summary};
 pub use identifiers::identifier;
 use proc_macro2::TokenStream;
 use quote::quote;
-use tokens::{alignment, count};
 
-use crate::descriptor::Descriptor;
 use crate::program::Program;
 
-/// The items of a model's module.
-pub fn items(program: &Program, context: &Context<'_>) -> TokenStream {
-    let (runtime, constants) = (&context.runtime, (context.embed)("", &program.constants));
-    let extensions = extension::modules(program, context.embedding);
-    #[cfg(feature = "gpu")]
-    let gpu = program
-        .gpu
-        .as_ref()
-        .map(|gpu| gpu::items(gpu, context, items));
-    #[cfg(not(feature = "gpu"))]
-    let gpu = TokenStream::new();
-    let (model, steps) = (model::items(program), steps::items(program));
-    let constants_len = count(program.constants.len());
-    let [input_places, output_places] =
-        [&program.input_places, &program.output_places].map(Descriptor::tokens);
-    let (architecture, alignment) = (
-        &program.target.architecture,
-        alignment(program, quote!(super::runtime)),
-    );
-    let misplaced = format!(
-        "this model was compiled for {architecture}; give nnbake the `target` of this build"
-    );
-    quote! {
-        use #runtime as runtime;
-
-        const _: () = ::core::assert!(runtime::support::is_built_for(#architecture), #misplaced);
-
-        #model
-
-        #[allow(clippy::approx_constant, clippy::assign_op_pattern, clippy::eq_op,
-            clippy::misrefactored_assign_op, clippy::neg_multiply, clippy::redundant_closure)]
-        mod steps {
-            use super::runtime::kernels::*;
-            use super::runtime::support::{Aligned, Program};
-
-            static CONSTANTS: Aligned<#constants_len, #alignment> = Aligned(*#constants, []);
-
-            pub(super) static PROGRAM: Program = Program {
-                constants: &CONSTANTS.0,
-                inputs: super::INPUTS,
-                outputs: super::OUTPUTS,
-                input_places: &#input_places,
-                output_places: &#output_places,
-            };
-
-            #steps
-        }
-
-        #gpu
-        #extensions
-    }
-}
-
-/// The items, with each blob in a file beside them whose name starts with `weights`.
-fn beside_files(program: &Program, [runtime, gpu]: [TokenStream; 2], weights: &str) -> TokenStream {
-    let embed = |suffix: &str, _: &[u8]| {
-        let file = format!("{weights}{suffix}");
-        quote!(include_bytes!(#file))
+/// A file to `include!` in a module of a crate that depends on `nnbake`. It loads each of the
+/// program's blobs from a file beside it, whose name is `weights_file` and the blob's suffix.
+pub fn module(program: &Program, weights_file: &str) -> String {
+    let context = Context {
+        runtime: quote!(::nnbake::__runtime),
+        gpu: quote!(::nnbake::__gpu),
+        embed: &|suffix, _| include_bytes(weights_file, suffix),
+        embedding: Embedding::Inline,
     };
-    items(
-        program,
-        &Context {
-            runtime,
-            gpu,
-            embed: &embed,
-            embedding: Embedding::Inline,
-        },
-    )
+    format_file(items(program, &context))
 }
 
-/// A file to `include!` in a module of a crate that depends on `nnbake`.
-pub fn module(program: &Program, weights: &str) -> String {
-    format(beside_files(
-        program,
-        [quote!(::nnbake::__runtime), quote!(::nnbake::__gpu)],
-        weights,
-    ))
-}
-
-/// The root of a crate that depends on `nnbake_runtime`, and with shaders on `nnbake_gpu`.
-pub fn library(program: &Program, weights: &str) -> String {
-    let items = beside_files(
-        program,
-        [quote!(::nnbake_runtime), quote!(::nnbake_gpu)],
-        weights,
-    );
-    let gpu = program.gpu.is_some().then(|| {
-        quote! {
-            pub use nnbake_gpu::{GpuError, Submission, WaitType};
-
-            /// Sharing a device with a program that uses this version of wgpu.
-            pub mod wgpu31 {
-                pub use nnbake_gpu::{Interop, wgpu};
-            }
-        }
-    });
-    let summary = summary_lines(program);
-    // An extension's kernels are its author's business.
-    let safety = program
+/// The root of a crate that depends on `nnbake_runtime`, and with shaders on `nnbake_gpu`. It loads
+/// the blobs as a [`module`] does.
+pub fn library(program: &Program, weights_file: &str) -> String {
+    let summary = docs::summary_lines(program);
+    // An extension's kernels may use `unsafe`.
+    let forbid_unsafe = program
         .extensions
         .is_empty()
         .then(|| quote!(#![forbid(unsafe_code)]));
-    format(quote! {
+    let gpu_exports = program.gpu.is_some().then(gpu_exports);
+    let context = Context {
+        runtime: quote!(::nnbake_runtime),
+        gpu: quote!(::nnbake_gpu),
+        embed: &|suffix, _| include_bytes(weights_file, suffix),
+        embedding: Embedding::Inline,
+    };
+    let items = items(program, &context);
+    format_file(quote! {
         #(#![doc = #summary])*
         #![no_std]
-        #safety
+        #forbid_unsafe
 
         pub use nnbake_runtime::{ElementType, Error, Quantization, Quantized, RawModel, TensorInfo};
-        #gpu
+        #gpu_exports
 
         #items
     })
 }
 
-/// Lays out items for reading, with a blank line before each.
-fn format(items: TokenStream) -> String {
-    let dense = prettyplease::unparse(&syn::parse2(items).expect("generated code is Rust"));
-    let mut spaced = String::from(
-        "// @generated by nnbake. Change the model or its options, not this file.\n\n",
-    );
-    let mut previous = "";
-    for line in dense.lines().map(str::trim_end) {
-        let starts_item = [
-            "///",
-            "#[",
-            "fn ",
-            "pub",
-            "impl ",
-            "mod ",
-            "static ",
-            "runtime::",
-        ];
-        if previous.ends_with(['}', ';'])
-            && starts_item
-                .iter()
-                .any(|start| line.trim_start().starts_with(start))
-        {
-            spaced.push('\n');
-        }
-        spaced.extend([line, "\n"]);
-        previous = line;
+/// The items of a model's module.
+pub fn items(program: &Program, context: &Context<'_>) -> TokenStream {
+    let runtime = &context.runtime;
+    let target_check = target_check(&program.target.architecture);
+    let model = model::items(program);
+    let steps = steps::module(program, context);
+    #[cfg(feature = "gpu")]
+    let gpu_model = program
+        .gpu
+        .as_ref()
+        .map(|gpu| gpu::items(gpu, context, items));
+    #[cfg(not(feature = "gpu"))]
+    let gpu_model = TokenStream::new();
+    let extensions = extension::modules(program, context.embedding);
+    quote! {
+        use #runtime as runtime;
+
+        #target_check
+        #model
+        #steps
+        #gpu_model
+        #extensions
     }
-    spaced
+}
+
+/// Fails the build of the code for any other architecture.
+fn target_check(architecture: &str) -> TokenStream {
+    let message = format!(
+        "this model was compiled for {architecture}; give nnbake the `target` of this build"
+    );
+    quote!(
+        const _: () = ::core::assert!(runtime::support::is_built_for(#architecture), #message);
+    )
+}
+
+fn gpu_exports() -> TokenStream {
+    quote! {
+        pub use nnbake_gpu::{GpuError, Submission, WaitType};
+
+        /// Sharing a device with a program that uses this version of wgpu.
+        pub mod wgpu31 {
+            pub use nnbake_gpu::{Interop, wgpu};
+        }
+    }
+}
+
+fn include_bytes(weights_file: &str, suffix: &str) -> TokenStream {
+    let file = format!("{weights_file}{suffix}");
+    quote!(include_bytes!(#file))
+}
+
+/// Formats items for people to read. prettyplease leaves no blank line between them, so this does.
+fn format_file(items: TokenStream) -> String {
+    const HEADER: &str = "// @generated by nnbake. Change the model or its options, not this file.";
+    const ITEM_STARTS: [&str; 8] = [
+        "///",
+        "#[",
+        "fn ",
+        "pub",
+        "impl ",
+        "mod ",
+        "static ",
+        "runtime::",
+    ];
+
+    let file = syn::parse2(items).expect("generated code is Rust");
+    let mut text = format!("{HEADER}\n\n");
+    let mut follows_item = false;
+    for line in prettyplease::unparse(&file).lines() {
+        let line = line.trim_end();
+        let starts_item = |start: &&str| line.trim_start().starts_with(start);
+        if follows_item && ITEM_STARTS.iter().any(starts_item) {
+            text.push('\n');
+        }
+        text.push_str(line);
+        text.push('\n');
+        follows_item = line.ends_with(['}', ';']);
+    }
+    text
 }

@@ -5,10 +5,12 @@ use quote::quote;
 
 use crate::program::Program;
 
+/// A number without a type suffix.
 pub(super) fn count(value: usize) -> Literal {
     Literal::usize_unsuffixed(value)
 }
 
+/// Parses Rust that holds no raw text from the model.
 pub(super) fn tokens(source: &str) -> TokenStream {
     source
         .parse()

@@ -1,0 +1,104 @@
+//! Prints the GPU's [`Plan`] as an expression that builds it again.
+
+use nnbake_gpu::plan::{Buffer, Dispatch, Plan, Stage, State};
+use proc_macro2::TokenStream;
+use quote::quote;
+
+use super::context::Context;
+use super::tokens::{count, tokens};
+use crate::descriptor::Descriptor;
+use crate::program::Gpu;
+
+/// The expression needs the plan's types, `vec!` and `Cow::Borrowed` in scope.
+pub(super) fn expression(plan: &Plan, context: &Context<'_>) -> TokenStream {
+    let shaders = plan.shaders.iter().map(|wgsl| multiline_literal(wgsl));
+    let weights = (context.embed)(Gpu::WEIGHTS_SUFFIX, &plan.weights);
+    let buffers = vec(&plan.buffers);
+    let dispatches = vec(&plan.dispatches);
+    let tensors = vec(&plan.tensors);
+    let inputs = vec(&plan.inputs);
+    let outputs = vec(&plan.outputs);
+    let states = vec(&plan.states);
+    let stages = vec(&plan.stages);
+    let failures = plan
+        .failures
+        .iter()
+        .map(|texts| quote!([#(Borrowed(#texts)),*]));
+    quote! {
+        Plan {
+            shaders: vec![#(Borrowed(#shaders)),*],
+            weights: Borrowed(#weights),
+            buffers: #buffers,
+            dispatches: #dispatches,
+            tensors: #tensors,
+            inputs: #inputs,
+            outputs: #outputs,
+            states: #states,
+            stages: #stages,
+            failures: vec![#(#failures),*],
+        }
+    }
+}
+
+fn vec(items: &[impl Descriptor]) -> TokenStream {
+    let items = items.iter().map(Descriptor::tokens);
+    quote!(vec![#(#items),*])
+}
+
+/// A string literal with real line breaks, so that people can read the shader in it.
+fn multiline_literal(text: &str) -> TokenStream {
+    let lines: Vec<_> = text
+        .split('\n')
+        .map(|line| line.escape_debug().to_string())
+        .collect();
+    tokens(&format!("\"\n{}\"", lines.join("\n")))
+}
+
+impl Descriptor for Buffer {
+    fn tokens(&self) -> TokenStream {
+        let bytes = self.bytes.tokens();
+        let weights = self.weights.tokens();
+        quote!(Buffer { bytes: #bytes, weights: #weights })
+    }
+}
+
+impl Descriptor for State {
+    fn tokens(&self) -> TokenStream {
+        let tensor = self.tensor.tokens();
+        let next = self.next.tokens();
+        let initial = self.initial.tokens();
+        quote!(State { tensor: #tensor, next: #next, initial: #initial })
+    }
+}
+
+impl Descriptor for Dispatch {
+    fn tokens(&self) -> TokenStream {
+        let shader = self.shader.tokens();
+        let bindings = vec(&self.bindings);
+        let workgroups = self.workgroups.tokens();
+        quote!(Dispatch { shader: #shader, bindings: #bindings, workgroups: #workgroups })
+    }
+}
+
+impl Descriptor for Stage {
+    fn tokens(&self) -> TokenStream {
+        match self {
+            Self::Gpu {
+                uploads,
+                dispatches,
+                downloads,
+            } => {
+                let uploads = vec(uploads);
+                let start = count(dispatches.start);
+                let end = count(dispatches.end);
+                let downloads = vec(downloads);
+                quote!(Stage::Gpu { uploads: #uploads, dispatches: #start..#end, downloads: #downloads })
+            }
+            Self::Cpu { inputs, outputs } => {
+                let inputs = vec(inputs);
+                let outputs = vec(outputs);
+                quote!(Stage::Cpu { inputs: #inputs, outputs: #outputs })
+            }
+        }
+    }
+}
