@@ -57,20 +57,7 @@ pub mod wgpu31 {
 /// A relative path starts at the folder of the calling crate's `Cargo.toml`. Editing the model
 /// rebuilds the crate.
 ///
-/// | Option | Default | Meaning |
-/// | --- | --- | --- |
-/// | `input_shapes = [[1, 576], []]` | the file's | The shape of every input, in order. |
-/// | `optimize = "size"` | `"size"` on bare metal, else `"speed"` | Whether weights and arena may grow for speed. |
-/// | `target = "thumbv7em-none-eabihf"` | the build's | Picks the kernels. The code builds only for that architecture. |
-/// | `target_features = "-dsp"` | the target's | For a Cortex-M33 without the DSP extension. |
-/// | `extensions = ["mel.toml"]` | none | The manifests of third-party operators. |
-/// | `output_capacities = [64]` | none | The most elements of each output whose size is only known at run time. |
-/// | `signature = "decode"` | the first | The entry point to compile. |
-/// | `precision_loss_allowed = true` | `false` | Stores `f32` constants as `f16`, and lets the GPU keep tensors so. |
-/// | `gpu = true` | `false` | Adds a `GpuModel`. It needs the feature `gpu`. |
-/// | `quantization_enabled = false` | `true` | Whether 8-bit operators may run on the GPU. |
-/// | `placement = "fastest"` | `"gpu"` | What runs on the GPU: all that can, or what is `"fastest"` or takes the `"lowest_power"`. |
-/// | `device_profile = "laptop.toml"` | built in | The performance tables for placement. |
+#[doc = nnbake_macros::options_table!()]
 ///
 /// The module holds:
 ///
@@ -80,14 +67,14 @@ pub mod wgpu31 {
 /// | `Model::boxed()` | With `std`: makes one of any size on the heap, without passing through the stack. |
 /// | `Model::new()` | A `const fn` that gives all zero bytes, for a `static`. A large model overflows the stack. |
 /// | `model.run(&a, &b)` | Takes a flat array per input. Returns one, or `Outputs` with a field for each. |
-/// | `model.input_mut()` | The input's room inside the model. For several, `inputs_mut()` gives `Inputs`. |
+/// | `model.input_mut()` | The input's buffer inside the model. For several, `inputs_mut()` gives `Inputs`. |
 /// | `model.run_in_place()` | Runs on what was written there, and may overwrite it. |
 /// | `model.reset()` | Restores the state that a recurrent or streaming model carries from run to run. |
 /// | `INPUTS`, `OUTPUTS` | Slices of [`TensorInfo`]. |
 /// | `GpuModel` | With `gpu`: `new`, `run`, `submit`, `outputs`, their async forms, `reset` and `set_wait_type`. |
 ///
-/// `run` returns a `Result` if the model has an extension's operator, an index that arrives at run time, or a loop that
-/// depends on the data.
+/// `run` returns a `Result` if the model has an extension's operator, an index that arrives at run
+/// time, or a loop that depends on the data.
 ///
 /// A warning about the model comes as a deprecation. `#[allow(deprecated)]` before `mod` silences it.
 #[macro_export]

@@ -1,28 +1,30 @@
-//! Times a model, in all and layer by layer.
+//! `nnbake bench`: times a model, in all and step by step.
 
 use std::fmt::Write;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use nnbake_codegen::program::{Program, Step};
+use nnbake_codegen::program::{Gpu, Program};
 use nnbake_compiler::ir::ElementType;
-use nnbake_gpu::{Runner, block_on};
+use nnbake_gpu::{OpenDevice, Runner, block_on};
 use serde_json::json;
 
-use crate::cache::{self, Harness};
-use crate::inputs::Inputs;
-use crate::{Source, device};
+use crate::cache::{self, Harness, harness};
+use crate::device::{self, DeviceChoice};
+use crate::inputs::InputArgs;
+use crate::model_args::ModelArgs;
 
 #[derive(Args)]
 pub struct Bench {
     #[command(flatten)]
-    source: Source,
+    model: ModelArgs,
     #[command(flatten)]
-    inputs: Inputs,
-    /// What runs the model
-    #[arg(long, default_value = "cpu")]
-    device: Device,
+    inputs: InputArgs,
+    /// What runs the model. Only the CPU gives a time for each layer
+    #[arg(long, default_value = "cpu", value_parser = any_device_but_reference())]
+    device: DeviceChoice,
     /// How long to repeat each measurement
     #[arg(long, value_name = "MILLISECONDS", default_value = "500", value_parser = 1..=3_600_000)]
     duration: i64,
@@ -34,171 +36,187 @@ pub struct Bench {
     json: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Device {
-    /// The generated code, with a time for each layer
-    Cpu,
-    /// The shaders, with upload and read-back
-    Gpu,
-    /// The fastest placement, or the CPU if there is no GPU or only a software adapter
-    Auto,
+fn any_device_but_reference() -> impl TypedValueParser<Value = DeviceChoice> {
+    let names = DeviceChoice::value_variants()
+        .iter()
+        .filter(|&&device| device != DeviceChoice::Reference)
+        .filter_map(DeviceChoice::to_possible_value);
+    PossibleValuesParser::new(names).try_map(|name| DeviceChoice::from_str(&name, false))
 }
 
-/// Every time is the fastest of its runs.
-#[derive(Default)]
-struct Report<'a> {
+/// Every time is the fastest of its runs. On the GPU there is only the total.
+struct Timings<'a> {
     seconds: f64,
-    /// The instruction set, and its MACs per second for floats and for bytes.
-    peaks: Option<(String, [f64; 2])>,
-    layers: Vec<Layer<'a>>,
+    peak: Option<PeakRates>,
+    steps: Vec<StepTiming<'a>>,
 }
 
-struct Layer<'a> {
+/// The most MACs per second that one core can do.
+struct PeakRates {
+    instruction_set: String,
+    in_f32: f64,
+    in_8_bits: f64,
+}
+
+struct StepTiming<'a> {
     name: &'a str,
     kernel: &'a str,
-    result: String,
+    result_type: String,
     macs: u64,
     seconds: f64,
-    /// Of the core, for its type.
-    peak: f64,
+    /// The core's peak MACs per second for this step's element type.
+    peak_rate: f64,
 }
 
 impl Bench {
     pub fn execute(&self) -> Result<String> {
-        let options = self
-            .source
-            .options_here(self.device != Device::Cpu, self.device == Device::Auto)?;
-        let graph = self.source.graph()?;
-        let inputs = self.inputs.read_or_draw(&graph, 0)?;
+        let options = self.model.options_for(self.device)?;
+        let graph = self.model.import()?;
+        let inputs = self.inputs.read_or_random(&graph, 0)?;
         let inputs = device::slices(&inputs);
-        let mut program = self.source.program(graph, &options)?;
+        let mut program = self.model.compile(graph, &options)?;
         program.is_profiled = true;
-        let gpu = program
-            .gpu
-            .take()
-            .filter(|gpu| !gpu.program.layers.is_empty());
-        let opened = match self.device {
-            Device::Gpu if gpu.is_some() => Some(device::open_any_adapter()?),
-            Device::Auto if gpu.is_some() => device::open_hardware()?,
-            _ => None,
-        };
-        let report = match gpu.zip(opened) {
-            Some((gpu, opened)) => {
-                anyhow::ensure!(
-                    gpu.cpu_stages.is_empty(),
-                    "only a model that is all on one device can be timed"
-                );
-                let mut runner = block_on(Runner::new(
-                    gpu.program.plan.clone(),
-                    Vec::new(),
-                    Some(opened.handles()),
-                ))?;
-                let duration = Duration::from_millis(self.duration as u64);
-                let fastest =
-                    device::fastest(duration, || Ok(block_on(runner.run(&inputs, true))?))?;
-                Report {
-                    seconds: fastest.as_secs_f64(),
-                    ..Report::default()
-                }
-            }
-            None => self
-                .on_cpu(&program, &inputs)
-                .map_err(|error| self.inputs.explain(error))?,
+        let timings = if let Some(gpu) = program.gpu.take()
+            && let Some(device) = self.device.open_gpu(&gpu)?
+        {
+            self.time_gpu(&gpu, &device, &inputs)?
+        } else {
+            self.time_cpu(&program, &inputs)
+                .map_err(|error| self.inputs.explain(error))?
         };
         if self.json {
-            Ok(format!("{:#}\n", report.to_json()))
+            Ok(format!("{:#}\n", timings.to_json()))
         } else {
-            report.table()
+            timings.table()
         }
     }
 
-    fn on_cpu<'a>(&self, program: &'a Program, inputs: &[&[u8]]) -> Result<Report<'a>> {
-        let executable = cache::executable(
-            program,
-            Harness::Time,
-            if self.threads > 1 { "rayon" } else { "" },
-        )?;
+    fn time_gpu(
+        &self,
+        gpu: &Gpu,
+        device: &OpenDevice,
+        inputs: &[&[u8]],
+    ) -> Result<Timings<'static>> {
+        ensure!(
+            gpu.cpu_stages.is_empty(),
+            "only a model that is all on one device can be timed"
+        );
+        let plan = gpu.program.plan.clone();
+        let mut runner = block_on(Runner::new(plan, Vec::new(), Some(device.handles())))?;
+        let duration = Duration::from_millis(self.duration as u64);
+        let fastest = device::fastest(duration, || Ok(block_on(runner.run(inputs, true))?))?;
+        Ok(Timings {
+            seconds: fastest.as_secs_f64(),
+            peak: None,
+            steps: Vec::new(),
+        })
+    }
+
+    fn time_cpu<'a>(&self, program: &'a Program, inputs: &[&[u8]]) -> Result<Timings<'a>> {
+        let features = if self.threads > 1 { "rayon" } else { "" };
+        let executable = cache::executable(program, Harness::Time, features)?;
         let variables = [
-            ("NNBAKE_MILLISECONDS", self.duration),
-            ("RAYON_NUM_THREADS", self.threads),
+            ("NNBAKE_MILLISECONDS", self.duration.to_string()),
+            ("RAYON_NUM_THREADS", self.threads.to_string()),
         ];
-        let printed = device::output(
-            &executable,
-            inputs,
-            &variables.map(|(name, it)| (name, it.to_string())),
-        )?;
-        let printed = String::from_utf8(printed)?;
-        let (level, numbers) = printed
-            .split_once(' ')
-            .context("the timer printed nothing")?;
-        let numbers = numbers
-            .split_whitespace()
-            .map(str::parse)
-            .collect::<Result<Vec<f64>, _>>()?;
-        let (&[floats, bytes, seconds], steps) = numbers
-            .split_first_chunk()
-            .context("the timer printed too little")?;
-        let graph = &program.graph;
-        let layer = |(step, &seconds): (&'a Step, &f64)| {
-            let is_float = graph.port_types(step.node)[0].element == ElementType::F32;
-            Layer {
-                name: &graph.node(step.first_node()).name,
-                kernel: step.action.name(),
-                result: graph.ty(step.node.into()).to_string(),
-                macs: step.macs(graph),
-                seconds,
-                peak: if is_float { floats } else { bytes },
+        let printed = harness::run(&executable, inputs, &variables)?;
+        Timings::parse(program, &String::from_utf8(printed)?)
+    }
+}
+
+impl StepTiming<'_> {
+    fn macs_per_second(&self) -> Option<f64> {
+        (self.macs > 0 && self.seconds > 0.0).then(|| self.macs as f64 / self.seconds)
+    }
+
+    fn table_row(&self, index: usize) -> String {
+        let Self {
+            name,
+            kernel,
+            result_type,
+            ..
+        } = self;
+        let micros = self.seconds * 1e6;
+        let rates = match self.macs_per_second() {
+            Some(rate) => {
+                let percent_of_peak = 100.0 * rate / self.peak_rate;
+                format!("{:>7.1}  {percent_of_peak:>6.0}%", rate / 1e9)
             }
+            None => String::new(),
         };
-        Ok(Report {
-            seconds,
-            peaks: Some((level.to_owned(), [floats, bytes])),
-            layers: program.steps.iter().zip(steps).map(layer).collect(),
+        format!("{index:>4}  {kernel:<16}  {result_type:<20}  {micros:>9.2}  {rates:<16}  {name:?}")
+    }
+
+    fn to_json(&self) -> serde_json::Value {
+        json!({
+            "name": self.name,
+            "kernel": self.kernel,
+            "macs": self.macs,
+            "seconds": self.seconds,
+            "macs_per_second": self.macs_per_second(),
+            "share_of_peak": self.macs_per_second().map(|rate| rate / self.peak_rate),
         })
     }
 }
 
-impl Layer<'_> {
-    fn macs_per_second(&self) -> Option<f64> {
-        (self.macs > 0 && self.seconds > 0.0).then(|| self.macs as f64 / self.seconds)
+impl<'a> Timings<'a> {
+    /// Reads what [`Harness::Time`] printed.
+    fn parse(program: &'a Program, printed: &str) -> Result<Self> {
+        let mut words = printed.split_whitespace();
+        let instruction_set = words.next().context("the timer printed nothing")?;
+        let mut next_number = || -> Result<f64> {
+            Ok(words
+                .next()
+                .context("the timer printed too little")?
+                .parse()?)
+        };
+        let peak = PeakRates {
+            instruction_set: instruction_set.to_owned(),
+            in_f32: next_number()?,
+            in_8_bits: next_number()?,
+        };
+        let seconds = next_number()?;
+        let graph = &program.graph;
+        let mut steps = Vec::new();
+        for step in &program.steps {
+            let is_float = graph.port_types(step.node)[0].element == ElementType::F32;
+            steps.push(StepTiming {
+                name: &graph.node(step.first_node()).name,
+                kernel: step.action.name(),
+                result_type: graph.ty(step.node.into()).to_string(),
+                macs: step.macs(graph),
+                seconds: next_number()?,
+                peak_rate: if is_float {
+                    peak.in_f32
+                } else {
+                    peak.in_8_bits
+                },
+            });
+        }
+        Ok(Self {
+            seconds,
+            peak: Some(peak),
+            steps,
+        })
     }
-}
 
-impl Report<'_> {
     fn table(&self) -> Result<String> {
         let mut text = String::new();
-        if let Some((level, [floats, bytes])) = &self.peaks {
+        if let Some(peak) = &self.peak {
             writeln!(
                 text,
                 "step  {:<16}  {:<20}  {:>9}  {:>7}  of peak  name",
                 "kernel", "result", "µs", "GMAC/s"
             )?;
-            for (
-                index,
-                layer @ Layer {
-                    name,
-                    kernel,
-                    result,
-                    seconds,
-                    peak,
-                    ..
-                },
-            ) in self.layers.iter().enumerate()
-            {
-                let rates = layer
-                    .macs_per_second()
-                    .map(|rate| format!("{:>7.1}  {:>6.0}%", rate / 1e9, 100.0 * rate / peak));
-                let (micros, rates) = (seconds * 1e6, rates.unwrap_or_default());
-                writeln!(
-                    text,
-                    "{index:>4}  {kernel:<16}  {result:<20}  {micros:>9.2}  {rates:<16}  {name:?}"
-                )?;
+            for (index, step) in self.steps.iter().enumerate() {
+                writeln!(text, "{}", step.table_row(index))?;
             }
             writeln!(
                 text,
-                "\npeak with {level}: {:.1} GMAC/s in f32, {:.1} in 8 bits",
-                floats / 1e9,
-                bytes / 1e9
+                "\npeak with {}: {:.1} GMAC/s in f32, {:.1} in 8 bits",
+                peak.instruction_set,
+                peak.in_f32 / 1e9,
+                peak.in_8_bits / 1e9
             )?;
         }
         writeln!(text, "latency: {:.2} µs", self.seconds * 1e6)?;
@@ -206,16 +224,7 @@ impl Report<'_> {
     }
 
     fn to_json(&self) -> serde_json::Value {
-        let layer = |layer: &Layer<'_>| {
-            json!({
-                "name": layer.name,
-                "kernel": layer.kernel,
-                "macs": layer.macs,
-                "seconds": layer.seconds,
-                "macs_per_second": layer.macs_per_second(),
-                "share_of_peak": layer.macs_per_second().map(|rate| rate / layer.peak),
-            })
-        };
-        json!({ "seconds": self.seconds, "layers": self.layers.iter().map(layer).collect::<Vec<_>>() })
+        let layers: Vec<_> = self.steps.iter().map(StepTiming::to_json).collect();
+        json!({ "seconds": self.seconds, "layers": layers })
     }
 }

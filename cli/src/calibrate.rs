@@ -1,4 +1,4 @@
-//! Measures a device profile, from the times of a few chains of like layers.
+//! `nnbake calibrate`: measures a device profile by timing chains of identical layers.
 
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use nnbake_codegen::program::{Action, Program};
 use nnbake_compiler::Options;
 use nnbake_compiler::ir::{
     Bounds, Conv, Data, ElementType, Epilogue, Graph, Multiplier, Op, Requantization, TensorType,
-    Window,
+    View, Window,
 };
-use nnbake_compiler::placement::{OperandType, Performance, Profile, Table, work};
+use nnbake_compiler::placement::{DeviceProfile, OperandType, Performance, Profile, Table, work};
 use nnbake_gpu::{OpenDevice, Runner, block_on};
 use nnbake_runtime::kernels::{self, Memory};
 use nnbake_shaders::GpuProgram;
@@ -25,52 +25,46 @@ pub struct Calibrate {
     duration: u32,
 }
 
-/// What a second chain has more layers by. The difference leaves out what a run costs by itself.
-const MORE_LAYERS: usize = 8;
+/// A layer's time is the difference between a chain of one and a chain with this many more, which
+/// leaves out the fixed cost of a run.
+const EXTRA_LAYERS: usize = 8;
 
-/// The side and the channels of an image.
-type Size = (usize, usize);
-const TINY: Size = (1, 4);
-const HEAVY: Size = (32, 64);
+/// A square image.
+#[derive(Clone, Copy)]
+struct ImageSize {
+    side: usize,
+    channels: usize,
+}
 
-const TRANSFERRED_BYTES: usize = 1 << 22;
+/// A layer over this takes only the time of its dispatch.
+const TINY: ImageSize = ImageSize {
+    side: 1,
+    channels: 4,
+};
+
+/// A layer over this is compute-bound.
+const LARGE: ImageSize = ImageSize {
+    side: 32,
+    channels: 64,
+};
+
+const LARGE_TRANSFER_BYTES: usize = 1 << 22;
 
 impl Calibrate {
     pub fn execute(&self) -> Result<String> {
         let device = device::open_any_adapter()?;
-        let adapter = &device.adapter.name;
-        let on_gpu = |graph| self.on_gpu(graph, &device);
         let mut profile = Profile::load(None)?;
-        let timers: [&dyn Fn(Graph) -> Result<f64>; 2] = [&|graph| self.on_cpu(graph), &on_gpu];
-        for (own, timer) in [&mut profile.cpu, &mut profile.gpu].into_iter().zip(timers) {
-            let layer = |element, size| -> Result<f64> {
-                let (short, long) = (
-                    timer(chain(element, size, 1))?,
-                    timer(chain(element, size, 1 + MORE_LAYERS))?,
-                );
-                // Noise can hide a small difference, but no layer is free.
-                Ok(((long - short) / MORE_LAYERS as f64).max(1.0))
-            };
-            own.dispatch = rounded(layer(ElementType::F32, TINY)?);
-            let heavy = chain(ElementType::F32, HEAVY, 1);
-            let work = work(&heavy, heavy.outputs()[0].1.node);
-            own.default.time = rounded(layer(ElementType::F32, HEAVY)? / work);
-            own.table = Table::filled(own.default);
-            let bytes = Performance {
-                time: rounded(layer(ElementType::I8, HEAVY)? / work),
-                ..own.default
-            };
-            for element in [ElementType::I8, ElementType::U8] {
-                own.table.update(OperandType::Tensor(element), bytes)?;
-            }
-        }
-        // Each run is an upload and a download.
-        let (small, large) = (
-            on_gpu(passing(4))? / 2.0,
-            on_gpu(passing(TRANSFERRED_BYTES))? / 2.0,
-        );
-        profile.transfer.latency = rounded(small);
-        profile.transfer.byte.time = rounded((large - small).max(1.0) / TRANSFERRED_BYTES as f64);
+        measure_layers(&mut profile.cpu, |graph| self.time_cpu(graph))?;
+        measure_layers(&mut profile.gpu, |graph| self.time_gpu(graph, &device))?;
+
+        // Each run is two transfers: an upload and a download.
+        let small_transfer = self.time_gpu(round_trip(4), &device)? / 2.0;
+        let large_transfer = self.time_gpu(round_trip(LARGE_TRANSFER_BYTES), &device)? / 2.0;
+        let per_byte = (large_transfer - small_transfer).max(1.0) / LARGE_TRANSFER_BYTES as f64;
+        profile.transfer.latency = rounded(small_transfer);
+        profile.transfer.byte.time = rounded(per_byte);
+
+        let adapter = &device.adapter.name;
         Ok(format!(
             "# Times measured with {adapter:?}. Power is not measured: those are nnbake's guesses.\n{profile}"
         ))
@@ -78,11 +72,12 @@ impl Calibrate {
 
     /// The fastest run, in nanoseconds.
     fn fastest(&self, run: impl FnMut() -> Result<()>) -> Result<f64> {
-        Ok(device::fastest(Duration::from_millis(self.duration.into()), run)?.as_nanos() as f64)
+        let duration = Duration::from_millis(self.duration.into());
+        Ok(device::fastest(duration, run)?.as_nanos() as f64)
     }
 
-    /// These chains need no generated code, so their kernels are called as they are.
-    fn on_cpu(&self, graph: Graph) -> Result<f64> {
+    /// These chains need no generated code, so this process calls their kernels directly.
+    fn time_cpu(&self, graph: Graph) -> Result<f64> {
         let program = Program::new(graph, &Options::default())?;
         let mut arena = vec![0; program.arena_bytes];
         self.fastest(|| {
@@ -97,15 +92,44 @@ impl Calibrate {
         })
     }
 
-    fn on_gpu(&self, graph: Graph, device: &OpenDevice) -> Result<f64> {
-        let input = vec![0; graph.ty(graph.inputs()[0].1).bytes()];
+    fn time_gpu(&self, graph: Graph, device: &OpenDevice) -> Result<f64> {
+        let (_, input) = graph.inputs()[0];
+        let input = vec![0; graph.ty(input).bytes()];
         let plan = GpuProgram::new(graph, &Options::default())?.plan;
         let mut runner = block_on(Runner::new(plan, Vec::new(), Some(device.handles())))?;
         self.fastest(|| Ok(block_on(runner.run(&[&input], true))?))
     }
 }
 
-/// Only the kernels that a [`chain`] can get.
+/// Fills in the times of one device. `time` gives the nanoseconds of a run of a graph on it.
+fn measure_layers(profile: &mut DeviceProfile, time: impl Fn(Graph) -> Result<f64>) -> Result<()> {
+    let layer_time = |element, size| -> Result<f64> {
+        let short = time(chain(element, size, 1))?;
+        let long = time(chain(element, size, 1 + EXTRA_LAYERS))?;
+        // Noise can hide a small difference, but no layer is free.
+        Ok(((long - short) / EXTRA_LAYERS as f64).max(1.0))
+    };
+    profile.dispatch = rounded(layer_time(ElementType::F32, TINY)?);
+
+    let large_layer = chain(ElementType::F32, LARGE, 1);
+    let (_, output) = large_layer.outputs()[0];
+    let work = work(&large_layer, output.node);
+    profile.default.time = rounded(layer_time(ElementType::F32, LARGE)? / work);
+    profile.table = Table::filled(profile.default);
+
+    let quantized = Performance {
+        time: rounded(layer_time(ElementType::I8, LARGE)? / work),
+        ..profile.default
+    };
+    for element in [ElementType::I8, ElementType::U8] {
+        profile
+            .table
+            .update(OperandType::Tensor(element), quantized)?;
+    }
+    Ok(())
+}
+
+/// Knows only the kernels that a [`chain`] can get.
 fn run_kernel(call: &Call, memory: &mut Memory<'_>) -> Result<()> {
     let ran = match call.function {
         "conv_f32" => call
@@ -125,89 +149,75 @@ fn run_kernel(call: &Call, memory: &mut Memory<'_>) -> Result<()> {
     ran.with_context(|| format!("the kernel `{}` cannot be timed", call.function))
 }
 
-/// To three digits, which is more than a measurement holds.
+/// To three significant digits, which is finer than the noise of a measurement.
 fn rounded(value: f64) -> f64 {
     format!("{value:.2e}").parse().unwrap_or(value)
 }
 
 /// Pointwise convolutions, one after the other.
-fn chain(element: ElementType, (side, channels): Size, layers: usize) -> Graph {
-    let (mut graph, image) = (
-        Graph::default(),
-        TensorType::new(element, [1, side, side, channels]),
-    );
-    let multipliers = vec![Multiplier {
-        mantissa: 1 << 30,
-        exponent: -8,
-    }];
-    let requantization = element.is_byte().then_some(Requantization {
-        input_zero: 0,
-        weight_zero: 0,
-        output_zero: 0,
-        multipliers,
+fn chain(element: ElementType, ImageSize { side, channels }: ImageSize, layers: usize) -> Graph {
+    let image_type = TensorType::new(element, [1, side, side, channels]);
+    let weights_type = TensorType::new(element, [channels, 1, 1, channels]);
+    let bias_element = if element.is_byte() {
+        ElementType::I32
+    } else {
+        element
+    };
+    let bias_type = TensorType::new(bias_element, [channels]);
+
+    let mut graph = Graph::default();
+    let mut image = graph.add("", Op::Input, &[], image_type.clone());
+    let [weights, bias] = [weights_type, bias_type].map(|ty| {
+        // This byte, repeated, is an ordinary number of any type: no zero, denormal or NaN.
+        let data = Data::new(&vec![0x3B_u8; ty.bytes()]);
+        graph.add("", Op::Constant(data), &[], ty)
     });
-    let window = Window {
-        size: [1; 2],
-        stride: [1; 2],
-        dilation: [1; 2],
-        padding: [[0; 2]; 2],
-    };
-    let conv = Conv {
-        window,
-        groups: 1,
-        epilogue: Epilogue {
-            requantization,
-            clamp: Bounds::NONE,
-            residual: None,
-        },
-    };
-    let mut value = graph.add("", Op::Input, &[], image.clone());
-    // These bytes make ordinary numbers of any type.
-    let mut constant = |ty: TensorType| {
-        graph.add(
-            "",
-            Op::Constant(Data::new(&vec![0x3B_u8; ty.bytes()])),
-            &[],
-            ty,
-        )
-    };
-    let weights = constant(TensorType::new(element, [channels, 1, 1, channels]));
-    let bias = constant(TensorType::new(
-        if element.is_byte() {
-            ElementType::I32
-        } else {
-            element
-        },
-        [channels],
-    ));
     for _ in 0..layers {
-        value = graph.add(
-            "",
-            Op::Conv(conv.clone()),
-            &[value, weights, bias],
-            image.clone(),
-        );
+        let conv = Op::Conv(pointwise_conv(element));
+        image = graph.add("", conv, &[image, weights, bias], image_type.clone());
     }
-    graph.add_output("", value);
+    graph.add_output("", image);
     graph
 }
 
-/// An input that is also the output, beside the least step that makes a stage on the GPU.
-fn passing(bytes: usize) -> Graph {
+fn pointwise_conv(element: ElementType) -> Conv {
+    let requantization = Requantization {
+        input_zero: 0,
+        weight_zero: 0,
+        output_zero: 0,
+        multipliers: vec![Multiplier {
+            mantissa: 1 << 30,
+            exponent: -8,
+        }],
+    };
+    Conv {
+        window: Window {
+            size: [1; 2],
+            stride: [1; 2],
+            dilation: [1; 2],
+            padding: [[0; 2]; 2],
+        },
+        groups: 1,
+        epilogue: Epilogue {
+            requantization: element.is_byte().then_some(requantization),
+            clamp: Bounds::NONE,
+            residual: None,
+        },
+    }
+}
+
+/// A graph whose input is also an output. It has one tiny step, without which it would have no
+/// stage on the GPU.
+fn round_trip(bytes: usize) -> Graph {
     let mut graph = Graph::default();
-    let input = graph.add(
-        "",
-        Op::Input,
-        &[],
-        TensorType::new(ElementType::I32, [bytes / 4]),
-    );
-    let first = Op::View(nnbake_compiler::ir::View {
+    let input_type = TensorType::new(ElementType::I32, [bytes / 4]);
+    let input = graph.add("", Op::Input, &[], input_type);
+    let view = Op::View(View {
         offset: 0,
         strides: vec![1],
     });
-    let first = graph.add("", first, &[input], TensorType::new(ElementType::I32, [1]));
-    [input, first]
-        .into_iter()
-        .for_each(|value| graph.add_output("", value));
+    let first_element = graph.add("", view, &[input], TensorType::new(ElementType::I32, [1]));
+    graph.add_output("", input);
+    graph.add_output("", first_element);
     graph
 }

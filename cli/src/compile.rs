@@ -1,3 +1,5 @@
+//! `nnbake compile`: writes a model as a crate, as shaders or as a graph.
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -7,13 +9,14 @@ use nnbake_codegen::emit::identifier;
 use nnbake_compiler::ir::{Detail, MAGIC, VERSION, print};
 use nnbake_shaders::{GpuProgram, to_msl};
 
+use crate::model_args::ModelArgs;
+use crate::output_folder;
 use crate::package::{self, Files, MARKER};
-use crate::{Source, output_folder};
 
 #[derive(Args)]
 pub struct Compile {
     #[command(flatten)]
-    source: Source,
+    model: ModelArgs,
     /// The folder to write. Only files that nnbake wrote there, and that are unchanged, are replaced
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -39,66 +42,54 @@ enum Emit {
 
 impl Compile {
     pub fn execute(&self) -> Result<String> {
-        let (mut options, has_shaders) = (
-            self.source.options(),
-            [Emit::Wgsl, Emit::Msl]
-                .iter()
-                .any(|it| self.emit.contains(it)),
-        );
-        options.gpu |= has_shaders;
-        let program = self.source.program(self.source.graph()?, &options)?;
-        let stem = self
-            .source
-            .model
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let name = identifier(self.name.as_deref().unwrap_or(&stem), "model");
-        let (mut groups, mut report, out) = (BTreeMap::new(), String::new(), self.out.display());
+        let wants_shaders = self.emit.contains(&Emit::Wgsl) || self.emit.contains(&Emit::Msl);
+        let mut options = self.model.options().clone();
+        options.gpu |= wants_shaders;
+        let program = self.model.compile(self.model.import()?, &options)?;
+        let name = self.output_name();
+        let out = self.out.display();
+
+        let mut groups = BTreeMap::new();
+        let mut report = String::new();
         if self.emit.contains(&Emit::Rust) {
+            let runtime_name = format!("{name}_runtime");
             let mut files = package::sources(&program);
-            files.extend(package::manifests(
-                &program,
-                &name,
-                &format!("{name}_runtime"),
-            )?);
+            files.extend(package::manifests(&program, &name, &runtime_name)?);
             groups.insert("crate".to_owned(), files);
             report += &format!("wrote the crate `{name}` to {out}\n");
         }
-        if let Some(gpu) = program.gpu.as_ref().filter(|_| has_shaders) {
+        if wants_shaders && let Some(gpu) = &program.gpu {
             // One group, since the languages share a manifest.
-            groups.insert(
-                format!("shaders {name}"),
-                self.shaders(&gpu.program, &name)?,
-            );
+            let files = self.shaders(&gpu.program, &name)?;
+            groups.insert(format!("shaders {name}"), files);
             report += &format!("wrote {name}.json and the shaders that it lists to {out}\n");
         }
         if self.emit.contains(&Emit::Ir) {
-            let text = format!(
-                "{MAGIC} {VERSION} {MARKER}{}",
-                print(&program.graph, Detail::Full)
-            );
-            groups.insert(
-                format!("graph {name}"),
-                Files::from([(format!("{name}.nnb").into(), text.into())]),
-            );
+            let graph = print(&program.graph, Detail::Full);
+            let text = format!("{MAGIC} {VERSION} {MARKER}{graph}");
+            let files = Files::from([(format!("{name}.nnb").into(), text.into())]);
+            groups.insert(format!("graph {name}"), files);
             report += &format!("wrote {name}.nnb to {out}\n");
         }
-        output_folder::replace(&self.out, groups, &self.source.model).map(|()| report)
+        output_folder::replace(&self.out, groups, &self.model.path)?;
+        Ok(report)
+    }
+
+    /// `--name` or the model's file name, as an identifier.
+    fn output_name(&self) -> String {
+        let stem = self.model.path.file_stem().unwrap_or_default();
+        let stem = stem.to_string_lossy();
+        identifier(self.name.as_deref().unwrap_or(&stem), "model")
     }
 
     fn shaders(&self, program: &GpuProgram, name: &str) -> Result<Files> {
         let manifest = program
             .manifest(name)
-            .map_err(|error| error.in_file(&self.source.model))?;
-        let weights = (
-            format!("{name}.weights").into(),
-            program.plan.weights.to_vec(),
-        );
-        let mut files = Files::from([
-            (format!("{name}.json").into(), manifest.into_bytes()),
-            weights,
-        ]);
+            .map_err(|error| error.in_file(&self.model.path))?;
+        let weights = program.plan.weights.to_vec();
+        let mut files = Files::new();
+        files.insert(format!("{name}.json").into(), manifest.into_bytes());
+        files.insert(format!("{name}.weights").into(), weights);
         for (info, wgsl) in program.shaders.iter().zip(&program.plan.shaders) {
             let path = |language| format!("{name}_{}.{language}", info.name).into();
             if self.emit.contains(&Emit::Wgsl) {

@@ -1,4 +1,7 @@
-//! What a target's triple means for the plan.
+//! Describes the machine that a target triple names: its kernels, alignment and goal.
+//!
+//! Architectures are matched by prefix. `target-lexicon` knows only whole names, and lacks some of
+//! Rust's, such as `riscv32emc` and `thumbv8.1m.main`.
 
 use std::env;
 
@@ -9,7 +12,7 @@ use nnbake_runtime::kernels::compact;
 use nnbake_runtime::memory::{ALIGNMENT, DoubleWord};
 use nnbake_runtime::simd::VECTOR_BYTES;
 
-/// The starts of the architectures that are microcontrollers, whatever they run on top.
+/// Prefixes of the architectures that get the compact kernels, even with an operating system.
 const MICROCONTROLLERS: [&str; 9] = [
     "avr",
     "msp430",
@@ -22,11 +25,30 @@ const MICROCONTROLLERS: [&str; 9] = [
     "xtensa",
 ];
 
-/// The starts of those that never are.
+/// Prefixes of the architectures that get the vector kernels, even on bare metal.
 const VECTOR_MACHINES: [&str; 4] = ["x86_64", "aarch64", "arm64", "wasm"];
 
-/// The starts of Rust's other architectures.
-const OTHERS: &str = "amdgcn amdgpu arm bpf csky hexagon i3 i5 i6 loongarch m68k mips nvptx powerpc riscv s390x sparc thumb";
+/// Prefixes of Rust's other architectures. They only decide whether to warn of an unknown name.
+const OTHER_ARCHITECTURES: [&str; 18] = [
+    "amdgcn",
+    "amdgpu",
+    "arm",
+    "bpf",
+    "csky",
+    "hexagon",
+    "i3",
+    "i5",
+    "i6",
+    "loongarch",
+    "m68k",
+    "mips",
+    "nvptx",
+    "powerpc",
+    "riscv",
+    "s390x",
+    "sparc",
+    "thumb",
+];
 
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -41,7 +63,7 @@ pub struct Target {
 /// The two families of kernels. Each has its own packing of the weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernels {
-    /// Layers read activations of this type.
+    /// `bytes` is the type in which 8-bit layers read their activations.
     Vector {
         bytes: ElementType,
     },
@@ -57,11 +79,50 @@ pub(crate) fn triple_of_build() -> Option<String> {
         arch: &env::var("CARGO_CFG_TARGET_ARCH").ok()?,
         features: &env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default(),
     };
-    Some(format!(
-        "{}-{}",
-        target.architecture(),
-        env::var("CARGO_CFG_TARGET_OS").ok()?
-    ))
+    let system = env::var("CARGO_CFG_TARGET_OS").ok()?;
+    Some(format!("{}-{system}", target.architecture()))
+}
+
+fn starts_with_any(architecture: &str, prefixes: &[&str]) -> bool {
+    prefixes
+        .iter()
+        .any(|prefix| architecture.starts_with(prefix))
+}
+
+/// The parts between the dashes. There is at least one.
+fn split_triple(triple: &str) -> Result<Vec<&str>> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_.".contains(letter);
+    let parts: Vec<_> = triple.split('-').collect();
+    if parts
+        .iter()
+        .any(|part| part.is_empty() || !part.chars().all(is_allowed))
+    {
+        let message =
+            format!("the target {triple:?} is no triple such as \"thumbv7em-none-eabihf\"");
+        return Err(Error::new(message));
+    }
+    Ok(parts)
+}
+
+/// Whether the target has the DSP extension after `features`, a list such as `+dsp,-dsp`.
+fn has_dsp(triple: &str, architecture: &str, features: &str) -> Result<bool> {
+    let mut has_dsp = can_have_dsp(architecture);
+    for feature in features.split(',').map(str::trim) {
+        match feature {
+            "" => {}
+            "-dsp" => has_dsp = false,
+            "+dsp" if can_have_dsp(architecture) => has_dsp = true,
+            "+dsp" => {
+                let message = format!("the target {triple:?} cannot have the feature `dsp`");
+                return Err(Error::new(message));
+            }
+            _ => {
+                let message = format!("the target features are `+dsp` and `-dsp`, not {feature:?}");
+                return Err(Error::new(message));
+            }
+        }
+    }
+    Ok(has_dsp)
 }
 
 impl Target {
@@ -70,58 +131,31 @@ impl Target {
             .target
             .as_deref()
             .unwrap_or(nnbake_runtime::support::TARGET);
-        let parts: Vec<_> = triple.split('-').collect();
-        let is_word = |part: &&str| {
-            !part.is_empty()
-                && part
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
-        };
-        if !parts.iter().all(is_word) {
-            return Err(Error::new(format!(
-                "the target {triple:?} is no triple such as \"thumbv7em-none-eabihf\""
-            )));
-        }
+        let parts = split_triple(triple)?;
         let architecture = parts[0];
-        let is_one_of =
-            |starts: &[&str]| starts.iter().any(|start| architecture.starts_with(start));
-        let is_lone_microcontroller = parts.len() == 1 && is_one_of(&MICROCONTROLLERS);
+        let has_dsp = has_dsp(triple, architecture, &options.target_features)?;
+
+        let is_microcontroller = starts_with_any(architecture, &MICROCONTROLLERS);
+        let names_no_system = parts.len() == 1;
         // An AVR's triple may name its chip in place of `none`.
-        let is_bare_metal =
-            parts.contains(&"none") || is_lone_microcontroller || architecture == "avr";
+        let is_bare_metal = parts.contains(&"none")
+            || (is_microcontroller && names_no_system)
+            || architecture == "avr";
+        let is_compact = is_microcontroller
+            || (is_bare_metal && !starts_with_any(architecture, &VECTOR_MACHINES));
 
-        let can_have_dsp = can_have_dsp(architecture);
-        let mut has_dsp = can_have_dsp;
-        for feature in options
-            .target_features
-            .split(',')
-            .map(str::trim)
-            .filter(|it| !it.is_empty())
-        {
-            has_dsp = match feature {
-                "-dsp" => false,
-                "+dsp" if can_have_dsp => true,
-                "+dsp" => {
-                    return Err(Error::new(format!(
-                        "the target {triple:?} cannot have the feature `dsp`"
-                    )));
-                }
-                _ => {
-                    return Err(Error::new(format!(
-                        "the target features are `+dsp` and `-dsp`, not {feature:?}"
-                    )));
-                }
-            };
-        }
-
-        let is_compact =
-            is_one_of(&MICROCONTROLLERS) || (is_bare_metal && !is_one_of(&VECTOR_MACHINES));
-        let bytes = if is_one_of(&["aarch64", "arm64"]) {
-            ElementType::I8
+        let kernels = if is_compact {
+            Kernels::Compact { has_dsp }
+        } else if starts_with_any(architecture, &["aarch64", "arm64"]) {
+            Kernels::Vector {
+                bytes: ElementType::I8,
+            }
         } else {
-            ElementType::U8
+            Kernels::Vector {
+                bytes: ElementType::U8,
+            }
         };
-        let default = if is_bare_metal || is_compact {
+        let default_goal = if is_bare_metal || is_compact {
             Optimize::Size
         } else {
             Optimize::Speed
@@ -129,41 +163,38 @@ impl Target {
         Ok(Self {
             architecture: architecture.to_owned(),
             is_bare_metal,
-            kernels: if is_compact {
-                Kernels::Compact { has_dsp }
-            } else {
-                Kernels::Vector { bytes }
-            },
-            optimize: options.optimize.unwrap_or(default),
+            kernels,
+            optimize: options.optimize.unwrap_or(default_goal),
         })
     }
 
-    /// The name of a chip or a board reads like a triple. It is no error, since Rust gains architectures.
+    /// Warns of an unknown architecture, which is often the name of a chip or a board. That is no
+    /// error, since Rust gains new architectures.
     pub(crate) fn warning(&self) -> Option<String> {
-        let mut known = MICROCONTROLLERS
-            .into_iter()
-            .chain(VECTOR_MACHINES)
-            .chain(OTHERS.split(' '));
-        let is_known = self.is_compact() || known.any(|start| self.architecture.starts_with(start));
-        (!is_known).then(|| {
-            format!(
-                "{:?} is none of Rust's architectures, so it gets the kernels of a large CPU; \
-                a Cortex-M4, for one, is \"thumbv7em-none-eabihf\"",
-                self.architecture
-            )
-        })
+        let architecture = &self.architecture;
+        if self.is_compact()
+            || starts_with_any(architecture, &VECTOR_MACHINES)
+            || starts_with_any(architecture, &OTHER_ARCHITECTURES)
+        {
+            return None;
+        }
+        Some(format!(
+            "{architecture:?} is none of Rust's architectures, so it gets the kernels of a large \
+            CPU; a Cortex-M4, for one, is \"thumbv7em-none-eabihf\""
+        ))
     }
 
     pub fn is_compact(&self) -> bool {
         matches!(self.kernels, Kernels::Compact { .. })
     }
 
-    /// Whether to search for the smallest arena, and fuse no steps. On a microcontroller that costs no speed.
+    /// Whether to search for the smallest arena, and fuse no steps. On a microcontroller that
+    /// costs no speed.
     pub(crate) fn wants_smallest_arena(&self) -> bool {
         self.is_compact() || self.optimize == Optimize::Size
     }
 
-    /// Of the arena, the constants, and the tensors in both.
+    /// The alignment of the arena, of the constants, and of the tensors in both.
     pub fn alignment(&self) -> usize {
         if self.is_compact() {
             align_of::<DoubleWord>()
@@ -172,7 +203,7 @@ impl Target {
         }
     }
 
-    /// Kernels load whole words or vectors, so the arena ends with this much to spare.
+    /// The spare bytes at the end of the arena, since kernels load whole words or vectors.
     pub fn overread(&self) -> usize {
         if self.is_compact() {
             compact::OVERREAD
@@ -188,7 +219,8 @@ mod tests {
 
     fn target(triple: &str, features: &str) -> Result<(Kernels, Optimize)> {
         let mut options = Options::default();
-        (options.target, options.target_features) = (Some(triple.to_owned()), features.to_owned());
+        options.target = Some(triple.to_owned());
+        options.target_features = features.to_owned();
         Target::new(&options).map(|target| (target.kernels, target.optimize))
     }
 
@@ -204,6 +236,7 @@ mod tests {
             "thumbv7m-none-eabi",
             "thumbv8m.base-none-eabi",
             "riscv32imc-esp-espidf",
+            "riscv32emc-unknown-none-elf",
             "armv7r-none-eabi",
         ] {
             assert_eq!(target(triple, ""), compact(false), "{triple}");
@@ -256,16 +289,12 @@ mod tests {
             ("thumbv8m.main-none-eabi", "arm", "", "thumbv8m.main"),
             ("thumbv8m.main-none-eabi", "arm", cortex_m3, "thumbv8m.main"),
         ] {
-            assert_eq!(
-                CargoTarget {
-                    name,
-                    arch,
-                    features
-                }
-                .architecture(),
-                expected,
-                "{name} {features}"
-            );
+            let target = CargoTarget {
+                name,
+                arch,
+                features,
+            };
+            assert_eq!(target.architecture(), expected, "{name} {features}");
         }
     }
 
@@ -276,16 +305,16 @@ mod tests {
             options.target = Some(triple.to_owned());
             Target::new(&options).unwrap().warning().is_some()
         };
-        assert!(["cortex-m4", "stm32f4", "esp32"].into_iter().all(warns));
-        assert!(
-            ![
-                "i686-pc-windows-msvc",
-                "riscv64gc-unknown-linux-gnu",
-                "own-none-elf"
-            ]
-            .into_iter()
-            .any(warns)
-        );
+        for chip in ["cortex-m4", "stm32f4", "esp32"] {
+            assert!(warns(chip), "{chip}");
+        }
+        for triple in [
+            "i686-pc-windows-msvc",
+            "riscv64gc-unknown-linux-gnu",
+            "own-none-elf",
+        ] {
+            assert!(!warns(triple), "{triple}");
+        }
     }
 
     #[test]

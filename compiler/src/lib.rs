@@ -34,4 +34,4 @@ pub mod sensitivity;
 pub mod trained;
 
 pub use error::{Error, Result};
-pub use options::{Optimize, Options, Placement};
+pub use options::{Optimize, OptionDefinition, Options, Placement, Setter};

@@ -1,64 +1,228 @@
+//! The options of a compilation. One table defines them for the macro, the builder and the CLI.
+
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-/// What the user may choose. The macro, the builder and the command line each fill in one of these.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Options {
-    /// The triple to compile for, in place of the host's.
-    pub target: Option<String>,
-    /// Features to add to the triple's or take from them, such as `-dsp`.
-    pub target_features: String,
-    /// The shape of every input, in order, in place of the file's.
-    pub input_shapes: Option<Vec<Vec<usize>>>,
-    /// The entry point to compile, in place of the first.
-    pub signature: Option<String>,
-    /// In place of the target's default.
-    pub optimize: Option<Optimize>,
-    /// Manifests of third-party operators.
-    pub extensions: Vec<PathBuf>,
-    /// The most elements of each output whose size is only known at run time, in order.
-    pub output_capacities: Vec<usize>,
-    /// Stores `f32` constants as `f16`, and lets the GPU keep tensors so.
-    pub precision_loss_allowed: bool,
-    /// Also makes shaders, and a model that runs them.
-    pub gpu: bool,
-    /// Lets 8-bit operators run on the GPU.
-    pub quantization_enabled: bool,
-    pub placement: Placement,
-    /// The performance tables for placement, in place of the built-in ones.
-    pub device_profile: Option<PathBuf>,
+/// Passes the table of options to the macro `$callback`.
+///
+/// To add an option, add an entry here and a row to docs/guide.md. An entry gives:
+///
+/// - a doc comment, for the builder's method, `include_model!`'s docs and `--help`;
+/// - the name, type and default of a field of [`Options`]. The flag is that name with dashes;
+/// - `syntax`: the variant of [`Setter`] that says how users write a value;
+/// - `example`: a value as `include_model!` takes it;
+/// - `placeholder`: what `--help` calls the value, if the flag takes one;
+/// - `builder`: the parameter of the builder's method, and the field's value in terms of it.
+#[macro_export]
+macro_rules! with_option_table {
+    ($callback:ident) => {
+        $callback! {
+            /// The shape of every input, in order. The default is the file's.
+            input_shapes: Option<Vec<Vec<usize>>> = None => {
+                syntax: Shapes,
+                example: [[4, 12], []],
+                placeholder: "SHAPES",
+                builder: |shapes: &[&[usize]]| Some(shapes.iter().map(|s| s.to_vec()).collect()),
+            }
+
+            /// The entry point to compile. The default is the file's first.
+            signature: Option<String> = None => {
+                syntax: Text,
+                example: "decode",
+                placeholder: "KEY",
+                builder: |key: impl Into<String>| Some(key.into()),
+            }
+
+            /// The triple to compile for, such as `thumbv7em-none-eabihf`. It picks the kernels,
+            /// and the code builds only for that architecture. The default is the build's target,
+            /// or on the command line this machine.
+            target: Option<String> = None => {
+                syntax: Text,
+                example: "thumbv7em-none-eabihf",
+                placeholder: "TRIPLE",
+                builder: |triple: impl Into<String>| Some(triple.into()),
+            }
+
+            /// Features to add to the target's or remove from them, such as `-dsp` for a
+            /// Cortex-M33 without the DSP extension.
+            target_features: String = String::new() => {
+                syntax: Text,
+                example: "-dsp",
+                placeholder: "FEATURES",
+                builder: |features: impl Into<String>| features.into(),
+            }
+
+            /// `speed` lets the weights and the arena grow for faster layers, and `size` does not.
+            /// The default is `size` on bare metal, and `speed` elsewhere.
+            optimize: Option<Optimize> = None => {
+                syntax: Choice(Optimize),
+                example: "size",
+                placeholder: "GOAL",
+                builder: |optimize: Optimize| Some(optimize),
+            }
+
+            /// The manifests of extensions, which define third-party operators and types.
+            extensions: Vec<PathBuf> = Vec::new() => {
+                syntax: Paths,
+                example: ["mel.toml"],
+                placeholder: "MANIFEST",
+                builder: |manifests: impl IntoIterator<Item = impl AsRef<Path>>| {
+                    manifests.into_iter().map(|path| path.as_ref().to_owned()).collect()
+                },
+            }
+
+            /// The most elements of each output whose size is only known at run time, in order.
+            output_capacities: Vec<usize> = Vec::new() => {
+                syntax: Sizes,
+                example: [64],
+                placeholder: "SIZES",
+                builder: |capacities: &[usize]| capacities.to_vec(),
+            }
+
+            /// Stores `f32` constants as `f16`, and lets the GPU keep tensors in `f16` too. It is
+            /// off by default.
+            precision_loss_allowed: bool = false => {
+                syntax: Switch,
+                example: true,
+                builder: |allowed: bool| allowed,
+            }
+
+            /// Also makes shaders, and a `GpuModel` that runs them. It is off by default. `nnbake`
+            /// needs its feature `gpu` for it, and so does `nnbake-codegen` in a build script.
+            gpu: bool = false => {
+                syntax: Switch,
+                example: true,
+                builder: |gpu: bool| gpu,
+            }
+
+            /// Whether 8-bit operators may run on the GPU. The default is `true`.
+            quantization_enabled: bool = true => {
+                syntax: Bool,
+                example: false,
+                placeholder: "BOOL",
+                builder: |enabled: bool| enabled,
+            }
+
+            /// Which layers run on the GPU: `gpu` for all that can, which is the default,
+            /// `fastest` or `lowest_power`.
+            placement: Placement = Placement::Gpu => {
+                syntax: Choice(Placement),
+                example: "fastest",
+                placeholder: "GOAL",
+                builder: |placement: Placement| placement,
+            }
+
+            /// A file with the performance tables for placement, such as `nnbake calibrate`
+            /// prints. The default tables are built in.
+            device_profile: Option<PathBuf> = None => {
+                syntax: Path,
+                example: "laptop.toml",
+                placeholder: "FILE",
+                builder: |path: impl AsRef<Path>| Some(path.as_ref().to_owned()),
+            }
+        }
+    };
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            target: None,
-            target_features: String::new(),
-            input_shapes: None,
-            signature: None,
-            optimize: None,
-            extensions: Vec::new(),
-            output_capacities: Vec::new(),
-            precision_loss_allowed: false,
-            gpu: false,
-            quantization_enabled: true,
-            placement: Placement::default(),
-            device_profile: None,
-        }
+/// An entry of the table as data, for the parsers of the macro and of the command line.
+pub struct OptionDefinition {
+    pub name: &'static str,
+    pub setter: Setter,
+    pub example: &'static str,
+    /// Empty for a [`Setter::Switch`].
+    pub placeholder: &'static str,
+    doc_comment: &'static str,
+}
+
+impl OptionDefinition {
+    /// The doc comment, as one line of Markdown.
+    pub fn description(&self) -> &'static str {
+        self.doc_comment.trim_start()
     }
 }
 
-impl Options {
-    /// The same, with relative paths starting at `folder`.
-    pub fn rooted_at(&self, folder: &Path) -> Self {
-        let rooted = |path: &PathBuf| folder.join(path);
-        let extensions = self.extensions.iter().map(rooted).collect();
-        Self {
-            extensions,
-            device_profile: self.device_profile.as_ref().map(rooted),
-            ..self.clone()
+/// How users write an option's value, with the function that stores such a value.
+#[derive(Clone, Copy)]
+pub enum Setter {
+    /// A `bool` that is off by default. Its flag takes no value.
+    Switch(fn(&mut Options, bool)),
+    Bool(fn(&mut Options, bool)),
+    Text(fn(&mut Options, String)),
+    /// The name of a variant of an enum. The error lists the names.
+    Choice(fn(&mut Options, &str) -> Result<(), String>),
+    Path(fn(&mut Options, PathBuf)),
+    Paths(fn(&mut Options, Vec<PathBuf>)),
+    Sizes(fn(&mut Options, Vec<usize>)),
+    Shapes(fn(&mut Options, Vec<Vec<usize>>)),
+}
+
+/// The [`Setter`] of a field. `into` wraps the value in `Some` if the field is optional.
+macro_rules! setter {
+    ($field:ident, Choice($choice:ty)) => {
+        Setter::Choice(|options, text| {
+            options.$field = text.parse::<$choice>()?.into();
+            Ok(())
+        })
+    };
+    ($field:ident, $syntax:ident) => {
+        Setter::$syntax(|options, value| options.$field = value.into())
+    };
+}
+
+macro_rules! define_options {
+    ($(
+        $(#[doc = $doc:literal])+
+        $name:ident: $ty:ty = $default:expr => {
+            syntax: $syntax:ident $(($choice:ty))?,
+            example: $example:expr,
+            $(placeholder: $placeholder:literal,)?
+            builder: $($builder:tt)*
         }
+    )*) => {
+        /// What the user chose.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Options {
+            $($(#[doc = $doc])+ pub $name: $ty,)*
+        }
+
+        impl Default for Options {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        impl Options {
+            pub const DEFINITIONS: &[OptionDefinition] = &[$(OptionDefinition {
+                name: stringify!($name),
+                setter: setter!($name, $syntax $(($choice))?),
+                example: stringify!($example),
+                placeholder: concat!($($placeholder)?),
+                doc_comment: concat!($($doc),+),
+            }),*];
+        }
+    };
+}
+
+with_option_table!(define_options);
+
+impl Options {
+    /// A copy whose relative paths start at `folder`.
+    pub fn rooted_at(&self, folder: &Path) -> Self {
+        let mut rooted = self.clone();
+        for path in rooted
+            .extensions
+            .iter_mut()
+            .chain(&mut rooted.device_profile)
+        {
+            *path = folder.join(&path);
+        }
+        rooted
+    }
+
+    /// The files that the options name.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.extensions.iter().chain(&self.device_profile)
     }
 
     /// Whether an option is set that means nothing without `gpu`.

@@ -52,10 +52,11 @@ pub use error::Error;
 pub use raw::RawModel;
 pub use tensor::{ElementType, Quantization, Quantized, TensorInfo};
 
-/// This crate's `src` folder and build script.
+/// This crate's files, which the command-line program copies.
 #[cfg(feature = "source")]
 #[doc(hidden)]
-pub static SOURCE: (include_dir::Dir<'static>, &str) = (
-    include_dir::include_dir!("$CARGO_MANIFEST_DIR/src"),
-    include_str!("../build.rs"),
-);
+pub mod source {
+    pub static SRC: include_dir::Dir<'_> = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");
+    pub const BUILD_SCRIPT: &str = include_str!("../build.rs");
+    pub const MANIFEST: &str = include_str!("../Cargo.toml");
+}

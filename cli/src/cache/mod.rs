@@ -1,5 +1,6 @@
-//! Builds a model's generated code into a program, once for each distinct model, Rust and set of flags.
+//! Builds a model's generated code into an executable, once for each model, Rust and set of flags.
 
+pub mod harness;
 mod store;
 mod toolchain;
 
@@ -9,48 +10,33 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+pub use harness::Harness;
 use nnbake_codegen::program::Program;
 use store::Store;
 use toolchain::Toolchain;
 
 use crate::package::{self, Files, MARKER};
 
-/// The program around a model. Each takes the inputs on standard input. If the run fails, it prints why and exits with 3.
-#[derive(Clone, Copy)]
-pub enum Harness {
-    /// Prints the bytes of the outputs, for each of `NNBAKE_RUNS` runs.
-    Run,
-    /// These two need a profiled model, and their sources say what they print.
-    Time,
-    Trace,
-}
-
-/// `features` are those of the model's crate. The program stays in the cache at least until this process ends.
+/// `features` are those of the model's crate. The executable stays in the cache at least until this
+/// process ends.
 pub fn executable(program: &Program, harness: Harness, features: &str) -> Result<PathBuf> {
     let store = Store::of_this_version()?;
     let toolchain = Toolchain::of_working_folder(&store.build_folder())?;
     let mut files = package::sources(program);
-    let harness = match harness {
-        Harness::Run => include_str!("../harness.rs.in"),
-        Harness::Time => include_str!("../timer.rs.in"),
-        Harness::Trace => include_str!("../trace.rs.in"),
-    };
+    let harness = harness.source();
     let mut hasher = DefaultHasher::new();
-    (
-        &files,
-        manifests(program, "model", features)?,
-        harness,
-        features,
-        &toolchain,
-    )
-        .hash(&mut hasher);
-    // A crate name of its own keeps cargo from mistaking one model for the last.
-    let name = store::program_name(hasher.finish());
+    files.hash(&mut hasher);
+    manifests(program, "model", features)?.hash(&mut hasher);
+    harness.hash(&mut hasher);
+    features.hash(&mut hasher);
+    toolchain.hash(&mut hasher);
+    // Each crate has its own name, so that cargo does not mistake it for the previous one.
+    let name = store::executable_name(hasher.finish());
 
     let failure = || format!("cannot build the model in {}", store.folder().display());
     let build = Build {
         executable: store.reserve(&name).with_context(failure)?,
-        has_dependencies: !package::dependencies(program)?.is_empty(),
+        has_dependencies: !package::extension_dependencies(program)?.is_empty(),
         name: &name,
         features,
         store: &store,
@@ -58,10 +44,8 @@ pub fn executable(program: &Program, harness: Harness, features: &str) -> Result
     };
     if !build.is_current() {
         files.extend(manifests(program, &name, features)?);
-        files.insert(
-            "src/main.rs".into(),
-            format!("use {name} as model;\n{harness}").into_bytes(),
-        );
+        let main = format!("use {name} as model;\n{harness}");
+        files.insert("src/main.rs".into(), main.into_bytes());
         let built = build.run(&files);
         if let Err(error) = store.trim() {
             eprintln!(
@@ -74,8 +58,8 @@ pub fn executable(program: &Program, harness: Harness, features: &str) -> Result
     Ok(build.executable)
 }
 
-/// Cargo looks up every optional dependency of a workspace's members, which fails offline. So the model is the only
-/// member, and has the feature `rayon` only if it uses it.
+/// Cargo looks up every optional dependency of a workspace's members, which fails offline. So the
+/// model is the only member, and has the feature `rayon` only if it uses it.
 fn manifests(program: &Program, name: &str, features: &str) -> Result<Files> {
     let mut files = package::manifests(program, name, "runtime")?;
     let text = files.entry("Cargo.toml".into()).or_default();
@@ -88,9 +72,9 @@ fn manifests(program: &Program, name: &str, features: &str) -> Result<Files> {
     Ok(files)
 }
 
-/// The build of one program. All share one folder, so the runtime is compiled once.
+/// The build of one executable. All builds share a folder, so the runtime is compiled once.
 struct Build<'a> {
-    /// Where the program belongs.
+    /// Where the executable belongs.
     executable: PathBuf,
     /// Whether an extension uses other crates.
     has_dependencies: bool,
@@ -112,15 +96,15 @@ impl Build<'_> {
             return Ok(());
         }
         let folder = self.store.build_folder();
-        package::write(&folder, files)?;
-        // It may name versions that are no longer at hand.
+        write_changed(&folder, files)?;
+        // An old lock file may name versions that cargo no longer has.
         store::remove(&folder.join("Cargo.lock"))?;
         let compiled = self.compile(&folder);
-        // Nothing will be asked of cargo again, and its files hold several copies of the weights.
+        // Cargo will not build this crate again, and its files hold several copies of the weights.
         if !self.has_dependencies {
             self.store.remove_weights()?;
-            let mut clean = self.toolchain.cargo("clean", &folder);
-            clean
+            self.toolchain
+                .cargo("clean", &folder)
                 .args(["--release", "--offline", "--package", self.name])
                 .output()?;
         }
@@ -145,21 +129,40 @@ impl Build<'_> {
             "--features",
             self.features,
         ]);
-        build.args(has_every_crate.then_some("--offline"));
-        build.args((!is_new).then_some("--quiet"));
+        if has_every_crate {
+            build.arg("--offline");
+        }
+        if !is_new {
+            build.arg("--quiet");
+        }
         // Cargo shows its progress, and any errors.
         let output = build.stderr(Stdio::inherit()).output().context(no_cargo)?;
         ensure!(output.status.success(), "cargo failed");
 
-        let messages =
-            serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-        let built = messages
-            .map_while(Result::ok)
-            .find_map(|message| message["executable"].as_str().map(PathBuf::from));
-        // A rename, so that no other run ever sees half a program.
-        Ok(fs::rename(
-            built.context("cargo made no program")?,
-            &self.executable,
-        )?)
+        let built = built_executable(&output.stdout).context("cargo made no program")?;
+        // A rename is atomic, so no other run sees half an executable.
+        Ok(fs::rename(built, &self.executable)?)
     }
+}
+
+/// Finds the executable in the JSON messages that `cargo build` printed.
+fn built_executable(printed: &[u8]) -> Option<PathBuf> {
+    let messages = serde_json::Deserializer::from_slice(printed).into_iter::<serde_json::Value>();
+    messages
+        .map_while(Result::ok)
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+}
+
+/// Leaves a file alone if it is up to date, so that cargo does not rebuild it.
+fn write_changed(folder: &Path, files: &Files) -> Result<()> {
+    for (path, contents) in files {
+        let path = folder.join(path);
+        if fs::read(&path).is_ok_and(|old| old == *contents) {
+            continue;
+        }
+        let failure = || format!("cannot write {}", path.display());
+        fs::create_dir_all(path.parent().unwrap_or(folder)).with_context(failure)?;
+        fs::write(&path, contents).with_context(failure)?;
+    }
+    Ok(())
 }

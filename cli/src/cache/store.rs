@@ -1,9 +1,11 @@
 //! The cache's files, its locks, and the limit on its size. Each version of nnbake has a folder with:
 //!
-//! - `bin/model_HASH`: a program.
-//! - `bin/model_HASH.lock`: a run that uses the program holds a shared lock on it. Its time is that of the last use.
-//! - `bin.lock`: held for the moment it takes to reserve or remove a program.
-//! - `build/`: the crate that cargo builds, and `lock`, which is held during a build.
+//! - `bin/model_HASH`: an executable.
+//! - `bin/model_HASH.lock`: a run that uses the executable holds a shared lock on this file, and
+//!   sets its modification time.
+//! - `bin.lock`: held while an executable is reserved or removed.
+//! - `build/`: the crate that cargo builds.
+//! - `lock`: held during a build.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -16,18 +18,18 @@ use anyhow::{Context, Result, ensure};
 
 use crate::package::{MARKER, WEIGHTS};
 
-/// What all versions' programs and builds may take together after a build, unless they are in use.
-const LIMIT_BYTES: u64 = 1 << 30;
+/// The size that the cache of all versions is trimmed to after a build. What is in use stays.
+const MAX_BYTES: u64 = 1 << 30;
 
-pub fn program_name(hash: u64) -> String {
+pub fn executable_name(hash: u64) -> String {
     format!("model_{hash:016x}")
 }
 
-fn is_program_name(name: &str) -> bool {
-    let hash = name
-        .strip_prefix("model_")
-        .and_then(|digits| u64::from_str_radix(digits, 16).ok());
-    hash.is_some_and(|hash| program_name(hash) == name)
+fn is_executable_name(name: &str) -> bool {
+    let Some(digits) = name.strip_prefix("model_") else {
+        return false;
+    };
+    u64::from_str_radix(digits, 16).is_ok_and(|hash| executable_name(hash) == name)
 }
 
 /// The folder of one version of nnbake.
@@ -36,14 +38,14 @@ pub struct Store(PathBuf);
 
 impl Store {
     pub fn of_this_version() -> Result<Self> {
-        let chosen = env::var_os("NNBAKE_CACHE")
-            .filter(|folder| !folder.is_empty())
-            .map(PathBuf::from);
-        let root = chosen.or_else(|| Some(dirs::cache_dir()?.join("nnbake")));
-        let root = root.context("this system has no cache folder; set NNBAKE_CACHE")?;
-        Ok(Self(
-            std::path::absolute(root)?.join(env!("CARGO_PKG_VERSION")),
-        ))
+        let root = match env::var_os("NNBAKE_CACHE") {
+            Some(folder) if !folder.is_empty() => PathBuf::from(folder),
+            _ => dirs::cache_dir()
+                .context("this system has no cache folder; set NNBAKE_CACHE")?
+                .join("nnbake"),
+        };
+        let root = std::path::absolute(root)?;
+        Ok(Self(root.join(env!("CARGO_PKG_VERSION"))))
     }
 
     pub fn folder(&self) -> &Path {
@@ -54,14 +56,14 @@ impl Store {
         self.0.join("build")
     }
 
-    fn program(&self, name: &str) -> PathBuf {
+    fn executable(&self, name: &str) -> PathBuf {
         self.0
             .join("bin")
             .join(name)
             .with_extension(env::consts::EXE_EXTENSION)
     }
 
-    fn program_lock(&self, name: &str) -> PathBuf {
+    fn executable_lock(&self, name: &str) -> PathBuf {
         self.0.join("bin").join(name).with_extension("lock")
     }
 
@@ -78,19 +80,19 @@ impl Store {
         self.manifest().starts_with(MARKER.as_bytes())
     }
 
-    /// Where this program is or will be. Nothing removes it until this process ends.
+    /// Where this executable is or will be. Nothing removes it until this process ends.
     pub fn reserve(&self, name: &str) -> io::Result<PathBuf> {
         fs::create_dir_all(self.0.join("bin"))?;
-        let _programs = self.lock_programs()?;
-        let lock = open_lock(&self.program_lock(name))?;
+        let _executables = self.lock_executables()?;
+        let lock = open_lock(&self.executable_lock(name))?;
         lock.lock_shared()?;
         lock.set_modified(SystemTime::now())?;
-        // The system releases it with the process.
+        // The lock is held until the process ends.
         std::mem::forget(lock);
-        Ok(self.program(name))
+        Ok(self.executable(name))
     }
 
-    fn lock_programs(&self) -> io::Result<File> {
+    fn lock_executables(&self) -> io::Result<File> {
         let lock = open_lock(&self.0.join("bin.lock"))?;
         lock.lock()?;
         Ok(lock)
@@ -125,19 +127,18 @@ impl Store {
 
     /// Brings the whole cache within its limit.
     pub fn trim(&self) -> io::Result<()> {
-        self.trim_to(LIMIT_BYTES)
+        self.trim_to(MAX_BYTES)
     }
 
     /// Removes what was used longest ago, of this version or any other.
     fn trim_to(&self, limit: u64) -> io::Result<()> {
-        let stores = children(self.0.parent().unwrap_or(&self.0))
-            .map(Self)
-            .filter(Self::is_ours);
+        let root = self.0.parent().unwrap_or(&self.0);
+        let stores = children(root).map(Self).filter(Self::is_ours);
         let mut entries: Vec<_> = stores.flat_map(|store| store.entries()).collect();
         entries.sort_by_key(|entry| entry.last_use);
         let mut total: u64 = entries.iter().map(|entry| entry.bytes).sum();
         for entry in entries {
-            // A program of no bytes is the lock that a failed build left.
+            // An entry of no bytes is the lock file of a failed build.
             if (total > limit || entry.bytes == 0) && entry.remove_unless_in_use()? {
                 total -= entry.bytes;
             }
@@ -146,25 +147,25 @@ impl Store {
     }
 
     fn entries(&self) -> Vec<Entry> {
-        let stems = children(&self.0.join("bin"))
-            .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()));
-        let names: BTreeSet<_> = stems.filter(|stem| is_program_name(stem)).collect();
-        let programs = names
-            .iter()
-            .filter(|name| !self.program(name).is_dir())
-            .map(|name| {
-                let lock = self.program_lock(name);
-                Entry::new(self, vec![self.program(name), lock.clone()], lock)
-            });
-        let mut built = self.weights();
-        built.push(self.build_folder().join("target"));
-        programs
-            .chain([Entry::new(self, built, self.build_lock())])
-            .collect()
+        let names: BTreeSet<_> = children(&self.0.join("bin"))
+            .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()))
+            .collect();
+        let mut entries = Vec::new();
+        for name in names {
+            let executable = self.executable(&name);
+            if is_executable_name(&name) && !executable.is_dir() {
+                let lock = self.executable_lock(&name);
+                entries.push(Entry::new(self, vec![executable, lock.clone()], lock));
+            }
+        }
+        let mut build_files = self.weights();
+        build_files.push(self.build_folder().join("target"));
+        entries.push(Entry::new(self, build_files, self.build_lock()));
+        entries
     }
 }
 
-/// Files that are removed together: a program, or what the builds have left.
+/// Files that are removed together: an executable, or what the builds have left.
 struct Entry {
     store: Store,
     paths: Vec<PathBuf>,
@@ -179,7 +180,10 @@ impl Entry {
         let times = paths
             .iter()
             .filter_map(|path| path.symlink_metadata().ok()?.modified().ok());
-        let last_lock = lock.metadata().and_then(|it| it.modified()).ok();
+        let last_lock = lock
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok();
         let last_use = times.chain(last_lock).max();
         let bytes = paths.iter().map(|path| size(path)).sum();
         Self {
@@ -191,17 +195,18 @@ impl Entry {
         }
     }
 
-    /// Whether it is gone.
+    /// Returns whether it removed the files.
     fn remove_unless_in_use(&self) -> io::Result<bool> {
         // Without this, a run could lock a file that is about to be removed.
-        let _programs = self.store.lock_programs()?;
+        let _executables = self.store.lock_executables()?;
         let lock = open_lock(&self.lock)?;
         match lock.try_lock() {
-            Ok(()) => self
-                .paths
-                .iter()
-                .try_for_each(|path| remove(path))
-                .map(|()| true),
+            Ok(()) => {
+                for path in &self.paths {
+                    remove(path)?;
+                }
+                Ok(true)
+            }
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -219,11 +224,8 @@ fn open_lock(path: &Path) -> io::Result<File> {
 
 /// Nothing if the folder cannot be read. Another run may just have removed it.
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| Some(entry.ok()?.path()))
 }
 
 /// The bytes of a file or a folder. It follows no links.
@@ -255,7 +257,7 @@ mod tests {
     use super::*;
 
     /// Writes 100 bytes that were last used at this second.
-    fn plant(path: &Path, second: u64) {
+    fn write_used_at(path: &Path, second: u64) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         let file = File::create(path).unwrap();
         file.set_len(100).unwrap();
@@ -271,20 +273,23 @@ mod tests {
     }
 
     #[test]
-    fn the_programs_that_were_used_longest_ago_go_first_in_any_version() {
+    fn the_executables_that_were_used_longest_ago_go_first_in_any_version() {
         let root = tempfile::tempdir().unwrap();
         let [old, new] = ["0.0.9", "0.1.0"].map(|version| store(root.path(), version, MARKER));
-        let programs = [(&new, 0), (&old, 1), (&new, 2), (&new, 3)].map(|(store, second)| {
-            let program = store.program(&program_name(second));
-            plant(&program, second);
-            program
+        let executables = [(&new, 0), (&old, 1), (&new, 2), (&new, 3)].map(|(store, second)| {
+            let executable = store.executable(&executable_name(second));
+            write_used_at(&executable, second);
+            executable
         });
         // The oldest has been used since.
-        File::create(new.program_lock(&program_name(0))).unwrap();
+        File::create(new.executable_lock(&executable_name(0))).unwrap();
         new.trim_to(400).unwrap();
-        assert!(programs.iter().all(|it| it.exists()));
+        assert!(executables.iter().all(|path| path.exists()));
         new.trim_to(200).unwrap();
-        assert_eq!(programs.map(|it| it.exists()), [true, false, false, true]);
+        assert_eq!(
+            executables.map(|path| path.exists()),
+            [true, false, false, true]
+        );
     }
 
     #[test]
@@ -292,21 +297,21 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let store = store(root.path(), "0.1.0", MARKER);
         let paths = [
-            store.reserve(&program_name(0)).unwrap(),
-            store.program(&program_name(1)),
+            store.reserve(&executable_name(0)).unwrap(),
+            store.executable(&executable_name(1)),
             store.build_folder().join("target/release/library"),
             store.build_folder().join("src").join(WEIGHTS),
         ];
-        paths.iter().for_each(|path| plant(path, 0));
+        paths.iter().for_each(|path| write_used_at(path, 0));
         let build = store.lock_build_folder().unwrap();
         store.trim_to(0).unwrap();
         assert_eq!(
-            paths.each_ref().map(|it| it.exists()),
+            paths.each_ref().map(|path| path.exists()),
             [true, false, true, true]
         );
         drop(build);
         store.trim_to(0).unwrap();
-        assert_eq!(paths.map(|it| it.exists()), [true, false, false, false]);
+        assert_eq!(paths.map(|path| path.exists()), [true, false, false, false]);
     }
 
     #[test]
@@ -317,17 +322,17 @@ mod tests {
         let paths = [
             root.path().join("notes"),
             ours.folder().join("bin/model_mine"),
-            ours.program(&program_name(0)).with_extension("onnx"),
-            ours.program(&program_name(1)).join("notes"),
+            ours.executable(&executable_name(0)).with_extension("onnx"),
+            ours.executable(&executable_name(1)).join("notes"),
             ours.build_folder().join("notes"),
-            foreign.program(&program_name(0)),
+            foreign.executable(&executable_name(0)),
             foreign.build_folder().join("target/notes"),
         ];
-        paths.iter().for_each(|path| plant(path, 0));
+        paths.iter().for_each(|path| write_used_at(path, 0));
         #[cfg(unix)]
         std::os::unix::fs::symlink(foreign.folder(), ours.build_folder().join("target")).unwrap();
         ours.trim_to(0).unwrap();
-        assert_eq!(paths.map(|it| it.exists()), [true; 7]);
+        assert_eq!(paths.map(|path| path.exists()), [true; 7]);
         assert!(foreign.lock_build_folder().is_err());
     }
 }

@@ -8,8 +8,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-/// The starts of the environment variables that give cargo a compiler, a linker, flags or a profile.
-const SETTINGS: [&str; 8] = [
+/// Prefixes of the variables that give cargo a compiler, a linker, flags or a profile.
+const SETTING_PREFIXES: [&str; 8] = [
     "CARGO_BUILD_RUST",
     "CARGO_ENCODED_RUSTFLAGS",
     "CARGO_INCREMENTAL",
@@ -20,7 +20,7 @@ const SETTINGS: [&str; 8] = [
     "RUSTFLAGS",
 ];
 
-/// Its hash is part of a program's key.
+/// Its hash is part of an executable's key.
 #[derive(Hash)]
 pub struct Toolchain {
     /// What `rustc -vV` prints.
@@ -33,19 +33,21 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    /// The Rust that the user gets in the working folder, which a toolchain file may pick. Cargo itself runs in
-    /// `build_folder`, since a firmware project's `.cargo/config.toml` would break a build for this machine.
+    /// The Rust that the user gets in the working folder, which a toolchain file may pick. Cargo
+    /// itself runs in `build_folder`, since a firmware project's `.cargo/config.toml` would break a
+    /// build for this machine.
     pub fn of_working_folder(build_folder: &Path) -> Result<Self> {
         let chosen = env::var_os("RUSTC").or_else(|| env::var_os("CARGO_BUILD_RUSTC"));
         let rustc = chosen.as_deref().unwrap_or("rustc".as_ref());
-        let version = ask(rustc, "-vV")?;
+        let version = rustc_output(rustc, "-vV")?;
         check_version(&version)?;
+        let sysroot = match chosen {
+            Some(_) => None,
+            None => Some(rustc_output(rustc, "--print=sysroot")?),
+        };
         Ok(Self {
             version,
-            sysroot: chosen
-                .is_none()
-                .then(|| ask(rustc, "--print=sysroot"))
-                .transpose()?,
+            sysroot,
             variables: env::vars_os()
                 .filter(|(name, _)| is_setting(name))
                 .collect(),
@@ -69,12 +71,12 @@ impl Toolchain {
     }
 }
 
-fn ask(rustc: &OsStr, question: &str) -> Result<String> {
+fn rustc_output(rustc: &OsStr, flag: &str) -> Result<String> {
     let output = Command::new(rustc)
-        .arg(question)
+        .arg(flag)
         .stderr(Stdio::inherit())
-        .output();
-    let output = output.context("cannot start rustc; `--device reference` works without it")?;
+        .output()
+        .context("cannot start rustc; `--device reference` works without it")?;
     ensure!(
         output.status.success(),
         "rustc failed; `--device reference` works without it"
@@ -82,7 +84,7 @@ fn ask(rustc: &OsStr, question: &str) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
 }
 
-/// An old cargo would only complain of an option or an edition. `version` starts like `rustc 1.95.0`.
+/// Gives a clearer error than an old cargo would. `version` starts like `rustc 1.95.0`.
 fn check_version(version: &str) -> Result<()> {
     let minor = |version: &str| version.split('.').nth(1)?.parse::<u32>().ok();
     let needed = env!("CARGO_PKG_RUST_VERSION");
@@ -98,7 +100,10 @@ fn check_version(version: &str) -> Result<()> {
 fn is_setting(variable: &OsStr) -> bool {
     // Windows ignores the case.
     let name = variable.to_string_lossy().to_ascii_uppercase();
-    SETTINGS.iter().any(|start| name.starts_with(start)) && name != "CARGO_TARGET_DIR"
+    let has_prefix = SETTING_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix));
+    has_prefix && name != "CARGO_TARGET_DIR"
 }
 
 /// The files that cargo reads when it runs in `folder`, and those that they include.
@@ -106,10 +111,11 @@ fn configuration(folder: &Path) -> BTreeMap<PathBuf, String> {
     let home = env::var_os("CARGO_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(dirs::home_dir()?.join(".cargo")));
-    let folders = folder.ancestors().map(|it| it.join(".cargo")).chain(home);
-    let mut pending: Vec<_> = folders
-        .flat_map(|it| [it.join("config"), it.join("config.toml")])
-        .collect();
+    let folders = folder.ancestors().map(|ancestor| ancestor.join(".cargo"));
+    let mut pending = Vec::new();
+    for folder in folders.chain(home) {
+        pending.extend([folder.join("config"), folder.join("config.toml")]);
+    }
     let mut texts = BTreeMap::new();
     while let Some(path) = pending.pop() {
         let (Ok(canonical), Ok(text)) = (fs::canonicalize(&path), fs::read_to_string(&path)) else {
@@ -123,15 +129,15 @@ fn configuration(folder: &Path) -> BTreeMap<PathBuf, String> {
     texts
 }
 
-/// The paths in a file's `include`, where each is a string or the `path` of a table. Cargo reports any errors.
+/// The paths in a file's `include`, where each is a string or the `path` of a table. It ignores
+/// errors, since cargo reports them.
 fn includes(text: &str) -> Vec<String> {
     let table: toml::Table = text.parse().unwrap_or_default();
-    let entries = table
-        .get("include")
-        .and_then(toml::Value::as_array)
-        .into_iter()
-        .flatten();
+    let Some(toml::Value::Array(entries)) = table.get("include") else {
+        return Vec::new();
+    };
     entries
+        .iter()
         .filter_map(|entry| entry.get("path").unwrap_or(entry).as_str())
         .map(str::to_owned)
         .collect()

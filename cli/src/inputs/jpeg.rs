@@ -1,4 +1,5 @@
-//! Checks JPEG files. `image` makes up what one lacks, and the strict decoder refuses harmless padding.
+//! Checks JPEG files. The crate `image` invents the missing pixels of a damaged file, so a strict
+//! decoder reads it first. That one refuses harmless padding, so the padding is removed.
 
 use anyhow::Result;
 use zune_jpeg::JpegDecoder;
@@ -18,8 +19,8 @@ pub(super) fn check(bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// The file without the bytes between its segments, which libjpeg skips too. From the first scan on, the decoder
-/// skips them itself. `None` if this is no JPEG, or it is damaged before a scan.
+/// The file without the bytes between its segments, which libjpeg skips too. From the first scan
+/// on, the decoder skips them itself. `None` if this is no JPEG, or it is damaged before a scan.
 pub(super) fn without_padding(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut rest = bytes.strip_prefix(&START_OF_IMAGE)?;
     let mut kept = START_OF_IMAGE.to_vec();
@@ -27,7 +28,8 @@ pub(super) fn without_padding(bytes: &[u8]) -> Option<Vec<u8>> {
         if has_lost_its_marker(rest) {
             return None;
         }
-        rest = &rest[rest.windows(2).position(starts_segment)?..];
+        let padding = rest.windows(2).position(starts_segment)?;
+        rest = &rest[padding..];
         let &[_, marker, high, low] = rest.first_chunk()?;
         if marker == START_OF_SCAN {
             kept.extend(rest);
@@ -39,8 +41,8 @@ pub(super) fn without_padding(bytes: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-/// Whether this starts with no marker, but with a length that leads to the next segment. To skip that as padding
-/// would lose a table or the orientation, which the decoder would make up.
+/// Whether this looks like a segment whose marker is damaged: its length leads to the next segment.
+/// Skipping it as padding would silently lose a table or the orientation.
 fn has_lost_its_marker(bytes: &[u8]) -> bool {
     let Some(&[_, _, high, low]) = bytes.first_chunk() else {
         return false;
@@ -52,7 +54,8 @@ fn has_lost_its_marker(bytes: &[u8]) -> bool {
     !starts_segment(bytes) && length > 2 && next.is_some_and(|pair| starts_segment(pair))
 }
 
-/// After 0xFF, another is a fill byte and 0 is no marker. TEM and the restart markers have no segment.
+/// After 0xFF, a second 0xFF is a fill byte and 0 is an escape. TEM (1) and the restart markers
+/// have no segment.
 fn starts_segment(pair: &[u8]) -> bool {
     pair[0] == 0xFF && !matches!(pair[1], 0xFF | 0x00 | 0x01 | 0xD0..=0xD7)
 }

@@ -5,6 +5,7 @@ mod npy;
 mod picture;
 mod text;
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -13,59 +14,67 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clap::Args;
 use nnbake_compiler::ir::{Data, ElementType, Graph, Scalar, TensorType};
 pub use npy::encode as encode_npy;
+use picture::PixelRange;
 
-use crate::device::{Refusal, Tensors};
+use crate::cache::harness::InputRefused;
+use crate::device::Tensors;
 
 #[derive(Args)]
-pub struct Inputs {
+pub struct InputArgs {
     /// A .npy, PNG, JPEG or raw little-endian file for each input, in the order that `inspect` shows
     #[arg(long, value_name = "FILE", num_args = 1..)]
     input: Vec<PathBuf>,
     /// What black and white stand for. By default 0 and 1, or the ends of an 8-bit input's range
     #[arg(long, num_args = 2, value_names = ["BLACK", "WHITE"], allow_negative_numbers = true)]
-    #[arg(overrides_with = "pixel_range", value_parser = finite)]
+    #[arg(overrides_with = "pixel_range", value_parser = parse_finite)]
     pixel_range: Option<Vec<f32>>,
 }
 
-fn finite(text: &str) -> Result<f32> {
-    text.parse()
-        .ok()
-        .filter(|number: &f32| number.is_finite())
-        .context("expected a finite number")
+fn parse_finite(text: &str) -> Result<f32> {
+    match text.parse::<f32>() {
+        Ok(number) if number.is_finite() => Ok(number),
+        _ => bail!("expected a finite number"),
+    }
 }
 
-impl Inputs {
+impl InputArgs {
     pub fn read(&self, graph: &Graph) -> Result<Tensors> {
         let ports = graph.inputs();
-        let wanted: Vec<_> = ports
-            .iter()
-            .map(|&(name, value)| format!("{name:?}: {}", graph.ty(value)))
-            .collect();
-        ensure!(
-            self.input.len() == ports.len(),
-            "expected an --input for each of the model's inputs ({}), found {}",
-            wanted.join(", "),
-            self.input.len()
-        );
-        let one = |(path, &(name, value)): (&PathBuf, _)| {
-            self.one(path, graph.ty(value))
-                .map_err(|error| mention_open_dimensions(error, graph, graph.ty(value)))
-                .with_context(|| format!("{}, for input {name:?}", path.display()))
-        };
-        self.input.iter().zip(&ports).map(one).collect()
+        if self.input.len() != ports.len() {
+            let expected: Vec<_> = ports
+                .iter()
+                .map(|&(name, value)| format!("{name:?}: {}", graph.ty(value)))
+                .collect();
+            bail!(
+                "expected an --input for each of the model's inputs ({}), found {}",
+                expected.join(", "),
+                self.input.len()
+            );
+        }
+        let mut tensors = Tensors::new();
+        for (path, (name, value)) in self.input.iter().zip(ports) {
+            let ty = graph.ty(value);
+            let tensor = self
+                .read_tensor(path, ty)
+                .map_err(|error| mention_open_dimensions(error, graph, ty))
+                .with_context(|| format!("{}, for input {name:?}", path.display()))?;
+            tensors.push(tensor);
+        }
+        Ok(tensors)
     }
 
-    pub fn read_or_draw(&self, graph: &Graph, seed: u64) -> Result<Tensors> {
+    /// Random inputs if no file is given.
+    pub fn read_or_random(&self, graph: &Graph, seed: u64) -> Result<Tensors> {
         if self.input.is_empty() {
-            Ok(noise(graph, seed))
+            Ok(random_inputs(graph, seed))
         } else {
             self.read(graph)
         }
     }
 
-    /// Says so if what the model refused was noise.
+    /// Adds a hint to the error of a model that refused random inputs.
     pub fn explain(&self, error: Error) -> Error {
-        if self.input.is_empty() && error.is::<Refusal>() {
+        if self.input.is_empty() && error.is::<InputRefused>() {
             return anyhow!(
                 "{error:#}\n  help: the input was made up; give a real one with --input"
             );
@@ -73,56 +82,70 @@ impl Inputs {
         error
     }
 
+    fn pixel_range(&self) -> Option<PixelRange> {
+        match self.pixel_range.as_deref()? {
+            &[black, white] => Some(PixelRange { black, white }),
+            _ => None,
+        }
+    }
+
     /// The tensor's little-endian bytes in row-major order.
-    fn one(&self, path: &Path, ty: &TensorType) -> Result<Vec<u8>> {
-        // Room for `f64`s in place of bytes, and for what a photo carries besides its pixels.
-        let (limit, mut bytes) = (8 * ty.bytes() + (64 << 20), Vec::new());
-        File::open(path)?
-            .take(limit as u64)
-            .read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() < limit,
-            "expected {ty}, found a file of {limit} bytes or more"
-        );
+    fn read_tensor(&self, path: &Path, ty: &TensorType) -> Result<Vec<u8>> {
+        let bytes = read_with_limit(path, ty)?;
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        // Raw bytes can start like anything.
+        // Raw bytes can start like any format, so a file of the right size is not sniffed.
         let is_raw = bytes.len() == ty.bytes() && !text::has_extension(&extension);
         if extension == "npy" || (!is_raw && bytes.starts_with(npy::MAGIC)) {
             npy::decode(&bytes, ty)
-        } else if ["png", "jpg", "jpeg"].iter().any(|it| extension == *it)
-            || (!is_raw && picture::is_one(&bytes))
-        {
-            picture::decode(
-                &bytes,
-                ty,
-                self.pixel_range
-                    .as_deref()
-                    .map(|range| [range[0], range[1]]),
-            )
+        } else if picture::has_extension(&extension) || (!is_raw && picture::is_picture(&bytes)) {
+            picture::decode(&bytes, ty, self.pixel_range())
         } else if is_raw {
             Ok(bytes)
-        } else if text::has_extension(&extension) {
-            bail!(
-                "expected {ty}, found a text file, which nnbake does not read\n  help: {}\n  \
-                help: if it does hold raw bytes, rename it to end in .bin",
-                text::help(&extension, ty)
-            )
         } else {
-            let as_text = || {
-                format!(
-                    ", which look like text\n  help: {}",
-                    text::help(&extension, ty)
-                )
-            };
-            let note = other_format(&bytes).or_else(|| text::looks_like_one(&bytes).then(as_text));
-            let note = note.unwrap_or_default();
-            bail!(
-                "expected the {} bytes of {ty}, found {}{note}",
-                ty.bytes(),
-                bytes.len()
-            )
+            Err(unreadable_file(&bytes, &extension, ty))
         }
     }
+}
+
+fn read_with_limit(path: &Path, ty: &TensorType) -> Result<Vec<u8>> {
+    // Room for an `f64` in place of each byte, and for a photo's metadata.
+    let limit = 8 * ty.bytes() + (64 << 20);
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(limit as u64)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() < limit,
+        "expected {ty}, found a file of {limit} bytes or more"
+    );
+    Ok(bytes)
+}
+
+/// The error for a file in no format that nnbake reads, with a guess at what it is.
+fn unreadable_file(bytes: &[u8], extension: &OsStr, ty: &TensorType) -> Error {
+    let text_help = text::help(extension, ty);
+    if text::has_extension(extension) {
+        return anyhow!(
+            "expected {ty}, found a text file, which nnbake does not read\n  help: {text_help}\n  \
+            help: if it does hold raw bytes, rename it to end in .bin"
+        );
+    }
+    let guess = if bytes.starts_with(b"PK\x03\x04") {
+        ", which start like a .npz or ZIP archive\n  help: save each array with `numpy.save`".into()
+    } else if let Ok(format) = image::guess_format(bytes)
+        && let Some(extension) = format.extensions_str().first()
+    {
+        format!(", which start like a .{extension} picture\n  help: convert it to PNG")
+    } else if text::looks_like_numbers(bytes) {
+        format!(", which look like text\n  help: {text_help}")
+    } else {
+        String::new()
+    };
+    anyhow!(
+        "expected the {} bytes of {ty}, found {}{guess}",
+        ty.bytes(),
+        bytes.len()
+    )
 }
 
 /// An error that quotes an input's shape also says which dimensions the model left open.
@@ -135,50 +158,38 @@ fn mention_open_dimensions(error: Error, graph: &Graph, ty: &TensorType) -> Erro
     }
 }
 
-/// The end of a message about a file that may not be meant as raw bytes.
-fn other_format(bytes: &[u8]) -> Option<String> {
-    let (what, help) = if bytes.starts_with(b"PK\x03\x04") {
-        (
-            "a .npz or ZIP archive".to_owned(),
-            "save each array with `numpy.save`",
-        )
-    } else {
-        (
-            format!(
-                "a .{} picture",
-                image::guess_format(bytes).ok()?.extensions_str().first()?
-            ),
-            "convert it to PNG",
-        )
-    };
-    Some(format!(", which start like {what}\n  help: {help}"))
+/// Whether [`encode_reals`] can fill a tensor of this type: one of `f32`, or a quantized one.
+fn takes_reals(ty: &TensorType) -> bool {
+    let is_quantized = ty.quantization.is_some() && ty.element.size() < 4;
+    ty.extension.is_none() && (ty.element == ElementType::F32 || is_quantized)
 }
 
-/// Real numbers as a tensor of floats or a quantized one stores them.
-fn stored(reals: impl Iterator<Item = f32>, ty: &TensorType) -> Vec<u8> {
-    let number = |(index, real): (usize, f32)| match ty.quantization_at(index) {
+/// The bytes of a tensor with these real numbers, which it quantizes if the type says so.
+fn encode_reals(reals: impl IntoIterator<Item = f32>, ty: &TensorType) -> Vec<u8> {
+    let encode = |(index, real): (usize, f32)| match ty.quantization_at(index) {
         Some((scale, zero_point)) => {
-            Scalar::Int(((real / scale).round() as i32).saturating_add(zero_point))
+            let steps = (real / scale).round() as i32;
+            Scalar::Int(steps.saturating_add(zero_point))
         }
         None => Scalar::Float(real),
     };
-    Data::from_scalars(ty.element, reals.enumerate().map(number))
-        .bytes()
-        .to_vec()
+    let scalars = reals.into_iter().enumerate().map(encode);
+    Data::from_scalars(ty.element, scalars).bytes().to_vec()
 }
 
-fn takes_reals(ty: &TensorType) -> bool {
-    ty.extension.is_none()
-        && (ty.element == ElementType::F32 || (ty.quantization.is_some() && ty.element.size() < 4))
-}
-
-/// Other integers are mostly indices or truth values, for which only 0 is sure to be valid.
-fn noise(graph: &Graph, seed: u64) -> Tensors {
+fn random_inputs(graph: &Graph, seed: u64) -> Tensors {
     let mut random = fastrand::Rng::with_seed(seed);
-    let tensor = |&(_, value): &(&str, _)| match graph.ty(value) {
-        ty if !takes_reals(ty) => vec![0; ty.bytes()],
-        ty if ty.element == ElementType::F32 => stored((0..ty.count()).map(|_| random.f32()), ty),
-        ty => (0..ty.bytes()).map(|_| random.u8(..)).collect(),
-    };
-    graph.inputs().iter().map(tensor).collect()
+    let mut tensors = Tensors::new();
+    for (_, value) in graph.inputs() {
+        let ty = graph.ty(value);
+        tensors.push(if !takes_reals(ty) {
+            // Plain integers are mostly indices or truth values, where only 0 is sure to be valid.
+            vec![0; ty.bytes()]
+        } else if ty.element == ElementType::F32 {
+            encode_reals((0..ty.count()).map(|_| random.f32()), ty)
+        } else {
+            (0..ty.bytes()).map(|_| random.u8(..)).collect()
+        });
+    }
+    tensors
 }

@@ -8,12 +8,12 @@ use npyz::{
     AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder,
 };
 
-use super::{stored, takes_reals};
+use super::{encode_reals, takes_reals};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// NumPy reads no longer one either.
-const MAX_HEADER: u32 = 10_000;
+/// The same limit as NumPy has.
+const MAX_HEADER_BYTES: u32 = 10_000;
 
 /// Calls a function with the Rust type of an element.
 macro_rules! for_element {
@@ -34,44 +34,62 @@ macro_rules! for_element {
     };
 }
 
-/// An element of several numbers is one more dimension.
-fn shape_of(ty: &TensorType) -> Vec<usize> {
-    ty.shape
+/// The shape of the array for a tensor. An element of several numbers is one more dimension.
+fn array_shape(ty: &TensorType) -> Vec<usize> {
+    let mut shape = ty.shape.to_vec();
+    if ty.width() > 1 {
+        shape.push(ty.width());
+    }
+    shape
+}
+
+fn file_shape(file: &NpyFile<&[u8]>) -> Vec<usize> {
+    file.shape().iter().map(|&extent| extent as usize).collect()
+}
+
+fn squeezed(shape: &[usize]) -> Vec<usize> {
+    shape
         .iter()
         .copied()
-        .chain(Some(ty.width()).filter(|&width| width > 1))
+        .filter(|&extent| extent != 1)
         .collect()
 }
 
-/// The parser trusts a header's length and its shape's product, and takes exponential time over nested brackets.
-fn check_header(bytes: &[u8]) -> Option<()> {
+/// The text of the header, if it is whole and within the limit.
+fn header(bytes: &[u8]) -> Option<&str> {
+    // The length has two bytes in version 1, and four in later ones.
     let (length, rest) = match bytes.strip_prefix(MAGIC)? {
         [1, _, a, b, rest @ ..] => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
         [_, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
         _ => return None,
     };
-    let header = str::from_utf8(
-        rest.get(..length as usize)
-            .filter(|_| length <= MAX_HEADER)?,
-    )
-    .ok()?;
-    let mut extents = header
-        .split(['(', ')'])
-        .nth(1)?
-        .split(',')
-        .map(str::trim)
-        .filter(|it| !it.is_empty());
-    extents.try_fold(1_usize, |count, extent| {
-        count.checked_mul(extent.parse::<usize>().ok()?.max(1))
-    })?;
-    header
-        .matches(['{', '[', '(', ')'])
-        .eq(["{", "(", ")"])
-        .then_some(())
+    if length > MAX_HEADER_BYTES {
+        return None;
+    }
+    str::from_utf8(rest.get(..length as usize)?).ok()
 }
 
-/// As NumPy calls it.
-fn name_of(dtype: &DType) -> String {
+/// `None` for a header that `npyz` must not see. It trusts the header's length and the product of
+/// the shape, and takes exponential time over nested brackets.
+fn check_header(bytes: &[u8]) -> Option<()> {
+    let header = header(bytes)?;
+    let brackets = header.matches(['{', '[', '(', ')']);
+    if brackets.ne(["{", "(", ")"]) {
+        return None;
+    }
+    let shape = header.split(['(', ')']).nth(1)?;
+    let mut count = 1_usize;
+    for extent in shape.split(',').map(str::trim) {
+        if !extent.is_empty() {
+            let extent: usize = extent.parse().ok()?;
+            count = count.checked_mul(extent.max(1))?;
+        }
+    }
+    Some(())
+}
+
+/// NumPy's name for a file's dtype.
+fn dtype_name(dtype: &DType) -> String {
     let DType::Plain(plain) = dtype else {
         return dtype.descr();
     };
@@ -87,8 +105,8 @@ fn name_of(dtype: &DType) -> String {
     format!("{kind}{}", plain.size_field() * 8)
 }
 
-/// As NumPy calls it.
-pub(super) fn dtype_name(element: ElementType) -> String {
+/// NumPy's name for an element type.
+pub(super) fn element_name(element: ElementType) -> String {
     match element.name().split_at(1) {
         ("f", bits) => format!("float{bits}"),
         ("i", bits) => format!("int{bits}"),
@@ -96,41 +114,34 @@ pub(super) fn dtype_name(element: ElementType) -> String {
     }
 }
 
-/// Floats of any width also serve for a quantized tensor, and for one of `f32`.
+/// A quantized tensor, or one of `f32`, also takes an array of floats of any width.
 pub(super) fn decode(bytes: &[u8], ty: &TensorType) -> Result<Vec<u8>> {
     let unreadable = "this is no .npy file with a plain array";
     check_header(bytes).context(unreadable)?;
     let file = NpyFile::new(bytes).context(unreadable)?;
-    let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
+    let shape = file_shape(&file);
     // A missing batch or a flat array is unambiguous. Any other shape may hide swapped axes.
-    let squeezed = |shape: &[usize]| {
-        shape
-            .iter()
-            .copied()
-            .filter(|&extent| extent != 1)
-            .collect::<Vec<_>>()
-    };
+    let is_flat = shape == [ty.count() * ty.width()];
     ensure!(
-        squeezed(&shape) == squeezed(&shape_of(ty)) || shape == [ty.count() * ty.width()],
+        is_flat || squeezed(&shape) == squeezed(&array_shape(ty)),
         "expected {ty}, found the shape {shape:?}"
     );
-    Ok(match name_of(&file.dtype()).as_str() {
+    match dtype_name(&file.dtype()).as_str() {
         "float16" if takes_reals(ty) => {
-            stored(elements::<f16>(file, ty)?.into_iter().map(f32::from), ty)
+            let reals = elements::<f16>(file, ty)?;
+            Ok(encode_reals(reals.into_iter().map(f32::from), ty))
         }
-        "float32" if takes_reals(ty) => stored(elements::<f32>(file, ty)?.into_iter(), ty),
-        "float64" if takes_reals(ty) => stored(
-            elements::<f64>(file, ty)?
-                .into_iter()
-                .map(|real| real as f32),
-            ty,
-        ),
-        "bool" if ty.element == ElementType::U8 => elements::<bool>(file, ty)?
-            .into_iter()
-            .map(u8::from)
-            .collect(),
-        _ => for_element!(ty.element, element_bytes(file, ty))?,
-    })
+        "float32" if takes_reals(ty) => Ok(encode_reals(elements::<f32>(file, ty)?, ty)),
+        "float64" if takes_reals(ty) => {
+            let reals = elements::<f64>(file, ty)?;
+            Ok(encode_reals(reals.into_iter().map(|real| real as f32), ty))
+        }
+        "bool" if ty.element == ElementType::U8 => {
+            let truths = elements::<bool>(file, ty)?;
+            Ok(truths.into_iter().map(u8::from).collect())
+        }
+        _ => for_element!(ty.element, element_bytes(file, ty)),
+    }
 }
 
 fn element_bytes<T: Deserialize + Pod>(file: NpyFile<&[u8]>, ty: &TensorType) -> Result<Vec<u8>> {
@@ -139,41 +150,42 @@ fn element_bytes<T: Deserialize + Pod>(file: NpyFile<&[u8]>, ty: &TensorType) ->
 
 /// In row-major order.
 fn elements<T: Deserialize + Copy>(file: NpyFile<&[u8]>, ty: &TensorType) -> Result<Vec<T>> {
-    let (found, order, strides) = (
-        name_of(&file.dtype()),
-        file.order(),
-        file.strides().to_vec(),
-    );
-    let shape: Vec<_> = file.shape().iter().map(|&extent| extent as usize).collect();
-    let wanted = dtype_name(ty.element);
-    let other = if takes_reals(ty) && ty.element != ElementType::F32 {
+    let dtype = file.dtype();
+    let order = file.order();
+    let shape = file_shape(&file);
+    let file_strides = file.strides().to_vec();
+    let reader = file.data::<T>().map_err(|_| wrong_dtype(&dtype, ty))?;
+    let in_file_order = reader
+        .collect::<Result<Vec<T>, _>>()
+        .context("the array is truncated")?;
+    if order == Order::C {
+        return Ok(in_file_order);
+    }
+    let row_major_strides = dense_strides(&shape);
+    let element = |index: usize| {
+        let mut position = 0;
+        for axis in 0..shape.len() {
+            let coordinate = index / row_major_strides[axis] % shape[axis];
+            position += coordinate * file_strides[axis] as usize;
+        }
+        in_file_order[position]
+    };
+    Ok((0..in_file_order.len()).map(element).collect())
+}
+
+fn wrong_dtype(found: &DType, ty: &TensorType) -> anyhow::Error {
+    let found = dtype_name(found);
+    let expected = element_name(ty.element);
+    let is_quantized = takes_reals(ty) && ty.element != ElementType::F32;
+    let alternative = if is_quantized {
         ", or floats to quantize"
     } else {
         ""
     };
-    let help = format!("convert it with `.astype(\"{wanted}\")`");
-    let wrong_type =
-        |_| anyhow!("expected the dtype {wanted}{other}, found {found}\n  help: {help}");
-    let reader = file.data::<T>().map_err(wrong_type)?;
-    let stored = reader
-        .collect::<Result<Vec<T>, _>>()
-        .context("the array is truncated")?;
-    if order == Order::C {
-        return Ok(stored);
-    }
-    let axes: Vec<_> = dense_strides(&shape)
-        .into_iter()
-        .zip(shape)
-        .zip(strides)
-        .collect();
-    let place = |index: usize| {
-        axes.iter()
-            .map(|&((dense, extent), stride)| index / dense % extent * stride as usize)
-            .sum::<usize>()
-    };
-    Ok((0..stored.len())
-        .map(|index| stored[place(index)])
-        .collect())
+    anyhow!(
+        "expected the dtype {expected}{alternative}, found {found}\n  \
+        help: convert it with `.astype(\"{expected}\")`"
+    )
 }
 
 pub fn encode(data: &Data, ty: &TensorType) -> Result<Vec<u8>> {
@@ -181,10 +193,11 @@ pub fn encode(data: &Data, ty: &TensorType) -> Result<Vec<u8>> {
 }
 
 fn encode_as<T: AutoSerialize + Pod>(data: &Data, ty: &TensorType) -> Result<Vec<u8>> {
-    let (shape, mut bytes) = (
-        Vec::from_iter(shape_of(ty).into_iter().map(|extent| extent as u64)),
-        Vec::new(),
-    );
+    let shape: Vec<_> = array_shape(ty)
+        .iter()
+        .map(|&extent| extent as u64)
+        .collect();
+    let mut bytes = Vec::new();
     let mut writer = WriteOptions::new()
         .default_dtype()
         .shape(&shape)

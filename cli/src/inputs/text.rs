@@ -1,4 +1,5 @@
-//! Refuses text. It does not say whether its numbers are quantized, or what is a header, an index or a decimal comma.
+//! Recognizes text files, to refuse them with advice. Text does not say whether its numbers are
+//! quantized, or what is a header, an index or a decimal comma.
 
 use std::ffi::OsStr;
 
@@ -12,19 +13,19 @@ const EXTENSIONS: [&str; 12] = [
 
 /// `extension` is in lower case.
 pub(super) fn has_extension(extension: &OsStr) -> bool {
-    EXTENSIONS.iter().any(|it| extension == *it)
+    EXTENSIONS.iter().any(|&known| extension == known)
 }
 
 /// Whether the bytes could be a list of numbers.
-pub(super) fn looks_like_one(bytes: &[u8]) -> bool {
+pub(super) fn looks_like_numbers(bytes: &[u8]) -> bool {
     let is_plain = |letter: char| !letter.is_control() || letter.is_whitespace();
     str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_plain))
         && bytes.iter().any(u8::is_ascii_digit)
 }
 
-/// How to make an array for `ty` of a text file with this extension.
+/// How to convert a text file with this extension to an array for `ty`.
 pub(super) fn help(extension: &OsStr, ty: &TensorType) -> String {
-    let stored = npy::dtype_name(ty.element);
+    let stored = npy::element_name(ty.element);
     let dtype = if takes_reals(ty) { "float32" } else { &stored };
     let array = match extension.to_str() {
         Some("json") => format!("numpy.array(json.load(open(FILE)), \"{dtype}\")"),

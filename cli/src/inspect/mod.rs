@@ -1,24 +1,25 @@
-//! What a model costs, in all and for each layer.
+//! `nnbake inspect`: what a model costs, in all and for each step.
 
+mod costs;
 mod page;
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use costs::{ModelCosts, StepCosts};
 use nnbake_codegen::emit::describe;
-use nnbake_codegen::program::{Gpu, Program, Span, Step};
-use nnbake_compiler::ir::{Graph, NodeId, OpenDimension, Value};
-use nnbake_compiler::placement::Device;
+use nnbake_compiler::ir::{Graph, Value};
 use serde_json::json;
 
-use crate::{Source, whole_files};
+use crate::atomic_write;
+use crate::model_args::ModelArgs;
 
 #[derive(Args)]
 pub struct Inspect {
     #[command(flatten)]
-    source: Source,
+    model: ModelArgs,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -27,283 +28,155 @@ pub struct Inspect {
     html: Option<PathBuf>,
 }
 
-/// A `Model`, or with `--gpu` a `GpuModel`.
-struct Report<'a> {
-    target: &'a str,
-    graph: &'a Graph,
-    /// None with `--gpu`, which has buffers in place of an arena.
-    spans: &'a [Span],
-    layers: Vec<Layer<'a>>,
-    arena_bytes: usize,
-    weight_bytes: usize,
-}
-
-struct Layer<'a> {
-    /// The node whose results it gives.
-    id: NodeId,
-    /// The nodes before that one which it computes too.
-    fused: &'a [NodeId],
-    name: &'a str,
-    macs: u64,
-    kernel: &'a str,
-    weight_bytes: usize,
-    /// What is in use of the arena while it runs.
-    ram_bytes: Option<usize>,
-    device: Device,
-    /// Why it is on that device, if there was a choice.
-    reason: Option<&'a str>,
-}
-
 impl Inspect {
     pub fn execute(&self) -> Result<String> {
-        let program = self
-            .source
-            .program(self.source.graph()?, &self.source.options())?;
-        let report = program
-            .gpu
-            .as_deref()
-            .map_or_else(|| Report::of_cpu(&program), Report::of_gpu);
+        let graph = self.model.import()?;
+        let program = self.model.compile(graph, self.model.options())?;
+        let costs = match &program.gpu {
+            Some(gpu) => ModelCosts::of_gpu(gpu),
+            None => ModelCosts::of_cpu(&program),
+        };
         if let Some(path) = &self.html {
-            let is_page = path.extension().is_some_and(|it| {
-                it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm")
-            });
-            ensure!(
-                is_page || !path.exists(),
-                "{} exists, and is no .html file",
-                path.display()
-            );
-            let page = report.page(&self.source.model.display().to_string())?;
-            whole_files::write([(path.clone(), page.into_bytes())])
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            self.write_page(path, &costs)?;
         }
         if self.json {
-            Ok(format!("{:#}\n", report.to_json()))
+            Ok(format!("{:#}\n", to_json(&costs)))
         } else {
-            report.table()
+            table(&costs)
         }
+    }
+
+    fn write_page(&self, path: &Path, costs: &ModelCosts<'_>) -> Result<()> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        ensure!(
+            extension == "html" || extension == "htm" || !path.exists(),
+            "{} exists, and is no .html file",
+            path.display()
+        );
+        let page = page::page(costs, &self.model.path.display().to_string())?;
+        atomic_write::write([(path.to_owned(), page.into_bytes())])
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
-/// With a comma before each three digits.
-fn grouped(count: u64) -> String {
+/// As in 1,234,567.
+fn with_commas(count: u64) -> String {
     if count < 1000 {
         count.to_string()
     } else {
-        format!("{},{:03}", grouped(count / 1000), count % 1000)
+        format!("{},{:03}", with_commas(count / 1000), count % 1000)
     }
 }
 
-/// For each step, the bytes that some span covers then.
-fn bytes_in_use(spans: &[Span], steps: usize) -> Vec<usize> {
-    let (mut spans, mut ends_and_totals) = (Vec::from_iter(spans), vec![(0, 0); steps]);
-    spans.sort_by_key(|span| span.bytes.start);
-    for Span { bytes, steps, .. } in spans {
-        for (end, total) in &mut ends_and_totals[steps.clone()] {
-            *total += bytes.end.saturating_sub(bytes.start.max(*end));
-            *end = bytes.end.max(*end);
+fn table(costs: &ModelCosts<'_>) -> Result<String> {
+    let graph = costs.graph;
+    let mut text = String::new();
+    for (role, ports) in [("input ", graph.inputs()), ("output", graph.outputs())] {
+        for (name, value) in ports {
+            writeln!(text, "{role} {name:?}: {}", describe(graph.ty(value)))?;
         }
     }
-    ends_and_totals
-        .into_iter()
-        .map(|(_, total)| total)
-        .collect()
-}
-
-impl<'a> Report<'a> {
-    fn of_cpu(program: &'a Program) -> Self {
-        let layer = |(step, ram_bytes): (&'a Step, usize)| {
-            let (kernel, weight_bytes) = (step.action.name(), step.constant_bytes);
-            Layer {
-                id: step.node,
-                fused: &step.fused,
-                name: &program.graph.node(step.first_node()).name,
-                macs: step.macs(&program.graph),
-                kernel,
-                weight_bytes,
-                ram_bytes: Some(ram_bytes),
-                device: Device::Cpu,
-                reason: None,
-            }
-        };
-        let (spans, steps) = (&program.layout.spans, &program.steps);
-        Self {
-            target: &program.target.architecture,
-            graph: &program.graph,
-            spans,
-            layers: steps
-                .iter()
-                .zip(bytes_in_use(spans, steps.len()))
-                .map(layer)
-                .collect(),
-            arena_bytes: program.arena_bytes,
-            weight_bytes: program.constants.len(),
-        }
+    if let Some(note) = graph.open_dimensions_note() {
+        writeln!(text, "note: {note}")?;
     }
-
-    fn of_gpu(
-        Gpu {
-            program,
-            cpu_stages,
-        }: &'a Gpu,
-    ) -> Self {
-        let (graph, partition) = (&program.graph, &program.partition);
-        let layer = |(id, device): (NodeId, Device)| {
-            let constants = graph
-                .operands(id)
-                .into_iter()
-                .filter_map(|value| graph.constant(value));
-            let on_cpu = (
-                graph.node(id).op.name(),
-                constants.map(|data| data.bytes().len()).sum(),
-            );
-            let (kernel, weight_bytes) = program
-                .layers
-                .get(&id)
-                .map_or(on_cpu, |it| (it.kernel, it.weight_bytes));
-            Layer {
-                id,
-                fused: &[],
-                name: &graph.node(id).name,
-                macs: graph.macs(id),
-                kernel,
-                weight_bytes,
-                ram_bytes: None,
-                device,
-                reason: Some(&partition.reasons[&id]),
-            }
-        };
-        let steps = partition
-            .stages
-            .iter()
-            .flat_map(|stage| stage.steps.iter().map(|&id| (id, stage.device)));
-        let buffers = program
-            .plan
-            .buffers
-            .iter()
-            .filter(|it| it.weights.is_none())
-            .map(|it| it.bytes);
-        Self {
-            target: "GPU",
-            graph,
-            spans: &[],
-            layers: steps.map(layer).collect(),
-            arena_bytes: buffers
-                .chain(cpu_stages.iter().map(|stage| stage.arena_bytes))
-                .sum(),
-            weight_bytes: program.plan.weights.len()
-                + cpu_stages
-                    .iter()
-                    .map(|it| it.constants.len())
-                    .sum::<usize>(),
+    writeln!(
+        text,
+        "\nstep  device  {:<26}  {:<20}  {:>13}  {:>10}  {:>10}  name",
+        "kernel", "result", "MACs", "flash", "RAM"
+    )?;
+    for (index, step) in costs.steps.iter().enumerate() {
+        let StepCosts {
+            name,
+            kernel,
+            device,
+            ..
+        } = step;
+        let result = graph.ty(step.node.into()).to_string();
+        let macs = with_commas(step.macs);
+        let flash = with_commas(step.weight_bytes as u64);
+        let ram = step
+            .ram_bytes
+            .map(|bytes| with_commas(bytes as u64))
+            .unwrap_or_default();
+        write!(
+            text,
+            "{index:>4}  {device:<6}  {kernel:<26}  {result:<20}  "
+        )?;
+        write!(text, "{macs:>13}  {flash:>10}  {ram:>10}  {name:?}")?;
+        if let Some(reason) = step.placement_reason {
+            write!(text, " ({reason})")?;
         }
+        text.push('\n');
     }
-
-    fn macs(&self) -> u64 {
-        self.layers
-            .iter()
-            .map(|layer| layer.macs)
-            .fold(0, u64::saturating_add)
-    }
-
-    fn totals(&self) -> [(&'static str, u64, &'static str); 3] {
-        let is_gpu = self.spans.is_empty();
-        [
-            (
-                "flash",
-                self.weight_bytes as u64,
-                "bytes of weights, without the code",
-            ),
-            (
-                "RAM",
-                self.arena_bytes as u64,
-                if is_gpu {
-                    "bytes of buffers"
-                } else {
-                    "bytes of arena, without the stack"
-                },
-            ),
-            ("MACs", self.macs(), "for each run"),
-        ]
-    }
-
-    fn table(&self) -> Result<String> {
-        let (graph, mut text) = (self.graph, String::new());
-        for (role, ports) in [("input ", graph.inputs()), ("output", graph.outputs())] {
-            for (name, value) in ports {
-                writeln!(text, "{role} {name:?}: {}", describe(graph.ty(value)))?;
-            }
-        }
-        if let Some(note) = graph.open_dimensions_note() {
-            writeln!(text, "note: {note}")?;
-        }
+    writeln!(text, "\nfor {}", costs.target)?;
+    for total in costs.totals() {
         writeln!(
             text,
-            "\nstep  device  {:<26}  {:<20}  {:>13}  {:>10}  {:>10}  name",
-            "kernel", "result", "MACs", "flash", "RAM"
+            "{}: {} {}",
+            total.label,
+            with_commas(total.count),
+            total.unit
         )?;
-        for (
-            index,
-            &Layer {
-                id,
-                name,
-                macs,
-                kernel,
-                weight_bytes,
-                ram_bytes,
-                device,
-                reason,
-                ..
-            },
-        ) in self.layers.iter().enumerate()
-        {
-            let result = graph.ty(id.into()).to_string();
-            let macs = grouped(macs);
-            let [flash, ram] = [Some(weight_bytes), ram_bytes]
-                .map(|it| it.map_or(String::new(), |it| grouped(it as u64)));
-            let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
-            writeln!(
-                text,
-                "{index:>4}  {device:<6}  {kernel:<26}  {result:<20}  {macs:>13}  {flash:>10}  {ram:>10}  {name:?}{reason}"
-            )?;
-        }
-        writeln!(text, "\nfor {}", self.target)?;
-        for (what, count, unit) in self.totals() {
-            writeln!(text, "{what}: {} {unit}", grouped(count))?;
-        }
-        Ok(text)
     }
+    Ok(text)
+}
 
-    fn to_json(&self) -> serde_json::Value {
-        let graph = self.graph;
-        let port = |(name, value): (&str, Value)| {
-            let ty = graph.ty(value);
-            let (scale, zero_point) = ty.per_tensor().unzip();
-            json!({ "name": name, "type": ty.element.name(), "shape": ty.shape, "scale": scale, "zero_point": zero_point })
-        };
-        let layer = |layer: &Layer<'_>| {
-            json!({
-                "name": layer.name,
-                "fused": layer.fused.iter().chain([&layer.id]).skip(1).map(|&id| &graph.node(id).name).collect::<Vec<_>>(),
-                "device": layer.device.to_string(),
-                "reason": layer.reason,
-                "kernel": layer.kernel,
-                "shape": graph.ty(layer.id.into()).shape,
-                "macs": layer.macs,
-                "weight_bytes": layer.weight_bytes,
-                "ram_bytes": layer.ram_bytes,
-            })
-        };
-        let open = |open: &OpenDimension| json!({ "input": open.input, "axis": open.axis, "name": open.name });
+fn to_json(costs: &ModelCosts<'_>) -> serde_json::Value {
+    let graph = costs.graph;
+    let open_dimensions: Vec<_> = graph
+        .open_dimensions
+        .iter()
+        .map(|open| json!({ "input": open.input, "axis": open.axis, "name": open.name }))
+        .collect();
+    let layers: Vec<_> = costs
+        .steps
+        .iter()
+        .map(|step| step_json(graph, step))
+        .collect();
+    json!({
+        "target": costs.target,
+        "inputs": ports_json(graph, &graph.inputs()),
+        "outputs": ports_json(graph, &graph.outputs()),
+        "open_dimensions": open_dimensions,
+        "note": graph.open_dimensions_note(),
+        "layers": layers,
+        "arena_bytes": costs.ram_bytes,
+        "weight_bytes": costs.weight_bytes,
+        "macs": costs.macs(),
+    })
+}
+
+fn ports_json(graph: &Graph, ports: &[(&str, Value)]) -> serde_json::Value {
+    let port_json = |&(name, value): &(&str, Value)| {
+        let ty = graph.ty(value);
+        let (scale, zero_point) = ty.per_tensor().unzip();
         json!({
-            "target": self.target,
-            "inputs": graph.inputs().into_iter().map(port).collect::<Vec<_>>(),
-            "outputs": graph.outputs().into_iter().map(port).collect::<Vec<_>>(),
-            "open_dimensions": graph.open_dimensions.iter().map(open).collect::<Vec<_>>(),
-            "note": graph.open_dimensions_note(),
-            "layers": self.layers.iter().map(layer).collect::<Vec<_>>(),
-            "arena_bytes": self.arena_bytes,
-            "weight_bytes": self.weight_bytes,
-            "macs": self.macs(),
+            "name": name,
+            "type": ty.element.name(),
+            "shape": ty.shape,
+            "scale": scale,
+            "zero_point": zero_point,
         })
-    }
+    };
+    ports.iter().map(port_json).collect()
+}
+
+fn step_json(graph: &Graph, step: &StepCosts<'_>) -> serde_json::Value {
+    // The step has the name of its first node.
+    let other_names: Vec<_> = step
+        .nodes()
+        .skip(1)
+        .map(|id| &graph.node(id).name)
+        .collect();
+    json!({
+        "name": step.name,
+        "fused": other_names,
+        "device": step.device.to_string(),
+        "reason": step.placement_reason,
+        "kernel": step.kernel,
+        "shape": graph.ty(step.node.into()).shape,
+        "macs": step.macs,
+        "weight_bytes": step.weight_bytes,
+        "ram_bytes": step.ram_bytes,
+    })
 }

@@ -4,103 +4,81 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
 use nnbake_compiler::eval::evaluate_node;
-use nnbake_compiler::ir::{Data, Graph, NodeId, Op, Value};
+use nnbake_compiler::extension::Constant;
+use nnbake_compiler::ir::{Data, Graph, NodeId, Op, TensorType, Value};
 use nnbake_compiler::trained::is_trained_layer;
 
-use super::gap::{Gap, HOPELESS, TOLERANCE, finite_elements};
+use super::difference::{Difference, MAX_ACCUMULATED_ERROR, TOLERANCE, finite_elements};
 use super::rounding;
 
 /// What a back end did in one run.
 #[derive(Default)]
 pub struct Trace {
-    /// The nodes of each.
+    /// The nodes of each step.
     pub steps: Vec<Vec<NodeId>>,
-    /// A node without a result here is checked along with its reader.
+    /// A node without a result here, such as a fused one, is checked along with its reader.
     pub results: HashMap<Value, Data>,
-    /// The steps whose error is only small beside their largest result, as that of Winograd's algorithm is.
+    /// The nodes whose error, or *noise*, is only small relative to their largest result. Those
+    /// that use Winograd's algorithm are.
     pub noisy: HashSet<NodeId>,
-    /// The steps that ran as shaders, which may assume that floats are finite.
+    /// The nodes that ran as shaders, which may assume that floats are finite.
     pub shaders: HashSet<NodeId>,
 }
 
-/// What became of a step that is not wrong.
+/// How a step that is not wrong compares with the evaluator, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
+pub enum StepVerdict {
     Agrees,
-    /// It is past the tolerance, by no more than the last bits of floats explain.
-    Magnifies,
+    /// It is past the tolerance, but by no more than rounding within the step explains.
+    WithinRounding,
     /// It differs where an infinity or a NaN leaves its result unspecified.
     Unspecified,
+    /// The evaluator cannot run it.
     Extension,
 }
 
-/// Evaluates each step on the operands that the back end had, so that no error carries over. Fails at the first that
-/// differs.
-pub fn check(graph: &Graph, inputs: &[Vec<u8>], trace: &Trace) -> Result<Vec<Outcome>> {
-    let given = graph
-        .inputs()
-        .into_iter()
-        .zip(inputs)
-        .map(|((_, value), bytes)| (value, Data::new(bytes)));
-    let states = graph
-        .states()
-        .into_iter()
-        .map(|(state, _)| (state, graph.initial(state).clone()));
-    let mut checker = Checker {
-        graph,
-        trace,
-        known: given.chain(states).chain(trace.results.clone()).collect(),
-        unspecified: HashSet::new(),
-        without_noise: HashMap::new(),
-    };
-    let mut check_node = |index: usize, id: NodeId| -> Result<Outcome> {
-        let node = graph.node(id);
-        if matches!(node.op, Op::Extension(_)) {
-            return Ok(Outcome::Extension);
+/// Evaluates each step on the operands that the back end had, so that no error carries over. Fails
+/// at the first step that differs.
+pub fn check(graph: &Graph, inputs: &[Vec<u8>], trace: &Trace) -> Result<Vec<StepVerdict>> {
+    let mut checker = Checker::new(graph, inputs, trace);
+    let mut verdicts = Vec::new();
+    for (step, nodes) in trace.steps.iter().enumerate() {
+        let mut worst = StepVerdict::Agrees;
+        for &id in nodes {
+            worst = worst.max(checker.check_node(step, id)?);
         }
-        let step = format!("step {index}, {} {:?},", node.op.name(), node.name);
-        let outcome = checker.compare(id, &step)?;
-        if outcome != Outcome::Unspecified {
-            checker.follow_noise(id, &step)?;
-        }
-        Ok(outcome)
-    };
-    let check_step = |(index, nodes): (usize, &Vec<NodeId>)| {
-        nodes.iter().try_fold(Outcome::Agrees, |worst, &id| {
-            Ok(worst.max(check_node(index, id)?))
-        })
-    };
-    trace.steps.iter().enumerate().map(check_step).collect()
+        verdicts.push(worst);
+    }
+    Ok(verdicts)
 }
 
-/// For each output, whether it follows a step that used an allowance.
-pub fn excused_outputs(graph: &Graph, steps: &[Vec<NodeId>], outcomes: &[Outcome]) -> Vec<bool> {
-    let with_allowance = steps
-        .iter()
-        .zip(outcomes)
-        .filter(|&(_, &outcome)| outcome != Outcome::Agrees);
-    let mut pending: Vec<_> = with_allowance
-        .flat_map(|(nodes, _)| nodes)
-        .flat_map(|&id| graph.results(id))
-        .collect();
-    let states: HashMap<_, _> = graph
-        .states()
-        .into_iter()
-        .map(|(state, next)| (next, state))
-        .collect();
+/// For each output, whether it depends on a step whose verdict is not `Agrees`.
+pub fn excused_outputs(
+    graph: &Graph,
+    steps: &[Vec<NodeId>],
+    verdicts: &[StepVerdict],
+) -> Vec<bool> {
+    let mut pending = Vec::new();
+    for (nodes, &verdict) in steps.iter().zip(verdicts) {
+        if verdict != StepVerdict::Agrees {
+            pending.extend(nodes.iter().flat_map(|&id| graph.results(id)));
+        }
+    }
+    let mut state_updated_by = HashMap::new();
+    for (state, next) in graph.states() {
+        state_updated_by.insert(next, state);
+    }
     let mut excused = HashSet::new();
     while let Some(value) = pending.pop() {
         if excused.insert(value) {
-            pending.extend(
-                graph
-                    .uses(value)
-                    .flat_map(|(reader, _)| graph.results(reader)),
-            );
-            pending.extend(states.get(&value));
+            for (reader, _) in graph.uses(value) {
+                pending.extend(graph.results(reader));
+            }
+            pending.extend(state_updated_by.get(&value));
         }
     }
-    graph
-        .outputs()
+    let outputs = graph.outputs();
+    outputs
         .iter()
         .map(|(_, value)| excused.contains(value))
         .collect()
@@ -111,126 +89,163 @@ struct Checker<'a> {
     trace: &'a Trace,
     /// The back end's values, and the evaluator's where the trace has none.
     known: HashMap<Value, Data>,
-    /// Those of the latter in which the back end may have spread an infinity or a NaN.
+    /// The values that the trace lacks, and in which the back end may have spread an infinity or a
+    /// NaN further than the evaluator.
     unspecified: HashSet<Value>,
-    /// What the results of noisy steps would be without the noise, and so would what follows from them.
+    /// The exact results of noisy nodes, and the values that follow from those.
     without_noise: HashMap<Value, Data>,
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
+    fn new(graph: &'a Graph, inputs: &[Vec<u8>], trace: &'a Trace) -> Self {
+        let mut known = HashMap::new();
+        for ((_, value), bytes) in graph.inputs().into_iter().zip(inputs) {
+            known.insert(value, Data::new(bytes));
+        }
+        for (state, _) in graph.states() {
+            known.insert(state, graph.initial(state).clone());
+        }
+        known.extend(trace.results.clone());
+        Self {
+            graph,
+            trace,
+            known,
+            unspecified: HashSet::new(),
+            without_noise: HashMap::new(),
+        }
+    }
+
+    fn check_node(&mut self, step: usize, id: NodeId) -> Result<StepVerdict> {
+        let node = self.graph.node(id);
+        if matches!(node.op, Op::Extension(_)) {
+            return Ok(StepVerdict::Extension);
+        }
+        let label = format!("step {step}, {} {:?},", node.op.name(), node.name);
+        let verdict = self.compare(id, &label)?;
+        if verdict != StepVerdict::Unspecified {
+            self.track_noise(id, &label)?;
+        }
+        Ok(verdict)
+    }
+
+    /// The node's operands, with aliases resolved.
     fn origins(&self, id: NodeId) -> Vec<Value> {
-        self.graph
-            .operands(id)
+        let operands = self.graph.operands(id);
+        operands
             .into_iter()
             .map(|operand| self.graph.origin(operand))
             .collect()
     }
 
-    fn data(&self, origin: Value) -> Data {
+    fn data(&self, origin: Value) -> &Data {
         self.graph
             .constant(origin)
             .unwrap_or_else(|| &self.known[&origin])
-            .clone()
     }
 
-    /// Whether an infinity or a NaN may reach other results than in the evaluator. A layer multiplies its input by
-    /// padding and by its neighbours' weights too, but adds its residual as it is.
-    fn may_spread(&self, id: NodeId) -> bool {
+    /// Whether an infinity or a NaN may reach other elements of the result than in the evaluator.
+    fn may_spread_non_finite(&self, id: NodeId) -> bool {
         let origins = self.origins(id);
-        let is_finite = |&origin: &Value| {
-            !finite_elements(&self.data(origin), self.graph.ty(origin)).contains(&false)
-        };
-        let mixed = match self.graph.node(id).op {
-            _ if self.trace.shaders.contains(&id) => &origins[..],
-            Op::Conv(_) | Op::MatMul(_) => &origins[..2],
-            _ => &[],
-        };
-        origins
+        if origins
             .iter()
             .any(|origin| self.unspecified.contains(origin))
-            || !mixed.iter().all(is_finite)
+        {
+            return true;
+        }
+        let has_non_finite = |&origin: &Value| {
+            finite_elements(self.data(origin), self.graph.ty(origin)).contains(&false)
+        };
+        if self.trace.shaders.contains(&id) {
+            return origins.iter().any(has_non_finite);
+        }
+        match (&self.graph.node(id).op, &origins[..]) {
+            // A kernel also multiplies by zeros that pad the input or the weights. It adds the bias
+            // and the residual as the evaluator does.
+            (Op::Conv(_) | Op::MatMul(_), [input, weights, ..]) => {
+                has_non_finite(input) || has_non_finite(weights)
+            }
+            _ => false,
+        }
     }
 
-    fn compare(&mut self, id: NodeId, step: &str) -> Result<Outcome> {
+    /// Compares the node's results with the evaluator's. An error starts with `label`.
+    fn compare(&mut self, id: NodeId, label: &str) -> Result<StepVerdict> {
         let graph = self.graph;
-        let operands: Vec<_> = self
-            .origins(id)
-            .into_iter()
-            .map(|origin| self.data(origin))
+        let origins = self.origins(id);
+        let operands: Vec<_> = origins
+            .iter()
+            .map(|&origin| self.data(origin).clone())
             .collect();
         let operands = Vec::from_iter(&operands);
-        let mut outcome = Outcome::Agrees;
-        for (value, expected) in graph.results(id).zip(evaluate_node(graph, id, &operands)?) {
+        let expected_results = evaluate_node(graph, id, &operands)?;
+        let mut verdict = StepVerdict::Agrees;
+        for (value, expected) in graph.results(id).zip(expected_results) {
             let ty = graph.ty(value);
             if self.trace.noisy.contains(&id) {
                 self.without_noise.insert(value, expected.clone());
             }
             let Some(found) = self.trace.results.get(&value) else {
-                self.unspecified
-                    .extend(self.may_spread(id).then_some(value));
+                if self.may_spread_non_finite(id) {
+                    self.unspecified.insert(value);
+                }
                 self.known.insert(value, expected);
                 continue;
             };
-            let gap = Gap::between(found, &expected, ty);
-            if !gap.exceeds(TOLERANCE) {
+            let difference = Difference::between(found, &expected, ty);
+            if !difference.exceeds(TOLERANCE) {
                 continue;
             }
-            if self.may_spread(id) {
-                return Ok(Outcome::Unspecified);
+            if self.may_spread_non_finite(id) {
+                return Ok(StepVerdict::Unspecified);
             }
             let is_finite = finite_elements(&expected, ty);
-            let slack = rounding::slack(graph, value, &operands, &expected)?;
-            for (at, size) in gap.beyond(TOLERANCE) {
-                if !is_finite[at] && self.trace.shaders.contains(&id) {
-                    outcome = Outcome::Unspecified;
-                } else if size <= slack[at] {
-                    outcome = outcome.max(Outcome::Magnifies);
+            let allowances = rounding::allowances(graph, value, &operands, &expected)?;
+            for (index, error) in difference.errors_above(TOLERANCE) {
+                if !is_finite[index] && self.trace.shaders.contains(&id) {
+                    verdict = StepVerdict::Unspecified;
+                } else if error <= allowances[index] {
+                    verdict = verdict.max(StepVerdict::WithinRounding);
                 } else {
-                    let [found, expected] =
-                        [found, &expected].map(|it| it.numbers(ty.element).swap_remove(at));
+                    let found = element(found, ty, index);
+                    let expected = element(&expected, ty, index);
                     bail!(
-                        "{step} differs: element {at} is {found}, and the evaluator gives {expected}"
+                        "{label} differs: element {index} is {found}, and the evaluator gives {expected}"
                     );
                 }
             }
         }
-        Ok(outcome)
+        Ok(verdict)
     }
 
-    /// Each step may be right on its own operands while it blows up their noise. So the steps between a noisy one and the
-    /// next trained layer are evaluated again, without it.
-    fn follow_noise(&mut self, id: NodeId, step: &str) -> Result<()> {
+    /// A node may be right on its own operands, and still magnify their noise. So the nodes between
+    /// a noisy one and the next trained layer are evaluated again, on operands without the noise.
+    fn track_noise(&mut self, id: NodeId, label: &str) -> Result<()> {
         let graph = self.graph;
         let origins = self.origins(id);
-        if self.trace.noisy.contains(&id)
-            || is_trained_layer(graph, id)
-            || !origins
-                .iter()
-                .any(|origin| self.without_noise.contains_key(origin))
-        {
+        let reads_noise = origins
+            .iter()
+            .any(|origin| self.without_noise.contains_key(origin));
+        if !reads_noise || self.trace.noisy.contains(&id) || is_trained_layer(graph, id) {
             return Ok(());
         }
-        let clean = |origin| {
+        let exact = |origin| {
             self.without_noise
                 .get(&origin)
-                .cloned()
                 .unwrap_or_else(|| self.data(origin))
         };
-        let operands: Vec<_> = origins.into_iter().map(clean).collect();
-        for (value, expected) in
-            graph
-                .results(id)
-                .zip(evaluate_node(graph, id, &Vec::from_iter(&operands))?)
-        {
-            let ty = graph.ty(value);
-            if let Some(found) = self.trace.results.get(&value)
-                && let Some((at, _)) = Gap::between(found, &expected, ty).beyond(HOPELESS).next()
-            {
-                let [found, expected] =
-                    [found, &expected].map(|it| it.numbers(ty.element).swap_remove(at));
-                bail!(
-                    "{step} magnifies an earlier layer's error: element {at} is {found}, and should be {expected}"
-                );
+        let operands: Vec<_> = origins.into_iter().map(exact).collect();
+        let expected_results = evaluate_node(graph, id, &operands)?;
+        for (value, expected) in graph.results(id).zip(expected_results) {
+            if let Some(found) = self.trace.results.get(&value) {
+                let ty = graph.ty(value);
+                let difference = Difference::between(found, &expected, ty);
+                if let Some((index, _)) = difference.errors_above(MAX_ACCUMULATED_ERROR).next() {
+                    let found = element(found, ty, index);
+                    let expected = element(&expected, ty, index);
+                    bail!(
+                        "{label} magnifies an earlier layer's error: element {index} is {found}, and should be {expected}"
+                    );
+                }
             }
             self.without_noise.insert(value, expected);
         }
@@ -238,26 +253,24 @@ impl Checker<'_> {
     }
 }
 
+fn element(data: &Data, ty: &TensorType, index: usize) -> Constant {
+    data.numbers(ty.element).swap_remove(index)
+}
+
 #[cfg(test)]
 mod tests {
     use nnbake_compiler::ir::parse;
 
-    use super::Outcome::{Agrees, Magnifies, Unspecified};
+    use super::StepVerdict::{Agrees, Unspecified, WithinRounding};
     use super::*;
 
     /// `results` are those of the last steps.
     fn trace(graph: &Graph, results: &[Data]) -> Trace {
-        let steps: Vec<_> = graph
-            .schedule()
-            .into_iter()
-            .filter(|&id| graph.node(id).op.is_step())
-            .collect();
-        let results = steps
-            .iter()
-            .rev()
-            .map(|&id| id.into())
-            .zip(results.iter().rev().cloned())
-            .collect();
+        let mut steps = graph.schedule();
+        steps.retain(|&id| graph.node(id).op.is_step());
+        let last_steps = &steps[steps.len() - results.len()..];
+        let values = last_steps.iter().map(|&id| id.into());
+        let results = values.zip(results.iter().cloned()).collect();
         Trace {
             steps: steps.into_iter().map(|id| vec![id]).collect(),
             results,
@@ -265,7 +278,7 @@ mod tests {
         }
     }
 
-    fn outcomes(graph: &Graph, input: [f32; 2], trace: &Trace) -> Result<Vec<Outcome>, String> {
+    fn verdicts(graph: &Graph, input: [f32; 2], trace: &Trace) -> Result<Vec<StepVerdict>, String> {
         check(graph, &[Data::new(&input).bytes().to_vec()], trace)
             .map_err(|error| error.to_string())
     }
@@ -296,23 +309,23 @@ mod tests {
             %d: i32[2] = map %c { x0 * 3 }
             output %d";
         let graph = parse(text).unwrap();
-        let outcome = |b: [f32; 2], c: [i32; 2], d: [i32; 2]| {
-            outcomes(
+        let verdict = |b: [f32; 2], c: [i32; 2], d: [i32; 2]| {
+            verdicts(
                 &graph,
                 [1.0, 2.0],
                 &trace(&graph, &[floats(&b), integers(&c), integers(&d)]),
             )
         };
-        assert_eq!(outcome([3.0, 4.9999], [3, 4], [9, 12]), Ok(vec![Agrees; 4]));
+        assert_eq!(verdict([3.0, 4.9999], [3, 4], [9, 12]), Ok(vec![Agrees; 4]));
         let complaint = "step 1, map \"b\", differs: element 1 is 6.0, and the evaluator gives 5.0";
-        assert_eq!(outcome([3.0, 6.0], [3, 6], [0, 0]).unwrap_err(), complaint);
+        assert_eq!(verdict([3.0, 6.0], [3, 6], [0, 0]).unwrap_err(), complaint);
         assert!(
-            outcome([f32::NAN, 5.0], [0, 5], [0, 15])
+            verdict([f32::NAN, 5.0], [0, 5], [0, 15])
                 .unwrap_err()
                 .starts_with("step 1")
         );
         assert!(
-            outcome([3.0, 5.0], [3, 5], [9, 16])
+            verdict([3.0, 5.0], [3, 5], [9, 16])
                 .unwrap_err()
                 .starts_with("step 3")
         );
@@ -350,13 +363,13 @@ mod tests {
                 "i32[2] = map %x { int(round(x0 / 0.5)) }",
                 [0.25, 1.0],
                 integers(&[0, 2]),
-                Some(Magnifies),
+                Some(WithinRounding),
             ),
             (
                 "f32[2] = map %x { logistic(x0) - 0.5 }",
                 [0.0, 1e-4],
                 floats(&[6e-8, 2.5e-5]),
-                Some(Magnifies),
+                Some(WithinRounding),
             ),
             (
                 "f32[2] = map %x { logistic(x0) - 0.5 }",
@@ -368,7 +381,7 @@ mod tests {
                 "f32[2] = matmul %x, %w, %b",
                 [-1.0, 1.0],
                 floats(&[1e-7, 1e-4]),
-                Some(Magnifies),
+                Some(WithinRounding),
             ),
             (
                 "f32[2] = matmul %x, %w, %b",
@@ -378,8 +391,12 @@ mod tests {
             ),
         ] {
             let graph = one_step(step);
-            let outcomes = outcomes(&graph, input, &trace(&graph, &[found]));
-            assert_eq!(outcomes.ok(), expected.map(|it| vec![it]), "{step}");
+            let verdicts = verdicts(&graph, input, &trace(&graph, &[found]));
+            assert_eq!(
+                verdicts.ok(),
+                expected.map(|verdict| vec![verdict]),
+                "{step}"
+            );
         }
     }
 
@@ -422,21 +439,21 @@ mod tests {
             let graph = one_step(step);
             let mut trace = trace(&graph, &[floats(&found)]);
             assert_eq!(
-                outcomes(&graph, input, &trace).ok(),
-                on_cpu.map(|it| vec![it]),
+                verdicts(&graph, input, &trace).ok(),
+                on_cpu.map(|verdict| vec![verdict]),
                 "{step} {found:?}"
             );
             trace.shaders.extend(trace.steps.concat());
             assert_eq!(
-                outcomes(&graph, input, &trace).ok(),
-                on_gpu.map(|it| vec![it]),
+                verdicts(&graph, input, &trace).ok(),
+                on_gpu.map(|verdict| vec![verdict]),
                 "{step} {found:?}"
             );
         }
     }
 
     #[test]
-    fn noise_that_a_later_step_blows_up_is_a_fault() {
+    fn noise_that_a_later_step_magnifies_is_a_fault() {
         let text = "%x: f32[2] = input
             %w: f32[2,2] = const values=[1, 0, 0, 1]
             %b: f32[2] = const values=[0, 0]
@@ -445,18 +462,18 @@ mod tests {
             %y: i32[2] = map %copy { int(x0) }
             output %y";
         let graph = parse(text).unwrap();
-        let outcome = |count: f32| {
+        let verdict = |count: f32| {
             let counts = floats(&[0.0, count]);
             let mut trace = trace(
                 &graph,
                 &[counts.clone(), counts, integers(&[0, count as i32])],
             );
             trace.noisy.insert(trace.steps[0][0]);
-            outcomes(&graph, [0.0, 72.0], &trace)
+            verdicts(&graph, [0.0, 72.0], &trace)
         };
-        assert_eq!(outcome(72.00001), Ok(vec![Agrees; 3]));
+        assert_eq!(verdict(72.00001), Ok(vec![Agrees; 3]));
         let complaint = "step 2, map \"y\", magnifies an earlier layer's error: element 1 is 71, and should be 72";
-        assert_eq!(outcome(71.99999).unwrap_err(), complaint);
+        assert_eq!(verdict(71.99999).unwrap_err(), complaint);
     }
 
     #[test]
@@ -470,7 +487,7 @@ mod tests {
         let graph = parse(text).unwrap();
         let steps = trace(&graph, &[]).steps;
         assert_eq!(
-            excused_outputs(&graph, &steps, &[Magnifies, Agrees, Agrees]),
+            excused_outputs(&graph, &steps, &[WithinRounding, Agrees, Agrees]),
             [false, true]
         );
     }

@@ -1,267 +1,278 @@
-//! Checks the generated code and the shaders against the evaluator.
+//! `nnbake verify`: checks the generated code and the shaders against the evaluator.
+//!
+//! It compares each layer, then the outputs, and then measures what `precision_loss_allowed` costs.
 
-mod gap;
+mod difference;
 mod layers;
 mod rounding;
+mod trace;
 
 use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use gap::{Gap, HOPELESS, TOLERANCE};
-use layers::{Outcome, Trace};
-use nnbake_codegen::legalize::MAP_LIMITS;
-use nnbake_codegen::program::{Program, Step};
+use difference::{Difference, MAX_ACCUMULATED_ERROR, TOLERANCE};
+use layers::StepVerdict;
+use nnbake_codegen::program::Program;
+use nnbake_compiler::Options;
 use nnbake_compiler::eval::evaluate_next;
-use nnbake_compiler::ir::{Data, Graph, Value};
-use nnbake_compiler::{Options, passes};
+use nnbake_compiler::ir::{Data, Graph};
 
-use crate::Source;
-use crate::cache::{self, Harness};
-use crate::device::{self, Tensors, run_on_cpu, run_on_gpu, slices};
-use crate::inputs::Inputs;
+use crate::device::{DeviceChoice, Tensors, run_on_cpu, run_on_gpu, slices};
+use crate::inputs::InputArgs;
+use crate::model_args::ModelArgs;
 
 #[derive(Args)]
 pub struct Verify {
     #[command(flatten)]
-    source: Source,
+    model: ModelArgs,
     #[command(flatten)]
-    inputs: Inputs,
-    /// For the noise that stands in if there is no --input
+    inputs: InputArgs,
+    /// The seed of the random inputs that are used if there is no --input
     #[arg(long, default_value = "0", conflicts_with = "input")]
     seed: u64,
 }
 
 impl Verify {
     pub fn execute(&self) -> Result<String> {
-        let (options, graph) = (
-            self.source.options_here(false, false)?,
-            self.source.graph()?,
-        );
-        let inputs = self.inputs.read_or_draw(&graph, self.seed)?;
-        self.report(&graph, options, &inputs)
+        let options = self.model.options_for(DeviceChoice::Cpu)?;
+        let graph = self.model.import()?;
+        let inputs = self.inputs.read_or_random(&graph, self.seed)?;
+        self.verify(&graph, &options, &inputs)
             .map_err(|error| self.inputs.explain(error))
     }
 
-    fn report(&self, graph: &Graph, mut exact: Options, inputs: &Tensors) -> Result<String> {
-        let mut lossy = exact.clone();
-        let is_lossy = std::mem::take(&mut exact.precision_loss_allowed);
-        lossy.precision_loss_allowed = true;
-        let (mut whole, mut halved) = (
-            self.source.program(graph.clone(), &exact)?,
-            Program::new(graph.clone(), &lossy)?,
-        );
-        let gpus = whole
-            .gpu
-            .take()
-            .zip(halved.gpu.take())
-            .filter(|(it, _)| !it.program.layers.is_empty());
-        // A first run multiplies much of a model by a state of zeros.
-        let (runs, mut text) = (if graph.states().is_empty() { 1 } else { 2 }, String::new());
-        let when = |run: usize| {
-            if runs > 1 {
-                [" in the first run", " in the second run"][run]
-            } else {
-                ""
-            }
-        };
+    fn verify(&self, graph: &Graph, options: &Options, inputs: &Tensors) -> Result<String> {
+        let exact_options = with_precision_loss(options, false);
+        let mut exact = self.model.compile(graph.clone(), &exact_options)?;
+        let mut lossy = Program::new(graph.clone(), &with_precision_loss(options, true))?;
+        let exact_gpu = exact.gpu.take();
+        let lossy_gpu = lossy.gpu.take();
+        let mut verifier = Verifier::new(graph, inputs);
+        let runs = verifier.runs;
 
         eprintln!("comparing each layer with the evaluator");
-        let checked = check_cpu(if is_lossy { &mut halved } else { &mut whole }, inputs)
-            .context("on the CPU")?;
-        writeln!(text, "CPU{}: {}", when(0), verdict(&checked.outcomes))?;
-        let on_cpu = |program| run_on_cpu(program, &slices(inputs), runs);
-        let mut devices = vec![("CPU", checked, [on_cpu(&whole)?, on_cpu(&halved)?])];
-        if let Some((whole, halved)) = &gpus {
-            let checked = check_gpu(graph, &exact, inputs).context("on the GPU")?;
-            writeln!(text, "GPU{}: {}", when(0), verdict(&checked.outcomes))?;
-            let on_gpu = |gpu| run_on_gpu(gpu, &slices(inputs), runs);
-            devices.push(("GPU", checked, [on_gpu(whole)?, on_gpu(halved)?]));
-        } else if exact.gpu {
-            writeln!(
-                text,
-                "GPU: no layer runs there, and `inspect --gpu` says why"
-            )?;
-        }
-
-        let outputs = graph.outputs();
-        let gaps = |device: &str, found: &Tensors, expected: &Tensors| -> Vec<_> {
-            let gap = |(at, (found, expected)): (usize, (&Vec<u8>, &Vec<u8>))| {
-                let (run, index) = (at / outputs.len(), at % outputs.len());
-                let (name, value) = outputs[index];
-                let gap = Gap::between(&Data::new(found), &Data::new(expected), graph.ty(value));
-                (
-                    format!(
-                        "output {index} {name:?} on the {device}{} is {}",
-                        when(run),
-                        gap.summary()
-                    ),
-                    index,
-                    gap,
-                )
-            };
-            found.iter().zip(expected).enumerate().map(gap).collect()
+        let chosen = if options.precision_loss_allowed {
+            &mut lossy
+        } else {
+            &mut exact
         };
-        if whole.extensions.is_empty() {
-            let (fragile, mut expected, mut state) =
-                (rounding::fragile(graph, runs), Tensors::new(), Vec::new());
-            for _ in 0..runs {
-                expected.extend(
-                    evaluate_next(graph, inputs, &mut state)?
-                        .iter()
-                        .map(|data| data.bytes().to_vec()),
-                );
-            }
-            writeln!(
-                text,
-                "\nagainst the evaluator on the graph as the file has it:"
-            )?;
-            for (device, checked, [found, _]) in &devices {
-                for (line, index, gap) in gaps(device, found, &expected) {
-                    let is_excused =
-                        checked.excused_outputs[index] || fragile.contains(&outputs[index].1);
-                    ensure!(
-                        is_excused || !gap.exceeds(HOPELESS),
-                        "each layer agrees with the evaluator{}, but {line}",
-                        when(0)
-                    );
-                    let note = if gap.exceeds(TOLERANCE) {
-                        ", so the model magnifies rounding"
-                    } else {
-                        ""
-                    };
-                    writeln!(text, "  {line}{note}")?;
-                }
+        let mut devices = vec![DeviceResults {
+            name: "CPU",
+            excused_outputs: verifier.check_cpu_layers(chosen).context("on the CPU")?,
+            exact_outputs: run_on_cpu(&exact, &slices(inputs), runs)?,
+            lossy_outputs: run_on_cpu(&lossy, &slices(inputs), runs)?,
+        }];
+        if let Some((exact_gpu, lossy_gpu)) = exact_gpu.zip(lossy_gpu) {
+            if exact_gpu.program.layers.is_empty() {
+                verifier.report += "GPU: no layer runs there, and `inspect --gpu` says why\n";
+            } else {
+                devices.push(DeviceResults {
+                    name: "GPU",
+                    excused_outputs: verifier
+                        .check_gpu_layers(&exact_options)
+                        .context("on the GPU")?,
+                    exact_outputs: run_on_gpu(&exact_gpu, &slices(inputs), runs)?,
+                    lossy_outputs: run_on_gpu(&lossy_gpu, &slices(inputs), runs)?,
+                });
             }
         }
-        let [before, after] = [&whole, &halved].map(|program| program.constants.len());
-        writeln!(
-            text,
-            "\nwith precision_loss_allowed, the weights take {after} bytes in place of {before}:"
-        )?;
-        for (device, _, [exact, lossy]) in &devices {
-            for (line, ..) in gaps(device, lossy, exact) {
-                writeln!(text, "  {line}")?;
-            }
+
+        // The evaluator cannot run an extension.
+        if exact.extensions.is_empty() {
+            verifier.check_outputs(&devices)?;
         }
-        Ok(text)
+        verifier.report_precision_loss(&exact, &lossy, &devices)?;
+        Ok(verifier.report)
     }
 }
 
-/// What the comparison of a device's layers showed.
-struct Checked {
-    outcomes: Vec<Outcome>,
+fn with_precision_loss(options: &Options, allowed: bool) -> Options {
+    let mut options = options.clone();
+    options.precision_loss_allowed = allowed;
+    options
+}
+
+/// What the model gave on one device.
+struct DeviceResults {
+    name: &'static str,
+    /// For each output, whether it depends on a layer that did not simply agree.
     excused_outputs: Vec<bool>,
+    /// The outputs of all runs, without `precision_loss_allowed`.
+    exact_outputs: Tensors,
+    /// The same with it.
+    lossy_outputs: Tensors,
 }
 
-fn verdict(layers: &[Outcome]) -> String {
-    let count = |wanted: &[Outcome]| layers.iter().filter(|it| wanted.contains(it)).count();
-    let agreeing = count(&[Outcome::Agrees, Outcome::Magnifies]);
-    let all = if agreeing == layers.len() { "all " } else { "" };
-    let mut text = format!("{all}{agreeing} layers agree with the evaluator");
-    if let count @ 1.. = count(&[Outcome::Unspecified]) {
-        text += &format!(
-            ", and {count} cannot be compared in full, since they meet an infinity or a NaN"
-        );
+/// One output of one run, compared with a reference.
+struct OutputComparison {
+    output: usize,
+    difference: Difference,
+    /// The line for the report.
+    line: String,
+}
+
+/// Runs the checks, and collects the text to print.
+struct Verifier<'a> {
+    /// As imported, before any pass.
+    graph: &'a Graph,
+    inputs: &'a Tensors,
+    runs: usize,
+    report: String,
+}
+
+impl<'a> Verifier<'a> {
+    fn new(graph: &'a Graph, inputs: &'a Tensors) -> Self {
+        // A first run multiplies much of a model by a state of zeros, so it would hide errors.
+        let runs = if graph.states().is_empty() { 1 } else { 2 };
+        Self {
+            graph,
+            inputs,
+            runs,
+            report: String::new(),
+        }
     }
-    if let count @ 1.. = count(&[Outcome::Extension]) {
-        text += &format!(", and it cannot run the {count} of extensions");
+
+    /// The words that name a run, if there are several.
+    fn in_run(&self, run: usize) -> &'static str {
+        match run {
+            _ if self.runs == 1 => "",
+            0 => " in the first run",
+            _ => " in the second run",
+        }
     }
-    text
-}
 
-/// The code is that of any run, and each result is copied out of the arena when its step ends.
-fn check_cpu(program: &mut Program, inputs: &Tensors) -> Result<Checked> {
-    program.is_profiled = true;
-    let executable = cache::executable(program, Harness::Trace, "");
-    program.is_profiled = false;
+    /// Returns which outputs are excused.
+    fn check_cpu_layers(&mut self, program: &mut Program) -> Result<Vec<bool>> {
+        let trace = trace::on_cpu(program, self.inputs)?;
+        let graph = &program.graph;
+        let verdicts = layers::check(graph, self.inputs, &trace)?;
+        self.report_layers("CPU", &verdicts);
+        Ok(layers::excused_outputs(graph, &trace.steps, &verdicts))
+    }
 
-    let graph = &program.graph;
-    let results_of =
-        |(index, step): (usize, &Step)| graph.results(step.node).map(move |value| (index, value));
-    let results: Vec<_> = program
-        .steps
-        .iter()
-        .enumerate()
-        .flat_map(results_of)
-        .collect();
-    let runs = |&(step, value): &(usize, Value)| {
-        program
-            .layout
-            .runs(graph, value)
-            .into_iter()
-            .map(move |run| [step, run.start, run.end])
-    };
-    let wanted: Vec<_> = results.iter().flat_map(runs).collect();
-    let printed = device::output(
-        &executable?,
-        &[slices(inputs), vec![bytemuck::cast_slice(&wanted)]].concat(),
-        &[],
-    )?;
-    let mut rest = printed.as_slice();
-    let result = |&(_, value): &(usize, Value)| {
-        Some((value, Data::new(rest.split_off(..graph.ty(value).bytes())?)))
-    };
-    let noisy = program.steps.iter().filter(|step| step.is_noisy);
-    let trace = Trace {
-        steps: program
-            .steps
-            .iter()
-            .map(|step| step.nodes().collect())
-            .collect(),
-        results: results
-            .iter()
-            .map(result)
-            .collect::<Option<_>>()
-            .context("the model printed too little")?,
-        noisy: noisy.map(Step::first_node).collect(),
-        ..Trace::default()
-    };
-    let outcomes = layers::check(graph, inputs, &trace)?;
-    Ok(Checked {
-        excused_outputs: layers::excused_outputs(graph, &trace.steps, &outcomes),
-        outcomes,
-    })
-}
+    /// Returns which outputs are excused. The report counts only the layers that are shaders.
+    fn check_gpu_layers(&mut self, options: &Options) -> Result<Vec<bool>> {
+        let (graph, trace) = trace::on_gpu(self.graph, options, self.inputs)?;
+        let verdicts = layers::check(&graph, self.inputs, &trace)?;
+        let mut shader_verdicts = Vec::new();
+        for (nodes, &verdict) in trace.steps.iter().zip(&verdicts) {
+            if trace.shaders.contains(&nodes[0]) {
+                shader_verdicts.push(verdict);
+            }
+        }
+        self.report_layers("GPU", &shader_verdicts);
+        Ok(layers::excused_outputs(&graph, &trace.steps, &verdicts))
+    }
 
-/// No shader spans two steps, so making each result an output changes none.
-fn check_gpu(graph: &Graph, options: &Options, inputs: &Tensors) -> Result<Checked> {
-    let mut graph = graph.clone();
-    passes::prepare(&mut graph, options, MAP_LIMITS)?;
-    let steps: Vec<_> = graph
-        .schedule()
-        .into_iter()
-        .filter(|&id| graph.node(id).op.is_step())
-        .collect();
-    let (results, own) = (
-        Vec::from_iter(steps.iter().flat_map(|&id| graph.results(id))),
-        graph.outputs().len(),
-    );
-    results
-        .iter()
-        .for_each(|&value| graph.add_output("", value));
-    let gpu = Program::new(graph.clone(), options)?
-        .gpu
-        .context("the option `gpu` is set")?;
-    let outputs = run_on_gpu(&gpu, &slices(inputs), 1)?;
-    let trace = Trace {
-        steps: steps.into_iter().map(|id| vec![id]).collect(),
-        results: results
-            .into_iter()
-            .zip(outputs[own..].iter().map(|bytes| Data::new(bytes)))
-            .collect(),
-        shaders: gpu.program.layers.keys().copied().collect(),
-        ..Trace::default()
-    };
-    let outcomes = layers::check(&graph, inputs, &trace)?;
-    let excused_outputs = layers::excused_outputs(&graph, &trace.steps, &outcomes);
-    let of_shaders = trace
-        .steps
-        .iter()
-        .zip(outcomes)
-        .filter(|(nodes, _)| trace.shaders.contains(&nodes[0]));
-    Ok(Checked {
-        outcomes: of_shaders.map(|(_, outcome)| outcome).collect(),
-        excused_outputs,
-    })
+    fn report_layers(&mut self, device: &str, verdicts: &[StepVerdict]) {
+        let count = |wanted| {
+            verdicts
+                .iter()
+                .filter(|&&verdict| verdict == wanted)
+                .count()
+        };
+        let agreeing = count(StepVerdict::Agrees) + count(StepVerdict::WithinRounding);
+        let unspecified = count(StepVerdict::Unspecified);
+        let extensions = count(StepVerdict::Extension);
+
+        let in_run = self.in_run(0);
+        let all = if agreeing == verdicts.len() {
+            "all "
+        } else {
+            ""
+        };
+        self.report +=
+            &format!("{device}{in_run}: {all}{agreeing} layers agree with the evaluator");
+        if unspecified > 0 {
+            self.report += &format!(
+                ", and {unspecified} cannot be compared in full, since they meet an infinity or a NaN"
+            );
+        }
+        if extensions > 0 {
+            self.report += &format!(", and it cannot run the {extensions} of extensions");
+        }
+        self.report.push('\n');
+    }
+
+    /// Compares the outputs with the evaluator's on the imported graph, which checks the passes.
+    fn check_outputs(&mut self, devices: &[DeviceResults]) -> Result<()> {
+        let mut expected = Tensors::new();
+        let mut state = Vec::new();
+        for _ in 0..self.runs {
+            for data in evaluate_next(self.graph, self.inputs, &mut state)? {
+                expected.push(data.bytes().to_vec());
+            }
+        }
+        let outputs = self.graph.outputs();
+        let discontinuous = rounding::discontinuous_values(self.graph, self.runs);
+
+        self.report += "\nagainst the evaluator on the graph as the file has it:\n";
+        for device in devices {
+            for comparison in self.compare(device.name, &device.exact_outputs, &expected) {
+                let OutputComparison {
+                    output,
+                    difference,
+                    line,
+                } = comparison;
+                let (_, value) = outputs[output];
+                let is_excused = device.excused_outputs[output] || discontinuous.contains(&value);
+                ensure!(
+                    is_excused || !difference.exceeds(MAX_ACCUMULATED_ERROR),
+                    "each layer agrees with the evaluator{}, but {line}",
+                    self.in_run(0)
+                );
+                let note = if difference.exceeds(TOLERANCE) {
+                    ", so the model magnifies rounding"
+                } else {
+                    ""
+                };
+                writeln!(self.report, "  {line}{note}")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn report_precision_loss(
+        &mut self,
+        exact: &Program,
+        lossy: &Program,
+        devices: &[DeviceResults],
+    ) -> Result<()> {
+        writeln!(
+            self.report,
+            "\nwith precision_loss_allowed, the weights take {} bytes in place of {}:",
+            lossy.constants.len(),
+            exact.constants.len()
+        )?;
+        for device in devices {
+            for comparison in
+                self.compare(device.name, &device.lossy_outputs, &device.exact_outputs)
+            {
+                writeln!(self.report, "  {}", comparison.line)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `found` and `expected` have the outputs of one run after another.
+    fn compare(&self, device: &str, found: &Tensors, expected: &Tensors) -> Vec<OutputComparison> {
+        let outputs = self.graph.outputs();
+        let mut comparisons = Vec::new();
+        for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
+            let in_run = self.in_run(index / outputs.len());
+            let output = index % outputs.len();
+            let (name, value) = outputs[output];
+            let ty = self.graph.ty(value);
+            let difference = Difference::between(&Data::new(found), &Data::new(expected), ty);
+            let summary = difference.summary();
+            let line = format!("output {output} {name:?} on the {device}{in_run} is {summary}");
+            comparisons.push(OutputComparison {
+                output,
+                difference,
+                line,
+            });
+        }
+        comparisons
+    }
 }

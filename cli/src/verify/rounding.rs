@@ -1,4 +1,4 @@
-//! What the last bits of floats, which differ between back ends, can change.
+//! Bounds the differences that come from back ends rounding floats differently.
 
 use std::collections::HashSet;
 
@@ -11,80 +11,111 @@ use nnbake_compiler::ir::UnaryOp::{
 };
 use nnbake_compiler::ir::{Bounds, Data, Domain, ElementType, Expr, Graph, Op, PoolKind, Value};
 
-/// How far off, as a share of itself, one term of a map may be.
-const NUDGE: f32 = 1e-5;
+/// The relative error that each floating-point operation of a map may have.
+const OPERATION_ERROR: f32 = 1e-5;
 
-/// The same for a sum, as a share of the sum of its terms' magnitudes.
+/// The error that a sum may have, relative to the sum of its terms' magnitudes.
 const SUM_ERROR: f64 = 1e-6;
 
-/// How far each element of a result may be from the evaluator's. Terms that cancel leave an error that is not small
-/// beside their sum, and a float at a tie may round or compare either way.
-pub fn slack(graph: &Graph, value: Value, data: &[&Data], expected: &Data) -> Result<Vec<f64>> {
-    let (ty, types) = (
-        graph.ty(value),
-        Vec::from_iter(
-            graph
-                .operands(value.node)
-                .into_iter()
-                .map(|it| graph.ty(it)),
-        ),
-    );
-    let reals = |data: &Data, element| data.scalars(element).into_iter().map(f64::from);
+/// How far each element of `result` may be from `expected`, which the evaluator gave for
+/// `operands`. Terms that cancel leave an error that is large relative to their sum, and a float at
+/// a tie may round or compare either way.
+pub fn allowances(
+    graph: &Graph,
+    result: Value,
+    operands: &[&Data],
+    expected: &Data,
+) -> Result<Vec<f64>> {
+    let ty = graph.ty(result);
+    let op = &graph.node(result.node).op;
     let is_float = ty.element.domain() == Domain::Float;
-    let mut copy = Graph::default();
-    let operands: Vec<_> = types
-        .iter()
-        .map(|&ty| copy.add("", Op::Input, &[], ty.clone()))
-        .collect();
-    let mut evaluate = |op, data: &[&Data]| -> Result<Data> {
-        let id = copy.add("", op, &operands, ty.clone()).node;
-        Ok(evaluate_node(&copy, id, data)?.swap_remove(0))
-    };
-    let mut slack = vec![0.0_f64; ty.count()];
-    match &graph.node(value.node).op {
-        Op::Map(expr) => {
-            for variant in nudged(
-                expr,
-                &Vec::from_iter(types.iter().map(|ty| ty.element.domain())),
-            ) {
-                let moved = reals(&evaluate(Op::Map(variant), data)?, ty.element);
-                for ((slack, moved), expected) in
-                    slack.iter_mut().zip(moved).zip(reals(expected, ty.element))
-                {
-                    // A float's errors add up, while several terms reach the same tie.
-                    let distance = Some((moved - expected).abs())
-                        .filter(|it| it.is_finite())
-                        .unwrap_or(0.0);
-                    *slack = slack.max(if is_float {
-                        *slack + distance
-                    } else {
-                        distance
-                    });
-                }
-            }
-        }
-        op if is_float => {
-            let Some(sum) = plain_sum(op) else {
-                return Ok(slack);
-            };
-            let magnitudes: Vec<_> = data
-                .iter()
-                .zip(&types)
-                .map(|(data, ty)| magnitudes(data, ty.element))
-                .collect();
-            let totals = evaluate(sum, &Vec::from_iter(&magnitudes))?;
-            slack = reals(&totals, ty.element)
-                .map(|it| if it.is_finite() { it * SUM_ERROR } else { 0.0 })
-                .collect();
-        }
-        op @ Op::While(_) if !is_float && rounds(op) => slack.fill(1.0),
-        _ => {}
+    if let Op::Map(expr) = op {
+        map_allowances(graph, result, expr, operands, expected)
+    } else if is_float && let Some(sum) = unclamped_sum(op) {
+        sum_allowances(graph, result, sum, operands)
+    } else if !is_float && matches!(op, Op::While(_)) && rounds(op) {
+        Ok(vec![1.0; ty.count()])
+    } else {
+        Ok(vec![0.0; ty.count()])
     }
-    Ok(slack)
 }
 
-/// An operator that adds terms up, without its clamps.
-fn plain_sum(op: &Op) -> Option<Op> {
+/// Perturbs one operation of the map at a time, and sees how far each element moves.
+fn map_allowances(
+    graph: &Graph,
+    result: Value,
+    expr: &Expr,
+    operands: &[&Data],
+    expected: &Data,
+) -> Result<Vec<f64>> {
+    let element = graph.ty(result).element;
+    let expected = reals(expected, element);
+    let domains: Vec<_> = operand_elements(graph, result)
+        .map(ElementType::domain)
+        .collect();
+    let mut allowances = vec![0.0_f64; expected.len()];
+    for variant in perturbed(expr, &domains) {
+        let moved = evaluate_instead(graph, result, Op::Map(variant), operands)?;
+        for (index, allowance) in allowances.iter_mut().enumerate() {
+            let distance = (moved[index] - expected[index]).abs();
+            if !distance.is_finite() {
+                continue;
+            }
+            // A float's errors add up. An integer's do not: several operations tip the same tie.
+            if element.domain() == Domain::Float {
+                *allowance += distance;
+            } else {
+                *allowance = allowance.max(distance);
+            }
+        }
+    }
+    Ok(allowances)
+}
+
+/// Evaluates the sum on the magnitudes of its operands, where nothing cancels.
+fn sum_allowances(graph: &Graph, result: Value, sum: Op, operands: &[&Data]) -> Result<Vec<f64>> {
+    let magnitudes: Vec<_> = operands
+        .iter()
+        .zip(operand_elements(graph, result))
+        .map(|(data, element)| magnitudes(data, element))
+        .collect();
+    let totals = evaluate_instead(graph, result, sum, &Vec::from_iter(&magnitudes))?;
+    let allowance = |total: f64| {
+        if total.is_finite() {
+            total * SUM_ERROR
+        } else {
+            0.0
+        }
+    };
+    Ok(totals.into_iter().map(allowance).collect())
+}
+
+/// What `result` would be if its node had the operator `op` and these operands.
+fn evaluate_instead(graph: &Graph, result: Value, op: Op, operands: &[&Data]) -> Result<Vec<f64>> {
+    let ty = graph.ty(result);
+    let mut trial = Graph::default();
+    let mut inputs = Vec::new();
+    for operand in graph.operands(result.node) {
+        inputs.push(trial.add("", Op::Input, &[], graph.ty(operand).clone()));
+    }
+    let node = trial.add("", op, &inputs, ty.clone()).node;
+    let results = evaluate_node(&trial, node, operands)?;
+    Ok(reals(&results[0], ty.element))
+}
+
+fn operand_elements(graph: &Graph, result: Value) -> impl Iterator<Item = ElementType> {
+    let operands = graph.operands(result.node);
+    operands
+        .into_iter()
+        .map(|operand| graph.ty(operand).element)
+}
+
+fn reals(data: &Data, element: ElementType) -> Vec<f64> {
+    data.scalars(element).into_iter().map(f64::from).collect()
+}
+
+/// The operator without its clamps, if it adds terms up.
+fn unclamped_sum(op: &Op) -> Option<Op> {
     let mut op = op.clone();
     match &mut op {
         Op::Fold(fold) if fold.is_sum() => {}
@@ -92,16 +123,15 @@ fn plain_sum(op: &Op) -> Option<Op> {
         layer => {
             let epilogue = layer.epilogue_mut()?;
             epilogue.clamp = Bounds::NONE;
-            epilogue.residual = epilogue
-                .residual
-                .as_ref()
-                .map(|_| Addition::FLOAT.formula());
+            if let Some(residual) = &mut epilogue.residual {
+                *residual = Addition::FLOAT.formula();
+            }
         }
     }
     Some(op)
 }
 
-/// Floats of either width without their signs.
+/// Clears the sign bit of little-endian floats of any width.
 fn magnitudes(data: &Data, element: ElementType) -> Data {
     let mut bytes = data.bytes().to_vec();
     for float in bytes.chunks_mut(element.size()) {
@@ -110,99 +140,113 @@ fn magnitudes(data: &Data, element: ElementType) -> Data {
     Data::new(&bytes)
 }
 
-/// For each float that an expression computes, a copy in which it is a little smaller and one in which it is larger.
-fn nudged(expr: &Expr, domains: &[Domain]) -> Vec<Expr> {
-    let within = |part: &Expr| nudged(part, domains).into_iter();
-    let mut all: Vec<_> = match expr {
-        Expr::Operand(_) | Expr::Literal(_) => Vec::new(),
+/// Two variants of `expr` for each of its inexact operations on floats: one in which that result is
+/// a little smaller, and one in which it is a little larger. `domains` are those of the operands.
+fn perturbed(expr: &Expr, domains: &[Domain]) -> Vec<Expr> {
+    let mut variants = Vec::new();
+    match expr {
+        Expr::Operand(_) | Expr::Literal(_) => {}
         Expr::Pick {
             operand,
             axis,
             index,
-        } => within(index)
-            .map(|it| Expr::pick(*operand, *axis, it))
-            .collect(),
-        Expr::Unary(op, a) => within(a).map(|a| a.apply(*op)).collect(),
-        Expr::Binary(op, a, b) => {
-            let left = within(a).map(|a| a.with(*op, Expr::clone(b)));
-            left.chain(within(b).map(|b| a.clone().with(*op, b)))
-                .collect()
+        } => {
+            for index in perturbed(index, domains) {
+                variants.push(Expr::pick(*operand, *axis, index));
+            }
+        }
+        Expr::Unary(op, operand) => {
+            for operand in perturbed(operand, domains) {
+                variants.push(operand.apply(*op));
+            }
+        }
+        Expr::Binary(op, left, right) => {
+            for left in perturbed(left, domains) {
+                variants.push(left.with(*op, Expr::clone(right)));
+            }
+            for right in perturbed(right, domains) {
+                variants.push(Expr::clone(left).with(*op, right));
+            }
         }
         Expr::Select(parts) => {
-            let with = |at: usize, part| {
-                let mut parts = parts.clone();
-                parts[at] = part;
-                Expr::Select(parts)
-            };
-            (0..3)
-                .flat_map(|at| within(&parts[at]).map(move |part| with(at, part)))
-                .collect()
+            for (position, part) in parts.iter().enumerate() {
+                for part in perturbed(part, domains) {
+                    let mut parts = parts.clone();
+                    parts[position] = part;
+                    variants.push(Expr::Select(parts));
+                }
+            }
         }
-    };
+    }
     let is_inexact = matches!(
         expr,
         Expr::Unary(Sqrt | Exp | Log | Sin | Cos | Tanh | Logistic | Erf, _)
             | Expr::Binary(Add | Sub | Mul | Div | Pow, ..)
     );
     if is_inexact && matches!(expr.check(domains), Ok(Domain::Float)) {
-        all.extend([1.0 - NUDGE, 1.0 + NUDGE].map(|factor| expr.clone() * factor));
+        variants.push(expr.clone() * (1.0 - OPERATION_ERROR));
+        variants.push(expr.clone() * (1.0 + OPERATION_ERROR));
     }
-    all
+    variants
 }
 
+/// Whether the operator rounds a float to a whole number.
 fn rounds(op: &Op) -> bool {
-    let mut found = false;
     match op {
-        Op::Map(expr) => expr.visit(&mut |part| {
-            found |= matches!(
-                part,
-                Expr::Unary(Round | RoundEven | Floor | Ceil | ToInt | ToWide, _)
-            );
-        }),
-        Op::While(body) => {
-            found = body
-                .0
-                .schedule()
-                .into_iter()
-                .any(|id| rounds(&body.0.node(id).op))
+        Op::Map(expr) => {
+            let mut found = false;
+            expr.visit(&mut |part| {
+                found |= matches!(
+                    part,
+                    Expr::Unary(Round | RoundEven | Floor | Ceil | ToInt | ToWide, _)
+                );
+            });
+            found
         }
-        _ => {}
+        Op::While(body) => {
+            let graph = &body.0;
+            graph
+                .schedule()
+                .iter()
+                .any(|&id| rounds(&graph.node(id).op))
+        }
+        _ => false,
     }
-    found
 }
 
-/// The values that can jump within some runs, since they follow a step that rounds, compares or ranks floats which
-/// an earlier one computed.
-pub fn fragile(graph: &Graph, runs: usize) -> HashSet<Value> {
-    let (mut computed, mut fragile) = (HashSet::new(), HashSet::new());
+/// The values in which a rounding error can cause a large jump within `runs` runs. They depend on
+/// a step that rounds, compares or ranks floats that an earlier step computed.
+pub fn discontinuous_values(graph: &Graph, runs: usize) -> HashSet<Value> {
+    // The floats that may carry a rounding error.
+    let mut inexact = HashSet::new();
+    let mut discontinuous = HashSet::new();
     for _ in 0..runs {
         for (state, next) in graph.states() {
-            for set in [&mut computed, &mut fragile] {
-                set.extend(set.contains(&next).then_some(state));
+            for set in [&mut inexact, &mut discontinuous] {
+                if set.contains(&next) {
+                    set.insert(state);
+                }
             }
         }
         for id in graph.schedule() {
-            let reads = |set: &HashSet<Value>| {
-                graph
-                    .operands(id)
-                    .iter()
-                    .any(|operand| set.contains(operand))
-            };
-            let (op, reads_computed, reads_fragile) =
-                (&graph.node(id).op, reads(&computed), reads(&fragile));
-            let computes =
-                op.is_step() && !matches!(op, Op::View(_) | Op::Concat { .. } | Op::Border { .. });
+            let op = &graph.node(id).op;
+            let operands = graph.operands(id);
+            let reads_inexact = operands.iter().any(|value| inexact.contains(value));
+            let reads_discontinuous = operands.iter().any(|value| discontinuous.contains(value));
+            let only_moves = matches!(op, Op::View(_) | Op::Concat { .. } | Op::Border { .. });
+            let computes = op.is_step() && !only_moves;
             for value in graph.results(id) {
                 let is_float = graph.ty(value).element.domain() == Domain::Float;
-                computed.extend((is_float && (computes || reads_computed)).then_some(value));
-                fragile.extend(
-                    (reads_fragile || (reads_computed && (!is_float || rounds(op))))
-                        .then_some(value),
-                );
+                if is_float && (computes || reads_inexact) {
+                    inexact.insert(value);
+                }
+                if reads_discontinuous || (reads_inexact && (!is_float || rounds(op))) {
+                    discontinuous.insert(value);
+                }
             }
         }
     }
-    fragile
+    discontinuous
 }
 
 #[cfg(test)]
@@ -212,7 +256,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_follows_the_rounding_of_a_computed_float_is_fragile() {
+    fn only_what_follows_the_rounding_of_a_computed_float_is_discontinuous() {
         let text = "%x: f32[2] = input
             %state: i8[2] = state values=[0, 0]
             %quantized: i8[2] = map %x { int(round(x0 / 0.1)) }
@@ -225,17 +269,15 @@ mod tests {
             output %later
             output %state";
         let graph = parse(text).unwrap();
-        let outputs = |runs| {
-            Vec::from_iter(
-                graph
-                    .outputs()
-                    .iter()
-                    .map(|it| fragile(&graph, runs).contains(&it.1)),
-            )
+        let outputs = |runs| -> Vec<bool> {
+            let discontinuous = discontinuous_values(&graph, runs);
+            let outputs = graph.outputs();
+            outputs
+                .iter()
+                .map(|(_, value)| discontinuous.contains(value))
+                .collect()
         };
-        assert_eq!(
-            [outputs(1), outputs(2)],
-            [[false, false, true, false], [false, false, true, true]]
-        );
+        assert_eq!(outputs(1), [false, false, true, false]);
+        assert_eq!(outputs(2), [false, false, true, true]);
     }
 }

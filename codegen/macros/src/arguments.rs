@@ -1,51 +1,55 @@
-//! `#[attributes] pub mod name = "path", option = value, ...`
+//! Parses `#[attributes] pub mod name = "path", option = value, ...`.
 
-use std::str::FromStr;
+use std::path::PathBuf;
 
-use nnbake_compiler::Options;
+use nnbake_compiler::{Options, Setter};
 use syn::parse::{Parse, ParseStream};
 use syn::{Attribute, Ident, LitBool, LitInt, LitStr, Path, Token, Visibility};
 
-const OPTIONS: &str = "`device_profile`, `extensions`, `gpu`, `input_shapes`, `optimize`, `output_capacities`, \
-    `placement`, `precision_loss_allowed`, `quantization_enabled`, `signature`, `target` and `target_features`";
-
 pub struct Arguments {
-    /// The path of the crate `nnbake`.
-    pub root: Path,
+    /// The path of the crate `nnbake`, which the user may have renamed.
+    pub nnbake: Path,
     pub attributes: Vec<Attribute>,
     pub visibility: Visibility,
-    pub name: Ident,
-    pub path: LitStr,
+    pub module: Ident,
+    pub model: LitStr,
     pub options: Options,
 }
 
 impl Parse for Arguments {
     fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
-        let (root, mut defaults) = (input.parse()?, Options::default());
-        defaults.target = Some(text(input)?);
+        // `include_model!` puts these before the user's arguments.
+        let nnbake = input.parse()?;
+        let mut options = Options::default();
+        options.target = Some(string(input)?);
         input.parse::<Token![;]>()?;
-        let (attributes, visibility) = (Attribute::parse_outer(input)?, input.parse()?);
-        let usage = |error: syn::Error| {
+
+        let show_usage = |error: syn::Error| {
             syn::Error::new(
                 error.span(),
                 "expected `mod name = \"path/to/model.tflite\"`",
             )
         };
-        input.parse::<Token![mod]>().map_err(usage)?;
-        let name = input.parse()?;
-        input.parse::<Token![=]>().map_err(usage)?;
+        let attributes = Attribute::parse_outer(input)?;
+        let visibility = input.parse()?;
+        input.parse::<Token![mod]>().map_err(show_usage)?;
+        let module = input.parse()?;
+        input.parse::<Token![=]>().map_err(show_usage)?;
+        let model = input.parse()?;
+        parse_options(input, &mut options)?;
         Ok(Self {
-            root,
+            nnbake,
             attributes,
             visibility,
-            name,
-            path: input.parse()?,
-            options: options(input, defaults)?,
+            module,
+            model,
+            options,
         })
     }
 }
 
-fn options(input: ParseStream<'_>, mut options: Options) -> syn::Result<Options> {
+/// Parses any number of `, option = value`, and a trailing comma.
+fn parse_options(input: ParseStream<'_>, options: &mut Options) -> syn::Result<()> {
     let mut given = Vec::new();
     while !input.is_empty() {
         input.parse::<Token![,]>()?;
@@ -55,65 +59,94 @@ fn options(input: ParseStream<'_>, mut options: Options) -> syn::Result<Options>
         let name: Ident = input.parse()?;
         input.parse::<Token![=]>()?;
         if given.contains(&name) {
-            return Err(syn::Error::new(
-                name.span(),
-                format!("the option `{name}` is given twice"),
-            ));
+            let message = format!("the option `{name}` is given twice");
+            return Err(syn::Error::new(name.span(), message));
         }
-        match name.to_string().as_str() {
-            "extensions" => options.extensions = list(input, |path| text(path).map(Into::into))?,
-            "output_capacities" => options.output_capacities = list(input, extent)?,
-            "input_shapes" => {
-                options.input_shapes = Some(list(input, |shape| list(shape, extent))?)
-            }
-            "optimize" => options.optimize = Some(choice(input)?),
-            "target" => options.target = Some(text(input)?),
-            "target_features" => options.target_features = text(input)?,
-            "placement" => options.placement = choice(input)?,
-            "gpu" => options.gpu = flag(input)?,
-            "precision_loss_allowed" => options.precision_loss_allowed = flag(input)?,
-            "quantization_enabled" => options.quantization_enabled = flag(input)?,
-            "device_profile" => options.device_profile = Some(text(input)?.into()),
-            "signature" => options.signature = Some(text(input)?),
-            _ => {
-                let message = format!("there is no option `{name}`; there are {OPTIONS}");
-                return Err(syn::Error::new(name.span(), message));
-            }
-        }
+        let Some(option) = Options::DEFINITIONS
+            .iter()
+            .find(|option| name == option.name)
+        else {
+            let message = format!("there is no option `{name}`; there are {}", option_names());
+            return Err(syn::Error::new(name.span(), message));
+        };
+        parse_value(input, option.setter, options)?;
         given.push(name);
     }
-    Ok(options)
+    Ok(())
 }
 
-fn text(input: ParseStream<'_>) -> syn::Result<String> {
+fn parse_value(input: ParseStream<'_>, setter: Setter, options: &mut Options) -> syn::Result<()> {
+    match setter {
+        Setter::Switch(set) | Setter::Bool(set) => set(options, input.parse::<LitBool>()?.value),
+        Setter::Text(set) => set(options, string(input)?),
+        Setter::Choice(set) => {
+            let literal: LitStr = input.parse()?;
+            set(options, &literal.value())
+                .map_err(|error| syn::Error::new(literal.span(), error))?;
+        }
+        Setter::Path(set) => set(options, path(input)?),
+        Setter::Paths(set) => set(options, list(input, path)?),
+        Setter::Sizes(set) => set(options, list(input, size)?),
+        Setter::Shapes(set) => set(options, list(input, |shape| list(shape, size))?),
+    }
+    Ok(())
+}
+
+/// In alphabetical order, as in "`a`, `b` and `c`".
+fn option_names() -> String {
+    let mut names: Vec<_> = Options::DEFINITIONS
+        .iter()
+        .map(|option| option.name)
+        .collect();
+    names.sort_unstable();
+    let last = names.pop().unwrap_or_default();
+    format!("`{}` and `{last}`", names.join("`, `"))
+}
+
+fn string(input: ParseStream<'_>) -> syn::Result<String> {
     Ok(input.parse::<LitStr>()?.value())
 }
 
-fn flag(input: ParseStream<'_>) -> syn::Result<bool> {
-    Ok(input.parse::<LitBool>()?.value)
+fn path(input: ParseStream<'_>) -> syn::Result<PathBuf> {
+    string(input).map(PathBuf::from)
 }
 
-fn choice<T: FromStr<Err = String>>(input: ParseStream<'_>) -> syn::Result<T> {
-    let text: LitStr = input.parse()?;
-    text.value()
-        .parse()
-        .map_err(|error| syn::Error::new(text.span(), error))
+fn size(input: ParseStream<'_>) -> syn::Result<usize> {
+    let literal: LitInt = input.parse()?;
+    match literal.base10_parse() {
+        Ok(size @ 1..) => Ok(size),
+        _ => Err(syn::Error::new(
+            literal.span(),
+            "a dimension must be a positive number",
+        )),
+    }
 }
 
+/// Parses `[item, item, ...]`.
 fn list<T>(
     input: ParseStream<'_>,
     item: fn(ParseStream<'_>) -> syn::Result<T>,
 ) -> syn::Result<Vec<T>> {
-    let items;
-    syn::bracketed!(items in input);
-    Ok(items
-        .parse_terminated(item, Token![,])?
-        .into_iter()
-        .collect())
+    let content;
+    syn::bracketed!(content in input);
+    let items = content.parse_terminated(item, Token![,])?;
+    Ok(items.into_iter().collect())
 }
 
-fn extent(input: ParseStream<'_>) -> syn::Result<usize> {
-    let literal: LitInt = input.parse()?;
-    let extent = literal.base10_parse().ok().filter(|&extent| extent > 0);
-    extent.ok_or_else(|| syn::Error::new(literal.span(), "a dimension must be a positive number"))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn options(text: &str) -> Options {
+        let source = format!(r#"nnbake "x86_64-linux"; mod model = "model.nnb", {text}"#);
+        syn::parse_str::<Arguments>(&source).unwrap().options
+    }
+
+    #[test]
+    fn the_example_of_each_option_changes_its_default() {
+        for option in Options::DEFINITIONS {
+            let example = format!("{} = {}", option.name, option.example);
+            assert_ne!(options(&example), options(""), "{example}");
+        }
+    }
 }

@@ -4,13 +4,13 @@
 
 mod arguments;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use arguments::Arguments;
 use nnbake_codegen::emit::{self, Context, Embedding};
 use nnbake_codegen::program::Program;
-use nnbake_compiler::{Error, import};
-use proc_macro2::{Literal, TokenStream};
+use nnbake_compiler::{Error, Options, import};
+use proc_macro2::{Literal, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 
 /// Takes the path to `nnbake`, the target's triple and a `;` before the user's arguments.
@@ -18,69 +18,69 @@ use quote::{ToTokens, quote, quote_spanned};
 #[proc_macro]
 pub fn compile_model(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     let arguments = syn::parse_macro_input!(input as Arguments);
-    let refusal =
-        |error: Error| syn::Error::new(arguments.path.span(), error.within(arguments.path.value()));
-    expand(&arguments)
-        .unwrap_or_else(|error| refusal(error).into_compile_error())
-        .into()
+    match expand(&arguments) {
+        Ok(module) => module.into(),
+        Err(error) => {
+            let model = &arguments.model;
+            let error = syn::Error::new(model.span(), error.within(model.value()));
+            error.into_compile_error().into()
+        }
+    }
 }
 
-fn expand(
-    Arguments {
-        root: nnbake,
+/// Expands to a string with a Markdown table of the options, for the docs of `include_model!`.
+#[doc(hidden)]
+#[proc_macro]
+pub fn options_table(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let mut table = String::from("| Option | Meaning |\n| --- | --- |\n");
+    for option in Options::DEFINITIONS {
+        let description = option.description();
+        table += &format!(
+            "| `{} = {}` | {description} |\n",
+            option.name, option.example
+        );
+    }
+    table.to_token_stream().into()
+}
+
+fn expand(arguments: &Arguments) -> Result<TokenStream, Error> {
+    let Arguments {
+        nnbake,
         attributes,
         visibility,
-        name,
-        path,
+        module,
+        model,
         options,
-    }: &Arguments,
-) -> Result<TokenStream, Error> {
+    } = arguments;
     // Not the working directory, which in a workspace is the root's folder.
-    let root = std::env::var_os("CARGO_MANIFEST_DIR")
-        .map(PathBuf::from)
-        .unwrap_or_default();
-    let options = &options.rooted_at(&root);
-    let program = Program::new(import::read(&root.join(path.value()), options)?, options)?;
-    let absolute = |path| {
-        std::path::absolute(path)
-            .ok()?
-            .into_os_string()
-            .into_string()
-            .ok()
-    };
-    let watched: Option<Vec<_>> = program
-        .graph
-        .sources
-        .iter()
-        .chain(&options.device_profile)
-        .map(absolute)
-        .collect();
-    let watched = watched.ok_or_else(|| Error::new("the path of the crate is not Unicode"))?;
+    let crate_folder = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
+    let options = options.rooted_at(&crate_folder);
+    let graph = import::read(&crate_folder.join(model.value()), &options)?;
+    let program = Program::new(graph, &options)?;
 
-    // One token for all weights. A token for each would make the build crawl.
-    let embed = |_: &str, bytes: &[u8]| Literal::byte_string(bytes).to_token_stream();
-    let (runtime, gpu) = (quote!(#nnbake::__runtime), quote!(#nnbake::__gpu));
-    let items = emit::items(
-        &program,
-        &Context {
-            runtime,
-            gpu,
-            embed: &embed,
-            embedding: Embedding::ByPath,
-        },
-    );
-    // A macro has no other way to warn on stable Rust. `#[allow(deprecated)]` silences it.
-    let warnings = program.warnings.iter().map(|warning| {
-        let used = quote_spanned!(path.span() => nnbake_warning);
-        quote!(const _: () = { #[deprecated = #warning] const fn nnbake_warning() {} #used() };)
-    });
+    let files_read = program.graph.sources.iter().chain(&options.device_profile);
+    let watched: Vec<_> = files_read
+        .map(|path| absolute(path))
+        .collect::<Result<_, _>>()?;
+    let warnings = program
+        .warnings
+        .iter()
+        .map(|text| warning(text, model.span()));
     let summary = emit::summary(&program);
+    let context = Context {
+        runtime: quote!(#nnbake::__runtime),
+        gpu: quote!(#nnbake::__gpu),
+        // A byte string is one token. An array has one for each weight, and rustc is slow over those.
+        embed: &|_, bytes| Literal::byte_string(bytes).to_token_stream(),
+        embedding: Embedding::ByPath,
+    };
+    let items = emit::items(&program, &context);
     Ok(quote! {
         #(#attributes)*
         #[doc = ""]
         #summary
-        #visibility mod #name {
-            // Has cargo build again when a file changes. Nothing of it reaches the binary.
+        #visibility mod #module {
+            // Makes cargo build again when a file changes. None of its bytes reach the binary.
             #(const _: &[u8] = ::core::include_bytes!(#watched);)*
 
             #(#warnings)*
@@ -88,4 +88,18 @@ fn expand(
             #items
         }
     })
+}
+
+fn absolute(path: &Path) -> Result<String, Error> {
+    let absolute = std::path::absolute(path).ok();
+    let text = absolute.as_deref().and_then(Path::to_str);
+    text.map(str::to_owned)
+        .ok_or_else(|| Error::new("the path of the crate is not Unicode"))
+}
+
+/// A call of a deprecated function, since a macro has no other way to warn on stable Rust.
+/// `#[allow(deprecated)]` silences it.
+fn warning(text: &str, span: Span) -> TokenStream {
+    let callee = quote_spanned!(span => nnbake_warning);
+    quote!(const _: () = { #[deprecated = #text] const fn nnbake_warning() {} #callee() };)
 }

@@ -17,7 +17,10 @@ pub use runner::*;
 #[cfg(feature = "runner")]
 pub use runner::{GpuError, Interop, Submission, WaitType, wgpu};
 
-/// This crate's `src` folder.
+/// This crate's files, which the command-line program copies.
 #[cfg(feature = "source")]
 #[doc(hidden)]
-pub static SOURCE: include_dir::Dir<'static> = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");
+pub mod source {
+    pub static SRC: include_dir::Dir<'_> = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");
+    pub const MANIFEST: &str = include_str!("../Cargo.toml");
+}

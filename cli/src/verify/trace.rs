@@ -1,0 +1,78 @@
+//! Runs a model on a device, and records the result of each step.
+
+use anyhow::{Context, Result};
+use nnbake_codegen::legalize::MAP_LIMITS;
+use nnbake_codegen::program::{Program, Step};
+use nnbake_compiler::ir::{Data, Graph};
+use nnbake_compiler::{Options, passes};
+
+use super::layers::Trace;
+use crate::cache::{self, Harness, harness};
+use crate::device::{Tensors, run_on_gpu, slices};
+
+/// The code is that of any run, and each result is copied out of the arena when its step ends.
+pub fn on_cpu(program: &mut Program, inputs: &Tensors) -> Result<Trace> {
+    program.is_profiled = true;
+    let executable = cache::executable(program, Harness::Trace, "");
+    program.is_profiled = false;
+
+    let graph = &program.graph;
+    let mut values = Vec::new();
+    let mut requests = Vec::new();
+    for (index, step) in program.steps.iter().enumerate() {
+        for value in graph.results(step.node) {
+            values.push(value);
+            for bytes in program.layout.runs(graph, value) {
+                requests.extend([index, bytes.start, bytes.end]);
+            }
+        }
+    }
+    let mut stdin = slices(inputs);
+    stdin.push(bytemuck::cast_slice(&requests));
+    let printed = harness::run(&executable?, &stdin, &[])?;
+
+    let noisy_steps = program.steps.iter().filter(|step| step.is_noisy);
+    let mut trace = Trace {
+        steps: program
+            .steps
+            .iter()
+            .map(|step| step.nodes().collect())
+            .collect(),
+        noisy: noisy_steps.map(Step::first_node).collect(),
+        ..Trace::default()
+    };
+    let mut rest = printed.as_slice();
+    for value in values {
+        let bytes = rest
+            .split_off(..graph.ty(value).bytes())
+            .context("the model printed too little")?;
+        trace.results.insert(value, Data::new(bytes));
+    }
+    Ok(trace)
+}
+
+/// Makes each result an output, which changes no shader, since none spans two steps. Returns the
+/// graph that the trace refers to.
+pub fn on_gpu(imported: &Graph, options: &Options, inputs: &Tensors) -> Result<(Graph, Trace)> {
+    let mut graph = imported.clone();
+    passes::prepare(&mut graph, options, MAP_LIMITS)?;
+    let mut steps = graph.schedule();
+    steps.retain(|&id| graph.node(id).op.is_step());
+    let values: Vec<_> = steps.iter().flat_map(|&id| graph.results(id)).collect();
+    let own_outputs = graph.outputs().len();
+    for &value in &values {
+        graph.add_output("", value);
+    }
+
+    let program = Program::new(graph.clone(), options)?;
+    let gpu = program.gpu.context("the option `gpu` is set")?;
+    let outputs = run_on_gpu(&gpu, &slices(inputs), 1)?;
+    let results = outputs[own_outputs..].iter().map(|bytes| Data::new(bytes));
+    let trace = Trace {
+        steps: steps.into_iter().map(|id| vec![id]).collect(),
+        results: values.into_iter().zip(results).collect(),
+        shaders: gpu.program.layers.keys().copied().collect(),
+        ..Trace::default()
+    };
+    Ok((graph, trace))
+}
