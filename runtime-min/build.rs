@@ -1,11 +1,11 @@
 //! Tells the crate about its target, and passes that on to `include_model!`.
 //!
-//! Under `cfg(optimized)` the kernels force their pieces inline. An optimized build needs that to compile
-//! the pieces for the right instruction set. An unoptimized one would give every temporary of every
-//! piece its own stack slot, hundreds of kilobytes in all.
+//! Under `cfg(optimized)` the kernels force their pieces inline. An optimized build needs that to
+//! compile the pieces for the right instruction set. An unoptimized one would give every temporary
+//! of every piece its own stack slot, hundreds of kilobytes in all.
 //!
-//! Each `cfg(..._vectors)` is an architecture, less its soft-float targets for kernels and boot loaders,
-//! where vector registers are off limits.
+//! Each `cfg(..._vectors)` is an architecture, less its soft-float targets for kernels and boot
+//! loaders, where vector registers are off limits.
 
 #[path = "src/architecture.rs"]
 mod architecture;
@@ -73,7 +73,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         ",
         target.first_word()
     );
-    // A procedural macro runs on the host and cannot see the target, so it is called through this one.
+    // A procedural macro runs on the host and cannot see the target, so it is called through this
+    // one.
     let with_target = format!(
         "#[doc(hidden)]
         #[macro_export]

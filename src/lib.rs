@@ -1,5 +1,6 @@
-//! Compiles a TFLite or ONNX model into Rust while your program builds. The code is typed, `no_std`,
-//! and never allocates. A TFLite model's integer results are those of TFLite Micro, bit for bit.
+//! Compiles a TFLite or ONNX model into Rust while your program builds. The code is typed,
+//! `no_std`, and never allocates. A TFLite model's integer results are those of TFLite Micro, bit
+//! for bit.
 //!
 //! ```
 //! nnbake::include_model!(mod digits = "fixtures/models/digits/model.tflite");
@@ -76,7 +77,8 @@ pub mod wgpu31 {
 /// `run` returns a `Result` if the model has an extension's operator, an index that arrives at run
 /// time, or a loop that depends on the data.
 ///
-/// A warning about the model comes as a deprecation. `#[allow(deprecated)]` before `mod` silences it.
+/// A warning about the model comes as a deprecation. `#[allow(deprecated)]` before `mod` silences
+/// it.
 #[macro_export]
 macro_rules! include_model {
     ($($arguments:tt)*) => {

@@ -17,7 +17,8 @@ use crate::package::{self, Files, MARKER};
 pub struct Compile {
     #[command(flatten)]
     model: ModelArgs,
-    /// The folder to write. Only files that nnbake wrote there, and that are unchanged, are replaced
+    /// The folder to write. Only files that nnbake wrote there, and that are unchanged, are
+    /// replaced
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// What to call the crate and the files, in place of the model's file name

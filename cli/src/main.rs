@@ -27,7 +27,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "nnbake", version)]
 enum Command {
-    /// Show a model's flash, RAM and products, in all and for each layer, or what in it is not supported
+    /// Show a model's flash, RAM and products, in all and for each layer, or what in it is not
+    /// supported
     Inspect(inspect::Inspect),
     /// Write a model as a readable crate
     Compile(compile::Compile),

@@ -171,7 +171,8 @@ fn write_if_changed(path: &Path, contents: &[u8]) -> compiler::Result<()> {
         .map_err(|error| compiler::Error::new(format!("cannot write {}: {error}", path.display())))
 }
 
-/// Why a model could not be compiled. `Debug` prints the message too, so `?` and `unwrap` read well.
+/// Why a model could not be compiled. `Debug` prints the message too, so `?` and `unwrap` read
+/// well.
 pub struct Error(compiler::Error);
 
 impl fmt::Display for Error {

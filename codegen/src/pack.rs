@@ -1,4 +1,5 @@
-//! Has each planned step's kernel pack its weights and fill in its descriptor, and adds the copies around loops and state.
+//! Has each planned step's kernel pack its weights and fill in its descriptor, and adds the copies
+//! around loops and state.
 
 use std::ops::Range;
 
@@ -94,7 +95,8 @@ fn state(packer: &mut Packer<'_>, flag: usize) -> Option<State> {
     (!load.is_empty()).then_some(State { flag, load, store })
 }
 
-/// Gives a state its first value. Most states start as one number, which then is all that takes flash.
+/// Gives a state its first value. Most states start as one number, which then is all that takes
+/// flash.
 fn initialize(packer: &mut Packer<'_>, state: Value) -> Call {
     let bytes = packer.graph.initial(state).bytes();
     let size = packer.graph.ty(state).element.size();

@@ -1,5 +1,5 @@
-//! The way from a graph to a [`Program`]: optimize, and then for the CPU legalize → select → plan → pack.
-//! [`emit`](crate::emit) prints the result.
+//! The way from a graph to a [`Program`]: optimize, and then for the CPU legalize → select → plan →
+//! pack. [`emit`](crate::emit) prints the result.
 
 use nnbake_compiler::ir::Graph;
 use nnbake_compiler::sensitivity::Outputs;
@@ -61,7 +61,8 @@ fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Progra
     })
 }
 
-/// Shaders for the steps that are placed on the GPU, and a program for each stage that stays on the CPU.
+/// Shaders for the steps that are placed on the GPU, and a program for each stage that stays on the
+/// CPU.
 #[cfg(feature = "gpu")]
 fn for_gpu(
     graph: Graph,

@@ -283,7 +283,8 @@ mod tests {
                 "c,m",
                 "riscv32imc",
             ),
-            // A built-in target is the same on stable Rust, which hides these features, as on nightly.
+            // A built-in target is the same on stable Rust, which hides these features, as on
+            // nightly.
             ("thumbv7em-none-eabihf", "arm", "", "thumbv7em"),
             ("thumbv7em-none-eabihf", "arm", cortex_m4, "thumbv7em"),
             ("thumbv8m.main-none-eabi", "arm", "", "thumbv8m.main"),

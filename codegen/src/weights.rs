@@ -49,7 +49,8 @@ impl WeightPool {
         self.bytes.len()
     }
 
-    /// The offset of a constant in some packing. However many layers share the two, it is packed and stored once.
+    /// The offset of a constant in some packing. However many layers share the two, it is packed
+    /// and stored once.
     pub fn store_packed<P: Packing>(&mut self, constant: &Data, packing: P) -> Result<usize> {
         let address = constant.bytes().as_ptr();
         let mut earlier = self.packed.get(&address).into_iter().flatten();

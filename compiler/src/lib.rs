@@ -23,6 +23,7 @@ mod compose;
 mod error;
 mod options;
 mod text_file;
+mod toml_file;
 
 pub mod eval;
 pub mod extension;

@@ -3,15 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
-
 use crate::error::ensure;
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 16 << 20;
-
-/// Parsing takes up to 200 times the size in memory.
-const MAX_TOML_BYTES: usize = 256 << 10;
 
 /// A manifest, a profile or a kernel's source.
 pub(crate) fn read(path: &Path) -> Result<String> {
@@ -42,27 +37,4 @@ pub(crate) fn position(text: &str, offset: usize) -> String {
         before.matches('\n').count() + 1,
         line.chars().count() + 1
     )
-}
-
-/// Reads TOML with a key `version`. That comes first, since another version may have other keys.
-pub(crate) fn versioned_toml<T: DeserializeOwned>(text: &str, version: u32) -> Result<T> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-
-    ensure!(
-        text.len() <= MAX_TOML_BYTES,
-        "the file is past the limit of 256 KiB"
-    );
-    let located = |error: toml::de::Error| {
-        Error::new(error.message())
-            .within(position(text, error.span().map_or(0, |span| span.start)))
-    };
-    let found = toml::from_str::<Versioned>(text).map_err(located)?.version;
-    ensure!(
-        found == version,
-        "the file has version {found}, and this nnbake reads version {version}"
-    );
-    toml::from_str(text).map_err(located)
 }

@@ -1,5 +1,5 @@
-//! Generates the CPU's code for each model that `NNBAKE_CHECK_MODELS` lists, separated as in `PATH`.
-//! Shaders are made at run time, which keeps more copies of the weights out of the program.
+//! Generates the CPU's code for each model that `NNBAKE_CHECK_MODELS` lists, separated as in
+//! `PATH`. Shaders are made at run time, which keeps more copies of the weights out of the program.
 
 #[path = "src/shared.rs"]
 mod shared;

@@ -1,4 +1,5 @@
-//! The cache's files, its locks, and the limit on its size. Each version of nnbake has a folder with:
+//! The cache's files, its locks, and the limit on its size. Each version of nnbake has a folder
+//! with:
 //!
 //! - `bin/model_HASH`: an executable.
 //! - `bin/model_HASH.lock`: a run that uses the executable holds a shared lock on this file, and

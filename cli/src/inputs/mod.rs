@@ -21,7 +21,8 @@ use crate::device::Tensors;
 
 #[derive(Args)]
 pub struct InputArgs {
-    /// A .npy, PNG, JPEG or raw little-endian file for each input, in the order that `inspect` shows
+    /// A .npy, PNG, JPEG or raw little-endian file for each input, in the order that `inspect`
+    /// shows
     #[arg(long, value_name = "FILE", num_args = 1..)]
     input: Vec<PathBuf>,
     /// What black and white stand for. By default 0 and 1, or the ends of an 8-bit input's range

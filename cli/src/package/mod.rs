@@ -108,7 +108,11 @@ rust-version = "{rust_version}"
 pub fn extension_dependencies(program: &Program) -> Result<String> {
     let mut dependencies = BTreeMap::new();
     for (extension, _) in &program.extensions {
-        for (name, mut dependency) in extension.manifest.dependencies.clone() {
+        let mut manifest: toml::Table = extension.manifest.text.parse()?;
+        let Some(toml::Value::Table(own)) = manifest.remove("dependencies") else {
+            continue;
+        };
+        for (name, mut dependency) in own {
             if let Some(toml::Value::String(path)) = dependency.get_mut("path")
                 && let Some(folder) = &extension.folder
             {

@@ -14,7 +14,8 @@ pub const MAX_ACCUMULATED_ERROR: f64 = 1e-2;
 const MIN_MASK_MAGNITUDE: f64 = 1e30;
 
 pub struct Difference {
-    /// The absolute error of each element. It is infinite where an infinity or a NaN does not match.
+    /// The absolute error of each element. It is infinite where an infinity or a NaN does not
+    /// match.
     errors: Vec<f64>,
     /// For floats, the largest expected magnitude apart from masked elements.
     max_magnitude: Option<f64>,

@@ -70,7 +70,8 @@ fn expand(arguments: &Arguments) -> Result<TokenStream, Error> {
     let context = Context {
         runtime: quote!(#nnbake::__runtime),
         gpu: quote!(#nnbake::__gpu),
-        // A byte string is one token. An array has one for each weight, and rustc is slow over those.
+        // A byte string is one token. An array has one for each weight, and rustc is slow over
+        // those.
         embed: &|_, bytes| Literal::byte_string(bytes).to_token_stream(),
         embedding: Embedding::ByPath,
     };

@@ -113,7 +113,8 @@ fn methods(graph: &Graph) -> TokenStream {
                 #return_outputs
             }
 
-            /// Runs the model and leaves its outputs on the GPU. With `DoNotWait` it returns at once.
+            /// Runs the model and leaves its outputs on the GPU. With `DoNotWait` it returns at
+            /// once.
             pub fn submit(&mut self, #parameters) -> #submission_result {
                 self.0.submit(#input_bytes)
             }

@@ -95,7 +95,8 @@ fn one_loop(
     }
 }
 
-/// Whether an innermost loop of this length is a few vectors, which LLVM unrolls before it vectorizes.
+/// Whether an innermost loop of this length is a few vectors, which LLVM unrolls before it
+/// vectorizes.
 fn is_whole_vectors(len: usize) -> bool {
     len.is_multiple_of(8) && len <= 64
 }

@@ -151,7 +151,8 @@ fn inputs_mut(program: &Program, inputs: &Ports<'_>) -> Option<TokenStream> {
     let take = |index| quote!(steps::PROGRAM.take_input(#index, &mut rest));
     let Returned { ty, value } = inputs.returned(order, take);
     Some(quote! {
-        /// The model's own room for its input. Fill all of it before each `run_in_place`, which saves a copy.
+        /// The model's own room for its input. Fill all of it before each `run_in_place`, which
+        /// saves a copy.
         pub fn #method(&mut self) -> #ty {
             let mut rest = (0, self.arena.0.as_mut_slice());
             #value

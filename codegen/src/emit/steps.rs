@@ -1,4 +1,5 @@
-//! The private module `steps`: the constants, a function for each step, and one that calls them all.
+//! The private module `steps`: the constants, a function for each step, and one that calls them
+//! all.
 
 use nnbake_compiler::ir::{Body, Graph, Op, Value};
 use proc_macro2::TokenStream;
@@ -101,7 +102,8 @@ impl StepWriter<'_> {
         calls
     }
 
-    /// Writes the step's function and returns its call, or nothing if its result is already in place.
+    /// Writes the step's function and returns its call, or nothing if its result is already in
+    /// place.
     fn step(&mut self, graph: &Graph, step: &Step, number: &str) -> TokenStream {
         let body = self.body(graph, step, number);
         if body.is_empty() {

@@ -1,4 +1,5 @@
-//! The compiler's side of each kernel, a file for each: when it applies, what it needs, and how it packs its weights.
+//! The compiler's side of each kernel, a file for each: when it applies, what it needs, and how it
+//! packs its weights.
 
 mod aliasing;
 mod kernel;

@@ -81,7 +81,8 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
     })
 }
 
-/// A step that has no scratch yet. A loop's body is planned here, since the loop's scratch holds it.
+/// A step that has no scratch yet. A loop's body is planned here, since the loop's scratch holds
+/// it.
 fn prepare<'a>(graph: &Graph, step: SelectedStep<'a>, target: &Target) -> Result<PlannedStep<'a>> {
     let reads = step.reads(graph);
     let mut needs = step.needs;

@@ -1,5 +1,5 @@
-//! Decides which values need no room of their own, or no copy: those that lie inside another value, and the inputs
-//! that stay in the caller's memory.
+//! Decides which values need no room of their own, or no copy: those that lie inside another value,
+//! and the inputs that stay in the caller's memory.
 
 use std::collections::{HashMap, HashSet};
 
@@ -44,8 +44,8 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[SelectedStep<'_>])
     aliasing
 }
 
-/// For each concatenation and the position of an operand: the offset at which that part starts. Only a part that is
-/// one run of the whole has an entry.
+/// For each concatenation and the position of an operand: the offset at which that part starts.
+/// Only a part that is one run of the whole has an entry.
 fn contiguous_parts(graph: &Graph, steps: &[SelectedStep<'_>]) -> HashMap<(NodeId, usize), usize> {
     let mut parts = HashMap::new();
     for id in steps.iter().map(|step| step.node) {
@@ -114,7 +114,8 @@ impl Readers<'_> {
     }
 
     fn concatenation_of(&self, part: Value) -> Option<Enclosure> {
-        /// Looking past a few reshapes finds what converters write, and keeps a chain of them linear.
+        /// Looking past a few reshapes finds what converters write, and keeps a chain of them
+        /// linear.
         const RESHAPES: usize = 2;
 
         let graph = self.graph;

@@ -1,5 +1,5 @@
-//! Merges consecutive convolutions with large tensors between them into one step, which runs them a band of rows at
-//! a time. Those tensors then shrink to a few rows, and stay in the cache.
+//! Merges consecutive convolutions with large tensors between them into one step, which runs them a
+//! band of rows at a time. Those tensors then shrink to a few rows, and stay in the cache.
 
 use std::collections::HashMap;
 

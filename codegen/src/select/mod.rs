@@ -1,5 +1,5 @@
-//! Decides how each node is computed: by which kernel, together with which other nodes, and inside which other value.
-//! The later stages only carry that out.
+//! Decides how each node is computed: by which kernel, together with which other nodes, and inside
+//! which other value. The later stages only carry that out.
 
 mod aliasing;
 mod chains;
@@ -13,7 +13,8 @@ use nnbake_compiler::{Error, Result};
 use crate::kernels::{Aliasing, Kernel, Needs, Scope, Selector, Site, common, compact, vector};
 use crate::target::{Kernels, Target};
 
-/// The kernels of a CPU with vectors. A node gets the first that takes it, here or else among the [`COMMON`] ones.
+/// The kernels of a CPU with vectors. A node gets the first that takes it, here or else among the
+/// [`COMMON`] ones.
 const VECTOR: &[Selector] = &[
     vector::winograd::select,
     vector::repacked::select,

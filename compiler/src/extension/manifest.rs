@@ -3,31 +3,47 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::Deserialize;
-
 use super::Parameter;
+use crate::Result;
 use crate::ir::ElementType;
-use crate::{Result, text_file};
+use crate::toml_file::{self, FromToml, Item};
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, PartialEq)]
 pub struct Manifest {
-    version: u32,
     pub name: String,
     /// The kernels' file, from the manifest's folder.
     pub rust: PathBuf,
-    /// The crates that the kernels use, as in `Cargo.toml`.
-    #[serde(default)]
-    pub dependencies: toml::Table,
-    #[serde(default, rename = "type")]
+    /// The whole file. Its table `dependencies` has the kernels' crates, as in `Cargo.toml`, and
+    /// only the command-line program reads that.
+    pub text: String,
     pub types: Vec<TypeDefinition>,
-    #[serde(default, rename = "operator")]
     pub operators: Vec<Operator>,
+}
+
+impl FromToml for Manifest {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&[
+            "version",
+            "name",
+            "rust",
+            "dependencies",
+            "type",
+            "operator",
+        ])?;
+        fields.optional::<BTreeMap<String, ()>>("dependencies")?;
+        Ok(Self {
+            name: fields.required("name")?,
+            rust: fields.required("rust")?,
+            text: item.file_text().to_owned(),
+            types: fields.or_default("type")?,
+            operators: fields.or_default("operator")?,
+        })
+    }
 }
 
 impl Manifest {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let manifest: Self = text_file::versioned_toml(text, 1)?;
+        let manifest: Self = toml_file::parse_versioned(text, 1)?;
         manifest.validate()?;
         Ok(manifest)
     }
@@ -38,8 +54,7 @@ impl Manifest {
     }
 }
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, PartialEq)]
 pub struct TypeDefinition {
     pub number: u16,
     pub name: String,
@@ -47,8 +62,21 @@ pub struct TypeDefinition {
     pub element: ElementType,
     /// The bytes of one value, if that is an array of several `element`s.
     pub(super) size: Option<usize>,
-    #[serde(default)]
     pub parameters: Vec<Parameter>,
+}
+
+impl FromToml for TypeDefinition {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["number", "name", "kind", "element", "size", "parameters"])?;
+        Ok(Self {
+            number: fields.required("number")?,
+            name: fields.required("name")?,
+            kind: fields.required("kind")?,
+            element: fields.required("element")?,
+            size: fields.optional("size")?,
+            parameters: fields.or_default("parameters")?,
+        })
+    }
 }
 
 impl TypeDefinition {
@@ -58,28 +86,57 @@ impl TypeDefinition {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Scalar,
     Tensor,
 }
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+impl FromToml for Kind {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        match item.value().as_str() {
+            Some("scalar") => Ok(Self::Scalar),
+            Some("tensor") => Ok(Self::Tensor),
+            _ => Err(item.expected(r#""scalar" or "tensor""#)),
+        }
+    }
+}
+
+impl FromToml for ElementType {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let named = item.value().as_str().and_then(Self::named);
+        let native = named.filter(|element| element.is_native());
+        native.ok_or_else(|| item.expected(r#"a type of number, such as "f32" or "u8""#))
+    }
+}
+
+#[derive(Debug, PartialEq)]
 pub struct Operator {
     pub number: u16,
     pub name: String,
     /// Custom codes that mean this operator.
-    #[serde(default)]
     pub aliases: Vec<String>,
-    #[serde(default)]
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
-    #[serde(default)]
     pub options: Vec<Parameter>,
-    #[serde(rename = "kernel")]
     pub kernels: Vec<Kernel>,
+}
+
+impl FromToml for Operator {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&[
+            "number", "name", "aliases", "inputs", "outputs", "options", "kernel",
+        ])?;
+        Ok(Self {
+            number: fields.required("number")?,
+            name: fields.required("name")?,
+            aliases: fields.or_default("aliases")?,
+            inputs: fields.or_default("inputs")?,
+            outputs: fields.required("outputs")?,
+            options: fields.or_default("options")?,
+            kernels: fields.required("kernel")?,
+        })
+    }
 }
 
 impl Operator {
@@ -99,16 +156,25 @@ impl Operator {
     }
 }
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, PartialEq)]
 pub struct Input {
     pub name: String,
     pub rank: Option<usize>,
     pub elements: Option<usize>,
 }
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+impl FromToml for Input {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["name", "rank", "elements"])?;
+        Ok(Self {
+            name: fields.required("name")?,
+            rank: fields.optional("rank")?,
+            elements: fields.optional("elements")?,
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
 pub struct Output {
     pub name: String,
     pub rank: Option<usize>,
@@ -118,8 +184,28 @@ pub struct Output {
     pub shape_like: Option<String>,
     /// An input whose values, if they are constant, are the shape.
     pub shape_from: Option<String>,
-    #[serde(default)]
     pub counted: bool,
+}
+
+impl FromToml for Output {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&[
+            "name",
+            "rank",
+            "shape",
+            "shape_like",
+            "shape_from",
+            "counted",
+        ])?;
+        Ok(Self {
+            name: fields.required("name")?,
+            rank: fields.optional("rank")?,
+            shape: fields.optional("shape")?,
+            shape_like: fields.optional("shape_like")?,
+            shape_from: fields.optional("shape_from")?,
+            counted: fields.or_default("counted")?,
+        })
+    }
 }
 
 impl Output {
@@ -129,8 +215,7 @@ impl Output {
     }
 }
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, PartialEq)]
 pub struct Kernel {
     /// By port: a built-in type, or the local name of one of the extension's.
     pub types: BTreeMap<String, String>,
@@ -140,14 +225,43 @@ pub struct Kernel {
     /// The file of the same kernel for the GPU.
     pub wgsl: Option<PathBuf>,
     /// The messages of the WGSL kernel's failures, by their numbers.
-    #[serde(default)]
     pub failures: Vec<String>,
 }
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+impl FromToml for Kernel {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&[
+            "types",
+            "function",
+            "arguments",
+            "scratch",
+            "wgsl",
+            "failures",
+        ])?;
+        Ok(Self {
+            types: fields.required("types")?,
+            function: fields.required("function")?,
+            arguments: fields.required("arguments")?,
+            scratch: fields.optional("scratch")?,
+            wgsl: fields.optional("wgsl")?,
+            failures: fields.or_default("failures")?,
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
 pub struct Scratch {
     pub element: ElementType,
     /// A sum of products, such as `2 * frames.elements + bins`.
     pub count: String,
+}
+
+impl FromToml for Scratch {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["element", "count"])?;
+        Ok(Self {
+            element: fields.required("element")?,
+            count: fields.required("count")?,
+        })
+    }
 }

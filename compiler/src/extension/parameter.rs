@@ -3,39 +3,34 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use serde::Deserialize;
+use toml::de::DeValue;
 
 use crate::error::ensure;
 use crate::ir::ElementType;
+use crate::toml_file::{FromToml, Item};
 use crate::{Error, Result};
 
 /// A value as a model or a manifest spells it.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(
-    untagged,
-    expecting = "expected a number, a boolean, a string or a list"
-)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Constant {
     Bool(bool),
-    Int(#[serde(deserialize_with = "widened")] i128),
+    Int(i128),
     Float(f64),
     Text(String),
     List(Vec<Constant>),
 }
 
-fn widened<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<i128, D::Error> {
-    // An untagged enum cannot ask for an `i128` itself.
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Integer {
-        Signed(i64),
-        Unsigned(u64),
+impl FromToml for Constant {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        match item.value() {
+            DeValue::Boolean(value) => Ok(Self::Bool(*value)),
+            DeValue::Integer(_) => i128::from_toml(item).map(Self::Int),
+            DeValue::Float(_) => f64::from_toml(item).map(Self::Float),
+            DeValue::String(text) => Ok(Self::Text(text.to_string())),
+            DeValue::Array(_) => Vec::from_toml(item).map(Self::List),
+            _ => Err(item.expected("a number, a boolean, a string or a list")),
+        }
     }
-
-    Integer::deserialize(deserializer).map(|integer| match integer {
-        Integer::Signed(value) => value.into(),
-        Integer::Unsigned(value) => value.into(),
-    })
 }
 
 impl Constant {
@@ -67,17 +62,29 @@ impl fmt::Display for Constant {
 /// A name and a value from a model.
 pub type Setting = (String, Constant);
 
-#[derive(Debug, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, PartialEq)]
 pub struct Parameter {
     pub name: String,
     /// A number's Rust type, `bool` or `string`, perhaps in brackets for a list.
-    #[serde(rename = "type")]
     ty: String,
     min: Option<Constant>,
     max: Option<Constant>,
     above: Option<Constant>,
     default: Option<Constant>,
+}
+
+impl FromToml for Parameter {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["name", "type", "min", "max", "above", "default"])?;
+        Ok(Self {
+            name: fields.required("name")?,
+            ty: fields.required("type")?,
+            min: fields.optional("min")?,
+            max: fields.optional("max")?,
+            above: fields.optional("above")?,
+            default: fields.optional("default")?,
+        })
+    }
 }
 
 impl Parameter {

@@ -4,8 +4,7 @@ use std::ops::RangeInclusive;
 use super::Domain;
 
 /// How a number is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum ElementType {
     F32,
     I8,
@@ -14,7 +13,6 @@ pub enum ElementType {
     I32,
     I64,
     /// Only for constants, which operators read as `f32`.
-    #[serde(skip)]
     F16,
     // Only extensions store these.
     U16,

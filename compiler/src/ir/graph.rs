@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use super::{Data, Op, OpenDimension, TensorType, signed_strides};
 use crate::limits::shortened;
 
-/// It stays good while other nodes come and go, and is never used again. Later nodes have greater ones.
+/// It stays good while other nodes come and go, and is never used again. Later nodes have greater
+/// ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(usize);
 

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use serde::Deserialize;
-
 use crate::error::ensure;
 use crate::ir::{ElementType, TensorType};
+use crate::toml_file::{self, FromToml, Item};
 use crate::{Error, Result, text_file};
 
 /// What kind of operand an operator works on.
@@ -48,13 +47,22 @@ impl fmt::Display for OperandType {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Performance {
     /// Nanoseconds for a unit of work, or for a byte of a transfer.
     pub time: f64,
     /// Watts.
     pub power: f64,
+}
+
+impl FromToml for Performance {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["time", "power"])?;
+        Ok(Self {
+            time: fields.required("time")?,
+            power: fields.required("power")?,
+        })
+    }
 }
 
 /// An entry for every built-in operand type but the subgraph, sorted by type.
@@ -102,12 +110,21 @@ pub struct DeviceProfile {
     pub table: Table,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Transfer {
     /// Nanoseconds to move a tensor of no size to the GPU or back.
     pub latency: f64,
     pub byte: Performance,
+}
+
+impl FromToml for Transfer {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["latency", "byte"])?;
+        Ok(Self {
+            latency: fields.required("latency")?,
+            byte: fields.required("byte")?,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -117,23 +134,38 @@ pub struct Profile {
     pub transfer: Transfer,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct File {
-    #[serde(rename = "version")]
-    _version: u32,
     cpu: Section,
     gpu: Section,
     transfer: Transfer,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+impl FromToml for File {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["version", "cpu", "gpu", "transfer"])?;
+        Ok(Self {
+            cpu: fields.required("cpu")?,
+            gpu: fields.required("gpu")?,
+            transfer: fields.required("transfer")?,
+        })
+    }
+}
+
 struct Section {
     dispatch: f64,
     default: Performance,
-    #[serde(default)]
     types: BTreeMap<String, Performance>,
+}
+
+impl FromToml for Section {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["dispatch", "default", "types"])?;
+        Ok(Self {
+            dispatch: fields.required("dispatch")?,
+            default: fields.required("default")?,
+            types: fields.or_default("types")?,
+        })
+    }
 }
 
 impl Section {
@@ -180,9 +212,7 @@ impl Profile {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        let File {
-            cpu, gpu, transfer, ..
-        } = text_file::versioned_toml(text, 1)?;
+        let File { cpu, gpu, transfer } = toml_file::parse_versioned(text, 1)?;
         check_figures(transfer.latency, [&transfer.byte])
             .map_err(|error| error.within("[transfer]"))?;
         let cpu = cpu.resolve().map_err(|error| error.within("[cpu]"))?;

@@ -74,7 +74,8 @@ fn read_tensors(folder: &Path, prefix: &str, count: usize) -> Tensors {
     (0..count).map(read).collect()
 }
 
-/// The default options. An ONNX model may leave its input shapes open, so it gets the recorded ones.
+/// The default options. An ONNX model may leave its input shapes open, so it gets the recorded
+/// ones.
 pub fn recorded_options(model: &Path) -> Options {
     let mut options = Options::default();
     if model.extension() == Some("onnx".as_ref()) {

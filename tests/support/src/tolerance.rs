@@ -74,7 +74,8 @@ fn numbers(element: ElementType, bytes: &[u8]) -> Vec<f64> {
     scalars.into_iter().map(f64::from).collect()
 }
 
-/// The largest magnitude below `f32::MAX`. A limit relative to a saturated value would allow anything.
+/// The largest magnitude below `f32::MAX`. A limit relative to a saturated value would allow
+/// anything.
 fn largest_unsaturated(values: &[f64]) -> f64 {
     let magnitudes = values.iter().map(|value| value.abs());
     magnitudes

@@ -1,4 +1,5 @@
-//! Builds models into the program in `guest/`, runs that under an emulator, and compares its outputs.
+//! Builds models into the program in `guest/`, runs that under an emulator, and compares its
+//! outputs.
 
 pub mod baseline;
 mod image;

@@ -16,7 +16,8 @@ pub fn build_folder() -> PathBuf {
     repository().join("target/cross")
 }
 
-/// `cargo` or `rustc`: from the folder `NNBAKE_CROSS_TOOLCHAIN` if that is set, and else from `PATH`.
+/// `cargo` or `rustc`: from the folder `NNBAKE_CROSS_TOOLCHAIN` if that is set, and else from
+/// `PATH`.
 pub fn rust_tool(name: &str) -> Command {
     let mut command = Command::new(name);
     if let Some(prefix) = env::var_os("NNBAKE_CROSS_TOOLCHAIN") {

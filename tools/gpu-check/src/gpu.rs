@@ -82,7 +82,8 @@ fn evaluated_stage(graph: Graph) -> CpuStage {
     })
 }
 
-/// Describes the first layer whose result is not what the evaluator makes of the GPU's own operands.
+/// Describes the first layer whose result is not what the evaluator makes of the GPU's own
+/// operands.
 pub fn first_wrong_layer(model: &Model, device: &OpenDevice) -> Result<Option<String>> {
     let mut graph = optimized(model, Precision::F32)?;
     let steps = graph

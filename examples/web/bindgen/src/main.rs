@@ -1,5 +1,5 @@
-//! `bindgen MODULE FOLDER` does what `wasm-bindgen --target web MODULE --out-dir FOLDER` does. The glue
-//! has to be of the module's version of wasm-bindgen, which sharing its `Cargo.lock` ensures.
+//! `bindgen MODULE FOLDER` does what `wasm-bindgen --target web MODULE --out-dir FOLDER` does. The
+//! glue has to be of the module's version of wasm-bindgen, which sharing its `Cargo.lock` ensures.
 
 use std::error::Error;
 

@@ -1,4 +1,5 @@
-//! Files as they are published, and files as they get broken. The messages are in `tests/snapshots`.
+//! Files as they are published, and files as they get broken. The messages are in
+//! `tests/snapshots`.
 
 use fastrand::Rng;
 use nnbake_codegen::emit;

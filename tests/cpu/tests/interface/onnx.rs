@@ -78,7 +78,8 @@ fn external_data_is_watched_and_has_to_be_whole_and_inside() {
     }
 }
 
-/// Hugging Face's cache links a file to its repository's blobs, and from there maybe to the shared ones.
+/// Hugging Face's cache links a file to its repository's blobs, and from there maybe to the shared
+/// ones.
 #[cfg(unix)]
 #[test]
 fn external_data_may_be_anywhere_among_the_blobs_of_a_download_cache() {

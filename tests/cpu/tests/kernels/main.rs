@@ -1,5 +1,5 @@
-//! Each tuned kernel against the evaluator, on every instruction set and for a microcontroller. The compiler's own calls are
-//! run directly, so a shape costs no build.
+//! Each tuned kernel against the evaluator, on every instruction set and for a microcontroller. The
+//! compiler's own calls are run directly, so a shape costs no build.
 
 mod any_shape;
 mod arithmetic;
@@ -26,7 +26,8 @@ use nnbake_test_support::{PLAIN_MICROCONTROLLER, Tensors, Tolerance, evaluate, o
 /// As a float it is NaN, which shows if a byte from outside a tensor reaches a result.
 const JUNK: u8 = 0xFF;
 
-/// Checks a graph whose steps are all kernels, and returns the last call for this machine as source text.
+/// Checks a graph whose steps are all kernels, and returns the last call for this machine as source
+/// text.
 #[track_caller]
 fn check(graph: &Graph, inputs: &Tensors, what: &str) -> String {
     check_against(graph, inputs, &evaluate(graph, inputs), what)
@@ -111,7 +112,8 @@ fn first_arena(program: &Program, inputs: &Tensors) -> Vec<u8> {
     arena
 }
 
-/// The bytes that the plan gives a step: its result, its scratch, and the windows between the layers of a chain.
+/// The bytes that the plan gives a step: its result, its scratch, and the windows between the
+/// layers of a chain.
 fn writable(program: &Program, step: &Step) -> Vec<Range<usize>> {
     [
         program.layout.runs(&program.graph, step.node.into()),

@@ -1,4 +1,5 @@
-//! The table in `docs/operators.md` against the zoo, whose outputs are named `OPERATOR_TYPE_VARIANT`.
+//! The table in `docs/operators.md` against the zoo, whose outputs are named
+//! `OPERATOR_TYPE_VARIANT`.
 
 use std::collections::HashSet;
 

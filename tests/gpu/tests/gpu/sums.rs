@@ -6,7 +6,8 @@ use nnbake_gpu_tests::{compile, device, options, run, runner};
 
 const TERM: f32 = 0.1;
 
-/// Runs a graph on the GPU alone, and compares each element of its output with `exact` of its index.
+/// Runs a graph on the GPU alone, and compares each element of its output with `exact` of its
+/// index.
 #[track_caller]
 fn check(device: &(Device, Queue), text: &str, inputs: &[Vec<f32>], exact: impl Fn(usize) -> f64) {
     let graph = parse(text).unwrap();
