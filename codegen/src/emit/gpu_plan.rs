@@ -1,6 +1,6 @@
 //! Prints the GPU's [`Plan`] as an expression that builds it again.
 
-use nnbake_gpu::plan::{Buffer, Dispatch, Plan, Stage, State};
+use nnbake_gpu::plan::{Binding, Buffer, Dispatch, Plan, Stage, State, Transfer};
 use proc_macro2::TokenStream;
 use quote::quote;
 
@@ -77,6 +77,22 @@ impl Descriptor for Dispatch {
         let bindings = vec(&self.bindings);
         let workgroups = self.workgroups.tokens();
         quote!(Dispatch { shader: #shader, bindings: #bindings, workgroups: #workgroups })
+    }
+}
+
+impl Descriptor for Binding {
+    fn tokens(&self) -> TokenStream {
+        let buffer = self.buffer.tokens();
+        let is_written = self.is_written;
+        quote!(Binding { buffer: #buffer, is_written: #is_written })
+    }
+}
+
+impl Descriptor for Transfer {
+    fn tokens(&self) -> TokenStream {
+        let tensor = self.tensor.tokens();
+        let buffer = self.buffer.tokens();
+        quote!(Transfer { tensor: #tensor, buffer: #buffer })
     }
 }
 
