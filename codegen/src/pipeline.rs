@@ -18,7 +18,8 @@ impl Program {
                 "`placement`, `device_profile` and `quantization_enabled` need the option `gpu`",
             ));
         }
-        // Before any pass, so that no signature depends on them.
+        // A pass may remove a node that can fail, and the type that `run` returns must not depend
+        // on that.
         let can_fail = graph.can_fail();
         let mut warnings = passes::prepare(&mut graph, options, MAP_LIMITS)?;
         let target = Target::new(options)?;
@@ -38,6 +39,7 @@ impl Program {
     }
 }
 
+/// `outputs` says whether later steps read them, which rules out noisy kernels there.
 fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Program> {
     legalize(&mut graph, target.kernels)?;
     let selection = select::select(&graph, target, outputs)?;

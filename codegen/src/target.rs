@@ -56,13 +56,13 @@ pub struct Target {
     pub architecture: String,
     /// Whether it has no operating system, and so no `std`.
     pub is_bare_metal: bool,
-    pub kernels: Kernels,
+    pub kernels: KernelFamily,
     pub optimize: Optimize,
 }
 
 /// The two families of kernels. Each has its own packing of the weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kernels {
+pub enum KernelFamily {
     /// `bytes` is the type in which 8-bit layers read their activations.
     Vector {
         bytes: ElementType,
@@ -145,13 +145,13 @@ impl Target {
             || (is_bare_metal && !starts_with_any(architecture, &VECTOR_MACHINES));
 
         let kernels = if is_compact {
-            Kernels::Compact { has_dsp }
+            KernelFamily::Compact { has_dsp }
         } else if starts_with_any(architecture, &["aarch64", "arm64"]) {
-            Kernels::Vector {
+            KernelFamily::Vector {
                 bytes: ElementType::I8,
             }
         } else {
-            Kernels::Vector {
+            KernelFamily::Vector {
                 bytes: ElementType::U8,
             }
         };
@@ -185,7 +185,7 @@ impl Target {
     }
 
     pub fn is_compact(&self) -> bool {
-        matches!(self.kernels, Kernels::Compact { .. })
+        matches!(self.kernels, KernelFamily::Compact { .. })
     }
 
     /// Whether to search for the smallest arena, and fuse no steps. On a microcontroller that
@@ -217,7 +217,7 @@ impl Target {
 mod tests {
     use super::*;
 
-    fn target(triple: &str, features: &str) -> Result<(Kernels, Optimize)> {
+    fn target(triple: &str, features: &str) -> Result<(KernelFamily, Optimize)> {
         let mut options = Options::default();
         options.target = Some(triple.to_owned());
         options.target_features = features.to_owned();
@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn the_triple_picks_the_kernels_and_the_goal() {
-        let compact = |has_dsp| Ok((Kernels::Compact { has_dsp }, Optimize::Size));
+        let compact = |has_dsp| Ok((KernelFamily::Compact { has_dsp }, Optimize::Size));
         assert_eq!(target("thumbv7em-none-eabihf", ""), compact(true));
         assert_eq!(
             target("thumbv8m.main-none-eabi", "+dsp, -dsp"),
@@ -241,7 +241,7 @@ mod tests {
         ] {
             assert_eq!(target(triple, ""), compact(false), "{triple}");
         }
-        let vector = |bytes, optimize| Ok((Kernels::Vector { bytes }, optimize));
+        let vector = |bytes, optimize| Ok((KernelFamily::Vector { bytes }, optimize));
         assert_eq!(
             target("aarch64-apple-darwin", ""),
             vector(ElementType::I8, Optimize::Speed)
@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn avr_and_armv8_1_m_are_microcontrollers() {
-        let compact = |has_dsp| Ok((Kernels::Compact { has_dsp }, Optimize::Size));
+        let compact = |has_dsp| Ok((KernelFamily::Compact { has_dsp }, Optimize::Size));
         assert_eq!(target("avr-unknown-gnu-atmega328", ""), compact(false));
         assert_eq!(target("thumbv8.1m.main-none-eabihf", ""), compact(true));
         assert_eq!(

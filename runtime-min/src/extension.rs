@@ -7,12 +7,12 @@ use crate::Error;
 /// The place of a call in the model, for its errors.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
-pub struct Site {
+pub struct ErrorSite {
     pub operator: &'static str,
     pub layer: &'static str,
 }
 
-impl Site {
+impl ErrorSite {
     /// Turns a kernel's failure into an [`Error`] that names this call.
     pub fn check(self, outcome: Result<(), &'static str>) -> Result<(), Error> {
         outcome.map_err(|reason| Error::Operator {

@@ -106,7 +106,7 @@ pub(super) fn body(
     let module = module_name(program, &call.extension);
     let function = format_ident!("{}", kernel.function);
     quote! {
-        let site = Site { operator: #operator_name, layer: #layer };
+        let site = ErrorSite { operator: #operator_name, layer: #layer };
         #borrows
         #declare_count
         site.check(super::#module::#function(#(#arguments),*))?;

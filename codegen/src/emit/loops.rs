@@ -17,7 +17,7 @@ pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> TokenStream {
     let mut borrowed = Vec::new();
     for (number, access) in nest.operands.iter().enumerate() {
         if !nest.expr.readings(number).is_empty() && !is_in_place(number) {
-            borrowed.push(Borrowed {
+            borrowed.push(LoopOperand {
                 number,
                 value: access.value,
                 place: loops.operands[number],
@@ -50,7 +50,7 @@ pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> TokenStream {
         if axis + 2 == nest.extents.len() && is_whole_vectors(written_len) {
             body = quote!(keep_scalar(); #body);
         }
-        let moves = |operand: &Borrowed| nest.operands[operand.number].strides[axis] != 0;
+        let moves = |operand: &LoopOperand| nest.operands[operand.number].strides[axis] != 0;
         body = one_loop(nest, axis, written_len, borrowed.iter().any(moves), &body);
         written_len += (nest.extents[axis] - 1) * nest.steps[axis];
     }
@@ -126,7 +126,7 @@ pub(super) fn fold(
             quote!(#folding.in_order(x0, output, [#len, #inner], #scan);)
         }
     };
-    let input = Borrowed {
+    let input = LoopOperand {
         number: 0,
         value: input,
         place,
@@ -162,7 +162,7 @@ fn folding(fold: &Fold, input: ElementType, result: ElementType) -> TokenStream 
 }
 
 /// An operand that the loops know as `x` and its number.
-struct Borrowed {
+struct LoopOperand {
     number: usize,
     value: Value,
     place: Place,
@@ -178,7 +178,7 @@ struct Written {
 /// Borrows the operands and the output, and runs `loops` with the best instruction set.
 fn dispatched(
     graph: &Graph,
-    operands: &[Borrowed],
+    operands: &[LoopOperand],
     output: &Written,
     loops: &TokenStream,
     is_compute_bound: bool,

@@ -137,7 +137,7 @@ impl StepWriter<'_> {
                 let output = count(*output);
                 let len = count(graph.ty(id.into()).count());
                 let outcome = quote!(check_indices(#input, #output, #len, memory));
-                quote!(Site { operator: "index", layer: #layer }.check(#outcome))
+                quote!(ErrorSite { operator: "index", layer: #layer }.check(#outcome))
             }
             Action::While(while_loop) => self.while_loop(while_loop, layer, number),
             Action::Extension(places) => {
@@ -169,7 +169,7 @@ impl StepWriter<'_> {
                 #(#begin)* #(#calls)* #(#end)*
             }
             let outcome = if is_set(#condition, memory) { Err(#endless) } else { Ok(()) };
-            Site { operator: "while", layer: #layer }.check(outcome)
+            ErrorSite { operator: "while", layer: #layer }.check(outcome)
         }
     }
 }

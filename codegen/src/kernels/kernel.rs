@@ -54,13 +54,14 @@ pub struct Needs {
     /// Line buffers: the values inside the step of which it holds only some rows at a time, each
     /// with the bytes of those rows.
     pub line_buffers: Vec<(Value, usize)>,
-    /// For each operand, how the result may overlap it. Those that are left out allow no overlap.
+    /// For each value that the step reads, in the order of its nodes' operands: how the result may
+    /// overlap it. Those that are left out allow no overlap.
     pub overlaps: Vec<Overlap>,
     /// Present if the result is some bytes of an operand, as they are.
     pub result_inside: Option<Enclosure>,
     /// Whether its result may be images inside a border, whose rows do not touch.
     pub writes_inside_border: bool,
-    /// The same for its operands.
+    /// Whether its operands may have such gaps between their rows.
     pub reads_inside_border: bool,
     /// Whether its operands may stay in the caller's slices, which are unaligned and have no spare
     /// bytes at their end.

@@ -28,7 +28,7 @@ pub(super) fn repeat_channels(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     Some(Patch::layer(Op::Conv(conv), operands))
 }
 
-/// Turns padding into a real border. The planner then tries to have the image made inside it.
+/// Turns padding into a real border. `select` then tries to have the image made inside it.
 pub(super) fn make_border(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let layer = graph.linear_layer(id)?;
     let mut conv = layer.conv?.clone();

@@ -18,14 +18,14 @@ use nnbake_compiler::ir::{ElementType, Graph};
 use nnbake_compiler::passes::{self, each_node};
 use nnbake_compiler::{Result, limits};
 
-use crate::target::Kernels;
+use crate::target::KernelFamily;
 
 /// Brings an optimized graph into the forms that `kernels` take.
-pub fn legalize(graph: &mut Graph, kernels: Kernels) -> Result<()> {
+pub fn legalize(graph: &mut Graph, kernels: KernelFamily) -> Result<()> {
     match kernels {
-        Kernels::Vector { bytes } => for_vectors(graph, bytes),
+        KernelFamily::Vector { bytes } => for_vectors(graph, bytes),
         // These take every convolution as it is.
-        Kernels::Compact { .. } => passes::run(
+        KernelFamily::Compact { .. } => passes::run(
             graph,
             &[("copy state that leaves", &each_node(state::copy_state))],
         ),

@@ -55,7 +55,7 @@ fn flip(graph: &mut Graph, value: Value) {
             graph,
             producer,
             &graph.operands(producer),
-            Port::Result,
+            LayerTensor::Result,
             shift,
         );
         value
@@ -73,9 +73,9 @@ fn flip(graph: &mut Graph, value: Value) {
         let mut operands = graph.operands(reader);
         operands[operand] = flipped;
         let port = if operand == LayerOperands::INPUT {
-            Port::Input
+            LayerTensor::Input
         } else {
-            Port::Residual
+            LayerTensor::Residual
         };
         shift_port(graph, reader, &operands, port, shift);
     }
@@ -84,14 +84,14 @@ fn flip(graph: &mut Graph, value: Value) {
 
 /// One of a layer's 8-bit tensors.
 #[derive(Clone, Copy)]
-enum Port {
+enum LayerTensor {
     Input,
     Residual,
     Result,
 }
 
 /// Gives a layer new operands, and adds `shift` to the zero point of one of its tensors.
-fn shift_port(graph: &mut Graph, layer: NodeId, operands: &[Value], port: Port, shift: i32) {
+fn shift_port(graph: &mut Graph, layer: NodeId, operands: &[Value], port: LayerTensor, shift: i32) {
     let mut op = graph.node(layer).op.clone();
     if let Some(epilogue) = op.epilogue_mut() {
         shift_requantization(epilogue, port, shift);
@@ -103,30 +103,30 @@ fn shift_port(graph: &mut Graph, layer: NodeId, operands: &[Value], port: Port, 
     graph.replace(layer, op, operands);
 }
 
-fn shift_requantization(epilogue: &mut Epilogue, port: Port, shift: i32) {
+fn shift_requantization(epilogue: &mut Epilogue, port: LayerTensor, shift: i32) {
     let Some(requantization) = &mut epilogue.requantization else {
         return;
     };
     match port {
-        Port::Input => requantization.input_zero += shift,
-        Port::Residual => {}
-        Port::Result => {
+        LayerTensor::Input => requantization.input_zero += shift,
+        LayerTensor::Residual => {}
+        LayerTensor::Result => {
             requantization.output_zero += shift;
             epilogue.clamp = shifted(epilogue.clamp, shift);
         }
     }
 }
 
-fn shift_sum(sum: &mut Addition, port: Port, shift: i32) {
+fn shift_sum(sum: &mut Addition, port: LayerTensor, shift: i32) {
     let Some(scaled) = &mut sum.scaled else {
         return;
     };
     let [layer_zero, residual_zero, result_zero] = &mut scaled.zero_points;
     match port {
-        Port::Input => {}
-        Port::Residual => *residual_zero += shift,
+        LayerTensor::Input => {}
+        LayerTensor::Residual => *residual_zero += shift,
         // The layer's own term has the type of the result.
-        Port::Result => {
+        LayerTensor::Result => {
             *layer_zero += shift;
             *result_zero += shift;
             sum.clamp = shifted(sum.clamp, shift);

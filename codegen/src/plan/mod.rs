@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Graph, NodeId, Value, depth_first_schedule};
-use nnbake_compiler::plan::{Goal, Owner, Plan};
+use nnbake_compiler::plan::{ArenaPlan, Goal, Owner};
 
 use crate::kernels::{Aliasing, Kernel, Needs};
 use crate::program::{Layout, Location, Span};
@@ -52,9 +52,9 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
         steps.push(prepare(graph, step, target)?);
     }
 
-    // Finishing one branch before the next often keeps fewer tensors alive.
     let mut best = place(graph, &Vec::from_iter(&steps), &aliasing, target);
     if target.wants_smallest_arena() {
+        // Finishing one branch before the next often keeps fewer tensors alive.
         let depth_first = depth_first_positions(graph);
         let position = |step: &PlannedStep<'_>| depth_first[&step.node];
         if !steps.is_sorted_by_key(position) {
@@ -90,6 +90,7 @@ fn prepare<'a>(graph: &Graph, step: SelectedStep<'a>, target: &Target) -> Result
         Work::Kernel(kernel) => PlannedWork::Kernel(kernel),
         Work::While(body) => {
             let body = plan(body, target)?;
+            // One byte, padded so that the body's arena is aligned.
             let condition_bytes = target.alignment();
             needs.scratch_bytes = Some(condition_bytes + body.arena_bytes);
             PlannedWork::While(body)
@@ -113,7 +114,7 @@ fn depth_first_positions(graph: &Graph) -> HashMap<NodeId, usize> {
 struct Offsets {
     /// The value that each of the planner's tensors stands for.
     values: Vec<Value>,
-    plan: Plan,
+    plan: ArenaPlan,
 }
 
 fn place(
@@ -128,7 +129,7 @@ fn place(
     } else {
         Goal::Quick
     };
-    let plan = Plan::new(&schedule, target.alignment(), goal)?;
+    let plan = ArenaPlan::new(&schedule, target.alignment(), goal)?;
     Ok(Offsets { values, plan })
 }
 
@@ -141,7 +142,7 @@ fn arena_bytes(offsets: &Result<Offsets>) -> usize {
 }
 
 impl Offsets {
-    /// The same in the graph's terms.
+    /// Turns the tensors' numbers back into values.
     fn layout(&self, steps: &[PlannedStep<'_>], aliasing: &Aliasing) -> Layout {
         let mut locations = HashMap::new();
         for (&value, &offset) in self.values.iter().zip(&self.plan.offsets) {

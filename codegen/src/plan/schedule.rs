@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use nnbake_compiler::ir::{Graph, TensorType, Value};
-use nnbake_compiler::plan::{Inside, Overlap, Read, Schedule, Step, Tensor, TensorId};
+use nnbake_compiler::plan::{Inside, Overlap, Read, Schedule, StepAccesses, Tensor, TensorId};
 
 use super::PlannedStep;
 use crate::kernels::Aliasing;
@@ -51,7 +51,7 @@ struct Numbering<'a> {
 }
 
 impl Numbering<'_> {
-    fn step(&mut self, step: &PlannedStep<'_>) -> Step {
+    fn step(&mut self, step: &PlannedStep<'_>) -> StepAccesses {
         let mut reads = Vec::new();
         for (position, &value) in step.reads.iter().enumerate() {
             if let Some(tensor) = self.id(value) {
@@ -59,6 +59,7 @@ impl Numbering<'_> {
                 reads.push(Read { tensor, overlap });
             }
         }
+        // Line buffers count as writes, so that they get room.
         let mut writes = Vec::new();
         for &(value, bytes) in &step.needs.line_buffers {
             writes.push(self.add(value, bytes, None));
@@ -66,7 +67,7 @@ impl Numbering<'_> {
         for result in self.graph.results(step.node) {
             writes.extend(self.id(result));
         }
-        Step {
+        StepAccesses {
             reads,
             writes,
             scratch_bytes: step.needs.scratch_bytes,

@@ -20,7 +20,8 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[SelectedStep<'_>])
         parts: contiguous_parts(graph, steps),
     };
     let mut aliasing = Aliasing::default();
-    // The values that hold a part, which therefore cannot be one.
+    // The values that enclose another already. Nesting is one level deep, so these keep their own
+    // buffers.
     let mut wholes = HashSet::new();
     for step in steps {
         for result in graph.results(step.node) {
@@ -49,8 +50,11 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[SelectedStep<'_>])
 fn contiguous_parts(graph: &Graph, steps: &[SelectedStep<'_>]) -> HashMap<(NodeId, usize), usize> {
     let mut parts = HashMap::new();
     for id in steps.iter().map(|step| step.node) {
-        if matches!(graph.node(id).op, Op::Concat { axis } if graph.ty(id.into()).around(axis)[0] == 1)
-        {
+        let Op::Concat { axis } = graph.node(id).op else {
+            continue;
+        };
+        let [outer, ..] = graph.ty(id.into()).around(axis);
+        if outer == 1 {
             let mut start = 0;
             for (position, part) in graph.operands(id).into_iter().enumerate() {
                 parts.insert((id, position), start);
@@ -114,21 +118,21 @@ impl Readers<'_> {
     }
 
     fn concatenation_of(&self, part: Value) -> Option<Enclosure> {
-        /// Looking past a few reshapes finds what converters write, and keeps a chain of them
-        /// linear.
+        /// Converters put at most two here. Without a limit, a long chain would take quadratic
+        /// time.
         const RESHAPES: usize = 2;
 
         let graph = self.graph;
-        let mut shapes = vec![part];
+        let mut aliases = vec![part];
         for _ in 0..RESHAPES {
-            let readers = shapes
+            let readers = aliases
                 .iter()
                 .flat_map(|&value| graph.uses(value))
                 .map(|(reader, _)| reader);
-            let aliases = readers.filter(|&reader| graph.node(reader).op.is_alias());
-            shapes = aliases.map(Value::from).chain([part]).collect();
+            let reshapes = readers.filter(|&reader| graph.node(reader).op.is_alias());
+            aliases = reshapes.map(Value::from).chain([part]).collect();
         }
-        shapes
+        aliases
             .into_iter()
             .flat_map(|value| graph.uses(value))
             .find_map(|(reader, position)| {

@@ -22,17 +22,17 @@ struct LinkNodes {
     border: Option<NodeId>,
 }
 
-/// `steps` are by the node that ends each.
+/// `steps` are keyed by each one's last node.
 pub(super) fn merge<'a>(
     graph: &'a Graph,
     schedule: &[NodeId],
     steps: &mut HashMap<NodeId, SelectedStep<'a>>,
 ) {
-    // By the node that ends each.
+    // Keyed by each one's last node.
     let mut chains: HashMap<NodeId, Vec<LinkNodes>> = HashMap::new();
     for link in schedule.iter().filter_map(|id| link(graph, steps.get(id)?)) {
         let mut chain = vec![link];
-        if let Some(source) = private_source(graph, link)
+        if let Some(source) = large_unshared_producer(graph, link)
             && let Some(earlier) = chains.get(&source)
         {
             let longer = [&earlier[..], &[link]].concat();
@@ -64,7 +64,7 @@ fn link(graph: &Graph, step: &SelectedStep<'_>) -> Option<LinkNodes> {
 }
 
 /// The node that makes a link's input, if that is large and nothing else reads it.
-fn private_source(graph: &Graph, link: LinkNodes) -> Option<NodeId> {
+fn large_unshared_producer(graph: &Graph, link: LinkNodes) -> Option<NodeId> {
     let entry = link.border.unwrap_or(link.conv);
     let source = graph.operands(entry)[0];
     let is_private = graph.only_reader(source) == Some(entry)
@@ -87,6 +87,7 @@ fn merged<'a>(
     let mut nodes = Vec::new();
     let mut kernels = Vec::new();
     for (index, link) in chain.iter().enumerate() {
+        // The first link's border stays a step of its own.
         if let Some(border) = link.border.filter(|_| index > 0) {
             steps.remove(&border);
             nodes.push(border);

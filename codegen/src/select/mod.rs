@@ -11,10 +11,11 @@ use nnbake_compiler::sensitivity::Outputs;
 use nnbake_compiler::{Error, Result};
 
 use crate::kernels::{Aliasing, Kernel, Needs, Scope, Selector, Site, common, compact, vector};
-use crate::target::{Kernels, Target};
+use crate::target::{KernelFamily, Target};
 
 /// The kernels of a CPU with vectors. A node gets the first that takes it, here or else among the
 /// [`COMMON`] ones.
+/// So a special kernel comes before a general one.
 const VECTOR: &[Selector] = &[
     vector::winograd::select,
     vector::repacked::select,
@@ -96,13 +97,13 @@ pub(crate) fn select<'a>(
 ) -> Result<Selection<'a>> {
     let scope = Scope::new(graph, target, outputs);
     let schedule = graph.schedule();
-    // By the node that ends each.
+    // Keyed by each one's last node.
     let mut steps = HashMap::new();
-    let mut taken = HashSet::new();
+    let mut already_fused = HashSet::new();
     for &id in schedule.iter().filter(|&&id| graph.node(id).op.is_step()) {
-        if !taken.contains(&id) {
+        if !already_fused.contains(&id) {
             let step = step(&scope.site(id))?;
-            taken.insert(step.node);
+            already_fused.insert(step.node);
             steps.insert(step.node, step);
         }
     }
@@ -133,11 +134,11 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
     }
 
     let family = match site.target.kernels {
-        Kernels::Vector { .. } => VECTOR,
-        Kernels::Compact { .. } => COMPACT,
+        KernelFamily::Vector { .. } => VECTOR,
+        KernelFamily::Compact { .. } => COMPACT,
     };
     let kernel = family.iter().chain(COMMON).find_map(|select| select(site));
-    // Every other node has a kernel that takes all its forms.
+    // Only a layer with run-time weights or bias can lack a kernel.
     let refusal = || {
         in_node(Error::unsupported(
             "its weights and bias must be known at build time",

@@ -1,7 +1,7 @@
 //! What a manifest can ask nnbake to pass to a kernel.
 
 use super::formula::SizeFormula;
-use super::{Call, Constant, Kernel, Manifest, Operator};
+use super::{Call, Constant, KernelSpec, Manifest, Operator};
 use crate::error::ensure;
 use crate::ir::{ElementType, MAX_TENSOR_BYTES, TensorType};
 use crate::{Error, Result};
@@ -22,7 +22,7 @@ impl Source {
     pub fn parse(
         manifest: &Manifest,
         operator: &Operator,
-        kernel: &Kernel,
+        kernel: &KernelSpec,
         text: &str,
     ) -> Result<Self> {
         let source = match text.split_once('.') {
@@ -37,7 +37,7 @@ impl Source {
     }
 
     /// A port, an option or `scratch`.
-    fn name(operator: &Operator, kernel: &Kernel, name: &str) -> Option<Self> {
+    fn name(operator: &Operator, kernel: &KernelSpec, name: &str) -> Option<Self> {
         if let Some(port) = operator.port(name) {
             return Some(Self::Port(port));
         }
@@ -55,7 +55,7 @@ impl Source {
     fn field(
         manifest: &Manifest,
         operator: &Operator,
-        kernel: &Kernel,
+        kernel: &KernelSpec,
         port_name: &str,
         field: &str,
     ) -> Option<Self> {

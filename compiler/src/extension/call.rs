@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::parameter::write_settings;
 use super::shapes::check_shape;
-use super::{Constant, Extension, Kernel, Member, Operator, Parameter, Setting};
+use super::{Constant, Extension, KernelSpec, Member, Operator, Parameter, Setting};
 use crate::error::ensure;
 use crate::ir::{ElementType, TensorType};
 use crate::{Error, Result};
@@ -66,8 +66,11 @@ impl Call {
 
     /// The first kernel for which `accepts` holds at every port, given the port's index and the
     /// kernel's type for it.
-    pub(crate) fn find_kernel(&self, accepts: impl Fn(usize, PortType) -> bool) -> Option<&Kernel> {
-        let fits = |kernel: &&Kernel| {
+    pub(crate) fn find_kernel(
+        &self,
+        accepts: impl Fn(usize, PortType) -> bool,
+    ) -> Option<&KernelSpec> {
+        let fits = |kernel: &&KernelSpec| {
             self.port_types(kernel)
                 .enumerate()
                 .all(|(port, ty)| accepts(port, ty))
@@ -82,7 +85,7 @@ impl Call {
             let (inputs, outputs) = types.split_at(operator.inputs.len());
             format!("({} -> {})", inputs.join(", "), outputs.join(", "))
         };
-        let types = |kernel: &Kernel| {
+        let types = |kernel: &KernelSpec| {
             operator
                 .ports()
                 .map(|port| kernel.types[port].clone())
@@ -97,7 +100,7 @@ impl Call {
         ))
     }
 
-    pub(crate) fn port_types(&self, kernel: &Kernel) -> impl Iterator<Item = PortType> {
+    pub(crate) fn port_types(&self, kernel: &KernelSpec) -> impl Iterator<Item = PortType> {
         self.operator().ports().map(|port| {
             match self.extension.manifest.type_named(&kernel.types[port]) {
                 Some(index) => PortType::Own(index),
@@ -109,7 +112,7 @@ impl Call {
     }
 
     /// The kernel for inputs, and then outputs, of these types.
-    pub fn kernel(&self, ports: &[&TensorType]) -> Result<&Kernel> {
+    pub fn kernel(&self, ports: &[&TensorType]) -> Result<&KernelSpec> {
         let manifest = &self.extension.manifest;
         let is_exact = |port: usize, wanted| match (wanted, &ports[port].extension) {
             (PortType::BuiltIn(element), None) => element == ports[port].element,

@@ -119,7 +119,7 @@ pub struct Operator {
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
     pub options: Vec<Parameter>,
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<KernelSpec>,
 }
 
 impl FromToml for Operator {
@@ -216,7 +216,7 @@ impl Output {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Kernel {
+pub struct KernelSpec {
     /// By port: a built-in type, or the local name of one of the extension's.
     pub types: BTreeMap<String, String>,
     pub function: String,
@@ -228,7 +228,7 @@ pub struct Kernel {
     pub failures: Vec<String>,
 }
 
-impl FromToml for Kernel {
+impl FromToml for KernelSpec {
     fn from_toml(item: Item<'_>) -> Result<Self> {
         let fields = item.fields(&[
             "types",

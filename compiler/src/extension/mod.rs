@@ -21,7 +21,7 @@ pub use arguments::Argument;
 pub use call::Call;
 pub(crate) use call::{PortType, length_type};
 pub(crate) use capacities::bound_open_outputs;
-pub use manifest::{Kernel, Kind, Manifest, Operator, Output, TypeDefinition};
+pub use manifest::{KernelSpec, Kind, Manifest, Operator, Output, TypeDefinition};
 pub use operand::Operand;
 pub use parameter::{Constant, Parameter, Setting};
 pub use shapes::{Declared, Stated};

@@ -6,7 +6,7 @@ use std::hash::Hash;
 
 use super::arguments::Source;
 use super::formula::SizeFormula;
-use super::{Kernel, Kind, Manifest, Operator, Output, Parameter, TypeDefinition};
+use super::{KernelSpec, Kind, Manifest, Operator, Output, Parameter, TypeDefinition};
 use crate::error::ensure;
 use crate::ir::ElementType;
 use crate::{Error, Result};
@@ -88,7 +88,7 @@ impl Manifest {
         })
     }
 
-    fn validate_kernel(&self, operator: &Operator, kernel: &Kernel) -> Result<()> {
+    fn validate_kernel(&self, operator: &Operator, kernel: &KernelSpec) -> Result<()> {
         ensure!(
             is_identifier(&kernel.function),
             "this is no name of a function"
@@ -132,7 +132,7 @@ impl Manifest {
         Ok(())
     }
 
-    fn validate_wgsl(&self, operator: &Operator, kernel: &Kernel) -> Result<()> {
+    fn validate_wgsl(&self, operator: &Operator, kernel: &KernelSpec) -> Result<()> {
         let is_word = |ty: &String| match self.type_named(ty) {
             Some(own) => self.types[own].element.size() == 4 && self.types[own].width() == 1,
             None => ElementType::named(ty).is_some_and(|element| element.size() == 4),
@@ -150,7 +150,7 @@ impl Manifest {
 }
 
 /// A kernel cannot write an output, a count or scratch space that is not passed to it.
-fn validate_needed_arguments(operator: &Operator, kernel: &Kernel) -> Result<()> {
+fn validate_needed_arguments(operator: &Operator, kernel: &KernelSpec) -> Result<()> {
     let mut needed: Vec<_> = operator
         .outputs
         .iter()

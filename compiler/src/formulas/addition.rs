@@ -96,7 +96,12 @@ impl Addition {
         } else {
             Bounds::NONE
         };
-        Some(Self { scaled, clamp }).filter(|addition| addition.formula() == *expr)
+        let addition = Self { scaled, clamp };
+        let formula = addition.formula();
+        // A quantized sum has its numbers in the order of its terms, so only a plain one commutes.
+        let is_commuted =
+            || scaled.is_none() && expr.terms() == formula.terms() && expr.canonical() == formula;
+        (formula == *expr || is_commuted()).then_some(addition)
     }
 
     /// Like [`Self::read`], but only if it suits these types and its numbers are in the range that

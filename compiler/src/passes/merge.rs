@@ -1,13 +1,11 @@
 //! Common subexpression elimination.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::ir::{Graph, NodeId, Op, Value};
 
-/// Larger constants are seldom equal, and the back ends share those that are.
-const MAX_CONSTANT_BYTES: usize = 2048;
-
 pub(super) fn merge_duplicates(graph: &mut Graph) {
+    merge_constants(graph);
     // The nodes so far, by their operands and their `fingerprint`.
     let mut seen: HashMap<(Vec<Value>, Vec<u8>), Vec<NodeId>> = HashMap::new();
     for id in graph.schedule() {
@@ -27,13 +25,36 @@ pub(super) fn merge_duplicates(graph: &mut Graph) {
     }
 }
 
+/// A hash would read all the weights, which is slow in an unoptimized macro. A comparison mostly
+/// ends at the first bytes.
+fn merge_constants(graph: &mut Graph) {
+    let mut seen: BTreeMap<(&[u8], &[usize]), Vec<NodeId>> = BTreeMap::new();
+    let mut duplicates = Vec::new();
+    for id in graph.schedule() {
+        let Op::Constant(data) = &graph.node(id).op else {
+            continue;
+        };
+        let ty = graph.ty(id.into());
+        let candidates = seen.entry((data.bytes(), &ty.shape)).or_default();
+        match candidates
+            .iter()
+            .find(|&&other| graph.ty(other.into()) == ty)
+        {
+            Some(&earlier) => duplicates.push((id, earlier)),
+            None => candidates.push(id),
+        }
+    }
+    for (id, earlier) in duplicates {
+        graph.redirect(id, earlier);
+    }
+}
+
 /// Bytes that equal operators share, and that keep the lists of candidates short. `None` for an
-/// operator that is never merged.
+/// operator that is never merged, or is merged already.
 fn fingerprint(op: &Op) -> Option<Vec<u8>> {
     match op {
         Op::Input | Op::Output | Op::State(_) | Op::Store | Op::Extension(_) => None,
-        Op::Constant(data) if data.bytes().len() > MAX_CONSTANT_BYTES => None,
-        Op::Constant(data) => Some(data.bytes().to_vec()),
+        Op::Constant(_) => None,
         Op::View(view) => Some(view.offset.to_le_bytes().to_vec()),
         // Unlike `==`, this tells 0.0 from -0.0.
         Op::Map(expr) => Some(expr.to_string().into_bytes()),

@@ -55,8 +55,10 @@ pub fn simplify(graph: &mut Graph) -> Result<()> {
             ("remove dead code", &|graph| {
                 graph.remove_unused(graph.schedule())
             }),
-            ("fold constants", &fold_constants),
+            // First, so that weights which many layers transpose are folded once.
             ("merge duplicates", &merge::merge_duplicates),
+            ("fold constants", &fold_constants),
+            ("merge what was folded", &merge::merge_duplicates),
             ("simplify views", &simplify_views),
             ("fold their constants", &fold_constants),
         ],

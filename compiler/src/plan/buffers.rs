@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Goal, Owner, Schedule, Step, TensorId};
+use super::{Goal, Owner, Schedule, StepAccesses, TensorId};
 
 /// An index into [`Buffers::list`].
 pub(super) type BufferId = usize;
@@ -19,7 +19,7 @@ pub(super) struct Buffer {
     pub overlaps: Vec<AllowedOverlap>,
 }
 
-/// A result may share bytes with `operand` if that starts one of `distances` bytes after it.
+/// A result may share bytes with `operand` if the operand's offset less its own is in `distances`.
 pub(super) struct AllowedOverlap {
     pub operand: BufferId,
     pub distances: RangeInclusive<usize>,
@@ -130,7 +130,7 @@ impl Buffers {
 
     /// Fills in [`Buffer::overlaps`] for the only result of the step at `time`. An overlap needs a
     /// result buffer that begins with the step, and an operand buffer that ends with it.
-    fn allow_overlaps(&mut self, schedule: &Schedule, step: &Step, time: usize) {
+    fn allow_overlaps(&mut self, schedule: &Schedule, step: &StepAccesses, time: usize) {
         let [result] = step.writes[..] else { return };
         let result_buffer = self.homes[result].buffer;
         if self.list[result_buffer].first_time != time || !self.fills_its_buffer(schedule, result) {

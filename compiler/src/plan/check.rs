@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Overlap, Plan, Read, Schedule, Step, TensorId, WindowAxis, Windows};
+use super::{ArenaPlan, Overlap, Read, Schedule, StepAccesses, TensorId, WindowAxis, Windows};
 use crate::Result;
 use crate::error::ensure;
 
-pub(super) fn check(schedule: &Schedule, plan: &Plan) -> Result<()> {
+pub(super) fn check(schedule: &Schedule, plan: &ArenaPlan) -> Result<()> {
     let mut run = Simulation {
         schedule,
         plan,
@@ -27,7 +27,7 @@ pub(super) fn check(schedule: &Schedule, plan: &Plan) -> Result<()> {
 
 struct Simulation<'a> {
     schedule: &'a Schedule,
-    plan: &'a Plan,
+    plan: &'a ArenaPlan,
     memory: Memory,
     /// For each tensor, the [`Memory::clock`] once it was written.
     completed: Vec<Option<usize>>,
@@ -39,7 +39,7 @@ impl Simulation<'_> {
         start..start + self.schedule.tensors[tensor].bytes
     }
 
-    fn step(&mut self, step: &Step, scratch: Range<usize>) -> Result<()> {
+    fn step(&mut self, step: &StepAccesses, scratch: Range<usize>) -> Result<()> {
         ensure!(
             scratch.end <= self.plan.arena_bytes,
             "a step's scratch is outside the arena"
@@ -65,7 +65,7 @@ impl Simulation<'_> {
     }
 
     /// Whether the result overlaps an operand, but the step reads no byte after writing it.
-    fn is_safely_overwritten(&self, step: &Step, read: &Read) -> bool {
+    fn is_safely_overwritten(&self, step: &StepAccesses, read: &Read) -> bool {
         let [result] = step.writes[..] else {
             return false;
         };
@@ -199,7 +199,7 @@ fn trails(windows: &Windows, input: Range<usize>, output: Range<usize>) -> bool 
     let Windows {
         down,
         across,
-        is_gathered,
+        reads_window_first,
         ..
     } = windows;
     let input_pixel = input.len() / windows.input_pixels();
@@ -214,7 +214,7 @@ fn trails(windows: &Windows, input: Range<usize>, output: Range<usize>) -> bool 
             return true;
         };
         let first_read = input.start + ((image * down.len + y) * across.len + x) * input_pixel;
-        let written = (pixel + usize::from(!is_gathered)) * result_pixel;
+        let written = (pixel + usize::from(!reads_window_first)) * result_pixel;
         written == 0 || output.start + written <= first_read
     })
 }
@@ -232,8 +232,8 @@ mod tests {
     use super::super::{Goal, Inside};
     use super::*;
 
-    fn plan(schedule: &Schedule) -> Plan {
-        Plan::new(schedule, 64, Goal::Quick).unwrap()
+    fn plan(schedule: &Schedule) -> ArenaPlan {
+        ArenaPlan::new(schedule, 64, Goal::Quick).unwrap()
     }
 
     /// A 3x3 window over 8x10 pixels of 2 bytes reaches back one row and one pixel, or 22 bytes.
@@ -246,19 +246,19 @@ mod tests {
             padding: 1,
             ..WindowAxis::SINGLE
         };
-        for (is_gathered, lead) in [(true, 22), (false, 24)] {
+        for (reads_window_first, lead) in [(true, 22), (false, 24)] {
             let windows = Windows {
                 images: 1,
                 down: axis(8),
                 across: axis(10),
-                is_gathered,
+                reads_window_first,
             };
             let mut schedule = chain(&[&[0]], Overlap::Trailing(windows));
             schedule
                 .tensors
                 .iter_mut()
                 .for_each(|tensor| tensor.bytes = 160);
-            let mut plan = Plan::new(&schedule, 1, Goal::Smallest).unwrap();
+            let mut plan = ArenaPlan::new(&schedule, 1, Goal::Smallest).unwrap();
             assert_eq!(plan.arena_bytes, 160 + lead);
 
             let mut without_promise = schedule.clone();
@@ -294,7 +294,7 @@ mod tests {
     #[test]
     fn an_overlap_of_one_byte_is_found() {
         let schedule = chain(DIAMOND, Overlap::None);
-        let mut plan = Plan {
+        let mut plan = ArenaPlan {
             arena_bytes: 4096,
             ..plan(&schedule)
         };

@@ -3,18 +3,18 @@
 //!
 //! It knows nothing of operators. A [`Schedule`] says which tensors each step reads and writes,
 //! which tensors lie inside others, and where a result may overlap an operand ([`overlap`]).
-//! [`Plan::new`] then goes through four stages:
+//! [`ArenaPlan::new`] then goes through four stages:
 //!
 //! 1. [`buffers`] makes a *buffer*, a size and a lifetime, for each outermost tensor and for each
 //!    step's scratch.
-//! 2. [`packing`] places the buffers so that no two share a byte while both are alive.
+//! 2. [`greedy`] places the buffers so that no two share a byte while both are alive.
 //! 3. [`search`], only for [`Goal::Smallest`], looks for a smaller arena that uses the overlaps.
 //! 4. [`check`] simulates a run, independently of the first three, to prove the offsets safe.
 
 mod buffers;
 mod check;
+mod greedy;
 mod overlap;
-mod packing;
 mod search;
 
 use std::ops::Range;
@@ -25,8 +25,9 @@ pub use overlap::{Overlap, WindowAxis, Windows};
 use crate::Result;
 use crate::error::ensure;
 
-/// The largest object that a 32-bit target can hold is just under 2 GiB.
-const MAX_ARENA_BYTES: usize = (1 << 31) - 129;
+/// The largest object that a 32-bit target can hold is just under 2 GiB. A back end adds up to
+/// 128 bytes, for alignment and for reads past the end.
+const MAX_ARENA_BYTES: usize = i32::MAX as usize - 128;
 
 /// An index into [`Schedule::tensors`].
 pub type TensorId = usize;
@@ -35,7 +36,7 @@ pub type TensorId = usize;
 #[derive(Clone, Default)]
 pub struct Schedule {
     pub tensors: Vec<Tensor>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<StepAccesses>,
     /// The tensors that are there when a run starts.
     pub initial: Vec<TensorId>,
     /// Those that have to be there when it ends.
@@ -59,10 +60,10 @@ pub struct Inside {
 }
 
 #[derive(Clone, Default)]
-pub struct Step {
+pub struct StepAccesses {
     pub reads: Vec<Read>,
-    /// If one of these lies inside a tensor that the step reads, or the other way round, the step
-    /// leaves the shared bytes as they are.
+    /// A slice lies inside what its step reads, and a concat's parts inside what it writes. Such a
+    /// step does not touch the shared bytes.
     pub writes: Vec<TensorId>,
     /// Working memory that it needs while it runs.
     pub scratch_bytes: Option<usize>,
@@ -84,7 +85,7 @@ pub enum Goal {
 }
 
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct ArenaPlan {
     /// The end of the last buffer.
     pub arena_bytes: usize,
     /// Where each tensor starts in the arena.
@@ -110,11 +111,11 @@ pub enum Owner {
     Scratch(usize),
 }
 
-impl Plan {
+impl ArenaPlan {
     /// Every buffer starts on a multiple of `alignment`.
     pub fn new(schedule: &Schedule, alignment: usize, goal: Goal) -> Result<Self> {
         let buffers = Buffers::new(schedule, goal);
-        let mut offsets = packing::place(&buffers.list, alignment);
+        let mut offsets = greedy::place(&buffers.list, alignment);
         if goal == Goal::Smallest {
             offsets = search::improve(&buffers.list, alignment, offsets);
         }
@@ -136,7 +137,7 @@ impl Plan {
         let mut spans = Vec::new();
         for (id, buffer) in buffers.list.iter().enumerate() {
             if !bytes(id).is_empty() {
-                // Step `n` runs at time `n + 1`.
+                // StepAccesses `n` runs at time `n + 1`.
                 let steps = buffer.first_time.saturating_sub(1)..buffer.last_time.min(step_count);
                 spans.push(Span {
                     owner: buffer.owner,
@@ -147,7 +148,7 @@ impl Plan {
         }
         let tensor_offset = |home: &Home| offsets[home.buffer].saturating_add(home.offset);
         Self {
-            arena_bytes: packing::arena_bytes(&buffers.list, offsets),
+            arena_bytes: greedy::arena_bytes(&buffers.list, offsets),
             offsets: buffers.homes.iter().map(tensor_offset).collect(),
             scratch: buffers
                 .scratch
@@ -166,7 +167,7 @@ mod tests {
     /// Tensor 0 is the input, step `n` reads `reads[n]` and writes tensor `n + 1`, and the last
     /// tensor is kept. Each has 256 bytes.
     pub(super) fn chain(reads: &[&[TensorId]], overlap: Overlap) -> Schedule {
-        let step = |(index, tensors): (usize, &&[TensorId])| Step {
+        let step = |(index, tensors): (usize, &&[TensorId])| StepAccesses {
             reads: tensors
                 .iter()
                 .map(|&tensor| Read { tensor, overlap })
@@ -192,7 +193,7 @@ mod tests {
     pub(super) const DIAMOND: &[&[TensorId]] = &[&[0], &[1], &[2], &[1, 3]];
 
     fn arena_bytes(schedule: &Schedule, goal: Goal) -> usize {
-        Plan::new(schedule, 64, goal).unwrap().arena_bytes
+        ArenaPlan::new(schedule, 64, goal).unwrap().arena_bytes
     }
 
     #[test]
@@ -220,7 +221,7 @@ mod tests {
             .tensors
             .iter_mut()
             .for_each(|tensor| tensor.bytes = 200);
-        let plan = Plan::new(&schedule, 64, Goal::Quick).unwrap();
+        let plan = ArenaPlan::new(&schedule, 64, Goal::Quick).unwrap();
         assert_eq!(plan.offsets, [0, 256, 0]);
         assert_eq!(plan.scratch, [Some(512..612), Some(512..522)]);
     }
@@ -232,7 +233,7 @@ mod tests {
             .tensors
             .iter_mut()
             .for_each(|tensor| tensor.bytes = 1 << 30);
-        let error = Plan::new(&schedule, 64, Goal::Quick).unwrap_err();
+        let error = ArenaPlan::new(&schedule, 64, Goal::Quick).unwrap_err();
         assert!(error.to_string().contains("past the limit of 2 GiB"));
     }
 
@@ -243,7 +244,7 @@ mod tests {
         for (tensor, offset) in [(1, 0), (2, 256), (4, 128)] {
             schedule.tensors[tensor].inside = Some(Inside { tensor: 3, offset });
         }
-        let plan = Plan::new(&schedule, 64, Goal::Quick).unwrap();
+        let plan = ArenaPlan::new(&schedule, 64, Goal::Quick).unwrap();
         assert_eq!(
             (plan.arena_bytes, plan.offsets),
             (768, vec![512, 0, 256, 0, 128])

@@ -24,7 +24,7 @@ pub struct Windows {
     pub across: WindowAxis,
     /// A step writes a pixel only after it has read the windows of all earlier pixels. This says
     /// whether it has read that pixel's own window by then too, as when it copies that to scratch.
-    pub is_gathered: bool,
+    pub reads_window_first: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +86,7 @@ impl Windows {
         let lead = images.lead(input_bytes / self.images, result_bytes / self.images)
             + self.down.lead(input_row, result_row)
             + self.across.lead(input_pixel, result_pixel);
-        if self.is_gathered {
+        if self.reads_window_first {
             lead
         } else {
             lead + result_pixel

@@ -1,4 +1,4 @@
-//! Looks for a smaller arena than [`packing`](super::packing) gives, with results over their
+//! Looks for a smaller arena than [`greedy`](super::greedy) gives, with results over their
 //! operands.
 //!
 //! It bisects on the arena's size. For each size, a beam search places the buffers in the order in
@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::buffers::{Buffer, BufferId};
-use super::packing::arena_bytes;
+use super::greedy::arena_bytes;
 
 /// The most partial layouts to keep.
 const MAX_BEAM_WIDTH: usize = 12;
@@ -58,7 +58,7 @@ struct Placed {
 }
 
 /// A way to place the buffers so far.
-struct Layout {
+struct PartialPlacement {
     /// Those that are still alive, by ascending offset.
     live: Vec<Placed>,
     /// The index of the [`Choice`] for the latest buffer.
@@ -96,14 +96,14 @@ impl<'a> Search<'a> {
     /// Offsets for an arena of `size` bytes, if it finds any.
     fn fit(&self, size: usize) -> Option<Vec<usize>> {
         let mut choices = vec![Choice::default()];
-        let mut beam = vec![Layout {
+        let mut beam = vec![PartialPlacement {
             live: Vec::new(),
             last_choice: 0,
         }];
         for (position, &buffer) in self.order.iter().enumerate() {
             let next_buffer = self.order.get(position + 1);
             let next_time = next_buffer.map_or(usize::MAX, |&next| self.buffers[next].first_time);
-            let mut extended: Vec<Layout> = Vec::new();
+            let mut extended: Vec<PartialPlacement> = Vec::new();
             for layout in &beam {
                 for offset in self.candidates(buffer, &layout.live, size) {
                     let live = self.live_at(next_time, &layout.live, Placed { offset, buffer });
@@ -113,7 +113,7 @@ impl<'a> Search<'a> {
                             offset,
                             previous: layout.last_choice,
                         });
-                        extended.push(Layout {
+                        extended.push(PartialPlacement {
                             live,
                             last_choice: choices.len() - 1,
                         });
@@ -151,8 +151,8 @@ impl<'a> Search<'a> {
         };
         let mut offsets = vec![0];
         offsets.extend(below(size, buffer.bytes));
-        // The result of the buffer's last reader may fill all that is below the buffer, so that the
-        // reader's scratch needs room above it.
+        // Also try leaving room above for the scratch of this buffer's last reader, whose result
+        // may fill all that is below.
         if let Some(scratch) = self.scratch_bytes.get(&buffer.last_time) {
             offsets.extend(below(size, buffer.bytes + scratch));
         }

@@ -3,7 +3,7 @@
 use super::requantize::{ByteRange, Rescaler};
 use crate::memory::{Memory, Place};
 use crate::scalar::Multiplier;
-use crate::simd::{self, Kernel, LANES, Registers, Simd, VECTOR_BYTES};
+use crate::simd::{self, LANES, Registers, Simd, SimdTask, VECTOR_BYTES};
 
 /// How the bytes of a quantized operand stand for integers: as `(stored ^ flip) - zero_point`.
 ///
@@ -207,7 +207,7 @@ pub fn add_8bit(layer: &Add, memory: &mut Memory<'_>) {
     simd::run((layer, memory));
 }
 
-impl Kernel for (&Add, &mut Memory<'_>) {
+impl SimdTask for (&Add, &mut Memory<'_>) {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;

@@ -2,7 +2,7 @@
 
 use super::{Extent, Grid, product};
 use crate::memory::Memory;
-use crate::simd::{self, Kernel, Simd, VECTOR_BYTES};
+use crate::simd::{self, Simd, SimdTask, VECTOR_BYTES};
 
 /// Surrounds each image of a batch with a border of one byte value.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub fn border(layer: &Border, memory: &mut Memory<'_>) {
     simd::run((layer, memory));
 }
 
-impl Kernel for (&Border, &mut Memory<'_>) {
+impl SimdTask for (&Border, &mut Memory<'_>) {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;

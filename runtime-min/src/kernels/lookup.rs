@@ -1,7 +1,7 @@
 //! Replaces each byte by its entry in a table.
 
 use crate::memory::{Memory, Place};
-use crate::simd::{self, Kernel, Simd, VECTOR_BYTES};
+use crate::simd::{self, Simd, SimdTask, VECTOR_BYTES};
 
 /// Any function from one byte to another. It may work in place.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +21,7 @@ pub fn lookup_8bit(layer: &Lookup, memory: &mut Memory<'_>) {
     simd::run((layer, memory));
 }
 
-impl Kernel for (&Lookup, &mut Memory<'_>) {
+impl SimdTask for (&Lookup, &mut Memory<'_>) {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         let (&layer, memory) = self;

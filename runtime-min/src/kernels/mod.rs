@@ -57,7 +57,7 @@ pub use top_k::{TopK, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_
 pub use wide_layer::{Wide, wide_i8_i32, wide_i8_i64, wide_i16_i32, wide_i16_i64};
 
 pub use crate::Error;
-pub use crate::extension::{Site, elements_mut};
+pub use crate::extension::{ErrorSite, elements_mut};
 pub use crate::memory::Memory;
 pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
 pub use crate::scalar::{Folding, Multiplier, float, int, sums, wide, widen_f16};

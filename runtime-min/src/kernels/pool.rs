@@ -7,7 +7,7 @@ use bytemuck::cast;
 use super::{Extent, product};
 use crate::memory::{Memory, Place};
 use crate::scalar::sums::{LONGEST_PLAIN_SUM, SUM_BLOCK, Totals};
-use crate::simd::{self, Kernel, LANES, Narrowing, Simd};
+use crate::simd::{self, LANES, Narrowing, Simd, SimdTask};
 
 /// A pooling layer over dense images. Padding counts for nothing.
 #[derive(Clone, Copy, Debug)]
@@ -248,7 +248,7 @@ struct PoolKernel<'a, 'm, R: Reduction> {
     memory: &'a mut Memory<'m>,
 }
 
-impl<R: Reduction> Kernel for PoolKernel<'_, '_, R> {
+impl<R: Reduction> SimdTask for PoolKernel<'_, '_, R> {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         let Self { layer, memory } = self;

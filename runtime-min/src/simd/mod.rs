@@ -47,8 +47,8 @@ mod wasm;
 use core::ops::Range;
 
 pub use peak::peak;
-pub(crate) use select::{Kernel, run};
 pub use select::{Level, dispatch, dispatch_widest};
+pub(crate) use select::{SimdTask, run};
 
 /// Lanes in a vector, and so output channels in a panel of packed weights.
 pub const LANES: usize = 16;

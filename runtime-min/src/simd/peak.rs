@@ -2,7 +2,7 @@
 
 use core::hint::black_box;
 
-use super::{Kernel, LANES, Registers, Simd, run};
+use super::{LANES, Registers, Simd, SimdTask, run};
 
 const ITERATIONS: usize = 4096;
 
@@ -22,7 +22,7 @@ struct Peak<'a> {
     products: &'a mut usize,
 }
 
-impl Kernel for Peak<'_> {
+impl SimdTask for Peak<'_> {
     const USES_DOT: bool = true;
 
     #[cfg_attr(optimized, inline(always))]

@@ -4,7 +4,7 @@ use super::Simd;
 use super::portable::Portable;
 
 /// Work that any instruction set can do: a closure that is generic over [`Simd`].
-pub(crate) trait Kernel {
+pub(crate) trait SimdTask {
     /// Whether it uses integer dot products. Only then is it compiled for the levels whose only
     /// extension is those.
     #[allow(dead_code, reason = "not every target has such a level")]
@@ -15,7 +15,7 @@ pub(crate) trait Kernel {
 }
 
 /// Takes the tuned instruction sets, fastest first, each with the `cfg` that it is compiled under,
-/// and perhaps a constant of [`Kernel`] that has to be true.
+/// and perhaps a constant of [`SimdTask`] that has to be true.
 macro_rules! levels {
     ($($(#[$docs:meta])* $level:ident if $cfg:ident $(&& $is_wanted:ident)? => $simd:ty,)*) => {
         /// The instruction sets that have kernels. Within an architecture, the faster comes first.
@@ -39,7 +39,7 @@ macro_rules! levels {
 
         /// Runs `kernel` with the best instruction set.
         #[cfg_attr(optimized, inline(always))]
-        pub(crate) fn run<K: Kernel>(kernel: K) {
+        pub(crate) fn run<K: SimdTask>(kernel: K) {
             $(
                 #[cfg($cfg)]
                 if const { true $(&& K::$is_wanted)? }
@@ -94,7 +94,7 @@ impl Level {
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn enter(simd: impl Simd, kernel: impl Kernel) {
+fn enter(simd: impl Simd, kernel: impl SimdTask) {
     simd.enter(
         #[cfg_attr(optimized, inline(always))]
         move || kernel.run(simd),

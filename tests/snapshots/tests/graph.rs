@@ -1,7 +1,7 @@
 //! The graph after each kind of pass.
 
 use nnbake_codegen::legalize::{MAP_LIMITS, legalize};
-use nnbake_codegen::target::Kernels;
+use nnbake_codegen::target::KernelFamily;
 use nnbake_compiler::ir::{Detail, ElementType, Graph, parse, print};
 use nnbake_compiler::{Options, import, passes};
 use nnbake_snapshot_tests::snapshot;
@@ -20,7 +20,7 @@ fn lowered(folder: &str) -> String {
     let mut graph = optimized(import::read(path.as_ref(), &Options::default()).unwrap());
     legalize(
         &mut graph,
-        Kernels::Vector {
+        KernelFamily::Vector {
             bytes: ElementType::U8,
         },
     )
@@ -94,7 +94,7 @@ fn for_vectors(text: &str) -> String {
     let mut graph = parse(text).unwrap();
     legalize(
         &mut graph,
-        Kernels::Vector {
+        KernelFamily::Vector {
             bytes: ElementType::U8,
         },
     )

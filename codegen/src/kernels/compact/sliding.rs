@@ -117,7 +117,7 @@ impl Sliding {
             images: self.geometry.images,
             down: window_axis(self.geometry.down),
             across: window_axis(self.geometry.across),
-            is_gathered: reading == Reading::Gathered,
+            reads_window_first: reading == Reading::Gathered,
         })
     }
 

@@ -8,7 +8,7 @@ use super::sliding::Sliding;
 use crate::descriptor::Call;
 use crate::kernels::kernel::Site;
 use crate::program::Action;
-use crate::target::Kernels;
+use crate::target::KernelFamily;
 
 pub struct TunedLayer<'a> {
     pub layer: LinearLayer<'a>,
@@ -39,7 +39,7 @@ impl<'a> TunedLayer<'a> {
             weights,
             biases: biases.elements(),
             input_zero: requantization.input_zero as i8,
-            has_dsp: site.target.kernels == Kernels::Compact { has_dsp: true },
+            has_dsp: site.target.kernels == KernelFamily::Compact { has_dsp: true },
         })
     }
 

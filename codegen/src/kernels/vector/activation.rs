@@ -1,7 +1,9 @@
 //! Maps that a layer of floats can apply to each run of pixels, while those are in the cache.
 
-use nnbake_compiler::formulas::{gelu, hard_swish, leaky_relu, silu};
-use nnbake_compiler::ir::{ElementType, Expr, LinearLayer, NodeId, Op, Scalar, Value};
+use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use nnbake_compiler::formulas::{hard_sigmoid, hard_swish, leaky_relu, silu};
+use nnbake_compiler::ir::{ElementType, Expr, LinearLayer, NodeId, Op, Scalar, UnaryOp, Value};
 use nnbake_runtime::kernels::Activation;
 use nnbake_runtime::simd::LANES;
 use proc_macro2::TokenStream;
@@ -75,16 +77,48 @@ fn unary_function(expr: &Expr) -> Option<Function> {
             slope = *literal;
         }
     });
-    let known = [
-        (hard_swish(), Function::Fixed(Activation::HardSwish)),
-        (silu(), Function::Fixed(Activation::Silu)),
-        (gelu(false), Function::Fixed(Activation::Gelu)),
-        (leaky_relu(slope.into()), Function::Leaky(vec![slope])),
-    ];
-    let (_, function) = known
-        .into_iter()
-        .find(|(formula, _)| is_formula(expr, formula))?;
-    Some(function)
+    let canonical = expr.canonical();
+    let is_any_of = |formulas: &[Expr]| {
+        formulas
+            .iter()
+            .any(|formula| formula.canonical() == canonical)
+    };
+    if is_any_of(&hard_swish_forms()) {
+        Some(Function::Fixed(Activation::HardSwish))
+    } else if is_any_of(&[silu()]) {
+        Some(Function::Fixed(Activation::Silu))
+    } else if is_any_of(&gelu_forms()) {
+        Some(Function::Fixed(Activation::Gelu))
+    } else if is_any_of(&[leaky_relu(slope.into())]) {
+        Some(Function::Leaky(vec![slope]))
+    } else {
+        None
+    }
+}
+
+/// The ways that exporters write it, which differ only in rounding.
+fn hard_swish_forms() -> [Expr; 4] {
+    let x = || Expr::Operand(0);
+    let ramp = || (x() + 3.0).clamp((0..=6).into());
+    [
+        hard_swish(),
+        x() * ramp() / 6.0,
+        x() * (ramp() / 6.0),
+        x() * hard_sigmoid(1.0 / 6.0, 0.5),
+    ]
+}
+
+/// The ways that exporters write it, which differ only in rounding.
+fn gelu_forms() -> Vec<Expr> {
+    let x = || Expr::Operand(0);
+    let mut forms = Vec::new();
+    for scaled in [x() * FRAC_1_SQRT_2, x() / SQRT_2] {
+        let gate = scaled.apply(UnaryOp::Erf) + 1.0;
+        forms.push(x() * 0.5 * gate.clone());
+        forms.push(x() * gate.clone() * 0.5);
+        forms.push(x() * (gate * 0.5));
+    }
+    forms
 }
 
 /// A leaky ReLU whose `slopes` are a constant that varies only along the channels.

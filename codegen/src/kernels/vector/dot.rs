@@ -1,4 +1,4 @@
-//! Matrix products over weights as they come, a row for each output.
+//! Matrix products over unpacked, row-major weights: a row for each output.
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{ElementType, LinearLayer, Requantization};
@@ -18,15 +18,16 @@ struct Dot<'a> {
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let layer = site.layer?;
     let weight_type = layer.element(layer.weights);
-    let has_kernel = layer.conv.is_none()
+    let is_supported = layer.conv.is_none()
         && layer.residual.is_none()
         && !layer.is_wide()
         && weight_type != ElementType::F16;
-    // Constant weights are better packed into panels, unless they would leave most lanes empty.
+    // Constant weights are better packed into panels of 16 outputs, unless they would leave most of
+    // one empty.
     let row_bytes = layer.depth() * weight_type.size();
     let has_few_long_rows = layer.outputs() <= LANES / 2 && row_bytes >= 2 * VECTOR_BYTES;
     let suits_panels = layer.parameters().is_some() && !has_few_long_rows;
-    if !has_kernel || suits_panels {
+    if !is_supported || suits_panels {
         return None;
     }
     Some(Box::new(Dot { layer }))

@@ -42,7 +42,7 @@ pub struct Axis {
 }
 
 /// The part of a window that is inside the image, along one axis.
-pub(super) struct Span {
+pub(super) struct ClippedTaps {
     pub taps: Range<usize>,
     /// The pixel that the first of those taps reads.
     pub pixel: usize,
@@ -92,7 +92,7 @@ impl Axis {
     /// Clips the window at a position. Even for a malformed axis, every tap of the result is below
     /// `self.taps` and reads a pixel below `self.len`.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn clip(&self, position: usize) -> Span {
+    pub(super) fn clip(&self, position: usize) -> ClippedTaps {
         let start = position.wrapping_mul(self.stride);
         let mut first = self.padding.saturating_sub(start);
         let mut end = self.padding.saturating_add(self.len).saturating_sub(start);
@@ -101,7 +101,7 @@ impl Axis {
             end = end.div_ceil(self.dilation());
         }
         let padded_pixel = start.wrapping_add(first.wrapping_mul(self.dilation()));
-        Span {
+        ClippedTaps {
             taps: first..end.min(self.taps),
             pixel: padded_pixel.wrapping_sub(self.padding),
         }

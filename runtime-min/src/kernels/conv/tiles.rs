@@ -9,7 +9,7 @@ use super::microkernel::{PanelGroup, TAPS_PER_MASK, slow_tap_mask};
 use super::pixels::{MAX_RUN, Pixels, Runs};
 use super::product::Product;
 use crate::scalar::sums::PRODUCT_BLOCK;
-use crate::simd::{Kernel, LANES, Registers, Simd};
+use crate::simd::{LANES, Registers, Simd, SimdTask};
 
 /// With more taps, the inputs of only half a run stay in the cache.
 const MANY_TAPS: usize = 1024;
@@ -17,7 +17,7 @@ const MANY_TAPS: usize = 1024;
 /// Four larger panels would not stay in the L2 cache from one tile to the next.
 const LARGE_PANEL_BYTES: usize = 160 << 10;
 
-impl<P: Product, E: Epilogue> Kernel for CheckedConv<'_, P, E> {
+impl<P: Product, E: Epilogue> SimdTask for CheckedConv<'_, P, E> {
     const USES_DOT: bool = P::IS_INTEGER;
 
     #[cfg_attr(optimized, inline(always))]

@@ -105,8 +105,8 @@ impl Arithmetic for Floats {
 /// sum((x - zx) * (w - zw)) = sum(x * w) - zw * sum(x) - zx * sum(w - zw)
 /// ```
 pub(super) struct Bytes<'a> {
-    input: Conversion,
-    weights: Conversion,
+    input: SignFlip,
+    weights: SignFlip,
     /// A mantissa and an exponent, once or for each channel.
     multipliers: &'a [[i32; 2]],
     /// What the padding of the rows to whole vectors adds to each sum.
@@ -122,10 +122,10 @@ impl<'a> Bytes<'a> {
         } else {
             1
         };
-        let input = Conversion::new(scaling.input, SIGNED_INPUT);
-        let weights = Conversion::new(scaling.weights, true);
+        let input = SignFlip::new(scaling.input, SIGNED_INPUT);
+        let weights = SignFlip::new(scaling.weights, true);
         // The padding is stored zeros, which the conversions shift like any other byte.
-        let padding_len = layer.depth.wrapping_neg() % VECTOR_BYTES;
+        let padding_len = (VECTOR_BYTES - layer.depth % VECTOR_BYTES) % VECTOR_BYTES;
         Self {
             input,
             weights,
@@ -206,14 +206,14 @@ impl Arithmetic for Bytes<'_> {
 
 /// Turns an operand's bytes into the `i8` or `u8` that the instruction multiplies.
 #[derive(Clone, Copy)]
-struct Conversion {
+struct SignFlip {
     /// What it adds to each value: 0, 128 or -128. The last two flip a byte's top bit.
     shift: i32,
     /// Of the converted bytes.
     zero_point: i32,
 }
 
-impl Conversion {
+impl SignFlip {
     fn new(stored: DotOperand, to_signed: bool) -> Self {
         let shift = match (stored.unsigned, to_signed) {
             (true, true) => -128,

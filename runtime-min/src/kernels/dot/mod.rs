@@ -26,7 +26,7 @@ pub struct Dot<E> {
     pub output: usize,
     /// The number of products, each with weights of its own.
     pub batches: usize,
-    /// Of each batch.
+    /// The rows in each batch.
     pub rows: usize,
     /// The length of a row.
     pub depth: usize,

@@ -9,12 +9,12 @@ use super::Dot;
 use super::arithmetic::Arithmetic;
 use crate::kernels::product;
 use crate::memory::Memory;
-use crate::simd::{Kernel, Registers, Simd, VECTOR_BYTES};
+use crate::simd::{Registers, Simd, SimdTask, VECTOR_BYTES};
 
 /// The most rows that share one pass over the weights. They stay in the cache during it.
-const MAX_RUN: usize = 32;
+const ROWS_PER_PASS: usize = 32;
 
-/// A layer whose pointers are good for its shape. They point to the next batch.
+/// Bounds-checked pointers into a layer, which advance after each batch.
 pub(super) struct CheckedDot<A> {
     input: *const u8,
     weights: *const u8,
@@ -27,7 +27,7 @@ pub(super) struct CheckedDot<A> {
     arithmetic: A,
 }
 
-impl<A: Arithmetic> Kernel for CheckedDot<A> {
+impl<A: Arithmetic> SimdTask for CheckedDot<A> {
     const USES_DOT: bool = size_of::<A::Element>() == 1;
 
     #[cfg_attr(optimized, inline(always))]
@@ -68,8 +68,8 @@ impl<A: Arithmetic> CheckedDot<A> {
     /// Picks for each run of rows the largest tile that it fills and the registers hold.
     #[cfg_attr(optimized, inline(always))]
     fn compute_batch<S: Simd>(&self, simd: S) {
-        for start in (0..self.rows).step_by(MAX_RUN) {
-            let rows = start..self.rows.min(start + MAX_RUN);
+        for start in (0..self.rows).step_by(ROWS_PER_PASS) {
+            let rows = start..self.rows.min(start + ROWS_PER_PASS);
             if const { matches!(S::REGISTERS, Registers::Unknown | Registers::Scant) } {
                 self.compute_run::<S, 1, 1>(simd, rows);
             } else if const { matches!(S::REGISTERS, Registers::Many) } && rows.len() > 2 {
@@ -92,7 +92,7 @@ impl<A: Arithmetic> CheckedDot<A> {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             || {
-                let mut input_corrections = [0; MAX_RUN];
+                let mut input_corrections = [0; ROWS_PER_PASS];
                 for (correction, row) in input_corrections.iter_mut().zip(rows.clone()) {
                     *correction = self.input_correction(row);
                 }
@@ -185,6 +185,7 @@ impl<A: Arithmetic> CheckedDot<A> {
         loop {
             let len = A::BLOCK_BYTES.min(self.row_bytes - start);
             let sums = self.block_sums(simd, inputs, weights, start..start + len);
+            // A single block needs no totals.
             if len == self.row_bytes {
                 return sums;
             }

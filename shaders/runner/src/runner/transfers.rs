@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use nnbake_runtime::kernels::Site;
+use nnbake_runtime::kernels::ErrorSite;
 
 use super::error::device_lost;
 use super::gpu::{Gpu, catch_errors, copy_size, create_staging_buffer};
@@ -165,7 +165,7 @@ impl Runner {
         match failure.and_then(|index| self.plan.failures.get(index)) {
             None => Ok(()),
             Some([Borrowed(operator), Borrowed(layer), Borrowed(reason)]) => {
-                Ok(Site { operator, layer }.check(Err(reason))?)
+                Ok(ErrorSite { operator, layer }.check(Err(reason))?)
             }
             // The runtime's error needs static texts. Only the command line has a plan without
             // them.

@@ -164,6 +164,8 @@ fn each_activation_follows_each_kind_of_layer() {
         ("x0 * clamp(x0 + 3.0, 0, 6) * 0.16666667", "HardSwish"),
         ("x0 * logistic(x0)", "Silu"),
         ("logistic(x0) * x0", "Silu"),
+        ("clamp(x0 * 0.16666667 + 0.5, 0, 1) * x0", "HardSwish"),
+        ("x0 * (erf(x0 / 1.4142135) + 1.0) * 0.5", "Gelu"),
         ("x0 * 0.5 * (erf(x0 * 0.70710677) + 1.0)", "Gelu"),
     ];
     let winograd = Dense(32);

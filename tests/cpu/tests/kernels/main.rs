@@ -12,6 +12,7 @@ mod non_finite;
 mod shapes;
 mod shared_weights;
 mod top_k;
+mod transposed_weights;
 
 use std::ops::Range;
 

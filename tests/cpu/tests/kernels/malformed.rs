@@ -1,5 +1,5 @@
-//! Kernels are safe functions, so a descriptor that does not fit its memory has to panic or stay
-//! inside it.
+//! Kernels are safe functions, so a descriptor that does not fit its memory has to panic or
+//! stay inside it.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;

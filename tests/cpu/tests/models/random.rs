@@ -1,7 +1,7 @@
 //! Properties that hold for every graph, tried on seeded random ones.
 
 use nnbake_codegen::legalize::{MAP_LIMITS, legalize};
-use nnbake_codegen::target::Kernels;
+use nnbake_codegen::target::KernelFamily;
 use nnbake_compiler::ir::{Detail, ElementType, Graph, parse, print};
 use nnbake_compiler::{Options, import, passes};
 use nnbake_synth::random_model;
@@ -43,7 +43,7 @@ fn imported_and_lowered(seed: u64) -> [Graph; 2] {
         .and_then(|()| passes::fuse(&mut lowered, MAP_LIMITS))
         .unwrap();
     let bytes = [ElementType::U8, ElementType::I8][seed as usize % 2];
-    legalize(&mut lowered, Kernels::Vector { bytes }).unwrap();
+    legalize(&mut lowered, KernelFamily::Vector { bytes }).unwrap();
     [imported, lowered]
 }
 

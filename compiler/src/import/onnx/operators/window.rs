@@ -49,7 +49,7 @@ pub(super) fn from_images(
     Ok(OnnxTensor::new(cx, value, dtype, channels_last(rank)))
 }
 
-/// One or two numbers as vertical and horizontal. A lone one is horizontal.
+/// One or two numbers as vertical and horizontal. A single number is horizontal.
 pub(super) fn pair(numbers: &[usize], default_vertical: usize) -> [usize; 2] {
     match *numbers {
         [vertical, horizontal] => [vertical, horizontal],

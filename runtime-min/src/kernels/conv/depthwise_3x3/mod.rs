@@ -20,7 +20,7 @@ use super::product::{DepthwiseBytes, DepthwiseFloats};
 use super::{ByteEpilogue, Conv, FloatEpilogue};
 use crate::kernels::product;
 use crate::memory::Memory;
-use crate::simd::{self, Kernel, Registers, Simd, VECTOR_BYTES};
+use crate::simd::{self, Registers, Simd, SimdTask, VECTOR_BYTES};
 
 /// The columns from one window to the next, if neighbouring windows share any.
 ///
@@ -49,7 +49,7 @@ pub fn depthwise_3x3_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
 
 struct ByteKernel<'a>(CheckedConv<'a, DepthwiseBytes, ByteEpilogue>);
 
-impl Kernel for ByteKernel<'_> {
+impl SimdTask for ByteKernel<'_> {
     const USES_DOT: bool = true;
 
     #[cfg_attr(optimized, inline(always))]
@@ -64,7 +64,7 @@ impl Kernel for ByteKernel<'_> {
 /// in registers, so elsewhere this falls back on the general loop, over the same panels.
 pub(super) struct FloatKernel<'a>(pub CheckedConv<'a, DepthwiseFloats, FloatEpilogue>);
 
-impl Kernel for FloatKernel<'_> {
+impl SimdTask for FloatKernel<'_> {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         const MIN_COLUMNS: usize = 4;

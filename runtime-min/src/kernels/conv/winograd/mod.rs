@@ -14,7 +14,7 @@ use super::activation::CheckedActivation;
 use super::epilogue::{Epilogue, FloatEpilogue};
 use crate::kernels::{Extent, Grid, product};
 use crate::memory::{Memory, Place};
-use crate::simd::{self, Kernel, LANES, Simd, VECTOR_BYTES};
+use crate::simd::{self, LANES, Simd, SimdTask, VECTOR_BYTES};
 
 /// The most patches in a run, which share one pass over the weights.
 const MAX_RUN: usize = 12;
@@ -127,7 +127,7 @@ struct CheckedWinograd<'a> {
 /// The top left pixel of a patch, as `[image, row, column]`.
 type Patch = [usize; 3];
 
-impl Kernel for CheckedWinograd<'_> {
+impl SimdTask for CheckedWinograd<'_> {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(self, simd: S) {
         let mut patches = patches(self.layer.pixels);

@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::buffers::Buffer;
 
+/// An offset that is refused later, and to which a size can be added without overflow.
+const PAST_ARENA_LIMIT: usize = usize::MAX / 2;
+
 /// The sum of the buffers' lifetimes above which [`largest_first`] takes too long.
 const MAX_TOTAL_LIFETIME: usize = 300_000;
 
@@ -144,7 +147,7 @@ impl FreeList {
     /// If no gap is large enough, the offset is past the limit on the arena.
     fn allocate(&mut self, bytes: usize) -> usize {
         let Some(&(len, start)) = self.by_length.range((bytes, 0)..).next() else {
-            return usize::MAX / 2;
+            return PAST_ARENA_LIMIT;
         };
         self.remove(start);
         if len > bytes {
