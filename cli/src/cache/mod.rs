@@ -96,6 +96,12 @@ impl Build<'_> {
             return Ok(());
         }
         let folder = self.store.build_folder();
+        for sources in ["runtime/src", "gpu/src"].map(Path::new) {
+            // A model without shaders leaves the runner alone, so that cargo keeps its build.
+            if files.keys().any(|path| path.starts_with(sources)) {
+                remove_stale(&folder, sources, files)?;
+            }
+        }
         write_changed(&folder, files)?;
         // An old lock file may name versions that cargo no longer has.
         store::remove(&folder.join("Cargo.lock"))?;
@@ -165,4 +171,38 @@ fn write_changed(folder: &Path, files: &Files) -> Result<()> {
         fs::write(&path, contents).with_context(failure)?;
     }
     Ok(())
+}
+
+/// Removes whatever is below `part` of a folder and not among `files`. Another build of nnbake with
+/// this version number may have left a `dot.rs`, which rustc refuses beside `dot/mod.rs`.
+fn remove_stale(folder: &Path, part: &Path, files: &Files) -> Result<()> {
+    for child in store::children(&folder.join(part)) {
+        let relative = child.strip_prefix(folder)?;
+        if !files.keys().any(|path| path.starts_with(relative)) {
+            store::remove(&child)?;
+        } else if child.is_dir() {
+            remove_stale(folder, relative, files)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sources_that_another_build_left_are_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let files = |paths: [&str; 3]| paths.map(|path| (path.into(), Vec::new())).into();
+        let old = ["src/lib.rs", "src/kernels/dot.rs", "other.rs"];
+        write_changed(folder, &files(old)).unwrap();
+        let new = files(["src/lib.rs", "src/kernels/dot/mod.rs", "src/kernels/mod.rs"]);
+        remove_stale(folder, Path::new("src"), &new).unwrap();
+        assert_eq!(
+            old.map(|path| folder.join(path).exists()),
+            [true, false, true]
+        );
+    }
 }

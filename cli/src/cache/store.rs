@@ -224,7 +224,7 @@ fn open_lock(path: &Path) -> io::Result<File> {
 }
 
 /// Nothing if the folder cannot be read. Another run may just have removed it.
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     entries.filter_map(|entry| Some(entry.ok()?.path()))
 }
