@@ -83,11 +83,31 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
         let Self(load, step, store) = self;
         for (row, result) in input.chunks_exact(len).zip(output) {
             let (vectors, rest) = row.as_chunks::<WIDTH>();
-            let loaded = vectors.iter().map(|vector| vector.map(&load));
-            let lanes = loaded.reduce(|a, b| core::array::from_fn(|lane| step(a[lane], b[lane])));
-            let rest = rest.iter().copied().map(&load);
-            let numbers = lanes.iter().flatten().copied().chain(rest);
-            *result = store(numbers.reduce(&step).unwrap_or_default());
+            // Plain loops, since LLVM may leave the closures of an array's `map` out of line.
+            let mut total = None;
+            if let Some((first, later)) = vectors.split_first() {
+                let mut lanes = [N::default(); WIDTH];
+                for lane in 0..WIDTH {
+                    lanes[lane] = load(first[lane]);
+                }
+                for vector in later {
+                    for lane in 0..WIDTH {
+                        lanes[lane] = step(lanes[lane], load(vector[lane]));
+                    }
+                }
+                let mut combined = lanes[0];
+                for &lane in &lanes[1..] {
+                    combined = step(combined, lane);
+                }
+                total = Some(combined);
+            }
+            for &element in rest {
+                total = Some(match total {
+                    Some(so_far) => step(so_far, load(element)),
+                    None => load(element),
+                });
+            }
+            *result = store(total.unwrap_or_default());
         }
     }
 }
