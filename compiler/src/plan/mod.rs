@@ -2,14 +2,14 @@
 //! run works in.
 //!
 //! It knows nothing of operators. A [`Schedule`] says which tensors each step reads and writes,
-//! which tensors lie inside others, and where a result may overlap an operand ([`overlap`]).
+//! which tensors lie inside others, and where a result may overlap an operand (`overlap.rs`).
 //! [`ArenaPlan::new`] then goes through four stages:
 //!
-//! 1. [`buffers`] makes a *buffer*, a size and a lifetime, for each outermost tensor and for each
+//! 1. `buffers.rs` makes a *buffer*, a size and a lifetime, for each outermost tensor and for each
 //!    step's scratch.
-//! 2. [`greedy`] places the buffers so that no two share a byte while both are alive.
-//! 3. [`search`], only for [`Goal::Smallest`], looks for a smaller arena that uses the overlaps.
-//! 4. [`check`] simulates a run, independently of the first three, to prove the offsets safe.
+//! 2. `greedy.rs` places the buffers so that no two share a byte while both are alive.
+//! 3. `search.rs`, only for [`Goal::Smallest`], looks for a smaller arena that uses the overlaps.
+//! 4. `check.rs` simulates a run, independently of the first three, to prove the offsets safe.
 
 mod buffers;
 mod check;

@@ -85,12 +85,7 @@ fn the_mean_of_a_flat_image_keeps_all_but_its_last_bits() {
         let graph = parse(&text).unwrap();
         let mut runner = runner(&compile(&graph, &options(false)), &device);
         for value in [0.9_f32, 3.3, 200.7] {
-            let outputs = run(
-                &mut runner,
-                &graph,
-                &vec![value.to_le_bytes().repeat(count)],
-            )
-            .unwrap();
+            let outputs = run(&mut runner, &graph, &[value.to_le_bytes().repeat(count)]).unwrap();
             for (output, terms) in outputs.iter().zip([1, count]) {
                 let mean = f64::from(Data::new(output).elements::<f32>()[0]) / terms as f64;
                 assert!(
