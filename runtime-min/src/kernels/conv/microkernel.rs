@@ -1,6 +1,7 @@
 //! The innermost loop of a convolution: the sums of one tile, over all taps.
 
 use core::marker::PhantomData;
+use core::ops::Range;
 
 use super::product::{FastPath, Product, broadcast};
 use crate::scalar::sums::PRODUCT_BLOCK;
@@ -86,27 +87,65 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         } else {
             self.taps.len().min(PRODUCT_BLOCK)
         };
-        let (first_block, mut later_taps) = self.taps.split_at(first_len);
-        let mut block = first_block.get(taps_done..).unwrap_or_default();
-        let mut weights = taps_done.min(first_len) * P::WEIGHT_BYTES;
-        let mut totals = None;
-        loop {
-            for &input in block {
-                let input = input as usize;
-                // SAFETY: the caller promises that the panels and the windows are readable.
-                unsafe { self.add_tap(simd, &mut sums, &windows, Tap { input, weights }) };
-                weights += P::WEIGHT_BYTES;
-            }
-            if first_len == self.taps.len() {
-                return sums;
-            }
-            // The braces copy it, since a reference would keep `sums` out of registers.
-            let so_far = add_block(simd, &mut totals, &{ sums });
-            if later_taps.is_empty() {
-                return *so_far;
-            }
-            sums = [[simd.splat(0); WIDTH]; HEIGHT];
-            (block, later_taps) = later_taps.split_at(later_taps.len().min(PRODUCT_BLOCK));
+        // SAFETY: the caller promises that the panels and the windows are readable.
+        unsafe { self.add_taps(simd, &mut sums, &windows, taps_done..first_len) };
+        if const { !P::IS_INTEGER } && first_len < self.taps.len() {
+            // SAFETY: as above.
+            return unsafe { self.with_later_blocks(simd, sums, windows) };
+        }
+        sums
+    }
+
+    /// `totals`, which are of the first block of taps, plus the sums of each later block. As a
+    /// function of its own, it costs the usual layer no registers.
+    ///
+    /// # Safety
+    ///
+    /// The panels are readable, and so is what each tap of each panel reads of each window.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn with_later_blocks<S: Simd, const HEIGHT: usize>(
+        &self,
+        simd: S,
+        mut totals: [[S::Vector; WIDTH]; HEIGHT],
+        windows: [*const u8; HEIGHT],
+    ) -> [[S::Vector; WIDTH]; HEIGHT] {
+        // A copy, since a reference would keep the caller's out of registers.
+        let group = Self { ..*self };
+        simd.enter(
+            #[cfg_attr(optimized, inline(always))]
+            move || {
+                let len = group.taps.len();
+                for start in (PRODUCT_BLOCK..len).step_by(PRODUCT_BLOCK) {
+                    let block = start..len.min(start + PRODUCT_BLOCK);
+                    let mut sums = [[simd.splat(0); WIDTH]; HEIGHT];
+                    // SAFETY: the caller promises that the panels and the windows are readable.
+                    unsafe { group.add_taps(simd, &mut sums, &windows, block) };
+                    add_vectors(simd, totals.as_flattened_mut(), { sums }.as_flattened());
+                }
+                totals
+            },
+        )
+    }
+
+    /// Adds the products of the taps with these `indices`.
+    ///
+    /// # Safety
+    ///
+    /// The panels are readable, and so is what each tap of each panel reads of each window.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn add_taps<S: Simd, const HEIGHT: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::Vector; WIDTH]; HEIGHT],
+        windows: &[*const u8; HEIGHT],
+        indices: Range<usize>,
+    ) {
+        let mut weights = indices.start * P::WEIGHT_BYTES;
+        for &input in self.taps.get(indices).unwrap_or_default() {
+            let input = input as usize;
+            // SAFETY: the caller promises that the panels and the windows are readable.
+            unsafe { self.add_tap(simd, sums, windows, Tap { input, weights }) };
+            weights += P::WEIGHT_BYTES;
         }
     }
 
@@ -189,24 +228,7 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     }
 }
 
-/// Adds the sums of a block of taps to those of the blocks before it. As a function of its own, it
-/// keeps the totals out of the inner loop's registers.
-#[cold]
-#[inline(never)]
-fn add_block<'a, S: Simd, const HEIGHT: usize, const WIDTH: usize>(
-    simd: S,
-    totals: &'a mut Option<[[S::Vector; WIDTH]; HEIGHT]>,
-    sums: &[[S::Vector; WIDTH]; HEIGHT],
-) -> &'a [[S::Vector; WIDTH]; HEIGHT] {
-    match totals {
-        Some(totals) => {
-            add_vectors(simd, totals.as_flattened_mut(), sums.as_flattened());
-            totals
-        }
-        None => totals.insert(*sums),
-    }
-}
-
+/// A function of its own, which keeps `totals` out of the inner loop's registers.
 fn add_vectors<S: Simd>(simd: S, totals: &mut [S::Vector], sums: &[S::Vector]) {
     simd.enter(
         #[cfg_attr(optimized, inline(always))]
