@@ -47,6 +47,8 @@ def build_program(models: list[Path], sysroot: Path) -> Path:
     # The compiler's own folders come before its sysroot, unless these are named.
     libraries = sysroot / "usr/lib64"
     link_arguments = [f"--sysroot={sysroot}", f"-B{libraries}", f"-L{libraries}"]
+    # This libgcc_s needs a newer glibc, but the other machine brings its own.
+    link_arguments.append("-Wl,--allow-shlib-undefined")
     command = ["cargo", "rustc", "--locked", "--release", "--package=nnbake-gpu-check", "--bin=gpu-check"]
     command += [f"--target={TARGET}", "--message-format=json-render-diagnostics", "--", "-Cstrip=symbols"]
     command += [f"-Clink-arg={argument}" for argument in link_arguments]
