@@ -243,7 +243,8 @@ impl<'a> Checker<'a> {
                     let found = element(found, ty, index);
                     let expected = element(&expected, ty, index);
                     bail!(
-                        "{label} magnifies an earlier layer's error: element {index} is {found}, and should be {expected}"
+                        "{label} magnifies an earlier layer's error: element {index} is {found}, \
+                         and should be {expected}"
                     );
                 }
             }

@@ -62,7 +62,11 @@ pub(super) fn items(program: &Program) -> TokenStream {
                 OUTPUTS
             }
 
-            fn run_raw(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> ::core::result::Result<(), runtime::Error> {
+            fn run_raw(
+                &mut self,
+                inputs: &[&[u8]],
+                outputs: &mut [&mut [u8]]
+            ) -> ::core::result::Result<(), runtime::Error> {
                 steps::PROGRAM.check(inputs, outputs)?;
                 steps::all(&mut steps::PROGRAM.start(&mut self.arena.0, inputs))#propagate;
                 steps::PROGRAM.copy_outputs(&self.arena.0, outputs);

@@ -42,7 +42,7 @@ impl FusedActivation {
         }
         let function = match graph.operands(node)[..] {
             [_] => unary_function(expr)?,
-            [_, slopes] if is_formula(expr, &leaky_relu(Expr::Operand(1))) => {
+            [_, slopes] if is_any_of(&expr.canonical(), &[leaky_relu(Expr::Operand(1))]) => {
                 channel_slopes(layer, slopes)?
             }
             _ => return None,
@@ -65,8 +65,11 @@ impl FusedActivation {
     }
 }
 
-fn is_formula(expr: &Expr, formula: &Expr) -> bool {
-    expr.canonical() == formula.canonical()
+/// Whether an expression in `canonical` form is one of the `formulas`.
+fn is_any_of(canonical: &Expr, formulas: &[Expr]) -> bool {
+    formulas
+        .iter()
+        .any(|formula| formula.canonical() == *canonical)
 }
 
 fn unary_function(expr: &Expr) -> Option<Function> {
@@ -78,18 +81,13 @@ fn unary_function(expr: &Expr) -> Option<Function> {
         }
     });
     let canonical = expr.canonical();
-    let is_any_of = |formulas: &[Expr]| {
-        formulas
-            .iter()
-            .any(|formula| formula.canonical() == canonical)
-    };
-    if is_any_of(&hard_swish_forms()) {
+    if is_any_of(&canonical, &hard_swish_forms()) {
         Some(Function::Fixed(Activation::HardSwish))
-    } else if is_any_of(&[silu()]) {
+    } else if is_any_of(&canonical, &[silu()]) {
         Some(Function::Fixed(Activation::Silu))
-    } else if is_any_of(&gelu_forms()) {
+    } else if is_any_of(&canonical, &gelu_forms()) {
         Some(Function::Fixed(Activation::Gelu))
-    } else if is_any_of(&[leaky_relu(slope.into())]) {
+    } else if is_any_of(&canonical, &[leaky_relu(slope.into())]) {
         Some(Function::Leaky(vec![slope]))
     } else {
         None
