@@ -62,7 +62,7 @@ fn flag(option: &OptionDefinition) -> Arg {
         Setter::Bool(_) => with_value.value_parser(value_parser!(bool)),
         // A word such as `-dsp` is a value only where the example has a dash. Elsewhere it is the
         // next flag, and the value is missing.
-        Setter::Text(_) => with_value.allow_hyphen_values(option.example.starts_with("\"-")),
+        Setter::Text(_) => with_value.allow_hyphen_values(option.example().starts_with("\"-")),
         // A trial, so that clap reports a wrong name as wrong usage.
         Setter::Choice(set) => with_value.value_parser(move |name: &str| {
             set(&mut Options::default(), name).map(|()| name.to_owned())
@@ -73,6 +73,12 @@ fn flag(option: &OptionDefinition) -> Arg {
             .action(ArgAction::Append),
         Setter::Sizes(_) => with_value.value_parser(parse_sizes),
         Setter::Shapes(_) => with_value.value_parser(parse_shapes),
+        Setter::Names(_) => with_value
+            .value_parser(parse_names)
+            .action(ArgAction::Append),
+        Setter::NamePairs(_) | Setter::Values(_) => with_value
+            .value_parser(parse_pairs)
+            .action(ArgAction::Append),
     }
 }
 
@@ -82,7 +88,7 @@ fn help(option: &OptionDefinition) -> String {
     match option.setter {
         Setter::Paths(_) => format!("{description} Repeat the option for several"),
         Setter::Sizes(_) | Setter::Shapes(_) => {
-            format!("{description} Example: '{}'", option.example)
+            format!("{description} Example: '{}'", option.example())
         }
         _ => description.trim_end_matches('.').to_owned(),
     }
@@ -104,7 +110,15 @@ fn apply(option: &OptionDefinition, matches: &ArgMatches, options: &mut Options)
         }
         Setter::Sizes(set) => set(options, value(matches, name)),
         Setter::Shapes(set) => set(options, value(matches, name)),
+        Setter::Names(set) => set(options, items(matches, name)),
+        Setter::NamePairs(set) | Setter::Values(set) => set(options, items(matches, name)),
     }
+}
+
+/// The lists of a flag that may be repeated, as one.
+fn items<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Vec<T> {
+    let lists = matches.get_many::<Vec<T>>(name).unwrap_or_default();
+    lists.flatten().cloned().collect()
 }
 
 fn value<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> T {
@@ -115,6 +129,34 @@ fn value<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> 
 fn parse_sizes(text: &str) -> Result<Vec<usize>, ParseIntError> {
     let list = text.trim_matches(['[', ']', ' ']);
     list.split(',').map(|size| size.trim().parse()).collect()
+}
+
+/// Items with commas between them. A comma within brackets belongs to its item.
+fn parse_names(text: &str) -> Result<Vec<String>, &'static str> {
+    let mut depth = 0;
+    let is_separator = |c| {
+        depth += i32::from(c == '[') - i32::from(c == ']');
+        c == ',' && depth <= 0
+    };
+    let items: Vec<_> = text
+        .split(is_separator)
+        .map(|item| item.trim().to_owned())
+        .collect();
+    if items.iter().any(String::is_empty) {
+        return Err("a name is missing");
+    }
+    Ok(items)
+}
+
+fn parse_pairs(text: &str) -> Result<Vec<(String, String)>, &'static str> {
+    let mut pairs = Vec::new();
+    for item in parse_names(text)? {
+        let (name, value) = item
+            .split_once('=')
+            .ok_or("expected a name, `=` and a value")?;
+        pairs.push((name.trim().to_owned(), value.trim().to_owned()));
+    }
+    Ok(pairs)
 }
 
 fn parse_shapes(text: &str) -> serde_json::Result<Vec<Vec<usize>>> {
@@ -141,7 +183,7 @@ mod tests {
         let guide = fs::read_to_string(guide).unwrap();
         for option in Options::DEFINITIONS {
             let name = option.name;
-            let start = format!("| `{name} = {}` | `.{name}(", option.example);
+            let start = format!("| `{name} = {}` | `.{name}(", option.example());
             let Some(row) = guide.lines().find(|line| line.starts_with(&start)) else {
                 panic!("docs/guide.md has no row that starts with {start}");
             };
@@ -167,6 +209,16 @@ mod tests {
     }
 
     #[test]
+    fn a_comma_within_a_fixed_list_stays_in_it() {
+        let flags = parse("--fixed-inputs a=[1,2],b=-3 --fixed-inputs c=true").unwrap();
+        let expected = [("a", "[1,2]"), ("b", "-3"), ("c", "true")];
+        assert_eq!(
+            flags.options.fixed_inputs,
+            expected.map(|(name, value)| (name.into(), value.into()))
+        );
+    }
+
+    #[test]
     fn a_wrong_or_missing_value_is_wrong_usage() {
         for arguments in [
             "--optimize fast",
@@ -175,6 +227,8 @@ mod tests {
             "--output-capacities many",
             "--signature --gpu",
             "--gpu=true",
+            "--state h",
+            "--outputs a,,b",
         ] {
             let exit_code = parse(arguments).err().map(|error| error.exit_code());
             assert_eq!(exit_code, Some(2), "{arguments}");

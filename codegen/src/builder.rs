@@ -34,7 +34,7 @@ macro_rules! option_methods {
         $(#[$doc:meta])+
         $name:ident: $ty:ty = $default:expr => {
             syntax: $syntax:ident $(($choice:ty))?,
-            example: $example:expr,
+            example: $example:tt,
             $(placeholder: $placeholder:literal,)?
             builder: |$parameter:ident: $parameter_type:ty| $value:expr,
         }

@@ -23,6 +23,7 @@ mod pack;
 mod pipeline;
 mod plan;
 mod select;
+mod slots;
 mod weights;
 
 #[doc(hidden)]

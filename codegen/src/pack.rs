@@ -1,16 +1,14 @@
 //! Has each planned step's kernel pack its weights and fill in its descriptor, and adds the copies
-//! around loops and state.
+//! around bodies and state.
 
-use std::ops::Range;
-
-use nnbake_compiler::ir::{NodeId, Value};
+use nnbake_compiler::ir::{self, Op, Value};
 use nnbake_compiler::{Error, Result};
 use nnbake_runtime::kernels::{Place, Rows};
 
 use crate::descriptor::{Call, call, copy};
 use crate::kernels::Packer;
 use crate::plan::{Planned, PlannedStep, PlannedWork};
-use crate::program::{Action, Layout, State, Step, While};
+use crate::program::{Action, Body, Branch, Layout, Loop, SliceCopy, State, Step};
 use crate::target::Target;
 use crate::weights::WeightPool;
 
@@ -28,13 +26,12 @@ pub(crate) struct Packed {
 pub(crate) fn pack(planned: Planned<'_>, target: &Target) -> Result<Packed> {
     let graph = planned.graph;
     let mut pool = WeightPool::new(target.alignment());
-    let mut packer = Packer::new(graph, &planned.layout, &planned.aliasing, &mut pool, 0);
+    let mut packer = Packer::new(graph, &planned.layout, &planned.aliasing, &mut pool);
     packer.borrow_inputs();
     let input_places = places(&graph.input_values(), &mut packer);
-    let steps = steps(&planned, &mut packer, target)?;
+    let steps = steps(&planned, &mut packer)?;
     let output_places = places(&graph.output_values(), &mut packer);
-    // Kernels only ever read what is past the last buffer, so the flag can be there.
-    let state = state(&mut packer, planned.arena_bytes);
+    let state = state(&planned, &mut packer);
     Ok(Packed {
         steps,
         state,
@@ -50,12 +47,12 @@ fn places(values: &[Value], packer: &mut Packer<'_>) -> Vec<Place> {
     values.iter().map(|&value| packer.place(value)).collect()
 }
 
-fn steps(planned: &Planned<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Vec<Step>> {
-    let packed = |planned| step(planned, packer, target);
+fn steps(planned: &Planned<'_>, packer: &mut Packer<'_>) -> Result<Vec<Step>> {
+    let packed = |planned| step(planned, packer);
     planned.steps.iter().map(packed).collect()
 }
 
-fn step(step: &PlannedStep<'_>, packer: &mut Packer<'_>, target: &Target) -> Result<Step> {
+fn step(step: &PlannedStep<'_>, packer: &mut Packer<'_>) -> Result<Step> {
     packer.start_step(step.scratch.clone());
     let mut working_memory = Vec::new();
     for &(value, bytes) in &step.needs.line_buffers {
@@ -69,7 +66,7 @@ fn step(step: &PlannedStep<'_>, packer: &mut Packer<'_>, target: &Target) -> Res
     let earlier_constants = packer.pool.len();
     let action = match &step.work {
         PlannedWork::Kernel(kernel) => kernel.pack(packer),
-        PlannedWork::While(body) => while_loop(step.node, body, packer, target),
+        PlannedWork::Bodies(bodies) => control(step, bodies, packer),
     };
     let node = packer.graph.node(step.node);
     let in_node = |error: Error| error.within(format_args!("{} {:?}", node.op.name(), node.name));
@@ -84,14 +81,14 @@ fn step(step: &PlannedStep<'_>, packer: &mut Packer<'_>, target: &Target) -> Res
 }
 
 /// The copies that start and keep the model's states, if it has any.
-fn state(packer: &mut Packer<'_>, flag: usize) -> Option<State> {
+fn state(planned: &Planned<'_>, packer: &mut Packer<'_>) -> Option<State> {
     let mut load = Vec::new();
-    let mut store = Vec::new();
-    for (state, next) in packer.graph.states() {
+    for (state, _) in packer.graph.states() {
         load.push(initialize(packer, state));
-        let bytes = packer.graph.ty(state).bytes();
-        store.push(copy(packer.place(next), packer.offset(state), bytes));
     }
+    let store = moves(planned, packer, &move_offsets(planned, packer));
+    // Kernels only ever read what is past the last buffer, so the flag can be there.
+    let flag = planned.arena_bytes;
     (!load.is_empty()).then_some(State { flag, load, store })
 }
 
@@ -113,61 +110,112 @@ fn initialize(packer: &mut Packer<'_>, state: Value) -> Call {
     }))
 }
 
-fn while_loop(
-    id: NodeId,
-    body: &Planned<'_>,
-    packer: &mut Packer<'_>,
-    target: &Target,
-) -> Result<Action> {
-    let graph = packer.graph;
-    let condition = packer.scratch().start;
-    // Between iterations, the carried values are in the loop's results.
-    let mut carried = Vec::new();
-    for result in graph.results(id) {
-        let start = packer.offset(result);
-        carried.push(start..start + graph.ty(result).bytes());
-    }
-    let mut condition_and_carried = carried.clone();
-    condition_and_carried.insert(0, condition..condition + 1);
-    let before = copies(&graph.operands(id), &condition_and_carried, packer);
-
-    let body_arena = condition + target.alignment();
-    let mut inner = Packer::new(
-        body.graph,
-        &body.layout,
-        &body.aliasing,
-        packer.pool,
-        body_arena,
-    );
-    let mut begin = Vec::new();
-    for (input, from) in body.graph.input_values().into_iter().zip(carried) {
-        begin.push(copy(
-            Place::Arena(from.start),
-            inner.offset(input),
-            from.len(),
+/// The copies that end a run of a graph. `offsets` are its [`move_offsets`].
+fn moves(planned: &Planned<'_>, packer: &mut Packer<'_>, offsets: &[usize]) -> Vec<Call> {
+    let mut calls = Vec::new();
+    for (slot, &offset) in planned.moves.iter().zip(offsets) {
+        let last = slot.last.expect("only a slot that is written has a move");
+        calls.push(copy(
+            packer.place(last),
+            offset,
+            packer.graph.ty(last).bytes(),
         ));
     }
-    let steps = steps(body, &mut inner, target)?;
-    let end = copies(
-        &body.graph.output_values(),
-        &condition_and_carried,
-        &mut inner,
-    );
-    Ok(Action::While(Box::new(While {
-        body: body.graph.clone(),
-        steps,
-        condition,
+    calls
+}
+
+/// Where the slots of [`Planned::moves`] are. `packer` is that of the graph which has their bytes.
+fn move_offsets(planned: &Planned<'_>, packer: &Packer<'_>) -> Vec<usize> {
+    let owners = planned
+        .moves
+        .iter()
+        .filter_map(|slot| slot.outer.or(slot.first));
+    owners.map(|owner| packer.offset(owner)).collect()
+}
+
+/// A loop or a branch.
+fn control(
+    step: &PlannedStep<'_>,
+    bodies: &[Planned<'_>],
+    packer: &mut Packer<'_>,
+) -> Result<Action> {
+    let graph = packer.graph;
+    let mut before = Vec::new();
+    for update in &step.needs.updates {
+        let from = packer.place(update.operand);
+        let to = packer.offset(update.result);
+        if from != Place::Arena(to) {
+            before.push(copy(from, to, graph.ty(update.result).bytes()));
+        }
+    }
+    if let Op::Loop(repeated) = &graph.node(step.node).op {
+        let packed = pack_loop(step, repeated, &bodies[0], before, packer)?;
+        return Ok(Action::Loop(Box::new(packed)));
+    }
+    Ok(Action::Branch(Box::new(Branch {
         before,
-        begin,
-        end,
+        condition: packer.place(graph.first_operand(step.node)),
+        bodies: [body(&bodies[0], packer)?, body(&bodies[1], packer)?],
     })))
 }
 
-/// Copies each value to its bytes of the arena.
-fn copies(values: &[Value], destinations: &[Range<usize>], packer: &mut Packer<'_>) -> Vec<Call> {
-    let mut calls = Vec::new();
-    for (&value, to) in values.iter().zip(destinations) {
-        calls.push(copy(packer.place(value), to.start, to.len()));
+fn inner_packer<'b>(body: &'b Planned<'_>, outer: &'b mut Packer<'_>) -> Packer<'b> {
+    outer.for_body(body.graph, &body.layout, &body.aliasing, &body.foreign)
+}
+
+fn body(planned: &Planned<'_>, outer: &mut Packer<'_>) -> Result<Body> {
+    let offsets = move_offsets(planned, outer);
+    let mut packer = inner_packer(planned, outer);
+    Ok(Body {
+        steps: steps(planned, &mut packer)?,
+        moves: moves(planned, &mut packer, &offsets),
+    })
+}
+
+fn pack_loop(
+    step: &PlannedStep<'_>,
+    repeated: &ir::Loop,
+    planned: &Planned<'_>,
+    before: Vec<Call>,
+    outer: &mut Packer<'_>,
+) -> Result<Loop> {
+    let operands = repeated.operands(&outer.graph.operands(step.node));
+    let results = repeated.results(&Vec::from_iter(outer.graph.results(step.node)));
+    let first_condition = operands.condition.map(|condition| outer.place(condition));
+    let sources = places(&operands.scanned, outer);
+    let destinations: Vec<_> = results
+        .scanned
+        .iter()
+        .map(|&whole| outer.offset(whole))
+        .collect();
+
+    let graph = planned.graph;
+    let inputs = repeated.inputs(&graph.input_values());
+    let outputs = repeated.outputs(&graph.output_values());
+    let mut packer = inner_packer(planned, outer);
+    let mut loads = Vec::new();
+    for (from, slice) in sources.into_iter().zip(inputs.scanned) {
+        loads.push(SliceCopy {
+            from,
+            to: packer.offset(slice),
+            len: graph.ty(slice).bytes(),
+        });
     }
-    calls
+    let mut stores = Vec::new();
+    for (slice, to) in outputs.scanned.into_iter().zip(destinations) {
+        stores.push(SliceCopy {
+            from: packer.place(slice),
+            to,
+            len: graph.ty(slice).bytes(),
+        });
+    }
+    let next_condition = outputs.condition.map(|condition| packer.place(condition));
+    Ok(Loop {
+        before,
+        trips: repeated.trips,
+        conditions: first_condition.zip(next_condition),
+        loads,
+        stores,
+        body: body(planned, outer)?,
+    })
 }

@@ -10,6 +10,10 @@ use crate::program::{Gpu, Program};
 use crate::target::Target;
 use crate::{extension_sources, pack, plan, select};
 
+/// The most room for the results of a product that is done ahead of a loop. More would leave the
+/// cache before the loop reads them.
+const MAX_HOISTED_BYTES: usize = 256 << 10;
+
 impl Program {
     /// Compiles a verified graph.
     pub fn new(mut graph: Graph, options: &Options) -> Result<Self> {
@@ -21,8 +25,11 @@ impl Program {
         // A pass may remove a node that can fail, and the type that `run` returns must not depend
         // on that.
         let can_fail = graph.can_fail();
-        let mut warnings = passes::prepare(&mut graph, options, MAP_LIMITS)?;
         let target = Target::new(options)?;
+        if !target.wants_smallest_arena() {
+            passes::hoist_products(&mut graph, MAX_HOISTED_BYTES)?;
+        }
+        let mut warnings = passes::prepare(&mut graph, options, MAP_LIMITS)?;
         warnings.extend(target.warning());
 
         let gpu = options
@@ -67,11 +74,12 @@ fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Progra
 /// CPU.
 #[cfg(feature = "gpu")]
 fn for_gpu(
-    graph: Graph,
+    mut graph: Graph,
     options: &Options,
     target: &Target,
     warnings: &mut Vec<String>,
 ) -> Result<Gpu> {
+    passes::flatten(&mut graph, MAP_LIMITS)?;
     let program = nnbake_shaders::GpuProgram::new(graph, options)?;
     warnings.extend_from_slice(&program.warnings);
     let outputs = if program.layers.is_empty() {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nnbake_compiler::extension::Extension;
-use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Value};
+use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Trips, Value};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_runtime::kernels::Place;
 
@@ -95,7 +95,11 @@ pub enum Action {
         input: Place,
         output: usize,
     },
-    While(Box<While>),
+    Fail {
+        reason: String,
+    },
+    Loop(Box<Loop>),
+    Branch(Box<Branch>),
     Extension(ExtensionCall),
 }
 
@@ -108,7 +112,10 @@ impl Action {
             Self::Loops(_) => "loop",
             Self::Fold { .. } => "fold",
             Self::Check { .. } => "check_indices",
-            Self::While(_) => "while",
+            Self::Fail { .. } => "fail",
+            Self::Loop(repeated) if repeated.trips == Trips::While => "while",
+            Self::Loop(_) => "for",
+            Self::Branch(_) => "if",
             Self::Extension(_) => "extension",
         }
     }
@@ -132,15 +139,38 @@ pub enum FoldMethod {
     LongSum,
 }
 
-/// Between iterations, the carried values are in the step's results.
-pub struct While {
-    pub body: Graph,
-    pub steps: Vec<Step>,
-    pub condition: usize,
-    /// The copies before the first iteration, and at both ends of each.
+/// The carried values are in the step's results throughout.
+pub struct Loop {
+    /// Copies the first values there, unless they are in place.
     pub before: Vec<Call>,
-    pub begin: Vec<Call>,
-    pub end: Vec<Call>,
+    pub trips: Trips,
+    /// Without a count: the condition before the first iteration, and after each.
+    pub conditions: Option<(Place, Place)>,
+    /// An iteration starts with these, from the scanned operands.
+    pub loads: Vec<SliceCopy>,
+    /// These follow its steps, to the scanned results.
+    pub stores: Vec<SliceCopy>,
+    pub body: Body,
+}
+
+/// Between a slice of `len` bytes and a run of such slices.
+pub struct SliceCopy {
+    pub from: Place,
+    pub to: usize,
+    pub len: usize,
+}
+
+pub struct Branch {
+    /// Copies the operands that results start as, unless they are in place.
+    pub before: Vec<Call>,
+    pub condition: Place,
+    pub bodies: [Body; 2],
+}
+
+pub struct Body {
+    pub steps: Vec<Step>,
+    /// Last of all, copies the outputs that were not computed in place.
+    pub moves: Vec<Call>,
 }
 
 pub struct ExtensionCall {

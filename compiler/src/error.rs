@@ -8,7 +8,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     message: String,
     help: Option<String>,
-    unsupported: bool,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    /// The operands do not suit an operator.
+    Invalid,
+    Unsupported,
+    /// The file is damaged or past a limit, whatever the shapes of its inputs are.
+    File,
 }
 
 impl Error {
@@ -17,14 +26,14 @@ impl Error {
         Self {
             message: message.into(),
             help: None,
-            unsupported: false,
+            cause: Cause::Invalid,
         }
     }
 
     /// The model may well be right, but nnbake does not implement it.
     pub fn unsupported(message: impl Into<String>) -> Self {
         Self {
-            unsupported: true,
+            cause: Cause::Unsupported,
             ..Self::new(message)
         }
     }
@@ -57,7 +66,34 @@ impl Error {
     }
 
     pub fn is_unsupported(&self) -> bool {
-        self.unsupported
+        self.cause == Cause::Unsupported
+    }
+
+    /// Says that no other shapes would avoid it.
+    pub(crate) fn of_the_file(mut self) -> Self {
+        if self.cause == Cause::Invalid {
+            self.cause = Cause::File;
+        }
+        self
+    }
+
+    pub(crate) fn is_of_the_file(&self) -> bool {
+        self.cause == Cause::File
+    }
+
+    /// Whether other shapes of the inputs might avoid it. A tensor without elements is the only
+    /// unsupported thing that a size can cause.
+    pub(crate) fn may_be_about_shapes(&self) -> bool {
+        match self.cause {
+            Cause::Invalid => true,
+            Cause::Unsupported => self.message.contains("no elements"),
+            Cause::File => false,
+        }
+    }
+
+    /// Without the help.
+    pub(crate) fn message(&self) -> &str {
+        &self.message
     }
 }
 

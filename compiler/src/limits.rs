@@ -1,55 +1,78 @@
 //! Bounds on the work and the memory that a file can ask of the compiler. `docs/operators.md` lists
 //! them.
 
-use crate::error::ensure;
 use crate::ir::{Graph, NodeId, Op, TensorType};
 use crate::{Error, Result};
+
+/// Returns an error of the whole file unless the condition holds.
+macro_rules! within_limit {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(Error::new(format!($($message)*)).of_the_file());
+        }
+    };
+}
 
 /// In a file, and again in the graph that unrolling makes of it.
 const MAX_OPERATORS: usize = 200_000;
 
 pub(crate) fn check_operators(count: usize) -> Result<()> {
-    ensure!(
+    within_limit!(
         count <= MAX_OPERATORS,
         "the model is past the limit of {MAX_OPERATORS} operators, with its loops and groups written out"
     );
     Ok(())
 }
 
-/// The inputs, and the outputs, of a model or of a loop.
-const MAX_PORTS: usize = 4096;
+/// For the inputs, or the outputs, of a model or of a body.
+pub(crate) fn check_ports(count: usize) -> Result<()> {
+    const MAX_PORTS: usize = 4096;
+
+    within_limit!(
+        count <= MAX_PORTS,
+        "the model is past the limit of {MAX_PORTS} inputs or outputs"
+    );
+    Ok(())
+}
 
 /// It is so high because one concat gathers all the iterations of an unrolled loop.
 const MAX_OPERANDS: usize = 16_384;
 
 /// For the operands or the results of one node.
 pub(crate) fn check_operands(count: usize) -> Result<()> {
-    ensure!(
+    within_limit!(
         count <= MAX_OPERANDS,
         "it is past the limit of {MAX_OPERANDS} operands or results"
     );
     Ok(())
 }
 
-/// Checks the numbers of ports and operators, with those in loops' bodies. `weight` says how many
+/// Checks the numbers of ports and operators, with those in bodies. `weight` says how many
 /// operators a node counts for.
 pub fn check_graph(graph: &Graph, weight: fn(&Graph, NodeId) -> usize) -> Result<()> {
     let mut graphs = vec![graph];
     let mut operators = 0_usize;
     while let Some(graph) = graphs.pop() {
-        let ports = graph.inputs().len().max(graph.outputs().len());
-        ensure!(
-            ports <= MAX_PORTS,
-            "the model is past the limit of {MAX_PORTS} inputs or outputs"
-        );
+        check_ports(graph.inputs().len().max(graph.outputs().len()))?;
         for id in graph.node_ids() {
             operators = operators.saturating_add(weight(graph, id));
-            if let Op::While(body) = &graph.node(id).op {
-                graphs.push(&body.0);
-            }
+            graphs.extend(graph.node(id).op.bodies().iter().map(|body| &*body.0));
         }
         check_operators(operators)?;
     }
+    Ok(())
+}
+
+/// For a loop that cannot stay one. Its iterations may add nothing to the graph, and so meet no
+/// other limit.
+pub(crate) fn check_unrolled(iterations: usize) -> Result<()> {
+    const MAX_ITERATIONS: usize = 20_000;
+
+    within_limit!(
+        iterations <= MAX_ITERATIONS,
+        "it has to be unrolled, and is past the limit of {MAX_ITERATIONS} iterations for that"
+    );
     Ok(())
 }
 
@@ -63,7 +86,7 @@ pub(crate) fn shortened(name: &str, is_port: bool) -> &str {
 /// all.
 pub(crate) fn check_data(graph: &Graph, bytes: usize) -> Result<()> {
     let limit = graph.file_bytes.saturating_mul(16).saturating_add(64 << 20);
-    ensure!(
+    within_limit!(
         bytes <= limit,
         "its constants are past the limit of 64 MiB plus 16 times the size of the file"
     );
@@ -72,7 +95,7 @@ pub(crate) fn check_data(graph: &Graph, bytes: usize) -> Result<()> {
 
 /// The length of something that an importer works out entry by entry.
 pub(crate) fn table_len(len: usize) -> Result<usize> {
-    ensure!(
+    within_limit!(
         len <= 1 << 22,
         "it needs a table of {len} entries, past the limit of 2^22"
     );
@@ -92,7 +115,11 @@ impl Folding {
 
     /// Counts the work of evaluating a node, or returns `false` if that would pass the limit.
     pub fn take(&mut self, graph: &Graph, id: NodeId) -> bool {
-        let total = self.work.saturating_add(evaluation_work(graph, id));
+        self.take_work(graph, evaluation_work(graph, id))
+    }
+
+    pub fn take_work(&mut self, graph: &Graph, work: u64) -> bool {
+        let total = self.work.saturating_add(work);
         if total > Self::FREE_WORK + Self::WORK_PER_FILE_BYTE * graph.file_bytes as u64 {
             self.has_refused = true;
             return false;
@@ -105,6 +132,7 @@ impl Folding {
     pub fn explain(&self, error: Error) -> Error {
         if self.has_refused {
             Error::new("computing the model's constants is past the limit on folding work")
+                .of_the_file()
         } else {
             error
         }
@@ -121,7 +149,7 @@ fn evaluation_work(graph: &Graph, id: NodeId) -> u64 {
     let result_elements = node.results.first().map_or(0, TensorType::count) as u64;
     match &node.op {
         Op::Constant(_) | Op::Reshape | Op::Retype => 0,
-        Op::View(_) => node.results[0].bytes() as u64 / 4,
+        Op::View(_) | Op::Concat { .. } => node.results[0].bytes() as u64 / 4,
         Op::Map(expr) => all_elements + result_elements * expr.terms() as u64,
         Op::Fold(fold) => all_elements * fold.expr.terms() as u64,
         Op::Pool(pool) => {

@@ -25,6 +25,36 @@ macro_rules! with_option_table {
                 builder: |shapes: &[&[usize]]| Some(shapes.iter().map(|s| s.to_vec()).collect()),
             }
 
+            /// Makes inputs constants, by their names. A value is one number for every element, or a
+            /// list of all elements.
+            fixed_inputs: Vec<(String, String)> = Vec::new() => {
+                syntax: Values,
+                example: { "sr": 16000 },
+                placeholder: "NAME=VALUE,..",
+                builder: |values: &[(&str, impl std::fmt::Debug)]| {
+                    values.iter().map(|(name, value)| (name.to_string(), format!("{value:?}"))).collect()
+                },
+            }
+
+            /// Ends the model at the tensors with these names. The default is the file's outputs.
+            outputs: Vec<String> = Vec::new() => {
+                syntax: Names,
+                example: ["boxes", "scores"],
+                placeholder: "NAMES",
+                builder: |names: &[&str]| names.iter().map(|name| name.to_string()).collect(),
+            }
+
+            /// Pairs of an input and an output. The `Model` keeps the output as the next run's
+            /// input, which starts as zeros. A `*` stands for the same text in both names.
+            state: Vec<(String, String)> = Vec::new() => {
+                syntax: NamePairs,
+                example: { "h": "hn", "past.*": "present.*" },
+                placeholder: "INPUT=OUTPUT,..",
+                builder: |pairs: &[(&str, &str)]| {
+                    pairs.iter().map(|(input, output)| (input.to_string(), output.to_string())).collect()
+                },
+            }
+
             /// The entry point to compile. The default is the file's first.
             signature: Option<String> = None => {
                 syntax: Text,
@@ -128,13 +158,19 @@ macro_rules! with_option_table {
 pub struct OptionDefinition {
     pub name: &'static str,
     pub setter: Setter,
-    pub example: &'static str,
     /// Empty for a [`Setter::Switch`].
     pub placeholder: &'static str,
+    example: &'static str,
     doc_comment: &'static str,
 }
 
 impl OptionDefinition {
+    /// A value as `include_model!` takes it.
+    pub fn example(&self) -> String {
+        // `stringify!` puts a space before a colon.
+        self.example.replace(" :", ":")
+    }
+
     /// The doc comment, as one line of Markdown.
     pub fn description(&self) -> &'static str {
         self.doc_comment.trim_start()
@@ -154,6 +190,10 @@ pub enum Setter {
     Paths(fn(&mut Options, Vec<PathBuf>)),
     Sizes(fn(&mut Options, Vec<usize>)),
     Shapes(fn(&mut Options, Vec<Vec<usize>>)),
+    Names(fn(&mut Options, Vec<String>)),
+    NamePairs(fn(&mut Options, Vec<(String, String)>)),
+    /// For each name, the text of a number, of a boolean or of a list of those.
+    Values(fn(&mut Options, Vec<(String, String)>)),
 }
 
 /// The [`Setter`] of a field. `into` wraps the value in `Some` if the field is optional.
@@ -174,7 +214,7 @@ macro_rules! define_options {
         $(#[doc = $doc:literal])+
         $name:ident: $ty:ty = $default:expr => {
             syntax: $syntax:ident $(($choice:ty))?,
-            example: $example:expr,
+            example: $example:tt,
             $(placeholder: $placeholder:literal,)?
             builder: $($builder:tt)*
         }

@@ -109,9 +109,32 @@ fn magnified_operands(graph: &Graph, id: NodeId, quotients: &HashSet<Value>) -> 
             magnified
         }
         Op::Fold(fold) if !fold.is_commutative() && !fold.is_sum() => graph.operands(id),
-        Op::TopK | Op::Suppress { .. } | Op::While(_) | Op::Extension(_) => graph.operands(id),
+        Op::TopK | Op::Suppress { .. } | Op::Extension(_) => graph.operands(id),
+        Op::Loop(_) | Op::If(_) => {
+            let operands = graph.operands(id);
+            let is_magnified = magnified_by_bodies(&graph.node(id).op, operands.len());
+            let marked = operands.into_iter().zip(is_magnified);
+            marked
+                .filter_map(|(operand, is)| is.then_some(operand))
+                .collect()
+        }
         _ => Vec::new(),
     }
+}
+
+/// For each operand of a loop or a branch, whether its noise reaches an output of a body, or is
+/// magnified on the way.
+fn magnified_by_bodies(op: &Op, operands: usize) -> Vec<bool> {
+    let mut is_magnified = vec![false; operands];
+    for body in op.bodies() {
+        let sensitive = sensitive_values(&body.0, Outputs::Intermediate);
+        // Any condition comes before the operands that are inputs.
+        let inputs = body.0.input_values();
+        for (flag, input) in is_magnified.iter_mut().rev().zip(inputs.iter().rev()) {
+            *flag |= sensitive.contains(input);
+        }
+    }
+    is_magnified
 }
 
 /// What is known of a map's operands.

@@ -130,7 +130,6 @@ impl<'a> Memory<'a> {
     }
 
     /// A pointer to `len` writable elements of the arena.
-    #[cfg(compact_kernels)]
     pub(crate) fn aligned_target<T>(&self, offset: usize, len: usize) -> *mut T {
         self.aligned_source::<T>(Place::Arena(offset), len)
             .cast_mut()

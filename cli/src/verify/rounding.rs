@@ -9,7 +9,11 @@ use nnbake_compiler::ir::BinaryOp::{Add, Div, Mul, Pow, Sub};
 use nnbake_compiler::ir::UnaryOp::{
     Ceil, Cos, Erf, Exp, Floor, Log, Logistic, Round, RoundEven, Sin, Sqrt, Tanh, ToInt, ToWide,
 };
-use nnbake_compiler::ir::{Bounds, Data, Domain, ElementType, Expr, Graph, Op, PoolKind, Value};
+use nnbake_compiler::ir::{
+    Body, Bounds, Data, Domain, ElementType, Expr, Graph, Op, PoolKind, Value,
+};
+
+use super::difference::MAX_ACCUMULATED_ERROR;
 
 /// The relative error that each floating-point operation of a map may have.
 const OPERATION_ERROR: f32 = 1e-5;
@@ -33,8 +37,17 @@ pub fn allowances(
         map_allowances(graph, result, expr, operands, expected)
     } else if is_float && let Some(sum) = unclamped_sum(op) {
         sum_allowances(graph, result, sum, operands)
-    } else if !is_float && matches!(op, Op::While(_)) && rounds(op) {
-        Ok(vec![1.0; ty.count()])
+    } else if !op.bodies().is_empty() && rounds(op) {
+        // A tie in one of its many layers may have rounded the other way.
+        let mut allowance = 1.0;
+        if is_float {
+            let magnitudes = expected.elements::<f32>().iter().map(|real| real.abs());
+            let largest = magnitudes
+                .filter(|real| real.is_finite())
+                .fold(0.0, f32::max);
+            allowance = MAX_ACCUMULATED_ERROR * f64::from(largest);
+        }
+        Ok(vec![allowance; ty.count()])
     } else {
         Ok(vec![0.0; ty.count()])
     }
@@ -203,14 +216,10 @@ fn rounds(op: &Op) -> bool {
             });
             found
         }
-        Op::While(body) => {
-            let graph = &body.0;
-            graph
-                .schedule()
-                .iter()
-                .any(|&id| rounds(&graph.node(id).op))
-        }
-        _ => false,
+        _ => op
+            .bodies()
+            .iter()
+            .any(|Body(body)| body.node_ids().any(|id| rounds(&body.node(id).op))),
     }
 }
 
@@ -233,6 +242,7 @@ pub fn discontinuous_values(graph: &Graph, runs: usize) -> HashSet<Value> {
             let operands = graph.operands(id);
             let reads_inexact = operands.iter().any(|value| inexact.contains(value));
             let reads_discontinuous = operands.iter().any(|value| discontinuous.contains(value));
+            let rounds_own_floats = !op.bodies().is_empty() && rounds(op);
             let only_moves = matches!(op, Op::View(_) | Op::Concat { .. } | Op::Border { .. });
             let computes = op.is_step() && !only_moves;
             for value in graph.results(id) {
@@ -240,7 +250,10 @@ pub fn discontinuous_values(graph: &Graph, runs: usize) -> HashSet<Value> {
                 if is_float && (computes || reads_inexact) {
                     inexact.insert(value);
                 }
-                if reads_discontinuous || (reads_inexact && (!is_float || rounds(op))) {
+                if reads_discontinuous
+                    || rounds_own_floats
+                    || (reads_inexact && (!is_float || rounds(op)))
+                {
                     discontinuous.insert(value);
                 }
             }

@@ -56,6 +56,7 @@ pub fn on_cpu(program: &mut Program, inputs: &Tensors) -> Result<Trace> {
 pub fn on_gpu(imported: &Graph, options: &Options, inputs: &Tensors) -> Result<(Graph, Trace)> {
     let mut graph = imported.clone();
     passes::prepare(&mut graph, options, MAP_LIMITS)?;
+    passes::flatten(&mut graph, MAP_LIMITS)?;
     let mut steps = graph.schedule();
     steps.retain(|&id| graph.node(id).op.is_step());
     let values: Vec<_> = steps.iter().flat_map(|&id| graph.results(id)).collect();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use nnbake_compiler::{Options, Setter};
 use syn::parse::{Parse, ParseStream};
-use syn::{Attribute, Ident, LitBool, LitInt, LitStr, Path, Token, Visibility};
+use syn::{Attribute, Ident, Lit, LitBool, LitInt, LitStr, Path, Token, Visibility};
 
 pub struct Arguments {
     /// The path of the crate `nnbake`, which the user may have renamed.
@@ -88,6 +88,9 @@ fn parse_value(input: ParseStream<'_>, setter: Setter, options: &mut Options) ->
         Setter::Paths(set) => set(options, list(input, path)?),
         Setter::Sizes(set) => set(options, list(input, size)?),
         Setter::Shapes(set) => set(options, list(input, |shape| list(shape, size))?),
+        Setter::Names(set) => set(options, list(input, string)?),
+        Setter::NamePairs(set) => set(options, table(input, |entry| named(entry, string))?),
+        Setter::Values(set) => set(options, table(input, |entry| named(entry, value))?),
     }
     Ok(())
 }
@@ -122,6 +125,43 @@ fn size(input: ParseStream<'_>) -> syn::Result<usize> {
     }
 }
 
+/// A number, a boolean or a list of those, as text for the compiler to read.
+fn value(input: ParseStream<'_>) -> syn::Result<String> {
+    if input.peek(syn::token::Bracket) {
+        return Ok(format!("[{}]", list(input, value)?.join(", ")));
+    }
+    match input.parse()? {
+        Lit::Int(number) => Ok(number.base10_digits().to_owned()),
+        Lit::Float(number) => Ok(number.base10_digits().to_owned()),
+        Lit::Bool(flag) => Ok(flag.value.to_string()),
+        other => Err(syn::Error::new(
+            other.span(),
+            "expected a number, a boolean or a list of those",
+        )),
+    }
+}
+
+/// Parses `"name": value`.
+fn named(
+    input: ParseStream<'_>,
+    value: fn(ParseStream<'_>) -> syn::Result<String>,
+) -> syn::Result<(String, String)> {
+    let name = string(input)?;
+    input.parse::<Token![:]>()?;
+    Ok((name, value(input)?))
+}
+
+/// Parses `{ entry, entry, ... }`.
+fn table<T>(
+    input: ParseStream<'_>,
+    entry: fn(ParseStream<'_>) -> syn::Result<T>,
+) -> syn::Result<Vec<T>> {
+    let content;
+    syn::braced!(content in input);
+    let entries = content.parse_terminated(entry, Token![,])?;
+    Ok(entries.into_iter().collect())
+}
+
 /// Parses `[item, item, ...]`.
 fn list<T>(
     input: ParseStream<'_>,
@@ -145,8 +185,19 @@ mod tests {
     #[test]
     fn the_example_of_each_option_changes_its_default() {
         for option in Options::DEFINITIONS {
-            let example = format!("{} = {}", option.name, option.example);
+            let example = format!("{} = {}", option.name, option.example());
             assert_ne!(options(&example), options(""), "{example}");
         }
+    }
+
+    #[test]
+    fn a_fixed_value_is_any_literal_number_or_list() {
+        let fixed =
+            options(r#"fixed_inputs = { "a": 16_000_i64, "b": [[-1.5, true]], }"#).fixed_inputs;
+        let expected = [("a", "16000"), ("b", "[[-1.5, true]]")];
+        assert_eq!(
+            fixed,
+            expected.map(|(name, value)| (name.into(), value.into()))
+        );
     }
 }

@@ -37,7 +37,8 @@ pub fn options_table(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
         let description = option.description();
         table += &format!(
             "| `{} = {}` | {description} |\n",
-            option.name, option.example
+            option.name,
+            option.example()
         );
     }
     table.to_token_stream().into()

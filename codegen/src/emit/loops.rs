@@ -1,4 +1,5 @@
 //! Prints loop nests and folds as Rust with constant bounds, for the user's compiler to vectorize.
+//! The code takes its places as arguments, so that steps which differ only in those can share it.
 
 use nnbake_compiler::ir::{ElementType, Expr, Fold, Graph, NodeId, Value};
 use nnbake_compiler::nest::{Access, LoopNest, Pick};
@@ -11,7 +12,16 @@ use super::tokens::{count, tokens};
 use crate::descriptor::Descriptor;
 use crate::program::{FoldMethod, Loops};
 
-pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> TokenStream {
+/// The body of a function, and what one step passes to it.
+pub(super) struct LoopCode {
+    pub body: TokenStream,
+    /// The parameter `places`, an array.
+    pub places: Vec<Place>,
+    /// The parameter `output`, an arena offset.
+    pub output: usize,
+}
+
+pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
     let nest = &loops.nest;
     let is_in_place = |operand: usize| loops.operands[operand] == Place::Arena(loops.output);
     let mut borrowed = Vec::new();
@@ -108,7 +118,7 @@ pub(super) fn fold(
     method: FoldMethod,
     place: Place,
     offset: usize,
-) -> TokenStream {
+) -> LoopCode {
     let input = graph.operands(id)[0];
     let result = graph.ty(id.into());
     let [_, len, inner] = graph.ty(input).around(fold.axis).map(count);
@@ -182,20 +192,19 @@ fn dispatched(
     output: &Written,
     loops: &TokenStream,
     is_compute_bound: bool,
-) -> TokenStream {
+) -> LoopCode {
     let array = |value, len| {
         let element = stored_type(graph.ty(value).element);
         let len = count(len);
         quote!(#element, #len)
     };
-    let borrows = operands.iter().map(|operand| {
+    let borrows = operands.iter().enumerate().map(|(position, operand)| {
         let name = format_ident!("x{}", operand.number);
         let array = array(operand.value, graph.ty(operand.value).count());
-        let place = operand.place.tokens();
-        quote!(let #name = operands.array::<#array>(#place);)
+        let position = count(position);
+        quote!(let #name = operands.array::<#array>(places[#position]);)
     });
     let array = array(output.value, output.len);
-    let offset = count(output.offset);
     let rest = if operands.is_empty() {
         quote!(_)
     } else {
@@ -206,10 +215,14 @@ fn dispatched(
     } else {
         quote!(dispatch)
     };
-    quote! {
-        let (output, #rest) = memory.output::<#array>(#offset);
-        #(#borrows)*
-        #dispatch(output, #[inline(always)] move |output| { #loops });
+    LoopCode {
+        body: quote! {
+            let (output, #rest) = memory.output::<#array>(output);
+            #(#borrows)*
+            #dispatch(output, #[inline(always)] move |output| { #loops });
+        },
+        places: operands.iter().map(|operand| operand.place).collect(),
+        output: output.offset,
     }
 }
 

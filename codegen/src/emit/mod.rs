@@ -2,6 +2,7 @@
 //! cleaned identifier or an escaped line of a doc comment.
 
 mod context;
+mod control;
 mod docs;
 mod expression;
 mod extension;

@@ -1,15 +1,18 @@
 //! The private module `steps`: the constants, a function for each step, and one that calls them
 //! all.
 
-use nnbake_compiler::ir::{Body, Graph, Op, Value};
-use proc_macro2::TokenStream;
+use std::collections::HashMap;
+
+use nnbake_compiler::ir::{Graph, Op, Value};
+use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 
 use super::context::Context;
+use super::loops::{self, LoopCode};
 use super::tokens::{alignment, count};
-use super::{extension, loops};
+use super::{control, extension};
 use crate::descriptor::Descriptor;
-use crate::program::{Action, Program, State, Step, While};
+use crate::program::{Action, Program, State, Step};
 
 pub(super) fn module(program: &Program, context: &Context<'_>) -> TokenStream {
     let constants = (context.embed)("", &program.constants);
@@ -21,12 +24,13 @@ pub(super) fn module(program: &Program, context: &Context<'_>) -> TokenStream {
     let mut writer = StepWriter {
         program,
         functions: Vec::new(),
+        shared: HashMap::new(),
     };
     let calls = writer.steps(&program.graph, &program.steps, "");
     let entry_points = entry_points(program, &calls);
-    let functions = writer.functions;
+    let functions = writer.functions.iter().map(Function::tokens);
     quote! {
-        #[allow(clippy::approx_constant, clippy::assign_op_pattern, clippy::eq_op,
+        #[allow(clippy::approx_constant, clippy::assign_op_pattern, clippy::eq_op, clippy::if_same_then_else, clippy::needless_ifs,
             clippy::misrefactored_assign_op, clippy::neg_multiply, clippy::redundant_closure)]
         mod steps {
             use super::runtime::kernels::*;
@@ -86,10 +90,36 @@ fn entry_points(program: &Program, calls: &[TokenStream]) -> TokenStream {
     functions
 }
 
-/// Writes the function of each step, including those in the bodies of loops.
+/// Writes the function of each step, including those in bodies.
 struct StepWriter<'a> {
     program: &'a Program,
-    functions: Vec<TokenStream>,
+    functions: Vec<Function>,
+    /// The index of each function of generated loops, by the text of its body.
+    shared: HashMap<String, usize>,
+}
+
+struct Function {
+    docs: String,
+    name: Ident,
+    /// All that follows the name.
+    definition: TokenStream,
+    callers: usize,
+}
+
+impl Function {
+    fn tokens(&self) -> TokenStream {
+        let Self {
+            docs,
+            name,
+            definition,
+            callers,
+        } = self;
+        if *callers == 1 {
+            return quote!(#[doc = #docs] fn #name #definition);
+        }
+        let docs = format!("{docs}, and {} more like it", callers - 1);
+        quote!(#[doc = #docs] #[inline(never)] fn #name #definition)
+    }
 }
 
 impl StepWriter<'_> {
@@ -105,33 +135,24 @@ impl StepWriter<'_> {
     /// Writes the step's function and returns its call, or nothing if its result is already in
     /// place.
     fn step(&mut self, graph: &Graph, step: &Step, number: &str) -> TokenStream {
-        let body = self.body(graph, step, number);
-        if body.is_empty() {
-            return TokenStream::new();
-        }
-        let op = &graph.node(step.first_node()).op;
-        let name = format_ident!("{}_{number}", op.name());
-        let docs = docs(graph, step);
-        let return_type = op.can_fail().then(|| quote!(-> Result<(), Error>));
-        let function = quote!(#docs fn #name(memory: &mut Memory<'_>) #return_type { #body });
-        self.functions.push(function);
-        let propagate = op.can_fail().then(|| quote!(?));
-        quote!(#name(memory)#propagate;)
-    }
-
-    fn body(&mut self, graph: &Graph, step: &Step, number: &str) -> TokenStream {
         let id = step.node;
-        let layer = &graph.node(id).name;
-        match &step.action {
-            Action::Kernel(call) => call.to_token_stream(),
-            Action::Copies(copies) => quote!(#(#copies)*),
-            Action::Loops(nest) => loops::nest(graph, id, nest),
+        let node = graph.node(id);
+        let layer = &node.name;
+        let body = match &step.action {
+            Action::Loops(nest) => {
+                return self.shared_step(graph, step, number, loops::nest(graph, id, nest));
+            }
             Action::Fold {
                 fold,
                 method,
                 input,
                 output,
-            } => loops::fold(graph, id, fold, *method, *input, *output),
+            } => {
+                let code = loops::fold(graph, id, fold, *method, *input, *output);
+                return self.shared_step(graph, step, number, code);
+            }
+            Action::Kernel(call) => call.to_token_stream(),
+            Action::Copies(copies) => quote!(#(#copies)*),
             Action::Check { input, output } => {
                 let input = input.tokens();
                 let output = count(*output);
@@ -139,49 +160,102 @@ impl StepWriter<'_> {
                 let outcome = quote!(check_indices(#input, #output, #len, memory));
                 quote!(ErrorSite { operator: "index", layer: #layer }.check(#outcome))
             }
-            Action::While(while_loop) => self.while_loop(while_loop, layer, number),
+            Action::Fail { reason } => {
+                quote!(ErrorSite { operator: "branch", layer: #layer }.check(Err(#reason)))
+            }
+            Action::Loop(repeated) => {
+                let body = &node.op.bodies()[0].0;
+                let calls = self.steps(body, &repeated.body.steps, &format!("{number}_"));
+                control::loop_code(node, repeated, &calls)
+            }
+            Action::Branch(branch) => {
+                let calls = [0, 1].map(|index| {
+                    let prefix = format!("{number}_{}_", ["then", "else"][index]);
+                    self.steps(
+                        &node.op.bodies()[index].0,
+                        &branch.bodies[index].steps,
+                        &prefix,
+                    )
+                });
+                control::branch_code(node, branch, &calls)
+            }
             Action::Extension(places) => {
-                let Op::Extension(call) = &graph.node(id).op else {
+                let Op::Extension(call) = &node.op else {
                     unreachable!("only an extension has this action")
                 };
                 extension::body(self.program, id, call, places)
             }
+        };
+        if body.is_empty() {
+            return body;
         }
+        let can_fail = node.op.can_fail();
+        let return_type = can_fail.then(|| quote!(-> Result<(), Error>));
+        let memory = match step.action {
+            Action::Fail { .. } => quote!(_),
+            _ => quote!(memory),
+        };
+        let definition = quote!((#memory: &mut Memory<'_>) #return_type { #body });
+        let name = self.add_function(graph, step, number, definition);
+        let propagate = can_fail.then(|| quote!(?));
+        quote!(#name(memory)#propagate;)
     }
 
-    fn while_loop(&mut self, while_loop: &While, layer: &str, number: &str) -> TokenStream {
-        let While {
-            body,
-            steps,
-            condition,
-            before,
-            begin,
-            end,
-        } = while_loop;
-        let calls = self.steps(body, steps, &format!("{number}_"));
-        let condition = count(*condition);
-        let max_iterations = count(Body::MAX_ITERATIONS);
-        let endless = Body::ENDLESS;
-        quote! {
-            #(#before)*
-            for _ in 0..#max_iterations {
-                if !is_set(#condition, memory) { break; }
-                #(#begin)* #(#calls)* #(#end)*
-            }
-            let outcome = if is_set(#condition, memory) { Err(#endless) } else { Ok(()) };
-            ErrorSite { operator: "while", layer: #layer }.check(outcome)
+    /// Like `step`, but steps with the same code get one function. rustc takes about 10 ms for each.
+    fn shared_step(
+        &mut self,
+        graph: &Graph,
+        step: &Step,
+        number: &str,
+        code: LoopCode,
+    ) -> TokenStream {
+        let body = code.body;
+        let next_index = self.functions.len();
+        let index = *self.shared.entry(body.to_string()).or_insert(next_index);
+        if index == next_index {
+            let len = count(code.places.len());
+            let places = if code.places.is_empty() {
+                quote!(_)
+            } else {
+                quote!(places)
+            };
+            let parameters =
+                quote!(#places: &[Place; #len], output: usize, memory: &mut Memory<'_>);
+            self.add_function(graph, step, number, quote!((#parameters) { #body }));
+        } else {
+            self.functions[index].callers += 1;
         }
+        let name = &self.functions[index].name;
+        let places = code.places.tokens();
+        let output = count(code.output);
+        quote!(#name(&#places, #output, memory);)
+    }
+
+    fn add_function(
+        &mut self,
+        graph: &Graph,
+        step: &Step,
+        number: &str,
+        definition: TokenStream,
+    ) -> Ident {
+        let name = format_ident!("{}_{number}", graph.node(step.first_node()).op.name());
+        self.functions.push(Function {
+            docs: docs(graph, step),
+            name: name.clone(),
+            definition,
+            callers: 1,
+        });
+        name
     }
 }
 
 /// A doc comment with the names and the types of the step's layers.
-fn docs(graph: &Graph, step: &Step) -> TokenStream {
+fn docs(graph: &Graph, step: &Step) -> String {
     let names = code_span_list(step.nodes().map(|id| format!("{:?}", graph.node(id).name)));
     let type_of = |value: Value| graph.ty(value).to_string();
     let operands = code_span_list(graph.operands(step.first_node()).into_iter().map(type_of));
     let results = code_span_list(graph.results(step.node).map(type_of));
-    let line = format!(" `{names}`: `{operands} -> {results}`");
-    quote!(#[doc = #line])
+    format!(" `{names}`: `{operands} -> {results}`")
 }
 
 /// Joins texts with commas, and escapes any backtick, which would end a code span of Markdown.

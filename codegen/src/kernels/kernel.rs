@@ -29,7 +29,7 @@ pub trait Kernel {
     /// Stores the weights, and fills in the descriptor now that every value has its place.
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action>;
 
-    /// The map that follows its node, if it computes that too.
+    /// The map or the cell that follows its node, if it computes that too.
     fn activation(&self) -> Option<NodeId> {
         None
     }
@@ -57,6 +57,8 @@ pub struct Needs {
     /// For each value that the step reads, in the order of its nodes' operands: how the result may
     /// overlap it. Those that are left out allow no overlap.
     pub overlaps: Vec<Overlap>,
+    /// The results that cost less in the place of an operand, where the plan then tries to put them.
+    pub updates: Vec<Update>,
     /// Present if the result is some bytes of an operand, as they are.
     pub result_inside: Option<Enclosure>,
     /// Whether its result may be images inside a border, whose rows do not touch.
@@ -66,6 +68,13 @@ pub struct Needs {
     /// Whether its operands may stay in the caller's slices, which are unaligned and have no spare
     /// bytes at their end.
     pub reads_borrowed: bool,
+}
+
+/// A result that starts as a copy of an operand of its size, unless the two are the same bytes.
+#[derive(Clone, Copy)]
+pub struct Update {
+    pub operand: Value,
+    pub result: Value,
 }
 
 /// A convolution that can compute any range of rows of its result, and so be part of a chain.
@@ -137,6 +146,16 @@ impl Site<'_, '_> {
     pub fn is_sensitive(&self) -> bool {
         let find = || sensitive_values(self.graph, self.scope.outputs);
         let sensitive = self.scope.sensitive.get_or_init(find);
-        sensitive.contains(&self.node.into())
+        let mut results = self.graph.results(self.node);
+        results.any(|result| sensitive.contains(&result))
+    }
+
+    /// What reads the outputs of its bodies. A loop feeds its own back.
+    pub fn outputs_of_bodies(&self) -> Outputs {
+        if matches!(self.op, Op::Loop(_)) || self.is_sensitive() {
+            Outputs::Intermediate
+        } else {
+            Outputs::Final
+        }
     }
 }

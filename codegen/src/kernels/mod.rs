@@ -11,5 +11,5 @@ pub mod compact;
 pub mod vector;
 
 pub use aliasing::{Aliasing, Enclosure};
-pub use kernel::{Kernel, Needs, Scope, Selector, Site};
+pub use kernel::{Kernel, Needs, Scope, Selector, Site, Update};
 pub use packer::Packer;

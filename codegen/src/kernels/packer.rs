@@ -1,6 +1,6 @@
 //! Tells a kernel where values are, and stores its constants.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use bytemuck::Pod;
@@ -17,8 +17,10 @@ pub struct Packer<'a> {
     pub pool: &'a mut WeightPool,
     layout: &'a Layout,
     aliasing: &'a Aliasing,
-    /// Where the graph's own arena starts. That of a loop's body lies inside the model's.
+    /// Where the graph's own arena starts. That of a body lies inside the model's.
     start: usize,
+    /// For each slot of a body: its offset in the body's layout, and where it really is.
+    slots: BTreeMap<usize, usize>,
     /// Borrowed inputs, and the constants that have been stored as they are.
     places: HashMap<Value, Place>,
     /// Of the current step, from `start`.
@@ -31,16 +33,36 @@ impl<'a> Packer<'a> {
         layout: &'a Layout,
         aliasing: &'a Aliasing,
         pool: &'a mut WeightPool,
-        start: usize,
     ) -> Self {
         Self {
             graph,
             pool,
             layout,
             aliasing,
-            start,
+            start: 0,
+            slots: BTreeMap::new(),
             places: HashMap::new(),
             scratch: None,
+        }
+    }
+
+    /// For a body of the current step. `foreign` pairs values of the body with those of this graph
+    /// whose bytes they are.
+    pub fn for_body<'b>(
+        &'b mut self,
+        graph: &'b Graph,
+        layout: &'b Layout,
+        aliasing: &'b Aliasing,
+        foreign: &[(Value, Value)],
+    ) -> Packer<'b> {
+        let start = self.scratch().start;
+        let slot =
+            |&(own, outer): &(Value, Value)| (layout.locations[&own].offset, self.offset(outer));
+        let slots = foreign.iter().map(slot).collect();
+        Packer {
+            start,
+            slots,
+            ..Packer::new(graph, layout, aliasing, self.pool)
         }
     }
 
@@ -67,7 +89,11 @@ impl<'a> Packer<'a> {
     /// Where a value starts in the arena. It must not be a constant.
     pub fn offset(&self, value: impl Into<Value>) -> usize {
         let origin = self.graph.origin(value.into());
-        self.start + self.layout.locations[&origin].offset
+        let offset = self.layout.locations[&origin].offset;
+        match self.slots.range(..=offset).next_back() {
+            Some((own, outer)) => outer + (offset - own),
+            None => self.start + offset,
+        }
     }
 
     /// Where a value starts. A constant is stored on first use.

@@ -14,7 +14,7 @@ mod testing;
 mod weights;
 
 pub use maps::MAP_LIMITS;
-use nnbake_compiler::ir::{ElementType, Graph};
+use nnbake_compiler::ir::{Cell, ElementType, Graph};
 use nnbake_compiler::passes::{self, each_node};
 use nnbake_compiler::{Result, limits};
 
@@ -23,13 +23,16 @@ use crate::target::KernelFamily;
 /// Brings an optimized graph into the forms that `kernels` take.
 pub fn legalize(graph: &mut Graph, kernels: KernelFamily) -> Result<()> {
     match kernels {
-        KernelFamily::Vector { bytes } => for_vectors(graph, bytes),
+        KernelFamily::Vector { bytes } => for_vectors(graph, bytes)?,
         // These take every convolution as it is.
         KernelFamily::Compact { .. } => passes::run(
             graph,
-            &[("copy state that leaves", &each_node(state::copy_state))],
-        ),
+            &[("decompose cells of floats", &|graph| {
+                passes::decompose_cells(graph, Cell::has_float_gates)
+            })],
+        )?,
     }
+    passes::run(graph, &[("copy out of slots", &state::copy_out_of_slots)])
 }
 
 /// The vector kernels read 8-bit activations as `bytes`.
@@ -46,6 +49,7 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             ("split groups", &each_node(groups::split_groups)),
             ("simplify the groups' views", &passes::simplify_views),
             ("fold the groups' weights", &passes::fold_constants),
+            ("move constants into bodies", &passes::simplify_control),
         ],
     )?;
     // Only now is it settled which weights are constant.
@@ -54,7 +58,6 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
         graph,
         &[
             ("split batches", &batches::split_batches),
-            ("copy state that leaves", &each_node(state::copy_state)),
             (
                 "flush denormal weights",
                 &each_node(weights::flush_denormals),

@@ -1,11 +1,13 @@
 //! Fixes the order of the selected steps, and gives each value and each scratch its offset in the
 //! arena. The planner in `nnbake_compiler::plan` finds the offsets, from buffers alone.
 
+mod in_place;
 mod schedule;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use in_place::InPlace;
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Graph, NodeId, Value, depth_first_schedule};
 use nnbake_compiler::plan::{ArenaPlan, Goal, Owner};
@@ -13,6 +15,7 @@ use nnbake_compiler::plan::{ArenaPlan, Goal, Owner};
 use crate::kernels::{Aliasing, Kernel, Needs};
 use crate::program::{Layout, Location, Span};
 use crate::select::{SelectedStep, Selection, Work};
+use crate::slots::Slot;
 use crate::target::Target;
 
 /// A graph whose steps are in their final order, and whose values have their places.
@@ -23,6 +26,11 @@ pub(crate) struct Planned<'a> {
     pub layout: Layout,
     /// The end of the last buffer.
     pub arena_bytes: usize,
+    /// The values of a body that start in a slot, each with the outer value that has those bytes.
+    /// Their own offsets are past the arena.
+    pub foreign: Vec<(Value, Value)>,
+    /// The slots whose last value has to be copied there when the run ends.
+    pub moves: Vec<Slot>,
 }
 
 pub(crate) struct PlannedStep<'a> {
@@ -40,8 +48,8 @@ pub(crate) struct PlannedStep<'a> {
 
 pub(crate) enum PlannedWork<'a> {
     Kernel(Box<dyn Kernel + 'a>),
-    /// A loop's body. The step's scratch has the loop's condition, and then the body's arena.
-    While(Planned<'a>),
+    /// Each body has its arena in the step's scratch.
+    Bodies(Vec<Planned<'a>>),
 }
 
 pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Planned<'a>> {
@@ -52,15 +60,22 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
         steps.push(prepare(graph, step, target)?);
     }
 
-    let mut best = place(graph, &Vec::from_iter(&steps), &aliasing, target);
+    let slots = selection.slots;
+    let place = |steps: &[&PlannedStep<'_>]| place(graph, steps, &aliasing, &slots, target);
+    // A state is only written in place once nothing can fail, so what can fail comes first.
+    let early = before_failures(graph);
+    steps.sort_by_key(|step| !early.contains(&step.node));
+
+    let mut best = place(&Vec::from_iter(&steps));
     if target.wants_smallest_arena() {
         // Finishing one branch before the next often keeps fewer tensors alive.
         let depth_first = depth_first_positions(graph);
-        let position = |step: &PlannedStep<'_>| depth_first[&step.node];
+        let position =
+            |step: &PlannedStep<'_>| (!early.contains(&step.node), depth_first[&step.node]);
         if !steps.is_sorted_by_key(position) {
             let mut reordered = Vec::from_iter(&steps);
             reordered.sort_by_key(|step| position(step));
-            let other = place(graph, &reordered, &aliasing, target);
+            let other = place(&reordered);
             if arena_bytes(&other) < arena_bytes(&best) {
                 best = other;
                 steps.sort_by_key(position);
@@ -78,22 +93,40 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
         steps,
         aliasing,
         arena_bytes: best.plan.arena_bytes,
+        foreign: best.in_place.foreign,
+        moves: best.in_place.moves,
     })
 }
 
-/// A step that has no scratch yet. A loop's body is planned here, since the loop's scratch holds
-/// it.
+/// In a graph with state: the nodes that can fail, and all that they depend on.
+fn before_failures(graph: &Graph) -> HashSet<NodeId> {
+    let mut nodes = HashSet::new();
+    if graph.states().is_empty() {
+        return nodes;
+    }
+    let mut pending = Vec::from_iter(graph.node_ids());
+    pending.retain(|&id| graph.node(id).op.can_fail());
+    while let Some(id) = pending.pop() {
+        if nodes.insert(id) {
+            pending.extend(graph.operands(id).iter().map(|operand| operand.node));
+        }
+    }
+    nodes
+}
+
+/// A step that has no scratch yet. Its bodies are planned here, since its scratch holds them.
 fn prepare<'a>(graph: &Graph, step: SelectedStep<'a>, target: &Target) -> Result<PlannedStep<'a>> {
     let reads = step.reads(graph);
     let mut needs = step.needs;
     let work = match step.work {
         Work::Kernel(kernel) => PlannedWork::Kernel(kernel),
-        Work::While(body) => {
-            let body = plan(body, target)?;
-            // One byte, padded so that the body's arena is aligned.
-            let condition_bytes = target.alignment();
-            needs.scratch_bytes = Some(condition_bytes + body.arena_bytes);
-            PlannedWork::While(body)
+        Work::Bodies(selections) => {
+            let mut bodies = Vec::new();
+            for selection in selections {
+                bodies.push(plan(selection, target)?);
+            }
+            needs.scratch_bytes = bodies.iter().map(|body| body.arena_bytes).max();
+            PlannedWork::Bodies(bodies)
         }
     };
     Ok(PlannedStep {
@@ -115,22 +148,29 @@ struct Offsets {
     /// The value that each of the planner's tensors stands for.
     values: Vec<Value>,
     plan: ArenaPlan,
+    in_place: InPlace,
 }
 
 fn place(
     graph: &Graph,
     steps: &[&PlannedStep<'_>],
     aliasing: &Aliasing,
+    slots: &[Slot],
     target: &Target,
 ) -> Result<Offsets> {
-    let (schedule, values) = schedule::describe(graph, steps, aliasing);
+    let in_place = in_place::decide(graph, steps, aliasing, slots);
+    let (schedule, values) = schedule::describe(graph, steps, aliasing, slots, &in_place);
     let goal = if target.wants_smallest_arena() {
         Goal::Smallest
     } else {
         Goal::Quick
     };
     let plan = ArenaPlan::new(&schedule, target.alignment(), goal)?;
-    Ok(Offsets { values, plan })
+    Ok(Offsets {
+        values,
+        plan,
+        in_place,
+    })
 }
 
 /// An order that is past the planner's limits loses to any other.

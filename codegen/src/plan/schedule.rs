@@ -1,35 +1,44 @@
 //! Describes steps to the planner, which knows tensors only by their numbers and sizes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use nnbake_compiler::ir::{Graph, TensorType, Value};
-use nnbake_compiler::plan::{Inside, Overlap, Read, Schedule, StepAccesses, Tensor, TensorId};
+use nnbake_compiler::plan::{
+    Inside, Overlap, Read, Room, Schedule, StepAccesses, Tensor, TensorId,
+};
 
 use super::PlannedStep;
+use super::in_place::InPlace;
 use crate::kernels::Aliasing;
 use crate::program::Pitches;
+use crate::slots::Slot;
 
 /// The schedule of `steps` in their order, and the value that each of its tensors stands for.
 pub(super) fn describe(
     graph: &Graph,
     steps: &[&PlannedStep<'_>],
     aliasing: &Aliasing,
+    slots: &[Slot],
+    in_place: &InPlace,
 ) -> (Schedule, Vec<Value>) {
     let mut numbering = Numbering {
         graph,
         aliasing,
+        in_place,
+        foreign: in_place.foreign.iter().map(|&(value, _)| value).collect(),
         ids: HashMap::new(),
         values: Vec::new(),
         tensors: Vec::new(),
     };
-    let (states, next_states): (Vec<_>, Vec<_>) = graph.states().into_iter().unzip();
-
-    let mut initial = numbering.ids(&graph.input_values());
-    initial.extend(numbering.ids(&states));
+    let states: Vec<_> = graph.states().into_iter().map(|(state, _)| state).collect();
+    let initial = numbering.ids(&[graph.input_values(), states].concat());
     let steps = steps.iter().map(|step| numbering.step(step)).collect();
-    let mut kept = numbering.ids(&graph.output_values());
-    kept.extend(numbering.ids(&states));
-    kept.extend(numbering.ids(&next_states));
+
+    let mut kept = graph.output_values();
+    let firsts = slots.iter().filter_map(|slot| slot.first);
+    kept.extend(firsts.filter(|first| !in_place.successors.contains_key(first)));
+    kept.extend(slots.iter().filter_map(|slot| slot.last));
+    let kept = numbering.ids(&kept);
 
     let schedule = Schedule {
         tensors: numbering.tensors,
@@ -44,6 +53,8 @@ pub(super) fn describe(
 struct Numbering<'a> {
     graph: &'a Graph,
     aliasing: &'a Aliasing,
+    in_place: &'a InPlace,
+    foreign: HashSet<Value>,
     ids: HashMap<Value, TensorId>,
     /// Both are indexed by that number.
     values: Vec<Value>,
@@ -55,14 +66,18 @@ impl Numbering<'_> {
         let mut reads = Vec::new();
         for (position, &value) in step.reads.iter().enumerate() {
             if let Some(tensor) = self.id(value) {
-                let overlap = *step.needs.overlaps.get(position).unwrap_or(&Overlap::None);
+                let overlap = if self.is_updated(step, value) {
+                    Overlap::InPlace
+                } else {
+                    *step.needs.overlaps.get(position).unwrap_or(&Overlap::None)
+                };
                 reads.push(Read { tensor, overlap });
             }
         }
         // Line buffers count as writes, so that they get room.
         let mut writes = Vec::new();
         for &(value, bytes) in &step.needs.line_buffers {
-            writes.push(self.add(value, bytes, None));
+            writes.push(self.add(value, bytes, Room::Own));
         }
         for result in self.graph.results(step.node) {
             writes.extend(self.id(result));
@@ -72,6 +87,13 @@ impl Numbering<'_> {
             writes,
             scratch_bytes: step.needs.scratch_bytes,
         }
+    }
+
+    /// Whether a step updates this operand in place.
+    fn is_updated(&self, step: &PlannedStep<'_>, operand: Value) -> bool {
+        let successor = self.in_place.successors.get(&self.graph.origin(operand));
+        let mut updates = step.needs.updates.iter();
+        updates.any(|update| update.operand == operand && successor == Some(&update.result))
     }
 
     fn ids(&mut self, values: &[Value]) -> Vec<TensorId> {
@@ -89,23 +111,27 @@ impl Numbering<'_> {
         }
         let ty = self.graph.ty(value);
         let Some(enclosure) = self.aliasing.enclosures.get(&value) else {
-            return Some(self.add(value, ty.bytes(), None));
+            let room = match self.in_place.hosts.get(&value) {
+                Some(&host) => Room::Over(self.id(host)?),
+                None if self.foreign.contains(&value) => Room::Foreign,
+                None => Room::Own,
+            };
+            return Some(self.add(value, ty.bytes(), room));
         };
         let bytes = match enclosure.pitches {
             Some(pitches) => bytes_with_gaps(ty, pitches),
             None => ty.bytes(),
         };
         let offset = enclosure.offset;
-        let whole = self.id(enclosure.whole);
-        let inside = whole.map(|tensor| Inside { tensor, offset });
-        Some(self.add(value, bytes, inside))
+        let tensor = self.id(enclosure.whole)?;
+        Some(self.add(value, bytes, Room::Inside(Inside { tensor, offset })))
     }
 
-    fn add(&mut self, value: Value, bytes: usize, inside: Option<Inside>) -> TensorId {
+    fn add(&mut self, value: Value, bytes: usize, room: Room) -> TensorId {
         let id = self.tensors.len();
         self.ids.insert(value, id);
         self.values.push(value);
-        self.tensors.push(Tensor { bytes, inside });
+        self.tensors.push(Tensor { bytes, room });
         id
     }
 }

@@ -28,6 +28,11 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[SelectedStep<'_>])
             if let Some(slice) = step.needs.result_inside {
                 aliasing.enclosures.insert(result, slice);
             } else if !wholes.contains(&result)
+                && !step
+                    .needs
+                    .updates
+                    .iter()
+                    .any(|update| update.result == result)
                 && let Some(enclosure) = readers.enclosure(result, &step.needs)
             {
                 wholes.insert(enclosure.whole);

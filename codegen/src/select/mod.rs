@@ -6,17 +6,21 @@ mod chains;
 
 use std::collections::{HashMap, HashSet};
 
-use nnbake_compiler::ir::{Graph, NodeId, Op, Value};
+use nnbake_compiler::ir::{Graph, NodeId, Value};
 use nnbake_compiler::sensitivity::Outputs;
 use nnbake_compiler::{Error, Result};
 
-use crate::kernels::{Aliasing, Kernel, Needs, Scope, Selector, Site, common, compact, vector};
+use crate::kernels::{
+    Aliasing, Kernel, Needs, Scope, Selector, Site, Update, common, compact, vector,
+};
+use crate::slots::{self, Slot};
 use crate::target::{KernelFamily, Target};
 
 /// The kernels of a CPU with vectors. A node gets the first that takes it, here or else among the
 /// [`COMMON`] ones.
 /// So a special kernel comes before a general one.
 const VECTOR: &[Selector] = &[
+    vector::cell::select,
     vector::winograd::select,
     vector::repacked::select,
     vector::dot::select,
@@ -49,7 +53,11 @@ const COMMON: &[Selector] = &[
     common::softmax::select,
     common::top_k::select,
     common::suppress::select,
+    common::update_slice::select,
+    common::integer_lstm::select,
+    common::svdf::select,
     common::check::select,
+    common::fail::select,
     common::extension::select,
 ];
 
@@ -58,6 +66,7 @@ pub(crate) struct Selection<'a> {
     /// In the order of the graph's schedule.
     pub steps: Vec<SelectedStep<'a>>,
     pub aliasing: Aliasing,
+    pub slots: Vec<Slot>,
 }
 
 pub(crate) struct SelectedStep<'a> {
@@ -71,8 +80,8 @@ pub(crate) struct SelectedStep<'a> {
 
 pub(crate) enum Work<'a> {
     Kernel(Box<dyn Kernel + 'a>),
-    /// The steps of a loop's body.
-    While(Selection<'a>),
+    /// The steps of a loop's body, or of both bodies of a branch.
+    Bodies(Vec<Selection<'a>>),
 }
 
 impl SelectedStep<'_> {
@@ -116,6 +125,7 @@ pub(crate) fn select<'a>(
         graph,
         steps,
         aliasing,
+        slots: slots::of_states(graph),
     })
 }
 
@@ -123,14 +133,8 @@ pub(crate) fn select<'a>(
 fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
     let node = site.graph.node(site.node);
     let in_node = |error: Error| error.within(format_args!("{} {:?}", node.op.name(), node.name));
-    if let Op::While(body) = &node.op {
-        let body = select(&body.0, site.target, Outputs::Intermediate).map_err(in_node)?;
-        return Ok(SelectedStep {
-            node: site.node,
-            fused: Vec::new(),
-            work: Work::While(body),
-            needs: Needs::default(),
-        });
+    if !node.op.bodies().is_empty() {
+        return step_with_bodies(site).map_err(in_node);
     }
 
     let family = match site.target.kernels {
@@ -154,5 +158,32 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
         fused,
         needs: kernel.needs(),
         work: Work::Kernel(kernel),
+    })
+}
+
+fn step_with_bodies<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
+    let graph = site.graph;
+    let mut bodies = Vec::new();
+    for body in site.op.bodies() {
+        bodies.push(Selection {
+            slots: slots::of_body(graph, site.node, &body.0),
+            ..select(&body.0, site.target, site.outputs_of_bodies())?
+        });
+    }
+    let mut needs = Needs::default();
+    for (result, start) in graph
+        .results(site.node)
+        .zip(slots::starting_operands(graph, site.node))
+    {
+        if let Some(position) = start {
+            let operand = site.operands[position];
+            needs.updates.push(Update { operand, result });
+        }
+    }
+    Ok(SelectedStep {
+        node: site.node,
+        fused: Vec::new(),
+        work: Work::Bodies(bodies),
+        needs,
     })
 }

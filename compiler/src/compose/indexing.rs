@@ -23,22 +23,15 @@ impl Composer {
         let indices = self.narrow_to_i32(indices)?;
         let bounds = self.extents(limits)?;
         // A negative number marks an index that is out of range.
-        let mut marked =
-            self.map_i32(&[indices, bounds], x(0).with(Less, x(1)).select(x(0), -1))?;
-        if let Some(data) = self.evaluated(marked) {
-            if data.elements::<i32>().iter().all(|&index| index >= 0) {
-                return Ok(indices);
-            }
-            // In a branch, only a run can tell whether that matters.
-            ensure!(
-                self.guard.is_some(),
-                "an index is out of range for {limits:?}"
-            );
-        }
-        if let Some(guard) = self.guard {
-            marked = self.map_i32(&[guard, marked], x(0).select(x(1), 0))?;
-        }
-        self.add(Op::Check, &[marked], self.ty(marked))
+        let marked = self.map_i32(&[indices, bounds], x(0).with(Less, x(1)).select(x(0), -1))?;
+        let Some(data) = self.evaluated(marked) else {
+            return self.add(Op::Check, &[marked], self.ty(marked));
+        };
+        ensure!(
+            data.elements::<i32>().iter().all(|&index| index >= 0),
+            "an index is out of range for {limits:?}"
+        );
+        Ok(indices)
     }
 
     /// An `i32` constant to compare indices with. A single extent is a scalar.
@@ -122,12 +115,7 @@ impl Composer {
     }
 
     /// `value` with `update` written over it from `starts` on, which are clamped so that it fits.
-    pub fn update_slice(
-        &mut self,
-        value: Value,
-        mut update: Value,
-        starts: Value,
-    ) -> Result<Value> {
+    pub fn update_slice(&mut self, value: Value, update: Value, starts: Value) -> Result<Value> {
         let ty = self.ty(value);
         let part = self.ty(update);
         let fits = part.shape.len() == ty.shape.len()
@@ -141,23 +129,54 @@ impl Composer {
             "{part} cannot be placed in {ty}"
         );
         let starts = self.narrow_to_i32(starts)?;
-        let mut is_inside = self.filled(TensorType::new(ElementType::U8, []), 1)?;
-        for axis in (0..ty.shape.len()).filter(|&axis| part.shape[axis] != ty.shape[axis]) {
-            let positions = self.iota(&ty.shape, axis)?;
-            let start = self.element_at(starts, axis)?;
-            let len = part.shape[axis] as i32;
-            let last_start = ty.shape[axis] as i32 - len;
-            let offset = x(0) - x(1).clamp((0..=last_start).into());
-            let offsets = self.map_i32(&[positions, start], offset)?;
-            update = self.map(&[update, offsets], Expr::pick(0, axis, x(1)), ty.element)?;
-            let test = x(0) * Expr::from(0).with(LessEqual, x(1)) * x(1).with(Less, len);
-            is_inside = self.map(&[is_inside, offsets], test, ElementType::U8)?;
+        self.update_axes(value, update, starts, 0)
+    }
+
+    /// `update` is shorter than `value` only along the axes from `first` on. An update runs along
+    /// one axis, so for several, the slab that the first of them selects is updated in turn.
+    fn update_axes(
+        &mut self,
+        value: Value,
+        mut update: Value,
+        starts: Value,
+        first: usize,
+    ) -> Result<Value> {
+        let mut slab_shape = self.shape(value);
+        let part = self.shape(update);
+        let Some(axis) = (first..part.len()).find(|&axis| part[axis] != slab_shape[axis]) else {
+            return Ok(update);
+        };
+        let last_start = (slab_shape[axis] - part[axis]) as i32;
+        slab_shape[axis] = part[axis];
+        let start = self.element_at(starts, axis)?;
+        if slab_shape != part {
+            let clamped = self.map_i32(&[starts], x(0).clamp((0..=last_start).into()))?;
+            let slab = self.slice_at(value, clamped, &slab_shape)?;
+            update = self.update_axes(slab, update, starts, axis + 1)?;
         }
-        self.map(
-            &[is_inside, update, value],
-            x(0).select(x(1), x(2)),
-            ty.element,
+        self.add(
+            Op::UpdateSlice { axis },
+            &[value, update, start],
+            self.ty(value),
         )
+    }
+
+    /// What an [`Op::UpdateSlice`] gives, by maps that write every element.
+    pub fn select_update(
+        &mut self,
+        [value, part, start]: [Value; 3],
+        axis: usize,
+    ) -> Result<Value> {
+        let ty = self.ty(value);
+        let len = self.shape(part)[axis] as i32;
+        let last_start = ty.shape[axis] as i32 - len;
+        let positions = self.iota(&ty.shape, axis)?;
+        let start = self.reshape(start, [])?;
+        let offset = x(0) - x(1).clamp((0..=last_start).into());
+        let offsets = self.map_i32(&[positions, start], offset)?;
+        let is_inside = Expr::from(0).with(LessEqual, x(2)) * x(2).with(Less, len);
+        let updated = is_inside.select(Expr::pick(1, axis, x(2)), x(0));
+        self.map(&[value, part, offsets], updated, ty.element)
     }
 
     /// One element, as a scalar.

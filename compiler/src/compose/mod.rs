@@ -1,7 +1,10 @@
 //! Builds the operators of a file format from the graph's primitives, for any importer. It infers
 //! each result's shape and verifies each node.
 
+mod cells;
+mod control;
 mod conversions;
+mod counters;
 mod extremes;
 mod fixed_point;
 mod hybrid;
@@ -12,14 +15,16 @@ mod powers;
 mod products;
 mod reductions;
 mod resize;
+mod scanning;
 mod scans;
 mod transposed;
 
 use std::collections::HashSet;
 
 use bytemuck::Pod;
-pub(crate) use extremes::Nan;
-pub(crate) use extremes::Tie;
+pub(crate) use cells::cell_definition;
+pub(crate) use control::LoopResults;
+pub(crate) use extremes::{Nan, Tie};
 pub(crate) use fixed_point::{ArgumentScale, Sigmoid};
 pub(crate) use movement::StridedAxis;
 pub(crate) use products::{ProductKind, ProductOperands, ProductOptions};
@@ -31,8 +36,8 @@ use crate::error::ensure;
 use crate::eval::Folder;
 use crate::formulas::Affine;
 use crate::ir::{
-    BinaryOp, Data, ElementType, Expr, Graph, Op, Quantization, Scalar, TensorType, Value,
-    broadcast, check_node,
+    Data, ElementType, Expr, Graph, NodeId, Op, Quantization, Scalar, TensorType, Value, broadcast,
+    check_node,
 };
 use crate::{Error, Result, limits};
 
@@ -44,8 +49,8 @@ pub(crate) struct Composer {
     pub constants: HashSet<Value>,
     /// What new nodes are called.
     pub name: String,
-    /// Both branches of a condition run. Inside one, this is nonzero if it is the branch taken.
-    pub guard: Option<Value>,
+    /// How many open loops and branches the new nodes are in.
+    pub open_bodies: usize,
     /// The size of all constants and states so far.
     data_bytes: usize,
 }
@@ -86,6 +91,24 @@ impl Composer {
         let mut composer = Self::default();
         composer.graph.file_bytes = file_bytes;
         composer
+    }
+
+    /// A graph with an input for each operand of the node `id`. `build` makes its outputs.
+    pub fn define(
+        graph: &Graph,
+        id: NodeId,
+        build: &dyn Fn(&mut Self, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Graph> {
+        let mut composer = Self::new(graph.file_bytes);
+        composer.name.clone_from(&graph.node(id).name);
+        let mut inputs = Vec::new();
+        for operand in graph.operands(id) {
+            inputs.push(composer.add(Op::Input, &[], graph.ty(operand).clone())?);
+        }
+        for output in build(&mut composer, &inputs)? {
+            composer.graph.add_output("", output);
+        }
+        Ok(composer.graph)
     }
 
     /// Checks that the limits allow a constant of this type, before its data is allocated.
@@ -148,7 +171,10 @@ impl Composer {
         }
         ensure!(!results.is_empty(), "it has no result");
         let is_constant = !op.is_source()
-            && !matches!(op, Op::Extension(_) | Op::While(_))
+            && !matches!(
+                op,
+                Op::Extension(_) | Op::Loop(_) | Op::If(_) | Op::Fail { .. }
+            )
             && operands.iter().all(|&operand| self.is_constant(operand));
         let values = self.graph.add_node(&self.name, op, operands, results);
         check_node(&self.graph, values[0].node)?;
@@ -189,6 +215,13 @@ impl Composer {
         self.add(Op::Constant(filled_data(&ty, value)), &[], ty)
     }
 
+    /// A tensor of zeros. A large one takes no flash, since it is filled at run time.
+    pub fn zeros(&mut self, ty: TensorType) -> Result<Value> {
+        let ty = ty.without_axis_quantization();
+        let zero = self.filled(ty.reshaped([]), stored_zero(&ty))?;
+        self.broadcast_to(zero, &ty.shape)
+    }
+
     /// The same stored elements, with another quantization.
     pub fn with_quantization(
         &mut self,
@@ -221,19 +254,6 @@ impl Composer {
 
     pub fn map_i32(&mut self, operands: &[Value], expr: Expr) -> Result<Value> {
         self.map(operands, expr, ElementType::I32)
-    }
-
-    /// The guard of the branch that is taken when `condition` is `wanted`, within any outer branch.
-    pub fn branch_guard(&mut self, condition: Value, wanted: bool) -> Result<Value> {
-        let holds = x(0).select(i32::from(wanted), i32::from(!wanted));
-        match self.guard {
-            Some(outer) => self.map(
-                &[condition, outer],
-                holds.with(BinaryOp::Min, x(1)),
-                ElementType::U8,
-            ),
-            None => self.map(&[condition], holds, ElementType::U8),
-        }
     }
 }
 

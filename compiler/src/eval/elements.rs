@@ -1,4 +1,4 @@
-//! Maps and views, which make each element of the result on its own.
+//! Maps, views and updates, which make each element of the result on its own.
 
 use bytemuck::Pod;
 
@@ -31,6 +31,24 @@ pub(super) fn view(view: &View, source: &Data, result: &TensorType) -> Data {
         4 => copy_bits::<u32>(view, source, &result.shape),
         _ => copy_bits::<u64>(view, source, &result.shape),
     }
+}
+
+pub(super) fn update_slice(axis: usize, operands: &[&Data], result: &TensorType) -> Data {
+    let [whole, part, start] = operands else {
+        unreachable!("the verifier counted them")
+    };
+    let [rows, len, inner] = result.around(axis);
+    let index_bytes = inner * result.element.size();
+    let part_bytes = part.bytes().len() / rows;
+    let last_start = len - part_bytes / index_bytes;
+    let start = start.elements::<i32>()[0].clamp(0, last_start as i32) as usize;
+
+    let mut bytes = whole.bytes().to_vec();
+    let parts = part.bytes().chunks(part_bytes);
+    for (row, part) in bytes.chunks_mut(len * index_bytes).zip(parts) {
+        row[start * index_bytes..][..part_bytes].copy_from_slice(part);
+    }
+    Data::new(&bytes)
 }
 
 /// A plain loop over undecoded rows, since most of a model's weights pass through a view and build

@@ -3,6 +3,7 @@
 //! It folds constants and is the oracle of the tests. It shares no code with the back ends, or
 //! their faults would cancel. Floats are summed in `f64`, so that a back end's drift shows.
 
+mod control;
 mod elements;
 mod folder;
 pub mod integer;
@@ -17,8 +18,9 @@ pub use folder::Folder;
 pub use scalar::{evaluate_expr, evaluate_picking};
 pub(crate) use softmax::estimate_inverse;
 
+use crate::compose::cell_definition;
 use crate::error::ensure;
-use crate::ir::{Body, Data, Graph, NodeId, Op, Scalar, TensorType, Value};
+use crate::ir::{Data, Graph, NodeId, Op, Scalar, TensorType, Value};
 use crate::{Error, Result};
 
 /// The first run of a verified graph, on the bytes of its inputs.
@@ -39,7 +41,7 @@ pub fn evaluate_next(
         ports.len(),
         inputs.len()
     );
-    let mut values: HashMap<Value, Data> = HashMap::new();
+    let mut arguments = Vec::new();
     for ((name, value), bytes) in ports.into_iter().zip(inputs) {
         let expected = graph.ty(value).bytes();
         let found = bytes.as_ref().len();
@@ -47,8 +49,13 @@ pub fn evaluate_next(
             found == expected,
             "input {name:?} has {found} bytes, expected {expected}"
         );
-        values.insert(value, Data::new(bytes.as_ref()));
+        arguments.push(Data::new(bytes.as_ref()));
     }
+    run(graph, arguments, stored)
+}
+
+fn run(graph: &Graph, inputs: Vec<Data>, stored: &mut Vec<Data>) -> Result<Vec<Data>> {
+    let mut values: HashMap<Value, Data> = graph.input_values().into_iter().zip(inputs).collect();
     let states = graph.states();
     for (index, &(state, _)) in states.iter().enumerate() {
         let data = stored.get(index).unwrap_or(graph.initial(state));
@@ -91,7 +98,7 @@ pub fn is_affordable(graph: &Graph, id: NodeId, free_bytes: usize) -> bool {
     let written: usize = graph.node(id).results.iter().map(TensorType::bytes).sum();
     match graph.node(id).op {
         Op::Constant(_) => true,
-        Op::While(_) => false,
+        Op::Loop(_) | Op::If(_) | Op::Fail { .. } => false,
         _ => {
             graph.macs(id) <= MAX_MACS && written <= read.saturating_mul(MAX_GROWTH).max(free_bytes)
         }
@@ -136,10 +143,22 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
             )));
         }
         Op::Check => return Ok(vec![operands[0].clone()]),
-        Op::While(body) => return run_loop(&node.name, &body.0, operands),
+        Op::Fail { reason } => return Err(Error::new(format!("{:?}: {reason}", node.name))),
+        Op::Loop(repeated) => return control::run_loop(&node.name, repeated, operands),
+        Op::If(bodies) => return control::run_branch(bodies, operands),
+        Op::Cell(_) => return control::run_body(&cell_definition(graph, id)?, operands),
+        Op::UpdateSlice { axis } => {
+            return Ok(vec![elements::update_slice(*axis, operands, result)]);
+        }
         Op::View(view) => return Ok(vec![elements::view(view, operands[0], result)]),
         Op::Map(expr) => elements::map(expr, &tensors(), result),
-        Op::Concat { axis } => rows::concat(*axis, &tensors(), result),
+        Op::Concat { axis } => {
+            let parts = graph
+                .port_types(id)
+                .into_iter()
+                .zip(operands.iter().copied());
+            return Ok(vec![rows::concat(*axis, &Vec::from_iter(parts), result)]);
+        }
         Op::Fold(fold) => rows::fold(fold, &tensors()[0]),
         Op::TopK => rows::top_k(&tensors()[0], result.shape[result.shape.len() - 1]),
         Op::Suppress { overlap } => rows::suppress(*overlap, &tensors(), result.shape[1]),
@@ -150,25 +169,6 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
         Op::Softmax(kind) => softmax::softmax(*kind, &tensors()),
     };
     Ok(vec![Data::from_scalars(result.element, values.into_iter())])
-}
-
-/// `operands` are the condition and then the carried values, as the body's outputs are.
-fn run_loop(name: &str, body: &Graph, operands: &[&Data]) -> Result<Vec<Data>> {
-    let mut condition = operands[0].clone();
-    let mut carried: Vec<_> = operands[1..].iter().copied().cloned().collect();
-    let mut iterations = 0;
-    while condition.bytes() != [0] {
-        ensure!(
-            iterations < Body::MAX_ITERATIONS,
-            "{name:?}: {}",
-            Body::ENDLESS
-        );
-        iterations += 1;
-        let inputs: Vec<_> = carried.iter().map(Data::bytes).collect();
-        carried = evaluate(body, &inputs)?;
-        condition = carried.remove(0);
-    }
-    Ok(carried)
 }
 
 /// An operand, decoded.

@@ -1,20 +1,23 @@
 //! The operators that work along an axis.
 
 use super::{Tensor, evaluate_expr};
-use crate::ir::{Domain, Fold, Scalar, TensorType};
+use crate::ir::{Data, Domain, Fold, Scalar, TensorType};
 
-pub(super) fn concat(axis: usize, parts: &[Tensor<'_>], result: &TensorType) -> Vec<Scalar> {
+/// It moves bytes, since many weights pass through it and macros are not optimized.
+pub(super) fn concat(axis: usize, parts: &[(&TensorType, &Data)], result: &TensorType) -> Data {
     // A block is what a part adds for one index of the axes before `axis`.
-    let block_len = |part: &Tensor<'_>| part.ty.shape[axis..].iter().product();
-    let mut blocks: Vec<_> = parts
-        .iter()
-        .map(|part| part.values.chunks(block_len(part)).cycle())
-        .collect();
-    let mut values = Vec::new();
-    while values.len() < result.count() {
-        values.extend(blocks.iter_mut().filter_map(Iterator::next).flatten());
+    let mut blocks = Vec::new();
+    for (ty, data) in parts {
+        let [rows, ..] = ty.around(axis);
+        blocks.push(data.bytes().chunks(ty.bytes() / rows).cycle());
     }
-    values
+    let mut bytes = Vec::with_capacity(result.bytes());
+    while bytes.len() < result.bytes() {
+        for block in blocks.iter_mut().filter_map(Iterator::next) {
+            bytes.extend_from_slice(block);
+        }
+    }
+    Data::new(&bytes)
 }
 
 pub(super) fn fold(fold: &Fold, input: &Tensor<'_>) -> Vec<Scalar> {

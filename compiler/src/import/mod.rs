@@ -3,6 +3,7 @@
 mod numbers;
 mod onnx;
 mod other_formats;
+mod ports;
 mod tflite;
 
 use std::path::Path;
@@ -69,10 +70,8 @@ fn is_text_graph(bytes: &[u8], path: Option<&Path>) -> bool {
 /// The default for an open dimension is often too small for the operators that follow. So an error
 /// that may be about a shape gets the `note`, which names those dimensions.
 fn mention_open_dimensions(error: Error, note: Option<String>) -> Error {
-    // A tensor without elements is the only unsupported thing that a size can cause.
-    let may_be_about_shape = !error.is_unsupported() || error.to_string().contains("no elements");
     match note {
-        Some(note) if may_be_about_shape => error.more_help(note),
+        Some(note) if error.may_be_about_shapes() => error.more_help(note),
         _ => error,
     }
 }
@@ -91,7 +90,8 @@ fn import_text(text: &str, extensions: &Extensions, options: &Options) -> Result
         options.signature.is_none(),
         "a .nnb file has no signatures; leave the option out"
     );
-    let shapes = graph.input_shapes();
+    let shape = |input| graph.ty(input).shape.clone();
+    let shapes: Vec<_> = graph.input_values().into_iter().map(shape).collect();
     ensure!(
         options
             .input_shapes
@@ -99,5 +99,5 @@ fn import_text(text: &str, extensions: &Extensions, options: &Options) -> Result
             .is_none_or(|wanted| *wanted == shapes),
         "a .nnb file states every shape, so `input_shapes` cannot differ from its {shapes:?}"
     );
-    Ok(graph)
+    ports::PortChoices::apply_to_graph(graph, options)
 }

@@ -82,6 +82,14 @@ impl Bounds {
         high: f32::MAX as f64,
     };
 
+    /// From `-limit` to `limit`.
+    pub fn magnitude(limit: f64) -> Self {
+        Self {
+            low: -limit,
+            high: limit,
+        }
+    }
+
     /// The one clamp that equals this one followed by `next`.
     pub fn then(self, next: Self) -> Self {
         Self {

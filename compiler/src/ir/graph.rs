@@ -1,10 +1,10 @@
 //! The nodes, and the edges from each result to the operands that read it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
 use std::path::PathBuf;
 
-use super::{Data, Op, OpenDimension, TensorType, signed_strides};
+use super::{Body, Data, FileInput, Op, OpenDimension, TensorType, signed_strides};
 use crate::limits::shortened;
 
 /// It stays good while other nodes come and go, and is never used again. Later nodes have greater
@@ -52,6 +52,8 @@ pub struct Graph {
     /// By their ids. A removed node leaves a gap.
     nodes: Vec<Option<Box<Node>>>,
     node_count: usize,
+    /// Counts the changes.
+    revision: usize,
     inputs: Vec<NodeId>,
     outputs: Vec<NodeId>,
     states: Vec<NodeId>,
@@ -60,6 +62,7 @@ pub struct Graph {
     pub sources: Vec<PathBuf>,
     /// The size of the model in those files, which some limits grow with.
     pub(crate) file_bytes: usize,
+    pub file_inputs: Vec<FileInput>,
     /// The inputs' dimensions that the file leaves open, unless `input_shapes` gave them.
     pub open_dimensions: Vec<OpenDimension>,
 }
@@ -153,6 +156,66 @@ impl Graph {
         self.remove(from);
     }
 
+    /// Has every reader of one value read another instead.
+    pub fn redirect_value(&mut self, from: Value, to: Value) {
+        for (reader, operand) in Vec::from_iter(self.uses(from)) {
+            let edge = |value: Value| Use {
+                result: value.result,
+                reader,
+                operand,
+            };
+            self.node_mut(from.node).uses.remove(&edge(from));
+            self.node_mut(to.node).uses.insert(edge(to));
+            self.node_mut(reader).operands[operand] = to;
+        }
+    }
+
+    /// Removes the nodes from `start` on that none of `kept` needs, inputs included. That is what
+    /// is left of a body once it is outlined. Constants and states stay, for later readers.
+    pub(crate) fn remove_from(&mut self, start: NodeId, kept: &[Value]) {
+        let mut candidates = Vec::from_iter(self.node_ids_from(start));
+        let kept: HashSet<_> = kept.iter().map(|value| value.node).collect();
+        while let Some(id) = candidates.pop() {
+            if id < start || !self.contains(id) || kept.contains(&id) {
+                continue;
+            }
+            let node = self.node(id);
+            if node.uses.is_empty() && !matches!(node.op, Op::Constant(_) | Op::State(_)) {
+                candidates.extend(self.remove(id));
+            }
+        }
+        self.forget_removed_ports();
+    }
+
+    /// Removes inputs, outputs, states and stores. No node reads them, and what they read stays.
+    pub(crate) fn remove_ports(&mut self, ports: &[NodeId]) {
+        for &id in ports {
+            self.remove(id);
+        }
+        self.forget_removed_ports();
+    }
+
+    fn forget_removed_ports(&mut self) {
+        for ports in [
+            &mut self.inputs,
+            &mut self.outputs,
+            &mut self.states,
+            &mut self.stores,
+        ] {
+            ports.retain(|id| self.nodes[id.0].is_some());
+        }
+    }
+
+    /// The node of each output, in order.
+    pub(crate) fn output_nodes(&self) -> Vec<NodeId> {
+        self.outputs.clone()
+    }
+
+    /// The node of each store, in order.
+    pub(crate) fn store_nodes(&self) -> Vec<NodeId> {
+        self.stores.clone()
+    }
+
     /// Removes those of `candidates` that nothing reads, and then whatever only they read.
     pub fn remove_unused(&mut self, mut candidates: Vec<NodeId>) {
         while let Some(id) = candidates.pop() {
@@ -209,7 +272,13 @@ impl Graph {
     }
 
     fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        self.revision += 1;
         self.nodes[id.0].as_mut().expect("the node was removed")
+    }
+
+    /// A number that changes whenever a node does.
+    pub fn revision(&self) -> usize {
+        self.revision
     }
 
     pub fn contains(&self, id: NodeId) -> bool {
@@ -218,7 +287,11 @@ impl Graph {
 
     /// In the order that they were added.
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
-        (0..self.nodes.len())
+        self.node_ids_from(NodeId(0))
+    }
+
+    pub fn node_ids_from(&self, start: NodeId) -> impl Iterator<Item = NodeId> {
+        (start.0..self.nodes.len())
             .map(NodeId)
             .filter(|&id| self.contains(id))
     }
@@ -343,6 +416,18 @@ impl Graph {
         edges.rev().map(|edge| (edge.reader, edge.operand))
     }
 
+    /// The nodes that give `values`, and all that depend on them.
+    pub fn descendants(&self, values: Vec<Value>) -> HashSet<NodeId> {
+        let mut found = HashSet::new();
+        let mut pending: Vec<_> = values.iter().map(|value| value.node).collect();
+        while let Some(id) = pending.pop() {
+            if found.insert(id) {
+                pending.extend(self.node(id).uses.iter().map(|edge| edge.reader));
+            }
+        }
+        found
+    }
+
     /// The value whose bytes this one is, behind any aliases.
     pub fn origin(&self, mut value: Value) -> Value {
         while self.node(value.node).op.is_alias() {
@@ -351,8 +436,7 @@ impl Graph {
         value
     }
 
-    /// The byte of its operand at which a view starts, if it is contiguous and so needs no copy. A
-    /// view of a state does need one, since the state changes.
+    /// The byte of its operand at which a view starts, if it is contiguous and so needs no copy.
     pub fn slice_offset(&self, id: NodeId) -> Option<usize> {
         let Op::View(view) = &self.node(id).op else {
             return None;
@@ -364,9 +448,7 @@ impl Graph {
             .zip(&view.strides)
             .zip(signed_strides(&ty.shape));
         let is_contiguous = axes.all(|((&extent, &stride), dense)| extent == 1 || stride == dense);
-        let source = self.origin(self.first_operand(id));
-        let is_state = matches!(self.node(source.node).op, Op::State(_));
-        (is_contiguous && !is_state).then(|| view.offset * ty.element.size())
+        is_contiguous.then(|| view.offset * ty.element.size())
     }
 
     /// The one node that reads a value, if it has that as its first operand and nowhere else.
@@ -431,8 +513,13 @@ impl Graph {
         ty: TensorType,
     ) -> Value {
         let value = self.add(self.node(reader).name.clone(), op, operands, ty);
-        self.node_mut(value.node).age = self.node(reader).age;
+        self.run_before(value.node, reader);
         value
+    }
+
+    /// Gives a node the age of `reader`.
+    pub(crate) fn run_before(&mut self, id: NodeId, reader: NodeId) {
+        self.node_mut(id).age = self.node(reader).age;
     }
 
     /// [`Self::add_before`] for a constant.
@@ -445,10 +532,21 @@ impl Graph {
         self.linear_layer(id).is_some_and(|layer| layer.is_wide())
     }
 
-    /// The multiply-accumulates of a convolution or matrix product, counting padding.
+    /// The multiply-accumulates of a node, counting padding. The longer of two branches counts, and
+    /// one iteration of a loop without a count.
     pub fn macs(&self, id: NodeId) -> u64 {
-        self.linear_layer(id).map_or(0, |layer| {
-            self.ty(layer.result()).count() as u64 * layer.depth() as u64
-        })
+        if let Some(layer) = self.linear_layer(id) {
+            return self.ty(layer.result()).count() as u64 * layer.depth() as u64;
+        }
+        let op = &self.node(id).op;
+        let mut most = 0;
+        for Body(body) in op.bodies() {
+            let each = body.node_ids().map(|id| body.macs(id));
+            most = each.fold(0, u64::saturating_add).max(most);
+        }
+        match op {
+            Op::Loop(repeated) => most.saturating_mul(repeated.trips.count().unwrap_or(1) as u64),
+            _ => most,
+        }
     }
 }

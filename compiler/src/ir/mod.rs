@@ -3,21 +3,27 @@
 //! It is neutral between file formats. Importers resolve padding modes and quantization, so an
 //! operator states its arithmetic in full, and a type's scale is only there for people to read.
 
+mod cell;
+mod control;
 mod data;
 mod element;
 mod expr;
 pub mod float16;
 mod function;
 mod graph;
+mod inline;
 mod linear_layer;
 mod multiplier;
 mod op;
+pub(crate) mod open_bodies;
 mod open_dimensions;
 mod order;
 mod text;
 mod types;
 mod verify;
 
+pub use cell::{Cell, IntegerLstm};
+pub use control::{Body, Loop, LoopPorts, Trips};
 pub use data::Data;
 pub use element::ElementType;
 pub use expr::{Bounds, Domain, Expr, Scalar};
@@ -26,9 +32,9 @@ pub use graph::{Graph, Node, NodeId, Value};
 pub use linear_layer::{LayerOperands, LinearLayer};
 pub use multiplier::Multiplier;
 pub use op::{
-    Body, Conv, Epilogue, Fold, Op, Padding, Pool, PoolKind, Requantization, Softmax, View, Window,
+    Conv, Epilogue, Fold, Op, Padding, Pool, PoolKind, Requantization, Softmax, View, Window,
 };
-pub use open_dimensions::OpenDimension;
+pub use open_dimensions::{FileInput, OpenDimension};
 pub use order::depth_first_schedule;
 pub(crate) use text::parse_file;
 pub use text::{Detail, MAGIC, VERSION, parse, print};

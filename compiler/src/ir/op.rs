@@ -1,10 +1,8 @@
 //! The operator families. Images are `[batch, height, width, channels]`, and pairs are vertical,
 //! then horizontal.
 
-use std::sync::Arc;
-
 use super::BinaryOp::{Add, Max, Min, Mul};
-use super::{Bounds, Data, Expr, Graph, Multiplier};
+use super::{Body, Bounds, Cell, Data, Expr, Loop, Multiplier, Trips};
 use crate::Result;
 use crate::error::ensure;
 use crate::extension::Call;
@@ -63,10 +61,20 @@ pub enum Op {
     /// Its `i32` operand. The run fails if an element is negative, which marks an index out of
     /// range.
     Check,
-    /// Operands: a `u8` condition and the values to carry. While the condition is not 0, the body
-    /// makes a new one and new values from the values. The results are the last values. The run
-    /// fails if the loop would go on after [`Body::MAX_ITERATIONS`].
-    While(Body),
+    /// Operands: a tensor, a part that differs from it only along `axis`, and one `i32`. The result
+    /// is the tensor with the part at that index, which is clamped so that the part fits.
+    UpdateSlice {
+        axis: usize,
+    },
+    Cell(Cell),
+    Loop(Loop),
+    /// Operands: a `u8` condition, and the inputs of both bodies. The results are the outputs of
+    /// the first body unless the condition is 0, and else those of the second. Only that one runs.
+    If([Body; 2]),
+    /// Ends the run in an error. It stands for the results of a branch that cannot be computed.
+    Fail {
+        reason: String,
+    },
     Extension(Call),
 }
 
@@ -84,7 +92,15 @@ impl Op {
             Self::TopK => "top_k",
             Self::Suppress { .. } => "suppress",
             Self::Check => "check",
-            Self::While(_) => "while",
+            Self::UpdateSlice { .. } => "update_slice",
+            Self::Cell(cell) => cell.name(),
+            Self::Loop(Loop {
+                trips: Trips::While,
+                ..
+            }) => "while",
+            Self::Loop(_) => "loop",
+            Self::If(_) => "if",
+            Self::Fail { .. } => "fail",
             Self::Constant(_) => "const",
             Self::Map(_) => "map",
             Self::Reshape => "reshape",
@@ -131,7 +147,27 @@ impl Op {
 
     /// Whether it can fail at run time.
     pub fn can_fail(&self) -> bool {
-        matches!(self, Self::Extension(_) | Self::Check | Self::While(_))
+        match self {
+            Self::Extension(_) | Self::Check | Self::Fail { .. } => true,
+            Self::Loop(repeated) if repeated.trips == Trips::While => true,
+            _ => self.bodies().iter().any(|body| body.0.can_fail()),
+        }
+    }
+
+    pub fn bodies(&self) -> &[Body] {
+        match self {
+            Self::Loop(repeated) => std::slice::from_ref(&repeated.body),
+            Self::If(bodies) => bodies,
+            _ => &[],
+        }
+    }
+
+    pub fn bodies_mut(&mut self) -> &mut [Body] {
+        match self {
+            Self::Loop(repeated) => std::slice::from_mut(&mut repeated.body),
+            Self::If(bodies) => bodies,
+            _ => &mut [],
+        }
     }
 
     /// The expression, if it is a map.
@@ -221,24 +257,6 @@ impl Fold {
     /// Whether it stands for the exact sum, if its elements are floats.
     pub fn is_exact_sum(&self) -> bool {
         self.is_sum() && !self.in_order
-    }
-}
-
-/// A loop's body. Two are only equal if they are the same allocation.
-#[derive(Clone, Debug)]
-pub struct Body(pub Arc<Graph>);
-
-impl Body {
-    /// An infinite or NaN input could keep a loop going for good.
-    pub const MAX_ITERATIONS: usize = 1 << 20;
-
-    /// The reason in the error of a loop that reaches that limit.
-    pub const ENDLESS: &str = "the loop did not end within 2^20 iterations";
-}
-
-impl PartialEq for Body {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 

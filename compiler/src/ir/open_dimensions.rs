@@ -4,22 +4,21 @@ use super::Graph;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OpenDimension {
-    /// The position of the input among the graph's.
+    /// The position of the input among the file's.
     pub input: usize,
     pub axis: usize,
     /// What the file calls it, if anything.
     pub name: Option<String>,
 }
 
-impl Graph {
-    /// The shape of every input, as the option `input_shapes` spells it.
-    pub fn input_shapes(&self) -> Vec<Vec<usize>> {
-        self.inputs()
-            .iter()
-            .map(|&(_, input)| self.ty(input).shape.clone())
-            .collect()
-    }
+/// An input as the file has it. An option may since have made it a constant or a state.
+#[derive(Clone, Debug)]
+pub struct FileInput {
+    pub name: String,
+    pub shape: Vec<usize>,
+}
 
+impl Graph {
     /// A sentence that says what became of the open dimensions and how to change that, if there are
     /// any.
     pub fn open_dimensions_note(&self) -> Option<String> {
@@ -29,14 +28,14 @@ impl Graph {
         if self.open_dimensions.is_empty() {
             return None;
         }
-        let inputs = self.inputs();
         let describe = |open: &OpenDimension| {
-            let (input_name, input) = inputs[open.input];
+            let input = &self.file_inputs[open.input];
+            let input_name = &input.name;
             let name = open
                 .name
                 .as_ref()
                 .map_or(String::new(), |name| format!(" ({name:?})"));
-            let extent = self.ty(input).shape[open.axis];
+            let extent = input.shape[open.axis];
             format!(
                 "dimension {}{name} of input {input_name:?} is open and became {extent}",
                 open.axis
@@ -52,7 +51,7 @@ impl Graph {
         if unlisted > 0 {
             clauses.push(format!("likewise {unlisted} more"));
         }
-        let shapes = self.input_shapes();
+        let shapes: Vec<_> = self.file_inputs.iter().map(|input| &input.shape).collect();
         Some(format!(
             "{}; to choose, write your sizes into the option `input_shapes = {shapes:?}`, \
             or `--input-shapes '{shapes:?}'`",

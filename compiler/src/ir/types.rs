@@ -67,6 +67,24 @@ impl TensorType {
         }
     }
 
+    /// The shape without its axes of 1.
+    pub fn squeezed(&self) -> Vec<usize> {
+        let extents = self.shape.iter().copied();
+        extents.filter(|&extent| extent != 1).collect()
+    }
+
+    /// That of `count` such tensors, along a new first axis.
+    pub fn stacked(&self, count: usize) -> Self {
+        self.reshaped([&[count], &self.shape[..]].concat())
+            .without_axis_quantization()
+    }
+
+    /// That of the part at one index of the first axis.
+    pub fn unstacked(&self) -> Self {
+        self.reshaped(self.shape.get(1..).unwrap_or_default())
+            .without_axis_quantization()
+    }
+
     /// Drops a quantization along an axis, which would not survive a change of shape.
     pub fn without_axis_quantization(mut self) -> Self {
         if self.per_tensor().is_none() {

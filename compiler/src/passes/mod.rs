@@ -3,9 +3,13 @@
 //! become `f16` or are scaled.
 
 mod affine;
+mod chunks;
+mod control;
 mod f16_constants;
+mod flatten;
 mod fold;
 mod fuse;
+mod hoist;
 mod maps;
 mod merge;
 mod saturation;
@@ -15,12 +19,14 @@ mod views;
 
 use std::sync::Arc;
 
+pub use control::simplify_control;
+pub use flatten::decompose_cells;
 pub use fold::fold_constants;
 pub use maps::{MapLimits, fuse_maps};
 pub use views::simplify_views;
 
-use crate::ir::{Body, Graph, LayerOperands, NodeId, Op, Value, verify};
-use crate::{Options, Result};
+use crate::ir::{Cell, Graph, LayerOperands, NodeId, Op, Value, verify};
+use crate::{Error, Options, Result};
 
 /// A name for errors, and the rewrite.
 pub type Pass<'a> = (&'static str, &'a dyn Fn(&mut Graph));
@@ -28,11 +34,19 @@ pub type Pass<'a> = (&'static str, &'a dyn Fn(&mut Graph));
 /// The passes that always run, and those that the options ask for. Returns any warnings.
 pub fn prepare(graph: &mut Graph, options: &Options, limits: MapLimits) -> Result<Vec<String>> {
     optimize(graph, limits)?;
-    let warnings = if options.precision_loss_allowed {
-        f16_constants::store_constants_as_f16(graph)
-    } else {
-        Vec::new()
-    };
+    let mut warnings = Vec::new();
+    if options.precision_loss_allowed {
+        // The weights of this cell can only be `f16` in a map.
+        let is_svdf = |cell| matches!(cell, Cell::Svdf { .. });
+        run(
+            graph,
+            &[("decompose cells", &|graph| decompose_cells(graph, is_svdf))],
+        )?;
+        with_bodies(graph, &mut |graph| {
+            warnings.extend(f16_constants::store_constants_as_f16(graph));
+            Ok(())
+        })?;
+    }
     verify(graph)?;
     Ok(warnings)
 }
@@ -59,8 +73,10 @@ pub fn simplify(graph: &mut Graph) -> Result<()> {
             ("merge duplicates", &merge::merge_duplicates),
             ("fold constants", &fold_constants),
             ("merge what was folded", &merge::merge_duplicates),
+            ("simplify loops and branches", &simplify_control),
             ("simplify views", &simplify_views),
             ("fold their constants", &fold_constants),
+            ("move those into bodies", &simplify_control),
         ],
     )
 }
@@ -82,20 +98,60 @@ pub fn fuse(graph: &mut Graph, limits: MapLimits) -> Result<()> {
     )
 }
 
-/// Runs passes over a graph and the bodies of its loops.
-pub fn run(graph: &mut Graph, passes: &[Pass<'_>]) -> Result<()> {
-    for id in graph.schedule() {
-        if let Op::While(body) = &graph.node(id).op {
-            let mut body = Graph::clone(&body.0);
-            run(&mut body, passes)?;
-            graph.replace(id, Op::While(Body(Arc::new(body))), &graph.operands(id));
-        }
+/// Multiplies what loops scan before those loops, for up to `max_bytes` of results at a time. It comes
+/// before [`prepare`], which may fuse such a product with what follows it.
+pub fn hoist_products(graph: &mut Graph, max_bytes: usize) -> Result<()> {
+    if nodes_with_bodies(graph).is_empty() {
+        return Ok(());
     }
-    for (name, pass) in passes {
-        pass(graph);
-        verify(graph).map_err(|error| error.within(format_args!("after the pass \"{name}\"")))?;
+    simplify(graph)?;
+    let hoist = |graph: &mut Graph| hoist::hoist_products(graph, max_bytes);
+    run(graph, &[("hoist products", &hoist)])
+}
+
+/// For a back end without loops, branches, cells and updates. The graph is optimized, and stays so.
+pub fn flatten(graph: &mut Graph, limits: MapLimits) -> Result<()> {
+    let revision = graph.revision();
+    flatten::flatten(graph);
+    if graph.revision() == revision {
+        return Ok(());
+    }
+    verify(graph).map_err(|error| error.within("after flattening"))?;
+    simplify(graph)?;
+    fuse(graph, limits)
+}
+
+/// Runs passes over a graph, and then over its bodies.
+pub fn run(graph: &mut Graph, passes: &[Pass<'_>]) -> Result<()> {
+    with_bodies(graph, &mut |graph| {
+        for (name, pass) in passes {
+            let revision = graph.revision();
+            pass(graph);
+            if graph.revision() != revision {
+                let blame = |error: Error| error.within(format_args!("after the pass \"{name}\""));
+                verify(graph).map_err(blame)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Changes a graph, and then each body in it.
+fn with_bodies(graph: &mut Graph, change: &mut dyn FnMut(&mut Graph) -> Result<()>) -> Result<()> {
+    change(graph)?;
+    for id in nodes_with_bodies(graph) {
+        let mut op = graph.node(id).op.clone();
+        for body in op.bodies_mut() {
+            with_bodies(Arc::make_mut(&mut body.0), change)?;
+        }
+        graph.replace(id, op, &graph.operands(id));
     }
     Ok(())
+}
+
+fn nodes_with_bodies(graph: &Graph) -> Vec<NodeId> {
+    let has_bodies = |&id: &NodeId| !graph.node(id).op.bodies().is_empty();
+    graph.node_ids().filter(has_bodies).collect()
 }
 
 /// Another way to compute a node's results.

@@ -39,6 +39,10 @@ fn sample_outputs(graph: &Graph) -> Vec<Data> {
 
 /// The graph as text without names, in depth-first order from its outputs. Unused nodes follow.
 fn normalized(graph: &Graph) -> String {
+    print(&nameless_copy(graph), Detail::Full).replace(" name=\"\"", "")
+}
+
+fn nameless_copy(graph: &Graph) -> Graph {
     let mut order = graph.schedule();
     order.sort_by_key(|&id| {
         let op = &graph.node(id).op;
@@ -49,7 +53,7 @@ fn normalized(graph: &Graph) -> String {
     for id in order {
         copy_node(graph, id, &mut copy, &mut copies);
     }
-    print(&copy, Detail::Full).replace(" name=\"\"", "")
+    copy
 }
 
 fn copy_node(from: &Graph, id: NodeId, to: &mut Graph, copies: &mut HashMap<NodeId, Vec<Value>>) {
@@ -62,6 +66,10 @@ fn copy_node(from: &Graph, id: NodeId, to: &mut Graph, copies: &mut HashMap<Node
         operands.push(copies[&operand.node][operand.result]);
     }
     let node = from.node(id);
-    let results = to.add_node("", node.op.clone(), &operands, node.results.clone());
+    let mut op = node.op.clone();
+    for body in op.bodies_mut() {
+        *body = nameless_copy(&body.0).into();
+    }
+    let results = to.add_node("", op, &operands, node.results.clone());
     copies.insert(id, results);
 }

@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Goal, Owner, Schedule, StepAccesses, TensorId};
+use super::{Goal, Owner, Room, Schedule, StepAccesses, Tensor, TensorId};
 
 /// An index into [`Buffers::list`].
 pub(super) type BufferId = usize;
@@ -38,6 +38,8 @@ pub(super) struct Buffers {
     pub homes: Vec<Home>,
     /// For each step.
     pub scratch: Vec<Option<BufferId>>,
+    /// The buffer and the bytes of each foreign tensor. In `list`, it has no bytes.
+    pub foreign: Vec<(BufferId, usize)>,
 }
 
 impl Buffers {
@@ -62,6 +64,7 @@ impl Buffers {
             list: Vec::new(),
             homes: Vec::new(),
             scratch: Vec::new(),
+            foreign: Vec::new(),
         };
         let mut homes = vec![None; schedule.tensors.len()];
         let mut record_use = |tensor, time| {
@@ -100,14 +103,19 @@ impl Buffers {
         let mut outer = tensor;
         let mut offset = 0;
         while homes[outer].is_none()
-            && let Some(inside) = schedule.tensors[outer].inside
+            && let Some(inside) = schedule.tensors[outer].room.host()
         {
             outer = inside.tensor;
             offset += inside.offset;
         }
-        let outer_home = *homes[outer].get_or_insert_with(|| Home {
-            buffer: self.add(Owner::Tensor(tensor), schedule.tensors[outer].bytes, time),
-            offset: 0,
+        let outer_home = *homes[outer].get_or_insert_with(|| {
+            let Tensor { bytes, room } = schedule.tensors[outer];
+            let own_bytes = if room == Room::Foreign { 0 } else { bytes };
+            let buffer = self.add(Owner::Tensor(tensor), own_bytes, time);
+            if room == Room::Foreign {
+                self.foreign.push((buffer, bytes));
+            }
+            Home { buffer, offset: 0 }
         });
         let home = Home {
             buffer: outer_home.buffer,

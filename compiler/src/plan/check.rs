@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{ArenaPlan, Overlap, Read, Schedule, StepAccesses, TensorId, WindowAxis, Windows};
+use super::{
+    ArenaPlan, Inside, Overlap, Read, Room, Schedule, StepAccesses, TensorId, WindowAxis, Windows,
+};
 use crate::Result;
 use crate::error::ensure;
 
@@ -64,16 +66,15 @@ impl Simulation<'_> {
         self.read_all(&step.writes)
     }
 
-    /// Whether the result overlaps an operand, but the step reads no byte after writing it.
+    /// Whether a result overlaps an operand, but the step reads no byte after writing it.
     fn is_safely_overwritten(&self, step: &StepAccesses, read: &Read) -> bool {
-        let [result] = step.writes[..] else {
+        let input = self.bytes(read.tensor);
+        let results = step.writes.iter().map(|&result| self.bytes(result));
+        let mut overlapping =
+            results.filter(|output| input.start < output.end && output.start < input.end);
+        let (Some(output), None) = (overlapping.next(), overlapping.next()) else {
             return false;
         };
-        let input = self.bytes(read.tensor);
-        let output = self.bytes(result);
-        if input.end <= output.start || output.end <= input.start {
-            return false;
-        }
         match &read.overlap {
             Overlap::None => false,
             Overlap::InPlace => input == output,
@@ -81,12 +82,27 @@ impl Simulation<'_> {
         }
     }
 
+    /// Whether a tensor is in the arena if it should be, and otherwise past its end.
+    fn is_in_bounds(&self, tensor: TensorId) -> bool {
+        let bytes = self.bytes(tensor);
+        let arena_bytes = self.plan.arena_bytes;
+        match self.schedule.tensors[tensor].room {
+            Room::Own => bytes.end <= arena_bytes,
+            Room::Foreign => arena_bytes <= bytes.start,
+            // The outermost tensor has its turn too.
+            Room::Inside(Inside { tensor: host, .. }) | Room::Over(host) => {
+                let host = self.bytes(host);
+                host.start <= bytes.start && bytes.end <= host.end
+            }
+        }
+    }
+
     /// Writes a tensor, apart from the bytes that it shares by design with what its step `reads`.
     fn write(&mut self, tensor: TensorId, reads: &[Read]) -> Result<()> {
         let Range { mut start, end } = self.bytes(tensor);
         ensure!(
-            end <= self.plan.arena_bytes,
-            "tensor {tensor} is outside the arena"
+            self.is_in_bounds(tensor),
+            "tensor {tensor} is outside its room"
         );
         let mut shared = Vec::new();
         for read in reads {
@@ -107,10 +123,10 @@ impl Simulation<'_> {
     /// Whether one tensor is meant to lie in another, and does.
     fn lies_in(&self, inner: TensorId, outer: TensorId) -> bool {
         let offsets = &self.plan.offsets;
-        let inside = self.schedule.tensors[inner].inside;
-        inside.is_some_and(|inside| {
-            inside.tensor == outer && offsets[inner] == offsets[outer] + inside.offset
-        })
+        let Room::Inside(inside) = self.schedule.tensors[inner].room else {
+            return false;
+        };
+        inside.tensor == outer && offsets[inner] == offsets[outer] + inside.offset
     }
 
     fn read(&self, tensor: TensorId) -> Result<()> {
@@ -312,7 +328,7 @@ mod tests {
     fn a_part_is_only_spared_in_its_own_place() {
         let mut schedule = chain(&[&[0], &[1]], Overlap::None);
         schedule.tensors[2].bytes = 1024;
-        schedule.tensors[1].inside = Some(Inside {
+        schedule.tensors[1].room = Room::Inside(Inside {
             tensor: 2,
             offset: 256,
         });

@@ -47,8 +47,30 @@ pub struct Schedule {
 pub struct Tensor {
     /// From its first byte to its last, with any gaps between its rows.
     pub bytes: usize,
-    /// `None` if it needs room of its own.
-    pub inside: Option<Inside>,
+    pub room: Room,
+}
+
+/// Where a tensor's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Own,
+    Inside(Inside),
+    /// It takes over the bytes of an earlier tensor, which nothing may read from then on.
+    Over(TensorId),
+    /// Outside this arena, as the operands of a loop are for its body. Its offset is past the
+    /// arena's end, and only tells it from the others.
+    Foreign,
+}
+
+impl Room {
+    /// The tensor whose bytes it shares, and its offset in those.
+    fn host(self) -> Option<Inside> {
+        match self {
+            Self::Inside(inside) => Some(inside),
+            Self::Over(tensor) => Some(Inside { tensor, offset: 0 }),
+            Self::Own | Self::Foreign => None,
+        }
+    }
 }
 
 /// The place of a tensor within a larger one: a slice in its source, or a part in the result of a
@@ -72,7 +94,7 @@ pub struct StepAccesses {
 #[derive(Clone)]
 pub struct Read {
     pub tensor: TensorId,
-    /// How the step's only result may lie over this tensor, if nothing reads that later.
+    /// How a result of the step may lie over this tensor, if nothing reads that later.
     pub overlap: Overlap,
 }
 
@@ -119,7 +141,7 @@ impl ArenaPlan {
         if goal == Goal::Smallest {
             offsets = search::improve(&buffers.list, alignment, offsets);
         }
-        let plan = Self::from_offsets(&buffers, &offsets, schedule.steps.len());
+        let plan = Self::from_offsets(&buffers, offsets, schedule.steps.len());
         ensure!(
             plan.arena_bytes <= MAX_ARENA_BYTES,
             "the model needs {} bytes of memory, past the limit of 2 GiB",
@@ -130,14 +152,20 @@ impl ArenaPlan {
         Ok(plan)
     }
 
-    fn from_offsets(buffers: &Buffers, offsets: &[usize], step_count: usize) -> Self {
+    fn from_offsets(buffers: &Buffers, mut offsets: Vec<usize>, step_count: usize) -> Self {
+        let arena_bytes = greedy::arena_bytes(&buffers.list, &offsets);
+        let mut end = arena_bytes;
+        for &(buffer, bytes) in &buffers.foreign {
+            offsets[buffer] = end;
+            end = end.saturating_add(bytes);
+        }
         let bytes = |buffer: BufferId| {
             offsets[buffer]..offsets[buffer].saturating_add(buffers.list[buffer].bytes)
         };
         let mut spans = Vec::new();
         for (id, buffer) in buffers.list.iter().enumerate() {
             if !bytes(id).is_empty() {
-                // StepAccesses `n` runs at time `n + 1`.
+                // Step `n` runs at time `n + 1`.
                 let steps = buffer.first_time.saturating_sub(1)..buffer.last_time.min(step_count);
                 spans.push(Span {
                     owner: buffer.owner,
@@ -148,7 +176,7 @@ impl ArenaPlan {
         }
         let tensor_offset = |home: &Home| offsets[home.buffer].saturating_add(home.offset);
         Self {
-            arena_bytes: greedy::arena_bytes(&buffers.list, offsets),
+            arena_bytes,
             offsets: buffers.homes.iter().map(tensor_offset).collect(),
             scratch: buffers
                 .scratch
@@ -179,7 +207,7 @@ mod tests {
             tensors: vec![
                 Tensor {
                     bytes: 256,
-                    inside: None
+                    room: Room::Own
                 };
                 reads.len() + 1
             ],
@@ -242,7 +270,7 @@ mod tests {
         let mut schedule = chain(&[&[0], &[0], &[1, 2], &[3]], Overlap::None);
         schedule.tensors[3].bytes = 512;
         for (tensor, offset) in [(1, 0), (2, 256), (4, 128)] {
-            schedule.tensors[tensor].inside = Some(Inside { tensor: 3, offset });
+            schedule.tensors[tensor].room = Room::Inside(Inside { tensor: 3, offset });
         }
         let plan = ArenaPlan::new(&schedule, 64, Goal::Quick).unwrap();
         assert_eq!(

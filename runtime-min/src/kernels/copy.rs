@@ -1,4 +1,4 @@
-//! Moves bytes as they are: for concatenation, state, loops and checked indices.
+//! Moves bytes as they are: for concatenation, updates, state, loops and checked indices.
 
 use super::product;
 use crate::memory::{Memory, Place};
@@ -67,10 +67,71 @@ pub fn check_indices(
     }
 }
 
-/// Whether the byte at an arena offset is not 0.
-pub fn is_set(offset: usize, memory: &mut Memory<'_>) -> bool {
-    let ([flag], _) = memory.output::<u8, 1>(offset);
-    *flag != 0
+/// Writes a part into a tensor, at an index along one axis that arrives at run time.
+#[derive(Clone, Copy, Debug)]
+pub struct UpdateSlice {
+    /// `rows` runs of `len` bytes.
+    pub whole: Place,
+    /// `rows` runs of `part_len` bytes.
+    pub part: Place,
+    /// An `i32`, which is clamped so that the part fits.
+    pub start: Place,
+    /// An arena offset. If the whole is there already, only the part is written.
+    pub output: usize,
+    /// The number of runs.
+    pub rows: usize,
+    /// The bytes of a run of the whole.
+    pub len: usize,
+    /// The bytes of a run of the part.
+    pub part_len: usize,
+    /// The bytes from one index to the next.
+    pub index_bytes: usize,
+}
+
+/// Runs an [`UpdateSlice`].
+pub fn update_slice(layer: &UpdateSlice, memory: &mut Memory<'_>) {
+    let start = memory.source(layer.start, size_of::<i32>());
+    // SAFETY: `source` checked these four bytes.
+    let start = unsafe { start.cast::<i32>().read_unaligned() };
+    let last_offset = layer.len.saturating_sub(layer.part_len);
+    let offset = product([start.max(0) as usize, layer.index_bytes]).min(last_offset);
+    if layer.whole != Place::Arena(layer.output) {
+        let bytes = product([layer.rows, layer.len]);
+        load_slice(layer.whole, 0, layer.output, bytes, memory);
+    }
+    let part = Rows {
+        input: layer.part,
+        output: layer.output.saturating_add(offset),
+        rows: layer.rows,
+        len: layer.part_len,
+        input_pitch: layer.part_len,
+        output_pitch: layer.len,
+    };
+    copy_rows(&part, memory);
+}
+
+/// Copies the slice with this `index`, among slices of `len` bytes, to the arena offset `output`.
+pub fn load_slice(whole: Place, index: usize, output: usize, len: usize, memory: &mut Memory<'_>) {
+    let skipped = product([index, len]);
+    let input = memory.source(whole, skipped.saturating_add(len));
+    // SAFETY: both were checked to the end of the slice.
+    unsafe {
+        memory
+            .target(output, len)
+            .copy_from(input.add(skipped), len)
+    };
+}
+
+/// Copies `len` bytes to the slice with this `index`, among slices from the arena offset `whole` on.
+pub fn store_slice(input: Place, whole: usize, index: usize, len: usize, memory: &mut Memory<'_>) {
+    let output = whole.saturating_add(product([index, len]));
+    load_slice(input, 0, output, len, memory);
+}
+
+/// Whether a byte is not 0.
+pub fn is_set(flag: Place, memory: &mut Memory<'_>) -> bool {
+    // SAFETY: `source` checks the byte.
+    unsafe { memory.source(flag, 1).read() != 0 }
 }
 
 /// Sets the byte at an arena offset, and says whether it was 0.

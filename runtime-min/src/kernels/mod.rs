@@ -7,6 +7,7 @@
 
 mod add;
 mod border;
+mod cells;
 #[cfg(compact_kernels)]
 pub mod compact;
 mod conv;
@@ -27,6 +28,10 @@ mod wide_layer;
 pub use add::SumScaling::{self, Linear, Rescaled};
 pub use add::{Add, ByteEncoding, ByteSum, add_8bit};
 pub use border::{Border, border};
+pub use cells::{
+    FloatCell, FloatGates, IntegerLstm, RowProduct, Svdf, cell_f32, lstm_i8, lstm_i16, svdf_f32,
+    svdf_i8_i8, svdf_i8_i16, svdf_i16_i8, svdf_i16_i16,
+};
 #[cfg(compact_kernels)]
 pub use compact::{
     Axis, ByteAddend, Depthwise, Direct, DirectBytes, DirectFloats, FloatAddend, Gathered, Matvec,
@@ -39,7 +44,10 @@ pub use conv::{
     conv_f16, conv_f32, conv_i16, depthwise_3x3_8bit, depthwise_3x3_stride, depthwise_8bit,
     depthwise_f16, depthwise_f32, depthwise_i16, matmul_f32, winograd_f32,
 };
-pub use copy::{Rows, check_indices, copy_rows, is_set, set_first_time};
+pub use copy::{
+    Rows, UpdateSlice, check_indices, copy_rows, is_set, load_slice, set_first_time, store_slice,
+    update_slice,
+};
 pub use dot::{Dot, DotOperand, DotScaling, dot_8bit, dot_f32};
 pub use flip::{Flip, flip_8bit};
 pub use grid::{Extent, Grid, Strides};

@@ -73,8 +73,15 @@ impl<'a> NodeLowering<'a> {
             Op::TopK | Op::Suppress { .. } => {
                 return Err("it works through its elements in order".into());
             }
-            Op::While(_) => {
+            // Flattening has written out all that it could.
+            Op::Loop(repeated) if repeated.trips.count().is_none() => {
                 return Err("the number of its iterations is only known at run time".into());
+            }
+            Op::If(_) | Op::Fail { .. } if self.graph.node(self.id).op.can_fail() => {
+                return Err("a branch of it may fail, and so cannot run unless it is taken".into());
+            }
+            Op::Loop(_) | Op::If(_) | Op::Fail { .. } | Op::Cell(_) | Op::UpdateSlice { .. } => {
+                return Err("it is too large to be written out as shaders".into());
             }
             Op::Extension(call) => vec![self.extension(call)?],
             Op::Input

@@ -10,7 +10,7 @@ use nnbake_codegen::program::Program;
 use nnbake_codegen::target::Target;
 use nnbake_codegen::{Builder, emit};
 use nnbake_compiler::import;
-use nnbake_synth::{Model, random_model};
+use nnbake_synth::{Model, random_control, random_model};
 use nnbake_test_support::{CORPUS, OWN, corpus_folders, is_in_zoo, own_folders, recorded_options};
 
 use crate::handmade;
@@ -33,6 +33,7 @@ pub fn all() -> Result<()> {
     };
     handmade_models()?;
     random_models(coverage)?;
+    control_models(coverage)?;
     recorded_models(coverage)
 }
 
@@ -67,6 +68,18 @@ fn random_models(coverage: Coverage) -> Result<()> {
     )
 }
 
+fn control_models(coverage: Coverage) -> Result<()> {
+    let count = if coverage == Coverage::All { 60 } else { 10 };
+    let mut models = Vec::new();
+    for seed in 0..count {
+        let text = random_control(seed);
+        models.push(save_file(&format!("control_{seed}.nnb"), text.as_bytes())?);
+    }
+    let (first, second) = models.split_at(models.len() / 2);
+    compile_group("control", first, for_this_machine)?;
+    compile_group("compact_control", second, for_a_microcontroller)
+}
+
 fn recorded_models(coverage: Coverage) -> Result<()> {
     println!("cargo::rerun-if-env-changed=NNBAKE_CORPUS");
     for folder in own_folders().into_iter().chain(corpus_folders()) {
@@ -89,8 +102,11 @@ fn out_file(name: &str) -> PathBuf {
 
 /// Writes `NAME.tflite`, and returns its path.
 fn save(name: &str, model: &Model) -> Result<PathBuf> {
-    let path = out_file(&format!("{name}.tflite"));
-    let bytes = model.to_bytes();
+    save_file(&format!("{name}.tflite"), &model.to_bytes())
+}
+
+fn save_file(name: &str, bytes: &[u8]) -> Result<PathBuf> {
+    let path = out_file(name);
     // `Builder` has cargo watch this file, so a recent modification time would run this again.
     if !fs::read(&path).is_ok_and(|old| old == bytes) {
         fs::write(&path, bytes)?;

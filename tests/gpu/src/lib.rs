@@ -45,6 +45,7 @@ pub fn extension_model(name: &str) -> Graph {
 pub fn compile(graph: &Graph, options: &Options) -> GpuProgram {
     let mut graph = graph.clone();
     passes::prepare(&mut graph, options, MAP_LIMITS).unwrap();
+    passes::flatten(&mut graph, MAP_LIMITS).unwrap();
     GpuProgram::new(graph, options).unwrap()
 }
 

@@ -3,6 +3,7 @@
 
 pub mod add;
 pub mod bands;
+pub mod cell;
 pub mod conv;
 pub mod depthwise_3x3;
 pub mod dot;

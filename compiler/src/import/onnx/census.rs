@@ -12,6 +12,7 @@ const MAX_PARTS: usize = 1 << 21;
 #[derive(Clone, Copy, PartialEq)]
 enum Container {
     Model,
+    Function,
     Graph,
     Node,
     Attribute,
@@ -27,10 +28,11 @@ impl Container {
     fn child(self, field: u32) -> Option<Self> {
         Some(match (self, field) {
             (Self::Model, 7) | (Self::Attribute, 6) => Self::Graph,
-            (Self::Graph, 1) => Self::Node,
-            (Self::Node, 5) => Self::Attribute,
+            (Self::Model, 25) => Self::Function,
+            (Self::Graph, 1) | (Self::Function, 7) => Self::Node,
+            (Self::Node, 5) | (Self::Function, 11) => Self::Attribute,
             (Self::Graph | Self::Attribute, 5) => Self::Tensor,
-            (Self::Graph, 11..=13) => Self::ValueInfo,
+            (Self::Graph, 11..=13) | (Self::Function, 12) => Self::ValueInfo,
             (Self::ValueInfo, 2) => Self::Type,
             (Self::Type, 1) => Self::TensorType,
             (Self::TensorType, 2) => Self::Shape,

@@ -3,9 +3,10 @@
 
 use std::ops::{Deref, DerefMut};
 
+use super::functions::NamedAttribute;
 use super::layout::{OnnxTensor, aligned};
 use super::operators::{self, Encoding, ImportNode};
-use super::schema::{AttributeProto, NodeProto};
+use super::schema::{AttributeProto, GraphProto, NodeProto};
 use super::{Binding, DataType, OnnxImporter};
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
@@ -21,8 +22,9 @@ pub(super) struct NodeContext<'i, 'a> {
     pub inputs: Vec<Option<Binding>>,
     /// How the result is to be quantized, if the node itself says so.
     pub encoding: Option<Encoding>,
+    pub attributes: Vec<NamedAttribute<'a>>,
     unread_inputs: Vec<usize>,
-    unread_attributes: Vec<&'a AttributeProto>,
+    unread_attributes: Vec<&'a str>,
 }
 
 impl Deref for NodeContext<'_, '_> {
@@ -42,18 +44,18 @@ impl DerefMut for NodeContext<'_, '_> {
 impl<'i, 'a> NodeContext<'i, 'a> {
     pub fn new(importer: &'i mut OnnxImporter<'a>, node: &'a NodeProto) -> Result<Self> {
         node.label().clone_into(&mut importer.composer.name);
-        let input = |name: &String| {
-            (!name.is_empty())
-                .then(|| importer.binding(name))
-                .transpose()
-        };
-        let inputs = node.inputs.iter().map(input).collect::<Result<_>>()?;
-        let unread_attributes = node.attributes.iter().collect();
+        let mut inputs = Vec::new();
+        for name in &node.inputs {
+            inputs.push(importer.optional_binding(name)?);
+        }
+        let attributes = importer.attributes(node);
+        let unread_attributes = attributes.iter().map(|&(name, _)| name).collect();
         let mut cx = Self {
             importer,
             node,
             inputs: Vec::new(),
             encoding: None,
+            attributes,
             unread_inputs: Vec::new(),
             unread_attributes,
         };
@@ -71,7 +73,13 @@ impl<'i, 'a> NodeContext<'i, 'a> {
 
     pub fn import(mut self) -> Result<Vec<Binding>> {
         let Some(rule) = operators::find(self.node) else {
-            return self.custom();
+            // An extension's kernel takes precedence over the model's own definition.
+            return match self.importer.function(self.node) {
+                Some(function) if self.importer.extension(self.node).is_err() => {
+                    self.call_function(function)
+                }
+                _ => self.custom(),
+            };
         };
         let types = rule.types;
         if let Some(Some(first)) = self.inputs.first() {
@@ -80,15 +88,18 @@ impl<'i, 'a> NodeContext<'i, 'a> {
                 "implemented only for {types}"
             );
         }
+        let is_sequence = |input: &Option<Binding>| matches!(input, Some(Binding::Sequence(_)));
         let results = match rule.import {
+            ImportNode::Sequences(import) => import(&mut self)?,
+            _ if self.inputs.iter().any(is_sequence) => {
+                return Err(Error::new("it cannot take a sequence"));
+            }
             ImportNode::One(import) => vec![Binding::Tensor(import(&mut self)?)],
             ImportNode::Any(import) => import(&mut self)?,
         };
-        if let Some(attribute) = self.unread_attributes.first() {
-            return Err(Error::unsupported(format!(
-                "its attribute {:?} is not implemented",
-                attribute.name
-            )));
+        if let Some(name) = self.unread_attributes.first() {
+            let message = format!("its attribute {name:?} is not implemented");
+            return Err(Error::unsupported(message));
         }
         ensure_supported!(
             self.unread_inputs.is_empty(),
@@ -99,20 +110,17 @@ impl<'i, 'a> NodeContext<'i, 'a> {
     }
 
     pub fn opset(&self) -> i64 {
-        self.importer.opset
+        self.importer.call.opset
     }
 
     pub fn attribute(&mut self, name: &str, ty: i32) -> Result<Option<&'a AttributeProto>> {
-        let Some(attribute) = self
-            .node
-            .attributes
-            .iter()
-            .find(|attribute| attribute.name == name)
-        else {
+        let Some(&(_, attribute)) = self.attributes.iter().find(|(own, _)| *own == name) else {
             return Ok(None);
         };
-        self.unread_attributes
-            .retain(|&unread| !std::ptr::eq(unread, attribute));
+        // Only the first of that name counts as read.
+        if let Some(index) = self.unread_attributes.iter().position(|own| *own == name) {
+            self.unread_attributes.remove(index);
+        }
         ensure!(
             attribute.ty == ty,
             "its attribute {name:?} has the wrong type"
@@ -122,7 +130,13 @@ impl<'i, 'a> NodeContext<'i, 'a> {
 
     /// Accepts an attribute that has no effect on inference in the types that nnbake supports.
     pub fn ignore(&mut self, name: &str) {
-        self.unread_attributes.retain(|unread| unread.name != name);
+        self.unread_attributes.retain(|unread| *unread != name);
+    }
+
+    pub fn subgraph(&mut self, name: &str) -> Result<&'a GraphProto> {
+        let attribute = self.attribute(name, AttributeProto::GRAPH)?;
+        let graph = attribute.and_then(|attribute| attribute.graph.as_deref());
+        graph.ok_or_else(|| missing(name))
     }
 
     pub fn optional_int(&mut self, name: &str) -> Result<Option<i64>> {

@@ -23,10 +23,10 @@ impl OnnxImporter<'_> {
 }
 
 /// ONNX has no booleans, so an integer stands for one.
-fn setting(attribute: &AttributeProto, options: &[Parameter]) -> Result<Setting> {
+fn setting(name: &str, attribute: &AttributeProto, options: &[Parameter]) -> Result<Setting> {
     let is_flag = options
         .iter()
-        .any(|option| option.name == attribute.name && option.item_type() == "bool");
+        .any(|option| option.name == name && option.item_type() == "bool");
     let int = |&int: &i64| {
         if is_flag && (0..2).contains(&int) {
             Constant::Bool(int == 1)
@@ -37,8 +37,7 @@ fn setting(attribute: &AttributeProto, options: &[Parameter]) -> Result<Setting>
     let float = |&float: &f32| Constant::Float(float.into());
     let unfit = || {
         Error::unsupported(format!(
-            "its attribute {:?} is no number, text or list of those",
-            attribute.name
+            "its attribute {name:?} is no number, text or list of those"
         ))
     };
     let text = |bytes: &Vec<u8>| {
@@ -57,20 +56,21 @@ fn setting(attribute: &AttributeProto, options: &[Parameter]) -> Result<Setting>
         }
         _ => return Err(unfit()),
     };
-    Ok((attribute.name.clone(), value))
+    Ok((name.to_owned(), value))
 }
 
 impl NodeContext<'_, '_> {
     pub(super) fn custom(&mut self) -> Result<Vec<Binding>> {
         ensure_supported!(
-            self.guard.is_none(),
-            "an extension's operator cannot be in a branch"
+            self.open_bodies == 0,
+            "an extension's operator cannot be in a branch or a loop"
         );
         let node = self.node;
         let (extension, operator) = self.importer.extension(node)?;
         let mut settings = Vec::new();
-        for attribute in &node.attributes {
+        for &(name, attribute) in &self.attributes {
             settings.push(setting(
+                name,
                 attribute,
                 &extension.manifest.operators[operator].options,
             )?);

@@ -127,6 +127,22 @@ impl OnnxTensor {
         })
     }
 
+    /// The same with one axis at another position among the file's. It moves no elements.
+    pub fn with_axis_moved(&self, from: usize, to: usize) -> Result<Self> {
+        let mut permutation = identity(self.rank());
+        permutation.remove(from);
+        permutation.insert(to, from);
+        self.transposed(&permutation)
+    }
+
+    /// `stack` is the values of many such tensors, along a new first axis.
+    pub fn with_stack(&self, composer: &Composer, stack: Value) -> Self {
+        let order = [0]
+            .into_iter()
+            .chain(self.order.iter().map(|axis| axis + 1));
+        Self::new(composer, stack, self.dtype, order.collect())
+    }
+
     /// Moves nothing if the axes that are merged are neighbours in the value.
     pub fn reshaped(&self, composer: &mut Composer, shape: &[usize]) -> Result<Self> {
         if shape == self.shape {

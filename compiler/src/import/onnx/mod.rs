@@ -1,16 +1,19 @@
 //! The ONNX importer. It infers every shape itself, and evaluates arithmetic on shapes as it goes.
 
+mod binding;
 mod census;
 mod constants;
 mod context;
 mod custom;
 mod dtype;
 mod external;
+mod functions;
 mod layout;
 mod operators;
 mod order;
 mod ports;
 mod schema;
+mod sequence;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -18,11 +21,13 @@ mod wire;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use binding::Binding;
 use context::NodeContext;
 use dtype::DataType;
-use layout::OnnxTensor;
-use schema::{GraphProto, ModelProto, NodeProto, TensorProto};
+use functions::{CallFrame, Functions};
+use schema::{GraphProto, ModelProto, NodeProto, OpsetProto, TensorProto};
 
+use super::ports::{SHAPE_FROM_DATA, Step, suggest_outputs};
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
 use crate::extension::Extensions;
@@ -34,9 +39,6 @@ const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 
 /// The format has no magic number, but writers start with the key of `ir_version`.
 const FIRST_BYTE: u8 = 8;
-
-const SHAPE_FROM_DATA: &str =
-    "its shape depends on the data; end the model before it, and do the rest in Rust";
 
 /// `None` if the file is in another format.
 pub(super) fn decode(file: &[u8]) -> Option<Result<ModelProto>> {
@@ -66,116 +68,106 @@ pub(super) fn import(
         "an ONNX model has no signatures; leave the option out"
     );
     let graph = model.graph.as_ref().expect("`decode` saw it");
-    // Of several for one domain, the standard takes the highest.
-    let standard = model
-        .opsets
-        .iter()
-        .filter(|opset| schema::is_standard(&opset.domain));
-    let opset = standard.map(|opset| opset.version).max();
+    let opset = standard_opset(&model.opsets)?;
     ensure!(
         opset.is_some() || !graph.nodes.iter().any(NodeProto::is_standard),
         "the model names no opset, so it may be cut short"
     );
-    let opset = opset.unwrap_or(*OPSETS.end());
-    if !OPSETS.contains(&opset) {
+    let mut importer = OnnxImporter {
+        file,
+        path,
+        extensions,
+        functions: functions::index(model),
+        call: CallFrame {
+            opset: opset.unwrap_or(*OPSETS.end()),
+            ..CallFrame::default()
+        },
+        composer: Composer::new(file.len()),
+        scopes: Vec::new(),
+        visits: 0,
+        is_resized: false,
+    };
+    let choices = ports::choices(graph, options)?;
+    let outputs = choices.output_names();
+    let nodes = importer.enter(graph, &outputs)?;
+    importer.inputs(graph, options.input_shapes.as_deref(), &choices)?;
+    let note = importer.composer.graph.open_dimensions_note();
+    let imported = importer
+        .nodes(&nodes, &outputs)
+        .and_then(|results| importer.outputs(graph, &outputs, results));
+    imported.map_err(|error| super::mention_open_dimensions(error, note))?;
+    choices.apply(importer.composer.graph)
+}
+
+/// Of several for the standard domain, the highest counts.
+fn standard_opset(opsets: &[OpsetProto]) -> Result<Option<i64>> {
+    let standard = opsets
+        .iter()
+        .filter(|opset| schema::is_standard(&opset.domain));
+    let highest = standard.map(|opset| opset.version).max();
+    if let Some(opset) = highest.filter(|opset| !OPSETS.contains(opset)) {
         let (first, last) = OPSETS.into_inner();
         return Err(Error::unsupported(format!(
             "the model has opset {opset}, and nnbake reads {first} to {last}"
         ))
         .help("export it with one of those, or convert it with `onnx.version_converter`"));
     }
-    let composer = Composer::new(file.len());
-    let mut importer = OnnxImporter {
-        model,
-        file,
-        path,
-        extensions,
-        opset,
-        composer,
-        scopes: Vec::new(),
-        is_resized: false,
-    };
-    let nodes = importer.enter(graph)?;
-    importer.inputs(graph, options.input_shapes.as_deref())?;
-    let note = importer.composer.graph.open_dimensions_note();
-    let imported = importer
-        .nodes(graph, &nodes)
-        .and_then(|results| importer.outputs(graph, results));
-    imported.map_err(|error| super::mention_open_dimensions(error, note))?;
-    Ok(importer.composer.graph)
+    Ok(highest)
 }
 
 struct OnnxImporter<'a> {
-    model: &'a ModelProto,
     file: &'a [u8],
     path: Option<&'a Path>,
     extensions: &'a Extensions,
-    opset: i64,
+    functions: Functions<'a>,
+    call: CallFrame<'a>,
     composer: Composer,
-    /// The main graph, and the branches that are being imported.
+    /// The main graph, and the subgraphs and functions that are being imported.
     scopes: Vec<GraphScope<'a>>,
+    /// How many nodes have been imported. It bounds the work of loops and calls that add none.
+    visits: usize,
     /// Whether an input's shape differs from the file's, which makes its other shapes stale.
     is_resized: bool,
 }
 
 struct GraphScope<'a> {
     graph: &'a GraphProto,
-    bindings: HashMap<&'a str, Binding>,
+    /// `None` for an input that a function's call leaves out.
+    bindings: HashMap<&'a str, Option<Binding>>,
     initializers: HashMap<&'a str, &'a TensorProto>,
     /// The nodes that read each name. `None` is an output of the graph.
     readers: HashMap<&'a str, Vec<Option<&'a NodeProto>>>,
 }
 
-/// What a name in the file stands for.
-#[derive(Clone, PartialEq)]
-enum Binding {
-    Tensor(OnnxTensor),
-    /// A tensor without elements, such as the `Shape` of a scalar.
-    Empty(DataType, Vec<usize>),
-}
-
-impl Binding {
-    fn tensor(self) -> Result<OnnxTensor> {
-        match self {
-            Self::Tensor(tensor) => Ok(tensor),
-            Self::Empty(_, shape) => Err(Error::unsupported(format!(
-                "a tensor of the shape {shape:?} has no elements"
-            ))),
-        }
-    }
-
-    fn dtype(&self) -> DataType {
-        let (Self::Tensor(OnnxTensor { dtype, .. }) | Self::Empty(dtype, _)) = self;
-        *dtype
-    }
-
-    fn shape(&self) -> &[usize] {
-        let (Self::Tensor(OnnxTensor { shape, .. }) | Self::Empty(_, shape)) = self;
-        shape
-    }
-}
-
 impl<'a> OnnxImporter<'a> {
-    /// Opens a graph's scope, and returns its nodes in the order to import them in.
-    fn enter(&mut self, graph: &'a GraphProto) -> Result<Vec<&'a NodeProto>> {
+    /// Opens a graph's scope, and returns the nodes that `outputs` need, in the order to import them
+    /// in.
+    fn enter(&mut self, graph: &'a GraphProto, outputs: &[&'a str]) -> Result<Vec<&'a NodeProto>> {
         ensure_supported!(
-            self.scopes.len() <= MAX_NESTING,
+            self.scopes.len() <= MAX_NESTING + self.call.depth,
             "subgraphs are nested past the limit of {MAX_NESTING}"
         );
         ensure_supported!(
             !graph.has_sparse_initializers,
             "sparse initializers are not implemented"
         );
-        let nodes = order::sorted(graph)?;
-        self.check_implemented(&nodes)?;
+        let nodes = order::sorted(graph, outputs)?;
+        self.visits += graph.nodes.len()
+            + (graph.initializers.len() + graph.inputs.len() + outputs.len()) / 4
+            + 1;
+        limits::check_operators(self.visits)?;
+        if let Err(error) = self.check_implemented(&nodes) {
+            let is_missing = |node| !self.is_implemented(node);
+            return Err(self.suggest_ending(error, graph, &nodes, outputs, &is_missing));
+        }
         let mut readers: HashMap<_, Vec<_>> = HashMap::new();
         for &node in &nodes {
             for name in order::reads(node) {
                 readers.entry(name).or_default().push(Some(node));
             }
         }
-        for port in &graph.outputs {
-            readers.entry(&port.name).or_default().push(None);
+        for &name in outputs {
+            readers.entry(name).or_default().push(None);
         }
         let mut initializers = HashMap::new();
         for constant in &graph.initializers {
@@ -190,11 +182,43 @@ impl<'a> OnnxImporter<'a> {
         Ok(nodes)
     }
 
-    /// Lists at once all operators that have neither a rule nor an extension.
-    fn check_implemented(&self, nodes: &[&NodeProto]) -> Result<()> {
+    fn is_implemented(&self, node: &'a NodeProto) -> bool {
+        operators::find(node).is_some()
+            || self.function(node).is_some()
+            || self.extension(node).is_ok()
+    }
+
+    /// If `error` says to end the model earlier, adds the option that leaves out the `refused` nodes.
+    fn suggest_ending(
+        &self,
+        error: Error,
+        graph: &'a GraphProto,
+        nodes: &[&'a NodeProto],
+        outputs: &[&'a str],
+        refused: &dyn Fn(&'a NodeProto) -> bool,
+    ) -> Error {
+        let is_main = self
+            .scopes
+            .first()
+            .is_none_or(|main| std::ptr::eq(main.graph, graph));
+        if !is_main || !error.message().contains(SHAPE_FROM_DATA) {
+            return error;
+        }
+        let steps = nodes.iter().map(|&node| Step {
+            reads: order::reads(node),
+            writes: node.outputs.iter().map(String::as_str).collect(),
+            is_refused: refused(node),
+        });
+        let inputs = ports::real_inputs(graph);
+        let inputs: Vec<_> = inputs.iter().map(|port| port.name.as_str()).collect();
+        suggest_outputs(error, &Vec::from_iter(steps), &inputs, outputs)
+    }
+
+    /// Lists at once all operators that have no rule, no function and no extension.
+    fn check_implemented(&self, nodes: &[&'a NodeProto]) -> Result<()> {
         let mut missing: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for &node in nodes {
-            if operators::find(node).is_none() && self.extension(node).is_err() {
+            if !self.is_implemented(node) {
                 missing.entry(node.code()).or_default().push(node);
             }
         }
@@ -216,42 +240,61 @@ impl<'a> OnnxImporter<'a> {
     }
 
     fn why_missing(&self, node: &NodeProto) -> String {
-        let is_function = self
-            .model
-            .functions
-            .iter()
-            .any(|function| function.domain == node.domain && function.name == node.operator);
         match (node.operator.as_str(), self.extension(node)) {
-            _ if is_function => {
-                "it is a function of the model; expand it with `onnx.inliner`".to_owned()
-            }
             (_, Err(error)) if !node.is_standard() => error.to_string(),
             ("Compress" | "NonMaxSuppression" | "Unique", _) => SHAPE_FROM_DATA.to_owned(),
             _ => "not implemented".to_owned(),
         }
     }
 
-    /// Imports the nodes of the innermost scope, and returns its outputs.
-    fn nodes(&mut self, graph: &'a GraphProto, nodes: &[&'a NodeProto]) -> Result<Vec<Binding>> {
+    /// Imports the nodes of the innermost scope, and returns its `outputs`.
+    fn nodes(&mut self, nodes: &[&'a NodeProto], outputs: &[&'a str]) -> Result<Vec<Binding>> {
         for &node in nodes {
             if let Err(error) = self.node(node) {
                 let error = self.composer.folder.folding.explain(error);
-                return Err(error.within(self.describe(node)));
+                let error = error.within(self.describe(node));
+                let is_refused = |other: &NodeProto| std::ptr::eq(other, node);
+                return Err(self.suggest_ending(
+                    error,
+                    self.scope().graph,
+                    nodes,
+                    outputs,
+                    &is_refused,
+                ));
             }
         }
-        graph
-            .outputs
-            .iter()
-            .map(|port| self.binding(&port.name))
-            .collect()
+        outputs.iter().map(|name| self.binding(name)).collect()
     }
 
-    /// Imports a subgraph without inputs in place, and returns its outputs.
-    fn call(&mut self, graph: &'a GraphProto) -> Result<Vec<Binding>> {
-        ensure!(graph.inputs.is_empty(), "a branch cannot have inputs");
-        let nodes = self.enter(graph)?;
+    /// Imports a subgraph in place, and returns its outputs.
+    fn call(&mut self, graph: &'a GraphProto, arguments: Vec<Binding>) -> Result<Vec<Binding>> {
+        ensure!(
+            graph.inputs.len() == arguments.len(),
+            "its subgraph has {} inputs, not {}",
+            graph.inputs.len(),
+            arguments.len()
+        );
+        self.inline(graph, arguments.into_iter().map(Some).collect())
+    }
+
+    /// Like `call`, with an argument or `None` for each input.
+    fn inline(
+        &mut self,
+        graph: &'a GraphProto,
+        arguments: Vec<Option<Binding>>,
+    ) -> Result<Vec<Binding>> {
+        let outputs: Vec<_> = graph
+            .outputs
+            .iter()
+            .map(|port| port.name.as_str())
+            .collect();
+        let nodes = self.enter(graph, &outputs)?;
+        let scope = self.scopes.last_mut().expect("it was entered");
+        for (port, argument) in graph.inputs.iter().zip(arguments) {
+            scope.bindings.insert(&port.name, argument);
+        }
         let name = self.composer.name.clone();
-        let outputs = self.nodes(graph, &nodes);
+        let outputs = self.nodes(&nodes, &outputs);
         self.scopes.pop();
         self.composer.name = name;
         outputs
@@ -277,14 +320,11 @@ impl<'a> OnnxImporter<'a> {
     /// Such as `node "block/add", Add(f32[4], f32[4])`.
     fn describe(&self, node: &NodeProto) -> String {
         let ty = |name: &String| {
-            let binding = self
-                .scopes
-                .iter()
-                .rev()
-                .find_map(|scope| scope.bindings.get(name.as_str()));
-            binding.map_or("none".to_owned(), |binding| {
-                format!("{}{:?}", binding.dtype(), binding.shape()).replace(' ', "")
-            })
+            let mut visible = self.scopes[self.call.first_scope..].iter().rev();
+            let binding = visible.find_map(|scope| scope.bindings.get(name.as_str()));
+            binding
+                .and_then(Option::as_ref)
+                .map_or("none".to_owned(), Binding::describe)
         };
         let mut types: Vec<_> = node.inputs.iter().take(16).map(ty).collect();
         if node.inputs.len() > types.len() {
@@ -304,17 +344,25 @@ impl<'a> OnnxImporter<'a> {
             .expect("the main graph's scope stays open")
     }
 
-    /// An earlier result or an initializer, from the innermost scope that has the name.
     fn binding(&mut self, name: &str) -> Result<Binding> {
-        for depth in (0..self.scopes.len()).rev() {
+        self.optional_binding(name)?.ok_or_else(|| unbound(name))
+    }
+
+    /// An earlier result or an initializer, from the innermost scope that has the name. It is
+    /// `None` for an input that is left out.
+    fn optional_binding(&mut self, name: &str) -> Result<Option<Binding>> {
+        if name.is_empty() {
+            return Ok(None);
+        }
+        for depth in (self.call.first_scope..self.scopes.len()).rev() {
             if let Some(binding) = self.scopes[depth].bindings.get(name) {
                 return Ok(binding.clone());
             }
             if let Some(&constant) = self.scopes[depth].initializers.get(name) {
                 let reader = std::mem::replace(&mut self.composer.name, name.to_owned());
-                let binding = self
-                    .constant(constant)
-                    .map_err(|error| error.within(format_args!("tensor {name:?}")))?;
+                let in_tensor =
+                    |error: Error| error.within(format_args!("tensor {name:?}")).of_the_file();
+                let binding = Some(self.constant(constant).map_err(in_tensor)?);
                 self.composer.name = reader;
                 self.scopes[depth]
                     .bindings
@@ -322,7 +370,7 @@ impl<'a> OnnxImporter<'a> {
                 return Ok(binding);
             }
         }
-        Err(Error::new(format!("nothing gives tensor {name:?} a value")))
+        Err(unbound(name))
     }
 
     fn bind(&mut self, name: &'a str, binding: Binding) -> Result<()> {
@@ -331,8 +379,12 @@ impl<'a> OnnxImporter<'a> {
             .last_mut()
             .expect("the main graph's scope stays open");
         let is_new = !scope.initializers.contains_key(name)
-            && scope.bindings.insert(name, binding).is_none();
+            && scope.bindings.insert(name, Some(binding)).is_none();
         ensure!(is_new, "tensor {name:?} gets a value twice");
         Ok(())
     }
+}
+
+fn unbound(name: &str) -> Error {
+    Error::new(format!("nothing gives tensor {name:?} a value")).of_the_file()
 }

@@ -48,9 +48,9 @@ fn producers(graph: &GraphProto) -> Result<HashMap<&str, usize>> {
     Ok(producers)
 }
 
-/// The nodes that the outputs need, in topological order. Constants come first, and otherwise the
+/// The nodes that `outputs` need, in topological order. Constants come first, and otherwise the
 /// file's order is kept.
-pub(super) fn sorted(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
+pub(super) fn sorted<'a>(graph: &'a GraphProto, outputs: &[&str]) -> Result<Vec<&'a NodeProto>> {
     let producers = producers(graph)?;
     let producer = |name: &str| producers.get(name).copied();
     let key = |index: usize| Reverse((graph.nodes[index].operator != "Constant", index));
@@ -61,7 +61,7 @@ pub(super) fn sorted(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
     let mut readers = vec![Vec::new(); graph.nodes.len()];
     let mut ready = BinaryHeap::new();
     let mut stack = Vec::new();
-    stack.extend(graph.outputs.iter().filter_map(|port| producer(&port.name)));
+    stack.extend(outputs.iter().filter_map(|name| producer(name)));
     while let Some(index) = stack.pop() {
         if is_needed[index] {
             continue;

@@ -1,14 +1,15 @@
 //! The model's inputs and outputs. They keep the file's order of axes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::layout::OnnxTensor;
 use super::schema::{DimensionProto, GraphProto, ValueInfoProto};
 use super::{Binding, DataType, OnnxImporter};
 use crate::error::{ensure, ensure_supported};
-use crate::ir::{Op, OpenDimension, TensorType};
+use crate::import::ports::{FilePort, PortChoices};
+use crate::ir::{OpenDimension, TensorType};
 use crate::limits::shortened;
-use crate::{Error, Result};
+use crate::{Error, Options, Result};
 
 /// The open dimension that is named as a batch, or else an input's first, unless that is named as a
 /// length.
@@ -103,33 +104,44 @@ fn open_dimensions(inputs: &[&ValueInfoProto]) -> Vec<OpenDimension> {
     open
 }
 
+/// Old files also list their initializers as inputs.
+pub(super) fn real_inputs(graph: &GraphProto) -> Vec<&ValueInfoProto> {
+    let stored: HashSet<_> = graph
+        .initializers
+        .iter()
+        .map(|constant| &constant.name)
+        .collect();
+    let inputs = graph.inputs.iter();
+    inputs.filter(|port| !stored.contains(&port.name)).collect()
+}
+
+pub(super) fn choices<'a>(graph: &'a GraphProto, options: &'a Options) -> Result<PortChoices<'a>> {
+    let names = |port: &'a ValueInfoProto| FilePort::named(&port.name);
+    let inputs: Vec<_> = real_inputs(graph).into_iter().map(names).collect();
+    let outputs: Vec<_> = graph.outputs.iter().map(names).collect();
+    let results = graph.nodes.iter().flat_map(|node| &node.outputs);
+    let tensors: Vec<_> = results.map(String::as_str).collect();
+    PortChoices::new(options, &inputs, &outputs, &tensors)
+}
+
 impl<'a> OnnxImporter<'a> {
-    /// Old files also list their initializers as inputs.
     pub(super) fn inputs(
         &mut self,
         graph: &'a GraphProto,
-        shapes: Option<&[Vec<usize>]>,
+        given_shapes: Option<&[Vec<usize>]>,
+        choices: &PortChoices<'_>,
     ) -> Result<()> {
-        let stored: HashSet<_> = graph
-            .initializers
-            .iter()
-            .map(|constant| &constant.name)
-            .collect();
-        let inputs: Vec<_> = graph
-            .inputs
-            .iter()
-            .filter(|port| !stored.contains(&port.name))
-            .collect();
+        let inputs = real_inputs(graph);
         let dtype = |port: &&ValueInfoProto| {
             let declared = port.declared().map(|declared| DataType(declared.dtype));
             declared
                 .ok_or_else(|| Error::unsupported(format!("input {:?} is no tensor", port.name)))
         };
         let dtypes: Vec<_> = inputs.iter().map(dtype).collect::<Result<_>>()?;
-        if shapes.is_none() {
+        if given_shapes.is_none() {
             self.composer.graph.open_dimensions = open_dimensions(&inputs);
         }
-        let shapes = match shapes {
+        let shapes = match given_shapes {
             Some(shapes) => shapes.to_vec(),
             None => default_shapes(&inputs)?,
         };
@@ -139,9 +151,9 @@ impl<'a> OnnxImporter<'a> {
             found == expected,
             "`input_shapes` has {found} shapes, but the model has {expected} inputs"
         );
-        for ((port @ ValueInfoProto { name, .. }, shape), dtype) in
-            inputs.into_iter().zip(shapes).zip(dtypes)
-        {
+        for (position, (port, shape)) in inputs.into_iter().zip(shapes).enumerate() {
+            let name = &port.name;
+            let dtype = dtypes[position];
             let rank = port.dimensions().map_or(shape.len(), <[_]>::len);
             ensure!(
                 shape.len() == rank,
@@ -151,8 +163,8 @@ impl<'a> OnnxImporter<'a> {
             self.is_resized |= port.fixed_shape().as_ref() != Some(&shape);
             self.composer.name.clone_from(name);
             let value = dtype.element().and_then(|element| {
-                self.composer
-                    .add(Op::Input, &[], TensorType::new(element, shape))
+                let ty = TensorType::new(element, shape);
+                choices.add_input(&mut self.composer, position, ty, dtype == DataType::BOOL)
             });
             let value = value.map_err(|error| error.within(format_args!("input {name:?}")))?;
             self.bind(
@@ -165,16 +177,28 @@ impl<'a> OnnxImporter<'a> {
 
     /// Their declared shapes are not read. Editing a graph often leaves those stale, and runtimes
     /// go by their own too.
-    pub(super) fn outputs(&mut self, graph: &GraphProto, results: Vec<Binding>) -> Result<()> {
-        for (port, binding) in graph.outputs.iter().zip(results) {
-            self.output(port, binding)
-                .map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
+    pub(super) fn outputs(
+        &mut self,
+        graph: &GraphProto,
+        names: &[&str],
+        results: Vec<Binding>,
+    ) -> Result<()> {
+        let ports: HashMap<_, _> = graph
+            .outputs
+            .iter()
+            .map(|port| (port.name.as_str(), port))
+            .collect();
+        for (&name, binding) in names.iter().zip(results) {
+            let declared = ports.get(name).and_then(|port| port.declared());
+            self.output(name, declared.map_or(0, |declared| declared.dtype), binding)
+                .map_err(|error| error.within(format_args!("output {name:?}")))?;
         }
         Ok(())
     }
 
-    fn output(&mut self, port: &ValueInfoProto, binding: Binding) -> Result<()> {
-        self.composer.name.clone_from(&port.name);
+    /// `declared` is the number of the data type that the file states, or 0.
+    fn output(&mut self, name: &str, declared: i32, binding: Binding) -> Result<()> {
+        name.clone_into(&mut self.composer.name);
         // Integers keep their scale, which tells the user what they mean.
         let tensor = binding.tensor()?;
         let tensor = if tensor.dtype == DataType::F32 {
@@ -187,14 +211,13 @@ impl<'a> OnnxImporter<'a> {
             dtype.storage() == Some(self.composer.element(tensor.value)),
             "it cannot be {dtype}"
         );
-        let declared = port.declared().map_or(0, |declared| declared.dtype);
         ensure!(
             declared == 0 || DataType(declared) == dtype,
             "it is {dtype}, but the file says {}",
             DataType(declared)
         );
         let value = tensor.file_order_value(&mut self.composer)?;
-        self.composer.graph.add_output(&port.name, value);
+        self.composer.graph.add_output(name, value);
         Ok(())
     }
 }

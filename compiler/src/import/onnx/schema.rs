@@ -46,13 +46,27 @@ impl Message for OpsetProto {
 pub(super) struct FunctionProto {
     pub name: String,
     pub domain: String,
+    pub overload: String,
+    /// Its inputs, outputs and nodes.
+    pub graph: GraphProto,
+    /// The attributes that a call may leave out.
+    pub defaults: Vec<AttributeProto>,
+    pub opsets: Vec<OpsetProto>,
 }
 
 impl Message for FunctionProto {
     fn merge_field(&mut self, field: &Field<'_>) -> Result<()> {
+        let port = || field.string().map(|name| ValueInfoProto { name, ty: None });
         match field.number {
             1 => self.name = field.string()?,
+            4 => self.graph.inputs.push(port()?),
+            5 => self.graph.outputs.push(port()?),
+            7 => self.graph.nodes.push(field.message()?),
+            9 => self.opsets.push(field.message()?),
             10 => self.domain = field.string()?,
+            11 => self.defaults.push(field.message()?),
+            12 => self.graph.value_info.push(field.message()?),
+            13 => self.overload = field.string()?,
             _ => {}
         }
         Ok(())
@@ -97,6 +111,8 @@ pub(super) struct NodeProto {
     pub operator: String,
     pub attributes: Vec<AttributeProto>,
     pub domain: String,
+    /// Tells apart the model's functions of one name.
+    pub overload: String,
 }
 
 impl Message for NodeProto {
@@ -108,6 +124,7 @@ impl Message for NodeProto {
             4 => self.operator = field.string()?,
             5 => self.attributes.push(field.message()?),
             7 => self.domain = field.string()?,
+            8 => self.overload = field.string()?,
             _ => {}
         }
         Ok(())
@@ -127,6 +144,8 @@ pub(super) struct AttributeProto {
     pub texts: Vec<Vec<u8>>,
     /// Which of the fields above holds the value: one of the constants below.
     pub ty: i32,
+    /// In a function: the attribute of the call that has the value. Empty if this one has it.
+    pub reference: String,
 }
 
 impl Message for AttributeProto {
@@ -142,6 +161,7 @@ impl Message for AttributeProto {
             8 => field.append_int64s(&mut self.ints)?,
             9 => self.texts.push(field.bytes()?.to_vec()),
             20 => self.ty = field.int32()?,
+            21 => self.reference = field.string()?,
             _ => {}
         }
         Ok(())

@@ -40,7 +40,7 @@ impl<'a> TfliteImporter<'a> {
     fn data(&mut self, tensor: &TensorInfo, ty: &TensorType) -> Result<Data> {
         let bytes = self.buffer(tensor)?;
         if let Some(sparsity) = &tensor.sparsity {
-            self.partial.composer.check_room(ty)?;
+            self.composer.check_room(ty)?;
             ensure!(
                 tensor.type_name() != "i4",
                 "tensor {:?} is both sparse and i4",

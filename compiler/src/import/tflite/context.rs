@@ -10,11 +10,11 @@ use crate::compose::{Composer, x};
 use crate::error::ensure;
 use crate::formulas::{Affine, affine, quantize_bounds, wrapped};
 use crate::import::numbers::counts;
-use crate::ir::{Bounds, ElementType, NodeId, Op, Scalar, TensorType, Value};
+use crate::ir::{Bounds, ElementType, Expr, NodeId, Op, Scalar, TensorType, UnaryOp, Value};
 use crate::{Error, Result};
 
 /// The member `TANH` of `ActivationFunctionType`.
-pub(super) const FUSED_TANH: u8 = 4;
+const FUSED_TANH: u8 = 4;
 
 /// The operator that is being imported. It dereferences to the [`Composer`] that builds the graph.
 pub(super) struct OperatorContext<'i, 'a> {
@@ -30,13 +30,13 @@ impl Deref for OperatorContext<'_, '_> {
     type Target = Composer;
 
     fn deref(&self) -> &Composer {
-        &self.importer.partial.composer
+        &self.importer.composer
     }
 }
 
 impl DerefMut for OperatorContext<'_, '_> {
     fn deref_mut(&mut self) -> &mut Composer {
-        &mut self.importer.partial.composer
+        &mut self.importer.composer
     }
 }
 
@@ -57,8 +57,8 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
         }
         rule.check_types(&inputs, &outputs)?;
         Ok(Self {
-            options: BuiltinOptions::new(rule.options, operator.options_type, operator.options)?,
-            first_node: importer.partial.composer.graph.next_id(),
+            options: BuiltinOptions::new(rule.options, operator)?,
+            first_node: importer.composer.graph.next_id(),
             importer,
             operator,
             rule,
@@ -163,8 +163,9 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
 
     /// The numbers of an input that decides a shape, and so must be constant.
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
-        let Contents::Value(value) = self.contents(position)? else {
-            return Ok(Vec::new());
+        let value = match self.contents(position)? {
+            Contents::Empty(_) => return Ok(Vec::new()),
+            other => other.value()?,
         };
         let Some(data) = self.evaluated(value) else {
             return Err(Error::unsupported(format!(
@@ -245,6 +246,23 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
             other => return unsupported(&other.to_string()),
         };
         stored_bounds(Bounds { low, high }, ty)
+    }
+
+    /// The activation of a recurrent layer of floats, as a function of `x0`.
+    pub fn recurrent_activation(&self) -> Result<Expr> {
+        Ok(match self.options.code("fused_activation_function")? {
+            FUSED_TANH => x(0).apply(UnaryOp::Tanh),
+            _ => x(0).clamp(self.activation(&TensorType::new(ElementType::F32, []))?),
+        })
+    }
+
+    /// Transposes a recurrent layer's sequence so that time comes first, or back.
+    pub fn time_major_order(&self) -> Result<[usize; 3]> {
+        Ok(if self.options.flag("time_major")? {
+            [0, 1, 2]
+        } else {
+            [1, 0, 2]
+        })
     }
 
     /// Applies the fused activation to the output. Even without one, the reference kernels clamp to

@@ -14,8 +14,8 @@ impl<'a> TfliteImporter<'a> {
             "it is an operator of TensorFlow itself; convert the model with built-in operators only"
         );
         ensure_supported!(
-            self.partial.composer.guard.is_none(),
-            "an extension's operator cannot be in a branch"
+            self.composer.open_bodies == 0,
+            "an extension's operator cannot be in a branch or a loop"
         );
         let found = self.extensions.custom(code)?;
         let mut call = Call::new(found, &flexbuffer::settings(operator.custom_options)?)?;
@@ -32,7 +32,7 @@ impl<'a> TfliteImporter<'a> {
             let mut value = self.value(index)?;
             let tensor = tensors[port];
             is_outdated |= self.has_changed(index, tensor, value);
-            let found = self.partial.composer.graph.ty(value);
+            let found = self.composer.graph.ty(value);
             if let PortType::Own(own) = port_types[port]
                 && found.extension.is_none()
             {
@@ -54,7 +54,7 @@ impl<'a> TfliteImporter<'a> {
             )?);
         }
 
-        let composer = &mut self.partial.composer;
+        let composer = &mut self.composer;
         let results = call.infer(&composer.graph, &mut composer.folder, &inputs, declared)?;
         let values = composer.add_node(Op::Extension(call), &inputs, results)?;
         for (tensor, &value) in outputs.iter().zip(&values) {
@@ -65,7 +65,7 @@ impl<'a> TfliteImporter<'a> {
 
     /// Whether `input_shapes` made an operand differ from the one that the file's shapes are for.
     fn has_changed(&self, index: i32, tensor: &TensorInfo, value: Value) -> bool {
-        let ty = self.partial.composer.graph.ty(value);
+        let ty = self.composer.graph.ty(value);
         self.frame.resized.contains(&index)
             && !is_own_scalar(ty)
             && tensor.fixed_shape() != Ok(shape_in_file(ty))

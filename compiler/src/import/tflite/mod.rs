@@ -2,10 +2,12 @@
 //! afresh, since the declared ones may be stale.
 
 mod constants;
+mod contents;
 mod context;
 mod custom;
 mod flexbuffer;
 mod names;
+mod needed;
 mod operators;
 mod options;
 mod ports;
@@ -16,6 +18,7 @@ mod variables;
 
 use std::collections::{HashMap, HashSet};
 
+use contents::Contents;
 use context::OperatorContext;
 use ports::choose_signature;
 use schema::{Model, Operator, Subgraph, TensorInfo};
@@ -48,11 +51,15 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         subgraphs: &subgraphs,
         extensions,
         buffers: HashMap::new(),
-        partial: PartialGraph::new(file.len()),
+        composer: Composer::new(file.len()),
+        variables: Variables::default(),
+        constants: HashMap::new(),
+        space_to_batch: HashMap::new(),
         visits: 0,
         frame: CallFrame::new(&subgraphs, main, 0)?,
     };
-    let inputs = importer.inputs(signature, options.input_shapes.as_deref());
+    let ports = importer.ports(signature, options)?;
+    let inputs = importer.inputs(&ports, options.input_shapes.as_deref());
     if let Err(error) = &inputs {
         if !error.is_unsupported() {
             return Err(error.clone());
@@ -62,16 +69,17 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         let frame = &mut importer.frame;
         frame.skipped.extend(&frame.subgraph.inputs);
     }
-    // The note lists the graph's inputs, so it is made before any stand-in becomes one.
-    let note = importer.partial.composer.graph.open_dimensions_note();
-    if let Err(error) = importer.operators() {
+    let note = importer.composer.graph.open_dimensions_note();
+    let operators = importer.needed_operators(&ports);
+    if let Err(error) = importer.operators(&operators) {
+        let error = importer.suggest_ending(error, &operators, &ports);
         let error = super::mention_open_dimensions(error, note);
-        return Err(importer.partial.composer.folder.folding.explain(error));
+        return Err(importer.composer.folder.folding.explain(error));
     }
     inputs?;
-    importer.outputs(signature)?;
+    importer.outputs(&ports)?;
     importer.store_variables();
-    Ok(importer.partial.composer.graph)
+    ports.choices.apply(importer.composer.graph)
 }
 
 /// The compilers for some accelerators leave a file with one operator that only their hardware can
@@ -98,30 +106,15 @@ struct TfliteImporter<'a> {
     extensions: &'a Extensions,
     /// The data that has been copied out of the file, by buffer index. Tensors may share a buffer.
     buffers: HashMap<u32, Data>,
-    partial: PartialGraph,
-    /// How many operators have been imported. It bounds the work of loops that add no nodes.
-    visits: usize,
-    frame: CallFrame<'a>,
-}
-
-/// A graph that is being built: the model's, or that of a loop's body.
-#[derive(Default)]
-struct PartialGraph {
     composer: Composer,
     variables: Variables,
     /// By subgraph index and tensor index.
     constants: HashMap<(usize, i32), Value>,
     /// Each `SPACE_TO_BATCH_ND` so far, by its result.
     space_to_batch: HashMap<Value, operators::SpaceToBatch>,
-}
-
-impl PartialGraph {
-    fn new(file_bytes: usize) -> Self {
-        Self {
-            composer: Composer::new(file_bytes),
-            ..Self::default()
-        }
-    }
+    /// How many operators have been imported. It bounds the work of loops that add no nodes.
+    visits: usize,
+    frame: CallFrame<'a>,
 }
 
 /// One call of a subgraph.
@@ -143,11 +136,13 @@ impl<'a> CallFrame<'a> {
     fn new(subgraphs: &'a [Result<Subgraph<'a>>], index: usize, depth: usize) -> Result<Self> {
         let subgraph = subgraphs
             .get(index)
-            .ok_or_else(|| Error::new(format!("the file has no subgraph {index}")))?;
+            .ok_or_else(|| Error::new(format!("the file has no subgraph {index}")).of_the_file())?;
 
         Ok(Self {
             index,
-            subgraph: subgraph.as_ref().map_err(Error::clone)?,
+            subgraph: subgraph
+                .as_ref()
+                .map_err(|error| error.clone().of_the_file())?,
             depth,
             tensors: HashMap::new(),
             skipped: HashSet::new(),
@@ -156,34 +151,12 @@ impl<'a> CallFrame<'a> {
     }
 }
 
-/// What a tensor of the file stands for.
-#[derive(Clone, PartialEq)]
-enum Contents {
-    Value(Value),
-    /// A tensor without elements, and its shape. Loops start their lists with one.
-    Empty(Vec<usize>),
-    Resource(Variable),
-}
-
-impl Contents {
-    fn value(&self) -> Result<Value> {
-        match self {
-            Self::Value(value) => Ok(*value),
-            Self::Empty(shape) => Err(Error::new(format!(
-                "a tensor of the shape {shape:?} has no elements"
-            ))),
-            Self::Resource(_) => Err(Error::new(
-                "expected a tensor, found the handle of a variable",
-            )),
-        }
-    }
-}
-
 impl<'a> TfliteImporter<'a> {
-    /// Imports every operator, or lists all that are not supported.
-    fn operators(&mut self) -> Result<()> {
+    /// Imports the operators at these positions, or lists all that are not supported.
+    fn operators(&mut self, positions: &[usize]) -> Result<()> {
         let mut unsupported = Vec::new();
-        for (position, operator) in self.frame.subgraph.operators.iter().enumerate() {
+        for &position in positions {
+            let operator = &self.frame.subgraph.operators[position];
             self.visits += 1;
             limits::check_operators(self.visits)?;
             let Err(error) = self.operator(operator) else {
@@ -225,7 +198,7 @@ impl<'a> TfliteImporter<'a> {
         if operator.inputs.iter().any(|index| resized.contains(index)) {
             resized.extend(&operator.outputs);
         }
-        self.partial.composer.name = match operator.outputs.first() {
+        self.composer.name = match operator.outputs.first() {
             Some(&index) => self.tensor(index)?.name.clone(),
             None => String::new(),
         };
@@ -263,18 +236,18 @@ impl<'a> TfliteImporter<'a> {
         if !self.frame.resized.is_empty() {
             inner.resized.extend(&subgraph.inputs);
         }
-        let name = self.partial.composer.name.clone();
+        let name = self.composer.name.clone();
         let outer = std::mem::replace(&mut self.frame, inner);
         let outputs = self.run_frame(arguments);
         self.frame = outer;
-        self.partial.composer.name = name;
+        self.composer.name = name;
         outputs.map_err(|error| error.within(format_args!("subgraph {index}")))
     }
 
     fn run_frame(&mut self, arguments: Vec<Contents>) -> Result<Vec<Contents>> {
         let subgraph = self.frame.subgraph;
         self.bind_all(&subgraph.inputs, arguments)?;
-        self.operators()?;
+        self.operators(&Vec::from_iter(0..subgraph.operators.len()))?;
         subgraph
             .outputs
             .iter()
@@ -312,7 +285,7 @@ impl<'a> TfliteImporter<'a> {
         let tensor = usize::try_from(index)
             .ok()
             .and_then(|index| self.frame.subgraph.tensors.get(index));
-        tensor.ok_or_else(|| Error::new(format!("the graph has no tensor {index}")))
+        tensor.ok_or_else(|| Error::new(format!("the graph has no tensor {index}")).of_the_file())
     }
 
     fn optional_tensor(&self, index: i32) -> Result<Option<&'a TensorInfo>> {
@@ -333,7 +306,7 @@ impl<'a> TfliteImporter<'a> {
             return Ok(contents.clone());
         }
         let subgraph = self.frame.index;
-        if let Some(&constant) = self.partial.constants.get(&(subgraph, index)) {
+        if let Some(&constant) = self.constants.get(&(subgraph, index)) {
             return Ok(Contents::Value(constant));
         }
         let shape = tensor.fixed_shape()?;
@@ -349,15 +322,15 @@ impl<'a> TfliteImporter<'a> {
             let value = self.read_variable(&variable, &|| Ok(ty.clone()))?;
             return Ok(Contents::Value(value));
         }
-        let value = if self.frame.skipped.contains(&index) {
+        if self.frame.skipped.contains(&index) {
             let stand_in = self.add(&tensor.name, Op::Input, &[], ty)?;
             // The real tensor may be constant, so a reader that needs a constant is not at fault.
-            self.partial.composer.constants.insert(stand_in);
-            stand_in
-        } else {
-            self.constant(tensor, ty)?
-        };
-        self.partial.constants.insert((subgraph, index), value);
+            self.composer.constants.insert(stand_in);
+            self.frame.tensors.insert(index, Contents::Value(stand_in));
+            return Ok(Contents::Value(stand_in));
+        }
+        let value = self.constant(tensor, ty).map_err(Error::of_the_file)?;
+        self.constants.insert((subgraph, index), value);
         Ok(Contents::Value(value))
     }
 
@@ -372,7 +345,7 @@ impl<'a> TfliteImporter<'a> {
     fn bind(&mut self, index: i32, contents: Contents) -> Result<()> {
         let tensor = self.tensor(index)?;
         if let Contents::Value(value) = contents {
-            let found = self.partial.composer.graph.ty(value);
+            let found = self.composer.graph.ty(value);
             ensure!(
                 found.extension.is_some() || tensor.element() == Some(found.element),
                 "tensor {:?} cannot hold {found}",
@@ -382,10 +355,7 @@ impl<'a> TfliteImporter<'a> {
                 self.frame.resized.insert(index);
             }
         }
-        let is_new = !self
-            .partial
-            .constants
-            .contains_key(&(self.frame.index, index))
+        let is_new = !self.constants.contains_key(&(self.frame.index, index))
             && self.frame.tensors.insert(index, contents).is_none();
         ensure!(is_new, "tensor {:?} gets a value twice", tensor.name);
         Ok(())
@@ -393,9 +363,9 @@ impl<'a> TfliteImporter<'a> {
 
     /// Adds a node under a name of its own.
     fn add(&mut self, name: &str, op: Op, operands: &[Value], ty: TensorType) -> Result<Value> {
-        let outer = std::mem::replace(&mut self.partial.composer.name, name.to_owned());
-        let value = self.partial.composer.add(op, operands, ty);
-        self.partial.composer.name = outer;
+        let outer = std::mem::replace(&mut self.composer.name, name.to_owned());
+        let value = self.composer.add(op, operands, ty);
+        self.composer.name = outer;
         value
     }
 }

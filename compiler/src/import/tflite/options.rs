@@ -6,6 +6,7 @@
 
 use planus::{TableRead, Vector};
 
+use super::schema::Operator;
 use super::table::Table;
 use crate::Result;
 use crate::error::{ensure, ensure_supported};
@@ -15,11 +16,17 @@ use crate::import::numbers::count;
 pub(super) struct OptionsSchema {
     /// The table's number in the `BuiltinOptions` union.
     union_tag: u8,
+    /// Whether that union is `BuiltinOptions2` instead.
+    is_in_second_union: bool,
     fields: &'static [&'static str],
 }
 
 const fn schema(union_tag: u8, fields: &'static [&'static str]) -> OptionsSchema {
-    OptionsSchema { union_tag, fields }
+    OptionsSchema {
+        union_tag,
+        is_in_second_union: false,
+        fields,
+    }
 }
 
 /// Accepts any table, as long as it sets no field.
@@ -103,12 +110,35 @@ pub(super) const RESIZE_BILINEAR: OptionsSchema = schema(
 );
 pub(super) const RESIZE_NEAREST_NEIGHBOR: OptionsSchema =
     schema(74, &["align_corners", "half_pixel_centers"]);
+pub(super) const RNN: OptionsSchema = schema(
+    7,
+    &["fused_activation_function", "asymmetric_quantize_inputs"],
+);
+pub(super) const SEQUENCE_RNN: OptionsSchema = schema(
+    31,
+    &[
+        "time_major",
+        "fused_activation_function",
+        "asymmetric_quantize_inputs",
+    ],
+);
 pub(super) const SHAPE: OptionsSchema = schema(55, &["out_type"]);
 pub(super) const SOFTMAX: OptionsSchema = schema(9, &["beta"]);
 pub(super) const SPACE_TO_DEPTH: OptionsSchema = schema(19, &["block_size"]);
 pub(super) const SPLIT: OptionsSchema = schema(35, &["num_splits"]);
 pub(super) const SPLIT_V: OptionsSchema = schema(79, &["num_splits"]);
 pub(super) const SQUEEZE: OptionsSchema = schema(30, &["squeeze_dims"]);
+pub(super) const STABLEHLO_COMPOSITE: OptionsSchema = OptionsSchema {
+    union_tag: 21,
+    is_in_second_union: true,
+    fields: &[
+        "name",
+        "decomposition_subgraph_index",
+        "composite_attributes",
+        "composite_attributes_format",
+        "version",
+    ],
+};
 pub(super) const STRIDED_SLICE: OptionsSchema = schema(
     32,
     &[
@@ -163,10 +193,15 @@ pub(super) struct BuiltinOptions<'a> {
 
 impl<'a> BuiltinOptions<'a> {
     /// Refuses the table of another operator, and one that sets a field that `schema` lacks.
-    pub fn new(schema: OptionsSchema, union_tag: u8, table: Option<Table<'a>>) -> Result<Self> {
+    pub fn new(schema: OptionsSchema, operator: &Operator<'a>) -> Result<Self> {
         /// How far past the known fields to look for ones from a newer schema.
         const LOOKAHEAD: usize = 16;
 
+        let (union_tag, table) = if schema.is_in_second_union {
+            (operator.options_2_type, operator.options_2)
+        } else {
+            (operator.options_type, operator.options)
+        };
         let table = if union_tag == 0 { None } else { table };
         if let Some(table) = table {
             let known = schema.fields.len();

@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::schema::{Signature, SignaturePort, TensorInfo};
+use super::schema::{Signature, SignaturePort};
 use super::{Contents, TfliteImporter};
 use crate::error::ensure;
-use crate::ir::{Op, OpenDimension};
-use crate::{Error, Result};
+use crate::import::ports::{ChosenOutput, FilePort, OutputSource, PortChoices};
+use crate::ir::OpenDimension;
+use crate::{Error, Options, Result};
 
 /// The signature with this key, or else the first, if the file has any.
 pub(super) fn choose_signature<'a>(
@@ -28,14 +29,79 @@ pub(super) fn choose_signature<'a>(
     Err(Error::new(format!("the file has no signature {key:?}")).help(help))
 }
 
+/// The ports of the main subgraph, and what the options make of them.
+pub(super) struct Ports<'a> {
+    input_names: Vec<FilePort<'a>>,
+    pub choices: PortChoices<'a>,
+    /// The tensor index of each of the chosen outputs.
+    pub outputs: Vec<i32>,
+}
+
 impl<'a> TfliteImporter<'a> {
+    pub(super) fn ports(
+        &self,
+        signature: Option<&'a Signature>,
+        options: &'a Options,
+    ) -> Result<Ports<'a>> {
+        let subgraph = self.frame.subgraph;
+        let input_names =
+            self.port_names(&subgraph.inputs, signature.map(|own| &own.inputs[..]))?;
+        let output_names =
+            self.port_names(&subgraph.outputs, signature.map(|own| &own.outputs[..]))?;
+        let mut computed = Vec::new();
+        let mut computed_names = Vec::new();
+        for &index in subgraph
+            .operators
+            .iter()
+            .flat_map(|operator| &operator.outputs)
+        {
+            // The operator's own error says more.
+            if let Ok(tensor) = self.tensor(index) {
+                computed.push(index);
+                computed_names.push(tensor.name.as_str());
+            }
+        }
+        let choices = PortChoices::new(options, &input_names, &output_names, &computed_names)?;
+        let index = |output: &ChosenOutput<'_>| match output.source {
+            OutputSource::Output(position) => subgraph.outputs[position],
+            OutputSource::Tensor(position) => computed[position],
+        };
+        Ok(Ports {
+            input_names,
+            outputs: choices.outputs.iter().map(index).collect(),
+            choices,
+        })
+    }
+
+    /// A tensor that a signature lists several times gets each of those names in turn.
+    fn port_names(
+        &self,
+        indices: &[i32],
+        listed: Option<&'a [SignaturePort]>,
+    ) -> Result<Vec<FilePort<'a>>> {
+        let mut names: HashMap<_, VecDeque<_>> = HashMap::new();
+        for port in listed.unwrap_or_default() {
+            let queue = names.entry(port.tensor.cast_signed()).or_default();
+            queue.push_back(port.name.as_str());
+        }
+        let mut ports = Vec::new();
+        for &index in indices {
+            let tensor_name = self.tensor(index)?.name.as_str();
+            let listed = names.get_mut(&index).and_then(VecDeque::pop_front);
+            ports.push(FilePort {
+                name: listed.unwrap_or(tensor_name),
+                tensor_name,
+            });
+        }
+        Ok(ports)
+    }
+
     /// `shapes` is the option `input_shapes`.
     pub(super) fn inputs(
         &mut self,
-        signature: Option<&'a Signature>,
+        ports: &Ports<'a>,
         shapes: Option<&[Vec<usize>]>,
     ) -> Result<()> {
-        let mut names = PortNames::new(signature.map_or(&[], |signature| &signature.inputs));
         let inputs = &self.frame.subgraph.inputs;
         if let Some(shapes) = shapes {
             ensure!(
@@ -60,7 +126,15 @@ impl<'a> TfliteImporter<'a> {
             if tensor.fixed_shape().as_ref() != Ok(&shape) {
                 self.frame.resized.insert(index);
             }
-            let value = self.add(names.take(index, tensor), Op::Input, &[], tensor.ty(shape)?)?;
+            ports.input_names[position]
+                .name
+                .clone_into(&mut self.composer.name);
+            let ty = tensor.ty(shape)?;
+            let is_bool = tensor.type_name() == "bool";
+            let value = ports
+                .choices
+                .add_input(&mut self.composer, position, ty, is_bool);
+            let value = value.map_err(|error| tensor.in_error(error))?;
             self.bind(index, Contents::Value(value))?;
             if shapes.is_none() {
                 let open = tensor.open_axes().map(|axis| OpenDimension {
@@ -68,39 +142,17 @@ impl<'a> TfliteImporter<'a> {
                     axis,
                     name: None,
                 });
-                self.partial.composer.graph.open_dimensions.extend(open);
+                self.composer.graph.open_dimensions.extend(open);
             }
         }
         Ok(())
     }
 
-    pub(super) fn outputs(&mut self, signature: Option<&'a Signature>) -> Result<()> {
-        let mut names = PortNames::new(signature.map_or(&[], |signature| &signature.outputs));
-        for &index in &self.frame.subgraph.outputs {
+    pub(super) fn outputs(&mut self, ports: &Ports<'a>) -> Result<()> {
+        for (output, &index) in ports.choices.outputs.iter().zip(&ports.outputs) {
             let value = self.value(index)?;
-            let name = names.take(index, self.tensor(index)?);
-            self.partial.composer.graph.add_output(name, value);
+            self.composer.graph.add_output(output.name, value);
         }
         Ok(())
-    }
-}
-
-/// A signature's names, by tensor index. A tensor that is listed as several outputs has several.
-struct PortNames<'a>(HashMap<i32, VecDeque<&'a str>>);
-
-impl<'a> PortNames<'a> {
-    fn new(ports: &'a [SignaturePort]) -> Self {
-        let mut names: HashMap<_, VecDeque<_>> = HashMap::new();
-        for port in ports {
-            let queue = names.entry(port.tensor.cast_signed()).or_default();
-            queue.push_back(port.name.as_str());
-        }
-        Self(names)
-    }
-
-    /// The signature's next name for a tensor, or else the tensor's own.
-    fn take(&mut self, index: i32, tensor: &'a TensorInfo) -> &'a str {
-        let listed = self.0.get_mut(&index).and_then(VecDeque::pop_front);
-        listed.unwrap_or(&tensor.name)
     }
 }

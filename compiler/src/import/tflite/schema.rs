@@ -282,6 +282,9 @@ pub(super) struct Operator<'a> {
     /// Which member of the `BuiltinOptions` union `options` is.
     pub options_type: u8,
     pub options: Option<Table<'a>>,
+    /// The same for `BuiltinOptions2`, which newer operators use.
+    pub options_2_type: u8,
+    pub options_2: Option<Table<'a>>,
     pub custom_options: &'a [u8],
 }
 
@@ -294,6 +297,8 @@ impl<'a> Operator<'a> {
         const BUILTIN_OPTIONS: usize = 4;
         const CUSTOM_OPTIONS: usize = 5;
         const LARGE_CUSTOM_OPTIONS_OFFSET: usize = 9;
+        const BUILTIN_OPTIONS_2_TYPE: usize = 11;
+        const BUILTIN_OPTIONS_2: usize = 12;
 
         ensure_supported!(
             table.get::<u64>(LARGE_CUSTOM_OPTIONS_OFFSET)? <= 1,
@@ -305,6 +310,8 @@ impl<'a> Operator<'a> {
             outputs: table.numbers(OUTPUTS)?,
             options_type: table.get(BUILTIN_OPTIONS_TYPE)?,
             options: table.table(BUILTIN_OPTIONS)?,
+            options_2_type: table.get(BUILTIN_OPTIONS_2_TYPE)?,
+            options_2: table.table(BUILTIN_OPTIONS_2)?,
             custom_options: table.get(CUSTOM_OPTIONS)?,
         })
     }

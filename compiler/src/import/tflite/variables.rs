@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use super::TfliteImporter;
-use crate::compose::{filled_data, stored_zero, x};
-use crate::error::{ensure, ensure_supported};
+use crate::compose::{filled_data, stored_zero};
+use crate::error::ensure;
 use crate::ir::{Data, ElementType, Op, TensorType, Value};
 use crate::{Error, Result};
 
@@ -19,23 +19,13 @@ pub(super) enum Variable {
 pub(super) struct Variables {
     /// What `CALL_ONCE` has set.
     initial: BTreeMap<Variable, (Data, TensorType)>,
-    /// Each variable's value at this point of a run.
-    current: BTreeMap<Variable, Value>,
-    /// Those that a run reads before it writes them, in the order of the graph's states.
-    carried: Vec<Variable>,
-    /// Whether this graph is the body of a loop that is not unrolled, which cannot have state.
-    pub in_loop_body: bool,
+    /// The state of each variable that a run may read before it writes it.
+    states: BTreeMap<Variable, Value>,
+    /// What the run has written so far.
+    pub written: Written,
 }
 
-impl Variables {
-    fn check_outside_loop(&self) -> Result<()> {
-        ensure_supported!(
-            !self.in_loop_body,
-            "a loop whose number of iterations depends on the input cannot use a variable"
-        );
-        Ok(())
-    }
-}
+pub(super) type Written = BTreeMap<Variable, Value>;
 
 impl TfliteImporter<'_> {
     /// `declared` gives the type of a variable that nothing has set, which starts as zeros.
@@ -44,10 +34,10 @@ impl TfliteImporter<'_> {
         variable: &Variable,
         declared: &dyn Fn() -> Result<TensorType>,
     ) -> Result<Value> {
-        let variables = &mut self.partial.variables;
-        let composer = &mut self.partial.composer;
-        variables.check_outside_loop()?;
-        if let Some(&value) = variables.current.get(variable) {
+        let variables = &mut self.variables;
+        let composer = &mut self.composer;
+        let written = variables.written.get(variable);
+        if let Some(&value) = written.or(variables.states.get(variable)) {
             return Ok(value);
         }
         let (data, ty) = match variables.initial.remove(variable) {
@@ -64,35 +54,39 @@ impl TfliteImporter<'_> {
             }
         };
         let state = composer.add(Op::State(data), &[], ty)?;
-        variables.carried.push(variable.clone());
-        variables.current.insert(variable.clone(), state);
+        variables.states.insert(variable.clone(), state);
         Ok(state)
     }
 
-    pub(super) fn write_variable(&mut self, variable: Variable, mut value: Value) -> Result<()> {
-        self.partial.variables.check_outside_loop()?;
-        // A branch that is not taken keeps the old value.
-        if let Some(guard) = self.partial.composer.guard {
-            let ty = self.partial.composer.ty(value);
-            let old = self.read_variable(&variable, &|| Ok(ty.clone()))?;
-            let composer = &mut self.partial.composer;
-            let old = composer.reshape(old, ty.shape)?;
-            value = composer.map(&[guard, value, old], x(0).select(x(1), x(2)), ty.element)?;
-        }
-        self.partial.variables.current.insert(variable, value);
-        Ok(())
+    pub(super) fn write_variable(&mut self, variable: Variable, value: Value) {
+        self.variables.written.insert(variable, value);
+    }
+
+    /// Goes back to the variables as they were `before` a branch or a loop's body. Returns what
+    /// that has written.
+    pub(super) fn undo_writes(&mut self, before: &Written) -> Written {
+        let mut after = std::mem::replace(&mut self.variables.written, before.clone());
+        after.retain(|variable, value| before.get(variable) != Some(value));
+        after
+    }
+
+    /// A variable's value in the type of `next`, which a branch or a loop may write to it.
+    pub(super) fn read_variable_like(&mut self, variable: &Variable, next: Value) -> Result<Value> {
+        let ty = self.composer.ty(next);
+        let value = self.read_variable(variable, &|| Ok(ty.clone()))?;
+        self.composer.reshape(value, ty.shape)
     }
 
     /// Runs a subgraph at build time. What it writes becomes the variables' initial values.
     pub(super) fn initialize_variables(&mut self, subgraph: usize) -> Result<()> {
-        let earlier = std::mem::take(&mut self.partial.variables.current);
+        let earlier = std::mem::take(&mut self.variables.written);
         self.call(subgraph, Vec::new())?;
-        let variables = &mut self.partial.variables;
-        let composer = &mut self.partial.composer;
-        let written = std::mem::replace(&mut variables.current, earlier);
-        for (variable, value) in written {
+        let variables = &mut self.variables;
+        let composer = &mut self.composer;
+        for (variable, value) in std::mem::replace(&mut variables.written, earlier) {
             ensure!(
-                !variables.current.contains_key(&variable),
+                !variables.written.contains_key(&variable)
+                    && !variables.states.contains_key(&variable),
                 "it sets a variable that is in use already"
             );
             let Some(data) = composer.evaluated(value) else {
@@ -107,12 +101,13 @@ impl TfliteImporter<'_> {
         Ok(())
     }
 
-    /// Stores the last value of each carried variable, for the next run.
+    /// Stores the last value of each variable that has a state, for the next run.
     pub(super) fn store_variables(&mut self) {
-        let variables = &self.partial.variables;
-        let graph = &mut self.partial.composer.graph;
-        for variable in &variables.carried {
-            let value = variables.current[variable];
+        let mut states = Vec::from_iter(&self.variables.states);
+        states.sort_by_key(|&(_, state)| state);
+        let graph = &mut self.composer.graph;
+        for (variable, state) in states {
+            let value = *self.variables.written.get(variable).unwrap_or(state);
             graph.add_store(graph.node(value.node).name.clone(), value);
         }
     }

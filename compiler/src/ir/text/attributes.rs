@@ -3,8 +3,8 @@
 use super::syntax::{Cursor, Syntax};
 use super::values;
 use crate::ir::{
-    Bounds, Conv, Data, Epilogue, Expr, Fold, Op, Pool, PoolKind, Requantization, Softmax,
-    TensorType, View, Window,
+    Body, Bounds, Cell, Conv, Data, ElementType, Epilogue, Expr, Fold, IntegerLstm, Loop, Op, Pool,
+    PoolKind, Requantization, Softmax, TensorType, Trips, View, Window,
 };
 use crate::{Error, Result};
 
@@ -111,6 +111,23 @@ impl<'a, 'c> Attributes<'a, 'c> {
                 overlap: self.required("overlap")?,
             },
             "check" => Op::Check,
+            "update_slice" => Op::UpdateSlice {
+                axis: self.required("axis")?,
+            },
+            "fail" => Op::Fail {
+                reason: self.required("reason")?,
+            },
+            "rnn_cell" => Op::Cell(Cell::Rnn),
+            "gru_cell" => Op::Cell(Cell::Gru),
+            "gru_reset" => Op::Cell(Cell::GruReset),
+            "gru_update" => Op::Cell(Cell::GruUpdate),
+            "lstm_cell" if result.element == ElementType::F32 => Op::Cell(Cell::Lstm {
+                clip: self.optional("clip")?.unwrap_or(f32::INFINITY),
+            }),
+            "lstm_cell" => Op::Cell(Cell::IntegerLstm(self.integer_lstm()?)),
+            "svdf_cell" => Op::Cell(Cell::Svdf {
+                zero_point: self.optional("zero")?.unwrap_or(0),
+            }),
             "reshape" => Op::Reshape,
             "retype" => Op::Retype,
             "view" => Op::View(View {
@@ -140,6 +157,29 @@ impl<'a, 'c> Attributes<'a, 'c> {
                 beta: self.optional("beta")?.unwrap_or(1.0),
             }),
             _ => return Err(Error::new(format!("there is no operator `{name}`"))),
+        })
+    }
+
+    pub fn counted_loop(&mut self, body: Body) -> Result<Loop> {
+        Ok(Loop {
+            trips: Trips::Counted {
+                count: self.required("count")?,
+                is_reversed: self.optional("reversed")?.unwrap_or(false),
+            },
+            carried: self.optional("carried")?.unwrap_or(0),
+            scanned: self.optional("scanned")?.unwrap_or(0),
+            body,
+        })
+    }
+
+    fn integer_lstm(&mut self) -> Result<IntegerLstm> {
+        let [to_cell, to_hidden] = self.required("multipliers")?;
+        Ok(IntegerLstm {
+            cell_power: self.required("power")?,
+            clip: self.optional("clip")?.unwrap_or(0),
+            to_cell,
+            to_hidden,
+            hidden_zero: self.optional("zero")?.unwrap_or(0),
         })
     }
 

@@ -1,5 +1,4 @@
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use super::attributes::Attributes;
 use super::syntax::Cursor;
@@ -8,7 +7,8 @@ use crate::error::ensure;
 use crate::eval::Folder;
 use crate::extension::{Call, Declared, Extensions, Operand, Setting, Stated, length_type};
 use crate::ir::{
-    Body, ElementType, Graph, MAX_NESTING, Op, Quantization, TensorType, Value, check_node, verify,
+    Body, ElementType, Graph, Loop, MAX_NESTING, Op, Quantization, TensorType, Trips, Value,
+    check_node, verify,
 };
 use crate::{Error, Result, limits};
 
@@ -29,7 +29,7 @@ pub(crate) fn parse_file(text: &str, extensions: &Extensions) -> Result<Graph> {
         .contains('\r')
         .then(|| text.replace("\r\n", "\n").replace('\r', "\n"));
     let text = unified.as_deref().unwrap_or(text);
-    let mut parser = Parser::new(extensions, 0);
+    let mut parser = Parser::new(extensions, 0, None);
     parser.graph.file_bytes = text.len();
     let mut cursor = Cursor::new(text);
     parser
@@ -49,18 +49,21 @@ struct Parser<'a> {
     graph: Graph,
     labels: HashMap<&'a str, Value>,
     folder: Folder,
-    /// How many loops this graph is in.
+    /// How many bodies this graph is in.
     depth: usize,
+    /// The word that ends this graph, if it is a body.
+    terminator: Option<&'static str>,
 }
 
 impl<'a> Parser<'a> {
-    fn new(extensions: &'a Extensions, depth: usize) -> Self {
+    fn new(extensions: &'a Extensions, depth: usize, terminator: Option<&'static str>) -> Self {
         Self {
             extensions,
             graph: Graph::default(),
             labels: HashMap::new(),
             folder: Folder::default(),
             depth,
+            terminator,
         }
     }
 
@@ -78,7 +81,7 @@ impl<'a> Parser<'a> {
         self.statements(cursor)
     }
 
-    /// Up to the end of the file, or in a loop's body up to `end`.
+    /// Up to the end of the file, or of a body.
     fn statements(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
         while cursor.next_statement() {
             cursor.statements += 1;
@@ -87,13 +90,12 @@ impl<'a> Parser<'a> {
                 self.node(cursor)?;
                 continue;
             }
-            let is_keyword = |word: &&str| {
-                matches!(*word, "output" | "store") || (*word == "end" && self.depth > 0)
-            };
+            let is_keyword =
+                |word: &&str| matches!(*word, "output" | "store") || self.terminator == Some(word);
             let keyword = cursor.word_as("`output`, `store` or a label such as `%x`", |word| {
                 Some(word).filter(is_keyword)
             })?;
-            if keyword == "end" {
+            if self.terminator == Some(keyword) {
                 return Attributes::scan(cursor)?.finish();
             }
             let (label, value) = self.operand(cursor)?;
@@ -108,18 +110,32 @@ impl<'a> Parser<'a> {
             }
             attributes.finish()?;
         }
-        ensure!(self.depth == 0, "a `while` has no `end`");
-        Ok(())
+        match self.terminator {
+            Some(word) => Err(Error::new(format!("a body has no `{word}`"))),
+            None => Ok(()),
+        }
     }
 
-    fn body(&self, cursor: &mut Cursor<'a>) -> Result<Op> {
+    /// Reads the lines from `cursor` on. An error is placed within them.
+    fn body(
+        &self,
+        cursor: &mut Cursor<'a>,
+        terminator: &'static str,
+        attributes: &mut Attributes<'a, '_>,
+    ) -> Result<Body> {
+        // An importer adds one level to those of its file, for the loop of a recurrent layer.
+        const MAX_DEPTH: usize = MAX_NESTING + 1;
+
         ensure!(
-            self.depth < MAX_NESTING,
-            "loops are nested past the limit of {MAX_NESTING}"
+            self.depth < MAX_DEPTH,
+            "bodies are nested past the limit of {MAX_DEPTH}"
         );
-        let mut inner = Self::new(self.extensions, self.depth + 1);
-        inner.statements(cursor)?;
-        Ok(Op::While(Body(Arc::new(inner.graph))))
+        let mut inner = Self::new(self.extensions, self.depth + 1, Some(terminator));
+        if let Err(error) = inner.statements(cursor) {
+            attributes.point_at(*cursor);
+            return Err(error);
+        }
+        Ok(inner.graph.into())
     }
 
     /// The labels and the types before the `=` of a statement.
@@ -169,9 +185,20 @@ impl<'a> Parser<'a> {
                 let results: Vec<_> = declared.into_iter().map(|result| result.ty).collect();
                 let types: Vec<_> = operands.iter().map(|&value| self.graph.ty(value)).collect();
                 let op = match name {
-                    "while" => self
-                        .body(&mut end)
-                        .inspect_err(|_| _ = attributes.point_at(end))?,
+                    "while" => Op::Loop(Loop {
+                        trips: Trips::While,
+                        carried: results.len(),
+                        scanned: 0,
+                        body: self.body(&mut end, "end", &mut attributes)?,
+                    }),
+                    "loop" => {
+                        let body = self.body(&mut end, "end", &mut attributes)?;
+                        Op::Loop(attributes.counted_loop(body)?)
+                    }
+                    "if" => Op::If([
+                        self.body(&mut end, "else", &mut attributes)?,
+                        self.body(&mut end, "end", &mut attributes)?,
+                    ]),
                     _ => attributes.op(name, &types, &results[0])?,
                 };
                 (op, results)

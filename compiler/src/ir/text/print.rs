@@ -2,8 +2,8 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Write};
 
 use crate::ir::{
-    Bounds, Epilogue, Expr, Graph, Multiplier, Node, NodeId, Op, Padding, Quantization,
-    Requantization, Scalar, Softmax, TensorType, UnaryOp, Value, Window,
+    Bounds, Cell, Epilogue, Expr, Graph, Multiplier, Node, NodeId, Op, Padding, Quantization,
+    Requantization, Scalar, Softmax, TensorType, Trips, UnaryOp, Value, Window,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,10 +31,15 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
             detail,
         };
         line.statement(node, &results, &operands);
-        if let Op::While(body) = &node.op {
+        for (index, body) in node.op.bodies().iter().enumerate() {
+            if index > 0 {
+                line.push("else\n");
+            }
             for statement in print(&body.0, detail).lines() {
                 line.push(format_args!("    {statement}\n"));
             }
+        }
+        if !node.op.bodies().is_empty() {
             line.push("end\n");
         }
     }
@@ -151,8 +156,18 @@ impl Line<'_> {
     fn op(&mut self, op: &Op, result: Option<&TensorType>) {
         match op {
             Op::Input | Op::Output | Op::Reshape | Op::Retype | Op::Extension(_) => {}
-            Op::Store | Op::TopK | Op::Check | Op::While(_) | Op::Softmax(Softmax::FixedPoint) => {}
-            Op::Concat { axis } => self.attribute("axis", axis, None),
+            Op::Store | Op::TopK | Op::Check | Op::If(_) | Op::Softmax(Softmax::FixedPoint) => {}
+            Op::Concat { axis } | Op::UpdateSlice { axis } => self.attribute("axis", axis, None),
+            Op::Loop(repeated) => {
+                if let Trips::Counted { count, is_reversed } = repeated.trips {
+                    self.attribute("count", count, None);
+                    self.attribute("reversed", is_reversed, Some(false));
+                    self.attribute("carried", repeated.carried, Some(0));
+                    self.attribute("scanned", repeated.scanned, Some(0));
+                }
+            }
+            Op::Fail { reason } => self.push(format_args!(" reason={reason:?}")),
+            Op::Cell(cell) => self.cell(*cell),
             Op::Suppress { overlap } => self.attribute("overlap", overlap, None),
             Op::Fold(fold) => {
                 self.attribute("axis", fold.axis, None);
@@ -186,6 +201,22 @@ impl Line<'_> {
                 self.attribute("keeps_nan", pool.keeps_nan, Some(false));
             }
             Op::Softmax(Softmax::Float { beta }) => self.attribute("beta", *beta, Some(1.0)),
+        }
+    }
+
+    fn cell(&mut self, cell: Cell) {
+        match cell {
+            Cell::Rnn | Cell::Gru | Cell::GruReset | Cell::GruUpdate => {}
+            Cell::Lstm { clip } => self.attribute("clip", clip, Some(f32::INFINITY)),
+            Cell::IntegerLstm(lstm) => {
+                let pair = |multiplier: Multiplier| [multiplier.mantissa, multiplier.exponent];
+                let multipliers = [lstm.to_cell, lstm.to_hidden].map(pair);
+                self.attribute("power", lstm.cell_power, None);
+                self.attribute("multipliers", multipliers, None);
+                self.attribute("clip", lstm.clip, Some(0));
+                self.attribute("zero", lstm.hidden_zero, Some(0));
+            }
+            Cell::Svdf { zero_point } => self.attribute("zero", zero_point, Some(0)),
         }
     }
 

@@ -80,6 +80,22 @@ pub(super) fn check_concat(
     Ok(joined)
 }
 
+pub(super) fn check_update_slice(axis: usize, operands: &[&TensorType]) -> Result<TensorType> {
+    let [whole, part, start] = exactly(operands)?;
+    ensure!(axis < whole.shape.len(), "{whole} has no axis {axis}");
+    let fits = part.element == whole.element
+        && part.shape.len() == whole.shape.len()
+        && part.shape[..axis] == whole.shape[..axis]
+        && part.shape[axis] <= whole.shape[axis]
+        && part.shape[axis + 1..] == whole.shape[axis + 1..];
+    ensure!(fits, "{part} is no part of {whole} along axis {axis}");
+    ensure!(
+        start.element == I32 && start.count() == 1,
+        "expected one i32 for the start, found {start}"
+    );
+    Ok(whole.clone())
+}
+
 pub(super) fn check_fold(
     fold: &Fold,
     operands: &[&TensorType],

@@ -4,11 +4,13 @@
 //! - Every type is within the limits, and no tensor is empty.
 //! - Every node has the operands and the result that its [`Op`] describes.
 
+mod cells;
+mod control;
 mod elements;
 mod layers;
 
-use super::ElementType::{self, I32, U8};
-use super::{Graph, NodeId, Op, TensorType, Value};
+use super::ElementType::{self, I32};
+use super::{Graph, NodeId, Op, TensorType};
 use crate::error::{ensure, ensure_supported};
 use crate::{Error, Result, limits};
 
@@ -62,8 +64,12 @@ pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
         return call.check(&operands, &node.results);
     }
     check_built_in_types(&node.op, &operands, result)?;
-    if let Op::While(body) = &node.op {
-        return check_while(&body.0, &operands, &node.results);
+    match &node.op {
+        Op::Loop(repeated) => return control::check_loop(repeated, &operands, &node.results),
+        Op::If(bodies) => return control::check_if(bodies, &operands, &node.results),
+        Op::Cell(cell) => return cells::check_cell(*cell, &operands, &node.results),
+        Op::Fail { .. } => return exactly::<0>(&operands).map(drop),
+        _ => {}
     }
     ensure!(
         node.results.len() == 1,
@@ -97,7 +103,9 @@ fn check_built_in_types(op: &Op, operands: &[&TensorType], result: &TensorType) 
 /// free, such as a reshape's shape, comes from the declared `result`.
 fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Result<TensorType> {
     match op {
-        Op::Extension(_) | Op::While(_) => Ok(result.clone()),
+        Op::Extension(_) | Op::Loop(_) | Op::If(_) | Op::Cell(_) | Op::Fail { .. } => {
+            unreachable!("these may have several results, and are checked apart")
+        }
         Op::Input | Op::Output | Op::Store => {
             let [] = exactly(operands)?;
             Ok(result.clone())
@@ -140,6 +148,7 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
         Op::Map(expr) => elements::check_map(expr, operands, result),
         Op::View(view) => elements::check_view(view, operands, result),
         Op::Concat { axis } => elements::check_concat(*axis, operands, result),
+        Op::UpdateSlice { axis } => elements::check_update_slice(*axis, operands),
         Op::Fold(fold) => elements::check_fold(fold, operands, result),
         Op::TopK => elements::check_top_k(operands, result),
         Op::Suppress { overlap } => elements::check_suppress(*overlap, operands, result),
@@ -149,26 +158,6 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
         Op::MatMul(epilogue) => layers::check_matmul(epilogue, operands, result),
         Op::Pool(pool) => layers::check_pool(pool, operands),
     }
-}
-
-fn check_while(body: &Graph, operands: &[&TensorType], results: &[TensorType]) -> Result<()> {
-    verify(body).map_err(|error| error.within("its body"))?;
-    let is_unsupported = |id| matches!(body.node(id).op, Op::Extension(_) | Op::State(_));
-    ensure_supported!(
-        !body.node_ids().any(is_unsupported),
-        "its body has state or an extension's operator"
-    );
-    let carried: Vec<_> = results.iter().map(storage).collect();
-    let with_condition = [&[(U8, 1)], &carried[..]].concat();
-    let port = |&(_, value): &(&str, Value)| storage(body.ty(value));
-    let operands: Vec<_> = operands.iter().copied().map(storage).collect();
-    let inputs: Vec<_> = body.inputs().iter().map(port).collect();
-    let outputs: Vec<_> = body.outputs().iter().map(port).collect();
-    ensure!(
-        operands == with_condition && inputs == carried && outputs == with_condition,
-        "a loop takes a condition and the values that it carries, whose sizes cannot change"
-    );
-    Ok(())
 }
 
 /// What a state or a loop's value has to keep, whereas its shape may change.

@@ -3,8 +3,10 @@
 
 mod extensions;
 mod importer;
+mod loops;
 mod module;
 mod onnx;
+mod ports;
 mod projects;
 mod state;
 mod winograd;

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod borders;
+mod control;
 mod floats;
 mod random;
 mod recorded;
@@ -13,5 +14,13 @@ mod compiled {
             $(pub mod $group { include!(concat!(env!("OUT_DIR"), "/", stringify!($group), ".rs")); })*
         };
     }
-    groups!(own, compact_own, corpus, random, compact_random);
+    groups!(
+        own,
+        compact_own,
+        corpus,
+        random,
+        compact_random,
+        control,
+        compact_control
+    );
 }

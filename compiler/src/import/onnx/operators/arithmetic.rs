@@ -184,6 +184,7 @@ pub(super) fn cast(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     cx.ignore("round_mode");
     Ok(vec![match cx.binding(0)? {
         Binding::Empty(_, shape) => Binding::Empty(dtype, shape),
+        Binding::Sequence(_) => unreachable!("its rule takes no sequence"),
         Binding::Tensor(tensor) if tensor.dtype == DataType::F64 && dtype != DataType::F64 => {
             let value = match dtype {
                 DataType::BOOL => cx.cast_doubles_to_bool(tensor.value)?,

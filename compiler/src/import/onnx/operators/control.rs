@@ -1,13 +1,11 @@
-//! Branches, and what does nothing at inference. Unless its condition is known, both branches of an
-//! `If` run.
+//! Branches, and what does nothing at inference.
 
 use crate::Result;
-use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::Binding;
-use crate::import::onnx::context::{NodeContext, missing};
+use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
-use crate::import::onnx::schema::AttributeProto;
+use crate::import::onnx::schema::GraphProto;
 
 pub(super) fn dropout(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.ignore("ratio");
@@ -21,53 +19,85 @@ pub(super) fn dropout(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.stored_input(0)
 }
 
-pub(super) fn branch(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
-    let mut graph = |name| {
-        cx.attribute(name, AttributeProto::GRAPH)?
-            .and_then(|attribute| attribute.graph.as_deref())
-            .ok_or_else(|| missing(name))
-    };
-    let branches = [graph("else_branch")?, graph("then_branch")?];
-    let condition = cx.input(0)?.reshaped(cx, &[])?;
-    if let Some(known) = cx.constant_values(&condition)? {
-        return cx
-            .importer
-            .call(branches[usize::from(known[0].wide() != 0)]);
+/// Only the branch that is taken runs. One that does not fit its shapes is an error when it is.
+pub(super) fn branch<'a>(cx: &mut NodeContext<'_, 'a>) -> Result<Vec<Binding>> {
+    let then_graph = cx.subgraph("then_branch")?;
+    let else_graph = cx.subgraph("else_branch")?;
+    let condition = cx.input(0)?.reshaped(cx, &[])?.value;
+    if let Some(holds) = cx.truth(condition) {
+        let taken = if holds { then_graph } else { else_graph };
+        return cx.importer.call(taken, Vec::new());
     }
-    let mut run = |wanted: bool| {
-        let guard = Some(cx.branch_guard(condition.value, wanted)?);
-        let outer = std::mem::replace(&mut cx.guard, guard);
-        let results = cx.importer.call(branches[usize::from(wanted)]);
-        cx.guard = outer;
-        results
+
+    let start = cx.open_branches();
+    let mut import = |graph: &'a GraphProto| {
+        let checkpoint = cx.checkpoint();
+        match cx.importer.call(graph, Vec::new()) {
+            Err(error) if error.may_be_about_shapes() => {
+                cx.roll_back(checkpoint);
+                Ok(Err(error))
+            }
+            outputs => outputs.map(Ok),
+        }
     };
-    let if_true = run(true)?;
-    let if_false = run(false)?;
+    let branches = [import(then_graph)?, import(else_graph)?];
+    let mut outputs = branches[0]
+        .clone()
+        .or_else(|error| branches[1].clone().or(Err(error)))?;
+    if let [Ok(then), Ok(otherwise)] = &branches {
+        check_alike(then, otherwise)?;
+    }
+
+    // What both branches give alike comes from outside them, or has no elements.
+    let is_chosen = |position: usize| match &branches {
+        [Ok(then), Ok(otherwise)] => then[position] != otherwise[position],
+        _ => matches!(outputs[position], Binding::Tensor(_)),
+    };
+    let chosen: Vec<_> = (0..outputs.len()).filter(|&at| is_chosen(at)).collect();
+    let mut values = [Vec::new(), Vec::new()];
+    for (branch, values) in branches.iter().zip(&mut values) {
+        let Ok(own) = branch else { continue };
+        for &position in &chosen {
+            let order = outputs[position].clone().tensor()?.order;
+            let tensor = own[position].clone().tensor()?.dequantized(cx)?;
+            values.push(tensor.value_in_order(cx, &order)?);
+        }
+    }
+    for (index, branch) in branches.iter().enumerate() {
+        if let Err(error) = branch {
+            let has_sequence = outputs
+                .iter()
+                .any(|output| matches!(output, Binding::Sequence(_)));
+            ensure_supported!(!has_sequence, "{}", error.message());
+            values[index] = cx.failing_branch(error, &values[1 - index])?;
+        }
+    }
+    let results = cx.close_branches(start, condition, [&values[0], &values[1]])?;
+    for (position, result) in chosen.into_iter().zip(results) {
+        let like = outputs[position].clone().tensor()?;
+        outputs[position] = Binding::Tensor(like.with_value(cx, result));
+    }
+    Ok(outputs)
+}
+
+fn check_alike(then: &[Binding], otherwise: &[Binding]) -> Result<()> {
     ensure!(
-        if_true.len() == if_false.len(),
+        then.len() == otherwise.len(),
         "its branches differ in their number of outputs"
     );
-    let select = |(if_true, if_false): (Binding, Binding)| {
-        let if_true = if_true.tensor()?.dequantized(cx)?;
-        let if_false = if_false.tensor()?.dequantized(cx)?;
+    for (then, otherwise) in then.iter().zip(otherwise) {
         ensure!(
-            if_true.dtype == if_false.dtype,
+            then.dtype() == otherwise.dtype(),
             "its branches give {} and {}",
-            if_true.dtype,
-            if_false.dtype
+            then.dtype(),
+            otherwise.dtype()
         );
         ensure_supported!(
-            if_true.shape == if_false.shape,
+            then.shape() == otherwise.shape(),
             "its shape depends on the data: {:?} or {:?}; give both branches one shape",
-            if_true.shape,
-            if_false.shape
+            then.shape(),
+            otherwise.shape()
         );
-        cx.elementwise(
-            &[&condition, &if_true, &if_false],
-            x(0).select(x(1), x(2)),
-            if_true.dtype,
-        )
-        .map(Binding::Tensor)
-    };
-    if_true.into_iter().zip(if_false).map(select).collect()
+    }
+    Ok(())
 }

@@ -13,7 +13,11 @@ use crate::{Error, Result};
 
 /// An input's indices as `i32` that count from the start. `lengths` has one entry, or one for each
 /// index along the last axis.
-fn indices(cx: &mut NodeContext<'_, '_>, position: usize, lengths: &[usize]) -> Result<Value> {
+pub(super) fn indices(
+    cx: &mut NodeContext<'_, '_>,
+    position: usize,
+    lengths: &[usize],
+) -> Result<Value> {
     let indices = cx.input(position)?;
     let indices = if indices.dtype == DataType::F32 {
         super::arithmetic::converted(cx, &indices, DataType::I32)?
@@ -183,7 +187,7 @@ fn old_one_hot_indices(cx: &mut NodeContext<'_, '_>, depth: usize) -> Result<Val
     )?;
     let is_negative = |data: Data| data.elements::<i32>().iter().any(|&index| index < 0);
     ensure_supported!(
-        cx.guard.is_some() || !cx.evaluated(indices).is_some_and(is_negative),
+        !cx.evaluated(indices).is_some_and(is_negative),
         "a negative index is ambiguous before opset 11; export the model with a later one"
     );
     cx.checked_indices(indices, &[depth + 1])

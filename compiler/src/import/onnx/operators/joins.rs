@@ -5,7 +5,8 @@ use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axis, counts};
 use crate::import::onnx::Binding;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
-use crate::import::onnx::layout::{OnnxTensor, aligned};
+use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::sequence::joined;
 
 pub(super) fn concat(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let number = cx.required_int("axis")?;
@@ -22,14 +23,6 @@ pub(super) fn concat(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
         return Ok(vec![first]);
     };
     let axis = axis(number, lead.rank())?;
-    for OnnxTensor { dtype, shape, .. } in &parts {
-        let fits = shape.len() == lead.rank()
-            && (0..shape.len()).all(|own| own == axis || shape[own] == lead.shape[own]);
-        ensure!(
-            fits && *dtype == lead.dtype,
-            "its inputs cannot be joined along axis {axis}"
-        );
-    }
     let storage = |part: &OnnxTensor| cx.ty(part.value).reshaped([]);
     if parts.iter().any(|part| storage(part) != storage(&lead)) {
         parts = parts
@@ -37,10 +30,11 @@ pub(super) fn concat(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
             .map(|part| part.dequantized(cx))
             .collect::<Result<_>>()?;
     }
-    let (values, order) = aligned(cx, &Vec::from_iter(&parts))?;
-    let like = OnnxTensor { order, ..lead };
-    let joined = cx.concat(&values, like.value_axis(axis))?;
-    Ok(vec![Binding::Tensor(like.with_value(cx, joined))])
+    Ok(vec![Binding::Tensor(joined(
+        cx,
+        &Vec::from_iter(&parts),
+        axis,
+    )?)])
 }
 
 pub(super) fn split(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {

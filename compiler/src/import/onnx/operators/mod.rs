@@ -8,6 +8,7 @@ mod einsum;
 mod indexing;
 mod integer_products;
 mod joins;
+mod loops;
 mod matrices;
 mod normalizations;
 mod pad;
@@ -18,11 +19,12 @@ mod quantized;
 mod recurrent;
 mod reductions;
 mod resize;
+mod sequences;
 mod shapes;
 mod sources;
 mod window;
 
-use ImportNode::{Any, One};
+use ImportNode::{Any, One, Sequences};
 use activations::real;
 use arithmetic::{binary, compare, variadic};
 use qlinear::{QLinearPorts, qlinear};
@@ -46,6 +48,8 @@ pub(super) enum ImportNode {
     One(fn(&mut NodeContext<'_, '_>) -> Result<OnnxTensor>),
     /// Any number of outputs, which may be empty.
     Any(fn(&mut NodeContext<'_, '_>) -> Result<Vec<Binding>>),
+    /// Like `Any`, and its inputs may be sequences.
+    Sequences(fn(&mut NodeContext<'_, '_>) -> Result<Vec<Binding>>),
 }
 
 pub(super) struct NodeRule {
@@ -88,6 +92,7 @@ const RULES: &[NodeRule] = &[
     rule("Celu", FLOAT, One(activations::celu)),
     rule("Clip", NUMBERS, One(activations::clip)),
     rule("Concat", ANY, Any(joins::concat)),
+    rule("ConcatFromSequence", ANY, Sequences(sequences::concat)),
     rule("Constant", ANY, Any(sources::constant)),
     rule("ConstantOfShape", "i64", Any(sources::constant_of_shape)),
     rule("Conv", FLOAT, One(convolutions::conv)),
@@ -121,7 +126,7 @@ const RULES: &[NodeRule] = &[
     rule("GroupNormalization", FLOAT, One(normalizations::group)),
     rule("HardSigmoid", FLOAT, One(activations::hard_sigmoid)),
     rule("HardSwish", FLOAT, One(|cx| real(cx, formulas::hard_swish()))),
-    rule("Identity", CONVERTIBLE, Any(|cx| Ok(vec![cx.binding(0)?]))),
+    rule("Identity", CONVERTIBLE, Sequences(|cx| Ok(vec![cx.binding(0)?]))),
     rule("If", BOOL, Any(control::branch)),
     rule("InstanceNormalization", FLOAT, One(normalizations::instance)),
     rule("IsInf", FLOAT, One(arithmetic::is_inf)),
@@ -134,6 +139,7 @@ const RULES: &[NodeRule] = &[
     rule("LessOrEqual", NUMBERS, One(|cx| compare(cx, x(0).with(LessEqual, x(1))))),
     rule("Log", FLOAT, One(|cx| real(cx, x(0).apply(Log)))),
     rule("LogSoftmax", FLOAT, One(normalizations::log_softmax)),
+    rule("Loop", "i64", Sequences(loops::run_loop)),
     rule("LpNormalization", FLOAT, One(normalizations::lp)),
     rule("MatMul", FLOAT, One(matrices::matmul)),
     rule("MatMulInteger", BYTES, One(matrices::matmul_integer)),
@@ -173,8 +179,15 @@ const RULES: &[NodeRule] = &[
     rule("Reshape", ANY, One(shapes::reshape)),
     rule("Resize", "f32 i8 u8 i32", One(resize::resize)),
     rule("Round", FLOAT, One(|cx| real(cx, x(0).apply(RoundEven)))),
+    rule("Scan", ANY, Any(loops::scan)),
     rule("ScatterND", ANY, One(indexing::scatter_nd)),
     rule("Selu", FLOAT, One(|cx| activations::elu(cx, 1.673_263_2, Some(1.050_701)))),
+    rule("SequenceAt", ANY, Sequences(sequences::at)),
+    rule("SequenceConstruct", ANY, Any(sequences::construct)),
+    rule("SequenceEmpty", ANY, Any(sequences::empty)),
+    rule("SequenceErase", ANY, Sequences(sequences::erase)),
+    rule("SequenceInsert", ANY, Sequences(sequences::insert)),
+    rule("SequenceLength", ANY, Sequences(sequences::length)),
     rule("Shape", CONVERTIBLE, Any(sources::shape)),
     rule("Sigmoid", FLOAT, One(|cx| real(cx, x(0).apply(Logistic)))),
     rule("Sign", NUMBERS, One(arithmetic::sign)),
@@ -186,6 +199,7 @@ const RULES: &[NodeRule] = &[
     rule("Softsign", FLOAT, One(|cx| real(cx, x(0) / (x(0).apply(Abs) + 1.0)))),
     rule("SpaceToDepth", ANY, One(shapes::space_to_depth)),
     rule("Split", ANY, Any(joins::split)),
+    rule("SplitToSequence", ANY, Any(sequences::split)),
     rule("Sqrt", FLOAT, One(|cx| real(cx, x(0).apply(Sqrt)))),
     rule("Squeeze", ANY, One(shapes::squeeze)),
     rule("Sub", NUMBERS, One(|cx| binary(cx, Sub))),

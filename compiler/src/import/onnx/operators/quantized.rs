@@ -275,8 +275,8 @@ impl NodeContext<'_, '_> {
         let quantizer = following_quantizer(self.importer.scope(), self.node)?;
         // Any fault is left for that node to report.
         let mut input = |position: usize| match quantizer.inputs.get(position) {
-            Some(name) if !name.is_empty() => self.importer.binding(name).map(Some),
-            _ => Ok(None),
+            Some(name) => self.importer.optional_binding(name),
+            None => Ok(None),
         };
         let scale = input(1).ok()??;
         let zero_point = input(2).ok()?;

@@ -1,15 +1,18 @@
-//! Recurrent layers. A sequence is unrolled, and the caller carries any state from run to run.
+//! Recurrent layers, as loops over time. The caller carries any state from run to run.
 
-use crate::compose::{Composer, ProductOptions, x};
-use crate::error::{ensure, ensure_supported};
+use std::ops::Range;
+
+use crate::compose::{Composer, LoopResults, ProductOptions, x};
+use crate::error::ensure;
 use crate::formulas::hard_sigmoid;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::schema::AttributeProto;
 use crate::import::onnx::{Binding, DataType};
-use crate::ir::ElementType::F32;
+use crate::ir::BinaryOp::Less;
+use crate::ir::ElementType::{F32, I32};
 use crate::ir::UnaryOp::{Logistic, Tanh};
-use crate::ir::{Bounds, Expr, TensorType, Value};
+use crate::ir::{Bounds, Cell, Expr, TensorType, Trips, UnaryOp, Value};
 use crate::{Error, Result};
 
 // The positions of the inputs.
@@ -23,7 +26,7 @@ const INITIAL_CELL: usize = 6;
 const PEEPHOLES: usize = 7;
 
 /// What a step needs in one direction. Each tensor has a row of `width` for each gate.
-struct Cell {
+struct Step {
     width: usize,
     weights: Value,
     bias: Value,
@@ -31,16 +34,13 @@ struct Cell {
     /// Each is a function of `x0`.
     activations: Vec<Expr>,
     clip: Bounds,
+    /// Whether it has the default activations, and neither a clip nor peepholes, as a [`Cell`] does.
+    is_plain: bool,
 }
 
-impl Cell {
+impl Step {
     /// Some gates of a row for each item of the batch.
-    fn gates(
-        &self,
-        composer: &mut Composer,
-        sums: Value,
-        gates: std::ops::Range<usize>,
-    ) -> Result<Value> {
+    fn gates(&self, composer: &mut Composer, sums: Value, gates: Range<usize>) -> Result<Value> {
         composer.slice(sums, 1, gates.start * self.width..gates.end * self.width)
     }
 
@@ -49,7 +49,7 @@ impl Cell {
         &self,
         composer: &mut Composer,
         hidden: Value,
-        gates: std::ops::Range<usize>,
+        gates: Range<usize>,
     ) -> Result<Value> {
         let rows = gates.start * self.width..gates.end * self.width;
         let weights = composer.slice(self.weights, 0, rows.clone())?;
@@ -68,10 +68,14 @@ fn product(composer: &mut Composer, rows: Value, weights: Value, bias: Value) ->
     composer.matmul(rows, weights, Some(bias), result, ProductOptions::default())
 }
 
+fn functions(operators: &[UnaryOp]) -> Vec<Expr> {
+    operators.iter().map(|&op| x(0).apply(op)).collect()
+}
+
 /// The activations of all directions.
 fn activations(
     cx: &mut NodeContext<'_, '_>,
-    defaults: &[&str],
+    defaults: &[UnaryOp],
     directions: usize,
 ) -> Result<Vec<Expr>> {
     let mut numbers = |name| {
@@ -83,18 +87,11 @@ fn activations(
     };
     let mut alphas = numbers("activation_alpha")?;
     let mut betas = numbers("activation_beta")?;
-    let names: Vec<_> = match cx.attribute("activations", AttributeProto::TEXTS)? {
-        Some(attribute) => attribute
-            .texts
-            .iter()
-            .map(|name| String::from_utf8_lossy(name).to_lowercase())
-            .collect(),
-        None => defaults
-            .repeat(directions)
-            .into_iter()
-            .map(str::to_owned)
-            .collect(),
+    let Some(attribute) = cx.attribute("activations", AttributeProto::TEXTS)? else {
+        return Ok(functions(&defaults.repeat(directions)));
     };
+    let lowercase = |name: &Vec<u8>| String::from_utf8_lossy(name).to_lowercase();
+    let names: Vec<_> = attribute.texts.iter().map(lowercase).collect();
     ensure!(
         names.len() >= defaults.len() * directions,
         "it needs {} activations for each direction",
@@ -120,30 +117,46 @@ fn activations(
 
 /// Takes the input's part of the gates and the states, and returns the next states. The hidden
 /// state is the first.
-type CellStep<'a> = &'a dyn Fn(&mut Composer, &Cell, Value, &[Value]) -> Result<Vec<Value>>;
+type NextStates<'a> = &'a dyn Fn(&mut Composer, &Step, Value, &[Value]) -> Result<Vec<Value>>;
 
 /// What differs between `RNN`, `GRU` and `LSTM`, apart from the step.
-struct CellKind {
-    gates: usize,
+struct LayerKind {
+    /// For each gate in the order of a [`Cell`], its position in the file.
+    gates: &'static [usize],
     states: usize,
-    default_activations: &'static [&'static str],
+    default_activations: &'static [UnaryOp],
 }
 
-const RNN: CellKind = CellKind {
-    gates: 1,
+const RNN: LayerKind = LayerKind {
+    gates: &[0],
     states: 1,
-    default_activations: &["tanh"],
+    default_activations: &[Tanh],
 };
-const GRU: CellKind = CellKind {
-    gates: 3,
+const GRU: LayerKind = LayerKind {
+    gates: &[0, 1, 2],
     states: 1,
-    default_activations: &["sigmoid", "tanh"],
+    default_activations: &[Logistic, Tanh],
 };
-const LSTM: CellKind = CellKind {
-    gates: 4,
+const LSTM: LayerKind = LayerKind {
+    gates: &[0, 2, 3, 1],
     states: 2,
-    default_activations: &["sigmoid", "tanh", "tanh"],
+    default_activations: &[Logistic, Tanh, Tanh],
 };
+
+impl LayerKind {
+    /// Weights or a bias with the gates in the order of a [`Cell`].
+    fn reordered(&self, composer: &mut Composer, rows: Value) -> Result<Value> {
+        if self.gates.is_sorted() {
+            return Ok(rows);
+        }
+        let width = composer.shape(rows)[0] / self.gates.len();
+        let mut parts = Vec::new();
+        for gate in self.gates {
+            parts.push(composer.slice(rows, 0, gate * width..(gate + 1) * width)?);
+        }
+        composer.concat(&parts, 0)
+    }
+}
 
 /// One of a node's directions.
 struct Direction {
@@ -190,11 +203,108 @@ fn stacked(
     tensor.transposed(order).map(Binding::Tensor)
 }
 
-/// Returns the hidden state at each step, and then the last value of each state.
-fn unroll(
+/// The checked length of each sequence of the batch as a column, unless all have every step.
+fn sequence_lengths(
     cx: &mut NodeContext<'_, '_>,
-    kind: &CellKind,
-    step: CellStep<'_>,
+    steps: usize,
+    batch: usize,
+) -> Result<Option<Value>> {
+    let Some(lengths) = cx.optional_input(SEQUENCE_LENGTHS)? else {
+        return Ok(None);
+    };
+    ensure!(
+        lengths.shape == [batch] && lengths.dtype == DataType::I32,
+        "its sequence_lens must be an i32 for each of {batch} sequences"
+    );
+    let known = cx.constant_values(&lengths)?;
+    if known.is_some_and(|known| known.iter().all(|len| len.wide() == steps as i64)) {
+        return Ok(None);
+    }
+    let checked = cx.checked_indices(lengths.value, &[steps + 1])?;
+    cx.reshape(checked, [batch, 1]).map(Some)
+}
+
+/// The loop of one direction.
+struct Recurrence<'a> {
+    trips: Trips,
+    input_weights: Value,
+    input_bias: Value,
+    step: Step,
+    next_states: NextStates<'a>,
+}
+
+impl Recurrence<'_> {
+    fn advance(
+        &self,
+        composer: &mut Composer,
+        input: Value,
+        states: &[Value],
+    ) -> Result<Vec<Value>> {
+        let input_part = product(composer, input, self.input_weights, self.input_bias)?;
+        (self.next_states)(composer, &self.step, input_part, states)
+    }
+
+    fn run(
+        &self,
+        composer: &mut Composer,
+        sequence: Value,
+        first: &[Value],
+    ) -> Result<LoopResults> {
+        composer.recur(
+            self.trips,
+            sequence,
+            first,
+            &mut |composer, input, states| {
+                let next = self.advance(composer, input, states)?;
+                states.copy_from_slice(&next);
+                Ok(states[0])
+            },
+        )
+    }
+
+    /// Past its length, a sequence keeps its states and gives zeros. The last states of one without
+    /// steps are zeros, as in ONNX Runtime.
+    fn run_with_lengths(
+        &self,
+        composer: &mut Composer,
+        sequence: Value,
+        first: &[Value],
+        lengths: Value,
+    ) -> Result<LoopResults> {
+        let first_time = self.trips.index(0) as i32;
+        let time_step = if first_time == 0 { 1 } else { -1 };
+        let carried = [first, &[composer.constant(I32, &[], &[first_time])?]].concat();
+        let mut results = composer.recur(
+            self.trips,
+            sequence,
+            &carried,
+            &mut |composer, input, carried| {
+                let (time, states) = carried.split_last_mut().expect("the time is carried");
+                let next = self.advance(composer, input, states)?;
+                let is_within = || x(0).with(Less, x(1));
+                for (state, &next) in states.iter_mut().zip(&next) {
+                    let operands = [*time, lengths, next, *state];
+                    *state = composer.map_f32(&operands, is_within().select(x(2), x(3)))?;
+                }
+                let output =
+                    composer.map_f32(&[*time, lengths, next[0]], is_within().select(x(2), 0.0))?;
+                *time = composer.map_i32(&[*time], x(0) + time_step)?;
+                Ok(output)
+            },
+        )?;
+        results.carried.pop();
+        for state in &mut results.carried {
+            *state = composer.map_f32(&[lengths, *state], x(0).select(x(1), 0.0))?;
+        }
+        Ok(results)
+    }
+}
+
+/// Returns the hidden state at each step, and then the last value of each state.
+fn layer(
+    cx: &mut NodeContext<'_, '_>,
+    kind: &LayerKind,
+    next_states: NextStates<'_>,
 ) -> Result<Vec<Binding>> {
     let mode = cx.choice("direction", &["forward", "reverse", "bidirectional"])?;
     let directions = if mode == "bidirectional" { 2 } else { 1 };
@@ -209,64 +319,63 @@ fn unroll(
         width > 0 && cx.int("hidden_size", width as i64)? == width as i64,
         "its hidden_size is not that of its weights"
     );
-    let lengths = cx.integers(SEQUENCE_LENGTHS)?;
-    ensure_supported!(
-        lengths.iter().all(|&len| len == steps as i64),
-        "sequences of several lengths are not implemented"
-    );
+    let lengths = sequence_lengths(cx, steps, batch)?;
     let activations = activations(cx, kind.default_activations, directions)?;
     let clip = f64::from(cx.float("clip", f32::INFINITY)?);
     ensure!(clip > 0.0, "its clip is {clip}");
+    let has_peepholes = kind.states == 2 && cx.optional_input(PEEPHOLES)?.is_some();
+    // Unlike the biases, the weights cannot be left out.
+    cx.binding(INPUT_WEIGHTS)?;
 
-    let rows = kind.gates * width;
+    let rows = kind.gates.len() * width;
     let mut sequences = Vec::new();
     let mut final_states = vec![Vec::new(); kind.states];
-    for index in 0..directions {
+    let own_activations = activations.chunks(kind.default_activations.len());
+    for (index, activations) in own_activations.take(directions).enumerate() {
         let direction = Direction {
             index,
             count: directions,
             order,
         };
-        let has_peepholes = kind.states == 2 && cx.optional_input(PEEPHOLES)?.is_some();
-        // Unlike the biases, the weights cannot be left out.
-        cx.binding(INPUT_WEIGHTS)?;
-        let weights = direction.input(cx, INPUT_WEIGHTS, &[rows, depth])?;
+        let input_weights = direction.input(cx, INPUT_WEIGHTS, &[rows, depth])?;
+        let weights = direction.input(cx, RECURRENT_WEIGHTS, &[rows, width])?;
         let biases = direction.input(cx, BIASES, &[2 * rows])?;
         let input_bias = cx.slice(biases, 0, 0..rows)?;
-        let input_parts = product(cx, sequence, weights, input_bias)?;
-        let mut cell = Cell {
-            width,
-            weights: direction.input(cx, RECURRENT_WEIGHTS, &[rows, width])?,
-            bias: cx.slice(biases, 0, rows..2 * rows)?,
-            peepholes: None,
-            activations: activations[index * kind.default_activations.len()..].to_vec(),
-            clip: Bounds {
-                low: -clip,
-                high: clip,
-            },
-        };
+        let bias = cx.slice(biases, 0, rows..2 * rows)?;
+        let mut peepholes = None;
         if has_peepholes {
-            let peepholes = direction.input(cx, PEEPHOLES, &[3 * width])?;
-            cell.peepholes = Some(cx.reshape(peepholes, [1, 3 * width])?);
+            let all = direction.input(cx, PEEPHOLES, &[3 * width])?;
+            peepholes = Some(cx.reshape(all, [1, 3 * width])?);
         }
-        let mut state = Vec::new();
+        let has_defaults = activations == functions(kind.default_activations);
+        let recurrence = Recurrence {
+            trips: Trips::Counted {
+                count: steps,
+                is_reversed: index == 1 || mode == "reverse",
+            },
+            input_weights: kind.reordered(cx, input_weights)?,
+            input_bias: kind.reordered(cx, input_bias)?,
+            step: Step {
+                width,
+                weights: kind.reordered(cx, weights)?,
+                bias: kind.reordered(cx, bias)?,
+                peepholes,
+                activations: activations.to_vec(),
+                clip: Bounds::magnitude(clip),
+                is_plain: has_defaults && clip.is_infinite() && !has_peepholes,
+            },
+            next_states,
+        };
+        let mut first = Vec::new();
         for &position in &[INITIAL_HIDDEN, INITIAL_CELL][..kind.states] {
-            state.push(direction.input(cx, position, &[batch, width])?);
+            first.push(direction.input(cx, position, &[batch, width])?);
         }
-
-        let is_reversed = index == 1 || mode == "reverse";
-        let mut hidden = Vec::new();
-        for done in 0..steps {
-            let time = if is_reversed { steps - 1 - done } else { done };
-            let input_part = cx.slice(input_parts, 0, time * batch..(time + 1) * batch)?;
-            state = step(cx, &cell, input_part, &state)?;
-            hidden.push(state[0]);
-        }
-        if is_reversed {
-            hidden.reverse();
-        }
-        sequences.push(cx.concat(&hidden, 0)?);
-        for (parts, value) in final_states.iter_mut().zip(state) {
+        let results = match lengths {
+            Some(lengths) => recurrence.run_with_lengths(cx, sequence, &first, lengths)?,
+            None => recurrence.run(cx, sequence, &first)?,
+        };
+        sequences.push(results.stacked[0]);
+        for (parts, value) in final_states.iter_mut().zip(results.carried) {
             parts.push(value);
         }
     }
@@ -285,81 +394,90 @@ fn unroll(
 }
 
 pub(super) fn rnn(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
-    unroll(cx, &RNN, &|composer, cell, input_part, state| {
-        let recurrence = cell.recurrence(composer, state[0], 0..1)?;
-        Ok(vec![composer.map_f32(
-            &[input_part, recurrence],
-            cell.activated(0, x(0) + x(1)),
-        )?])
+    layer(cx, &RNN, &|composer, step, input_part, states| {
+        let parts = [step.recurrence(composer, states[0], 0..1)?, input_part];
+        if step.is_plain {
+            return composer.cell(Cell::Rnn, &parts);
+        }
+        Ok(vec![
+            composer.map_f32(&parts, step.activated(0, x(0) + x(1)))?,
+        ])
     })
 }
 
-/// The gates are update, reset and hidden.
+/// The gates are update, reset and candidate.
 pub(super) fn gru(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let resets_last = cx.flag("linear_before_reset", false)?;
-    unroll(cx, &GRU, &|composer, cell, input_part, state| {
-        let recurrence = cell.recurrence(composer, state[0], 0..if resets_last { 3 } else { 2 })?;
-        let sums = [
-            cell.gates(composer, input_part, 0..2)?,
-            cell.gates(composer, recurrence, 0..2)?,
+    layer(cx, &GRU, &|composer, step, input_part, states| {
+        let hidden = states[0];
+        let recurrence = step.recurrence(composer, hidden, 0..if resets_last { 3 } else { 2 })?;
+        if step.is_plain && resets_last {
+            return composer.cell(Cell::Gru, &[recurrence, input_part, hidden]);
+        }
+        let parts = [
+            step.gates(composer, recurrence, 0..2)?,
+            step.gates(composer, input_part, 0..2)?,
         ];
-        let gates = composer.map_f32(&sums, cell.activated(0, x(0) + x(1)))?;
-        let update = cell.gates(composer, gates, 0..1)?;
-        let reset = cell.gates(composer, gates, 1..2)?;
-        let own = cell.gates(composer, input_part, 2..3)?;
+        let own = step.gates(composer, input_part, 2..3)?;
+        if step.is_plain {
+            let results = composer.cell(Cell::GruReset, &[parts[0], parts[1], hidden])?;
+            let [kept, update] = [results[0], results[1]];
+            let remembered = step.recurrence(composer, kept, 2..3)?;
+            return composer.cell(Cell::GruUpdate, &[remembered, own, hidden, update]);
+        }
+
+        let gates = composer.map_f32(&parts, step.activated(0, x(0) + x(1)))?;
+        let update = step.gates(composer, gates, 0..1)?;
+        let reset = step.gates(composer, gates, 1..2)?;
         let candidate = if resets_last {
-            let remembered = cell.gates(composer, recurrence, 2..3)?;
-            composer.map_f32(
-                &[own, reset, remembered],
-                cell.activated(1, x(0) + x(1) * x(2)),
-            )?
+            let remembered = step.gates(composer, recurrence, 2..3)?;
+            let sum = x(0) + x(1) * x(2);
+            composer.map_f32(&[own, reset, remembered], step.activated(1, sum))?
         } else {
-            let kept = composer.map_f32(&[reset, state[0]], x(0) * x(1))?;
-            let remembered = cell.recurrence(composer, kept, 2..3)?;
-            composer.map_f32(&[own, remembered], cell.activated(1, x(0) + x(1)))?
+            let kept = composer.map_f32(&[reset, hidden], x(0) * x(1))?;
+            let remembered = step.recurrence(composer, kept, 2..3)?;
+            composer.map_f32(&[own, remembered], step.activated(1, x(0) + x(1)))?
         };
-        Ok(vec![composer.map_f32(
-            &[candidate, update, state[0]],
-            x(0) + x(1) * (x(2) - x(0)),
-        )?])
+        Ok(vec![composer.gru_blend(candidate, update, hidden)?])
     })
 }
 
 /// The states are the hidden state and the cell state.
 pub(super) fn lstm(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     const INPUT_GATE: usize = 0;
-    const OUTPUT_GATE: usize = 1;
-    const FORGET_GATE: usize = 2;
-    const CELL_GATE: usize = 3;
+    const FORGET_GATE: usize = 1;
+    const CELL_GATE: usize = 2;
+    const OUTPUT_GATE: usize = 3;
 
     cx.require_default("input_forget", 0)?;
-    unroll(cx, &LSTM, &|composer, cell, input_part, state| {
-        let recurrence = cell.recurrence(composer, state[0], 0..4)?;
+    layer(cx, &LSTM, &|composer, step, input_part, states| {
+        let recurrence = step.recurrence(composer, states[0], 0..4)?;
+        if step.is_plain {
+            let clip = f32::INFINITY;
+            return composer.cell(Cell::Lstm { clip }, &[recurrence, input_part, states[1]]);
+        }
         let sums = composer.map_f32(&[recurrence, input_part], x(0) + x(1))?;
-        let gate = |composer: &mut Composer, gate: usize, memory: Value| {
-            let sum = cell.gates(composer, sums, gate..gate + 1)?;
-            match cell.peepholes {
+        let gate = |composer: &mut Composer, gate: usize, cell: Value| {
+            let sum = step.gates(composer, sums, gate..gate + 1)?;
+            match step.peepholes {
                 Some(all) if gate != CELL_GATE => {
-                    let peephole = cell.gates(composer, all, gate..gate + 1)?;
-                    composer.map_f32(
-                        &[sum, peephole, memory],
-                        cell.activated(0, x(0) + x(1) * x(2)),
-                    )
+                    let in_file = LSTM.gates[gate];
+                    let peephole = step.gates(composer, all, in_file..in_file + 1)?;
+                    let activated = step.activated(0, x(0) + x(1) * x(2));
+                    composer.map_f32(&[sum, peephole, cell], activated)
                 }
-                _ => composer.map_f32(&[sum], cell.activated(usize::from(gate == CELL_GATE), x(0))),
+                _ => composer.map_f32(&[sum], step.activated(usize::from(gate == CELL_GATE), x(0))),
             }
         };
         let operands = [
-            gate(composer, FORGET_GATE, state[1])?,
-            state[1],
-            gate(composer, INPUT_GATE, state[1])?,
-            gate(composer, CELL_GATE, state[1])?,
+            gate(composer, FORGET_GATE, states[1])?,
+            states[1],
+            gate(composer, INPUT_GATE, states[1])?,
+            gate(composer, CELL_GATE, states[1])?,
         ];
-        let memory = composer.map_f32(&operands, x(0) * x(1) + x(2) * x(3))?;
-        let output = gate(composer, OUTPUT_GATE, memory)?;
-        Ok(vec![
-            composer.map_f32(&[memory, output], cell.activations[2].clone() * x(1))?,
-            memory,
-        ])
+        let cell = composer.map_f32(&operands, x(0) * x(1) + x(2) * x(3))?;
+        let output = gate(composer, OUTPUT_GATE, cell)?;
+        let hidden = composer.map_f32(&[cell, output], step.activations[2].clone() * x(1))?;
+        Ok(vec![hidden, cell])
     })
 }

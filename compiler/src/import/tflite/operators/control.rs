@@ -1,17 +1,11 @@
-//! Branches, loops and variables. Both branches of an `IF` run, and a loop with a known count is
-//! unrolled.
+//! Variables, calls and branches.
 
-use std::sync::Arc;
-
-use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::tflite::context::OperatorContext;
-use crate::import::tflite::{Contents, PartialGraph, TfliteImporter, Variable};
-use crate::ir::{Body, ElementType, Op, Value};
+use crate::import::tflite::variables::Written;
+use crate::import::tflite::{Contents, TfliteImporter, Variable};
+use crate::ir::{ElementType, Value};
 use crate::{Error, Result};
-
-/// Bounds the unrolling of a loop that adds nothing to the graph, and so meets no other limit.
-const MAX_ITERATIONS: usize = 20_000;
 
 pub(super) fn var_handle(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
     let variable = Variable::Resource {
@@ -38,7 +32,7 @@ pub(super) fn read_variable(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
 pub(super) fn assign_variable(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
     let variable = variable(cx)?;
     let value = cx.input_value(1)?;
-    cx.importer.write_variable(variable, value)?;
+    cx.importer.write_variable(variable, value);
     Ok(Vec::new())
 }
 
@@ -48,21 +42,22 @@ pub(super) fn call_once(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents
     Ok(Vec::new())
 }
 
-fn arguments(cx: &mut OperatorContext<'_, '_>, first: usize) -> Result<Vec<Contents>> {
+/// The decomposition is the operator's definition, so its name and attributes add nothing.
+pub(super) fn composite(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let subgraph = cx.options.count("decomposition_subgraph_index")?;
+    let arguments = arguments(cx, 0)?;
+    cx.importer.call(subgraph, arguments)
+}
+
+pub(super) fn arguments(cx: &mut OperatorContext<'_, '_>, first: usize) -> Result<Vec<Contents>> {
     (first..cx.operator.inputs.len())
         .map(|position| cx.contents(position))
         .collect()
 }
 
-struct Condition {
-    /// A scalar.
-    value: Value,
-    /// Whether it holds, if that depends on no input.
-    known: Option<bool>,
-}
-
-fn condition(importer: &mut TfliteImporter<'_>, tensors: &[Contents]) -> Result<Condition> {
-    let composer = &mut importer.partial.composer;
+/// The only one of `tensors`, as a scalar.
+pub(super) fn condition(importer: &mut TfliteImporter<'_>, tensors: &[Contents]) -> Result<Value> {
+    let composer = &mut importer.composer;
     let [Contents::Value(value)] = *tensors else {
         return Err(Error::new("its condition is not one tensor"));
     };
@@ -71,154 +66,126 @@ fn condition(importer: &mut TfliteImporter<'_>, tensors: &[Contents]) -> Result<
         "its condition is {}",
         composer.ty(value)
     );
-    let value = composer.reshape(value, [])?;
-    let known = composer.evaluated(value).map(|data| data.bytes() != [0]);
-    Ok(Condition { value, known })
+    composer.reshape(value, [])
 }
 
+/// What a branch gives, and what it writes to variables.
+#[derive(Clone)]
+struct Branch {
+    outputs: Vec<Contents>,
+    written: Written,
+}
+
+/// The inner error is that of a branch which does not fit its shapes.
+fn import_branch(
+    cx: &mut OperatorContext<'_, '_>,
+    subgraph: usize,
+    arguments: &[Contents],
+) -> Result<Result<Branch>> {
+    let checkpoint = cx.checkpoint();
+    let before = cx.importer.variables.written.clone();
+    let outputs = cx.importer.call(subgraph, arguments.to_vec());
+    let written = cx.importer.undo_writes(&before);
+    match outputs {
+        Ok(outputs) => Ok(Ok(Branch { outputs, written })),
+        Err(error) if error.may_be_about_shapes() => {
+            cx.roll_back(checkpoint);
+            Ok(Err(error))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Only the branch that is taken runs. One that does not fit its shapes is an error when it is.
 pub(super) fn branch(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
     let then_subgraph = cx.options.count("then_subgraph_index")?;
     let else_subgraph = cx.options.count("else_subgraph_index")?;
-    let subgraph = |holds| if holds { then_subgraph } else { else_subgraph };
     let arguments = arguments(cx, 1)?;
     let tested = cx.contents(0)?;
     let condition = condition(cx.importer, &[tested])?;
-    if let Some(holds) = condition.known {
-        return cx.importer.call(subgraph(holds), arguments);
-    }
-    let mut run = |holds| {
-        let guard = cx.branch_guard(condition.value, holds)?;
-        let outer = cx.guard.replace(guard);
-        let results = cx.importer.call(subgraph(holds), arguments.clone());
-        cx.guard = outer;
-        results
-    };
-    let if_true = run(true)?;
-    let if_false = run(false)?;
-    ensure!(
-        if_true.len() == if_false.len(),
-        "its branches differ in their number of outputs"
-    );
-    let mut outputs = Vec::new();
-    for (if_true, if_false) in if_true.into_iter().zip(if_false) {
-        outputs.push(select(cx, condition.value, if_true, if_false)?);
-    }
-    Ok(outputs)
-}
-
-fn select(
-    cx: &mut OperatorContext<'_, '_>,
-    condition: Value,
-    if_true: Contents,
-    if_false: Contents,
-) -> Result<Contents> {
-    if if_true == if_false {
-        return Ok(if_true);
-    }
-    let if_true = if_true.value()?;
-    let if_false = if_false.value()?;
-    let first = cx.ty(if_true);
-    let second = cx.ty(if_false);
-    ensure_supported!(
-        first.shape == second.shape,
-        "its shape depends on the data: {first} or {second}; give both branches one shape"
-    );
-    let operands = [condition, if_true, if_false];
-    let selected = cx.map(&operands, x(0).select(x(1), x(2)), first.element)?;
-    Ok(Contents::Value(selected))
-}
-
-/// The indices of a loop's two subgraphs.
-#[derive(Clone, Copy)]
-struct LoopSubgraphs {
-    test: usize,
-    body: usize,
-}
-
-impl LoopSubgraphs {
-    fn test(self, importer: &mut TfliteImporter<'_>, carried: &[Contents]) -> Result<Condition> {
-        let tested = importer.call(self.test, carried.to_vec())?;
-        condition(importer, &tested)
+    if let Some(holds) = cx.truth(condition) {
+        let taken = if holds { then_subgraph } else { else_subgraph };
+        return cx.importer.call(taken, arguments);
     }
 
-    /// Runs the body and then the test. Returns the test's result, and the next carried tensors.
-    fn iterate(
-        self,
-        importer: &mut TfliteImporter<'_>,
-        carried: Vec<Contents>,
-    ) -> Result<(Value, Vec<Contents>)> {
-        let next = importer.call(self.body, carried)?;
-        Ok((self.test(importer, &next)?.value, next))
+    let start = cx.open_branches();
+    let branches = [
+        import_branch(cx, then_subgraph, &arguments)?,
+        import_branch(cx, else_subgraph, &arguments)?,
+    ];
+    let mut merged = branches[0]
+        .clone()
+        .or_else(|error| branches[1].clone().or(Err(error)))?;
+    let mut chosen = Vec::from_iter(0..merged.outputs.len());
+    if let [Ok(then), Ok(otherwise)] = &branches {
+        ensure!(
+            then.outputs.len() == otherwise.outputs.len(),
+            "its branches differ in their number of outputs"
+        );
+        // What both give alike comes from outside them.
+        chosen.retain(|&position| then.outputs[position] != otherwise.outputs[position]);
+        for (variable, &value) in &otherwise.written {
+            merged.written.entry(variable.clone()).or_insert(value);
+        }
+    } else {
+        chosen.retain(|&position| merged.outputs[position].inner_value().is_some());
     }
-}
 
-/// Unrolls iterations for as long as the condition is known at build time.
-pub(super) fn while_loop(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
-    let subgraphs = LoopSubgraphs {
-        test: cx.options.count("cond_subgraph_index")?,
-        body: cx.options.count("body_subgraph_index")?,
-    };
-    let mut carried = arguments(cx, 0)?;
-    for _ in 0..MAX_ITERATIONS {
-        let condition = subgraphs.test(cx.importer, &carried)?;
-        match condition.known {
-            Some(false) => return Ok(carried),
-            Some(true) => carried = cx.importer.call(subgraphs.body, carried)?,
-            None => return run_time_loop(cx, condition.value, subgraphs, carried),
+    let mut values = [Vec::new(), Vec::new()];
+    for (branch, values) in branches.iter().zip(&mut values) {
+        if let Ok(branch) = branch {
+            *values = branch.values(cx, &chosen, &merged.written)?;
         }
     }
-    Err(Error::new(format!(
-        "it is past the limit of {MAX_ITERATIONS} iterations"
-    )))
+    for (index, branch) in branches.iter().enumerate() {
+        if let Err(error) = branch {
+            values[index] = cx.failing_branch(error, &values[1 - index])?;
+        }
+    }
+    for (&then, &otherwise) in values[0].iter().zip(&values[1]) {
+        let first = cx.ty(then);
+        let second = cx.ty(otherwise);
+        ensure_supported!(
+            first.shape == second.shape,
+            "its shape depends on the data: {first} or {second}; give both branches one shape"
+        );
+    }
+
+    let results = cx.close_branches(start, condition, [&values[0], &values[1]])?;
+    let (outputs, variables) = results.split_at(chosen.len());
+    for (&position, &result) in chosen.iter().zip(outputs) {
+        if let Some(value) = merged.outputs[position].value_mut() {
+            *value = result;
+        }
+    }
+    for (variable, &value) in merged.written.into_keys().zip(variables) {
+        cx.importer.write_variable(variable, value);
+    }
+    Ok(merged.outputs)
 }
 
-/// An `Op::While`, whose body is a graph of its own. `enters` is the result of the first test.
-fn run_time_loop(
-    cx: &mut OperatorContext<'_, '_>,
-    enters: Value,
-    subgraphs: LoopSubgraphs,
-    mut carried: Vec<Contents>,
-) -> Result<Vec<Contents>> {
-    let subgraph = cx.importer.subgraph(subgraphs.body)?;
-    let mut body = PartialGraph::new(cx.graph.file_bytes);
-    body.variables.in_loop_body = true;
-    let mut arguments = carried.clone();
-    // The positions in `carried` of the body's inputs, and the values that those start with.
-    let mut positions = Vec::new();
-    let mut initial = Vec::new();
-    for (position, argument) in arguments.iter_mut().enumerate() {
-        let Contents::Value(value) = argument else {
-            continue;
-        };
-        // A constant that the body passes on unchanged stays a constant inside it.
-        let is_unchanged = subgraph.inputs.get(position) == subgraph.outputs.get(position);
-        let op = if is_unchanged && let Some(data) = cx.evaluated(*value) {
-            Op::Constant(data)
-        } else {
-            positions.push(position);
-            initial.push(*value);
-            Op::Input
-        };
-        *value = body.composer.add(op, &[], cx.ty(*value))?;
+impl Branch {
+    /// Its `chosen` outputs, and then its last value of each variable that either branch writes.
+    fn values(
+        &self,
+        cx: &mut OperatorContext<'_, '_>,
+        chosen: &[usize],
+        written_by_either: &Written,
+    ) -> Result<Vec<Value>> {
+        let mut values = Vec::new();
+        for &position in chosen {
+            let output = &self.outputs[position];
+            values.push(output.inner_value().map_or_else(|| output.value(), Ok)?);
+        }
+        for (variable, &other) in written_by_either {
+            values.push(match self.written.get(variable) {
+                Some(&own) => {
+                    let shape = cx.shape(other);
+                    cx.reshape(own, shape)?
+                }
+                None => cx.importer.read_variable_like(variable, other)?,
+            });
+        }
+        Ok(values)
     }
-
-    std::mem::swap(&mut cx.importer.partial, &mut body);
-    let iteration = subgraphs.iterate(cx.importer, arguments);
-    std::mem::swap(&mut cx.importer.partial, &mut body);
-    let (again, next) = iteration?;
-    let mut graph = body.composer.graph;
-    cx.importer.visits += graph.node_count();
-    graph.add_output("again", again);
-    for &position in &positions {
-        graph.add_output("", next[position].value()?);
-    }
-
-    let mut operands = vec![cx.branch_guard(enters, true)?];
-    operands.extend(&initial);
-    let types = initial.iter().map(|&value| cx.ty(value)).collect();
-    let results = cx.add_node(Op::While(Body(Arc::new(graph))), &operands, types)?;
-    for (position, result) in positions.into_iter().zip(results) {
-        carried[position] = Contents::Value(result);
-    }
-    Ok(carried)
 }

@@ -47,6 +47,9 @@ pub(super) fn concatenation(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
         cx.activation(&cx.result_format()?)? == Bounds::NONE,
         "it cannot have a fused activation"
     );
+    if let Some(updated) = super::lists::joined_update(cx)? {
+        return Ok(updated);
+    }
     let parts = parts(cx)?;
     let first = cx.ty(parts[0]);
     let axis = axis(cx.options.int("axis")?, first.shape.len())?;

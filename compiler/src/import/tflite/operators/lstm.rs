@@ -1,17 +1,16 @@
-//! `UNIDIRECTIONAL_SEQUENCE_LSTM`, which keeps its state in variable tensors. The sequence is
-//! unrolled.
+//! `UNIDIRECTIONAL_SEQUENCE_LSTM`, which keeps its state in variable tensors.
 
 use crate::Result;
-use crate::compose::{
-    AffineParts, ArgumentScale, Composer, ProductOptions, Sigmoid, placeholders, x,
-};
+use crate::compose::{AffineParts, Composer, ProductOptions, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::affine;
-use crate::import::tflite::context::{FUSED_TANH, OperatorContext};
+use crate::import::tflite::context::OperatorContext;
 use crate::ir::BinaryOp::Add;
 use crate::ir::ElementType::{F32, I16};
 use crate::ir::UnaryOp::{Logistic, Sqrt, Tanh};
-use crate::ir::{Bounds, Expr, Multiplier, Quantization, TensorType, Value};
+use crate::ir::{
+    Bounds, Cell, Expr, IntegerLstm, Multiplier, Op, Quantization, TensorType, Trips, Value,
+};
 
 // The gates, in the file's order.
 const INPUT_GATE: usize = 0;
@@ -31,8 +30,6 @@ const HIDDEN_STATE: usize = 18;
 const CELL_STATE: usize = 19;
 const NORM_FACTORS: usize = 20;
 
-/// In the integer kernel, a gate has this many fraction bits before its activation.
-const GATE_BITS: i32 = 12;
 /// The scale of a gate after its activation.
 const ACTIVATED_SCALE: f64 = 1.0 / 32768.0;
 
@@ -69,11 +66,7 @@ pub(super) fn lstm(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
         !cx.options.flag("diagonal_recurrent_tensors")?,
         "diagonal recurrent weights are not implemented"
     );
-    let order = if cx.options.flag("time_major")? {
-        [0, 1, 2]
-    } else {
-        [1, 0, 2]
-    };
+    let order = cx.time_major_order()?;
     let sequence = cx.transpose(value, &order)?;
     let [steps, batch, _] = cx.ty(sequence).dimensions()?;
     let [cells, width] = cx
@@ -82,7 +75,7 @@ pub(super) fn lstm(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let lstm = Lstm::new(cx, cells)?;
     let is_float = input.element == F32;
     ensure_supported!(
-        is_float || lstm.is_basic(),
+        is_float || (lstm.has_plain_gates() && lstm.projection.is_none()),
         "in integers it needs TANH and an input gate, and has no peephole, projection or normalization"
     );
 
@@ -98,13 +91,10 @@ pub(super) fn lstm(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     if !is_float {
         gates.element = I16;
         gates.quantization = Some(Quantization::PerTensor {
-            scale: 1.0 / (1 << GATE_BITS) as f32,
+            scale: 1.0 / (1 << IntegerLstm::GATE_BITS) as f32,
             zero_point: 0,
         });
     }
-    // One product gives the input's part of the gates at every step.
-    let all_steps = gates.reshaped([steps.saturating_mul(batch), gate_columns]);
-    let input_parts = cx.matmul(sequence, input_weights, bias, all_steps, options)?;
 
     let (hidden_variable, hidden) = cx.state(HIDDEN_STATE, &[batch, width])?;
     let (cell_variable, cell) = cx.state(CELL_STATE, &[batch, cells])?;
@@ -114,36 +104,46 @@ pub(super) fn lstm(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
         hidden_type.element == input.element && cell_type.element == gates.element,
         "its states cannot be {hidden_type} and {cell_type}"
     );
-    let mut state = LstmState { hidden, cell };
-    let mut outputs = Vec::new();
-    for step in 0..steps {
-        let input_part = cx.slice(input_parts, 0, step * batch..(step + 1) * batch)?;
-        let recurrent = cx.matmul(
-            state.hidden,
-            recurrent_weights,
-            None,
-            gates.clone(),
-            options,
-        )?;
-        let sums = cx.map(&[input_part, recurrent], x(0) + x(1), gates.element)?;
-        state = if is_float {
-            lstm.float_step(cx, sums, state.cell)?
-        } else {
-            lstm.integer_step(cx, sums, state.cell, &hidden_type, &cell_type)?
+    let fused_cell = lstm.fused_cell(&hidden_type, &cell_type)?;
+    let projection_bias = cx.optional_input(PROJECTION_BIAS)?;
+    let projection_bounds = clip_bounds(cx.options.float("proj_clip")?);
+
+    let mut step = |composer: &mut Composer, input, states: &mut [Value]| {
+        let own = composer.matmul(input, input_weights, bias, gates.clone(), options)?;
+        let recurrent =
+            composer.matmul(states[0], recurrent_weights, None, gates.clone(), options)?;
+        let mut next = match fused_cell {
+            Some(cell) => {
+                let types = [&hidden_type, &cell_type].map(|ty| ty.reshaped([batch, cells]));
+                let results = composer.add_node(
+                    Op::Cell(cell),
+                    &[recurrent, own, states[1]],
+                    types.into(),
+                )?;
+                LstmState {
+                    hidden: results[0],
+                    cell: results[1],
+                }
+            }
+            None => {
+                let sums = composer.map_f32(&[own, recurrent], x(0) + x(1))?;
+                lstm.float_step(composer, sums, states[1])?
+            }
         };
         if let Some(weights) = lstm.projection {
-            let bias = cx.optional_input(PROJECTION_BIAS)?;
-            let bounds = clip_bounds(cx.options.float("proj_clip")?);
-            let projected = cx.matmul(state.hidden, weights, bias, hidden_type.clone(), options)?;
-            state.hidden = cx.clamp(projected, bounds)?;
+            let ty = hidden_type.clone();
+            let projected = composer.matmul(next.hidden, weights, projection_bias, ty, options)?;
+            next.hidden = composer.clamp(projected, projection_bounds)?;
         }
-        state.hidden = cx.with_quantization(state.hidden, hidden_type.quantization.clone())?;
-        outputs.push(state.hidden);
-    }
-    cx.importer.write_variable(hidden_variable, state.hidden)?;
-    cx.importer.write_variable(cell_variable, state.cell)?;
-    let outputs = cx.concat(&outputs, 0)?;
-    let outputs = cx.reshape(outputs, [steps, batch, width])?;
+        states.copy_from_slice(&[next.hidden, next.cell]);
+        Ok(next.hidden)
+    };
+    let results = cx.recur(Trips::forward(steps), sequence, &[hidden, cell], &mut step)?;
+    cx.importer
+        .write_variable(hidden_variable, results.carried[0]);
+    cx.importer
+        .write_variable(cell_variable, results.carried[1]);
+    let outputs = cx.reshape(results.stacked[0], [steps, batch, width])?;
     cx.transpose(outputs, &order)
 }
 
@@ -184,16 +184,12 @@ impl Lstm {
                 "only some of its gates are normalized"
             );
         }
-        let activation = match cx.options.code("fused_activation_function")? {
-            FUSED_TANH => x(0).apply(Tanh),
-            _ => x(0).clamp(cx.activation(&TensorType::new(F32, []))?),
-        };
         Ok(Self {
             first_gate,
             cells,
             peepholes,
             norms,
-            activation,
+            activation: cx.recurrent_activation()?,
             cell_clip: cx.options.float("cell_clip")?,
             projection: cx.optional_input(PROJECTION)?,
         })
@@ -207,11 +203,10 @@ impl Lstm {
         self.norms[FORGET_GATE].is_some()
     }
 
-    /// Whether it has only what the integer kernel implements.
-    fn is_basic(&self) -> bool {
+    /// Whether its gates are those of a [`Cell`].
+    fn has_plain_gates(&self) -> bool {
         self.first_gate == INPUT_GATE
-            && self.peepholes[FORGET_GATE].is_none()
-            && self.projection.is_none()
+            && self.peepholes.iter().all(Option::is_none)
             && !self.is_normalized()
             && self.activation == x(0).apply(Tanh)
     }
@@ -297,44 +292,29 @@ impl Lstm {
         Ok(LstmState { hidden, cell })
     }
 
-    fn integer_step(
-        &self,
-        composer: &mut Composer,
-        sums: Value,
-        cell: Value,
-        hidden_type: &TensorType,
-        cell_type: &TensorType,
-    ) -> Result<LstmState> {
-        let mut gate = |gate, function| {
-            let sum = self.gate_sums(composer, sums, gate)?;
-            composer.sigmoid_i16(sum, ArgumentScale::power_of_two(-GATE_BITS), function)
-        };
-        let input = gate(INPUT_GATE, Sigmoid::Logistic)?;
-        let forget = gate(FORGET_GATE, Sigmoid::Logistic)?;
-        let candidate = gate(CELL_GATE, Sigmoid::Tanh)?;
-        let output = gate(OUTPUT_GATE, Sigmoid::Logistic)?;
-
-        let (hidden_scale, hidden_zero) = affine(hidden_type, "hidden state")?;
-        let scale = f64::from(affine(cell_type, "cell state")?.scale());
+    /// The cell that does the gates, if there is one.
+    fn fused_cell(&self, hidden: &TensorType, cell: &TensorType) -> Result<Option<Cell>> {
+        if !self.has_plain_gates() {
+            return Ok(None);
+        }
+        if cell.element == F32 {
+            let clip = clip_bounds(self.cell_clip).high as f32;
+            return Ok(Some(Cell::Lstm { clip }));
+        }
+        let (hidden_scale, hidden_zero) = affine(hidden, "hidden state")?;
+        let scale = f64::from(affine(cell, "cell state")?.scale());
         let power = libm::log2(scale).round();
         ensure_supported!(
             (libm::log2(scale) - power).abs() < 1e-3 && (-30.0..=0.0).contains(&power),
             "its cell state's scale {scale} is no power of two up to 1"
         );
         let product_scale = ACTIVATED_SCALE * ACTIVATED_SCALE;
-        let i16_bounds = Bounds::from(I16.range());
-        let retained = (x(0) * x(1)).rescale(Multiplier::nearest(ACTIVATED_SCALE)?);
-        let added = (x(2) * x(3)).rescale(Multiplier::nearest(product_scale / scale)?);
-        let limit = f32::from((f64::from(self.cell_clip) / scale) as i16);
-        let next_cell =
-            (retained.clamp(i16_bounds) + added.clamp(i16_bounds)).clamp(clip_bounds(limit));
-        let cell = composer.map(&[forget, cell, input, candidate], next_cell, I16)?;
-
-        let argument_scale = ArgumentScale::power_of_two(power as i32);
-        let activated = composer.sigmoid_i16(cell, argument_scale, Sigmoid::Tanh)?;
-        let to_hidden = Multiplier::nearest(product_scale / f64::from(hidden_scale))?;
-        let next_hidden = (x(0) * x(1)).rescale(to_hidden) + hidden_zero;
-        let hidden = composer.map(&[activated, output], next_hidden, hidden_type.element)?;
-        Ok(LstmState { hidden, cell })
+        Ok(Some(Cell::IntegerLstm(IntegerLstm {
+            cell_power: power as i32,
+            clip: ((f64::from(self.cell_clip) / scale) as i16).max(0).into(),
+            to_cell: Multiplier::nearest(product_scale / scale)?,
+            to_hidden: Multiplier::nearest(product_scale / f64::from(hidden_scale))?,
+            hidden_zero,
+        })))
     }
 }

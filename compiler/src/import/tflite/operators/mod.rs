@@ -7,12 +7,15 @@ mod convolutions;
 mod detection;
 mod gathers;
 mod joins;
+mod lists;
 mod logic;
+mod loops;
 mod lstm;
 mod matrices;
 mod normalizations;
 mod pools;
 mod reductions;
+mod rnn;
 mod rule;
 mod shapes;
 mod slices;
@@ -29,6 +32,7 @@ pub(super) use space_to_batch::SpaceToBatch;
 use super::options::{self, OptionsSchema};
 use crate::compose::{Sigmoid, x};
 use crate::formulas;
+use crate::import::ports::SHAPE_FROM_DATA;
 use crate::ir::BinaryOp::{Add, Equal, Less, LessEqual, Max, Min, Sub};
 use crate::ir::PoolKind;
 use crate::ir::UnaryOp::{Ceil, Cos, Exp, Floor, Log, RoundEven, Sin};
@@ -44,6 +48,8 @@ const BINARY: &str = "T, T -> T";
 const COMPARISON: &str = "T, T -> bool";
 const WITH_INDICES: &str = "T, I -> T";
 const WEIGHTED: &str = "f32, f32|i8|u8|i4, f32? -> f32; i8, i8|i4, i32? -> i8; u8, u8, i32? -> u8; i16, i8|i4, I? -> i16";
+
+const RECURRENT: &str = "f32, f32|i8, f32|i8, f32, f32 -> f32";
 
 const fn rule(
     name: &'static str,
@@ -98,6 +104,12 @@ const RULES: &[OperatorRule] = &[
     rule("FLOOR_DIV", BINARY, "f32 i8 i16 i32", options::NONE, One(arithmetic::floor_div)),
     rule("FLOOR_MOD", BINARY, "f32 i8 i16 i32 i64", options::NONE, One(arithmetic::floor_mod)),
     rule("FULLY_CONNECTED", WEIGHTED, REAL, options::FULLY_CONNECTED, One(matrices::fully_connected)),
+    rule("FlexTensorListFromTensor", "T, I -> variant", ANY, options::NONE, Any(lists::from_tensor)),
+    rule("FlexTensorListGetItem", "variant, i32, I -> T", ANY, options::NONE, One(lists::get_item)),
+    rule("FlexTensorListLength", "variant -> i32", ANY, options::NONE, One(lists::length)),
+    rule("FlexTensorListReserve", "I, i32 -> variant", ANY, options::NONE, Any(lists::reserve)),
+    rule("FlexTensorListSetItem", "variant, i32, T -> variant", ANY, options::NONE, Any(lists::set_item)),
+    rule("FlexTensorListStack", "variant, I -> T", ANY, options::NONE, One(lists::stack)),
     rule("GATHER", WITH_INDICES, ANY, options::GATHER, One(gathers::gather)),
     rule("GATHER_ND", WITH_INDICES, ANY, options::NONE, One(gathers::gather_nd)),
     rule("GELU", UNARY, REAL, options::GELU, One(unary::gelu)),
@@ -147,6 +159,7 @@ const RULES: &[OperatorRule] = &[
     rule("RESIZE_BILINEAR", "T, i32 -> T", REAL, options::RESIZE_BILINEAR, One(spaces::resize_bilinear)),
     rule("RESIZE_NEAREST_NEIGHBOR", "T, i32 -> T", REAL, options::RESIZE_NEAREST_NEIGHBOR, One(spaces::resize_nearest)),
     rule("REVERSE_V2", WITH_INDICES, ANY, options::NONE, One(slices::reverse)),
+    rule("RNN", RECURRENT, "f32", options::RNN, One(rnn::step)),
     rule("ROUND", UNARY, "f32", options::NONE, One(|cx| unary::real(cx, x(0).apply(RoundEven)))),
     rule("RSQRT", UNARY, "f32 i8 i16", options::NONE, One(unary::rsqrt)),
     rule("SELECT", "bool, T, T -> T", ANY, options::NONE, One(logic::select)),
@@ -164,6 +177,7 @@ const RULES: &[OperatorRule] = &[
     rule("SQUARE", UNARY, "f32", options::NONE, One(|cx| unary::real(cx, x(0) * x(0)))),
     rule("SQUARED_DIFFERENCE", BINARY, "f32 i8 i16 i32", options::NONE, One(arithmetic::squared_difference)),
     rule("SQUEEZE", UNARY, ANY, options::SQUEEZE, One(shapes::squeeze)),
+    rule("STABLEHLO_COMPOSITE", "_* -> _*", ANY, options::STABLEHLO_COMPOSITE, Any(control::composite)),
     rule("STRIDED_SLICE", "T, I, I, I -> T", ANY, options::STRIDED_SLICE, Any(slices::strided_slice)),
     rule("SUB", BINARY, NUMBERS, options::SUB, One(|cx| arithmetic::add(cx, Sub))),
     rule("SUM", WITH_INDICES, NUMBERS, options::REDUCER, One(reductions::sum)),
@@ -176,9 +190,10 @@ const RULES: &[OperatorRule] = &[
     rule("TRANSPOSE_CONV", "i32, f32|i8, f32, f32? -> f32; i32, i8, i8, i32? -> i8; \
         i32, u8, u8, i32? -> u8; i32, i8, i16, I? -> i16", REAL, options::TRANSPOSE_CONV, One(convolutions::transpose_conv)),
     rule("UNIDIRECTIONAL_SEQUENCE_LSTM", "T, _* -> T", "f32 i8 i16", options::UNIDIRECTIONAL_SEQUENCE_LSTM, One(lstm::lstm)),
+    rule("UNIDIRECTIONAL_SEQUENCE_RNN", RECURRENT, "f32", options::SEQUENCE_RNN, One(rnn::sequence)),
     rule("UNPACK", "T -> T, T*", "f32 i8 u8 i16 i32 bool", options::UNPACK, Any(slices::unpack)),
     rule("VAR_HANDLE", "-> resource", ANY, options::VAR_HANDLE, Any(control::var_handle)),
-    rule("WHILE", "_* -> _*", ANY, options::WHILE, Any(control::while_loop)),
+    rule("WHILE", "_* -> _*", ANY, options::WHILE, Any(loops::while_loop)),
     rule("ZEROS_LIKE", UNARY, "f32 i8 i32 i64", options::NONE, One(shapes::zeros_like)),
 ];
 
@@ -192,9 +207,7 @@ pub(super) fn find(name: &str, is_custom: bool) -> Option<&'static OperatorRule>
 /// The error for a built-in operator without a rule.
 pub(super) fn missing<T>(name: &str) -> Result<T> {
     Err(Error::unsupported(match name {
-        "WHERE" | "UNIQUE" | "NON_MAX_SUPPRESSION_V4" | "NON_MAX_SUPPRESSION_V5" => {
-            "its shape depends on the data; end the model before it, and do the rest in Rust"
-        }
+        "WHERE" | "UNIQUE" | "NON_MAX_SUPPRESSION_V4" | "NON_MAX_SUPPRESSION_V5" => SHAPE_FROM_DATA,
         _ => "not implemented",
     }))
 }

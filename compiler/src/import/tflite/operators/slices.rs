@@ -61,6 +61,11 @@ fn take(
 pub(super) fn slice(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
     let (value, input) = cx.input(INPUT)?;
     let (starts, starts_type) = cx.input(BEGIN)?;
+    if let Contents::Value(sizes) = cx.contents(SIZE)?
+        && let Some(open) = super::lists::open_slice(cx, [value, starts, sizes])?
+    {
+        return Ok(vec![Contents::OpenSlice(open)]);
+    }
     let sizes = cx.integers(SIZE)?;
     let rank = input.shape.len();
     ensure!(

@@ -79,7 +79,7 @@ pub(super) fn space_to_batch(cx: &mut OperatorContext<'_, '_>) -> Result<Value> 
         result_shape,
     };
     let origin = cx.graph.origin(result);
-    cx.importer.partial.space_to_batch.insert(origin, record);
+    cx.importer.space_to_batch.insert(origin, record);
     blocks.restore_rank(cx, result)
 }
 
@@ -123,7 +123,7 @@ fn dilated_conv(cx: &mut OperatorContext<'_, '_>, blocks: &mut Blocks) -> Result
     let [input, mut weights, ref rest @ ..] = operands[..] else {
         return Ok(None);
     };
-    let Some(&source) = cx.importer.partial.space_to_batch.get(&graph.origin(input)) else {
+    let Some(&source) = cx.importer.space_to_batch.get(&graph.origin(input)) else {
         return Ok(None);
     };
 

@@ -8,7 +8,7 @@ use crate::formulas::{affine, rescaled};
 use crate::import::tflite::context::OperatorContext;
 use crate::ir::BinaryOp::Add;
 use crate::ir::ElementType::{F32, I32};
-use crate::ir::{Expr, TensorType, Value};
+use crate::ir::{Cell, Expr, Op, TensorType, Value};
 
 // The positions of the inputs.
 const INPUT: usize = 0;
@@ -46,25 +46,22 @@ pub(super) fn svdf(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     };
     let features = state.reshaped([batch, filters]);
     let newest = cx.matmul(value, feature_weights, None, features, options)?;
-    let mut parts = Vec::new();
-    if memory > 1 {
-        parts.push(cx.slice(past, 2, 1..memory)?);
-    }
-    parts.push(cx.reshape(newest, [batch, filters, 1])?);
-    let present = cx.concat(&parts, 2)?;
-    cx.importer.write_variable(variable, present)?;
-
     if is_float {
         time_weights = cx.dequantized(time_weights)?;
     }
     let sum_element = if is_float { F32 } else { I32 };
-    let feature = match stored_zero(&state) {
-        0 => x(0),
-        zero_point => x(0) - zero_point,
+    let cell = Cell::Svdf {
+        zero_point: stored_zero(&state),
     };
-    let weighted = cx.map(&[present, time_weights], feature * x(1), sum_element)?;
-    let weighted = cx.reshape(weighted, [batch, units, rank * memory])?;
-    let sums = cx.reduce_rows(weighted, Add)?;
+    let types = vec![
+        TensorType::new(sum_element, [batch, filters]),
+        state.clone(),
+    ];
+    let results = cx.add_node(Op::Cell(cell), &[newest, time_weights, past], types)?;
+    cx.importer.write_variable(variable, results[1]);
+
+    let filter_sums = cx.reshape(results[0], [batch, units, rank])?;
+    let sums = cx.reduce_rows(filter_sums, Add)?;
     let mut sums = cx.reshape(sums, [batch, units])?;
     if let Some(bias) = cx.optional_input(BIAS)? {
         sums = cx.map(&[sums, bias], x(0) + x(1), sum_element)?;

@@ -1,0 +1,57 @@
+//! What a name in the file stands for.
+
+use super::DataType;
+use super::layout::OnnxTensor;
+use super::sequence::Sequence;
+use crate::{Error, Result};
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Binding {
+    Tensor(OnnxTensor),
+    /// A tensor without elements, such as the `Shape` of a scalar.
+    Empty(DataType, Vec<usize>),
+    Sequence(Sequence),
+}
+
+impl Binding {
+    pub fn tensor(self) -> Result<OnnxTensor> {
+        match self {
+            Self::Tensor(tensor) => Ok(tensor),
+            Self::Empty(_, shape) => Err(Error::unsupported(format!(
+                "a tensor of the shape {shape:?} has no elements"
+            ))),
+            Self::Sequence(_) => Err(Error::unsupported("expected a tensor, found a sequence")),
+        }
+    }
+
+    pub fn sequence(self) -> Result<Sequence> {
+        match self {
+            Self::Sequence(sequence) => Ok(sequence),
+            _ => Err(Error::new("expected a sequence, found a tensor")),
+        }
+    }
+
+    pub fn dtype(&self) -> DataType {
+        match self {
+            Self::Tensor(OnnxTensor { dtype, .. })
+            | Self::Empty(dtype, _)
+            | Self::Sequence(Sequence { dtype, .. }) => *dtype,
+        }
+    }
+
+    /// A sequence has none.
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Tensor(OnnxTensor { shape, .. }) | Self::Empty(_, shape) => shape,
+            Self::Sequence(_) => &[],
+        }
+    }
+
+    /// Such as `f32[4,2]`.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Sequence(sequence) => format!("sequence of {}", sequence.dtype),
+            _ => format!("{}{:?}", self.dtype(), self.shape()).replace(' ', ""),
+        }
+    }
+}
