@@ -11,7 +11,7 @@ use nnbake_shaders::{GpuProgram, to_msl};
 
 use crate::model_args::ModelArgs;
 use crate::output_folder;
-use crate::package::{self, Files, MARKER};
+use crate::package::{self, Files, MARKER, WEIGHTS};
 
 #[derive(Args)]
 pub struct Compile {
@@ -58,6 +58,9 @@ impl Compile {
             files.extend(package::manifests(&program, &name, &runtime_name)?);
             groups.insert("crate".to_owned(), files);
             report += &format!("wrote the crate `{name}` to {out}\n");
+            if program.has_external_weights {
+                report += &format!("its program has to pass the bytes of src/{WEIGHTS}\n");
+            }
         }
         if wants_shaders && let Some(gpu) = &program.gpu {
             // One group, since the languages share a manifest.

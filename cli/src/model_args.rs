@@ -7,7 +7,7 @@ use clap::Args;
 use nnbake_codegen::program::Program;
 use nnbake_codegen::target::Target;
 use nnbake_compiler::ir::Graph;
-use nnbake_compiler::{Options, Placement, import};
+use nnbake_compiler::{Options, Placement, Weights, import};
 use nnbake_runtime::support::is_built_for;
 
 use crate::device::DeviceChoice;
@@ -30,6 +30,8 @@ impl ModelArgs {
     /// The options for a run on this machine. It fails if the target is another architecture.
     pub fn options_for(&self, device: DeviceChoice) -> Result<Options> {
         let mut options = self.options().clone();
+        // The steps are the same, and the harnesses pass no weights.
+        options.weights = Weights::Embedded;
         let architecture = Target::new(&options)?.architecture;
         ensure!(
             is_built_for(&architecture),

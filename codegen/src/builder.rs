@@ -3,11 +3,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::{env, fmt, fs};
 
-use nnbake_compiler::{self as compiler, Optimize, Options, Placement};
+use nnbake_compiler::{self as compiler, Optimize, Options, Placement, Weights};
 
 use crate::emit;
 use crate::program::Program;
 use crate::target::triple_of_build;
+use crate::weight_files::{FOLDER_VARIABLE, File, assembler_text, is_piece};
 
 /// Compiles one model into `OUT_DIR`, and has cargo do so again when the model changes.
 #[derive(Clone, Debug)]
@@ -99,11 +100,10 @@ impl Builder {
         for warning in &program.warnings {
             println!("cargo::warning={:?}: {warning}", self.model);
         }
-        let weights_file = format!("{name}.weights");
-        for (suffix, bytes) in program.blobs() {
-            write_if_changed(&out_dir.join(format!("{weights_file}{suffix}")), bytes)?;
-        }
-        write_if_changed(&code_file, emit::module(&program, &weights_file).as_bytes())
+        let prefix = format!("{name}.weights");
+        let source = emit::module(&program, &prefix);
+        write_weights(&out_dir, &prefix, &source.weights)?;
+        write_if_changed(&code_file, source.code.as_bytes())
     }
 
     fn output_name(&self) -> compiler::Result<String> {
@@ -137,6 +137,24 @@ impl Builder {
         }
         Ok(())
     }
+}
+
+/// Writes a model's weights, whose names start with `prefix`, and tells the code where they are.
+fn write_weights(out_dir: &Path, prefix: &str, files: &[File<'_>]) -> compiler::Result<()> {
+    for entry in fs::read_dir(out_dir).into_iter().flatten().flatten() {
+        let name = entry.file_name().display().to_string();
+        let is_current = files.iter().any(|(current, _)| *current == name);
+        if name.starts_with(prefix) && is_piece(&name) && !is_current {
+            // It only takes room.
+            _ = fs::remove_file(entry.path());
+        }
+    }
+    for (name, bytes) in files {
+        write_if_changed(&out_dir.join(name), bytes)?;
+    }
+    let folder = assembler_text(&out_dir.to_string_lossy());
+    println!("cargo::rustc-env={FOLDER_VARIABLE}={folder}");
+    Ok(())
 }
 
 /// Tells cargo to run the build script again when this file changes.

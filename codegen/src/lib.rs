@@ -36,7 +36,9 @@ pub mod legalize;
 pub mod program;
 #[doc(hidden)]
 pub mod target;
+#[doc(hidden)]
+pub mod weight_files;
 
 pub use builder::{Builder, Error};
 #[doc(inline)]
-pub use nnbake_compiler::{Optimize, Placement};
+pub use nnbake_compiler::{Optimize, Placement, Weights};

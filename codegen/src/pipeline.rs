@@ -3,7 +3,7 @@
 
 use nnbake_compiler::ir::Graph;
 use nnbake_compiler::sensitivity::Outputs;
-use nnbake_compiler::{Error, Options, Result, passes};
+use nnbake_compiler::{Error, Options, Result, Weights, passes};
 
 use crate::legalize::{MAP_LIMITS, legalize};
 use crate::program::{Gpu, Program};
@@ -20,6 +20,12 @@ impl Program {
         if options.concerns_gpu() && !options.gpu {
             return Err(Error::new(
                 "`placement`, `device_profile` and `quantization_enabled` need the option `gpu`",
+            ));
+        }
+        let has_external_weights = options.weights == Weights::External;
+        if has_external_weights && options.gpu {
+            return Err(Error::new(
+                "external weights are not implemented for a `GpuModel`",
             ));
         }
         // A pass may remove a node that can fail, and the type that `run` returns must not depend
@@ -39,6 +45,7 @@ impl Program {
         let program = for_cpu(graph, &target, Outputs::Final)?;
         Ok(Self {
             can_fail,
+            has_external_weights,
             gpu: gpu.map(Box::new),
             warnings,
             ..program
@@ -64,6 +71,7 @@ fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Progra
         arena_bytes: packed.arena_bytes,
         input_places: packed.input_places,
         output_places: packed.output_places,
+        has_external_weights: false,
         gpu: None,
         warnings: Vec::new(),
         is_profiled: false,

@@ -27,6 +27,8 @@ pub struct Program {
     pub output_places: Vec<Place>,
     /// Whether a run returns a `Result`.
     pub can_fail: bool,
+    /// Whether the user passes the constants to each run.
+    pub has_external_weights: bool,
     /// Those that a step calls, with their kernels.
     pub extensions: Vec<(Arc<Extension>, syn::File)>,
     /// Present with the option `gpu`.
@@ -236,8 +238,8 @@ impl Layout {
 }
 
 impl Program {
-    /// Each run of constant bytes that the code embeds, with what its file's name ends in.
-    pub fn blobs(&self) -> Vec<(String, &[u8])> {
+    /// Each run of constant bytes that the code reads, with what its file's name ends in.
+    pub(crate) fn blobs(&self) -> Vec<(String, &[u8])> {
         let on_gpu = self.gpu.iter().flat_map(|gpu| gpu.blobs());
         std::iter::once((String::new(), &self.constants[..]))
             .chain(on_gpu)

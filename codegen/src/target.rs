@@ -50,6 +50,18 @@ const OTHER_ARCHITECTURES: [&str; 18] = [
     "thumb",
 ];
 
+/// Prefixes of the architectures for which Rust has a stable `global_asm!`.
+const WITH_ASSEMBLER: [&str; 8] = [
+    "aarch64",
+    "arm",
+    "i5",
+    "i6",
+    "loongarch",
+    "riscv",
+    "thumb",
+    "x86_64",
+];
+
 #[derive(Clone, Debug)]
 pub struct Target {
     /// The triple up to its first dash. Generated code builds for no other.
@@ -186,6 +198,10 @@ impl Target {
 
     pub fn is_compact(&self) -> bool {
         matches!(self.kernels, KernelFamily::Compact { .. })
+    }
+
+    pub(crate) fn has_assembler(&self) -> bool {
+        starts_with_any(&self.architecture, &WITH_ASSEMBLER)
     }
 
     /// Whether to search for the smallest arena, and fuse no steps. On a microcontroller that

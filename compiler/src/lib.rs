@@ -40,4 +40,4 @@ pub mod sensitivity;
 pub mod trained;
 
 pub use error::{Error, Result};
-pub use options::{Optimize, OptionDefinition, Options, Placement, Setter};
+pub use options::{Optimize, OptionDefinition, Options, Placement, Setter, Weights};

@@ -91,6 +91,15 @@ macro_rules! with_option_table {
                 builder: |optimize: Optimize| Some(optimize),
             }
 
+            /// `external` leaves the weights out of the binary, and the program passes their bytes.
+            /// The default is `embedded`.
+            weights: Weights = Weights::Embedded => {
+                syntax: Choice(Weights),
+                example: "external",
+                placeholder: "PLACE",
+                builder: |weights: Weights| weights,
+            }
+
             /// The manifests of extensions, which define third-party operators and types.
             extensions: Vec<PathBuf> = Vec::new() => {
                 syntax: Paths,
@@ -292,6 +301,31 @@ impl FromStr for Optimize {
             "speed" => Ok(Self::Speed),
             "size" => Ok(Self::Size),
             _ => Err(format!("expected \"speed\" or \"size\", found {text:?}")),
+        }
+    }
+}
+
+/// Where a model's weights are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Weights {
+    /// In the binary.
+    #[default]
+    Embedded,
+    /// In a file of their own, whose bytes the program passes to the model.
+    External,
+}
+
+impl FromStr for Weights {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "embedded" => Ok(Self::Embedded),
+            "external" => Ok(Self::External),
+            _ => Err(format!(
+                "expected \"embedded\" or \"external\", found {text:?}"
+            )),
         }
     }
 }

@@ -37,6 +37,13 @@ pub enum Error {
         layer: &'static str,
         reason: &'static str,
     },
+    /// The model's weights have `expected` bytes.
+    #[non_exhaustive]
+    WeightsLength { expected: usize, found: usize },
+    /// The weights do not start at a multiple of 8 bytes.
+    MisalignedWeights,
+    /// The weights are damaged, or come from another model, target, option or version of nnbake.
+    WrongWeights,
 }
 
 impl fmt::Display for Error {
@@ -76,6 +83,13 @@ impl fmt::Display for Error {
                 layer,
                 reason,
             } => write!(f, "{operator} {layer:?}: {reason}"),
+            Self::WeightsLength { expected, found } => {
+                write!(f, "the weights have {found} bytes, expected {expected}")
+            }
+            Self::MisalignedWeights => f.write_str("the weights are not aligned to 8 bytes"),
+            Self::WrongWeights => {
+                f.write_str("the weights are not those that this code was compiled with")
+            }
         }
     }
 }

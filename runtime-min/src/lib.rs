@@ -34,6 +34,7 @@ mod extension;
 mod raw;
 mod tensor;
 mod threads;
+mod weights;
 
 #[doc(hidden)]
 pub mod architecture;

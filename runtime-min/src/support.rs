@@ -8,6 +8,7 @@ use crate::memory::{Memory, Place, elements, required};
 use crate::{Error, TensorInfo};
 
 pub use crate::memory::{Aligned, CacheLine, DoubleWord};
+pub use crate::weights::{check_weights, checksum, link_weights};
 
 include!(concat!(env!("OUT_DIR"), "/target.rs"));
 
@@ -18,9 +19,9 @@ pub const fn is_built_for(architecture: &str) -> bool {
 }
 
 /// All of a model that is the same for every instance.
-pub struct Program {
+pub struct Program<'a> {
     /// The weights and tables.
-    pub constants: &'static [u8],
+    pub constants: &'a [u8],
     /// The model's `INPUTS`.
     pub inputs: &'static [TensorInfo],
     /// The model's `OUTPUTS`.
@@ -31,10 +32,10 @@ pub struct Program {
     pub output_places: &'static [Place],
 }
 
-impl Program {
+impl<'a> Program<'a> {
     /// Copies in the inputs that the steps expect in the arena. `inputs` is empty for a run in
     /// place.
-    pub fn start<'a>(&self, arena: &'a mut [u8], inputs: &'a [&'a [u8]]) -> Memory<'a> {
+    pub fn start(&self, arena: &'a mut [u8], inputs: &'a [&'a [u8]]) -> Memory<'a> {
         for (input, &place) in inputs.iter().zip(self.input_places) {
             if let Place::Arena(offset) = place {
                 copy(input, required(arena.get_mut(offset..)));
@@ -44,7 +45,7 @@ impl Program {
     }
 
     /// Copies the outputs of a raw run to the caller's slices.
-    pub fn copy_outputs(&self, arena: &[u8], outputs: &mut [&mut [u8]]) {
+    pub fn copy_outputs(&self, arena: &'a [u8], outputs: &mut [&mut [u8]]) {
         for (index, output) in outputs.iter_mut().enumerate() {
             copy(self.output_bytes(arena, index), output);
         }
@@ -52,7 +53,7 @@ impl Program {
 
     /// Input `index`, for filling in place. `rest` is the arena from offset `start` on, and both
     /// are moved past the input.
-    pub fn take_input<'a, T: Pod, const N: usize>(
+    pub fn take_input<T: Pod, const N: usize>(
         &self,
         index: usize,
         (start, rest): &mut (usize, &'a mut [u8]),
@@ -69,11 +70,11 @@ impl Program {
     }
 
     /// Output `index` after a run.
-    pub fn output<'a, T: Pod, const N: usize>(&self, arena: &'a [u8], index: usize) -> &'a [T; N] {
+    pub fn output<T: Pod, const N: usize>(&self, arena: &'a [u8], index: usize) -> &'a [T; N] {
         required(bytemuck::try_from_bytes(self.output_bytes(arena, index)).ok())
     }
 
-    fn output_bytes<'a>(&self, arena: &'a [u8], index: usize) -> &'a [u8] {
+    fn output_bytes(&self, arena: &'a [u8], index: usize) -> &'a [u8] {
         let (bytes, offset) = match *required(self.output_places.get(index)) {
             Place::Constant(offset) => (self.constants, offset),
             Place::Arena(offset) | Place::Borrowed { arena: offset, .. } => (arena, offset),

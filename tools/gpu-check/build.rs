@@ -11,6 +11,7 @@ use std::{env, fs};
 
 use nnbake_codegen::emit;
 use nnbake_codegen::program::Program;
+use nnbake_codegen::weight_files::{FOLDER_VARIABLE, assembler_text};
 use nnbake_compiler::{Options, import};
 use shared::{Precision, fingerprint};
 
@@ -79,15 +80,13 @@ impl Code {
     fn constructor(&mut self, program: &Program) -> Result<String> {
         let name = format!("model{}", self.count);
         self.count += 1;
-        let weights = format!("{name}.weights");
-        for (suffix, bytes) in program.blobs() {
-            fs::write(self.folder.join(format!("{weights}{suffix}")), bytes)?;
+        let source = emit::module(program, &format!("{name}.weights"));
+        for (file, bytes) in source.weights {
+            fs::write(self.folder.join(file), bytes)?;
         }
-        writeln!(
-            self.modules,
-            "mod {name} {{\n{}}}",
-            emit::module(program, &weights)
-        )?;
+        let folder = assembler_text(&self.folder.to_string_lossy());
+        println!("cargo::rustc-env={FOLDER_VARIABLE}={folder}");
+        writeln!(self.modules, "mod {name} {{\n{}}}", source.code)?;
         Ok(format!("|| {name}::Model::boxed()"))
     }
 }

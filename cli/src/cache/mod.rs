@@ -102,6 +102,8 @@ impl Build<'_> {
                 remove_stale(&folder, sources, files)?;
             }
         }
+        // Only some models have a build script.
+        store::remove(&folder.join("build.rs"))?;
         write_changed(&folder, files)?;
         // An old lock file may name versions that cargo no longer has.
         store::remove(&folder.join("Cargo.lock"))?;

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use include_dir::Dir;
 use nnbake_codegen::emit;
 use nnbake_codegen::program::Program;
+use nnbake_codegen::weight_files::{FOLDER_VARIABLE, is_piece};
 
 /// Relative paths and their contents.
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
@@ -22,9 +23,14 @@ pub const WEIGHTS: &str = "weights.bin";
 /// The files of a model's crate and of the crates that it carries, without their manifests.
 pub fn sources(program: &Program) -> Files {
     let mut files = Files::new();
-    files.insert("src/lib.rs".into(), emit::library(program, WEIGHTS).into());
-    for (suffix, bytes) in program.blobs() {
-        files.insert(format!("src/{WEIGHTS}{suffix}").into(), bytes.into());
+    let source = emit::library(program, WEIGHTS);
+    files.insert("src/lib.rs".into(), source.code.into());
+    if source.weights.iter().any(|(name, _)| is_piece(name)) {
+        let script = include_str!("build.rs.in").replace("FOLDER_VARIABLE", FOLDER_VARIABLE);
+        files.insert("build.rs".into(), script.into());
+    }
+    for (name, bytes) in source.weights {
+        files.insert(Path::new("src").join(name), bytes.into());
     }
     let build_script = nnbake_runtime::source::BUILD_SCRIPT;
     files.insert("runtime/build.rs".into(), build_script.into());

@@ -3,14 +3,19 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod cache;
+mod expansion;
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use arguments::Arguments;
-use nnbake_codegen::emit::{self, Context, Embedding};
+use expansion::Expansion;
+use nnbake_codegen::emit;
 use nnbake_codegen::program::Program;
-use nnbake_compiler::{Error, Options, import};
-use proc_macro2::{Literal, Span, TokenStream};
+use nnbake_codegen::weight_files::{Folder, WeightFiles};
+use nnbake_compiler::{Error, Options, Weights, import};
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 
 /// Takes the path to `nnbake`, the target's triple and a `;` before the user's arguments.
@@ -56,47 +61,59 @@ fn expand(arguments: &Arguments) -> Result<TokenStream, Error> {
     // Not the working directory, which in a workspace is the root's folder.
     let crate_folder = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
     let options = options.rooted_at(&crate_folder);
-    let graph = import::read(&crate_folder.join(model.value()), &options)?;
-    let program = Program::new(graph, &options)?;
-
-    let files_read = program.graph.sources.iter().chain(&options.device_profile);
-    let watched: Vec<_> = files_read
-        .map(|path| absolute(path))
-        .collect::<Result<_, _>>()?;
-    let warnings = program
-        .warnings
-        .iter()
-        .map(|text| warning(text, model.span()));
-    let summary = emit::summary(&program);
-    let context = Context {
-        runtime: quote!(#nnbake::__runtime),
-        gpu: quote!(#nnbake::__gpu),
-        // A byte string is one token. An array has one for each weight, and rustc is slow over
-        // those.
-        embed: &|_, bytes| Literal::byte_string(bytes).to_token_stream(),
-        embedding: Embedding::ByPath,
-    };
-    let items = emit::items(&program, &context);
+    let Expansion {
+        sources,
+        warnings,
+        summary,
+        items,
+    } = expansion(&crate_folder.join(model.value()), &options)?;
+    let warnings = warnings.iter().map(|text| warning(text, model.span()));
+    let imports = emit::imports(nnbake.to_token_stream(), options.gpu);
     Ok(quote! {
         #(#attributes)*
         #[doc = ""]
         #summary
         #visibility mod #module {
-            // Makes cargo build again when a file changes. None of its bytes reach the binary.
-            #(const _: &[u8] = ::core::include_bytes!(#watched);)*
+            // Makes cargo build again when a file changes. Nothing calls it, so rustc evaluates no
+            // constant for it, and none of the bytes reach the binary.
+            fn _watch() { #(_ = ::core::include_bytes!(#sources);)* }
 
             #(#warnings)*
-
+            #imports
             #items
         }
     })
 }
 
-fn absolute(path: &Path) -> Result<String, Error> {
-    let absolute = std::path::absolute(path).ok();
-    let text = absolute.as_deref().and_then(Path::to_str);
-    text.map(str::to_owned)
-        .ok_or_else(|| Error::new("the path of the crate is not Unicode"))
+/// Compiles the model, unless the cache has that work.
+fn expansion(model: &Path, options: &Options) -> Result<Expansion, Error> {
+    const CACHE: &str = env!("NNBAKE_MACRO_CACHE");
+
+    let unwritable = |error| Error::new(format!("cannot write to {CACHE}: {error}"));
+    let compile = || Program::new(import::read(model, options)?, options);
+    let entry = match cache::Entry::open(CACHE, model, options) {
+        Ok(entry) => entry,
+        Err(error) if options.weights == Weights::External => return Err(unwritable(error)),
+        // Build systems other than cargo may keep the folder from the macro.
+        Err(_) => {
+            let weights = WeightFiles {
+                folder: Folder::Absent,
+                prefix: String::new(),
+            };
+            return Expansion::new(&compile()?, &weights);
+        }
+    };
+    if let Some(expansion) = entry.load() {
+        return Ok(expansion);
+    }
+    let start = SystemTime::now();
+    let program = compile()?;
+    let weights = entry.weights();
+    let expansion = Expansion::new(&program, &weights)?;
+    entry
+        .store(&expansion, &weights.contents(&program), start)
+        .map_err(unwritable)?;
+    Ok(expansion)
 }
 
 /// A call of a deprecated function, since a macro has no other way to warn on stable Rust.

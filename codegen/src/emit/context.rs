@@ -1,6 +1,6 @@
 //! What generated code needs to know about the crate that it goes into.
 
-use proc_macro2::TokenStream;
+use crate::weight_files::WeightFiles;
 
 /// How the source of an extension's kernels gets into the code.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -11,15 +11,8 @@ pub enum Embedding {
     ByPath,
 }
 
-/// How the code refers to crates and files outside it.
-#[derive(Clone)]
+/// How the code refers to files outside it.
 pub struct Context<'a> {
-    /// The path of the crate `nnbake-runtime`.
-    pub runtime: TokenStream,
-    /// The path of the crate `nnbake-gpu`.
-    pub gpu: TokenStream,
-    /// Takes the suffix and the bytes of one of the program's blobs, and gives an expression of
-    /// type `&[u8; N]` for them.
-    pub embed: &'a dyn Fn(&str, &[u8]) -> TokenStream,
-    pub embedding: Embedding,
+    pub weights: WeightFiles<'a>,
+    pub extensions: Embedding,
 }

@@ -5,12 +5,13 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
 use super::context::Context;
-use super::gpu_plan;
 use super::ports::RunSignature;
+use super::{gpu_plan, weights};
 use crate::program::{Gpu, Program};
 
 /// `cpu_items` prints the module of a stage on the CPU.
 pub(super) fn items(
+    program: &Program,
     gpu: &Gpu,
     context: &Context<'_>,
     cpu_items: fn(&Program, &Context<'_>) -> TokenStream,
@@ -18,20 +19,22 @@ pub(super) fn items(
     let mut stage_names = Vec::new();
     let mut stage_items = Vec::new();
     for (index, stage) in gpu.cpu_stages.iter().enumerate() {
-        let suffix = Gpu::stage_suffix(index);
         let stage_context = Context {
-            embed: &|_, bytes| (context.embed)(&suffix, bytes),
-            ..context.clone()
+            weights: context.weights.with_suffix(&Gpu::stage_suffix(index)),
+            extensions: context.extensions,
         };
         stage_names.push(format_ident!("stage_{index}"));
         stage_items.push(cpu_items(stage, &stage_context));
     }
-    let runner = &context.gpu;
     let methods = methods(&gpu.program.graph);
-    let plan = gpu_plan::expression(&gpu.program.plan, context);
+    let files = context.weights.with_suffix(Gpu::WEIGHTS_SUFFIX);
+    let weights::Embedded {
+        item: weights,
+        reference,
+    } = weights::embed(program, &gpu.program.plan.weights, &files)
+        .expect("a `GpuModel` has no external weights");
+    let plan = gpu_plan::expression(&gpu.program.plan, &reference);
     quote! {
-        use #runner as gpu;
-
         /// The model on a GPU. Its buffers and pipelines are made once, when it is.
         pub struct GpuModel(gpu::Runner);
 
@@ -44,6 +47,8 @@ pub(super) fn items(
             use std::vec;
 
             use super::gpu::{self, plan::*};
+
+            #weights
 
             impl gpu::Baked for super::GpuModel {
                 fn parts() -> (Plan, vec::Vec<gpu::CpuStage>) {
@@ -59,7 +64,7 @@ pub(super) fn items(
                 }
             }
 
-            #(mod #stage_names { #stage_items })*
+            #(mod #stage_names { use super::super::runtime; #stage_items })*
         }
     }
 }

@@ -4,15 +4,12 @@ use nnbake_gpu::plan::{Binding, Buffer, Dispatch, Plan, Stage, State, Transfer};
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use super::context::Context;
 use super::tokens::{count, tokens};
 use crate::descriptor::Descriptor;
-use crate::program::Gpu;
 
 /// The expression needs the plan's types, `vec!` and `Cow::Borrowed` in scope.
-pub(super) fn expression(plan: &Plan, context: &Context<'_>) -> TokenStream {
+pub(super) fn expression(plan: &Plan, weights: &TokenStream) -> TokenStream {
     let shaders = plan.shaders.iter().map(|wgsl| multiline_literal(wgsl));
-    let weights = (context.embed)(Gpu::WEIGHTS_SUFFIX, &plan.weights);
     let buffers = vec(&plan.buffers);
     let dispatches = vec(&plan.dispatches);
     let tensors = vec(&plan.tensors);

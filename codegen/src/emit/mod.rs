@@ -16,6 +16,7 @@ mod model;
 mod ports;
 mod steps;
 mod tokens;
+mod weights;
 
 pub use context::{Context, Embedding};
 pub use docs::{describe, summary};
@@ -24,22 +25,23 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use crate::program::Program;
+use crate::weight_files::{File, Folder, WeightFiles};
 
-/// A file to `include!` in a module of a crate that depends on `nnbake`. It loads each of the
-/// program's blobs from a file beside it, whose name is `weights_file` and the blob's suffix.
-pub fn module(program: &Program, weights_file: &str) -> String {
-    let context = Context {
-        runtime: quote!(::nnbake::__runtime),
-        gpu: quote!(::nnbake::__gpu),
-        embed: &|suffix, _| include_bytes(weights_file, suffix),
-        embedding: Embedding::Inline,
-    };
-    format_file(items(program, &context))
+/// A file of Rust, and the files that belong beside it.
+pub struct Source<'a> {
+    pub code: String,
+    pub weights: Vec<File<'a>>,
 }
 
-/// The root of a crate that depends on `nnbake_runtime`, and with shaders on `nnbake_gpu`. It loads
-/// the blobs as a [`module`] does.
-pub fn library(program: &Program, weights_file: &str) -> String {
+/// A file to `include!` in a module of a crate that depends on `nnbake`. The names of its weights'
+/// files start with `prefix`.
+pub fn module<'a>(program: &'a Program, prefix: &str) -> Source<'a> {
+    let header = imports(quote!(::nnbake), program.gpu.is_some());
+    source(program, header, Folder::OutDir, prefix)
+}
+
+/// The root of a crate that depends on `nnbake_runtime`, and with shaders on `nnbake_gpu`.
+pub fn library<'a>(program: &'a Program, prefix: &str) -> Source<'a> {
     let summary = docs::summary_lines(program);
     // An extension's kernels may use `unsafe`.
     let forbid_unsafe = program
@@ -47,43 +49,62 @@ pub fn library(program: &Program, weights_file: &str) -> String {
         .is_empty()
         .then(|| quote!(#![forbid(unsafe_code)]));
     let gpu_exports = program.gpu.is_some().then(gpu_exports);
-    let context = Context {
-        runtime: quote!(::nnbake_runtime),
-        gpu: quote!(::nnbake_gpu),
-        embed: &|suffix, _| include_bytes(weights_file, suffix),
-        embedding: Embedding::Inline,
-    };
-    let items = items(program, &context);
-    format_file(quote! {
+    let header = quote! {
         #(#![doc = #summary])*
         #![no_std]
         #forbid_unsafe
 
+        use ::nnbake_runtime as runtime;
+
         pub use nnbake_runtime::{ElementType, Error, Quantization, Quantized, RawModel, TensorInfo};
         #gpu_exports
-
-        #items
-    })
+    };
+    source(program, header, Folder::Source, prefix)
 }
 
-/// The items of a model's module.
+fn source<'a>(
+    program: &'a Program,
+    header: TokenStream,
+    folder: Folder<'_>,
+    prefix: &str,
+) -> Source<'a> {
+    let context = Context {
+        weights: WeightFiles {
+            folder,
+            prefix: prefix.to_owned(),
+        },
+        extensions: Embedding::Inline,
+    };
+    let items = items(program, &context);
+    Source {
+        code: format_file(quote!(#header #items)),
+        weights: context.weights.contents(program),
+    }
+}
+
+/// What [`items`] need in scope, given the path of the crate `nnbake`.
+pub fn imports(nnbake: TokenStream, has_gpu: bool) -> TokenStream {
+    let gpu = has_gpu.then(|| quote!(use #nnbake::__gpu as gpu;));
+    quote!(use #nnbake::__runtime as runtime; #gpu)
+}
+
+/// The items of a model's module, which has to import the crates `runtime` and `gpu`.
 pub fn items(program: &Program, context: &Context<'_>) -> TokenStream {
-    let runtime = &context.runtime;
     let target_check = target_check(&program.target.architecture);
     let model = model::items(program);
+    let weights = weights::external_struct(program, &context.weights);
     let steps = steps::module(program, context);
     #[cfg(feature = "gpu")]
     let gpu_model = program
         .gpu
         .as_ref()
-        .map(|gpu| gpu::items(gpu, context, items));
+        .map(|gpu| gpu::items(program, gpu, context, items));
     #[cfg(not(feature = "gpu"))]
     let gpu_model = TokenStream::new();
-    let extensions = extension::modules(program, context.embedding);
+    let extensions = extension::modules(program, context.extensions);
     quote! {
-        use #runtime as runtime;
-
         #target_check
+        #weights
         #model
         #steps
         #gpu_model
@@ -103,6 +124,8 @@ fn target_check(architecture: &str) -> TokenStream {
 
 fn gpu_exports() -> TokenStream {
     quote! {
+        use ::nnbake_gpu as gpu;
+
         pub use nnbake_gpu::{GpuError, Submission, WaitType};
 
         /// Sharing a device with a program that uses this version of wgpu.
@@ -110,11 +133,6 @@ fn gpu_exports() -> TokenStream {
             pub use nnbake_gpu::{Interop, wgpu};
         }
     }
-}
-
-fn include_bytes(weights_file: &str, suffix: &str) -> TokenStream {
-    let file = format!("{weights_file}{suffix}");
-    quote!(include_bytes!(#file))
 }
 
 /// Formats items for people to read. prettyplease leaves no blank line between them, so this does.

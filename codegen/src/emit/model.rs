@@ -25,7 +25,7 @@ pub(super) fn items(program: &Program) -> TokenStream {
     let outputs_struct = outputs.struct_definition();
     let methods = methods(program, &inputs);
     let profiled = program.is_profiled.then(|| run_profiled(program));
-    let propagate = propagate(program);
+    let raw_model = raw_model(program);
     quote! {
         /// The model's inputs, in the order that `run` takes them.
         #[allow(clippy::approx_constant)]
@@ -53,7 +53,15 @@ pub(super) fn items(program: &Program) -> TokenStream {
             }
         }
 
-        impl runtime::RawModel for Model {
+        #raw_model
+    }
+}
+
+/// The implementation of `RawModel`. With external weights, it is for a model together with them.
+fn raw_model(program: &Program) -> TokenStream {
+    let propagate = propagate(program);
+    let methods = |model: TokenStream, parts: TokenStream| {
+        quote! {
             fn inputs(&self) -> &'static [runtime::TensorInfo] {
                 INPUTS
             }
@@ -67,15 +75,70 @@ pub(super) fn items(program: &Program) -> TokenStream {
                 inputs: &[&[u8]],
                 outputs: &mut [&mut [u8]]
             ) -> ::core::result::Result<(), runtime::Error> {
-                steps::PROGRAM.check(inputs, outputs)?;
-                steps::all(&mut steps::PROGRAM.start(&mut self.arena.0, inputs))#propagate;
-                steps::PROGRAM.copy_outputs(&self.arena.0, outputs);
+                #parts.check(inputs, outputs)?;
+                steps::all(&mut #parts.start(&mut #model.arena.0, inputs))#propagate;
+                #parts.copy_outputs(&#model.arena.0, outputs);
                 ::core::result::Result::Ok(())
             }
 
             fn reset(&mut self) {
-                Self::reset(self);
+                Model::reset(#model);
             }
+        }
+    };
+    if !program.has_external_weights {
+        let methods = methods(quote!(self), quote!(steps::PROGRAM));
+        return quote!(impl runtime::RawModel for Model { #methods });
+    }
+    let methods = methods(quote!(self.model), quote!(steps::program(self.weights)));
+    quote! {
+        #[allow(dead_code)]
+        impl Model {
+            /// The model with its weights, as bytes in and bytes out.
+            pub fn raw<'a>(&'a mut self, weights: Weights<'a>) -> impl runtime::RawModel + 'a {
+                Raw { model: self, weights }
+            }
+        }
+
+        #[allow(dead_code)]
+        struct Raw<'a> {
+            model: &'a mut Model,
+            weights: Weights<'a>,
+        }
+
+        impl runtime::RawModel for Raw<'_> { #methods }
+    }
+}
+
+/// How the methods that run a model get at its weights.
+struct Receiver {
+    generics: TokenStream,
+    /// `self`, and any weights.
+    parameters: TokenStream,
+    /// An expression for the runtime's `Program`.
+    parts: TokenStream,
+}
+
+impl Receiver {
+    fn new(program: &Program, inputs: &Ports<'_>) -> Self {
+        if !program.has_external_weights {
+            return Self {
+                generics: quote!(),
+                parameters: quote!(&mut self),
+                parts: quote!(steps::PROGRAM),
+            };
+        }
+        // Only a keyword gives an input a name that ends like the second.
+        let weights = if inputs.has_ident("weights") {
+            quote!(weights_)
+        } else {
+            quote!(weights)
+        };
+        Self {
+            // An output may be one of the weights.
+            generics: quote!(<'a>),
+            parameters: quote!(&'a mut self, #weights: Weights<'a>),
+            parts: quote!(steps::program(#weights)),
         }
     }
 }
@@ -87,7 +150,12 @@ fn propagate(program: &Program) -> Option<TokenStream> {
 
 /// The inherent methods of `Model`.
 fn methods(program: &Program, inputs: &Ports<'_>) -> TokenStream {
-    let borrow_output = |index| quote!(steps::PROGRAM.output(&self.arena.0, #index));
+    let Receiver {
+        generics,
+        parameters: receiver,
+        parts,
+    } = Receiver::new(program, inputs);
+    let borrow_output = |index| quote!(#parts.output(&self.arena.0, #index));
     let RunSignature {
         parameters,
         input_bytes,
@@ -109,7 +177,7 @@ fn methods(program: &Program, inputs: &Ports<'_>) -> TokenStream {
     });
     let inputs_mut = inputs_mut(program, inputs);
     quote! {
-        #[allow(dead_code)]
+        #[allow(dead_code, mismatched_lifetime_syntaxes)]
         impl Model {
             /// Makes a model of all zero bytes, so a `static` one costs no flash. A large model
             /// belongs in a `static` or on the heap, not on the stack.
@@ -119,8 +187,8 @@ fn methods(program: &Program, inputs: &Ports<'_>) -> TokenStream {
 
             /// Runs the model. Tensors are flat and in row-major order.
             #[allow(clippy::disallowed_names, clippy::too_many_arguments)]
-            pub fn run(&mut self, #parameters) -> #result_type {
-                steps::all(&mut steps::PROGRAM.start(&mut self.arena.0, #input_bytes))#propagate;
+            pub fn run #generics(#receiver, #parameters) -> #result_type {
+                steps::all(&mut #parts.start(&mut self.arena.0, #input_bytes))#propagate;
                 #result
             }
 
@@ -130,8 +198,8 @@ fn methods(program: &Program, inputs: &Ports<'_>) -> TokenStream {
             #inputs_mut
 
             /// Runs the model on the inputs that were filled in place. A run may overwrite them.
-            pub fn run_in_place(&mut self) -> #result_type {
-                steps::all(&mut steps::PROGRAM.start(&mut self.arena.0, &[]))#propagate;
+            pub fn run_in_place #generics(#receiver) -> #result_type {
+                steps::all(&mut #parts.start(&mut self.arena.0, &[]))#propagate;
                 #result
             }
         }

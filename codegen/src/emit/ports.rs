@@ -106,6 +106,10 @@ impl<'a> Ports<'a> {
         self.ports.len()
     }
 
+    pub fn has_ident(&self, ident: &str) -> bool {
+        self.ports.iter().any(|port| port.ident == ident)
+    }
+
     /// A slice with the `TensorInfo` of each.
     pub fn tensor_infos(&self) -> TokenStream {
         let infos = self.ports.iter().map(Port::tensor_info);

@@ -9,18 +9,13 @@ use quote::{ToTokens, format_ident, quote};
 
 use super::context::Context;
 use super::loops::{self, LoopCode};
-use super::tokens::{alignment, count};
-use super::{control, extension};
+use super::tokens::count;
+use super::{control, extension, weights};
 use crate::descriptor::Descriptor;
 use crate::program::{Action, Program, State, Step};
 
 pub(super) fn module(program: &Program, context: &Context<'_>) -> TokenStream {
-    let constants = (context.embed)("", &program.constants);
-    let constants_len = count(program.constants.len());
-    let alignment = alignment(program, quote!(super::runtime));
-    let input_places = program.input_places.tokens();
-    let output_places = program.output_places.tokens();
-
+    let shared_parts = shared_parts(program, context);
     let mut writer = StepWriter {
         program,
         functions: Vec::new(),
@@ -34,21 +29,40 @@ pub(super) fn module(program: &Program, context: &Context<'_>) -> TokenStream {
             clippy::misrefactored_assign_op, clippy::neg_multiply, clippy::redundant_closure)]
         mod steps {
             use super::runtime::kernels::*;
-            use super::runtime::support::{Aligned, Program};
+            use super::runtime::support::Program;
 
-            static CONSTANTS: Aligned<#constants_len, #alignment> = Aligned(*#constants, []);
-
-            pub(super) static PROGRAM: Program = Program {
-                constants: &CONSTANTS.0,
-                inputs: super::INPUTS,
-                outputs: super::OUTPUTS,
-                input_places: &#input_places,
-                output_places: &#output_places,
-            };
-
+            #shared_parts
             #entry_points
             #(#functions)*
         }
+    }
+}
+
+/// The static `PROGRAM`. With external weights it lacks them, and the function `program` adds them.
+fn shared_parts(program: &Program, context: &Context<'_>) -> TokenStream {
+    let (item, constants) = match weights::embed(program, &program.constants, &context.weights) {
+        Some(embedded) => (embedded.item, embedded.reference),
+        None => {
+            let function = quote! {
+                pub(super) fn program(weights: super::Weights<'_>) -> Program<'_> {
+                    Program { constants: weights.0, ..PROGRAM }
+                }
+            };
+            (function, quote!(&[]))
+        }
+    };
+    let input_places = program.input_places.tokens();
+    let output_places = program.output_places.tokens();
+    quote! {
+        #item
+
+        pub(super) static PROGRAM: Program<'_> = Program {
+            constants: #constants,
+            inputs: super::INPUTS,
+            outputs: super::OUTPUTS,
+            input_places: &#input_places,
+            output_places: &#output_places,
+        };
     }
 }
 

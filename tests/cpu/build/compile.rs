@@ -156,11 +156,9 @@ fn for_a_microcontroller(model: &Path, name: &str) -> Result<()> {
     let mut program = Program::new(import::read(model, &options)?, &options)?;
     program.target.architecture = host.architecture;
 
-    let weights = format!("{name}.weights");
-    fs::write(out_file(&weights), &program.constants)?;
-    fs::write(
-        out_file(&format!("{name}.rs")),
-        emit::module(&program, &weights),
-    )?;
-    Ok(())
+    let source = emit::module(&program, &format!("{name}.weights"));
+    for (file, bytes) in source.weights {
+        fs::write(out_file(&file), bytes)?;
+    }
+    Ok(fs::write(out_file(&format!("{name}.rs")), source.code)?)
 }

@@ -43,7 +43,8 @@ fn an_open_output_as_graph_and_as_rust() {
     let module = emit::module(
         &Program::new(graph, &nnbake_snapshot_tests::options()).unwrap(),
         "model.weights",
-    );
+    )
+    .code;
     snapshot!("rust", module.split("mod com_example").next().unwrap());
 }
 

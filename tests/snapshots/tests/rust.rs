@@ -11,6 +11,7 @@ fn module(graph: Graph) -> String {
         &Program::new(graph, &nnbake_snapshot_tests::options()).unwrap(),
         "model.weights",
     )
+    .code
 }
 
 fn fixture(name: &str) -> String {

@@ -58,6 +58,6 @@ fn manifest() {
 #[test]
 fn gpu_model() {
     let text = "%x: f32[4] = input\n%y: f32[4] = map %x { x0 * x0 }\noutput %y";
-    let module = emit::module(&program(text, false), "model.weights");
+    let module = emit::module(&program(text, false), "model.weights").code;
     snapshot!(&module[module.find("/// The model on a GPU").unwrap()..]);
 }

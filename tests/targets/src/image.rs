@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use nnbake_codegen::emit;
 use nnbake_codegen::program::Program;
+use nnbake_codegen::weight_files::{FOLDER_VARIABLE, assembler_text};
 use nnbake_compiler::Options;
 use nnbake_test_support::Tensors;
 
@@ -120,13 +121,11 @@ fn save(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
 /// Writes a sample's code, weights and inputs. Returns the guest's statements that run it.
 fn write_sample(folder: &Path, index: usize, sample: &Sample, options: &Options) -> String {
     let program = Program::new(sample.graph.clone(), options).unwrap();
-    let weights = format!("{index}.weights");
-    save(folder, &weights, &program.constants);
-    let code = save(
-        folder,
-        &format!("{index}.rs"),
-        emit::module(&program, &weights),
-    );
+    let source = emit::module(&program, &format!("{index}.weights"));
+    for (name, bytes) in source.weights {
+        save(folder, &name, bytes);
+    }
+    let code = save(folder, &format!("{index}.rs"), source.code);
 
     let mut buffers = String::new();
     for (_, value) in sample.graph.outputs() {
@@ -153,6 +152,10 @@ fn build_guest(machine: &Machine, models: &Path, destination: &Path) {
             .args(["build", "--quiet", "--locked"])
             .args(["--target", machine.triple, "--profile", machine.profile])
             .env("CARGO_TARGET_DIR", build_folder())
+            .env(
+                FOLDER_VARIABLE,
+                assembler_text(&models.with_file_name("").to_string_lossy()),
+            )
             .env("NNBAKE_MODELS", models)
             .env("RUSTFLAGS", format!("-Dwarnings {}", machine.rustflags)),
     );

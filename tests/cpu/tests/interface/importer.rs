@@ -255,7 +255,11 @@ fn count_compiling(plain: &[u8], rounds: usize, rng: &mut Rng) -> usize {
             }
         }
         let program = import(&bytes).and_then(|graph| Program::new(graph, &Options::default()));
-        program.is_ok_and(|program| emit::module(&program, "weights").contains("pub struct Model"))
+        program.is_ok_and(|program| {
+            emit::module(&program, "weights")
+                .code
+                .contains("pub struct Model")
+        })
     };
     (0..rounds).filter(compiles).count()
 }

@@ -15,7 +15,7 @@ fn compile(text: &str) -> Program {
 }
 
 fn code(program: &Program) -> String {
-    emit::module(program, "weights")
+    emit::module(program, "weights").code
 }
 
 #[test]
