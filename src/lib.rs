@@ -72,10 +72,11 @@ pub mod wgpu31 {
 /// | `model.run_in_place()` | Runs on what was written there, and may overwrite it. |
 /// | `model.reset()` | Restores the state that a recurrent or streaming model carries from run to run. |
 /// | `INPUTS`, `OUTPUTS` | Slices of [`TensorInfo`]. |
+/// | `Weights` | With `weights = "external"`: `Weights::new(&bytes)` checks the file at `Weights::PATH`. `run` and `run_in_place` take the result first, and `model.raw(weights)` is the [`RawModel`]. |
 /// | `GpuModel` | With `gpu`: `new`, `run`, `submit`, `outputs`, their async forms, `reset` and `set_wait_type`. |
 ///
 /// `run` returns a `Result` if the model has an extension's operator, an index that arrives at run
-/// time, or a loop that depends on the data.
+/// time, a loop that depends on the data, or a branch that does not fit its inputs.
 ///
 /// A warning about the model comes as a deprecation. `#[allow(deprecated)]` before `mod` silences
 /// it.

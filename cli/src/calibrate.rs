@@ -199,6 +199,7 @@ fn pointwise_conv(element: ElementType) -> Conv {
         },
         groups: 1,
         epilogue: Epilogue {
+            weight_scaling: None,
             requantization: element.is_byte().then_some(requantization),
             clamp: Bounds::NONE,
             residual: None,

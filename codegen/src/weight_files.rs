@@ -118,3 +118,14 @@ pub fn assembler_text(text: &str) -> String {
     }
     escaped
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_cannot_end_its_string_or_start_a_placeholder() {
+        let escaped = assembler_text("C:\\é \"{0}\"\n");
+        assert_eq!(escaped, r"C:\134é \042\1730\175\042\012");
+    }
+}

@@ -75,7 +75,7 @@ impl WeightPool {
             .filter_map(|packed| Some((packed.packing.downcast_ref()?, packed.offset)))
     }
 
-    /// Returns the offset. Equal bytes are stored once, as the steps of an unrolled loop need.
+    /// Returns the offset. Equal bytes are stored once, such as a tied embedding.
     pub fn store(&mut self, bytes: &[u8]) -> usize {
         // An odd step reaches every byte of an element.
         let sample = bytes

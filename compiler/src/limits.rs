@@ -14,7 +14,7 @@ macro_rules! within_limit {
     };
 }
 
-/// In a file, and again in the graph that unrolling makes of it.
+/// In a file, and again in its graph, where calls and some loops are written out.
 const MAX_OPERATORS: usize = 200_000;
 
 pub(crate) fn check_operators(count: usize) -> Result<()> {

@@ -38,7 +38,13 @@ pub fn is_trained_layer(graph: &Graph, id: NodeId) -> bool {
                 .iter()
                 .map(|&bits| float16::widen(bits).abs())
                 .collect(),
-            _ => Vec::new(),
+            _ => match &layer.epilogue.weight_scaling {
+                Some(scaling) => data.elements()[range]
+                    .iter()
+                    .map(|&weight| scaling.real(filter, weight).abs())
+                    .collect(),
+                None => Vec::new(),
+            },
         }
     };
     let sample: Vec<_> = (0..filters)

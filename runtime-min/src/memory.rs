@@ -70,6 +70,17 @@ pub enum Place {
     Borrowed { index: usize, arena: usize },
 }
 
+impl Place {
+    /// So many bytes further on. It is not for a borrowed input.
+    pub(crate) fn after(self, bytes: usize) -> Self {
+        match self {
+            Self::Arena(offset) => Self::Arena(offset + bytes),
+            Self::Constant(offset) => Self::Constant(offset + bytes),
+            Self::Borrowed { .. } => fault(),
+        }
+    }
+}
+
 /// Everything that one run reads and writes.
 ///
 /// Kernels ask for each operand's whole extent once, then work through pointers. Any bytes are

@@ -136,6 +136,17 @@ fn unclamped_sum(op: &Op) -> Option<Op> {
         layer => {
             let epilogue = layer.epilogue_mut()?;
             epilogue.clamp = Bounds::NONE;
+            // Scaled weights get at least their magnitudes, as those of their integers and zero points.
+            if let Some(scaling) = &mut epilogue.weight_scaling {
+                scaling
+                    .scales
+                    .iter_mut()
+                    .for_each(|scale| *scale = scale.abs());
+                scaling
+                    .zero_points
+                    .iter_mut()
+                    .for_each(|zero| *zero = -zero.abs());
+            }
             if let Some(residual) = &mut epilogue.residual {
                 *residual = Addition::FLOAT.formula();
             }
@@ -144,8 +155,15 @@ fn unclamped_sum(op: &Op) -> Option<Op> {
     Some(op)
 }
 
-/// Clears the sign bit of little-endian floats of any width.
+/// Of `i8`, or of little-endian floats of any width.
 fn magnitudes(data: &Data, element: ElementType) -> Data {
+    if element == ElementType::I8 {
+        let magnitudes = data
+            .elements::<i8>()
+            .iter()
+            .map(|integer| integer.saturating_abs());
+        return Data::new(&Vec::from_iter(magnitudes));
+    }
     let mut bytes = data.bytes().to_vec();
     for float in bytes.chunks_mut(element.size()) {
         float[element.size() - 1] &= 0x7F;

@@ -172,3 +172,53 @@ fn file_checksum(path: &str) -> io::Result<u64> {
     }
     Ok(checksum(&checksums))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_current_only_for_the_same_contents_and_options() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = folder.path().to_str().unwrap();
+        let model = folder.path().join("model");
+        let write_model = |contents: &str| {
+            fs::write(&model, contents).unwrap();
+            let file = File::options().write(true).open(&model).unwrap();
+            file.set_modified(UNIX_EPOCH).unwrap();
+        };
+        let expansion = Expansion {
+            sources: vec![model.to_str().unwrap().to_owned()],
+            warnings: vec!["a \"warning\"; of two\nlines".to_owned()],
+            summary: quote!(#[doc = "summary"]),
+            items: quote!(
+                struct Model;
+            ),
+        };
+        let mut options = Options::default();
+        let entry = |options: &Options| Entry::open(cache, &model, options).unwrap();
+
+        write_model("first");
+        entry(&options)
+            .store(&expansion, &[], SystemTime::now())
+            .unwrap();
+        let loaded = entry(&options).load().unwrap();
+        assert_eq!(loaded.warnings, expansion.warnings);
+        assert_eq!(loaded.summary.to_string(), expansion.summary.to_string());
+        assert_eq!(loaded.items.to_string(), expansion.items.to_string());
+
+        // Its size and its time stay the same.
+        write_model("other");
+        assert!(entry(&options).load().is_none());
+        // It was written while the compiler ran.
+        entry(&options).store(&expansion, &[], UNIX_EPOCH).unwrap();
+        assert!(entry(&options).load().is_none());
+
+        entry(&options)
+            .store(&expansion, &[], SystemTime::now())
+            .unwrap();
+        assert!(entry(&options).load().is_some());
+        options.precision_loss_allowed = true;
+        assert!(entry(&options).load().is_none());
+    }
+}

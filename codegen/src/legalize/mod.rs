@@ -8,6 +8,7 @@ mod maps;
 mod prune;
 mod signedness;
 mod state;
+mod tables;
 #[cfg(test)]
 #[path = "../../../compiler/src/passes/testing.rs"]
 mod testing;
@@ -27,9 +28,16 @@ pub fn legalize(graph: &mut Graph, kernels: KernelFamily) -> Result<()> {
         // These take every convolution as it is.
         KernelFamily::Compact { .. } => passes::run(
             graph,
-            &[("decompose cells of floats", &|graph| {
-                passes::decompose_cells(graph, Cell::has_float_gates)
-            })],
+            &[
+                ("decompose cells of floats", &|graph| {
+                    passes::decompose_cells(graph, Cell::has_float_gates)
+                }),
+                ("dequantize weights with zero points", &|graph| {
+                    passes::dequantize_weights(graph, |scaling| {
+                        scaling.zero_points.iter().all(|&zero| zero == 0)
+                    })
+                }),
+            ],
         )?,
     }
     passes::run(graph, &[("copy out of slots", &state::copy_out_of_slots)])
@@ -57,6 +65,9 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
     passes::run(
         graph,
         &[
+            ("dequantize weights that are not constant", &|graph| {
+                passes::dequantize_weights(graph, |_| true)
+            }),
             ("split batches", &batches::split_batches),
             (
                 "flush denormal weights",
@@ -66,6 +77,7 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
                 "store exact weights as f16",
                 &each_node(weights::store_as_f16),
             ),
+            ("repack gathered tables", &tables::repack_tables),
             ("repeat channels", &each_node(convolutions::repeat_channels)),
             ("store activations as the target reads them", &|graph| {
                 signedness::store_activations_as(graph, bytes)

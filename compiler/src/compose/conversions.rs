@@ -62,13 +62,9 @@ impl Composer {
     pub fn dequantized(&mut self, value: Value) -> Result<Value> {
         let ty = self.ty(value);
         let mut operands = vec![value];
-        match (ty.element, self.graph.constant(self.graph.origin(value))) {
-            (F32, _) => Ok(value),
-            // These are often all of a model's weights, so they do not wait for constant folding.
-            (F16, Some(data)) => {
-                let widened = data.widened();
-                self.constant(F32, &ty.shape, &widened)
-            }
+        match ty.element {
+            F32 => Ok(value),
+            F16 => self.map_f32(&operands, x(0)),
             _ => {
                 let (scale, zero_point) =
                     self.quantization_operands(&ty, "input", &mut operands)?;

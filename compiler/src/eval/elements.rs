@@ -24,7 +24,7 @@ pub(super) fn map(expr: &Expr, operands: &[Tensor<'_>], result: &TensorType) -> 
     (0..result.count()).map(element).collect()
 }
 
-pub(super) fn view(view: &View, source: &Data, result: &TensorType) -> Data {
+pub(crate) fn view(view: &View, source: &Data, result: &TensorType) -> Data {
     match result.element.size() {
         1 => copy_bits::<u8>(view, source, &result.shape),
         2 => copy_bits::<u16>(view, source, &result.shape),

@@ -176,7 +176,11 @@ impl<'a> Linear<'a> {
                     .clamp(self.result.element.range().into())
             }
             (None, Scalar::Float(bias)) => {
-                let products = pairs.map(|(&input, &weight)| f64::from(input) * f64::from(weight));
+                let real = |weight: Scalar| match &self.epilogue.weight_scaling {
+                    Some(scaling) => scaling.real(channel, weight.int() as i8).into(),
+                    None => f64::from(weight),
+                };
+                let products = pairs.map(|(&input, &weight)| f64::from(input) * real(weight));
                 let sum = products.sum::<f64>() + f64::from(bias);
                 Scalar::Float(sum as f32).clamp(self.epilogue.clamp)
             }

@@ -14,6 +14,7 @@ mod softmax;
 
 use std::collections::HashMap;
 
+pub(crate) use elements::view;
 pub use folder::Folder;
 pub use scalar::{evaluate_expr, evaluate_picking};
 pub(crate) use softmax::estimate_inverse;
@@ -151,6 +152,8 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
             return Ok(vec![elements::update_slice(*axis, operands, result)]);
         }
         Op::View(view) => return Ok(vec![elements::view(view, operands[0], result)]),
+        // This may be all of a model's weights, for which `map` is too slow.
+        Op::Map(_) if graph.widens_f16(id) => return Ok(vec![Data::new(&operands[0].widened())]),
         Op::Map(expr) => elements::map(expr, &tensors(), result),
         Op::Concat { axis } => {
             let parts = graph

@@ -527,6 +527,13 @@ impl Graph {
         self.add_before(reader, Op::Constant(data), &[], ty)
     }
 
+    /// Whether this is a map that gives its only operand, of `f16`, as `f32`.
+    pub fn widens_f16(&self, id: NodeId) -> bool {
+        let elements = self.port_types(id).into_iter().map(|ty| ty.element);
+        self.node(id).op.as_map() == Some(&super::Expr::Operand(0))
+            && elements.eq([super::ElementType::F16, super::ElementType::F32])
+    }
+
     /// Whether this is a linear layer that [is wide](super::LinearLayer::is_wide).
     pub fn is_wide_layer(&self, id: NodeId) -> bool {
         self.linear_layer(id).is_some_and(|layer| layer.is_wide())

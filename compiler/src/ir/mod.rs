@@ -32,7 +32,8 @@ pub use graph::{Graph, Node, NodeId, Value};
 pub use linear_layer::{LayerOperands, LinearLayer};
 pub use multiplier::Multiplier;
 pub use op::{
-    Conv, Epilogue, Fold, Op, Padding, Pool, PoolKind, Requantization, Softmax, View, Window,
+    Conv, Epilogue, Fold, Op, Padding, Pool, PoolKind, Requantization, Softmax, View,
+    WeightScaling, Window,
 };
 pub use open_dimensions::{FileInput, OpenDimension};
 pub use order::depth_first_schedule;

@@ -344,6 +344,9 @@ pub struct Epilogue {
     /// Present exactly if the layer is 8-bit. Its result saturates to the result's type. A *wide*
     /// layer, whose input is `i16`, has no epilogue at all: its result is the `i32` or `i64` sum.
     pub requantization: Option<Requantization>,
+    /// Present exactly if a layer of floats has `i8` weights. Such a layer has no groups and no
+    /// batches.
+    pub weight_scaling: Option<WeightScaling>,
     pub clamp: Bounds,
     /// An [`Addition`](crate::formulas::Addition) of the result so far, `x0`, and the fourth
     /// operand, `x1`.
@@ -353,6 +356,7 @@ pub struct Epilogue {
 impl Epilogue {
     pub const NONE: Self = Self {
         requantization: None,
+        weight_scaling: None,
         clamp: Bounds::NONE,
         residual: None,
     };
@@ -362,6 +366,22 @@ impl Epilogue {
         self.requantization
             .as_ref()
             .map_or(0, |requantization| requantization.input_zero)
+    }
+}
+
+/// For each output channel, what makes floats of its weights: `(weight - zero_point) * scale`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WeightScaling {
+    pub scales: Vec<f32>,
+    pub zero_points: Vec<i32>,
+}
+
+impl WeightScaling {
+    /// No zero point has a larger magnitude, so an `f32` holds each difference exactly.
+    pub const MAX_ZERO_POINT: u32 = 1 << 16;
+
+    pub fn real(&self, channel: usize, weight: i8) -> f32 {
+        (i32::from(weight) - self.zero_points[channel]) as f32 * self.scales[channel]
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     {
         return None;
     }
-    let weights = floats(graph, layer.weights)?;
+    graph.constant(layer.weights)?;
     let bias = floats(graph, layer.bias)?;
 
     let (expr, saturation) = match expr {
@@ -51,19 +51,19 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     for channel in 0..layer.outputs() {
         lines.push(Line::of(expr, &terms, channel).filter(Line::is_moderate)?);
     }
-    let changes_weights = lines.iter().any(|line| line.factor != 1.0);
-    // Shared weights would then be stored twice.
-    if changes_weights && graph.is_shared(layer.weights) {
-        return None;
-    }
-
-    let op = layer.op().clamped(saturation)?;
+    let mut op = layer.op().clamped(saturation)?;
     let mut operands = layer.operands();
     let bias = shifted_bias(bias, &lines);
-    if changes_weights {
-        let scaled = scaled_weights(weights, layer.depth(), &lines);
+    if let Some(scaling) = &mut op.epilogue_mut()?.weight_scaling {
+        scaling.scales = scaled_weights(&scaling.scales, 1, &lines);
+    } else if lines.iter().any(|line| line.factor != 1.0) {
+        // Shared weights would then be stored twice.
+        if graph.is_shared(layer.weights) {
+            return None;
+        }
+        let scaled = scaled_weights(floats(graph, layer.weights)?, layer.depth(), &lines);
         let ty = graph.ty(layer.weights).clone();
-        operands.weights = graph.add_constant_before(id, scaled, ty);
+        operands.weights = graph.add_constant_before(id, Data::new(&scaled), ty);
     }
     operands.bias = graph.add_constant_before(id, bias, TensorType::new(F32, [lines.len()]));
     Some(Patch::layer(op, operands))
@@ -96,7 +96,7 @@ fn shifted_bias(bias: &[f32], lines: &[Line]) -> Data {
     Data::new(&shifted)
 }
 
-fn scaled_weights(weights: &[f32], depth: usize, lines: &[Line]) -> Data {
+fn scaled_weights(weights: &[f32], depth: usize, lines: &[Line]) -> Vec<f32> {
     let mut scaled = weights.to_vec();
     // The channels repeat in each batch.
     for (filter, line) in scaled.chunks_mut(depth).zip(lines.iter().cycle()) {
@@ -104,7 +104,7 @@ fn scaled_weights(weights: &[f32], depth: usize, lines: &[Line]) -> Data {
             *weight *= line.factor as f32;
         }
     }
-    Data::new(&scaled)
+    scaled
 }
 
 impl Line {

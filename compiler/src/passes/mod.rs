@@ -12,6 +12,7 @@ mod fuse;
 mod hoist;
 mod maps;
 mod merge;
+mod narrow;
 mod saturation;
 #[cfg(test)]
 mod testing;
@@ -23,6 +24,7 @@ pub use control::simplify_control;
 pub use flatten::decompose_cells;
 pub use fold::fold_constants;
 pub use maps::{MapLimits, fuse_maps};
+pub use narrow::dequantize_weights;
 pub use views::simplify_views;
 
 use crate::ir::{Cell, Graph, LayerOperands, NodeId, Op, Value, verify};
@@ -71,6 +73,7 @@ pub fn simplify(graph: &mut Graph) -> Result<()> {
             }),
             // First, so that weights which many layers transpose are folded once.
             ("merge duplicates", &merge::merge_duplicates),
+            ("keep weights narrow", &narrow::keep_weights_narrow),
             ("fold constants", &fold_constants),
             ("merge what was folded", &merge::merge_duplicates),
             ("simplify loops and branches", &simplify_control),
@@ -109,16 +112,22 @@ pub fn hoist_products(graph: &mut Graph, max_bytes: usize) -> Result<()> {
     run(graph, &[("hoist products", &hoist)])
 }
 
-/// For a back end without loops, branches, cells and updates. The graph is optimized, and stays so.
+/// For a back end without loops, branches, cells, updates and scaled weights. The graph is
+/// optimized, and stays so.
 pub fn flatten(graph: &mut Graph, limits: MapLimits) -> Result<()> {
     let revision = graph.revision();
     flatten::flatten(graph);
-    if graph.revision() == revision {
-        return Ok(());
+    if graph.revision() != revision {
+        verify(graph).map_err(|error| error.within("after flattening"))?;
+        simplify(graph)?;
+        fuse(graph, limits)?;
     }
-    verify(graph).map_err(|error| error.within("after flattening"))?;
-    simplify(graph)?;
-    fuse(graph, limits)
+    run(
+        graph,
+        &[("dequantize weights", &|graph| {
+            dequantize_weights(graph, |_| false)
+        })],
+    )
 }
 
 /// Runs passes over a graph, and then over its bodies.

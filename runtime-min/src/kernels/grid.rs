@@ -1,7 +1,7 @@
 //! How the pixels of a batch of images lie in memory.
 
 use super::product;
-use crate::memory::{Memory, Place, fault};
+use crate::memory::{Memory, Place};
 
 /// The size of a batch of images, in pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,12 +82,7 @@ impl Grid {
 
     /// The same grid without its first `rows`.
     pub(super) fn skip_rows(self, rows: usize) -> Self {
-        let skipped = rows * self.strides.row;
-        let place = match self.place {
-            Place::Arena(offset) => Place::Arena(offset + skipped),
-            Place::Constant(offset) => Place::Constant(offset + skipped),
-            Place::Borrowed { .. } => fault(),
-        };
+        let place = self.place.after(rows * self.strides.row);
         Self { place, ..self }
     }
 

@@ -13,7 +13,7 @@ use nnbake_compiler::import;
 use nnbake_synth::{Model, random_control, random_model};
 use nnbake_test_support::{CORPUS, OWN, corpus_folders, is_in_zoo, own_folders, recorded_options};
 
-use crate::handmade;
+use crate::{handmade, tied};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -34,6 +34,7 @@ pub fn all() -> Result<()> {
     handmade_models()?;
     random_models(coverage)?;
     control_models(coverage)?;
+    tied_models()?;
     recorded_models(coverage)
 }
 
@@ -78,6 +79,14 @@ fn control_models(coverage: Coverage) -> Result<()> {
     let (first, second) = models.split_at(models.len() / 2);
     compile_group("control", first, for_this_machine)?;
     compile_group("compact_control", second, for_a_microcontroller)
+}
+
+fn tied_models() -> Result<()> {
+    let mut models = Vec::new();
+    for tied::Tied { name, text } in tied::models() {
+        models.push(save_file(&format!("{name}.nnb"), text.as_bytes())?);
+    }
+    compile_group("tied", &models, for_this_machine)
 }
 
 fn recorded_models(coverage: Coverage) -> Result<()> {

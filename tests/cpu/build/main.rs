@@ -4,6 +4,8 @@
 mod compile;
 #[cfg(feature = "models")]
 mod handmade;
+#[cfg(feature = "models")]
+mod tied;
 
 fn main() {
     println!("cargo::rerun-if-changed=build");

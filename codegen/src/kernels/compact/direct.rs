@@ -2,9 +2,9 @@
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::ElementType::{F16, I8, I32};
-use nnbake_compiler::ir::LinearLayer;
+use nnbake_compiler::ir::{LinearLayer, WeightScaling};
 use nnbake_runtime::kernels::sums::PRODUCT_BLOCK;
-use nnbake_runtime::kernels::{self, DirectBytes, DirectFloats, FloatAddend};
+use nnbake_runtime::kernels::{self, DirectBytes, DirectFloats, DirectScaled, FloatAddend, Place};
 
 use super::scaling::Scaling;
 use super::sliding::{Reading, Sliding};
@@ -48,12 +48,22 @@ impl Kernel for Direct<'_> {
 
 impl Direct<'_> {
     fn descriptor<A>(&self, arithmetic: A, packer: &mut Packer<'_>) -> Result<kernels::Direct<A>> {
+        let bias = packer.place(self.layer.bias);
+        self.with_bias(bias, arithmetic, packer)
+    }
+
+    fn with_bias<A>(
+        &self,
+        bias: Place,
+        arithmetic: A,
+        packer: &mut Packer<'_>,
+    ) -> Result<kernels::Direct<A>> {
         let sliding = self.sliding.placed(packer)?;
         Ok(kernels::Direct {
             sliding,
             weights: packer.place(self.layer.weights),
             weight_step: weight_step(&self.layer),
-            bias: packer.place(self.layer.bias),
+            bias,
             group_inputs: sliding.input_channels / self.layer.groups(),
             group_outputs: sliding.output_channels / self.layer.groups(),
             arithmetic,
@@ -95,6 +105,9 @@ impl Direct<'_> {
                 clamp: float_clamp(sum.clamp),
             }),
         };
+        if let Some(scaling) = &layer.epilogue.weight_scaling {
+            return self.call_scaled(scaling, arithmetic, packer);
+        }
         let direct = self.descriptor(arithmetic, packer)?;
         let is_long = layer.depth() > PRODUCT_BLOCK;
         Ok(match layer.element(layer.weights) {
@@ -103,6 +116,28 @@ impl Direct<'_> {
             _ if is_long => call!(compact::long_direct_f32(direct)),
             _ => call!(compact::direct_f32(direct)),
         })
+    }
+
+    /// Legalization leaves only weights without zero points.
+    fn call_scaled(
+        &self,
+        scaling: &WeightScaling,
+        floats: DirectFloats,
+        packer: &mut Packer<'_>,
+    ) -> Result<Call> {
+        let (_, biases) = self
+            .layer
+            .parameters()
+            .expect("only constant weights stay scaled");
+        let pairs = scaling.scales.iter().zip(biases.elements());
+        let lines: Vec<[f32; 2]> = pairs.map(|(&scale, &bias)| [scale, bias]).collect();
+        let arithmetic = DirectScaled {
+            lines: packer.store(&lines),
+            floats,
+        };
+        let zeros = Place::Constant(packer.store(&vec![0.0_f32; lines.len()]));
+        let direct = self.with_bias(zeros, arithmetic, packer)?;
+        Ok(call!(compact::direct_scaled(direct)))
     }
 }
 
@@ -116,6 +151,7 @@ descriptor!(Direct<A> {
     arithmetic
 });
 descriptor!(DirectFloats { clamp, residual });
+descriptor!(DirectScaled { lines, floats });
 descriptor!(FloatAddend { tensor, clamp });
 descriptor!(DirectBytes {
     input,

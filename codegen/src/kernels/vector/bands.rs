@@ -172,6 +172,7 @@ impl Descriptor for LinkKernel {
     fn tokens(&self) -> TokenStream {
         match self {
             Self::Dense => quote!(LinkKernel::Dense),
+            Self::DenseF16 => quote!(LinkKernel::DenseF16),
             Self::Depthwise => quote!(LinkKernel::Depthwise),
             Self::Depthwise3x3 => quote!(LinkKernel::Depthwise3x3),
         }

@@ -11,6 +11,7 @@ use super::activation::FusedActivation;
 use super::byte_channels::ByteChannels;
 use super::epilogue::float_epilogue;
 use super::geometry::{Geometry, grid};
+use super::narrow::{Widening, panel_scalings};
 use super::panels::{ByteLayout, Format, Panels, bias_headers};
 use super::taps::store_taps;
 use crate::descriptor::{Call, call, descriptor};
@@ -27,6 +28,7 @@ struct Conv<'a> {
     arithmetic: Arithmetic,
     /// How many neighbours of a row are [joined](super::taps) into one pixel.
     joined_pixels: usize,
+    widening: Option<Widening>,
 }
 
 enum Arithmetic {
@@ -65,6 +67,9 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         match layer.element(layer.weights) {
             ElementType::F32 => (Format::F32, floats()),
             ElementType::F16 => (Format::F16, floats()),
+            ElementType::I8 if layer.epilogue.weight_scaling.is_some() => {
+                (Format::ScaledI8, Arithmetic::Floats { activation: None })
+            }
             ElementType::I8 if site.result.element != ElementType::I32 => return None,
             ElementType::I8 if layer.is_depthwise() => (Format::I16, Arithmetic::I16),
             ElementType::I8 => (Format::I8Pair, Arithmetic::I16),
@@ -72,12 +77,14 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         }
     };
 
+    let Geometry {
+        footprint, pixels, ..
+    } = Geometry::unplaced(&layer);
+    let optimize = site.target.optimize;
+    let widening = Widening::new(&layer, &format, weights, optimize);
     // The zero point's panel gives one sum for each pixel, where joined pixels would need several.
-    let may_join = site.target.optimize == Optimize::Speed && !format.has_zero_point_panel();
-    let joined_pixels = if may_join {
-        let Geometry {
-            footprint, pixels, ..
-        } = Geometry::unplaced(&layer);
+    let may_join = optimize == Optimize::Speed && !format.has_zero_point_panel();
+    let joined_pixels = if may_join && widening.is_none() {
         footprint.pixels_to_join(layer.outputs(), pixels.columns)
     } else {
         1
@@ -89,6 +96,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         format,
         arithmetic,
         joined_pixels,
+        widening,
     }))
 }
 
@@ -96,6 +104,7 @@ impl Kernel for Conv<'_> {
     fn needs(&self) -> Needs {
         let takes_borders = self.layer.conv.is_some() && !self.layer.is_wide();
         Needs {
+            scratch_bytes: self.widening.map(Widening::scratch_bytes),
             writes_inside_border: takes_borders,
             reads_inside_border: takes_borders,
             ..Needs::default()
@@ -116,15 +125,19 @@ impl Kernel for Conv<'_> {
         // How far this gets depends on which tensors have come to lie inside a border.
         geometry.merge_rows();
         let layer = self.descriptor(geometry, packer)?;
-        Ok(Action::Kernel(if self.layer.is_depthwise() {
-            layer.depthwise_call()
-        } else {
-            layer.dense_call()
+        Ok(Action::Kernel(match self.widening {
+            Some(widening) => self.narrow_call(layer, widening, packer),
+            None if self.layer.is_depthwise() => layer.depthwise_call(),
+            None => layer.dense_call(),
         }))
     }
 
     fn as_link(&self) -> Option<&dyn Link> {
-        let has_band_kernel = matches!(self.format, Format::F32 | Format::Quantized(..));
+        let has_band_kernel = match self.format {
+            Format::F32 | Format::Quantized(..) => self.widening.is_none(),
+            Format::F16 => !self.layer.is_depthwise(),
+            _ => false,
+        };
         (has_band_kernel && self.layer.conv.is_some()).then_some(self)
     }
 }
@@ -137,6 +150,8 @@ impl Link for Conv<'_> {
     fn kernel(&self) -> LinkKernel {
         if self.layer.is_depthwise() {
             LinkKernel::Depthwise
+        } else if self.format == Format::F16 {
+            LinkKernel::DenseF16
         } else {
             LinkKernel::Dense
         }
@@ -145,9 +160,9 @@ impl Link for Conv<'_> {
     fn pack_link(&self, packer: &mut Packer<'_>, output: Grid) -> Result<LinkLayer> {
         let geometry = self.geometry(output, packer);
         match self.descriptor(geometry, packer)? {
-            TypedConv::F32(layer) => Ok(LinkLayer::Floats(layer)),
+            TypedConv::F32(layer) | TypedConv::F16(layer) => Ok(LinkLayer::Floats(layer)),
             TypedConv::Bytes(layer) => Ok(LinkLayer::Bytes(layer)),
-            TypedConv::F16(_) | TypedConv::I16(_) => unreachable!("`as_link` refuses these"),
+            TypedConv::I16(_) => unreachable!("`as_link` refuses it"),
         }
     }
 }
@@ -191,6 +206,23 @@ impl Conv<'_> {
         })
     }
 
+    fn narrow_call(&self, layer: TypedConv, widening: Widening, packer: &mut Packer<'_>) -> Call {
+        match (layer, &self.layer.epilogue.weight_scaling) {
+            (TypedConv::Bytes(layer), _) => {
+                call!(nibble_conv_8bit(widening.descriptor(layer, packer)))
+            }
+            (TypedConv::I16(layer), _) => {
+                call!(nibble_conv_i16(widening.descriptor(layer, packer)))
+            }
+            (TypedConv::F32(layer), Some(scaling)) => call!(scaled_conv_f32(kernels::Scaled {
+                narrow: widening.descriptor(layer, packer),
+                has_nibbles: widening.has_nibbles,
+                scalings: packer.store(&panel_scalings(scaling)),
+            })),
+            _ => unreachable!("floats are never widened"),
+        }
+    }
+
     /// Stores the headers, the panels and the taps.
     fn with_epilogue<E>(
         &self,
@@ -211,13 +243,17 @@ impl Conv<'_> {
             taps: layout.offsets.len(),
             slots: layout.slots,
         };
+        let panels = match self.widening {
+            Some(widening) => widening.store(self.weights, panels, packer)?,
+            None => packer.pool.store_packed(self.weights, panels)?,
+        };
         Ok(kernels::Conv {
             pixels: geometry.pixels,
             channels: self.channels(),
             input: geometry.input,
             output: geometry.output,
             headers: Place::Constant(headers),
-            panels: Place::Constant(packer.pool.store_packed(self.weights, panels)?),
+            panels: Place::Constant(panels),
             taps: store_taps(&layout.offsets, packer),
             epilogue,
         })

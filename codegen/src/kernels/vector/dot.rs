@@ -21,7 +21,8 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let is_supported = layer.conv.is_none()
         && layer.residual.is_none()
         && !layer.is_wide()
-        && weight_type != ElementType::F16;
+        && weight_type != ElementType::F16
+        && layer.epilogue.weight_scaling.is_none();
     // Constant weights are better packed into panels of 16 outputs, unless they would leave most of
     // one empty.
     let row_bytes = layer.depth() * weight_type.size();

@@ -17,5 +17,6 @@ mod byte_channels;
 mod epilogue;
 mod float_rescale;
 mod geometry;
+pub mod narrow;
 mod panels;
 mod taps;

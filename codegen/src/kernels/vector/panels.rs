@@ -4,12 +4,14 @@
 
 use std::borrow::Cow;
 
+use bytemuck::Pod;
 use nnbake_compiler::ir::Data;
 use nnbake_runtime::simd::LANES;
 
 use crate::weights::Packing;
 
-/// Gives each channel of each joined pixel a lane, 16 to a panel, with a 32-bit word for each tap.
+/// Gives each channel of each joined pixel a lane, 16 to a panel, with a 32-bit word or a part of
+/// one for each tap.
 #[derive(PartialEq)]
 pub struct Panels {
     pub format: Format,
@@ -26,6 +28,8 @@ pub enum Format {
     F32,
     /// One `f16`, in half a word.
     F16,
+    /// One `i8` for a float, in a quarter of a word.
+    ScaledI8,
     /// Two `i8` for a pair of `i16` inputs, in half a word.
     I8Pair,
     /// One `i8` as an `i16`, and a zero.
@@ -65,21 +69,23 @@ impl Format {
         }
     }
 
-    fn has_half_words(&self) -> bool {
-        matches!(self, Self::F16 | Self::I8Pair)
+    /// The bytes of a lane for each tap.
+    pub fn lane_bytes(&self) -> usize {
+        match self {
+            Self::ScaledI8 => 1,
+            Self::F16 | Self::I8Pair => 2,
+            _ => 4,
+        }
     }
 
-    /// Converts the `stored` weights of a channel, so that they line up with the bytes of the
-    /// input. Half words are still padded to whole ones here.
+    /// Converts the `stored` weights of a channel to the bytes of its lane.
     fn encode<'w>(&self, channel: usize, stored: &'w [u8]) -> Cow<'w, [u8]> {
         match self {
-            Self::F32 => stored.into(),
-            Self::F16 => {
-                let padded = |weight: &[u8]| [weight[0], weight[1], 0, 0];
-                stored.chunks(2).flat_map(padded).collect()
-            }
-            Self::I8Pair => widen_to_i16(stored, 1).into(),
-            Self::I16 => widen_to_i16(stored, 2).into(),
+            Self::F32 | Self::F16 | Self::ScaledI8 | Self::I8Pair => stored.into(),
+            Self::I16 => stored
+                .iter()
+                .flat_map(|&weight| i16_word(weight.cast_signed().into()))
+                .collect(),
             Self::Quantized(weights, layout) if weights.constant_channels[channel] => {
                 let zeros = vec![weights.zero_point as u8; stored.len()];
                 weights.encode(*layout, &zeros).into_owned().into()
@@ -113,7 +119,7 @@ impl QuantizedWeights {
             }
             ByteLayout::Dense => stored.into(),
             ByteLayout::Depthwise => {
-                let word = |&weight: &u8| u32::from(self.centred(weight) as u16).to_le_bytes();
+                let word = |&weight: &u8| i16_word(self.centred(weight));
                 stored.iter().flat_map(word).collect()
             }
             ByteLayout::Depthwise3x3 { tap_order } => {
@@ -131,8 +137,7 @@ impl Packing for Panels {
     fn packed_bytes(&self) -> usize {
         let lanes = self.channels * self.slots.len();
         let panels = lanes.div_ceil(LANES) + usize::from(self.format.has_zero_point_panel());
-        let lane_bytes = if self.format.has_half_words() { 2 } else { 4 };
-        (panels * LANES * lane_bytes).saturating_mul(self.taps)
+        (panels * LANES * self.format.lane_bytes()).saturating_mul(self.taps)
     }
 
     fn pack(&self, constant: &Data) -> Vec<u32> {
@@ -141,24 +146,13 @@ impl Packing for Panels {
         for (channel, stored) in constant.bytes().chunks(row_bytes).enumerate() {
             rows.push(self.format.encode(channel, stored));
         }
-        let mut words = Vec::new();
+        let mut words = Vec::with_capacity(self.packed_bytes() / size_of::<u32>());
         self.append_panels(&rows, &mut words);
-        match &self.format {
-            Format::Quantized(weights, _) if self.format.has_zero_point_panel() => {
-                let zero_points = vec![weights.signed_zero_point().cast_unsigned(); row_bytes];
-                self.append_panels(&[zero_points.into()], &mut words);
-            }
-            Format::I8Pair => {
-                // Narrows the two `i16` of each word back to `i8`.
-                for word in &mut words {
-                    *word = (*word & 0xFF) | ((*word >> 8) & 0xFF00);
-                }
-            }
-            _ => {}
-        }
-        if self.format.has_half_words() {
-            let join = |lanes: &[u32]| lanes[0] | (lanes[1] << 16);
-            return words.chunks(2).map(join).collect();
+        if let Format::Quantized(weights, _) = &self.format
+            && self.format.has_zero_point_panel()
+        {
+            let zero_points = vec![weights.signed_zero_point().cast_unsigned(); row_bytes];
+            self.append_panels(&[zero_points.into()], &mut words);
         }
         words
     }
@@ -168,23 +162,35 @@ impl Panels {
     /// Appends whole panels, with a lane for each of the encoded `rows` in each joined pixel.
     fn append_panels(&self, rows: &[Cow<'_, [u8]>], words: &mut Vec<u32>) {
         let start = words.len();
-        let lanes = rows.len() * self.slots.len();
-        words.resize(start + lanes.next_multiple_of(LANES) * self.taps, 0);
+        let lanes = (rows.len() * self.slots.len()).next_multiple_of(LANES);
+        let lane_bytes = self.format.lane_bytes();
+        words.resize(start + lanes * self.taps * lane_bytes / size_of::<u32>(), 0);
+        let panels = &mut words[start..];
+        match lane_bytes {
+            1 => self.fill::<u8>(rows, bytemuck::cast_slice_mut(panels)),
+            2 => self.fill::<u16>(rows, bytemuck::cast_slice_mut(panels)),
+            _ => self.fill::<u32>(rows, panels),
+        }
+    }
 
-        let mut lane_words = vec![0_u32; self.taps];
+    /// A `T` is what a lane has for one tap.
+    fn fill<T: Pod>(&self, rows: &[Cow<'_, [u8]>], panels: &mut [T]) {
+        let mut taps = vec![T::zeroed(); self.taps];
         for (pixel, slots) in self.slots.iter().enumerate() {
             for (channel, row) in rows.iter().enumerate() {
-                let lane_bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut lane_words);
+                let lane_bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut taps);
                 lane_bytes.fill(0);
                 for (&slot, weights) in slots.iter().zip(row.chunks(row.len() / slots.len())) {
-                    lane_bytes[slot..][..weights.len()].copy_from_slice(weights);
+                    // A slot counts the input's bytes, of which a tap has a word.
+                    let start = slot * size_of::<T>() / size_of::<u32>();
+                    lane_bytes[start..][..weights.len()].copy_from_slice(weights);
                 }
 
                 let lane = pixel * rows.len() + channel;
-                let panel = &mut words[start + lane / LANES * LANES * self.taps..];
+                let panel = &mut panels[lane / LANES * LANES * self.taps..];
                 let mut index = lane % LANES;
-                for &word in &lane_words {
-                    panel[index] = word;
+                for &tap in &taps {
+                    panel[index] = tap;
                     index += LANES;
                 }
             }
@@ -192,13 +198,9 @@ impl Panels {
     }
 }
 
-/// Puts each `i8` into every `step`th `i16`, with zeros between them.
-fn widen_to_i16(bytes: &[u8], step: usize) -> Vec<u8> {
-    let mut widened = vec![0_i16; bytes.len() * step];
-    for (index, &byte) in bytes.iter().enumerate() {
-        widened[index * step] = byte as i8 as i16;
-    }
-    bytemuck::cast_slice(&widened).to_vec()
+/// A weight as an `i16`, and a zero.
+fn i16_word(weight: i32) -> [u8; 4] {
+    u32::from(weight as u16).to_le_bytes()
 }
 
 /// The headers of a layer that has nothing but the biases in them.

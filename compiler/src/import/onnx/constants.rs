@@ -18,7 +18,8 @@ impl OnnxImporter<'_> {
             return Ok(Binding::Empty(dtype, shape));
         }
         let (element, bits) = match dtype {
-            DataType::F16 | DataType::BF16 => (ElementType::F32, 16),
+            DataType::F16 => (ElementType::F16, 16),
+            DataType::BF16 => (ElementType::F32, 16),
             DataType::F64 => (ElementType::I64, 64),
             DataType::I4 => (ElementType::I8, 4),
             DataType::U4 => (ElementType::U8, 4),
@@ -58,7 +59,6 @@ impl OnnxImporter<'_> {
                 .take(ty.count())
         };
         let data = match dtype {
-            DataType::F16 => Data::new(&stored.widened()),
             DataType::BF16 => collected(
                 stored
                     .elements::<u16>()
@@ -70,7 +70,10 @@ impl OnnxImporter<'_> {
             DataType::BOOL => collected(stored.bytes().iter().map(|&byte| byte.min(1))),
             _ => stored,
         };
-        let value = self.composer.add(Op::Constant(data), &[], ty)?;
+        let mut value = self.composer.add(Op::Constant(data), &[], ty)?;
+        if element == ElementType::F16 {
+            value = self.composer.dequantized(value)?;
+        }
         Ok(Binding::Tensor(OnnxTensor::unpermuted(
             &self.composer,
             value,

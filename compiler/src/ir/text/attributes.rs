@@ -4,7 +4,7 @@ use super::syntax::{Cursor, Syntax};
 use super::values;
 use crate::ir::{
     Body, Bounds, Cell, Conv, Data, ElementType, Epilogue, Expr, Fold, IntegerLstm, Loop, Op, Pool,
-    PoolKind, Requantization, Softmax, TensorType, Trips, View, Window,
+    PoolKind, Requantization, Softmax, TensorType, Trips, View, WeightScaling, Window,
 };
 use crate::{Error, Result};
 
@@ -234,8 +234,16 @@ impl<'a, 'c> Attributes<'a, 'c> {
             }
             None => None,
         };
+        let weight_scaling = match self.optional("scales")? {
+            Some(scales) => Some(WeightScaling {
+                scales,
+                zero_points: self.required("zero_points")?,
+            }),
+            None => None,
+        };
         Ok(Epilogue {
             requantization,
+            weight_scaling,
             clamp: self.clamp()?,
             residual: self.expr.take().map(|(_, expr)| expr),
         })

@@ -249,6 +249,12 @@ impl Line<'_> {
             let pair = |&Multiplier { mantissa, exponent }| format!("[{mantissa},{exponent}]");
             self.list(multipliers.iter().map(pair));
         }
+        if let Some(scaling) = &epilogue.weight_scaling {
+            self.push(" scales=");
+            self.list(scaling.scales.iter().map(|scale| format!("{scale:?}")));
+            self.push(" zero_points=");
+            self.list(scaling.zero_points.iter().map(i32::to_string));
+        }
         self.clamp(epilogue.clamp);
         if let Some(expr) = &epilogue.residual {
             self.push(format_args!(" {{ {expr} }}"));

@@ -5,7 +5,9 @@ use super::exactly;
 use crate::error::ensure;
 use crate::formulas::Addition;
 use crate::ir::ElementType::{F16, F32, I8, I16, I32, I64, U8};
-use crate::ir::{Conv, Epilogue, Expr, LayerOperands, Padding, Pool, Requantization, TensorType};
+use crate::ir::{
+    Conv, Epilogue, Expr, LayerOperands, Padding, Pool, Requantization, TensorType, WeightScaling,
+};
 use crate::{Error, Result};
 
 pub(super) fn check_border(
@@ -48,6 +50,10 @@ pub(super) fn check_conv(
     ensure!(
         group_channels.checked_mul(conv.groups) == Some(channels) && outputs % conv.groups == 0,
         "the weights {weights} do not match the channels of {input}"
+    );
+    ensure!(
+        conv.epilogue.weight_scaling.is_none() || conv.groups == 1,
+        "a layer with `scales` cannot have groups"
     );
     let [height, width] = conv.window.positions([height, width])?;
     Ok(result.reshaped([batch, height, width, outputs]))
@@ -114,6 +120,10 @@ fn check_layer<'a>(
     );
     epilogue.clamp.check(result.element.domain())?;
 
+    ensure!(
+        epilogue.weight_scaling.is_none() || (output_axis == 0 && input.element == F32),
+        "only a layer of floats without batches can have `scales`"
+    );
     let types = LayerTypes {
         input,
         weights,
@@ -122,7 +132,7 @@ fn check_layer<'a>(
     };
     match &epilogue.requantization {
         _ if input.element == I16 => types.check_wide(epilogue)?,
-        None => types.check_float()?,
+        None => types.check_float(epilogue.weight_scaling.as_ref())?,
         Some(requantization) => types.check_quantized(requantization)?,
     }
     Ok(types)
@@ -158,12 +168,32 @@ impl LayerTypes<'_> {
         Ok(())
     }
 
-    fn check_float(&self) -> Result<()> {
+    fn check_float(&self, scaling: Option<&WeightScaling>) -> Result<()> {
         let others = [self.input.element, self.bias.element, self.result.element];
-        ensure!(
-            matches!(self.weights.element, F32 | F16) && others == [F32; 3],
-            "without multipliers, all tensors must be f32"
+        let weights_fit = matches!(
+            (self.weights.element, scaling),
+            (F32 | F16, None) | (I8, Some(_))
         );
+        ensure!(
+            weights_fit && others == [F32; 3],
+            "without multipliers, all tensors must be f32, except for i8 weights with `scales`"
+        );
+        if let Some(WeightScaling {
+            scales,
+            zero_points,
+        }) = scaling
+        {
+            ensure!(
+                [scales.len(), zero_points.len()] == [self.bias.count(); 2],
+                "each channel needs a scale and a zero point"
+            );
+            ensure!(
+                zero_points
+                    .iter()
+                    .all(|zero| zero.unsigned_abs() <= WeightScaling::MAX_ZERO_POINT),
+                "a zero point of the weights is past 2^16"
+            );
+        }
         Ok(())
     }
 

@@ -126,11 +126,11 @@ impl Block {
         let cell_factor = GATE_FACTOR << power.max(0);
         let cell_shift = (-power).max(0);
         let cell_rounding = (1 << cell_shift) >> 1;
-        let len = (len.div_ceil(GROUP) * GROUP).min(BLOCK);
         dispatch(
             self,
             #[inline(always)]
             move |block| {
+                let len = (len.div_ceil(GROUP) * GROUP).min(BLOCK);
                 let [input, forget, candidate, output] = &mut block.gates;
                 for gate in [&mut *input, &mut *forget, &mut *output] {
                     apply::<LOGISTIC_BITS>(table, &mut gate[..len], logistic);

@@ -9,8 +9,8 @@ use core::ops::Range;
 
 use super::epilogue::Epilogue;
 use super::{
-    ByteEpilogue, Conv, FloatEpilogue, conv_8bit, conv_f32, depthwise_3x3_8bit, depthwise_8bit,
-    depthwise_f32,
+    ByteEpilogue, Conv, FloatEpilogue, conv_8bit, conv_f16, conv_f32, depthwise_3x3_8bit,
+    depthwise_8bit, depthwise_f32,
 };
 use crate::kernels::{Border, Rows, border, copy_rows};
 use crate::memory::{Memory, Place, fault};
@@ -42,6 +42,8 @@ pub struct Link<E> {
 pub enum LinkKernel {
     /// [`conv_f32`] or [`conv_8bit`].
     Dense,
+    /// [`conv_f16`].
+    DenseF16,
     /// [`depthwise_f32`] or [`depthwise_8bit`].
     Depthwise,
     /// [`depthwise_3x3_8bit`].
@@ -52,6 +54,7 @@ pub enum LinkKernel {
 pub fn bands_f32(links: &[Link<FloatEpilogue>], memory: &mut Memory<'_>) {
     run_chain(links, memory, |kernel, layer, memory| match kernel {
         LinkKernel::Dense => conv_f32(layer, memory),
+        LinkKernel::DenseF16 => conv_f16(layer, memory),
         LinkKernel::Depthwise => depthwise_f32(layer, memory),
         LinkKernel::Depthwise3x3 => fault(),
     });
@@ -61,6 +64,7 @@ pub fn bands_f32(links: &[Link<FloatEpilogue>], memory: &mut Memory<'_>) {
 pub fn bands_8bit(links: &[Link<ByteEpilogue>], memory: &mut Memory<'_>) {
     run_chain(links, memory, |kernel, layer, memory| match kernel {
         LinkKernel::Dense => conv_8bit(layer, memory),
+        LinkKernel::DenseF16 => fault(),
         LinkKernel::Depthwise => depthwise_8bit(layer, memory),
         LinkKernel::Depthwise3x3 => depthwise_3x3_8bit(layer, memory),
     });

@@ -22,8 +22,8 @@
 //! pixels into runs, [`tiles`] cuts a run into tiles, [`microkernel`] sums a tile with the
 //! arithmetic of a [`product`], and an [`epilogue`] stores it. An [`activation`] may follow.
 //!
-//! [`depthwise_3x3`] and [`winograd`] are faster loops for some 3×3 windows. [`bands`] and
-//! [`repack`] call the other kernels on parts of their work.
+//! [`depthwise_3x3`] and [`winograd`] are faster loops for some 3×3 windows. [`bands`],
+//! [`narrow`] and [`repack`] call the other kernels on parts of their work.
 
 mod activation;
 mod bands;
@@ -31,6 +31,7 @@ mod checked;
 mod depthwise_3x3;
 mod epilogue;
 mod microkernel;
+mod narrow;
 mod pixels;
 mod product;
 mod repack;
@@ -42,6 +43,7 @@ pub use bands::{Link, LinkKernel, MAX_BANDS_AT_ONCE, bands_8bit, bands_f32};
 use checked::CheckedConv;
 pub use depthwise_3x3::{depthwise_3x3_8bit, depthwise_3x3_stride};
 pub use epilogue::{ByteEpilogue, ByteResidual, FloatEpilogue, FloatResidual, SumEpilogue};
+pub use narrow::{Narrow, Scaled, nibble_conv_8bit, nibble_conv_i16, scaled_conv_f32};
 use product::{
     DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16, F16Weights,
 };

@@ -7,6 +7,8 @@ mod loops;
 mod module;
 mod onnx;
 mod ports;
+mod project;
 mod projects;
 mod state;
+mod weights;
 mod winograd;

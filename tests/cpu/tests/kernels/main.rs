@@ -8,6 +8,7 @@ mod calls;
 mod fused;
 mod long_sums;
 mod malformed;
+mod narrow;
 mod non_finite;
 mod shapes;
 mod shared_weights;

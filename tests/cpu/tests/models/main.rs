@@ -6,6 +6,7 @@ mod control;
 mod floats;
 mod random;
 mod recorded;
+mod tied;
 
 /// What the build script has compiled. A `compact` group is for a microcontroller's kernels.
 mod compiled {
@@ -21,6 +22,7 @@ mod compiled {
         random,
         compact_random,
         control,
-        compact_control
+        compact_control,
+        tied
     );
 }

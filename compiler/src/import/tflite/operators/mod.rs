@@ -222,8 +222,15 @@ mod tests {
             .skip_while(|line| !line.starts_with("| `"))
             .take_while(|line| !line.is_empty())
             .collect();
-        assert_eq!(rows.len(), super::RULES.len());
-        for (row, rule) in rows.iter().zip(super::RULES) {
+        // The zoo, which another test holds against that table, has no runtime for these.
+        let (flex, built_in): (Vec<_>, Vec<_>) = super::RULES
+            .iter()
+            .partition(|rule| rule.name.starts_with("Flex"));
+        for rule in flex {
+            assert!(docs.contains(&format!("`{}`", rule.name)), "{}", rule.name);
+        }
+        assert_eq!(rows.len(), built_in.len());
+        for (row, rule) in rows.iter().zip(built_in) {
             let start = format!("| `{}` | {} |", rule.name, rule.types);
             assert!(
                 row.starts_with(&start),

@@ -10,7 +10,7 @@ use loops::run;
 use super::finish::{Finish, Scaling};
 use super::{STRIP, Sliding};
 use crate::kernels::ByteEncoding;
-use crate::memory::{Memory, Place};
+use crate::memory::{Memory, Place, required};
 use crate::scalar::{float, widen_f16};
 
 /// A layer with the arithmetic `A`.
@@ -28,7 +28,7 @@ pub struct Direct<A> {
     pub group_inputs: usize,
     /// The output channels of each group.
     pub group_outputs: usize,
-    /// A [`DirectFloats`] or [`DirectBytes`], or `()` if the results are the sums.
+    /// A [`DirectFloats`], [`DirectScaled`] or [`DirectBytes`], or `()` if the results are the sums.
     pub arithmetic: A,
 }
 
@@ -39,6 +39,15 @@ pub struct DirectFloats {
     pub clamp: [f32; 2],
     /// A tensor to add after the clamp.
     pub residual: Option<FloatAddend>,
+}
+
+/// The epilogue of a layer of floats with `i8` weights. Its bias is zeros.
+#[derive(Clone, Copy, Debug)]
+pub struct DirectScaled {
+    /// The offset among the constants of a factor and an offset for each channel's sums.
+    pub lines: usize,
+    /// What follows those.
+    pub floats: DirectFloats,
 }
 
 /// A tensor that is added to a float layer's result.
@@ -81,21 +90,42 @@ pub fn long_direct_f16(layer: &Direct<DirectFloats>, memory: &mut Memory<'_>) {
     floats::<_, true>(layer, memory, widen_f16);
 }
 
+/// Runs a [`Direct`] layer of floats, with weights in `i8`.
+pub fn direct_scaled(layer: &Direct<DirectScaled>, memory: &mut Memory<'_>) {
+    let DirectScaled { lines, floats } = layer.arithmetic;
+    let lines = memory.table::<[f32; 2]>(lines, layer.sliding.output_channels);
+    let finish = |sum: f32, channel: usize| {
+        let [factor, offset] = *required(lines.get(channel));
+        sum * factor + offset
+    };
+    finished_floats::<_, i8, true>(layer, floats, memory, f32::from, finish);
+}
+
 fn floats<W: Copy, const IS_LONG: bool>(
     layer: &Direct<DirectFloats>,
     memory: &Memory<'_>,
     widen: impl Fn(W) -> f32,
 ) {
-    let DirectFloats { clamp, residual } = layer.arithmetic;
+    finished_floats::<_, _, IS_LONG>(layer, layer.arithmetic, memory, widen, |sum, _| sum);
+}
+
+/// `finish` takes a sum and its channel, before the clamp.
+fn finished_floats<A, W: Copy, const IS_LONG: bool>(
+    layer: &Direct<A>,
+    DirectFloats { clamp, residual }: DirectFloats,
+    memory: &Memory<'_>,
+    widen: impl Fn(W) -> f32,
+    finish: impl Fn(f32, usize) -> f32,
+) {
     let len = layer.sliding.output_len();
     let output = memory.aligned_target::<f32>(layer.sliding.output, len);
     let residual = residual
         .map(|FloatAddend { tensor, clamp }| (memory.aligned_source::<f32>(tensor, len), clamp));
     // This order of the operands keeps a NaN, as the reference kernels do.
     let clamped = |value, [low, high]: [f32; 2]| float::min(high, float::max(low, value));
-    let store = |sums: &[f32], _channel, first: usize| {
+    let store = |sums: &[f32], channel: usize, first: usize| {
         for (index, &sum) in (first..).zip(sums) {
-            let mut result = clamped(sum, clamp);
+            let mut result = clamped(finish(sum, channel + index - first), clamp);
             // SAFETY: `run` stores only elements of the result, and both pointers were checked
             // for all of those.
             unsafe {
