@@ -11,7 +11,7 @@ use crate::program::Program;
 const LARGE_BYTES: usize = 2 << 20;
 
 /// The assembler needs a quarter less memory for several files than for one.
-const PIECE_BYTES: usize = 16 << 20;
+const MAX_PIECE_BYTES: usize = 32 << 20;
 
 /// The environment variable in which a build script gives the folder, as [`assembler_text`].
 pub const FOLDER_VARIABLE: &str = "NNBAKE_WEIGHTS_FOLDER";
@@ -94,9 +94,16 @@ impl WeightFiles<'_> {
         let name = |index| format!("{}.{checksum:016x}.{index}{PIECE_SUFFIX}", self.prefix);
         Storage::Linked {
             symbol: format!("NNBAKE_WEIGHTS_{checksum:016X}"),
-            pieces: (0..).map(name).zip(bytes.chunks(PIECE_BYTES)).collect(),
+            pieces: (0..).map(name).zip(bytes.chunks(piece_bytes(bytes.len()))).collect(),
         }
     }
+}
+
+/// The assembler's buffer starts with one piece and doubles. With a little over a power of two's
+/// share in each, it ends just large enough.
+fn piece_bytes(total: usize) -> usize {
+    let pieces = total.div_ceil(MAX_PIECE_BYTES).next_power_of_two();
+    total / pieces + total / 1024
 }
 
 const PIECE_SUFFIX: &str = ".piece";

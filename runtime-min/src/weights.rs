@@ -58,10 +58,13 @@ macro_rules! __link_weights {
             $crate::__mergeable_section!(),
             ".balign 64",
             "{symbol}:",
+            "2:",
             $(::core::concat!(".incbin \"", $path, "\""),)+
-            ::core::concat!(".if . - {symbol} - ", $len),
-            ".error \"the files of these weights are damaged; compile the model again\"",
-            ".endif",
+            // `.org` cannot move back, so one of these fails unless the length is right. An `.if`
+            // would not know it yet.
+            "3:",
+            ::core::concat!(".org 3b + (3b - 2b - ", $len, ") /* a file of weights is cut short */"),
+            ::core::concat!(".org 2b + ", $len, " /* a file of weights is too long */"),
             ".popsection",
             ".endif",
             symbol = sym $name,
