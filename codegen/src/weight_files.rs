@@ -94,7 +94,10 @@ impl WeightFiles<'_> {
         let name = |index| format!("{}.{checksum:016x}.{index}{PIECE_SUFFIX}", self.prefix);
         Storage::Linked {
             symbol: format!("NNBAKE_WEIGHTS_{checksum:016X}"),
-            pieces: (0..).map(name).zip(bytes.chunks(piece_bytes(bytes.len()))).collect(),
+            pieces: (0..)
+                .map(name)
+                .zip(bytes.chunks(piece_bytes(bytes.len())))
+                .collect(),
         }
     }
 }

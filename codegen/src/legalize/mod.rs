@@ -15,7 +15,7 @@ mod testing;
 mod weights;
 
 pub use maps::MAP_LIMITS;
-use nnbake_compiler::ir::{Cell, ElementType, Graph};
+use nnbake_compiler::ir::{Cell, ElementType, Graph, WeightScaling};
 use nnbake_compiler::passes::{self, each_node};
 use nnbake_compiler::{Result, limits};
 
@@ -25,22 +25,29 @@ use crate::target::KernelFamily;
 pub fn legalize(graph: &mut Graph, kernels: KernelFamily) -> Result<()> {
     match kernels {
         KernelFamily::Vector { bytes } => for_vectors(graph, bytes)?,
-        // These take every convolution as it is.
-        KernelFamily::Compact { .. } => passes::run(
-            graph,
-            &[
-                ("decompose cells of floats", &|graph| {
-                    passes::decompose_cells(graph, Cell::has_float_gates)
-                }),
-                ("dequantize weights with zero points", &|graph| {
-                    passes::dequantize_weights(graph, |scaling| {
-                        scaling.zero_points.iter().all(|&zero| zero == 0)
-                    })
-                }),
-            ],
-        )?,
+        KernelFamily::Compact { .. } => for_microcontrollers(graph)?,
     }
     passes::run(graph, &[("copy out of slots", &state::copy_out_of_slots)])
+}
+
+/// The compact kernels take every convolution as it is.
+fn for_microcontrollers(graph: &mut Graph) -> Result<()> {
+    let is_symmetric = |scaling: &WeightScaling| scaling.zero_points.iter().all(|&zero| zero == 0);
+    passes::run(
+        graph,
+        &[
+            ("decompose cells of floats", &|graph| {
+                passes::decompose_cells(graph, Cell::has_float_gates)
+            }),
+            (
+                "fuse the sums of their gates",
+                &each_node(passes::fuse_residual),
+            ),
+            ("dequantize weights with zero points", &|graph| {
+                passes::dequantize_weights(graph, is_symmetric)
+            }),
+        ],
+    )
 }
 
 /// The vector kernels read 8-bit activations as `bytes`.

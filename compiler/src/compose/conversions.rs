@@ -73,6 +73,23 @@ impl Composer {
         }
     }
 
+    /// Whether a value is a [dequantized](Self::dequantized) constant, perhaps with its axes moved.
+    /// The passes fold it, unless its layer can take the stored numbers.
+    pub(super) fn is_widened(&self, value: Value) -> bool {
+        let graph = &self.graph;
+        let mut source = graph.origin(value);
+        while matches!(graph.node(source.node).op, Op::View(_)) {
+            source = graph.origin(graph.first_operand(source.node));
+        }
+        if graph.node(source.node).op.as_map().is_none() || !self.is_constant(value) {
+            return false;
+        }
+        let stored = graph.ty(graph.first_operand(source.node));
+        self.element(value) == F32
+            && stored.element.size() <= 2
+            && stored.count() == graph.ty(value).count()
+    }
+
     /// The scale and the zero point of `ty`, for a map with one operand so far. Those per axis are
     /// appended to `operands`, and others are literals.
     pub fn quantization_operands(

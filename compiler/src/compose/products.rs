@@ -137,7 +137,9 @@ impl Composer {
         let weights = self.ty(operands.weights);
         // A convolution cannot take its weights or its bias at run time.
         if matches!(kind, ProductKind::Conv { .. }) {
-            operands.weights = self.fold_to_constant(operands.weights)?;
+            if !self.is_widened(operands.weights) {
+                operands.weights = self.fold_to_constant(operands.weights)?;
+            }
             if let Some(bias) = &mut operands.bias {
                 *bias = self.fold_to_constant(*bias)?;
             }

@@ -51,7 +51,7 @@ pub(super) fn fuse_border(graph: &mut Graph, id: NodeId) -> Option<Patch> {
 }
 
 /// Moves the sum of a layer and another tensor into the layer's epilogue.
-pub(super) fn fuse_residual(graph: &mut Graph, id: NodeId) -> Option<Patch> {
+pub fn fuse_residual(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let expr = graph.node(id).op.as_map()?;
     let [first, second] = graph.operands(id)[..] else {
         return None;

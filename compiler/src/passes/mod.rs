@@ -23,6 +23,7 @@ use std::sync::Arc;
 pub use control::simplify_control;
 pub use flatten::decompose_cells;
 pub use fold::fold_constants;
+pub use fuse::fuse_residual;
 pub use maps::{MapLimits, fuse_maps};
 pub use narrow::dequantize_weights;
 pub use views::simplify_views;

@@ -128,3 +128,20 @@ fn large_weights_are_linked_once_and_are_never_stale() {
         1
     );
 }
+
+#[test]
+fn a_converters_f16_convolutions_keep_their_weights_in_f16() {
+    let mut graph = nnbake_test_support::graph(nnbake_test_support::fixture("f16_weights"));
+    nnbake_compiler::passes::simplify(&mut graph).unwrap();
+    let layers = graph.node_ids().filter_map(|id| graph.linear_layer(id));
+    let large =
+        layers.filter(|layer| layer.groups() == 1 && graph.ty(layer.weights).count() >= 256);
+    let elements: Vec<_> = large
+        .map(|layer| (layer.conv.is_some(), layer.element(layer.weights).name()))
+        .collect();
+    assert!(elements.contains(&(true, "f16")), "{elements:?}");
+    assert!(
+        elements.iter().all(|&(_, element)| element == "f16"),
+        "{elements:?}"
+    );
+}
