@@ -104,7 +104,7 @@ impl Kernel for Conv<'_> {
     fn needs(&self) -> Needs {
         let takes_borders = self.layer.conv.is_some() && !self.layer.is_wide();
         Needs {
-            scratch_bytes: self.widening.map(Widening::scratch_bytes),
+            scratch_bytes: self.widening.map(|widening| widening.scratch_bytes),
             writes_inside_border: takes_borders,
             reads_inside_border: takes_borders,
             ..Needs::default()
@@ -214,11 +214,18 @@ impl Conv<'_> {
             (TypedConv::I16(layer), _) => {
                 call!(nibble_conv_i16(widening.descriptor(layer, packer)))
             }
-            (TypedConv::F32(layer), Some(scaling)) => call!(scaled_conv_f32(kernels::Scaled {
-                narrow: widening.descriptor(layer, packer),
-                has_nibbles: widening.has_nibbles,
-                scalings: packer.store(&panel_scalings(scaling)),
-            })),
+            (TypedConv::F32(layer), Some(scaling)) => {
+                let scaled = kernels::Scaled {
+                    narrow: widening.descriptor(layer, packer),
+                    has_nibbles: widening.has_nibbles,
+                    scalings: packer.store(&panel_scalings(scaling)),
+                };
+                if widening.is_scaled_row {
+                    call!(scaled_row_f32(scaled))
+                } else {
+                    call!(scaled_conv_f32(scaled))
+                }
+            }
             _ => unreachable!("floats are never widened"),
         }
     }

@@ -38,8 +38,10 @@ pub fn pack_nibbles(bytes: &[u8]) -> Vec<u8> {
 #[derive(Clone, Copy)]
 pub(super) struct Widening {
     pub has_nibbles: bool,
+    /// Whether the layer is one pixel of floats, whose kernel needs no blocks.
+    pub is_scaled_row: bool,
+    pub scratch_bytes: usize,
     block_panels: usize,
-    panel_bytes: usize,
 }
 
 impl Widening {
@@ -69,15 +71,19 @@ impl Widening {
             Optimize::Speed => (BLOCK_BYTES / panel_bytes / TILE_PANELS).max(1) * TILE_PANELS,
             _ => 1,
         };
+        let block_panels = block_panels.min(layer.outputs().div_ceil(LANES));
+        let is_scaled_row = *format == Format::ScaledI8 && layer.pixels() == 1;
+        let scratch_bytes = if is_scaled_row {
+            kernels::Scaled::row_scratch_bytes(layer.outputs(), most_taps)
+        } else {
+            block_panels * panel_bytes
+        };
         Some(Self {
             has_nibbles,
-            block_panels: block_panels.min(layer.outputs().div_ceil(LANES)),
-            panel_bytes,
+            is_scaled_row,
+            scratch_bytes,
+            block_panels,
         })
-    }
-
-    pub fn scratch_bytes(self) -> usize {
-        self.block_panels * self.panel_bytes
     }
 
     /// Returns the offset.

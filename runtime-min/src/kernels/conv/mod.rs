@@ -23,7 +23,7 @@
 //! arithmetic of a [`product`], and an [`epilogue`] stores it. An [`activation`] may follow.
 //!
 //! [`depthwise_3x3`] and [`winograd`] are faster loops for some 3×3 windows. [`bands`],
-//! [`narrow`] and [`repack`] call the other kernels on parts of their work.
+//! [`narrow`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
 
 mod activation;
 mod bands;
@@ -35,6 +35,7 @@ mod narrow;
 mod pixels;
 mod product;
 mod repack;
+mod scaled_row;
 mod tiles;
 mod winograd;
 
@@ -48,6 +49,7 @@ use product::{
     DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16, F16Weights,
 };
 pub use repack::{Repacked, matmul_f32};
+pub use scaled_row::scaled_row_f32;
 pub use winograd::{Winograd, winograd_f32};
 
 use super::{Extent, Grid};

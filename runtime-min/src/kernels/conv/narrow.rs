@@ -10,7 +10,7 @@ use crate::kernels::product;
 use crate::memory::{Memory, Place, fault, require};
 use crate::simd::{LANES, VECTOR_BYTES, dispatch};
 
-/// A layer whose `panels` are scratch space for one block. Its epilogue has no activation.
+/// A layer whose `panels` are its scratch space. Its epilogue has no activation.
 #[derive(Clone, Copy, Debug)]
 pub struct Narrow<E> {
     /// The whole layer.

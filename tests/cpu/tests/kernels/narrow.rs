@@ -14,12 +14,12 @@ struct Layer {
     result: &'static [usize],
 }
 
-/// A lone row in several blocks, rows with a part of a panel, and a window whose pixels share taps.
+/// A long lone row, rows with a part of a panel, and a window whose pixels share taps.
 const LAYERS: [Layer; 3] = [
     Layer {
-        input: &[1, 301],
-        weights: &[150, 301],
-        result: &[1, 150],
+        input: &[1, 3001],
+        weights: &[70, 3001],
+        result: &[1, 70],
     },
     Layer {
         input: &[7, 130],
@@ -67,7 +67,8 @@ impl Layer {
             list(channels, Rng::f32),
             self.operator(),
         );
-        let floats = |shape| list(count(shape), |rng| (rng.f32() - 0.5).to_le_bytes()).concat();
+        let floats =
+            |shape| list(count(shape), |rng| (rng.f32() - 0.3).max(0.0).to_le_bytes()).concat();
         (parse(&text).unwrap(), vec![floats(input), floats(result)])
     }
 
@@ -139,7 +140,7 @@ fn dequantized_weights_stay_bytes_or_nibbles() {
         for (element, range, zero_points, bits) in formats {
             let what = format!("{:?} of {element} in {range:?}", layer.weights);
             let (graph, inputs) = layer.of_scaled(element, range, zero_points);
-            assert!(check(&graph, &inputs, &what).starts_with("scaled_conv_f32"));
+            assert!(check(&graph, &inputs, &what).starts_with("scaled_"));
             check_with(
                 &graph,
                 &smallest(),

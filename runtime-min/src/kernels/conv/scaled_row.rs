@@ -1,0 +1,160 @@
+//! A [`Scaled`] layer with a single pixel. That reads each weight once, so it widens them in
+//! registers, and skips those of inputs that are zero.
+
+use bytemuck::{cast, cast_slice_mut};
+
+use super::{Conv, Scaled, Taps, conv_f32};
+use crate::kernels::product;
+use crate::memory::{Memory, Place, fault, require};
+use crate::scalar::sums::PRODUCT_BLOCK;
+use crate::simd::{self, LANES, Registers, Simd, SimdTask, VECTOR_BYTES};
+
+/// An input that is not zero: the number of its tap, and its bits.
+type Input = [u32; 2];
+
+/// An integer that is added to the bits of this float is added to its value.
+const FLOAT_BASE: f32 = 1.5 * (1 << 23) as f32;
+
+impl Scaled {
+    /// The scratch space of [`scaled_row_f32`]: the sums, and then the inputs.
+    pub fn row_scratch_bytes(channels: usize, taps: usize) -> usize {
+        product([channels.div_ceil(LANES), VECTOR_BYTES])
+            .saturating_add(product([taps, size_of::<Input>()]))
+    }
+}
+
+/// Runs a [`Scaled`] layer with a single pixel.
+pub fn scaled_row_f32(scaled: &Scaled, memory: &mut Memory<'_>) {
+    let layer = &scaled.narrow.layer;
+    require(layer.pixels.is_one_pixel());
+    let Place::Arena(scratch) = layer.panels else {
+        fault()
+    };
+    let taps = layer.taps.get(memory);
+    let panel_count = layer.channels.div_ceil(LANES);
+    let panel_bytes = product([taps.len(), LANES]) >> u8::from(scaled.has_nibbles);
+    let weights = memory.table(scaled.narrow.weights, product([panel_count, panel_bytes]));
+    let scalings = memory.table(scaled.scalings, panel_count);
+
+    let (room, operands) = memory.split::<u8>(
+        scratch,
+        Scaled::row_scratch_bytes(layer.channels, taps.len()),
+    );
+    let (sums, inputs) = room.split_at_mut(panel_count * VECTOR_BYTES);
+    sums.copy_from_slice(operands.get(layer.headers, sums.len()));
+    // The taps ascend.
+    let furthest = taps.last().map_or(0, |&offset| offset as usize);
+    let window = operands.get::<u32>(layer.input.place, furthest / size_of::<f32>() + 1);
+    let inputs: &mut [Input] = cast_slice_mut(inputs);
+    let mut len = 0;
+    for (tap, &offset) in (0..).zip(taps) {
+        // Without a branch, which could not be predicted.
+        let bits = window[offset as usize / size_of::<f32>()];
+        inputs[len] = [tap, bits];
+        len += usize::from(bits != 0);
+    }
+    // A long sum of floats drifts, so each block starts afresh.
+    for inputs in inputs[..len].chunks(PRODUCT_BLOCK) {
+        simd::run(Row {
+            inputs,
+            weights,
+            panel_bytes,
+            has_nibbles: scaled.has_nibbles,
+            scalings,
+            sums: cast_slice_mut(sums),
+        });
+    }
+
+    // With the sums as its biases and no taps, the general kernel is only the epilogue.
+    let epilogue = Conv {
+        headers: layer.panels,
+        taps: Taps {
+            len: 0,
+            ..layer.taps
+        },
+        ..*layer
+    };
+    conv_f32(&epilogue, memory);
+}
+
+/// Adds the products of some inputs to the sums.
+struct Row<'a> {
+    /// Each tap lies within a panel.
+    inputs: &'a [Input],
+    /// `panel_bytes` for each of the sums.
+    weights: &'a [u8],
+    panel_bytes: usize,
+    has_nibbles: bool,
+    scalings: &'a [[[f32; LANES]; 2]],
+    sums: &'a mut [[u8; VECTOR_BYTES]],
+}
+
+impl SimdTask for Row<'_> {
+    #[cfg_attr(optimized, inline(always))]
+    fn run<S: Simd>(mut self, simd: S) {
+        // A sum waits for its last multiply-add, so several panels take turns.
+        match (self.has_nibbles, S::REGISTERS) {
+            (false, Registers::Many) => self.add_panels::<S, 4, LANES>(simd),
+            (false, _) => self.add_panels::<S, 2, LANES>(simd),
+            (true, Registers::Many) => self.add_panels::<S, 4, { LANES / 2 }>(simd),
+            (true, _) => self.add_panels::<S, 2, { LANES / 2 }>(simd),
+        }
+    }
+}
+
+impl Row<'_> {
+    /// Takes `WIDTH` panels at a time, each with `TAP_BYTES` for a tap.
+    #[cfg_attr(optimized, inline(always))]
+    fn add_panels<S: Simd, const WIDTH: usize, const TAP_BYTES: usize>(&mut self, simd: S) {
+        let count = self.sums.len();
+        for first in (0..count).step_by(WIDTH) {
+            let mut panels = [self.weights; WIDTH];
+            let mut offsets = [simd.splat(0); WIDTH];
+            unrolled!(index < WIDTH => {
+                // The last panel is repeated to fill the group.
+                let panel = (first + index).min(count - 1);
+                panels[index] = &self.weights[panel * self.panel_bytes..][..self.panel_bytes];
+                let [zero_points, _] = self.scalings[panel];
+                offsets[index] = simd.vector(cast(zero_points.map(|zero| -FLOAT_BASE - zero)));
+            });
+
+            let mut sums = [simd.splat(0); WIDTH];
+            for &[tap, bits] in self.inputs {
+                let input = simd.splat(bits.cast_signed());
+                unrolled!(index < WIDTH => {
+                    // SAFETY: `scaled_row_f32` lists only taps of the layer, and a panel has
+                    // `TAP_BYTES` for each of those.
+                    let stored = unsafe { &*panels[index].as_ptr().cast::<[u8; TAP_BYTES]>().add(tap as usize) };
+                    let based = simd.add(widened(simd, stored), simd.splat_float(FLOAT_BASE));
+                    let centred = simd.add_floats(based, offsets[index]);
+                    sums[index] = simd.multiply_add(sums[index], input, centred);
+                });
+            }
+
+            for (panel, sum) in (first..count).zip(sums) {
+                let [_, scales] = self.scalings[panel];
+                let total = simd.multiply_add(
+                    simd.vector(self.sums[panel]),
+                    sum,
+                    simd.vector(cast(scales)),
+                );
+                self.sums[panel] = simd.bytes(total);
+            }
+        }
+    }
+}
+
+/// A tap's bytes or nibbles, as integers in lanes.
+#[cfg_attr(optimized, inline(always))]
+fn widened<S: Simd, const BYTES: usize>(simd: S, stored: &[u8; BYTES]) -> S::Vector {
+    /// What moves each nibble of a word to the top, from where a shift extends its sign.
+    const TO_TOP: [i32; LANES / 2] = [28, 24, 20, 16, 12, 8, 4, 0];
+
+    if BYTES == LANES {
+        return simd.widen(cast(*stored));
+    }
+    let [low, high]: [u32; 2] = cast(*stored);
+    let words = simd.vector(cast([[low; LANES / 2], [high; LANES / 2]]));
+    let at_top = simd.shift_left(words, simd.vector(cast([TO_TOP; 2])));
+    simd.shift_right(at_top, simd.splat(28))
+}
