@@ -24,6 +24,29 @@ impl Data {
         }
     }
 
+    /// A byte for each of the first `count` halves of `packed`, the low half first.
+    ///
+    /// The loop is plain, since it may see all of a model's weights and macros are not optimized.
+    pub fn from_nibbles(packed: &[u8], count: usize, is_signed: bool) -> Self {
+        let sign_bits = if is_signed { 0x0808 } else { 0 };
+        let mut words = vec![0_u64; packed.len().div_ceil(4)];
+        let pairs: &mut [u16] = bytemuck::cast_slice_mut(&mut words);
+        let mut index = 0;
+        while index < packed.len() {
+            let both = packed[index] as u16;
+            let spread = (both | both << 4) & 0x0F0F;
+            // A sign bit times 30 fills the high half of its byte.
+            pairs[index] = spread | ((spread & sign_bits) * 30);
+            index += 1;
+        }
+        // `==` compares the spare bytes too.
+        bytemuck::cast_slice_mut::<_, u8>(&mut words)[count..].fill(0);
+        Self {
+            words: Arc::new(words),
+            len: count,
+        }
+    }
+
     /// Stores each value as `element`. Integers saturate.
     pub fn from_scalars(element: ElementType, values: impl Iterator<Item = Scalar>) -> Self {
         let range = element.range();

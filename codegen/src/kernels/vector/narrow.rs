@@ -22,15 +22,26 @@ const TILE_PANELS: usize = 4;
 
 /// Whether some `i8` are worth storing in 4 bits each, and fit those.
 pub fn are_nibbles(weights: &Data) -> bool {
-    let weights = weights.elements::<i8>();
-    weights.len() >= MIN_NIBBLES && weights.iter().all(|&weight| matches!(weight, -8..=7))
+    const HIGH_HALVES: u64 = 0xF0F0_F0F0_F0F0_F0F0;
+
+    let bytes = weights.bytes();
+    let (whole, rest) = bytes.split_at(bytes.len() / 8 * 8);
+    // It takes eight at a time, since build scripts are not optimized. Each bit of a byte's high
+    // half has to equal the one below it.
+    let fit = |&word: &u64| (word ^ (word << 1)) & HIGH_HALVES == 0;
+    bytes.len() >= MIN_NIBBLES
+        && bytemuck::cast_slice(whole).iter().all(fit)
+        && rest.iter().all(|&byte| fit(&byte.into()))
 }
 
 /// Halves the bytes of an even number of `i8` that fit 4 bits each. The first of a pair is lowest.
 pub fn pack_nibbles(bytes: &[u8]) -> Vec<u8> {
     let mut packed = vec![0; bytes.len() / 2];
-    for (index, both) in packed.iter_mut().enumerate() {
-        *both = bytes[2 * index] & 0xF | bytes[2 * index + 1] << 4;
+    let mut pair = bytes;
+    for both in &mut packed {
+        let [low, high, rest @ ..] = pair else { break };
+        *both = *low & 0xF | *high << 4;
+        pair = rest;
     }
     packed
 }

@@ -51,13 +51,6 @@ impl OnnxImporter<'_> {
             ty.shape
         );
 
-        let nibbles = || {
-            stored
-                .bytes()
-                .iter()
-                .flat_map(|&byte| [byte << 4, byte & 0xF0])
-                .take(ty.count())
-        };
         let data = match dtype {
             DataType::BF16 => collected(
                 stored
@@ -65,8 +58,9 @@ impl OnnxImporter<'_> {
                     .iter()
                     .map(|&bits| f32::from_bits(u32::from(bits) << 16)),
             ),
-            DataType::I4 => collected(nibbles().map(|high| high.cast_signed() >> 4)),
-            DataType::U4 => collected(nibbles().map(|high| high >> 4)),
+            DataType::I4 | DataType::U4 => {
+                Data::from_nibbles(stored.bytes(), ty.count(), dtype == DataType::I4)
+            }
             DataType::BOOL => collected(stored.bytes().iter().map(|&byte| byte.min(1))),
             _ => stored,
         };

@@ -67,10 +67,7 @@ impl<'a> TfliteImporter<'a> {
                 tensor.name,
                 bytes.len()
             );
-            let nibbles = bytes
-                .iter()
-                .flat_map(|&byte| [(byte << 4) as i8 >> 4, byte as i8 >> 4]);
-            return Ok(Data::new(&nibbles.take(ty.count()).collect::<Vec<_>>()));
+            return Ok(Data::from_nibbles(bytes, ty.count(), true));
         }
         let cached = self.buffers.entry(tensor.buffer);
         Ok(cached.or_insert_with(|| Data::new(bytes)).clone())
