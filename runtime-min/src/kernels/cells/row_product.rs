@@ -66,12 +66,22 @@ impl CheckedProduct {
         }
         let mut first = 0;
         while first < self.panel_count {
-            first += match (S::REGISTERS, self.panel_count - first) {
-                (Registers::Many, 8..) => self.compute_panels::<S, 8>(simd, first),
-                (Registers::Many | Registers::Few, 6) => self.compute_panels::<S, 6>(simd, first),
-                (Registers::Many | Registers::Few, 4..) => self.compute_panels::<S, 4>(simd, first),
-                (_, 2..) => self.compute_panels::<S, 2>(simd, first),
-                _ => self.compute_panels::<S, 1>(simd, first),
+            // The conditions are `const`, so that only the widths of this instruction set are compiled.
+            let left = self.panel_count - first;
+            first += if const { matches!(S::REGISTERS, Registers::Many) } && left >= 8 {
+                self.compute_panels::<S, 8>(simd, first)
+            } else if const { matches!(S::REGISTERS, Registers::Many | Registers::Few) }
+                && left >= 4
+            {
+                if left == 6 {
+                    self.compute_panels::<S, 6>(simd, first)
+                } else {
+                    self.compute_panels::<S, 4>(simd, first)
+                }
+            } else if left >= 2 {
+                self.compute_panels::<S, 2>(simd, first)
+            } else {
+                self.compute_panels::<S, 1>(simd, first)
             };
         }
     }

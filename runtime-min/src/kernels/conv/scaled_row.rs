@@ -92,17 +92,27 @@ struct Row<'a> {
 impl SimdTask for Row<'_> {
     #[cfg_attr(optimized, inline(always))]
     fn run<S: Simd>(mut self, simd: S) {
-        // A sum waits for its last multiply-add, so several panels take turns.
-        match (self.has_nibbles, S::REGISTERS) {
-            (false, Registers::Many) => self.add_panels::<S, 4, LANES>(simd),
-            (false, _) => self.add_panels::<S, 2, LANES>(simd),
-            (true, Registers::Many) => self.add_panels::<S, 4, { LANES / 2 }>(simd),
-            (true, _) => self.add_panels::<S, 2, { LANES / 2 }>(simd),
+        if self.has_nibbles {
+            self.add_widest_groups::<S, { LANES / 2 }>(simd);
+        } else {
+            self.add_widest_groups::<S, LANES>(simd);
         }
     }
 }
 
 impl Row<'_> {
+    /// A sum waits for its last multiply-add, so as many panels take turns as fit the registers.
+    #[cfg_attr(optimized, inline(always))]
+    fn add_widest_groups<S: Simd, const TAP_BYTES: usize>(&mut self, simd: S) {
+        if const { matches!(S::REGISTERS, Registers::Many) } {
+            self.add_panels::<S, 4, TAP_BYTES>(simd);
+        } else if const { matches!(S::REGISTERS, Registers::Few) } {
+            self.add_panels::<S, 2, TAP_BYTES>(simd);
+        } else {
+            self.add_panels::<S, 1, TAP_BYTES>(simd);
+        }
+    }
+
     /// Takes `WIDTH` panels at a time, each with `TAP_BYTES` for a tap.
     #[cfg_attr(optimized, inline(always))]
     fn add_panels<S: Simd, const WIDTH: usize, const TAP_BYTES: usize>(&mut self, simd: S) {
