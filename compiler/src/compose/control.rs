@@ -13,6 +13,9 @@ pub(crate) struct LoopResults {
     pub stacked: Vec<Value>,
 }
 
+/// Takes a slice of the sequence, updates the states, and gives a slice of the result.
+type RecurrentStep<'a> = dyn FnMut(&mut Composer, Value, &mut [Value]) -> Result<Value> + 'a;
+
 impl Composer {
     /// Whether a condition holds, if that depends on no input.
     pub fn truth(&mut self, condition: Value) -> Option<bool> {
@@ -101,7 +104,7 @@ impl Composer {
         trips: Trips,
         sequence: Value,
         states: &[Value],
-        step: &mut dyn FnMut(&mut Self, Value, &mut [Value]) -> Result<Value>,
+        step: &mut RecurrentStep<'_>,
     ) -> Result<LoopResults> {
         let mut states = states.to_vec();
         if trips.count() == Some(1) {

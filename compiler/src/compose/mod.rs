@@ -55,6 +55,9 @@ pub(crate) struct Composer {
     data_bytes: usize,
 }
 
+/// Makes a graph's outputs from its inputs.
+type Definition<'a> = dyn Fn(&mut Composer, &[Value]) -> Result<Vec<Value>> + 'a;
+
 /// The map's operand with this number, in an expression.
 pub(crate) const fn x(operand: usize) -> Expr {
     Expr::Operand(operand)
@@ -94,11 +97,7 @@ impl Composer {
     }
 
     /// A graph with an input for each operand of the node `id`. `build` makes its outputs.
-    pub fn define(
-        graph: &Graph,
-        id: NodeId,
-        build: &dyn Fn(&mut Self, &[Value]) -> Result<Vec<Value>>,
-    ) -> Result<Graph> {
+    pub fn define(graph: &Graph, id: NodeId, build: &Definition<'_>) -> Result<Graph> {
         let mut composer = Self::new(graph.file_bytes);
         composer.name.clone_from(&graph.node(id).name);
         let mut inputs = Vec::new();

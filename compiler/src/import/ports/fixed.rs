@@ -41,7 +41,7 @@ fn number(word: &str, element: ElementType, is_bool: bool) -> Option<Scalar> {
         _ => word.strip_suffix(".0").unwrap_or(word).parse().ok()?,
     };
     let range = if is_bool { 0..=1 } else { range };
-    range.contains(&integer).then(|| match element {
+    range.contains(&integer).then_some(match element {
         ElementType::I64 => Scalar::Wide(integer as i64),
         _ => Scalar::Int(integer as i32),
     })

@@ -56,8 +56,9 @@ const GATES: usize = 4;
 /// The cells that are computed together, in loops that LLVM vectorizes.
 const BLOCK: usize = 32;
 
-/// Those loops take whole multiples of this, so that they have no scalar remainder.
-const GROUP: usize = 8;
+/// Those loops take whole multiples of this, so that they have no scalar remainder. A
+/// microcontroller has no vectors.
+const GROUP: usize = if cfg!(target_os = "none") { 1 } else { 8 };
 
 /// A gate has 12 fraction bits. The sigmoids take units of 1/12288, which is 1/(3 * 2^12).
 const GATE_FACTOR: i32 = 3;
