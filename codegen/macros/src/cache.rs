@@ -61,7 +61,18 @@ impl Entry {
 
     /// The expansion, if it is current.
     pub fn load(&self) -> Option<Expansion> {
-        let (checksums, mut expansion) = parse_record.parse2(self.tokens(RECORD)?).ok()?;
+        let Record {
+            weights,
+            checksums,
+            mut expansion,
+        } = parse_record.parse2(self.tokens(RECORD)?).ok()?;
+        // A user may have moved external weights away.
+        if !weights
+            .iter()
+            .all(|name| Path::new(&self.folder).join(name).exists())
+        {
+            return None;
+        }
         for (path, expected) in expansion.sources.iter().zip(checksums) {
             if file_checksum(path).ok()? != expected {
                 return None;
@@ -109,7 +120,8 @@ impl Entry {
             ..
         } = expansion;
         self.write(ITEMS, items.to_string().as_bytes())?;
-        let record = quote!(#(#sources)* ; #(#warnings)* ; #summary);
+        let names = weights.iter().map(|(name, _)| name);
+        let record = quote!(#(#sources)* ; #(#names)* ; #(#warnings)* ; #summary);
         self.write(RECORD, record.to_string().as_bytes())
     }
 
@@ -126,25 +138,43 @@ impl Entry {
     }
 }
 
-/// The sources' checksums, and an expansion without its items.
-fn parse_record(input: ParseStream<'_>) -> syn::Result<(Vec<u64>, Expansion)> {
+struct Record {
+    /// One for each of the expansion's sources.
+    checksums: Vec<u64>,
+    /// The names of their files.
+    weights: Vec<String>,
+    /// Without its items.
+    expansion: Expansion,
+}
+
+/// Strings up to a semicolon.
+fn parse_strings(input: ParseStream<'_>) -> syn::Result<Vec<String>> {
+    let mut strings = Vec::new();
+    while input.parse::<Option<syn::Token![;]>>()?.is_none() {
+        strings.push(input.parse::<LitStr>()?.value());
+    }
+    Ok(strings)
+}
+
+fn parse_record(input: ParseStream<'_>) -> syn::Result<Record> {
     let mut sources = Vec::new();
     let mut checksums = Vec::new();
     while input.parse::<Option<syn::Token![;]>>()?.is_none() {
         sources.push(input.parse::<LitStr>()?.value());
         checksums.push(input.parse::<LitInt>()?.base10_parse()?);
     }
-    let mut warnings = Vec::new();
-    while input.parse::<Option<syn::Token![;]>>()?.is_none() {
-        warnings.push(input.parse::<LitStr>()?.value());
-    }
+    let weights = parse_strings(input)?;
     let expansion = Expansion {
         sources,
-        warnings,
+        warnings: parse_strings(input)?,
         summary: input.parse()?,
         items: TokenStream::new(),
     };
-    Ok((checksums, expansion))
+    Ok(Record {
+        checksums,
+        weights,
+        expansion,
+    })
 }
 
 /// `None` if a file has changed since `start`, when the compiler may have read either version.
@@ -218,6 +248,18 @@ mod tests {
             .store(&expansion, &[], SystemTime::now())
             .unwrap();
         assert!(entry(&options).load().is_some());
+
+        let weights = [("weights".to_owned(), &b"bytes"[..])];
+        entry(&options)
+            .store(&expansion, &weights, SystemTime::now())
+            .unwrap();
+        assert!(entry(&options).load().is_some());
+        fs::remove_file(format!("{}/weights", entry(&options).folder)).unwrap();
+        assert!(entry(&options).load().is_none());
+
+        entry(&options)
+            .store(&expansion, &[], SystemTime::now())
+            .unwrap();
         options.precision_loss_allowed = true;
         assert!(entry(&options).load().is_none());
     }

@@ -32,7 +32,6 @@ pub fn legalize(graph: &mut Graph, kernels: KernelFamily) -> Result<()> {
 
 /// The compact kernels take every convolution as it is.
 fn for_microcontrollers(graph: &mut Graph) -> Result<()> {
-    let is_symmetric = |scaling: &WeightScaling| scaling.zero_points.iter().all(|&zero| zero == 0);
     passes::run(
         graph,
         &[
@@ -44,7 +43,7 @@ fn for_microcontrollers(graph: &mut Graph) -> Result<()> {
                 &each_node(passes::fuse_residual),
             ),
             ("dequantize weights with zero points", &|graph| {
-                passes::dequantize_weights(graph, is_symmetric)
+                passes::dequantize_weights(graph, WeightScaling::is_symmetric)
             }),
         ],
     )

@@ -2,7 +2,7 @@
 
 use nnbake_compiler::ir::ElementType::{F16, F32, I8, I32, I64};
 use nnbake_compiler::ir::{
-    Data, Expr, Graph, LinearLayer, NodeId, Op, TensorType, UnaryOp, float16,
+    Conv, Data, Expr, Graph, LinearLayer, NodeId, Op, TensorType, UnaryOp, float16,
 };
 use nnbake_compiler::passes::Patch;
 
@@ -45,16 +45,21 @@ pub(super) fn flush_denormals(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     with_weights(graph, id, Data::new(&flushed), ty)
 }
 
-/// Stores weights as `f16` where that is exact, as it is when the file had them so. It pays for a
-/// large layer with few pixels, which is memory-bound.
+/// Stores weights as `f16` where that is exact, as it is when the file had them so and they were
+/// widened for some rearrangement. It pays for a large layer with few pixels, which is memory-bound,
+/// and costs a dense convolution no time.
 pub(super) fn store_as_f16(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     const MIN_BYTES: usize = 256 << 10;
     const MAX_PIXELS: usize = 8;
+    const MIN_CONV_BYTES: usize = 16 << 10;
 
     let layer = graph.linear_layer(id)?;
     let ty = graph.ty(layer.weights);
     let is_memory_bound = ty.bytes() >= MIN_BYTES && layer.pixels() <= MAX_PIXELS;
-    if !is_memory_bound || !graph.is_constant(layer.bias) {
+    // A Winograd layer would need more scratch space for narrow weights.
+    let is_plain = |conv: &Conv| conv.groups == 1 && conv.window.size != [3, 3];
+    let is_large_conv = ty.bytes() >= MIN_CONV_BYTES && layer.conv.is_some_and(is_plain);
+    if !(is_memory_bound || is_large_conv) || !graph.is_constant(layer.bias) {
         return None;
     }
     let mut narrowed = Vec::new();

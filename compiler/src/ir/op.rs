@@ -380,6 +380,10 @@ impl WeightScaling {
     /// No zero point has a larger magnitude, so an `f32` holds each difference exactly.
     pub const MAX_ZERO_POINT: u32 = 1 << 16;
 
+    pub fn is_symmetric(&self) -> bool {
+        self.zero_points.iter().all(|&zero| zero == 0)
+    }
+
     pub fn real(&self, channel: usize, weight: i8) -> f32 {
         (i32::from(weight) - self.zero_points[channel]) as f32 * self.scales[channel]
     }

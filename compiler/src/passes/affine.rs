@@ -1,7 +1,7 @@
 //! Folds a factor and an offset for each channel into the layer of floats before them: a batch
 //! normalization, or a bias that is a node of its own.
 
-use super::Patch;
+use super::{Patch, rewrite};
 use crate::ir::ElementType::F32;
 use crate::ir::{
     BinaryOp, Bounds, Data, Epilogue, Expr, Graph, NodeId, Scalar, TensorType, UnaryOp, Value,
@@ -21,7 +21,28 @@ enum Term<'a> {
     Constant(&'a [f32]),
 }
 
-pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
+pub(super) fn fold_affine(graph: &mut Graph) {
+    let tables = gathered_tables(graph);
+    rewrite(graph, |graph, id| fold_into_layer(graph, id, &tables));
+}
+
+/// The constants that maps pick from. A tied embedding has the same bytes as some weights.
+fn gathered_tables(graph: &Graph) -> Vec<Data> {
+    let mut tables = Vec::new();
+    for id in graph.node_ids() {
+        let Some(expr) = graph.node(id).op.as_map() else {
+            continue;
+        };
+        for (index, operand) in graph.operands(id).into_iter().enumerate() {
+            if expr.picked_axis(index).is_some() {
+                tables.extend(graph.constant(operand).cloned());
+            }
+        }
+    }
+    tables
+}
+
+fn fold_into_layer(graph: &mut Graph, id: NodeId, tables: &[Data]) -> Option<Patch> {
     let expr = graph.node(id).op.as_map()?;
     let map_operands = graph.operands(id);
     let sums = *map_operands
@@ -32,7 +53,7 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     {
         return None;
     }
-    graph.constant(layer.weights)?;
+    let weights = graph.constant(layer.weights)?;
     let bias = floats(graph, layer.bias)?;
 
     let (expr, saturation) = match expr {
@@ -58,7 +79,7 @@ pub(super) fn fold_affine(graph: &mut Graph, id: NodeId) -> Option<Patch> {
         scaling.scales = scaled_weights(&scaling.scales, 1, &lines);
     } else if lines.iter().any(|line| line.factor != 1.0) {
         // Shared weights would then be stored twice.
-        if graph.is_shared(layer.weights) {
+        if graph.is_shared(layer.weights) || tables.contains(weights) {
             return None;
         }
         let scaled = scaled_weights(floats(graph, layer.weights)?, layer.depth(), &lines);
@@ -153,11 +174,10 @@ impl Line {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::passes::rewrite;
     use crate::passes::testing::{assert_keeps, assert_rewrites};
 
     fn pass(graph: &mut Graph) {
-        rewrite(graph, fold_affine);
+        fold_affine(graph);
     }
 
     #[test]

@@ -57,10 +57,7 @@ pub fn prepare(graph: &mut Graph, options: &Options, limits: MapLimits) -> Resul
 /// The passes that always run.
 pub fn optimize(graph: &mut Graph, limits: MapLimits) -> Result<()> {
     simplify(graph)?;
-    run(
-        graph,
-        &[("fold factors and offsets", &each_node(affine::fold_affine))],
-    )?;
+    run(graph, &[("fold factors and offsets", &affine::fold_affine)])?;
     fuse(graph, limits)
 }
 

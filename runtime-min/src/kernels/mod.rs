@@ -40,10 +40,11 @@ pub use compact::{
 pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu};
 pub use conv::{
     ByteEpilogue, ByteResidual, Conv, FloatEpilogue, FloatResidual, Link, LinkKernel,
-    MAX_BANDS_AT_ONCE, Narrow, Repacked, Scaled, SumEpilogue, Taps, Winograd, bands_8bit,
-    bands_f32, conv_8bit, conv_f16, conv_f32, conv_i16, depthwise_3x3_8bit, depthwise_3x3_stride,
-    depthwise_8bit, depthwise_f16, depthwise_f32, depthwise_i16, matmul_f32, nibble_conv_8bit,
-    nibble_conv_i16, scaled_conv_f32, scaled_row_f32, winograd_f32,
+    MAX_BANDS_AT_ONCE, Narrow, NarrowWinograd, Repacked, Scaled, SumEpilogue, Taps, Winograd,
+    bands_8bit, bands_f32, conv_8bit, conv_f16, conv_f32, conv_i16, depthwise_3x3_8bit,
+    depthwise_3x3_stride, depthwise_8bit, depthwise_f16, depthwise_f32, depthwise_i16, matmul_f32,
+    narrow_winograd_f32, nibble_conv_8bit, nibble_conv_i16, scaled_conv_f32, scaled_row_f32,
+    winograd_f32,
 };
 pub use copy::{
     Rows, UpdateSlice, check_indices, copy_rows, is_set, load_slice, set_first_time, store_slice,

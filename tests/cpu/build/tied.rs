@@ -24,7 +24,8 @@ fn model(table: &str, element: &str, bias: &str, product: &str) -> String {
         "nnb 1
         %ids: i32[3,1] = input
         {table}
-        %rows: {element}[3,{COLUMNS}] = map %table, %ids {{ pick(x0, 0, x1) }}
+        %source: {element}[1,{ROWS},{COLUMNS}] = reshape %table
+        %rows: {element}[1,3,{COLUMNS}] = map %source, %ids {{ pick(x0, 1, x1) }}
         %bias: {bias}[{ROWS}] = const values={:?}
         {product}
         output %rows
@@ -34,7 +35,10 @@ fn model(table: &str, element: &str, bias: &str, product: &str) -> String {
 }
 
 fn of_floats(table: &str) -> String {
-    let product = format!("%scores: f32[3,{ROWS}] = matmul %rows, %table, %bias");
+    let product = format!(
+        "%sums: f32[3,{ROWS}] = matmul %rows, %table, %bias
+        %scores: f32[3,{ROWS}] = map %sums {{ x0 * 0.0625 }}"
+    );
     model(table, "f32", "f32", &product)
 }
 
@@ -56,7 +60,7 @@ fn of_bytes(number: fn(i32) -> i32) -> String {
 
 fn of_hybrid() -> String {
     let product = format!(
-        "%wide: i16[3,{COLUMNS}] = map %rows {{ x0 }}
+        "%wide: i16[1,3,{COLUMNS}] = map %rows {{ x0 }}
         %scores: i32[3,{ROWS}] = matmul %wide, %table, %bias"
     );
     model(

@@ -1,7 +1,7 @@
 //! Convolutions, and matrix products with constant weights, for the general kernel: one loop over a
 //! table of taps and panels of weights.
 
-use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId};
+use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId, WeightScaling};
 use nnbake_compiler::{Optimize, Result};
 use nnbake_runtime::kernels::{
     self, ByteEpilogue, ByteResidual, ByteSum, FloatEpilogue, Grid, LinkKernel, Place, SumEpilogue,
@@ -11,7 +11,7 @@ use super::activation::FusedActivation;
 use super::byte_channels::ByteChannels;
 use super::epilogue::float_epilogue;
 use super::geometry::{Geometry, grid};
-use super::narrow::{Widening, panel_scalings};
+use super::narrow::{Widening, panel_scalings, store_panels};
 use super::panels::{ByteLayout, Format, Panels, bias_headers};
 use super::taps::store_taps;
 use crate::descriptor::{Call, call, descriptor};
@@ -81,14 +81,20 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         footprint, pixels, ..
     } = Geometry::unplaced(&layer);
     let optimize = site.target.optimize;
-    let widening = Widening::new(&layer, &format, weights, optimize);
     // The zero point's panel gives one sum for each pixel, where joined pixels would need several.
-    let may_join = optimize == Optimize::Speed && !format.has_zero_point_panel();
-    let joined_pixels = if may_join && widening.is_none() {
+    // They also need stored zeros for the taps outside each one's window.
+    let is_symmetric = layer
+        .epilogue
+        .weight_scaling
+        .as_ref()
+        .is_none_or(WeightScaling::is_symmetric);
+    let may_join = optimize == Optimize::Speed && !format.has_zero_point_panel() && is_symmetric;
+    let joined_pixels = if may_join {
         footprint.pixels_to_join(layer.outputs(), pixels.columns)
     } else {
         1
     };
+    let widening = Widening::new(&layer, &format, weights, joined_pixels, optimize);
     Some(Box::new(Conv {
         layer,
         weights,
@@ -218,7 +224,7 @@ impl Conv<'_> {
                 let scaled = kernels::Scaled {
                     narrow: widening.descriptor(layer, packer),
                     has_nibbles: widening.has_nibbles,
-                    scalings: packer.store(&panel_scalings(scaling)),
+                    scalings: packer.store(&panel_scalings(scaling, self.joined_pixels)),
                 };
                 if widening.is_scaled_row {
                     call!(scaled_row_f32(scaled))
@@ -250,10 +256,8 @@ impl Conv<'_> {
             taps: layout.offsets.len(),
             slots: layout.slots,
         };
-        let panels = match self.widening {
-            Some(widening) => widening.store(self.weights, panels, packer)?,
-            None => packer.pool.store_packed(self.weights, panels)?,
-        };
+        let has_nibbles = self.widening.is_some_and(|widening| widening.has_nibbles);
+        let panels = store_panels(self.weights, panels, has_nibbles, packer)?;
         Ok(kernels::Conv {
             pixels: geometry.pixels,
             channels: self.channels(),

@@ -61,6 +61,7 @@ impl Widening {
         layer: &LinearLayer<'_>,
         format: &Format,
         weights: &Data,
+        joined_pixels: usize,
         optimize: Optimize,
     ) -> Option<Self> {
         let (has_nibbles, tap_bytes) = match format {
@@ -76,13 +77,13 @@ impl Widening {
         // Pixels of the window may share a tap, but only the plan decides whether they touch.
         let pixel_bytes = layer.group_channels() * layer.element(layer.input).size();
         let window_pixels = layer.depth() / layer.group_channels();
-        let most_taps = window_pixels * pixel_bytes.div_ceil(size_of::<u32>());
+        let most_taps = joined_pixels * window_pixels * pixel_bytes.div_ceil(size_of::<u32>());
         let panel_bytes = most_taps * tap_bytes;
         let block_panels = match optimize {
             Optimize::Speed => (BLOCK_BYTES / panel_bytes / TILE_PANELS).max(1) * TILE_PANELS,
             _ => 1,
         };
-        let block_panels = block_panels.min(layer.outputs().div_ceil(LANES));
+        let block_panels = block_panels.min((joined_pixels * layer.outputs()).div_ceil(LANES));
         let is_scaled_row = *format == Format::ScaledI8 && layer.pixels() == 1;
         let scratch_bytes = if is_scaled_row {
             kernels::Scaled::row_scratch_bytes(layer.outputs(), most_taps)
@@ -97,16 +98,7 @@ impl Widening {
         })
     }
 
-    /// Returns the offset.
-    pub fn store(self, weights: &Data, panels: Panels, packer: &mut Packer<'_>) -> Result<usize> {
-        if self.has_nibbles {
-            packer.pool.store_packed(weights, Nibbles(panels))
-        } else {
-            packer.pool.store_packed(weights, panels)
-        }
-    }
-
-    /// Takes a layer whose `panels` are what [`Self::store`] gave.
+    /// Takes a layer whose `panels` are what [`store_panels`] gave.
     pub fn descriptor<E>(self, mut layer: Conv<E>, packer: &Packer<'_>) -> kernels::Narrow<E> {
         let scratch = kernels::Place::Arena(packer.scratch().start);
         let kernels::Place::Constant(weights) = std::mem::replace(&mut layer.panels, scratch)
@@ -118,6 +110,20 @@ impl Widening {
             weights,
             block_panels: self.block_panels,
         }
+    }
+}
+
+/// Returns the offset.
+pub(super) fn store_panels(
+    weights: &Data,
+    panels: Panels,
+    as_nibbles: bool,
+    packer: &mut Packer<'_>,
+) -> Result<usize> {
+    if as_nibbles {
+        packer.pool.store_packed(weights, Nibbles(panels))
+    } else {
+        packer.pool.store_packed(weights, panels)
     }
 }
 
@@ -136,12 +142,17 @@ impl Packing for Nibbles {
 }
 
 /// For each panel, its zero points and its scales.
-pub(super) fn panel_scalings(scaling: &WeightScaling) -> Vec<[[f32; LANES]; 2]> {
-    let mut panels = vec![[[0.0; LANES]; 2]; scaling.scales.len().div_ceil(LANES)];
-    for (channel, &scale) in scaling.scales.iter().enumerate() {
-        let [zero_points, scales] = &mut panels[channel / LANES];
-        zero_points[channel % LANES] = scaling.zero_points[channel] as f32;
-        scales[channel % LANES] = scale;
+pub(super) fn panel_scalings(
+    scaling: &WeightScaling,
+    joined_pixels: usize,
+) -> Vec<[[f32; LANES]; 2]> {
+    let channels = scaling.scales.len();
+    let lanes = channels * joined_pixels;
+    let mut panels = vec![[[0.0; LANES]; 2]; lanes.div_ceil(LANES)];
+    for lane in 0..lanes {
+        let [zero_points, scales] = &mut panels[lane / LANES];
+        zero_points[lane % LANES] = scaling.zero_points[lane % channels] as f32;
+        scales[lane % LANES] = scaling.scales[lane % channels];
     }
     panels
 }

@@ -3,12 +3,14 @@
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId};
 use nnbake_compiler::trained::is_trained_layer;
-use nnbake_runtime::kernels;
+use nnbake_runtime::kernels::{self, Place};
 use nnbake_runtime::simd::LANES;
 
 use super::activation::FusedActivation;
 use super::epilogue::float_epilogue;
 use super::geometry::extent;
+use super::narrow::{are_nibbles, panel_scalings, store_panels};
+use super::panels::{Format, Panels};
 use super::taps::consecutive_floats;
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
@@ -45,7 +47,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let [_, _, _, inputs] = site.graph.ty(layer.input).dimensions().ok()?;
 
     let has_kernel = layer.groups() == 1
-        && layer.element(layer.weights) == ElementType::F32
+        && layer.element(layer.input) == ElementType::F32
         && window.size == [3, 3]
         && window.stride == [1, 1]
         && window.dilation == [1, 1]
@@ -80,8 +82,12 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 impl Kernel for Winograd<'_> {
     fn needs(&self) -> Needs {
         let TransformedPanels { inputs, outputs } = self.packing;
+        let mut scratch_bytes = kernels::Winograd::scratch_bytes(inputs, outputs);
+        if self.narrow_format().is_some() {
+            scratch_bytes += self.packing.packed_bytes();
+        }
         Needs {
-            scratch_bytes: Some(kernels::Winograd::scratch_bytes(inputs, outputs)),
+            scratch_bytes: Some(scratch_bytes),
             writes_inside_border: true,
             reads_inside_border: true,
             ..Needs::default()
@@ -104,6 +110,12 @@ impl Kernel for Winograd<'_> {
             .activation
             .as_ref()
             .map(|activation| activation.pack(packer, outputs));
+        let panels = match self.narrow_format() {
+            Some(_) => Place::Arena(
+                packer.scratch().start + kernels::Winograd::scratch_bytes(inputs, outputs),
+            ),
+            None => Place::Constant(packer.pool.store_packed(self.weights, self.packing)?),
+        };
         let layer = kernels::Winograd {
             pixels: extent(&packer.graph.ty(result).shape),
             input_channels: inputs,
@@ -112,14 +124,63 @@ impl Kernel for Winograd<'_> {
             output: packer.grid(result),
             scratch: packer.scratch().start,
             taps: packer.store(&consecutive_floats(inputs)),
-            panels: packer.pool.store_packed(self.weights, self.packing)?,
+            panels,
             biases: packer.store(self.biases.bytes()),
             epilogue: float_epilogue(self.layer.epilogue, residual, activation),
         };
-        Ok(Action::Kernel(call!(winograd_f32(layer))))
+        Ok(Action::Kernel(match self.narrow_format() {
+            Some(format) => call!(narrow_winograd_f32(
+                self.with_narrow_weights(layer, format, packer)?
+            )),
+            None => call!(winograd_f32(layer)),
+        }))
     }
 }
 
+impl Winograd<'_> {
+    /// Present if the weights stay narrow, and each run transforms them.
+    fn narrow_format(&self) -> Option<Format> {
+        match self.layer.element(self.layer.weights) {
+            ElementType::F32 => None,
+            ElementType::F16 => Some(Format::F16),
+            _ => Some(Format::ScaledI8),
+        }
+    }
+
+    fn with_narrow_weights(
+        &self,
+        layer: kernels::Winograd,
+        format: Format,
+        packer: &mut Packer<'_>,
+    ) -> Result<kernels::NarrowWinograd> {
+        let has_nibbles = format == Format::ScaledI8 && are_nibbles(self.weights);
+        let bits = if has_nibbles {
+            4
+        } else {
+            8 * format.lane_bytes()
+        };
+        let panels = Panels {
+            format,
+            channels: self.layer.outputs(),
+            taps: self.layer.depth(),
+            slots: vec![vec![0]],
+        };
+        let scaling = self.layer.epilogue.weight_scaling.as_ref();
+        Ok(kernels::NarrowWinograd {
+            layer,
+            weights: store_panels(self.weights, panels, has_nibbles, packer)?,
+            bits,
+            scalings: scaling.map(|scaling| packer.store(&panel_scalings(scaling, 1))),
+        })
+    }
+}
+
+descriptor!(NarrowWinograd {
+    layer,
+    weights,
+    bits,
+    scalings
+});
 descriptor!(Winograd {
     pixels,
     input_channels,
@@ -142,7 +203,7 @@ struct TransformedPanels {
 
 impl Packing for TransformedPanels {
     fn packed_bytes(&self) -> usize {
-        POSITIONS * self.outputs * (self.inputs + 1) * size_of::<f32>()
+        kernels::Winograd::panels_bytes(self.inputs, self.outputs)
     }
 
     fn pack(&self, weights: &Data) -> Vec<u32> {

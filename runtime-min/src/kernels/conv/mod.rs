@@ -36,6 +36,7 @@ mod pixels;
 mod product;
 mod repack;
 mod scaled_row;
+mod stored;
 mod tiles;
 mod winograd;
 
@@ -50,7 +51,7 @@ use product::{
 };
 pub use repack::{Repacked, matmul_f32};
 pub use scaled_row::scaled_row_f32;
-pub use winograd::{Winograd, winograd_f32};
+pub use winograd::{NarrowWinograd, Winograd, narrow_winograd_f32, winograd_f32};
 
 use super::{Extent, Grid};
 use crate::memory::{Memory, Place};

@@ -3,7 +3,7 @@
 
 use bytemuck::{cast, cast_slice_mut};
 
-use super::{Conv, Scaled, Taps, conv_f32};
+use super::{Conv, Scaled, Taps, conv_f32, stored};
 use crate::kernels::product;
 use crate::memory::{Memory, Place, fault, require};
 use crate::scalar::sums::PRODUCT_BLOCK;
@@ -11,9 +11,6 @@ use crate::simd::{self, LANES, Registers, Simd, SimdTask, VECTOR_BYTES};
 
 /// An input that is not zero: the number of its tap, and its bits.
 type Input = [u32; 2];
-
-/// An integer that is added to the bits of this float is added to its value.
-const FLOAT_BASE: f32 = 1.5 * (1 << 23) as f32;
 
 impl Scaled {
     /// The scratch space of [`scaled_row_f32`]: the sums, and then the inputs.
@@ -125,7 +122,7 @@ impl Row<'_> {
                 let panel = (first + index).min(count - 1);
                 panels[index] = &self.weights[panel * self.panel_bytes..][..self.panel_bytes];
                 let [zero_points, _] = self.scalings[panel];
-                offsets[index] = simd.vector(cast(zero_points.map(|zero| -FLOAT_BASE - zero)));
+                offsets[index] = stored::offsets(simd, zero_points);
             });
 
             let mut sums = [simd.splat(0); WIDTH];
@@ -134,9 +131,8 @@ impl Row<'_> {
                 unrolled!(index < WIDTH => {
                     // SAFETY: `scaled_row_f32` lists only taps of the layer, and a panel has
                     // `TAP_BYTES` for each of those.
-                    let stored = unsafe { &*panels[index].as_ptr().cast::<[u8; TAP_BYTES]>().add(tap as usize) };
-                    let based = simd.add(widened(simd, stored), simd.splat_float(FLOAT_BASE));
-                    let centred = simd.add_floats(based, offsets[index]);
+                    let weights = unsafe { panels[index].as_ptr().cast::<[u8; TAP_BYTES]>().add(tap as usize).read() };
+                    let centred = stored::centred(simd, weights, offsets[index]);
                     sums[index] = simd.multiply_add(sums[index], input, centred);
                 });
             }
@@ -152,19 +148,4 @@ impl Row<'_> {
             }
         }
     }
-}
-
-/// A tap's bytes or nibbles, as integers in lanes.
-#[cfg_attr(optimized, inline(always))]
-fn widened<S: Simd, const BYTES: usize>(simd: S, stored: &[u8; BYTES]) -> S::Vector {
-    /// What moves each nibble of a word to the top, from where a shift extends its sign.
-    const TO_TOP: [i32; LANES / 2] = [28, 24, 20, 16, 12, 8, 4, 0];
-
-    if BYTES == LANES {
-        return simd.widen(cast(*stored));
-    }
-    let [low, high]: [u32; 2] = cast(*stored);
-    let words = simd.vector(cast([[low; LANES / 2], [high; LANES / 2]]));
-    let at_top = simd.shift_left(words, simd.vector(cast([TO_TOP; 2])));
-    simd.shift_right(at_top, simd.splat(28))
 }

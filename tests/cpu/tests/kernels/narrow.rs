@@ -72,6 +72,13 @@ impl Layer {
         (parse(&text).unwrap(), vec![floats(input), floats(result)])
     }
 
+    fn of_f16(&self) -> (Graph, Tensors) {
+        let shape = self.weights;
+        let values = list(count(shape), |rng| f32::from(rng.i8(..)) / 64.0);
+        let stored = format!("f16{shape:?} = const values={values:?}");
+        self.of_floats(&stored, &format!("%w: f32{shape:?} = map %stored {{ x0 }}"))
+    }
+
     /// The file has the channels last, with a scale and a zero point for each.
     fn of_scaled(&self, element: &str, range: [i32; 2], zero_points: [i32; 2]) -> (Graph, Tensors) {
         let shape = self.weights;
@@ -117,11 +124,7 @@ fn smallest() -> Options {
 #[test]
 fn f16_weights_stay_f16() {
     for layer in LAYERS {
-        let shape = layer.weights;
-        let values = list(count(shape), |rng| rng.i8(..) as f32 / 64.0);
-        let stored = format!("f16{shape:?} = const values={values:?}");
-        let (graph, inputs) =
-            layer.of_floats(&stored, &format!("%w: f32{shape:?} = map %stored {{ x0 }}"));
+        let (graph, inputs) = layer.of_f16();
         assert!(check(&graph, &inputs, "f16").starts_with("conv_f16"));
         layer.check_size(&graph, &smallest(), 16);
         layer.check_size(&graph, &firmware(), 16);
@@ -196,5 +199,35 @@ fn integer_layers_keep_four_bits_as_nibbles() {
             );
             layer.check_size(&graph, &Options::default(), 4);
         }
+    }
+}
+
+#[test]
+fn narrow_weights_keep_the_kernels_that_trade_room_for_speed() {
+    let square = Layer {
+        input: &[1, 13, 10, 32],
+        weights: &[48, 3, 3, 32],
+        result: &[1, 11, 8, 48],
+    };
+    for (range, bits) in [([-128, 127], 8), ([-8, 7], 4)] {
+        let (graph, inputs) = square.of_scaled("i8", range, [-2, 2]);
+        let call = check(&graph, &inputs, "Winograd");
+        // A filter of 4 bits has too few magnitudes to count as trained.
+        assert_eq!(call.starts_with("narrow_winograd_f32"), bits == 8, "{call}");
+        square.check_size(&graph, &Options::default(), bits);
+    }
+    let (graph, inputs) = square.of_f16();
+    assert!(check(&graph, &inputs, "Winograd").starts_with("narrow_winograd_f32"));
+    square.check_size(&graph, &Options::default(), 16);
+
+    let few_channels = Layer {
+        input: &[1, 6, 12, 24],
+        weights: &[8, 5, 5, 24],
+        result: &[1, 2, 8, 8],
+    };
+    for (zero_points, channels) in [([0, 0], "channels: 16"), ([-2, 2], "channels: 8")] {
+        let (graph, inputs) = few_channels.of_scaled("i8", [-128, 127], zero_points);
+        let call = check(&graph, &inputs, "joined pixels");
+        assert!(call.contains(channels), "{call}");
     }
 }

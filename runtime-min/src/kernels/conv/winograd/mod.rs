@@ -7,8 +7,11 @@
 //! 2. At each position, a matrix product takes the input channels to the output channels.
 //! 3. Each patch's 6×6 products are transformed into its 4×4 pixels.
 
+mod narrow;
 mod stages;
 mod transforms;
+
+pub use narrow::{NarrowWinograd, narrow_winograd_f32};
 
 use super::activation::CheckedActivation;
 use super::epilogue::{Epilogue, FloatEpilogue};
@@ -39,8 +42,8 @@ pub struct Winograd {
     pub scratch: usize,
     /// The offset among the constants of a tap for each input channel.
     pub taps: usize,
-    /// The offset among the constants of each position's panels. Each follows a header of zeros.
-    pub panels: usize,
+    /// Each position's panels. Each follows a header of zeros.
+    pub panels: Place,
     /// The offset among the constants of the layer's biases.
     pub biases: usize,
     /// What becomes of the sums.
@@ -51,6 +54,11 @@ impl Winograd {
     /// The transforms interpolate at 0, plus and minus each of these, and infinity. They lose less
     /// precision than the textbook's 1 and 2.
     pub const POINTS: [f32; 2] = [0.625, 1.5];
+
+    /// The size of the transformed weights.
+    pub fn panels_bytes(input_channels: usize, output_channels: usize) -> usize {
+        product([POSITIONS, input_channels + 1, output_channels, FLOAT_BYTES])
+    }
 
     /// The working memory of a layer.
     pub fn scratch_bytes(input_channels: usize, output_channels: usize) -> usize {
@@ -77,7 +85,7 @@ pub fn winograd_f32(layer: &Winograd, memory: &mut Memory<'_>) {
         columns: pixels.columns.saturating_add(2),
     };
     let output_bytes = product([outputs, FLOAT_BYTES]);
-    let panels_bytes = product([POSITIONS, inputs + 1, output_bytes]);
+    let panels_bytes = Winograd::panels_bytes(inputs, outputs);
     let scratch = memory.target(layer.scratch, Winograd::scratch_bytes(inputs, outputs));
     let residual = match layer.epilogue.residual() {
         Some(grid) => grid.source(memory, pixels, output_bytes),
@@ -92,7 +100,7 @@ pub fn winograd_f32(layer: &Winograd, memory: &mut Memory<'_>) {
             .source(memory, input_pixels, FLOAT_BYTES * inputs),
         output: layer.output.target(memory, pixels, output_bytes),
         residual,
-        panels: memory.source(Place::Constant(layer.panels), panels_bytes),
+        panels: memory.source(layer.panels, panels_bytes),
         biases: memory.source(Place::Constant(layer.biases), output_bytes),
         activation: activation.map(|function| function.check(outputs, memory)),
         transformed: Planes {

@@ -25,6 +25,28 @@ pub(super) fn input_transform<S: Simd>(simd: S, d: [S::Vector; 6]) -> [S::Vector
     ]
 }
 
+/// From three weights in a line, `w`, to a value for each point: their polynomial there, divided by
+/// the product of the point's distances from the others.
+#[cfg_attr(optimized, inline(always))]
+pub(super) fn weight_transform<S: Simd>(simd: S, w: [S::Vector; 3]) -> [S::Vector; 6] {
+    let [a, b] = Winograd::POINTS;
+    let aa = a * a;
+    let bb = b * b;
+    let zero = simd.splat(0);
+    let at_a = 1.0 / (2.0 * aa * (aa - bb));
+    let at_b = 1.0 / (2.0 * bb * (bb - aa));
+    let even_a = plus(simd, plus(simd, zero, at_a, w[0]), at_a * aa, w[2]);
+    let even_b = plus(simd, plus(simd, zero, at_b, w[0]), at_b * bb, w[2]);
+    [
+        plus(simd, zero, 1.0 / (aa * bb), w[0]),
+        plus(simd, even_a, at_a * a, w[1]),
+        plus(simd, even_a, -at_a * a, w[1]),
+        plus(simd, even_b, at_b * b, w[1]),
+        plus(simd, even_b, -at_b * b, w[1]),
+        w[2],
+    ]
+}
+
 /// From a product for each point, `m`, to four pixels of output in a line. Pixel `k` is the sum of
 /// each product times the `k`th power of its point.
 #[cfg_attr(optimized, inline(always))]
