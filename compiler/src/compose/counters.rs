@@ -84,7 +84,7 @@ impl Composer {
                 Op::UpdateSlice { .. } if counts(&operands[2]) => indices.push(operands[2]),
                 // With constants for the counters, it might have nothing to fail at.
                 inner @ (Op::Loop(_) | Op::If(_))
-                    if inner.can_fail() && operands.iter().any(counts) =>
+                    if !open.may_keep_checks && inner.can_fail() && operands.iter().any(counts) =>
                 {
                     return Err(needs_unrolling());
                 }
@@ -92,6 +92,14 @@ impl Composer {
             }
         }
         indices.extend(&checks);
+        if open.may_keep_checks
+            && self
+                .scalar_program(open, &counting, indices.clone())
+                .is_err()
+        {
+            checks.clear();
+            indices.clear();
+        }
         if condition.is_none() && indices.is_empty() {
             return Ok(Counters::default());
         }
@@ -195,8 +203,8 @@ impl Composer {
     ) -> Result<ScalarProgram> {
         for carried in &open.carried {
             let ty = self.graph.ty(carried.first);
-            let is_whole_number = ty.count() == 1 && ty.element.integers().is_some();
-            if is_whole_number && counting.contains(&carried.parameter.node) {
+            let has_whole_numbers = ty.count() <= MAX_ELEMENTS && ty.element.integers().is_some();
+            if has_whole_numbers && counting.contains(&carried.parameter.node) {
                 wanted.push(carried.parameter);
             }
         }

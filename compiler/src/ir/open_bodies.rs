@@ -22,6 +22,9 @@ pub(crate) struct OpenLoop {
     pub scanned: Vec<Scanned>,
     /// What each iteration writes into the scanned results.
     pub stacked: Vec<Value>,
+    /// Whether an index that cannot be proved in range stays checked. Otherwise closing fails, so
+    /// that the importer unrolls the loop and its run needs no `Result`.
+    pub may_keep_checks: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +56,7 @@ impl OpenLoop {
             carried: Vec::new(),
             scanned: Vec::new(),
             stacked: Vec::new(),
+            may_keep_checks: false,
         }
     }
 

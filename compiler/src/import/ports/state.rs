@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use crate::compose::{filled_data, stored_zero, x};
 use crate::error::ensure;
 use crate::formulas::requantize;
-use crate::ir::{Graph, Op, Value};
+use crate::ir::{Graph, Op, TensorType, Value};
 use crate::{Result, limits};
 
 /// Has the readers of `input` read a new state instead, which keeps `output`.
 pub(super) fn add(graph: &mut Graph, input: Value, mut output: Value) -> Result<()> {
-    let ty = graph.ty(input).clone();
+    let ty = described_type(graph, input)?;
     let next = graph.ty(output).clone();
     ensure!(
         ty.element == next.element
@@ -33,6 +33,36 @@ pub(super) fn add(graph: &mut Graph, input: Value, mut output: Value) -> Result<
     graph.add_store(name, output);
     graph.redirect_value(input, state);
     Ok(())
+}
+
+/// The input's type. ONNX gives an input no scale, but a reader that dequantizes it does.
+fn described_type(graph: &Graph, input: Value) -> Result<TensorType> {
+    let mut ty = graph.ty(input).clone();
+    if ty.quantization.is_some() {
+        return Ok(ty);
+    }
+    let mut unscaled = vec![input];
+    while let Some(value) = unscaled.pop() {
+        for (reader, _) in graph.uses(value) {
+            if !matches!(graph.node(reader).op, Op::Reshape | Op::View(_)) {
+                continue;
+            }
+            let Some(quantization) = &graph.ty(reader.into()).quantization else {
+                unscaled.push(reader.into());
+                continue;
+            };
+            ensure!(
+                graph.ty(reader.into()).per_tensor().is_some()
+                    && ty
+                        .quantization
+                        .as_ref()
+                        .is_none_or(|earlier| earlier == quantization),
+                "the input is read with several scales"
+            );
+            ty.quantization = Some(quantization.clone());
+        }
+    }
+    Ok(ty)
 }
 
 /// Removes the states that no output depends on, in any run.

@@ -50,6 +50,19 @@ fn the_code_of_a_recurrent_layer_does_not_grow_with_its_steps() {
 }
 
 #[test]
+fn a_loop_that_slices_and_assigns_by_its_iteration_stays_a_loop() {
+    let graph =
+        nnbake_test_support::graph(repository().join("fixtures/onnx/indexed_loop/model.onnx"));
+    let program = Program::new(graph, &Options::default()).unwrap();
+    let loops = program
+        .steps
+        .iter()
+        .filter(|step| step.action.name() == "for");
+    assert_eq!(loops.count(), 1);
+    assert!(program.steps.len() <= 3);
+}
+
+#[test]
 fn steps_with_the_same_code_share_a_function() {
     let functions = |layers: usize| {
         let mut text = "%x0: f32[6] = input\noutput %x0\n".to_owned();

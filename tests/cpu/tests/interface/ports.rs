@@ -20,6 +20,11 @@ nnbake::include_model!(
     fixed_inputs = { "input1": 16000 },
 );
 
+nnbake::include_model!(
+    mod running_sum = "../../fixtures/ports/quantized_state.onnx",
+    state = { "past": "present" },
+);
+
 fn frames() -> [[f32; 512]; 4] {
     [0.01, 0.5, 0.01, 0.002].map(|level| std::array::from_fn(|index| level * (index as f32).sin()))
 }
@@ -38,6 +43,15 @@ fn a_kept_output_is_the_next_runs_input() {
         assert!(chance[0] > 0.5);
         model.reset();
     }
+}
+
+#[test]
+fn a_quantized_state_starts_at_zero_and_keeps_its_real_value() {
+    let mut model = running_sum::Model::new();
+    assert_eq!(
+        [0.0, 1.5, 2.0, -0.5].map(|term| model.run(&[term])[0]),
+        [0.0, 1.5, 3.5, 3.0]
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::compose::{placeholders, x};
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::count;
+use crate::import::numbers::{axis, count};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::{Binding, DataType};
@@ -121,7 +121,8 @@ pub(super) fn gather_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     picked(cx, &input, value)
 }
 
-/// With constant indices, it picks each row from the data or from the updates.
+/// With constant indices, it picks each row from the data or from the updates. A single row of
+/// indices may arrive at run time.
 pub(super) fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.choice("reduction", &["none"])?;
     let input = cx.input(0)?;
@@ -139,9 +140,12 @@ pub(super) fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         input.dtype
     );
     let indices = indices(cx, 1, lengths)?;
+    if !cx.is_constant(indices) && cx.ty(indices).count() == lengths.len() {
+        return update_one(cx, &input, indices, &updates);
+    }
     let indices = cx
         .evaluated(indices)
-        .ok_or_else(|| Error::unsupported("its indices must be constant"))?;
+        .ok_or_else(|| Error::unsupported("several rows of indices must be constant"))?;
 
     let rows = table_len(lengths.iter().product())?;
     let mut sources = Vec::from_iter(0..rows as i32);
@@ -171,6 +175,77 @@ pub(super) fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let value = cx.gather(all, 0, sources, 0)?;
     let value = cx.reshape(value, input.shape)?;
     Ok(cx.unpermuted(value, input.dtype))
+}
+
+/// Writes `update` at one row of `indices`, as `whole[i] = update` does.
+fn update_one(
+    cx: &mut NodeContext<'_, '_>,
+    whole: &OnnxTensor,
+    indices: Value,
+    update: &OnnxTensor,
+) -> Result<OnnxTensor> {
+    let depth = cx.ty(indices).count();
+    let indices = cx.reshape(indices, [depth])?;
+    let mut starts = cx.checked_indices(indices, &whole.shape[..depth])?;
+    if depth < whole.rank() {
+        let zeros = cx.table(vec![0; whole.rank() - depth], 0)?;
+        starts = cx.concat(&[starts, zeros], 0)?;
+    }
+    let mut shape = whole.shape.clone();
+    shape[..depth].fill(1);
+    let part = update.file_order_value(cx)?;
+    let part = cx.reshape(part, shape)?;
+    let value = whole.file_order_value(cx)?;
+    let value = cx.update_slice(value, part, starts)?;
+    Ok(cx.unpermuted(value, whole.dtype))
+}
+
+/// `input[start:start + len]` along one axis, if a `Slice` in a loop is that with a constant `len`.
+/// A window that reaches outside the axis would have another shape, so it fails the run.
+pub(super) fn sliding_window(
+    cx: &mut NodeContext<'_, '_>,
+    input: &OnnxTensor,
+) -> Result<Option<OnnxTensor>> {
+    if cx.open_bodies == 0 || cx.inputs.len() < 3 || cx.binding(1)?.shape() != [1] {
+        return Ok(None);
+    }
+    let start = cx.input(1)?.value;
+    let end = cx.input(2)?.value;
+    let Some(len) = constant_distance(cx, start, end) else {
+        return Ok(None);
+    };
+    let number = cx.integers(3)?.first().copied().unwrap_or(0);
+    let axis = axis(number, input.rank())?;
+    let extent = input.shape[axis];
+    if !(1..=extent).contains(&len) || cx.integers(4)?.iter().any(|&step| step != 1) {
+        return Ok(None);
+    }
+    let start = cx.checked_indices(start, &[extent - len + 1])?;
+    let mut indices = start;
+    if len > 1 {
+        let offsets = cx.iota(&[len], 0)?;
+        indices = cx.map_i32(&[start, offsets], x(0) + x(1))?;
+    }
+    let value = input.file_order_value(cx)?;
+    let value = cx.gather(value, axis, indices, 0)?;
+    picked(cx, input, value).map(Some)
+}
+
+/// How far `end` is past `start`, if that is not constant and `end` adds a constant to it.
+fn constant_distance(cx: &mut NodeContext<'_, '_>, start: Value, end: Value) -> Option<usize> {
+    let sum = cx.graph.origin(end).node;
+    let is_sum = cx.graph.node(sum).op.as_map() == Some(&(x(0) + x(1)));
+    if cx.is_constant(start) || !is_sum || cx.shape(end) != [1] {
+        return None;
+    }
+    let start = cx.graph.origin(start);
+    let distance = match cx.graph.operands(sum)[..] {
+        [first, other] if cx.graph.origin(first) == start => other,
+        [other, second] if cx.graph.origin(second) == start => other,
+        _ => return None,
+    };
+    let numbers = cx.evaluated(distance)?.scalars(cx.element(distance));
+    numbers[0].wide().try_into().ok()
 }
 
 /// Before opset 11, the standard has an index from `-depth` to -1 select nothing, and ONNX Runtime

@@ -73,6 +73,9 @@ pub(super) fn split(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
 
 pub(super) fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let input = cx.stored_input(0)?;
+    if let Some(window) = super::indexing::sliding_window(cx, &input)? {
+        return Ok(vec![Binding::Tensor(window)]);
+    }
     let starts = cx.attribute_or_input("starts", 1)?;
     let ends = cx.attribute_or_input("ends", 2)?;
     let mut numbers = cx.attribute_or_input("axes", 3)?;

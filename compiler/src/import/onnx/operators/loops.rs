@@ -166,6 +166,7 @@ impl<'a> Looper<'a> {
     ) -> Result<Progress> {
         dequantize_all(cx, &mut progress.carried)?;
         let mut open = cx.open_loop(Trips::While);
+        open.may_keep_checks = true;
         let parameters = carry_all(cx, &mut open, &progress.carried)?;
         let mut inner = Progress {
             iteration: cx.carry(&mut open, progress.iteration)?,
@@ -348,6 +349,7 @@ pub(super) fn scan(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     );
 
     let mut open = cx.open_loop(Trips::forward(len));
+    open.may_keep_checks = true;
     let parameters = carry_all(cx, &mut open, &states)?;
     let mut arguments = parameters.clone();
     for input in inputs {
