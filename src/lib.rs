@@ -71,12 +71,16 @@ pub mod wgpu31 {
 /// | `model.input_mut()` | The input's buffer inside the model. For several, `inputs_mut()` gives `Inputs`. |
 /// | `model.run_in_place()` | Runs on what was written there, and may overwrite it. |
 /// | `model.reset()` | Restores the state that a recurrent or streaming model carries from run to run. |
+/// | `Dimensions` | With a range in `dimensions`: the sizes of one run. |
 /// | `INPUTS`, `OUTPUTS` | Slices of [`TensorInfo`]. |
-/// | `Weights` | With `weights = "external"`: `Weights::new(&bytes)` checks the file at `Weights::PATH`. `run` and `run_in_place` take the result first, and `model.raw(weights)` is the [`RawModel`]. |
+/// | `Weights` | With `weights = "external"`: checked bytes, which `run` takes before its inputs. |
 /// | `GpuModel` | With `gpu`: `new`, `run`, `submit`, `outputs`, their async forms, `reset` and `set_wait_type`. |
 ///
-/// `run` returns a `Result` if the model has an extension's operator, an index that arrives at run
-/// time, a loop that depends on the data, or a branch that does not fit its inputs.
+/// With a range, `run` takes a `Dimensions` and then slices, and gives slices. Such a model has no
+/// `RawModel`, `input_mut` or `run_in_place`.
+///
+/// `run` returns a `Result` if the model has a range, an extension's operator, an index that arrives
+/// at run time, a loop that depends on the data, or a branch that does not fit its inputs.
 ///
 /// A warning about the model comes as a deprecation. `#[allow(deprecated)]` before `mod` silences
 /// it.

@@ -11,10 +11,12 @@ use nnbake_compiler::ir::ElementType;
 use nnbake_gpu::{OpenDevice, Runner, block_on};
 use serde_json::json;
 
+use crate::cache::harness::Call;
 use crate::cache::{self, Harness, harness};
 use crate::device::{self, DeviceChoice};
-use crate::inputs::InputArgs;
+use crate::inputs::{InputArgs, Inputs};
 use crate::model_args::ModelArgs;
+use crate::sizes::{Sizes, has_growing_state};
 
 #[derive(Args)]
 pub struct Bench {
@@ -70,24 +72,27 @@ struct StepTiming<'a> {
 
 impl Bench {
     pub fn execute(&self) -> Result<String> {
-        let options = self.model.options_for(self.device)?;
         let graph = self.model.import()?;
-        let inputs = self.inputs.read_or_random(&graph, 0)?;
-        let inputs = device::slices(&inputs);
+        let options = self.model.options_for(self.device.for_model(&graph))?;
+        let inputs = self
+            .inputs
+            .read_or_random(&graph, Sizes::greatest(&graph), 0)?;
         let mut program = self.model.compile(graph, &options)?;
         program.is_profiled = true;
         let timings = if let Some(gpu) = program.gpu.take()
             && let Some(device) = self.device.open_gpu(&gpu)?
         {
-            self.time_gpu(&gpu, &device, &inputs)?
+            self.time_gpu(&gpu, &device, &device::slices(&inputs.tensors))?
         } else {
             self.time_cpu(&program, &inputs)
                 .map_err(|error| self.inputs.explain(error))?
         };
         if self.json {
-            Ok(format!("{:#}\n", timings.to_json()))
+            let mut json = timings.to_json();
+            json["dimensions"] = inputs.sizes.given(&program.graph).into_iter().collect();
+            Ok(format!("{json:#}\n"))
         } else {
-            timings.table()
+            Ok(inputs.sizes.line(&program.graph) + &timings.table()?)
         }
     }
 
@@ -112,15 +117,20 @@ impl Bench {
         })
     }
 
-    fn time_cpu<'a>(&self, program: &'a Program, inputs: &[&[u8]]) -> Result<Timings<'a>> {
+    fn time_cpu<'a>(&self, program: &'a Program, inputs: &Inputs) -> Result<Timings<'a>> {
         let features = if self.threads > 1 { "rayon" } else { "" };
         let executable = cache::executable(program, Harness::Time, features)?;
         let variables = [
             ("NNBAKE_MILLISECONDS", self.duration.to_string()),
             ("RAYON_NUM_THREADS", self.threads.to_string()),
+            (
+                "NNBAKE_GROWS",
+                has_growing_state(&program.graph).to_string(),
+            ),
         ];
-        let printed = harness::run(&executable, inputs, &variables)?;
-        Timings::parse(program, &String::from_utf8(printed)?)
+        let call = Call::new(&program.graph, inputs, 1);
+        let printed = harness::run(&executable, &call, &[], &variables)?;
+        Timings::parse(program, &inputs.sizes, &String::from_utf8(printed)?)
     }
 }
 
@@ -161,7 +171,7 @@ impl StepTiming<'_> {
 
 impl<'a> Timings<'a> {
     /// Reads what [`Harness::Time`] printed.
-    fn parse(program: &'a Program, printed: &str) -> Result<Self> {
+    fn parse(program: &'a Program, sizes: &Sizes, printed: &str) -> Result<Self> {
         let mut words = printed.split_whitespace();
         let instruction_set = words.next().context("the timer printed nothing")?;
         let mut next_number = || -> Result<f64> {
@@ -176,15 +186,15 @@ impl<'a> Timings<'a> {
             in_8_bits: next_number()?,
         };
         let seconds = next_number()?;
-        let graph = &program.graph;
+        let graph = sizes.fix(&program.graph)?;
         let mut steps = Vec::new();
         for step in &program.steps {
             let is_float = graph.port_types(step.node)[0].element == ElementType::F32;
             steps.push(StepTiming {
-                name: &graph.node(step.first_node()).name,
+                name: &program.graph.node(step.first_node()).name,
                 kernel: step.action.name(),
                 result_type: graph.ty(step.node.into()).to_string(),
-                macs: step.macs(graph),
+                macs: step.macs(&graph),
                 seconds: next_number()?,
                 peak_rate: if is_float {
                     peak.in_f32

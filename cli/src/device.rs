@@ -7,9 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use nnbake_codegen::program::{Gpu, Program};
+use nnbake_compiler::ir::Graph;
 use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, SoftwareAdapter, block_on, open_device};
 
+use crate::cache::harness::Call;
 use crate::cache::{self, Harness, harness};
+use crate::inputs::Inputs;
 
 /// The values of `--device`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -25,6 +28,15 @@ pub enum DeviceChoice {
 }
 
 impl DeviceChoice {
+    /// Only the CPU runs a model with ranges, so `auto` has no choice there.
+    pub fn for_model(self, graph: &Graph) -> Self {
+        if self == Self::Auto && !graph.ranges.is_empty() {
+            eprintln!("note: running on the CPU, since the model has ranges");
+            return Self::Cpu;
+        }
+        self
+    }
+
     /// Opens the GPU, if this choice allows one and a layer is placed there.
     pub fn open_gpu(self, gpu: &Gpu) -> Result<Option<OpenDevice>> {
         if gpu.program.layers.is_empty() {
@@ -71,16 +83,11 @@ pub fn slices(tensors: &Tensors) -> Vec<&[u8]> {
 }
 
 /// Runs one instance of the model `runs` times on the same inputs. Returns all runs' outputs.
-pub fn run_on_cpu(program: &Program, inputs: &[&[u8]], runs: usize) -> Result<Tensors> {
-    let graph = &program.graph;
-    let mut outputs = Tensors::new();
-    for (_, value) in graph.outputs().repeat(runs) {
-        outputs.push(vec![0; graph.ty(value).bytes()]);
-    }
-    let mut buffers: Vec<_> = outputs.iter_mut().map(Vec::as_mut_slice).collect();
+pub fn run_on_cpu(program: &mut Program, inputs: &Inputs, runs: usize) -> Result<Tensors> {
+    // Only a profiled model takes sizes with plain bytes.
+    program.is_profiled = !program.graph.ranges.is_empty();
     let executable = cache::executable(program, Harness::Run, "")?;
-    run_executable(&executable, inputs, &mut buffers, runs)?;
-    Ok(outputs)
+    run_executable(&executable, &Call::new(&program.graph, inputs, runs), runs)
 }
 
 /// Like [`run_on_cpu`], on any adapter.
@@ -118,27 +125,32 @@ pub fn run_stages(
 fn cpu_stage(program: &Program) -> Result<CpuStage> {
     let executable = cache::executable(program, Harness::Run, "")?;
     Ok(Box::new(move |inputs, outputs| {
-        run_executable(&executable, inputs, outputs, 1)
-            .map_err(|error| GpuError::Usage(format!("{error:#}")))
+        let call = Call {
+            sizes: Vec::new(),
+            inputs: inputs.to_vec(),
+            output_bytes: outputs.iter().map(|output| output.len()).collect(),
+        };
+        let results = run_executable(&executable, &call, 1)
+            .map_err(|error| GpuError::Usage(format!("{error:#}")))?;
+        for (output, result) in outputs.iter_mut().zip(results) {
+            output.copy_from_slice(&result);
+        }
+        Ok(())
     }))
 }
 
-/// Fills `outputs` from an executable with [`Harness::Run`].
-fn run_executable(
-    executable: &Path,
-    inputs: &[&[u8]],
-    outputs: &mut [&mut [u8]],
-    runs: usize,
-) -> Result<()> {
-    let printed = harness::run(executable, inputs, &[("NNBAKE_RUNS", runs.to_string())])?;
-    let expected_len: usize = outputs.iter().map(|output| output.len()).sum();
+/// The outputs of an executable with [`Harness::Run`].
+fn run_executable(executable: &Path, call: &Call<'_>, runs: usize) -> Result<Tensors> {
+    let printed = harness::run(executable, call, &[], &[("NNBAKE_RUNS", runs.to_string())])?;
+    let expected_len: usize = call.output_bytes.iter().sum();
     ensure!(printed.len() == expected_len, harness::damaged(executable));
+    let mut outputs = Tensors::new();
     let mut start = 0;
-    for output in outputs {
-        output.copy_from_slice(&printed[start..][..output.len()]);
-        start += output.len();
+    for &len in &call.output_bytes {
+        outputs.push(printed[start..][..len].to_vec());
+        start += len;
     }
-    Ok(())
+    Ok(outputs)
 }
 
 /// The time of the fastest of the runs that fit into `duration`, after one run to warm up.

@@ -15,6 +15,7 @@ mod option_flags;
 mod output_folder;
 mod package;
 mod run;
+mod sizes;
 mod verify;
 
 use std::io::{ErrorKind, Write};

@@ -76,7 +76,7 @@ fn flag(option: &OptionDefinition) -> Arg {
         Setter::Names(_) => with_value
             .value_parser(parse_names)
             .action(ArgAction::Append),
-        Setter::NamePairs(_) | Setter::Values(_) => with_value
+        Setter::NamePairs(_) | Setter::Values(_) | Setter::Ranges(_) => with_value
             .value_parser(parse_pairs)
             .action(ArgAction::Append),
     }
@@ -89,6 +89,9 @@ fn help(option: &OptionDefinition) -> String {
         Setter::Paths(_) => format!("{description} Repeat the option for several"),
         Setter::Sizes(_) | Setter::Shapes(_) => {
             format!("{description} Example: '{}'", option.example())
+        }
+        Setter::Ranges(_) => {
+            format!("{description} Example: batch=1,tokens=1..=256,width=32..=640/32")
         }
         _ => description.trim_end_matches('.').to_owned(),
     }
@@ -111,7 +114,9 @@ fn apply(option: &OptionDefinition, matches: &ArgMatches, options: &mut Options)
         Setter::Sizes(set) => set(options, value(matches, name)),
         Setter::Shapes(set) => set(options, value(matches, name)),
         Setter::Names(set) => set(options, items(matches, name)),
-        Setter::NamePairs(set) | Setter::Values(set) => set(options, items(matches, name)),
+        Setter::NamePairs(set) | Setter::Values(set) | Setter::Ranges(set) => {
+            set(options, items(matches, name))
+        }
     }
 }
 
@@ -159,8 +164,16 @@ fn parse_pairs(text: &str) -> Result<Vec<(String, String)>, &'static str> {
     Ok(pairs)
 }
 
-fn parse_shapes(text: &str) -> serde_json::Result<Vec<Vec<usize>>> {
-    serde_json::from_str(text)
+fn parse_shapes(text: &str) -> serde_json::Result<Vec<Vec<String>>> {
+    let extent = |extent| match extent {
+        serde_json::Value::String(name) => Ok(name),
+        number => Ok(serde_json::from_value::<usize>(number)?.to_string()),
+    };
+    let shapes: Vec<Vec<serde_json::Value>> = serde_json::from_str(text)?;
+    shapes
+        .into_iter()
+        .map(|shape| shape.into_iter().map(extent).collect())
+        .collect()
 }
 
 #[cfg(test)]

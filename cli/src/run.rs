@@ -13,7 +13,7 @@ use nnbake_compiler::ir::{Data, Graph, TensorType};
 
 use crate::atomic_write;
 use crate::device::{DeviceChoice, Tensors, run_on_cpu, run_stages, slices};
-use crate::inputs::{InputArgs, encode_npy};
+use crate::inputs::{InputArgs, Inputs, encode_npy};
 use crate::model_args::ModelArgs;
 
 #[derive(Args)]
@@ -35,38 +35,39 @@ pub struct Run {
 
 impl Run {
     pub fn execute(&self) -> Result<String> {
-        let options = self.model.options_for(self.device)?;
         let graph = self.model.import()?;
+        let options = self.model.options_for(self.device.for_model(&graph))?;
         let inputs = self.inputs.read(&graph)?;
+        let sized = inputs.sizes.fix(&graph)?;
         let outputs = if self.device == DeviceChoice::Reference {
             ensure!(
                 !(options.gpu || options.concerns_gpu() || options.precision_loss_allowed),
                 "`--device reference` runs the graph as it is, without a GPU or a loss of precision"
             );
-            evaluate(&graph, &inputs)?
+            evaluate(&sized, &inputs.tensors)?
         } else {
-            let outputs = self.run_compiled(&graph, &options, &slices(&inputs))?;
+            let outputs = self.run_compiled(&graph, &options, &inputs)?;
             outputs.iter().map(|bytes| Data::new(bytes)).collect()
         };
         match &self.out {
             Some(folder) => {
-                self.write_outputs(folder, &graph, &outputs)?;
+                self.write_outputs(folder, &sized, &outputs)?;
                 Ok(String::new())
             }
-            None => format_outputs(&graph, &outputs),
+            None => format_outputs(&sized, &outputs),
         }
     }
 
-    fn run_compiled(&self, graph: &Graph, options: &Options, inputs: &[&[u8]]) -> Result<Tensors> {
+    fn run_compiled(&self, graph: &Graph, options: &Options, inputs: &Inputs) -> Result<Tensors> {
         let mut program = self.model.compile(graph.clone(), options)?;
         if let Some(gpu) = program.gpu.take() {
             let device = self.device.open_gpu(&gpu)?;
             // `--device gpu` runs what a `GpuModel` would, even if no layer has a shader.
             if device.is_some() || self.device == DeviceChoice::Gpu {
-                return run_stages(&gpu, device.as_ref(), inputs, 1);
+                return run_stages(&gpu, device.as_ref(), &slices(&inputs.tensors), 1);
             }
         }
-        run_on_cpu(&program, inputs, 1)
+        run_on_cpu(&mut program, inputs, 1)
     }
 
     fn write_outputs(&self, folder: &Path, graph: &Graph, outputs: &[Data]) -> Result<()> {
@@ -114,5 +115,5 @@ fn dequantized(data: &Data, ty: &TensorType) -> Option<Vec<String>> {
             reals.push(format!("{real:?}"));
         }
     }
-    Some(reals)
+    (!reals.is_empty()).then_some(reals)
 }

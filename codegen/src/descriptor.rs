@@ -5,9 +5,12 @@
 use std::any::Any;
 use std::fmt::Debug;
 
+use nnbake_compiler::ir::Size;
 use nnbake_runtime::kernels::{self, Place};
 use proc_macro2::{Literal, TokenStream};
 use quote::{ToTokens, quote};
+
+use crate::emit::sizes::{size, with_field};
 
 /// A constant that can be printed into generated code, which imports all of the runtime's
 /// `kernels`. It stands in for `ToTokens`, which this crate cannot implement for foreign types.
@@ -19,10 +22,23 @@ pub trait Descriptor: Any + Debug {
 pub struct Call {
     /// Its path within the runtime's `kernels`.
     pub function: &'static str,
+    /// For the greatest sizes.
     pub descriptor: Box<dyn Descriptor>,
+    /// The fields that each run works out, by their paths.
+    pub sized_fields: Vec<(String, Size)>,
 }
 
 impl Call {
+    /// Has each run work a field out, unless its size is fixed. A `path` such as `strides.row` or
+    /// `rows[1]` may leave out the structs around it.
+    pub fn sized(mut self, path: &str, size: impl Into<Size>) -> Self {
+        let size = size.into();
+        if size.is_ranged() {
+            self.sized_fields.push((path.to_owned(), size));
+        }
+        self
+    }
+
     /// The descriptor, if it has this type.
     pub fn descriptor<D: Descriptor>(&self) -> Option<&D> {
         (&*self.descriptor as &dyn Any).downcast_ref()
@@ -32,7 +48,10 @@ impl Call {
 impl ToTokens for Call {
     fn to_tokens(&self, tokens: &mut TokenStream) {
         let function: TokenStream = self.function.parse().expect("it is a path");
-        let descriptor = self.descriptor.tokens();
+        let mut descriptor = self.descriptor.tokens();
+        for (path, value) in &self.sized_fields {
+            descriptor = with_field(descriptor, path, &size(value));
+        }
         tokens.extend(quote!(#function(&#descriptor, memory);));
     }
 }
@@ -45,6 +64,7 @@ macro_rules! call {
         $crate::descriptor::Call {
             function: concat!(stringify!($first) $(, "::", stringify!($rest))*),
             descriptor: Box::new(descriptor),
+            sized_fields: Vec::new(),
         }
     }};
 }
@@ -176,13 +196,14 @@ descriptor!(Rows {
 });
 
 /// A copy of `len` bytes to an offset in the arena.
-pub(crate) fn copy(input: Place, output: usize, len: usize) -> Call {
+pub(crate) fn copy(input: Place, output: usize, len: &Size) -> Call {
     call!(copy_rows(kernels::Rows {
         input,
         output,
         rows: 1,
-        len,
+        len: len.extent(),
         input_pitch: 0,
         output_pitch: 0
     }))
+    .sized("len", len)
 }

@@ -8,7 +8,7 @@ use nnbake_runtime::kernels::{Place, Rows};
 use crate::descriptor::{Call, call, copy};
 use crate::kernels::Packer;
 use crate::plan::{Planned, PlannedStep, PlannedWork};
-use crate::program::{Action, Body, Branch, Layout, Loop, SliceCopy, State, Step};
+use crate::program::{Action, Body, Branch, KeptSize, Layout, Loop, SliceCopy, State, Step};
 use crate::target::Target;
 use crate::weights::WeightPool;
 
@@ -32,11 +32,15 @@ pub(crate) fn pack(planned: Planned<'_>, target: &Target) -> Result<Packed> {
     let steps = steps(&planned, &mut packer)?;
     let output_places = places(&graph.output_values(), &mut packer);
     let state = state(&planned, &mut packer);
+    let kept_bytes = state
+        .as_ref()
+        .map_or(0, |state| state.kept_sizes.len() * size_of::<u32>());
     Ok(Packed {
         steps,
         state,
         constants: pool.finish(target.overread())?,
-        arena_bytes: (planned.arena_bytes + target.overread()).next_multiple_of(target.alignment()),
+        arena_bytes: (planned.arena_bytes + kept_bytes + target.overread())
+            .next_multiple_of(target.alignment()),
         input_places,
         output_places,
         layout: planned.layout,
@@ -83,13 +87,31 @@ fn step(step: &PlannedStep<'_>, packer: &mut Packer<'_>) -> Result<Step> {
 /// The copies that start and keep the model's states, if it has any.
 fn state(planned: &Planned<'_>, packer: &mut Packer<'_>) -> Option<State> {
     let mut load = Vec::new();
-    for (state, _) in packer.graph.states() {
-        load.push(initialize(packer, state));
+    let graph = packer.graph;
+    for (state, stored) in graph.states() {
+        // One that grows starts empty.
+        if graph.ty(state).element_count() == graph.ty(stored).element_count() {
+            load.push(initialize(packer, state));
+        }
     }
     let store = moves(planned, packer, &move_offsets(planned, packer));
     // Kernels only ever read what is past the last buffer, so the flag can be there.
     let flag = planned.arena_bytes;
-    (!load.is_empty()).then_some(State { flag, load, store })
+    let kept = graph.ranges.iter().filter(|range| graph.is_kept(range));
+    let offsets = (flag + 1..).step_by(size_of::<u32>());
+    let kept_sizes = kept
+        .zip(offsets)
+        .map(|(range, offset)| KeptSize {
+            range: range.index,
+            offset,
+        })
+        .collect();
+    (!graph.states().is_empty()).then_some(State {
+        flag,
+        kept_sizes,
+        load,
+        store,
+    })
 }
 
 /// Gives a state its first value. Most states start as one number, which then is all that takes
@@ -103,7 +125,7 @@ fn initialize(packer: &mut Packer<'_>, state: Value) -> Call {
     call!(copy_rows(Rows {
         input,
         output: packer.offset(state),
-        rows: bytes.len() / len,
+        rows: packer.graph.ty(state).bytes() / len,
         len,
         input_pitch: 0,
         output_pitch: len
@@ -118,7 +140,7 @@ fn moves(planned: &Planned<'_>, packer: &mut Packer<'_>, offsets: &[usize]) -> V
         calls.push(copy(
             packer.place(last),
             offset,
-            packer.graph.ty(last).bytes(),
+            &packer.graph.ty(last).byte_count(),
         ));
     }
     calls
@@ -145,7 +167,7 @@ fn control(
         let from = packer.place(update.operand);
         let to = packer.offset(update.result);
         if from != Place::Arena(to) {
-            before.push(copy(from, to, graph.ty(update.result).bytes()));
+            before.push(copy(from, to, &graph.ty(update.result).byte_count()));
         }
     }
     if let Op::Loop(repeated) = &graph.node(step.node).op {
@@ -198,7 +220,7 @@ fn pack_loop(
         loads.push(SliceCopy {
             from,
             to: packer.offset(slice),
-            len: graph.ty(slice).bytes(),
+            len: graph.ty(slice).byte_count(),
         });
     }
     let mut stores = Vec::new();
@@ -206,13 +228,13 @@ fn pack_loop(
         stores.push(SliceCopy {
             from: packer.place(slice),
             to,
-            len: graph.ty(slice).bytes(),
+            len: graph.ty(slice).byte_count(),
         });
     }
     let next_condition = outputs.condition.map(|condition| packer.place(condition));
     Ok(Loop {
         before,
-        trips: repeated.trips,
+        trips: repeated.trips.clone(),
         conditions: first_condition.zip(next_condition),
         loads,
         stores,

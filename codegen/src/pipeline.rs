@@ -5,7 +5,7 @@ use nnbake_compiler::ir::Graph;
 use nnbake_compiler::sensitivity::Outputs;
 use nnbake_compiler::{Error, Options, Result, Weights, passes};
 
-use crate::legalize::{MAP_LIMITS, legalize};
+use crate::legalize::{MAP_LIMITS, gather_heads, has_vector_kernel, legalize};
 use crate::program::{Gpu, Program};
 use crate::target::Target;
 use crate::{extension_sources, pack, plan, select};
@@ -28,6 +28,13 @@ impl Program {
                 "external weights are not implemented for a `GpuModel`",
             ));
         }
+        if let Some(range) = graph.ranges.first().filter(|_| options.gpu) {
+            let name = &range.name;
+            return Err(Error::new(format!(
+                "the range of the dimension {name:?} is not implemented for a `GpuModel`"
+            ))
+            .help(format!("give {name:?} one size in the option `dimensions`")));
+        }
         // A pass may remove a node that can fail, and the type that `run` returns must not depend
         // on that.
         let can_fail = graph.can_fail();
@@ -35,12 +42,16 @@ impl Program {
         if !target.wants_smallest_arena() {
             passes::hoist_products(&mut graph, MAX_HOISTED_BYTES)?;
         }
-        let mut warnings = passes::prepare(&mut graph, options, MAP_LIMITS)?;
+        let for_shaders = options.gpu.then(|| graph.clone());
+        let mut warnings = if target.is_compact() {
+            passes::prepare(&mut graph, options, MAP_LIMITS)?
+        } else {
+            passes::prepare_for_kernels(&mut graph, options, MAP_LIMITS, has_vector_kernel)?
+        };
         warnings.extend(target.warning());
 
-        let gpu = options
-            .gpu
-            .then(|| for_gpu(graph.clone(), options, &target, &mut warnings))
+        let gpu = for_shaders
+            .map(|graph| for_gpu(graph, options, &target, &mut warnings))
             .transpose()?;
         let program = for_cpu(graph, &target, Outputs::Final)?;
         Ok(Self {
@@ -56,6 +67,12 @@ impl Program {
 /// `outputs` says whether later steps read them, which rules out noisy kernels there.
 fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Program> {
     legalize(&mut graph, target.kernels)?;
+    if !target.wants_smallest_arena() {
+        passes::run(
+            &mut graph,
+            &[("gather heads", &passes::each_node(gather_heads))],
+        )?;
+    }
     let selection = select::select(&graph, target, outputs)?;
     let planned = plan::plan(selection, target)?;
     let packed = pack::pack(planned, target)?;
@@ -87,6 +104,8 @@ fn for_gpu(
     target: &Target,
     warnings: &mut Vec<String>,
 ) -> Result<Gpu> {
+    // The same passes have given their warnings for the CPU.
+    passes::prepare(&mut graph, options, MAP_LIMITS)?;
     passes::flatten(&mut graph, MAP_LIMITS)?;
     let program = nnbake_shaders::GpuProgram::new(graph, options)?;
     warnings.extend_from_slice(&program.warnings);

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nnbake_compiler::extension::Extension;
-use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Trips, Value};
+use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Size, Trips, Value};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_runtime::kernels::Place;
 
@@ -97,6 +97,10 @@ pub enum Action {
         input: Place,
         output: usize,
     },
+    Sizes {
+        sizes: Vec<Size>,
+        output: usize,
+    },
     Fail {
         reason: String,
     },
@@ -114,6 +118,7 @@ impl Action {
             Self::Loops(_) => "loop",
             Self::Fold { .. } => "fold",
             Self::Check { .. } => "check_indices",
+            Self::Sizes { .. } => "sizes",
             Self::Fail { .. } => "fail",
             Self::Loop(repeated) if repeated.trips == Trips::While => "while",
             Self::Loop(_) => "for",
@@ -159,7 +164,7 @@ pub struct Loop {
 pub struct SliceCopy {
     pub from: Place,
     pub to: usize,
-    pub len: usize,
+    pub len: Size,
 }
 
 pub struct Branch {
@@ -185,8 +190,17 @@ pub struct ExtensionCall {
 pub struct State {
     /// The arena offset of a byte that is 0 until `load` has run.
     pub flag: usize,
+    /// The sizes that the next run has to know. They follow the flag.
+    pub kept_sizes: Vec<KeptSize>,
     pub load: Vec<Call>,
     pub store: Vec<Call>,
+}
+
+pub struct KeptSize {
+    /// The index of the range.
+    pub range: usize,
+    /// Of the four bytes in the arena that have it.
+    pub offset: usize,
 }
 
 /// Where a graph's values are in the arena.

@@ -102,8 +102,9 @@ impl WeightFiles<'_> {
     }
 }
 
-/// The assembler's buffer starts with one piece and doubles. With a little over a power of two's
-/// share in each, it ends just large enough.
+/// The assembler's output buffer starts at the size of one piece, and doubles as it fills. So the
+/// number of pieces is a power of two, and each is a little over its share: the last doubling then
+/// just holds them all.
 fn piece_bytes(total: usize) -> usize {
     let pieces = total.div_ceil(MAX_PIECE_BYTES).next_power_of_two();
     total / pieces + total / 1024

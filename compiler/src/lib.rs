@@ -19,6 +19,12 @@
 #[cfg(test)]
 extern crate self as nnbake_compiler;
 
+/// A `Vec<Size>` of numbers and sizes.
+#[macro_export]
+macro_rules! sizes {
+    ($($size:expr),* $(,)?) => { Vec::from([$($crate::ir::Size::from($size)),*]) };
+}
+
 mod compose;
 mod error;
 mod options;

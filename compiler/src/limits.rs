@@ -149,7 +149,7 @@ fn evaluation_work(graph: &Graph, id: NodeId) -> u64 {
     let result_elements = node.results.first().map_or(0, TensorType::count) as u64;
     match &node.op {
         Op::Constant(_) | Op::Reshape | Op::Retype => 0,
-        Op::View(_) | Op::Concat { .. } => node.results[0].bytes() as u64 / 4,
+        Op::View(_) | Op::RangedView(_) | Op::Concat { .. } => node.results[0].bytes() as u64 / 4,
         Op::Map(expr) => all_elements + result_elements * expr.terms() as u64,
         Op::Fold(fold) => all_elements * fold.expr.terms() as u64,
         Op::Pool(pool) => {

@@ -2,8 +2,8 @@
 
 use crate::eval::evaluate_picking;
 use crate::ir::{
-    Data, ElementType, Expr, Graph, NodeId, Op, Scalar, TensorType, Value, dense_strides,
-    signed_strides,
+    Data, ElementType, Expr, Graph, NodeId, Op, Scalar, Size, Strided, TensorType, Value,
+    dense_strides, signed_strides,
 };
 
 /// Nested loops that write the result in order, each element from an expression.
@@ -15,6 +15,16 @@ pub struct LoopNest {
     pub steps: Vec<usize>,
     pub operands: Vec<Access>,
     pub expr: Expr,
+    /// The same loops in a run, of which the numbers here are the greatest.
+    pub sized: SizedLoops,
+}
+
+#[derive(Clone, Debug)]
+pub struct SizedLoops {
+    pub extents: Vec<Size>,
+    pub steps: Vec<Size>,
+    /// For each operand.
+    pub reads: Vec<Strided>,
 }
 
 /// An operand, the element that the loops start at, and the elements that each advances it by.
@@ -62,66 +72,46 @@ pub(crate) fn broadcast_strides(
     strides
 }
 
-impl LoopNest {
-    /// `None` if the node is no map or view.
-    pub fn of(graph: &Graph, id: NodeId) -> Option<Self> {
-        Self::with_pitches(graph, id, None)
-    }
-
-    /// For a result that may be inside a border. `pitches` are then the bytes from one image to the
-    /// next, and from one row to the next.
-    pub fn with_pitches(graph: &Graph, id: NodeId, pitches: Option<[usize; 2]>) -> Option<Self> {
-        let mut nest = Self::with_a_loop_per_axis(graph, id)?;
-        let element_bytes = graph.ty(id.into()).element.size();
-        for (step, pitch) in nest.steps.iter_mut().zip(pitches.into_iter().flatten()) {
-            *step = pitch / element_bytes;
-        }
-        nest.merge_loops();
-        Some(nest)
-    }
-
-    fn with_a_loop_per_axis(graph: &Graph, id: NodeId) -> Option<Self> {
-        let shape = &graph.node(id).results.first()?.shape;
-        let mut operands = Vec::new();
+impl SizedLoops {
+    fn with_a_loop_per_axis(graph: &Graph, id: NodeId) -> Option<(Expr, Self)> {
+        let mut reads = Vec::new();
         let expr = match &graph.node(id).op {
-            Op::View(view) => {
-                operands.push(Access {
-                    value: graph.first_operand(id),
-                    offset: view.offset,
-                    strides: view.strides.clone(),
-                    pick: None,
-                });
-                Expr::Operand(0)
-            }
             Op::Map(expr) => {
+                let rank = graph.ty(id.into()).shape.len();
                 for (index, value) in graph.operands(id).into_iter().enumerate() {
-                    let axis = expr.picked_axis(index);
-                    operands.push(Access {
-                        value,
-                        offset: 0,
-                        strides: broadcast_strides(graph.ty(value), axis, shape.len()),
-                        pick: axis.map(|axis| Pick::new(graph.ty(value), axis)),
-                    });
+                    let sizes = graph.ty(value).sizes();
+                    let mut read = Strided::broadcast(&sizes, rank);
+                    if let Some(axis) = expr.picked_axis(index) {
+                        read.strides[rank - sizes.len() + axis] = Size::ZERO;
+                    }
+                    reads.push(read);
                 }
                 expr.clone()
             }
-            _ => return None,
+            _ => {
+                reads.push(graph.view(id)?);
+                Expr::Operand(0)
+            }
         };
-        Some(Self {
-            extents: shape.clone(),
-            steps: dense_strides(shape),
-            operands,
+        let extents = graph.ty(id.into()).sizes();
+        let steps = Strided::dense(&extents).strides;
+        Some((
             expr,
-        })
+            Self {
+                extents,
+                steps,
+                reads,
+            },
+        ))
     }
 
     fn merge_loops(&mut self) {
         let mut inner = 0;
         while inner < self.extents.len() {
-            if self.extents[inner] == 1 {
+            if self.extents[inner].is(1) {
                 self.remove_loop(inner);
             } else if inner > 0 && self.are_contiguous(inner - 1, inner) {
-                self.extents[inner] *= self.extents[inner - 1];
+                self.extents[inner] = &self.extents[inner] * &self.extents[inner - 1];
                 self.remove_loop(inner - 1);
             } else {
                 inner += 1;
@@ -131,18 +121,57 @@ impl LoopNest {
 
     /// Whether one iteration of `outer` advances every tensor as far as all of `inner` does.
     fn are_contiguous(&self, outer: usize, inner: usize) -> bool {
-        let extent = self.extents[inner];
-        let is_contiguous =
-            |access: &Access| access.strides[outer] == access.strides[inner] * extent as isize;
-        self.steps[outer] == self.steps[inner] * extent && self.operands.iter().all(is_contiguous)
+        let follows = |strides: &[Size]| strides[outer] == &strides[inner] * &self.extents[inner];
+        follows(&self.steps) && self.reads.iter().all(|read| follows(&read.strides))
     }
 
     fn remove_loop(&mut self, index: usize) {
         self.extents.remove(index);
         self.steps.remove(index);
-        for access in &mut self.operands {
-            access.strides.remove(index);
+        for read in &mut self.reads {
+            read.strides.remove(index);
         }
+    }
+}
+
+impl LoopNest {
+    /// `None` if the node is no map or view.
+    pub fn of(graph: &Graph, id: NodeId) -> Option<Self> {
+        Self::with_pitches(graph, id, None)
+    }
+
+    /// For a result that may be inside a border. `pitches` are then the bytes from one image to the
+    /// next, and from one row to the next.
+    pub fn with_pitches(graph: &Graph, id: NodeId, pitches: Option<[usize; 2]>) -> Option<Self> {
+        let (expr, mut sized) = SizedLoops::with_a_loop_per_axis(graph, id)?;
+        let element_bytes = graph.ty(id.into()).element.size();
+        for (step, pitch) in sized.steps.iter_mut().zip(pitches.into_iter().flatten()) {
+            *step = (pitch / element_bytes).into();
+        }
+        sized.merge_loops();
+
+        let mut operands = Vec::new();
+        for (index, (value, read)) in graph.operands(id).into_iter().zip(&sized.reads).enumerate() {
+            operands.push(Access {
+                value,
+                offset: read.offset.extent(),
+                strides: read
+                    .strides
+                    .iter()
+                    .map(|stride| stride.at_greatest() as isize)
+                    .collect(),
+                pick: expr
+                    .picked_axis(index)
+                    .map(|axis| Pick::new(graph.ty(value), axis)),
+            });
+        }
+        Some(Self {
+            extents: sized.extents.iter().map(Size::extent).collect(),
+            steps: sized.steps.iter().map(Size::extent).collect(),
+            operands,
+            expr,
+            sized,
+        })
     }
 
     /// Whether it reads an operand in the order that it writes.

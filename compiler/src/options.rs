@@ -17,12 +17,26 @@ use std::str::FromStr;
 macro_rules! with_option_table {
     ($callback:ident) => {
         $callback! {
-            /// The shape of every input, in order. The default is the file's.
-            input_shapes: Option<Vec<Vec<usize>>> = None => {
+            /// Gives open dimensions a size, or a range of sizes for `run` to choose from, by their
+            /// names.
+            dimensions: Vec<(String, String)> = Vec::new() => {
+                syntax: Ranges,
+                example: { "batch": 1, "tokens": 1..=256 },
+                placeholder: "NAME=SIZES,..",
+                builder: |sizes: &[(&str, &str)]| {
+                    sizes.iter().map(|(name, sizes)| (name.to_string(), sizes.to_string())).collect()
+                },
+            }
+
+            /// The shape of every input, in order. An extent is a number, or a name in `dimensions`.
+            /// The default is the file's.
+            input_shapes: Option<Vec<Vec<String>>> = None => {
                 syntax: Shapes,
                 example: [[4, 12], []],
                 placeholder: "SHAPES",
-                builder: |shapes: &[&[usize]]| Some(shapes.iter().map(|s| s.to_vec()).collect()),
+                builder: |shapes: &[&[impl ToString]]| {
+                    Some(shapes.iter().map(|shape| shape.iter().map(ToString::to_string).collect()).collect())
+                },
             }
 
             /// Makes inputs constants, by their names. A value is one number for every element, or a
@@ -177,7 +191,7 @@ impl OptionDefinition {
     /// A value as `include_model!` takes it.
     pub fn example(&self) -> String {
         // `stringify!` puts a space before a colon.
-        self.example.replace(" :", ":")
+        self.example.replace(" :", ":").replace(" ..= ", "..=")
     }
 
     /// The doc comment, as one line of Markdown.
@@ -198,7 +212,10 @@ pub enum Setter {
     Path(fn(&mut Options, PathBuf)),
     Paths(fn(&mut Options, Vec<PathBuf>)),
     Sizes(fn(&mut Options, Vec<usize>)),
-    Shapes(fn(&mut Options, Vec<Vec<usize>>)),
+    /// Each extent is the text of a number, or a name.
+    Shapes(fn(&mut Options, Vec<Vec<String>>)),
+    /// For each name, the text of a size or of a range of sizes.
+    Ranges(fn(&mut Options, Vec<(String, String)>)),
     Names(fn(&mut Options, Vec<String>)),
     NamePairs(fn(&mut Options, Vec<(String, String)>)),
     /// For each name, the text of a number, of a boolean or of a list of those.
@@ -256,6 +273,11 @@ macro_rules! define_options {
 with_option_table!(define_options);
 
 impl Options {
+    pub fn set_input_shapes(&mut self, shapes: &[Vec<usize>]) {
+        let texts = |shape: &Vec<usize>| shape.iter().map(usize::to_string).collect();
+        self.input_shapes = Some(shapes.iter().map(texts).collect());
+    }
+
     /// A copy whose relative paths start at `folder`.
     pub fn rooted_at(&self, folder: &Path) -> Self {
         let mut rooted = self.clone();

@@ -37,6 +37,22 @@ pub enum Error {
         layer: &'static str,
         reason: &'static str,
     },
+    /// The dimension `name` takes every `step`th size from `least` to `greatest`.
+    #[non_exhaustive]
+    Dimension {
+        name: &'static str,
+        found: usize,
+        least: usize,
+        greatest: usize,
+        step: usize,
+    },
+    /// The model's state has the size `expected` for the dimension `name`, until a reset.
+    #[non_exhaustive]
+    StateSize {
+        name: &'static str,
+        expected: usize,
+        found: usize,
+    },
     /// The model's weights have `expected` bytes.
     #[non_exhaustive]
     WeightsLength { expected: usize, found: usize },
@@ -83,6 +99,32 @@ impl fmt::Display for Error {
                 layer,
                 reason,
             } => write!(f, "{operator} {layer:?}: {reason}"),
+            Self::Dimension {
+                name,
+                found,
+                least,
+                greatest,
+                step,
+            } => {
+                write!(
+                    f,
+                    "the dimension {name:?} is {found}, expected {least} to {greatest}"
+                )?;
+                if step > 1 {
+                    write!(f, " in steps of {step}")?;
+                }
+                Ok(())
+            }
+            Self::StateSize {
+                name,
+                expected,
+                found,
+            } => {
+                write!(
+                    f,
+                    "the dimension {name:?} is {found}, but {expected} in the state; reset the model first"
+                )
+            }
             Self::WeightsLength { expected, found } => {
                 write!(f, "the weights have {found} bytes, expected {expected}")
             }

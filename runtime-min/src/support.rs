@@ -74,6 +74,11 @@ impl<'a> Program<'a> {
         required(bytemuck::try_from_bytes(self.output_bytes(arena, index)).ok())
     }
 
+    /// The first `bytes` of output `index` after a run, which is all of it in a model with ranges.
+    pub fn output_slice<T: Pod>(&self, arena: &'a [u8], index: usize, bytes: usize) -> &'a [T] {
+        elements(self.output_bytes(arena, index), 0, bytes / size_of::<T>())
+    }
+
     fn output_bytes(&self, arena: &'a [u8], index: usize) -> &'a [u8] {
         let (bytes, offset) = match *required(self.output_places.get(index)) {
             Place::Constant(offset) => (self.constants, offset),

@@ -33,6 +33,16 @@ pub fn quad_type(element: ElementType) -> String {
     format!("vec4<{}>", scalar_type(element))
 }
 
+/// An expression for what a store of `quad` would leave in a tensor of this type.
+pub fn saturate(quad: &str, element: ElementType) -> String {
+    if element.is_byte() {
+        let (low, high) = element.range().into_inner();
+        format!("clamp({quad}, vec4({low}), vec4({high}))")
+    } else {
+        quad.to_owned()
+    }
+}
+
 /// Declares the binding's variable, with the type that suits the accessors that are `called`.
 pub fn declaration(binding: &Binding<'_>, called: &BTreeSet<&str>) -> String {
     let name = &binding.name;

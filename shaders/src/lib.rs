@@ -16,6 +16,7 @@
 mod access;
 mod buffers;
 mod expression;
+mod fusion;
 mod kernels;
 mod limits;
 mod link;
@@ -28,6 +29,7 @@ mod writer;
 
 use std::collections::{HashMap, HashSet};
 
+use fusion::Step;
 use kernels::NodeLowering;
 use nnbake_compiler::ir::{Graph, NodeId};
 use nnbake_compiler::placement::{Device, Partition, Profile, Stage};
@@ -58,6 +60,8 @@ pub struct LayerInfo {
     pub kernel: &'static str,
     /// What this node added to the plan's weights.
     pub weight_bytes: usize,
+    /// If not, its result stays within a shader that it shares with its reader.
+    pub is_stored: bool,
 }
 
 impl GpuProgram {
@@ -132,13 +136,10 @@ fn obstacle(graph: &Graph, id: NodeId, options: &Options) -> Option<String> {
     if is_excluded_by_options(graph, id, options) {
         return Some("it is 8-bit, and `quantization_enabled` is false".to_owned());
     }
-    let lowering = NodeLowering {
-        graph,
-        id,
-        f16_tensors: &HashSet::new(),
-        first_failure: 0,
-    };
-    lowering.shaders().err().map(String::from)
+    let step = Step::single(id);
+    let f16_tensors = HashSet::new();
+    let shaders = NodeLowering::new(graph, &step, &f16_tensors, 0).shaders();
+    shaders.err().map(String::from)
 }
 
 fn is_excluded_by_options(graph: &Graph, id: NodeId, options: &Options) -> bool {

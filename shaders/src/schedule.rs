@@ -8,6 +8,7 @@ use nnbake_compiler::{Error, Result};
 use nnbake_gpu::plan::{self, Dispatch, Plan, Transfer};
 
 use crate::buffers::BufferAllocator;
+use crate::fusion::{self, Step};
 use crate::kernels::NodeLowering;
 use crate::shader::{Binding, BufferContents, Shader};
 use crate::translate::ValidModule;
@@ -26,7 +27,7 @@ struct Scheduler<'a> {
     schedule: Schedule,
     allocator: BufferAllocator,
     /// The clock of lifetimes. It advances by one for the uploads of a stage on the GPU, for each
-    /// of its nodes, and for its downloads.
+    /// of its steps, and for its downloads.
     time: usize,
     /// The time at which the GPU last reads each value.
     last_uses: HashMap<Value, usize>,
@@ -41,33 +42,40 @@ pub fn schedule(
     partition: &Partition,
     f16_tensors: &HashSet<Value>,
 ) -> Result<Schedule> {
+    let readers = graph.readers_by_origin();
+    let gpu_stages = stages_on(partition, Device::Gpu);
+    let steps: Vec<_> = gpu_stages
+        .map(|stage| fusion::steps(graph, stage, &readers))
+        .collect();
     let scheduler = Scheduler {
         graph,
         f16_tensors,
         schedule: Schedule::default(),
         allocator: BufferAllocator::new(),
         time: 0,
-        last_uses: last_uses(graph, partition),
+        last_uses: last_uses(graph, partition, &steps),
         gpu_buffers: HashMap::new(),
         host_tensors: HashMap::new(),
         shaders_by_wgsl: HashMap::new(),
     };
-    scheduler.run(partition)
+    scheduler.run(partition, &steps)
 }
 
-/// Counts time as [`Scheduler::time`] does.
-fn last_uses(graph: &Graph, partition: &Partition) -> HashMap<Value, usize> {
+/// Counts time as [`Scheduler::time`] does. `steps` has those of each stage on the GPU.
+fn last_uses(graph: &Graph, partition: &Partition, steps: &[Vec<Step>]) -> HashMap<Value, usize> {
     let mut last_uses = HashMap::new();
     let mut time = 0;
     let mut advance = |read: &[Value]| {
         time += 1;
         last_uses.extend(read.iter().map(|&value| (graph.origin(value), time)));
     };
-    for stage in stages_on(partition, Device::Gpu) {
+    for (stage, steps) in stages_on(partition, Device::Gpu).zip(steps) {
         // Uploads read nothing on the GPU.
         advance(&[]);
-        for &id in &stage.steps {
-            advance(&graph.operands(id));
+        for step in steps {
+            advance(&Vec::from_iter(
+                step.nodes.iter().flat_map(|&id| graph.operands(id)),
+            ));
         }
         advance(&stage.outputs);
     }
@@ -75,7 +83,7 @@ fn last_uses(graph: &Graph, partition: &Partition) -> HashMap<Value, usize> {
 }
 
 impl Scheduler<'_> {
-    fn run(mut self, partition: &Partition) -> Result<Schedule> {
+    fn run(mut self, partition: &Partition, steps: &[Vec<Step>]) -> Result<Schedule> {
         let graph = self.graph;
         for (_, input) in graph.inputs() {
             let tensor = self.add_host_tensor(input);
@@ -86,9 +94,10 @@ impl Scheduler<'_> {
         for (state, _) in graph.states() {
             state_tensors.push(self.add_host_tensor(state));
         }
+        let mut steps = steps.iter();
         for stage in &partition.stages {
             let stage = match stage.device {
-                Device::Gpu => self.gpu_stage(stage)?,
+                Device::Gpu => self.gpu_stage(stage, steps.next().expect("it has steps"))?,
                 Device::Cpu => self.cpu_stage(stage),
             };
             self.schedule.plan.stages.push(stage);
@@ -144,7 +153,7 @@ impl Scheduler<'_> {
         plan::Stage::Cpu { inputs, outputs }
     }
 
-    fn gpu_stage(&mut self, stage: &Stage) -> Result<plan::Stage> {
+    fn gpu_stage(&mut self, stage: &Stage, steps: &[Step]) -> Result<plan::Stage> {
         let graph = self.graph;
         self.time += 1;
         let mut uploads = Vec::new();
@@ -156,10 +165,10 @@ impl Scheduler<'_> {
         }
 
         let first_dispatch = self.schedule.plan.dispatches.len();
-        for &id in &stage.steps {
+        for step in steps {
             self.time += 1;
-            let node = graph.node(id);
-            self.add_node(id).map_err(|error| {
+            let node = graph.node(step.main);
+            self.add_step(step).map_err(|error| {
                 error.within(format_args!("{} {:?}", node.op.name(), node.name))
             })?;
         }
@@ -179,13 +188,9 @@ impl Scheduler<'_> {
         })
     }
 
-    fn add_node(&mut self, id: NodeId) -> Result<()> {
-        let lowering = NodeLowering {
-            graph: self.graph,
-            id,
-            f16_tensors: self.f16_tensors,
-            first_failure: self.schedule.plan.failures.len(),
-        };
+    fn add_step(&mut self, step: &Step) -> Result<()> {
+        let first_failure = self.schedule.plan.failures.len();
+        let lowering = NodeLowering::new(self.graph, step, self.f16_tensors, first_failure);
         let shaders = lowering.shaders().map_err(Error::new)?;
         let weights_before = self.allocator.weights.len();
         let mut scratch = None;
@@ -198,17 +203,24 @@ impl Scheduler<'_> {
                 workgroups: shader.workgroups,
             };
             self.schedule.plan.dispatches.push(dispatch);
-            self.add_failures(self.graph.node(id), &shader.failures);
+            self.add_failures(self.graph.node(step.main), &shader.failures);
         }
-        let info = LayerInfo {
-            kernel: shaders.last().expect("a node has a shader").kernel,
-            weight_bytes: self.allocator.weights.len() - weights_before,
-        };
-        self.schedule.layers.insert(id, info);
+        for &id in &step.nodes {
+            let mut info = LayerInfo {
+                kernel: "fused",
+                weight_bytes: 0,
+                is_stored: id == step.last(),
+            };
+            if id == step.main {
+                info.kernel = shaders.last().expect("a step has a shader").kernel;
+                info.weight_bytes = self.allocator.weights.len() - weights_before;
+            }
+            self.schedule.layers.insert(id, info);
+        }
         Ok(())
     }
 
-    /// `scratch` is the buffer that the node's shaders share, once one of them has bound it.
+    /// `scratch` is the buffer that the step's shaders share, once one of them has bound it.
     fn bind(&mut self, binding: &Binding<'_>, scratch: &mut Option<usize>) -> plan::Binding {
         let buffer = match &binding.contents {
             BufferContents::Tensor(value) => self.gpu_buffer(*value, binding.bytes()),
@@ -315,13 +327,19 @@ mod tests {
     }
 
     #[test]
-    fn weights_from_an_input_are_packed_into_scratch_first() {
-        let text = "%x: f32[2,4] = input
-            %w: f32[4,4] = input
-            %b: f32[4] = input
-            %y: f32[2,4] = matmul %x, %w, %b
-            output %y";
-        let program = program(text, false);
+    fn weights_from_an_input_are_packed_into_scratch_first_if_the_product_is_large() {
+        let with_rows = |rows: usize| {
+            let text = format!(
+                "%x: f32[{rows},4] = input
+                %w: f32[4,4] = input
+                %b: f32[4] = input
+                %y: f32[{rows},4] = matmul %x, %w, %b
+                output %y"
+            );
+            program(&text, false)
+        };
+        assert_eq!(buffers(&with_rows(2).plan), [[1, 4, 2, 3]]);
+        let program = with_rows(1 << 20);
         let names: Vec<_> = program.shaders.iter().map(|info| &info.name).collect();
         assert_eq!(names, ["pack_0", "matmul_1"]);
         assert_eq!(buffers(&program.plan), [vec![2, 4], vec![1, 5, 4, 3]]);

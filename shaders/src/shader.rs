@@ -7,7 +7,7 @@ use nnbake_gpu::limits::MAX_WORKGROUPS;
 use nnbake_gpu::plan::Plan;
 
 use crate::access;
-use crate::link::{LIBRARY, called_names, link};
+use crate::link::{Function, LIBRARY, called_names, link, parse_functions};
 use crate::writer::{Code, emit};
 
 pub const ENTRY_POINT: &str = Plan::ENTRY_POINT;
@@ -58,9 +58,10 @@ pub struct Shader<'a> {
 }
 
 pub struct ShaderBuilder<'a> {
-    kernel: &'static str,
+    pub kernel: &'static str,
     bindings: Vec<Binding<'a>>,
     constants: String,
+    offered: Vec<Function>,
     /// The kernel's functions and variables.
     pub code: Code,
     /// Copied as it is. Nothing is linked for it.
@@ -74,6 +75,7 @@ impl<'a> ShaderBuilder<'a> {
             kernel,
             bindings: Vec::new(),
             constants: String::new(),
+            offered: Vec::new(),
             code: Code::default(),
             extension_wgsl: "",
             failures: Vec::new(),
@@ -115,6 +117,11 @@ impl<'a> ShaderBuilder<'a> {
             count: 1,
             is_written: true,
         });
+    }
+
+    /// Each of these functions becomes part of the shader only if it is called.
+    pub fn offer(&mut self, functions: &str) {
+        self.offered.extend(parse_functions(functions));
     }
 
     pub fn constant(&mut self, name: &str, value: impl Display) {
@@ -174,7 +181,8 @@ impl<'a> ShaderBuilder<'a> {
             });
 
         let accessors: Vec<_> = self.bindings.iter().flat_map(access::functions).collect();
-        link(&mut self.code, accessors.iter().chain(&*LIBRARY));
+        let available = self.offered.iter().chain(&accessors).chain(&*LIBRARY);
+        link(&mut self.code, available);
         Shader {
             kernel: self.kernel,
             wgsl: self.module_text(),
@@ -192,7 +200,9 @@ impl<'a> ShaderBuilder<'a> {
             let variable = access::declaration(binding, &called);
             declarations += &format!("@group(0) @binding({index}) {variable};\n");
         }
+        let is_own_code = self.extension_wgsl.is_empty();
         let sections = [
+            if is_own_code { Plan::UNGUARDED } else { "" },
             &declarations,
             &self.constants,
             self.extension_wgsl,
@@ -238,6 +248,17 @@ mod tests {
             let wgsl = with_output(element, statement, 10).wgsl;
             assert!(wgsl.contains(&format!("y: {array};")), "{wgsl}");
         }
+    }
+
+    #[test]
+    fn only_an_extensions_shader_keeps_its_guards() {
+        let needs_guards = |extension_wgsl| {
+            let mut shader = ShaderBuilder::new("test");
+            shader.extension_wgsl = extension_wgsl;
+            Plan::needs_guards(&shader.for_each_index("compute", 1).wgsl)
+        };
+        assert!(!needs_guards(""));
+        assert!(needs_guards("var<workgroup> total: u32;"));
     }
 
     #[test]

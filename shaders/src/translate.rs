@@ -4,6 +4,7 @@ use naga::back::msl;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{ArraySize, TypeInner};
 use nnbake_compiler::{Error, Result};
+use nnbake_gpu::plan::Plan;
 
 use crate::shader::ENTRY_POINT;
 
@@ -105,7 +106,10 @@ pub fn to_msl(wgsl: &str) -> Result<String> {
         resources: resources.collect(),
         ..Default::default()
     };
+    let is_guarded = Plan::needs_guards(wgsl);
     let options = msl::Options {
+        zero_initialize_workgroup_memory: is_guarded,
+        force_loop_bounding: is_guarded,
         lang_version: MSL_VERSION,
         per_entry_point_map: [(ENTRY_POINT.to_owned(), resources)].into(),
         fake_missing_bindings: false,

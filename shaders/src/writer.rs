@@ -40,9 +40,9 @@ impl Code {
         assert!(self.depth == outer_depth, "unbalanced braces in {text:?}");
     }
 
-    /// Appends a function, a loop or a branch: `header`, and in braces whatever `body` writes.
+    /// Appends a function, a loop, a branch or a scope: `header`, and in braces whatever `body` writes.
     pub fn block(&mut self, header: impl Display, body: impl FnOnce(&mut Self)) {
-        self.push_line(&format!("{header} {{"));
+        self.push_line(format!("{header} {{").trim_start());
         self.depth += 1;
         body(self);
         self.depth -= 1;

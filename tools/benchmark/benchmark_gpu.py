@@ -52,7 +52,7 @@ def main() -> None:
         for folder in options.folders:
             adapter, theirs, ours = contest(timer, folder / "model.tflite", precision, options.rounds)
             ratios.append(theirs / ours)
-            times = f"{theirs * 1e3:.2f} | {ours * 1e3:.2f} | {ratios[-1]:.2f}"
+            times = f"{theirs * 1e3:.3f} | {ours * 1e3:.3f} | {ratios[-1]:.2f}"
             print(f"| `{folder.name}` | {precision} | {times} |", flush=True)
         means.append(f"{statistics.geometric_mean(ratios):.2f} in {precision}")
     print(f"\nGeometric means on {adapter}: {', '.join(means)}")

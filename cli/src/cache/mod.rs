@@ -23,7 +23,7 @@ pub fn executable(program: &Program, harness: Harness, features: &str) -> Result
     let store = Store::of_this_version()?;
     let toolchain = Toolchain::of_working_folder(&store.build_folder())?;
     let mut files = package::sources(program);
-    let harness = harness.source();
+    let harness = harness.source(!program.graph.ranges.is_empty());
     let mut hasher = DefaultHasher::new();
     files.hash(&mut hasher);
     manifests(program, "model", features)?.hash(&mut hasher);
@@ -44,7 +44,7 @@ pub fn executable(program: &Program, harness: Harness, features: &str) -> Result
     };
     if !build.is_current() {
         files.extend(manifests(program, &name, features)?);
-        let main = format!("use {name} as model;\n{harness}");
+        let main = format!("#![allow(dead_code, unused_macros)]\nuse {name} as model;\n{harness}");
         files.insert("src/main.rs".into(), main.into_bytes());
         let built = build.run(&files);
         if let Err(error) = store.trim() {

@@ -3,9 +3,10 @@
 mod jpeg;
 mod npy;
 mod picture;
+mod shapes;
 mod text;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -18,11 +19,18 @@ use picture::PixelRange;
 
 use crate::cache::harness::InputRefused;
 use crate::device::Tensors;
+use crate::sizes::Sizes;
+
+/// What a first run takes.
+pub struct Inputs {
+    pub tensors: Tensors,
+    pub sizes: Sizes,
+}
 
 #[derive(Args)]
 pub struct InputArgs {
     /// A .npy, PNG, JPEG or raw little-endian file for each input, in the order that `inspect`
-    /// shows
+    /// shows. The shapes of .npy files give the sizes of ranged dimensions
     #[arg(long, value_name = "FILE", num_args = 1..)]
     input: Vec<PathBuf>,
     /// What black and white stand for. By default 0 and 1, or the ends of an 8-bit input's range
@@ -39,7 +47,7 @@ fn parse_finite(text: &str) -> Result<f32> {
 }
 
 impl InputArgs {
-    pub fn read(&self, graph: &Graph) -> Result<Tensors> {
+    pub fn read(&self, graph: &Graph) -> Result<Inputs> {
         let ports = graph.inputs();
         if self.input.len() != ports.len() {
             let expected: Vec<_> = ports
@@ -52,33 +60,53 @@ impl InputArgs {
                 self.input.len()
             );
         }
-        let mut tensors = Tensors::new();
-        for (path, (name, value)) in self.input.iter().zip(ports) {
+        let mut files = Vec::new();
+        let mut arrays = Vec::new();
+        for (path, &(name, value)) in self.input.iter().zip(&ports) {
             let ty = graph.ty(value);
-            let tensor = self
-                .read_tensor(path, ty)
+            let label = format!("{}, for input {name:?}", path.display());
+            let bytes = read_with_limit(path, ty)
                 .map_err(|error| mention_open_dimensions(error, graph, ty))
-                .with_context(|| format!("{}, for input {name:?}", path.display()))?;
+                .context(label.clone())?;
+            if ty.is_ranged() && is_npy(path, &bytes, ty) {
+                let shape = npy::shape(&bytes).context(label.clone())?;
+                arrays.push(shapes::Array {
+                    label: label.clone(),
+                    ty,
+                    shape,
+                });
+            }
+            files.push((path, bytes, label));
+        }
+        let sizes = shapes::sizes(graph, &arrays)?;
+
+        let sized = sizes.fix(graph)?;
+        let mut tensors = Tensors::new();
+        for ((path, bytes, label), (_, value)) in files.into_iter().zip(ports) {
+            let ty = sized.ty(value);
+            let tensor = self
+                .decode(path, bytes, ty)
+                .map_err(|error| mention_open_dimensions(error, graph, ty))
+                .context(label)?;
             tensors.push(tensor);
         }
-        Ok(tensors)
+        Ok(Inputs { tensors, sizes })
     }
 
-    /// Random inputs if no file is given.
-    pub fn read_or_random(&self, graph: &Graph, seed: u64) -> Result<Tensors> {
-        if self.input.is_empty() {
-            Ok(random_inputs(graph, seed))
-        } else {
-            self.read(graph)
+    /// Random inputs of these sizes if no file is given.
+    pub fn read_or_random(&self, graph: &Graph, sizes: Sizes, seed: u64) -> Result<Inputs> {
+        if !self.input.is_empty() {
+            return self.read(graph);
         }
+        let sized = sizes.fix(graph).map_err(mention_made_up_input)?;
+        let tensors = random_inputs(&sized, seed);
+        Ok(Inputs { tensors, sizes })
     }
 
     /// Adds a hint to the error of a model that refused random inputs.
     pub fn explain(&self, error: Error) -> Error {
         if self.input.is_empty() && error.is::<InputRefused>() {
-            return anyhow!(
-                "{error:#}\n  help: the input was made up; give a real one with --input"
-            );
+            return mention_made_up_input(error);
         }
         error
     }
@@ -91,12 +119,10 @@ impl InputArgs {
     }
 
     /// The tensor's little-endian bytes in row-major order.
-    fn read_tensor(&self, path: &Path, ty: &TensorType) -> Result<Vec<u8>> {
-        let bytes = read_with_limit(path, ty)?;
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        // Raw bytes can start like any format, so a file of the right size is not sniffed.
-        let is_raw = bytes.len() == ty.bytes() && !text::has_extension(&extension);
-        if extension == "npy" || (!is_raw && bytes.starts_with(npy::MAGIC)) {
+    fn decode(&self, path: &Path, bytes: Vec<u8>, ty: &TensorType) -> Result<Vec<u8>> {
+        let extension = extension(path);
+        let is_raw = is_raw(path, &bytes, ty);
+        if is_npy(path, &bytes, ty) {
             npy::decode(&bytes, ty)
         } else if picture::has_extension(&extension) || (!is_raw && picture::is_picture(&bytes)) {
             picture::decode(&bytes, ty, self.pixel_range())
@@ -106,6 +132,24 @@ impl InputArgs {
             Err(unreadable_file(&bytes, &extension, ty))
         }
     }
+}
+
+fn mention_made_up_input(error: Error) -> Error {
+    anyhow!("{error:#}\n  help: the input was made up; give a real one with --input")
+}
+
+/// In lower case.
+fn extension(path: &Path) -> OsString {
+    path.extension().unwrap_or_default().to_ascii_lowercase()
+}
+
+/// Raw bytes can start like any format, so a file of the right size is not sniffed.
+fn is_raw(path: &Path, bytes: &[u8], ty: &TensorType) -> bool {
+    bytes.len() == ty.bytes() && !text::has_extension(&extension(path))
+}
+
+fn is_npy(path: &Path, bytes: &[u8], ty: &TensorType) -> bool {
+    extension(path) == "npy" || (!is_raw(path, bytes, ty) && bytes.starts_with(npy::MAGIC))
 }
 
 fn read_with_limit(path: &Path, ty: &TensorType) -> Result<Vec<u8>> {

@@ -114,11 +114,19 @@ pub(super) fn element_name(element: ElementType) -> String {
     }
 }
 
-/// A quantized tensor, or one of `f32`, also takes an array of floats of any width.
-pub(super) fn decode(bytes: &[u8], ty: &TensorType) -> Result<Vec<u8>> {
+fn open(bytes: &[u8]) -> Result<NpyFile<&[u8]>> {
     let unreadable = "this is no .npy file with a plain array";
     check_header(bytes).context(unreadable)?;
-    let file = NpyFile::new(bytes).context(unreadable)?;
+    NpyFile::new(bytes).context(unreadable)
+}
+
+pub(super) fn shape(bytes: &[u8]) -> Result<Vec<usize>> {
+    Ok(file_shape(&open(bytes)?))
+}
+
+/// A quantized tensor, or one of `f32`, also takes an array of floats of any width.
+pub(super) fn decode(bytes: &[u8], ty: &TensorType) -> Result<Vec<u8>> {
+    let file = open(bytes)?;
     let shape = file_shape(&file);
     // A missing batch or a flat array is unambiguous. Any other shape may hide swapped axes.
     let is_flat = shape == [ty.count() * ty.width()];

@@ -5,12 +5,13 @@ mod page;
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use costs::{ModelCosts, StepCosts};
 use nnbake_codegen::emit::describe;
-use nnbake_compiler::ir::{Graph, Value};
+use nnbake_compiler::ir::{Graph, Range, Size, TensorType, Value};
 use serde_json::json;
 
 use crate::atomic_write;
@@ -68,6 +69,21 @@ fn with_commas(count: u64) -> String {
     }
 }
 
+fn describe_range(graph: &Graph, range: &Arc<Range>) -> String {
+    match graph.next_size(range) {
+        Some(next) => format!("{}, and a run grows it to {next}", range.sizes_text()),
+        None => range.sizes_text(),
+    }
+}
+
+fn notes(graph: &Graph) -> Vec<String> {
+    let mut notes = Vec::from_iter(graph.open_dimensions_note());
+    if !graph.ranges.is_empty() {
+        notes.push("the MACs and the RAM are those of the greatest sizes".to_owned());
+    }
+    notes
+}
+
 fn table(costs: &ModelCosts<'_>) -> Result<String> {
     let graph = costs.graph;
     let mut text = String::new();
@@ -76,7 +92,15 @@ fn table(costs: &ModelCosts<'_>) -> Result<String> {
             writeln!(text, "{role} {name:?}: {}", describe(graph.ty(value)))?;
         }
     }
-    if let Some(note) = graph.open_dimensions_note() {
+    for range in &graph.ranges {
+        writeln!(
+            text,
+            "range  {:?}: {}",
+            range.name,
+            describe_range(graph, range)
+        )?;
+    }
+    for note in notes(graph) {
         writeln!(text, "note: {note}")?;
     }
     writeln!(
@@ -137,6 +161,7 @@ fn to_json(costs: &ModelCosts<'_>) -> serde_json::Value {
         "target": costs.target,
         "inputs": ports_json(graph, &graph.inputs()),
         "outputs": ports_json(graph, &graph.outputs()),
+        "ranges": Vec::from_iter(graph.ranges.iter().map(|range| range_json(graph, range))),
         "open_dimensions": open_dimensions,
         "note": graph.open_dimensions_note(),
         "layers": layers,
@@ -144,6 +169,25 @@ fn to_json(costs: &ModelCosts<'_>) -> serde_json::Value {
         "weight_bytes": costs.weight_bytes,
         "macs": costs.macs(),
     })
+}
+
+fn range_json(graph: &Graph, range: &Arc<Range>) -> serde_json::Value {
+    json!({
+        "name": range.name,
+        "least": range.least,
+        "greatest": range.greatest,
+        "step": range.step,
+        "grows": graph.next_size(range).is_some(),
+    })
+}
+
+/// A number for each fixed axis, and a formula over the ranges for each other.
+fn sizes_json(ty: &TensorType) -> serde_json::Value {
+    let size_json = |size: Size| match size.fixed() {
+        Some(extent) => json!(extent),
+        None => json!(size.spelled(&|range| range.name.clone())),
+    };
+    ty.sizes().into_iter().map(size_json).collect()
 }
 
 fn ports_json(graph: &Graph, ports: &[(&str, Value)]) -> serde_json::Value {
@@ -154,6 +198,7 @@ fn ports_json(graph: &Graph, ports: &[(&str, Value)]) -> serde_json::Value {
             "name": name,
             "type": ty.element.name(),
             "shape": ty.shape,
+            "sizes": sizes_json(ty),
             "scale": scale,
             "zero_point": zero_point,
         })
@@ -175,6 +220,7 @@ fn step_json(graph: &Graph, step: &StepCosts<'_>) -> serde_json::Value {
         "reason": step.placement_reason,
         "kernel": step.kernel,
         "shape": graph.ty(step.node.into()).shape,
+        "sizes": sizes_json(graph.ty(step.node.into())),
         "macs": step.macs,
         "weight_bytes": step.weight_bytes,
         "ram_bytes": step.ram_bytes,

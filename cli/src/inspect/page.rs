@@ -9,7 +9,7 @@ use nnbake_codegen::emit::describe;
 use nnbake_codegen::program::Span;
 
 use super::costs::{ModelCosts, StepCosts, Total};
-use super::with_commas;
+use super::{describe_range, notes, with_commas};
 
 /// The height in pixels of a row of the table. The graph beside it has a node for each row.
 const ROW_HEIGHT: usize = 24;
@@ -41,7 +41,12 @@ pub(super) fn page(costs: &ModelCosts<'_>, title: &str) -> Result<String> {
             writeln!(html, "<li>{role} <code>{name}</code>: {}", escape(&ty))?;
         }
     }
-    if let Some(note) = graph.open_dimensions_note() {
+    for range in &graph.ranges {
+        let name = escape(&range.name);
+        let sizes = describe_range(graph, range);
+        writeln!(html, "<li>Range <code>{name}</code>: {}", escape(&sizes))?;
+    }
+    for note in notes(graph) {
         writeln!(html, "<li>Note: {}", escape(&note))?;
     }
     html += "</ul>\n";

@@ -164,6 +164,13 @@ impl<'a> Checker<'a> {
             (Op::Conv(_) | Op::MatMul(_), [input, weights, ..]) => {
                 has_non_finite(input) || has_non_finite(weights)
             }
+            (Op::BlockMatMul, [input, _, scales, ..]) => {
+                has_non_finite(input) || has_non_finite(scales)
+            }
+            // A kernel need not read a hidden key or its value.
+            (Op::Attention(_), [queries, keys, values, ..]) => {
+                [queries, keys, values].into_iter().any(has_non_finite)
+            }
             _ => false,
         }
     }
@@ -448,6 +455,44 @@ mod tests {
             assert_eq!(
                 verdicts(&graph, input, &trace).ok(),
                 on_gpu.map(|verdict| vec![verdict]),
+                "{step} {found:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_transformers_steps_are_excused_only_where_they_cancel() {
+        let text = |step: &str| {
+            format!(
+                "%x: f32[2] = input
+                %ones: f32[2] = const values=[1, 1]
+                %zeros: f32[2] = const values=[0, 0]
+                %nibbles: u8[2,1,8] = const values=[153, 0, 0, 0, 0, 0, 0, 0, 153, 0, 0, 0, 0, 0, 0, 0]
+                %scales: f32[2,1] = const values=[1, -1]
+                %zero_points: f32[2,1] = const values=[8, 8]
+                %y: {step}
+                output %y"
+            )
+        };
+        let norm = "f32[2] = norm %x, %ones, %zeros epsilon=1.0";
+        let attention = "f32[2,1] = attention %ones, %ones, %x query_axis=0 keys=2 depth=1 \
+            strides=[[1,0],[1,0],[1,0]]";
+        let product = "f32[2] = block_matmul %x, %nibbles, %scales, %zero_points, %zeros";
+        for (step, input, found, expected) in [
+            (norm, [1000.0, 1000.0], [1e-3, 1e-3], Some(WithinRounding)),
+            (norm, [1000.0, 1000.0], [1e-2, 0.0], None),
+            (norm, [1.0, 1.0], [1e-3, 1e-3], None),
+            (attention, [-1.0, 1.0], [1e-6, -1e-6], Some(WithinRounding)),
+            (attention, [-1.0, 1.0], [0.0, 1e-5], None),
+            (attention, [1.0, 3.0], [2.0, 2.001], None),
+            (product, [-1.0, 1.0], [1e-6, 1e-6], Some(WithinRounding)),
+            (product, [-1.0, 1.0], [0.0, 1e-4], None),
+        ] {
+            let graph = parse(&text(step)).unwrap();
+            let verdicts = verdicts(&graph, input, &trace(&graph, &[floats(&found)]));
+            assert_eq!(
+                verdicts.ok(),
+                expected.map(|verdict| vec![verdict]),
                 "{step} {found:?}"
             );
         }

@@ -6,7 +6,9 @@ mod difference;
 mod layers;
 mod rounding;
 mod trace;
+mod transformers;
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
@@ -19,8 +21,9 @@ use nnbake_compiler::eval::evaluate_next;
 use nnbake_compiler::ir::{Data, Graph};
 
 use crate::device::{DeviceChoice, Tensors, run_on_cpu, run_on_gpu, slices};
-use crate::inputs::InputArgs;
+use crate::inputs::{InputArgs, Inputs};
 use crate::model_args::ModelArgs;
+use crate::sizes::Sizes;
 
 #[derive(Args)]
 pub struct Verify {
@@ -28,7 +31,7 @@ pub struct Verify {
     model: ModelArgs,
     #[command(flatten)]
     inputs: InputArgs,
-    /// The seed of the random inputs that are used if there is no --input
+    /// The seed of the random inputs and sizes that are used if there is no --input
     #[arg(long, default_value = "0", conflicts_with = "input")]
     seed: u64,
 }
@@ -37,19 +40,21 @@ impl Verify {
     pub fn execute(&self) -> Result<String> {
         let options = self.model.options_for(DeviceChoice::Cpu)?;
         let graph = self.model.import()?;
-        let inputs = self.inputs.read_or_random(&graph, self.seed)?;
+        let inputs =
+            self.inputs
+                .read_or_random(&graph, Sizes::random(&graph, self.seed), self.seed)?;
         self.verify(&graph, &options, &inputs)
             .map_err(|error| self.inputs.explain(error))
     }
 
-    fn verify(&self, graph: &Graph, options: &Options, inputs: &Tensors) -> Result<String> {
+    fn verify(&self, graph: &Graph, options: &Options, inputs: &Inputs) -> Result<String> {
         let exact_options = with_precision_loss(options, false);
         let mut exact = self.model.compile(graph.clone(), &exact_options)?;
         let mut lossy = Program::new(graph.clone(), &with_precision_loss(options, true))?;
         let exact_gpu = exact.gpu.take();
         let lossy_gpu = lossy.gpu.take();
-        let mut verifier = Verifier::new(graph, inputs);
-        let runs = verifier.runs;
+        let mut verifier = Verifier::new(graph, inputs)?;
+        let runs = verifier.runs.len();
 
         eprintln!("comparing each layer with the evaluator");
         let chosen = if options.precision_loss_allowed {
@@ -60,8 +65,8 @@ impl Verify {
         let mut devices = vec![DeviceResults {
             name: "CPU",
             excused_outputs: verifier.check_cpu_layers(chosen).context("on the CPU")?,
-            exact_outputs: run_on_cpu(&exact, &slices(inputs), runs)?,
-            lossy_outputs: run_on_cpu(&lossy, &slices(inputs), runs)?,
+            exact_outputs: run_on_cpu(&mut exact, inputs, runs)?,
+            lossy_outputs: run_on_cpu(&mut lossy, inputs, runs)?,
         }];
         if let Some((exact_gpu, lossy_gpu)) = exact_gpu.zip(lossy_gpu) {
             if exact_gpu.program.layers.is_empty() {
@@ -72,8 +77,8 @@ impl Verify {
                     excused_outputs: verifier
                         .check_gpu_layers(&exact_options)
                         .context("on the GPU")?,
-                    exact_outputs: run_on_gpu(&exact_gpu, &slices(inputs), runs)?,
-                    lossy_outputs: run_on_gpu(&lossy_gpu, &slices(inputs), runs)?,
+                    exact_outputs: run_on_gpu(&exact_gpu, &slices(&inputs.tensors), runs)?,
+                    lossy_outputs: run_on_gpu(&lossy_gpu, &slices(&inputs.tensors), runs)?,
                 });
             }
         }
@@ -91,6 +96,19 @@ fn with_precision_loss(options: &Options, allowed: bool) -> Options {
     let mut options = options.clone();
     options.precision_loss_allowed = allowed;
     options
+}
+
+/// The graph at the sizes of the run after the `first`, if that can take the same inputs.
+fn second_run<'a>(graph: &'a Graph, first: &Sizes) -> Result<Cow<'a, Graph>> {
+    let second = first.next(graph);
+    for (name, value) in graph.inputs() {
+        let ty = graph.ty(value);
+        ensure!(
+            first.fix_type(ty) == second.fix_type(ty),
+            "input {name:?} grows with the state, and only --fixed-inputs can fill it again"
+        );
+    }
+    second.fix(graph)
 }
 
 /// What the model gave on one device.
@@ -116,27 +134,35 @@ struct OutputComparison {
 struct Verifier<'a> {
     /// As imported, before any pass.
     graph: &'a Graph,
-    inputs: &'a Tensors,
-    runs: usize,
+    inputs: &'a Inputs,
+    /// That graph at the sizes of each run.
+    runs: Vec<Cow<'a, Graph>>,
     report: String,
 }
 
 impl<'a> Verifier<'a> {
-    fn new(graph: &'a Graph, inputs: &'a Tensors) -> Self {
+    fn new(graph: &'a Graph, inputs: &'a Inputs) -> Result<Self> {
+        let mut report = inputs.sizes.line(graph);
+        let mut runs = vec![inputs.sizes.fix(graph)?];
         // A first run multiplies much of a model by a state of zeros, so it would hide errors.
-        let runs = if graph.states().is_empty() { 1 } else { 2 };
-        Self {
+        if !graph.states().is_empty() {
+            match second_run(graph, &inputs.sizes) {
+                Ok(second) => runs.push(second),
+                Err(reason) => writeln!(report, "note: there is no second run: {reason}")?,
+            }
+        }
+        Ok(Self {
             graph,
             inputs,
             runs,
-            report: String::new(),
-        }
+            report,
+        })
     }
 
     /// The words that name a run, if there are several.
     fn in_run(&self, run: usize) -> &'static str {
         match run {
-            _ if self.runs == 1 => "",
+            _ if self.runs.len() == 1 => "",
             0 => " in the first run",
             _ => " in the second run",
         }
@@ -144,17 +170,18 @@ impl<'a> Verifier<'a> {
 
     /// Returns which outputs are excused.
     fn check_cpu_layers(&mut self, program: &mut Program) -> Result<Vec<bool>> {
-        let trace = trace::on_cpu(program, self.inputs)?;
-        let graph = &program.graph;
-        let verdicts = layers::check(graph, self.inputs, &trace)?;
+        program.is_profiled = true;
+        let graph = &self.inputs.sizes.fix(&program.graph)?;
+        let trace = trace::on_cpu(program, graph, self.inputs)?;
+        let verdicts = layers::check(graph, &self.inputs.tensors, &trace)?;
         self.report_layers("CPU", &verdicts);
         Ok(layers::excused_outputs(graph, &trace.steps, &verdicts))
     }
 
     /// Returns which outputs are excused. The report counts only the layers that are shaders.
     fn check_gpu_layers(&mut self, options: &Options) -> Result<Vec<bool>> {
-        let (graph, trace) = trace::on_gpu(self.graph, options, self.inputs)?;
-        let verdicts = layers::check(&graph, self.inputs, &trace)?;
+        let (graph, trace) = trace::on_gpu(self.graph, options, &self.inputs.tensors)?;
+        let verdicts = layers::check(&graph, &self.inputs.tensors, &trace)?;
         let mut shader_verdicts = Vec::new();
         for (nodes, &verdict) in trace.steps.iter().zip(&verdicts) {
             if trace.shaders.contains(&nodes[0]) {
@@ -199,13 +226,13 @@ impl<'a> Verifier<'a> {
     fn check_outputs(&mut self, devices: &[DeviceResults]) -> Result<()> {
         let mut expected = Tensors::new();
         let mut state = Vec::new();
-        for _ in 0..self.runs {
-            for data in evaluate_next(self.graph, self.inputs, &mut state)? {
+        for graph in &self.runs {
+            for data in evaluate_next(graph, &self.inputs.tensors, &mut state)? {
                 expected.push(data.bytes().to_vec());
             }
         }
         let outputs = self.graph.outputs();
-        let discontinuous = rounding::discontinuous_values(self.graph, self.runs);
+        let discontinuous = rounding::discontinuous_values(self.graph, self.runs.len());
 
         self.report += "\nagainst the evaluator on the graph as the file has it:\n";
         for device in devices {
@@ -260,10 +287,11 @@ impl<'a> Verifier<'a> {
         let outputs = self.graph.outputs();
         let mut comparisons = Vec::new();
         for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
-            let in_run = self.in_run(index / outputs.len());
+            let run = index / outputs.len();
+            let in_run = self.in_run(run);
             let output = index % outputs.len();
             let (name, value) = outputs[output];
-            let ty = self.graph.ty(value);
+            let ty = self.runs[run].ty(value);
             let difference = Difference::between(&Data::new(found), &Data::new(expected), ty);
             let summary = difference.summary();
             let line = format!("output {output} {name:?} on the {device}{in_run} is {summary}");

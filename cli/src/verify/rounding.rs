@@ -10,16 +10,17 @@ use nnbake_compiler::ir::UnaryOp::{
     Ceil, Cos, Erf, Exp, Floor, Log, Logistic, Round, RoundEven, Sin, Sqrt, Tanh, ToInt, ToWide,
 };
 use nnbake_compiler::ir::{
-    Body, Bounds, Data, Domain, ElementType, Expr, Graph, Op, PoolKind, Value,
+    Attention, Body, Bounds, Data, Domain, ElementType, Expr, Graph, Op, PoolKind, Scalar, Value,
 };
 
 use super::difference::MAX_ACCUMULATED_ERROR;
+use super::transformers::{attention_allowances, norm_allowances};
 
 /// The relative error that each floating-point operation of a map may have.
 const OPERATION_ERROR: f32 = 1e-5;
 
 /// The error that a sum may have, relative to the sum of its terms' magnitudes.
-const SUM_ERROR: f64 = 1e-6;
+pub(super) const SUM_ERROR: f64 = 1e-6;
 
 /// How far each element of `result` may be from `expected`, which the evaluator gave for
 /// `operands`. Terms that cancel leave an error that is large relative to their sum, and a float at
@@ -35,6 +36,16 @@ pub fn allowances(
     let is_float = ty.element.domain() == Domain::Float;
     if let Op::Map(expr) = op {
         map_allowances(graph, result, expr, operands, expected)
+    } else if let Op::Norm(norm) = op {
+        Ok(only_finite(norm_allowances(*norm, operands)))
+    } else if let Op::Attention(attention) = op {
+        let values = magnitudes(operands[Attention::VALUES], ElementType::F32);
+        let mut changed = operands.to_vec();
+        changed[Attention::VALUES] = &values;
+        let totals = evaluate_instead(graph, result, op.clone(), &changed)?;
+        Ok(only_finite(attention_allowances(
+            attention, operands, &totals,
+        )))
     } else if is_float && let Some(sum) = unclamped_sum(op) {
         sum_allowances(graph, result, sum, operands)
     } else if !op.bodies().is_empty() && rounds(op) {
@@ -87,20 +98,35 @@ fn map_allowances(
 
 /// Evaluates the sum on the magnitudes of its operands, where nothing cancels.
 fn sum_allowances(graph: &Graph, result: Value, sum: Op, operands: &[&Data]) -> Result<Vec<f64>> {
-    let magnitudes: Vec<_> = operands
+    let mut magnitudes: Vec<_> = operands
         .iter()
         .zip(operand_elements(graph, result))
         .map(|(data, element)| magnitudes(data, element))
         .collect();
+    if sum == Op::BlockMatMul {
+        // A weight gets at least its magnitude, as that of its integer and of its zero point.
+        const ZERO_POINTS: usize = 3;
+        let element = graph.ty(graph.operands(result.node)[ZERO_POINTS]).element;
+        let zero_points = reals(operands[ZERO_POINTS], element).into_iter();
+        let negated = zero_points.map(|zero| Scalar::Float(-zero.abs() as f32));
+        magnitudes[ZERO_POINTS] = Data::from_scalars(element, negated);
+    }
     let totals = evaluate_instead(graph, result, sum, &Vec::from_iter(&magnitudes))?;
-    let allowance = |total: f64| {
-        if total.is_finite() {
-            total * SUM_ERROR
+    Ok(only_finite(
+        totals.iter().map(|total| total * SUM_ERROR).collect(),
+    ))
+}
+
+/// An allowance that overflowed excuses nothing.
+fn only_finite(allowances: Vec<f64>) -> Vec<f64> {
+    let checked = |allowance: f64| {
+        if allowance.is_finite() {
+            allowance
         } else {
             0.0
         }
     };
-    Ok(totals.into_iter().map(allowance).collect())
+    allowances.into_iter().map(checked).collect()
 }
 
 /// What `result` would be if its node had the operator `op` and these operands.
@@ -132,6 +158,7 @@ fn unclamped_sum(op: &Op) -> Option<Op> {
     let mut op = op.clone();
     match &mut op {
         Op::Fold(fold) if fold.is_sum() => {}
+        Op::BlockMatMul => {}
         Op::Pool(pool) if pool.kind == PoolKind::Average => pool.clamp = Bounds::NONE,
         layer => {
             let epilogue = layer.epilogue_mut()?;
@@ -155,8 +182,11 @@ fn unclamped_sum(op: &Op) -> Option<Op> {
     Some(op)
 }
 
-/// Of `i8`, or of little-endian floats of any width.
+/// Of bytes, or of little-endian floats of any width.
 fn magnitudes(data: &Data, element: ElementType) -> Data {
+    if element == ElementType::U8 {
+        return data.clone();
+    }
     if element == ElementType::I8 {
         let magnitudes = data
             .elements::<i8>()
@@ -261,7 +291,10 @@ pub fn discontinuous_values(graph: &Graph, runs: usize) -> HashSet<Value> {
             let reads_inexact = operands.iter().any(|value| inexact.contains(value));
             let reads_discontinuous = operands.iter().any(|value| discontinuous.contains(value));
             let rounds_own_floats = !op.bodies().is_empty() && rounds(op);
-            let only_moves = matches!(op, Op::View(_) | Op::Concat { .. } | Op::Border { .. });
+            let only_moves = matches!(
+                op,
+                Op::View(_) | Op::RangedView(_) | Op::Concat { .. } | Op::Border { .. }
+            );
             let computes = op.is_step() && !only_moves;
             for value in graph.results(id) {
                 let is_float = graph.ty(value).element.domain() == Domain::Float;

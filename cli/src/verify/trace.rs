@@ -3,23 +3,27 @@
 use anyhow::{Context, Result};
 use nnbake_codegen::legalize::MAP_LIMITS;
 use nnbake_codegen::program::{Program, Step};
-use nnbake_compiler::ir::{Data, Graph};
+use nnbake_compiler::ir::{Data, Graph, Op};
 use nnbake_compiler::{Options, passes};
 
 use super::layers::Trace;
+use crate::cache::harness::Call;
 use crate::cache::{self, Harness, harness};
 use crate::device::{Tensors, run_on_gpu, slices};
+use crate::inputs::Inputs;
 
 /// The code is that of any run, and each result is copied out of the arena when its step ends.
-pub fn on_cpu(program: &mut Program, inputs: &Tensors) -> Result<Trace> {
-    program.is_profiled = true;
-    let executable = cache::executable(program, Harness::Trace, "");
-    program.is_profiled = false;
-
-    let graph = &program.graph;
+/// The program is profiled, and `graph` is its graph at the sizes of the inputs.
+pub fn on_cpu(program: &Program, graph: &Graph, inputs: &Inputs) -> Result<Trace> {
+    let executable = cache::executable(program, Harness::Trace, "")?;
     let mut values = Vec::new();
     let mut requests = Vec::new();
     for (index, step) in program.steps.iter().enumerate() {
+        // Its rows may lie as far apart as at its greatest size, so it is checked with its readers.
+        let is_border = matches!(graph.node(step.node).op, Op::Border { .. });
+        if is_border && program.graph.has_ranged_port(step.node) {
+            continue;
+        }
         for value in graph.results(step.node) {
             values.push(value);
             for bytes in program.layout.runs(graph, value) {
@@ -27,9 +31,8 @@ pub fn on_cpu(program: &mut Program, inputs: &Tensors) -> Result<Trace> {
             }
         }
     }
-    let mut stdin = slices(inputs);
-    stdin.push(bytemuck::cast_slice(&requests));
-    let printed = harness::run(&executable?, &stdin, &[])?;
+    let call = Call::new(&program.graph, inputs, 1);
+    let printed = harness::run(&executable, &call, bytemuck::cast_slice(&requests), &[])?;
 
     let noisy_steps = program.steps.iter().filter(|step| step.is_noisy);
     let mut trace = Trace {
@@ -51,8 +54,8 @@ pub fn on_cpu(program: &mut Program, inputs: &Tensors) -> Result<Trace> {
     Ok(trace)
 }
 
-/// Makes each result an output, which changes no shader, since none spans two steps. Returns the
-/// graph that the trace refers to.
+/// Makes each result an output, so that no layer is fused with another. Returns the graph that the
+/// trace refers to.
 pub fn on_gpu(imported: &Graph, options: &Options, inputs: &Tensors) -> Result<(Graph, Trace)> {
     let mut graph = imported.clone();
     passes::prepare(&mut graph, options, MAP_LIMITS)?;

@@ -87,7 +87,8 @@ fn parse_value(input: ParseStream<'_>, setter: Setter, options: &mut Options) ->
         Setter::Path(set) => set(options, path(input)?),
         Setter::Paths(set) => set(options, list(input, path)?),
         Setter::Sizes(set) => set(options, list(input, size)?),
-        Setter::Shapes(set) => set(options, list(input, |shape| list(shape, size))?),
+        Setter::Shapes(set) => set(options, list(input, |shape| list(shape, extent))?),
+        Setter::Ranges(set) => set(options, table(input, |entry| named(entry, sizes))?),
         Setter::Names(set) => set(options, list(input, string)?),
         Setter::NamePairs(set) => set(options, table(input, |entry| named(entry, string))?),
         Setter::Values(set) => set(options, table(input, |entry| named(entry, value))?),
@@ -122,6 +123,39 @@ fn size(input: ParseStream<'_>) -> syn::Result<usize> {
             literal.span(),
             "a dimension must be a positive number",
         )),
+    }
+}
+
+/// A size or a name, as text.
+fn extent(input: ParseStream<'_>) -> syn::Result<String> {
+    if input.peek(LitStr) {
+        string(input)
+    } else {
+        Ok(size(input)?.to_string())
+    }
+}
+
+/// `8`, `1..=8` or `(2..=8).step_by(2)`, as the command line spells them.
+fn sizes(input: ParseStream<'_>) -> syn::Result<String> {
+    let number = |input: ParseStream<'_>| input.parse::<LitInt>()?.base10_parse::<usize>();
+    if input.peek(syn::token::Paren) {
+        let (range, step);
+        syn::parenthesized!(range in input);
+        input.parse::<Token![.]>()?;
+        let method: Ident = input.parse()?;
+        if method != "step_by" {
+            return Err(syn::Error::new(method.span(), "expected `step_by`"));
+        }
+        syn::parenthesized!(step in input);
+        return Ok(format!("{}/{}", sizes(&range)?, number(&step)?));
+    }
+    let least = number(input)?;
+    if input.parse::<Option<Token![..=]>>()?.is_some() {
+        Ok(format!("{least}..={}", number(input)?))
+    } else if input.parse::<Option<Token![..]>>()?.is_some() {
+        Ok(format!("{least}..{}", number(input)?))
+    } else {
+        Ok(least.to_string())
     }
 }
 

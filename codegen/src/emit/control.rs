@@ -4,6 +4,7 @@ use nnbake_compiler::ir::{self, Node, Trips};
 use proc_macro2::TokenStream;
 use quote::quote;
 
+use super::sizes::size;
 use super::tokens::count;
 use crate::descriptor::Descriptor;
 use crate::program::{Branch, Loop, SliceCopy};
@@ -39,12 +40,12 @@ pub(super) fn loop_code(node: &Node, repeated: &Loop, calls: &[TokenStream]) -> 
     let Trips::Counted {
         count: iterations,
         is_reversed,
-    } = repeated.trips
+    } = &repeated.trips
     else {
         unreachable!("a loop without conditions has a count")
     };
-    let iterations = count(iterations);
-    let indices = if is_reversed {
+    let iterations = size(iterations);
+    let indices = if *is_reversed {
         quote!((0..#iterations).rev())
     } else {
         quote!(0..#iterations)
@@ -66,7 +67,7 @@ pub(super) fn loop_code(node: &Node, repeated: &Loop, calls: &[TokenStream]) -> 
 }
 
 fn arguments(copy: &SliceCopy) -> [TokenStream; 3] {
-    [copy.from.tokens(), copy.to.tokens(), copy.len.tokens()]
+    [copy.from.tokens(), copy.to.tokens(), size(&copy.len)]
 }
 
 pub(super) fn branch_code(

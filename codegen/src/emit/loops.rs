@@ -8,6 +8,8 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
 use super::expression::{stored, stored_type};
+use super::ranged_loops;
+use super::sizes::size;
 use super::tokens::{count, tokens};
 use crate::descriptor::Descriptor;
 use crate::program::{FoldMethod, Loops};
@@ -33,6 +35,19 @@ pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
                 place: loops.operands[number],
             });
         }
+    }
+
+    let output = Written {
+        value: id.into(),
+        offset: loops.output,
+        len: 1
+            + (0..nest.extents.len())
+                .map(|axis| (nest.extents[axis] - 1) * nest.steps[axis])
+                .sum::<usize>(),
+    };
+    if graph.has_ranged_port(id) || graph.depends_on_sizes(id) {
+        let body = ranged_loops::nest(graph, id, nest, &is_in_place);
+        return dispatched(graph, &borrowed, &output, &body, loops.is_compute_bound);
     }
 
     let element = if nest.extents.is_empty() {
@@ -64,11 +79,6 @@ pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
         body = one_loop(nest, axis, written_len, borrowed.iter().any(moves), &body);
         written_len += (nest.extents[axis] - 1) * nest.steps[axis];
     }
-    let output = Written {
-        value: id.into(),
-        offset: loops.output,
-        len: written_len,
-    };
     dispatched(graph, &borrowed, &output, &body, loops.is_compute_bound)
 }
 
@@ -121,10 +131,10 @@ pub(super) fn fold(
 ) -> LoopCode {
     let input = graph.operands(id)[0];
     let result = graph.ty(id.into());
-    let [_, len, inner] = graph.ty(input).around(fold.axis).map(count);
+    let [_, len, inner] = graph.ty(input).sizes_around(fold.axis).each_ref().map(size);
     let scan = fold.scan;
     let folding = || folding(fold, graph.ty(input).element, result.element);
-    let call = match method {
+    let mut call = match method {
         FoldMethod::LongSum if scan => quote!(sums::long_running_sums(x0, output, #len, #inner);),
         FoldMethod::LongSum => quote!(sums::long_sums(x0, output, #len, #inner);),
         FoldMethod::InAnyOrder => {
@@ -136,6 +146,10 @@ pub(super) fn fold(
             quote!(#folding.in_order(x0, output, [#len, #inner], #scan);)
         }
     };
+    if graph.ty(input).is_ranged() {
+        let [read, written] = [graph.ty(input), result].map(|ty| size(&ty.element_count()));
+        call = quote!(let x0 = &x0[..#read]; let output = &mut output[..#written]; #call);
+    }
     let input = LoopOperand {
         number: 0,
         value: input,

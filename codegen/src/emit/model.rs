@@ -9,6 +9,15 @@ use super::ports::{Ports, Returned, RunSignature};
 use super::tokens::{alignment, count};
 use crate::program::Program;
 
+/// The items that differ with whether a model has ranges.
+pub(super) struct Interface {
+    /// `Inputs` or `Dimensions`.
+    pub arguments_struct: Option<TokenStream>,
+    pub methods: TokenStream,
+    pub profiled: Option<TokenStream>,
+    pub raw_model: Option<TokenStream>,
+}
+
 pub(super) fn items(program: &Program) -> TokenStream {
     let inputs = Ports::inputs(&program.graph);
     let outputs = Ports::outputs(&program.graph);
@@ -17,15 +26,23 @@ pub(super) fn items(program: &Program) -> TokenStream {
     let docs = summary(program);
     let arena_bytes = count(program.arena_bytes);
     let alignment = alignment(program, quote!(runtime));
-    let inputs_struct = if inputs.len() == 0 {
-        None
-    } else {
-        inputs.struct_definition()
-    };
     let outputs_struct = outputs.struct_definition();
-    let methods = methods(program, &inputs);
-    let profiled = program.is_profiled.then(|| run_profiled(program));
-    let raw_model = raw_model(program);
+    let interface = if program.graph.ranges.is_empty() {
+        Interface {
+            arguments_struct: inputs.struct_definition().filter(|_| inputs.len() > 0),
+            methods: methods(program, &inputs),
+            profiled: program.is_profiled.then(|| run_profiled(program)),
+            raw_model: Some(raw_model(program)),
+        }
+    } else {
+        super::ranged_model::interface(program, &inputs)
+    };
+    let Interface {
+        arguments_struct,
+        methods,
+        profiled,
+        raw_model,
+    } = interface;
     quote! {
         /// The model's inputs, in the order that `run` takes them.
         #[allow(clippy::approx_constant)]
@@ -40,7 +57,7 @@ pub(super) fn items(program: &Program) -> TokenStream {
             arena: runtime::support::Aligned<#arena_bytes, #alignment>,
         }
 
-        #inputs_struct
+        #arguments_struct
         #outputs_struct
         #methods
         #profiled
@@ -111,16 +128,16 @@ fn raw_model(program: &Program) -> TokenStream {
 }
 
 /// How the methods that run a model get at its weights.
-struct Receiver {
-    generics: TokenStream,
+pub(super) struct Receiver {
+    pub generics: TokenStream,
     /// `self`, and any weights.
-    parameters: TokenStream,
+    pub parameters: TokenStream,
     /// An expression for the runtime's `Program`.
-    parts: TokenStream,
+    pub parts: TokenStream,
 }
 
 impl Receiver {
-    fn new(program: &Program, inputs: &Ports<'_>) -> Self {
+    pub fn new(program: &Program, inputs: &Ports<'_>) -> Self {
         if !program.has_external_weights {
             return Self {
                 generics: quote!(),
@@ -144,8 +161,19 @@ impl Receiver {
 }
 
 /// The `?` after a call of the steps, if they can fail.
-fn propagate(program: &Program) -> Option<TokenStream> {
+pub(super) fn propagate(program: &Program) -> Option<TokenStream> {
     program.can_fail.then(|| quote!(?))
+}
+
+pub(super) fn constructor(program: &Program) -> TokenStream {
+    let arena_bytes = count(program.arena_bytes);
+    quote! {
+        /// Makes a model of all zero bytes, so a `static` one costs no flash. A large model
+        /// belongs in a `static` or on the heap, not on the stack.
+        pub const fn new() -> Self {
+            Self { arena: runtime::support::Aligned([0; #arena_bytes], []) }
+        }
+    }
 }
 
 /// The inherent methods of `Model`.
@@ -170,7 +198,7 @@ fn methods(program: &Program, inputs: &Ports<'_>) -> TokenStream {
         result = quote!(::core::result::Result::Ok(#result));
     }
     let propagate = propagate(program);
-    let arena_bytes = count(program.arena_bytes);
+    let new = constructor(program);
     let reset = program.state.as_ref().map(|state| {
         let flag = count(state.flag);
         quote!(self.arena.0[#flag] = 0;)
@@ -179,11 +207,7 @@ fn methods(program: &Program, inputs: &Ports<'_>) -> TokenStream {
     quote! {
         #[allow(dead_code, mismatched_lifetime_syntaxes)]
         impl Model {
-            /// Makes a model of all zero bytes, so a `static` one costs no flash. A large model
-            /// belongs in a `static` or on the heap, not on the stack.
-            pub const fn new() -> Self {
-                Self { arena: runtime::support::Aligned([0; #arena_bytes], []) }
-            }
+            #new
 
             /// Runs the model. Tensors are flat and in row-major order.
             #[allow(clippy::disallowed_names, clippy::too_many_arguments)]

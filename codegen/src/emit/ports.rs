@@ -14,14 +14,20 @@ struct Port<'a> {
     name: &'a str,
     ident: Ident,
     ty: &'a TensorType,
+    /// In a model with ranges, every port is a slice.
+    is_slice: bool,
 }
 
 impl Port<'_> {
-    /// The type of the flat array that holds it.
+    /// The type of the flat array or slice that holds it.
     fn array_type(&self) -> TokenStream {
         let element = format_ident!("{}", self.ty.element.name());
         let len = count(self.ty.count() * self.ty.width());
-        quote!([#element; #len])
+        if self.is_slice {
+            quote!([#element])
+        } else {
+            quote!([#element; #len])
+        }
     }
 
     fn tensor_info(&self) -> TokenStream {
@@ -98,6 +104,7 @@ impl<'a> Ports<'a> {
                 name,
                 ident,
                 ty: graph.ty(value),
+                is_slice: !graph.ranges.is_empty(),
             })
             .collect()
     }
@@ -200,9 +207,14 @@ impl RunSignature {
         let idents: Vec<_> = inputs.iter().map(|port| &port.ident).collect();
         let arrays = inputs.iter().map(Port::array_type);
         let outputs = Ports::outputs(graph);
+        let bytes_of = if graph.ranges.is_empty() {
+            quote!(runtime::support::bytes_of)
+        } else {
+            quote!(runtime::ranges::bytes_of)
+        };
         Self {
             parameters: quote!(#(#idents: &#arrays),*),
-            input_bytes: quote!(&[#(runtime::support::bytes_of(#idents)),*]),
+            input_bytes: quote!(&[#(#bytes_of(#idents)),*]),
             outputs: outputs.returned(0..outputs.len(), borrow_output),
         }
     }

@@ -10,7 +10,7 @@ use quote::{ToTokens, format_ident, quote};
 use super::context::Context;
 use super::loops::{self, LoopCode};
 use super::tokens::count;
-use super::{control, extension, weights};
+use super::{control, extension, ranged_model, sizes, weights};
 use crate::descriptor::Descriptor;
 use crate::program::{Action, Program, State, Step};
 
@@ -18,19 +18,27 @@ pub(super) fn module(program: &Program, context: &Context<'_>) -> TokenStream {
     let shared_parts = shared_parts(program, context);
     let mut writer = StepWriter {
         program,
+        ranges: RangesParameter::new(program),
         functions: Vec::new(),
         shared: HashMap::new(),
     };
     let calls = writer.steps(&program.graph, &program.steps, "");
-    let entry_points = entry_points(program, &calls);
+    let entry_points = entry_points(program, &writer.ranges, &calls);
+    let ranged_lints = ranged_model::allowed_lints(program);
+    let ranged_items = ranged_model::step_items(program);
     let functions = writer.functions.iter().map(Function::tokens);
     quote! {
-        #[allow(clippy::approx_constant, clippy::assign_op_pattern, clippy::eq_op, clippy::if_same_then_else, clippy::needless_ifs,
-            clippy::misrefactored_assign_op, clippy::neg_multiply, clippy::redundant_closure)]
+        #[allow(
+            clippy::approx_constant, clippy::assign_op_pattern, clippy::eq_op,
+            clippy::if_same_then_else, clippy::needless_ifs, clippy::misrefactored_assign_op,
+            clippy::neg_multiply, clippy::redundant_closure
+        )]
+        #ranged_lints
         mod steps {
             use super::runtime::kernels::*;
             use super::runtime::support::Program;
 
+            #ranged_items
             #shared_parts
             #entry_points
             #(#functions)*
@@ -66,14 +74,37 @@ fn shared_parts(program: &Program, context: &Context<'_>) -> TokenStream {
     }
 }
 
+/// What every function of a model with ranges takes after `memory`. For another model it is empty.
+#[derive(Default)]
+struct RangesParameter {
+    declared: TokenStream,
+    passed: TokenStream,
+}
+
+impl RangesParameter {
+    fn new(program: &Program) -> Self {
+        if program.graph.ranges.is_empty() {
+            return Self::default();
+        }
+        Self {
+            declared: quote!(, ranges: Ranges),
+            passed: quote!(, ranges),
+        }
+    }
+}
+
 /// The function `all`, and if asked for `profiled`. `calls` has a statement for each step.
-fn entry_points(program: &Program, calls: &[TokenStream]) -> TokenStream {
+fn entry_points(program: &Program, ranges: &RangesParameter, calls: &[TokenStream]) -> TokenStream {
     let mut load_state = TokenStream::new();
     let mut store_state = TokenStream::new();
-    if let Some(State { flag, load, store }) = &program.state {
+    if let Some(State {
+        flag, load, store, ..
+    }) = &program.state
+    {
         let flag = count(*flag);
         load_state = quote!(if set_first_time(#flag, memory) { #(#load)* });
-        store_state = quote!(#(#store)*);
+        let keep_sizes = ranged_model::keep_sizes(program);
+        store_state = quote!(#(#store)* #keep_sizes);
     }
     let return_type = program.can_fail.then(|| quote!(-> Result<(), Error>));
     let return_ok = program.can_fail.then(|| quote!(Ok(())));
@@ -84,15 +115,16 @@ fn entry_points(program: &Program, calls: &[TokenStream]) -> TokenStream {
     } else {
         quote!(memory)
     };
+    let ranges = &ranges.declared;
     let mut functions = quote! {
-        pub(super) fn all(#parameter: &mut Memory<'_>) #return_type {
+        pub(super) fn all(#parameter: &mut Memory<'_> #ranges) #return_type {
             #body
             #return_ok
         }
     };
     if program.is_profiled {
         functions.extend(quote! {
-            pub(super) fn profiled(memory: &mut Memory<'_>, tick: &mut dyn FnMut(&[u8])) #return_type {
+            pub(super) fn profiled(memory: &mut Memory<'_> #ranges, tick: &mut dyn FnMut(&[u8])) #return_type {
                 #load_state
                 tick(memory.arena());
                 #(#calls tick(memory.arena());)*
@@ -107,6 +139,7 @@ fn entry_points(program: &Program, calls: &[TokenStream]) -> TokenStream {
 /// Writes the function of each step, including those in bodies.
 struct StepWriter<'a> {
     program: &'a Program,
+    ranges: RangesParameter,
     functions: Vec<Function>,
     /// The index of each function of generated loops, by the text of its body.
     shared: HashMap<String, usize>,
@@ -170,9 +203,15 @@ impl StepWriter<'_> {
             Action::Check { input, output } => {
                 let input = input.tokens();
                 let output = count(*output);
-                let len = count(graph.ty(id.into()).count());
+                let len = sizes::size(&graph.ty(id.into()).element_count());
                 let outcome = quote!(check_indices(#input, #output, #len, memory));
                 quote!(ErrorSite { operator: "index", layer: #layer }.check(#outcome))
+            }
+            Action::Sizes { sizes, output } => {
+                let element = format_ident!("{}", graph.ty(id.into()).element.name());
+                let [len, output] = [sizes.len(), *output].map(count);
+                let sizes = sizes.iter().map(sizes::signed);
+                quote!(*memory.output::<#element, #len>(#output).0 = [#(#sizes),*].map(|size: i64| size as #element);)
             }
             Action::Fail { reason } => {
                 quote!(ErrorSite { operator: "branch", layer: #layer }.check(Err(#reason)))
@@ -209,10 +248,12 @@ impl StepWriter<'_> {
             Action::Fail { .. } => quote!(_),
             _ => quote!(memory),
         };
-        let definition = quote!((#memory: &mut Memory<'_>) #return_type { #body });
+        let ranges = &self.ranges.declared;
+        let definition = quote!((#memory: &mut Memory<'_> #ranges) #return_type { #body });
         let name = self.add_function(graph, step, number, definition);
         let propagate = can_fail.then(|| quote!(?));
-        quote!(#name(memory)#propagate;)
+        let ranges = &self.ranges.passed;
+        quote!(#name(memory #ranges)#propagate;)
     }
 
     /// Like `step`, but steps with the same code get one function. rustc takes about 10 ms for each.
@@ -233,8 +274,9 @@ impl StepWriter<'_> {
             } else {
                 quote!(places)
             };
+            let ranges = &self.ranges.declared;
             let parameters =
-                quote!(#places: &[Place; #len], output: usize, memory: &mut Memory<'_>);
+                quote!(#places: &[Place; #len], output: usize, memory: &mut Memory<'_> #ranges);
             self.add_function(graph, step, number, quote!((#parameters) { #body }));
         } else {
             self.functions[index].callers += 1;
@@ -242,7 +284,8 @@ impl StepWriter<'_> {
         let name = &self.functions[index].name;
         let places = code.places.tokens();
         let output = count(code.output);
-        quote!(#name(&#places, #output, memory);)
+        let ranges = &self.ranges.passed;
+        quote!(#name(&#places, #output, memory #ranges);)
     }
 
     fn add_function(

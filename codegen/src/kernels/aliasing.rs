@@ -12,6 +12,8 @@ pub struct Aliasing {
     pub enclosures: HashMap<Value, Enclosure>,
     /// The inputs that steps read straight from the caller's slices.
     pub borrowed: HashSet<Value>,
+    /// The ranged borders that are not dense, but have the pitches of their greatest size.
+    pub pitched: HashSet<Value>,
 }
 
 /// The place of a value inside a larger one: a slice in its source, a part in its concatenation, or

@@ -68,9 +68,23 @@ pub struct Needs {
     /// Whether its operands may stay in the caller's slices, which are unaligned and have no spare
     /// bytes at their end.
     pub reads_borrowed: bool,
+    /// Whether its tensors may be ranged. Otherwise such a node goes to another kernel.
+    pub carries_ranges: bool,
+    /// Whether its input may be a ranged border that has the pitches of its greatest size.
+    pub reads_fixed_pitches: bool,
 }
 
-/// A result that starts as a copy of an operand of its size, unless the two are the same bytes.
+impl Needs {
+    /// Those of a kernel that asks for nothing, and takes ranged tensors.
+    pub fn ranged() -> Self {
+        Self {
+            carries_ranges: true,
+            ..Self::default()
+        }
+    }
+}
+
+/// A result that starts as a copy of an operand, unless the two are the same bytes.
 #[derive(Clone, Copy)]
 pub struct Update {
     pub operand: Value,

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use bytemuck::Pod;
-use nnbake_compiler::ir::{Graph, TensorType, Value};
+use nnbake_compiler::ir::{Graph, Size, TensorType, Value};
 use nnbake_runtime::kernels::{Grid, Place, Strides};
 
 use super::aliasing::Aliasing;
+use crate::descriptor::Call;
 use crate::program::{Layout, Pitches};
 use crate::weights::WeightPool;
 
@@ -131,6 +132,31 @@ impl<'a> Packer<'a> {
         Grid {
             place: self.place(images),
             strides,
+        }
+    }
+
+    pub fn has_fixed_pitches(&self, images: Value) -> bool {
+        self.aliasing.pitched.contains(&images)
+    }
+
+    /// The bytes from one image and from one row to the next in a run, if those can differ from the
+    /// [grid's](Self::grid).
+    pub fn ranged_pitches(&self, images: Value) -> Option<[Size; 2]> {
+        if self.pitches(images).is_some() || self.has_fixed_pitches(images) {
+            return None;
+        }
+        let ty = self.graph.ty(images);
+        let row = ty.size(2) * ty.size(3) * ty.element.size();
+        Some([&row * ty.size(1), row])
+    }
+
+    /// Has each run work out the strides of the [grid](Self::grid) at `path`.
+    pub fn sized_grid(&self, call: Call, path: &str, images: Value) -> Call {
+        match self.ranged_pitches(images) {
+            Some([image, row]) => call
+                .sized(&format!("{path}.strides.image"), image)
+                .sized(&format!("{path}.strides.row"), row),
+            None => call,
         }
     }
 

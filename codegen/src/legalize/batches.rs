@@ -3,8 +3,9 @@
 
 use std::collections::HashMap;
 
-use nnbake_compiler::ir::{Data, Graph, LinearLayer, NodeId, Op, TensorType, Value, View};
+use nnbake_compiler::ir::{Data, Graph, LinearLayer, NodeId, Op, Size, Strided, TensorType, Value};
 use nnbake_compiler::passes::{Patch, rewrite};
+use nnbake_compiler::sizes;
 
 fn to_split(graph: &Graph, id: NodeId) -> Option<LinearLayer<'_>> {
     let layer = graph.linear_layer(id)?;
@@ -38,20 +39,20 @@ fn split(
         ..
     } = layer;
     let [batches, outputs, depth] = graph.ty(weights).dimensions().ok()?;
-    let rows = layer.rows_per_batch();
+    let rows = layer.row_count();
     let op = Op::MatMul(layer.epilogue.clone());
-    let product = TensorType::new(layer.element(layer.result()), [rows, outputs]);
-    let joined = product.reshaped([batches * rows, outputs]);
+    let product = TensorType::new(layer.element(layer.result()), sizes![&rows, outputs]);
+    let joined = product.reshaped(sizes![&rows * batches, outputs]);
 
     let matrices = matrices
         .entry(weights)
         .or_insert_with(|| unstack(graph, id, weights));
     let mut products = Vec::new();
     for (batch, &matrix) in matrices.iter().enumerate() {
-        let input = row_group(graph, id, input, batch, [rows, depth]);
+        let input = row_group(graph, id, input, batch, &rows, depth);
         let mut operands = vec![input, matrix, bias];
         if let Some(residual) = residual {
-            operands.push(row_group(graph, id, residual, batch, [rows, outputs]));
+            operands.push(row_group(graph, id, residual, batch, &rows, outputs));
         }
         products.push(graph.add_before(id, op.clone(), &operands, product.clone()));
     }
@@ -81,14 +82,15 @@ fn row_group(
     reader: NodeId,
     value: Value,
     batch: usize,
-    [rows, columns]: [usize; 2],
+    rows: &Size,
+    columns: usize,
 ) -> Value {
-    let view = View {
-        offset: batch * rows * columns,
-        strides: vec![columns.cast_signed(), 1],
+    let view = Strided {
+        offset: rows * columns * batch,
+        strides: sizes![columns, 1],
     };
-    let ty = TensorType::new(graph.ty(value).element, [rows, columns]);
-    graph.add_before(reader, Op::View(view), &[value], ty)
+    let ty = TensorType::new(graph.ty(value).element, sizes![rows, columns]);
+    graph.add_before(reader, view.into_op(ty.is_ranged()), &[value], ty)
 }
 
 #[cfg(test)]

@@ -1,14 +1,16 @@
 //! Takes out of a convolution what would slow its inner loop.
 
-use nnbake_compiler::ir::{Graph, NodeId, Op, Padding, TensorType, View};
+use nnbake_compiler::ir::{Graph, NodeId, Op, Padding, Size, Strided, TensorType};
 use nnbake_compiler::passes::Patch;
+use nnbake_compiler::sizes;
 
 /// Turns a depth multiplier into a copy of the input with each channel repeated, so that every
 /// output channel has an input channel of its own.
 pub(super) fn repeat_channels(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let layer = graph.linear_layer(id)?;
     let input = graph.ty(layer.input);
-    let [batch, height, width, channels] = input.dimensions().ok()?;
+    let [batch, height, width, channels] = input.axis_sizes().ok()?;
+    let channels = channels.extent();
     let outputs = layer.outputs();
     let has_multiplier = channels > 1 && layer.groups() == channels && outputs > channels;
     if !has_multiplier || layer.is_wide() {
@@ -17,12 +19,16 @@ pub(super) fn repeat_channels(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let mut conv = layer.conv?.clone();
     conv.groups = outputs;
     let mut operands = layer.operands();
-    let repeat = Op::View(View {
-        offset: 0,
-        strides: vec![1, 0],
-    });
-    let repeated_type = TensorType::new(input.element, [input.count(), outputs / channels]);
-    let images = repeated_type.reshaped([batch, height, width, outputs]);
+    let repeat = Strided {
+        offset: Size::ZERO,
+        strides: sizes![1, 0],
+    }
+    .into_op(input.is_ranged());
+    let repeated_type = TensorType::new(
+        input.element,
+        sizes![input.element_count(), outputs / channels],
+    );
+    let images = repeated_type.reshaped(sizes![batch, height, width, outputs]);
     let repeated = graph.add_before(id, repeat, &[operands.input], repeated_type);
     operands.input = graph.add_before(id, Op::Reshape, &[repeated], images);
     Some(Patch::layer(Op::Conv(conv), operands))
@@ -33,13 +39,15 @@ pub(super) fn make_border(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let layer = graph.linear_layer(id)?;
     let mut conv = layer.conv?.clone();
     let padding = std::mem::take(&mut conv.window.padding);
-    if padding == Padding::default() {
+    let input = graph.ty(layer.input);
+    let [batch, height, width, channels] = input.axis_sizes().ok()?;
+    // The taps of a window are constants, so its rows need the fixed pitch that a border can have.
+    let needs_pitch = width.is_ranged() && conv.window.size[0] > 1;
+    if padding == Padding::default() && !needs_pitch {
         return None;
     }
     let [[top, bottom], [left, right]] = padding;
-    let input = graph.ty(layer.input);
-    let [batch, height, width, channels] = input.dimensions().ok()?;
-    let shape = [batch, top + height + bottom, left + width + right, channels];
+    let shape = sizes![batch, height + top + bottom, width + left + right, channels];
     let bordered = TensorType::new(input.element, shape);
     let border = Op::Border {
         padding,

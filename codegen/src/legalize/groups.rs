@@ -1,7 +1,7 @@
 //! Turns the convolutions that the CPU has no kernel for into ones that it has.
 
 use nnbake_compiler::ir::{
-    Conv, Epilogue, Graph, LayerOperands, NodeId, Op, TensorType, Value, View, signed_strides,
+    Conv, Epilogue, Graph, LayerOperands, NodeId, Op, Strided, TensorType, Value,
 };
 use nnbake_compiler::passes::Patch;
 
@@ -54,8 +54,8 @@ impl Group {
     fn add_layer(&self, graph: &mut Graph, conv: &Conv, whole: LayerOperands) -> Value {
         let mut result = unquantized(graph.ty(self.layer.into()));
         let flat_bias = self.reshape(graph, whole.bias, &[result.shape[CHANNELS]]);
-        result.shape[CHANNELS] /= self.count;
-        let outputs = result.shape[CHANNELS];
+        let outputs = result.shape[CHANNELS] / self.count;
+        result = result.reshaped([&result.sizes()[..CHANNELS], &[outputs.into()]].concat());
 
         let mut operands = LayerOperands {
             input: self.slice(graph, whole.input, CHANNELS),
@@ -94,11 +94,12 @@ impl Group {
 
     /// This group's part of a value along an axis.
     fn slice(&self, graph: &mut Graph, value: Value, axis: usize) -> Value {
-        let mut ty = unquantized(graph.ty(value));
-        let strides = signed_strides(&ty.shape);
-        ty.shape[axis] /= self.count;
-        let offset = self.index * ty.shape[axis] * strides[axis].unsigned_abs();
-        graph.add_before(self.layer, Op::View(View { offset, strides }), &[value], ty)
+        let mut sizes = graph.ty(value).sizes();
+        let mut view = Strided::dense(&sizes);
+        sizes[axis] = sizes[axis].div_floor(self.count as i64);
+        view.offset = &view.strides[axis] * &sizes[axis] * self.index;
+        let ty = TensorType::new(graph.ty(value).element, sizes);
+        graph.add_before(self.layer, view.into_op(ty.is_ranged()), &[value], ty)
     }
 
     fn reshape(&self, graph: &mut Graph, value: Value, shape: &[usize]) -> Value {
@@ -108,7 +109,7 @@ impl Group {
 }
 
 fn unquantized(ty: &TensorType) -> TensorType {
-    TensorType::new(ty.element, ty.shape.clone())
+    TensorType::new(ty.element, ty.sizes())
 }
 
 #[cfg(test)]

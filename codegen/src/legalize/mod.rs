@@ -2,8 +2,10 @@
 //! denormal weights.
 
 mod batches;
+mod byte_products;
 mod convolutions;
 mod groups;
+mod heads;
 mod maps;
 mod prune;
 mod signedness;
@@ -14,11 +16,13 @@ mod tables;
 mod testing;
 mod weights;
 
+pub use heads::gather_heads;
 pub use maps::MAP_LIMITS;
-use nnbake_compiler::ir::{Cell, ElementType, Graph, WeightScaling};
+use nnbake_compiler::ir::{Cell, ElementType, Graph, NodeId, Op, WeightScaling};
 use nnbake_compiler::passes::{self, each_node};
 use nnbake_compiler::{Result, limits};
 
+use crate::kernels::vector;
 use crate::target::KernelFamily;
 
 /// Brings an optimized graph into the forms that `kernels` take.
@@ -30,11 +34,24 @@ pub fn legalize(graph: &mut Graph, kernels: KernelFamily) -> Result<()> {
     passes::run(graph, &[("copy out of slots", &state::copy_out_of_slots)])
 }
 
+/// Whether the vector kernels take an attention, a normalization or a 4-bit product whole.
+pub fn has_vector_kernel(graph: &Graph, id: NodeId) -> bool {
+    match &graph.node(id).op {
+        Op::Attention(attention) => vector::attention::suits(attention),
+        Op::Norm(_) => true,
+        Op::BlockMatMul => vector::blocks::suits(graph, id),
+        _ => false,
+    }
+}
+
 /// The compact kernels take every convolution as it is.
 fn for_microcontrollers(graph: &mut Graph) -> Result<()> {
     passes::run(
         graph,
         &[
+            ("widen bytes", &|graph| {
+                byte_products::widen_inputs(graph, None)
+            }),
             ("decompose cells of floats", &|graph| {
                 passes::decompose_cells(graph, Cell::has_float_gates)
             }),
@@ -55,6 +72,12 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
     passes::run(
         graph,
         &[
+            ("widen bytes", &|graph| {
+                byte_products::widen_inputs(graph, Some(bytes))
+            }),
+            ("multiply bytes", &|graph| {
+                byte_products::multiply_bytes(graph, bytes)
+            }),
             ("prune channels", &prune::prune_channels),
             ("narrow sums", &each_node(weights::narrow_sums)),
             ("fuse their maps", &|graph| {

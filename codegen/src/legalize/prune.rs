@@ -6,6 +6,10 @@ use nnbake_runtime::simd::LANES;
 
 /// Works from the end, since a layer that loses outputs may then read fewer inputs.
 pub(super) fn prune_channels(graph: &mut Graph) {
+    // It changes shapes by their numbers.
+    if graph.node_ids().any(|id| graph.has_ranged_port(id)) {
+        return;
+    }
     for id in graph.schedule().into_iter().rev() {
         if graph.contains(id) {
             prune_inputs(graph, id);

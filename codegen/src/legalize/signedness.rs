@@ -28,7 +28,7 @@ fn flip(graph: &mut Graph, value: Value) {
         matches!(operand, LayerOperands::INPUT | LayerOperands::RESIDUAL)
             && graph
                 .linear_layer(reader)
-                .is_some_and(|layer| layer.parameters().is_some())
+                .is_some_and(|layer| layer.parameters().is_some() && !layer.is_wide())
     });
     if uses
         .iter()

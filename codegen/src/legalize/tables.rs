@@ -7,9 +7,9 @@
 use std::collections::HashMap;
 
 use nnbake_compiler::ir::BinaryOp::{And, ShiftLeft, ShiftRight};
-use nnbake_compiler::ir::ElementType::{I8, I32};
+use nnbake_compiler::ir::ElementType::{F16, F32, I8, I32};
 use nnbake_compiler::ir::{
-    Bounds, Data, ElementType, Expr, Graph, LinearLayer, NodeId, Op, TensorType,
+    Bounds, Data, ElementType, Expr, Graph, LinearLayer, NodeId, Op, TensorType, float16,
 };
 use nnbake_compiler::passes::{Patch, rewrite};
 use nnbake_runtime::simd::LANES;
@@ -37,6 +37,9 @@ type Products = Vec<(Data, ElementType, Order)>;
 pub(super) fn repack_tables(graph: &mut Graph) {
     let layers = graph.node_ids().filter_map(|id| graph.linear_layer(id));
     let products: Products = layers.filter_map(|layer| product(&layer)).collect();
+    rewrite(graph, |graph, id| {
+        narrow_like_its_product(graph, id, &products)
+    });
     let mut packed = HashMap::new();
     rewrite(graph, |graph, id| {
         let (operand, table, order) = gathered_table(graph, id, &products)?;
@@ -74,6 +77,35 @@ pub(super) fn repack_tables(graph: &mut Graph) {
             operands,
         })
     });
+}
+
+/// Gives a map the `f16` weights of a product in place of its table, if they are the same numbers.
+fn narrow_like_its_product(graph: &mut Graph, id: NodeId, products: &Products) -> Option<Patch> {
+    graph.node(id).op.as_map()?;
+    let mut operands = graph.operands(id);
+    let (operand, narrowed) = operands.iter().enumerate().find_map(|(operand, &value)| {
+        let table = graph
+            .constant(value)
+            .filter(|_| graph.ty(value).element == F32)?;
+        let is_same = |(weights, element, order): &&(Data, ElementType, Order)| {
+            let widened = || {
+                weights
+                    .elements::<u16>()
+                    .iter()
+                    .map(|&bits| float16::widen(bits).to_bits())
+            };
+            *element == F16
+                && order.rows * order.columns == graph.ty(value).count()
+                && widened().eq(table.elements::<u32>().iter().copied())
+        };
+        Some((operand, products.iter().find(is_same)?.0.clone()))
+    })?;
+    let ty = TensorType::new(F16, graph.ty(operands[operand]).sizes());
+    operands[operand] = graph.add_constant_before(id, narrowed, ty);
+    Some(Patch {
+        op: graph.node(id).op.clone(),
+        operands,
+    })
 }
 
 fn product(layer: &LinearLayer<'_>) -> Option<(Data, ElementType, Order)> {

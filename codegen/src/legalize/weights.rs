@@ -45,9 +45,8 @@ pub(super) fn flush_denormals(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     with_weights(graph, id, Data::new(&flushed), ty)
 }
 
-/// Stores weights as `f16` where that is exact, as it is when the file had them so and they were
-/// widened for some rearrangement. It pays for a large layer with few pixels, which is memory-bound,
-/// and costs a dense convolution no time.
+/// Stores `f32` weights as `f16` where that is exact, as it is if the file had them in `f16`. That
+/// speeds up a large layer with few pixels, which is memory-bound, and halves a dense convolution.
 pub(super) fn store_as_f16(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     const MIN_BYTES: usize = 256 << 10;
     const MAX_PIXELS: usize = 8;
@@ -90,7 +89,7 @@ pub(super) fn narrow_sums(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let mut operands = layer.operands();
     let wide_bias = layer.bias;
     let outputs = layer.outputs();
-    let sums_type = TensorType::new(I32, graph.ty(layer.result()).shape.clone());
+    let sums_type = TensorType::new(I32, graph.ty(layer.result()).sizes());
 
     let zeros = Data::new(&vec![0_i32; outputs]);
     operands.bias = graph.add_constant_before(id, zeros, TensorType::new(I32, [outputs]));

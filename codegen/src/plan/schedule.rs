@@ -116,7 +116,7 @@ impl Numbering<'_> {
                 None if self.foreign.contains(&value) => Room::Foreign,
                 None => Room::Own,
             };
-            return Some(self.add(value, ty.bytes(), room));
+            return Some(self.add(value, self.most_bytes(value), room));
         };
         let bytes = match enclosure.pitches {
             Some(pitches) => bytes_with_gaps(ty, pitches),
@@ -125,6 +125,22 @@ impl Numbering<'_> {
         let offset = enclosure.offset;
         let tensor = self.id(enclosure.whole)?;
         Some(self.add(value, bytes, Room::Inside(Inside { tensor, offset })))
+    }
+
+    /// A state that grows in place needs the room of what follows it.
+    fn most_bytes(&self, value: Value) -> usize {
+        let ty = self.graph.ty(value);
+        let successors = |value: &Value| {
+            self.in_place
+                .successors
+                .get(value)
+                .copied()
+                .filter(|_| ty.is_ranged())
+        };
+        let chain = std::iter::successors(Some(value), successors);
+        chain
+            .map(|value| self.graph.ty(value).bytes())
+            .fold(0, usize::max)
     }
 
     fn add(&mut self, value: Value, bytes: usize, room: Room) -> TensorId {

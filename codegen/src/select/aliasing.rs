@@ -11,14 +11,21 @@ use crate::program::Pitches;
 use crate::target::Target;
 
 pub(super) fn decide(graph: &Graph, target: &Target, steps: &[SelectedStep<'_>]) -> Aliasing {
-    let readers = Readers {
+    let mut readers = Readers {
         graph,
         needs: steps
             .iter()
             .flat_map(|step| step.nodes().map(|id| (id, &step.needs)))
             .collect(),
         parts: contiguous_parts(graph, steps),
+        pitched: HashSet::new(),
     };
+    let is_pitched = |&result: &Value| readers.wants_fixed_pitches(result);
+    readers.pitched = steps
+        .iter()
+        .map(|step| step.node.into())
+        .filter(is_pitched)
+        .collect();
     let mut aliasing = Aliasing::default();
     // The values that enclose another already. Nesting is one level deep, so these keep their own
     // buffers.
@@ -47,6 +54,7 @@ pub(super) fn decide(graph: &Graph, target: &Target, steps: &[SelectedStep<'_>])
             .filter(|&input| readers.all(input, |needs| needs.reads_borrowed))
             .collect();
     }
+    aliasing.pitched = readers.pitched;
     aliasing
 }
 
@@ -59,7 +67,7 @@ fn contiguous_parts(graph: &Graph, steps: &[SelectedStep<'_>]) -> HashMap<(NodeI
             continue;
         };
         let [outer, ..] = graph.ty(id.into()).around(axis);
-        if outer == 1 {
+        if outer == 1 && !graph.has_ranged_port(id) {
             let mut start = 0;
             for (position, part) in graph.operands(id).into_iter().enumerate() {
                 parts.insert((id, position), start);
@@ -76,9 +84,17 @@ struct Readers<'a> {
     /// Of the step that computes each node.
     needs: HashMap<NodeId, &'a Needs>,
     parts: HashMap<(NodeId, usize), usize>,
+    pitched: HashSet<Value>,
 }
 
 impl Readers<'_> {
+    fn wants_fixed_pitches(&self, value: Value) -> bool {
+        matches!(self.graph.node(value.node).op, Op::Border { .. })
+            && self.graph.ty(value).is_ranged()
+            && self.graph.uses(value).all(|(_, operand)| operand == 0)
+            && self.all(value, |needs| needs.reads_fixed_pitches)
+    }
+
     /// Whether only steps read a value, and all of them have some ability.
     fn all(&self, value: Value, can: impl Fn(&Needs) -> bool) -> bool {
         self.graph
@@ -108,6 +124,9 @@ impl Readers<'_> {
                 return None;
             };
             let bordered = self.graph.ty(reader.into());
+            if bordered.is_ranged() && !self.pitched.contains(&reader.into()) {
+                return None;
+            }
             let pixel = bordered.shape[3] * bordered.element.size();
             let row = bordered.shape[2] * pixel;
             let pitches = Pitches {

@@ -54,6 +54,10 @@ fn link(graph: &Graph, step: &SelectedStep<'_>) -> Option<LinkNodes> {
         return None;
     };
     let conv = kernel.as_link()?.conv();
+    // The bands are cut at build time.
+    if graph.has_ranged_port(conv) {
+        return None;
+    }
     let input = graph.operands(conv)[0].node;
     let border = matches!(graph.node(input).op, Op::Border { .. }).then_some(input);
     Some(LinkNodes {

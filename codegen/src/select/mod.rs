@@ -7,6 +7,7 @@ mod chains;
 use std::collections::{HashMap, HashSet};
 
 use nnbake_compiler::ir::{Graph, NodeId, Value};
+use nnbake_compiler::plan::Overlap;
 use nnbake_compiler::sensitivity::Outputs;
 use nnbake_compiler::{Error, Result};
 
@@ -20,6 +21,8 @@ use crate::target::{KernelFamily, Target};
 /// [`COMMON`] ones.
 /// So a special kernel comes before a general one.
 const VECTOR: &[Selector] = &[
+    vector::blocks::select,
+    vector::byte_sums::select,
     vector::cell::select,
     vector::winograd::select,
     vector::repacked::select,
@@ -29,6 +32,11 @@ const VECTOR: &[Selector] = &[
     vector::wide::select,
     vector::pool::select,
     vector::add::select,
+    vector::dynamic_quantize::select,
+    vector::extreme::select,
+    vector::lone_activation::select,
+    vector::attention::select,
+    vector::norm::select,
 ];
 
 /// The same for a microcontroller.
@@ -42,6 +50,7 @@ const COMPACT: &[Selector] = &[
 ];
 
 const COMMON: &[Selector] = &[
+    common::sizes::select,
     common::slice::select,
     common::flip::select,
     common::quantize::select,
@@ -141,14 +150,24 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
         KernelFamily::Vector { .. } => VECTOR,
         KernelFamily::Compact { .. } => COMPACT,
     };
-    let kernel = family.iter().chain(COMMON).find_map(|select| select(site));
-    // Only a layer with run-time weights or bias can lack a kernel.
-    let refusal = || {
-        in_node(Error::unsupported(
-            "its weights and bias must be known at build time",
-        ))
-    };
-    let kernel = kernel.ok_or_else(refusal)?;
+    let is_ranged = site.graph.has_ranged_port(site.node);
+    let mut kernels = family
+        .iter()
+        .chain(COMMON)
+        .filter_map(|select| select(site));
+    let kernel = kernels.find(|kernel| !is_ranged || kernel.needs().carries_ranges);
+    let kernel = kernel.ok_or_else(|| in_node(refusal(site)))?;
+    let mut needs = kernel.needs();
+    if is_ranged {
+        // How far a result may trail its input depends on their sizes.
+        for overlap in needs
+            .overlaps
+            .iter_mut()
+            .filter(|overlap| **overlap != Overlap::InPlace)
+        {
+            *overlap = Overlap::None;
+        }
+    }
     let (node, fused) = match kernel.activation() {
         Some(activation) => (activation, vec![site.node]),
         None => (site.node, Vec::new()),
@@ -156,9 +175,21 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
     Ok(SelectedStep {
         node,
         fused,
-        needs: kernel.needs(),
+        needs,
         work: Work::Kernel(kernel),
     })
+}
+
+/// Why no kernel takes a node.
+fn refusal(site: &Site<'_, '_>) -> Error {
+    let types = site.graph.port_types(site.node);
+    match types.into_iter().find(|ty| ty.is_ranged()) {
+        Some(ranged) => ranged.element_count().refusal("its kernel"),
+        None if site.layer.is_some() => {
+            Error::unsupported("its weights and bias must be known at build time")
+        }
+        None => Error::unsupported("it has no kernel here, and is too large to be written out"),
+    }
 }
 
 fn step_with_bodies<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {

@@ -108,11 +108,11 @@ impl Composer {
     ) -> Result<LoopResults> {
         let mut states = states.to_vec();
         if trips.count() == Some(1) {
-            let only = self.reshape(sequence, self.ty(sequence).unstacked().shape)?;
+            let only = self.reshape(sequence, self.ty(sequence).unstacked().sizes())?;
             let output = step(self, only, &mut states)?;
             return Ok(LoopResults {
                 carried: states,
-                stacked: vec![self.reshape(output, self.ty(output).stacked(1).shape)?],
+                stacked: vec![self.reshape(output, self.ty(output).stacked(1).sizes())?],
             });
         }
         let mut open = self.open_loop(trips);

@@ -23,6 +23,8 @@ impl Composer {
             (_, Domain::Wide) => x(0).apply(ToWide),
             (Domain::Float, _) => x(0).apply(ToInt),
             (Domain::Int, _) => wrapped(x(0), to),
+            // Arithmetic on sizes knows no shifts, and a size needs none.
+            (Domain::Wide, _) if to == I32 && self.holds_small_sizes(value) => x(0).apply(ToInt),
             (Domain::Wide, _) => {
                 let low_half = x(0)
                     .with(ShiftLeft, Scalar::Wide(32))

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::Composer;
 use crate::eval::evaluate_expr;
 use crate::ir::open_bodies::OpenLoop;
-use crate::ir::{Data, Expr, Loop, NodeId, Op, Scalar, Trips, Value, View, dense_strides};
+use crate::ir::{Data, Expr, Loop, NodeId, Op, Scalar, Size, Trips, Value, View, dense_strides};
 use crate::{Error, Result};
 
 /// Of a value that is worked out. It fits a list of indices with one for each axis.
@@ -128,7 +128,7 @@ impl Composer {
                 questions.moves.extend(next.zip(current.iter().copied()));
             }
         }
-        let count = self.iterate(&mut program, &mut questions, open.trips)?;
+        let count = self.iterate(&mut program, &mut questions, &open.trips)?;
 
         if open.condition.take().is_some() {
             open.trips = Trips::forward(count);
@@ -286,7 +286,7 @@ impl Composer {
         &mut self,
         program: &mut ScalarProgram,
         questions: &mut Questions,
-        trips: Trips,
+        trips: &Trips,
     ) -> Result<usize> {
         let terms = program.instructions.iter().map(|(_, expr)| expr.terms());
         let work = (terms.sum::<usize>() + questions.moves.len()) as u64;
@@ -306,7 +306,7 @@ impl Composer {
                 .retain(|&(_, index)| number(index) == iteration as i64);
             let is_last = match questions.condition {
                 Some(condition) => number(condition) == 0,
-                None => trips.count() == Some(iteration + 1),
+                None => trips.size().map(Size::extent) == Some(iteration + 1),
             };
 
             next_values.clear();

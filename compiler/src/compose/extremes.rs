@@ -62,7 +62,7 @@ impl Composer {
         let operands = [
             value,
             self.extreme(value, &[axis], op, Nan::Skipped)?,
-            self.iota(&shape, axis)?,
+            self.iota(self.sizes(value), axis)?,
         ];
         let [element, extreme, index] = placeholders();
 

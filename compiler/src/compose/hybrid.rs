@@ -6,7 +6,7 @@ use crate::Result;
 use crate::ir::BinaryOp::{Equal, Max, Min};
 use crate::ir::ElementType::{F32, I16, I32};
 use crate::ir::UnaryOp::{Abs, Round, ToFloat, ToInt};
-use crate::ir::{Bounds, Epilogue, Expr, TensorType, Value};
+use crate::ir::{Bounds, Epilogue, Expr, Size, TensorType, Value};
 
 struct QuantizedRows {
     /// As `i16`, with any zero point subtracted.
@@ -29,26 +29,35 @@ impl Composer {
         check_symmetric(weight_zero)?;
         let outputs = weights.shape[0];
         // Each image has a scale of its own, and so has each row of a matrix.
-        let rows = match kind {
-            ProductKind::Conv { .. } => input.shape[0],
-            ProductKind::MatMul => result.count() / outputs,
+        let sizes = input.sizes();
+        let [rows, row_len] = match kind {
+            ProductKind::Conv { .. } => [input.size(0), input.unstacked().element_count()],
+            ProductKind::MatMul => {
+                let depth = weights.count() / outputs;
+                [input.element_count().div_floor(depth as i64), depth.into()]
+            }
         };
-        let flat = self.reshape(operands.input, [rows, 1, input.count() / rows])?;
+        let flat = self.reshape(operands.input, sizes![&rows, 1, row_len])?;
         let quantized = if options.is_asymmetric {
             self.quantize_asymmetric(flat)?
         } else {
             self.quantize_symmetric(flat)?
         };
 
-        let integers = self.reshape(quantized.integers, input.shape)?;
+        let integers = self.reshape(quantized.integers, sizes)?;
         let no_bias = self.filled(TensorType::new(I32, [outputs]), 0)?;
-        let ty = TensorType::new(I32, result.shape.clone());
+        let ty = TensorType::new(I32, result.sizes());
         let sums = self.add(
             kind.op(Epilogue::NONE),
             &[integers, operands.weights, no_bias],
             ty,
         )?;
-        let sums = self.reshape(sums, [rows, result.count() / rows / outputs, outputs])?;
+        let result_sizes = self.sizes(sums);
+        let pixels = match kind {
+            ProductKind::Conv { .. } => Size::product(&result_sizes[1..3]),
+            ProductKind::MatMul => Size::ONE,
+        };
+        let sums = self.reshape(sums, sizes![rows, pixels, outputs])?;
 
         let channel_scales = self.constant(F32, &[channel_scales.len()], &channel_scales)?;
         let mut terms = vec![sums, quantized.scales, channel_scales];
@@ -59,7 +68,7 @@ impl Composer {
             real = real + bias;
         }
         let real = self.map_f32(&terms, real)?;
-        self.reshape(real, result.shape)
+        self.reshape(real, result_sizes)
     }
 
     /// To integers from -127 to 127.

@@ -3,7 +3,9 @@
 use super::{Composer, x};
 use crate::error::ensure;
 use crate::ir::BinaryOp::{Add, Less, LessEqual};
-use crate::ir::{Domain, ElementType, Expr, Op, TensorType, UnaryOp, Value, dense_strides};
+use crate::ir::{
+    Domain, ElementType, Expr, Op, Shape, Size, Strided, TensorType, Trips, UnaryOp, Value,
+};
 use crate::{Error, Result};
 
 impl Composer {
@@ -19,9 +21,10 @@ impl Composer {
     /// The indices as `i32`, checked to be from 0 to below their limit: now if they are constant,
     /// and otherwise at run time. `limits` has one entry, or one for each index along the last
     /// axis.
-    pub fn checked_indices(&mut self, indices: Value, limits: &[usize]) -> Result<Value> {
+    pub fn checked_indices(&mut self, indices: Value, limits: impl Into<Shape>) -> Result<Value> {
+        let limits = limits.into().sizes();
         let indices = self.narrow_to_i32(indices)?;
-        let bounds = self.extents(limits)?;
+        let bounds = self.extents(&limits)?;
         // A negative number marks an index that is out of range.
         let marked = self.map_i32(&[indices, bounds], x(0).with(Less, x(1)).select(x(0), -1))?;
         let Some(data) = self.evaluated(marked) else {
@@ -34,9 +37,9 @@ impl Composer {
         Ok(indices)
     }
 
-    /// An `i32` constant to compare indices with. A single extent is a scalar.
-    pub fn extents(&mut self, extents: &[usize]) -> Result<Value> {
-        let table = self.table(extents.iter().map(|&extent| extent as i32), 0)?;
+    /// `i32`s to compare indices with. A single extent is a scalar.
+    pub fn extents(&mut self, extents: &[Size]) -> Result<Value> {
+        let table = self.size_tensor(ElementType::I32, [extents.len()], extents.to_vec())?;
         if extents.len() == 1 {
             self.reshape(table, [])
         } else {
@@ -59,45 +62,80 @@ impl Composer {
                 && index_type.shape.get(..batch_rank) == Some(&ty.shape[..batch_rank]),
             "{ty} and {index_type} have different batches"
         );
-        let [outer, len, inner] = ty.around(axis);
-        let batches = ty.shape[..batch_rank].iter().product();
-        let source = self.reshape(value, [batches, outer / batches, len, inner])?;
-        let indices = self.reshape(indices, [batches, 1, index_type.count() / batches, 1])?;
+        let sizes = ty.sizes();
+        let index_sizes = &index_type.sizes()[batch_rank..];
+        let [_, len, inner] = ty.sizes_around(axis);
+        let batches = Size::product(&sizes[..batch_rank]);
+        let outer = Size::product(&sizes[batch_rank..axis]);
+        let source = self.reshape(value, sizes![&batches, outer, len, inner])?;
+        let indices = self.reshape(indices, sizes![batches, 1, Size::product(index_sizes), 1])?;
         let picked = self.map(&[source, indices], Expr::pick(0, 2, x(1)), ty.element)?;
-        let shape = [
-            &ty.shape[..axis],
-            &index_type.shape[batch_rank..],
-            &ty.shape[axis + 1..],
-        ];
-        self.reshape(picked, shape.concat())
+        self.reshape(
+            picked,
+            [&sizes[..axis], index_sizes, &sizes[axis + 1..]].concat(),
+        )
     }
 
     /// Each row of `indices` has an index for each of the value's first axes.
     pub fn gather_nd(&mut self, value: Value, indices: Value) -> Result<Value> {
-        let ty = self.ty(value);
-        let index_shape = self.shape(indices);
-        let (depth, rows) = match index_shape.split_last() {
-            Some((&depth, rows)) if depth <= ty.shape.len() => (depth, rows),
-            _ => {
-                return Err(Error::new(format!(
-                    "indices of the shape {index_shape:?} do not fit {ty}"
-                )));
-            }
-        };
-        let (outer, inner) = ty.shape.split_at(depth);
-        let indices = self.checked_indices(indices, outer)?;
-        let strides = dense_strides(outer);
-        let strides = self.table(strides.iter().map(|&stride| stride as i32), 0)?;
-        let terms = self.map_i32(&[indices, strides], x(0) * x(1))?;
-        let offsets = self.reduce_rows(terms, Add)?;
-        let offsets = self.reshape(offsets, rows)?;
-        let flat = self.reshape(value, [&[outer.iter().product()], inner].concat())?;
+        let (flat, offsets) = self.flat_indices(value, indices)?;
         self.gather(flat, 0, offsets, 0)
     }
 
+    /// The value with an update at each row of `indices`, in order.
+    pub fn scatter_nd(&mut self, value: Value, indices: Value, updates: Value) -> Result<Value> {
+        let (flat, offsets) = self.flat_indices(value, indices)?;
+        let rows = self.ty(offsets).element_count();
+        let [len, width] = [
+            self.ty(flat).size(0),
+            self.ty(flat).unstacked().element_count(),
+        ];
+        let flat = self.reshape(flat, sizes![len, &width])?;
+        let offsets = self.reshape(offsets, sizes![&rows])?;
+        let updates = self.reinterpreted(updates, &sizes![&rows, 1, width])?;
+
+        let mut open = self.open_loop(Trips::forward(rows));
+        let whole = self.carry(&mut open, flat)?;
+        let operands = [
+            whole,
+            self.scan_slices(&mut open, updates)?,
+            self.scan_slices(&mut open, offsets)?,
+        ];
+        open.carried[0].next = self.add(Op::UpdateSlice { axis: 0 }, &operands, self.ty(whole))?;
+        let updated = self.close_loop(open)?.carried[0];
+        self.reshape(updated, self.sizes(value))
+    }
+
+    /// Merges the axes of a value that each row of `indices` has an index for. Returns that, and the
+    /// checked index along the merged axis for each row.
+    fn flat_indices(&mut self, value: Value, indices: Value) -> Result<(Value, Value)> {
+        let sizes = self.sizes(value);
+        let index_sizes = self.sizes(indices);
+        let (depth, rows) = match index_sizes.split_last() {
+            Some((depth, rows)) if !depth.is_ranged() && depth.extent() <= sizes.len() => {
+                (depth.extent(), rows)
+            }
+            _ => {
+                return Err(Error::new(format!(
+                    "indices of the shape {index_sizes:?} do not fit {}",
+                    self.ty(value)
+                )));
+            }
+        };
+        let (outer, inner) = sizes.split_at(depth);
+        let indices = self.checked_indices(indices, outer)?;
+        let strides = self.size_tensor(ElementType::I32, [depth], Strided::dense(outer).strides)?;
+        let terms = self.map_i32(&[indices, strides], x(0) * x(1))?;
+        let offsets = self.reduce_rows(terms, Add)?;
+        let offsets = self.reshape(offsets, rows)?;
+        let flat = self.reshape(value, [&[Size::product(outer)], inner].concat())?;
+        Ok((flat, offsets))
+    }
+
     /// 0, 1, 2 and so on along `axis` of a shape.
-    pub fn iota(&mut self, shape: &[usize], axis: usize) -> Result<Value> {
-        self.table(0..shape[axis] as i32, shape.len() - axis - 1)
+    pub fn iota(&mut self, shape: impl Into<Shape>, axis: usize) -> Result<Value> {
+        let sizes = shape.into().sizes();
+        self.count_up_to(&sizes[axis], sizes.len() - axis - 1)
     }
 
     /// The slice of this `shape` that starts at the `i32` indices in `starts`.
@@ -181,14 +219,17 @@ impl Composer {
 
     /// One element, as a scalar.
     pub fn element_at(&mut self, value: Value, index: usize) -> Result<Value> {
-        self.view(value, index, &[], &[])
+        self.view(value, index, &[], [])
     }
 
     /// The indices of the `k` greatest elements of each row.
     pub fn top_k(&mut self, value: Value, k: usize) -> Result<Value> {
-        let mut shape = self.shape(value);
+        let mut shape = self.sizes(value);
         if let Some(len) = shape.last_mut() {
-            *len = k;
+            if len.is_ranged() {
+                self.require_at_least(len, k)?;
+            }
+            *len = k.into();
         }
         self.add(Op::TopK, &[value], TensorType::new(ElementType::I32, shape))
     }

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::ir::BinaryOp::{Add, And, Equal, Less, Mul, Rem, ShiftLeft, ShiftRight};
 use crate::ir::ElementType::I64;
 use crate::ir::UnaryOp::{Abs, ToFloat, ToInt, ToWide};
-use crate::ir::{Bounds, Expr, Scalar, Value};
+use crate::ir::{Bounds, Expr, Scalar, Size, Value};
 
 pub(super) fn wide(number: i64) -> Expr {
     Scalar::Wide(number).into()
@@ -60,10 +60,13 @@ impl Composer {
 
     /// The exact mean of `i32`s or `i64`s, truncated toward zero.
     pub fn integer_mean(&mut self, value: Value, axes: &[usize]) -> Result<Value> {
-        let shape = self.shape(value);
-        let reduced = (0..shape.len()).filter(|axis| axes.contains(axis));
-        let count: usize = reduced.map(|axis| shape[axis]).product();
-        let count = || wide(count as i64);
+        let sizes = self.sizes(value);
+        let reduced = (0..sizes.len()).filter(|axis| axes.contains(axis));
+        let count = Size::product(reduced.map(|axis| &sizes[axis]));
+        let count = count
+            .fixed()
+            .ok_or_else(|| count.refusal("a mean of integers"))?;
+        let count = || wide(count);
         if self.element(value) != I64 {
             let sums = self.widened_sum(value, axes)?;
             return self.map_i32(&[sums], (x(0) / count()).apply(ToInt));

@@ -1,6 +1,8 @@
 //! Builds the operators of a file format from the graph's primitives, for any importer. It infers
 //! each result's shape and verifies each node.
 
+mod attention;
+mod blocks;
 mod cells;
 mod control;
 mod conversions;
@@ -11,22 +13,30 @@ mod hybrid;
 mod indexing;
 mod integers;
 mod movement;
+mod norm;
+mod padding;
 mod powers;
 mod products;
 mod reductions;
 mod resize;
 mod scanning;
 mod scans;
+mod size_arithmetic;
+mod sizes;
 mod transposed;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+pub(crate) use attention::{AttentionOperands, Scoring, attention_definition};
+pub(crate) use blocks::{BlockWeights, block_matmul_definition};
 use bytemuck::Pod;
 pub(crate) use cells::cell_definition;
 pub(crate) use control::LoopResults;
 pub(crate) use extremes::{Nan, Tie};
 pub(crate) use fixed_point::{ArgumentScale, Sigmoid};
 pub(crate) use movement::StridedAxis;
+pub(crate) use norm::norm_definition;
+pub(crate) use padding::{OddPixel, PadSource};
 pub(crate) use products::{ProductKind, ProductOperands, ProductOptions};
 pub(crate) use resize::Sampling;
 pub(crate) use scans::Scan;
@@ -36,8 +46,8 @@ use crate::error::ensure;
 use crate::eval::Folder;
 use crate::formulas::Affine;
 use crate::ir::{
-    Data, ElementType, Expr, Graph, NodeId, Op, Quantization, Scalar, TensorType, Value, broadcast,
-    check_node,
+    Data, ElementType, Expr, Graph, NodeId, Op, Quantization, Scalar, Size, TensorType, Value,
+    broadcast, check_node,
 };
 use crate::{Error, Result, limits};
 
@@ -47,6 +57,10 @@ pub(crate) struct Composer {
     pub folder: Folder,
     /// Values that depend on no input.
     pub constants: HashSet<Value>,
+    /// The inputs that become states which grow. Nothing should move their elements.
+    pub growing: HashSet<Value>,
+    /// Floats that follow from a run's sizes.
+    fractions: HashMap<Value, Vec<size_arithmetic::Fraction>>,
     /// What new nodes are called.
     pub name: String,
     /// How many open loops and branches the new nodes are in.
@@ -124,6 +138,10 @@ impl Composer {
         self.graph.ty(value).shape.clone()
     }
 
+    pub fn sizes(&self, value: Value) -> Vec<Size> {
+        self.graph.ty(value).sizes()
+    }
+
     pub fn element(&self, value: Value) -> ElementType {
         self.graph.ty(value).element
     }
@@ -156,7 +174,8 @@ impl Composer {
         Ok(self.add_node(op, operands, vec![ty])?[0])
     }
 
-    /// Adds a node and checks it, so that each later node can trust its operands.
+    /// Adds a node and checks it, so that each later node can trust its operands. Results may be
+    /// declared at their greatest, if their sizes follow from those of the operands.
     pub fn add_node(
         &mut self,
         op: Op,
@@ -176,9 +195,15 @@ impl Composer {
             )
             && operands.iter().all(|&operand| self.is_constant(operand));
         let values = self.graph.add_node(&self.name, op, operands, results);
-        check_node(&self.graph, values[0].node)?;
-        if is_constant {
+        let id = values[0].node;
+        if self.graph.has_ranged_port(id) {
+            self.infer_sizes(id)?;
+        }
+        check_node(&self.graph, id)?;
+        if is_constant && !self.graph.depends_on_sizes(id) {
             self.constants.extend(&values);
+        } else if let Some(folded) = self.fold_sizes(id)? {
+            return Ok(vec![folded]);
         }
         Ok(values)
     }
@@ -218,7 +243,7 @@ impl Composer {
     pub fn zeros(&mut self, ty: TensorType) -> Result<Value> {
         let ty = ty.without_axis_quantization();
         let zero = self.filled(ty.reshaped([]), stored_zero(&ty))?;
-        self.broadcast_to(zero, &ty.shape)
+        self.broadcast_to(zero, ty.sizes())
     }
 
     /// The same stored elements, with another quantization.
@@ -234,6 +259,7 @@ impl Composer {
 
     /// An elementwise expression over operands that broadcast. In it, `x(n)` is `operands[n]`.
     pub fn map(&mut self, operands: &[Value], expr: Expr, element: ElementType) -> Result<Value> {
+        let operands = &self.matched(operands, &|index| expr.picked_axis(index))?;
         let mut shape = Vec::new();
         for (index, &operand) in operands.iter().enumerate() {
             let ty = self.graph.ty(operand);

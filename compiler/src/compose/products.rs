@@ -6,8 +6,8 @@ use crate::formulas::{affine, narrow_rescale, short_mantissa, times};
 use crate::ir::BinaryOp::{Less, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I8, I16, I32, I64};
 use crate::ir::{
-    Conv, Epilogue, Multiplier, Op, Quantization, Requantization, Scalar, TensorType, UnaryOp,
-    Value, Window, broadcast,
+    Conv, Epilogue, Multiplier, Op, Quantization, Requantization, Scalar, Size, TensorType,
+    UnaryOp, Value, Window, broadcast_sizes,
 };
 use crate::{Error, Result};
 
@@ -291,9 +291,10 @@ impl Composer {
     pub fn batch_product(
         &mut self,
         [left, right]: [Value; 2],
-        typed: &dyn Fn(Vec<usize>) -> Result<TensorType>,
+        typed: &dyn Fn(Vec<Size>) -> Result<TensorType>,
         options: ProductOptions,
     ) -> Result<Value> {
+        let [left, right] = self.matched_factors(left, right)?;
         let first = self.ty(left);
         let second = self.ty(right);
         let mismatch = || {
@@ -302,18 +303,17 @@ impl Composer {
             ))
         };
         let ([own @ .., rows, depth], [other @ .., outputs, same]) =
-            (&first.shape[..], &second.shape[..])
+            (&first.sizes()[..], &second.sizes()[..])
         else {
             return Err(mismatch());
         };
-        let batch = broadcast(own, other)
+        let batch = broadcast_sizes(own, other)
             .filter(|_| depth == same)
             .ok_or_else(mismatch)?;
-        let rows = *rows;
-        let depth = *depth;
-        let outputs = *outputs;
-        let result = typed([&batch[..], &[rows, outputs]].concat())?;
-        if second.count() == outputs * depth {
+        let matrices =
+            |rows: &Size, columns: &Size| [batch.clone(), sizes![rows, columns]].concat();
+        let result = typed(matrices(rows, outputs))?;
+        if Size::product(other).is(1) {
             let quantization = match &second.quantization {
                 Some(all @ Quantization::PerAxis { axis, .. }) => Some(Quantization::PerAxis {
                     axis: axis.saturating_sub(other.len()),
@@ -322,14 +322,10 @@ impl Composer {
                 }),
                 plain => plain.clone(),
             };
-            let weights = self.add(
-                Op::Reshape,
-                &[right],
-                TensorType {
-                    quantization,
-                    ..second.reshaped([outputs, depth])
-                },
-            )?;
+            let ty = second
+                .reshaped(sizes![outputs, depth])
+                .quantized(quantization);
+            let weights = self.add(Op::Reshape, &[right], ty)?;
             return self.matmul(left, weights, None, result, options);
         }
         ensure_supported!(
@@ -344,10 +340,9 @@ impl Composer {
             !matches!(second.quantization, Some(Quantization::PerAxis { .. })),
             "weights with a batch cannot have a scale per channel"
         );
-        let batches = result.count() / rows / outputs;
-        let left = self.broadcast_to(left, &[&batch[..], &[rows, depth]].concat())?;
-        let right = self.broadcast_to(right, &[&batch[..], &[outputs, depth]].concat())?;
-        let right = self.reshape(right, [batches, outputs, depth])?;
+        let left = self.broadcast_to(left, matrices(rows, depth))?;
+        let right = self.broadcast_to(right, matrices(outputs, depth))?;
+        let right = self.reshape(right, sizes![Size::product(&batch), outputs, depth])?;
         let right = self.fold_to_constant(right)?;
         let operands = ProductOperands {
             input: left,
@@ -355,6 +350,13 @@ impl Composer {
             bias: None,
         };
         self.product(ProductKind::MatMul, operands, result, options)
+    }
+
+    /// Gives both factors of a product the same ranged sizes, apart from their rows.
+    fn matched_factors(&mut self, left: Value, right: Value) -> Result<[Value; 2]> {
+        let row_axes = [left, right].map(|factor| self.shape(factor).len().checked_sub(2));
+        let factors = self.matched(&[left, right], &|position| row_axes[position])?;
+        Ok([factors[0], factors[1]])
     }
 
     /// Concatenates the weights of several layers along the output channels, with their scales.

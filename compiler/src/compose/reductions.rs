@@ -2,7 +2,7 @@
 
 use super::{Composer, x};
 use crate::Result;
-use crate::ir::{BinaryOp, ElementType, Expr, Fold, Op, TensorType, Value};
+use crate::ir::{BinaryOp, ElementType, Expr, Fold, Op, Size, TensorType, UnaryOp, Value};
 
 /// The longest sum that is added up in order. A longer one could drift by more than 3e-5.
 const MAX_IN_ORDER: usize = 1024;
@@ -47,12 +47,12 @@ impl Composer {
         expr: Expr,
         element: ElementType,
     ) -> Result<Value> {
-        let mut shape = self.shape(value);
+        let mut shape = self.sizes(value);
         let mut folded = Vec::new();
         let mut kept = Vec::new();
         let mut units = Vec::new();
-        for (axis, &extent) in shape.iter().enumerate() {
-            if extent == 1 {
+        for (axis, extent) in shape.iter().enumerate() {
+            if extent.is(1) {
                 units.push(axis);
             } else if axes.contains(&axis) {
                 folded.push(axis);
@@ -62,24 +62,26 @@ impl Composer {
         }
         let split = kept.partition_point(|axis| folded.last().is_none_or(|last| axis < last));
         let (outer_axes, inner_axes) = kept.split_at(split);
-        let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
+        let count = |axes: &[usize]| Size::product(axes.iter().map(|&axis| &shape[axis]));
         let outer = count(outer_axes);
         let len = count(&folded);
         let inner = count(inner_axes);
 
         let permutation = [outer_axes, &folded, inner_axes, &units].concat();
         let transposed = self.transpose(value, &permutation)?;
-        let blocks = self.reshape(transposed, [outer, len, inner])?;
+        let blocks = self.reshape(transposed, sizes![&outer, &len, &inner])?;
         let fold = Fold {
             axis: 1,
             expr,
             scan: false,
-            in_order: order == FoldOrder::RowByRow && inner > 1 && len <= MAX_IN_ORDER,
+            in_order: order == FoldOrder::RowByRow
+                && inner.extent() > 1
+                && len.extent() <= MAX_IN_ORDER,
         };
-        let ty = TensorType::new(element, [outer, 1, inner]);
+        let ty = TensorType::new(element, sizes![outer, 1, inner]);
         let result = self.add(Op::Fold(fold), &[blocks], ty)?;
         for axis in folded {
-            shape[axis] = 1;
+            shape[axis] = Size::ONE;
         }
         self.reshape(result, shape)
     }
@@ -91,6 +93,17 @@ impl Composer {
             _ => self.element(value).domain().element(),
         };
         self.fold(value, axes, x(0).with(op, x(1)), element)
+    }
+
+    /// Floats divided by a size.
+    pub fn divided(&mut self, value: Value, count: &Size) -> Result<Value> {
+        match count.fixed() {
+            Some(count) => self.map_f32(&[value], x(0) / count as f32),
+            None => {
+                let count = self.size_scalar(count)?;
+                self.map_f32(&[value, count], x(0) / x(1).apply(UnaryOp::ToFloat))
+            }
+        }
     }
 
     /// Reduces the last axis.

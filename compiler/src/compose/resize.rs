@@ -1,11 +1,12 @@
-//! Resizes images as TFLite does. Which pixels each result reads is worked out at build time.
+//! Resizes images as TFLite does. Tables say which pixels each result reads. They are constants
+//! unless a size is ranged.
 
-use super::{Composer, column_shape, placeholders, x};
+use super::{Composer, placeholders, x};
 use crate::Result;
-use crate::ir::BinaryOp::{Less, ShiftRounding};
+use crate::ir::BinaryOp::{Less, Max, Min, ShiftRounding};
 use crate::ir::ElementType::{F32, I16, I32, I64, U8};
-use crate::ir::UnaryOp::{ToFloat, ToInt, ToWide};
-use crate::ir::{Data, ElementType, Expr, Scalar, Value};
+use crate::ir::UnaryOp::{Ceil, Floor, Round, ToFloat, ToInt, ToWide};
+use crate::ir::{ElementType, Expr, Scalar, Size, Value};
 
 /// One pixel in the fixed-point positions of the integer kernels, which have 10 fraction bits.
 const ONE: i64 = 1 << 10;
@@ -16,60 +17,39 @@ pub(crate) struct Sampling {
     pub half_pixel_centers: bool,
 }
 
-/// The rows or the columns of a resize.
-#[derive(Clone, Copy)]
-struct ResizedAxis {
-    sampling: Sampling,
-    from: usize,
-    to: usize,
+/// The operands of a table's formula, all `i32`.
+struct Axis {
+    /// Of a pixel of the result.
+    index: Expr,
+    from: Expr,
+    to: Expr,
     /// How many pixels of the input one step along the axis skips.
-    stride: usize,
-    /// How many axes of the result come after it.
-    inner: usize,
+    stride: Expr,
+    sampling: Sampling,
 }
 
-/// The input pixels on both sides of a position.
-struct Neighbors {
-    before: i64,
-    after: i64,
-    /// From `before` to the position.
-    distance: Scalar,
-}
-
-impl ResizedAxis {
-    fn rows_and_columns(
-        sampling: Sampling,
-        [height, width]: [usize; 2],
-        size: [usize; 2],
-    ) -> [Self; 2] {
-        [
-            Self {
-                sampling,
-                from: height,
-                to: size[0],
-                stride: width,
-                inner: 2,
-            },
-            Self {
-                sampling,
-                from: width,
-                to: size[1],
-                stride: 1,
-                inner: 1,
-            },
-        ]
-    }
-
-    /// The lengths in the input and in the result whose ratio is the scale.
-    fn spans(self) -> [usize; 2] {
-        if self.sampling.align_corners && self.to > 1 {
-            [self.from - 1, self.to - 1]
-        } else {
-            [self.from, self.to]
+impl Axis {
+    fn new(sampling: Sampling) -> Self {
+        let [index, from, to, stride] = placeholders();
+        Self {
+            index,
+            from,
+            to,
+            stride,
+            sampling,
         }
     }
 
-    fn half_pixel(self) -> f32 {
+    /// The lengths in the input and in the result whose ratio is the scale.
+    fn spans(&self) -> [Expr; 2] {
+        let lengths = [self.from.clone(), self.to.clone()];
+        if !self.sampling.align_corners {
+            return lengths;
+        }
+        lengths.map(|length| length - Expr::from(1).with(Less, self.to.clone()))
+    }
+
+    fn half_pixel(&self) -> f32 {
         if self.sampling.half_pixel_centers {
             0.5
         } else {
@@ -78,80 +58,128 @@ impl ResizedAxis {
     }
 
     /// Where the corner or the center of a pixel of the result is in the input.
-    fn position(self, index: usize) -> f32 {
-        let [from, to] = self.spans();
-        (index as f32 + self.half_pixel()) * (from as f32 / to as f32)
+    fn position(&self) -> Expr {
+        let [from, to] = self.spans().map(|span| span.apply(ToFloat));
+        (self.index.clone().apply(ToFloat) + self.half_pixel()) * (from / to)
     }
 
-    fn nearest_offset(self, index: usize) -> i32 {
-        let mut position = self.position(index);
+    /// The nearest index that the input has.
+    fn inside(&self, pixel: Expr) -> Expr {
+        pixel
+            .apply(ToInt)
+            .with(Min, self.from.clone() - 1)
+            .with(Max, 0)
+    }
+
+    fn nearest_offset(&self) -> Expr {
+        let mut position = self.position();
         if self.sampling.align_corners {
-            position = position.round();
+            position = position.apply(Round);
         }
-        ((position as usize).min(self.from - 1) * self.stride) as i32
+        self.inside(position) * self.stride.clone()
     }
 
-    fn float_neighbors(self, index: usize) -> Neighbors {
-        let last = self.from as i64 - 1;
-        let position = self.position(index) - self.half_pixel();
-        let before = (position.floor() as i64).clamp(0, last);
-        Neighbors {
-            before,
-            after: (position.ceil() as i64).min(last),
-            distance: Scalar::Float(position - before as f32),
-        }
+    /// The input pixels on both sides of a position, and its distance from the first.
+    fn float_neighbors(&self) -> [Expr; 3] {
+        let position = || self.position() - self.half_pixel();
+        let before = self.inside(position().apply(Floor));
+        let after = self.inside(position().apply(Ceil));
+        [before.clone(), after, position() - before.apply(ToFloat)]
     }
 
-    fn fixed_point_neighbors(self, index: usize) -> Neighbors {
-        let last = self.from as i64 - 1;
-        let [from, to] = self.spans().map(|span| span as i64);
-        let scale = (ONE * from + to / 2) / to;
-        let mut position = index as i64 * scale;
+    fn fixed_point_neighbors(&self) -> [Expr; 3] {
+        let wide = Scalar::Wide;
+        let [from, to] = self.spans().map(|span| span.apply(ToWide));
+        let scale = (from * wide(ONE) + to.clone() / wide(2)) / to;
+        let mut position = self.index.clone().apply(ToWide) * scale.clone();
         if self.sampling.half_pixel_centers {
-            position += scale / 2 - ONE / 2;
+            position = position + scale / wide(2) - wide(ONE / 2);
         }
-        let before = (position / ONE).clamp(0, last);
-        Neighbors {
-            before,
-            after: ((position + ONE - 1) / ONE).min(last),
-            distance: Scalar::Int((position - before * ONE).min(ONE) as i32),
-        }
+        let before = self.inside(position.clone() / wide(ONE));
+        let after = self.inside((position.clone() + wide(ONE - 1)) / wide(ONE));
+        let distance = position - before.clone().apply(ToWide) * wide(ONE);
+        [before, after, distance.with(Min, wide(ONE)).apply(ToInt)]
     }
 }
 
+/// Images as one row of pixels, and the operands of the tables for their rows and columns.
+struct Layout {
+    pixels: Value,
+    axes: [[Value; 4]; 2],
+}
+
 impl Composer {
+    fn resize_layout(&mut self, value: Value, [rows, columns]: &[Size; 2]) -> Result<Layout> {
+        let [images, height, width, channels] = self.ty(value).axis_sizes()?;
+        let mut operands = |from, to, stride, inner| -> Result<_> {
+            Ok([
+                self.count_up_to(to, inner)?,
+                self.size_scalar(from)?,
+                self.size_scalar(to)?,
+                self.size_scalar(stride)?,
+            ])
+        };
+        let one = Size::ONE;
+        let axes = [
+            operands(&height, rows, &width, 2)?,
+            operands(&width, columns, &one, 1)?,
+        ];
+        let pixels = self.reshape(value, sizes![images, 1, height * width, channels])?;
+        Ok(Layout { pixels, axes })
+    }
+
+    fn resize_table(
+        &mut self,
+        axis: &[Value; 4],
+        formula: Expr,
+        element: ElementType,
+    ) -> Result<Value> {
+        let table = self.map(axis, formula, element)?;
+        self.fold_to_constant(table)
+    }
+
     pub fn resize_nearest(
         &mut self,
         value: Value,
-        size: [usize; 2],
+        size: [Size; 2],
         sampling: Sampling,
     ) -> Result<Value> {
-        let [images, height, width, channels] = self.ty(value).dimensions()?;
-        let [rows, columns] = ResizedAxis::rows_and_columns(sampling, [height, width], size);
-        let mut offsets = |axis: ResizedAxis| {
-            self.table(
-                (0..axis.to).map(|index| axis.nearest_offset(index)),
-                axis.inner,
-            )
-        };
-        let rows = offsets(rows)?;
-        let columns = offsets(columns)?;
-        let pixels = self.reshape(value, [images, 1, height * width, channels])?;
-        let picked = Expr::pick(0, 2, x(1) + x(2));
-        self.map(&[pixels, rows, columns], picked, self.element(value))
+        let Layout { pixels, axes } = self.resize_layout(value, &size)?;
+        let mut operands = vec![pixels];
+        for axis in &axes {
+            operands.push(self.resize_table(axis, Axis::new(sampling).nearest_offset(), I32)?);
+        }
+        self.map(
+            &operands,
+            Expr::pick(0, 2, x(1) + x(2)),
+            self.element(value),
+        )
     }
 
     pub fn resize_bilinear(
         &mut self,
         value: Value,
-        size: [usize; 2],
+        size: [Size; 2],
         sampling: Sampling,
     ) -> Result<Value> {
-        let [images, height, width, channels] = self.ty(value).dimensions()?;
+        let Layout { pixels, axes } = self.resize_layout(value, &size)?;
         let element = self.element(value);
-        let mut operands = vec![self.reshape(value, [images, 1, height * width, channels])?];
-        for axis in ResizedAxis::rows_and_columns(sampling, [height, width], size) {
-            operands.extend(self.neighbor_tables(axis, element)?);
+        let formulas = Axis::new(sampling);
+        let ([before, after, distance], distance_type) = if uses_floats(element) {
+            (formulas.float_neighbors(), F32)
+        } else {
+            (formulas.fixed_point_neighbors(), I32)
+        };
+        let mut operands = vec![pixels];
+        for axis in &axes {
+            for neighbor in [&before, &after] {
+                operands.push(self.resize_table(
+                    axis,
+                    neighbor.clone() * formulas.stride.clone(),
+                    I32,
+                )?);
+            }
+            operands.push(self.resize_table(axis, distance.clone(), distance_type)?);
         }
         let sum = bilinear_sum(element);
         match element {
@@ -167,28 +195,6 @@ impl Composer {
             }
             _ => self.map(&operands, sum.with(ShiftRounding, 20), element),
         }
-    }
-
-    /// For each index of the result: the offsets of both neighbors, and the distance from the
-    /// first.
-    fn neighbor_tables(&mut self, axis: ResizedAxis, element: ElementType) -> Result<[Value; 3]> {
-        let neighbors = || {
-            (0..axis.to).map(move |index| {
-                if uses_floats(element) {
-                    axis.float_neighbors(index)
-                } else {
-                    axis.fixed_point_neighbors(index)
-                }
-            })
-        };
-        let offset = |index: i64| (index * axis.stride as i64) as i32;
-        let before = self.table(neighbors().map(|pair| offset(pair.before)), axis.inner)?;
-        let after = self.table(neighbors().map(|pair| offset(pair.after)), axis.inner)?;
-        let distance_type = if uses_floats(element) { F32 } else { I32 };
-        let distances = Data::from_scalars(distance_type, neighbors().map(|pair| pair.distance));
-        let shape = column_shape(axis.to, axis.inner);
-        let distances = self.constant(distance_type, &shape, distances.bytes())?;
-        Ok([before, after, distances])
     }
 }
 

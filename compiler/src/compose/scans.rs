@@ -22,7 +22,7 @@ impl Composer {
             let mut margins = vec![[0; 2]; ty.shape.len()];
             margins[axis] = [1, 0];
             value = self.pad_with_zeros(value, &margins)?;
-            value = self.slice(value, axis, 0..ty.shape[axis])?;
+            value = self.part(value, axis, &0.into(), &ty.size(axis))?;
         }
         let fold = Fold {
             axis,

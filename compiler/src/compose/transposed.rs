@@ -41,7 +41,7 @@ impl Composer {
         let weights = self.weights_by_phase(operands.weights, stride)?;
         let [_, rows, columns, _] = self.ty(weights).dimensions()?;
         let bias = match operands.bias {
-            Some(bias) => Some(self.broadcast_to(bias, &[phases, outputs])?),
+            Some(bias) => Some(self.broadcast_to(bias, [phases, outputs])?),
             None => None,
         };
 
@@ -96,7 +96,7 @@ impl Composer {
         let split = self.reshape(padded, split_shape)?;
         let flipped = self.reverse(split, &[1, 3])?;
         let shape = [phases * outputs, rows, columns, depth];
-        let weights = self.shuffle(flipped, &split_shape, &[2, 4, 0, 1, 3, 5], shape)?;
+        let weights = self.shuffle(flipped, split_shape, &[2, 4, 0, 1, 3, 5], shape)?;
 
         let mut quantization = filter.quantization;
         if let Some(Quantization::PerAxis {
@@ -121,16 +121,21 @@ impl Composer {
         crop_start: [usize; 2],
         result: TensorType,
     ) -> Result<Value> {
-        let [images, height, width, channels] = self.ty(operands.input).dimensions()?;
+        let [batch, height, width, channels] = self.ty(operands.input).axis_sizes()?;
+        let images = batch.extent();
         let [stride_y, stride_x] = window.stride;
-        let split = self.reshape(operands.input, [images, height, 1, width, 1, channels])?;
+        let split = self.reshape(
+            operands.input,
+            sizes![&batch, &height, 1, &width, 1, &channels],
+        )?;
         let mut margins = [[0, 0]; 6];
         margins[2] = [0, stride_y - 1];
         margins[4] = [0, stride_x - 1];
         let stuffed = self.pad_with_zeros(split, &margins)?;
-        let image = [height * stride_y, width * stride_x];
+        let sizes = sizes![batch, height * stride_y, width * stride_x, channels];
+        let image = [sizes[1].extent(), sizes[2].extent()];
         let operands = ProductOperands {
-            input: self.reshape(stuffed, [images, image[0], image[1], channels])?,
+            input: self.reshape(stuffed, sizes)?,
             weights: self.reverse(operands.weights, &[1, 2])?,
             bias: operands.bias,
         };

@@ -11,6 +11,7 @@ mod layers;
 mod rows;
 mod scalar;
 mod softmax;
+mod transformers;
 
 use std::collections::HashMap;
 
@@ -24,7 +25,8 @@ use crate::error::ensure;
 use crate::ir::{Data, Graph, NodeId, Op, Scalar, TensorType, Value};
 use crate::{Error, Result};
 
-/// The first run of a verified graph, on the bytes of its inputs.
+/// The first run of a verified graph, on the bytes of its inputs. A graph with ranges has to be
+/// taken [at some sizes](Graph::at_sizes) first.
 pub fn evaluate(graph: &Graph, inputs: &[impl AsRef<[u8]>]) -> Result<Vec<Data>> {
     evaluate_next(graph, inputs, &mut Vec::new())
 }
@@ -100,6 +102,7 @@ pub fn is_affordable(graph: &Graph, id: NodeId, free_bytes: usize) -> bool {
     match graph.node(id).op {
         Op::Constant(_) => true,
         Op::Loop(_) | Op::If(_) | Op::Fail { .. } => false,
+        _ if graph.depends_on_sizes(id) => false,
         _ => {
             graph.macs(id) <= MAX_MACS && written <= read.saturating_mul(MAX_GROWTH).max(free_bytes)
         }
@@ -126,6 +129,8 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
         Op::Input | Op::Output | Op::State(_) | Op::Store => {
             return Err(Error::new("an input has no value before a run"));
         }
+        Op::Sizes(_) | Op::RangedView(_) => return Err(Error::new("it needs the sizes of a run")),
+        _ if result.count() == 0 => Vec::new(),
         Op::Extension(call) => {
             let message = format!(
                 "the evaluator cannot run {}, whose kernel is its extension's own",
@@ -151,7 +156,11 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
         Op::UpdateSlice { axis } => {
             return Ok(vec![elements::update_slice(*axis, operands, result)]);
         }
-        Op::View(view) => return Ok(vec![elements::view(view, operands[0], result)]),
+        Op::View(view) => {
+            // That of a ranged graph has not been checked yet.
+            crate::ir::check_node(graph, id)?;
+            return Ok(vec![elements::view(view, operands[0], result)]);
+        }
         // This may be all of a model's weights, for which `map` is too slow.
         Op::Map(_) if graph.widens_f16(id) => return Ok(vec![Data::new(&operands[0].widened())]),
         Op::Map(expr) => elements::map(expr, &tensors(), result),
@@ -168,6 +177,9 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
         Op::Border { padding, zero } => layers::border(&tensors()[0], *padding, *zero, result),
         Op::Conv(conv) => layers::conv(conv, &tensors(), result),
         Op::MatMul(epilogue) => layers::matmul(epilogue, &tensors(), result),
+        Op::BlockMatMul => transformers::block_matmul(&tensors()),
+        Op::Attention(attention) => transformers::attention(attention, &tensors()),
+        Op::Norm(norm) => transformers::norm(*norm, &tensors()),
         Op::Pool(pool) => layers::pool(pool, &tensors()[0], result),
         Op::Softmax(kind) => softmax::softmax(*kind, &tensors()),
     };

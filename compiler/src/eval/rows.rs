@@ -7,7 +7,7 @@ use crate::ir::{Data, Domain, Fold, Scalar, TensorType};
 pub(super) fn concat(axis: usize, parts: &[(&TensorType, &Data)], result: &TensorType) -> Data {
     // A block is what a part adds for one index of the axes before `axis`.
     let mut blocks = Vec::new();
-    for (ty, data) in parts {
+    for (ty, data) in parts.iter().filter(|(ty, _)| ty.count() > 0) {
         let [rows, ..] = ty.around(axis);
         blocks.push(data.bytes().chunks(ty.bytes() / rows).cycle());
     }

@@ -34,12 +34,9 @@ impl Operand {
     }
 
     pub(crate) fn shaped(self, shape: Vec<usize>) -> TensorType {
-        TensorType {
-            element: self.ty().element,
-            shape,
-            quantization: None,
-            extension: Some(self),
-        }
+        let mut ty = TensorType::new(self.ty().element, shape);
+        ty.extension = Some(self);
+        ty
     }
 
     /// The type of a tensor with this shape in a model file. There, the numbers within one element

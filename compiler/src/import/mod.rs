@@ -92,12 +92,15 @@ fn import_text(text: &str, extensions: &Extensions, options: &Options) -> Result
     );
     let shape = |input| graph.ty(input).shape.clone();
     let shapes: Vec<_> = graph.input_values().into_iter().map(shape).collect();
+    let mut stated = Options::default();
+    stated.set_input_shapes(&shapes);
     ensure!(
-        options
-            .input_shapes
-            .as_ref()
-            .is_none_or(|wanted| *wanted == shapes),
+        options.input_shapes.is_none() || options.input_shapes == stated.input_shapes,
         "a .nnb file states every shape, so `input_shapes` cannot differ from its {shapes:?}"
+    );
+    ensure!(
+        options.dimensions.is_empty(),
+        "a .nnb file states its ranges; leave the option `dimensions` out"
     );
     ports::PortChoices::apply_to_graph(graph, options)
 }

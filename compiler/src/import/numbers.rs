@@ -1,7 +1,9 @@
 //! Checks the sizes and axes that a file states.
 
 use crate::Result;
+use crate::compose::Composer;
 use crate::error::ensure;
+use crate::ir::Size;
 
 /// No tensor is longer, and products of two such numbers do not overflow.
 const MAX_EXTENT: i64 = 1 << 30;
@@ -27,6 +29,17 @@ pub(super) fn axis(number: i64, rank: usize) -> Result<usize> {
 
 pub(super) fn counts(numbers: &[i64]) -> Result<Vec<usize>> {
     numbers.iter().map(|&number| count(number)).collect()
+}
+
+/// Like [`counts`], for sizes that may be ranged. A run checks that those are not negative.
+pub(super) fn check_counts(composer: &mut Composer, sizes: &[Size]) -> Result<()> {
+    for size in sizes {
+        count(size.at_greatest())?;
+        composer.require_at_most(&Size::ZERO, size, &|| {
+            format!("the size {size} is negative")
+        })?;
+    }
+    Ok(())
 }
 
 pub(super) fn axes(numbers: &[i64], rank: usize) -> Result<Vec<usize>> {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::Graph;
+use super::{Graph, Size};
 
 /// Two are only equal if they are the same allocation.
 #[derive(Clone, Debug)]
@@ -33,10 +33,10 @@ pub struct Loop {
 }
 
 /// How often a loop runs its body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trips {
     /// Once for each index below `count`, which is at least 1.
-    Counted { count: usize, is_reversed: bool },
+    Counted { count: Size, is_reversed: bool },
     /// While a `u8` condition is not 0. The run fails if the loop would go on after
     /// [`Loop::MAX_ITERATIONS`]. Such a loop scans nothing.
     While,
@@ -98,27 +98,40 @@ impl Loop {
 }
 
 impl Trips {
-    pub fn forward(count: usize) -> Self {
+    pub fn is_reversed(&self) -> bool {
+        matches!(
+            self,
+            Self::Counted {
+                is_reversed: true,
+                ..
+            }
+        )
+    }
+
+    pub fn forward(count: impl Into<Size>) -> Self {
         Self::Counted {
-            count,
+            count: count.into(),
             is_reversed: false,
         }
     }
 
-    pub fn count(self) -> Option<usize> {
+    /// The count in a run.
+    pub fn size(&self) -> Option<&Size> {
         match self {
             Self::Counted { count, .. } => Some(count),
             Self::While => None,
         }
     }
 
-    /// The index of a counted loop's iteration with this number.
-    pub fn index(self, iteration: usize) -> usize {
-        match self {
-            Self::Counted {
-                count,
-                is_reversed: true,
-            } => count - 1 - iteration,
+    /// The count, if it is the same in every run.
+    pub fn count(&self) -> Option<usize> {
+        self.size()?.fixed()?.try_into().ok()
+    }
+
+    /// The index of the iteration with this number, in a loop with a [count](Self::count).
+    pub fn index(&self, iteration: usize) -> usize {
+        match self.count() {
+            Some(count) if self.is_reversed() => count - 1 - iteration,
             _ => iteration,
         }
     }

@@ -47,6 +47,20 @@ impl Data {
         }
     }
 
+    /// Half as many bytes, of an even number that have 4 bits each. The first of a pair is lowest.
+    /// `adds_eight` makes signed ones unsigned.
+    pub fn to_nibbles(&self, adds_eight: bool) -> Vec<u8> {
+        let flipped = if adds_eight { 0x88 } else { 0 };
+        let pairs = self.elements::<u16>();
+        let mut packed = vec![0; pairs.len()];
+        let mut index = 0;
+        while index < packed.len() {
+            packed[index] = (pairs[index] & 0xF | pairs[index] >> 4 & 0xF0) as u8 ^ flipped;
+            index += 1;
+        }
+        packed
+    }
+
     /// Stores each value as `element`. Integers saturate.
     pub fn from_scalars(element: ElementType, values: impl Iterator<Item = Scalar>) -> Self {
         let range = element.range();

@@ -41,6 +41,14 @@ impl Scalar {
         }
     }
 
+    /// A whole number that fits the domain.
+    pub fn integer(domain: Domain, value: i64) -> Self {
+        match domain {
+            Domain::Wide => Self::Wide(value),
+            _ => Self::of(domain, value as i32),
+        }
+    }
+
     /// A small whole number in any domain.
     pub fn of(domain: Domain, value: i32) -> Self {
         match domain {

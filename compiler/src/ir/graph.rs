@@ -3,8 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::{Body, Data, FileInput, Op, OpenDimension, TensorType, signed_strides};
+use super::{
+    Body, Data, FileInput, Op, OpenDimension, Range, Requirement, Size, TensorType, signed_strides,
+};
 use crate::limits::shortened;
 
 /// It stays good while other nodes come and go, and is never used again. Later nodes have greater
@@ -65,6 +68,9 @@ pub struct Graph {
     pub file_inputs: Vec<FileInput>,
     /// The inputs' dimensions that the file leaves open, unless `input_shapes` gave them.
     pub open_dimensions: Vec<OpenDimension>,
+    /// A body has none of its own, and uses those of the model.
+    pub ranges: Vec<Arc<Range>>,
+    pub requirements: Vec<Requirement>,
 }
 
 impl Graph {
@@ -322,6 +328,19 @@ impl Graph {
             .collect()
     }
 
+    /// Whether the size of an operand or of a result arrives at run time.
+    pub fn has_ranged_port(&self, id: NodeId) -> bool {
+        self.port_types(id).iter().any(|ty| ty.is_ranged())
+    }
+
+    /// Whether a node's results differ with a run's sizes, even if its operands are constant.
+    pub fn depends_on_sizes(&self, id: NodeId) -> bool {
+        let node = self.node(id);
+        matches!(node.op, Op::Sizes(_) | Op::RangedView(_))
+            || matches!(&node.op, Op::Attention(attention) if attention.is_ranged())
+            || node.results.iter().any(TensorType::is_ranged)
+    }
+
     /// Whether this is an extension's result whose size is not settled yet.
     pub fn is_open(&self, value: Value) -> bool {
         matches!(&self.node(value.node).op, Op::Extension(call) if call.is_open(value.result))
@@ -546,13 +565,24 @@ impl Graph {
             return self.ty(layer.result()).count() as u64 * layer.depth() as u64;
         }
         let op = &self.node(id).op;
+        match op {
+            Op::Attention(attention) => return attention.macs(),
+            Op::BlockMatMul => {
+                let input = self.ty(self.first_operand(id));
+                let outputs = self.ty(id.into()).shape.last().copied().unwrap_or(1);
+                return input.count() as u64 * outputs as u64;
+            }
+            _ => {}
+        }
         let mut most = 0;
         for Body(body) in op.bodies() {
             let each = body.node_ids().map(|id| body.macs(id));
             most = each.fold(0, u64::saturating_add).max(most);
         }
         match op {
-            Op::Loop(repeated) => most.saturating_mul(repeated.trips.count().unwrap_or(1) as u64),
+            Op::Loop(repeated) => {
+                most.saturating_mul(repeated.trips.size().map_or(1, Size::extent) as u64)
+            }
             _ => most,
         }
     }

@@ -1,6 +1,6 @@
 //! The operands of a convolution or a matrix product, by name.
 
-use super::{Conv, Data, ElementType, Epilogue, Graph, NodeId, Op, Value};
+use super::{Conv, Data, ElementType, Epilogue, Graph, NodeId, Op, Size, Value};
 
 /// A node that sums the products of an input and weights.
 #[derive(Clone, Copy)]
@@ -135,9 +135,29 @@ impl<'a> LinearLayer<'a> {
         groups > 1 && groups == self.outputs() && groups == self.graph.ty(self.input).shape[3]
     }
 
-    /// Whether its input is `i16`, so that its results are the sums as they are.
+    /// Whether its results are sums of integers, as they are.
     pub fn is_wide(&self) -> bool {
-        self.element(self.input) == ElementType::I16
+        self.element(self.input) != ElementType::F32 && self.epilogue.requantization.is_none()
+    }
+
+    /// The batches, the outputs and the depth of a matrix product in a run.
+    pub fn matrix_sizes(&self) -> [Size; 3] {
+        let weights = self.graph.ty(self.weights);
+        weights.sizes_around(usize::from(self.is_batched()))
+    }
+
+    /// [`Self::pixels`] in a run.
+    pub fn pixel_count(&self) -> Size {
+        let result = self.graph.ty(self.result());
+        let [pixels, ..] = result.sizes_around(result.shape.len() - 1);
+        pixels
+    }
+
+    /// [`Self::rows_per_batch`] in a run.
+    pub fn row_count(&self) -> Size {
+        let [batches, ..] = self.matrix_sizes();
+        let rows = self.pixel_count().div_exact(&batches);
+        rows.expect("the verifier has divided them")
     }
 
     /// The data of the weights and of the bias, if both are known at build time.

@@ -2,7 +2,7 @@
 //! then horizontal.
 
 use super::BinaryOp::{Add, Max, Min, Mul};
-use super::{Body, Bounds, Cell, Data, Expr, Loop, Multiplier, Trips};
+use super::{Attention, Body, Bounds, Cell, Data, Expr, Loop, Multiplier, Size, Strided, Trips};
 use crate::Result;
 use crate::error::ensure;
 use crate::extension::Call;
@@ -13,11 +13,13 @@ pub enum Op {
     Input,
     /// Hands its operand to the caller, and has no result.
     Output,
-    /// What the last run stored, or at first this data.
+    /// What the last run stored, or at first this data. A ranged state has the data of one element.
     State(Data),
     /// Keeps its operand for the next run, and has no result. The nth store is for the nth state.
     Store,
     Constant(Data),
+    /// Integers that follow from a run's sizes.
+    Sizes(Vec<Size>),
     /// An expression over operands that broadcast to the result's shape. An integer result
     /// saturates to the result's type.
     Map(Expr),
@@ -26,6 +28,8 @@ pub enum Op {
     /// The same bytes of a built-in type as an extension's type.
     Retype,
     View(View),
+    /// A view of which something depends on a run's sizes.
+    RangedView(Strided),
     /// A part whose dimensions before `axis` are all 1 is repeated along them.
     Concat {
         axis: usize,
@@ -45,6 +49,13 @@ pub enum Op {
     /// consecutive groups of equal size, and each group has its own matrix of weights. The bias
     /// and the epilogue serve all of them.
     MatMul(Epilogue),
+    /// A product of floats with 4-bit weights, which have a scale for each `block` inputs. Operands:
+    /// rows of `depth`, `u8` weights `[outputs, blocks, block / 2]` with the low half of each byte
+    /// first, scales `[outputs, blocks]`, zero points of that shape or one for all, and a bias
+    /// `[outputs]`. The last block may reach past the depth.
+    BlockMatMul,
+    Attention(Box<Attention>),
+    Norm(Norm),
     Pool(Pool),
     /// Along the last axis.
     Softmax(Softmax),
@@ -106,7 +117,11 @@ impl Op {
             Self::Reshape => "reshape",
             Self::Retype => "retype",
             Self::Extension(_) => "extension",
-            Self::View(_) => "view",
+            Self::View(_) | Self::RangedView(_) => "view",
+            Self::Sizes(_) => "sizes",
+            Self::BlockMatMul => "block_matmul",
+            Self::Attention(_) => "attention",
+            Self::Norm(_) => "norm",
             Self::Border { .. } => "border",
             Self::Conv(_) => "conv",
             Self::MatMul(_) => "matmul",
@@ -260,6 +275,30 @@ impl Fold {
     }
 }
 
+/// Divides each row of floats by the root of its mean square plus `epsilon`. Operands: the rows, and
+/// a factor and an offset for each element of a row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Norm {
+    /// Whether the row's mean is subtracted first.
+    pub is_centred: bool,
+    pub epsilon: f32,
+}
+
+impl Norm {
+    /// What it subtracts from a row, and what it then divides by.
+    pub fn mean_and_deviation<T: Copy + Into<f64>>(self, row: &[T]) -> [f64; 2] {
+        let elements = || row.iter().map(|&element| element.into());
+        let len = row.len() as f64;
+        let mean = if self.is_centred {
+            elements().sum::<f64>() / len
+        } else {
+            0.0
+        };
+        let squares: f64 = elements().map(|element| (element - mean).powi(2)).sum();
+        [mean, (squares / len + f64::from(self.epsilon)).sqrt()]
+    }
+}
+
 /// Rows above and below, then columns left and right.
 pub type Padding = [[usize; 2]; 2];
 
@@ -299,8 +338,8 @@ impl Window {
             .saturating_add(1)
     }
 
-    /// The height and width of the result, for an image of this height and width.
-    pub fn positions(&self, image: [usize; 2]) -> Result<[usize; 2]> {
+    /// Refuses numbers that are 0 where they must not be, or so large that arithmetic could overflow.
+    pub(crate) fn check(&self) -> Result<()> {
         for (what, pair) in [
             ("size", self.size),
             ("stride", self.stride),
@@ -318,6 +357,12 @@ impl Window {
                 .all(|&n| n <= Self::MAX_EXTENT),
             "the padding is past 2^30"
         );
+        Ok(())
+    }
+
+    /// The height and width of the result, for an image of this height and width.
+    pub fn positions(&self, image: [usize; 2]) -> Result<[usize; 2]> {
+        self.check()?;
         let padded = [0, 1].map(|axis| image[axis] + self.padding[axis][0] + self.padding[axis][1]);
         let span = [self.span(0), self.span(1)];
         ensure!(
@@ -325,6 +370,20 @@ impl Window {
             "a window of {span:?} does not fit into {padded:?}"
         );
         Ok([0, 1].map(|axis| (padded[axis] - span[axis]) / self.stride[axis] + 1))
+    }
+
+    /// How far the last window reaches past an image of this size, if one starts at every stride. It
+    /// is negative if the window ends inside.
+    pub(crate) fn overhang(&self, axis: usize, size: &Size) -> Size {
+        let stride = self.stride[axis].max(1) as i64;
+        let last_start = (size - 1).div_floor(stride) * stride;
+        last_start + self.span(axis) - size
+    }
+
+    /// One of the [positions](Self::positions) in a run. It is below 1 if the window does not fit.
+    pub fn positions_along(&self, axis: usize, size: &Size) -> Size {
+        let [before, after] = self.padding[axis];
+        (size + before + after - self.span(axis)).div_floor(self.stride[axis] as i64) + 1
     }
 }
 
@@ -342,7 +401,8 @@ pub struct Conv {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Epilogue {
     /// Present exactly if the layer is 8-bit. Its result saturates to the result's type. A *wide*
-    /// layer, whose input is `i16`, has no epilogue at all: its result is the `i32` or `i64` sum.
+    /// layer, whose input is `i16` or which has bytes and none of this, has no epilogue at all: its
+    /// result is the `i32` or `i64` sum.
     pub requantization: Option<Requantization>,
     /// Present exactly if a layer of floats has `i8` weights. Such a layer has no groups and no
     /// batches.

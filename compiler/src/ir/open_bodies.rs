@@ -62,7 +62,7 @@ impl OpenLoop {
 
     /// Inlines the body of the loop `id`, which stays as it is.
     pub fn open(graph: &mut Graph, id: NodeId, closed: &Loop) -> Self {
-        let mut open = Self::new(graph, closed.trips);
+        let mut open = Self::new(graph, closed.trips.clone());
         let body = &closed.body.0;
         let operands = closed.operands(&graph.operands(id));
         let inputs = closed.inputs(&body.input_values());
@@ -165,12 +165,12 @@ impl OpenLoop {
             results.push(graph.ty(carried.parameter).clone());
         }
         for &slice in &self.stacked {
-            let count = self.trips.count().expect("only a counted loop scans");
+            let count = self.trips.size().expect("only a counted loop scans");
             results.push(graph.ty(slice).stacked(count));
         }
         ClosedNode {
             op: Op::Loop(Loop {
-                trips: self.trips,
+                trips: self.trips.clone(),
                 carried: self.carried.len(),
                 scanned: self.scanned.len(),
                 body: graph.outline(&inputs, &nodes, &outputs).into(),

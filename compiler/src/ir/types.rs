@@ -1,8 +1,8 @@
 use std::fmt;
 
-use super::ElementType;
+use super::{ElementType, Shape, Size};
 use crate::Result;
-use crate::error::ensure;
+use crate::error::{ensure, ensure_supported};
 use crate::extension::{Kind, Operand};
 
 pub const MAX_RANK: usize = 8;
@@ -44,27 +44,106 @@ impl Quantization {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TensorType {
     pub element: ElementType,
+    /// When every range is at its greatest.
     pub shape: Vec<usize>,
+    /// The size of each axis, or nothing if all are fixed.
+    ranged: Vec<Size>,
     pub quantization: Option<Quantization>,
     /// Present if an extension gives the elements their meaning. No built-in operator takes those.
     pub extension: Option<Operand>,
 }
 
 impl TensorType {
-    pub fn new(element: ElementType, shape: impl Into<Vec<usize>>) -> Self {
+    pub fn new(element: ElementType, shape: impl Into<Shape>) -> Self {
+        let Shape { extents, ranged } = shape.into();
         Self {
             element,
-            shape: shape.into(),
+            shape: extents,
+            ranged,
             quantization: None,
             extension: None,
         }
     }
 
-    pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
+    pub fn reshaped(&self, shape: impl Into<Shape>) -> Self {
+        let Shape { extents, ranged } = shape.into();
         Self {
-            shape: shape.into(),
+            shape: extents,
+            ranged,
             ..self.clone()
         }
+    }
+
+    pub fn quantized(mut self, quantization: Option<Quantization>) -> Self {
+        self.quantization = quantization;
+        self
+    }
+
+    /// Whether the size of some axis arrives at run time.
+    pub fn is_ranged(&self) -> bool {
+        !self.ranged.is_empty()
+    }
+
+    /// The size of an axis in a run.
+    pub fn size(&self, axis: usize) -> Size {
+        match self.ranged.get(axis) {
+            Some(size) => size.clone(),
+            None => self.shape[axis].into(),
+        }
+    }
+
+    pub fn sizes(&self) -> Vec<Size> {
+        (0..self.shape.len()).map(|axis| self.size(axis)).collect()
+    }
+
+    /// Whether both have the same shape in every run.
+    pub fn has_shape_of(&self, other: &Self) -> bool {
+        self.shape == other.shape && self.ranged == other.ranged
+    }
+
+    /// The number of elements in a run.
+    pub fn element_count(&self) -> Size {
+        if self.is_ranged() {
+            Size::product(&self.ranged)
+        } else {
+            self.count().into()
+        }
+    }
+
+    /// The number of bytes in a run.
+    pub fn byte_count(&self) -> Size {
+        self.element_count() * (self.width() * self.element.size())
+    }
+
+    /// [`Self::around`] in a run.
+    pub fn sizes_around(&self, axis: usize) -> [Size; 3] {
+        let sizes = self.sizes();
+        [
+            Size::product(&sizes[..axis]),
+            self.size(axis),
+            Size::product(&sizes[axis + 1..]),
+        ]
+    }
+
+    /// [`Self::picked_shape`] in a run.
+    pub fn picked_sizes(&self, axis: Option<usize>) -> Vec<Size> {
+        let mut sizes = self.sizes();
+        if let Some(axis) = axis {
+            sizes[axis] = Size::ONE;
+        }
+        sizes
+    }
+
+    /// [`Self::dimensions`] in a run.
+    pub fn axis_sizes<const N: usize>(&self) -> Result<[Size; N]> {
+        self.dimensions::<N>()?;
+        Ok(std::array::from_fn(|axis| self.size(axis)))
+    }
+
+    /// The type in a run that has these sizes for the ranges.
+    pub fn at_sizes(&self, sizes: &[usize]) -> Self {
+        let extents = self.sizes().into_iter().map(|size| size.at(sizes) as usize);
+        self.reshaped(Vec::from_iter(extents))
     }
 
     /// The shape without its axes of 1.
@@ -74,14 +153,14 @@ impl TensorType {
     }
 
     /// That of `count` such tensors, along a new first axis.
-    pub fn stacked(&self, count: usize) -> Self {
-        self.reshaped([&[count], &self.shape[..]].concat())
+    pub fn stacked(&self, count: impl Into<Size>) -> Self {
+        self.reshaped([vec![count.into()], self.sizes()].concat())
             .without_axis_quantization()
     }
 
     /// That of the part at one index of the first axis.
     pub fn unstacked(&self) -> Self {
-        self.reshaped(self.shape.get(1..).unwrap_or_default())
+        self.reshaped(self.sizes().get(1..).unwrap_or_default())
             .without_axis_quantization()
     }
 
@@ -172,6 +251,7 @@ impl TensorType {
             self.shape.len()
         );
         ensure!(!self.shape.contains(&0), "{self} has no elements");
+        self.check_ranges()?;
         ensure!(
             self.bytes() <= MAX_TENSOR_BYTES,
             "{self} is past the limit of 1 GiB for a tensor"
@@ -188,6 +268,35 @@ impl TensorType {
             Some(quantization) => self.check_quantization(quantization),
             None => Ok(()),
         }
+    }
+
+    fn check_ranges(&self) -> Result<()> {
+        /// It bounds the terms in a product of the sizes.
+        const MAX_COMPLEXITY: usize = 1024;
+
+        let complexities = self.ranged.iter().map(Size::complexity);
+        ensure_supported!(
+            self.ranged.iter().all(Size::is_moderate)
+                && complexities.fold(1, usize::saturating_mul) <= MAX_COMPLEXITY,
+            "its sizes are past the limit on their formulas"
+        );
+        for size in self.ranged.iter().filter(|size| size.is_ranged()) {
+            if !size.is_at_most(&size.at_greatest().into()) {
+                let refusal = size.refusal(&format!(
+                    "the size {size}, which may shrink as its ranges grow,"
+                ));
+                return Err(
+                    refusal.help("or, if the model pads to a multiple, give its range that step")
+                );
+            }
+            // An extent of 1 broadcasts, and takes no loop.
+            if size.extent() <= 1 {
+                let refusal =
+                    size.refusal(&format!("the size {size}, which is never more than 1,"));
+                return Err(refusal.help("or let its range reach further"));
+            }
+        }
+        Ok(())
     }
 
     fn check_quantization(&self, quantization: &Quantization) -> Result<()> {
@@ -227,10 +336,15 @@ impl TensorType {
     }
 }
 
-/// Such as `i8[1,49,10]`, without the quantization.
+/// Such as `i8[1,49,10]` or `f32[{2*tokens},8]`, without the quantization.
 impl fmt::Display for TensorType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shape = format!("{:?}", self.shape).replace(' ', "");
+        let shape = if self.is_ranged() {
+            format!("{:?}", self.ranged)
+        } else {
+            format!("{:?}", self.shape)
+        };
+        let shape = shape.replace(' ', "");
         match &self.extension {
             Some(operand) if self.is_scalar() && self.shape.is_empty() => operand.fmt(f),
             Some(operand) => write!(f, "{operand}{shape}"),

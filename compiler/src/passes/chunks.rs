@@ -25,7 +25,7 @@ pub(super) fn split_into_chunks(
     if chunks * len < count {
         parts.push((chunks * len..count, with_count(repeated, count % len)));
     }
-    let is_reversed = repeated.trips.index(0) > 0;
+    let is_reversed = repeated.trips.is_reversed();
     if is_reversed {
         parts.reverse();
     }
@@ -69,9 +69,12 @@ pub(super) fn split_into_chunks(
 }
 
 fn with_count(repeated: &Loop, count: usize) -> Loop {
-    let is_reversed = repeated.trips.index(0) > 0;
+    let is_reversed = repeated.trips.is_reversed();
     Loop {
-        trips: Trips::Counted { count, is_reversed },
+        trips: Trips::Counted {
+            count: count.into(),
+            is_reversed,
+        },
         ..repeated.clone()
     }
 }

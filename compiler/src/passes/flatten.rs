@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::nodes_with_bodies;
-use crate::compose::{Composer, cell_definition, x};
+use crate::compose::{
+    Composer, attention_definition, block_matmul_definition, cell_definition, norm_definition, x,
+};
 use crate::ir::{Body, Cell, ElementType, Graph, Loop, NodeId, Op, TensorType, Value, View};
 
 /// A loop that would take the graph past this many nodes stays a loop.
@@ -20,6 +22,24 @@ pub fn decompose_cells(graph: &mut Graph, chosen: fn(Cell) -> bool) {
             if let Ok(definition) = cell_definition(graph, id) {
                 replace_by(graph, id, &definition);
             }
+        }
+    }
+}
+
+/// Replaces the `chosen` attentions, normalizations and 4-bit products by their definitions.
+pub(super) fn decompose(graph: &mut Graph, chosen: &dyn Fn(&Graph, NodeId) -> bool) {
+    for id in Vec::from_iter(graph.node_ids()) {
+        let definition = match graph.contains(id).then(|| &graph.node(id).op) {
+            Some(Op::Attention(attention)) if chosen(graph, id) => {
+                attention_definition(graph, id, attention)
+            }
+            Some(&Op::Norm(norm)) if chosen(graph, id) => norm_definition(graph, id, norm),
+            Some(Op::BlockMatMul) if chosen(graph, id) => block_matmul_definition(graph, id),
+            _ => continue,
+        };
+        // One whose definition is past a limit stays, for the back end to refuse.
+        if let Ok(definition) = definition {
+            replace_by(graph, id, &definition);
         }
     }
 }
@@ -115,7 +135,7 @@ fn unroll(graph: &mut Graph, id: NodeId, repeated: &Loop) {
     }
     let mut results = carried;
     for mut parts in slices {
-        if repeated.trips.index(0) > 0 {
+        if repeated.trips.is_reversed() {
             parts.reverse();
         }
         let part = graph.ty(parts[0]);
@@ -185,7 +205,39 @@ fn run_both(graph: &mut Graph, id: NodeId, bodies: &[Body; 2]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Options;
+    use crate::eval::evaluate;
+    use crate::import::import;
+    use crate::ir::Data;
     use crate::passes::testing::{assert_keeps, assert_rewrites};
+
+    #[test]
+    fn the_operators_of_transformers_give_the_same_in_plain_nodes() {
+        let file = include_bytes!("../../../fixtures/text/transformer.nnb");
+        let mut graph = import(file, &Options::default()).unwrap();
+        let rows = Data::new(&Vec::from_iter(
+            (0..24).map(|index| (index * 7 % 11 - 4) as f32),
+        ));
+        let outputs = |graph: &Graph| {
+            evaluate(graph, &[rows.bytes()]).unwrap()[0]
+                .elements::<f32>()
+                .to_vec()
+        };
+        let whole = outputs(&graph);
+        decompose(&mut graph, &|_, _| true);
+
+        let is_whole = |id| {
+            matches!(
+                graph.node(id).op,
+                Op::Attention(_) | Op::Norm(_) | Op::BlockMatMul
+            )
+        };
+        assert!(!graph.node_ids().any(is_whole));
+        assert_eq!(whole[..2], [0.0; 2]);
+        for (whole, plain) in whole.iter().zip(outputs(&graph)) {
+            assert!((whole - plain).abs() < 1e-4, "{whole} became {plain}");
+        }
+    }
 
     #[test]
     fn a_reversed_loop_is_unrolled_from_its_last_slice() {

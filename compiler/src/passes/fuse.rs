@@ -9,7 +9,7 @@ use crate::ir::{Expr, Graph, NodeId, Op, UnaryOp, Value};
 fn can_replace(graph: &Graph, value: Value, reader: NodeId) -> bool {
     let own = graph.ty(value);
     let wanted = graph.ty(reader.into());
-    own.element == wanted.element && own.shape == wanted.shape && !graph.is_shared(value)
+    own.element == wanted.element && own.has_shape_of(wanted) && !graph.is_shared(value)
 }
 
 /// Moves a clamp into the map, pool or layer before it.
@@ -72,7 +72,7 @@ fn with_residual(
 ) -> Option<Patch> {
     let layer = graph.linear_layer(term.node)?;
     let fits = can_replace(graph, term, sum)
-        && graph.ty(residual).shape == graph.ty(term).shape
+        && graph.ty(residual).has_shape_of(graph.ty(term))
         && layer.residual.is_none()
         && addition.can_follow(layer.epilogue);
     // A back end only has to take a residual where the weights and the bias are constant.

@@ -8,26 +8,27 @@ use super::chunks::split_into_chunks;
 use super::control::replace_node;
 use super::nodes_with_bodies;
 use crate::ir::open_bodies::{OpenLoop, Scanned};
-use crate::ir::{Fold, Graph, Loop, MAX_RANK, NodeId, Op, TensorType, Value};
+use crate::ir::{Fold, Graph, Loop, MAX_RANK, NodeId, Op, Size, TensorType, Value};
 
 /// A product of fewer slices gains too little.
 const MIN_CHUNK: usize = 4;
 
-/// No hoisted result takes more than `max_bytes`. The chunks of a long loop are in a new body, so
-/// they are left for when the pass gets there.
+/// No hoisted result takes more than `max_bytes`, unless the count is ranged. The chunks of a long
+/// loop are in a new body, so they are left for when the pass gets there.
 pub(super) fn hoist_products(graph: &mut Graph, max_bytes: usize) {
     let mut pending = nodes_with_bodies(graph);
     while let Some(id) = pending.pop() {
         let Op::Loop(repeated) = graph.node(id).op.clone() else {
             continue;
         };
-        let Some((count, bytes)) = repeated.trips.count().zip(hoisted_bytes(&repeated)) else {
+        let Some((count, bytes)) = repeated.trips.size().zip(hoisted_bytes(&repeated)) else {
             continue;
         };
         let chunk = max_bytes / bytes;
-        if count <= chunk {
+        // Chunks would need a count that is known now.
+        if count.extent() <= chunk || count.is_ranged() {
             hoist(graph, id, &repeated, count);
-        } else if chunk >= MIN_CHUNK {
+        } else if chunk >= MIN_CHUNK && !graph.has_ranged_port(id) {
             pending.extend(split_into_chunks(graph, id, &repeated, chunk));
         }
     }
@@ -87,11 +88,11 @@ fn stacked_op(graph: &Graph, id: NodeId, is_stacked: &dyn Fn(Value) -> bool) -> 
     is_same.then(|| op.clone())
 }
 
-fn hoist(graph: &mut Graph, id: NodeId, repeated: &Loop, count: usize) {
+fn hoist(graph: &mut Graph, id: NodeId, repeated: &Loop, count: &Size) {
     let mut open = OpenLoop::open(graph, id, repeated);
     let mut stacker = Stacker {
         reader: id,
-        count,
+        count: count.clone(),
         wholes: HashMap::new(),
     };
     for scanned in &open.scanned {
@@ -126,7 +127,7 @@ fn hoist(graph: &mut Graph, id: NodeId, repeated: &Loop, count: usize) {
 /// Computes the values of all iterations at once, along a new first axis.
 struct Stacker {
     reader: NodeId,
-    count: usize,
+    count: Size,
     /// For a value of the body, that of all iterations.
     wholes: HashMap<Value, Value>,
 }
@@ -146,10 +147,10 @@ impl Stacker {
                 while matches!(op, Op::Map(_)) && slice.shape.len() < ty.shape.len() {
                     slice = slice.stacked(1);
                 }
-                *operand = graph.retyped(whole, &slice.stacked(self.count), self.reader);
+                *operand = graph.retyped(whole, &slice.stacked(&self.count), self.reader);
             }
         }
-        let whole = graph.add_before(id, op, &operands, ty.stacked(self.count));
+        let whole = graph.add_before(id, op, &operands, ty.stacked(&self.count));
         self.wholes.insert(id.into(), whole);
         true
     }

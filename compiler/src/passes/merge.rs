@@ -56,6 +56,12 @@ fn fingerprint(op: &Op) -> Option<Vec<u8>> {
         Op::Input | Op::Output | Op::State(_) | Op::Store | Op::Extension(_) => None,
         Op::Constant(_) => None,
         Op::View(view) => Some(view.offset.to_le_bytes().to_vec()),
+        Op::Sizes(sizes) => Some(
+            sizes
+                .iter()
+                .flat_map(|size| size.at_greatest().to_le_bytes())
+                .collect(),
+        ),
         // Unlike `==`, this tells 0.0 from -0.0.
         Op::Map(expr) => Some(expr.to_string().into_bytes()),
         _ => Some(Vec::new()),

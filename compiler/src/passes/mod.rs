@@ -3,6 +3,7 @@
 //! become `f16` or are scaled.
 
 mod affine;
+mod attention;
 mod chunks;
 mod control;
 mod f16_constants;
@@ -13,6 +14,8 @@ mod hoist;
 mod maps;
 mod merge;
 mod narrow;
+mod norms;
+mod projections;
 mod saturation;
 #[cfg(test)]
 mod testing;
@@ -28,15 +31,63 @@ pub use maps::{MapLimits, fuse_maps};
 pub use narrow::dequantize_weights;
 pub use views::simplify_views;
 
+use flatten::decompose;
+
 use crate::ir::{Cell, Graph, LayerOperands, NodeId, Op, Value, verify};
 use crate::{Error, Options, Result};
 
 /// A name for errors, and the rewrite.
 pub type Pass<'a> = (&'static str, &'a dyn Fn(&mut Graph));
 
-/// The passes that always run, and those that the options ask for. Returns any warnings.
+/// Whether a back end takes an attention, a normalization or a 4-bit product whole.
+pub type HasKernel = fn(&Graph, NodeId) -> bool;
+
+/// The passes that always run, and those that the options ask for, for a back end without kernels
+/// for transformers. Returns any warnings.
 pub fn prepare(graph: &mut Graph, options: &Options, limits: MapLimits) -> Result<Vec<String>> {
+    run(
+        graph,
+        &[("decompose", &|graph| decompose(graph, &|_, _| true))],
+    )?;
     optimize(graph, limits)?;
+    apply_options(graph, options)
+}
+
+/// [`prepare`] for a back end with such kernels, whose operators are also looked for in plain nodes.
+pub fn prepare_for_kernels(
+    graph: &mut Graph,
+    options: &Options,
+    limits: MapLimits,
+    has_kernel: HasKernel,
+) -> Result<Vec<String>> {
+    // Only then is it settled which operands are constant.
+    simplify(graph)?;
+    let revision = graph.revision();
+    run(
+        graph,
+        &[("decompose", &|graph| {
+            decompose(graph, &|graph, id| !has_kernel(graph, id))
+        })],
+    )?;
+    if graph.revision() != revision {
+        simplify(graph)?;
+    }
+    run(
+        graph,
+        &[
+            ("fold factors and offsets", &affine::fold_affine),
+            ("recognize normalizations", &norms::recognize_norms),
+            ("recognize attention", &|graph| {
+                attention::recognize_attention(graph, has_kernel)
+            }),
+            ("join projections", &projections::join_projections),
+        ],
+    )?;
+    fuse(graph, limits)?;
+    apply_options(graph, options)
+}
+
+fn apply_options(graph: &mut Graph, options: &Options) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     if options.precision_loss_allowed {
         // The weights of this cell can only be `f16` in a map.

@@ -76,7 +76,7 @@ fn result_magnitude(graph: &Graph, id: NodeId, operands: &[Magnitude]) -> Magnit
         Op::Constant(data) => greatest(data.elements::<f32>().iter().map(|element| element.abs())),
         Op::Map(expr) => magnitude(expr, operands),
         Op::Pool(pool) => clamped(UNBOUNDED, pool.clamp),
-        Op::Reshape | Op::View(_) | Op::Concat { .. } | Op::Border { .. } => {
+        Op::Reshape | Op::View(_) | Op::RangedView(_) | Op::Concat { .. } | Op::Border { .. } => {
             greatest(operands.iter().copied())
         }
         _ => UNBOUNDED,

@@ -9,6 +9,12 @@ use nnbake_compiler::ir::{Data, Detail, Graph, NodeId, Scalar, Value, parse, pri
 /// and that both give the same outputs.
 #[track_caller]
 pub fn assert_rewrites(pass: impl Fn(&mut Graph), before: &str, after: &str) {
+    assert_rewrites_within(0.0, pass, before, after);
+}
+
+/// [`assert_rewrites`] for a pass that changes the rounding of floats, by at most `error`.
+#[track_caller]
+pub fn assert_rewrites_within(error: f32, pass: impl Fn(&mut Graph), before: &str, after: &str) {
     let mut graph = parse(before).unwrap();
     let outputs = sample_outputs(&graph);
     pass(&mut graph);
@@ -16,7 +22,14 @@ pub fn assert_rewrites(pass: impl Fn(&mut Graph), before: &str, after: &str) {
     let found = normalized(&graph);
     let expected = normalized(&parse(after).unwrap());
     assert!(found == expected, "found:\n{found}\nexpected:\n{expected}");
-    assert!(sample_outputs(&graph) == outputs, "the outputs changed");
+    let new_outputs = sample_outputs(&graph);
+    let is_close = |(old, new): (&Data, &Data)| {
+        let mut pairs = old.elements::<f32>().iter().zip(new.elements::<f32>());
+        pairs.all(|(old, new)| (old - new).abs() <= error)
+    };
+    let agree =
+        new_outputs == outputs || (error > 0.0 && outputs.iter().zip(&new_outputs).all(is_close));
+    assert!(agree, "the outputs changed");
 }
 
 /// Asserts that `pass` leaves `graph` as it is.

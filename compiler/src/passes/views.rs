@@ -1,7 +1,7 @@
 //! Merges consecutive views and reshapes, and moves reshapes out of the way of fusion.
 
 use super::Patch;
-use crate::ir::{Graph, NodeId, Op, TensorType, Value, View, dense_strides, signed_strides};
+use crate::ir::{Graph, NodeId, Op, Size, TensorType, Value, View};
 
 /// Visits each node once, in order, so that each sees its operands already simplified.
 pub fn simplify_views(graph: &mut Graph) {
@@ -26,7 +26,7 @@ fn remove_identity_reshape(graph: &mut Graph, id: NodeId) {
     }
 }
 
-fn behind_reshapes(graph: &Graph, mut value: Value) -> Value {
+pub(super) fn behind_reshapes(graph: &Graph, mut value: Value) -> Value {
     while graph.node(value.node).op == Op::Reshape {
         value = graph.first_operand(value.node);
     }
@@ -34,9 +34,9 @@ fn behind_reshapes(graph: &Graph, mut value: Value) -> Value {
 }
 
 /// `value` in another shape, through at most one reshape.
-fn reshaped(graph: &mut Graph, reader: NodeId, value: Value, shape: &[usize]) -> Value {
+fn reshaped(graph: &mut Graph, reader: NodeId, value: Value, shape: &[Size]) -> Value {
     let source = behind_reshapes(graph, value);
-    if graph.ty(source).shape == shape {
+    if graph.ty(source).sizes() == shape {
         return source;
     }
     let ty = TensorType::new(graph.ty(source).element, shape);
@@ -46,7 +46,7 @@ fn reshaped(graph: &mut Graph, reader: NodeId, value: Value, shape: &[usize]) ->
 /// A reshape or a view ignores its operand's shape, so it can read past any reshapes.
 fn skip_reshapes(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let op = &graph.node(id).op;
-    if !matches!(op, Op::Reshape | Op::View(_)) {
+    if !matches!(op, Op::Reshape | Op::View(_) | Op::RangedView(_)) {
         return None;
     }
     let operand = graph.first_operand(id);
@@ -70,7 +70,7 @@ fn hoist_map(graph: &mut Graph, id: NodeId) -> Option<Patch> {
         let is_whole = graph.ty(source).count() == result.count();
         (source != operand && can_fuse && is_whole).then_some(source)
     })?;
-    let shape = &graph.ty(producer).shape;
+    let shape = &graph.ty(producer).sizes();
 
     let mut operand_shapes = Vec::new();
     for (index, &operand) in operands.iter().enumerate() {
@@ -95,8 +95,8 @@ fn hoist_map(graph: &mut Graph, id: NodeId) -> Option<Patch> {
 fn hoisted_shape(
     operand: &TensorType,
     result: &TensorType,
-    new_shape: &[usize],
-) -> Option<Vec<usize>> {
+    new_shape: &[Size],
+) -> Option<Vec<Size>> {
     let count = operand.count();
     if !operand.element.is_native() {
         return None;
@@ -111,8 +111,9 @@ fn hoisted_shape(
     let channel_axis = innermost_axis(&operand.shape)?;
     let is_per_channel = channel_axis.extent == count
         && innermost_axis(&result.shape) == Some(channel_axis)
-        && new_shape.last() == Some(&count);
-    is_per_channel.then(|| vec![count])
+        && !operand.is_ranged()
+        && new_shape.last() == Some(&count.into());
+    is_per_channel.then(|| sizes![count])
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -133,66 +134,29 @@ fn innermost_axis(shape: &[usize]) -> Option<Axis> {
 
 /// Makes one view of a view of a view.
 fn compose_views(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    let Op::View(outer) = &graph.node(id).op else {
-        return None;
-    };
+    let outer = graph.view(id)?;
     let between = graph.first_operand(id);
-    let Op::View(inner) = &graph.node(between.node).op else {
-        return None;
-    };
+    let inner = graph.view(between.node)?;
     // A contiguous slice of a tensor that is made anyway costs nothing.
     if graph.slice_offset(id).is_some() && graph.is_shared(between) {
         return None;
     }
     let result = graph.ty(id.into());
+    let sizes = result.sizes();
     let source = graph.first_operand(between.node);
-    let view = composed(inner, &graph.ty(between).shape, outer, &result.shape)?;
+    let view = outer
+        .through(&sizes, &inner, &graph.ty(between).sizes())
+        .ok()?;
     let is_identity =
-        view.strides == signed_strides(&result.shape) && graph.ty(source).count() == result.count();
+        view.is_contiguous(&sizes) && graph.ty(source).element_count() == result.element_count();
+    let has_ranges = result.is_ranged() || graph.ty(source).is_ranged();
     Some(Patch {
         op: if is_identity {
             Op::Reshape
         } else {
-            Op::View(view)
+            view.into_op(has_ranges)
         },
         operands: vec![source],
-    })
-}
-
-/// `inner` followed by `outer`, if each axis of `outer` runs forward within one axis of `inner`.
-fn composed(
-    inner: &View,
-    inner_shape: &[usize],
-    outer: &View,
-    outer_shape: &[usize],
-) -> Option<View> {
-    let pitches = dense_strides(inner_shape);
-    let mut offset = inner.offset.cast_signed();
-    // Along each axis of `inner`, the highest index that `outer` reaches so far.
-    let mut reached = Vec::new();
-    for (axis, &extent) in inner_shape.iter().enumerate() {
-        let start = outer.offset / pitches[axis] % extent;
-        offset += start.cast_signed() * inner.strides[axis];
-        reached.push(start);
-    }
-    let mut strides = Vec::new();
-    for (&extent, &stride) in outer_shape.iter().zip(&outer.strides) {
-        if extent == 1 || stride == 0 {
-            strides.push(0);
-            continue;
-        }
-        let stride = usize::try_from(stride).ok()?;
-        let axis = pitches.iter().position(|&pitch| pitch <= stride)?;
-        let step = stride / pitches[axis];
-        reached[axis] += (extent - 1) * step;
-        if stride % pitches[axis] != 0 || reached[axis] >= inner_shape[axis] {
-            return None;
-        }
-        strides.push(inner.strides[axis] * step.cast_signed());
-    }
-    Some(View {
-        offset: usize::try_from(offset).ok()?,
-        strides,
     })
 }
 
@@ -219,7 +183,7 @@ fn unstack(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     }
     let stacked = parts
         .into_iter()
-        .map(|part| reshaped(graph, id, part, &[1, rows, len]));
+        .map(|part| reshaped(graph, id, part, &sizes![1, rows, len]));
     Some(Patch {
         op: Op::Concat { axis: 0 },
         operands: stacked.collect(),

@@ -1,7 +1,7 @@
 //! Writes the padding around images into memory, so that no convolution has to branch on it.
 
-use super::{Extent, Grid, product};
-use crate::memory::Memory;
+use super::{Extent, Grid, Strides, product};
+use crate::memory::{Memory, Place, require};
 use crate::simd::{self, Simd, SimdTask, VECTOR_BYTES};
 
 /// Surrounds each image of a batch with a border of one byte value.
@@ -24,6 +24,44 @@ pub struct Border {
 /// Runs a [`Border`].
 pub fn border(layer: &Border, memory: &mut Memory<'_>) {
     simd::run((layer, memory));
+}
+
+/// A [`Border`] whose rows and images have gaps between them, which stay as they are.
+#[derive(Clone, Copy, Debug)]
+pub struct PitchedBorder {
+    /// The images and their margins.
+    pub layer: Border,
+    /// Of the result, in bytes.
+    pub pitches: Strides,
+}
+
+/// Runs a [`PitchedBorder`].
+pub fn pitched_border(&PitchedBorder { layer, pitches }: &PitchedBorder, memory: &mut Memory<'_>) {
+    let [top, height, bottom] = layer.rows;
+    let [left, width, right] = layer.columns;
+    require(left + width + right <= pitches.row);
+    for image in 0..layer.images {
+        for row in 0..top + height + bottom {
+            let start = layer.output + pitches.offset([image, row, 0]);
+            let (output, operands) = memory.split::<u8>(start, left + width + right);
+            let Some(inner_row) = row.checked_sub(top).filter(|&row| row < height) else {
+                output.fill(layer.fill);
+                continue;
+            };
+            output[..left].fill(layer.fill);
+            output[left + width..].fill(layer.fill);
+            if let Some(input) = layer.input {
+                let skipped = input.offset([image, inner_row, 0]);
+                let source = match input.place {
+                    Place::Borrowed { .. } => {
+                        &operands.get(input.place, skipped + width)[skipped..]
+                    }
+                    place => operands.get(place.after(skipped), width),
+                };
+                output[left..][..width].copy_from_slice(source);
+            }
+        }
+    }
 }
 
 impl SimdTask for (&Border, &mut Memory<'_>) {

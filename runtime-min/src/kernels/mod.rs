@@ -6,18 +6,25 @@
 //! every name in a descriptor is exported here, with what generated loops call.
 
 mod add;
+mod attention;
+mod blocks;
 mod border;
+mod byte_sums;
 mod cells;
 #[cfg(compact_kernels)]
 pub mod compact;
 mod conv;
 mod copy;
 mod dot;
+mod extreme;
 mod flip;
+mod float_math;
 mod grid;
 mod lookup;
+mod norm;
 mod plain_pool;
 mod pool;
+mod prefetch;
 mod quantize;
 mod requantize;
 mod softmax;
@@ -27,7 +34,10 @@ mod wide_layer;
 
 pub use add::SumScaling::{self, Linear, Rescaled};
 pub use add::{Add, ByteEncoding, ByteSum, add_8bit};
-pub use border::{Border, border};
+pub use attention::{Attention, Causal, Guard, Matrices, attention_f32};
+pub use blocks::{BlockProduct, ZeroPoints, block_matmul_f32};
+pub use border::{Border, PitchedBorder, border, pitched_border};
+pub use byte_sums::{ByteSums, byte_sums};
 pub use cells::{
     FloatCell, FloatGates, IntegerLstm, RowProduct, Svdf, cell_f32, lstm_i8, lstm_i16, svdf_f32,
     svdf_i8_i8, svdf_i8_i16, svdf_i16_i8, svdf_i16_i16,
@@ -37,7 +47,7 @@ pub use compact::{
     Axis, ByteAddend, Depthwise, Direct, DirectBytes, DirectFloats, DirectScaled, FloatAddend,
     Gathered, Matvec, Scaling, SharedBlocks, Sliding, SlidingPool,
 };
-pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu};
+pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu, TanhGelu};
 pub use conv::{
     ByteEpilogue, ByteResidual, Conv, FloatEpilogue, FloatResidual, Link, LinkKernel,
     MAX_BANDS_AT_ONCE, Narrow, NarrowWinograd, Repacked, Scaled, SumEpilogue, Taps, Winograd,
@@ -46,20 +56,23 @@ pub use conv::{
     narrow_winograd_f32, nibble_conv_8bit, nibble_conv_i16, scaled_conv_f32, scaled_row_f32,
     winograd_f32,
 };
+pub use conv::{LoneActivation, activation_f32};
 pub use copy::{
     Rows, UpdateSlice, check_indices, copy_rows, is_set, load_slice, set_first_time, store_slice,
     update_slice,
 };
 pub use dot::{Dot, DotOperand, DotScaling, dot_8bit, dot_f32};
+pub use extreme::{Extreme, extreme_f32};
 pub use flip::{Flip, flip_8bit};
 pub use grid::{Extent, Grid, Strides};
 pub use lookup::{Lookup, lookup_8bit};
+pub use norm::{Norm, norm_f32};
 pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16, max_pool_u8};
 pub use pool::{
     Pool, PoolAxis, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32,
     max_pool_i8,
 };
-pub use quantize::{Quantize, quantize_f32};
+pub use quantize::{DynamicQuantize, Quantize, dynamic_quantize_f32, quantize_f32};
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
 pub use suppress::{Suppress, suppress};

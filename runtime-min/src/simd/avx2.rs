@@ -154,6 +154,14 @@ impl Simd for Avx2 {
             both!(|a, b| _mm256_max_epi32(a, b))
         }
 
+        fn and(a: Vector, b: Vector) -> Vector {
+            both!(|a, b| _mm256_and_si256(a, b))
+        }
+
+        fn upper_halves(a: Vector) -> Vector {
+            both!(|a| _mm256_srli_epi32::<16>(a))
+        }
+
         fn xor(a: Vector, b: Vector) -> Vector {
             both!(|a, b| _mm256_xor_si256(a, b))
         }
@@ -235,6 +243,20 @@ impl Simd for Avx2 {
                 _mm256_maddubs_epi16(input, weights),
                 _mm256_set1_epi16(1)
             ))
+        }
+
+        fn dot_small_octets(sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
+            let [a, b] = input;
+            let [c, d] = weights;
+            both!(|sum, a, b, c, d| add_products(
+                sum,
+                _mm256_add_epi16(_mm256_maddubs_epi16(a, c), _mm256_maddubs_epi16(b, d)),
+                _mm256_set1_epi16(1)
+            ))
+        }
+
+        fn to_floats(a: Vector) -> Vector {
+            both!(|a| _mm256_castps_si256(_mm256_cvtepi32_ps(a)))
         }
 
         fn add_floats(a: Vector, b: Vector) -> Vector {

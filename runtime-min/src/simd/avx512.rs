@@ -157,6 +157,14 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             _mm512_max_epi32(a, b)
         }
 
+        fn and(a: Vector, b: Vector) -> Vector {
+            _mm512_and_si512(a, b)
+        }
+
+        fn upper_halves(a: Vector) -> Vector {
+            _mm512_srli_epi32::<16>(a)
+        }
+
         fn xor(a: Vector, b: Vector) -> Vector {
             _mm512_xor_si512(a, b)
         }
@@ -273,6 +281,18 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
         fn shorts(a: Vector) -> Vector {
             a
+        }
+
+        fn dot_small_octets(sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
+            let halves = _mm512_add_epi16(
+                _mm512_maddubs_epi16(input[0], weights[0]),
+                _mm512_maddubs_epi16(input[1], weights[1]),
+            );
+            add_products(sum, halves, _mm512_set1_epi16(1))
+        }
+
+        fn to_floats(a: Vector) -> Vector {
+            _mm512_castps_si512(_mm512_cvtepi32_ps(a))
         }
 
         fn add_floats(a: Vector, b: Vector) -> Vector {

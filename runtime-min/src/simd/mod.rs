@@ -134,7 +134,10 @@ pub(crate) trait Simd: Copy {
     fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn min(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The upper 16 bits of each lane, zero-extended.
+    fn upper_halves(self, a: Self::Vector) -> Self::Vector;
     /// Each count is below 32.
     fn shift_left(self, a: Self::Vector, counts: Self::Vector) -> Self::Vector;
     /// Keeps the sign. Each count is below 32.
@@ -174,6 +177,8 @@ pub(crate) trait Simd: Copy {
         weights: Self::Shorts,
     ) -> Self::Vector;
 
+    /// The nearest float to each `i32`.
+    fn to_floats(self, a: Self::Vector) -> Self::Vector;
     fn add_floats(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `b` if either is NaN.
     fn min_floats(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -195,6 +200,19 @@ pub(crate) trait Simd: Copy {
         weights: Self::Vector,
     ) -> Self::Vector {
         self.dot_quads(sum, self.input_quads(input), self.weight_quads(weights))
+    }
+
+    /// Two [`Simd::dot_quads`] of unprepared vectors, if in each half of a lane the four products
+    /// fit an `i16`, whichever of them are added. That is cheaper if [`Simd::UNPACKS_QUADS`].
+    #[cfg_attr(optimized, inline(always))]
+    fn dot_small_octets(
+        self,
+        sum: Self::Vector,
+        input: [Self::Vector; 2],
+        weights: [Self::Vector; 2],
+    ) -> Self::Vector {
+        let sum = self.dot_small_quads(sum, input[0], weights[0]);
+        self.dot_small_quads(sum, input[1], weights[1])
     }
 
     /// Each byte's entry of the table, or `None` if that is no faster than a byte at a time.

@@ -191,6 +191,14 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             quarters!(|a, b| vmaxq_s32(a, b))
         }
 
+        fn and(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| vandq_s32(a, b))
+        }
+
+        fn upper_halves(a: Vector) -> Vector {
+            quarters!(|a| vreinterpretq_s32_u32(vshrq_n_u32::<16>(vreinterpretq_u32_s32(a))))
+        }
+
         fn xor(a: Vector, b: Vector) -> Vector {
             quarters!(|a, b| veorq_s32(a, b))
         }
@@ -287,6 +295,10 @@ impl<const DOT: bool> Simd for Neon<DOT> {
                 vmlal_s16(sum[2], vget_low_s16(high), vget_low_s16(weights[1])),
                 vmlal_high_s16(sum[3], high, weights[1]),
             ]
+        }
+
+        fn to_floats(a: Vector) -> Vector {
+            quarters!(|a| vreinterpretq_s32_f32(vcvtq_f32_s32(a)))
         }
 
         fn add_floats(a: Vector, b: Vector) -> Vector {

@@ -132,6 +132,16 @@ impl Simd for Portable {
     }
 
     #[cfg_attr(optimized, inline(always))]
+    fn and(self, a: Vector, b: Vector) -> Vector {
+        zip(a, b, |a, b| a & b)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn upper_halves(self, a: Vector) -> Vector {
+        map(a, |a| (a.cast_unsigned() >> 16).cast_signed())
+    }
+
+    #[cfg_attr(optimized, inline(always))]
     fn xor(self, a: Vector, b: Vector) -> Vector {
         zip(a, b, |a, b| a ^ b)
     }
@@ -225,6 +235,11 @@ impl Simd for Portable {
             self.widen_unsigned(input)
         };
         dot_pairs(sum, input, weights)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn to_floats(self, a: Vector) -> Vector {
+        cast(map(a, |a| a as f32))
     }
 
     #[cfg_attr(optimized, inline(always))]

@@ -153,6 +153,14 @@ impl Simd for Simd128 {
             quarters!(|a, b| i32x4_max(a, b))
         }
 
+        fn and(a: Vector, b: Vector) -> Vector {
+            quarters!(|a, b| v128_and(a, b))
+        }
+
+        fn upper_halves(a: Vector) -> Vector {
+            quarters!(|a| u32x4_shr(a, 16))
+        }
+
         fn xor(a: Vector, b: Vector) -> Vector {
             quarters!(|a, b| v128_xor(a, b))
         }
@@ -253,6 +261,10 @@ impl Simd for Simd128 {
                 i32x4_extmul_high_i16x8(high, weights[1]),
             ];
             quarters!(|sum, products| i32x4_add(sum, products))
+        }
+
+        fn to_floats(a: Vector) -> Vector {
+            quarters!(|a| f32x4_convert_i32x4(a))
         }
 
         fn add_floats(a: Vector, b: Vector) -> Vector {

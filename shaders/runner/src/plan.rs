@@ -29,10 +29,19 @@ pub struct Plan {
 impl Plan {
     pub const ENTRY_POINT: &str = "nnbake_main";
 
+    /// The first line of a shader that can do without some of the guards that WGSL implies.
+    pub const UNGUARDED: &str =
+        "// Its loops end, and it writes any workgroup memory before reading it.";
+
     /// The buffer that reports failures. Each stage starts with 0 in its first word. A shader that
     /// fails takes the maximum with the complement of the failure's index, so the earliest one
     /// wins.
     pub const STATUS: usize = 0;
+
+    /// Whether a shader lacks the line [`Self::UNGUARDED`]. Generated code puts an empty one first.
+    pub fn needs_guards(wgsl: &str) -> bool {
+        !wgsl.trim_start().starts_with(Self::UNGUARDED)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -3,6 +3,7 @@
 use nnbake_compiler::ir::{Padding, Scalar};
 
 use super::NodeLowering;
+use super::splits::Splits;
 use crate::expression::splat;
 use crate::shader::Shader;
 use crate::writer::emit;
@@ -12,7 +13,8 @@ impl<'a> NodeLowering<'a> {
         let mut shader = self.start_shader("border", self.input());
         self.define_window(&mut shader, [1, 1], padding);
         let zero = splat(Scalar::of(self.result_type().element.domain(), zero));
-        self.for_each_window(shader, |code, input| {
+        let splits = Splits::none(self.window_items());
+        self.for_each_window(shader, splits, |code, input| {
             emit!(
                 code,
                 "let y = origin.y;
@@ -22,6 +24,9 @@ impl<'a> NodeLowering<'a> {
                     values = {input};
                 }}"
             );
+            code.block("if index == item", |code| {
+                self.result_channels().store(code)
+            });
         })
     }
 }

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use nnbake_compiler::ir::{LinearLayer, Window};
 
 use super::channels::Channels;
+use super::splits::BUSY_INVOCATIONS;
 use super::sums::BlockedSums;
 use super::{NodeLowering, Obstacle};
 use crate::access::quad_type;
@@ -59,7 +60,9 @@ impl<'a> NodeLowering<'a> {
         self.define_epilogue(&mut shader, layer, channels)?;
 
         let columns = result.shape[2];
-        let tiles_per_row = columns.div_ceil(MAX_TILE_PIXELS);
+        // A wider tile loads less for each product, but leaves fewer invocations.
+        let widest = layer.pixels() * channels.quads() / BUSY_INVOCATIONS;
+        let tiles_per_row = columns.div_ceil(widest.clamp(1, MAX_TILE_PIXELS));
         let depthwise = Depthwise {
             layer: *layer,
             window: conv.window,
@@ -98,9 +101,9 @@ impl Depthwise<'_> {
         let requantization = self.layer.epilogue.requantization.as_ref();
         let input_zero = requantization.map_or(0, |requantization| requantization.input_zero);
         code.block(
-            format!("fn load(row: u32, x: u32, quad: u32) -> {ty}"),
+            format!("fn load(image: u32, y: u32, x: u32, quad: u32) -> {ty}"),
             |code| {
-                code.lines("let pixel = row * WIDTH + min(x, WIDTH - 1);");
+                code.lines("let pixel = (image * HEIGHT + min(y, HEIGHT - 1)) * WIDTH + min(x, WIDTH - 1);");
                 if depth_multiplier == 1 {
                     self.channels.declare_indices(code);
                     emit!(
@@ -119,7 +122,7 @@ impl Depthwise<'_> {
                     );
                 }
                 let centered = subtract("values", input_zero);
-                emit!(code, "return select({ty}(), {centered}, x < WIDTH);");
+                emit!(code, "return select({ty}(), {centered}, all(vec2(y, x) < vec2(HEIGHT, WIDTH)));");
             },
         );
     }
@@ -149,11 +152,8 @@ impl Depthwise<'_> {
             sums.declare(code);
             code.block(format!("for (var i = 0u; i < {height}; i++)"), |code| {
                 emit!(code, "let y = origin.y + i * {dilation_y};");
-                code.block("if y < HEIGHT", |code| {
-                    code.lines("let row = origin.x * HEIGHT + y;");
-                    self.add_row(code);
-                    sums.carry(code);
-                });
+                self.add_row(code);
+                sums.carry(code);
             });
             sums.finish(code);
             self.store(code);
@@ -188,7 +188,7 @@ impl Depthwise<'_> {
                 if loaded.insert(offset) {
                     emit!(
                         code,
-                        "let x{offset} = load(row, origin.z + {offset}, quad);"
+                        "let x{offset} = load(origin.x, y, origin.z + {offset}, quad);"
                     );
                 }
                 emit!(code, "sum{p} += x{offset} * w{tap};");

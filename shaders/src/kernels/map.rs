@@ -5,75 +5,104 @@ use nnbake_compiler::ir::{Expr, dense_strides};
 use nnbake_compiler::nest::{Access, LoopNest, Pick};
 
 use super::{NodeLowering, Obstacle};
+use crate::access::{quad_type, saturate};
 use crate::expression::ExprPrinter;
 use crate::shader::ShaderBuilder;
-use crate::writer::emit;
 
 impl<'a> NodeLowering<'a> {
-    pub(super) fn map(&self, nest: &LoopNest) -> Result<ShaderBuilder<'a>, Obstacle> {
-        let mut shader = ShaderBuilder::new("map");
+    pub(super) fn define_map(
+        &self,
+        shader: &mut ShaderBuilder<'a>,
+        name: &str,
+        nest: &LoopNest,
+    ) -> Result<(), Obstacle> {
         let mut domains = Vec::new();
         for (operand, access) in nest.operands.iter().enumerate() {
-            self.bind(&mut shader, &format!("input{operand}"), access.value);
+            self.bind(shader, &format!("{name}_x{operand}"), access.value);
             domains.push(self.graph.ty(access.value).element.domain());
         }
-        self.bind(&mut shader, "output", self.result());
-
-        let printer = ExprPrinter {
-            domains: &domains,
-            pick: &|operand, index| load_picked(nest, operand, index),
-        };
-        let values = printer.print(&nest.expr)?;
+        let result = self.result_type();
+        let ty = quad_type(result.element);
         let needs_indices = nest.operands.iter().any(|access| {
             access.pick.is_some() || !(is_scalar(access) || reads_same_quad(nest, access))
         });
-        shader.code.block("fn compute(quad: u32)", |code| {
-            if needs_indices {
-                let last = self.result_type().count() - 1;
-                emit!(code, "let at = quad_indices(quad * 4, {last});");
+        for is_quad in [true, false] {
+            let loads = Loads {
+                name,
+                nest,
+                is_quad,
+            };
+            let mut function = if is_quad {
+                format!("fn {name}_quad(quad: u32) -> {ty} {{\n")
+            } else {
+                format!("fn {name}_gather(at: vec4<u32>) -> {ty} {{\n")
+            };
+            if is_quad && needs_indices {
+                function += &format!("let at = quad_indices(quad * 4, {});\n", result.count() - 1);
             }
             for (operand, access) in nest.operands.iter().enumerate() {
                 if access.pick.is_none() {
-                    emit!(code, "let x{operand} = {};", load(nest, operand));
+                    function += &format!("let x{operand} = {};\n", loads.plain(operand));
                 }
             }
-            emit!(code, "set_output_quad(quad, {values});");
-        });
-        Ok(shader)
+            let printer = ExprPrinter {
+                domains: &domains,
+                pick: &|operand, index| loads.picked(operand, index),
+            };
+            let mut values = printer.print(&nest.expr)?;
+            // A store would do this.
+            if self.id != self.step.last() {
+                values = saturate(&values, result.element);
+            }
+            shader.offer(&format!("{function}return {values};\n}}"));
+        }
+        Ok(())
     }
 }
 
-/// The cheapest expression for the four elements of an operand that is not picked from.
-fn load(nest: &LoopNest, operand: usize) -> String {
-    let access = &nest.operands[operand];
-    let first = element_index("at.x", nest, access);
-    if is_scalar(access) {
-        format!("vec4(input{operand}_at({}))", access.offset)
-    } else if reads_same_quad(nest, access) {
-        format!("input{operand}_quad(quad)")
-    } else if has_whole_quads(nest) && is_constant_in_row(access) {
-        format!("vec4(input{operand}_at({first}))")
-    } else if reads_aligned_quad(nest, access) {
-        format!("input{operand}_quad(({first}) / 4)")
-    } else {
-        format!(
-            "input{operand}_gather({})",
-            element_index("at", nest, access)
-        )
-    }
+/// Writes the cheapest expression for four elements of an operand.
+struct Loads<'a> {
+    /// That of the result.
+    name: &'a str,
+    nest: &'a LoopNest,
+    /// Whether the result's elements are a quad, and not just any four.
+    is_quad: bool,
 }
 
-/// An expression for the four elements of an operand at `index` along its picked axis.
-fn load_picked(nest: &LoopNest, operand: usize, index: &str) -> String {
-    let access = &nest.operands[operand];
-    let Pick { len, stride } = access.pick.expect("it is picked");
-    let clamped = format!("vec4<u32>(clamp({index}, vec4(0), vec4({})))", len - 1);
-    if reads_aligned_quad(nest, access) && picks_once_per_row(nest, operand) {
+impl Loads<'_> {
+    /// For an operand that is not picked from.
+    fn plain(&self, operand: usize) -> String {
+        let nest = self.nest;
+        let access = &nest.operands[operand];
+        let x = format!("{}_x{operand}", self.name);
         let first = element_index("at.x", nest, access);
-        format!("input{operand}_quad(({clamped}.x * {stride} + {first}) / 4)")
-    } else {
-        let indices = element_index("at", nest, access);
-        format!("input{operand}_gather({clamped} * {stride} + {indices})")
+        if is_scalar(access) {
+            format!("vec4({x}_at({}))", access.offset)
+        } else if self.is_quad && reads_same_quad(nest, access) {
+            format!("{x}_quad(quad)")
+        } else if self.is_quad && has_whole_quads(nest) && is_constant_in_row(access) {
+            format!("vec4({x}_at({first}))")
+        } else if self.is_quad && reads_aligned_quad(nest, access) {
+            format!("{x}_quad(({first}) / 4)")
+        } else {
+            format!("{x}_gather({})", element_index("at", nest, access))
+        }
+    }
+
+    /// For an operand at `index` along its picked axis.
+    fn picked(&self, operand: usize, index: &str) -> String {
+        let nest = self.nest;
+        let access = &nest.operands[operand];
+        let x = format!("{}_x{operand}", self.name);
+        let Pick { len, stride } = access.pick.expect("it is picked");
+        let clamped = format!("vec4<u32>(clamp({index}, vec4(0), vec4({})))", len - 1);
+        if self.is_quad && reads_aligned_quad(nest, access) && picks_once_per_row(nest, operand) {
+            let first = element_index("at.x", nest, access);
+            format!("{x}_quad(({clamped}.x * {stride} + {first}) / 4)")
+        } else {
+            let indices = element_index("at", nest, access);
+            format!("{x}_gather({clamped} * {stride} + {indices})")
+        }
     }
 }
 

@@ -9,10 +9,12 @@ mod elementwise;
 mod epilogue;
 mod extension;
 mod fold;
+mod fused;
 mod map;
 mod pool;
 mod products;
 mod softmax;
+mod splits;
 mod sums;
 mod tiling;
 mod weights;
@@ -23,6 +25,9 @@ use std::collections::HashSet;
 
 use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Op, TensorType, Value};
 
+pub use elementwise::is_elementwise;
+
+use crate::fusion::Step;
 use crate::limits;
 use crate::shader::{Binding, BufferContents, Shader, ShaderBuilder};
 
@@ -35,16 +40,34 @@ const MAX_EXPR_DEPTH: usize = 60;
 
 /// A node, with what its kernel needs to know of the rest of the program.
 pub struct NodeLowering<'a> {
-    pub graph: &'a Graph,
-    pub id: NodeId,
+    graph: &'a Graph,
+    id: NodeId,
+    /// The step that the node is part of.
+    step: &'a Step,
     /// The `f32` values that the GPU stores as `f16`.
-    pub f16_tensors: &'a HashSet<Value>,
+    f16_tensors: &'a HashSet<Value>,
     /// The index in the plan's `failures` that this node's first one gets.
-    pub first_failure: usize,
+    first_failure: usize,
 }
 
 impl<'a> NodeLowering<'a> {
-    /// The node's shaders, in the order in which they run.
+    /// For the main node of a step.
+    pub fn new(
+        graph: &'a Graph,
+        step: &'a Step,
+        f16_tensors: &'a HashSet<Value>,
+        first_failure: usize,
+    ) -> Self {
+        Self {
+            graph,
+            id: step.main,
+            step,
+            f16_tensors,
+            first_failure,
+        }
+    }
+
+    /// The step's shaders, in the order in which they run.
     pub fn shaders(&self) -> Result<Vec<Shader<'a>>, Obstacle> {
         for ty in self.graph.port_types(self.id) {
             if ty.element.size() > 4 || ty.element == ElementType::I16 {
@@ -67,7 +90,8 @@ impl<'a> NodeLowering<'a> {
             }
             Op::Pool(pool) => vec![self.pool(pool)],
             Op::Softmax(softmax) => vec![self.softmax(*softmax)],
-            Op::Concat { axis } => self.concat(*axis),
+            Op::Concat { .. } if is_elementwise(self.graph, self.id) => vec![self.elementwise()?],
+            Op::Concat { axis } => self.concat_by_parts(*axis),
             Op::Fold(fold) => vec![self.fold(fold)?],
             Op::Check => vec![self.check()],
             Op::TopK | Op::Suppress { .. } => {
@@ -82,6 +106,9 @@ impl<'a> NodeLowering<'a> {
             }
             Op::Loop(_) | Op::If(_) | Op::Fail { .. } | Op::Cell(_) | Op::UpdateSlice { .. } => {
                 return Err("it is too large to be written out as shaders".into());
+            }
+            Op::Attention(_) | Op::BlockMatMul | Op::Norm(_) | Op::Sizes(_) | Op::RangedView(_) => {
+                return Err("it has no shader".into());
             }
             Op::Extension(call) => vec![self.extension(call)?],
             Op::Input
@@ -113,8 +140,19 @@ impl<'a> NodeLowering<'a> {
         self.graph.ty(self.result())
     }
 
-    /// Binds an operand to read, or a result to write.
+    /// Gives the shader the [accessors](crate::access) of an operand or of a result.
     fn bind(&self, shader: &mut ShaderBuilder<'a>, name: &str, value: Value) {
+        let producer = self.graph.origin(value).node;
+        if producer == self.step.last() || !self.step.nodes.contains(&producer) {
+            self.bind_buffer(shader, name, value);
+        } else if producer == self.id {
+            self.define_fused_stores(shader, name);
+        } else {
+            self.define_fused_loads(shader, name, producer);
+        }
+    }
+
+    fn bind_buffer(&self, shader: &mut ShaderBuilder<'a>, name: &str, value: Value) {
         let origin = self.graph.origin(value);
         let ty = self.graph.ty(value);
         shader.bind(Binding {
@@ -126,7 +164,7 @@ impl<'a> NodeLowering<'a> {
                 ty.element
             },
             count: ty.count() * ty.width(),
-            is_written: origin.node == self.id,
+            is_written: origin.node == self.step.last(),
         });
     }
 

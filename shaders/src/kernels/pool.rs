@@ -3,10 +3,14 @@
 use nnbake_compiler::ir::{Domain, Pool, PoolKind, Scalar};
 
 use super::NodeLowering;
+use super::splits::Splits;
 use super::sums::BlockedSums;
 use crate::expression::{clamp, splat};
 use crate::shader::Shader;
 use crate::writer::emit;
+
+/// The copies of the loop's body, which cover the usual 2 × 2 window.
+const OVERLAPPING_LOADS: usize = 4;
 
 impl<'a> NodeLowering<'a> {
     pub(super) fn pool(&self, pool: &Pool) -> Shader<'a> {
@@ -17,13 +21,13 @@ impl<'a> NodeLowering<'a> {
             (PoolKind::Max, _) => splat(Scalar::Int(i32::MIN)),
             (PoolKind::Average, _) => splat(Scalar::of(domain, 0)),
         };
-        let combined = match (pool.kind, domain) {
+        let combined = |pooled: &str, tap: &str| match (pool.kind, domain) {
             (PoolKind::Max, Domain::Float) if pool.keeps_nan => {
-                "keep_nan(pooled, maximum(pooled, tap))"
+                format!("keep_nan({pooled}, maximum({pooled}, {tap}))")
             }
-            (PoolKind::Max, Domain::Float) => "maximum(tap, pooled)",
-            (PoolKind::Max, _) => "max(pooled, tap)",
-            (PoolKind::Average, _) => "pooled + tap",
+            (PoolKind::Max, Domain::Float) => format!("maximum({tap}, {pooled})"),
+            (PoolKind::Max, _) => format!("max({pooled}, {tap})"),
+            (PoolKind::Average, _) => format!("{pooled} + {tap}"),
         };
         let result = match (pool.kind, domain) {
             (PoolKind::Max, _) => "pooled",
@@ -31,15 +35,20 @@ impl<'a> NodeLowering<'a> {
             (PoolKind::Average, _) => "sign(pooled) * ((abs(pooled) + taps / 2) / taps)",
         };
         let result = clamp(result.to_owned(), pool.clamp, domain);
+
+        let image = &self.input_type().shape;
+        let columns = width.min(image[2]);
+        let most_taps = height.min(image[1]) * columns;
+        let splits = Splits::new(self.window_items(), 1, most_taps);
         let sums = if pool.kind == PoolKind::Average && domain == Domain::Float {
-            BlockedSums::of_elements("pooled", "vec4<f32>", height * width)
+            BlockedSums::of_elements("pooled", "vec4<f32>", most_taps.div_ceil(splits.count))
         } else {
             BlockedSums::none()
         };
 
         let mut shader = self.start_shader("pool", self.input());
         self.define_window(&mut shader, pool.window.stride, pool.window.padding);
-        self.for_each_window(shader, |code, input| {
+        self.for_each_window(shader, splits, |code, input| {
             emit!(
                 code,
                 "let low = vec2<u32>(max(bitcast<vec2<i32>>(origin.yz), vec2(0)));
@@ -48,15 +57,24 @@ impl<'a> NodeLowering<'a> {
                 var pooled = {initial};"
             );
             sums.declare(code);
-            code.block("for (var y = low.x; y < high.x; y++)", |code| {
-                code.block("for (var x = low.y; x < high.y; x++)", |code| {
-                    emit!(code, "let tap = {input};");
-                    emit!(code, "pooled = {combined};");
-                    sums.carry(code);
-                });
+            splits.for_each_term(code, 0..most_taps, OVERLAPPING_LOADS, |code| {
+                // Loads without a branch around them can overlap.
+                emit!(
+                    code,
+                    "let at = low + vec2(term / {columns}, term % {columns});
+                    let y = min(at.x, HEIGHT - 1);
+                    let x = min(at.y, WIDTH - 1);
+                    let tap = {input};
+                    pooled = select(pooled, {}, all(at < high));",
+                    combined("pooled", "tap")
+                );
+                sums.carry(code);
             });
             sums.finish(code);
-            emit!(code, "let values = {result};");
+            splits.combine(code, &["pooled".to_owned()], combined, |code| {
+                emit!(code, "let values = {result};");
+                self.result_channels().store(code);
+            });
         })
     }
 }

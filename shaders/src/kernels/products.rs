@@ -3,7 +3,7 @@
 //! 8-bit layers multiply packed signed bytes. With the zero points `zx` and `zw`, and `n` products,
 //! `Σ (x - zx)(w - zw) = Σ xw - zx Σ w - zw Σ x + n zx zw`.
 //!
-//! A batched matrix product has weights for each batch of rows. A workgroup stays within one batch.
+//! A batched matrix product has weights for each batch of rows. A tile stays within one batch.
 
 use nnbake_compiler::ir::{LinearLayer, Scalar, Window};
 
@@ -54,7 +54,7 @@ impl<'a> NodeLowering<'a> {
 
         let products = Products {
             layout,
-            tiling: Tiling::new(pixels, layout.outputs, layout.depth.div_ceil(4)),
+            tiling: Tiling::new(pixels, layout, layout.taps * layout.iterations()),
             pixels,
             window,
             zero_points: ZeroPoints::of(layer),
@@ -68,42 +68,22 @@ impl<'a> NodeLowering<'a> {
 
 impl Products {
     fn finish<'a>(&self, mut shader: ShaderBuilder<'a>) -> Shader<'a> {
-        let iterations = self.layout.depth.div_ceil(self.channels_per_iteration());
         shader.constant_u32("PIXELS", self.pixels);
         shader.constant_u32("QUADS", self.layout.outputs.quads());
-        shader.constant_u32("ITERATIONS", iterations);
-
-        let code = &mut shader.code;
-        let workgroup_size = self.tiling.workgroup_size();
-        if self.tiling.depth_splits > 1 {
-            let count = workgroup_size * self.tiling.sums().count();
-            emit!(code, "var<workgroup> partials: array<Sum, {count}>;");
-        }
-        self.define_load(code);
-        code.block("fn compute(workgroup: u32, invocation: u32)", |code| {
+        shader.constant_u32("ITERATIONS", self.layout.iterations());
+        self.define_load(&mut shader.code);
+        self.tiling.splits.for_each_item(shader, "Sum", |code| {
             self.locate_tile(code);
             self.accumulate(code);
             self.store(code);
-        });
-        let workgroups = self.layout.batches * self.workgroups_per_batch();
-        shader.for_each_workgroup(workgroups, workgroup_size)
+        })
     }
 
     fn is_batched(&self) -> bool {
         self.layout.batches > 1
     }
 
-    /// The workgroups that cover all channels of the same pixels.
-    fn workgroups_across_quads(&self) -> usize {
-        let quads = self.layout.outputs.quads();
-        quads.div_ceil(self.tiling.workgroup_quads())
-    }
-
-    fn workgroups_per_batch(&self) -> usize {
-        self.pixels.div_ceil(self.tiling.workgroup_pixels()) * self.workgroups_across_quads()
-    }
-
-    /// The index in the whole tensor of a `pixel` of this workgroup's batch.
+    /// The index in the whole tensor of a `pixel` of this tile's batch.
     fn pixel_in_tensor(&self, pixel: String) -> String {
         if self.is_batched() {
             format!("(batch * PIXELS + {pixel})")
@@ -115,14 +95,6 @@ impl Products {
     /// Whether a pixel's input channels are whole quads.
     fn is_aligned(&self) -> bool {
         self.layout.depth.is_multiple_of(4)
-    }
-
-    fn channels_per_iteration(&self) -> usize {
-        if self.is_aligned() || self.zero_points.is_some() {
-            4
-        } else {
-            1
-        }
     }
 
     /// Defines `load`, which gives one iteration's inputs from the pixel whose channels begin at
@@ -163,57 +135,30 @@ impl Products {
         });
     }
 
-    /// Declares this invocation's tile: its first `quad`, its `split` of the depth, and for each
-    /// pixel `pixelN` and the `originN` of its input. Beyond the result's edge, `quad` and
-    /// `originN` are clamped, so that loads stay in bounds.
+    /// Declares this invocation's tile: its first `quad`, and for each pixel `pixelN` and the
+    /// `originN` of its input. Beyond the result's edge, `quad` and `originN` are clamped, so that
+    /// loads stay in bounds.
     fn locate_tile(&self, code: &mut Code) {
         let Tiling {
             pixels,
             quads,
-            pixel_invocations,
-            quad_invocations,
-            depth_splits,
+            band_width,
+            band_length,
+            bands,
+            ..
         } = self.tiling;
-        let mut workgroup = "workgroup";
+        emit!(code, "let band = item / {};", band_width * band_length);
         if self.is_batched() {
-            let per_batch = self.workgroups_per_batch();
-            emit!(code, "let batch = workgroup / {per_batch};");
-            emit!(code, "let workgroup_in_batch = workgroup % {per_batch};");
-            workgroup = "workgroup_in_batch";
+            emit!(code, "let batch = band / {bands};");
         }
-
-        // An index mentions `invocation` only if it has to. Otherwise a driver knows it is uniform.
-        let across = self.workgroups_across_quads();
-        let mut first_pixel = format!(
-            "{workgroup} / {across} * {}",
-            self.tiling.workgroup_pixels()
-        );
-        if pixel_invocations > 1 {
-            first_pixel += &format!(" + invocation % {pixel_invocations}");
-        }
-        let mut first_quad = format!("{workgroup} % {across} * {}", self.tiling.workgroup_quads());
-        if quad_invocations > 1 {
-            first_quad +=
-                &format!(" + invocation / {pixel_invocations} % {quad_invocations} * {quads}");
-        }
-        let split = if depth_splits > 1 {
-            format!("invocation / {}", self.tiling.invocations_per_split())
-        } else {
-            "0u".to_owned()
-        };
         emit!(
             code,
-            "let first_pixel = {first_pixel};
-            let first_quad = {first_quad};
-            let quad = min(first_quad, QUADS - {quads});
-            let split = {split};"
+            "let first_pixel = item / {band_width} % {band_length} * {pixels};
+            let first_quad = (band % {bands} * {band_width} + item % {band_width}) * {quads};
+            let quad = min(first_quad, QUADS - {quads});"
         );
         for p in 0..pixels {
-            emit!(
-                code,
-                "let pixel{p} = first_pixel + {};",
-                p * pixel_invocations
-            );
+            emit!(code, "let pixel{p} = first_pixel + {p};");
             let clamped = self.pixel_in_tensor(format!("min(pixel{p}, PIXELS - 1)"));
             if self.window.is_some() {
                 emit!(code, "let origin{p} = window_origin({clamped});");
@@ -230,34 +175,52 @@ impl Products {
         }
         let sums = self.blocked_sums();
         sums.declare(code);
-        if let Some(window) = self.window {
-            let taps = self.layout.taps;
-            code.block(format!("for (var tap = 0u; tap < {taps}; tap++)"), |code| {
-                self.locate_tap(code, window);
-                self.depth_loop(code, &sums);
+        let splits = self.tiling.splits;
+        let taps = self.layout.taps;
+        let iterations = self.layout.iterations();
+        let depth_loop = |code: &mut Code| {
+            splits.for_each_term(code, 0..iterations, 1, |code| {
+                code.lines("let iteration = term;");
+                self.add_products(code, &sums);
             });
-        } else {
-            for p in 0..self.tiling.pixels {
-                let start = self.first_input_channel(&format!("origin{p}"));
-                emit!(code, "let start{p} = {start};");
+        };
+        match self.window {
+            None => {
+                for p in 0..self.tiling.pixels {
+                    let start = self.first_input_channel(&format!("origin{p}"));
+                    emit!(code, "let start{p} = {start};");
+                }
+                depth_loop(code);
             }
-            self.depth_loop(code, &sums);
+            Some(window) if iterations.is_multiple_of(splits.count) => {
+                code.block(format!("for (var tap = 0u; tap < {taps}; tap++)"), |code| {
+                    self.locate_tap(code, window);
+                    depth_loop(code);
+                });
+            }
+            // The splits cannot share the channels evenly, so they share the taps too.
+            Some(window) => splits.for_each_term(code, 0..taps * iterations, 1, |code| {
+                code.lines("let tap = term / ITERATIONS;");
+                code.lines("let iteration = term % ITERATIONS;");
+                self.locate_tap(code, window);
+                self.add_products(code, &sums);
+            }),
         }
         sums.finish(code);
+    }
+
+    fn sum_variables(&self) -> Vec<String> {
+        let sums = self.tiling.sums();
+        sums.map(|(p, q)| format!("sum{p}_{q}")).collect()
     }
 
     fn blocked_sums(&self) -> BlockedSums {
         if self.zero_points.is_some() {
             return BlockedSums::none();
         }
-        let variables = self.tiling.sums().map(|(p, q)| format!("sum{p}_{q}"));
-        let terms = self.layout.taps * self.layout.depth.div_ceil(self.tiling.depth_splits);
-        BlockedSums::of_products(
-            variables.collect(),
-            "Sum",
-            terms,
-            self.channels_per_iteration(),
-        )
+        let terms = (self.layout.taps * self.layout.depth).div_ceil(self.tiling.splits.count);
+        let per_iteration = self.layout.channels_per_iteration();
+        BlockedSums::of_products(self.sum_variables(), "Sum", terms, per_iteration)
     }
 
     /// The index of the first element that this tile's group reads in a `pixel` of the input.
@@ -290,31 +253,26 @@ impl Products {
         }
     }
 
-    /// The innermost loop, over this invocation's split of the input channels.
-    fn depth_loop(&self, code: &mut Code, sums: &BlockedSums) {
+    /// One `iteration` of the innermost loop, which goes over the input channels.
+    fn add_products(&self, code: &mut Code, sums: &BlockedSums) {
         // The iterations' worth of packed weights that come before this one's.
         let position = match self.window {
             Some(_) => "(tap * ITERATIONS + iteration)",
             None if self.is_batched() => "(batch * ITERATIONS + iteration)",
             None => "iteration",
         };
-        let splits = self.tiling.depth_splits;
-        let header =
-            format!("for (var iteration = split; iteration < ITERATIONS; iteration += {splits})");
-        code.block(header, |code| {
-            for p in 0..self.tiling.pixels {
-                if self.window.is_some() {
-                    emit!(code, "let x{p} = load(start{p}, iteration, is_inside{p});");
-                } else {
-                    emit!(code, "let x{p} = load(start{p}, iteration, true);");
-                }
+        for p in 0..self.tiling.pixels {
+            if self.window.is_some() {
+                emit!(code, "let x{p} = load(start{p}, iteration, is_inside{p});");
+            } else {
+                emit!(code, "let x{p} = load(start{p}, iteration, true);");
             }
-            match self.zero_points {
-                None => self.add_float_products(code, position),
-                Some(zero_points) => self.add_byte_products(code, position, zero_points),
-            }
-            sums.carry(code);
-        });
+        }
+        match self.zero_points {
+            None => self.add_float_products(code, position),
+            Some(zero_points) => self.add_byte_products(code, position, zero_points),
+        }
+        sums.carry(code);
     }
 
     fn add_float_products(&self, code: &mut Code, position: &str) {
@@ -360,47 +318,24 @@ impl Products {
         }
     }
 
-    /// The invocations of the first split add the other splits' sums to theirs, and store them.
     fn store(&self, code: &mut Code) {
-        let is_split = self.tiling.depth_splits > 1;
-        if is_split {
-            self.share_partial_sums(code);
-        }
         let constant_term = self.constant_term();
-        code.block("if split == 0 && first_quad < QUADS", |code| {
-            if is_split {
-                self.add_partial_sums(code);
-            }
+        let add = |a: &str, b: &str| format!("{a} + {b}");
+        let splits = self.tiling.splits;
+        splits.combine(code, &self.sum_variables(), add, |code| {
             for p in 0..self.tiling.pixels {
                 let pixel = self.pixel_in_tensor(format!("pixel{p}"));
-                code.block(format!("if pixel{p} < PIXELS"), |code| {
-                    for q in 0..self.tiling.quads {
-                        emit!(
-                            code,
-                            "epilogue({pixel}, quad + {q}, sum{p}_{q}{constant_term});"
-                        );
-                    }
-                });
-            }
-        });
-    }
-
-    fn share_partial_sums(&self, code: &mut Code) {
-        for (index, (p, q)) in self.tiling.sums().enumerate() {
-            let start = index * self.tiling.workgroup_size();
-            emit!(code, "partials[{start} + invocation] = sum{p}_{q};");
-        }
-        code.lines("workgroupBarrier();");
-    }
-
-    fn add_partial_sums(&self, code: &mut Code) {
-        let size = self.tiling.workgroup_size();
-        let stride = self.tiling.invocations_per_split();
-        let header =
-            format!("for (var other = invocation + {stride}; other < {size}; other += {stride})");
-        code.block(header, |code| {
-            for (index, (p, q)) in self.tiling.sums().enumerate() {
-                emit!(code, "sum{p}_{q} += partials[{} + other];", index * size);
+                code.block(
+                    format!("if pixel{p} < PIXELS && first_quad < QUADS"),
+                    |code| {
+                        for q in 0..self.tiling.quads {
+                            emit!(
+                                code,
+                                "epilogue({pixel}, quad + {q}, sum{p}_{q}{constant_term});"
+                            );
+                        }
+                    },
+                );
             }
         });
     }

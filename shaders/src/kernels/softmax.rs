@@ -11,7 +11,7 @@ use crate::shader::{DEFAULT_WORKGROUP_SIZE, Shader};
 use crate::writer::emit;
 
 /// The elements that an invocation takes before a row is split among more of them.
-const ELEMENTS_PER_INVOCATION: usize = 16;
+const ELEMENTS_PER_INVOCATION: usize = 4;
 
 impl<'a> NodeLowering<'a> {
     pub(super) fn softmax(&self, softmax: Softmax) -> Shader<'a> {

@@ -1,101 +1,59 @@
 //! How the sums of a convolution or matrix product are divided among invocations.
 
-use nnbake_gpu::limits::{MAX_WORKGROUP_MEMORY_BYTES, MAX_WORKGROUP_SIZE};
+use super::splits::{BUSY_INVOCATIONS, COALESCED_ITEMS, Splits};
+use super::weights::WeightLayout;
 
-use super::channels::Channels;
-use crate::shader::{DEFAULT_WORKGROUP_SIZE, VEC4_BYTES};
+/// Pixels and quads, largest first. A larger tile loads less for each product, but leaves fewer
+/// invocations.
+const LARGE_TILES: [[usize; 2]; 3] = [[4, 2], [4, 1], [2, 1]];
 
-/// Each invocation keeps a tile of `pixels` × `quads` sums in registers. A workgroup has
-/// `pixel_invocations` × `quad_invocations` × `depth_splits` invocations.
+/// The splits of a large tile's sums can make up for that, within these bounds.
+const MAX_SPLITS: usize = 16;
+const MIN_ITERATIONS_PER_SPLIT: usize = 8;
+
+/// Each invocation keeps a tile of `pixels` × `quads` sums in registers.
+///
+/// Neighbouring tiles take neighbouring channels, so that they load contiguous weights and share
+/// their inputs. After a *band* of those come the next pixels, which share the band's weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tiling {
     pub pixels: usize,
     /// Quads of output channels.
     pub quads: usize,
-    pub pixel_invocations: usize,
-    pub quad_invocations: usize,
-    /// The invocations that share each sum. They add their partial sums in workgroup memory.
-    pub depth_splits: usize,
+    /// The tiles across the channels of a band.
+    pub band_width: usize,
+    /// The tiles along the pixels of a band.
+    pub band_length: usize,
+    /// The bands of one batch.
+    pub bands: usize,
+    pub splits: Splits,
 }
 
-/// With fewer pixels than this, a workgroup spreads over the weights and not over the pixels.
-const MIN_PIXEL_INVOCATIONS: usize = 8;
-
-const MAX_QUAD_INVOCATIONS: usize = 16;
-
-/// A shorter split of a sum would not pay for its part of the reduction.
-const MIN_ITERATIONS_PER_SPLIT: usize = 16;
-
-/// The limit for both sides of a tile. 4 pixels × 4 quads are 64 sums, which fit any GPU's
-/// registers.
-const MAX_TILE_SIDE: usize = 4;
-
-/// A tile has several pixels only if the tiles still fill a subgroup of this size.
-const SUBGROUP_SIZE: usize = 32;
-
 impl Tiling {
-    /// `iterations` is the length of the loop over the input channels.
-    pub fn new(pixels: usize, outputs: Channels, iterations: usize) -> Self {
-        if pixels < MIN_PIXEL_INVOCATIONS {
-            Self::across_weights(pixels, outputs, iterations)
-        } else {
-            Self::across_pixels(pixels, outputs)
-        }
-    }
-
-    /// Each invocation takes all pixels, and weights of its own.
-    fn across_weights(pixels: usize, outputs: Channels, iterations: usize) -> Self {
-        let quad_invocations = outputs
-            .quads()
-            .next_power_of_two()
-            .min(MAX_QUAD_INVOCATIONS);
-        // Each invocation leaves a quad for each pixel in workgroup memory.
-        let max_size = MAX_WORKGROUP_SIZE.min(MAX_WORKGROUP_MEMORY_BYTES / (pixels * VEC4_BYTES));
-        let splits = (iterations / MIN_ITERATIONS_PER_SPLIT).clamp(1, max_size / quad_invocations);
-        Self {
-            pixels,
-            quads: 1,
-            pixel_invocations: 1,
-            quad_invocations,
-            depth_splits: floor_to_power_of_two(splits),
-        }
-    }
-
-    /// All invocations read the same weights, which a GPU loads once for the subgroup.
-    fn across_pixels(pixels: usize, outputs: Channels) -> Self {
-        // A tile must not straddle two groups of channels.
-        let tile_quads = (1..=MAX_TILE_SIDE)
-            .rfind(|&quads| outputs.quads_per_group().is_multiple_of(quads))
-            .unwrap_or(1);
-        let tile_pixels = floor_to_power_of_two((pixels / SUBGROUP_SIZE).clamp(1, MAX_TILE_SIDE));
-        let tiles = pixels.div_ceil(tile_pixels);
+    /// For `pixels` in each batch, and sums that take so many `iterations` of the inner loop.
+    pub fn new(pixels: usize, layout: WeightLayout, iterations: usize) -> Self {
+        let sums = layout.batches * pixels * layout.outputs.quads();
+        let splits = (iterations / MIN_ITERATIONS_PER_SPLIT).clamp(1, MAX_SPLITS);
+        let fits = |&[tile_pixels, tile_quads]: &[usize; 2]| {
+            // A tile must not straddle two groups of channels.
+            tile_pixels <= pixels
+                && layout.outputs.quads_per_group().is_multiple_of(tile_quads)
+                && sums / (tile_pixels * tile_quads) * splits >= BUSY_INVOCATIONS
+        };
+        let [tile_pixels, tile_quads] = LARGE_TILES.into_iter().find(fits).unwrap_or([1, 1]);
+        let across = layout.outputs.quads() / tile_quads;
+        let bands = across.div_ceil(COALESCED_ITEMS);
+        let band_width = across.div_ceil(bands);
+        let band_length = pixels.div_ceil(tile_pixels);
+        let tiles = layout.batches * bands * band_width * band_length;
         Self {
             pixels: tile_pixels,
             quads: tile_quads,
-            pixel_invocations: tiles
-                .next_multiple_of(MIN_PIXEL_INVOCATIONS)
-                .min(DEFAULT_WORKGROUP_SIZE),
-            quad_invocations: 1,
-            depth_splits: 1,
+            band_width,
+            band_length,
+            bands,
+            splits: Splits::new(tiles, tile_pixels * tile_quads, iterations),
         }
-    }
-
-    pub fn invocations_per_split(self) -> usize {
-        self.pixel_invocations * self.quad_invocations
-    }
-
-    pub fn workgroup_size(self) -> usize {
-        self.invocations_per_split() * self.depth_splits
-    }
-
-    /// The pixels that one workgroup computes.
-    pub fn workgroup_pixels(self) -> usize {
-        self.pixel_invocations * self.pixels
-    }
-
-    /// The quads of each of those pixels that it computes.
-    pub fn workgroup_quads(self) -> usize {
-        self.quad_invocations * self.quads
     }
 
     /// The pixel and the quad of each sum in a tile.
@@ -104,52 +62,48 @@ impl Tiling {
     }
 }
 
-fn floor_to_power_of_two(number: usize) -> usize {
-    1 << number.ilog2()
-}
-
 #[cfg(test)]
 mod tests {
+    use nnbake_compiler::ir::ElementType;
+
+    use super::super::channels::Channels;
     use super::*;
 
-    #[test]
-    fn many_pixels_get_the_largest_tile_and_share_their_weights() {
-        let expected = Tiling {
-            pixels: 4,
-            quads: 4,
-            pixel_invocations: 64,
-            quad_invocations: 1,
-            depth_splits: 1,
+    fn tiling(pixels: usize, outputs: Channels, iterations: usize) -> Tiling {
+        let layout = WeightLayout {
+            element: ElementType::F32,
+            batches: 1,
+            outputs,
+            taps: 1,
+            depth: 4 * iterations,
         };
-        assert_eq!(Tiling::new(56 * 56, Channels::ungrouped(64), 16), expected);
+        Tiling::new(pixels, layout, iterations)
     }
 
     #[test]
-    fn one_row_splits_a_long_sum_and_not_a_short_one() {
-        let splits =
-            |iterations| Tiling::new(1, Channels::ungrouped(1000), iterations).depth_splits;
-        assert_eq!([31, 32, 100, 4096].map(splits), [1, 2, 4, 16]);
+    fn a_tile_grows_only_while_the_device_stays_busy() {
+        let chosen = |pixels, outputs, iterations| {
+            let tiling = tiling(pixels, Channels::ungrouped(outputs), iterations);
+            [tiling.pixels, tiling.quads, tiling.splits.count]
+        };
+        assert_eq!(chosen(8 * 8, 64, 144), [1, 1, 32]);
+        assert_eq!(chosen(14 * 14, 256, 576), [4, 1, 8]);
+        assert_eq!(chosen(128 * 128, 128, 288), [4, 2, 1]);
     }
 
     #[test]
-    fn every_tiling_fits_webgpu_and_keeps_a_tile_within_a_group() {
-        for pixels in (1..=9).chain([63, 64, 127, 128, 10_000]) {
+    fn tiles_cover_the_result_and_each_stays_within_a_group() {
+        for pixels in [1, 2, 3, 5, 64, 10_001] {
             for per_group in 1..=70 {
-                for iterations in [1, 16, 100, 100_000] {
+                for iterations in [1, 16, 100_000] {
                     let outputs = Channels {
                         groups: 3,
                         per_group,
                     };
-                    let tiling = Tiling::new(pixels, outputs, iterations);
-                    assert!(tiling.workgroup_size() <= MAX_WORKGROUP_SIZE, "{tiling:?}");
-                    assert!(
-                        outputs.quads_per_group().is_multiple_of(tiling.quads),
-                        "{tiling:?}"
-                    );
-                    if tiling.depth_splits > 1 {
-                        let bytes = tiling.workgroup_size() * tiling.sums().count() * VEC4_BYTES;
-                        assert!(bytes <= MAX_WORKGROUP_MEMORY_BYTES, "{tiling:?}");
-                    }
+                    let tiling = tiling(pixels, outputs, iterations);
+                    assert!(outputs.quads_per_group().is_multiple_of(tiling.quads));
+                    assert!(tiling.band_length * tiling.pixels >= pixels);
+                    assert!(tiling.bands * tiling.band_width * tiling.quads >= outputs.quads());
                 }
             }
         }

@@ -8,6 +8,8 @@ use nnbake_compiler::ir::{ElementType, LinearLayer};
 
 use super::NodeLowering;
 use super::channels::Channels;
+use crate::access::quad_type;
+use crate::fusion::OPERATIONS_PER_DISPATCH;
 use crate::shader::{Binding, BufferContents, Shader, ShaderBuilder};
 use crate::writer::{Code, emit};
 
@@ -70,6 +72,20 @@ impl WeightLayout {
         }
     }
 
+    /// The input channels that one iteration of the inner loop multiplies.
+    pub fn channels_per_iteration(self) -> usize {
+        if self.depth.is_multiple_of(4) || self.element.is_byte() {
+            4
+        } else {
+            1
+        }
+    }
+
+    /// The iterations of that loop for one tap.
+    pub fn iterations(self) -> usize {
+        self.depth.div_ceil(self.channels_per_iteration())
+    }
+
     /// The packed rows of one tap.
     fn rows(self) -> usize {
         if self.element.is_byte() {
@@ -119,7 +135,7 @@ impl WeightLayout {
         packed
     }
 
-    /// Defines `compute(index)`, which does for one quad of `output` what [`Self::pack`] does.
+    /// Defines `weights_quad(index)`, which packs one quad from `unpacked` as [`Self::pack`] does.
     fn define_packing(self, code: &mut Code) {
         let Self { taps, depth, .. } = self;
         let rows = self.rows();
@@ -145,16 +161,17 @@ impl WeightLayout {
                 ["x", "y", "z", "w"].map(|component| format!("word(starts.{component}, row)"));
             format!("vec4({})", words.join(", "))
         } else {
-            "input_gather(starts + row)".to_owned()
+            "unpacked_gather(starts + row)".to_owned()
         };
+        let ty = quad_type(self.packed_element());
         emit!(
             code,
-            "fn compute(index: u32) {{
+            "fn weights_quad(index: u32) -> {ty} {{
                 let quad = index % {quads};
                 let row = index / {quads} % {rows};
                 let outputs = {outputs};
                 let starts = {starts};
-                set_output_quad(index, {values});
+                return {values};
             }}"
         );
     }
@@ -167,7 +184,7 @@ impl WeightLayout {
         emit!(
             code,
             "fn word(start: u32, row: u32) -> u32 {{
-                let bytes = input_gather(start + quad_indices(row * 4, {depth} - 1)) - {offset};
+                let bytes = unpacked_gather(start + quad_indices(row * 4, {depth} - 1)) - {offset};
                 return pack_low_bytes(select(vec4(0), bytes, {is_channel}));
             }}"
         );
@@ -175,7 +192,7 @@ impl WeightLayout {
 }
 
 impl<'a> NodeLowering<'a> {
-    /// Binds `weights`. If they are not constant, it returns a shader that packs them in each run.
+    /// Binds `weights`. If they are not constant, it may return a shader that packs them in each run.
     pub(super) fn bind_weights(
         &self,
         shader: &mut ShaderBuilder<'a>,
@@ -188,6 +205,11 @@ impl<'a> NodeLowering<'a> {
             shader.bind_derived("weights", element, count, move || layout.pack(data.bytes()));
             return None;
         }
+        if self.packs_while_loading(layer) {
+            self.bind(shader, "unpacked", layer.weights);
+            layout.define_packing(&mut shader.code);
+            return None;
+        }
         let scratch = |name: &str| Binding {
             name: name.to_owned(),
             contents: BufferContents::Scratch,
@@ -198,13 +220,22 @@ impl<'a> NodeLowering<'a> {
         shader.bind(scratch("weights"));
 
         let mut packing = ShaderBuilder::new("pack");
-        self.bind(&mut packing, "input", layer.weights);
+        self.bind(&mut packing, "unpacked", layer.weights);
         packing.bind(Binding {
             is_written: true,
             ..scratch("output")
         });
         layout.define_packing(&mut packing.code);
+        packing
+            .code
+            .lines("fn compute(index: u32) { set_output_quad(index, weights_quad(index)); }");
         Some(packing.for_each_index("compute", count / 4))
+    }
+
+    /// Whether gathering weights at each use costs less than a dispatch that packs them.
+    fn packs_while_loading(&self, layer: &LinearLayer<'a>) -> bool {
+        !layer.element(layer.weights).is_byte()
+            && self.graph.macs(self.id) <= OPERATIONS_PER_DISPATCH as u64
     }
 
     /// Binds `bias`. Returns whether it is *folded*: less the input's zero point times the sum of

@@ -4,6 +4,8 @@ use nnbake_compiler::ir::Padding;
 
 use super::NodeLowering;
 use super::channels::Channels;
+use super::splits::Splits;
+use crate::access::quad_type;
 use crate::shader::{Shader, ShaderBuilder};
 use crate::writer::{Code, emit};
 
@@ -38,28 +40,35 @@ impl<'a> NodeLowering<'a> {
         );
     }
 
-    /// Finishes a shader in which an invocation computes one quad of a pixel's channels.
+    /// Finishes a shader in which an item is one quad of a pixel's channels.
     ///
-    /// `body` declares `values` from the window at `origin`. It is given an expression for the
-    /// input at the variables `y` and `x`.
+    /// `body` computes it from the window at `origin`. It is given an expression for the input at
+    /// the variables `y` and `x`.
     pub(super) fn for_each_window(
         &self,
-        mut shader: ShaderBuilder<'a>,
+        shader: ShaderBuilder<'a>,
+        splits: Splits,
         body: impl FnOnce(&mut Code, &str),
     ) -> Shader<'a> {
-        let result = self.result_type();
-        let channels = Channels::ungrouped(result.shape[3]);
+        let channels = self.result_channels();
         let quads = channels.quads();
         let input = channels.load("input", "((origin.x * HEIGHT + y) * WIDTH + x)");
-        shader.code.block("fn compute(index: u32)", |code| {
-            emit!(code, "let pixel = index / {quads};");
-            emit!(code, "let quad = index % {quads};");
+        splits.for_each_item(shader, &quad_type(self.result_type().element), |code| {
+            emit!(code, "let pixel = item / {quads};");
+            emit!(code, "let quad = item % {quads};");
             channels.declare_indices(code);
             code.lines("let origin = window_origin(pixel);");
             body(code, &input);
-            channels.store(code);
-        });
-        let pixels = result.count() / channels.count();
-        shader.for_each_index("compute", pixels * quads)
+        })
+    }
+
+    pub(super) fn result_channels(&self) -> Channels {
+        Channels::ungrouped(self.result_type().shape[3])
+    }
+
+    /// The items of [`Self::for_each_window`].
+    pub(super) fn window_items(&self) -> usize {
+        let channels = self.result_channels();
+        self.result_type().count() / channels.count() * channels.quads()
     }
 }

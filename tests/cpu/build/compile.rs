@@ -9,17 +9,17 @@ use std::{env, fs};
 use nnbake_codegen::program::Program;
 use nnbake_codegen::target::Target;
 use nnbake_codegen::{Builder, emit};
-use nnbake_compiler::import;
+use nnbake_compiler::{Options, import};
 use nnbake_synth::{Model, random_control, random_model};
 use nnbake_test_support::{CORPUS, OWN, corpus_folders, is_in_zoo, own_folders, recorded_options};
 
-use crate::{handmade, tied};
+use crate::{handmade, ranged, tied};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// How many of the models to compile. rustc takes a minute over all of them.
 #[derive(Clone, Copy, PartialEq)]
-enum Coverage {
+pub enum Coverage {
     /// Few random models, and none of the zoo for a microcontroller.
     Sample,
     All,
@@ -35,6 +35,7 @@ pub fn all() -> Result<()> {
     random_models(coverage)?;
     control_models(coverage)?;
     tied_models()?;
+    ranged::all(coverage)?;
     recorded_models(coverage)
 }
 
@@ -105,12 +106,12 @@ fn recorded_models(coverage: Coverage) -> Result<()> {
     compile_group("corpus", &CORPUS, for_this_machine)
 }
 
-fn out_file(name: &str) -> PathBuf {
+pub fn out_file(name: &str) -> PathBuf {
     Path::new(&env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join(name)
 }
 
 /// Writes `NAME.tflite`, and returns its path.
-fn save(name: &str, model: &Model) -> Result<PathBuf> {
+pub fn save(name: &str, model: &Model) -> Result<PathBuf> {
     save_file(&format!("{name}.tflite"), &model.to_bytes())
 }
 
@@ -126,7 +127,7 @@ fn save_file(name: &str, bytes: &[u8]) -> Result<PathBuf> {
 }
 
 /// Writes `GROUP.rs`, which has a module for each model and lists them in `MODELS`.
-fn compile_group(
+pub fn compile_group(
     group: &str,
     models: &[PathBuf],
     compile: fn(model: &Path, name: &str) -> Result<()>,
@@ -157,15 +158,25 @@ fn for_this_machine(model: &Path, name: &str) -> Result<()> {
     Ok(builder.compile()?)
 }
 
-/// A Cortex-M0's kernels are plain Rust, so its code runs here once it names this architecture.
 fn for_a_microcontroller(model: &Path, name: &str) -> Result<()> {
-    let mut options = recorded_options(model);
+    write_module(
+        &microcontroller_program(model, recorded_options(model))?,
+        name,
+    )
+}
+
+/// A Cortex-M0's kernels are plain Rust, so its code runs here once it names this architecture.
+pub fn microcontroller_program(model: &Path, mut options: Options) -> Result<Program> {
     let host = Target::new(&options)?;
     options.target = Some("thumbv6m-none-eabi".to_owned());
     let mut program = Program::new(import::read(model, &options)?, &options)?;
     program.target.architecture = host.architecture;
+    Ok(program)
+}
 
-    let source = emit::module(&program, &format!("{name}.weights"));
+/// Writes `NAME.rs` and its weights.
+pub fn write_module(program: &Program, name: &str) -> Result<()> {
+    let source = emit::module(program, &format!("{name}.weights"));
     for (file, bytes) in source.weights {
         fs::write(out_file(&file), bytes)?;
     }

@@ -5,6 +5,8 @@ mod compile;
 #[cfg(feature = "models")]
 mod handmade;
 #[cfg(feature = "models")]
+mod ranged;
+#[cfg(feature = "models")]
 mod tied;
 
 fn main() {

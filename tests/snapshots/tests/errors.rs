@@ -209,9 +209,9 @@ fn shapes_and_indices() {
 fn wrong_options() {
     let changes: [fn(&mut Options); 4] = [
         |options| options.signature = Some("serve".to_owned()),
-        |options| options.input_shapes = Some(vec![]),
-        |options| options.input_shapes = Some(vec![vec![4, 4, 2]]),
-        |options| options.input_shapes = Some(vec![vec![1, 5, 5, 2]]),
+        |options| options.set_input_shapes(&[]),
+        |options| options.set_input_shapes(&[vec![4, 4, 2]]),
+        |options| options.set_input_shapes(&[vec![1, 5, 5, 2]]),
     ];
     let message = |change: fn(&mut Options)| {
         let mut options = Options::default();

@@ -52,7 +52,7 @@ fn an_open_output_as_graph_and_as_rust() {
 fn resized(model: &Model, shapes: &[&[usize]]) -> Result<Vec<usize>> {
     let mut options = Options::default();
     options.extensions = vec![PROBE.into(), "tests/shapeless.toml".into()];
-    options.input_shapes = Some(shapes.iter().map(|shape| shape.to_vec()).collect());
+    options.set_input_shapes(&Vec::from_iter(shapes.iter().map(|shape| shape.to_vec())));
     let graph = import::import(&model.to_bytes(), &options)?;
     Ok(graph.ty(graph.outputs().last().unwrap().1).shape.clone())
 }

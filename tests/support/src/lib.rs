@@ -1,6 +1,7 @@
 //! What the tests of generated code share.
 
 mod models;
+mod ranged;
 mod recording;
 mod running;
 mod tolerance;
@@ -11,6 +12,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::{env, thread};
 
 pub use models::*;
+pub use ranged::*;
 pub use recording::*;
 pub use running::*;
 pub use tolerance::Tolerance;

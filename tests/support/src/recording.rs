@@ -82,7 +82,7 @@ pub fn recorded_options(model: &Path) -> Options {
         let info = case_json(model);
         let inputs = info["inputs"].as_array().unwrap();
         let shape = |input: &Value| serde_json::from_value(input["shape"].clone()).unwrap();
-        options.input_shapes = Some(inputs.iter().map(shape).collect());
+        options.set_input_shapes(&Vec::from_iter(inputs.iter().map(shape)));
     }
     options
 }

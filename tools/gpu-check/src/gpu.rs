@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
-use nnbake_codegen::legalize::MAP_LIMITS;
+use anyhow::{Context, Result};
+use nnbake_codegen::program::Program;
 use nnbake_compiler::eval::{evaluate, evaluate_node};
-use nnbake_compiler::ir::{Data, Graph, Value};
-use nnbake_compiler::passes;
+use nnbake_compiler::ir::{Data, ElementType, Graph, NodeId, Value};
 use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, block_on, cpu_stage};
 use nnbake_shaders::GpuProgram;
 
@@ -22,22 +21,18 @@ pub struct OnGpu {
 
 impl OnGpu {
     pub fn new(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Self> {
-        Self::of_graph(
-            optimized(model, precision)?,
-            precision,
-            model.cpu_code,
-            device,
-        )
+        let compiled = Program::new(model.graph.clone(), &precision.options())?;
+        let program = compiled.gpu.context("the option `gpu` is set")?.program;
+        Self::of_program(program, precision, model.cpu_code, device)
     }
 
     /// Without `cpu_code`, the evaluator runs any layers that stay on the CPU.
-    fn of_graph(
-        graph: Graph,
+    fn of_program(
+        program: GpuProgram,
         precision: Precision,
         cpu_code: Option<&CpuCode>,
         device: &OpenDevice,
     ) -> Result<Self> {
-        let program = GpuProgram::new(graph, &precision.options())?;
         let stages = match cpu_code {
             Some(code) => code
                 .stages(precision)
@@ -65,12 +60,6 @@ impl OnGpu {
     }
 }
 
-fn optimized(model: &Model, precision: Precision) -> Result<Graph> {
-    let mut graph = model.graph.clone();
-    passes::prepare(&mut graph, &precision.options(), MAP_LIMITS)?;
-    Ok(graph)
-}
-
 fn evaluated_stage(graph: Graph) -> CpuStage {
     Box::new(move |inputs, outputs| {
         let results =
@@ -82,55 +71,99 @@ fn evaluated_stage(graph: Graph) -> CpuStage {
     })
 }
 
-/// Describes the first layer whose result is not what the evaluator makes of the GPU's own
-/// operands.
-pub fn first_wrong_layer(model: &Model, device: &OpenDevice) -> Result<Option<String>> {
-    let mut graph = optimized(model, Precision::F32)?;
-    let steps = graph
-        .schedule()
-        .into_iter()
-        .filter(|&id| graph.node(id).op.is_step());
-    let traced: Vec<Value> = steps.flat_map(|id| graph.results(id)).collect();
-    let own_outputs = graph.outputs().len();
-    for &value in &traced {
-        graph.add_output("", value);
-    }
-    let mut on_gpu = OnGpu::of_graph(graph, Precision::F32, None, device)?;
-    on_gpu.run(&model.input_slices())?;
+type Values = HashMap<Value, Data>;
 
-    let GpuProgram { graph, layers, .. } = &on_gpu.program;
-    let mut values: HashMap<Value, Data> = HashMap::new();
-    let traced_outputs = on_gpu.outputs().split_off(own_outputs);
-    for (value, bytes) in traced.into_iter().zip(traced_outputs) {
-        values.insert(value, Data::new(bytes));
+/// A change of a float by a few roundings.
+const NUDGE: f32 = 1.0 + 1e-6;
+
+/// Describes the first layer whose result is not what the evaluator makes of the GPU's own
+/// operands. It runs the layers apart, and then fused as in `program`, which is the model's in
+/// `f32`.
+pub fn first_wrong_layer(
+    model: &Model,
+    program: &GpuProgram,
+    device: &OpenDevice,
+) -> Result<Option<String>> {
+    let GpuProgram { graph, layers, .. } = program;
+    let is_stored = |id| layers.get(&id).is_none_or(|layer| layer.is_stored);
+    for is_fused in [false, true] {
+        let traced = trace(model, graph, device, |id| !is_fused || is_stored(id))?;
+        let expected = evaluate_between(model, graph, &traced, 1.0)?;
+        let nudged = evaluate_between(model, graph, &traced, NUDGE)?;
+        for ((value, expected), (_, nudged)) in expected.iter().zip(&nudged) {
+            let gap_of = |found: &Data| {
+                let mut gap = Gap::default();
+                gap.widen(found, expected, graph.ty(*value).element);
+                gap
+            };
+            let gap = gap_of(&traced[value]);
+            let magnifies_own_rounding = !gap_of(nudged).is_within_contract();
+            if !gap.is_within_contract() && !magnifies_own_rounding {
+                let operator = graph.node(value.node).op.name();
+                let name = &graph.node(value.node).name;
+                let how = if is_fused { ", when it is fused" } else { "" };
+                return Ok(Some(format!("the {operator} layer {name:?}{how}: {gap}")));
+            }
+        }
     }
+    Ok(None)
+}
+
+/// The results of the `wanted` layers. They become outputs, so they are not fused with a reader.
+fn trace(
+    model: &Model,
+    graph: &Graph,
+    device: &OpenDevice,
+    wanted: impl Fn(NodeId) -> bool,
+) -> Result<Values> {
+    let mut layers = graph.schedule();
+    layers.retain(|&id| graph.node(id).op.is_step() && wanted(id));
+    let traced: Vec<Value> = layers.iter().flat_map(|&id| graph.results(id)).collect();
+    let mut tracing = graph.clone();
+    for &value in &traced {
+        tracing.add_output("", value);
+    }
+    let program = GpuProgram::new(tracing, &Precision::F32.options())?;
+    let mut on_gpu = OnGpu::of_program(program, Precision::F32, None, device)?;
+    on_gpu.run(&model.input_slices())?;
+    let results = on_gpu.outputs().split_off(graph.outputs().len());
+    let results = results.into_iter().map(Data::new);
+    Ok(traced.into_iter().zip(results).collect())
+}
+
+/// What the evaluator makes of each `traced` value, in order, from the traced ones before it. The
+/// floats of any layer in between are multiplied by `factor`.
+fn evaluate_between(
+    model: &Model,
+    graph: &Graph,
+    traced: &Values,
+    factor: f32,
+) -> Result<Vec<(Value, Data)>> {
+    let mut values = traced.clone();
     for ((_, input), bytes) in graph.inputs().into_iter().zip(&model.inputs) {
         values.insert(input, Data::new(bytes));
     }
     for (state, _) in graph.states() {
         values.insert(state, graph.initial(state).clone());
     }
+    let mut evaluated = Vec::new();
     for id in graph.schedule() {
-        if graph.node(id).op.is_source() {
+        let op = &graph.node(id).op;
+        if op.is_source() {
             continue;
         }
-        let operands: Vec<_> = graph
-            .operands(id)
-            .iter()
-            .map(|value| &values[value])
-            .collect();
-        let mut gap = Gap::default();
-        for (value, expected) in graph.results(id).zip(evaluate_node(graph, id, &operands)?) {
-            let found = values.entry(value).or_insert_with(|| expected.clone());
-            gap.widen(found, &expected, graph.ty(value).element);
-        }
-        if !gap.is_within_contract() {
-            let kernel = layers.get(&id).map_or("CPU", |layer| layer.kernel);
-            return Ok(Some(format!(
-                "the {kernel} layer {:?}: {gap}",
-                graph.node(id).name
-            )));
+        let operands = graph.operands(id);
+        let operands: Vec<_> = operands.iter().map(|value| &values[value]).collect();
+        for (value, data) in graph.results(id).zip(evaluate_node(graph, id, &operands)?) {
+            if traced.contains_key(&value) {
+                evaluated.push((value, data));
+            } else if op.is_step() && graph.ty(value).element == ElementType::F32 {
+                let scaled = data.elements::<f32>().iter().map(|float| float * factor);
+                values.insert(value, Data::new(&Vec::from_iter(scaled)));
+            } else {
+                values.insert(value, data);
+            }
         }
     }
-    Ok(None)
+    Ok(evaluated)
 }

@@ -164,7 +164,7 @@ fn on_gpu(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Me
     let mut result = gap.to_string();
     // The contract has no bound for f16.
     if precision == Precision::F32 && !gap.is_within_contract() {
-        match gpu::first_wrong_layer(model, device)? {
+        match gpu::first_wrong_layer(model, &on_gpu.program, device)? {
             Some(layer) => bail!("{gap}, from {layer}"),
             None => result += ", though each layer agrees: the model magnifies rounding",
         }

@@ -41,6 +41,16 @@ fn built_in_models_are_checked_and_timed_on_both_devices() {
 }
 
 #[test]
+fn a_counted_loop_runs_as_shaders() {
+    let Some(_) = nnbake_gpu_tests::device() else {
+        return;
+    };
+    let (succeeded, rows) = check(&["tests/loop.nnb"]);
+    assert!(succeeded, "{rows:?}");
+    assert_eq!(rows[1][..2], ["GPU, f32", "equal"]);
+}
+
+#[test]
 fn another_model_runs_on_the_gpu_alone_and_a_bad_file_fails() {
     let Some(_) = nnbake_gpu_tests::device() else {
         return;

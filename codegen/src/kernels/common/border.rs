@@ -29,17 +29,33 @@ impl Kernel for Border {
         Needs {
             reads_inside_border: true,
             reads_borrowed: true,
-            ..Needs::default()
+            ..Needs::ranged()
         }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let result = self.node.into();
         let is_in_place = packer.offset_inside(self.image, result).is_some();
-        Ok(Action::Kernel(call!(border(kernels::Border {
+        let layer = kernels::Border {
             input: (!is_in_place).then(|| packer.grid(self.image)),
             ..margins(packer.graph, result, packer.offset(result))
-        }))))
+        };
+        let mut call = if packer.has_fixed_pitches(result) {
+            let pitches = packer.grid(result).strides;
+            call!(pitched_border(kernels::PitchedBorder { layer, pitches }))
+        } else {
+            call!(border(layer))
+        };
+        if !is_in_place {
+            call = packer.sized_grid(call, "input", self.image);
+        }
+        let image = packer.graph.ty(self.image);
+        let row_bytes = image.size(2) * dense_strides(image).pixel;
+        Ok(Action::Kernel(
+            call.sized("images", image.size(0))
+                .sized("rows[1]", image.size(1))
+                .sized("columns[1]", row_bytes),
+        ))
     }
 }
 
@@ -71,3 +87,4 @@ descriptor!(Border {
     columns,
     fill
 });
+descriptor!(PitchedBorder { layer, pitches });

@@ -46,12 +46,14 @@ impl Kernel for Sum {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        Ok(Action::Kernel((self.call)(Add {
+        let len = packer.graph.ty(self.node.into()).element_count();
+        let call = (self.call)(Add {
             inputs: self.terms.map(|term| packer.place(term)),
             output: packer.offset(self.node),
-            len: packer.graph.ty(self.node.into()).count(),
+            len: len.extent(),
             sum: self.sum,
-        })))
+        });
+        Ok(Action::Kernel(call.sized("len", len)))
     }
 }
 

@@ -3,7 +3,7 @@
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{NodeId, Op, Value};
 
-use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -21,6 +21,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 }
 
 impl Kernel for Check {
+    fn needs(&self) -> Needs {
+        Needs::ranged()
+    }
+
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         Ok(Action::Check {
             input: packer.place(self.indices),

@@ -3,7 +3,7 @@
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::Op;
 
-use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -19,6 +19,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 }
 
 impl Kernel for Fail<'_> {
+    fn needs(&self) -> Needs {
+        Needs::ranged()
+    }
+
     fn pack(&self, _: &mut Packer<'_>) -> Result<Action> {
         Ok(Action::Fail {
             reason: self.reason.to_owned(),

@@ -40,11 +40,13 @@ impl Kernel for Flip {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        Ok(Action::Kernel(call!(flip_8bit(kernels::Flip {
+        let len = packer.graph.ty(self.input).element_count();
+        let call = call!(flip_8bit(kernels::Flip {
             input: packer.place(self.input),
             output: packer.offset(self.node),
-            len: packer.graph.ty(self.input).count(),
-        }))))
+            len: len.extent(),
+        }));
+        Ok(Action::Kernel(call.sized("len", len)))
     }
 }
 

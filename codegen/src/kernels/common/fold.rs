@@ -4,7 +4,7 @@ use nnbake_compiler::Result;
 use nnbake_compiler::ir::{self, ElementType, NodeId, Op, Value};
 use nnbake_runtime::kernels::sums::is_long_sum;
 
-use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::{Action, FoldMethod};
 
@@ -36,6 +36,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 }
 
 impl Kernel for Fold<'_> {
+    fn needs(&self) -> Needs {
+        Needs::ranged()
+    }
+
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         Ok(Action::Fold {
             fold: self.fold.clone(),

@@ -40,12 +40,15 @@ impl Kernel for Lookup {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let result = packer.graph.ty(self.node.into());
         let table = self.nest.table(packer.graph, self.input, result.element);
-        Ok(Action::Kernel(call!(lookup_8bit(kernels::Lookup {
-            table: packer.store(table.bytes()),
-            input: packer.place(self.input),
-            output: packer.offset(self.node),
-            len: result.count(),
-        }))))
+        Ok(Action::Kernel(
+            call!(lookup_8bit(kernels::Lookup {
+                table: packer.store(table.bytes()),
+                input: packer.place(self.input),
+                output: packer.offset(self.node),
+                len: result.count(),
+            }))
+            .sized("len", result.element_count()),
+        ))
     }
 }
 

@@ -20,13 +20,15 @@ struct Loops {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let nest = LoopNest::of(site.graph, site.node)?;
-    let mut needs = Needs::default();
+    let mut needs = Needs::ranged();
     if matches!(site.op, Op::Map(_)) {
         needs = map_needs(site, &nest);
         // A result inside a border cannot overwrite its operand, which costs memory.
         needs.writes_inside_border =
             has_long_rows(site.result) && !site.target.wants_smallest_arena();
     }
+    // The loops take each operand as an array of its greatest size.
+    needs.reads_borrowed &= !site.graph.has_ranged_port(site.node);
     Some(Box::new(Loops {
         node: site.node,
         is_compute_bound: is_compute_bound(&nest),

@@ -35,7 +35,7 @@ pub fn map_needs(site: &Site<'_, '_>, nest: &LoopNest) -> Needs {
     Needs {
         overlaps: nest.operands.iter().map(overlap).collect(),
         reads_borrowed,
-        ..Needs::default()
+        ..Needs::ranged()
     }
 }
 

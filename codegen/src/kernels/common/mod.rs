@@ -11,6 +11,7 @@ pub mod integer_lstm;
 pub mod lookup;
 pub mod loops;
 pub mod quantize;
+pub mod sizes;
 pub mod slice;
 pub mod softmax;
 pub mod suppress;

@@ -45,14 +45,17 @@ impl Kernel for Quantize {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let result = packer.graph.ty(self.node.into());
         let range = result.element.range();
-        Ok(Action::Kernel(call!(quantize_f32(kernels::Quantize {
-            input: packer.place(self.input),
-            output: packer.offset(self.node),
-            len: result.count(),
-            scale: self.scale,
-            zero_point: self.zero_point as i16,
-            clamp: [*range.start() as i16, *range.end() as i16],
-        }))))
+        Ok(Action::Kernel(
+            call!(quantize_f32(kernels::Quantize {
+                input: packer.place(self.input),
+                output: packer.offset(self.node),
+                len: result.count(),
+                scale: self.scale,
+                zero_point: self.zero_point as i16,
+                clamp: [*range.start() as i16, *range.end() as i16],
+            }))
+            .sized("len", result.element_count()),
+        ))
     }
 }
 

@@ -7,7 +7,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use crate::descriptor::{Descriptor, call, descriptor, tuple_variant};
-use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -39,12 +39,16 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 }
 
 impl Kernel for Softmax {
+    fn needs(&self) -> Needs {
+        Needs::ranged()
+    }
+
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let result = packer.graph.ty(self.node.into());
         let [rows, depth, _] = result.around(result.shape.len() - 1);
         let input = packer.place(self.logits);
         let output = packer.offset(self.node);
-        Ok(Action::Kernel(match self.exponential {
+        let call = match self.exponential {
             Exponential::Float { beta } => {
                 call!(softmax_f32(kernels::Softmax {
                     input,
@@ -64,7 +68,11 @@ impl Kernel for Softmax {
                     exponential
                 }))
             }
-        }))
+        };
+        let [rows, depth, _] = result.sizes_around(result.shape.len() - 1);
+        Ok(Action::Kernel(
+            call.sized("rows", rows).sized("depth", depth),
+        ))
     }
 }
 

@@ -35,7 +35,7 @@ impl Kernel for TopK {
     fn needs(&self) -> Needs {
         Needs {
             scratch_bytes: Some(kernels::TopK::scratch_bytes(self.len, self.k)),
-            ..Needs::default()
+            ..Needs::ranged()
         }
     }
 
@@ -48,14 +48,17 @@ impl Kernel for TopK {
             len: self.len,
             k: self.k,
         };
-        Ok(Action::Kernel(match packer.graph.ty(self.input).element {
+        let ty = packer.graph.ty(self.input);
+        let call = match ty.element {
             ElementType::I8 => call!(top_k_i8(layer)),
             ElementType::U8 => call!(top_k_u8(layer)),
             ElementType::I16 => call!(top_k_i16(layer)),
             ElementType::I32 => call!(top_k_i32(layer)),
             ElementType::I64 => call!(top_k_i64(layer)),
             _ => call!(top_k_f32(layer)),
-        }))
+        };
+        let [rows, len, _] = ty.sizes_around(ty.shape.len() - 1);
+        Ok(Action::Kernel(call.sized("rows", rows).sized("len", len)))
     }
 }
 

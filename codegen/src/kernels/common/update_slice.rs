@@ -37,7 +37,7 @@ impl Kernel for UpdateSlice {
                 operand: self.whole,
                 result: self.node.into(),
             }],
-            ..Needs::default()
+            ..Needs::ranged()
         }
     }
 
@@ -45,7 +45,7 @@ impl Kernel for UpdateSlice {
         let graph = packer.graph;
         let whole = graph.ty(self.whole);
         let [rows, _, inner] = whole.around(self.axis);
-        Ok(Action::Kernel(call!(update_slice(kernels::UpdateSlice {
+        let call = call!(update_slice(kernels::UpdateSlice {
             whole: packer.place(self.whole),
             part: packer.place(self.part),
             start: packer.place(self.start),
@@ -54,7 +54,16 @@ impl Kernel for UpdateSlice {
             len: whole.bytes() / rows,
             part_len: graph.ty(self.part).bytes() / rows,
             index_bytes: inner * whole.element.size(),
-        }))))
+        }));
+        let [rows, len, inner] = whole.sizes_around(self.axis);
+        let index_bytes = inner * whole.element.size();
+        let part_len = graph.ty(self.part).size(self.axis);
+        Ok(Action::Kernel(
+            call.sized("rows", rows)
+                .sized("len", len * &index_bytes)
+                .sized("part_len", part_len * &index_bytes)
+                .sized("index_bytes", index_bytes),
+        ))
     }
 }
 

@@ -1,6 +1,7 @@
 //! An `i8` depthwise layer, a word of four channels for each tap.
 
 use nnbake_compiler::Result;
+use nnbake_compiler::ir::{Conv, LinearLayer};
 use nnbake_runtime::kernels::{self, SharedBlocks};
 
 use super::blocks::{BlockLayout, Blocks, WeightOrder};
@@ -21,7 +22,25 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     if !tuned.layer.is_depthwise() || down.has_empty_window() || across.has_empty_window() {
         return None;
     }
+    if may_miss_a_smaller_image(&tuned.layer) {
+        return None;
+    }
     Some(Box::new(Depthwise(tuned)))
+}
+
+/// Whether a window may lie wholly in the padding at some size of a range. An image can fall
+/// between dilated taps, and a stride decides whether a window reaches the end of a wide padding.
+fn may_miss_a_smaller_image(layer: &LinearLayer<'_>) -> bool {
+    let Some(Conv { window, .. }) = layer.conv else {
+        return false;
+    };
+    (0..2).any(|axis| {
+        let size = layer.graph.ty(layer.input).size(axis + 1);
+        let [before, after] = window.padding[axis];
+        let fits_between_taps =
+            size.bounds()[0] < window.dilation[axis] as i64 && window.dilation[axis] > 1;
+        size.is_ranged() && ((fits_between_taps && before > 0) || after >= window.span(axis))
+    })
 }
 
 impl Kernel for Depthwise<'_> {

@@ -42,7 +42,17 @@ impl Kernel for Direct<'_> {
             None if self.layer.is_wide() => self.call_i16(packer),
             None => self.call_float(packer),
         };
-        call.map(Action::Kernel)
+        let mut call = self.sliding.sized(call?);
+        if self.layer.conv.is_none() {
+            let [_, outputs, depth] = self.layer.matrix_sizes();
+            if weight_step(&self.layer) > 0 {
+                call = call.sized("weight_step", &outputs * &depth);
+            }
+            call = call
+                .sized("group_inputs", depth)
+                .sized("group_outputs", outputs);
+        }
+        Ok(Action::Kernel(call))
     }
 }
 

@@ -33,7 +33,7 @@ impl Kernel for Pool<'_> {
     fn needs(&self) -> Needs {
         Needs {
             overlaps: vec![self.sliding.overlap(Reading::InPlace)],
-            ..Needs::default()
+            ..Needs::ranged()
         }
     }
 
@@ -55,18 +55,20 @@ impl Kernel for Pool<'_> {
         }
         let [height, width] = window.size;
         let is_long = height.saturating_mul(width) > LONGEST_PLAIN_SUM;
-        Ok(Action::Kernel(match (kind, self.element) {
-            (Max, F32) if *keeps_nan => pool!(max_or_nan_pool_f32, f32),
-            (Max, F32) => pool!(max_pool_f32, f32),
-            (Max, U8) => pool!(max_pool_u8, u8),
-            (Max, I16) => pool!(max_pool_i16, i16),
-            (Max, _) => pool!(max_pool_i8, i8),
-            (Average, F32) if is_long => pool!(long_average_pool_f32, f32),
-            (Average, F32) => pool!(average_pool_f32, f32),
-            (Average, U8) => pool!(average_pool_u8, u8),
-            (Average, I16) => pool!(average_pool_i16, i16),
-            (Average, _) => pool!(average_pool_i8, i8),
-        }))
+        Ok(Action::Kernel(self.sliding.sized(
+            match (kind, self.element) {
+                (Max, F32) if *keeps_nan => pool!(max_or_nan_pool_f32, f32),
+                (Max, F32) => pool!(max_pool_f32, f32),
+                (Max, U8) => pool!(max_pool_u8, u8),
+                (Max, I16) => pool!(max_pool_i16, i16),
+                (Max, _) => pool!(max_pool_i8, i8),
+                (Average, F32) if is_long => pool!(long_average_pool_f32, f32),
+                (Average, F32) => pool!(average_pool_f32, f32),
+                (Average, U8) => pool!(average_pool_u8, u8),
+                (Average, I16) => pool!(average_pool_i16, i16),
+                (Average, _) => pool!(average_pool_i8, i8),
+            },
+        )))
     }
 }
 

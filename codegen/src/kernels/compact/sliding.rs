@@ -1,11 +1,11 @@
 //! The windows of a layer or a pool, which the compact kernels clip to the image.
 
-use nnbake_compiler::ir::{Graph, LinearLayer, NodeId, Value, Window};
+use nnbake_compiler::ir::{Graph, LinearLayer, NodeId, Size, Value, Window};
 use nnbake_compiler::plan::{Overlap, WindowAxis, Windows};
 use nnbake_compiler::{Error, Result};
 use nnbake_runtime::kernels::{self, Axis, Place};
 
-use crate::descriptor::descriptor;
+use crate::descriptor::{Call, descriptor};
 use crate::kernels::kernel::Needs;
 use crate::kernels::packer::Packer;
 
@@ -25,7 +25,10 @@ pub struct Sliding {
     input: Value,
     result: NodeId,
     /// Its `input` and `output` are placeholders, which [`Self::placed`] fills in.
+    /// At the greatest sizes.
     pub geometry: kernels::Sliding,
+    /// Its fields in a run, by their paths.
+    sizes: Vec<(String, Size)>,
 }
 
 impl Sliding {
@@ -55,12 +58,23 @@ impl Sliding {
             }
         });
         // An image of one column has the bytes of one row, which gives the kernels longer runs.
+        let mut names = ["down", "across"];
         if across == Axis::pointwise(1) {
             std::mem::swap(&mut down, &mut across);
+            names.reverse();
+        }
+        let mut sizes = vec![("images".to_owned(), graph.ty(input).size(0))];
+        for (axis, name) in (1..).zip(names) {
+            sizes.push((format!("{name}.len"), graph.ty(input).size(axis)));
+            sizes.push((
+                format!("{name}.positions"),
+                graph.ty(node.into()).size(axis),
+            ));
         }
         Self {
             input,
             result: node,
+            sizes,
             geometry: kernels::Sliding {
                 input: Place::Arena(0),
                 output: 0,
@@ -78,7 +92,16 @@ impl Sliding {
         if let Some(conv) = layer.conv {
             return Self::of_window(layer.graph, layer.node, &conv.window);
         }
+        let [batches, outputs, depth] = layer.matrix_sizes();
+        let sizes = [
+            ("images", batches),
+            ("across.len", layer.row_count()),
+            ("across.positions", layer.row_count()),
+            ("input_channels", depth),
+            ("output_channels", outputs),
+        ];
         Self {
+            sizes: sizes.map(|(path, size)| (path.to_owned(), size)).into(),
             input: layer.input,
             result: layer.node,
             geometry: kernels::Sliding {
@@ -101,6 +124,13 @@ impl Sliding {
             axis.positions == 1 && axis.taps == axis.len && axis.padding == 0 && axis.gap == 0
         };
         axes.iter().all(is_pointwise) || axes.iter().all(is_whole)
+    }
+
+    /// Has each run work out the geometry in a call.
+    pub fn sized(&self, call: Call) -> Call {
+        self.sizes
+            .iter()
+            .fold(call, |call, (path, size)| call.sized(path, size))
     }
 
     /// Every compact kernel finishes its pixels in order, so its result may trail its input.
@@ -133,7 +163,7 @@ impl Sliding {
         };
         Needs {
             overlaps: vec![input, weights, bias, residual],
-            ..Needs::default()
+            ..Needs::ranged()
         }
     }
 

@@ -48,7 +48,9 @@ impl<'a> TunedLayer<'a> {
     pub fn has_few_rows(&self) -> bool {
         let rows = self.layer.pixels();
         let is_deep = self.layer.depth() > MAX_WASTED_BYTES / 6;
-        self.sliding.is_matrix_product() && (rows < 3 || (rows < 6 && is_deep))
+        // The kernels for a few rows are packed for their sizes.
+        let is_fixed = !self.layer.graph.has_ranged_port(self.layer.node);
+        is_fixed && self.sliding.is_matrix_product() && (rows < 3 || (rows < 6 && is_deep))
     }
 
     /// Makes the call, or on a core with the DSP instructions calls the function `with_dsp`. That
@@ -57,6 +59,6 @@ impl<'a> TunedLayer<'a> {
         if self.has_dsp {
             call.function = with_dsp;
         }
-        Action::Kernel(call)
+        Action::Kernel(self.sliding.sized(call))
     }
 }

@@ -1,9 +1,12 @@
 //! Maps that a layer of floats can apply to each run of pixels, while those are in the cache.
 
-use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
+use std::sync::LazyLock;
 
 use nnbake_compiler::formulas::{hard_sigmoid, hard_swish, leaky_relu, silu};
-use nnbake_compiler::ir::{ElementType, Expr, LinearLayer, NodeId, Op, Scalar, UnaryOp, Value};
+use nnbake_compiler::ir::{
+    BinaryOp, Bounds, ElementType, Expr, LinearLayer, NodeId, Op, Scalar, UnaryOp, Value,
+};
 use nnbake_runtime::kernels::Activation;
 use nnbake_runtime::simd::LANES;
 use proc_macro2::TokenStream;
@@ -41,6 +44,8 @@ impl FusedActivation {
             return None;
         }
         let function = match graph.operands(node)[..] {
+            // Of a finite number, each function gives a finite one.
+            [_] if gives_finite_floats(layer) => unary_function(&expr.unsaturated())?,
             [_] => unary_function(expr)?,
             [_, slopes] if is_any_of(&expr.canonical(), &[leaky_relu(Expr::Operand(1))]) => {
                 channel_slopes(layer, slopes)?
@@ -65,6 +70,12 @@ impl FusedActivation {
     }
 }
 
+/// Whether the layer never gives an infinity, as is so for TFLite's.
+fn gives_finite_floats(layer: &LinearLayer<'_>) -> bool {
+    let clamp = layer.epilogue.clamp;
+    layer.residual.is_none() && clamp.then(Bounds::FINITE) == clamp
+}
+
 /// Whether an expression in `canonical` form is one of the `formulas`.
 fn is_any_of(canonical: &Expr, formulas: &[Expr]) -> bool {
     formulas
@@ -81,12 +92,8 @@ fn unary_function(expr: &Expr) -> Option<Function> {
         }
     });
     let canonical = expr.canonical();
-    if is_any_of(&canonical, &hard_swish_forms()) {
-        Some(Function::Fixed(Activation::HardSwish))
-    } else if is_any_of(&canonical, &[silu()]) {
-        Some(Function::Fixed(Activation::Silu))
-    } else if is_any_of(&canonical, &gelu_forms()) {
-        Some(Function::Fixed(Activation::Gelu))
+    if let Some(activation) = spelled_by(&canonical) {
+        Some(Function::Fixed(activation))
     } else if is_any_of(&canonical, &[leaky_relu(slope.into())]) {
         Some(Function::Leaky(vec![slope]))
     } else {
@@ -94,7 +101,28 @@ fn unary_function(expr: &Expr) -> Option<Function> {
     }
 }
 
-/// The ways that exporters write it, which differ only in rounding.
+/// The function without parameters that an expression in `canonical` form computes.
+pub(super) fn spelled_by(canonical: &Expr) -> Option<Activation> {
+    let (_, activation) = SPELLINGS.iter().find(|(form, _)| form == canonical)?;
+    Some(*activation)
+}
+
+/// The ways that exporters write each function, in canonical form. They differ only in rounding.
+static SPELLINGS: LazyLock<Vec<(Expr, Activation)>> = LazyLock::new(|| {
+    let x = || Expr::Operand(0);
+    let erfs = [x() * FRAC_1_SQRT_2, x() / SQRT_2].map(|scaled| scaled.apply(UnaryOp::Erf));
+    let mut spellings = Vec::new();
+    for (forms, activation) in [
+        (hard_swish_forms().to_vec(), Activation::HardSwish),
+        (vec![silu()], Activation::Silu),
+        (gelu_forms(&erfs), Activation::Gelu),
+        (gelu_forms(&approximate_erfs()), Activation::TanhGelu),
+    ] {
+        spellings.extend(forms.iter().map(|form| (form.canonical(), activation)));
+    }
+    spellings
+});
+
 fn hard_swish_forms() -> [Expr; 4] {
     let x = || Expr::Operand(0);
     let ramp = || (x() + 3.0).clamp((0..=6).into());
@@ -106,12 +134,27 @@ fn hard_swish_forms() -> [Expr; 4] {
     ]
 }
 
-/// The ways that exporters write it, which differ only in rounding.
-fn gelu_forms() -> Vec<Expr> {
+/// `tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))`
+fn approximate_erfs() -> [Expr; 4] {
+    const ROOT: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    const CUBIC: f32 = 0.044_715;
+
+    let x = || Expr::Operand(0);
+    let arguments = [
+        (x() + x().with(BinaryOp::Pow, 3.0) * CUBIC) * ROOT,
+        (x() + x() * x() * x() * CUBIC) * ROOT,
+        (x() + x() * CUBIC * x() * x()) * ROOT,
+        x() * ROOT * (x() * CUBIC * x() + 1.0),
+    ];
+    arguments.map(|argument| argument.apply(UnaryOp::Tanh))
+}
+
+/// `x * (erf + 1) / 2` for each of the `erfs`.
+fn gelu_forms(erfs: &[Expr]) -> Vec<Expr> {
     let x = || Expr::Operand(0);
     let mut forms = Vec::new();
-    for scaled in [x() * FRAC_1_SQRT_2, x() / SQRT_2] {
-        let gate = scaled.apply(UnaryOp::Erf) + 1.0;
+    for erf in erfs {
+        let gate = erf.clone() + 1.0;
         forms.push(x() * 0.5 * gate.clone());
         forms.push(x() * gate.clone() * 0.5);
         forms.push(x() * (gate * 0.5));
@@ -137,6 +180,7 @@ impl Descriptor for Activation {
             Self::HardSwish => quote!(HardSwish),
             Self::Silu => quote!(Silu),
             Self::Gelu => quote!(Gelu),
+            Self::TanhGelu => quote!(TanhGelu),
         }
     }
 }

@@ -88,7 +88,7 @@ impl Kernel for CellStep<'_> {
         Needs {
             scratch_bytes,
             overlaps: reads.into_iter().map(overlap).collect(),
-            ..Needs::default()
+            ..Needs::ranged()
         }
     }
 
@@ -108,30 +108,28 @@ impl Kernel for CellStep<'_> {
         };
         let last = operands.len() - 1;
         let last_result = self.graph.results(self.node).last();
-        Ok(Action::Kernel(call!(cell_f32(FloatCell {
-            gates: self.gates,
-            rows,
-            width,
-            product,
-            recurrent,
-            input: packer.place(operands[1]),
-            states: [2, 3].map(|position| packer.place(operands[last.min(position)])),
-            outputs: [
-                packer.offset(self.node),
-                packer.offset(last_result.expect("a cell has results")),
-            ],
-        }))))
+        Ok(Action::Kernel(
+            call!(cell_f32(FloatCell {
+                gates: self.gates,
+                rows,
+                width,
+                product,
+                recurrent,
+                input: packer.place(operands[1]),
+                states: [2, 3].map(|position| packer.place(operands[last.min(position)])),
+                outputs: [
+                    packer.offset(self.node),
+                    packer.offset(last_result.expect("a cell has results")),
+                ],
+            }))
+            .sized("rows", self.graph.ty(self.node.into()).size(0)),
+        ))
     }
 }
 
 impl Product<'_> {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<RowProduct> {
-        let panels = Panels {
-            format: Format::F32,
-            channels: self.layer.outputs(),
-            taps: self.layer.depth(),
-            slots: vec![vec![0]],
-        };
+        let panels = Panels::in_filter_order(Format::F32, &self.layer);
         Ok(RowProduct {
             input: packer.place(self.layer.input),
             depth: self.layer.depth(),

@@ -1,16 +1,17 @@
 //! Convolutions, and matrix products with constant weights, for the general kernel: one loop over a
 //! table of taps and panels of weights.
 
-use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId, WeightScaling};
+use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId, Size, WeightScaling};
 use nnbake_compiler::{Optimize, Result};
 use nnbake_runtime::kernels::{
     self, ByteEpilogue, ByteResidual, ByteSum, FloatEpilogue, Grid, LinkKernel, Place, SumEpilogue,
 };
+use nnbake_runtime::simd::LANES;
 
 use super::activation::FusedActivation;
 use super::byte_channels::ByteChannels;
 use super::epilogue::float_epilogue;
-use super::geometry::{Geometry, grid};
+use super::geometry::{Geometry, grid, sized_images};
 use super::narrow::{Widening, panel_scalings, store_panels};
 use super::panels::{ByteLayout, Format, Panels, bias_headers};
 use super::taps::store_taps;
@@ -77,12 +78,9 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         }
     };
 
-    let Geometry {
-        footprint, pixels, ..
-    } = Geometry::unplaced(&layer);
     let optimize = site.target.optimize;
     // The zero point's panel gives one sum for each pixel, where joined pixels would need several.
-    // They also need stored zeros for the taps outside each one's window.
+    // A joined pixel stores 0 for the taps outside its window, so a stored 0 has to mean 0.
     let is_symmetric = layer
         .epilogue
         .weight_scaling
@@ -90,7 +88,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         .is_none_or(WeightScaling::is_symmetric);
     let may_join = optimize == Optimize::Speed && !format.has_zero_point_panel() && is_symmetric;
     let joined_pixels = if may_join {
-        footprint.pixels_to_join(layer.outputs(), pixels.columns)
+        let Geometry {
+            footprint, pixels, ..
+        } = Geometry::unplaced(&layer);
+        footprint.pixels_to_join(layer.outputs(), common_columns(&layer, pixels.columns))
     } else {
         1
     };
@@ -106,6 +107,16 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     }))
 }
 
+/// A number of columns whose divisors divide those of every run.
+fn common_columns(layer: &LinearLayer<'_>, greatest: usize) -> usize {
+    let columns = layer.conv.map(|_| layer.graph.ty(layer.result()).size(2));
+    let Some(columns) = columns.filter(Size::is_ranged) else {
+        return greatest;
+    };
+    let divides = |count: &usize| columns.div_exact(&Size::from(*count)).is_some();
+    (1..=LANES).rev().find(divides).unwrap_or(1)
+}
+
 impl Kernel for Conv<'_> {
     fn needs(&self) -> Needs {
         let takes_borders = self.layer.conv.is_some() && !self.layer.is_wide();
@@ -113,7 +124,8 @@ impl Kernel for Conv<'_> {
             scratch_bytes: self.widening.map(|widening| widening.scratch_bytes),
             writes_inside_border: takes_borders,
             reads_inside_border: takes_borders,
-            ..Needs::default()
+            reads_fixed_pitches: self.layer.conv.is_some(),
+            ..Needs::ranged()
         }
     }
 
@@ -128,13 +140,23 @@ impl Kernel for Conv<'_> {
         let result = self.activation().unwrap_or(self.layer.node).into();
         let output = grid(&self.layer, result, packer);
         let mut geometry = self.geometry(output, packer);
-        // How far this gets depends on which tensors have come to lie inside a border.
-        geometry.merge_rows();
+        let has_ranged_images =
+            self.layer.conv.is_some() && packer.graph.has_ranged_port(self.layer.node);
+        if !has_ranged_images {
+            // How far this gets depends on which tensors have come to lie inside a border.
+            geometry.merge_rows();
+        }
         let layer = self.descriptor(geometry, packer)?;
-        Ok(Action::Kernel(match self.widening {
+        let call = match self.widening {
             Some(widening) => self.narrow_call(layer, widening, packer),
             None if self.layer.is_depthwise() => layer.depthwise_call(),
             None => layer.dense_call(),
+        };
+        Ok(Action::Kernel(if has_ranged_images {
+            sized_images(call, &self.layer, result, self.joined_pixels, packer)
+        } else {
+            // The rows of a matrix have become one row of pixels.
+            call.sized("pixels.columns", self.layer.pixel_count())
         }))
     }
 
@@ -232,7 +254,7 @@ impl Conv<'_> {
                     call!(scaled_conv_f32(scaled))
                 }
             }
-            _ => unreachable!("floats are never widened"),
+            _ => unreachable!("only integer weights are widened"),
         }
     }
 

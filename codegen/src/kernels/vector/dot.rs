@@ -38,7 +38,7 @@ impl Kernel for Dot<'_> {
     fn needs(&self) -> Needs {
         Needs {
             reads_borrowed: true,
-            ..Needs::default()
+            ..Needs::ranged()
         }
     }
 
@@ -54,7 +54,13 @@ impl Kernel for Dot<'_> {
                 call!(dot_f32(self.descriptor(clamp, packer)))
             }
         };
-        Ok(Action::Kernel(call))
+        let [batches, outputs, depth] = self.layer.matrix_sizes();
+        let call = call
+            .sized("batches", batches)
+            .sized("rows", self.layer.row_count());
+        Ok(Action::Kernel(
+            call.sized("depth", depth).sized("channels", outputs),
+        ))
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::mem;
 
-use nnbake_compiler::ir::{LinearLayer, Value, Window};
+use nnbake_compiler::ir::{LinearLayer, Size, Value, Window};
 use nnbake_runtime::kernels::{Extent, Grid, Place, Strides};
 
 use super::taps::Footprint;
+use crate::descriptor::Call;
 use crate::kernels::packer::{Packer, dense_strides};
 
 pub struct Geometry {
@@ -125,6 +126,41 @@ impl Geometry {
         }
         is_seamless
     }
+}
+
+/// Has each run work out the pixels and the strides of a convolution whose rows are not merged.
+/// `result` is the layer's, or its activation's.
+pub fn sized_images(
+    call: Call,
+    layer: &LinearLayer<'_>,
+    result: Value,
+    joined_pixels: usize,
+    packer: &Packer<'_>,
+) -> Call {
+    let ty = layer.graph.ty(result);
+    let columns = ty.size(2).div_floor(joined_pixels as i64);
+    let mut call = call
+        .sized("pixels.images", ty.size(0))
+        .sized("pixels.rows", ty.size(1))
+        .sized("pixels.columns", columns);
+    if let (Some([image, row]), Some(conv)) = (packer.ranged_pitches(layer.input), layer.conv) {
+        assert!(
+            conv.window.size[0] == 1 || !row.is_ranged(),
+            "the taps have a fixed pitch"
+        );
+        let row_step = if ty.shape[1] > 1 {
+            row * conv.window.stride[0]
+        } else {
+            Size::ZERO
+        };
+        call = call
+            .sized("input.strides.image", image)
+            .sized("input.strides.row", row_step);
+    }
+    if let Some(residual) = layer.residual {
+        call = packer.sized_grid(call, "residual.grid", residual);
+    }
+    packer.sized_grid(call, "output", result)
 }
 
 /// The pixels of a tensor with the shape `[images, rows, columns, channels]`.

@@ -2,11 +2,18 @@
 //! several of them share.
 
 pub mod add;
+pub mod attention;
 pub mod bands;
+pub mod blocks;
+pub mod byte_sums;
 pub mod cell;
 pub mod conv;
 pub mod depthwise_3x3;
 pub mod dot;
+pub mod dynamic_quantize;
+pub mod extreme;
+pub mod lone_activation;
+pub mod norm;
 pub mod pool;
 pub mod repacked;
 pub mod wide;

@@ -46,6 +46,7 @@ pub fn pack_nibbles(bytes: &[u8]) -> Vec<u8> {
     packed
 }
 
+/// How a layer widens its stored weights as it runs.
 #[derive(Clone, Copy)]
 pub(super) struct Widening {
     pub has_nibbles: bool,

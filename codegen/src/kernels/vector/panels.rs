@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use bytemuck::Pod;
-use nnbake_compiler::ir::Data;
+use nnbake_compiler::ir::{Data, LinearLayer};
 use nnbake_runtime::simd::LANES;
 
 use crate::weights::Packing;
@@ -159,6 +159,16 @@ impl Packing for Panels {
 }
 
 impl Panels {
+    /// For a kernel that takes one weight for each tap, in the order of the layer's own filters.
+    pub fn in_filter_order(format: Format, layer: &LinearLayer<'_>) -> Self {
+        Self {
+            format,
+            channels: layer.outputs(),
+            taps: layer.depth(),
+            slots: vec![vec![0]],
+        }
+    }
+
     /// Appends whole panels, with a lane for each of the encoded `rows` in each joined pixel.
     fn append_panels(&self, rows: &[Cow<'_, [u8]>], words: &mut Vec<u32>) {
         let start = words.len();

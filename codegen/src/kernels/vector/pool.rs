@@ -7,7 +7,7 @@ use nnbake_compiler::ir::{self, NodeId, Op, Value};
 use nnbake_runtime::kernels::{self, PoolAxis};
 
 use crate::descriptor::{call, descriptor};
-use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -59,6 +59,10 @@ impl Pool<'_> {
 }
 
 impl Kernel for Pool<'_> {
+    fn needs(&self) -> Needs {
+        Needs::ranged()
+    }
+
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         macro_rules! pool {
             ($kernel:ident) => {
@@ -76,6 +80,12 @@ impl Kernel for Pool<'_> {
             (Average, I16) => pool!(average_pool_i16),
             (Average, _) => pool!(average_pool_i8),
         };
+        let [input, result] = [self.input, self.node.into()].map(|value| packer.graph.ty(value));
+        let mut call = call.sized("images", input.size(0));
+        for (axis, name) in [(1, "vertical"), (2, "horizontal")] {
+            call = call.sized(&format!("{name}.input_len"), input.size(axis));
+            call = call.sized(&format!("{name}.output_len"), result.size(axis));
+        }
         Ok(Action::Kernel(call))
     }
 }

@@ -8,7 +8,7 @@ use nnbake_runtime::kernels::{self, Extent, Place, Strides};
 use super::geometry::{extent, window_offsets};
 use super::taps::store_taps;
 use crate::descriptor::{call, descriptor};
-use crate::kernels::kernel::{Kernel, Selected, Site};
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::numbers::weight_step;
 use crate::kernels::packer::Packer;
 use crate::program::Action;
@@ -79,6 +79,15 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 }
 
 impl Kernel for Wide<'_> {
+    fn needs(&self) -> Needs {
+        Needs {
+            carries_ranges: self.layer.conv.is_none()
+                && !self.layer.is_batched()
+                && !self.layer.graph.ty(self.layer.weights).is_ranged(),
+            ..Needs::default()
+        }
+    }
+
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let layer = &self.layer;
         let weights = match self.depthwise_weights {
@@ -106,7 +115,9 @@ impl Kernel for Wide<'_> {
             (_, I32) => call!(wide_i16_i32(wide)),
             _ => call!(wide_i16_i64(wide)),
         };
-        Ok(Action::Kernel(call))
+        Ok(Action::Kernel(
+            call.sized("pixels.columns", layer.pixel_count()),
+        ))
     }
 }
 

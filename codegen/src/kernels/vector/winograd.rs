@@ -8,7 +8,7 @@ use nnbake_runtime::simd::LANES;
 
 use super::activation::FusedActivation;
 use super::epilogue::float_epilogue;
-use super::geometry::extent;
+use super::geometry::{extent, sized_images};
 use super::narrow::{are_nibbles, panel_scalings, store_panels};
 use super::panels::{Format, Panels};
 use super::taps::consecutive_floats;
@@ -53,7 +53,9 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         && window.dilation == [1, 1]
         && inputs.is_multiple_of(LANES)
         && outputs.is_multiple_of(LANES)
-        && rows.min(columns) >= PATCH;
+        && [1, 2]
+            .iter()
+            .all(|&axis| site.result.size(axis).bounds()[0] >= PATCH as i64);
     if !has_kernel {
         return None;
     }
@@ -90,7 +92,8 @@ impl Kernel for Winograd<'_> {
             scratch_bytes: Some(scratch_bytes),
             writes_inside_border: true,
             reads_inside_border: true,
-            ..Needs::default()
+            reads_fixed_pitches: true,
+            ..Needs::ranged()
         }
     }
 
@@ -128,12 +131,19 @@ impl Kernel for Winograd<'_> {
             biases: packer.store(self.biases.bytes()),
             epilogue: float_epilogue(self.layer.epilogue, residual, activation),
         };
-        Ok(Action::Kernel(match self.narrow_format() {
+        let call = match self.narrow_format() {
             Some(format) => call!(narrow_winograd_f32(
                 self.with_narrow_weights(layer, format, packer)?
             )),
             None => call!(winograd_f32(layer)),
-        }))
+        };
+        Ok(Action::Kernel(sized_images(
+            call,
+            &self.layer,
+            result,
+            1,
+            packer,
+        )))
     }
 }
 
@@ -159,12 +169,7 @@ impl Winograd<'_> {
         } else {
             8 * format.lane_bytes()
         };
-        let panels = Panels {
-            format,
-            channels: self.layer.outputs(),
-            taps: self.layer.depth(),
-            slots: vec![vec![0]],
-        };
+        let panels = Panels::in_filter_order(format, &self.layer);
         let scaling = self.layer.epilogue.weight_scaling.as_ref();
         Ok(kernels::NarrowWinograd {
             layer,

@@ -3,6 +3,8 @@
 use super::DataType;
 use super::layout::OnnxTensor;
 use super::sequence::Sequence;
+use crate::compose::Composer;
+use crate::ir::{Shape, Size};
 use crate::{Error, Result};
 
 #[derive(Clone, PartialEq)]
@@ -47,11 +49,19 @@ impl Binding {
         }
     }
 
+    /// The shape in a run.
+    pub fn sizes(&self, composer: &Composer) -> Vec<Size> {
+        match self {
+            Self::Tensor(tensor) => tensor.sizes(composer),
+            _ => Shape::from(self.shape()).sizes(),
+        }
+    }
+
     /// Such as `f32[4,2]`.
-    pub fn describe(&self) -> String {
+    pub fn describe(&self, composer: &Composer) -> String {
         match self {
             Self::Sequence(sequence) => format!("sequence of {}", sequence.dtype),
-            _ => format!("{}{:?}", self.dtype(), self.shape()).replace(' ', ""),
+            _ => format!("{}{:?}", self.dtype(), self.sizes(composer)).replace(' ', ""),
         }
     }
 }

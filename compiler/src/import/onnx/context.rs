@@ -10,8 +10,8 @@ use super::schema::{AttributeProto, GraphProto, NodeProto};
 use super::{Binding, DataType, OnnxImporter};
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::{axes, axis, counts};
-use crate::ir::{Data, Domain, Expr, Op, Scalar, TensorType, Value};
+use crate::import::numbers::{axes, axis, check_counts, counts};
+use crate::ir::{Data, Domain, Expr, Op, Scalar, Size, TensorType, Value};
 use crate::{Error, Result};
 
 /// The node that is being imported. It dereferences to the [`Composer`] that builds the graph.
@@ -78,7 +78,7 @@ impl<'i, 'a> NodeContext<'i, 'a> {
                 Some(function) if self.importer.extension(self.node).is_err() => {
                     self.call_function(function)
                 }
-                _ => self.custom(),
+                _ => self.refuse_ranges().and_then(|()| self.custom()),
             };
         };
         let types = rule.types;
@@ -87,6 +87,9 @@ impl<'i, 'a> NodeContext<'i, 'a> {
                 types.split(' ').any(|name| name == first.dtype().name()),
                 "implemented only for {types}"
             );
+        }
+        if !rule.carries_ranges {
+            self.refuse_ranges()?;
         }
         let is_sequence = |input: &Option<Binding>| matches!(input, Some(Binding::Sequence(_)));
         let results = match rule.import {
@@ -107,6 +110,25 @@ impl<'i, 'a> NodeContext<'i, 'a> {
             self.unread_inputs[0]
         );
         Ok(results)
+    }
+
+    fn refuse_ranges(&self) -> Result<()> {
+        let mut sizes = self
+            .inputs
+            .iter()
+            .flatten()
+            .flat_map(|input| input.sizes(self));
+        sizes
+            .find(Size::is_ranged)
+            .map_or(Ok(()), |size| Err(size.refusal("it")))
+    }
+
+    /// Whether anything reads the output at this position.
+    pub fn is_read(&self, position: usize) -> bool {
+        let name = self.node.outputs.get(position);
+        name.is_some_and(|name| {
+            self.importer.scope().readers.contains_key(name.as_str()) && !name.is_empty()
+        })
     }
 
     pub fn opset(&self) -> i64 {
@@ -261,6 +283,7 @@ impl<'i, 'a> NodeContext<'i, 'a> {
         let Some(tensor) = self.optional_input(position)? else {
             return Ok(Vec::new());
         };
+        self.check_fixed_numbers(tensor.value, &format!("its input {position}"))?;
         self.constant_values(&tensor)?.ok_or_else(|| {
             Error::unsupported(format!(
                 "its input {position} is only known at run time; export the model with fixed shapes"
@@ -277,6 +300,45 @@ impl<'i, 'a> NodeContext<'i, 'a> {
             "input {position} must have integers"
         );
         Ok(numbers.into_iter().map(Scalar::wide).collect())
+    }
+
+    /// The whole numbers of an input, if they follow from constants and the sizes of a run.
+    pub fn known_input(&mut self, position: usize) -> Result<Option<Vec<Size>>> {
+        let Some(tensor) = self
+            .optional_input(position)?
+            .filter(|tensor| tensor.order.is_sorted())
+        else {
+            return Ok(None);
+        };
+        Ok(self.known_sizes(tensor.value))
+    }
+
+    /// Like [`Self::integers`], for an operator whose shape can follow the sizes of a run.
+    pub fn size_list(&mut self, position: usize) -> Result<Vec<Size>> {
+        match self.known_input(position)? {
+            Some(sizes) if sizes.iter().any(Size::is_ranged) => Ok(sizes),
+            _ => Ok(self
+                .integers(position)?
+                .into_iter()
+                .map(Size::from)
+                .collect()),
+        }
+    }
+
+    /// A [`Self::size_list`] of extents.
+    pub fn extent_list(&mut self, position: usize) -> Result<Vec<Size>> {
+        self.binding(position)?;
+        let sizes = self.size_list(position)?;
+        check_counts(self, &sizes)?;
+        Ok(sizes)
+    }
+
+    /// [`Self::attribute_or_input`] as a [`Self::size_list`].
+    pub fn attribute_or_sizes(&mut self, name: &str, position: usize) -> Result<Vec<Size>> {
+        match self.int_list(name)? {
+            Some(list) => Ok(list.into_iter().map(Size::from).collect()),
+            None => self.size_list(position),
+        }
     }
 
     pub fn integer(&mut self, position: usize) -> Result<i64> {

@@ -137,7 +137,7 @@ impl NodeContext<'_, '_> {
 
 fn declared_dtype(info: &ValueInfoProto) -> Option<DataType> {
     let number = info.declared()?.dtype;
-    (number != 0).then_some(DataType(number))
+    (number != 0).then_some(DataType(number).computed())
 }
 
 /// Returns the port types of the first kernel that stores its elements as the file says.

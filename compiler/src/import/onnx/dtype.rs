@@ -58,6 +58,15 @@ impl DataType {
         )
     }
 
+    /// The type that stands for it. 16-bit floats are computed as `f32`.
+    pub fn computed(self) -> Self {
+        if matches!(self, Self::F16 | Self::BF16) {
+            Self::F32
+        } else {
+            self
+        }
+    }
+
     pub fn name(self) -> &'static str {
         NAMES.get(self.0 as usize).unwrap_or(&"a newer type")
     }
@@ -77,7 +86,7 @@ impl DataType {
             .filter(|element| element.is_built_in())
             .ok_or_else(|| {
                 let error = Error::unsupported(format!("computing in {self} is not implemented"));
-                if matches!(self, Self::F16 | Self::BF16 | Self::F64) {
+                if self == Self::F64 {
                     error.help("export the model in float32")
                 } else {
                     error

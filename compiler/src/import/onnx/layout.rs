@@ -8,7 +8,7 @@ use super::DataType;
 use crate::Result;
 use crate::compose::Composer;
 use crate::error::ensure;
-use crate::ir::{TensorType, Value};
+use crate::ir::{Shape, Size, TensorType, Value};
 
 /// A tensor of the file: a value of the graph, and how its axes are permuted.
 #[derive(Clone, PartialEq)]
@@ -16,7 +16,7 @@ pub(super) struct OnnxTensor {
     pub value: Value,
     /// If this is `f32` and the value has integers, those are still to be dequantized.
     pub dtype: DataType,
-    /// As the file sees it.
+    /// As the file sees it, when every range is at its greatest.
     pub shape: Vec<usize>,
     /// For each axis of the value, which axis of the file's tensor it is.
     pub order: Vec<usize>,
@@ -58,6 +58,14 @@ impl OnnxTensor {
     /// Another value with the same data type and order.
     pub fn with_value(&self, composer: &Composer, value: Value) -> Self {
         Self::new(composer, value, self.dtype, self.order.clone())
+    }
+
+    /// The shape in a run.
+    pub fn sizes(&self, composer: &Composer) -> Vec<Size> {
+        let ty = composer.graph.ty(self.value);
+        (0..self.rank())
+            .map(|axis| ty.size(self.value_axis(axis)))
+            .collect()
     }
 
     pub fn rank(&self) -> usize {
@@ -144,36 +152,38 @@ impl OnnxTensor {
     }
 
     /// Moves nothing if the axes that are merged are neighbours in the value.
-    pub fn reshaped(&self, composer: &mut Composer, shape: &[usize]) -> Result<Self> {
-        if shape == self.shape {
+    pub fn reshaped(&self, composer: &mut Composer, shape: impl Into<Shape>) -> Result<Self> {
+        self.with_sizes(composer, &shape.into().sizes())
+    }
+
+    /// The part of [`Self::reshaped`] that is compiled only once.
+    fn with_sizes(&self, composer: &mut Composer, sizes: &[Size]) -> Result<Self> {
+        let own = self.sizes(composer);
+        if sizes == own {
             return Ok(self.clone());
         }
-        let ty = TensorType::new(composer.element(self.value), shape);
+        let ty = TensorType::new(composer.element(self.value), sizes);
         ensure!(
             ty.count() == self.count(),
-            "{:?} and {shape:?} differ in their number of elements",
-            self.shape
+            "{own:?} and {sizes:?} differ in their number of elements"
         );
         ty.check()?;
-        let (value, order) = match self.order_after_reshape(shape) {
+        let (value, order) = match self.order_after_reshape(&own, sizes) {
             Some(order) => (self.value, order),
-            None => (self.file_order_value(composer)?, identity(shape.len())),
+            None => (self.file_order_value(composer)?, identity(sizes.len())),
         };
-        let value = composer.reshape(
-            value,
-            order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>(),
-        )?;
+        let stored: Vec<_> = order.iter().map(|&axis| sizes[axis].clone()).collect();
         Ok(Self {
-            value,
+            value: composer.reshape(value, stored)?,
             dtype: self.dtype,
-            shape: shape.to_vec(),
+            shape: ty.shape,
             order,
         })
     }
 
     /// An order for the new shape in which the value needs no transpose, if there is one and the
     /// value is not in the file's order already.
-    fn order_after_reshape(&self, shape: &[usize]) -> Option<Vec<usize>> {
+    fn order_after_reshape(&self, own: &[Size], sizes: &[Size]) -> Option<Vec<usize>> {
         let mut stored = self.order.clone();
         stored.retain(|&axis| self.shape[axis] > 1);
         if stored.is_sorted() {
@@ -184,20 +194,20 @@ impl OnnxTensor {
         let mut old_places =
             (0..self.rank()).filter_map(|axis| stored.iter().position(|&other| other == axis));
         let mut run = 0..0;
-        let mut old_product = 1;
-        let mut new_product = 1;
+        let mut old_product = Size::ONE;
+        let mut new_product = Size::ONE;
         let mut order = Vec::new();
         let mut placed = Vec::new();
-        for (axis, &extent) in shape.iter().enumerate() {
-            if extent == 1 {
+        for (axis, extent) in sizes.iter().enumerate() {
+            if extent.is(1) {
                 order.push(axis);
                 continue;
             }
             if new_product == old_product {
                 run = 0..0;
             }
-            new_product *= extent;
-            while old_product < new_product {
+            new_product = new_product * extent;
+            while old_product.extent() < new_product.extent() {
                 let place = old_places.next()?;
                 if run.is_empty() {
                     run.start = place;
@@ -205,7 +215,7 @@ impl OnnxTensor {
                     return None;
                 }
                 run.end = place + 1;
-                old_product *= self.shape[stored[place]];
+                old_product = old_product * &own[stored[place]];
             }
             placed.push((run.start, axis));
         }
@@ -222,7 +232,7 @@ impl OnnxTensor {
             .collect();
         let value = composer.reshape(
             self.value,
-            [vec![1; more], composer.shape(self.value)].concat(),
+            [vec![Size::ONE; more], composer.sizes(self.value)].concat(),
         )?;
         Ok(Self::new(composer, value, self.dtype, order))
     }
@@ -245,6 +255,7 @@ pub(super) fn aligned(
         .collect::<Result<_>>()?;
     let cost = |tensor: &&OnnxTensor| {
         (
+            composer.growing.contains(&tensor.value),
             !composer.is_constant(tensor.value),
             tensor.count(),
             !tensor.order.is_sorted(),

@@ -87,10 +87,10 @@ pub(super) fn import(
         visits: 0,
         is_resized: false,
     };
-    let choices = ports::choices(graph, options)?;
+    let mut choices = ports::choices(graph, options)?;
     let outputs = choices.output_names();
     let nodes = importer.enter(graph, &outputs)?;
-    importer.inputs(graph, options.input_shapes.as_deref(), &choices)?;
+    importer.inputs(graph, options, &mut choices)?;
     let note = importer.composer.graph.open_dimensions_note();
     let imported = importer
         .nodes(&nodes, &outputs)
@@ -324,7 +324,9 @@ impl<'a> OnnxImporter<'a> {
             let binding = visible.find_map(|scope| scope.bindings.get(name.as_str()));
             binding
                 .and_then(Option::as_ref)
-                .map_or("none".to_owned(), Binding::describe)
+                .map_or("none".to_owned(), |binding| {
+                    binding.describe(&self.composer)
+                })
         };
         let mut types: Vec<_> = node.inputs.iter().take(16).map(ty).collect();
         if node.inputs.len() > types.len() {

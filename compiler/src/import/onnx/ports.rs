@@ -6,8 +6,8 @@ use super::layout::OnnxTensor;
 use super::schema::{DimensionProto, GraphProto, ValueInfoProto};
 use super::{Binding, DataType, OnnxImporter};
 use crate::error::{ensure, ensure_supported};
-use crate::import::ports::{FilePort, PortChoices};
-use crate::ir::{OpenDimension, TensorType};
+use crate::import::ports::{Dimensions, FilePort, PortChoices, suggested};
+use crate::ir::{OpenDimension, Size, TensorType};
 use crate::limits::shortened;
 use crate::{Error, Options, Result};
 
@@ -46,62 +46,97 @@ fn batch_names<'p>(inputs: &[&'p ValueInfoProto]) -> HashSet<&'p str> {
     &batches - &others
 }
 
-/// The file's shapes with 1 for the batch, or an error that shows what to write in their place.
-fn default_shapes(inputs: &[&ValueInfoProto]) -> Result<Vec<Vec<usize>>> {
+/// The number or the name of each extent that the file states. One without either counts as 1.
+fn stated_extents(inputs: &[&ValueInfoProto]) -> Vec<Vec<String>> {
+    let extent = |dimension: &DimensionProto| match dimension.fixed() {
+        Some(number) => number.to_string(),
+        None if dimension.name.is_empty() => "1".to_owned(),
+        None => shortened(&dimension.name, false).to_owned(),
+    };
+    let shape = |port: &&ValueInfoProto| {
+        port.dimensions()
+            .unwrap_or_default()
+            .iter()
+            .map(extent)
+            .collect()
+    };
+    inputs.iter().map(shape).collect()
+}
+
+/// The sizes of the file's own shapes, and the batches that nothing gave a size and so are 1. The
+/// error shows what to write for any other open dimension.
+fn file_sizes(
+    inputs: &[&ValueInfoProto],
+    dimensions: &Dimensions,
+    options: &Options,
+) -> Result<(Vec<Vec<Size>>, Vec<OpenDimension>)> {
     let batches = batch_names(inputs);
     let mut shapes = Vec::new();
+    let mut defaults = Vec::new();
     let mut texts = Vec::new();
     let mut complaint = None;
-    for port @ ValueInfoProto { name, .. } in inputs {
-        let Some(dimensions) = port.dimensions() else {
+    let mut lacks_names = false;
+    for (input, port @ ValueInfoProto { name, .. }) in inputs.iter().enumerate() {
+        let Some(declared) = port.dimensions() else {
             complaint.get_or_insert(format!("input {name:?} has no shape"));
             texts.push("[..]".to_owned());
+            lacks_names = true;
             continue;
         };
         let mut shape = Vec::new();
         let mut words = Vec::new();
-        for (axis, dimension @ DimensionProto { name: own, .. }) in dimensions.iter().enumerate() {
-            let is_one = batches.contains(own.as_str())
-                && (!own.is_empty() || batch_axis(dimensions) == Some(axis));
-            let extent = dimension.fixed().or(is_one.then_some(1));
+        for (axis, dimension @ DimensionProto { name: own, .. }) in declared.iter().enumerate() {
+            let mut size = dimension
+                .fixed()
+                .map(Size::from)
+                .or_else(|| dimensions.size(own));
+            let is_batch = batches.contains(own.as_str())
+                && (!own.is_empty() || batch_axis(declared) == Some(axis));
+            if size.is_none() && is_batch {
+                let name = (!own.is_empty()).then(|| shortened(own, false).to_owned());
+                defaults.push(OpenDimension { input, axis, name });
+                size = Some(Size::ONE);
+            }
             let word = if own.is_empty() {
                 "?".to_owned()
             } else {
                 own.escape_debug().to_string()
             };
-            if extent.is_none() {
+            if size.is_none() {
                 complaint.get_or_insert(format!(
                     "input {name:?} leaves its dimension {axis}, \"{word}\", open"
                 ));
+                lacks_names |= own.is_empty();
             }
-            shape.extend(extent);
-            words.push(extent.map_or(word, |extent| extent.to_string()));
+            words.push(
+                size.as_ref()
+                    .and_then(Size::fixed)
+                    .map_or(word, |extent| extent.to_string()),
+            );
+            shape.extend(size);
         }
         shapes.push(shape);
         texts.push(format!("[{}]", words.join(", ")));
     }
-    let help = format!(
+    let Some(complaint) = complaint else {
+        return Ok((shapes, defaults));
+    };
+    let by_shapes = format!(
         "fill in and add the option `input_shapes = [{}]`",
         texts.join(", ")
     );
-    match complaint {
-        Some(complaint) => Err(Error::new(complaint).help(help)),
-        None => Ok(shapes),
+    if lacks_names {
+        let range = "for a range, write a name there such as \"length\", and add `dimensions = { \"length\": 1..=256 }`";
+        return Err(Error::new(complaint)
+            .help(by_shapes)
+            .more_help(range.to_owned()));
     }
-}
-
-fn open_dimensions(inputs: &[&ValueInfoProto]) -> Vec<OpenDimension> {
-    let mut open = Vec::new();
-    for (input, port) in inputs.iter().enumerate() {
-        for (axis, dimension) in port.dimensions().unwrap_or_default().iter().enumerate() {
-            if dimension.fixed().is_none() {
-                let name = (!dimension.name.is_empty())
-                    .then(|| shortened(&dimension.name, false).to_owned());
-                open.push(OpenDimension { input, axis, name });
-            }
-        }
-    }
-    open
+    let option = suggested(&options.dimensions, &stated_extents(inputs), &|name| {
+        batches.contains(name)
+    });
+    let error =
+        Error::new(complaint).help(format!("add the option `{option}`, with your own sizes"));
+    Err(error.more_help(format!("or {by_shapes}")))
 }
 
 /// Old files also list their initializers as inputs.
@@ -128,29 +163,39 @@ impl<'a> OnnxImporter<'a> {
     pub(super) fn inputs(
         &mut self,
         graph: &'a GraphProto,
-        given_shapes: Option<&[Vec<usize>]>,
-        choices: &PortChoices<'_>,
+        options: &Options,
+        choices: &mut PortChoices<'_>,
     ) -> Result<()> {
         let inputs = real_inputs(graph);
         let dtype = |port: &&ValueInfoProto| {
-            let declared = port.declared().map(|declared| DataType(declared.dtype));
+            let declared = port
+                .declared()
+                .map(|declared| DataType(declared.dtype).computed());
             declared
                 .ok_or_else(|| Error::unsupported(format!("input {:?} is no tensor", port.name)))
         };
         let dtypes: Vec<_> = inputs.iter().map(dtype).collect::<Result<_>>()?;
-        if given_shapes.is_none() {
-            self.composer.graph.open_dimensions = open_dimensions(&inputs);
-        }
-        let shapes = match given_shapes {
-            Some(shapes) => shapes.to_vec(),
-            None => default_shapes(&inputs)?,
-        };
+        let extents = options
+            .input_shapes
+            .clone()
+            .unwrap_or_else(|| stated_extents(&inputs));
         let expected = inputs.len();
-        let found = shapes.len();
+        let found = extents.len();
         ensure!(
             found == expected,
             "`input_shapes` has {found} shapes, but the model has {expected} inputs"
         );
+        let dimensions = choices.dimensions(options, &extents)?;
+        let shapes = if options.input_shapes.is_some() {
+            dimensions.shapes(&extents)?
+        } else {
+            dimensions.check_used(&extents)?;
+            let shapes;
+            (shapes, self.composer.graph.open_dimensions) =
+                file_sizes(&inputs, &dimensions, options)?;
+            shapes
+        };
+        self.composer.graph.ranges = dimensions.ranges;
         for (position, (port, shape)) in inputs.into_iter().zip(shapes).enumerate() {
             let name = &port.name;
             let dtype = dtypes[position];
@@ -159,8 +204,12 @@ impl<'a> OnnxImporter<'a> {
                 shape.len() == rank,
                 "`input_shapes` gives {shape:?} for input {name:?}, which has {rank} dimensions"
             );
-            ensure_supported!(!shape.contains(&0), "input {name:?} has no elements");
-            self.is_resized |= port.fixed_shape().as_ref() != Some(&shape);
+            ensure_supported!(
+                shape.iter().all(|size| size.extent() > 0),
+                "input {name:?} has no elements"
+            );
+            self.is_resized |= port.fixed_shape() != Some(shape.iter().map(Size::extent).collect());
+            let order = choices.stored_order(position, rank);
             self.composer.name.clone_from(name);
             let value = dtype.element().and_then(|element| {
                 let ty = TensorType::new(element, shape);
@@ -169,7 +218,7 @@ impl<'a> OnnxImporter<'a> {
             let value = value.map_err(|error| error.within(format_args!("input {name:?}")))?;
             self.bind(
                 name,
-                Binding::Tensor(OnnxTensor::unpermuted(&self.composer, value, dtype)),
+                Binding::Tensor(OnnxTensor::new(&self.composer, value, dtype, order)),
             )?;
         }
         Ok(())
@@ -212,7 +261,7 @@ impl<'a> OnnxImporter<'a> {
             "it cannot be {dtype}"
         );
         ensure!(
-            declared == 0 || DataType(declared) == dtype,
+            declared == 0 || DataType(declared).computed() == dtype,
             "it is {dtype}, but the file says {}",
             DataType(declared)
         );

@@ -7,6 +7,7 @@ use super::layout::{OnnxTensor, aligned};
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};
 use crate::ir::NodeId;
+use crate::ir::Size;
 use crate::{Error, Result};
 
 /// Each change copies the list, so the time to build one grows with the square of this.
@@ -113,7 +114,13 @@ pub(super) fn joined(
         return Err(Error::unsupported("its result has no elements"));
     };
     for part in parts {
-        let agrees = |own: usize| own == axis || part.shape[own] == lead.shape[own];
+        let [sizes, lead_sizes] = [part, &lead].map(|tensor| tensor.sizes(composer));
+        // Ranged sizes that differ have to be equal in a run.
+        let may_differ = |size: &Size, other: &Size| size.is_ranged() && !other.is(1);
+        let agrees = |own: usize| {
+            let [a, b] = [&sizes[own], &lead_sizes[own]];
+            own == axis || a == b || may_differ(a, b) || may_differ(b, a)
+        };
         ensure!(
             part.rank() == lead.rank() && (0..lead.rank()).all(agrees) && part.dtype == lead.dtype,
             "its inputs cannot be joined along axis {axis}"

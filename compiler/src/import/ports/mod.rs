@@ -1,18 +1,20 @@
-//! The options `fixed_inputs`, `outputs` and `state`, for every format.
+//! The options `dimensions`, `fixed_inputs`, `outputs` and `state`, for every format.
 //!
 //! An importer adds each of the file's inputs with [`PortChoices::add_input`], and an output for
 //! each of [`PortChoices::outputs`]. [`PortChoices::apply`] then removes those that are no ports.
 
+mod dimensions;
 mod ending;
 mod fixed;
 mod patterns;
 mod state;
 
+pub(super) use dimensions::{Dimensions, suggested};
 pub(super) use ending::{SHAPE_FROM_DATA, Step, suggest_outputs};
 
 use crate::compose::Composer;
-use crate::error::ensure;
-use crate::ir::{FileInput, Graph, Op, TensorType, Value};
+use crate::error::{ensure, ensure_supported};
+use crate::ir::{FileInput, Graph, Op, Size, TensorType, Value};
 use crate::{Error, Options, Result, limits};
 
 /// An input or an output of the file. In a TFLite file, a signature gives it a second name.
@@ -64,6 +66,8 @@ pub(super) enum OutputSource {
 
 pub(super) struct PortChoices<'a> {
     inputs: Vec<InputRole<'a>>,
+    /// For each input, any axis along which it grows as a state.
+    growing_axes: Vec<Option<usize>>,
     pub outputs: Vec<ChosenOutput<'a>>,
     /// Whether the option `outputs` is given.
     pub ends_early: bool,
@@ -92,6 +96,7 @@ impl<'a> PortChoices<'a> {
         };
         let mut choices = Self {
             inputs: vec![InputRole::Port; inputs.len()],
+            growing_axes: vec![None; inputs.len()],
             outputs: Vec::new(),
             ends_early: !options.outputs.is_empty(),
         };
@@ -163,8 +168,38 @@ impl<'a> PortChoices<'a> {
         self.outputs.iter().map(|output| output.name).collect()
     }
 
+    /// The option `dimensions`, for inputs whose shapes have these `extents`. States grow along a
+    /// range that only they have.
+    pub fn dimensions(&mut self, options: &Options, extents: &[Vec<String>]) -> Result<Dimensions> {
+        let grows = |name: &str| {
+            let inputs = self.inputs.iter().zip(extents);
+            let mut roles = inputs
+                .filter(|(_, shape)| shape.iter().any(|own| own == name))
+                .peekable();
+            roles.peek().is_some() && roles.all(|(role, _)| matches!(role, InputRole::State(_)))
+        };
+        let dimensions = Dimensions::new(&options.dimensions, &grows)?;
+        let growing = Vec::from_iter(dimensions.ranges.iter().filter(|range| grows(&range.name)));
+        let is_growing = |extent: &String| growing.iter().any(|range| range.name == *extent);
+        self.growing_axes = extents
+            .iter()
+            .map(|shape| shape.iter().position(is_growing))
+            .collect();
+        Ok(dimensions)
+    }
+
+    /// The order of an input's axes in memory. An axis that grows is outermost, so that appending to
+    /// it moves nothing.
+    pub fn stored_order(&self, position: usize, rank: usize) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..rank);
+        if let Some(axis) = self.growing_axes[position] {
+            order[..=axis].rotate_right(1);
+        }
+        order
+    }
+
     /// Adds the file's input at this position, under the composer's name. Returns what the model
-    /// reads for it.
+    /// reads for it, in its [stored order](Self::stored_order).
     pub fn add_input(
         &self,
         composer: &mut Composer,
@@ -172,27 +207,45 @@ impl<'a> PortChoices<'a> {
         ty: TensorType,
         is_bool: bool,
     ) -> Result<Value> {
-        let input = composer.add(Op::Input, &[], ty.clone())?;
+        let order = self.stored_order(position, ty.shape.len());
+        let sizes: Vec<Size> = order.iter().map(|&axis| ty.size(axis)).collect();
+        for size in &sizes {
+            composer.require_at_most(&Size::ZERO, size, &|| {
+                format!("the size {size} is negative")
+            })?;
+        }
+        let input = composer.add(Op::Input, &[], ty.reshaped(sizes))?;
+        if self.growing_axes[position].is_some() {
+            composer.growing.insert(input);
+        }
         let name = composer.graph.node(input.node).name.clone();
         let shape = ty.shape.clone();
         composer.graph.file_inputs.push(FileInput { name, shape });
         let InputRole::Fixed(text) = self.inputs[position] else {
             return Ok(input);
         };
-        composer.check_room(&ty)?;
+        // One number fills an input with a range.
+        let stored = if ty.is_ranged() {
+            ty.reshaped([])
+        } else {
+            ty.clone()
+        };
+        composer.check_room(&stored)?;
         let data =
-            fixed::data(text, &ty, is_bool).map_err(|error| error.within("`fixed_inputs`"))?;
-        composer.add(Op::Constant(data), &[], ty)
+            fixed::data(text, &stored, is_bool).map_err(|error| error.within("`fixed_inputs`"))?;
+        let constant = composer.add(Op::Constant(data), &[], stored)?;
+        composer.broadcast_to(constant, ty.sizes())
     }
 
     pub fn apply(&self, mut graph: Graph) -> Result<Graph> {
         let mut removed = Vec::new();
         let output_nodes = graph.output_nodes();
-        for (&role, input) in self.inputs.iter().zip(graph.input_values()) {
+        for (position, input) in graph.input_values().into_iter().enumerate() {
+            let role = self.inputs[position];
             if let InputRole::State(output) = role {
                 let name = graph.node(input.node).name.clone();
                 let next = graph.first_operand(output_nodes[output]);
-                state::add(&mut graph, input, next)
+                state::add(&mut graph, input, next, self.growing_axes[position])
                     .map_err(|error| error.within(format_args!("`state`: {name:?}")))?;
             }
             if role != InputRole::Port {
@@ -218,6 +271,10 @@ impl<'a> PortChoices<'a> {
         {
             return Ok(graph);
         }
+        ensure_supported!(
+            graph.ranges.is_empty(),
+            "`fixed_inputs`, `outputs` and `state` are not implemented for a .nnb file with ranges"
+        );
         let original = graph.clone();
         let port = |(name, _)| FilePort::named(name);
         let inputs: Vec<_> = original.inputs().into_iter().map(port).collect();

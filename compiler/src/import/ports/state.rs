@@ -5,33 +5,86 @@ use std::collections::{HashMap, HashSet};
 use crate::compose::{filled_data, stored_zero, x};
 use crate::error::ensure;
 use crate::formulas::requantize;
-use crate::ir::{Graph, Op, TensorType, Value};
+use crate::ir::{Graph, Op, Requirement, Size, Strided, TensorType, Value};
 use crate::{Result, limits};
 
-/// Has the readers of `input` read a new state instead, which keeps `output`.
-pub(super) fn add(graph: &mut Graph, input: Value, mut output: Value) -> Result<()> {
+/// Has the readers of `input` read a new state instead, which keeps `output`. If it grows, that is
+/// along the input's first axis and the output's `growing_axis`.
+pub(super) fn add(
+    graph: &mut Graph,
+    input: Value,
+    mut output: Value,
+    growing_axis: Option<usize>,
+) -> Result<()> {
     let ty = described_type(graph, input)?;
+    let name = graph.node(input.node).name.clone();
+    let mut expected = ty.sizes();
+    if let Some(axis) = growing_axis.filter(|_| graph.ty(output).shape.len() == ty.shape.len()) {
+        output = with_axis_first(graph, &name, output, axis);
+        expected[0] = graph.ty(output).size(0);
+        require_room(graph, &name, &ty.size(0), &expected[0])?;
+    }
     let next = graph.ty(output).clone();
+    let squeezed = |sizes: Vec<Size>| Vec::from_iter(sizes.into_iter().filter(|size| !size.is(1)));
     ensure!(
         ty.element == next.element
-            && ty.squeezed() == next.squeezed()
+            && squeezed(expected) == squeezed(next.sizes())
             && ty.extension.is_none()
             && next.extension.is_none(),
         "the input is {ty}, but the output is {next}"
     );
-    limits::check_data(graph, ty.bytes())?;
-    let name = graph.node(input.node).name.clone();
+    let filled = if ty.is_ranged() {
+        ty.reshaped([])
+    } else {
+        ty.clone()
+    };
+    limits::check_data(graph, filled.bytes())?;
     // A converter gives the two ends of a state a scale each.
     if let Some((from, to)) = next.per_tensor().zip(ty.per_tensor())
         && from != to
     {
         let expr = requantize(x(0), from, to, ty.element)?;
-        output = graph.add(&name, Op::Map(expr), &[output], ty.reshaped(next.shape));
+        output = graph.add(&name, Op::Map(expr), &[output], ty.reshaped(next.sizes()));
     }
-    let zeros = filled_data(&ty, stored_zero(&ty));
+    let zeros = filled_data(&filled, stored_zero(&ty));
     let state = graph.add(&name, Op::State(zeros), &[], ty);
     graph.add_store(name, output);
     graph.redirect_value(input, state);
+    Ok(())
+}
+
+fn with_axis_first(graph: &mut Graph, name: &str, value: Value, axis: usize) -> Value {
+    let ty = graph.ty(value).clone();
+    let mut sizes = ty.sizes();
+    let mut read = Strided::dense(&sizes);
+    sizes[..=axis].rotate_right(1);
+    read.strides[..=axis].rotate_right(1);
+    graph.add(
+        name,
+        read.into_op(ty.is_ranged()),
+        &[value],
+        ty.reshaped(sizes),
+    )
+}
+
+/// Makes a run fail if the state's next length would be past its range.
+fn require_room(graph: &mut Graph, name: &str, len: &Size, next: &Size) -> Result<()> {
+    ensure!(
+        len != next,
+        "its size {len} never changes, so it would stay empty; give that dimension one size"
+    );
+    let margin = Size::from(len.extent()) - next;
+    if !graph
+        .requirements
+        .iter()
+        .any(|known| known.margin == margin)
+    {
+        graph.requirements.push(Requirement {
+            margin,
+            layer: name.to_owned(),
+            reason: format!("the state is full: {next} must be at most {}", len.extent()),
+        });
+    }
     Ok(())
 }
 
@@ -44,7 +97,10 @@ fn described_type(graph: &Graph, input: Value) -> Result<TensorType> {
     let mut unscaled = vec![input];
     while let Some(value) = unscaled.pop() {
         for (reader, _) in graph.uses(value) {
-            if !matches!(graph.node(reader).op, Op::Reshape | Op::View(_)) {
+            if !matches!(
+                graph.node(reader).op,
+                Op::Reshape | Op::View(_) | Op::RangedView(_)
+            ) {
                 continue;
             }
             let Some(quantization) = &graph.ty(reader.into()).quantization else {

@@ -7,7 +7,7 @@ use crate::ir::{Data, ElementType, Op, TensorType, Value, dense_strides};
 use crate::{Error, Result};
 
 impl<'a> TfliteImporter<'a> {
-    fn buffer(&self, tensor: &TensorInfo) -> Result<&'a [u8]> {
+    pub(super) fn buffer(&self, tensor: &TensorInfo) -> Result<&'a [u8]> {
         match self.model.buffers.get(tensor.buffer as usize) {
             Some(bytes) => Ok(bytes),
             // Buffer 0 means no data, and a file without constants may not even list it.

@@ -9,8 +9,10 @@ use super::{Contents, TfliteImporter, Variable};
 use crate::compose::{Composer, x};
 use crate::error::ensure;
 use crate::formulas::{Affine, affine, quantize_bounds, wrapped};
-use crate::import::numbers::counts;
-use crate::ir::{Bounds, ElementType, Expr, NodeId, Op, Scalar, TensorType, UnaryOp, Value};
+use crate::import::numbers::{check_counts, counts};
+use crate::ir::{
+    Bounds, ElementType, Expr, NodeId, Op, Scalar, Shape, Size, TensorType, UnaryOp, Value,
+};
 use crate::{Error, Result};
 
 /// The member `TANH` of `ActivationFunctionType`.
@@ -80,7 +82,7 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
         for (position, output) in outputs.iter_mut().enumerate() {
             if let Contents::Value(value) = output {
                 let found = self.ty(*value);
-                let ty = self.output_info_at(position)?.ty(found.shape.clone())?;
+                let ty = self.output_info_at(position)?.ty(found.sizes())?;
                 ensure!(ty.element == found.element, "it gives {found}, not {ty}");
                 *value = self.retyped(*value, ty)?;
             }
@@ -167,6 +169,7 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
             Contents::Empty(_) => return Ok(Vec::new()),
             other => other.value()?,
         };
+        self.check_fixed_numbers(value, &format!("its input {position}"))?;
         let Some(data) = self.evaluated(value) else {
             return Err(Error::unsupported(format!(
                 "its shape depends on the data of input {position}; export the model with fixed shapes"
@@ -174,6 +177,20 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
         };
         let numbers = data.scalars(self.element(value));
         Ok(numbers.into_iter().map(Scalar::wide).collect())
+    }
+
+    /// Like [`Self::integers`], for an operator whose shape can follow the sizes of a run.
+    pub fn size_list(&mut self, position: usize) -> Result<Vec<Size>> {
+        if let Contents::Value(value) = self.contents(position)?
+            && let Some(sizes) = self.known_sizes(value)
+        {
+            return Ok(sizes);
+        }
+        Ok(self
+            .integers(position)?
+            .into_iter()
+            .map(Size::from)
+            .collect())
     }
 
     pub fn integer(&mut self, position: usize) -> Result<i64> {
@@ -185,8 +202,28 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
         Ok(numbers[0])
     }
 
+    /// Like [`Self::counts`], for an operator whose shape can follow the sizes of a run.
+    pub fn count_sizes(&mut self, position: usize) -> Result<Vec<Size>> {
+        let sizes = self.size_list(position)?;
+        check_counts(self, &sizes)?;
+        Ok(sizes)
+    }
+
     pub fn counts(&mut self, position: usize) -> Result<Vec<usize>> {
         counts(&self.integers(position)?)
+    }
+
+    /// Like [`Self::margins`], for an operator whose margins can follow the sizes of a run.
+    pub fn margin_sizes(&mut self, position: usize, axes: usize) -> Result<Vec<[Size; 2]>> {
+        let sizes = self.count_sizes(position)?;
+        if sizes.len() == 2 * axes && sizes.iter().any(Size::is_ranged) {
+            return Ok(sizes.as_chunks().0.to_vec());
+        }
+        let margins = self.margins(position, axes)?;
+        Ok(margins
+            .into_iter()
+            .map(|pair| pair.map(Size::from))
+            .collect())
     }
 
     /// The amounts before and after each of `axes` axes.
@@ -216,8 +253,8 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
     }
 
     /// The output's type, given its inferred shape. It fails if that is past a limit.
-    pub fn result_type(&self, shape: impl Into<Vec<usize>>) -> Result<TensorType> {
-        self.output_info()?.ty(shape.into())
+    pub fn result_type(&self, shape: impl Into<Shape>) -> Result<TensorType> {
+        self.output_info()?.ty(shape)
     }
 
     /// The output's element type and quantization, in a shape that does not matter.
@@ -269,7 +306,7 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
     /// the finite floats.
     pub fn activated(&mut self, value: Value) -> Result<Value> {
         self.clamp_to_finite(value);
-        let ty = self.result_type(self.shape(value))?;
+        let ty = self.result_type(self.sizes(value))?;
         let bounds = self.activation(&ty)?;
         let value = self.retyped(value, ty)?;
         self.clamp(value, bounds)

@@ -58,8 +58,8 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         visits: 0,
         frame: CallFrame::new(&subgraphs, main, 0)?,
     };
-    let ports = importer.ports(signature, options)?;
-    let inputs = importer.inputs(&ports, options.input_shapes.as_deref());
+    let mut ports = importer.ports(signature, options)?;
+    let inputs = importer.inputs(&mut ports, options);
     if let Err(error) = &inputs {
         if !error.is_unsupported() {
             return Err(error.clone());
@@ -205,12 +205,24 @@ impl<'a> TfliteImporter<'a> {
         let builtin = names::operator(code.builtin);
         let is_custom = builtin == "CUSTOM";
         let name = if is_custom { &code.custom } else { &builtin };
+        if is_custom || !operators::carries_ranges(name) {
+            self.refuse_ranges(operator)?;
+        }
         let outputs = match operators::find(name, is_custom) {
             Some(rule) => OperatorContext::new(self, operator, rule)?.import()?,
             None if is_custom => self.custom(name, operator)?,
             None => return operators::missing(name),
         };
         self.bind_all(&operator.outputs, outputs)
+    }
+
+    fn refuse_ranges(&self, operator: &Operator<'_>) -> Result<()> {
+        for index in &operator.inputs {
+            if let Some(Contents::Value(value)) = self.frame.tensors.get(index) {
+                self.composer.check_fixed(*value, "it")?;
+            }
+        }
+        Ok(())
     }
 
     fn subgraph(&self, index: usize) -> Result<&'a Subgraph<'a>> {

@@ -6,7 +6,7 @@ use super::schema::{Signature, SignaturePort};
 use super::{Contents, TfliteImporter};
 use crate::error::ensure;
 use crate::import::ports::{ChosenOutput, FilePort, OutputSource, PortChoices};
-use crate::ir::OpenDimension;
+use crate::ir::{OpenDimension, Shape, Size};
 use crate::{Error, Options, Result};
 
 /// The signature with this key, or else the first, if the file has any.
@@ -96,12 +96,8 @@ impl<'a> TfliteImporter<'a> {
         Ok(ports)
     }
 
-    /// `shapes` is the option `input_shapes`.
-    pub(super) fn inputs(
-        &mut self,
-        ports: &Ports<'a>,
-        shapes: Option<&[Vec<usize>]>,
-    ) -> Result<()> {
+    pub(super) fn inputs(&mut self, ports: &mut Ports<'a>, options: &Options) -> Result<()> {
+        let shapes = options.input_shapes.as_deref();
         let inputs = &self.frame.subgraph.inputs;
         if let Some(shapes) = shapes {
             ensure!(
@@ -111,11 +107,16 @@ impl<'a> TfliteImporter<'a> {
                 inputs.len()
             );
         }
+        let unnamed = vec![Vec::new(); inputs.len()];
+        let extents = shapes.unwrap_or(&unnamed);
+        let dimensions = ports.choices.dimensions(options, extents)?;
+        let sizes = dimensions.shapes(extents)?;
+        self.composer.graph.ranges = dimensions.ranges;
         for (position, &index) in inputs.iter().enumerate() {
             let tensor = self.tensor(index)?;
             let shape = match shapes {
-                Some(shapes) => shapes[position].clone(),
-                None => tensor.fixed_shape()?,
+                Some(_) => sizes[position].clone(),
+                None => Shape::from(tensor.fixed_shape()?).sizes(),
             };
             ensure!(
                 shape.len() == tensor.shape.len() || tensor.shape.is_empty(),
@@ -123,18 +124,24 @@ impl<'a> TfliteImporter<'a> {
                 tensor.name,
                 tensor.describe()
             );
-            if tensor.fixed_shape().as_ref() != Ok(&shape) {
+            if tensor.fixed_shape() != Ok(shape.iter().map(Size::extent).collect()) {
                 self.frame.resized.insert(index);
             }
             ports.input_names[position]
                 .name
                 .clone_into(&mut self.composer.name);
+            let order = ports.choices.stored_order(position, shape.len());
             let ty = tensor.ty(shape)?;
             let is_bool = tensor.type_name() == "bool";
             let value = ports
                 .choices
                 .add_input(&mut self.composer, position, ty, is_bool);
-            let value = value.map_err(|error| tensor.in_error(error))?;
+            let mut value = value.map_err(|error| tensor.in_error(error))?;
+            if !order.is_sorted() {
+                let mut file_order = Vec::from_iter(0..order.len());
+                file_order.sort_by_key(|&axis| order[axis]);
+                value = self.composer.transpose(value, &file_order)?;
+            }
             self.bind(index, Contents::Value(value))?;
             if shapes.is_none() {
                 let open = tensor.open_axes().map(|axis| OpenDimension {

@@ -140,9 +140,35 @@ impl<'a> Subgraph<'a> {
     }
 }
 
+/// The table `BlockwiseQuantization`.
+#[derive(Clone, Copy)]
+pub(super) struct Blockwise {
+    /// The indices of two tensors.
+    pub scales: i32,
+    pub zero_points: i32,
+    pub block_len: i32,
+}
+
+impl Blockwise {
+    fn read(table: Table<'_>) -> Result<Self> {
+        const BLOCK_SHAPE: usize = 3;
+
+        ensure_supported!(
+            !table.has(BLOCK_SHAPE)?,
+            "blocks with several dimensions are not implemented"
+        );
+        Ok(Self {
+            scales: table.get(0)?,
+            zero_points: table.get(1)?,
+            block_len: table.get(2)?,
+        })
+    }
+}
+
 /// The table `Tensor`, with its `QuantizationParameters`.
 #[derive(Default)]
 pub(super) struct TensorInfo {
+    pub blockwise: Option<Blockwise>,
     pub shape: Vec<i32>,
     pub type_code: u8,
     pub buffer: u32,
@@ -193,13 +219,20 @@ impl TensorInfo {
         const SCALE: usize = 2;
         const ZERO_POINT: usize = 3;
         const DETAILS_TYPE: usize = 4;
+        const DETAILS: usize = 5;
+        /// A member of the union `QuantizationDetails`.
+        const BLOCKWISE: u8 = 2;
         const QUANTIZED_DIMENSION: usize = 6;
 
         self.scales = table.numbers(SCALE)?;
         self.zero_points = table.numbers(ZERO_POINT)?;
         self.quantized_axis = table.get(QUANTIZED_DIMENSION)?;
         if table.get::<u8>(DETAILS_TYPE)? != 0 {
-            self.unsupported_feature = Some("has blockwise or custom quantization");
+            self.unsupported_feature =
+                Some("has custom quantization, or blockwise where that is not implemented");
+        }
+        if table.get::<u8>(DETAILS_TYPE)? == BLOCKWISE && self.sparsity.is_none() {
+            self.blockwise = table.table(DETAILS)?.map(Blockwise::read).transpose()?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::names;
 use super::schema::TensorInfo;
 use crate::error::ensure;
-use crate::ir::{ElementType, Quantization, TensorType};
+use crate::ir::{ElementType, Quantization, Shape, TensorType};
 use crate::{Error, Result};
 
 impl TensorInfo {
@@ -44,7 +44,8 @@ impl TensorInfo {
                 -1 => {
                     let error =
                         Error::new(format!("dimension {axis} of {} is open", self.describe()))
-                            .help("give the shape of every input with the option `input_shapes`");
+                            .help("give the shape of every input with the option `input_shapes`")
+.more_help("for a range, write a name there such as \"length\", and add `dimensions = { \"length\": 1..=256 }`".to_owned());
                     return Err(self.in_error(error));
                 }
                 _ => {
@@ -89,7 +90,7 @@ impl TensorInfo {
     }
 
     /// Its checked type, in the given shape.
-    pub fn ty(&self, shape: Vec<usize>) -> Result<TensorType> {
+    pub fn ty(&self, shape: impl Into<Shape>) -> Result<TensorType> {
         self.check_supported()?;
         let element = self.element().ok_or_else(|| {
             Error::unsupported(format!(

@@ -2,9 +2,11 @@
 
 use super::syntax::{Cursor, Syntax};
 use super::values;
+use crate::error::ensure;
 use crate::ir::{
-    Body, Bounds, Cell, Conv, Data, ElementType, Epilogue, Expr, Fold, IntegerLstm, Loop, Op, Pool,
-    PoolKind, Requantization, Softmax, TensorType, Trips, View, WeightScaling, Window,
+    Attention, Body, Bounds, Cell, Conv, Data, ElementType, Epilogue, Expr, Fold, Guard,
+    IntegerLstm, Loop, Norm, Op, Pool, PoolKind, Requantization, Size, Softmax, Strided,
+    TensorType, Trips, View, WeightScaling, Window,
 };
 use crate::{Error, Result};
 
@@ -58,7 +60,7 @@ impl<'a, 'c> Attributes<'a, 'c> {
         self.read_with(name, Cursor::read)
     }
 
-    fn required<T: Syntax>(&mut self, name: &str) -> Result<T> {
+    pub fn required<T: Syntax>(&mut self, name: &str) -> Result<T> {
         self.optional(name)?.ok_or_else(|| missing(name))
     }
 
@@ -95,6 +97,14 @@ impl<'a, 'c> Attributes<'a, 'c> {
         Ok(match name {
             "input" => Op::Input,
             "const" => Op::Constant(self.values(result)?),
+            "state" if result.is_ranged() => Op::State(self.values(&result.reshaped([]))?),
+            "sizes" => Op::Sizes(self.required("values")?),
+            "attention" => Op::Attention(self.attention(result)?.into()),
+            "norm" => Op::Norm(Norm {
+                epsilon: self.required("epsilon")?,
+                is_centred: self.optional("centred")?.unwrap_or(true),
+            }),
+            "block_matmul" => Op::BlockMatMul,
             "state" => Op::State(self.values(result)?),
             "map" => Op::Map(self.expression(name)?),
             "fold" | "scan" => Op::Fold(Fold {
@@ -130,6 +140,13 @@ impl<'a, 'c> Attributes<'a, 'c> {
             }),
             "reshape" => Op::Reshape,
             "retype" => Op::Retype,
+            "view" if !self.cursor.ranges.is_empty() => {
+                let view = Strided {
+                    strides: self.required("strides")?,
+                    offset: self.optional("offset")?.unwrap_or(Size::ZERO),
+                };
+                view.into_op(result.is_ranged() || operands.iter().any(|ty| ty.is_ranged()))
+            }
             "view" => Op::View(View {
                 strides: self.required("strides")?,
                 offset: self.optional("offset")?.unwrap_or(0),
@@ -169,6 +186,40 @@ impl<'a, 'c> Attributes<'a, 'c> {
             carried: self.optional("carried")?.unwrap_or(0),
             scanned: self.optional("scanned")?.unwrap_or(0),
             body,
+        })
+    }
+
+    fn attention(&mut self, result: &TensorType) -> Result<Attention> {
+        let query_axis: usize = self.required("query_axis")?;
+        let mut batch = result.sizes();
+        let value_depth = batch.pop().map_or(0, |size| size.extent());
+        ensure!(
+            query_axis < batch.len(),
+            "{result} has no queries along axis {query_axis}"
+        );
+        let strides: Vec<Vec<Size>> = self.required("strides")?;
+        let offsets = self
+            .optional("offsets")?
+            .unwrap_or(vec![Size::ZERO; strides.len()]);
+        ensure!(
+            offsets.len() == strides.len(),
+            "it needs as many offsets as lists of strides"
+        );
+        let reads = offsets.into_iter().zip(strides);
+        Ok(Attention {
+            queries: batch.remove(query_axis),
+            batch,
+            keys: self.required("keys")?,
+            depth: self.required("depth")?,
+            value_depth,
+            reads: reads
+                .map(|(offset, strides)| Strided { offset, strides })
+                .collect(),
+            query_axis,
+            scale: self.optional("scale")?.unwrap_or(1.0),
+            causal: self.optional("causal")?,
+            saturates: self.optional("saturates")?.unwrap_or(false),
+            guard: self.optional("guard")?.unwrap_or(Guard::None),
         })
     }
 

@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::attributes::Attributes;
 use super::syntax::Cursor;
@@ -7,8 +8,8 @@ use crate::error::ensure;
 use crate::eval::Folder;
 use crate::extension::{Call, Declared, Extensions, Operand, Setting, Stated, length_type};
 use crate::ir::{
-    Body, ElementType, Graph, Loop, MAX_NESTING, Op, Quantization, TensorType, Trips, Value,
-    check_node, verify,
+    Body, ElementType, Graph, Loop, MAX_NESTING, Op, Quantization, Range, Requirement, Size,
+    TensorType, Trips, Value, check_node, verify,
 };
 use crate::{Error, Result, limits};
 
@@ -29,13 +30,49 @@ pub(crate) fn parse_file(text: &str, extensions: &Extensions) -> Result<Graph> {
         .contains('\r')
         .then(|| text.replace("\r\n", "\n").replace('\r', "\n"));
     let text = unified.as_deref().unwrap_or(text);
+    let mut cursor = Cursor::new(text);
+    let ranges = header(&mut cursor).map_err(|error| error.within(cursor.position()))?;
+    cursor.ranges = &ranges;
     let mut parser = Parser::new(extensions, 0, None);
     parser.graph.file_bytes = text.len();
-    let mut cursor = Cursor::new(text);
+    parser.graph.ranges.clone_from(&ranges);
     parser
-        .file(&mut cursor)
+        .statements(&mut cursor)
         .map_err(|error| error.within(cursor.position()))?;
     Ok(parser.graph)
+}
+
+/// Reads the first line, and any ranges.
+fn header(cursor: &mut Cursor<'_>) -> Result<Vec<Arc<Range>>> {
+    cursor.next_statement();
+    cursor.word_as(&format!("`{MAGIC} {VERSION}` on the first line"), |word| {
+        (word == MAGIC).then_some(())
+    })?;
+    let version: usize = cursor.read()?;
+    ensure!(
+        version == VERSION,
+        "the file has version {version}, and this nnbake reads version {VERSION}"
+    );
+    Attributes::scan(cursor)?.finish()?;
+
+    let mut ranges: Vec<Arc<Range>> = Vec::new();
+    while cursor.next_statement() && cursor.eat_word("range") {
+        let mut attributes = Attributes::scan(cursor)?;
+        let [least, greatest] = attributes.required("sizes")?;
+        let range = Range {
+            index: ranges.len(),
+            name: attributes.required("name")?,
+            least,
+            greatest,
+            step: attributes.optional("step")?.unwrap_or(1),
+        };
+        attributes.finish()?;
+        range.check()?;
+        let is_new = ranges.iter().all(|other| other.name != range.name);
+        ensure!(is_new, "two ranges are called {:?}", range.name);
+        ranges.push(range.into());
+    }
+    Ok(ranges)
 }
 
 /// The operator that a statement names.
@@ -67,18 +104,14 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn file(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
-        cursor.next_statement();
-        cursor.word_as(&format!("`{MAGIC} {VERSION}` on the first line"), |word| {
-            (word == MAGIC).then_some(())
-        })?;
-        let version: usize = cursor.read()?;
-        ensure!(
-            version == VERSION,
-            "the file has version {version}, and this nnbake reads version {VERSION}"
-        );
-        Attributes::scan(cursor)?.finish()?;
-        self.statements(cursor)
+    fn requirement(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
+        let mut attributes = Attributes::scan(cursor)?;
+        self.graph.requirements.push(Requirement {
+            margin: attributes.required("margin")?,
+            layer: attributes.required("name")?,
+            reason: attributes.required("reason")?,
+        });
+        attributes.finish()
     }
 
     /// Up to the end of the file, or of a body.
@@ -88,6 +121,10 @@ impl<'a> Parser<'a> {
             limits::check_operators(cursor.statements)?;
             if cursor.sees('%') {
                 self.node(cursor)?;
+                continue;
+            }
+            if self.depth == 0 && !cursor.ranges.is_empty() && cursor.eat_word("require") {
+                self.requirement(cursor)?;
                 continue;
             }
             let is_keyword =
@@ -263,6 +300,8 @@ impl<'a> Parser<'a> {
         if is_open {
             *cursor = open;
             ty.shape = vec![1];
+        } else if cursor.sees('[') && cursor.sees_ranged_list() {
+            ty = ty.reshaped(cursor.read::<Vec<Size>>()?);
         } else if cursor.sees('[') {
             ty.shape = cursor.read()?;
         }

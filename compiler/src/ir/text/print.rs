@@ -2,8 +2,9 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Write};
 
 use crate::ir::{
-    Bounds, Cell, Epilogue, Expr, Graph, Multiplier, Node, NodeId, Op, Padding, Quantization,
-    Requantization, Scalar, Softmax, TensorType, Trips, UnaryOp, Value, Window,
+    Attention, Bounds, Cell, Epilogue, Expr, Graph, Guard, Multiplier, Node, NodeId, Op, Padding,
+    Quantization, Requantization, Requirement, Scalar, Size, Softmax, TensorType, Trips, UnaryOp,
+    Value, Window,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,11 @@ pub enum Detail {
 pub fn print(graph: &Graph, detail: Detail) -> String {
     let mut text = String::new();
     let mut labels = Labels::default();
+    let mut line = Line {
+        text: &mut text,
+        detail,
+    };
+    line.ranges(graph);
     for id in graph.schedule() {
         let node = graph.node(id);
         labels.define(graph, id);
@@ -84,6 +90,25 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
+    fn ranges(&mut self, graph: &Graph) {
+        for range in &graph.ranges {
+            self.push(format_args!("range name={:?}", range.name));
+            self.attribute("sizes", [range.least, range.greatest], None);
+            self.attribute("step", range.step, Some(1));
+            self.push("\n");
+        }
+        for Requirement {
+            margin,
+            layer,
+            reason,
+        } in &graph.requirements
+        {
+            self.push("require");
+            self.attribute("margin", margin, None);
+            self.push(format_args!(" name={layer:?} reason={reason:?}\n"));
+        }
+    }
+
     /// `results` and `operands` are labels.
     fn statement(&mut self, node: &Node, results: &[&str], operands: &[&str]) {
         for (index, (label, ty)) in results.iter().zip(&node.results).enumerate() {
@@ -159,9 +184,9 @@ impl Line<'_> {
             Op::Store | Op::TopK | Op::Check | Op::If(_) | Op::Softmax(Softmax::FixedPoint) => {}
             Op::Concat { axis } | Op::UpdateSlice { axis } => self.attribute("axis", axis, None),
             Op::Loop(repeated) => {
-                if let Trips::Counted { count, is_reversed } = repeated.trips {
+                if let Trips::Counted { count, is_reversed } = &repeated.trips {
                     self.attribute("count", count, None);
-                    self.attribute("reversed", is_reversed, Some(false));
+                    self.attribute("reversed", *is_reversed, Some(false));
                     self.attribute("carried", repeated.carried, Some(0));
                     self.attribute("scanned", repeated.scanned, Some(0));
                 }
@@ -184,6 +209,17 @@ impl Line<'_> {
                 self.attribute("strides", &view.strides, None);
                 self.attribute("offset", view.offset, Some(0));
             }
+            Op::RangedView(view) => {
+                self.attribute("strides", &view.strides, None);
+                self.attribute("offset", &view.offset, Some(&Size::ZERO));
+            }
+            Op::Sizes(sizes) => self.attribute("values", sizes, None),
+            Op::Attention(attention) => self.attention(attention),
+            Op::Norm(norm) => {
+                self.attribute("epsilon", norm.epsilon, None);
+                self.attribute("centred", norm.is_centred, Some(true));
+            }
+            Op::BlockMatMul => {}
             Op::Border { padding, zero } => {
                 self.attribute("pad", padding, None);
                 self.attribute("zero", *zero, Some(0));
@@ -202,6 +238,26 @@ impl Line<'_> {
             }
             Op::Softmax(Softmax::Float { beta }) => self.attribute("beta", *beta, Some(1.0)),
         }
+    }
+
+    fn attention(&mut self, attention: &Attention) {
+        self.attribute("keys", &attention.keys, None);
+        self.attribute("depth", attention.depth, None);
+        self.attribute("query_axis", attention.query_axis, None);
+        let reads = || attention.reads.iter();
+        self.attribute(
+            "strides",
+            Vec::from_iter(reads().map(|read| &read.strides)),
+            None,
+        );
+        let offsets = Vec::from_iter(reads().map(|read| &read.offset));
+        self.attribute("offsets", offsets, Some(vec![&Size::ZERO; reads().len()]));
+        self.attribute("scale", attention.scale, Some(1.0));
+        if let Some(shift) = &attention.causal {
+            self.attribute("causal", shift, None);
+        }
+        self.attribute("saturates", attention.saturates, Some(false));
+        self.attribute("guard", attention.guard, Some(Guard::None));
     }
 
     fn cell(&mut self, cell: Cell) {

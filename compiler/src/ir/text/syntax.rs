@@ -1,9 +1,10 @@
 //! Reads the pieces of a statement: words, numbers, strings and lists.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::extension::{Constant, Setting};
-use crate::ir::{Bounds, Multiplier};
+use crate::ir::{Bounds, Guard, Multiplier, Range, Size};
 use crate::{Error, Result, text_file};
 
 /// The unread part of a file. A statement ends with its line, unless a bracket is open.
@@ -16,6 +17,8 @@ pub(super) struct Cursor<'a> {
     pub terms: usize,
     /// The statements so far, with those in loops' bodies.
     pub statements: usize,
+    /// Those that a size can name.
+    pub ranges: &'a [Arc<Range>],
 }
 
 /// Something that can be read at a cursor.
@@ -31,6 +34,7 @@ impl<'a> Cursor<'a> {
             open_brackets: 0,
             terms: 0,
             statements: 0,
+            ranges: &[],
         }
     }
 
@@ -57,6 +61,14 @@ impl<'a> Cursor<'a> {
         self.rest.starts_with(char::is_alphabetic)
     }
 
+    /// Whether a formula comes before the end of the list that starts here.
+    pub fn sees_ranged_list(&self) -> bool {
+        self.rest
+            .split(']')
+            .next()
+            .is_some_and(|list| list.contains('{'))
+    }
+
     /// Moves on by `bytes`, and then past spaces and comments.
     fn skip(&mut self, bytes: usize) {
         let is_space = |c: char| c.is_whitespace() && (c != '\n' || self.open_brackets > 0);
@@ -78,6 +90,15 @@ impl<'a> Cursor<'a> {
                 _ => {}
             }
             self.skip(symbol.len_utf8());
+        }
+        found
+    }
+
+    pub fn eat_word(&mut self, word: &str) -> bool {
+        let after = self.rest.strip_prefix(word);
+        let found = after.is_some_and(|after| after.starts_with(char::is_whitespace));
+        if found {
+            self.skip(word.len());
         }
         found
     }
@@ -176,13 +197,15 @@ impl<'a> Cursor<'a> {
         Ok(items)
     }
 
-    /// Passes over a string, a list, a word or a number, whose type is not known yet.
+    /// Passes over a string, a list, a size, a word or a number, whose type is not known yet.
     pub fn skip_value(&mut self) -> Result<()> {
         let depth = self.open_brackets;
         loop {
             let in_list = self.open_brackets > depth;
             if self.sees('"') {
                 self.read::<String>()?;
+            } else if self.sees('{') {
+                self.read::<Size>()?;
             } else if !self.numeral().is_empty() {
                 self.skip(self.numeral().len());
             } else if !(self.eat('[') || (in_list && (self.eat(',') || self.eat(']')))) {
@@ -292,6 +315,40 @@ impl<T: Syntax, const N: usize> Syntax for [T; N] {
 impl Syntax for bool {
     fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
         cursor.number("a boolean")
+    }
+}
+
+/// A number, or a formula in braces.
+impl Syntax for Size {
+    fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
+        let Some(after_brace) = cursor.rest.strip_prefix('{') else {
+            return cursor.read::<i64>().map(Self::from);
+        };
+        let named = |word: &str| {
+            cursor
+                .ranges
+                .iter()
+                .find(|range| range.word() == word)
+                .map(Self::of)
+        };
+        let formula = after_brace.split_once('}').map(|(formula, _)| formula);
+        let size = formula.and_then(|formula| Self::parse(formula, &named));
+        let (formula, size) = formula
+            .zip(size)
+            .ok_or_else(|| cursor.expected("a formula over ranges"))?;
+        cursor.skip(formula.len() + "{}".len());
+        Ok(size)
+    }
+}
+
+impl Syntax for Guard {
+    fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
+        let guards = [Self::None, Self::Hidden, Self::Nan];
+        cursor.word_as("`None`, `Hidden` or `Nan`", |word| {
+            guards
+                .into_iter()
+                .find(|guard| format!("{guard:?}") == word)
+        })
     }
 }
 

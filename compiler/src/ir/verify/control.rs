@@ -4,11 +4,11 @@
 use super::{storage, verify};
 use crate::Result;
 use crate::error::{ensure, ensure_supported};
-use crate::ir::{Body, ElementType, Graph, Loop, Op, TensorType, Trips, Value};
+use crate::ir::{Body, ElementType, Graph, Loop, Op, Size, TensorType, Trips, Value};
 
-type Storage = (ElementType, usize);
+type Storage = (ElementType, Size);
 
-const CONDITION: Storage = (ElementType::U8, 1);
+const CONDITION: Storage = (ElementType::U8, Size::ONE);
 
 /// What goes into a node or a body, and what comes out.
 struct Ports {
@@ -71,14 +71,14 @@ pub(super) fn check_loop(
         operands.shared == inputs.shared,
         "its body's inputs are not the loop's operands"
     );
-    let count = repeated.trips.count();
+    let count = repeated.trips.size();
     ensure!(
-        count.is_none_or(|count| (1..=i32::MAX as usize).contains(&count)),
+        count.is_none_or(|count| (1..=i32::MAX as usize).contains(&count.extent())),
         "a loop's count must be from 1 to 2^31 - 1"
     );
     // Without a count, nothing fits.
     let stacked = |slices: &[Storage]| -> Vec<Storage> {
-        let whole = |&(element, len): &Storage| (element, len.saturating_mul(count.unwrap_or(0)));
+        let whole = |(element, len): &Storage| (*element, len * count.unwrap_or(&Size::ZERO));
         slices.iter().map(whole).collect()
     };
     ensure!(

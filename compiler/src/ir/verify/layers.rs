@@ -132,6 +132,7 @@ fn check_layer<'a>(
     };
     match &epilogue.requantization {
         _ if input.element == I16 => types.check_wide(epilogue)?,
+        None if input.element.is_byte() && result.element == I32 => types.check_wide(epilogue)?,
         None => types.check_float(epilogue.weight_scaling.as_ref())?,
         Some(requantization) => types.check_quantized(requantization)?,
     }

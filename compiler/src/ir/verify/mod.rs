@@ -8,9 +8,13 @@ mod cells;
 mod control;
 mod elements;
 mod layers;
+mod ranges;
+mod transformers;
+
+pub(crate) use ranges::result_sizes;
 
 use super::ElementType::{self, I32};
-use super::{Graph, NodeId, Op, TensorType};
+use super::{Graph, NodeId, Op, Size, TensorType};
 use crate::error::{ensure, ensure_supported};
 use crate::{Error, Result, limits};
 
@@ -24,9 +28,16 @@ pub fn verify(graph: &Graph) -> Result<()> {
         let state = graph.ty(state);
         let stored = graph.ty(stored);
         ensure!(
-            storage(state) == storage(stored),
+            storage(state) == storage(stored) || ranges::grows(graph, state, stored),
             "the state {state} cannot store {stored}"
         );
+        if storage(state) != storage(stored) {
+            let room = Size::from(state.shape[0]) - stored.size(0);
+            ensure!(
+                graph.requirements.iter().any(|it| it.margin == room),
+                "the state {state} grows, so it needs a `require` with the margin {{{room}}}"
+            );
+        }
     }
     for id in order {
         let node = graph.node(id);
@@ -38,6 +49,15 @@ pub fn verify(graph: &Graph) -> Result<()> {
 
 /// Checks one node, given that its operands passed.
 pub fn check_node(graph: &Graph, id: NodeId) -> Result<()> {
+    check_at_greatest(graph, id)?;
+    if graph.has_ranged_port(id) {
+        ranges::check(graph, id)?;
+    }
+    Ok(())
+}
+
+/// Checks a node as if every range were at its greatest.
+pub(crate) fn check_at_greatest(graph: &Graph, id: NodeId) -> Result<()> {
     let node = graph.node(id);
     let values = graph.operands(id);
     let operands: Vec<_> = values.iter().map(|&value| graph.ty(value)).collect();
@@ -113,7 +133,11 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
         Op::Constant(data) | Op::State(data) => {
             let [] = exactly(operands)?;
             let found = data.bytes().len();
-            let expected = result.bytes();
+            let expected = if result.is_ranged() {
+                result.element.size()
+            } else {
+                result.bytes()
+            };
             ensure!(
                 found == expected,
                 "{result} takes {expected} bytes, but its data has {found}"
@@ -145,6 +169,28 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
             );
             Ok(input.reshaped(result.shape.clone()))
         }
+        Op::Sizes(sizes) => {
+            let [] = exactly(operands)?;
+            ensure!(
+                sizes.len() == result.count() && result.element.integers().is_some(),
+                "{} sizes are no {result}",
+                sizes.len()
+            );
+            Ok(result.clone())
+        }
+        Op::RangedView(view) => {
+            // Its reach may rest on a requirement. Generated code checks each index.
+            let [input] = exactly(operands)?;
+            ensure!(
+                view.strides.len() == result.shape.len(),
+                "{:?} are no strides for {result}",
+                view.strides
+            );
+            Ok(input.reshaped(result.shape.clone()))
+        }
+        Op::Attention(attention) => transformers::check_attention(attention, operands),
+        Op::Norm(norm) => transformers::check_norm(*norm, operands),
+        Op::BlockMatMul => transformers::check_block_matmul(operands),
         Op::Map(expr) => elements::check_map(expr, operands, result),
         Op::View(view) => elements::check_view(view, operands, result),
         Op::Concat { axis } => elements::check_concat(*axis, operands, result),
@@ -161,8 +207,8 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
 }
 
 /// What a state or a loop's value has to keep, whereas its shape may change.
-fn storage(ty: &TensorType) -> (ElementType, usize) {
-    (ty.element, ty.count())
+fn storage(ty: &TensorType) -> (ElementType, Size) {
+    (ty.element, ty.element_count())
 }
 
 fn exactly<'a, const N: usize>(operands: &[&'a TensorType]) -> Result<[&'a TensorType; N]> {

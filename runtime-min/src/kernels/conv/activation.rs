@@ -1,11 +1,11 @@
 //! The activations of a layer of floats, other than a clamp. A tile has no registers to spare for
 //! them, so they are applied to each run of pixels once it is stored, while it is in the cache.
 
-use core::f32::consts::FRAC_1_SQRT_2;
+use core::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
+use crate::kernels::float_math::{FloatLanes, Floats};
 use crate::memory::{Memory, Place};
-use crate::scalar::float;
-use crate::simd::{LANES, Simd, VECTOR_BYTES};
+use crate::simd::{Simd, VECTOR_BYTES};
 
 /// The function that comes last in a layer of floats.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,8 @@ pub enum Activation {
     Silu,
     /// `x * (erf(x / sqrt(2)) + 1) / 2`
     Gelu,
+    /// `x * (tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)) + 1) / 2`
+    TanhGelu,
 }
 
 impl Activation {
@@ -70,28 +72,36 @@ impl CheckedActivation {
                         // slopes for this vector.
                         unsafe {
                             let place = output.add(offset as usize + start);
-                            let $x = if room < VECTOR_BYTES {
-                                simd.load_short(place, room)
-                            } else {
-                                simd.load(place)
-                            };
+                            let $x = load(simd, place, room);
                             simd.store(place, $result, 0..VECTOR_BYTES, room);
                         }
                     }
                 }
             };
         }
-        /// Replaces each float `x`, in a loop that LLVM vectorizes.
-        macro_rules! map_floats {
-            (|$x:ident| $result:expr) => {
-                map_vectors!(|vector, _| {
-                    let mut lanes: [f32; LANES] = bytemuck::cast(simd.bytes(vector));
-                    for lane in &mut lanes {
-                        let $x = *lane;
-                        *lane = $result;
+        /// The same a pixel at a time, which suits a function that takes longer than the loops.
+        macro_rules! map_pixels {
+            ($function:ident) => {
+                for &offset in offsets {
+                    let pixel = output.wrapping_add(offset as usize);
+                    let mut done = 0;
+                    // SAFETY: the caller promises `pixel_bytes` here.
+                    unsafe {
+                        while const { S::TURNS == 2 } && self.pixel_bytes - done >= 2 * VECTOR_BYTES
+                        {
+                            let place = pixel.add(done).cast::<[S::Vector; 2]>();
+                            let x = Floats::new(simd, place.read_unaligned());
+                            place.write_unaligned($function(x).vectors);
+                            done += 2 * VECTOR_BYTES;
+                        }
+                        for start in (done..self.pixel_bytes).step_by(VECTOR_BYTES) {
+                            let room = self.pixel_bytes - start;
+                            let x = Floats::new(simd, [load(simd, pixel.add(start), room)]);
+                            let [result] = $function(x).vectors;
+                            simd.store(pixel.add(start), result, 0..VECTOR_BYTES, room);
+                        }
                     }
-                    simd.vector(bytemuck::cast(lanes))
-                })
+                }
             };
         }
         simd.enter(
@@ -101,12 +111,28 @@ impl CheckedActivation {
                     map_vectors!(|x, start| leaky(simd, x, simd.load(self.slopes.add(start))));
                 }
                 Activation::HardSwish => map_vectors!(|x, _| hard_swish(simd, x)),
-                Activation::Silu => map_floats!(|x| x * float::logistic(x)),
-                Activation::Gelu => {
-                    map_floats!(|x| x * 0.5 * (float::erf(x * FRAC_1_SQRT_2) + 1.0));
-                }
+                Activation::Silu => map_pixels!(silu),
+                Activation::Gelu => map_pixels!(gelu),
+                Activation::TanhGelu => map_pixels!(tanh_gelu),
             },
         );
+    }
+}
+
+/// A vector, or only `room` bytes of one if that is less.
+///
+/// # Safety
+///
+/// `from` has that many readable bytes.
+#[cfg_attr(optimized, inline(always))]
+unsafe fn load<S: Simd>(simd: S, from: *const u8, room: usize) -> S::Vector {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if room < VECTOR_BYTES {
+            simd.load_short(from, room)
+        } else {
+            simd.load(from)
+        }
     }
 }
 
@@ -121,4 +147,46 @@ fn leaky<S: Simd>(simd: S, x: S::Vector, slopes: S::Vector) -> S::Vector {
 fn hard_swish<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let ramp = simd.multiply_add(simd.splat_float(0.5), x, simd.splat_float(1.0 / 6.0));
     simd.multiply_add(simd.splat(0), x, simd.clamp_floats(ramp, [0.0, 1.0]))
+}
+
+#[cfg_attr(optimized, inline(always))]
+fn silu<S: Simd, const N: usize>(x: Floats<S, N>) -> Floats<S, N> {
+    times_logistic(x, x.abs().decay(-LOG2_E))
+}
+
+/// `(tanh(y) + 1) / 2` is `logistic(2 * y)`.
+#[cfg_attr(optimized, inline(always))]
+fn tanh_gelu<S: Simd, const N: usize>(x: Floats<S, N>) -> Floats<S, N> {
+    const LINEAR: f32 = -2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * LOG2_E;
+
+    let slope = (x * x).polynomial([0.044_715 * LINEAR, LINEAR]);
+    times_logistic(x, (x.abs() * slope).decay(1.0))
+}
+
+/// `x * logistic(y)` for a `y` with the sign of `x`, given `odds` of `e^-|y|`.
+#[cfg_attr(optimized, inline(always))]
+fn times_logistic<S: Simd, const N: usize>(x: Floats<S, N>, odds: Floats<S, N>) -> Floats<S, N> {
+    let one = x.constant(1.0);
+    x * x.select(odds, one) / (odds + one)
+}
+
+/// `x` times the chance that a normal variable is below it. The logarithm of that distribution's
+/// tail is nearly a parabola, so a polynomial gives it. The result is within 1e-6 of `|x|`.
+#[cfg_attr(optimized, inline(always))]
+fn gelu<S: Simd, const N: usize>(x: Floats<S, N>) -> Floats<S, N> {
+    /// Fitted up to 6, and it goes on falling from there.
+    const LOG2_OF_TAIL: [f32; 9] = [
+        -9.400_632e-7,
+        1.626_128_7e-5,
+        -7.618_842e-5,
+        -3.976_901_4e-4,
+        7.389_11e-3,
+        -0.052_703_887,
+        -0.459_148_6,
+        -1.151_110_6,
+        -1.0,
+    ];
+
+    let tail = x.abs().polynomial(LOG2_OF_TAIL).decay(1.0);
+    x * x.select(tail, x.constant(1.0) - tail)
 }

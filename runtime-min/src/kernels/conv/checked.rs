@@ -13,6 +13,9 @@ use crate::memory::Memory;
 use crate::simd::{LANES, Simd, dispatch};
 use crate::threads;
 
+/// A layer with so many weights is likely part of a model that the L2 cache does not hold.
+const MANY_WEIGHT_BYTES: usize = 48 << 10;
+
 /// A layer whose pointers are good for all of its pixels, taps and panels.
 pub(super) struct CheckedConv<'a, P, E> {
     pub layer: &'a Conv<E>,
@@ -29,6 +32,8 @@ pub(super) struct CheckedConv<'a, P, E> {
     pub window_bytes: usize,
     /// See [`PanelGroup::slow_taps`](super::microkernel::PanelGroup::slow_taps).
     pub slow_taps: &'a [u64],
+    /// Whether it has many weights and several pixels, and its taps are consecutive floats from 0.
+    pub is_large_product: bool,
     pub product: PhantomData<P>,
 }
 
@@ -61,6 +66,10 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             None => core::ptr::null(),
         };
         let activation = layer.epilogue.activation();
+        let is_large_product = const { !P::IS_INTEGER && !P::IS_DEPTHWISE }
+            && product([panel_count, panel_bytes]) >= MANY_WEIGHT_BYTES
+            && !pixels.is_one_pixel()
+            && are_consecutive(taps);
         Self {
             layer,
             taps,
@@ -73,6 +82,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             panel_bytes,
             window_bytes,
             slow_taps: &[],
+            is_large_product,
             product: PhantomData,
         }
     }
@@ -118,7 +128,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     ///
     /// # Safety
     ///
-    /// Different parts write different pixels, and nothing else.
+    /// Different parts write different pixels or channels of the output, and nothing else.
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn split_between_threads(&self, len: usize, body: impl Fn(Range<usize>)) {
         /// Roughly the vector operations that storing a panel takes.
@@ -173,4 +183,15 @@ fn furthest(taps: &[u32]) -> usize {
         |furthest| *furthest = taps.iter().copied().fold(0, u32::max) as usize,
     );
     furthest
+}
+
+/// Whether the `taps` are those of consecutive floats from the start of the window.
+fn are_consecutive(taps: &[u32]) -> bool {
+    let mut differences = 0;
+    let mut expected = 0_u32;
+    for &tap in taps {
+        differences |= tap ^ expected;
+        expected = expected.wrapping_add(4);
+    }
+    differences == 0 && taps.len() <= (u32::MAX / 4) as usize
 }

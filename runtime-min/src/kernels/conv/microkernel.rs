@@ -4,8 +4,9 @@ use core::marker::PhantomData;
 use core::ops::Range;
 
 use super::product::{FastPath, Product, broadcast};
+use crate::kernels::prefetch::prefetch;
 use crate::scalar::sums::PRODUCT_BLOCK;
-use crate::simd::Simd;
+use crate::simd::{Registers, Simd};
 
 /// The taps that one word of [`PanelGroup::slow_taps`] has a bit for.
 pub(super) const TAPS_PER_MASK: usize = 64;
@@ -19,7 +20,28 @@ pub(super) struct PanelGroup<'a, P, const WIDTH: usize> {
     pub input: *const u8,
     pub headers: [*const u8; WIDTH],
     pub panels: [*const u8; WIDTH],
+    pub ahead: Ahead,
     pub product: PhantomData<P>,
+}
+
+/// The places in each panel from which weights are asked for at once. Memory serves several pages
+/// faster than one.
+pub(super) const STREAMS: usize = 4;
+
+/// Weights that a tile asks the cache for as it goes, so that later tiles do not wait for memory.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    pub start: *const u8,
+    /// The bytes of each stream for each tap. It asks for nothing if this is 0.
+    /// Any other step also says that the taps are consecutive from 0, as in a matrix product.
+    pub step: usize,
+}
+
+impl Ahead {
+    pub const NONE: Self = Self {
+        start: core::ptr::null(),
+        step: 0,
+    };
 }
 
 /// Where the two factors of a product are, in bytes.
@@ -141,7 +163,29 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         indices: Range<usize>,
     ) {
         let mut weights = indices.start * P::WEIGHT_BYTES;
-        for &input in self.taps.get(indices).unwrap_or_default() {
+        let mut taps = self.taps.get(indices.clone()).unwrap_or_default();
+        if const { prefetches::<S, P>() && HEIGHT > 1 } && self.ahead.step != 0 {
+            let Ahead { start, step } = self.ahead;
+            let mut ahead = start.wrapping_add(indices.start * step);
+            let stream_bytes = self.taps.len() * P::WEIGHT_BYTES / STREAMS;
+            let mut input = indices.start * P::TAP_BYTES;
+            let fours;
+            (fours, taps) = taps.as_chunks::<4>();
+            for _ in fours {
+                for stream in 0..STREAMS * WIDTH {
+                    prefetch(ahead.wrapping_add(stream * stream_bytes));
+                }
+                ahead = ahead.wrapping_add(4 * step);
+                unrolled!(_tap < 4 => {
+                    // SAFETY: the caller promises that the panels and the windows are readable, and
+                    // with a step, the taps are consecutive from 0.
+                    unsafe { self.add_tap(simd, sums, windows, Tap { input, weights }) };
+                    input += P::TAP_BYTES;
+                    weights += P::WEIGHT_BYTES;
+                });
+            }
+        }
+        for &input in taps {
             let input = input as usize;
             // SAFETY: the caller promises that the panels and the windows are readable.
             unsafe { self.add_tap(simd, sums, windows, Tap { input, weights }) };
@@ -226,6 +270,13 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
             });
         }
     }
+}
+
+/// Whether tiles have a second loop, which asks for the weights [`Ahead`].
+pub(super) const fn prefetches<S: Simd, P: Product>() -> bool {
+    let has_instruction =
+        cfg!(any(x86_vectors, arm_vectors)) && !matches!(S::REGISTERS, Registers::Unknown);
+    has_instruction && !P::IS_INTEGER && !P::IS_DEPTHWISE
 }
 
 /// A function of its own, which keeps `totals` out of the inner loop's registers.

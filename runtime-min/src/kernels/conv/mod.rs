@@ -30,6 +30,7 @@ mod bands;
 mod checked;
 mod depthwise_3x3;
 mod epilogue;
+mod lone_activation;
 mod microkernel;
 mod narrow;
 mod pixels;
@@ -45,6 +46,7 @@ pub use bands::{Link, LinkKernel, MAX_BANDS_AT_ONCE, bands_8bit, bands_f32};
 use checked::CheckedConv;
 pub use depthwise_3x3::{depthwise_3x3_8bit, depthwise_3x3_stride};
 pub use epilogue::{ByteEpilogue, ByteResidual, FloatEpilogue, FloatResidual, SumEpilogue};
+pub use lone_activation::{LoneActivation, activation_f32};
 pub use narrow::{Narrow, Scaled, nibble_conv_8bit, nibble_conv_i16, scaled_conv_f32};
 use product::{
     DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16, F16Weights,

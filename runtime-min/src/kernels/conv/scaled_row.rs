@@ -1,13 +1,18 @@
 //! A [`Scaled`] layer with a single pixel. That reads each weight once, so it widens them in
 //! registers, and skips those of inputs that are zero.
 
+use core::ops::Range;
+use core::slice;
+
 use bytemuck::{cast, cast_slice_mut};
 
+use super::tiles::WIDEST;
 use super::{Conv, Scaled, Taps, conv_f32, stored};
 use crate::kernels::product;
 use crate::memory::{Memory, Place, fault, require};
 use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::{self, LANES, Registers, Simd, SimdTask, VECTOR_BYTES};
+use crate::threads;
 
 /// An input that is not zero: the number of its tap, and its bits.
 type Input = [u32; 2];
@@ -50,17 +55,31 @@ pub fn scaled_row_f32(scaled: &Scaled, memory: &mut Memory<'_>) {
         inputs[len] = [tap, bits];
         len += usize::from(bits != 0);
     }
-    // A long sum of floats drifts, so each block starts afresh.
-    for inputs in inputs[..len].chunks(PRODUCT_BLOCK) {
-        simd::run(Row {
-            inputs,
-            weights,
-            panel_bytes,
-            has_nibbles: scaled.has_nibbles,
-            scalings,
-            sums: cast_slice_mut(sums),
-        });
-    }
+    let inputs = &inputs[..len];
+    let sums = cast_slice_mut::<u8, [u8; VECTOR_BYTES]>(sums).as_mut_ptr();
+    let compute = |groups: Range<usize>| {
+        let panels = groups.start * WIDEST..panel_count.min(groups.end * WIDEST);
+        // A long sum of floats drifts, so each block starts afresh.
+        for inputs in inputs.chunks(PRODUCT_BLOCK) {
+            simd::run(Row {
+                inputs,
+                weights: &weights[panels.start * panel_bytes..],
+                panel_bytes,
+                has_nibbles: scaled.has_nibbles,
+                scalings: &scalings[panels.clone()],
+                // SAFETY: there are sums for each panel, and no other part has these panels.
+                sums: unsafe { slice::from_raw_parts_mut(sums.add(panels.start), panels.len()) },
+            });
+        }
+    };
+    // SAFETY: a part writes only the sums of its own panels.
+    unsafe {
+        threads::split(
+            panel_count.div_ceil(WIDEST),
+            product([panel_count, len]),
+            compute,
+        )
+    };
 
     // With the sums as its biases and no taps, the general kernel is only the epilogue.
     let epilogue = Conv {

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use super::checked::CheckedConv;
 use super::epilogue::{Destination, Epilogue};
-use super::microkernel::{PanelGroup, TAPS_PER_MASK, slow_tap_mask};
+use super::microkernel::{Ahead, PanelGroup, STREAMS, TAPS_PER_MASK, prefetches, slow_tap_mask};
 use super::pixels::{MAX_RUN, Pixels, Runs};
 use super::product::Product;
 use crate::scalar::sums::PRODUCT_BLOCK;
@@ -13,6 +13,9 @@ use crate::simd::{LANES, Registers, Simd, SimdTask};
 
 /// With more taps, the inputs of only half a run stay in the cache.
 const MANY_TAPS: usize = 1024;
+
+/// The most panels in a tile.
+pub(super) const WIDEST: usize = 4;
 
 /// Four larger panels would not stay in the L2 cache from one tile to the next.
 const LARGE_PANEL_BYTES: usize = 160 << 10;
@@ -54,8 +57,17 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             slow_taps: masks,
             ..self
         };
-        let mut pixel = Pixels::SINGLE;
-        masked.compute_pixels(simd, &mut pixel);
+        let panel_count = self.panel_count();
+        let compute = |groups: Range<usize>| {
+            let panels = groups.start * WIDEST..panel_count.min(groups.end * WIDEST);
+            masked.compute_panels(simd, &mut { Pixels::SINGLE }, panels);
+        };
+        // SAFETY: a part is a range of panels, and only their channels are written. The offsets of
+        // the only pixel are 0.
+        unsafe {
+            masked.split_between_threads(panel_count.div_ceil(WIDEST), compute);
+            masked.activate(simd, &Pixels::SINGLE);
+        }
     }
 
     /// Computes a `part` of the layer's pixels, a run at a time.
@@ -68,16 +80,19 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         };
         let mut runs = Runs::new(self.layer, part, wanted_len);
         while runs.advance(simd) {
-            self.compute_pixels(simd, &mut runs.pixels);
+            self.compute_panels(simd, &mut runs.pixels, 0..self.panel_count());
+            // SAFETY: the offsets come from this layer's grids.
+            unsafe { self.activate(simd, &runs.pixels) };
         }
     }
 
-    /// Computes all channels of some pixels.
+    /// Computes some of the layer's `panels` for some pixels, all but the activation.
     #[cfg_attr(optimized, inline(always))]
-    fn compute_pixels<S: Simd, const CAPACITY: usize>(
+    fn compute_panels<S: Simd, const CAPACITY: usize>(
         &self,
         simd: S,
         pixels: &mut Pixels<CAPACITY>,
+        panels: Range<usize>,
     ) {
         let panel_count = self.panel_count();
         let max_width = if CAPACITY > 1 && self.panel_bytes > LARGE_PANEL_BYTES {
@@ -90,13 +105,11 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         {
             self.compute_zero_point_sums(simd, pixels, panel_count);
         }
-        let mut panel = 0;
-        while panel < panel_count {
-            let max_width = max_width.min(panel_count - panel);
+        let mut panel = panels.start;
+        while panel < panels.end {
+            let max_width = max_width.min(panels.end - panel);
             panel += self.compute_widest_group(simd, pixels, panel, max_width);
         }
-        // SAFETY: the offsets come from this layer's grids.
-        unsafe { self.activate(simd, pixels) };
     }
 
     /// Computes up to `max_width` panels in the widest tiles that fit the registers, and returns
@@ -160,7 +173,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     }
 
     /// Computes `WIDTH` panels for all `pixels`, and returns `WIDTH`. Tiles are `HEIGHT` pixels
-    /// high, but the last is `SHORT` if that covers the rest.
+    /// high, but the last one or two are `SHORT` if that covers the rest.
     #[cfg_attr(optimized, inline(always))]
     fn compute_group<
         S: Simd,
@@ -178,9 +191,12 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             #[cfg_attr(optimized, inline(always))]
             || {
                 // Local copies, since LLVM has to assume that a tile's stores change the originals.
-                let group = self.panel_group::<WIDTH>(first_panel);
+                let mut group = self.panel_group::<WIDTH>(first_panel);
                 let epilogue = self.layer.epilogue;
                 let len = pixels.len;
+                if const { prefetches::<S, P>() && HEIGHT > 1 } {
+                    group.ahead = self.ahead(first_panel + WIDTH, len.div_ceil(HEIGHT));
+                }
 
                 let skipped = first_panel * LANES * E::ELEMENT_BYTES;
                 let output = self.output.wrapping_add(skipped);
@@ -203,6 +219,9 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                             residual_offsets: &pixels.residual[tile.clone()],
                             zero_point_sums: &pixels.zero_point_sums[tile.clone()],
                         };
+                        if const { prefetches::<S, P>() && HEIGHT > 1 } && group.ahead.step != 0 {
+                            to.prefetch::<WIDTH>(epilogue.residual().is_some());
+                        }
                         // SAFETY: at every pixel, `CheckedConv::new` checked the window, all
                         // channels of the output and whole panels of the residual. `in_registers`
                         // holds only for whole panels or masked stores.
@@ -221,16 +240,36 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                         }
                     }};
                 }
-                for first in (0..len).step_by(HEIGHT) {
-                    if const { HEIGHT > SHORT } && len - first <= SHORT {
-                        tile!(first, SHORT)
+                let mut first = 0;
+                while first < len {
+                    let rest = len - first;
+                    let is_short = rest <= SHORT || (rest > HEIGHT && rest <= 2 * SHORT);
+                    if const { HEIGHT > SHORT } && is_short {
+                        tile!(first, SHORT);
+                        first += SHORT;
                     } else {
-                        tile!(first, HEIGHT)
+                        tile!(first, HEIGHT);
+                        first += HEIGHT;
                     }
+                    let asked = group.taps.len() * group.ahead.step;
+                    group.ahead.start = group.ahead.start.wrapping_add(asked);
                 }
             },
         );
         WIDTH
+    }
+
+    /// Shares the panels from this one on between so many `tiles`, to ask for. After the last panel
+    /// come, as a rule, the weights of the next layer.
+    #[cfg_attr(optimized, inline(always))]
+    fn ahead(&self, panel: usize, tiles: usize) -> Ahead {
+        if !self.is_large_product {
+            return Ahead::NONE;
+        }
+        Ahead {
+            start: self.panel(panel),
+            step: P::WEIGHT_BYTES.div_ceil(STREAMS * tiles),
+        }
     }
 
     /// Fills [`Pixels::zero_point_sums`] from the extra `panel`, in which every weight is the
@@ -272,6 +311,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             input: self.input.wrapping_add(first_panel * P::PANEL_STEP),
             headers: core::array::from_fn(|panel| self.header(first_panel + panel)),
             panels: core::array::from_fn(|panel| self.panel(first_panel + panel)),
+            ahead: Ahead::NONE,
             product: PhantomData,
         }
     }

@@ -104,13 +104,17 @@ impl Gpu {
             .create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
     }
 
-    /// Encodes the run with the number `run`, and queues the write that starts its status.
-    pub fn encode(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Range<usize>, run: u32) {
+    /// Queues the write that starts the status of the run with this number.
+    pub fn start_run(&self, run: u32) {
         self.queue.write_buffer(
             &self.buffers[Plan::STATUS],
             0,
             bytemuck::bytes_of(&status::starting(run)),
         );
+    }
+
+    /// Encodes the dispatches of a run, which are the same for every run.
+    pub fn encode(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Range<usize>) {
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
         for dispatch in &self.dispatches[dispatches] {
             dispatch.encode(&mut pass);
@@ -241,7 +245,10 @@ fn create_pipeline(
             source,
         }),
         entry_point: Some(Plan::ENTRY_POINT),
-        compilation_options: wgpu::PipelineCompilationOptions::default(),
+        compilation_options: wgpu::PipelineCompilationOptions {
+            zero_initialize_workgroup_memory: Plan::needs_guards(wgsl),
+            ..Default::default()
+        },
         cache: None,
     });
     (group, pipeline)

@@ -103,10 +103,11 @@ impl Runner {
                 encoder.copy_buffer_to_buffer(input, 0, target, 0, copy_size(plan.tensors[tensor]));
             }
         }
-        // `encode` clears the failure through the queue, which is before all of this encoder. But
+        // `start_run` clears the failure through the queue, which is before all of this encoder. But
         // the encoder may already hold a run that fails.
         encoder.clear_buffer(&gpu.buffers[Plan::STATUS], 0, Some(4));
-        gpu.encode(encoder, dispatches.clone(), self.last_run.wrapping_add(1));
+        gpu.start_run(self.last_run.wrapping_add(1));
+        gpu.encode(encoder, dispatches.clone());
         for (output, &tensor) in outputs.iter().zip(&plan.outputs) {
             let source =
                 model_buffer(downloads, tensor).expect("the only stage gives every output");

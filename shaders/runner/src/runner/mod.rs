@@ -76,6 +76,9 @@ pub struct Runner {
     /// Whether the staging buffers are mapped or about to be. It stays set if a download is
     /// abandoned.
     is_mapping: bool,
+    /// The stage on the GPU that runs next, and its commands. They are encoded while the GPU works
+    /// on the stage before.
+    encoded_ahead: Option<(usize, wgpu::CommandBuffer)>,
 }
 
 impl Runner {
@@ -114,6 +117,7 @@ impl Runner {
             outputs: OutputLocation::Nowhere,
             last_run: 0,
             is_mapping: false,
+            encoded_ahead: None,
         };
         runner.reset();
         Ok(runner)

@@ -28,14 +28,8 @@ impl Runner {
         self.gpu.as_ref().expect(HAS_GPU)
     }
 
-    /// Queues a stage's uploads, and encodes its dispatches.
-    fn encode_stage(&self, stage: usize, encoder: &mut wgpu::CommandEncoder) {
-        let Stage::Gpu {
-            uploads,
-            dispatches,
-            ..
-        } = &self.plan.stages[stage]
-        else {
+    fn queue_uploads(&self, stage: usize) {
+        let Stage::Gpu { uploads, .. } = &self.plan.stages[stage] else {
             return;
         };
         let gpu = self.gpu();
@@ -44,7 +38,13 @@ impl Runner {
             gpu.queue
                 .write_buffer(&gpu.buffers[upload.buffer], 0, bytes);
         }
-        gpu.encode(encoder, dispatches.clone(), self.last_run);
+        gpu.start_run(self.last_run);
+    }
+
+    fn encode_dispatches(&self, stage: usize, encoder: &mut wgpu::CommandEncoder) {
+        if let Stage::Gpu { dispatches, .. } = &self.plan.stages[stage] {
+            self.gpu().encode(encoder, dispatches.clone());
+        }
     }
 
     /// Queues the plan's only stage, and downloads nothing but the status.
@@ -54,7 +54,8 @@ impl Runner {
         let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);
         let queued = catch_errors(&gpu.device, || {
             let mut encoder = gpu.encoder();
-            self.encode_stage(0, &mut encoder);
+            self.queue_uploads(0);
+            self.encode_dispatches(0, &mut encoder);
             // Each run has its own staging buffer, since earlier runs may still be under way.
             let staging = create_staging_buffer(&gpu.device, status::BYTES);
             gpu.copy_status(&mut encoder, &staging);
@@ -85,20 +86,16 @@ impl Runner {
         if self.is_mapping {
             // An abandoned download left the staging buffers mapped, so replace them. After
             // `unmap`, wgpu would answer the next request as soon as the abandoned work ends.
+            self.encoded_ahead = None;
             let gpu = self.gpu.as_mut().expect(HAS_GPU);
             gpu.staging =
                 catch_errors(&gpu.device, || Staging::new(&gpu.device, &self.plan)).await?;
         }
         self.is_mapping = true;
-        let queued = catch_errors(&self.gpu().device, || {
-            let mut encoder = self.gpu().encoder();
-            if before == Before::RunStage {
-                self.encode_stage(stage, &mut encoder);
-            }
-            self.encode_downloads(stage, &mut encoder);
-            // The result says nothing in a browser. If it fails, so does a mapping or the status.
-            self.gpu().queue.submit([encoder.finish()]);
-            self.start_mapping(stage)
+        let device = self.gpu().device.clone();
+        let queued = catch_errors(&device, || match before {
+            Before::RunStage => self.queue_stage(stage),
+            Before::Nothing => self.submit_and_map(stage, self.commands(stage, before)),
         });
         for mut mapping in queued.await? {
             if blocking {
@@ -110,6 +107,33 @@ impl Runner {
         let failure = self.read_mapped(stage)?;
         self.is_mapping = false;
         self.report(failure)
+    }
+
+    /// Queues all of a stage. Encoding takes about as long as a small model's dispatches do, so the
+    /// next stage is encoded in the meantime. After the last stage, that is the first.
+    fn queue_stage(&mut self, stage: usize) -> Vec<Submission> {
+        self.queue_uploads(stage);
+        let commands = match self.encoded_ahead.take() {
+            Some((expected, commands)) if expected == stage => commands,
+            _ => self.commands(stage, Before::RunStage),
+        };
+        let mappings = self.submit_and_map(stage, commands);
+
+        let stages = &self.plan.stages;
+        let mut later = (stage + 1..stages.len()).chain(0..stage);
+        let next = later.find(|&index| matches!(stages[index], Stage::Gpu { .. }));
+        let next = next.unwrap_or(stage);
+        self.encoded_ahead = Some((next, self.commands(next, Before::RunStage)));
+        mappings
+    }
+
+    fn commands(&self, stage: usize, before: Before) -> wgpu::CommandBuffer {
+        let mut encoder = self.gpu().encoder();
+        if before == Before::RunStage {
+            self.encode_dispatches(stage, &mut encoder);
+        }
+        self.encode_downloads(stage, &mut encoder);
+        encoder.finish()
     }
 
     fn encode_downloads(&self, stage: usize, encoder: &mut wgpu::CommandEncoder) {
@@ -126,8 +150,10 @@ impl Runner {
     }
 
     /// Gives a submission for the mapping of each staging buffer.
-    fn start_mapping(&self, stage: usize) -> Vec<Submission> {
+    fn submit_and_map(&self, stage: usize, commands: wgpu::CommandBuffer) -> Vec<Submission> {
         let gpu = self.gpu();
+        // The result says nothing in a browser. If it fails, so does a mapping or the status.
+        gpu.queue.submit([commands]);
         let mut mappings = Vec::new();
         for (staging, layout) in gpu.staging.of_stage(stage) {
             let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);

@@ -311,7 +311,7 @@ fn input_shapes_make_a_batch() {
         let single = graph(fixture(name));
         let mut options = Options::default();
         let input = single.ty(single.inputs()[0].1);
-        options.input_shapes = Some(vec![[&[3], &input.shape[1..]].concat()]);
+        options.set_input_shapes(&[[&[3], &input.shape[1..]].concat()]);
         let batched = import::read(&fixture(name), &options).unwrap();
         let cases = Recording::beside(&fixture(name), &single).cases;
         let inputs: Vec<_> = cases.iter().map(|(inputs, _)| inputs[0].clone()).collect();

@@ -40,7 +40,7 @@ fn the_code_of_a_recurrent_layer_does_not_grow_with_its_steps() {
     let path = repository().join("fixtures/onnx/sequence_lengths/model.onnx");
     let functions = |steps| {
         let mut options = Options::default();
-        options.input_shapes = Some(vec![vec![steps, 4, 2], vec![4]]);
+        options.set_input_shapes(&[vec![steps, 4, 2], vec![4]]);
         let graph = nnbake_compiler::import::read(&path, &options).unwrap();
         code(&Program::new(graph, &options).unwrap())
             .matches("fn ")

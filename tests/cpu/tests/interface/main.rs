@@ -9,6 +9,7 @@ mod onnx;
 mod ports;
 mod project;
 mod projects;
+mod ranges;
 mod state;
 mod weights;
 mod winograd;

@@ -60,7 +60,7 @@ fn external_data_is_watched_and_has_to_be_whole_and_inside() {
     fs::create_dir(&folder).unwrap();
     fs::copy(&original, &copy).unwrap();
     let mut options = Options::default();
-    options.input_shapes = Some(vec![vec![1, 18]; 2]);
+    options.set_input_shapes(&[vec![1, 18], vec![1, 18]]);
     let refusal = || import::read(&copy, &options).unwrap_err().to_string();
 
     fs::copy(original.with_file_name("weights.data"), &data).unwrap();
@@ -100,7 +100,7 @@ fn external_data_may_be_anywhere_among_the_blobs_of_a_download_cache() {
         symlink(Path::new("../../../blobs").join(name), snapshot.join(name)).unwrap();
     };
     let mut options = Options::default();
-    options.input_shapes = Some(vec![vec![1, 18]; 2]);
+    options.set_input_shapes(&[vec![1, 18], vec![1, 18]]);
     for model in ["models--a--b/blobs/model.onnx", "blobs/1f/1f00"] {
         for (data, is_inside) in [
             ("models--a--b/blobs/weights.data", true),

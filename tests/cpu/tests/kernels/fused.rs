@@ -167,6 +167,10 @@ fn each_activation_follows_each_kind_of_layer() {
         ("clamp(x0 * 0.16666667 + 0.5, 0, 1) * x0", "HardSwish"),
         ("x0 * (erf(x0 / 1.4142135) + 1.0) * 0.5", "Gelu"),
         ("x0 * 0.5 * (erf(x0 * 0.70710677) + 1.0)", "Gelu"),
+        (
+            "x0 * 0.5 * (tanh((x0 + pow(x0, 3.0) * 0.044715) * 0.7978846) + 1.0)",
+            "TanhGelu",
+        ),
     ];
     let winograd = Dense(32);
     let layers = [

@@ -1,15 +1,20 @@
 //! Each tuned kernel against the evaluator, on every instruction set and for a microcontroller. The
 //! compiler's own calls are run directly, so a shape costs no build.
 
+mod activations;
 mod any_shape;
 mod arithmetic;
+mod attention;
 mod batches;
 mod calls;
 mod fused;
+mod large_products;
 mod long_sums;
 mod malformed;
 mod narrow;
 mod non_finite;
+mod norms;
+mod quantized_products;
 mod shapes;
 mod shared_weights;
 mod top_k;
@@ -20,7 +25,7 @@ use std::ops::Range;
 use nnbake_codegen::descriptor::Call;
 use nnbake_codegen::program::{Action, Program, Step};
 use nnbake_compiler::Options;
-use nnbake_compiler::ir::Graph;
+use nnbake_compiler::ir::{Data, Graph, parse};
 use nnbake_runtime::kernels::{Memory, Place};
 use nnbake_runtime::simd::Level;
 use nnbake_test_support::{PLAIN_MICROCONTROLLER, Tensors, Tolerance, evaluate, on_every_level};
@@ -44,6 +49,24 @@ fn check_against(graph: &Graph, inputs: &Tensors, expected: &Tensors, what: &str
         &format!("{what}, compact"),
     );
     check_with(graph, &Options::default(), [inputs, expected], what)
+}
+
+/// The same for a graph of floats, with only this machine's kernels.
+#[track_caller]
+fn check_floats(text: &str, inputs: &[Vec<f32>]) -> String {
+    let graph = parse(text).unwrap();
+    let inputs = inputs
+        .iter()
+        .map(|input| Data::new(input).bytes().to_vec())
+        .collect();
+    let expected = evaluate(&graph, &inputs);
+    let what: String = text.chars().take(600).collect();
+    check_with(&graph, &Options::default(), [&inputs, &expected], &what)
+}
+
+/// Between -1 and 1.
+fn random_floats(random: &mut fastrand::Rng, count: usize) -> Vec<f32> {
+    (0..count).map(|_| 2.0 * random.f32() - 1.0).collect()
 }
 
 fn firmware() -> Options {

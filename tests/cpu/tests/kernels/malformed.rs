@@ -8,7 +8,7 @@ use std::sync::Once;
 
 use nnbake_codegen::descriptor::Call;
 use nnbake_codegen::program::Program;
-use nnbake_compiler::ir::Data;
+use nnbake_compiler::ir::{Data, parse};
 use nnbake_compiler::{Options, import};
 use nnbake_runtime::kernels::{
     self, Arena, Constant, Extent, Grid, Memory, PoolAxis, Strides, Taps,
@@ -146,6 +146,54 @@ fn every_kernel_checks_all_the_memory_that_it_touches() {
         "compact::direct_f32",
     ] {
         assert!(tried.contains(kernel), "{kernel} is not among {tried:?}");
+    }
+}
+
+#[test]
+fn so_do_attention_and_normalization() {
+    let text = "%x: f32[18,64] = input
+        %f: f32[64] = input
+        %n: f32[18,64] = norm %x, %f, %f epsilon=0.1
+        %y: f32[18,2,16] = attention %n, %n, %n, %n keys=18 depth=16 query_axis=0 \
+        strides=[[16,64,1],[0,64,1],[16,64,1],[0,64,1]] offsets=[0,16,32,46]
+        output %y";
+    let program = Program::new(parse(text).unwrap(), &Options::default()).unwrap();
+    let arena = vec![0x3C; program.arena_bytes];
+    for (_, call) in super::calls(&program) {
+        on_every_level(|_| check_least_memory(call, &arena, &program.constants));
+    }
+}
+
+#[test]
+fn so_do_the_quantized_products() {
+    let ones = |len| format!("const values={:?}", vec![1; len]);
+    let bytes = if cfg!(target_arch = "aarch64") {
+        "i8"
+    } else {
+        "u8"
+    };
+    for rows in [1, 5] {
+        let text = format!(
+            "%x: f32[{rows},13] = input
+            %q: {bytes}[{rows},13] = input
+            %w: u8[17,1,8] = {}
+            %s: f32[17,1] = {each}
+            %b: f32[17] = {each}
+            %v: i8[17,13] = {}
+            %c: i32[17] = {each}
+            %y: f32[{rows},17] = block_matmul %x, %w, %s, %s, %b
+            %z: i32[{rows},17] = matmul %q, %v, %c
+            output %y
+            output %z",
+            ones(17 * 8),
+            ones(17 * 13),
+            each = ones(17),
+        );
+        let program = Program::new(parse(&text).unwrap(), &Options::default()).unwrap();
+        let arena = vec![0x3C; program.arena_bytes];
+        for (_, call) in super::calls(&program) {
+            on_every_level(|_| check_least_memory(call, &arena, &program.constants));
+        }
     }
 }
 

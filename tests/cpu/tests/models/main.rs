@@ -5,6 +5,7 @@ mod borders;
 mod control;
 mod floats;
 mod random;
+mod ranged;
 mod recorded;
 mod tied;
 
@@ -23,6 +24,9 @@ mod compiled {
         compact_random,
         control,
         compact_control,
-        tied
+        tied,
+        fixed,
+        ranged,
+        compact_ranged
     );
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use nnbake_codegen::program::Program;
 use nnbake_compiler::Options;
+use nnbake_compiler::ir::parse;
 use nnbake_test_support::{Compiled, Tolerance, check_each, evaluate, graph, on_every_level, run};
 
 use crate::compiled::tied::MODELS;
@@ -39,4 +40,23 @@ fn the_table_is_stored_once_and_as_narrow_as_in_the_file() {
             .len();
         assert!(bytes <= WEIGHTS * bits / 8 + OTHER_BYTES, "{name}: {bytes}");
     });
+}
+
+#[test]
+fn a_table_is_stored_once_if_its_product_narrows_it() {
+    const WEIGHTS: usize = 512 * 128;
+
+    let halves = Vec::from_iter((0..WEIGHTS).map(|index| (index % 251) as f32 / 64.0));
+    let text = format!(
+        "%id: i32[1,1] = input
+        %table: f32[512,128] = const values={halves:?}
+        %bias: f32[512] = const values={:?}
+        %row: f32[1,128] = map %table, %id {{ pick(x0, 0, x1) }}
+        %scores: f32[1,512] = matmul %row, %table, %bias
+        output %scores",
+        [0; 512]
+    );
+    let graph = parse(&text).unwrap();
+    let program = Program::new(graph, &Options::default()).unwrap();
+    assert!(program.constants.len() < 3 * WEIGHTS);
 }

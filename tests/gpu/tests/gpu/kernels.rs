@@ -70,6 +70,40 @@ fn matrix_products_on_both_sides_of_each_tiling() {
     }
 }
 
+/// Only a layer with very many results gets more than one pixel or quad for each invocation.
+#[test]
+#[ignore = "slow: the evaluator computes millions of results"]
+fn large_tiles_that_overhang_the_result() {
+    let Some(device) = device() else { return };
+    for (element, side, outputs) in [("f32", 123, 72), ("u8", 123, 70), ("i8", 87, 36)] {
+        let (dense, epilogue) = layer(element, &[outputs, 2, 1, 4], true);
+        let (depthwise, _) = layer(element, &[outputs, 1, 2, 1], true);
+        let depthwise = depthwise.replace("%w", "%v").replace("%b", "%c");
+        let image = format!("{element}[1,{side},{side},{outputs}]");
+        let text = format!(
+            "%x: {element}[1,{side},{side},4] = input\n{dense}\n{depthwise}
+            %y: {image} = conv %x, %w, %b pad=[[1,0],[0,0]] {epilogue}
+            %z: {image} = conv %y, %v, %c pad=[[0,0],[0,1]] groups={outputs} {epilogue}
+            output %y\noutput %z"
+        );
+        let shaders = check_text(&device, &text).plan.shaders;
+        assert!(shaders[0].contains("sum1_0") && shaders[1].contains("sum1"));
+    }
+}
+
+#[test]
+fn pools_whose_windows_are_clipped_and_shared() {
+    let Some(device) = device() else { return };
+    for (pool, element) in [("max", "f32"), ("average", "f32"), ("average", "i8")] {
+        let text = format!(
+            "%x: {element}[2,7,4,5] = input
+            %y: {element}[2,4,2,5] = {pool}_pool %x window=[5,7] stride=[2,2] pad=[[2,2],[3,2]]
+            output %y"
+        );
+        check_text(&device, &text);
+    }
+}
+
 #[test]
 fn batched_matrix_products() {
     let Some(device) = device() else { return };

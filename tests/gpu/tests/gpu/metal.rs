@@ -24,7 +24,10 @@ const REDUCTIONS_AND_VIEWS: &str =
     %t: f32[1,5,2,1] = view %y strides=[0,1,5,0]
     %z: f32[1,6,5,1] = border %t pad=[[1,0],[2,1]] zero=0
     %r: f32[2,5] = map %y, %b { round(x1 * 4.0) - x0 }
-    output %s\noutput %z\noutput %r";
+    %m: i8[2,6] = input\n%n: i8[3,6] = input\n%c: i32[3] = input
+    %p: i8[2,3] = matmul %m, %n, %c zero_points=[-7, 0, 5] multipliers=[[1518500250, -10]]
+    %q: i8[2,6] = map %m { x0 / 3 }
+    output %s\noutput %z\noutput %r\noutput %p\noutput %q";
 
 /// A sum that is long enough for blocks.
 const BLOCKED_SUM: &str =

@@ -176,7 +176,7 @@ pub(super) fn converted(
 /// Also `CastLike`.
 pub(super) fn cast(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let dtype = match cx.node.operator.as_str() {
-        "Cast" => DataType(cx.required_int("to")?.try_into().unwrap_or(0)),
+        "Cast" => DataType(cx.required_int("to")?.try_into().unwrap_or(0)).computed(),
         _ => cx.binding(1)?.dtype(),
     };
     // Both are for 8-bit floats.

@@ -23,7 +23,7 @@ pub(super) fn dropout(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 pub(super) fn branch<'a>(cx: &mut NodeContext<'_, 'a>) -> Result<Vec<Binding>> {
     let then_graph = cx.subgraph("then_branch")?;
     let else_graph = cx.subgraph("else_branch")?;
-    let condition = cx.input(0)?.reshaped(cx, &[])?.value;
+    let condition = cx.input(0)?.reshaped(cx, [])?.value;
     if let Some(holds) = cx.truth(condition) {
         let taken = if holds { then_graph } else { else_graph };
         return cx.importer.call(taken, Vec::new());

@@ -39,9 +39,10 @@ fn convolution(
     input: &OnnxTensor,
     weights: &OnnxTensor,
 ) -> Result<Convolution> {
-    let (value, [batch, height, width, _]) = images(cx, input)?;
+    let (value, _) = images(cx, input)?;
     let (filter, [outputs, rows, columns, _]) = images(cx, weights)?;
-    let window = window(cx, input.rank(), [height, width], Some([rows, columns]))?;
+    let (window, value) = window(cx, input.rank(), value, Some([rows, columns]), None)?;
+    let [batch, height, width, _] = cx.ty(value).dimensions()?;
     let [down, across] = window.positions([height, width])?;
     let groups = count(cx.int("group", 1)?)?;
     Ok(Convolution {
@@ -109,6 +110,12 @@ pub(super) fn conv_transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor>
     let (window, mode) = stated(cx, rank, Some([rows, columns]))?;
     let extra = listed_pair(cx, "output_padding", rank, 0)?.unwrap_or_default();
     let wanted = listed_pair(cx, "output_shape", rank, 1)?;
+    if let Some(ranged) = input.sizes(cx)[2..]
+        .iter()
+        .find(|size| size.is_ranged() && wanted.is_some())
+    {
+        return Err(ranged.refusal("its output_shape"));
+    }
 
     // Where the result starts in the full convolution, and its size.
     let image = [height, width];
@@ -143,7 +150,7 @@ pub(super) fn conv_transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor>
     let shape = [groups * group_outputs, rows, columns, depth / groups];
     let filter = cx.shuffle(
         filter,
-        &[groups, depth / groups, rows * columns, group_outputs],
+        [groups, depth / groups, rows * columns, group_outputs],
         &[0, 3, 2, 1],
         shape,
     )?;

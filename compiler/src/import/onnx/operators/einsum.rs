@@ -9,7 +9,7 @@ use crate::import::onnx::DataType;
 use crate::import::onnx::context::{NodeContext, missing};
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::schema::AttributeProto;
-use crate::ir::{BinaryOp, ElementType, TensorType};
+use crate::ir::{BinaryOp, ElementType, Size, TensorType};
 use crate::{Error, Result};
 
 /// A tensor, and a letter for each of its axes.
@@ -31,7 +31,7 @@ pub(super) fn einsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     };
     let target = distinct_letters(target).ok_or_else(unsupported)?;
     let mut terms = Vec::new();
-    let mut extents = BTreeMap::new();
+    let mut sizes = BTreeMap::new();
     for (position, text) in sources.split(',').enumerate() {
         let tensor = cx.input(position)?;
         let letters = distinct_letters(text).ok_or_else(unsupported)?;
@@ -39,9 +39,9 @@ pub(super) fn einsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
             letters.len() == tensor.rank() && tensor.dtype == DataType::F32,
             "its equation does not fit input {position}"
         );
-        for (&letter, &extent) in letters.iter().zip(&tensor.shape) {
+        for (&letter, size) in letters.iter().zip(tensor.sizes(cx)) {
             ensure_supported!(
-                *extents.entry(letter).or_insert(extent) == extent,
+                *sizes.entry(letter).or_insert(size.clone()) == size,
                 "its inputs differ along `{}`",
                 char::from(letter)
             );
@@ -49,14 +49,14 @@ pub(super) fn einsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         terms.push(Term { tensor, letters });
     }
     ensure!(
-        target.iter().all(|letter| extents.contains_key(letter)),
+        target.iter().all(|letter| sizes.contains_key(letter)),
         "its result has a letter that no input has"
     );
     let result_axes: Vec<_> = target.chunks(1).collect();
     match &terms[..] {
         [only] => grouped(cx, only, &result_axes),
         [left, right] => {
-            let product = contract(cx, left, right, &target, &extents)?;
+            let product = contract(cx, left, right, &target, &sizes)?;
             grouped(cx, &product, &result_axes)
         }
         _ => Err(unsupported()),
@@ -74,13 +74,13 @@ fn contract(
     left: &Term,
     right: &Term,
     target: &[u8],
-    extents: &BTreeMap<u8, usize>,
+    sizes: &BTreeMap<u8, Size>,
 ) -> Result<Term> {
     let mut batch = Vec::new();
     let mut rows = Vec::new();
     let mut depth = Vec::new();
     let mut columns = Vec::new();
-    for &letter in extents.keys() {
+    for &letter in sizes.keys() {
         let in_left = left.letters.contains(&letter);
         let in_right = right.letters.contains(&letter);
         match (in_left, in_right, target.contains(&letter)) {
@@ -95,7 +95,7 @@ fn contract(
     let right = grouped(cx, right, &[&batch, &depth, &columns])?;
     let product = multiply(cx, &left, &right, &TensorType::new(ElementType::F32, []))?;
     let letters = [batch, rows, columns].concat();
-    let shape: Vec<_> = letters.iter().map(|letter| extents[letter]).collect();
+    let shape: Vec<_> = letters.iter().map(|letter| sizes[letter].clone()).collect();
     Ok(Term {
         tensor: product.reshaped(cx, &shape)?,
         letters,
@@ -107,9 +107,10 @@ fn grouped(cx: &mut NodeContext<'_, '_>, term: &Term, groups: &[&[u8]]) -> Resul
     let axis = |letter: &u8| term.letters.iter().position(|other| other == letter);
     let mut order = Vec::new();
     let mut shape = Vec::new();
+    let sizes = term.tensor.sizes(cx);
     for group in groups {
         let axes: Vec<_> = group.iter().filter_map(axis).collect();
-        shape.push(axes.iter().map(|&axis| term.tensor.shape[axis]).product());
+        shape.push(Size::product(axes.iter().map(|&axis| &sizes[axis])));
         order.extend(axes);
     }
     let summed: Vec<_> = (0..term.letters.len())

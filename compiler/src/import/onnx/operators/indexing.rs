@@ -7,7 +7,7 @@ use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Equal, Less, LessEqual, Min};
-use crate::ir::{Data, ElementType, Expr, Scalar, Value, dense_strides};
+use crate::ir::{Data, ElementType, Expr, Scalar, Shape, Size, Value, dense_strides};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 pub(super) fn indices(
     cx: &mut NodeContext<'_, '_>,
     position: usize,
-    lengths: &[usize],
+    lengths: impl Into<Shape>,
 ) -> Result<Value> {
     let indices = cx.input(position)?;
     let indices = if indices.dtype == DataType::F32 {
@@ -26,7 +26,7 @@ pub(super) fn indices(
     };
     let indices = indices.file_order_value(cx)?;
     let indices = cx.narrow_to_i32(indices)?;
-    let ends = cx.extents(lengths)?;
+    let ends = cx.extents(&lengths.into().sizes())?;
     cx.map_i32(
         &[indices, ends],
         x(0).with(Less, 0).select(x(0) + x(1), x(0)),
@@ -55,16 +55,20 @@ fn constant_index(cx: &mut NodeContext<'_, '_>, indices: Value, len: usize) -> O
 
 pub(super) fn gather(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let input = cx.stored_input(0)?;
-    let index_shape = cx.binding(1)?.shape().to_vec();
+    let index_sizes = cx.binding(1)?.sizes(cx);
     let axis = cx.axis(0, input.rank())?;
-    let len = input.shape[axis];
-    let shape = [&input.shape[..axis], &index_shape, &input.shape[axis + 1..]].concat();
-    if shape.contains(&0) {
-        return Ok(vec![Binding::Empty(input.dtype, shape)]);
+    let sizes = input.sizes(cx);
+    let len = &sizes[axis..=axis];
+    let shape = [&sizes[..axis], &index_sizes, &sizes[axis + 1..]].concat();
+    if shape.contains(&Size::ZERO) {
+        return Ok(vec![Binding::Empty(
+            input.dtype,
+            shape.iter().map(Size::extent).collect(),
+        )]);
     }
-    let indices = indices(cx, 1, &[len])?;
-    let indices = cx.checked_indices(indices, &[len])?;
-    let result = match constant_index(cx, indices, len) {
+    let indices = indices(cx, 1, len)?;
+    let indices = cx.checked_indices(indices, len)?;
+    let result = match constant_index(cx, indices, input.shape[axis]) {
         Some(index) => {
             let value = cx.slice(input.value, input.value_axis(axis), index..index + 1)?;
             input.with_value(cx, value).reshaped(cx, &shape)?
@@ -87,15 +91,13 @@ pub(super) fn gather_elements(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor
         index_shape.len() == input.rank() && (0..index_shape.len()).all(fits),
         "its indices do not fit its data"
     );
-    let mut margins = vec![[0, 0]; input.rank()];
-    for other in 0..input.rank() {
+    let mut value = input.file_order_value(cx)?;
+    for (other, size) in cx.binding(1)?.sizes(cx).iter().enumerate() {
         if other != axis {
-            margins[other] = [0, input.shape[other] - index_shape[other]];
+            value = cx.part(value, other, &Size::ZERO, size)?;
         }
     }
-    let value = input.file_order_value(cx)?;
-    let value = cx.crop(value, &margins)?;
-    let len = &input.shape[axis..=axis];
+    let len = &input.sizes(cx)[axis..=axis];
     let element = cx.element(value);
     let indices = indices(cx, 1, len)?;
     let indices = cx.checked_indices(indices, len)?;
@@ -114,15 +116,15 @@ fn indexed<'t>(cx: &mut NodeContext<'_, '_>, input: &'t OnnxTensor) -> Result<&'
 pub(super) fn gather_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.require_default("batch_dims", 0)?;
     let input = cx.stored_input(0)?;
-    let lengths = indexed(cx, &input)?;
-    let indices = indices(cx, 1, lengths)?;
+    let depth = indexed(cx, &input)?.len();
+    let indices = indices(cx, 1, &input.sizes(cx)[..depth])?;
     let value = input.file_order_value(cx)?;
     let value = cx.gather_nd(value, indices)?;
     picked(cx, &input, value)
 }
 
-/// With constant indices, it picks each row from the data or from the updates. A single row of
-/// indices may arrive at run time.
+/// With constant indices, it picks each row from the data or from the updates. Otherwise it writes
+/// the updates one by one.
 pub(super) fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.choice("reduction", &["none"])?;
     let input = cx.input(0)?;
@@ -139,13 +141,17 @@ pub(super) fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         "its updates must be {}{expected:?}",
         input.dtype
     );
-    let indices = indices(cx, 1, lengths)?;
-    if !cx.is_constant(indices) && cx.ty(indices).count() == lengths.len() {
+    let indices = indices(cx, 1, &input.sizes(cx)[..lengths.len()])?;
+    let is_ranged = cx.ty(input.value).is_ranged() || cx.ty(updates.value).is_ranged();
+    if !is_ranged && !cx.is_constant(indices) && cx.ty(indices).count() == lengths.len() {
         return update_one(cx, &input, indices, &updates);
     }
-    let indices = cx
-        .evaluated(indices)
-        .ok_or_else(|| Error::unsupported("several rows of indices must be constant"))?;
+    let Some(indices) = cx.evaluated(indices).filter(|_| !is_ranged) else {
+        let whole = input.file_order_value(cx)?;
+        let updates = updates.file_order_value(cx)?;
+        let value = cx.scatter_nd(whole, indices, updates)?;
+        return Ok(cx.unpermuted(value, input.dtype));
+    };
 
     let rows = table_len(lengths.iter().product())?;
     let mut sources = Vec::from_iter(0..rows as i32);
@@ -206,7 +212,11 @@ pub(super) fn sliding_window(
     cx: &mut NodeContext<'_, '_>,
     input: &OnnxTensor,
 ) -> Result<Option<OnnxTensor>> {
-    if cx.open_bodies == 0 || cx.inputs.len() < 3 || cx.binding(1)?.shape() != [1] {
+    if cx.open_bodies == 0
+        || cx.ty(input.value).is_ranged()
+        || cx.inputs.len() < 3
+        || cx.binding(1)?.shape() != [1]
+    {
         return Ok(None);
     }
     let start = cx.input(1)?.value;
@@ -220,10 +230,10 @@ pub(super) fn sliding_window(
     if !(1..=extent).contains(&len) || cx.integers(4)?.iter().any(|&step| step != 1) {
         return Ok(None);
     }
-    let start = cx.checked_indices(start, &[extent - len + 1])?;
+    let start = cx.checked_indices(start, [extent - len + 1])?;
     let mut indices = start;
     if len > 1 {
-        let offsets = cx.iota(&[len], 0)?;
+        let offsets = cx.iota([len], 0)?;
         indices = cx.map_i32(&[start, offsets], x(0) + x(1))?;
     }
     let value = input.file_order_value(cx)?;
@@ -252,7 +262,7 @@ fn constant_distance(cx: &mut NodeContext<'_, '_>, start: Value, end: Value) -> 
 /// counts it from the end. So such an index is an error: now if it is constant, and otherwise in a
 /// run.
 fn old_one_hot_indices(cx: &mut NodeContext<'_, '_>, depth: usize) -> Result<Value> {
-    let indices = indices(cx, 0, &[0])?;
+    let indices = indices(cx, 0, [0])?;
     // Both select nothing for an index that is further out, and `depth` stands for all of those.
     let beyond = depth as i32;
     let indices = cx.map_i32(
@@ -265,7 +275,7 @@ fn old_one_hot_indices(cx: &mut NodeContext<'_, '_>, depth: usize) -> Result<Val
         !cx.evaluated(indices).is_some_and(is_negative),
         "a negative index is ambiguous before opset 11; export the model with a later one"
     );
-    cx.checked_indices(indices, &[depth + 1])
+    cx.checked_indices(indices, [depth + 1])
 }
 
 pub(super) fn one_hot(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -279,7 +289,7 @@ pub(super) fn one_hot(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let indices = if cx.opset() < 11 {
         old_one_hot_indices(cx, depth)?
     } else {
-        indices(cx, 0, &[depth])?
+        indices(cx, 0, [depth])?
     };
     let mut shape = cx.shape(indices);
     let axis = cx.axis(-1, shape.len() + 1)?;
@@ -299,7 +309,7 @@ pub(super) fn trilu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let is_upper = cx.flag("upper", true)?;
     ensure_supported!(input.rank() >= 2, "its input is no matrix");
-    let shape = &input.shape[input.rank() - 2..];
+    let shape = &input.sizes(cx)[input.rank() - 2..];
     let element = input.dtype.element()?;
     let shift = match cx.optional_input(1)? {
         Some(shift) => {

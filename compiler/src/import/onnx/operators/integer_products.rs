@@ -46,7 +46,7 @@ pub(super) fn integer_product(
         zero_point.count() == 1,
         "input 0 cannot have several zero points"
     );
-    let zero_point = zero_point.reshaped(cx, &[])?;
+    let zero_point = zero_point.reshaped(cx, [])?;
     let input = cx.elementwise(&[&input, &zero_point], x(0) - x(1), DataType::I16)?;
     let middle = if weights.dtype == DataType::U8 {
         128
@@ -74,7 +74,7 @@ pub(super) fn integer_product(
     let ones = cx.unpermuted(ones, DataType::I8);
     let totals = product(cx, &input, &ones)?;
     let zero_points =
-        zero_points.reshaped(cx, &[vec![zero_points.count()], vec![1; inner]].concat())?;
+        zero_points.reshaped(cx, [vec![zero_points.count()], vec![1; inner]].concat())?;
     cx.elementwise(
         &[&sums, &totals, &zero_points],
         x(0) - x(1) * (x(2) - middle),

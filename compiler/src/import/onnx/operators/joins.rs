@@ -7,6 +7,7 @@ use crate::import::onnx::Binding;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::sequence::joined;
+use crate::ir::Size;
 
 pub(super) fn concat(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let number = cx.required_int("axis")?;
@@ -42,6 +43,10 @@ pub(super) fn split(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let outputs = cx.node.outputs.len();
     let axis = cx.axis(0, input.rank())?;
     let extent = input.shape[axis];
+    let whole = &input.sizes(cx)[axis];
+    if whole.is_ranged() {
+        return Err(whole.refusal("its axis"));
+    }
     let mut sizes = counts(&cx.attribute_or_input("split", 1)?)?;
     ensure!(
         cx.int("num_outputs", outputs as i64)? == outputs as i64,
@@ -76,8 +81,8 @@ pub(super) fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     if let Some(window) = super::indexing::sliding_window(cx, &input)? {
         return Ok(vec![Binding::Tensor(window)]);
     }
-    let starts = cx.attribute_or_input("starts", 1)?;
-    let ends = cx.attribute_or_input("ends", 2)?;
+    let starts = cx.attribute_or_sizes("starts", 1)?;
+    let ends = cx.attribute_or_sizes("ends", 2)?;
     let mut numbers = cx.attribute_or_input("axes", 3)?;
     let mut steps = cx.integers(4)?;
     if numbers.is_empty() {
@@ -93,34 +98,41 @@ pub(super) fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     ensure!(!steps.contains(&0), "a step is 0");
 
     let mut axes = cx.axes(input.value);
-    let mut offset = 0;
+    let mut offset = Size::ZERO;
     let mut shape = input.shape.clone();
     for (index, axis) in distinct_axes(&numbers, input.rank())?
         .into_iter()
         .enumerate()
     {
         let read = &mut axes[input.value_axis(axis)];
-        let whole = read.extent as i64;
+        let whole = &read.extent;
         let step = steps[index].clamp(-1 << 31, 1 << 31);
         // ONNX Runtime then goes on to the axis's start, and the standard takes nothing.
         ensure_supported!(
-            step > 0 || ![i32::MAX.into(), i64::MAX].contains(&ends[index]),
+            step > 0 || !(ends[index].is(i32::MAX.into()) || ends[index].is(i64::MAX)),
             "a negative step that ends at {} is ambiguous; to reach the first element, end at {}",
             ends[index],
             i64::MIN
         );
-        let [start, end] = [starts[index], ends[index]]
-            .map(|at| if at < 0 { at.saturating_add(whole) } else { at });
+        let [start, end] = [&starts[index], &ends[index]].map(|at| at.counted_from_start(whole));
         let (start, end) = if step > 0 {
-            (start.clamp(0, whole), end.clamp(0, whole))
+            (
+                start.most(&Size::ZERO).least(whole),
+                end.most(&Size::ZERO).least(whole),
+            )
         } else {
-            (start.clamp(0, whole - 1), end.clamp(-1, whole - 1))
+            let last = whole - 1;
+            (
+                start.most(&Size::ZERO).least(&last),
+                end.most(&Size::from(-1)).least(&last),
+            )
         };
-        shape[axis] = (((end - start) * step.signum()).max(0) as usize)
-            .div_ceil(step.unsigned_abs() as usize);
-        offset += read.offset(start as usize);
-        read.extent = shape[axis];
-        read.stride *= step as isize;
+        read.extent = ((end - &start) * step.signum())
+            .most(&Size::ZERO)
+            .div_ceil(step.abs());
+        shape[axis] = read.extent.extent();
+        offset = offset + start * &read.stride;
+        read.stride = &read.stride * step;
     }
     if shape.contains(&0) {
         return Ok(vec![Binding::Empty(input.dtype, shape)]);

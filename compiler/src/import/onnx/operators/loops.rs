@@ -217,7 +217,7 @@ impl<'a> Looper<'a> {
         for port in &self.body.outputs[1 + outputs.len()..] {
             let dtype = port
                 .declared()
-                .map_or(DataType::F32, |ty| DataType(ty.dtype));
+                .map_or(DataType::F32, |ty| DataType(ty.dtype).computed());
             let item_shape = port.fixed_shape().unwrap_or_default();
             outputs.push(Binding::Empty(dtype, [vec![0], item_shape].concat()));
         }
@@ -283,8 +283,8 @@ fn set_next(
             _ => {
                 return Err(Error::unsupported(format!(
                     "its shape depends on the data, since an iteration turns {} into {}",
-                    parameter.describe(),
-                    next.describe()
+                    parameter.describe(cx),
+                    next.describe(cx)
                 )));
             }
         }

@@ -10,7 +10,7 @@ use crate::import::onnx::layout::{OnnxTensor, identity};
 
 use crate::Result;
 use crate::ir::ElementType::I32;
-use crate::ir::{Epilogue, Op, TensorType, Value};
+use crate::ir::{Epilogue, Op, Size, TensorType, Value};
 
 /// The weights with a row for each output.
 fn rows(cx: &mut NodeContext<'_, '_>, weights: &OnnxTensor) -> Result<Value> {
@@ -28,7 +28,8 @@ pub(super) fn multiply(
 ) -> Result<OnnxTensor> {
     ensure!(left.rank() > 0 && right.rank() > 0, "a scalar is no matrix");
     let matrix = if right.rank() == 1 {
-        right.reshaped(cx, &[right.count(), 1])?
+        let len = cx.ty(right.value).element_count();
+        right.reshaped(cx, sizes![len, 1])?
     } else {
         right.clone()
     };
@@ -41,7 +42,7 @@ pub(super) fn multiply(
         &|shape| Ok(result.reshaped(shape)),
         ProductOptions::default(),
     )?;
-    let mut shape = cx.shape(value);
+    let mut shape = cx.sizes(value);
     // The axis that a vector gained is dropped again.
     let end = shape.len();
     shape.drain(end - 1 - usize::from(left.rank() == 1)..end - usize::from(right.rank() != 1));
@@ -130,11 +131,12 @@ pub(super) fn gemm(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input_order = if transposes_input { [1, 0] } else { [0, 1] };
     let input = input.value_in_order(cx, &input_order)?;
     let weights = weights.value_in_order(cx, &[channel_axis, 1 - channel_axis])?;
-    let [rows, depth] = cx.ty(input).dimensions()?;
-    ensure!(
-        depth == filter[1 - channel_axis],
-        "its factors cannot be multiplied"
-    );
+    let [rows, depth] = cx.ty(input).axis_sizes()?;
+    let [output_size, weight_depth]: [Size; 2] = cx.ty(weights).axis_sizes()?;
+    if output_size.is_ranged() && is_plain && bias.is_some() {
+        return Err(output_size.refusal("its bias"));
+    }
+    ensure!(depth == weight_depth, "its factors cannot be multiplied");
     let own_bias = match &bias {
         Some(bias) if is_plain => Some(bias.value),
         _ => None,
@@ -143,7 +145,7 @@ pub(super) fn gemm(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         input,
         weights,
         own_bias,
-        result.reshaped([rows, outputs]),
+        result.reshaped(vec![rows, output_size]),
         ProductOptions::default(),
     )?;
     let product = cx.unpermuted(value, DataType::F32);

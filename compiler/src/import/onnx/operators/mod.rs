@@ -2,6 +2,9 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
+mod blocks;
+mod contrib_attention;
 mod control;
 mod convolutions;
 mod einsum;
@@ -16,9 +19,11 @@ mod pools;
 mod product_inputs;
 mod qlinear;
 mod quantized;
+mod ranged_resize;
 mod recurrent;
 mod reductions;
 mod resize;
+mod rotary;
 mod sequences;
 mod shapes;
 mod sources;
@@ -57,6 +62,8 @@ pub(super) struct NodeRule {
     /// The types that its first input may have.
     pub types: &'static str,
     pub import: ImportNode,
+    /// Whether its inputs may have ranges.
+    pub carries_ranges: bool,
 }
 
 const fn rule(code: &'static str, types: &'static str, import: ImportNode) -> NodeRule {
@@ -64,6 +71,15 @@ const fn rule(code: &'static str, types: &'static str, import: ImportNode) -> No
         code,
         types,
         import,
+        carries_ranges: true,
+    }
+}
+
+/// The rule of an operator that needs fixed shapes.
+const fn fixed(code: &'static str, types: &'static str, import: ImportNode) -> NodeRule {
+    NodeRule {
+        carries_ranges: false,
+        ..rule(code, types, import)
     }
 }
 
@@ -74,7 +90,7 @@ const WIDE: &str = "f32 i32 i64";
 const NUMBERS: &str = "f32 i8 u8 i16 i32 i64";
 const ANY: &str = "f32 i8 u8 i16 i32 i64 bool";
 /// The types beyond `ANY` can only be constants.
-const CONVERTIBLE: &str = "f32 i8 u8 i16 i32 i64 bool f16 bf16 f64";
+const CONVERTIBLE: &str = "f32 i8 u8 i16 i32 i64 bool f64";
 
 /// In the order of their codes.
 #[rustfmt::skip]
@@ -84,6 +100,7 @@ const RULES: &[NodeRule] = &[
     rule("And", BOOL, One(|cx| binary(cx, Min))),
     rule("ArgMax", NUMBERS, One(|cx| reductions::arg(cx, Max))),
     rule("ArgMin", NUMBERS, One(|cx| reductions::arg(cx, Min))),
+    rule("Attention", FLOAT, Any(attention::attention)),
     rule("AveragePool", FLOAT, One(|cx| pools::pool(cx, PoolKind::Average))),
     rule("BatchNormalization", FLOAT, One(normalizations::batch)),
     rule("Cast", CONVERTIBLE, Any(arithmetic::cast)),
@@ -92,7 +109,7 @@ const RULES: &[NodeRule] = &[
     rule("Celu", FLOAT, One(activations::celu)),
     rule("Clip", NUMBERS, One(activations::clip)),
     rule("Concat", ANY, Any(joins::concat)),
-    rule("ConcatFromSequence", ANY, Sequences(sequences::concat)),
+    fixed("ConcatFromSequence", ANY, Sequences(sequences::concat)),
     rule("Constant", ANY, Any(sources::constant)),
     rule("ConstantOfShape", "i64", Any(sources::constant_of_shape)),
     rule("Conv", FLOAT, One(convolutions::conv)),
@@ -131,7 +148,7 @@ const RULES: &[NodeRule] = &[
     rule("InstanceNormalization", FLOAT, One(normalizations::instance)),
     rule("IsInf", FLOAT, One(arithmetic::is_inf)),
     rule("IsNaN", FLOAT, One(|cx| arithmetic::test(cx, x(0).with(Equal, x(0)).with(Equal, 0)))),
-    rule("LRN", FLOAT, One(normalizations::local_response)),
+    fixed("LRN", FLOAT, One(normalizations::local_response)),
     rule("LSTM", FLOAT, Any(recurrent::lstm)),
     rule("LayerNormalization", FLOAT, Any(normalizations::layer_norm)),
     rule("LeakyRelu", FLOAT, One(activations::leaky_relu)),
@@ -139,7 +156,7 @@ const RULES: &[NodeRule] = &[
     rule("LessOrEqual", NUMBERS, One(|cx| compare(cx, x(0).with(LessEqual, x(1))))),
     rule("Log", FLOAT, One(|cx| real(cx, x(0).apply(Log)))),
     rule("LogSoftmax", FLOAT, One(normalizations::log_softmax)),
-    rule("Loop", "i64", Sequences(loops::run_loop)),
+    fixed("Loop", "i64", Sequences(loops::run_loop)),
     rule("LpNormalization", FLOAT, One(normalizations::lp)),
     rule("MatMul", FLOAT, One(matrices::matmul)),
     rule("MatMulInteger", BYTES, One(matrices::matmul_integer)),
@@ -151,9 +168,9 @@ const RULES: &[NodeRule] = &[
     rule("Mod", NUMBERS, One(arithmetic::modulo)),
     rule("Mul", NUMBERS, One(|cx| binary(cx, Mul))),
     rule("Neg", NUMBERS, One(|cx| arithmetic::unary(cx, |number| x(0) * number(-1)))),
-    rule("NonZero", ANY, Any(sources::non_zero)),
+    fixed("NonZero", ANY, Any(sources::non_zero)),
     rule("Not", BOOL, One(|cx| arithmetic::test(cx, x(0).with(Equal, 0)))),
-    rule("OneHot", NUMBERS, One(indexing::one_hot)),
+    fixed("OneHot", NUMBERS, One(indexing::one_hot)),
     rule("Or", BOOL, One(|cx| binary(cx, Max))),
     rule("PRelu", FLOAT, One(activations::prelu)),
     rule("Pad", ANY, One(pad::pad)),
@@ -178,19 +195,21 @@ const RULES: &[NodeRule] = &[
     rule("Relu", NUMBERS, One(activations::relu)),
     rule("Reshape", ANY, One(shapes::reshape)),
     rule("Resize", "f32 i8 u8 i32", One(resize::resize)),
+    rule("RotaryEmbedding", FLOAT, One(rotary::standard)),
     rule("Round", FLOAT, One(|cx| real(cx, x(0).apply(RoundEven)))),
-    rule("Scan", ANY, Any(loops::scan)),
+    fixed("Scan", ANY, Any(loops::scan)),
     rule("ScatterND", ANY, One(indexing::scatter_nd)),
     rule("Selu", FLOAT, One(|cx| activations::elu(cx, 1.673_263_2, Some(1.050_701)))),
-    rule("SequenceAt", ANY, Sequences(sequences::at)),
-    rule("SequenceConstruct", ANY, Any(sequences::construct)),
-    rule("SequenceEmpty", ANY, Any(sequences::empty)),
-    rule("SequenceErase", ANY, Sequences(sequences::erase)),
-    rule("SequenceInsert", ANY, Sequences(sequences::insert)),
-    rule("SequenceLength", ANY, Sequences(sequences::length)),
+    fixed("SequenceAt", ANY, Sequences(sequences::at)),
+    fixed("SequenceConstruct", ANY, Any(sequences::construct)),
+    fixed("SequenceEmpty", ANY, Any(sequences::empty)),
+    fixed("SequenceErase", ANY, Sequences(sequences::erase)),
+    fixed("SequenceInsert", ANY, Sequences(sequences::insert)),
+    fixed("SequenceLength", ANY, Sequences(sequences::length)),
     rule("Shape", CONVERTIBLE, Any(sources::shape)),
     rule("Sigmoid", FLOAT, One(|cx| real(cx, x(0).apply(Logistic)))),
     rule("Sign", NUMBERS, One(arithmetic::sign)),
+    rule("SimplifiedLayerNormalization", FLOAT, One(normalizations::root_mean_square)),
     rule("Sin", FLOAT, One(|cx| real(cx, x(0).apply(Sin)))),
     rule("Size", CONVERTIBLE, Any(sources::size)),
     rule("Slice", ANY, Any(joins::slice)),
@@ -199,7 +218,7 @@ const RULES: &[NodeRule] = &[
     rule("Softsign", FLOAT, One(|cx| real(cx, x(0) / (x(0).apply(Abs) + 1.0)))),
     rule("SpaceToDepth", ANY, One(shapes::space_to_depth)),
     rule("Split", ANY, Any(joins::split)),
-    rule("SplitToSequence", ANY, Any(sequences::split)),
+    fixed("SplitToSequence", ANY, Any(sequences::split)),
     rule("Sqrt", FLOAT, One(|cx| real(cx, x(0).apply(Sqrt)))),
     rule("Squeeze", ANY, One(shapes::squeeze)),
     rule("Sub", NUMBERS, One(|cx| binary(cx, Sub))),
@@ -215,6 +234,10 @@ const RULES: &[NodeRule] = &[
     rule("Upsample", "f32 i8 u8 i32", One(resize::resize)),
     rule("Where", BOOL, One(arithmetic::select)),
     rule("Xor", BOOL, One(|cx| compare(cx, x(0).with(Equal, x(1)).with(Equal, 0)))),
+    rule("com.microsoft::GatherBlockQuantized", "u8 i4 u4", One(blocks::gather)),
+    rule("com.microsoft::GroupQueryAttention", FLOAT, Any(contrib_attention::group_query)),
+    rule("com.microsoft::MatMulNBits", FLOAT, One(blocks::matmul)),
+    rule("com.microsoft::MultiHeadAttention", FLOAT, Any(contrib_attention::multi_head)),
     rule("com.microsoft::QGemm", BYTES, One(|cx| qlinear(cx, QLinearPorts::GEMM, matrices::gemm))),
     rule("com.microsoft::QLinearAdd", BYTES, One(|cx| qlinear(cx, QLinearPorts::BINARY, arithmetic::add))),
     rule("com.microsoft::QLinearAveragePool", BYTES, One(|cx| {
@@ -228,6 +251,9 @@ const RULES: &[NodeRule] = &[
     rule("com.microsoft::QLinearMul", BYTES, One(|cx| qlinear(cx, QLinearPorts::BINARY, |cx| binary(cx, Mul)))),
     rule("com.microsoft::QLinearSigmoid", BYTES, One(|cx| qlinear(cx, QLinearPorts::UNARY, |cx| real(cx, x(0).apply(Logistic))))),
     rule("com.microsoft::QLinearSoftmax", BYTES, One(|cx| qlinear(cx, QLinearPorts::UNARY, normalizations::softmax))),
+    rule("com.microsoft::RotaryEmbedding", FLOAT, One(rotary::contrib)),
+    rule("com.microsoft::SkipLayerNormalization", FLOAT, Any(|cx| normalizations::skip(cx, true))),
+    rule("com.microsoft::SkipSimplifiedLayerNormalization", FLOAT, Any(|cx| normalizations::skip(cx, false))),
 ];
 
 pub(super) fn find(node: &NodeProto) -> Option<&'static NodeRule> {

@@ -10,7 +10,7 @@ use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::ir::BinaryOp::{Add, Equal, Max, Pow};
 use crate::ir::UnaryOp::{Abs, Exp, Log, Sqrt};
-use crate::ir::{Expr, Op, Softmax};
+use crate::ir::{Expr, Op, Size, Softmax};
 
 /// An input with a number for each index along axis 1 of a `shape`, made to broadcast with that.
 fn per_channel(
@@ -23,7 +23,7 @@ fn per_channel(
         shape.len() >= 2 && numbers.shape == shape[1..2],
         "input {position} must have a number for each channel"
     );
-    numbers.reshaped(cx, &[&shape[1..2], &vec![1; shape.len() - 2]].concat())
+    numbers.reshaped(cx, [&shape[1..2], &vec![1; shape.len() - 2]].concat())
 }
 
 /// A factor and an offset, which a convolution before it absorbs.
@@ -73,7 +73,7 @@ fn inverse_root_of_mean(
     // It names the precision, and `f32` is within the contract.
     cx.ignore("stash_type");
     let mean = average(cx, squares, axes)?;
-    let epsilon = cx.float("epsilon", 1e-5)?;
+    let epsilon = cx.float("epsilon", if cx.node.is_standard() { 1e-5 } else { 1e-12 })?;
     cx.elementwise_f32(&[&mean], Expr::from(1.0) / (x(0) + epsilon).apply(Sqrt))
 }
 
@@ -102,6 +102,41 @@ pub(super) fn root_mean_square(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTenso
     cx.elementwise_f32(&[&input, &inverse, &scale], x(0) * x(1) * x(2))
 }
 
+/// ONNX Runtime's sum of the input, a skip connection and any bias, and its normalization.
+pub(super) fn skip(cx: &mut NodeContext<'_, '_>, is_centred: bool) -> Result<Vec<Binding>> {
+    ensure_supported!(
+        !cx.is_read(1) && !cx.is_read(2),
+        "its statistics are not implemented"
+    );
+    let mut sum = cx.input(0)?;
+    ensure!(sum.rank() > 0, "a scalar has no rows");
+    // A product before it absorbs the bias, if that is added first.
+    let bias = cx.optional_input(if is_centred { 4 } else { 3 })?;
+    for term in bias.into_iter().chain([cx.input(1)?]) {
+        sum = cx.elementwise_f32(&[&sum, &term], x(0) + x(1))?;
+    }
+    let axes = [sum.rank() - 1];
+    let scale = cx.input(2)?;
+    let mut result = if is_centred {
+        let [standard, ..] = standardized(cx, &sum, &axes)?;
+        cx.elementwise_f32(&[&standard, &scale], x(0) * x(1))?
+    } else {
+        let squares = cx.elementwise_f32(&[&sum], x(0) * x(0))?;
+        let inverse = inverse_root_of_mean(cx, &squares, &axes)?;
+        cx.elementwise_f32(&[&sum, &inverse, &scale], x(0) * x(1) * x(2))?
+    };
+    if is_centred && let Some(offset) = cx.optional_input(3)? {
+        result = cx.elementwise_f32(&[&result, &offset], x(0) + x(1))?;
+    }
+    let unread = || Binding::Empty(sum.dtype, vec![0]);
+    Ok(vec![
+        Binding::Tensor(result),
+        unread(),
+        unread(),
+        Binding::Tensor(sum.clone()),
+    ])
+}
+
 fn scaled_per_channel(cx: &mut NodeContext<'_, '_>, standard: &OnnxTensor) -> Result<OnnxTensor> {
     let scale = per_channel(cx, 1, &standard.shape)?;
     let bias = per_channel(cx, 2, &standard.shape)?;
@@ -121,21 +156,16 @@ pub(super) fn group(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         input.rank() >= 2 && groups > 0,
         "its input has no {groups} groups of channels"
     );
-    let grouped = input.reshaped(
-        cx,
-        &[
-            &[input.shape[0], groups, input.shape[1] / groups],
-            &input.shape[2..],
-        ]
-        .concat(),
-    )?;
+    let sizes = input.sizes(cx);
+    let split = sizes![&sizes[0], groups, input.shape[1] / groups];
+    let grouped = input.reshaped(cx, [&split, &sizes[2..]].concat())?;
     let [standard, ..] = standardized(cx, &grouped, &Vec::from_iter(2..grouped.rank()))?;
     // Before opset 21, a whole group shares its scale.
     if cx.opset() < 21 {
-        scaled_per_channel(cx, &standard)?.reshaped(cx, &input.shape)
+        scaled_per_channel(cx, &standard)?.reshaped(cx, &sizes)
     } else {
         standard
-            .reshaped(cx, &input.shape)
+            .reshaped(cx, &sizes)
             .and_then(|standard| scaled_per_channel(cx, &standard))
     }
 }
@@ -173,8 +203,8 @@ pub(super) fn local_response(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor>
     let padded = cx.pad_with_zeros(squares.value, &margins)?;
     // A view with one more axis in front, which slides along the channels.
     let mut axes = cx.axes(padded);
-    axes[channel].extent = input.shape[1];
-    axes.insert(0, StridedAxis::new(size, axes[channel].stride));
+    axes[channel].extent = input.shape[1].into();
+    axes.insert(0, StridedAxis::new(size, &axes[channel].stride));
     let shape = cx.shape(input.value);
     let windows = cx.strided(padded, 0, &axes)?;
     let sums = cx.reduce(windows, &[0], Add)?;
@@ -198,8 +228,9 @@ fn softmax_rows(cx: &mut NodeContext<'_, '_>) -> Result<(OnnxTensor, usize)> {
     let default_axis = if opset < 13 && is_standard { 1 } else { -1 };
     let axis = cx.axis(default_axis, input.rank())?;
     if opset < 13 {
-        let (outer, merged) = input.shape.split_at(axis);
-        let shape = [outer, &[merged.iter().product()]].concat();
+        let sizes = input.sizes(cx);
+        let (outer, merged) = sizes.split_at(axis);
+        let shape = [outer, &[Size::product(merged)]].concat();
         input = input.reshaped(cx, &shape)?;
     }
     Ok((input.with_axis_last(cx, axis)?, axis))
@@ -209,8 +240,8 @@ pub(super) fn softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let (rows, _) = softmax_rows(cx)?;
     let ty = cx.ty(rows.value);
     let value = cx.add(Op::Softmax(Softmax::Float { beta: 1.0 }), &[rows.value], ty)?;
-    let input = cx.binding(0)?;
-    rows.with_value(cx, value).reshaped(cx, input.shape())
+    let sizes = cx.binding(0)?.sizes(cx);
+    rows.with_value(cx, value).reshaped(cx, sizes)
 }
 
 pub(super) fn log_softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -220,6 +251,6 @@ pub(super) fn log_softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let sums = reduce(cx, &terms, &[axis], Add)?;
     let logarithms = cx.elementwise_f32(&[&sums], x(0).apply(Log))?;
     let result = cx.elementwise_f32(&[&rows, &max, &logarithms], x(0) - x(1) - x(2))?;
-    let input = cx.binding(0)?;
-    result.reshaped(cx, input.shape())
+    let sizes = cx.binding(0)?.sizes(cx);
+    result.reshaped(cx, sizes)
 }

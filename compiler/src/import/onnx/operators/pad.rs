@@ -1,13 +1,13 @@
 //! `Pad`, in all of its modes.
 
 use crate::Result;
-use crate::compose::{Composer, x};
+use crate::compose::{Composer, PadSource, stored_zero, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
 use crate::import::onnx::DataType;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, identity};
-use crate::ir::{Expr, Scalar, Value};
+use crate::ir::{Expr, Scalar, Size, Value};
 use crate::limits::table_len;
 
 // The positions of the inputs.
@@ -20,11 +20,17 @@ const AXES: usize = 3;
 struct Margins {
     added: Vec<[usize; 2]>,
     removed: Vec<[usize; 2]>,
+    /// The axes that are left out of those, since which elements they read depends on a range.
+    ranged: Vec<(usize, [Size; 2])>,
 }
 
 pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let mode = cx.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
-    let Margins { added, removed } = margins(cx)?;
+    let Margins {
+        added,
+        removed,
+        ranged,
+    } = margins(cx, mode)?;
     let fill = nonzero_fill(cx)?;
     let stays_quantized =
         mode != "constant" || (fill.is_none() && cx.binding(DATA)?.dtype() == DataType::F32);
@@ -45,7 +51,7 @@ pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
                 value = pad_from_itself(cx, value, axis, margins, mode)?;
             }
         }
-    } else if let Some(fill) = fill {
+    } else if let Some(fill) = &fill {
         ensure!(
             fill.dtype == input.dtype,
             "it cannot pad {} with {}",
@@ -56,11 +62,22 @@ pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     } else {
         value = cx.pad_with_zeros(value, &added)?;
     }
+    for (axis, margins) in ranged {
+        let ty = cx.ty(value).reshaped([]);
+        let source = match (mode, &fill) {
+            ("wrap", _) => PadSource::Wrap,
+            ("reflect", _) => PadSource::Reflect,
+            ("edge", _) => PadSource::Edge,
+            (_, Some(fill)) => PadSource::Fill(fill.value),
+            (_, None) => PadSource::Fill(cx.filled(ty.clone(), stored_zero(&ty))?),
+        };
+        value = cx.pad_at_run_time(value, input.value_axis(axis), &margins, source)?;
+    }
     Ok(input.with_value(cx, value))
 }
 
-fn margins(cx: &mut NodeContext<'_, '_>) -> Result<Margins> {
-    let pads = cx.attribute_or_input("pads", PADS)?;
+fn margins(cx: &mut NodeContext<'_, '_>, mode: &str) -> Result<Margins> {
+    let pads = cx.attribute_or_sizes("pads", PADS)?;
     let numbers = cx.integers(AXES)?;
     let rank = cx.binding(DATA)?.shape().len();
     let axes = if numbers.is_empty() {
@@ -76,13 +93,28 @@ fn margins(cx: &mut NodeContext<'_, '_>) -> Result<Margins> {
     let mut added = vec![[0; 2]; rank];
     let mut removed = vec![[0; 2]; rank];
     // The file lists the start of every axis, and then the end of every axis.
-    for (index, &pad) in pads.iter().enumerate() {
-        let axis = axes[index % axes.len()];
-        let side = index / axes.len();
-        let margins = if pad < 0 { &mut removed } else { &mut added };
-        margins[axis][side] = count(pad.saturating_abs())?;
+    let mut ranged = Vec::new();
+    let sizes = cx.binding(DATA)?.sizes(cx);
+    for (index, &axis) in axes.iter().enumerate() {
+        let pair = [pads[index].clone(), pads[index + axes.len()].clone()];
+        for pad in &pair {
+            count(pad.at_greatest().saturating_abs())?;
+        }
+        let reads_range = mode != "constant" && sizes[axis].is_ranged() && pair != [Size::ZERO; 2];
+        if reads_range || pair.iter().any(Size::is_ranged) {
+            ranged.push((axis, pair));
+            continue;
+        }
+        for (side, pad) in pair.iter().map(Size::at_greatest).enumerate() {
+            let margins = if pad < 0 { &mut removed } else { &mut added };
+            margins[axis][side] = pad.unsigned_abs() as usize;
+        }
     }
-    Ok(Margins { added, removed })
+    Ok(Margins {
+        added,
+        removed,
+        ranged,
+    })
 }
 
 /// What the mode `constant` pads with, unless that is known to be 0.

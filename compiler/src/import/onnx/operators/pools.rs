@@ -7,7 +7,7 @@ use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
-use crate::ir::{BinaryOp, Bounds, ElementType, Op, Pool, PoolKind, Value, Window};
+use crate::ir::{BinaryOp, Bounds, ElementType, Op, Pool, PoolKind, Size, Value, Window};
 use crate::limits::table_len;
 
 fn pooled(
@@ -98,12 +98,46 @@ fn counting_padding(
     cx.map_f32(&operands, x(0) * (x(1) * x(2)))
 }
 
+/// A pool whose padding serves images of every size.
+fn ranged_pool(
+    cx: &mut NodeContext<'_, '_>,
+    mut value: Value,
+    kind: PoolKind,
+    stated: Window,
+    rounds_up: bool,
+) -> Result<Value> {
+    ensure_supported!(
+        cx.node.is_standard() || !rounds_up,
+        "ceil_mode is not implemented for a range"
+    );
+    let mut window = Window {
+        dilation: [1; 2],
+        ..stated
+    };
+    if rounds_up {
+        // Rounding up adds a window, unless that would start past the image.
+        for (axis, [_, after]) in window.padding.iter_mut().enumerate() {
+            *after = (*after + stated.stride[axis] - 1)
+                .min(stated.size[axis] - 1)
+                .max(*after);
+        }
+    }
+    if kind == PoolKind::Average && cx.flag("count_include_pad", false)? {
+        let [rows, columns] = stated.padding;
+        value = cx.pad_with_zeros(value, &[[0; 2], rows, columns, [0; 2]])?;
+        for (padding, [_, counted]) in window.padding.iter_mut().zip(stated.padding) {
+            *padding = [0, padding[1] - counted];
+        }
+    }
+    pooled(cx, value, kind, window)
+}
+
 pub(super) fn pool(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
     // It orders the indices, which are not implemented.
     cx.ignore("storage_order");
     let input = input(cx, kind)?;
     let (value, [_, height, width, _]) = images(cx, &input)?;
-    let stated = window(cx, input.rank(), [height, width], None)?;
+    let (stated, value) = window(cx, input.rank(), value, None, Some(kind))?;
     let image = [height, width];
     ensure_supported!(
         (0..2).all(|axis| stated.span(axis) == stated.size[axis]),
@@ -111,6 +145,10 @@ pub(super) fn pool(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxT
     );
 
     let rounds_up = cx.flag("ceil_mode", false)?;
+    if cx.sizes(value)[1..].iter().any(Size::is_ranged) {
+        let result = ranged_pool(cx, value, kind, stated, rounds_up)?;
+        return from_images(cx, result, input.dtype, input.rank());
+    }
     let window = with_overhang(stated, image, rounds_up)?;
     let mut result = pooled(cx, value, kind, window)?;
     if kind == PoolKind::Average && cx.flag("count_include_pad", false)? {
@@ -130,7 +168,8 @@ pub(super) fn pool(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxT
 pub(super) fn global(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
     let input = input(cx, kind)?;
     ensure!(input.rank() >= 2, "its input has no channels");
-    if matches!(input.rank(), 3 | 4) && input.order.last() == Some(&1) {
+    let has_fixed_images = !input.sizes(cx)[1..].iter().any(Size::is_ranged);
+    if matches!(input.rank(), 3 | 4) && input.order.last() == Some(&1) && has_fixed_images {
         let (value, [_, height, width, _]) = images(cx, &input)?;
         let result = pooled(
             cx,

@@ -12,7 +12,7 @@ use crate::import::onnx::schema::NodeProto;
 use crate::import::onnx::{Binding, DataType, GraphScope};
 use crate::ir::BinaryOp::{Max, Min};
 use crate::ir::UnaryOp::{RoundEven, ToFloat, ToInt};
-use crate::ir::{ElementType, Expr, Quantization, Scalar, TensorType};
+use crate::ir::{ElementType, Expr, Quantization, Scalar, Shape, TensorType};
 
 /// How bytes stand for real numbers, alike for a whole tensor.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,12 +22,10 @@ pub(in crate::import::onnx) struct Encoding {
 }
 
 impl Encoding {
-    pub(super) fn ty(self, shape: impl Into<Vec<usize>>) -> TensorType {
+    pub(super) fn ty(self, shape: impl Into<Shape>) -> TensorType {
         let (scale, zero_point) = self.affine;
-        TensorType {
-            quantization: Some(Quantization::PerTensor { scale, zero_point }),
-            ..TensorType::new(self.element, shape)
-        }
+        TensorType::new(self.element, shape)
+            .quantized(Some(Quantization::PerTensor { scale, zero_point }))
     }
 }
 
@@ -253,7 +251,7 @@ impl QuantizationInputs {
         let stored = self.apply(cx, &real, number, dtype, rounded)?;
         // The type tells the users of an output what its numbers mean.
         if let Some(encoding) = encoding {
-            let ty = encoding.ty(cx.shape(stored.value));
+            let ty = encoding.ty(cx.sizes(stored.value));
             cx.graph.set_type(stored.value, ty);
         }
         Ok(stored)
@@ -319,9 +317,10 @@ fn scale_axis(cx: &mut NodeContext<'_, '_>) -> Result<i64> {
 }
 
 pub(super) fn dequantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let stated = DataType(cx.int("output_dtype", 0)? as i32);
     ensure_supported!(
-        cx.int("output_dtype", 0)? <= DataType::F32.0.into(),
-        "it must give f32"
+        stated.0 == 0 || stated.computed() == DataType::F32,
+        "it cannot give {stated}"
     );
     let stored = cx.binding(0)?.tensor()?;
     let number = scale_axis(cx)?;
@@ -349,7 +348,8 @@ pub(super) fn quantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 
 pub(super) fn quantize_dynamically(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let real = cx.input(0)?;
-    let flat = cx.reshape(real.value, [real.count()])?;
+    let count = cx.ty(real.value).element_count();
+    let flat = cx.reshape(real.value, vec![count])?;
     let mut extreme = |op| {
         let reduced = cx.reduce_rows(flat, op)?;
         cx.reshape(reduced, [])

@@ -10,9 +10,9 @@ use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::schema::AttributeProto;
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::Less;
-use crate::ir::ElementType::{F32, I32};
+use crate::ir::ElementType::F32;
 use crate::ir::UnaryOp::{Logistic, Tanh};
-use crate::ir::{Bounds, Cell, Expr, TensorType, Trips, UnaryOp, Value};
+use crate::ir::{Bounds, Cell, Expr, Shape, Size, TensorType, Trips, UnaryOp, Value};
 use crate::{Error, Result};
 
 // The positions of the inputs.
@@ -63,8 +63,8 @@ impl Step {
 }
 
 fn product(composer: &mut Composer, rows: Value, weights: Value, bias: Value) -> Result<Value> {
-    let [outputs, depth] = composer.ty(weights).dimensions()?;
-    let result = TensorType::new(F32, [composer.ty(rows).count() / depth, outputs]);
+    let [outputs, _] = composer.ty(weights).dimensions()?;
+    let result = TensorType::new(F32, sizes![composer.ty(rows).size(0), outputs]);
     composer.matmul(rows, weights, Some(bias), result, ProductOptions::default())
 }
 
@@ -172,10 +172,16 @@ impl Direction {
         &self,
         cx: &mut NodeContext<'_, '_>,
         position: usize,
-        shape: &[usize],
+        shape: impl Into<Shape>,
     ) -> Result<Value> {
+        let ty = TensorType::new(F32, shape);
+        let shape = &ty.shape[..];
         let Some(mut all) = cx.optional_input(position)? else {
-            return cx.filled(TensorType::new(F32, shape), 0);
+            return if ty.is_ranged() {
+                cx.zeros(ty)
+            } else {
+                cx.filled(ty, 0)
+            };
         };
         if matches!(position, INITIAL_HIDDEN | INITIAL_CELL) {
             all = all.transposed(&self.order)?;
@@ -186,7 +192,7 @@ impl Direction {
         );
         let all = all.file_order_value(cx)?;
         let part = cx.slice(all, 0, self.index..self.index + 1)?;
-        cx.reshape(part, shape)
+        cx.reinterpreted(part, &ty.sizes())
     }
 }
 
@@ -194,7 +200,7 @@ impl Direction {
 fn stacked(
     composer: &mut Composer,
     parts: &[Value],
-    shape: &[usize],
+    shape: &[Size],
     order: &[usize],
 ) -> Result<Binding> {
     let value = composer.concat(parts, 0)?;
@@ -206,22 +212,25 @@ fn stacked(
 /// The checked length of each sequence of the batch as a column, unless all have every step.
 fn sequence_lengths(
     cx: &mut NodeContext<'_, '_>,
-    steps: usize,
-    batch: usize,
+    steps: &Size,
+    batch: &Size,
 ) -> Result<Option<Value>> {
     let Some(lengths) = cx.optional_input(SEQUENCE_LENGTHS)? else {
         return Ok(None);
     };
     ensure!(
-        lengths.shape == [batch] && lengths.dtype == DataType::I32,
+        lengths.shape == [batch.extent()] && lengths.dtype == DataType::I32,
         "its sequence_lens must be an i32 for each of {batch} sequences"
     );
-    let known = cx.constant_values(&lengths)?;
-    if known.is_some_and(|known| known.iter().all(|len| len.wide() == steps as i64)) {
+    let known = match cx.constant_values(&lengths)? {
+        Some(numbers) => Some(numbers.iter().map(|len| len.wide().into()).collect()),
+        None => cx.known_sizes(lengths.value),
+    };
+    if known.is_some_and(|known: Vec<Size>| known.iter().all(|len| len == steps)) {
         return Ok(None);
     }
-    let checked = cx.checked_indices(lengths.value, &[steps + 1])?;
-    cx.reshape(checked, [batch, 1]).map(Some)
+    let checked = cx.checked_indices(lengths.value, vec![steps + 1])?;
+    cx.reinterpreted(checked, &sizes![batch, 1]).map(Some)
 }
 
 /// The loop of one direction.
@@ -251,7 +260,7 @@ impl Recurrence<'_> {
         first: &[Value],
     ) -> Result<LoopResults> {
         composer.recur(
-            self.trips,
+            self.trips.clone(),
             sequence,
             first,
             &mut |composer, input, states| {
@@ -271,11 +280,13 @@ impl Recurrence<'_> {
         first: &[Value],
         lengths: Value,
     ) -> Result<LoopResults> {
-        let first_time = self.trips.index(0) as i32;
-        let time_step = if first_time == 0 { 1 } else { -1 };
-        let carried = [first, &[composer.constant(I32, &[], &[first_time])?]].concat();
+        let (first_time, time_step) = match self.trips.size() {
+            Some(steps) if self.trips.is_reversed() => (steps - 1, -1),
+            _ => (Size::ZERO, 1),
+        };
+        let carried = [first, &[composer.size_scalar(&first_time)?]].concat();
         let mut results = composer.recur(
-            self.trips,
+            self.trips.clone(),
             sequence,
             &carried,
             &mut |composer, input, carried| {
@@ -314,12 +325,13 @@ fn layer(
     let recurrent_weights = cx.binding(RECURRENT_WEIGHTS)?;
     let width = recurrent_weights.shape().last().copied().unwrap_or(0);
     let sequence = input.file_order_value(cx)?;
-    let [steps, batch, depth] = cx.ty(sequence).dimensions()?;
+    let [steps, batch, depth] = cx.ty(sequence).axis_sizes()?;
+    let depth = depth.extent();
     ensure!(
         width > 0 && cx.int("hidden_size", width as i64)? == width as i64,
         "its hidden_size is not that of its weights"
     );
-    let lengths = sequence_lengths(cx, steps, batch)?;
+    let lengths = sequence_lengths(cx, &steps, &batch)?;
     let activations = activations(cx, kind.default_activations, directions)?;
     let clip = f64::from(cx.float("clip", f32::INFINITY)?);
     ensure!(clip > 0.0, "its clip is {clip}");
@@ -337,20 +349,20 @@ fn layer(
             count: directions,
             order,
         };
-        let input_weights = direction.input(cx, INPUT_WEIGHTS, &[rows, depth])?;
-        let weights = direction.input(cx, RECURRENT_WEIGHTS, &[rows, width])?;
-        let biases = direction.input(cx, BIASES, &[2 * rows])?;
+        let input_weights = direction.input(cx, INPUT_WEIGHTS, [rows, depth])?;
+        let weights = direction.input(cx, RECURRENT_WEIGHTS, [rows, width])?;
+        let biases = direction.input(cx, BIASES, [2 * rows])?;
         let input_bias = cx.slice(biases, 0, 0..rows)?;
         let bias = cx.slice(biases, 0, rows..2 * rows)?;
         let mut peepholes = None;
         if has_peepholes {
-            let all = direction.input(cx, PEEPHOLES, &[3 * width])?;
+            let all = direction.input(cx, PEEPHOLES, [3 * width])?;
             peepholes = Some(cx.reshape(all, [1, 3 * width])?);
         }
         let has_defaults = activations == functions(kind.default_activations);
         let recurrence = Recurrence {
             trips: Trips::Counted {
-                count: steps,
+                count: steps.clone(),
                 is_reversed: index == 1 || mode == "reverse",
             },
             input_weights: kind.reordered(cx, input_weights)?,
@@ -368,7 +380,7 @@ fn layer(
         };
         let mut first = Vec::new();
         for &position in &[INITIAL_HIDDEN, INITIAL_CELL][..kind.states] {
-            first.push(direction.input(cx, position, &[batch, width])?);
+            first.push(direction.input(cx, position, sizes![&batch, width])?);
         }
         let results = match lengths {
             Some(lengths) => recurrence.run_with_lengths(cx, sequence, &first, lengths)?,
@@ -380,7 +392,7 @@ fn layer(
         }
     }
 
-    let shape = [directions, steps, batch, width];
+    let shape = sizes![directions, steps, &batch, width];
     let sequence_order = if is_batch_first {
         [2, 1, 0, 3]
     } else {
@@ -388,7 +400,12 @@ fn layer(
     };
     let mut outputs = vec![stacked(cx, &sequences, &shape, &sequence_order)?];
     for parts in &final_states {
-        outputs.push(stacked(cx, parts, &[directions, batch, width], &order)?);
+        outputs.push(stacked(
+            cx,
+            parts,
+            &sizes![directions, &batch, width],
+            &order,
+        )?);
     }
     Ok(outputs)
 }

@@ -9,7 +9,7 @@ use crate::import::onnx::layout::{OnnxTensor, identity};
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Max, Mul};
 use crate::ir::UnaryOp::{Abs, Exp, Log};
-use crate::ir::{BinaryOp, Domain, Expr, Scalar};
+use crate::ir::{BinaryOp, Domain, Expr, Scalar, Size};
 
 /// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
 pub(super) fn reduce(
@@ -54,8 +54,12 @@ pub(super) fn average(
         return Ok(input.with_value(cx, means));
     }
     let sums = reduce(cx, input, axes, Add)?;
-    let count = input.count() / sums.count();
-    cx.elementwise_f32(&[&sums], x(0) / count as f32)
+    let sizes = input.sizes(cx);
+    let means = cx.divided(
+        sums.value,
+        &Size::product(axes.iter().map(|&axis| &sizes[axis])),
+    )?;
+    Ok(sums.with_value(cx, means))
 }
 
 /// Reads the node's axes, and takes them out of what `body` gives unless they are to stay.
@@ -82,11 +86,38 @@ fn apply_keepdims(
 ) -> Result<OnnxTensor> {
     let keeps_axes = cx.flag("keepdims", true)?;
     let kept = (0..result.rank()).filter(|axis| keeps_axes || !axes.contains(axis));
-    result.reshaped(cx, &kept.map(|axis| result.shape[axis]).collect::<Vec<_>>())
+    let sizes = result.sizes(cx);
+    result.reshaped(cx, Vec::from_iter(kept.map(|axis| sizes[axis].clone())))
 }
 
 pub(super) fn plain(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
-    along_axes(cx, |cx, input, axes| reduce(cx, input, axes, op))
+    along_axes(cx, |cx, input, axes| {
+        match product_of_sizes(cx, input, axes, op) {
+            Some(product) => {
+                let value = cx.size_tensor(input.dtype.element()?, [1], vec![product])?;
+                Ok(input.with_value(cx, value))
+            }
+            None => reduce(cx, input, axes, op),
+        }
+    })
+}
+
+/// The result, if the node multiplies the extents of a shape with ranges.
+fn product_of_sizes(
+    cx: &mut NodeContext<'_, '_>,
+    input: &OnnxTensor,
+    axes: &[usize],
+    op: BinaryOp,
+) -> Option<Size> {
+    if op != Mul || input.dtype != DataType::I64 || input.rank() != 1 || axes != [0] {
+        return None;
+    }
+    let sizes = cx.known_sizes(input.value)?;
+    let multiply = |product: Size, size| Some(product * size).filter(Size::is_moderate);
+    sizes
+        .iter()
+        .try_fold(Size::ONE, multiply)
+        .filter(Size::is_ranged)
 }
 
 pub(super) fn min_or_max(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {

@@ -3,6 +3,7 @@
 //! Positions take the same steps in `f32` as ONNX Runtime's. Exact fractions would pick another
 //! pixel than it does at some ties, such as for 320 to 416.
 
+use super::ranged_resize::{self, Method};
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
@@ -11,7 +12,7 @@ use crate::import::onnx::DataType;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, identity};
 use crate::import::onnx::schema::AttributeProto;
-use crate::ir::{ElementType, Expr, Value};
+use crate::ir::{ElementType, Expr, Size, Value};
 use crate::limits::table_len;
 
 const COORDINATES: [&str; 6] = [
@@ -22,6 +23,10 @@ const COORDINATES: [&str; 6] = [
     "asymmetric",
     "tf_half_pixel_for_nn",
 ];
+
+/// So near to the middle between two pixels counts as a tie, since a rounded scale moves a position a
+/// little.
+pub(super) const TIE_WIDTH: f32 = 1e-6;
 
 /// What becomes of one axis.
 #[derive(Clone, Copy)]
@@ -51,24 +56,29 @@ impl Stretch {
     }
 }
 
+pub(super) fn listed_axes(cx: &mut NodeContext<'_, '_>, rank: usize) -> Result<Vec<usize>> {
+    cx.int_list("axes")?
+        .map_or(Ok(identity(rank)), |axes| distinct_axes(&axes, rank))
+}
+
+pub(super) fn listed_scales(cx: &mut NodeContext<'_, '_>, is_old: bool) -> Result<Vec<f32>> {
+    if let Some(attribute) = cx.attribute("scales", AttributeProto::FLOATS)? {
+        return Ok(attribute.floats.clone());
+    }
+    let scales = cx.constant_input(if is_old { 1 } else { 2 })?;
+    Ok(scales
+        .into_iter()
+        .map(|scale| f64::from(scale) as f32)
+        .collect())
+}
+
 fn stretches(
     cx: &mut NodeContext<'_, '_>,
     shape: &[usize],
     is_old: bool,
 ) -> Result<Vec<(usize, Stretch)>> {
-    let axes = cx
-        .int_list("axes")?
-        .map_or(Ok(identity(shape.len())), |axes| {
-            distinct_axes(&axes, shape.len())
-        })?;
-    let mut scales: Vec<_> = match cx.attribute("scales", AttributeProto::FLOATS)? {
-        Some(attribute) => attribute.floats.clone(),
-        None => cx
-            .constant_input(if is_old { 1 } else { 2 })?
-            .into_iter()
-            .map(|scale| f64::from(scale) as f32)
-            .collect(),
-    };
+    let axes = listed_axes(cx, shape.len())?;
+    let mut scales = listed_scales(cx, is_old)?;
     let mut sizes: Vec<_> = cx
         .integers(3)?
         .into_iter()
@@ -122,10 +132,6 @@ fn stretches(
 
 /// The index that a position is rounded to.
 fn nearest(position: f32, rounding: &str) -> i32 {
-    /// So near to the middle between two pixels counts as a tie, since a rounded scale moves a
-    /// position a little.
-    const TIE_WIDTH: f32 = 1e-6;
-
     let is_tie = (position - position.floor() - 0.5).abs() <= TIE_WIDTH;
     let rounded = match rounding {
         "floor" => position.floor(),
@@ -227,6 +233,17 @@ pub(super) fn resize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         "interpolating integers is not implemented"
     );
 
+    let has_ranged_size = cx
+        .known_input(3)?
+        .is_some_and(|sizes| sizes.iter().any(Size::is_ranged));
+    if has_ranged_size || cx.ty(input.value).is_ranged() {
+        let method = Method {
+            mode,
+            coordinates,
+            rounding: (!is_old).then_some(rounding),
+        };
+        return ranged_resize::resize(cx, &input, &method);
+    }
     let mut stretches = stretches(cx, &input.shape, is_old)?;
     // The inner axes go first, while the tensor is still small.
     stretches.retain(|(_, stretch)| stretch.scale != 1.0);

@@ -31,7 +31,7 @@ fn position(cx: &mut NodeContext<'_, '_>, input: usize, len: usize, limit: usize
 
 pub(super) fn empty(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let dtype = cx.int("dtype", DataType::F32.0.into())?;
-    one(Sequence::new(DataType(dtype as i32)))
+    one(Sequence::new(DataType(dtype as i32).computed()))
 }
 
 pub(super) fn construct(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
@@ -100,8 +100,8 @@ pub(super) fn at(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let mut stack = stack.ok_or_else(|| Error::new("the sequence is empty"))?;
     let item_shape = stack.shape[1..].to_vec();
     if !is_known {
-        let index = indices(cx, 1, &[len])?;
-        let index = cx.checked_indices(index, &[len])?;
+        let index = indices(cx, 1, [len])?;
+        let index = cx.checked_indices(index, [len])?;
         let all = stack.file_order_value(cx)?;
         let item = cx.gather(all, 0, index, 0)?;
         stack = cx.unpermuted(item, stack.dtype);

@@ -4,39 +4,52 @@ use crate::error::ensure;
 use crate::import::numbers::{axis, count};
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, channels_last};
-use crate::ir::{MAX_RANK, broadcast};
+use crate::ir::{MAX_RANK, Size, TensorType, broadcast_sizes};
 use crate::{Error, Result};
-
-fn counts(cx: &mut NodeContext<'_, '_>, position: usize) -> Result<Vec<usize>> {
-    cx.binding(position)?;
-    cx.integers(position)?.into_iter().map(count).collect()
-}
 
 pub(super) fn reshape(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.binding(1)?;
     let input = cx.stored_input(0)?;
-    let wanted = cx.integers(1)?;
+    let own = input.sizes(cx);
+    let mut sizes = cx.size_list(1)?;
     let keeps_zeros = cx.flag("allowzero", false)?;
     ensure!(
-        wanted.len() <= MAX_RANK,
+        sizes.len() <= MAX_RANK,
         "{} dimensions are past the limit of {MAX_RANK}",
-        wanted.len()
+        sizes.len()
     );
-    let open = wanted.iter().position(|&extent| extent == -1);
-    let extent = |(axis, &extent): (usize, &i64)| match (extent, input.shape.get(axis)) {
-        (0, Some(&own)) if !keeps_zeros => Ok(own),
-        _ if open == Some(axis) => Ok(1),
-        _ => count(extent),
-    };
-    let mut shape: Vec<_> = wanted
-        .iter()
-        .enumerate()
-        .map(extent)
-        .collect::<Result<_>>()?;
-    if let Some(open) = open {
-        shape[open] = input.count() / shape.iter().copied().fold(1, usize::saturating_mul).max(1);
+    let open = sizes.iter().position(|size| size.is(-1));
+    for (axis, size) in sizes.iter_mut().enumerate() {
+        match own.get(axis) {
+            Some(own) if (size.is(0) && !keeps_zeros) || size == own => *size = own.clone(),
+            _ if open == Some(axis) => *size = Size::ONE,
+            _ if size.is_ranged() => {
+                // Less would have another meaning.
+                let least = Size::from(i32::from(!keeps_zeros));
+                cx.require_at_least(size, least)?;
+            }
+            _ => drop(count(size.at_greatest())?),
+        }
     }
-    input.reshaped(cx, &shape)
+    if sizes.iter().any(Size::is_ranged) {
+        TensorType::new(cx.element(input.value), &sizes).check()?;
+    }
+    let elements = Size::product(&own);
+    if let Some(open) = open {
+        let others = Size::product(&sizes);
+        sizes[open] = match (elements.div_exact(&others), others.fixed()) {
+            (Some(quotient), _) => quotient,
+            (None, Some(others)) => elements.div_floor(others.max(1)),
+            (None, None) => return Err(others.refusal("its extent of -1")),
+        };
+    }
+    let wanted = Size::product(&sizes);
+    if wanted == elements || !(wanted.is_ranged() || elements.is_ranged()) {
+        return input.reshaped(cx, sizes);
+    }
+    let value = input.file_order_value(cx)?;
+    let value = cx.reinterpreted(value, &sizes)?;
+    Ok(cx.unpermuted(value, input.dtype))
 }
 
 pub(super) fn flatten(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -47,31 +60,35 @@ pub(super) fn flatten(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     } else {
         axis(number, input.rank())?
     };
-    let rows = input.shape[..split].iter().product();
-    input.reshaped(cx, &[rows, input.count() / rows])
+    let sizes = input.sizes(cx);
+    input.reshaped(
+        cx,
+        vec![
+            Size::product(&sizes[..split]),
+            Size::product(&sizes[split..]),
+        ],
+    )
 }
 
 pub(super) fn squeeze(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let input = cx.stored_input(0)?;
+    let mut input = cx.stored_input(0)?;
     let axes = distinct_axes(&cx.attribute_or_input("axes", 1)?, input.rank())?;
-    ensure!(
-        axes.iter().all(|&axis| input.shape[axis] == 1),
-        "the axes {axes:?} are not all 1"
-    );
-    let stays = |&axis: &usize| {
-        if axes.is_empty() {
-            input.shape[axis] > 1
-        } else {
-            !axes.contains(&axis)
+    let mut kept = Vec::new();
+    for (axis, size) in input.sizes(cx).into_iter().enumerate() {
+        if axes.is_empty() && size.is_ranged() {
+            // An axis of 1 would be dropped.
+            cx.require_at_least(&size, 2)?;
         }
-    };
-    input.reshaped(
-        cx,
-        &(0..input.rank())
-            .filter(stays)
-            .map(|axis| input.shape[axis])
-            .collect::<Vec<_>>(),
-    )
+        if axes.contains(&axis) && size.is_ranged() {
+            let value = cx.with_size(input.value, input.value_axis(axis), &Size::ONE)?;
+            input = input.with_value(cx, value);
+        } else if axes.contains(&axis) {
+            ensure!(size.is(1), "the axes {axes:?} are not all 1");
+        } else if !(axes.is_empty() && size.is(1)) {
+            kept.push(size);
+        }
+    }
+    input.reshaped(cx, kept)
 }
 
 pub(super) fn unsqueeze(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -83,12 +100,12 @@ pub(super) fn unsqueeze(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         "{rank} dimensions are past the limit of {MAX_RANK}"
     );
     let mut axes = distinct_axes(&numbers, rank)?;
-    let mut shape = input.shape.clone();
+    let mut sizes = input.sizes(cx);
     axes.sort_unstable();
     for axis in axes {
-        shape.insert(axis, 1);
+        sizes.insert(axis, Size::ONE);
     }
-    input.reshaped(cx, &shape)
+    input.reshaped(cx, sizes)
 }
 
 pub(super) fn transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -99,23 +116,33 @@ pub(super) fn transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 
 pub(super) fn expand(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.stored_input(0)?;
-    let wanted = counts(cx, 1)?;
-    let shape = broadcast(&input.shape, &wanted)
+    let mut wanted = cx.extent_list(1)?;
+    for (size, own) in wanted
+        .iter_mut()
+        .rev()
+        .zip(input.sizes(cx).into_iter().rev())
+    {
+        if (size.is_ranged() || own.is_ranged()) && !size.is(1) && !own.is(1) {
+            cx.require_equal(size, &own)?;
+            *size = own;
+        }
+    }
+    let shape = broadcast_sizes(&input.sizes(cx), &wanted)
         .ok_or_else(|| Error::new(format!("it cannot expand to {wanted:?}")))?;
     let input = input.with_rank(cx, shape.len())?;
-    let expanded = cx.broadcast_to(input.value, &input.in_value_order(&shape))?;
+    let expanded = cx.broadcast_to(input.value, input.in_value_order(&shape))?;
     Ok(input.with_value(cx, expanded))
 }
 
 pub(super) fn tile(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.stored_input(0)?;
-    let repeats = counts(cx, 1)?;
+    let repeats = cx.extent_list(1)?;
     ensure!(
         repeats.len() == input.rank(),
         "{repeats:?} are no repeats for {} axes",
         input.rank()
     );
-    let tiled = cx.tile(input.value, &input.in_value_order(&repeats))?;
+    let tiled = cx.tile(input.value, input.in_value_order(&repeats))?;
     Ok(input.with_value(cx, tiled))
 }
 
@@ -124,7 +151,7 @@ struct PixelBlocks {
     /// Stored with its channels last.
     input: OnnxTensor,
     /// Of the stored value.
-    dimensions: [usize; 4],
+    dimensions: [Size; 4],
     size: usize,
     /// Whether the pixels of one channel's block are adjacent in depth, as in the mode `CRD`.
     is_channel_first: bool,
@@ -138,7 +165,7 @@ fn blocks(cx: &mut NodeContext<'_, '_>) -> Result<PixelBlocks> {
         order,
         ..input
     };
-    let dimensions = cx.ty(input.value).dimensions()?;
+    let dimensions = cx.ty(input.value).axis_sizes()?;
     let size = count(cx.required_int("blocksize")?)?;
     ensure!(
         (1..1 << 15).contains(&size),
@@ -159,16 +186,16 @@ pub(super) fn depth_to_space(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor>
         size,
         is_channel_first,
     } = blocks(cx)?;
-    let depth = channels / (size * size);
+    let depth = channels.extent() / (size * size);
     let (split, order) = if is_channel_first {
         ([depth, size, size], [0, 1, 4, 2, 5, 3])
     } else {
         ([size, size, depth], [0, 1, 3, 2, 4, 5])
     };
-    let shape = [images, height * size, width * size, depth];
+    let shape = sizes![&images, &height * size, &width * size, depth];
     let value = cx.shuffle(
         input.value,
-        &[[images, height, width], split].concat(),
+        [[images, height, width], split.map(Size::from)].concat(),
         &order,
         shape,
     )?;
@@ -182,17 +209,17 @@ pub(super) fn space_to_depth(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor>
         size,
         is_channel_first,
     } = blocks(cx)?;
-    let rows = height / size;
-    let columns = width / size;
+    let rows = height.div_floor(size as i64);
+    let columns = width.div_floor(size as i64);
     let order = if is_channel_first {
         [0, 1, 3, 5, 2, 4]
     } else {
         [0, 1, 3, 2, 4, 5]
     };
-    let shape = [images, rows, columns, channels * size * size];
+    let shape = sizes![&images, &rows, &columns, &channels * size * size];
     let value = cx.shuffle(
         input.value,
-        &[images, rows, size, columns, size, channels],
+        sizes![images, rows, size, columns, size, channels],
         &order,
         shape,
     )?;

@@ -1,14 +1,13 @@
-//! Operators whose results are known at build time.
+//! Operators whose results follow from constants and shapes.
 
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::eval::evaluate_expr;
-use crate::import::numbers::count;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::schema::AttributeProto;
 use crate::import::onnx::{Binding, DataType};
 use crate::import::ports::SHAPE_FROM_DATA;
-use crate::ir::{Domain, ElementType, Scalar, TensorType};
+use crate::ir::{Domain, ElementType, Scalar, Size};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
@@ -62,30 +61,24 @@ pub(super) fn constant(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn constant_of_shape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
-    let shape: Vec<_> = cx
-        .integers(0)?
-        .into_iter()
-        .map(count)
-        .collect::<Result<_>>()?;
+    let shape = cx.extent_list(0)?;
     let one = match value(cx)? {
         Some(one) => one,
         None => floats(cx, Vec::new(), &[0.0])?.remove(0),
     };
-    if shape.contains(&0) {
-        return Ok(vec![Binding::Empty(one.dtype(), shape)]);
+    if shape.contains(&Size::ZERO) {
+        return Ok(vec![Binding::Empty(
+            one.dtype(),
+            shape.iter().map(Size::extent).collect(),
+        )]);
     }
-    let one = one.tensor()?.reshaped(cx, &[])?;
+    let one = one.tensor()?.reshaped(cx, [])?;
     let filled = cx.broadcast_to(one.value, &shape)?;
     Ok(vec![Binding::Tensor(cx.unpermuted(filled, one.dtype))])
 }
 
 pub(super) fn shape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
-    let extents: Vec<_> = cx
-        .binding(0)?
-        .shape()
-        .iter()
-        .map(|&extent| extent as i64)
-        .collect();
+    let extents = cx.binding(0)?.sizes(cx);
     let rank = extents.len() as i64;
     let clamped = |axis: i64| match axis {
         ..0 => axis.saturating_add(rank).max(0) as usize,
@@ -94,18 +87,29 @@ pub(super) fn shape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let start = clamped(cx.int("start", 0)?);
     let end = clamped(cx.int("end", rank)?);
     let part = extents.get(start..end).unwrap_or_default();
-    integers(cx, vec![part.len()], part)
+    if part.is_empty() {
+        return integers(cx, vec![0], &[]);
+    }
+    let value = cx.size_tensor(ElementType::I64, [part.len()], part.to_vec())?;
+    Ok(vec![Binding::Tensor(cx.unpermuted(value, DataType::I64))])
 }
 
 pub(super) fn size(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
-    let count = TensorType::new(ElementType::U8, cx.binding(0)?.shape()).count();
-    integers(cx, Vec::new(), &[count as i64])
+    let count = Size::product(&cx.binding(0)?.sizes(cx));
+    let value = cx.size_tensor(ElementType::I64, [], vec![count])?;
+    Ok(vec![Binding::Tensor(cx.unpermuted(value, DataType::I64))])
 }
 
 pub(super) fn range(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     // It is for 16-bit floats.
     cx.ignore("stash_type");
     let dtype = cx.binding(0)?.dtype();
+    if !cx.graph.ranges.is_empty() {
+        let bounds = [cx.input(0)?.value, cx.input(1)?.value, cx.input(2)?.value];
+        if let Some(numbers) = cx.sized_range(bounds)? {
+            return Ok(vec![Binding::Tensor(cx.unpermuted(numbers, dtype))]);
+        }
+    }
     let mut number = |position| {
         let numbers = cx.constant_input(position)?;
         ensure!(

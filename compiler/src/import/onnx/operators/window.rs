@@ -1,11 +1,12 @@
 //! What convolutions and pools share. One dimension is an image of one row.
 
 use crate::Result;
+use crate::compose::OddPixel;
 use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::DataType;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::{OnnxTensor, channels_last};
-use crate::ir::{Value, Window};
+use crate::ir::{PoolKind, Size, Value, Window};
 
 /// A tensor of `[batch, channels, ..]` as the kernels' images, with their dimensions.
 pub(super) fn images(
@@ -25,7 +26,11 @@ pub(super) fn images(
     let value = tensor.value_in_order(cx, &channels_last(tensor.rank()))?;
     let dimensions = [tensor.shape[0], height, width, tensor.shape[1]];
     // A reshape would drop the scales of channels.
-    let ty = cx.ty(value).reshaped(dimensions);
+    let mut sizes = cx.sizes(value);
+    if tensor.rank() == 3 {
+        sizes.insert(1, Size::ONE);
+    }
+    let ty = cx.ty(value).reshaped(sizes);
     Ok((
         if tensor.rank() == 4 {
             value
@@ -43,7 +48,7 @@ pub(super) fn from_images(
     dtype: DataType,
     rank: usize,
 ) -> Result<OnnxTensor> {
-    let mut shape = cx.shape(value);
+    let mut shape = cx.sizes(value);
     shape.drain(1..5 - rank);
     let value = cx.reshape(value, shape)?;
     Ok(OnnxTensor::new(cx, value, dtype, channels_last(rank)))
@@ -126,32 +131,29 @@ pub(super) fn stated(
     ))
 }
 
-/// The window over an image, with any automatic padding worked out.
+/// The window with any automatic padding worked out, and the images that it slides over.
 pub(super) fn window(
     cx: &mut NodeContext<'_, '_>,
     rank: usize,
-    image: [usize; 2],
+    images: Value,
     size: Option<[usize; 2]>,
-) -> Result<Window> {
+    pool: Option<PoolKind>,
+) -> Result<(Window, Value)> {
     let (mut window, mode) = stated(cx, rank, size)?;
-    if !mode.starts_with("SAME") {
-        return Ok(window);
-    }
-    for (axis, extent) in image.into_iter().enumerate() {
-        let stride = window.stride[axis];
-        let reach = (extent.div_ceil(stride) - 1) * stride + window.span(axis);
+    let odd = match mode {
+        "SAME_UPPER" => OddPixel::After,
+        "SAME_LOWER" => OddPixel::Before,
+        _ => return Ok((window, images)),
+    };
+    window.check()?;
+    for axis in 0..2 {
+        let size = cx.ty(images).size(axis + 1);
         // ONNX Runtime then crops the image's start, and the standard does not.
         ensure_supported!(
-            reach + 1 >= extent,
+            Size::from(-1).is_at_most(&window.overhang(axis, &size)),
             "auto_pad with a stride past the window is ambiguous; give pads"
         );
-        let total = reach.saturating_sub(extent);
-        let before = if mode == "SAME_UPPER" {
-            total / 2
-        } else {
-            total.div_ceil(2)
-        };
-        window.padding[axis] = [before, total - before];
     }
-    Ok(window)
+    let images = cx.pad_same(images, &mut window, odd, pool)?;
+    Ok((window, images))
 }

@@ -1,12 +1,12 @@
 //! Plain, depthwise and transposed convolutions.
 
 use super::matrices::sums_in_i32;
-use super::window::{SAME, pad_same, sliding_window};
+use super::window::{SAME, SlidingWindow, sliding_window};
 use crate::compose::{ProductKind, ProductOperands, ProductOptions, TransposedConv, stored_zero};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
 use crate::import::tflite::context::OperatorContext;
-use crate::ir::{ElementType, Op, Quantization, TensorType, Value, View, Window};
+use crate::ir::{ElementType, Op, Quantization, Size, TensorType, Value, View, Window};
 use crate::{Error, Result};
 
 // The positions of the inputs of all but `TRANSPOSE_CONV`.
@@ -77,17 +77,20 @@ fn convolution(
     groups: usize,
     options: ProductOptions,
 ) -> Result<Value> {
-    let (input, input_type) = cx.input(INPUT)?;
+    let input = cx.input_value(INPUT)?;
     let filter = cx.ty(weights);
     let [outputs, rows, columns, _] = filter.dimensions()?;
-    let dilation = cx.options.dilation()?;
-    let (window, result) = sliding_window(cx, &input_type, [rows, columns], dilation, outputs)?;
+    let SlidingWindow {
+        window,
+        images,
+        result,
+    } = sliding_window(cx, input, [rows, columns], outputs, None)?;
     let bias = cx.optional_input(BIAS)?;
     cx.check_constant_weights(weights, bias)?;
     check_symmetric(&filter)?;
     let kind = ProductKind::Conv { window, groups };
     let operands = ProductOperands {
-        input,
+        input: images,
         weights,
         bias,
     };
@@ -107,10 +110,10 @@ fn check_symmetric(weights: &TensorType) -> Result<()> {
 }
 
 pub(super) fn transpose_conv(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
-    let shape = cx.counts(0)?;
+    let sizes = cx.count_sizes(0)?;
     let (weights, filter) = cx.input(1)?;
     let (input, input_type) = cx.input(2)?;
-    let mut result = cx.result_type(shape)?;
+    let mut result = cx.result_type(Vec::from_iter(sizes.iter().map(Size::extent)))?;
     let stride = cx.options.stride()?;
     result.dimensions::<4>()?;
     // The stated batch is stale if the model's input has been resized.
@@ -139,7 +142,10 @@ pub(super) fn transpose_conv(cx: &mut OperatorContext<'_, '_>) -> Result<Value> 
         activation,
         options,
     };
-    cx.transposed_conv(operands, &conv, result)
+    // Its crops are those of the greatest size, so a run checks that they give the stated one.
+    let images = cx.transposed_conv(operands, &conv, result)?;
+    let images = cx.with_size(images, 1, &sizes[1])?;
+    cx.with_size(images, 2, &sizes[2])
 }
 
 /// MediaPipe's custom operator. Its options are three `i32`: the padding, and the horizontal and
@@ -204,11 +210,17 @@ fn same_padding_before(
 ) -> Result<[usize; 2]> {
     let [_, rows, columns, _] = weights.dimensions()?;
     let [_, height, width, _] = result.dimensions()?;
-    let mut window = Window {
+    let window = Window {
         size: [rows, columns],
         stride,
         ..Window::POINTWISE
     };
-    pad_same(&mut window, [height, width]);
-    Ok(window.padding.map(|[before, _]| before))
+    let before = |axis, extent: usize| {
+        window
+            .overhang(axis, &extent.into())
+            .most(&Size::ZERO)
+            .extent()
+            / 2
+    };
+    Ok([before(0, height), before(1, width)])
 }

@@ -200,7 +200,7 @@ fn outputs(
     let slots = candidates.max_detections * candidates.classes_per_box;
     let if_kept = |value: Expr| x(0).with(Less, 0).select(0.0, value);
 
-    let box_indices = composer.broadcast_to(kept, &composer.shape(labels))?;
+    let box_indices = composer.broadcast_to(kept, composer.shape(labels))?;
     let box_indices = composer.reshape(box_indices, [1, slots, 1])?;
     let corner = if_kept(Expr::pick(1, 0, x(0)));
     let boxes = composer.map_f32(&[box_indices, candidates.boxes], corner)?;
@@ -236,7 +236,7 @@ fn decode(
             StridedAxis::new(2, 1),
         ];
         for start in [0, 2] {
-            operands.push(composer.view(real, start, &axes, &[rows, 1, 2])?);
+            operands.push(composer.view(real, start, &axes, [rows, 1, 2])?);
         }
     }
     for [vertical, horizontal] in [["y_scale", "x_scale"], ["h_scale", "w_scale"]] {

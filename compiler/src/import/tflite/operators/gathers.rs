@@ -16,7 +16,7 @@ pub(super) fn gather(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
         batch_rank += index_type.shape.len() as i64;
     }
     let batch_rank = count(batch_rank)?;
-    let indices = cx.checked_indices(indices, &[input.shape[axis]])?;
+    let indices = cx.checked_indices(indices, vec![input.size(axis)])?;
     cx.gather(value, axis, indices, batch_rank)
 }
 
@@ -28,6 +28,9 @@ pub(super) fn gather_nd(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
 
 pub(super) fn embedding_lookup(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let (indices, index_type) = cx.input(0)?;
+    if let Some(table) = super::blockwise::weights(cx, 1)? {
+        return super::blockwise::look_up(cx, table, indices);
+    }
     let (table, ty) = cx.weights(1)?;
     ensure!(
         index_type.shape.len() == 1 && ty.shape.len() > 1,

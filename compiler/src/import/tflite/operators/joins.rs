@@ -1,14 +1,14 @@
 //! Concatenation, stacking and padding.
 
 use crate::Result;
-use crate::compose::{AffineParts, stored_zero, x};
+use crate::compose::{AffineParts, PadSource, stored_zero, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::affine;
 use crate::import::numbers::axis;
 use crate::import::tflite::Contents;
 use crate::import::tflite::context::{OperatorContext, is_quantized};
 use crate::ir::UnaryOp::{Round, ToFloat, ToInt};
-use crate::ir::{Bounds, ElementType, Value};
+use crate::ir::{Bounds, ElementType, Size, Value};
 
 /// The inputs that have elements, in the output's quantization.
 fn parts(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Value>> {
@@ -66,15 +66,15 @@ pub(super) fn pack(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let parts = parts(cx)?;
     let first = cx.ty(parts[0]);
     let axis = axis(cx.options.int("axis")?, first.shape.len() + 1)?;
-    let mut shape = first.shape.clone();
-    shape.insert(axis, 1);
     let expand = |part: Value| {
         ensure!(
             cx.shape(part) == first.shape,
             "{first} and {} cannot be stacked",
             cx.ty(part)
         );
-        cx.reshape(part, shape.clone())
+        let mut sizes = cx.sizes(part);
+        sizes.insert(axis, Size::ONE);
+        cx.reshape(part, sizes)
     };
     let parts: Vec<_> = parts.into_iter().map(expand).collect::<Result<_>>()?;
     cx.concat(&parts, axis)
@@ -82,13 +82,13 @@ pub(super) fn pack(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
 
 pub(super) fn pad(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let (value, input) = cx.input(0)?;
-    let margins = cx.margins(1, input.shape.len())?;
     let result = cx.result_format()?;
     let fill = match cx.optional_input(2)? {
         Some(fill) => fill,
         None => cx.filled(result.clone(), stored_zero(&result))?,
     };
-    cx.pad(value, &margins, fill)
+    let margins = cx.margin_sizes(1, input.shape.len())?;
+    cx.pad_by_sizes(value, &margins, fill)
 }
 
 pub(super) fn mirror_pad(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
@@ -104,6 +104,14 @@ pub(super) fn mirror_pad(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
             "axis {axis} of {input} is too short to mirror {}",
             before.max(after)
         );
+        let size = input.size(axis);
+        if size.is_ranged() && before + after > 0 {
+            let least = before.max(after) + skipped;
+            cx.require_at_least(&size, least)?;
+            let source = [PadSource::Reflect, PadSource::Symmetric][usize::from(mode)];
+            value = cx.pad_at_run_time(value, axis, &[before.into(), after.into()], source)?;
+            continue;
+        }
         let mut mirrored = |start: usize, len: usize| {
             let part = cx.slice(value, axis, start..start + len)?;
             cx.reverse(part, &[axis])

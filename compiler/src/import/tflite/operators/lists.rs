@@ -59,7 +59,7 @@ pub(super) fn stack(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
 fn index(cx: &mut OperatorContext<'_, '_>, list: TensorList) -> Result<Value> {
     let index = cx.input_value(1)?;
     let index = cx.reshape(index, [])?;
-    cx.checked_indices(index, &[list.len])
+    cx.checked_indices(index, [list.len])
 }
 
 pub(super) fn get_item(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
@@ -166,7 +166,7 @@ pub(super) fn joined_update(cx: &mut OperatorContext<'_, '_>) -> Result<Option<V
     // The result only has the list's shape if the part fills the gap.
     let fills_gap = (x(0) + len as i32).with(Equal, x(1));
     let start = cx.map_i32(&[head.index, tail.index], fills_gap.select(x(0), -1))?;
-    let start = cx.checked_indices(start, &[ty.shape[0] - len + 1])?;
+    let start = cx.checked_indices(start, [ty.shape[0] - len + 1])?;
     let operands = [head.whole, part, start];
     cx.add(Op::UpdateSlice { axis: 0 }, &operands, ty).map(Some)
 }

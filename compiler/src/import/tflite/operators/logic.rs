@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::compose::x;
 use crate::import::tflite::context::{OperatorContext, is_quantized};
-use crate::ir::{ElementType, Expr, Multiplier, Value};
+use crate::ir::{ElementType, Expr, Multiplier, Size, Value};
 
 pub(super) fn compare(
     cx: &mut OperatorContext<'_, '_>,
@@ -26,21 +26,21 @@ pub(super) fn compare(
 
 /// A condition with one axis chooses along the first axis of the other inputs.
 pub(super) fn select(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
-    let mut shape = cx.input_type(0)?.shape;
+    let mut shape = cx.input_type(0)?.sizes();
     if shape.len() == 1 {
         let rank = cx.input_type(1)?.shape.len();
-        shape.resize(rank.max(1), 1);
+        shape.resize(rank.max(1), Size::ONE);
     }
     select_by(cx, shape)
 }
 
 /// All three inputs broadcast.
 pub(super) fn select_v2(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
-    let shape = cx.input_type(0)?.shape;
+    let shape = cx.input_type(0)?.sizes();
     select_by(cx, shape)
 }
 
-fn select_by(cx: &mut OperatorContext<'_, '_>, condition_shape: Vec<usize>) -> Result<Value> {
+fn select_by(cx: &mut OperatorContext<'_, '_>, condition_shape: Vec<Size>) -> Result<Value> {
     let condition = cx.input_value(0)?;
     let (if_true, ty) = cx.input(1)?;
     let if_false = cx.input_value(2)?;

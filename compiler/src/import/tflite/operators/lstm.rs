@@ -68,7 +68,11 @@ pub(super) fn lstm(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     );
     let order = cx.time_major_order()?;
     let sequence = cx.transpose(value, &order)?;
-    let [steps, batch, _] = cx.ty(sequence).dimensions()?;
+    let [steps, batch, _] = cx.ty(sequence).axis_sizes()?;
+    if batch.is_ranged() {
+        return Err(batch.refusal("its state"));
+    }
+    let batch = batch.extent();
     let [cells, width] = cx
         .input_type(RECURRENT_WEIGHTS + FORGET_GATE)?
         .dimensions()?;
@@ -138,12 +142,12 @@ pub(super) fn lstm(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
         states.copy_from_slice(&[next.hidden, next.cell]);
         Ok(next.hidden)
     };
-    let results = cx.recur(Trips::forward(steps), sequence, &[hidden, cell], &mut step)?;
+    let results = cx.recur(Trips::forward(&steps), sequence, &[hidden, cell], &mut step)?;
     cx.importer
         .write_variable(hidden_variable, results.carried[0]);
     cx.importer
         .write_variable(cell_variable, results.carried[1]);
-    let outputs = cx.reshape(results.stacked[0], [steps, batch, width])?;
+    let outputs = cx.reshape(results.stacked[0], sizes![steps, batch, width])?;
     cx.transpose(outputs, &order)
 }
 

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::compose::ProductOptions;
 use crate::error::{ensure, ensure_supported};
 use crate::import::tflite::context::OperatorContext;
-use crate::ir::{ElementType, TensorType, Value};
+use crate::ir::{ElementType, Shape, Size, TensorType, Value};
 
 // The positions of a fully connected layer's inputs.
 const INPUT: usize = 0;
@@ -36,12 +36,23 @@ fn matrix(cx: &mut OperatorContext<'_, '_>, position: usize, transpose: bool) ->
 
 pub(super) fn fully_connected(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let (value, input) = cx.input(INPUT)?;
-    let (weights, filter) = cx.weights(WEIGHTS)?;
-    let [outputs, depth] = filter.dimensions()?;
     ensure_supported!(
         cx.options.code("weights_format")? == 0,
         "shuffled weights are not implemented"
     );
+    if let Some(weights) = super::blockwise::weights(cx, WEIGHTS)? {
+        let [outputs, blocks, block_bytes] = cx.ty(weights.packed).dimensions()?;
+        let depth = 2 * blocks * block_bytes;
+        let mut sizes = result_shape(cx, &input, outputs, depth)?;
+        sizes.pop();
+        sizes.push(depth.into());
+        let rows = cx.reshape(value, sizes)?;
+        let bias = cx.optional_input(BIAS)?;
+        let sums = cx.block_matmul(rows, weights, 4, bias)?;
+        return cx.activated(sums);
+    }
+    let (weights, filter) = cx.weights(WEIGHTS)?;
+    let [outputs, depth] = filter.dimensions()?;
     let has_i4_weights = cx
         .input_info(WEIGHTS)?
         .is_some_and(|weights| weights.type_name() == "i4");
@@ -63,7 +74,7 @@ fn result_shape(
     input: &TensorType,
     outputs: usize,
     depth: usize,
-) -> Result<Vec<usize>> {
+) -> Result<Vec<Size>> {
     ensure!(
         input.count().is_multiple_of(depth),
         "{input} does not split into rows of {depth}"
@@ -73,17 +84,17 @@ fn result_shape(
             input.shape.last() == Some(&depth),
             "it keeps the dimensions of {input}, whose last is not {depth}"
         );
-        return Ok([&input.shape[..input.shape.len() - 1], &[outputs]].concat());
+        return Ok([&input.sizes()[..input.shape.len() - 1], &[outputs.into()]].concat());
     }
-    let rows = input.count() / depth;
+    let rows = input.element_count().div_floor(depth as i64);
     // Files from before `keep_num_dims` may declare the rows in any shape.
     if let Ok(declared) = cx.output_info()?.fixed_shape() {
         let count = declared.iter().copied().fold(1, usize::saturating_mul);
-        if declared.last() == Some(&outputs) && count / outputs == rows {
-            return Ok(declared);
+        if declared.last() == Some(&outputs) && rows == (count / outputs).into() {
+            return Ok(Shape::from(declared).sizes());
         }
     }
-    Ok(vec![rows, outputs])
+    Ok(sizes![rows, outputs])
 }
 
 /// Whether the option `quantized_bias_type`, which is also the type of the sums, asks for `i32`.

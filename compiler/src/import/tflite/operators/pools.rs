@@ -1,6 +1,6 @@
 //! Maximum and average over a window.
 
-use super::window::sliding_window;
+use super::window::{SlidingWindow, sliding_window};
 use crate::Result;
 use crate::compose::{AffineParts, x};
 use crate::error::ensure_supported;
@@ -29,7 +29,11 @@ fn pooled(cx: &mut OperatorContext<'_, '_>, value: Value, kind: PoolKind) -> Res
         cx.options.count("filter_height")?,
         cx.options.count("filter_width")?,
     ];
-    let (window, result) = sliding_window(cx, &input, size, [1, 1], channels)?;
+    let SlidingWindow {
+        window,
+        images,
+        result,
+    } = sliding_window(cx, value, size, channels, Some(kind))?;
     if input.element != ElementType::F32 {
         let from = affine(&input, "input")?;
         let to = affine(&result, "output")?;
@@ -44,5 +48,5 @@ fn pooled(cx: &mut OperatorContext<'_, '_>, value: Value, kind: PoolKind) -> Res
         clamp: Bounds::NONE,
         keeps_nan: false,
     };
-    cx.add(Op::Pool(pool), &[value], result)
+    cx.add(Op::Pool(pool), &[images], result)
 }

@@ -2,16 +2,16 @@
 
 use super::arithmetic::summed_bytes;
 use crate::Result;
-use crate::compose::{AffineParts, Nan, Scan, Tie, x};
+use crate::compose::{AffineParts, Nan, Scan, Tie, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{Affine, affine, narrow_rescale, rescaled, short_mantissa, times};
 use crate::import::numbers::{axes, axis, count};
 use crate::import::tflite::Contents;
 use crate::import::tflite::context::{OperatorContext, is_quantized};
-use crate::ir::BinaryOp::{Add, Max, Mul, ShiftLeft, ShiftRounding};
+use crate::ir::BinaryOp::{Add, Max, Min, Mul, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I32, I64};
-use crate::ir::UnaryOp::{ToInt, ToWide};
-use crate::ir::{BinaryOp, Expr, Multiplier, Scalar, TensorType, Value};
+use crate::ir::UnaryOp::{LeadingZeros, ToInt, ToWide};
+use crate::ir::{BinaryOp, Expr, Multiplier, Scalar, Size, TensorType, Value};
 
 /// The first input of a reduction, and what the list of axes in its second makes of it.
 struct Reduction {
@@ -19,18 +19,18 @@ struct Reduction {
     input: TensorType,
     axes: Vec<usize>,
     /// How many elements make one result.
-    len: usize,
+    len: Size,
     /// The shape of the result.
-    shape: Vec<usize>,
+    shape: Vec<Size>,
 }
 
 impl Reduction {
     fn new(cx: &mut OperatorContext<'_, '_>) -> Result<Self> {
         let mut reduction = Self::dropping_axes(cx)?;
         if cx.options.flag("keep_dims")? {
-            reduction.shape = reduction.input.shape.clone();
+            reduction.shape = reduction.input.sizes();
             for &axis in &reduction.axes {
-                reduction.shape[axis] = 1;
+                reduction.shape[axis] = Size::ONE;
             }
         }
         Ok(reduction)
@@ -47,10 +47,17 @@ impl Reduction {
             axes(&numbers, rank)?
         };
         let kept = (0..rank).filter(|axis| !axes.contains(axis));
-        let shape: Vec<_> = kept.map(|axis| input.shape[axis]).collect();
+        let shape: Vec<_> = kept.map(|axis| input.size(axis)).collect();
+        let sizes = input.sizes();
+        let len = Size::product(
+            (0..rank)
+                .filter(|axis| axes.contains(axis))
+                .map(|axis| &sizes[axis]),
+        );
+
         Ok(Self {
             value,
-            len: input.count() / shape.iter().product::<usize>(),
+            len,
             input,
             axes,
             shape,
@@ -94,11 +101,32 @@ impl Reduction {
     }
 
     /// The quantized sums, each divided by `divisor`.
-    fn quantized_sums(&self, cx: &mut OperatorContext<'_, '_>, divisor: usize) -> Result<Value> {
+    fn quantized_sums(&self, cx: &mut OperatorContext<'_, '_>, divisor: &Size) -> Result<Value> {
         let sums = self.sums(cx)?;
         let from = affine(&self.input, "input")?;
-        let expr = requantized_sum(from, cx.result_affine()?, self.len, divisor)?;
-        cx.map(&[sums], expr, self.input.element)
+        let to = cx.result_affine()?;
+        if !self.len.is_ranged() {
+            let expr = requantized_sum(from, to, self.len.extent(), divisor.extent())?;
+            return cx.map(&[sums], expr, self.input.element);
+        }
+        // The steps of `requantized_sum`, in each run.
+        let factor = Multiplier::nearest(f64::from(from.scale()) / f64::from(to.scale()))?;
+        let len = cx.size_scalar(&self.len)?;
+        let divisor = cx.size_scalar(divisor)?;
+        let log = Expr::from(31) - x(0).apply(LeadingZeros);
+        let shift = cx.map_i32(&[divisor], log.with(Min, 31 + factor.exponent))?;
+        let shifted =
+            Expr::from(Scalar::Wide(factor.mantissa.into())).with(ShiftLeft, x(0).apply(ToWide));
+        let mantissa = cx.map_i32(
+            &[shift, divisor],
+            (shifted / x(1).apply(ToWide)).apply(ToInt),
+        )?;
+        let operands = [sums, len, mantissa, shift];
+        let [sum, len, mantissa, shift] = placeholders();
+        let centered = (sum - len * from.zero_point())
+            .with(ShiftLeft, Expr::from(factor.exponent) - shift.clone());
+        let scaled = times(centered, mantissa).with(ShiftRounding, shift - factor.exponent);
+        cx.map(&operands, scaled + to.zero_point(), self.input.element)
     }
 }
 
@@ -106,7 +134,7 @@ pub(super) fn sum(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let reduction = Reduction::new(cx)?;
     match reduction.input.element {
         F32 | I32 | I64 => reduction.sums(cx),
-        _ => reduction.quantized_sums(cx, 1),
+        _ => reduction.quantized_sums(cx, &Size::ONE),
     }
 }
 
@@ -115,13 +143,13 @@ pub(super) fn mean(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     match reduction.input.element {
         F32 => {
             let sums = reduction.sums(cx)?;
-            cx.map_f32(&[sums], x(0) / reduction.len as f32)
+            cx.divided(sums, &reduction.len)
         }
         I32 | I64 => {
             let means = cx.integer_mean(reduction.value, &reduction.axes)?;
             cx.reshape(means, reduction.shape)
         }
-        _ => reduction.quantized_sums(cx, reduction.len),
+        _ => reduction.quantized_sums(cx, &reduction.len),
     }
 }
 
@@ -153,11 +181,14 @@ pub(super) fn product(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     if !is_quantized(&input) {
         return plain(cx, Mul);
     }
+    if len.is_ranged() {
+        return Err(len.refusal("a quantized product"));
+    }
     // Each factor takes an equal share of the output's scale.
     let from = affine(&input, "input")?;
     let to = cx.result_affine()?;
     let share = Multiplier::nearest(
-        f64::from(from.scale()) / libm::pow(to.scale().into(), 1.0 / len as f64),
+        f64::from(from.scale()) / libm::pow(to.scale().into(), 1.0 / len.extent() as f64),
     )?;
     ensure_supported!(share.exponent < 8, "its scales ask for a factor past 2^7");
     let rescaled = |wide| narrow_rescale(wide, short_mantissa(share).into(), share.exponent.into());

@@ -7,7 +7,7 @@ use crate::import::numbers::{axes, axis, count};
 use crate::import::tflite::Contents;
 use crate::import::tflite::context::OperatorContext;
 
-use crate::ir::{Data, Op, Scalar, TensorType, Value, broadcast};
+use crate::ir::{Data, Op, Scalar, Shape, Size, TensorType, Value, broadcast_sizes};
 use crate::{Error, Result};
 
 pub(super) fn reshape(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
@@ -15,17 +15,22 @@ pub(super) fn reshape(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let wanted = wanted_shape(cx)?;
     let shape = resolve(&wanted, &input)
         .ok_or_else(|| Error::new(format!("{input} cannot take the shape {wanted:?}")))?;
-    let result = cx.result_type(shape)?;
+    let result = cx.result_type(&shape)?;
+    let value = if result.is_ranged() {
+        cx.reinterpreted(value, &shape)?
+    } else {
+        value
+    };
     cx.add(Op::Reshape, &[value], result)
 }
 
 /// Files state the shape in a second input, in the options, or only on the output.
-fn wanted_shape(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<i64>> {
+fn wanted_shape(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Size>> {
     if let Some(list) = cx.input_info(1)?
         && list.shape.len() == 1
         && matches!(list.type_name(), "i32" | "i64")
     {
-        return cx.integers(1);
+        return cx.size_list(1);
     }
     let mut shape = cx.options.int_list("new_shape")?;
     if shape.is_empty() {
@@ -36,35 +41,32 @@ fn wanted_shape(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<i64>> {
     if shape == [0] {
         shape.clear();
     }
-    Ok(shape)
+    Ok(shape.into_iter().map(Size::from).collect())
 }
 
 /// The shape with any -1 filled in, or `None` if it cannot hold the input's elements.
-fn resolve(wanted: &[i64], input: &TensorType) -> Option<Vec<usize>> {
-    let mut shape = Vec::new();
-    let mut open_axis = None;
-    for (axis, &extent) in wanted.iter().enumerate() {
-        if extent == -1 && open_axis.is_none() {
-            open_axis = Some(axis);
-            shape.push(1);
-        } else {
-            shape.push(usize::try_from(extent).ok()?);
-        }
-    }
-    let mut count = shape.iter().copied().try_fold(1, usize::checked_mul)?;
+fn resolve(wanted: &[Size], input: &TensorType) -> Option<Vec<Size>> {
+    let mut shape = wanted.to_vec();
+    let open_axis = shape.iter().position(|size| size.is(-1));
     if let Some(axis) = open_axis {
-        shape[axis] = input.count().checked_div(count)?;
-        count *= shape[axis];
+        shape[axis] = Size::ONE;
     }
-    (count == input.count()).then_some(shape)
+    let multiply = |product: Size, size| Some(product * size).filter(Size::is_moderate);
+    let others = shape.iter().try_fold(Size::ONE, multiply)?;
+    if let Some(axis) = open_axis {
+        shape[axis] = input.element_count().div_exact(&others)?;
+    }
+    let fits = shape.iter().all(|size| Size::ZERO.is_at_most(size))
+        && Size::product(&shape).extent() == input.count();
+    fits.then_some(shape)
 }
 
 pub(super) fn squeeze(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let (value, input) = cx.input(0)?;
     let listed = axes(&cx.options.int_list("squeeze_dims")?, input.shape.len())?;
     let mut shape = Vec::new();
-    for (axis, &extent) in input.shape.iter().enumerate() {
-        let is_dropped = listed.contains(&axis) || (listed.is_empty() && extent == 1);
+    for (axis, extent) in input.sizes().into_iter().enumerate() {
+        let is_dropped = listed.contains(&axis) || (listed.is_empty() && extent.is(1));
         if !is_dropped {
             shape.push(extent);
         }
@@ -73,8 +75,9 @@ pub(super) fn squeeze(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
 }
 
 pub(super) fn expand_dims(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
-    let (value, TensorType { mut shape, .. }) = cx.input(0)?;
-    shape.insert(axis(cx.integer(1)?, shape.len() + 1)?, 1);
+    let value = cx.input_value(0)?;
+    let mut shape = cx.sizes(value);
+    shape.insert(axis(cx.integer(1)?, shape.len() + 1)?, Size::ONE);
     cx.reshape(value, shape)
 }
 
@@ -86,7 +89,7 @@ pub(super) fn transpose(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
 
 pub(super) fn tile(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let (value, input) = cx.input(0)?;
-    let repeats = cx.counts(1)?;
+    let repeats = cx.count_sizes(1)?;
     ensure!(
         repeats.len() == input.shape.len(),
         "{input} cannot be repeated {repeats:?} times"
@@ -96,16 +99,17 @@ pub(super) fn tile(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
 
 pub(super) fn broadcast_to(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let value = cx.input_value(0)?;
-    let shape = cx.counts(1)?;
+    let shape = cx.count_sizes(1)?;
     cx.broadcast_to(value, &shape)
 }
 
 pub(super) fn fill(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
-    let shape = cx.counts(0)?;
+    let shape = cx.count_sizes(0)?;
     let value = cx.input_value(1)?;
     let value = cx.reshape(value, [])?;
-    if shape.contains(&0) {
-        return Ok(vec![Contents::Empty(shape)]);
+    let extents = Vec::from_iter(shape.iter().map(Size::extent));
+    if extents.contains(&0) {
+        return Ok(vec![Contents::Empty(extents)]);
     }
     Ok(vec![Contents::Value(cx.broadcast_to(value, &shape)?)])
 }
@@ -113,47 +117,45 @@ pub(super) fn fill(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
 pub(super) fn zeros_like(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let input = cx.input_type(0)?;
     let zero = cx.filled(TensorType::new(input.element, []), 0)?;
-    cx.broadcast_to(zero, &input.shape)
+    cx.broadcast_to(zero, input.sizes())
 }
 
-/// A constant output of one axis, in the output's type.
-fn numbers(cx: &mut OperatorContext<'_, '_>, numbers: &[usize]) -> Result<Value> {
+/// An output of one axis, in the output's type.
+fn numbers(cx: &mut OperatorContext<'_, '_>, sizes: Vec<Size>) -> Result<Value> {
     let element = cx.result_format()?.element;
-    let data = Data::from_scalars(
-        element,
-        numbers
-            .iter()
-            .map(|&number| Scalar::of(element.domain(), number as i32)),
-    );
-    cx.constant(element, &[numbers.len()], data.bytes())
+    cx.size_tensor(element, [sizes.len()], sizes)
 }
 
 pub(super) fn shape(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
     let shape = match cx.contents(0)? {
-        Contents::Empty(shape) => shape,
-        contents => cx.shape(contents.value()?),
+        Contents::Empty(shape) => Shape::from(shape).sizes(),
+        contents => cx.sizes(contents.value()?),
     };
     if shape.is_empty() {
         return Ok(vec![Contents::Empty(vec![0])]);
     }
-    Ok(vec![Contents::Value(numbers(cx, &shape)?)])
+    Ok(vec![Contents::Value(numbers(cx, shape)?)])
 }
 
 pub(super) fn rank(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let rank = cx.input_type(0)?.shape.len();
-    let list = numbers(cx, &[rank])?;
+    let list = numbers(cx, vec![rank.into()])?;
     cx.reshape(list, [])
 }
 
 pub(super) fn broadcast_args(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
-    let first = cx.counts(0)?;
-    let second = cx.counts(1)?;
-    let shape = broadcast(&first, &second)
+    let first = cx.count_sizes(0)?;
+    let second = cx.count_sizes(1)?;
+    let shape = broadcast_sizes(&first, &second)
         .ok_or_else(|| Error::new(format!("{first:?} and {second:?} do not broadcast")))?;
-    numbers(cx, &shape)
+    numbers(cx, shape)
 }
 
 pub(super) fn range(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
+    let bounds = [cx.input_value(0)?, cx.input_value(1)?, cx.input_value(2)?];
+    if let Some(numbers) = cx.sized_range(bounds)? {
+        return Ok(vec![Contents::Value(numbers)]);
+    }
     let mut number = |position| {
         let (value, ty) = cx.input(position)?;
         let data = cx.evaluated(value).filter(|_| ty.count() == 1);

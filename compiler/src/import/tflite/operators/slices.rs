@@ -6,7 +6,7 @@ use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axes, axis, count, counts};
 use crate::import::tflite::Contents;
 use crate::import::tflite::context::OperatorContext;
-use crate::ir::{BinaryOp, Value};
+use crate::ir::{BinaryOp, Size, Value};
 
 // The positions of the inputs of `SLICE` and `STRIDED_SLICE`.
 const INPUT: usize = 0;
@@ -16,15 +16,15 @@ const END: usize = 2;
 const STRIDES: usize = 3;
 
 /// The indices that are taken along one axis.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct AxisSlice {
-    first: usize,
-    len: usize,
+    first: Size,
+    len: Size,
     step: isize,
 }
 
 impl AxisSlice {
-    fn contiguous(first: usize, len: usize) -> Self {
+    fn contiguous(first: Size, len: Size) -> Self {
         Self {
             first,
             len,
@@ -32,8 +32,8 @@ impl AxisSlice {
         }
     }
 
-    fn whole(extent: usize) -> Self {
-        Self::contiguous(0, extent)
+    fn whole(size: Size) -> Self {
+        Self::contiguous(Size::ZERO, size)
     }
 }
 
@@ -42,17 +42,18 @@ fn take(
     cx: &mut OperatorContext<'_, '_>,
     value: Value,
     slices: &[AxisSlice],
-    shape: Vec<usize>,
+    shape: Vec<Size>,
 ) -> Result<Contents> {
-    if shape.contains(&0) {
-        return Ok(Contents::Empty(shape));
+    let extents = Vec::from_iter(shape.iter().map(Size::extent));
+    if extents.contains(&0) {
+        return Ok(Contents::Empty(extents));
     }
     let mut axes = cx.axes(value);
-    let mut offset = 0;
+    let mut offset = Size::ZERO;
     for (axis, slice) in axes.iter_mut().zip(slices) {
-        offset += axis.offset(slice.first);
-        axis.extent = slice.len;
-        axis.stride *= slice.step;
+        offset = offset + &axis.stride * &slice.first;
+        axis.extent = slice.len.clone();
+        axis.stride = &axis.stride * slice.step;
     }
     cx.view(value, offset, &axes, &shape).map(Contents::Value)
 }
@@ -66,33 +67,39 @@ pub(super) fn slice(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
     {
         return Ok(vec![Contents::OpenSlice(open)]);
     }
-    let sizes = cx.integers(SIZE)?;
+    let sizes = cx.size_list(SIZE)?;
     let rank = input.shape.len();
     ensure!(
         starts_type.count() == rank && sizes.len() == rank,
         "{input} needs a start and a size for each axis"
     );
-    if !cx.is_constant(starts) {
+    if !is_known(cx, starts) {
+        let sizes = cx.integers(SIZE)?;
         let part = slice_at_run_time(cx, value, starts, &sizes)?;
         return Ok(vec![Contents::Value(part)]);
     }
     let mut slices = Vec::new();
-    for (axis, first) in cx.counts(BEGIN)?.into_iter().enumerate() {
-        let extent = input.shape[axis];
-        let size = sizes[axis];
-        let len = if size == -1 {
-            extent.saturating_sub(first)
+    for (axis, first) in cx.count_sizes(BEGIN)?.into_iter().enumerate() {
+        let whole = input.size(axis);
+        let size = &sizes[axis];
+        let len = if size.is(-1) {
+            (&whole - &first).most(&Size::ZERO)
         } else {
-            count(size)?
+            count(size.at_greatest())?;
+            size.clone()
         };
-        ensure!(
-            first + len <= extent,
-            "{input} has no {size} elements from {first} on"
-        );
+        let reason = || format!("{input} has no {size} elements from {first} on");
+        cx.require_at_most(&Size::ZERO, &len, &reason)?;
+        cx.require_at_most(&(&first + &len), &whole, &reason)?;
         slices.push(AxisSlice::contiguous(first, len));
     }
-    let shape = slices.iter().map(|slice| slice.len).collect();
+    let shape = slices.iter().map(|slice| slice.len.clone()).collect();
     Ok(vec![take(cx, value, &slices, shape)?])
+}
+
+/// Whether a list depends on no input's elements.
+fn is_known(cx: &mut OperatorContext<'_, '_>, list: Value) -> bool {
+    cx.is_constant(list) || cx.known_sizes(list).is_some()
 }
 
 fn slice_at_run_time(
@@ -105,6 +112,7 @@ fn slice_at_run_time(
         !sizes.contains(&-1),
         "its shape depends on the data of input 1; export the model with fixed shapes"
     );
+    cx.check_fixed(value, "a start that depends on the data")?;
     let input = cx.ty(value);
     let shape = counts(sizes)?;
     let mut start_limits = Vec::new();
@@ -159,25 +167,24 @@ impl SliceMasks {
 
 /// Resolves the bounds of a slice along one axis.
 struct SliceBounds {
-    extent: i64,
+    size: Size,
     step: i64,
     /// Where a slice without a `begin` starts.
-    start: i64,
+    start: Size,
     /// One step of 1 past the last element, in the direction of `step`.
-    end: i64,
+    end: Size,
 }
 
 impl SliceBounds {
-    fn new(extent: usize, step: i64) -> Result<Self> {
+    fn new(size: Size, step: i64) -> Result<Self> {
         ensure!(step != 0, "a step is 0");
-        let extent = extent as i64;
         let (start, end) = if step > 0 {
-            (0, extent)
+            (Size::ZERO, size.clone())
         } else {
-            (extent - 1, -1)
+            (&size - 1, Size::from(-1))
         };
         Ok(Self {
-            extent,
+            size,
             step: step.clamp(-1 << 30, 1 << 30),
             start,
             end,
@@ -185,20 +192,20 @@ impl SliceBounds {
     }
 
     /// Clamps a bound, which counts from the end if it is negative.
-    fn resolve(&self, bound: i64) -> i64 {
-        let index = if bound < 0 {
-            bound + self.extent
+    fn resolve(&self, bound: &Size) -> Size {
+        let [low, high] = if self.step > 0 {
+            [&self.start, &self.end]
         } else {
-            bound
+            [&self.end, &self.start]
         };
-        index.clamp(self.start.min(self.end), self.start.max(self.end))
+        bound.counted_from_start(&self.size).most(low).least(high)
     }
 
-    fn between(&self, first: i64, stop: i64) -> AxisSlice {
-        let distance = ((stop - first) * self.step.signum()).max(0) as usize;
+    fn between(&self, first: Size, stop: Size) -> AxisSlice {
+        let distance = ((stop - &first) * self.step.signum()).most(&Size::ZERO);
         AxisSlice {
-            first: first.max(0) as usize,
-            len: distance.div_ceil(self.step.unsigned_abs() as usize),
+            first: first.most(&Size::ZERO),
+            len: distance.div_ceil(self.step.abs()),
             step: self.step as isize,
         }
     }
@@ -210,8 +217,8 @@ pub(super) fn strided_slice(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Cont
     if let Some(picked) = index_at_run_time(cx, value, &masks)? {
         return Ok(vec![Contents::Value(picked)]);
     }
-    let begins = cx.integers(BEGIN)?;
-    let ends = cx.integers(END)?;
+    let begins = cx.size_list(BEGIN)?;
+    let ends = cx.size_list(END)?;
     let steps = cx.integers(STRIDES)?;
     let entries = begins.len();
     ensure!(
@@ -233,43 +240,47 @@ pub(super) fn strided_slice(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Cont
     let mut other_axes = input.shape.len() - sliced_axes;
     for entry in 0..=entries {
         if entry == entries || masks.ellipsis.has(entry) {
-            for &extent in &input.shape[slices.len()..][..other_axes] {
-                slices.push(AxisSlice::whole(extent));
-                shape.push(extent);
+            for size in &input.sizes()[slices.len()..][..other_axes] {
+                slices.push(AxisSlice::whole(size.clone()));
+                shape.push(size.clone());
             }
             other_axes = 0;
             continue;
         }
         if masks.new_axis.has(entry) {
-            shape.push(1);
+            shape.push(Size::ONE);
             continue;
         }
-        let axis = SliceBounds::new(input.shape[slices.len()], steps[entry])?;
-        let begin = begins[entry];
+        let axis = SliceBounds::new(input.size(slices.len()), steps[entry])?;
+        let begin = &begins[entry];
         let from_start = masks.from_start.has(entry);
+        if masks.index.has(entry) {
+            let index = if from_start {
+                axis.start
+            } else {
+                begin.counted_from_start(&axis.size)
+            };
+            let reason = || format!("{input} has no index {begin}");
+            cx.require_at_most(&Size::ZERO, &index, &reason)?;
+            cx.require_at_most(&index, &(axis.size - 1), &reason)?;
+            slices.push(AxisSlice::contiguous(index, Size::ONE));
+            continue;
+        }
         let first = if from_start {
-            axis.start
+            axis.start.clone()
         } else {
             axis.resolve(begin)
         };
-        if masks.index.has(entry) {
-            ensure!(
-                from_start || (-axis.extent..axis.extent).contains(&begin),
-                "{input} has no index {begin}"
-            );
-            slices.push(AxisSlice::contiguous(first as usize, 1));
-            continue;
-        }
         let stop = if masks.to_end.has(entry) {
-            axis.end
+            axis.end.clone()
         } else if ends_are_relative {
-            axis.resolve(ends[entry].saturating_add(first))
+            axis.resolve(&(&ends[entry] + &first))
         } else {
-            axis.resolve(ends[entry])
+            axis.resolve(&ends[entry])
         };
         let slice = axis.between(first, stop);
+        shape.push(slice.len.clone());
         slices.push(slice);
-        shape.push(slice.len);
     }
     Ok(vec![take(cx, value, &slices, shape)?])
 }
@@ -290,7 +301,7 @@ fn index_at_run_time(
         && entries <= shape.len()
         && masks.ellipsis == Mask::EMPTY
         && masks.new_axis == Mask::EMPTY;
-    if cx.is_constant(begins) || !has_an_axis_per_entry {
+    if is_known(cx, begins) || !has_an_axis_per_entry {
         return Ok(None);
     }
     for (entry, &step) in steps.iter().enumerate() {
@@ -303,6 +314,7 @@ fn index_at_run_time(
             return Ok(None);
         }
     }
+    cx.check_fixed(value, "an index that depends on the data")?;
     let begins = cx.narrow_to_i32(begins)?;
     for axis in (0..entries).rev() {
         if masks.index.has(axis) {
@@ -310,7 +322,7 @@ fn index_at_run_time(
             let index = cx.element_at(begins, axis)?;
             let is_negative = x(0).with(BinaryOp::Less, 0);
             let index = cx.map_i32(&[index], is_negative.select(x(0) + extent as i32, x(0)))?;
-            let index = cx.checked_indices(index, &[extent])?;
+            let index = cx.checked_indices(index, [extent])?;
             value = cx.gather(value, axis, index, 0)?;
         }
     }
@@ -338,19 +350,22 @@ fn cut(
     cut_axis: CutAxis,
 ) -> Result<Vec<Contents>> {
     let input = cx.ty(value);
+    if input.size(axis).is_ranged() {
+        return Err(input.size(axis).refusal("its axis"));
+    }
     ensure!(
         lengths.iter().sum::<usize>() == input.shape[axis],
         "axis {axis} of {input} does not split into {} parts",
         lengths.len()
     );
-    let mut slices: Vec<_> = input.shape.iter().copied().map(AxisSlice::whole).collect();
+    let mut slices: Vec<_> = input.sizes().into_iter().map(AxisSlice::whole).collect();
     let mut parts = Vec::new();
-    let mut first = 0;
+    let mut first = 0_usize;
     for &len in lengths {
-        slices[axis] = AxisSlice::contiguous(first, len);
+        slices[axis] = AxisSlice::contiguous(first.into(), len.into());
         first += len;
-        let mut shape = input.shape.clone();
-        shape[axis] = len;
+        let mut shape = input.sizes();
+        shape[axis] = len.into();
         if cut_axis == CutAxis::Dropped {
             shape.remove(axis);
         }

@@ -3,32 +3,32 @@
 use crate::compose::Sampling;
 use crate::error::ensure;
 use crate::import::tflite::context::OperatorContext;
-use crate::ir::Value;
+use crate::ir::{Size, Value};
 use crate::{Error, Result};
 
 struct Resize {
     images: Value,
-    size: [usize; 2],
+    size: [Size; 2],
     sampling: Sampling,
 }
 
 impl Resize {
     fn new(cx: &mut OperatorContext<'_, '_>) -> Result<Self> {
         let (images, input) = cx.input(0)?;
-        let size = cx.counts(1)?;
+        let size = cx.count_sizes(1)?;
         let [batch, _, _, channels] = input.dimensions()?;
-        let [height, width] = size[..] else {
+        let [height, width] = &size[..] else {
             return Err(Error::new(format!("{size:?} is no size of an image")));
         };
         // Checks the size, before tables are made for it.
-        cx.result_type([batch, height, width, channels])?;
+        cx.result_type([batch, height.extent(), width.extent(), channels])?;
         let sampling = Sampling {
             align_corners: cx.options.flag("align_corners")?,
             half_pixel_centers: cx.options.flag("half_pixel_centers")?,
         };
         Ok(Self {
             images,
-            size: [height, width],
+            size: [height.clone(), width.clone()],
             sampling,
         })
     }
@@ -58,15 +58,14 @@ pub(super) fn depth_to_space(cx: &mut OperatorContext<'_, '_>) -> Result<Value> 
 pub(super) fn space_to_depth(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let (value, input) = cx.input(0)?;
     let block = cx.options.count("block_size")?;
-    let [images, height, width, channels] = input.dimensions()?;
+    let [images, height, width, channels] = input.axis_sizes()?;
     ensure!(
-        (1..=height).contains(&block),
+        (1..=height.extent()).contains(&block),
         "{input} has no blocks of {block}"
     );
-    let rows = height / block;
-    let columns = width / block;
-    let depth = (block * block).saturating_mul(channels);
-    let split = [images, rows, block, columns, block, channels];
-    let shape = [images, rows, columns, depth];
-    cx.shuffle(value, &split, &[0, 1, 3, 2, 4, 5], shape)
+    let [rows, columns] = [height, width].map(|size| size.div_floor(block as i64));
+    let depth = &channels * block * block;
+    let split = sizes![&images, &rows, block, &columns, block, channels];
+    let shape = sizes![images, rows, columns, depth];
+    cx.shuffle(value, split, &[0, 1, 3, 2, 4, 5], shape)
 }

@@ -64,7 +64,7 @@ fn tabulated(
     let table = cx.constant(input.element, &[256], entries.bytes())?;
     let index = x(0) - *input.element.range().start();
     let results = cx.map(&[value, table], Expr::pick(1, 0, index), input.element)?;
-    cx.reshape(results, input.shape)
+    cx.reshape(results, input.sizes())
 }
 
 pub(super) fn abs(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
@@ -239,5 +239,5 @@ pub(super) fn rsqrt(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
         return Ok(results);
     }
     let results = cx.map(&[value, results], Expr::pick(1, 0, x(0) + 128), I8)?;
-    cx.reshape(results, input.shape)
+    cx.reshape(results, input.sizes())
 }

@@ -10,6 +10,7 @@ pub use sums::SumEpilogue;
 
 use super::Activation;
 use crate::kernels::Grid;
+use crate::kernels::prefetch::prefetch;
 use crate::simd::{Simd, VECTOR_BYTES};
 
 /// Finishes the tiles of a layer, in one of two ways. [`Self::finish_in_registers`] is inlined into
@@ -116,6 +117,19 @@ impl Destination<'_> {
     fn residual(&self, pixel: usize, byte: usize) -> *const u8 {
         let offset = self.residual_offsets[pixel] as usize;
         self.residual.wrapping_add(offset + byte)
+    }
+
+    /// Asks the cache for the output and the residual of a tile of floats.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn prefetch<const WIDTH: usize>(&self, has_residual: bool) {
+        for pixel in 0..self.output_offsets.len() {
+            for panel in 0..WIDTH {
+                prefetch(self.output(pixel, panel * VECTOR_BYTES));
+                if has_residual {
+                    prefetch(self.residual(pixel, panel * VECTOR_BYTES));
+                }
+            }
+        }
     }
 
     /// Writes a pixel of 32-bit elements, unless it has no output offset.

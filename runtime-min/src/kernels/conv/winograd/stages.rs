@@ -8,7 +8,7 @@ use super::transforms::{input_transform, output_transform};
 use super::{CheckedWinograd, FLOAT_BYTES, POSITIONS, Patch};
 use crate::kernels::Grid;
 use crate::kernels::conv::epilogue::{Destination, Epilogue};
-use crate::kernels::conv::microkernel::PanelGroup;
+use crate::kernels::conv::microkernel::{Ahead, PanelGroup};
 use crate::kernels::conv::product::DenseFloats;
 use crate::simd::{LANES, Registers, Simd, VECTOR_BYTES};
 
@@ -114,6 +114,7 @@ impl CheckedWinograd<'_> {
             input: self.transformed.slot(position, first_patch, 0),
             headers: core::array::from_fn(header),
             panels: core::array::from_fn(|index| header(index).wrapping_add(VECTOR_BYTES)),
+            ahead: Ahead::NONE,
             product: PhantomData,
         };
         let offsets: [_; HEIGHT] =

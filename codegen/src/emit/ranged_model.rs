@@ -1,0 +1,208 @@
+//! What only a model with ranges has: `Dimensions`, a `run` over slices, and the checks of its sizes.
+
+use nnbake_compiler::ir::{Graph, Range, Requirement, Size, Value};
+use proc_macro2::TokenStream;
+use quote::quote;
+
+use super::docs::text_block;
+use super::identifiers;
+use super::model::{Interface, Receiver, constructor, propagate};
+use super::ports::{Ports, Returned, RunSignature};
+use super::sizes::{signed, size};
+use super::tokens::count;
+use crate::program::{KeptSize, Program};
+
+pub(super) fn interface(program: &Program, inputs: &Ports<'_>) -> Interface {
+    let ranges = program.graph.given_ranges();
+    let names = identifiers::distinct(ranges.iter().map(|range| range.name.as_str()), "dimension");
+    let fields = ranges.iter().zip(&names).map(|(range, name)| {
+        let docs = text_block(
+            "Its sizes are",
+            &[format!("{:?}: {}", range.name, range.sizes_text())],
+        );
+        quote!(#(#[doc = #docs])* pub #name: usize)
+    });
+    let dimensions_struct = quote! {
+        /// The sizes of one run.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct Dimensions { #(#fields),* }
+    };
+
+    let Receiver {
+        generics,
+        parameters: receiver,
+        parts,
+    } = Receiver::new(program, inputs);
+    let borrow_output =
+        |index| quote!(#parts.output_slice(&self.arena.0, #index, sized_.outputs[#index]));
+    let RunSignature {
+        parameters,
+        input_bytes,
+        outputs,
+    } = RunSignature::new(&program.graph, borrow_output);
+    let Returned { ty, value } = outputs;
+    // Only a keyword gives an input a name that ends in `_`.
+    let dimensions = if inputs.has_ident("dimensions") {
+        quote!(dimensions_)
+    } else {
+        quote!(dimensions)
+    };
+    let new = constructor(program);
+    let propagate = propagate(program);
+    let reset = program.state.as_ref().map(|state| {
+        let end = state.flag + 1 + state.kept_sizes.len() * size_of::<u32>();
+        let [flag, end] = [state.flag, end].map(count);
+        quote!(self.arena.0[#flag..#end].fill(0);)
+    });
+    let methods = quote! {
+        #[allow(dead_code, unused_variables, mismatched_lifetime_syntaxes)]
+        impl Model {
+            #new
+
+            /// Runs the model. Tensors are flat and in row-major order, in the shapes that the
+            /// dimensions give them. An error leaves the state as it was.
+            #[allow(clippy::disallowed_names, clippy::too_many_arguments)]
+            pub fn run #generics(#receiver, #dimensions: Dimensions, #parameters)
+                -> ::core::result::Result<#ty, runtime::Error> {
+                let inputs_: &[&[u8]] = #input_bytes;
+                let sized_ = steps::sizes(&self.arena.0, &[#(#dimensions.#names),*], inputs_)?;
+                steps::all(&mut #parts.start(&mut self.arena.0, inputs_), sized_.ranges)#propagate;
+                ::core::result::Result::Ok(#value)
+            }
+
+            /// Makes the next run start from the model's initial state, if it has state.
+            pub fn reset(&mut self) { #reset }
+        }
+    };
+    Interface {
+        arguments_struct: Some(dimensions_struct),
+        methods,
+        profiled: program.is_profiled.then(|| for_command_line(program)),
+        raw_model: None,
+    }
+}
+
+/// The methods through which the `nnbake` program runs a model, and watches each step.
+fn for_command_line(program: &Program) -> TokenStream {
+    let propagate = propagate(program);
+    quote! {
+        impl Model {
+            /// Runs the model on bytes. `sizes` has one for each field of `Dimensions`.
+            pub fn run_sized(&mut self, sizes: &[usize], inputs: &[&[u8]], outputs: &mut [&mut [u8]])
+                -> ::core::result::Result<(), runtime::Error> {
+                let sized = steps::sizes(&self.arena.0, sizes, inputs)?;
+                steps::all(&mut steps::PROGRAM.start(&mut self.arena.0, inputs), sized.ranges)#propagate;
+                for (index, output) in outputs.iter_mut().enumerate() {
+                    output.copy_from_slice(steps::PROGRAM.output_slice(&self.arena.0, index, sized.outputs[index]));
+                }
+                ::core::result::Result::Ok(())
+            }
+
+            /// Calls `tick` with the arena before the first step and after each.
+            pub fn run_profiled(&mut self, sizes: &[usize], inputs: &[&[u8]], tick: &mut dyn FnMut(&[u8]))
+                -> ::core::result::Result<(), runtime::Error> {
+                let sized = steps::sizes(&self.arena.0, sizes, inputs)?;
+                steps::profiled(&mut steps::PROGRAM.start(&mut self.arena.0, inputs), sized.ranges, tick)#propagate;
+                ::core::result::Result::Ok(())
+            }
+        }
+    }
+}
+
+/// For the module `steps`, whose formulas are printed plainly.
+pub(super) fn allowed_lints(program: &Program) -> Option<TokenStream> {
+    let lints = quote! {
+        #[allow(
+            unused_imports, unused_parens, unused_variables, clippy::double_parens, clippy::identity_op,
+            clippy::manual_memcpy, clippy::needless_range_loop, clippy::unnecessary_cast, clippy::precedence,
+            clippy::manual_div_ceil, clippy::manual_clamp, clippy::map_identity, clippy::manual_midpoint
+        )]
+    };
+    (!program.graph.ranges.is_empty()).then_some(lints)
+}
+
+fn kept_sizes(program: &Program) -> &[KeptSize] {
+    program
+        .state
+        .as_ref()
+        .map_or(&[], |state| &state.kept_sizes)
+}
+
+/// The function `sizes` of the module `steps`, which makes all checks that come before a run.
+pub(super) fn step_items(program: &Program) -> Option<TokenStream> {
+    let graph = &program.graph;
+    if graph.ranges.is_empty() {
+        return None;
+    }
+    let sizes = graph.ranges.iter().map(|range| size_in_run(program, range));
+    let requirements = graph.requirements.iter().map(
+        |Requirement {
+             margin,
+             layer,
+             reason,
+         }| {
+            let margin = signed(margin);
+            quote!(require(#margin, #layer, #reason)?;)
+        },
+    );
+    let input_bytes = byte_counts(graph, graph.input_values());
+    let output_bytes = byte_counts(graph, graph.output_values());
+    let [range_count, output_count] = [graph.ranges.len(), graph.outputs().len()].map(count);
+    Some(quote! {
+        use super::runtime::ranges::*;
+
+        /// The size of each range in a run.
+        type Ranges = [i64; #range_count];
+
+        pub(super) fn sizes(arena: &[u8], given: &[usize], inputs: &[&[u8]])
+            -> Result<RunSizes<#range_count, #output_count>, Error> {
+            let ranges = [#(#sizes),*];
+            #(#requirements)*
+            check_lengths(inputs, &#input_bytes)?;
+            Ok(RunSizes { ranges, outputs: #output_bytes })
+        }
+    })
+}
+
+/// The size that the caller gives, once it is checked. A range along which states grow has the size
+/// that the last run left.
+fn size_in_run(program: &Program, range: &Range) -> TokenStream {
+    let mut all_kept = kept_sizes(program).iter();
+    let kept = match all_kept.find(|kept| kept.range == range.index) {
+        Some(kept) => {
+            let offset = count(kept.offset);
+            quote!(kept_size(arena, #offset))
+        }
+        None => quote!(None),
+    };
+    let given = program.graph.given_ranges();
+    let Some(position) = given.iter().position(|other| other.index == range.index) else {
+        return quote!(#kept.unwrap_or(0));
+    };
+    let name = &range.name;
+    let position = count(position);
+    let [least, greatest, step] = [range.least, range.greatest, range.step].map(count);
+    quote! {
+        Range { name: #name, least: #least, greatest: #greatest, step: #step }
+            .check(given[#position], #kept)?
+    }
+}
+
+fn byte_counts(graph: &Graph, values: Vec<Value>) -> TokenStream {
+    let counts = values
+        .into_iter()
+        .map(|value| size(&graph.ty(value).byte_count()));
+    quote!([#(#counts),*])
+}
+
+/// The statements that note the sizes of the stored states.
+pub(super) fn keep_sizes(program: &Program) -> TokenStream {
+    let statements = kept_sizes(program).iter().map(|kept| {
+        let range = &program.graph.ranges[kept.range];
+        let next = program.graph.next_size(range).unwrap_or(Size::of(range));
+        let next = signed(&next);
+        let offset = count(kept.offset);
+        quote!(keep_size(#offset, #next, memory);)
+    });
+    quote!(#(#statements)*)
+}

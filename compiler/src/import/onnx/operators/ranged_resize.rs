@@ -1,0 +1,147 @@
+//! `Resize` where a size is ranged. Each run works out where the elements are read from, by the
+//! steps that [`resize`](super::resize) takes at build time.
+
+use super::resize::{TIE_WIDTH, listed_axes, listed_scales};
+use crate::Result;
+use crate::compose::{Composer, placeholders, x};
+use crate::error::{ensure, ensure_supported};
+use crate::import::onnx::context::NodeContext;
+use crate::import::onnx::layout::OnnxTensor;
+use crate::ir::BinaryOp::{Equal, Less, LessEqual};
+use crate::ir::UnaryOp::{Abs, Ceil, Floor, Round, ToFloat, ToInt};
+use crate::ir::{Expr, Size, Value};
+
+/// The node's attributes.
+pub(super) struct Method {
+    pub mode: &'static str,
+    pub coordinates: &'static str,
+    /// `None` before opset 11.
+    pub rounding: Option<&'static str>,
+}
+
+/// What becomes of one axis.
+struct Stretch {
+    /// Of the stored value.
+    axis: usize,
+    from: Size,
+    to: Size,
+    /// `None` if the node gives sizes.
+    scale: Option<f32>,
+}
+
+pub(super) fn resize(
+    cx: &mut NodeContext<'_, '_>,
+    input: &OnnxTensor,
+    method: &Method,
+) -> Result<OnnxTensor> {
+    ensure_supported!(
+        method.mode != "cubic" && method.coordinates != "half_pixel_symmetric",
+        "cubic or symmetric interpolation is not implemented for a range"
+    );
+    cx.choice("keep_aspect_ratio_policy", &["stretch"])?;
+    let axes = listed_axes(cx, input.rank())?;
+    let scales = listed_scales(cx, method.rounding.is_none())?;
+    let sizes = cx.size_list(3)?;
+    ensure!(
+        [scales.len(), sizes.len()].contains(&0) && scales.len() + sizes.len() == axes.len(),
+        "it needs a scale or a size for each axis"
+    );
+    let own = input.sizes(cx);
+    let mut stretches = Vec::new();
+    for (index, axis) in axes.into_iter().enumerate() {
+        let from = own[axis].clone();
+        let scale = scales.get(index).copied();
+        let to = match scale {
+            Some(scale) => scaled(&from, scale, method)?,
+            None => sizes[index].clone(),
+        };
+        cx.require_at_least(&to, 1)?;
+        if from != to || scale.is_some_and(|scale| scale != 1.0) {
+            let axis = input.value_axis(axis);
+            stretches.push(Stretch {
+                axis,
+                from,
+                to,
+                scale,
+            });
+        }
+    }
+    // The inner axes go first, while the tensor is still small.
+    stretches.sort_by_key(|stretch| std::cmp::Reverse(stretch.axis));
+    let mut value = input.value;
+    for stretch in stretches {
+        value = interpolate(cx, value, &stretch, method)?;
+    }
+    Ok(input.with_value(cx, value))
+}
+
+/// A size times a scale, rounded down. With a few bits in the scale, a product of floats is exact.
+fn scaled(size: &Size, scale: f32, method: &Method) -> Result<Size> {
+    const UNIT: i64 = 64;
+
+    ensure!(scale > 0.0 && scale < 1e6, "a scale is {scale}");
+    let units = scale * UNIT as f32;
+    let scaled = match size.fixed() {
+        Some(extent) => Size::from((extent as f32 * scale) as i64),
+        None if units.fract() == 0.0 => (size * units as i64).div_floor(UNIT),
+        None => return Err(size.refusal(&format!("the scale {scale}"))),
+    };
+    ensure_supported!(
+        method.coordinates != "align_corners" || &scaled * UNIT == size * units as i64,
+        "align_corners with a fractional size is ambiguous; give sizes"
+    );
+    Ok(scaled)
+}
+
+fn interpolate(
+    composer: &mut Composer,
+    value: Value,
+    stretch: &Stretch,
+    method: &Method,
+) -> Result<Value> {
+    let ty = composer.ty(value);
+    let axis = stretch.axis;
+    let operands = [
+        composer.count_up_to(&stretch.to, ty.shape.len() - axis - 1)?,
+        composer.size_scalar(&stretch.from)?,
+        composer.size_scalar(&stretch.to)?,
+    ];
+    let positions = composer.map_f32(&operands, position(stretch.scale, method.coordinates))?;
+    let below = || x(0).apply(Floor);
+    if method.mode == "linear" {
+        let first = composer.map_i32(&[positions], below().apply(ToInt))?;
+        let fractions = composer.map_f32(&[positions], x(0) - below())?;
+        let sum = Expr::pick(0, axis, x(1)) * (Expr::from(1.0) - x(2))
+            + Expr::pick(0, axis, x(1) + 1) * x(2);
+        return composer.map_f32(&[value, first, fractions], sum);
+    }
+
+    let above = || x(0).apply(Ceil);
+    let is_tie = (x(0) - below() - 0.5).apply(Abs).with(LessEqual, TIE_WIDTH);
+    let rounded = match method.rounding {
+        None => x(2).with(Less, x(1)).select(above(), below()),
+        Some("floor") => below(),
+        Some("ceil") => above(),
+        Some("round_prefer_floor") => is_tie.select(below(), x(0).apply(Round)),
+        Some(_) => is_tie.select(above(), x(0).apply(Round)),
+    };
+    let nearest = composer.map_i32(&[positions, operands[1], operands[2]], rounded.apply(ToInt))?;
+    let picked = composer.map(&[value, nearest], Expr::pick(0, axis, x(1)), ty.element)?;
+    composer.with_quantization(picked, ty.quantization)
+}
+
+/// Where an element of the result is in the input. The operands are its index, and both lengths.
+fn position(scale: Option<f32>, coordinates: &str) -> Expr {
+    let [at, from, to] = placeholders().map(|integer| integer.apply(ToFloat));
+    let scale = scale.map_or(to.clone() / from.clone(), Expr::from);
+    let position = match coordinates {
+        "align_corners" => at * (from - 1.0) / (to - 1.0),
+        "asymmetric" => at / scale,
+        "tf_half_pixel_for_nn" => (at + 0.5) / scale,
+        _ => (at + 0.5) / scale - 0.5,
+    };
+    match coordinates {
+        "align_corners" | "pytorch_half_pixel" => x(2).with(Equal, 1).select(0.0, position),
+        _ => position,
+    }
+}

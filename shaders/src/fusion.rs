@@ -1,0 +1,153 @@
+//! Groups nodes into steps. The nodes of a step share a shader, and only the last stores a result.
+//!
+//! A dispatch costs microseconds, which is more than most elementwise nodes take. So such a node
+//! joins a neighbour in one of two ways. It is *inlined* into its reader, which computes its
+//! elements where it would load them. Or it *follows* a kernel, and takes that kernel's results
+//! where they would be stored.
+
+use std::collections::{BTreeMap, HashSet};
+
+use nnbake_compiler::ir::{ElementType, Graph, LayerOperands, NodeId, Op, Value};
+use nnbake_compiler::nest::LoopNest;
+use nnbake_compiler::placement::Stage;
+
+use crate::kernels::{NodeLowering, is_elementwise};
+
+/// Bounds the size of a shader, and the work of trying each larger step.
+const MAX_NODES: usize = 8;
+
+/// Roughly the scalar operations that an integrated GPU does in the time that a dispatch costs.
+pub const OPERATIONS_PER_DISPATCH: usize = 1 << 21;
+
+#[derive(Clone)]
+pub struct Step {
+    /// In running order.
+    pub nodes: Vec<NodeId>,
+    /// The node whose kernel the shader is. It is the last, unless another is not elementwise.
+    pub main: NodeId,
+}
+
+impl Step {
+    pub fn single(id: NodeId) -> Self {
+        Self {
+            nodes: vec![id],
+            main: id,
+        }
+    }
+
+    pub fn last(&self) -> NodeId {
+        self.nodes[self.nodes.len() - 1]
+    }
+}
+
+/// The steps of a stage on the GPU, in running order. `readers` are the graph's, by origin.
+pub fn steps(graph: &Graph, stage: &Stage, readers: &BTreeMap<Value, Vec<NodeId>>) -> Vec<Step> {
+    // By their last node. A step runs in that node's turn, when all that it reads is ready.
+    let mut steps: BTreeMap<NodeId, Step> = BTreeMap::new();
+    for &id in &stage.steps {
+        let mut step = Step::single(id);
+        for (position, operand) in graph.operands(id).into_iter().enumerate() {
+            let origin = graph.origin(operand);
+            if let Some(producer) = steps.get(&origin.node)
+                && readers[&origin] == [id]
+                && can_stay_in_registers(graph, operand, id)
+                && let Some(joined) = join(graph, producer, &step, position)
+            {
+                steps.remove(&origin.node);
+                step = joined;
+            }
+        }
+        steps.insert(id, step);
+    }
+    let in_order = stage.steps.iter();
+    in_order.filter_map(|id| steps.remove(id)).collect()
+}
+
+fn can_stay_in_registers(graph: &Graph, operand: Value, reader: NodeId) -> bool {
+    use ElementType::{F32, I8, I32, U8};
+    let element = graph.ty(operand).element;
+    let is_reinterpreted = element != graph.ty(graph.origin(operand)).element;
+    // Integers are exact for the floats that they are made from. Those are stored, so that this
+    // can be checked.
+    let becomes_integer =
+        element == F32 && graph.results(reader).any(|r| graph.ty(r).element != F32);
+    matches!(element, F32 | I8 | I32 | U8) && !is_reinterpreted && !becomes_integer
+}
+
+/// One step for both, if there can be one. The last node of `reader` has the result of `producer`
+/// as its operand at `position`.
+fn join(graph: &Graph, producer: &Step, reader: &Step, position: usize) -> Option<Step> {
+    let main = if is_elementwise(graph, producer.main) {
+        should_inline(graph, producer, reader.last(), position).then_some(reader.main)?
+    } else {
+        can_follow(graph, producer, reader, position).then_some(producer.main)?
+    };
+    let nodes = [&producer.nodes[..], &reader.nodes[..]].concat();
+    // A concatenation branches for each element, so nested ones would multiply the code.
+    let is_concat = |id: &&NodeId| matches!(graph.node(**id).op, Op::Concat { .. });
+    if nodes.len() > MAX_NODES || nodes.iter().filter(is_concat).count() > 1 {
+        return None;
+    }
+    let step = Step { nodes, main };
+    // The shader may need too many bindings.
+    let fits = NodeLowering::new(graph, &step, &HashSet::new(), 0)
+        .shaders()
+        .is_ok();
+    fits.then_some(step)
+}
+
+fn can_follow(graph: &Graph, producer: &Step, reader: &Step, position: usize) -> bool {
+    let can_be_followed = match &graph.node(producer.main).op {
+        Op::Conv(_) | Op::MatMul(_) | Op::Pool(_) | Op::Softmax(_) | Op::Border { .. } => true,
+        // A driver may reorder its last additions with those that follow.
+        Op::Fold(fold) => !fold.in_order,
+        _ => false,
+    };
+    let Some(nest) = LoopNest::of(graph, reader.last()) else {
+        return false;
+    };
+    let access = &nest.operands[position];
+    let reads_in_order = nest.is_flat(access)
+        && graph.ty(access.value).count() == graph.ty(reader.last().into()).count();
+    can_be_followed && reads_in_order && is_elementwise(graph, reader.main)
+}
+
+/// An element is computed each time that it is read, which has to cost less than a dispatch.
+fn should_inline(graph: &Graph, producer: &Step, reader: NodeId, position: usize) -> bool {
+    let Some(reads) = reads(graph, reader, position) else {
+        return false;
+    };
+    let terms = |&id: &NodeId| match &graph.node(id).op {
+        Op::Map(expr) => expr.terms(),
+        _ => 1,
+    };
+    let repeats = reads.saturating_sub(graph.ty(producer.last().into()).count());
+    repeats.saturating_mul(producer.nodes.iter().map(terms).sum()) <= OPERATIONS_PER_DISPATCH
+}
+
+/// How many elements a node loads from its operand at `position`. `None` if that has to be stored.
+fn reads(graph: &Graph, id: NodeId, position: usize) -> Option<usize> {
+    let operand = graph.ty(graph.operands(id)[position]);
+    let results = || graph.ty(id.into()).count();
+    match &graph.node(id).op {
+        Op::Map(expr) if expr.picked_axis(position).is_some() => None,
+        Op::Concat { .. } => is_elementwise(graph, id).then_some(operand.count()),
+        Op::Map(_) | Op::View(_) | Op::Border { .. } => Some(results()),
+        // A driver may merge a product with the addition that follows, and so skip a rounding.
+        // That would break a sum in order, and a softmax's subtraction of the row's maximum.
+        Op::Fold(fold) => (!fold.in_order).then_some(operand.count()),
+        Op::Conv(_) | Op::MatMul(_) => {
+            let layer = graph.linear_layer(id)?;
+            let is_pointwise = layer.conv.is_none_or(|conv| conv.window.is_pointwise());
+            match position {
+                LayerOperands::RESIDUAL | LayerOperands::WEIGHTS => Some(operand.count()),
+                // Each quad of outputs loads the input. Bytes are loaded as packed words.
+                LayerOperands::INPUT if is_pointwise && !operand.element.is_byte() => {
+                    Some(operand.count() * layer.outputs().div_ceil(4))
+                }
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}

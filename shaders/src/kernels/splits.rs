@@ -1,0 +1,213 @@
+//! Shares each long sum, or other reduction, among several invocations of a workgroup.
+//!
+//! An *item* is what one invocation would compute alone. Each of its *splits* takes every
+//! `count`th term, and they combine their parts in workgroup memory.
+
+use std::ops::Range;
+
+use nnbake_gpu::limits::{MAX_WORKGROUP_MEMORY_BYTES, MAX_WORKGROUP_SIZE};
+
+use crate::shader::{DEFAULT_WORKGROUP_SIZE, Shader, ShaderBuilder, VEC4_BYTES};
+use crate::writer::{Code, emit};
+
+/// The invocations that a dispatch should have, to hide the latency of memory.
+pub const BUSY_INVOCATIONS: usize = 1 << 15;
+
+/// A shorter split would not pay for its part in combining them.
+const MIN_TERMS_PER_SPLIT: usize = 2;
+
+/// So many neighbouring items in a workgroup load 128 contiguous bytes.
+pub const COALESCED_ITEMS: usize = 8;
+
+/// The most parts that one invocation combines. More take two rounds, with a barrier between.
+const MAX_PARTS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Splits {
+    /// A power of two.
+    pub count: usize,
+    items: usize,
+    items_per_workgroup: usize,
+    /// The quads that each item accumulates.
+    quads: usize,
+}
+
+impl Splits {
+    /// As many as it takes to keep a GPU busy, and never more than there are `terms`.
+    pub fn new(items: usize, quads: usize, terms: usize) -> Self {
+        let wanted = BUSY_INVOCATIONS
+            .div_ceil(items)
+            .min(terms / MIN_TERMS_PER_SPLIT);
+        let max_size = MAX_WORKGROUP_SIZE.min(floor_to_power_of_two(
+            MAX_WORKGROUP_MEMORY_BYTES / (quads * VEC4_BYTES),
+        ));
+        let count = floor_to_power_of_two(wanted.clamp(1, max_size));
+        let size = (count * COALESCED_ITEMS).max(DEFAULT_WORKGROUP_SIZE);
+        Self {
+            count,
+            items,
+            items_per_workgroup: (size.min(max_size) / count).min(items.next_power_of_two()),
+            quads,
+        }
+    }
+
+    /// For terms that have to be combined in order.
+    pub fn none(items: usize) -> Self {
+        Self::new(items, 1, 1)
+    }
+
+    pub fn workgroup_size(self) -> usize {
+        self.items_per_workgroup * self.count
+    }
+
+    /// Finishes a shader. `body` is given the variables `item` and `split`, and `index`, which
+    /// differs from `item` in a spare invocation. The items accumulate quads of `quad_type`.
+    pub fn for_each_item<'a>(
+        self,
+        mut shader: ShaderBuilder<'a>,
+        quad_type: &str,
+        body: impl FnOnce(&mut Code),
+    ) -> Shader<'a> {
+        let Self {
+            items,
+            items_per_workgroup,
+            ..
+        } = self;
+        let code = &mut shader.code;
+        if self.count > 1 {
+            let length = self.workgroup_size() * self.quads;
+            emit!(code, "var<workgroup> parts: array<{quad_type}, {length}>;");
+        }
+        code.block("fn compute(workgroup: u32, invocation: u32)", |code| {
+            // Invocations beyond the last item repeat it, since all have to reach the barriers.
+            emit!(
+                code,
+                "let index = workgroup * {items_per_workgroup} + invocation % {items_per_workgroup};
+                let item = min(index, {items} - 1);"
+            );
+            if self.count > 1 {
+                emit!(code, "let split = invocation / {items_per_workgroup};");
+            } else {
+                code.lines("let split = 0u;");
+            }
+            body(code);
+        });
+        shader.for_each_workgroup(items.div_ceil(items_per_workgroup), self.workgroup_size())
+    }
+
+    /// Runs `body` for this split's share of the `terms`, as the variable `term`.
+    ///
+    /// The loop has `copies` of the body, whose loads can then overlap.
+    pub fn for_each_term(
+        self,
+        code: &mut Code,
+        terms: Range<usize>,
+        copies: usize,
+        body: impl Fn(&mut Code),
+    ) {
+        let count = self.count;
+        let turn = |code: &mut Code, header: &str, first_term: String| {
+            code.block(header, |code| {
+                emit!(code, "let term = {first_term} + split;");
+                body(code);
+            });
+        };
+        let stride = copies * count;
+        let mut start = terms.start;
+        if terms.len() >= 2 * stride {
+            let end = terms.end - terms.len() % stride;
+            let header = format!("for (var first = {start}u; first < {end}; first += {stride})");
+            code.block(header, |code| {
+                for copy in 0..copies {
+                    turn(code, "", format!("first + {}", copy * count));
+                }
+            });
+            start = end;
+        }
+        for first in (start..terms.end).step_by(count) {
+            let header = match terms.end - first {
+                left if left < count => format!("if split < {left}"),
+                _ => String::new(),
+            };
+            turn(code, &header, first.to_string());
+        }
+    }
+
+    /// Combines each of the `variables` over an item's splits. The first split then runs `store`.
+    pub fn combine(
+        self,
+        code: &mut Code,
+        variables: &[String],
+        combined: impl Fn(&str, &str) -> String,
+        store: impl FnOnce(&mut Code),
+    ) {
+        let size = self.workgroup_size();
+        let share = |code: &mut Code| {
+            for (index, variable) in variables.iter().enumerate() {
+                emit!(code, "parts[{} + invocation] = {variable};", index * size);
+            }
+        };
+        if self.count > 1 {
+            share(code);
+        }
+        let mut remaining = self.count;
+        while remaining > 1 {
+            let parts = if remaining <= MAX_PARTS {
+                remaining
+            } else {
+                1 << remaining.ilog2().div_ceil(2)
+            };
+            remaining /= parts;
+            let stride = remaining * self.items_per_workgroup;
+            code.lines("workgroupBarrier();");
+            code.block(format!("if split < {remaining}"), |code| {
+                code.block(format!("for (var i = 1u; i < {parts}; i++)"), |code| {
+                    for (index, variable) in variables.iter().enumerate() {
+                        let part = format!("parts[{} + invocation + i * {stride}]", index * size);
+                        emit!(code, "{variable} = {};", combined(variable, &part));
+                    }
+                });
+                if remaining > 1 {
+                    share(code);
+                }
+            });
+        }
+        code.block("if split == 0 && index == item", store);
+    }
+}
+
+fn floor_to_power_of_two(number: usize) -> usize {
+    1 << number.ilog2()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_long_sums_of_few_items_are_split() {
+        let count = |items, terms| Splits::new(items, 1, terms).count;
+        assert_eq!(
+            [1, 3, 4, 100, 4096].map(|terms| count(10, terms)),
+            [1, 1, 2, 32, 256]
+        );
+        assert_eq!(count(BUSY_INVOCATIONS, 4096), 1);
+    }
+
+    #[test]
+    fn every_workgroup_fits_webgpu() {
+        for items in [1, 3, 100, 5000, 1 << 24] {
+            for quads in 1..=16 {
+                for terms in [1, 7, 100, 1 << 24] {
+                    let splits = Splits::new(items, quads, terms);
+                    let size = splits.workgroup_size();
+                    assert!((1..=MAX_WORKGROUP_SIZE).contains(&size), "{splits:?}");
+                    assert!(
+                        size * quads * VEC4_BYTES <= MAX_WORKGROUP_MEMORY_BYTES,
+                        "{splits:?}"
+                    );
+                }
+            }
+        }
+    }
+}
