@@ -30,7 +30,7 @@ impl<S: Simd> FloatLanes for S {}
 /// `N` vectors that go through a formula side by side.
 #[derive(Clone, Copy)]
 pub(super) struct Floats<S: Simd, const N: usize> {
-    simd: S,
+    pub simd: S,
     pub vectors: [S::Vector; N],
 }
 

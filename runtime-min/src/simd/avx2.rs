@@ -1,4 +1,5 @@
-//! AVX2 with FMA and F16C: a vector is two registers.
+//! AVX2 with FMA and F16C: a vector is two registers. With `VNNI`, which is AVX-VNNI, four byte
+//! products take one instruction.
 
 use core::arch::asm;
 use core::arch::x86_64::*;
@@ -7,14 +8,15 @@ use core::mem::transmute;
 use super::{LANES, Narrowing, Registers, Simd, VECTOR_BYTES};
 
 cpufeatures::new!(cpu, "avx2", "fma", "f16c");
+cpufeatures::new!(vnni, "avxvnni");
 
 #[derive(Clone, Copy)]
-pub(super) struct Avx2(());
+pub(super) struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     #[inline]
     pub fn detect() -> Option<Self> {
-        cpu::get().then_some(Self(()))
+        (cpu::get() && (!VNNI || vnni::get())).then_some(Self(()))
     }
 }
 
@@ -70,25 +72,38 @@ fn narrow_pair(a: Vector, b: Vector, how: Narrowing) -> __m256i {
     _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Vector = Vector;
-    /// The even and the odd bytes as `i16`. `vpmaddubsw` could take bytes, but it saturates.
+    /// The even and the odd bytes as `i16`, since `vpmaddubsw` saturates. With `VNNI` it is the
+    /// bytes as they are, twice.
     type Quads = [Vector; 2];
     type Shorts = Vector;
 
     const REGISTERS: Registers = Registers::Few;
-    const UNPACKS_QUADS: bool = true;
+    const UNPACKS_QUADS: bool = !VNNI;
+    const SORTS_QUADS: bool = !VNNI;
     const FUSES: bool = true;
 
     #[cfg_attr(optimized, inline(always))]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        #[inline(never)]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
         #[target_feature(enable = "avx2,fma,f16c")]
         #[inline(never)]
-        fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
+        fn without<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
         // SAFETY: `self` exists only where `detect` found these features.
-        unsafe { with_avx2(body) }
+        unsafe {
+            if const { VNNI } {
+                with_vnni(body)
+            } else {
+                without(body)
+            }
+        }
     }
 
     operations!(
@@ -197,6 +212,9 @@ impl Simd for Avx2 {
         }
 
         fn input_quads(a: Vector) -> [Vector; 2] {
+            if const { VNNI } {
+                return [a; 2];
+            }
             [
                 both!(|a| _mm256_and_si256(a, _mm256_set1_epi16(0xFF))),
                 both!(|a| _mm256_srli_epi16::<8>(a)),
@@ -214,16 +232,30 @@ impl Simd for Avx2 {
                 let c = _mm256_set1_epi64x(c);
                 _mm256_shuffle_epi8(_mm256_blend_epi32::<0b1100_1100>(a, c), order)
             });
+            if const { VNNI } {
+                let second_bytes = _mm256_setr_epi8(
+                    -1, 0, -1, -1, -1, 1, -1, -1, -1, 2, -1, -1, -1, 3, -1, -1, -1, 4, -1, -1, -1,
+                    5, -1, -1, -1, 6, -1, -1, -1, 7, -1, -1,
+                );
+                let odd = both!(|b| _mm256_shuffle_epi8(_mm256_set1_epi64x(b), second_bytes));
+                return [both!(|even, odd| _mm256_or_si256(even, odd)); 2];
+            }
             [even, both!(|b| _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(b)))]
         }
 
         fn weight_quads(a: Vector) -> [Vector; 2] {
+            if const { VNNI } {
+                return [a; 2];
+            }
             // Multiplying a pair of bytes by 1 and 0 sign-extends the even one in one instruction.
             let even = both!(|a| _mm256_maddubs_epi16(_mm256_set1_epi16(1), a));
             [even, both!(|a| _mm256_srai_epi16::<8>(a))]
         }
 
         fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector {
+            if const { VNNI } {
+                return both!(|sum, a, b| _mm256_dpwssd_avx_epi32(sum, a, b));
+            }
             both!(|sum, a, b| add_products(sum, a, b))
         }
 
@@ -234,6 +266,9 @@ impl Simd for Avx2 {
         fn dot_quads(sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
             let [a, b] = input;
             let [c, d] = weights;
+            if const { VNNI } {
+                return both!(|sum, a, c| _mm256_dpbusd_avx_epi32(sum, a, c));
+            }
             both!(|sum, a, b, c, d| add_products(add_products(sum, a, c), b, d))
         }
 
@@ -243,6 +278,29 @@ impl Simd for Avx2 {
                 _mm256_maddubs_epi16(input, weights),
                 _mm256_set1_epi16(1)
             ))
+        }
+
+        fn large_inputs(inputs: [Vector; 4]) -> u16 {
+            let [a, b, c, d] = inputs;
+            let [low, high] = both!(|a, b, c, d| {
+                let greatest = _mm256_max_epu8(_mm256_max_epu8(a, b), _mm256_max_epu8(c, d));
+                let pairs = _mm256_maddubs_epi16(greatest, _mm256_set1_epi8(1));
+                let carries = _mm256_srli_epi16::<8>(pairs);
+                let is_large = _mm256_cmpgt_epi32(carries, _mm256_setzero_si256());
+                _mm256_movemask_ps(_mm256_castsi256_ps(is_large))
+            });
+            (low | high << 8) as u16
+        }
+
+        fn has_large_weights(weights: Vector) -> bool {
+            let ones = _mm256_set1_epi8(1);
+            let [a, b] = both!(|weights| _mm256_abs_epi16(_mm256_maddubs_epi16(ones, weights)));
+            let is_large = _mm256_cmpgt_epi16(_mm256_max_epi16(a, b), _mm256_set1_epi16(128));
+            _mm256_movemask_epi8(is_large) != 0
+        }
+
+        fn first_half(a: Vector) -> Vector {
+            [a[0], _mm256_setzero_si256()]
         }
 
         fn dot_small_octets(sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {

@@ -44,6 +44,7 @@ mod select;
 #[cfg(wasm_vectors)]
 mod wasm;
 
+use core::hint::black_box;
 use core::ops::Range;
 
 pub use peak::peak;
@@ -107,6 +108,9 @@ pub(crate) trait Simd: Copy {
     const MASKS_STORES: bool = false;
     /// Whether [`Simd::Quads`] take twice the registers of a vector.
     const UNPACKS_QUADS: bool = false;
+    /// Whether [`Simd::dot_small_quads`] gains so much that tiles look for the taps that allow it,
+    /// with [`Simd::large_inputs`] and [`Simd::has_large_weights`].
+    const SORTS_QUADS: bool = false;
     /// Whether [`Simd::multiply_add`] rounds only once.
     const FUSES: bool = false;
 
@@ -191,7 +195,8 @@ pub(crate) trait Simd: Copy {
     fn total_floats(self, a: Self::Vector) -> f32;
 
     /// [`Simd::dot_quads`] of unprepared vectors, if each aligned pair of input bytes adds up to at
-    /// most 255. That is cheaper if [`Simd::UNPACKS_QUADS`].
+    /// most 255, or each of weights to between -128 and 128. That is cheaper if
+    /// [`Simd::UNPACKS_QUADS`].
     #[cfg_attr(optimized, inline(always))]
     fn dot_small_quads(
         self,
@@ -200,6 +205,19 @@ pub(crate) trait Simd: Copy {
         weights: Self::Vector,
     ) -> Self::Vector {
         self.dot_quads(sum, self.input_quads(input), self.weight_quads(weights))
+    }
+
+    /// A bit for each lane, which is set if any of the `inputs` may be too large there for
+    /// [`Simd::dot_small_quads`].
+    #[cfg_attr(optimized, inline(always))]
+    fn large_inputs(self, _inputs: [Self::Vector; 4]) -> u16 {
+        u16::MAX
+    }
+
+    /// Whether any lane may be too large for [`Simd::dot_small_quads`].
+    #[cfg_attr(optimized, inline(always))]
+    fn has_large_weights(self, _weights: Self::Vector) -> bool {
+        true
     }
 
     /// Two [`Simd::dot_quads`] of unprepared vectors, if in each half of a lane the four products
@@ -245,6 +263,14 @@ pub(crate) trait Simd: Copy {
         self.splat(value.to_bits().cast_signed())
     }
 
+    /// Zeroes the last eight lanes. Where those have registers of their own, LLVM then drops all
+    /// the work that led to them.
+    #[cfg_attr(optimized, inline(always))]
+    fn first_half(self, a: Self::Vector) -> Self::Vector {
+        let mask = bytemuck::cast([[-1; LANES / 2], [0; LANES / 2]]);
+        self.and(a, self.vector(mask))
+    }
+
     /// Keeps NaN, as the reference kernels do.
     #[cfg_attr(optimized, inline(always))]
     fn clamp_floats(self, a: Self::Vector, [low, high]: [f32; 2]) -> Self::Vector {
@@ -283,8 +309,10 @@ pub(crate) trait Simd: Copy {
     /// `to` has `count` writable bytes, fewer than a vector's and no more than follow `first`.
     #[cfg_attr(optimized, inline(always))]
     unsafe fn store_short(self, to: *mut u8, vector: Self::Vector, first: usize, count: usize) {
+        // If LLVM saw these pieces, it would also cut the stores of the whole vector into them.
+        let bytes = self.bytes(vector);
         // SAFETY: the caller's promise.
-        unsafe { copy_short(self.bytes(vector).as_ptr().add(first), to, count) };
+        unsafe { copy_short(black_box(&bytes).as_ptr().add(first), to, count) };
     }
 
     /// Writes a constant `part` of the vector's bytes, or only its first `room` if that is less.
@@ -312,7 +340,7 @@ pub(crate) trait Simd: Copy {
 ///
 /// Both point to `count` bytes, fewer than a vector's, and do not overlap.
 #[cfg_attr(optimized, inline(always))]
-unsafe fn copy_short(from: *const u8, to: *mut u8, count: usize) {
+pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, count: usize) {
     let mut done = 0;
     for piece in [32, 16, 8, 4, 2, 1] {
         if count & piece != 0 {

@@ -59,8 +59,10 @@ levels! {
     Vnni if x86_vectors && USES_DOT => super::avx512::Avx512::<true>,
     /// AVX-512 F, BW, DQ and VL.
     Avx512 if x86_vectors => super::avx512::Avx512::<false>,
+    /// AVX2 and AVX-VNNI.
+    AvxVnni if x86_vectors && USES_DOT => super::avx2::Avx2::<true>,
     /// AVX2, FMA and F16C.
-    Avx2 if x86_vectors => super::avx2::Avx2,
+    Avx2 if x86_vectors => super::avx2::Avx2::<false>,
     /// NEON and the dot product extension.
     NeonDot if arm_vectors && USES_DOT => super::neon::Neon::<true>,
     /// NEON.
@@ -136,7 +138,7 @@ pub fn dispatch<T: ?Sized>(output: &mut T, body: impl FnOnce(&mut T)) {
     }
 
     #[cfg(x86_vectors)]
-    if super::avx2::Avx2::detect().is_some() && Level::Avx2.is_allowed() {
+    if super::avx2::Avx2::<false>::detect().is_some() && Level::Avx2.is_allowed() {
         // SAFETY: `detect` found these features.
         return unsafe { with_avx2(output, body) };
     }

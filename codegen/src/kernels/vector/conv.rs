@@ -213,7 +213,8 @@ impl Conv<'_> {
                 let activation = activation
                     .as_ref()
                     .map(|fused| fused.pack(packer, self.channels()));
-                let epilogue = float_epilogue(self.layer.epilogue, geometry.residual, activation);
+                let residual = geometry.residual.map(|grid| (grid, self.channels()));
+                let epilogue = float_epilogue(self.layer.epilogue, residual, activation);
                 let layer = self.with_epilogue(geometry, epilogue, packer)?;
                 match self.format {
                     Format::F16 => TypedConv::F16(layer),

@@ -8,16 +8,18 @@ use quote::quote;
 use crate::descriptor::{Descriptor, descriptor};
 use crate::kernels::numbers::{float_clamp, residual_sum};
 
+/// A `residual` comes with the elements of each of its pixels.
 pub fn float_epilogue(
     epilogue: &Epilogue,
-    residual: Option<Grid>,
+    residual: Option<(Grid, usize)>,
     activation: Option<Activation>,
 ) -> FloatEpilogue {
     let residual = residual.zip(residual_sum(epilogue));
     FloatEpilogue {
         clamp: float_clamp(epilogue.clamp),
-        residual: residual.map(|(grid, sum)| FloatResidual {
+        residual: residual.map(|((grid, channels), sum)| FloatResidual {
             grid,
+            channels,
             clamp: float_clamp(sum.clamp),
         }),
         activation,
@@ -29,7 +31,7 @@ descriptor!(FloatEpilogue {
     residual,
     activation
 });
-descriptor!(FloatResidual { grid, clamp });
+descriptor!(FloatResidual { grid, channels, clamp });
 descriptor!(ByteEpilogue {
     output,
     has_zero_point_panel,

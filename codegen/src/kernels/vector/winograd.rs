@@ -108,7 +108,7 @@ impl Kernel for Winograd<'_> {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let TransformedPanels { inputs, outputs } = self.packing;
         let result = self.activation().unwrap_or(self.layer.node).into();
-        let residual = self.layer.residual.map(|residual| packer.grid(residual));
+        let residual = self.layer.residual.map(|residual| (packer.grid(residual), outputs));
         let activation = self
             .activation
             .as_ref()

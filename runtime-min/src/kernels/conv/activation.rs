@@ -1,10 +1,11 @@
-//! The activations of a layer of floats, other than a clamp. A tile has no registers to spare for
-//! them, so they are applied to each run of pixels once it is stored, while it is in the cache.
+//! The activations of a layer of floats, other than a clamp. The epilogue applies the short ones. A
+//! tile has no registers to spare for the others, so those are applied to each run of pixels once
+//! it is stored, while it is in the cache.
 
 use core::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 use crate::kernels::float_math::{FloatLanes, Floats};
-use crate::memory::{Memory, Place};
+use crate::memory::{Memory, Place, fault};
 use crate::simd::{Simd, VECTOR_BYTES};
 
 /// The function that comes last in a layer of floats.
@@ -26,6 +27,12 @@ pub enum Activation {
 }
 
 impl Activation {
+    /// Whether a tile applies it to its sums.
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn fits_registers(self) -> bool {
+        matches!(self, Self::Leaky { .. } | Self::HardSwish)
+    }
+
     pub(super) fn check(self, channels: usize, memory: &Memory<'_>) -> CheckedActivation {
         let pixel_bytes = channels.saturating_mul(size_of::<f32>());
         let slopes = match self {
@@ -46,40 +53,21 @@ impl Activation {
 /// An activation whose slopes are readable for all channels of a pixel.
 #[derive(Clone, Copy)]
 pub(super) struct CheckedActivation {
-    function: Activation,
-    slopes: *const u8,
+    pub function: Activation,
+    /// Null if it has none.
+    pub slopes: *const u8,
     pixel_bytes: usize,
 }
 
 impl CheckedActivation {
-    /// Applies the function in place.
+    /// Applies the function in place. Only an epilogue can apply a leaky one.
     ///
     /// # Safety
     ///
     /// At each of `offsets`, `output` has a writable pixel.
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn apply<S: Simd>(self, simd: S, output: *mut u8, offsets: &[u32]) {
-        // These are macros, since a closure might not be compiled for the instruction set.
-
-        /// Replaces each vector `x`, which starts `start` bytes into its pixel.
-        macro_rules! map_vectors {
-            (|$x:ident, $start:pat_param| $result:expr) => {
-                for start in (0..self.pixel_bytes).step_by(VECTOR_BYTES) {
-                    let $start = start;
-                    let room = self.pixel_bytes - start;
-                    for &offset in offsets {
-                        // SAFETY: the caller promises `room` bytes here, and `check` covered any
-                        // slopes for this vector.
-                        unsafe {
-                            let place = output.add(offset as usize + start);
-                            let $x = load(simd, place, room);
-                            simd.store(place, $result, 0..VECTOR_BYTES, room);
-                        }
-                    }
-                }
-            };
-        }
-        /// The same a pixel at a time, which suits a function that takes longer than the loops.
+        /// A closure might not be compiled for the instruction set.
         macro_rules! map_pixels {
             ($function:ident) => {
                 for &offset in offsets {
@@ -107,10 +95,8 @@ impl CheckedActivation {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || match self.function {
-                Activation::Leaky { .. } => {
-                    map_vectors!(|x, start| leaky(simd, x, simd.load(self.slopes.add(start))));
-                }
-                Activation::HardSwish => map_vectors!(|x, _| hard_swish(simd, x)),
+                Activation::Leaky { .. } => fault(),
+                Activation::HardSwish => map_pixels!(hard_swishes),
                 Activation::Silu => map_pixels!(silu),
                 Activation::Gelu => map_pixels!(gelu),
                 Activation::TanhGelu => map_pixels!(tanh_gelu),
@@ -137,16 +123,24 @@ unsafe fn load<S: Simd>(simd: S, from: *const u8, room: usize) -> S::Vector {
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn leaky<S: Simd>(simd: S, x: S::Vector, slopes: S::Vector) -> S::Vector {
+pub(super) fn leaky<S: Simd>(simd: S, x: S::Vector, slopes: S::Vector) -> S::Vector {
     // A choice between `x` and a product would become a masked store, which is slow on AMD's cores.
     let factor = simd.select(x, slopes, simd.splat_float(1.0));
     simd.multiply_add(simd.splat(0), x, factor)
 }
 
 #[cfg_attr(optimized, inline(always))]
-fn hard_swish<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub(super) fn hard_swish<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     let ramp = simd.multiply_add(simd.splat_float(0.5), x, simd.splat_float(1.0 / 6.0));
     simd.multiply_add(simd.splat(0), x, simd.clamp_floats(ramp, [0.0, 1.0]))
+}
+
+#[cfg_attr(optimized, inline(always))]
+fn hard_swishes<S: Simd, const N: usize>(mut x: Floats<S, N>) -> Floats<S, N> {
+    for vector in &mut x.vectors {
+        *vector = hard_swish(x.simd, *vector);
+    }
+    x
 }
 
 #[cfg_attr(optimized, inline(always))]

@@ -2,10 +2,11 @@
 
 use core::marker::PhantomData;
 use core::ops::Range;
+use core::ptr::null;
 
 use super::Conv;
 use super::activation::CheckedActivation;
-use super::epilogue::Epilogue;
+use super::epilogue::{Destination, Epilogue};
 use super::pixels::Pixels;
 use super::product::Product;
 use crate::kernels::product;
@@ -30,8 +31,8 @@ pub(super) struct CheckedConv<'a, P, E> {
     pub panel_bytes: usize,
     /// From the start of a window to the end of the last byte that any panel reads of it.
     pub window_bytes: usize,
-    /// See [`PanelGroup::slow_taps`](super::microkernel::PanelGroup::slow_taps).
-    pub slow_taps: &'a [u64],
+    /// The [masks](super::fast_taps) of the current pixels, if there are any.
+    pub slow_inputs: &'a [u64],
     /// Whether it has many weights and several pixels, and its taps are consecutive floats from 0.
     pub is_large_product: bool,
     pub product: PhantomData<P>,
@@ -59,11 +60,9 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             .saturating_add(furthest(taps))
             .saturating_add(P::TAP_BYTES);
         let output_bytes = product([layer.channels, E::ELEMENT_BYTES]);
-        // The residual is read in whole panels.
-        let residual_bytes = product([panel_count, LANES, E::ELEMENT_BYTES]);
         let residual = match layer.epilogue.residual() {
-            Some(grid) => grid.source(memory, pixels, residual_bytes),
-            None => core::ptr::null(),
+            Some(grid) => grid.source(memory, pixels, layer.residual_bytes()),
+            None => null(),
         };
         let activation = layer.epilogue.activation();
         let is_large_product = const { !P::IS_INTEGER && !P::IS_DEPTHWISE }
@@ -81,7 +80,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             panels: memory.source(layer.panels, product([stored_panels, panel_bytes])),
             panel_bytes,
             window_bytes,
-            slow_taps: &[],
+            slow_inputs: &[],
             is_large_product,
             product: PhantomData,
         }
@@ -91,6 +90,12 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     #[cfg_attr(optimized, inline(always))]
     pub fn panel_count(&self) -> usize {
         self.layer.channels.div_ceil(LANES)
+    }
+
+    /// Whether the second half of the last panel has no channels.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn ends_in_half_panel(&self) -> bool {
+        (1..=LANES / 2).contains(&(self.layer.channels % LANES))
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -103,7 +108,35 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         self.panels.wrapping_add(panel * self.panel_bytes)
     }
 
-    /// Applies the layer's activation, if it has one, to `pixels` whose results are stored.
+    /// For the tiles that start at this `panel`, once it has their offsets.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn destination(&self, panel: usize) -> Destination<'static> {
+        let layer = self.layer;
+        let skipped = panel * LANES * E::ELEMENT_BYTES;
+        let residual_bytes = layer.epilogue.residual_channels(layer.channels) * E::ELEMENT_BYTES;
+        let residual_room = residual_bytes.saturating_sub(skipped);
+        let residual_start = if residual_room == 0 { 0 } else { skipped };
+        let slopes = self.activation.map_or(null(), |function| function.slopes);
+        Destination {
+            output: self.output.wrapping_add(skipped),
+            residual: self.residual.wrapping_add(residual_start),
+            slopes: slopes.wrapping_add(skipped),
+            room: layer.channels * E::ELEMENT_BYTES - skipped,
+            residual_room,
+            output_offsets: &[],
+            residual_offsets: &[],
+            zero_point_sums: &[],
+        }
+    }
+
+    /// The activation, if the epilogue leaves it for later.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn late_activation(&self) -> Option<CheckedActivation> {
+        let is_late = |activation: &CheckedActivation| !activation.function.fits_registers();
+        self.activation.filter(is_late)
+    }
+
+    /// Applies any [late activation](Self::late_activation) to `pixels` whose results are stored.
     ///
     /// # Safety
     ///
@@ -115,7 +148,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         pixels: &Pixels<CAPACITY>,
     ) {
         if const { E::HAS_ACTIVATIONS }
-            && let Some(activation) = self.activation
+            && let Some(activation) = self.late_activation()
         {
             // SAFETY: `new` checked all channels of the output at every pixel, and only floats
             // have an activation.
@@ -154,7 +187,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         let written = addresses(self.output, layer.output.span(pixels, output_bytes));
 
         let residual_span = match layer.epilogue.residual() {
-            Some(grid) => grid.span(pixels, self.panel_count() * LANES * E::ELEMENT_BYTES),
+            Some(grid) => grid.span(pixels, layer.residual_bytes()),
             None => 0,
         };
         let stored_panels = self.panel_count() + usize::from(layer.epilogue.has_zero_point_panel());
@@ -171,6 +204,16 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         u32::try_from(written.len()).is_ok()
             && layer.output.has_disjoint_pixels(pixels, output_bytes)
             && read.iter().all(is_unwritten)
+    }
+}
+
+#[allow(private_bounds, reason = "only this file calls it")]
+impl<E: Epilogue> Conv<E> {
+    /// What is read at each pixel of the residual: whole panels, and at least one.
+    #[cfg_attr(optimized, inline(always))]
+    fn residual_bytes(&self) -> usize {
+        let channels = self.epilogue.residual_channels(self.channels).max(1);
+        product([channels.div_ceil(LANES), LANES, E::ELEMENT_BYTES])
     }
 }
 

@@ -3,20 +3,19 @@
 use core::marker::PhantomData;
 use core::ops::Range;
 
+use super::fast_taps::TAPS_PER_MASK;
 use super::product::{FastPath, Product, broadcast};
 use crate::kernels::prefetch::prefetch;
 use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::{Registers, Simd};
 
-/// The taps that one word of [`PanelGroup::slow_taps`] has a bit for.
-pub(super) const TAPS_PER_MASK: usize = 64;
-
 /// `WIDTH` neighbouring panels of a layer, and the input that they read.
 pub(super) struct PanelGroup<'a, P, const WIDTH: usize> {
     pub taps: &'a [u32],
-    /// For a layer with a single pixel, a bit for each tap that is set unless its input can take
-    /// the [`FastPath`]. It covers at most the first [`PRODUCT_BLOCK`] taps. Otherwise it is empty.
-    pub slow_taps: &'a [u64],
+    /// The [masks](super::fast_taps) of the tile's input. The taps that they do not cover are slow.
+    pub slow_inputs: &'a [u64],
+    /// The same for the weights, which only count beside slow inputs.
+    pub slow_weights: &'a [u64],
     pub input: *const u8,
     pub headers: [*const u8; WIDTH],
     pub panels: [*const u8; WIDTH],
@@ -76,30 +75,34 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         }
 
         let mut taps_done = 0;
-        if const { HEIGHT == 1 && P::FAST_PATH.is_faster_on::<S>() } {
+        if const { HEIGHT == 1 && P::FAST_PATH.is_faster_on::<S>() || sorts_tiles::<S, P>() } {
             // First the taps that have masks. In a function of their own, LLVM would move the sums
             // between registers at each tap.
-            for (first, &mask) in (0..).step_by(TAPS_PER_MASK).zip(self.slow_taps) {
-                let mut slow = mask;
+            let taps = self.taps.chunks(TAPS_PER_MASK);
+            for (word, (&slow_inputs, taps)) in self.slow_inputs.iter().zip(taps).enumerate() {
+                let all = u64::MAX >> (TAPS_PER_MASK - taps.len());
+                let mut slow = all & slow_inputs & self.slow_weights.get(word).unwrap_or(&all);
+                let mut fast = all & !slow;
+                let take_tap = |mask: &mut u64| {
+                    let index = mask.trailing_zeros() as usize;
+                    *mask &= *mask - 1;
+                    Tap {
+                        // SAFETY: both masks have bits only for these taps.
+                        input: unsafe { *taps.get_unchecked(index) } as usize,
+                        weights: (taps_done + index) * P::WEIGHT_BYTES,
+                    }
+                };
                 while slow != 0 {
-                    let tap = self.tap(first + slow.trailing_zeros() as usize);
-                    // SAFETY: the caller promises that the panels and the window are readable.
-                    unsafe { self.add_tap(simd, &mut sums, &windows, tap) };
-                    slow &= slow - 1;
+                    // SAFETY: the caller promises that the panels and the windows are readable.
+                    unsafe { self.add_tap(simd, &mut sums, &windows, take_tap(&mut slow)) };
                 }
                 // The other fast path has nothing to add.
-                if const { matches!(P::FAST_PATH, FastPath::SmallBytes) } {
-                    let bits_past_end = (first + TAPS_PER_MASK).saturating_sub(self.taps.len());
-                    let mut fast = !mask & (u64::MAX >> bits_past_end);
-                    while fast != 0 {
-                        let tap = self.tap(first + fast.trailing_zeros() as usize);
-                        // SAFETY: as above, and this fast path is only for dense layers of bytes.
-                        unsafe { self.add_small_tap(simd, &mut sums[0], windows[0], tap) };
-                        fast &= fast - 1;
-                    }
+                while const { matches!(P::FAST_PATH, FastPath::SmallBytes) } && fast != 0 {
+                    // SAFETY: as above, and this fast path is only for dense layers of bytes.
+                    unsafe { self.add_small_tap(simd, &mut sums, &windows, take_tap(&mut fast)) };
                 }
+                taps_done += taps.len();
             }
-            taps_done = TAPS_PER_MASK * self.slow_taps.len();
         }
 
         // A long sum of floats drifts, so each block of taps starts afresh. Integers are exact, and
@@ -112,25 +115,28 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         // SAFETY: the caller promises that the panels and the windows are readable.
         unsafe { self.add_taps(simd, &mut sums, &windows, taps_done..first_len) };
         if const { !P::IS_INTEGER } && first_len < self.taps.len() {
+            // A copy, since a reference would keep `sums` out of registers.
+            let mut totals = sums;
             // SAFETY: as above.
-            return unsafe { self.with_later_blocks(simd, sums, windows) };
+            unsafe { self.add_later_blocks(simd, &mut totals, windows) };
+            unrolled!(pixel < HEIGHT => sums[pixel] = totals[pixel]);
         }
         sums
     }
 
-    /// `totals`, which are of the first block of taps, plus the sums of each later block. As a
+    /// Adds the sums of each later block of taps to the `totals` of the first. As a
     /// function of its own, it costs the usual layer no registers.
     ///
     /// # Safety
     ///
     /// The panels are readable, and so is what each tap of each panel reads of each window.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn with_later_blocks<S: Simd, const HEIGHT: usize>(
+    unsafe fn add_later_blocks<S: Simd, const HEIGHT: usize>(
         &self,
         simd: S,
-        mut totals: [[S::Vector; WIDTH]; HEIGHT],
+        totals: &mut [[S::Vector; WIDTH]; HEIGHT],
         windows: [*const u8; HEIGHT],
-    ) -> [[S::Vector; WIDTH]; HEIGHT] {
+    ) {
         // A copy, since a reference would keep the caller's out of registers.
         let group = Self { ..*self };
         simd.enter(
@@ -144,9 +150,8 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
                     unsafe { group.add_taps(simd, &mut sums, &windows, block) };
                     add_vectors(simd, totals.as_flattened_mut(), { sums }.as_flattened());
                 }
-                totals
             },
-        )
+        );
     }
 
     /// Adds the products of the taps with these `indices`.
@@ -190,14 +195,6 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
             // SAFETY: the caller promises that the panels and the windows are readable.
             unsafe { self.add_tap(simd, sums, windows, Tap { input, weights }) };
             weights += P::WEIGHT_BYTES;
-        }
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn tap(&self, index: usize) -> Tap {
-        Tap {
-            input: self.taps[index] as usize,
-            weights: index * P::WEIGHT_BYTES,
         }
     }
 
@@ -252,24 +249,29 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     ///
     /// # Safety
     ///
-    /// The tap has a readable vector in each panel, and four readable bytes in the window.
+    /// The tap has a readable vector in each panel, and four readable bytes in each window.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn add_small_tap<S: Simd>(
+    unsafe fn add_small_tap<S: Simd, const HEIGHT: usize>(
         &self,
         simd: S,
-        sums: &mut [S::Vector; WIDTH],
-        window: *const u8,
+        sums: &mut [[S::Vector; WIDTH]; HEIGHT],
+        windows: &[*const u8; HEIGHT],
         tap: Tap,
     ) {
         // SAFETY: the caller promises that both are readable.
-        unsafe {
-            let input = broadcast(simd, window.add(tap.input));
-            unrolled!(panel < WIDTH => {
-                let weights = simd.load(self.panels[panel].add(tap.weights));
-                sums[panel] = simd.dot_small_quads(sums[panel], input, weights);
+        unrolled!(panel < WIDTH => unsafe {
+            let weights = simd.load(self.panels[panel].add(tap.weights));
+            unrolled!(pixel < HEIGHT => {
+                let input = broadcast(simd, windows[pixel].add(tap.input));
+                sums[pixel][panel] = simd.dot_small_quads(sums[pixel][panel], input, weights);
             });
-        }
+        });
     }
+}
+
+/// Whether tiles of several pixels have [masks](super::fast_taps).
+pub(super) const fn sorts_tiles<S: Simd, P: Product>() -> bool {
+    S::SORTS_QUADS && matches!(P::FAST_PATH, FastPath::SmallBytes)
 }
 
 /// Whether tiles have a second loop, which asks for the weights [`Ahead`].
@@ -289,36 +291,4 @@ fn add_vectors<S: Simd>(simd: S, totals: &mut [S::Vector], sums: &[S::Vector]) {
             }
         },
     );
-}
-
-/// A word of [`PanelGroup::slow_taps`], for up to 64 `taps` that each lie past the one before.
-///
-/// # Safety
-///
-/// `input` is readable up to four bytes past the furthest tap.
-#[cfg_attr(optimized, inline(always))]
-pub(super) unsafe fn slow_tap_mask<P: Product>(input: *const u8, taps: &[u32]) -> u64 {
-    let is_slow = |bytes: u32| u32::from(!P::FAST_PATH.applies(bytes));
-    let is_contiguous = taps.len() == 64 && taps[63].checked_sub(taps[0]) == Some(4 * 63);
-    if is_contiguous {
-        // One read of all the taps lets LLVM test them as vectors.
-        // SAFETY: it ends four bytes past the last tap, as far as the caller promises.
-        let halves = unsafe {
-            let first = input.add(taps[0] as usize);
-            first.cast::<[[u32; 32]; 2]>().read_unaligned()
-        };
-        let mut masks = [0; 2];
-        unrolled!(half < 2 => for (index, &bytes) in halves[half].iter().enumerate() {
-            masks[half] |= is_slow(bytes) << index;
-        });
-        let [low, high] = masks;
-        return u64::from(high) << 32 | u64::from(low);
-    }
-    let mut mask = 0;
-    for &tap in taps.iter().rev() {
-        // SAFETY: the caller promises four readable bytes at each tap.
-        let bytes = unsafe { input.add(tap as usize).cast::<u32>().read_unaligned() };
-        mask = 2 * mask + u64::from(is_slow(bytes));
-    }
-    mask
 }

@@ -21,6 +21,7 @@
 //! A call goes through these modules in turn: [`checked`] checks the extents, [`pixels`] cuts the
 //! pixels into runs, [`tiles`] cuts a run into tiles, [`microkernel`] sums a tile with the
 //! arithmetic of a [`product`], and an [`epilogue`] stores it. An [`activation`] may follow.
+//! [`fast_taps`] finds the taps that have a cheaper product.
 //!
 //! [`depthwise_3x3`] and [`winograd`] are faster loops for some 3×3 windows. [`bands`],
 //! [`narrow`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
@@ -30,6 +31,7 @@ mod bands;
 mod checked;
 mod depthwise_3x3;
 mod epilogue;
+mod fast_taps;
 mod lone_activation;
 mod microkernel;
 mod narrow;

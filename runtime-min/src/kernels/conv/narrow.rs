@@ -137,9 +137,7 @@ fn run<E: Epilogue>(
         layer.headers = whole.headers.after(first * E::HEADER_BYTES);
         let skipped = first * LANES * E::ELEMENT_BYTES;
         layer.output.place = whole.output.place.after(skipped);
-        if let Some(residual) = layer.epilogue.residual_mut() {
-            residual.place = residual.place.after(skipped);
-        }
+        layer.epilogue.skip_channels(first * LANES);
         run_layer(&layer, memory);
     }
 }

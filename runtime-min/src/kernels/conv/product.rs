@@ -22,10 +22,9 @@ pub(super) trait Product {
     /// Integers are unpacked in registers, which leaves fewer for sums.
     const IS_INTEGER: bool;
     const FAST_PATH: FastPath = FastPath::None;
-    /// Whether its tiles are one panel wide on every CPU. Each shape of tile adds to the time of a
-    /// first build, and a depthwise layer shares no input between panels, so the rare kinds go
-    /// without the wider ones.
-    const HAS_NARROW_TILES: bool = false;
+    /// Each shape of tile adds to the time of a first build, so the rare kinds of layer go without
+    /// those that gain least.
+    const IS_RARE: bool = false;
 
     /// A tap's weights, ready to multiply.
     type Weights<S: Simd>: Copy;
@@ -57,8 +56,7 @@ pub(super) trait Product {
     ) -> S::Vector;
 }
 
-/// A cheaper way to multiply some inputs, which a layer with a single pixel looks for. Both kinds
-/// of input are common after a ReLU.
+/// A cheaper way to multiply some inputs. Both kinds of input are common after a ReLU.
 #[derive(Clone, Copy)]
 pub(super) enum FastPath {
     None,
@@ -170,7 +168,7 @@ impl<P: Product> Product for F16Weights<P> {
     const IS_DEPTHWISE: bool = P::IS_DEPTHWISE;
     const IS_INTEGER: bool = P::IS_INTEGER;
     const FAST_PATH: FastPath = P::FAST_PATH;
-    const HAS_NARROW_TILES: bool = P::IS_DEPTHWISE;
+    const IS_RARE: bool = P::IS_DEPTHWISE;
 
     type Weights<S: Simd> = P::Weights<S>;
 
@@ -263,6 +261,7 @@ impl Product for DenseI16 {
     const WEIGHT_BYTES: usize = VECTOR_BYTES / 2;
     const IS_DEPTHWISE: bool = false;
     const IS_INTEGER: bool = true;
+    const IS_RARE: bool = true;
 
     type Weights<S: Simd> = S::Vector;
 
@@ -297,7 +296,7 @@ impl Product for DepthwiseI16 {
     const TAP_BYTES: usize = 2 * LANES;
     const IS_DEPTHWISE: bool = true;
     const IS_INTEGER: bool = true;
-    const HAS_NARROW_TILES: bool = true;
+    const IS_RARE: bool = true;
 
     type Weights<S: Simd> = S::Vector;
 

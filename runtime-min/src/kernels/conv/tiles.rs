@@ -5,14 +5,18 @@ use core::ops::Range;
 
 use super::checked::CheckedConv;
 use super::epilogue::{Destination, Epilogue};
-use super::microkernel::{Ahead, PanelGroup, STREAMS, TAPS_PER_MASK, prefetches, slow_tap_mask};
+use super::fast_taps::{MAX_MASKS, RUN_MASKS, TAPS_PER_MASK, TILE_HEIGHT, pixel_mask};
+use super::microkernel::{Ahead, PanelGroup, STREAMS, prefetches, sorts_tiles};
 use super::pixels::{MAX_RUN, Pixels, Runs};
 use super::product::Product;
 use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::{LANES, Registers, Simd, SimdTask};
 
 /// With more taps, the inputs of only half a run stay in the cache.
-const MANY_TAPS: usize = 1024;
+const MANY_TAPS: usize = MAX_MASKS / 2 * TAPS_PER_MASK;
+
+/// With fewer, sorting a panel's weights takes longer than it saves.
+const MIN_PIXELS_TO_SORT: usize = 12;
 
 /// The most panels in a tile.
 pub(super) const WIDEST: usize = 4;
@@ -38,23 +42,23 @@ impl<P: Product, E: Epilogue> SimdTask for CheckedConv<'_, P, E> {
 
 impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     /// A single pixel shares its loads of weights with no other, so it gains from the product's
-    /// fast path. The taps are sorted into bit masks first, since a branch on each could not be
-    /// predicted.
+    /// fast path.
     #[cfg_attr(optimized, inline(always))]
     fn compute_single_pixel<S: Simd>(self, simd: S) {
-        let mut masks = [0; PRODUCT_BLOCK / TAPS_PER_MASK];
+        const { assert!(MAX_MASKS * TAPS_PER_MASK <= PRODUCT_BLOCK) };
+        let mut masks = [0; MAX_MASKS];
         let mask_count = if const { P::FAST_PATH.is_faster_on::<S>() } {
-            self.taps.len().div_ceil(TAPS_PER_MASK).min(masks.len())
+            self.mask_count()
         } else {
             0
         };
         let masks = &mut masks[..mask_count];
         for (mask, taps) in masks.iter_mut().zip(self.taps.chunks(TAPS_PER_MASK)) {
             // SAFETY: `CheckedConv::new` checked the furthest tap.
-            *mask = unsafe { slow_tap_mask::<P>(self.input, taps) };
+            *mask = unsafe { pixel_mask::<P>(self.input, taps) };
         }
         let masked = CheckedConv {
-            slow_taps: masks,
+            slow_inputs: masks,
             ..self
         };
         let panel_count = self.panel_count();
@@ -79,8 +83,21 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             MAX_RUN
         };
         let mut runs = Runs::new(self.layer, part, wanted_len);
+        let mut masks = [0; RUN_MASKS];
         while runs.advance(simd) {
-            self.compute_panels(simd, &mut runs.pixels, 0..self.panel_count());
+            if const { sorts_tiles::<S, P>() } {
+                let slow_inputs = simd.enter(
+                    #[cfg_attr(optimized, inline(always))]
+                    || self.sort_inputs(simd, &runs.pixels, &mut masks),
+                );
+                let masked = CheckedConv {
+                    slow_inputs,
+                    ..*self
+                };
+                masked.compute_panels(simd, &mut runs.pixels, 0..self.panel_count());
+            } else {
+                self.compute_panels(simd, &mut runs.pixels, 0..self.panel_count());
+            }
             // SAFETY: the offsets come from this layer's grids.
             unsafe { self.activate(simd, &runs.pixels) };
         }
@@ -125,7 +142,10 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     ) -> usize {
         macro_rules! tiles {
             (width: $width:literal, height: $height:literal, short: $short:literal) => {
-                self.compute_group::<S, $height, $short, $width, _>(simd, pixels, first_panel)
+                self.compute_group::<S, $height, $short, $width, false, _>(simd, pixels, first_panel)
+            };
+            (half, height: $height:literal) => {
+                self.compute_group::<S, $height, $height, 1, true, _>(simd, pixels, first_panel)
             };
         }
         if const { matches!(S::REGISTERS, Registers::Unknown | Registers::Scant) } {
@@ -142,12 +162,19 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                 _ => tiles!(width: 1, height: 1, short: 1),
             }
         } else if const { matches!(S::REGISTERS, Registers::Few) } {
-            if const { P::IS_INTEGER } {
+            let is_half = first_panel + 1 == self.panel_count() && self.ends_in_half_panel();
+            if const { !P::IS_RARE } && is_half {
+                if const { sorts_tiles::<S, P>() } {
+                    tiles!(half, height: 4)
+                } else {
+                    tiles!(half, height: 8)
+                }
+            } else if const { P::IS_INTEGER && (S::UNPACKS_QUADS || P::IS_DEPTHWISE) } {
                 tiles!(width: 1, height: 4, short: 2)
             } else {
                 tiles!(width: 1, height: 6, short: 4)
             }
-        } else if const { P::HAS_NARROW_TILES } {
+        } else if const { P::IS_RARE && P::IS_DEPTHWISE } {
             // From here on there are many registers.
             tiles!(width: 1, height: 8, short: 4)
         } else if const { P::IS_INTEGER && P::IS_DEPTHWISE } {
@@ -173,13 +200,15 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     }
 
     /// Computes `WIDTH` panels for all `pixels`, and returns `WIDTH`. Tiles are `HEIGHT` pixels
-    /// high, but the last one or two are `SHORT` if that covers the rest.
+    /// high, but the last one or two are `SHORT` if that covers the rest. With `HALF`, only the
+    /// first half of the one panel has channels.
     #[cfg_attr(optimized, inline(always))]
     fn compute_group<
         S: Simd,
         const HEIGHT: usize,
         const SHORT: usize,
         const WIDTH: usize,
+        const HALF: bool,
         const CAPACITY: usize,
     >(
         &self,
@@ -198,13 +227,17 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                     group.ahead = self.ahead(first_panel + WIDTH, len.div_ceil(HEIGHT));
                 }
 
-                let skipped = first_panel * LANES * E::ELEMENT_BYTES;
-                let output = self.output.wrapping_add(skipped);
-                let residual = self.residual.wrapping_add(skipped);
-                let room = self.layer.channels * E::ELEMENT_BYTES - skipped;
-                let has_whole_panels = room >= WIDTH * LANES * E::ELEMENT_BYTES;
-                let in_registers =
-                    epilogue.can_finish_in_registers() && (has_whole_panels || S::MASKS_STORES);
+                let mask_count = self.mask_count();
+                let mut slow_weights = [u64::MAX; MAX_MASKS];
+                if const { sorts_tiles::<S, P>() && CAPACITY > 1 } && len >= MIN_PIXELS_TO_SORT {
+                    let masks = &mut slow_weights[..mask_count];
+                    // SAFETY: it is one of the layer's panels.
+                    unsafe { self.sort_weights(simd, first_panel, masks) };
+                    group.slow_weights = masks;
+                }
+
+                let destination = self.destination(first_panel);
+                let in_registers = epilogue.can_finish_in_registers();
                 // SAFETY: `CheckedConv::new` checked each header.
                 let constants = unsafe { epilogue.prepare(simd, group.headers) };
 
@@ -212,25 +245,34 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                     ($first:expr, $height:ident) => {{
                         let tile = $first..$first + $height;
                         let to = Destination {
-                            output,
-                            residual,
-                            room,
                             output_offsets: &pixels.output[tile.clone()],
                             residual_offsets: &pixels.residual[tile.clone()],
                             zero_point_sums: &pixels.zero_point_sums[tile.clone()],
+                            ..destination
                         };
+                        if const { sorts_tiles::<S, P>() && CAPACITY > 1 } {
+                            assert!(HEIGHT == TILE_HEIGHT);
+                            let masks = &self.slow_inputs[tile.start / TILE_HEIGHT * mask_count..];
+                            group.slow_inputs = &masks[..mask_count];
+                        }
                         if const { prefetches::<S, P>() && HEIGHT > 1 } && group.ahead.step != 0 {
                             to.prefetch::<WIDTH>(epilogue.residual().is_some());
                         }
                         // SAFETY: at every pixel, `CheckedConv::new` checked the window, all
-                        // channels of the output and whole panels of the residual. `in_registers`
-                        // holds only for whole panels or masked stores.
+                        // channels of the output and whole panels of the residual.
                         unsafe {
-                            let sums = group.sums::<S, $height>(simd, &pixels.input[tile]);
+                            let mut sums = group.sums::<S, $height>(simd, &pixels.input[tile]);
                             if const { !matches!(S::REGISTERS, Registers::Unknown) } && in_registers
                             {
-                                epilogue.finish_in_registers(simd, &constants, sums, to);
+                                epilogue.finish_in_registers::<S, $height, WIDTH, HALF>(
+                                    simd, &constants, sums, to,
+                                );
                             } else {
+                                if const { HALF } {
+                                    for pixel in &mut sums {
+                                        pixel[0] = simd.first_half(pixel[0]);
+                                    }
+                                }
                                 // The braces copy it, since a reference would keep `sums` out of
                                 // registers.
                                 self.layer
@@ -285,7 +327,10 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             || {
-                let group = self.panel_group::<1>(panel);
+                let group = PanelGroup {
+                    slow_inputs: &[],
+                    ..self.panel_group::<1>(panel)
+                };
                 let len = pixels.padded_len();
                 let tiles = pixels.zero_point_sums[..len].chunks_mut(HEIGHT);
                 for (results, windows) in tiles.zip(pixels.input.chunks(HEIGHT)) {
@@ -307,7 +352,8 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     fn panel_group<const WIDTH: usize>(&self, first_panel: usize) -> PanelGroup<'a, P, WIDTH> {
         PanelGroup {
             taps: self.taps,
-            slow_taps: self.slow_taps,
+            slow_inputs: self.slow_inputs,
+            slow_weights: &[],
             input: self.input.wrapping_add(first_panel * P::PANEL_STEP),
             headers: core::array::from_fn(|panel| self.header(first_panel + panel)),
             panels: core::array::from_fn(|panel| self.panel(first_panel + panel)),

@@ -93,20 +93,36 @@ impl<P: ColumnProduct, E: Epilogue> CheckedConv<'_, P, E> {
     /// numbered in one sequence.
     #[cfg_attr(optimized, inline(always))]
     fn slide<S: Simd>(&self, simd: S, stride: usize) {
+        macro_rules! at_stride {
+            (height: $height:literal, half: $half:literal) => {
+                [
+                    Self::slide_panel::<S, 1, $height, $half>,
+                    Self::slide_panel::<S, 2, $height, $half>,
+                ][stride - 1]
+            };
+        }
         let slide_panel = if const { matches!(S::REGISTERS, Registers::Many) } {
-            [Self::slide_panel::<S, 1, 8>, Self::slide_panel::<S, 2, 8>][stride - 1]
+            at_stride!(height: 8, half: false)
         } else {
-            [Self::slide_panel::<S, 1, 4>, Self::slide_panel::<S, 2, 4>][stride - 1]
+            at_stride!(height: 4, half: false)
         };
+        let slide_last_panel =
+            if const { matches!(S::REGISTERS, Registers::Few) } && self.ends_in_half_panel() {
+                at_stride!(height: 4, half: true)
+            } else {
+                slide_panel
+            };
+        let last_panel = self.panel_count() - 1;
         let pixels = self.layer.pixels;
         let rows_per_run = (MAX_RUN / E::ELEMENT_BYTES).div_ceil(pixels.columns);
         let compute = |part: Range<usize>| {
             for first in part.clone().step_by(rows_per_run) {
                 let rows = first..part.end.min(first + rows_per_run);
-                for panel in 0..self.panel_count() {
+                for panel in 0..last_panel {
                     slide_panel(self, simd, rows.clone(), panel);
                 }
-                if const { E::HAS_ACTIVATIONS } && self.activation.is_some() {
+                slide_last_panel(self, simd, rows.clone(), last_panel);
+                if const { E::HAS_ACTIVATIONS } && self.late_activation().is_some() {
                     self.activate_rows(simd, rows);
                 }
             }
@@ -117,7 +133,7 @@ impl<P: ColumnProduct, E: Epilogue> CheckedConv<'_, P, E> {
 
     /// Computes one panel of some `rows`, in tiles of `HEIGHT` pixels.
     #[cfg_attr(optimized, inline(always))]
-    fn slide_panel<S: Simd, const STRIDE: usize, const HEIGHT: usize>(
+    fn slide_panel<S: Simd, const STRIDE: usize, const HEIGHT: usize, const HALF: bool>(
         &self,
         simd: S,
         rows: Range<usize>,
@@ -137,7 +153,7 @@ impl<P: ColumnProduct, E: Epilogue> CheckedConv<'_, P, E> {
                 // SAFETY: `slide` passes one of the panels, and a stride implies nine taps.
                 let mut window = unsafe { SlidingWindow::<P, S, STRIDE>::new(simd, self, panel) };
                 // SAFETY: `slide` passes one of the layer's panels.
-                let writer = unsafe { RowWriter::<E, S, HEIGHT>::new(simd, self, panel) };
+                let writer = unsafe { RowWriter::<E, S, HEIGHT, HALF>::new(simd, self, panel) };
 
                 let mut image = rows.start / pixels.rows;
                 let mut row = rows.start % pixels.rows;

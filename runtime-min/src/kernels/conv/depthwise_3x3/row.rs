@@ -7,11 +7,12 @@ use crate::kernels::conv::checked::CheckedConv;
 use crate::kernels::conv::epilogue::{Destination, Epilogue};
 use crate::simd::{Registers, Simd};
 
-/// Writes one panel's channels of a row of output, in tiles of `HEIGHT` pixels.
+/// Writes one panel's channels of a row of output, in tiles of `HEIGHT` pixels. With `HALF`,
+/// only the first half of the panel has channels.
 ///
 /// It holds copies of what it needs of the layer, since LLVM has to assume that a tile's stores
 /// change the originals. No reference to it may leave the loop, or the same would hold for it.
-pub(super) struct RowWriter<'a, E: Epilogue, S: Simd, const HEIGHT: usize> {
+pub(super) struct RowWriter<'a, E: Epilogue, S: Simd, const HEIGHT: usize, const HALF: bool> {
     simd: S,
     epilogue: E,
     /// For [`Epilogue::finish`], which is not inlined.
@@ -21,13 +22,13 @@ pub(super) struct RowWriter<'a, E: Epilogue, S: Simd, const HEIGHT: usize> {
     header: *const u8,
     columns: usize,
     pixel_stride: usize,
-    /// See [`Destination::room`].
-    room: usize,
+    /// Without its offsets.
+    destination: Destination<'static>,
     /// Of each pixel of a tile from its first.
     offsets: [u32; HEIGHT],
 }
 
-impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize> RowWriter<'a, E, S, HEIGHT> {
+impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize, const HALF: bool> RowWriter<'a, E, S, HEIGHT, HALF> {
     /// # Safety
     ///
     /// `panel` is one of the layer's.
@@ -41,8 +42,6 @@ impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize> RowWriter<'a, E, S, HEIGHT> 
         let epilogue = layer.epilogue;
         let header = conv.header(panel);
         let pixel_stride = layer.output.strides.pixel;
-        let room = layer.channels * E::ELEMENT_BYTES - panel * P::PANEL_STEP;
-        let is_whole_panel = room >= P::PANEL_STEP;
         // Besides guarding the null residual below, this lets LLVM drop the code for both.
         assert!(epilogue.residual().is_none() && !epilogue.has_zero_point_panel());
         Self {
@@ -51,11 +50,11 @@ impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize> RowWriter<'a, E, S, HEIGHT> 
             original_epilogue: &layer.epilogue,
             // SAFETY: `CheckedConv::new` checked the header of each panel.
             constants: unsafe { epilogue.prepare(simd, [header]) },
-            in_registers: epilogue.can_finish_in_registers() && (is_whole_panel || S::MASKS_STORES),
+            in_registers: epilogue.can_finish_in_registers(),
             header,
             columns: layer.pixels.columns,
             pixel_stride,
-            room,
+            destination: conv.destination(panel),
             offsets: core::array::from_fn(|pixel| (pixel * pixel_stride) as u32),
         }
     }
@@ -108,7 +107,6 @@ impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize> RowWriter<'a, E, S, HEIGHT> 
     ) {
         let mut sums = [[window.bias]; HEIGHT];
         // SAFETY: `CheckedConv::new` checked the windows and the channels of these pixels.
-        // `in_registers` holds only for a whole panel or masked stores.
         unsafe {
             unrolled!(pixel < HEIGHT => if pixel < len {
                 sums[pixel] = [window.next_sum()];
@@ -116,8 +114,11 @@ impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize> RowWriter<'a, E, S, HEIGHT> 
             if self.in_registers {
                 let to = self.destination(output, &self.offsets[..len]);
                 self.epilogue
-                    .finish_in_registers(self.simd, &self.constants, sums, to);
+                    .finish_in_registers::<S, HEIGHT, 1, HALF>(self.simd, &self.constants, sums, to);
             } else {
+                if const { HALF } {
+                    unrolled!(pixel < HEIGHT => sums[pixel] = [self.simd.first_half(sums[pixel][0])]);
+                }
                 // The braces copy it, since a reference would keep `sums` out of registers.
                 self.finish(&{ sums }[..len], output);
             }
@@ -165,11 +166,9 @@ impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize> RowWriter<'a, E, S, HEIGHT> 
     fn destination<'o>(&self, output: *mut u8, offsets: &'o [u32]) -> Destination<'o> {
         Destination {
             output,
-            residual: core::ptr::null(),
-            room: self.room,
             output_offsets: offsets,
-            residual_offsets: &[],
             zero_point_sums: &[0; HEIGHT],
+            ..self.destination
         }
     }
 }

@@ -6,6 +6,7 @@
 
 use bytemuck::cast;
 
+use super::destination::store_cut;
 use super::{Destination, Epilogue};
 use crate::kernels::Grid;
 use crate::kernels::add::{ByteSum, LinearSummer, SumScaling, Summer, Term};
@@ -111,8 +112,8 @@ impl Epilogue for ByteEpilogue {
                         *packed = result;
                     }
                     let bytes = simd.narrow(pack, narrowing);
-                    // SAFETY: `to` is valid, and this is its own room.
-                    unsafe { store_pack::<S, WIDTH>(simd, bytes, &to, first, to.room) };
+                    // SAFETY: `to` is valid.
+                    unsafe { store_pack::<S, WIDTH, false>(simd, bytes, &to, first) };
                 }
             },
         );
@@ -146,7 +147,12 @@ impl Epilogue for ByteEpilogue {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn finish_in_registers<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    unsafe fn finish_in_registers<
+        S: Simd,
+        const HEIGHT: usize,
+        const WIDTH: usize,
+        const HALF: bool,
+    >(
         &self,
         simd: S,
         constants: &Constants<S, WIDTH>,
@@ -178,9 +184,12 @@ impl Epilogue for ByteEpilogue {
                     *result = summer.add(simd, self.clamp(simd, *result), other);
                 }
             }
+            if const { HALF } {
+                unrolled!(index < PACK => pack[index] = simd.first_half(pack[index]));
+            }
             let bytes = simd.narrow(pack, self.narrowing());
-            // SAFETY: `to` is valid, with whole panels unless stores are masked.
-            unsafe { store_pack::<S, WIDTH>(simd, bytes, &to, first, to.room_in_registers::<S>()) };
+            // SAFETY: `to` is valid.
+            unsafe { store_pack::<S, WIDTH, HALF>(simd, bytes, &to, first) };
         });
     }
 }
@@ -280,18 +289,26 @@ impl<S: Simd> PanelScaling<S> {
 ///
 /// # Safety
 ///
-/// `to` is valid. `room` is its own, or anything larger if that covers whole panels.
+/// `to` is valid.
 #[cfg_attr(optimized, inline(always))]
-unsafe fn store_pack<S: Simd, const WIDTH: usize>(
+unsafe fn store_pack<S: Simd, const WIDTH: usize, const HALF: bool>(
     simd: S,
     bytes: S::Vector,
     to: &Destination<'_>,
     first: usize,
-    room: usize,
 ) {
+    let pitch = WIDTH * LANES;
+    let len = pitch >> u8::from(HALF);
+    if const { !S::MASKS_STORES } && to.room < len {
+        let offsets = to.output_offsets.get(first..).unwrap_or_default();
+        let offsets = &offsets[..offsets.len().min(PACK / WIDTH)];
+        // SAFETY: `to` is valid, and the pack has `pitch` bytes for each of its pixels.
+        return unsafe { store_cut(simd.bytes(bytes).as_ptr(), pitch, to.output, offsets, to.room) };
+    }
+    let room = if S::MASKS_STORES { to.room } else { len };
     unrolled!(pixel < PACK / WIDTH => if first + pixel < to.output_offsets.len() {
-        let part = pixel * WIDTH * LANES..(pixel + 1) * WIDTH * LANES;
-        // SAFETY: the caller promises `room` at each output offset.
+        let part = pixel * pitch..pixel * pitch + len;
+        // SAFETY: `to` is valid, so each output offset has `room`.
         unsafe { simd.store(to.output(first + pixel, 0), bytes, part, room) };
     });
 }

@@ -32,8 +32,8 @@ impl Epilogue for SumEpilogue {
         to: Destination<'_>,
     ) {
         for (pixel, &sums) in sums.iter().enumerate() {
-            // SAFETY: `to` is valid, and this is its own room.
-            unsafe { to.store_words(simd, sums, pixel, to.room) };
+            // SAFETY: `to` is valid.
+            unsafe { to.only(pixel).store_words::<S, 1, WIDTH, false>(simd, [sums]) };
         }
     }
 
@@ -41,15 +41,19 @@ impl Epilogue for SumEpilogue {
     unsafe fn prepare<S: Simd, const WIDTH: usize>(&self, _: S, _: [*const u8; WIDTH]) {}
 
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn finish_in_registers<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    unsafe fn finish_in_registers<
+        S: Simd,
+        const HEIGHT: usize,
+        const WIDTH: usize,
+        const HALF: bool,
+    >(
         &self,
         simd: S,
         (): &(),
         sums: [[S::Vector; WIDTH]; HEIGHT],
         to: Destination<'_>,
     ) {
-        let room = to.room_in_registers::<S>();
-        // SAFETY: `to` is valid, with whole panels unless stores are masked.
-        unrolled!(pixel < HEIGHT => unsafe { to.store_words(simd, sums[pixel], pixel, room) });
+        // SAFETY: `to` is valid.
+        unsafe { to.store_words::<S, HEIGHT, WIDTH, HALF>(simd, sums) };
     }
 }

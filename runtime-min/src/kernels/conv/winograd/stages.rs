@@ -3,6 +3,7 @@
 //! Each takes `self` by value, since LLVM has to assume that a store changes what is borrowed.
 
 use core::marker::PhantomData;
+use core::ptr::null;
 
 use super::transforms::{input_transform, output_transform};
 use super::{CheckedWinograd, FLOAT_BYTES, POSITIONS, Patch};
@@ -110,7 +111,8 @@ impl CheckedWinograd<'_> {
         };
         let group = PanelGroup::<DenseFloats, WIDTH> {
             taps: self.taps,
-            slow_taps: &[],
+            slow_inputs: &[],
+            slow_weights: &[],
             input: self.transformed.slot(position, first_patch, 0),
             headers: core::array::from_fn(header),
             panels: core::array::from_fn(|index| header(index).wrapping_add(VECTOR_BYTES)),
@@ -186,19 +188,22 @@ impl CheckedWinograd<'_> {
         let offsets = |grid: Grid| core::array::from_fn(|x| (x * grid.strides.pixel) as u32);
         let output_offsets: [u32; 4] = offsets(output);
         let residual_offsets: [u32; 4] = offsets(residual);
+        let slopes = self.activation.map_or(null(), |function| function.slopes);
         let to = Destination {
             output: self.output.wrapping_add(start(output)),
             residual: self.residual.wrapping_add(start(residual)),
+            slopes: slopes.wrapping_add(panel * VECTOR_BYTES),
             room: VECTOR_BYTES,
+            residual_room: VECTOR_BYTES,
             output_offsets: &output_offsets,
             residual_offsets: &residual_offsets,
             zero_point_sums: &[],
         };
         // SAFETY: both grids were checked for all pixels of the output, whose panels are whole.
-        unsafe { epilogue.finish_in_registers(simd, &(), sums, to) };
+        unsafe { epilogue.finish_in_registers::<S, 4, 1, false>(simd, &(), sums, to) };
     }
 
-    /// Applies the layer's activation, if it has one.
+    /// Applies the layer's activation, if the epilogue has left one for later.
     ///
     /// # Safety
     ///
@@ -208,6 +213,9 @@ impl CheckedWinograd<'_> {
         let Some(activation) = self.activation else {
             return;
         };
+        if activation.function.fits_registers() {
+            return;
+        }
         let grid = self.layer.output;
         let offsets: [_; 16] =
             core::array::from_fn(|pixel| grid.offset([0, pixel / 4, pixel % 4]) as u32);
