@@ -191,7 +191,7 @@ impl<'a> Timings<'a> {
         for step in &program.steps {
             let is_float = graph.port_types(step.node)[0].element == ElementType::F32;
             steps.push(StepTiming {
-                name: &program.graph.node(step.first_node()).name,
+                name: &program.graph.node(step.main_node(&program.graph)).name,
                 kernel: step.action.name(),
                 result_type: graph.ty(step.node.into()).to_string(),
                 macs: step.macs(&graph),

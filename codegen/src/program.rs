@@ -68,9 +68,10 @@ impl Step {
         self.fused.iter().copied().chain([self.node])
     }
 
-    /// The node that people know it by.
-    pub fn first_node(&self) -> NodeId {
-        self.fused.first().copied().unwrap_or(self.node)
+    /// The node that people know it by: its first layer, if it has one.
+    pub fn main_node(&self, graph: &Graph) -> NodeId {
+        let layer = self.nodes().find(|&id| graph.linear_layer(id).is_some());
+        layer.unwrap_or(self.node)
     }
 
     /// The multiply-accumulates of all its nodes.

@@ -32,3 +32,16 @@ pub(crate) unsafe fn split(len: usize, work: usize, body: impl Fn(Range<usize>))
     }
     body(0..len);
 }
+
+/// The addresses of `len` bytes.
+#[inline]
+pub(crate) fn addresses(start: *const u8, len: usize) -> Range<usize> {
+    start.addr()..start.addr().saturating_add(len)
+}
+
+/// Whether the `written` addresses are none of the `others`.
+#[inline]
+pub(crate) fn are_apart(written: &Range<usize>, others: &[Range<usize>]) -> bool {
+    let is_apart = |other: &Range<usize>| other.end <= written.start || written.end <= other.start;
+    others.iter().all(is_apart)
+}

@@ -49,7 +49,7 @@ impl<'a> ModelCosts<'a> {
             steps.push(StepCosts {
                 node: step.node,
                 fused: &step.fused,
-                name: &graph.node(step.first_node()).name,
+                name: &graph.node(step.main_node(graph)).name,
                 macs: step.macs(graph),
                 kernel: step.action.name(),
                 weight_bytes: step.constant_bytes,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use nnbake_codegen::legalize::MAP_LIMITS;
-use nnbake_codegen::program::{Program, Step};
+use nnbake_codegen::program::Program;
 use nnbake_compiler::ir::{Data, Graph, Op};
 use nnbake_compiler::{Options, passes};
 
@@ -41,7 +41,7 @@ pub fn on_cpu(program: &Program, graph: &Graph, inputs: &Inputs) -> Result<Trace
             .iter()
             .map(|step| step.nodes().collect())
             .collect(),
-        noisy: noisy_steps.map(Step::first_node).collect(),
+        noisy: noisy_steps.map(|step| step.main_node(&program.graph)).collect(),
         ..Trace::default()
     };
     let mut rest = printed.as_slice();

@@ -295,7 +295,7 @@ impl StepWriter<'_> {
         number: &str,
         definition: TokenStream,
     ) -> Ident {
-        let name = format_ident!("{}_{number}", graph.node(step.first_node()).op.name());
+        let name = format_ident!("{}_{number}", graph.node(step.main_node(graph)).op.name());
         self.functions.push(Function {
             docs: docs(graph, step),
             name: name.clone(),
@@ -310,7 +310,7 @@ impl StepWriter<'_> {
 fn docs(graph: &Graph, step: &Step) -> String {
     let names = code_span_list(step.nodes().map(|id| format!("{:?}", graph.node(id).name)));
     let type_of = |value: Value| graph.ty(value).to_string();
-    let operands = code_span_list(graph.operands(step.first_node()).into_iter().map(type_of));
+    let operands = code_span_list(graph.operands(step.main_node(graph)).into_iter().map(type_of));
     let results = code_span_list(graph.results(step.node).map(type_of));
     format!(" `{names}`: `{operands} -> {results}`")
 }

@@ -34,6 +34,11 @@ pub trait Kernel {
         None
     }
 
+    /// The node before its own whose result only it reads, if it can do without that step.
+    fn absorbed(&self) -> Option<NodeId> {
+        None
+    }
+
     /// Whether a result's rounding error grows with the largest results around it, as Winograd's
     /// does, and not only with its own terms.
     fn is_noisy(&self) -> bool {

@@ -112,6 +112,7 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
                 signedness::store_activations_as(graph, bytes)
             }),
             ("make borders", &each_node(convolutions::make_border)),
+            ("share borders", &passes::merge_duplicates),
         ],
     )
 }

@@ -36,9 +36,13 @@ pub(super) fn merge<'a>(
             && let Some(earlier) = chains.get(&source)
         {
             let longer = [&earlier[..], &[link]].concat();
-            if band_rows(graph, &convolutions(&longer)).is_some() {
+            if let Some(start) = best_start(graph, &longer) {
                 chains.remove(&source);
-                chain = longer;
+                let (front, back) = longer.split_at(start);
+                if let Some(last) = front.last() {
+                    chains.insert(last.end, front.to_vec());
+                }
+                chain = back.to_vec();
             }
         }
         chains.insert(link.end, chain);
@@ -47,6 +51,21 @@ pub(super) fn merge<'a>(
         let step = merged(graph, chain, steps);
         steps.insert(step.node, step);
     }
+}
+
+/// Where to cut a chain that has just got its last link, so that the rest fits the cache. `None` if
+/// it is best cut before that link. The tensor at a cut is stored whole, so it should be small.
+fn best_start(graph: &Graph, chain: &[LinkNodes]) -> Option<usize> {
+    let input_bytes = |link: &LinkNodes| graph.ty(graph.operands(link.conv)[0]).bytes();
+    let last = chain.len() - 1;
+    let fits = |&start: &usize| band_rows(graph, &convolutions(&chain[start..])).is_some();
+    let first = (0..last).find(fits)?;
+    if first == 0 {
+        return Some(0);
+    }
+    let cheapest = (first..=last).min_by_key(|&start| input_bytes(&chain[start]))?;
+    let front_fits = cheapest == 1 || band_rows(graph, &convolutions(&chain[..cheapest])).is_some();
+    (cheapest < last && front_fits && fits(&cheapest)).then_some(cheapest)
 }
 
 fn link(graph: &Graph, step: &SelectedStep<'_>) -> Option<LinkNodes> {
@@ -75,7 +94,7 @@ fn large_unshared_producer(graph: &Graph, link: LinkNodes) -> Option<NodeId> {
         && link
             .border
             .is_none_or(|border| graph.only_reader(border.into()).is_some());
-    (is_private && graph.ty(source).bytes() >= MIN_BANDED_BYTES).then_some(source.node)
+    (is_private && graph.ty(source).bytes() >= crate::kernels::vector::bands::knob("MINT", MIN_BANDED_BYTES >> 10) << 10).then_some(source.node)
 }
 
 fn convolutions(chain: &[LinkNodes]) -> Vec<NodeId> {

@@ -122,6 +122,9 @@ pub(crate) fn select<'a>(
         if !already_fused.contains(&id) {
             let step = step(&scope.site(id))?;
             already_fused.insert(step.node);
+            for fused in &step.fused {
+                steps.remove(fused);
+            }
             steps.insert(step.node, step);
         }
     }
@@ -168,10 +171,9 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
             *overlap = Overlap::None;
         }
     }
-    let (node, fused) = match kernel.activation() {
-        Some(activation) => (activation, vec![site.node]),
-        None => (site.node, Vec::new()),
-    };
+    let mut fused = Vec::from_iter(kernel.absorbed());
+    fused.extend(kernel.activation().map(|_| site.node));
+    let node = kernel.activation().unwrap_or(site.node);
     Ok(SelectedStep {
         node,
         fused,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::ir::{Graph, NodeId, Op, Value};
 
-pub(super) fn merge_duplicates(graph: &mut Graph) {
+/// Makes one node of those that are equal and have the same operands.
+pub fn merge_duplicates(graph: &mut Graph) {
     merge_constants(graph);
     // The nodes so far, by their operands and their `fingerprint`.
     let mut seen: HashMap<(Vec<Value>, Vec<u8>), Vec<NodeId>> = HashMap::new();

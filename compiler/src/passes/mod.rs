@@ -28,6 +28,7 @@ pub use flatten::decompose_cells;
 pub use fold::fold_constants;
 pub use fuse::fuse_residual;
 pub use maps::{MapLimits, fuse_maps};
+pub use merge::merge_duplicates;
 pub use narrow::dequantize_weights;
 pub use views::simplify_views;
 

@@ -94,11 +94,18 @@ impl<S: Simd, const N: usize> Floats<S, N> {
         })
     }
 
-    /// `negative` where `self` has a minus sign, else `otherwise`.
+    /// `self`, which has no minus sign, with that of `sign`.
     #[cfg_attr(optimized, inline(always))]
-    pub fn select(self, negative: Self, otherwise: Self) -> Self {
-        let (simd, sign) = (self.simd, self);
-        each!(|sign, negative, otherwise| simd.select(sign, negative, otherwise))
+    pub fn with_sign_of(self, sign: Self) -> Self {
+        let (simd, x) = (self.simd, self);
+        each!(|x, sign| simd.xor(x, simd.and(sign, simd.splat(i32::MIN))))
+    }
+
+    /// Keeps NaN.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn at_most(self, limit: f32) -> Self {
+        let (simd, x) = (self.simd, self);
+        each!(|x| simd.min_floats(simd.splat_float(limit), x))
     }
 
     /// `self * factor + addend`, rounded once or twice.
@@ -128,15 +135,6 @@ impl<S: Simd, const N: usize> Floats<S, N> {
         const ROUNDING: f32 = 1.5 * WHOLE - VANISHING as f32;
         /// Makes up for the bias of a float's exponent, which would be 127.
         const BIAS: f32 = (1_u32 << (127 + VANISHING)) as f32;
-        /// Fitted to `2^x` from -1/2 to 1/2.
-        const SERIES: [f32; 6] = [
-            0.001_326_474_2 * BIAS,
-            0.009_671_518 * BIAS,
-            0.055_507_336 * BIAS,
-            0.240_222_42 * BIAS,
-            core::f32::consts::LN_2 * BIAS,
-            BIAS,
-        ];
 
         let (simd, x) = (self.simd, self);
         let limit = simd.splat_float(VANISHING as f32 / factor);
@@ -145,11 +143,54 @@ impl<S: Simd, const N: usize> Floats<S, N> {
         } else {
             each!(|x| simd.min_floats(limit, x))
         };
-        let factor = x.constant(factor);
-        let rounded = x.multiply_add(factor, x.constant(ROUNDING));
-        let fraction = x.multiply_add(factor, x.constant(ROUNDING) - rounded);
-        fraction.polynomial(SERIES) * each!(|rounded| simd.shift_left(rounded, simd.splat(23)))
+        let [fraction, power] = x.split_exponent(factor, ROUNDING);
+        fraction.polynomial(const { series(BIAS) }) * power
     }
+
+    /// `1 + 2^(self * factor)` for a constant, negative `factor`. It is within 1e-6 of its result,
+    /// and infinite far above.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn one_plus_power(self, factor: f32) -> Self {
+        /// The result is infinite from this exponent up. Its quotients would soon be slow denormals.
+        const OVERFLOWING: i32 = 96;
+        /// From this exponent down, the power does not show beside 1.
+        const NEGLIGIBLE: f32 = -32.0;
+        /// Adding this leaves the nearest integer in the low bits, which are all ones at
+        /// [`OVERFLOWING`].
+        const ROUNDING: f32 = 1.5 * WHOLE + (255 - OVERFLOWING) as f32;
+        /// Makes up for the bias of a float's exponent, which would be 127.
+        const BIAS: f32 = 1.0 / (1_u64 << (128 - OVERFLOWING)) as f32;
+
+        let (simd, x) = (self.simd, self);
+        let bounds = [OVERFLOWING as f32 / factor, NEGLIGIBLE / factor];
+        let x = each!(|x| simd.clamp_floats(x, bounds));
+        let [fraction, power] = x.split_exponent(factor, ROUNDING);
+        let mantissa = fraction.polynomial(const { series(BIAS) });
+        mantissa.multiply_add(power, x.constant(1.0))
+    }
+
+    /// Splits `self * factor` at the nearest integer. Gives the rest, and the float whose exponent
+    /// field is that integer plus the low bits of `rounding`.
+    #[cfg_attr(optimized, inline(always))]
+    fn split_exponent(self, factor: f32, rounding: f32) -> [Self; 2] {
+        let (simd, x) = (self.simd, self);
+        let factor = x.constant(factor);
+        let rounded = x.multiply_add(factor, x.constant(rounding));
+        let fraction = x.multiply_add(factor, x.constant(rounding) - rounded);
+        [fraction, each!(|rounded| simd.shift_left(rounded, simd.splat(23)))]
+    }
+}
+
+/// A polynomial that is fitted to `scale * 2^x` from -1/2 to 1/2.
+const fn series(scale: f32) -> [f32; 6] {
+    [
+        0.001_326_474_2 * scale,
+        0.009_671_518 * scale,
+        0.055_507_336 * scale,
+        0.240_222_42 * scale,
+        core::f32::consts::LN_2 * scale,
+        scale,
+    ]
 }
 
 /// `e^(x - greatest)` for vectors that are at most `greatest`. See [`Floats::decay`].

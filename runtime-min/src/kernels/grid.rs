@@ -1,5 +1,7 @@
 //! How the pixels of a batch of images lie in memory.
 
+use core::ops::Range;
+
 use super::product;
 use crate::memory::{Memory, Place};
 
@@ -24,6 +26,17 @@ impl Extent {
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn is_empty(self) -> bool {
         self.images == 0 || self.rows == 0 || self.columns == 0
+    }
+
+    /// The image and the row within it, for some `rows` of all images in one sequence.
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn positions(self, rows: Range<usize>) -> impl Iterator<Item = [usize; 2]> {
+        let mut next = [rows.start / self.rows, rows.start % self.rows];
+        rows.map(move |_| {
+            let [image, row] = next;
+            next = if row + 1 < self.rows { [image, row + 1] } else { [image + 1, 0] };
+            [image, row]
+        })
     }
 
     #[cfg_attr(optimized, inline(always))]

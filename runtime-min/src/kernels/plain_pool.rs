@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{Pool, product};
-use crate::memory::Memory;
+use crate::memory::{Memory, require};
 
 /// The channels that are pooled together, in loops that LLVM vectorizes.
 const BLOCK: usize = 32;
@@ -46,6 +46,7 @@ fn pool<T: Pod + Ord + Into<i32>>(
         horizontal,
         ..
     } = *layer;
+    require(layer.pitches.is_none());
     let [low, high] = layer.clamp;
     let output_len = product([layer.output_pixels().count(), channels]);
     let (output, operands) = memory.split::<T>(layer.output, output_len);

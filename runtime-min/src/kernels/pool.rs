@@ -4,16 +4,19 @@ use core::ops::Range;
 
 use bytemuck::cast;
 
-use super::{Extent, product};
+use super::{Extent, Grid, Strides, product};
 use crate::memory::{Memory, Place};
 use crate::scalar::sums::{LONGEST_PLAIN_SUM, SUM_BLOCK, Totals};
 use crate::simd::{self, LANES, Narrowing, Simd, SimdTask};
 
-/// A pooling layer over dense images. Padding counts for nothing.
+/// A pooling layer over images. Padding counts for nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct Pool<T> {
     /// Read up to 15 elements past its end.
     pub input: Place,
+    /// The bytes from one image and from one row of the input to the next, unless it is dense. Only
+    /// the kernels for `f32` and `i8` take them.
+    pub pitches: Option<[usize; 2]>,
     /// An arena offset.
     pub output: usize,
     /// The number of images.
@@ -263,15 +266,25 @@ impl<R: Reduction> SimdTask for PoolKernel<'_, '_, R> {
         let block_bytes = LANES * size_of::<R::Element>();
         // The last channels of a pixel are loaded as a whole block.
         let overread = pixel_bytes.wrapping_neg() % block_bytes;
-        let input_bytes = product([layer.input_pixels().count(), pixel_bytes]);
-        let input = memory.source(layer.input, input_bytes.saturating_add(overread));
+        let dense_pitches = [product([height, width, pixel_bytes]), product([width, pixel_bytes])];
+        let [image, row] = layer.pitches.unwrap_or(dense_pitches);
+        let strides = Strides {
+            image,
+            row,
+            pixel: pixel_bytes,
+        };
+        let grid = Grid {
+            place: layer.input,
+            strides,
+        };
+        let input = grid.source(memory, layer.input_pixels(), pixel_bytes.saturating_add(overread));
         let output_bytes = product([layer.output_pixels().count(), pixel_bytes]);
         let mut output = memory.target(layer.output, output_bytes);
         let window_pixels = product([vertical.window, horizontal.window]);
         let is_long_sum = R::DRIFTS && window_pixels > LONGEST_PLAIN_SUM;
 
         for image in 0..layer.images {
-            let image = input.wrapping_add(image * height * width * pixel_bytes);
+            let image = input.wrapping_add(image * strides.image);
             for rows in (0..vertical.output_len).map(|y| vertical.covered(y)) {
                 for columns in (0..horizontal.output_len).map(|x| horizontal.covered(x)) {
                     for start in (0..pixel_bytes).step_by(block_bytes) {
@@ -279,8 +292,7 @@ impl<R: Reduction> SimdTask for PoolKernel<'_, '_, R> {
                             image: image.wrapping_add(start),
                             rows: rows.clone(),
                             columns: columns.clone(),
-                            width,
-                            pixel_bytes,
+                            strides,
                         };
                         // SAFETY: `covered` stays in the image, and the check allowed for a whole
                         // last block. Only a sum of floats is long.
@@ -310,16 +322,13 @@ struct Window {
     image: *const u8,
     rows: Range<usize>,
     columns: Range<usize>,
-    /// Of the image.
-    width: usize,
-    pixel_bytes: usize,
+    strides: Strides,
 }
 
 impl Window {
     #[cfg_attr(optimized, inline(always))]
     fn pixel(&self, row: usize, column: usize) -> *const u8 {
-        self.image
-            .wrapping_add((row * self.width + column) * self.pixel_bytes)
+        self.image.wrapping_add(self.strides.offset([0, row, column]))
     }
 
     /// # Safety

@@ -72,6 +72,38 @@ fn narrow_pair(a: Vector, b: Vector, how: Narrowing) -> __m256i {
     _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
 }
 
+/// [`Simd::transpose`], by eight rows of four lanes. Its loads put two rows in a register, so that
+/// no shuffle has to cross the middle.
+///
+/// # Safety
+///
+/// As there, and the CPU has AVX2.
+#[cfg_attr(optimized, inline(always))]
+pub(super) unsafe fn transpose(rows: &[*const u8; LANES], to: *mut u8, pitch: usize) {
+    // SAFETY: the caller's promise.
+    unrolled!(half < 2 => unrolled!(quarter < 4 => unsafe {
+        let mut pairs = [_mm256_setzero_ps(); 4];
+        unrolled!(row < 4 => {
+            let low = rows[8 * half + row].add(16 * quarter);
+            let high = rows[8 * half + row + 4].add(16 * quarter);
+            pairs[row] = _mm256_loadu2_m128(high.cast(), low.cast());
+        });
+        let [a, b, c, d] = pairs;
+        let [ab_low, cd_low] = [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)];
+        let [ab_high, cd_high] = [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)];
+        let columns = [
+            _mm256_shuffle_ps::<0b01_00_01_00>(ab_low, cd_low),
+            _mm256_shuffle_ps::<0b11_10_11_10>(ab_low, cd_low),
+            _mm256_shuffle_ps::<0b01_00_01_00>(ab_high, cd_high),
+            _mm256_shuffle_ps::<0b11_10_11_10>(ab_high, cd_high),
+        ];
+        unrolled!(lane < 4 => {
+            let result = to.add((4 * quarter + lane) * pitch + 32 * half);
+            _mm256_storeu_ps(result.cast(), columns[lane]);
+        });
+    }));
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Vector = Vector;
     /// The even and the odd bytes as `i16`, since `vpmaddubsw` saturates. With `VNNI` it is the
@@ -357,5 +389,11 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[cfg_attr(optimized, inline(always))]
     fn multiply_bytes(self, sum: Vector, input: [u8; LANES], weights: Vector) -> Vector {
         self.dot_pairs(sum, self.widen_unsigned(input), weights)
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn transpose(self, rows: &[*const u8; LANES], to: *mut u8, pitch: usize) {
+        // SAFETY: the caller's promise, and `self` exists only where `detect` found AVX2.
+        unsafe { transpose(rows, to, pitch) };
     }
 }

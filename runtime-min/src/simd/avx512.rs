@@ -344,4 +344,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             )
         }
     }
+
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn transpose(self, rows: &[*const u8; LANES], to: *mut u8, pitch: usize) {
+        // SAFETY: the caller's promise, and `self` exists only where `detect` found AVX2.
+        unsafe { super::avx2::transpose(rows, to, pitch) };
+    }
 }

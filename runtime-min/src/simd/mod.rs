@@ -289,6 +289,44 @@ pub(crate) trait Simd: Copy {
         self.vector(unsafe { from.cast::<[u8; VECTOR_BYTES]>().read() })
     }
 
+    /// A vector, or with `HALF` only its first half and then zeros.
+    ///
+    /// # Safety
+    ///
+    /// `from` points to that many readable bytes.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn load_part<const HALF: bool>(self, from: *const u8) -> Self::Vector {
+        if const { !HALF } {
+            // SAFETY: the caller's promise.
+            return unsafe { self.load(from) };
+        }
+        // SAFETY: the caller's promise; byte arrays need no alignment.
+        let half = unsafe { from.cast::<[u8; VECTOR_BYTES / 2]>().read() };
+        self.vector(bytemuck::cast([half, [0; VECTOR_BYTES / 2]]))
+    }
+
+    /// Transposes the vectors at `rows`, and writes the results `pitch` bytes apart.
+    ///
+    /// # Safety
+    ///
+    /// Each row is a readable vector, and each result a writable one that is none of those.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn transpose(self, rows: &[*const u8; LANES], to: *mut u8, pitch: usize) {
+        // LLVM turns squares of four lanes into shuffles.
+        for (top, rows) in rows.as_chunks::<4>().0.iter().enumerate() {
+            for left in 0..LANES / 4 {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let square = rows.map(|row| row.cast::<[u32; 4]>().add(left).read_unaligned());
+                    unrolled!(lane < 4 => {
+                        let result = to.add((4 * left + lane) * pitch).cast::<[u32; 4]>();
+                        result.add(top).write_unaligned(square.map(|row| row[lane]));
+                    });
+                }
+            }
+        }
+    }
+
     /// `count` bytes, then zeros.
     ///
     /// # Safety

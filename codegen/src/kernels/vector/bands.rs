@@ -73,15 +73,19 @@ fn max_band_rows(layers: &[BandedLayer<'_>]) -> Option<usize> {
     let weight_bytes =
         |BandedLayer { layer, .. }: &BandedLayer<'_>| layer.graph.ty(layer.weights).bytes();
     let weight_bytes: usize = layers.iter().map(weight_bytes).sum();
-    let fits = |&rows: &usize| {
+    let bytes = |rows: usize| {
         let buffers = line_buffers(layers, rows);
-        let buffer_bytes: usize = buffers.iter().map(|(_, bytes)| bytes).sum();
-        weight_bytes + buffer_bytes <= MAX_BAND_BYTES
+        weight_bytes + buffers.iter().map(|(_, bytes)| bytes).sum::<usize>()
     };
     let result = layers.last()?.result_pixels();
-    let min_rows = MIN_BAND_PIXELS.div_ceil(result.columns);
-    (min_rows..=result.rows).take_while(fits).last()
+    let min_rows = knob("MINPX", MIN_BAND_PIXELS).div_ceil(result.columns);
+    if min_rows > result.rows || bytes(min_rows) > knob("MAXB", MAX_BAND_BYTES >> 10) << 10 {
+        return None;
+    }
+    let is_small = |&rows: &usize| bytes(rows) <= knob("WANT", 224) << 10;
+    (min_rows..=result.rows).take_while(is_small).last().or(Some(min_rows))
 }
+pub fn knob(name: &str, default: usize) -> usize { std::env::var(name).map_or(default, |v| v.parse().unwrap()) }
 
 /// The input of each layer but the first, with the bytes of it that a band needs.
 fn line_buffers(layers: &[BandedLayer<'_>], band_rows: usize) -> Vec<(Value, usize)> {
@@ -173,6 +177,10 @@ impl Descriptor for LinkKernel {
         match self {
             Self::Dense => quote!(LinkKernel::Dense),
             Self::DenseF16 => quote!(LinkKernel::DenseF16),
+            Self::Sparse { panel_words } => {
+                let panel_words = panel_words.tokens();
+                quote!(LinkKernel::Sparse { panel_words: #panel_words })
+            }
             Self::Depthwise => quote!(LinkKernel::Depthwise),
             Self::Depthwise3x3 => quote!(LinkKernel::Depthwise3x3),
         }

@@ -1,7 +1,7 @@
 //! Convolutions, and matrix products with constant weights, for the general kernel: one loop over a
 //! table of taps and panels of weights.
 
-use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId, Size, WeightScaling};
+use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId, Op, Size, WeightScaling};
 use nnbake_compiler::{Optimize, Result};
 use nnbake_runtime::kernels::{
     self, ByteEpilogue, ByteResidual, ByteSum, FloatEpilogue, Grid, LinkKernel, Place, SumEpilogue,
@@ -14,6 +14,7 @@ use super::epilogue::float_epilogue;
 use super::geometry::{Geometry, grid, sized_images};
 use super::narrow::{Widening, panel_scalings, store_panels};
 use super::panels::{ByteLayout, Format, Panels, bias_headers};
+use super::sparse::SparsePanels;
 use super::taps::store_taps;
 use crate::descriptor::{Call, call, descriptor};
 use crate::kernels::common::byte_sum;
@@ -30,6 +31,9 @@ struct Conv<'a> {
     /// How many neighbours of a row are [joined](super::taps) into one pixel.
     joined_pixels: usize,
     widening: Option<Widening>,
+    sparse: Option<SparsePanels>,
+    /// The node that pads the residual with channels of zeros. `layer` has what that node reads.
+    residual_padding: Option<NodeId>,
 }
 
 enum Arithmetic {
@@ -45,7 +49,7 @@ enum Arithmetic {
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
-    let layer = site.layer?;
+    let mut layer = site.layer?;
     if layer.groups() != 1 && !layer.is_depthwise() {
         return None;
     }
@@ -96,6 +100,12 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         1
     };
     let widening = Widening::new(&layer, &format, weights, joined_pixels, optimize);
+    let is_plain = matches!(format, Format::F32 | Format::F16) && joined_pixels == 1;
+    let residual_padding = channel_padding(&layer).filter(|_| is_plain);
+    if let Some(padding) = residual_padding {
+        layer.residual = Some(site.graph.operands(padding)[0]);
+    }
+    let sparse = is_plain.then(|| SparsePanels::new(&layer, weights)).flatten();
     Some(Box::new(Conv {
         layer,
         weights,
@@ -104,7 +114,25 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         arithmetic,
         joined_pixels,
         widening,
+        sparse,
+        residual_padding,
     }))
+}
+
+/// The concatenation that makes a convolution's residual, if it only appends channels of zeros.
+fn channel_padding(layer: &LinearLayer<'_>) -> Option<NodeId> {
+    let graph = layer.graph;
+    let residual = layer.residual.filter(|&residual| residual != layer.input)?;
+    let is_private = graph.uses(residual).count() == 1 && !graph.has_ranged_port(layer.node);
+    if layer.conv.is_none() || !is_private || !matches!(graph.node(residual.node).op, Op::Concat { axis: 3 }) {
+        return None;
+    }
+    let [images, padding] = graph.operands(residual.node)[..] else {
+        return None;
+    };
+    let is_repeated = graph.ty(images).shape[..3] != graph.ty(residual).shape[..3];
+    let is_zero = graph.constant(padding)?.bytes().iter().all(|&byte| byte == 0);
+    (is_zero && !is_repeated && graph.constant(images).is_none()).then_some(residual.node)
 }
 
 /// A number of columns whose divisors divide those of every run.
@@ -136,6 +164,10 @@ impl Kernel for Conv<'_> {
         }
     }
 
+    fn absorbed(&self) -> Option<NodeId> {
+        self.residual_padding
+    }
+
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let result = self.activation().unwrap_or(self.layer.node).into();
         let output = grid(&self.layer, result, packer);
@@ -147,10 +179,14 @@ impl Kernel for Conv<'_> {
             geometry.merge_rows();
         }
         let layer = self.descriptor(geometry, packer)?;
-        let call = match self.widening {
-            Some(widening) => self.narrow_call(layer, widening, packer),
-            None if self.layer.is_depthwise() => layer.depthwise_call(),
-            None => layer.dense_call(),
+        let call = match (layer, &self.sparse, self.widening) {
+            (TypedConv::F32(layer) | TypedConv::F16(layer), Some(sparse), _) => {
+                let panel_words = sparse.panel_words;
+                call!(sparse_f32(kernels::Sparse { layer, panel_words }))
+            }
+            (layer, _, Some(widening)) => self.narrow_call(layer, widening, packer),
+            (layer, ..) if self.layer.is_depthwise() => layer.depthwise_call(),
+            (layer, ..) => layer.dense_call(),
         };
         Ok(Action::Kernel(if has_ranged_images {
             sized_images(call, &self.layer, result, self.joined_pixels, packer)
@@ -178,6 +214,8 @@ impl Link for Conv<'_> {
     fn kernel(&self) -> LinkKernel {
         if self.layer.is_depthwise() {
             LinkKernel::Depthwise
+        } else if let Some(SparsePanels { panel_words, .. }) = self.sparse {
+            LinkKernel::Sparse { panel_words }
         } else if self.format == Format::F16 {
             LinkKernel::DenseF16
         } else {
@@ -207,13 +245,20 @@ impl Conv<'_> {
         self.layer.outputs() * self.joined_pixels
     }
 
+    fn residual_channels(&self) -> usize {
+        match self.residual_padding.and(self.layer.residual) {
+            Some(unpadded) => self.layer.graph.ty(unpadded).shape[3],
+            None => self.channels(),
+        }
+    }
+
     fn descriptor(&self, geometry: Geometry, packer: &mut Packer<'_>) -> Result<TypedConv> {
         Ok(match &self.arithmetic {
             Arithmetic::Floats { activation } => {
                 let activation = activation
                     .as_ref()
                     .map(|fused| fused.pack(packer, self.channels()));
-                let residual = geometry.residual.map(|grid| (grid, self.channels()));
+                let residual = geometry.residual.map(|grid| (grid, self.residual_channels()));
                 let epilogue = float_epilogue(self.layer.epilogue, residual, activation);
                 let layer = self.with_epilogue(geometry, epilogue, packer)?;
                 match self.format {
@@ -280,7 +325,10 @@ impl Conv<'_> {
             slots: layout.slots,
         };
         let has_nibbles = self.widening.is_some_and(|widening| widening.has_nibbles);
-        let panels = store_panels(self.weights, panels, has_nibbles, packer)?;
+        let panels = match &self.sparse {
+            Some(sparse) => packer.store(&sparse.words),
+            None => store_panels(self.weights, panels, has_nibbles, packer)?,
+        };
         Ok(kernels::Conv {
             pixels: geometry.pixels,
             channels: self.channels(),

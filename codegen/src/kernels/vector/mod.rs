@@ -26,4 +26,5 @@ mod float_rescale;
 mod geometry;
 pub mod narrow;
 mod panels;
+mod sparse;
 mod taps;

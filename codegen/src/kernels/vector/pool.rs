@@ -1,7 +1,7 @@
 //! Maximum and average over a sliding window.
 
 use nnbake_compiler::Result;
-use nnbake_compiler::ir::ElementType::{F32, I16, U8};
+use nnbake_compiler::ir::ElementType::{F32, I8, I16, U8};
 use nnbake_compiler::ir::PoolKind::{Average, Max};
 use nnbake_compiler::ir::{self, NodeId, Op, Value};
 use nnbake_runtime::kernels::{self, PoolAxis};
@@ -15,14 +15,17 @@ struct Pool<'a> {
     node: NodeId,
     input: Value,
     pool: &'a ir::Pool,
+    reads_inside_border: bool,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let Op::Pool(pool) = site.op else { return None };
+    let input = site.graph.ty(site.operands[0]);
     Some(Box::new(Pool {
         node: site.node,
         input: site.operands[0],
         pool,
+        reads_inside_border: matches!(input.element, F32 | I8) && !input.is_ranged(),
     }))
 }
 
@@ -46,8 +49,10 @@ impl Pool<'_> {
                 padding,
             }
         };
+        let pitches = packer.pitches(self.input);
         Ok(kernels::Pool {
             input: packer.place(self.input),
+            pitches: pitches.map(|pitches| [pitches.image, pitches.row]),
             output: packer.offset(self.node),
             images,
             vertical: axis(0, height, rows),
@@ -60,7 +65,10 @@ impl Pool<'_> {
 
 impl Kernel for Pool<'_> {
     fn needs(&self) -> Needs {
-        Needs::ranged()
+        Needs {
+            reads_inside_border: self.reads_inside_border,
+            ..Needs::ranged()
+        }
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
@@ -90,7 +98,7 @@ impl Kernel for Pool<'_> {
     }
 }
 
-descriptor!(Pool<T> { input, output, images, vertical, horizontal, channels, clamp });
+descriptor!(Pool<T> { input, pitches, output, images, vertical, horizontal, channels, clamp });
 descriptor!(PoolAxis {
     input_len,
     output_len,

@@ -11,7 +11,6 @@ use super::epilogue::float_epilogue;
 use super::geometry::{extent, sized_images};
 use super::narrow::{are_nibbles, panel_scalings, store_panels};
 use super::panels::{Format, Panels};
-use super::taps::consecutive_floats;
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
@@ -19,7 +18,7 @@ use crate::program::Action;
 use crate::weights::Packing;
 
 /// The transform makes the weights four times as large, so those of a larger layer would not stay
-/// in the cache.
+/// in the cache. Its kernel transforms a few at a time.
 const MAX_CHANNEL_PAIRS: usize = 128 * 128;
 
 /// The rows and columns of output in a patch.
@@ -36,6 +35,7 @@ struct Winograd<'a> {
     weights: &'a Data,
     biases: &'a Data,
     packing: TransformedPanels,
+    is_large: bool,
     activation: Option<FusedActivation>,
 }
 
@@ -63,7 +63,9 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     // Patches overlap at the edges. At least 60% of the pixels that they compute have to be new.
     let patches = images * rows.div_ceil(PATCH) * columns.div_ceil(PATCH);
     let computed_pixels = patches * PATCH * PATCH;
-    let is_worthwhile = inputs * outputs <= MAX_CHANNEL_PAIRS
+    let is_large = inputs * outputs > super::bands::knob("PAIRS", MAX_CHANNEL_PAIRS);
+    let has_float_weights = layer.epilogue.weight_scaling.is_none();
+    let is_worthwhile = (!is_large || has_float_weights)
         && patches >= MIN_PATCHES
         && 5 * images * rows * columns >= 3 * computed_pixels
         && !site.target.wants_smallest_arena();
@@ -77,6 +79,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         weights,
         biases,
         packing: TransformedPanels { inputs, outputs },
+        is_large,
         activation: FusedActivation::after(&layer, site.target),
     }))
 }
@@ -84,10 +87,13 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 impl Kernel for Winograd<'_> {
     fn needs(&self) -> Needs {
         let TransformedPanels { inputs, outputs } = self.packing;
-        let mut scratch_bytes = kernels::Winograd::scratch_bytes(inputs, outputs);
-        if self.narrow_format().is_some() {
-            scratch_bytes += self.packing.packed_bytes();
-        }
+        let scratch_bytes = if self.is_large {
+            let pixels = extent(&self.layer.graph.ty(self.layer.result()).shape);
+            kernels::LargeWinograd::scratch_bytes(pixels, inputs, outputs)
+        } else {
+            let widened = self.narrow_format().map_or(0, |_| self.packing.packed_bytes());
+            kernels::Winograd::scratch_bytes(inputs, outputs) + widened
+        };
         Needs {
             scratch_bytes: Some(scratch_bytes),
             writes_inside_border: true,
@@ -114,6 +120,17 @@ impl Kernel for Winograd<'_> {
             .as_ref()
             .map(|activation| activation.pack(packer, outputs));
         let panels = match self.narrow_format() {
+            format if self.is_large => {
+                let pixel_taps = kernels::LargeWinograd::pixel_taps(inputs);
+                let starts = (0..9).map(|pixel| pixel * pixel_taps * size_of::<f32>());
+                let panels = Panels {
+                    format: format.unwrap_or(Format::F32),
+                    channels: outputs,
+                    taps: 9 * pixel_taps,
+                    slots: vec![starts.collect()],
+                };
+                Place::Constant(packer.pool.store_packed(self.weights, panels)?)
+            }
             Some(_) => Place::Arena(
                 packer.scratch().start + kernels::Winograd::scratch_bytes(inputs, outputs),
             ),
@@ -126,12 +143,15 @@ impl Kernel for Winograd<'_> {
             input: packer.grid(self.layer.input),
             output: packer.grid(result),
             scratch: packer.scratch().start,
-            taps: packer.store(&consecutive_floats(inputs)),
             panels,
             biases: packer.store(self.biases.bytes()),
             epilogue: float_epilogue(self.layer.epilogue, residual, activation),
         };
         let call = match self.narrow_format() {
+            format if self.is_large => call!(large_winograd_f32(kernels::LargeWinograd {
+                layer,
+                has_halves: format.is_some(),
+            })),
             Some(format) => call!(narrow_winograd_f32(
                 self.with_narrow_weights(layer, format, packer)?
             )),
@@ -180,6 +200,7 @@ impl Winograd<'_> {
     }
 }
 
+descriptor!(LargeWinograd { layer, has_halves });
 descriptor!(NarrowWinograd {
     layer,
     weights,
@@ -193,13 +214,12 @@ descriptor!(Winograd {
     input,
     output,
     scratch,
-    taps,
     panels,
     biases,
     epilogue
 });
 
-/// Packs the transformed weights as `[position][panel][a zero bias, then each input][lane]`.
+/// Packs the transformed weights as `[position][panel][input][lane]`.
 #[derive(Clone, Copy, PartialEq)]
 struct TransformedPanels {
     inputs: usize,
@@ -213,7 +233,7 @@ impl Packing for TransformedPanels {
 
     fn pack(&self, weights: &Data) -> Vec<u32> {
         let Self { inputs, outputs } = *self;
-        let position_len = outputs * (inputs + 1);
+        let position_len = outputs * inputs;
         let mut words = vec![0; POSITIONS * position_len];
         for (output, filter) in weights.elements::<f32>().chunks(9 * inputs).enumerate() {
             for input in 0..inputs {
@@ -222,7 +242,7 @@ impl Packing for TransformedPanels {
                 let column = |x| transform(weight(0, x), weight(1, x), weight(2, x));
                 let [left, middle, right] = [column(0), column(1), column(2)];
 
-                let vector = output / LANES * (inputs + 1) + 1 + input;
+                let vector = output / LANES * inputs + input;
                 let mut index = vector * LANES + output % LANES;
                 for y in 0..6 {
                     for value in transform(left[y], middle[y], right[y]) {

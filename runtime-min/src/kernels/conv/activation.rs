@@ -145,42 +145,37 @@ fn hard_swishes<S: Simd, const N: usize>(mut x: Floats<S, N>) -> Floats<S, N> {
 
 #[cfg_attr(optimized, inline(always))]
 fn silu<S: Simd, const N: usize>(x: Floats<S, N>) -> Floats<S, N> {
-    times_logistic(x, x.abs().decay(-LOG2_E))
+    x / x.one_plus_power(-LOG2_E)
 }
 
 /// `(tanh(y) + 1) / 2` is `logistic(2 * y)`.
 #[cfg_attr(optimized, inline(always))]
 fn tanh_gelu<S: Simd, const N: usize>(x: Floats<S, N>) -> Floats<S, N> {
-    const LINEAR: f32 = -2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * LOG2_E;
+    const LINEAR: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * LOG2_E;
 
     let slope = (x * x).polynomial([0.044_715 * LINEAR, LINEAR]);
-    times_logistic(x, (x.abs() * slope).decay(1.0))
+    x / (x * slope).one_plus_power(-1.0)
 }
 
-/// `x * logistic(y)` for a `y` with the sign of `x`, given `odds` of `e^-|y|`.
-#[cfg_attr(optimized, inline(always))]
-fn times_logistic<S: Simd, const N: usize>(x: Floats<S, N>, odds: Floats<S, N>) -> Floats<S, N> {
-    let one = x.constant(1.0);
-    x * x.select(odds, one) / (odds + one)
-}
-
-/// `x` times the chance that a normal variable is below it. The logarithm of that distribution's
-/// tail is nearly a parabola, so a polynomial gives it. The result is within 1e-6 of `|x|`.
+/// `x` times the chance that a normal variable is below it. Formula 26.2.19 of Abramowitz and Stegun
+/// gives that distribution's tail. The result is within 1e-6 of `|x|`.
 #[cfg_attr(optimized, inline(always))]
 fn gelu<S: Simd, const N: usize>(x: Floats<S, N>) -> Floats<S, N> {
-    /// Fitted up to 6, and it goes on falling from there.
-    const LOG2_OF_TAIL: [f32; 9] = [
-        -9.400_632e-7,
-        1.626_128_7e-5,
-        -7.618_842e-5,
-        -3.976_901_4e-4,
-        7.389_11e-3,
-        -0.052_703_887,
-        -0.459_148_6,
-        -1.151_110_6,
-        -1.0,
+    /// Beyond, the tail does not show beside 1/2, and would soon be a slow denormal.
+    const NEGLIGIBLE: f32 = 8.0;
+    /// The tail is half of this polynomial to the power of -16.
+    const BASE: [f32; 7] = [
+        5.383e-6,
+        4.889_06e-5,
+        3.800_36e-5,
+        3.277_626_3e-3,
+        0.021_141_006,
+        0.049_867_347,
+        1.0,
     ];
 
-    let tail = x.abs().polynomial(LOG2_OF_TAIL).decay(1.0);
-    x * x.select(tail, x.constant(1.0) - tail)
+    let mut power = x.abs().at_most(NEGLIGIBLE).polynomial(BASE);
+    unrolled!(_squaring < 4 => power = power * power);
+    let half = x.constant(0.5);
+    x * (half + (half - half / power).with_sign_of(x))
 }

@@ -9,7 +9,7 @@ use core::ops::Range;
 
 use super::epilogue::Epilogue;
 use super::{
-    ByteEpilogue, Conv, FloatEpilogue, conv_8bit, conv_f16, conv_f32, depthwise_3x3_8bit,
+    ByteEpilogue, Conv, FloatEpilogue, Sparse, sparse_f32, conv_8bit, conv_f16, conv_f32, depthwise_3x3_8bit,
     depthwise_8bit, depthwise_f32,
 };
 use crate::kernels::{Border, Rows, border, copy_rows};
@@ -44,6 +44,11 @@ pub enum LinkKernel {
     Dense,
     /// [`conv_f16`].
     DenseF16,
+    /// [`sparse_f32`].
+    Sparse {
+        /// See [`Sparse::panel_words`].
+        panel_words: usize,
+    },
     /// [`depthwise_f32`] or [`depthwise_8bit`].
     Depthwise,
     /// [`depthwise_3x3_8bit`].
@@ -55,6 +60,10 @@ pub fn bands_f32(links: &[Link<FloatEpilogue>], memory: &mut Memory<'_>) {
     run_chain(links, memory, |kernel, layer, memory| match kernel {
         LinkKernel::Dense => conv_f32(layer, memory),
         LinkKernel::DenseF16 => conv_f16(layer, memory),
+        LinkKernel::Sparse { panel_words } => {
+            let layer = *layer;
+            sparse_f32(&Sparse { layer, panel_words }, memory);
+        }
         LinkKernel::Depthwise => depthwise_f32(layer, memory),
         LinkKernel::Depthwise3x3 => fault(),
     });
@@ -64,7 +73,7 @@ pub fn bands_f32(links: &[Link<FloatEpilogue>], memory: &mut Memory<'_>) {
 pub fn bands_8bit(links: &[Link<ByteEpilogue>], memory: &mut Memory<'_>) {
     run_chain(links, memory, |kernel, layer, memory| match kernel {
         LinkKernel::Dense => conv_8bit(layer, memory),
-        LinkKernel::DenseF16 => fault(),
+        LinkKernel::DenseF16 | LinkKernel::Sparse { .. } => fault(),
         LinkKernel::Depthwise => depthwise_8bit(layer, memory),
         LinkKernel::Depthwise3x3 => depthwise_3x3_8bit(layer, memory),
     });

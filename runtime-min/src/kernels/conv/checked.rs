@@ -12,7 +12,7 @@ use super::product::Product;
 use crate::kernels::product;
 use crate::memory::Memory;
 use crate::simd::{LANES, Simd, dispatch};
-use crate::threads;
+use crate::threads::{self, addresses, are_apart};
 
 /// A layer with so many weights is likely part of a model that the L2 cache does not hold.
 const MANY_WEIGHT_BYTES: usize = 48 << 10;
@@ -181,7 +181,6 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     fn are_pixels_independent(&self) -> bool {
         let layer = self.layer;
         let pixels = layer.pixels;
-        let addresses = |start: *const u8, len| start.addr()..start.addr().saturating_add(len);
 
         let output_bytes = layer.channels * E::ELEMENT_BYTES;
         let written = addresses(self.output, layer.output.span(pixels, output_bytes));
@@ -197,13 +196,11 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             addresses(self.headers, stored_panels * E::HEADER_BYTES),
             addresses(self.panels, stored_panels * self.panel_bytes),
         ];
-        let is_unwritten =
-            |read: &Range<usize>| read.end <= written.start || written.end <= read.start;
 
         // The offsets of pixels are `u32`, so two could wrap to the same in a larger output.
         u32::try_from(written.len()).is_ok()
             && layer.output.has_disjoint_pixels(pixels, output_bytes)
-            && read.iter().all(is_unwritten)
+            && are_apart(&written, &read)
     }
 }
 

@@ -54,13 +54,14 @@ struct Tap {
 
 impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     /// The bias plus all products, for the `HEIGHT` windows that start at `offsets` from the input.
+    /// With `HALF`, the second half of each panel is zero, and the sum has to be a single block.
     ///
     /// # Safety
     ///
     /// The panels and their headers are readable. So is what each tap of each panel reads of each
     /// of those windows.
     #[cfg_attr(optimized, inline(always))]
-    pub unsafe fn sums<S: Simd, const HEIGHT: usize>(
+    pub unsafe fn sums<S: Simd, const HEIGHT: usize, const HALF: bool>(
         &self,
         simd: S,
         offsets: &[u32],
@@ -114,7 +115,9 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         };
         // SAFETY: the caller promises that the panels and the windows are readable.
         unsafe { self.add_taps(simd, &mut sums, &windows, taps_done..first_len) };
-        if const { !P::IS_INTEGER } && first_len < self.taps.len() {
+        if const { HALF } {
+            unrolled!(pixel < HEIGHT => sums[pixel][0] = simd.first_half(sums[pixel][0]));
+        } else if const { !P::IS_INTEGER } && first_len < self.taps.len() {
             // A copy, since a reference would keep `sums` out of registers.
             let mut totals = sums;
             // SAFETY: as above.

@@ -23,15 +23,18 @@
 //! arithmetic of a [`product`], and an [`epilogue`] stores it. An [`activation`] may follow.
 //! [`fast_taps`] finds the taps that have a cheaper product.
 //!
-//! [`depthwise_3x3`] and [`winograd`] are faster loops for some 3×3 windows. [`bands`],
-//! [`narrow`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
+//! [`depthwise_3x3`], [`depthwise_rows`] and [`winograd`] are faster loops for some windows, and
+//! [`sparse`] is one for pruned weights.
+//! [`bands`], [`halves`], [`narrow`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
 
 mod activation;
 mod bands;
 mod checked;
 mod depthwise_3x3;
+mod depthwise_rows;
 mod epilogue;
 mod fast_taps;
+mod halves;
 mod lone_activation;
 mod microkernel;
 mod narrow;
@@ -39,6 +42,7 @@ mod pixels;
 mod product;
 mod repack;
 mod scaled_row;
+mod sparse;
 mod stored;
 mod tiles;
 mod winograd;
@@ -48,14 +52,14 @@ pub use bands::{Link, LinkKernel, MAX_BANDS_AT_ONCE, bands_8bit, bands_f32};
 use checked::CheckedConv;
 pub use depthwise_3x3::{depthwise_3x3_8bit, depthwise_3x3_stride};
 pub use epilogue::{ByteEpilogue, ByteResidual, FloatEpilogue, FloatResidual, SumEpilogue};
+pub use halves::{conv_f16, depthwise_f16};
 pub use lone_activation::{LoneActivation, activation_f32};
 pub use narrow::{Narrow, Scaled, nibble_conv_8bit, nibble_conv_i16, scaled_conv_f32};
-use product::{
-    DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16, F16Weights,
-};
+use product::{DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16};
 pub use repack::{Repacked, matmul_f32};
 pub use scaled_row::scaled_row_f32;
-pub use winograd::{NarrowWinograd, Winograd, narrow_winograd_f32, winograd_f32};
+pub use sparse::{Sparse, sparse_f32};
+pub use winograd::{LargeWinograd, large_winograd_f32, NarrowWinograd, Winograd, narrow_winograd_f32, winograd_f32};
 
 use super::{Extent, Grid};
 use crate::memory::{Memory, Place};
@@ -101,14 +105,12 @@ impl Taps {
 
 /// Runs a [`Conv`] over floats.
 pub fn conv_f32(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(CheckedConv::<DenseFloats, _>::new(layer, memory));
+    run_dense_floats(CheckedConv::new(layer, memory));
 }
 
-/// Runs a [`Conv`] over floats, with weights in `f16`.
-pub fn conv_f16(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(CheckedConv::<F16Weights<DenseFloats>, _>::new(
-        layer, memory,
-    ));
+#[inline(never)]
+fn run_dense_floats(conv: CheckedConv<'_, DenseFloats, FloatEpilogue>) {
+    simd::run(conv);
 }
 
 /// Runs a [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.
@@ -123,14 +125,12 @@ pub fn conv_i16(layer: &Conv<SumEpilogue>, memory: &mut Memory<'_>) {
 
 /// Runs a depthwise [`Conv`] over floats.
 pub fn depthwise_f32(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(depthwise_3x3::FloatKernel(CheckedConv::new(layer, memory)));
+    run_depthwise_floats(CheckedConv::new(layer, memory));
 }
 
-/// Runs a depthwise [`Conv`] over floats, with weights in `f16`.
-pub fn depthwise_f16(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(CheckedConv::<F16Weights<DepthwiseFloats>, _>::new(
-        layer, memory,
-    ));
+#[inline(never)]
+fn run_depthwise_floats(conv: CheckedConv<'_, DepthwiseFloats, FloatEpilogue>) {
+    simd::run(depthwise_rows::FloatKernel(conv));
 }
 
 /// Runs a depthwise [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.

@@ -6,9 +6,11 @@ use core::ops::Range;
 use bytemuck::cast;
 
 use super::Conv;
+use super::checked::CheckedConv;
 use super::epilogue::Epilogue;
-use crate::kernels::{Extent, Grid};
-use crate::simd::{LANES, Simd};
+use super::product::Product;
+use crate::kernels::{Extent, Grid, product};
+use crate::simd::{LANES, Registers, Simd};
 
 /// The most pixels in a run. Their inputs stay in the cache during one pass over the weights.
 pub(super) const MAX_RUN: usize = 144;
@@ -141,6 +143,46 @@ impl<'a> Runs<'a> {
             let last = table[len - 1];
             table[len..][..LANES].fill(last);
         }
+    }
+}
+
+impl<P: Product, E: Epilogue> CheckedConv<'_, P, E> {
+    /// Cuts the layer into runs of whole rows, and has `compute_panel` compute each panel of those.
+    /// The rows of all images are numbered in one sequence.
+    ///
+    /// # Safety
+    ///
+    /// `compute_panel` writes only the pixels of its rows.
+    #[cfg_attr(optimized, inline(always))]
+    pub unsafe fn for_runs_of_rows<S: Simd>(
+        &self,
+        simd: S,
+        compute_panel: impl Fn(Range<usize>, usize),
+    ) {
+        let Extent { images, rows, columns } = self.layer.pixels;
+        let run_len = if const { matches!(S::REGISTERS, Registers::Many) } {
+            MAX_RUN / E::ELEMENT_BYTES
+        } else {
+            MAX_RUN
+        };
+        let rows_per_run = run_len.div_ceil(columns);
+        let compute = |part: Range<usize>| {
+            for first in part.clone().step_by(rows_per_run) {
+                let end = part.end.min(first + rows_per_run);
+                for panel in 0..self.panel_count() {
+                    compute_panel(first..end, panel);
+                }
+                if const { E::HAS_ACTIVATIONS } && self.late_activation().is_some() {
+                    let mut runs = Runs::new(self.layer, first * columns..end * columns, MAX_RUN);
+                    while runs.advance(simd) {
+                        // SAFETY: the offsets come from this layer's grids.
+                        unsafe { self.activate(simd, &runs.pixels) };
+                    }
+                }
+            }
+        };
+        // SAFETY: a part is a range of rows, and only their pixels are written.
+        unsafe { self.split_between_threads(product([images, rows]), compute) };
     }
 }
 

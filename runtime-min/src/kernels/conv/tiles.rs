@@ -18,6 +18,12 @@ const MANY_TAPS: usize = MAX_MASKS / 2 * TAPS_PER_MASK;
 /// With fewer, sorting a panel's weights takes longer than it saves.
 const MIN_PIXELS_TO_SORT: usize = 12;
 
+/// The same for a tile's inputs.
+const MIN_TAPS_TO_SORT_INPUTS: usize = 12;
+
+/// Fewer do not make up for going through a mask.
+const MIN_FAST_TAPS: usize = 4;
+
 /// The most panels in a tile.
 pub(super) const WIDEST: usize = 4;
 
@@ -85,7 +91,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         let mut runs = Runs::new(self.layer, part, wanted_len);
         let mut masks = [0; RUN_MASKS];
         while runs.advance(simd) {
-            if const { sorts_tiles::<S, P>() } {
+            if const { sorts_tiles::<S, P>() } && self.taps.len() >= MIN_TAPS_TO_SORT_INPUTS {
                 let slow_inputs = simd.enter(
                     #[cfg_attr(optimized, inline(always))]
                     || self.sort_inputs(simd, &runs.pixels, &mut masks),
@@ -162,7 +168,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                 _ => tiles!(width: 1, height: 1, short: 1),
             }
         } else if const { matches!(S::REGISTERS, Registers::Few) } {
-            let is_half = first_panel + 1 == self.panel_count() && self.ends_in_half_panel();
+            let is_half = first_panel + 1 == self.panel_count() && self.ends_in_half_panel() && self.taps.len() <= PRODUCT_BLOCK;
             if const { !P::IS_RARE } && is_half {
                 if const { sorts_tiles::<S, P>() } {
                     tiles!(half, height: 4)
@@ -228,11 +234,16 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                 }
 
                 let mask_count = self.mask_count();
+                let input_masks = self.slow_inputs;
                 let mut slow_weights = [u64::MAX; MAX_MASKS];
                 if const { sorts_tiles::<S, P>() && CAPACITY > 1 } && len >= MIN_PIXELS_TO_SORT {
                     let masks = &mut slow_weights[..mask_count];
                     // SAFETY: it is one of the layer's panels.
                     unsafe { self.sort_weights(simd, first_panel, masks) };
+                    let fast_taps = group.taps.len() - masks.first().map_or(0, |mask| mask.count_ones()) as usize;
+                    if input_masks.is_empty() && fast_taps >= MIN_FAST_TAPS {
+                        group.slow_inputs = &[u64::MAX];
+                    }
                     group.slow_weights = masks;
                 }
 
@@ -250,9 +261,9 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                             zero_point_sums: &pixels.zero_point_sums[tile.clone()],
                             ..destination
                         };
-                        if const { sorts_tiles::<S, P>() && CAPACITY > 1 } {
+                        if const { sorts_tiles::<S, P>() && CAPACITY > 1 } && !input_masks.is_empty() {
                             assert!(HEIGHT == TILE_HEIGHT);
-                            let masks = &self.slow_inputs[tile.start / TILE_HEIGHT * mask_count..];
+                            let masks = &input_masks[tile.start / TILE_HEIGHT * mask_count..];
                             group.slow_inputs = &masks[..mask_count];
                         }
                         if const { prefetches::<S, P>() && HEIGHT > 1 } && group.ahead.step != 0 {
@@ -261,18 +272,13 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                         // SAFETY: at every pixel, `CheckedConv::new` checked the window, all
                         // channels of the output and whole panels of the residual.
                         unsafe {
-                            let mut sums = group.sums::<S, $height>(simd, &pixels.input[tile]);
+                            let sums = group.sums::<S, $height, HALF>(simd, &pixels.input[tile]);
                             if const { !matches!(S::REGISTERS, Registers::Unknown) } && in_registers
                             {
                                 epilogue.finish_in_registers::<S, $height, WIDTH, HALF>(
                                     simd, &constants, sums, to,
                                 );
                             } else {
-                                if const { HALF } {
-                                    for pixel in &mut sums {
-                                        pixel[0] = simd.first_half(pixel[0]);
-                                    }
-                                }
                                 // The braces copy it, since a reference would keep `sums` out of
                                 // registers.
                                 self.layer
@@ -338,7 +344,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                     let windows: [u32; HEIGHT] =
                         core::array::from_fn(|pixel| windows[pixel % windows.len()]);
                     // SAFETY: `CheckedConv::new` checked the extra panel, and every pixel's window.
-                    let sums = unsafe { group.sums::<S, HEIGHT>(simd, &windows) };
+                    let sums = unsafe { group.sums::<S, HEIGHT, false>(simd, &windows) };
                     for (result, [sum]) in results.iter_mut().zip(sums) {
                         let lanes: [i32; LANES] = bytemuck::cast(simd.bytes(sum));
                         *result = lanes[0];

@@ -15,9 +15,8 @@ use window::{ColumnProduct, SlidingWindow};
 
 use super::checked::CheckedConv;
 use super::epilogue::Epilogue;
-use super::pixels::{MAX_RUN, Runs};
-use super::product::{DepthwiseBytes, DepthwiseFloats};
-use super::{ByteEpilogue, Conv, FloatEpilogue};
+use super::product::DepthwiseBytes;
+use super::{ByteEpilogue, Conv};
 use crate::kernels::product;
 use crate::memory::Memory;
 use crate::simd::{self, Registers, Simd, SimdTask, VECTOR_BYTES};
@@ -60,39 +59,18 @@ impl SimdTask for ByteKernel<'_> {
     }
 }
 
-/// Takes any depthwise layer of floats. Sliding only gains where all nine vectors of weights stay
-/// in registers, so elsewhere this falls back on the general loop, over the same panels.
-pub(super) struct FloatKernel<'a>(pub CheckedConv<'a, DepthwiseFloats, FloatEpilogue>);
-
-impl SimdTask for FloatKernel<'_> {
-    #[cfg_attr(optimized, inline(always))]
-    fn run<S: Simd>(self, simd: S) {
-        const MIN_COLUMNS: usize = 4;
-
-        if const { matches!(S::REGISTERS, Registers::Many) }
-            && let Some(stride) = self.0.sliding_stride()
-            && self.0.layer.pixels.columns >= MIN_COLUMNS
-        {
-            self.0.slide(simd, stride);
-        } else {
-            self.0.run(simd);
-        }
-    }
-}
-
-#[allow(private_bounds, reason = "only this file calls these")]
+#[allow(private_bounds, reason = "only `conv` calls these")]
 impl<P: ColumnProduct, E: Epilogue> CheckedConv<'_, P, E> {
     /// Present if this kernel can take the layer.
     #[cfg_attr(optimized, inline(always))]
-    fn sliding_stride(&self) -> Option<usize> {
+    pub(super) fn sliding_stride(&self) -> Option<usize> {
         let stride = depthwise_3x3_stride(self.taps, self.layer.input.strides.pixel)?;
         self.layer.epilogue.residual().is_none().then_some(stride)
     }
 
-    /// Computes the layer in runs of whole rows, a panel at a time. The rows of all images are
-    /// numbered in one sequence.
+    /// Computes a layer with this [`Self::sliding_stride`].
     #[cfg_attr(optimized, inline(always))]
-    fn slide<S: Simd>(&self, simd: S, stride: usize) {
+    pub(super) fn slide<S: Simd>(&self, simd: S, stride: usize) {
         macro_rules! at_stride {
             (height: $height:literal, half: $half:literal) => {
                 [
@@ -113,22 +91,12 @@ impl<P: ColumnProduct, E: Epilogue> CheckedConv<'_, P, E> {
                 slide_panel
             };
         let last_panel = self.panel_count() - 1;
-        let pixels = self.layer.pixels;
-        let rows_per_run = (MAX_RUN / E::ELEMENT_BYTES).div_ceil(pixels.columns);
-        let compute = |part: Range<usize>| {
-            for first in part.clone().step_by(rows_per_run) {
-                let rows = first..part.end.min(first + rows_per_run);
-                for panel in 0..last_panel {
-                    slide_panel(self, simd, rows.clone(), panel);
-                }
-                slide_last_panel(self, simd, rows.clone(), last_panel);
-                if const { E::HAS_ACTIVATIONS } && self.late_activation().is_some() {
-                    self.activate_rows(simd, rows);
-                }
-            }
+        let compute = |rows, panel| {
+            let slide = if panel == last_panel { slide_last_panel } else { slide_panel };
+            slide(self, simd, rows, panel);
         };
-        // SAFETY: a part is a range of rows, and only their pixels are written.
-        unsafe { self.split_between_threads(product([pixels.images, pixels.rows]), compute) };
+        // SAFETY: it writes only the pixels of those rows.
+        unsafe { self.for_runs_of_rows(simd, compute) };
     }
 
     /// Computes one panel of some `rows`, in tiles of `HEIGHT` pixels.
@@ -155,34 +123,15 @@ impl<P: ColumnProduct, E: Epilogue> CheckedConv<'_, P, E> {
                 // SAFETY: `slide` passes one of the layer's panels.
                 let writer = unsafe { RowWriter::<E, S, HEIGHT, HALF>::new(simd, self, panel) };
 
-                let mut image = rows.start / pixels.rows;
-                let mut row = rows.start % pixels.rows;
-                for _ in rows {
+                for [image, row] in pixels.positions(rows) {
                     let start = [image, row, 0];
                     // SAFETY: `CheckedConv::new` checked the window and the output of every pixel.
                     unsafe {
                         window.start_row(input.add(input_strides.offset(start)));
                         writer.write_row(&mut window, output.add(output_strides.offset(start)));
                     }
-                    if row + 1 < pixels.rows {
-                        row += 1;
-                    } else {
-                        row = 0;
-                        image += 1;
-                    }
                 }
             },
         );
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn activate_rows<S: Simd>(&self, simd: S, rows: Range<usize>) {
-        let columns = self.layer.pixels.columns;
-        let pixels = rows.start * columns..rows.end * columns;
-        let mut runs = Runs::new(self.layer, pixels, MAX_RUN);
-        while runs.advance(simd) {
-            // SAFETY: the offsets come from this layer's grids.
-            unsafe { self.activate(simd, &runs.pixels) };
-        }
     }
 }

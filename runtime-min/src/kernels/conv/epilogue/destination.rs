@@ -42,6 +42,17 @@ impl Destination<'_> {
         self.residual.wrapping_add(offset + byte)
     }
 
+    /// The same from the middle of its first panel of floats on, for a layer without a residual.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn second_half(self) -> Self {
+        Self {
+            output: self.output.wrapping_add(VECTOR_BYTES / 2),
+            slopes: self.slopes.wrapping_add(VECTOR_BYTES / 2),
+            room: self.room.saturating_sub(VECTOR_BYTES / 2),
+            ..self
+        }
+    }
+
     /// The same for only one of its pixels.
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn only(self, pixel: usize) -> Self {

@@ -116,7 +116,7 @@ impl Epilogue for FloatEpilogue {
         match self.activation {
             Some(Activation::Leaky { .. }) => unrolled!(panel < WIDTH => {
                 // SAFETY: `to` is valid, so this panel's slopes are readable.
-                let slopes = unsafe { simd.load(to.slopes.add(panel * VECTOR_BYTES)) };
+                let slopes = unsafe { simd.load_part::<HALF>(to.slopes.add(panel * VECTOR_BYTES)) };
                 unrolled!(pixel < HEIGHT => {
                     sums[pixel][panel] = leaky(simd, sums[pixel][panel], slopes);
                 });

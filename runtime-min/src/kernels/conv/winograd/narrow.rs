@@ -55,7 +55,7 @@ struct Transform<'a> {
     tap_bytes: usize,
     scalings: Option<&'a [[[f32; LANES]; 2]]>,
     inputs: usize,
-    /// `[position][panel][a zero bias, then each input]`
+    /// `[position][panel][input]`
     transformed: &'a mut [[u8; VECTOR_BYTES]],
 }
 
@@ -72,10 +72,6 @@ impl SimdTask for Transform<'_> {
             .chunks(WINDOW_PIXELS * inputs * tap_bytes)
             .enumerate()
         {
-            let header = panel * (inputs + 1);
-            for position in 0..POSITIONS {
-                self.transformed[position * position_len + header] = [0; VECTOR_BYTES];
-            }
             let [zero_points, scales] = self.scalings.map_or([[0.0; LANES]; 2], |all| all[panel]);
             let offsets = stored::offsets(simd, zero_points);
             let scales = simd.vector(cast(scales));
@@ -92,7 +88,7 @@ impl SimdTask for Transform<'_> {
                         row[x] = value;
                     }
                 }
-                let mut index = header + 1 + input;
+                let mut index = panel * inputs + input;
                 for row in rows {
                     for value in weight_transform(simd, row) {
                         self.transformed[index] = simd.bytes(value);

@@ -2,29 +2,29 @@
 //!
 //! Each takes `self` by value, since LLVM has to assume that a store changes what is borrowed.
 
-use core::marker::PhantomData;
+use core::ops::Range;
 use core::ptr::null;
 
+use super::product::Product;
 use super::transforms::{input_transform, output_transform};
-use super::{CheckedWinograd, FLOAT_BYTES, POSITIONS, Patch};
+use super::{CheckedWinograd, Patch};
 use crate::kernels::Grid;
 use crate::kernels::conv::epilogue::{Destination, Epilogue};
-use crate::kernels::conv::microkernel::{Ahead, PanelGroup};
-use crate::kernels::conv::product::DenseFloats;
 use crate::simd::{LANES, Registers, Simd, VECTOR_BYTES};
 
-impl CheckedWinograd<'_> {
+impl CheckedWinograd {
     /// The first stage, from the input to `transformed`. It transforms columns, and then rows.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn transform_inputs<S: Simd>(self, simd: S, run: &[Patch]) {
+    pub(super) fn transform_inputs<S: Simd>(self, simd: S, run: &[Patch], part: Range<usize>) {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || {
                 let grid = self.layer.input;
                 let mut columns = [[simd.splat(0); 6]; 6];
-                for (index, &patch) in run.iter().enumerate() {
-                    for panel in 0..self.transformed.channels / LANES {
-                        let offset = grid.offset(patch) + panel * VECTOR_BYTES;
+                for index in part {
+                    for panel in 0..self.layer.input_channels / LANES {
+                        let offset = grid.offset(run[index].corner) + panel * VECTOR_BYTES;
+                        let mut slot = self.transformed.slot(index, panel);
                         let corner = self.input.wrapping_add(offset);
                         for (x, column) in columns.iter_mut().enumerate() {
                             let mut pixels = [simd.splat(0); 6];
@@ -38,9 +38,9 @@ impl CheckedWinograd<'_> {
                         for y in 0..6 {
                             let row = input_transform(simd, row_of(&columns, y));
                             unrolled!(x < 6 => {
-                                let slot = self.transformed.slot(6 * y + x, index, panel);
                                 // SAFETY: the scratch has each position, patch and panel.
                                 unsafe { store(simd, slot, row[x]) };
+                                slot = slot.wrapping_add(self.transformed.plane_bytes);
                             });
                         }
                     }
@@ -49,117 +49,92 @@ impl CheckedWinograd<'_> {
         );
     }
 
-    /// The second stage, from `transformed` to `products`, for a run of `len` patches.
+    /// The second stage, from `transformed` to `products`, at some `positions` of a run of `len`
+    /// patches. The weights are transformed already, and the planes are a single block.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn multiply<S: Simd>(&self, simd: S, len: usize) {
-        let panel_count = self.products.channels / LANES;
+    pub(super) fn multiply<S: Simd>(&self, simd: S, len: usize, positions: Range<usize>) {
+        let panel_count = self.layer.output_channels / LANES;
         let mut panel = 0;
         while panel < panel_count {
+            let positions = positions.clone();
             panel += match panel_count - panel {
                 4.. if const { matches!(S::REGISTERS, Registers::Many) } => {
-                    self.multiply_group::<S, 4>(simd, len, panel)
+                    self.multiply_group::<S, 4>(simd, len, positions, panel)
                 }
                 2.. if const { matches!(S::REGISTERS, Registers::Many) } => {
-                    self.multiply_group::<S, 2>(simd, len, panel)
+                    self.multiply_group::<S, 2>(simd, len, positions, panel)
                 }
-                _ => self.multiply_group::<S, 1>(simd, len, panel),
+                _ => self.multiply_group::<S, 1>(simd, len, positions, panel),
             };
         }
     }
 
-    /// Multiplies `len` patches by `WIDTH` panels at every position, and returns `WIDTH`.
+    /// Multiplies `len` patches by `WIDTH` panels, and returns `WIDTH`. A tile may go past the end
+    /// of a short run, but not past a full one's. Those results are never read.
     #[cfg_attr(optimized, inline(always))]
     fn multiply_group<S: Simd, const WIDTH: usize>(
         self,
         simd: S,
         len: usize,
+        positions: Range<usize>,
         first_panel: usize,
     ) -> usize {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || {
-                for position in 0..POSITIONS {
-                    for first in (0..len).step_by(6) {
-                        if len - first > 4 {
-                            self.multiply_tile::<S, 6, WIDTH>(simd, position, first, first_panel);
-                        } else {
-                            self.multiply_tile::<S, 4, WIDTH>(simd, position, first, first_panel);
-                        }
-                    }
+                let depth = self.layer.input_channels;
+                let panel_count = self.layer.output_channels / LANES;
+                let mut product = Product {
+                    depth,
+                    input: self.transformed.slot(0, 0),
+                    input_pitch: self.transformed.patch_bytes(),
+                    weights: self.panels,
+                    output: self.products.slot(0, first_panel),
+                    output_pitch: self.products.patch_bytes(),
+                    is_first: true,
+                };
+                for position in positions {
+                    let panel = position * panel_count + first_panel;
+                    product.weights = self.panels.wrapping_add(panel * depth * VECTOR_BYTES);
+                    // SAFETY: the weights and the scratch space were checked for every position
+                    // and panel, and for whole tiles of patches.
+                    unsafe { product.at(&self, position).compute::<S, WIDTH>(simd, len) };
                 }
             },
         );
         WIDTH
     }
 
-    /// Multiplies `HEIGHT` patches by `WIDTH` panels. It may go past the end of a short run, but
-    /// not past a full one's. Those results are never read.
-    #[cfg_attr(optimized, inline(always))]
-    fn multiply_tile<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
-        &self,
-        simd: S,
-        position: usize,
-        first_patch: usize,
-        first_panel: usize,
-    ) {
-        let inputs = self.transformed.channels;
-        let panel_count = self.products.channels / LANES;
-        let header = |index: usize| {
-            let panel = position * panel_count + first_panel + index;
-            self.panels
-                .wrapping_add(panel * (inputs + 1) * VECTOR_BYTES)
-        };
-        let group = PanelGroup::<DenseFloats, WIDTH> {
-            taps: self.taps,
-            slow_inputs: &[],
-            slow_weights: &[],
-            input: self.transformed.slot(position, first_patch, 0),
-            headers: core::array::from_fn(header),
-            panels: core::array::from_fn(|index| header(index).wrapping_add(VECTOR_BYTES)),
-            ahead: Ahead::NONE,
-            product: PhantomData,
-        };
-        let offsets: [_; HEIGHT] =
-            core::array::from_fn(|patch| (FLOAT_BYTES * patch * inputs) as u32);
-        // SAFETY: every position's panels were checked, and no tap leaves a patch's channels.
-        let sums = unsafe { group.sums::<S, HEIGHT>(simd, &offsets) };
-        unrolled!(patch < HEIGHT => for (index, sum) in sums[patch].into_iter().enumerate() {
-            let slot = self.products.slot(position, first_patch + patch, first_panel + index);
-            // SAFETY: the scratch has each position, patch and panel.
-            unsafe { store(simd, slot, sum) };
-        });
-    }
-
     /// The third stage, from `products` to the output. It transforms columns, and then rows.
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn transform_outputs<S: Simd>(self, simd: S, run: &[Patch]) {
+    pub(super) fn transform_outputs<S: Simd>(self, simd: S, run: &[Patch], part: Range<usize>) {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || {
                 let mut columns = [[simd.splat(0); 4]; 6];
-                for (index, &patch) in run.iter().enumerate() {
-                    let [image, top, left] = patch;
-                    for panel in 0..self.products.channels / LANES {
+                for index in part {
+                    let patch = run[index];
+                    for panel in 0..self.layer.output_channels / LANES {
+                        let first_slot = self.products.slot(index, panel);
                         for (x, column) in columns.iter_mut().enumerate() {
                             let mut products = [simd.splat(0); 6];
                             unrolled!(y < 6 => {
-                                let slot = self.products.slot(6 * y + x, index, panel);
+                                let offset = (6 * y + x) * self.products.plane_bytes;
                                 // SAFETY: the scratch has each position, patch and panel.
-                                products[y] = unsafe { simd.load(slot) };
+                                products[y] = unsafe { simd.load(first_slot.add(offset)) };
                             });
                             *column = output_transform(simd, products);
                         }
                         // SAFETY: the biases were checked for every panel.
                         let bias = unsafe { simd.load(self.biases.add(panel * VECTOR_BYTES)) };
-                        for y in 0..4 {
+                        for y in 0..patch.rows.min(4) {
                             let row = output_transform(simd, row_of(&columns, y));
                             let mut sums = [[bias]; 4];
                             unrolled!(x < 4 => sums[x] = [simd.add_floats(row[x], bias)]);
                             // SAFETY: a patch's 4×4 pixels are inside the output.
-                            unsafe { self.finish_row(simd, sums, [image, top + y, left], panel) };
+                            unsafe { self.finish_row(simd, sums, patch, y, panel) };
                         }
                     }
-                    // This cannot wait, since the next patch may write some of these pixels again.
                     // SAFETY: a patch's 4×4 pixels are inside the output.
                     unsafe { self.activate(simd, patch) };
                 }
@@ -167,19 +142,22 @@ impl CheckedWinograd<'_> {
         );
     }
 
-    /// Hands one panel of four pixels in a row to the epilogue.
+    /// Hands one panel of row `y` of a patch to the epilogue.
     ///
     /// # Safety
     ///
-    /// The output has that panel, and four pixels from the one at `first` on.
+    /// The output has that panel, and the patch's 4×4 pixels.
     #[cfg_attr(optimized, inline(always))]
     unsafe fn finish_row<S: Simd>(
         &self,
         simd: S,
         sums: [[S::Vector; 1]; 4],
-        first: [usize; 3],
+        patch: Patch,
+        y: usize,
         panel: usize,
     ) {
+        let [image, top, left] = patch.corner;
+        let first = [image, top + y, left];
         let epilogue = self.layer.epilogue;
         let output = self.layer.output;
         // Without a residual, its offsets are not used.
@@ -195,7 +173,7 @@ impl CheckedWinograd<'_> {
             slopes: slopes.wrapping_add(panel * VECTOR_BYTES),
             room: VECTOR_BYTES,
             residual_room: VECTOR_BYTES,
-            output_offsets: &output_offsets,
+            output_offsets: &output_offsets[..patch.columns],
             residual_offsets: &residual_offsets,
             zero_point_sums: &[],
         };
@@ -217,10 +195,12 @@ impl CheckedWinograd<'_> {
             return;
         }
         let grid = self.layer.output;
-        let offsets: [_; 16] =
-            core::array::from_fn(|pixel| grid.offset([0, pixel / 4, pixel % 4]) as u32);
-        // SAFETY: the grid was checked for all pixels of the output.
-        unsafe { activation.apply(simd, self.output.add(grid.offset(patch)), &offsets) };
+        let offsets: [_; 4] = core::array::from_fn(|x| grid.offset([0, 0, x]) as u32);
+        for y in 0..patch.rows {
+            let row = grid.offset(patch.corner) + grid.offset([0, y, 0]);
+            // SAFETY: the grid was checked for all pixels of the output.
+            unsafe { activation.apply(simd, self.output.add(row), &offsets[..patch.columns]) };
+        }
     }
 }
 
@@ -228,7 +208,7 @@ impl CheckedWinograd<'_> {
 ///
 /// `to` has a vector's worth of writable bytes.
 #[cfg_attr(optimized, inline(always))]
-unsafe fn store<S: Simd>(simd: S, to: *mut u8, vector: S::Vector) {
+pub(super) unsafe fn store<S: Simd>(simd: S, to: *mut u8, vector: S::Vector) {
     // SAFETY: the caller promises room for the whole vector.
     unsafe { simd.store(to, vector, 0..VECTOR_BYTES, VECTOR_BYTES) };
 }

@@ -29,22 +29,29 @@ pub(super) fn input_transform<S: Simd>(simd: S, d: [S::Vector; 6]) -> [S::Vector
 /// the product of the point's distances from the others.
 #[cfg_attr(optimized, inline(always))]
 pub(super) fn weight_transform<S: Simd>(simd: S, w: [S::Vector; 3]) -> [S::Vector; 6] {
-    let [a, b] = Winograd::POINTS;
-    let aa = a * a;
-    let bb = b * b;
+    let [at_zero, at_a, _, at_b, ..] = const { weight_factors() };
     let zero = simd.splat(0);
-    let at_a = 1.0 / (2.0 * aa * (aa - bb));
-    let at_b = 1.0 / (2.0 * bb * (bb - aa));
-    let even_a = plus(simd, plus(simd, zero, at_a, w[0]), at_a * aa, w[2]);
-    let even_b = plus(simd, plus(simd, zero, at_b, w[0]), at_b * bb, w[2]);
+    let even_a = plus(simd, plus(simd, zero, at_a[0], w[0]), at_a[2], w[2]);
+    let even_b = plus(simd, plus(simd, zero, at_b[0], w[0]), at_b[2], w[2]);
     [
-        plus(simd, zero, 1.0 / (aa * bb), w[0]),
-        plus(simd, even_a, at_a * a, w[1]),
-        plus(simd, even_a, -at_a * a, w[1]),
-        plus(simd, even_b, at_b * b, w[1]),
-        plus(simd, even_b, -at_b * b, w[1]),
+        plus(simd, zero, at_zero[0], w[0]),
+        plus(simd, even_a, at_a[1], w[1]),
+        plus(simd, even_a, -at_a[1], w[1]),
+        plus(simd, even_b, at_b[1], w[1]),
+        plus(simd, even_b, -at_b[1], w[1]),
         w[2],
     ]
+}
+
+/// [`weight_transform`] as a matrix: for each point, the factor of each weight.
+pub(super) const fn weight_factors() -> [[f32; 3]; 6] {
+    const fn at(point: f32, other: f32) -> [f32; 3] {
+        let scale = 1.0 / (2.0 * point * point * (point * point - other * other));
+        [scale, scale * point, scale * point * point]
+    }
+    let [a, b] = Winograd::POINTS;
+    let at_zero = [1.0 / (a * a * b * b), 0.0, 0.0];
+    [at_zero, at(a, b), at(-a, b), at(b, a), at(-b, a), [0.0, 0.0, 1.0]]
 }
 
 /// From a product for each point, `m`, to four pixels of output in a line. Pixel `k` is the sum of
