@@ -41,7 +41,9 @@ pub fn on_cpu(program: &Program, graph: &Graph, inputs: &Inputs) -> Result<Trace
             .iter()
             .map(|step| step.nodes().collect())
             .collect(),
-        noisy: noisy_steps.map(|step| step.main_node(&program.graph)).collect(),
+        noisy: noisy_steps
+            .map(|step| step.main_node(&program.graph))
+            .collect(),
         ..Trace::default()
     };
     let mut rest = printed.as_slice();

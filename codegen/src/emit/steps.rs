@@ -310,7 +310,12 @@ impl StepWriter<'_> {
 fn docs(graph: &Graph, step: &Step) -> String {
     let names = code_span_list(step.nodes().map(|id| format!("{:?}", graph.node(id).name)));
     let type_of = |value: Value| graph.ty(value).to_string();
-    let operands = code_span_list(graph.operands(step.main_node(graph)).into_iter().map(type_of));
+    let operands = code_span_list(
+        graph
+            .operands(step.main_node(graph))
+            .into_iter()
+            .map(type_of),
+    );
     let results = code_span_list(graph.results(step.node).map(type_of));
     format!(" `{names}`: `{operands} -> {results}`")
 }

@@ -34,9 +34,9 @@ pub trait Kernel {
         None
     }
 
-    /// The node before its own whose result only it reads, if it can do without that step.
-    fn absorbed(&self) -> Option<NodeId> {
-        None
+    /// The nodes before its own whose results only it reads, and whose steps it can do without.
+    fn absorbed(&self) -> Vec<NodeId> {
+        Vec::new()
     }
 
     /// Whether a result's rounding error grows with the largest results around it, as Winograd's

@@ -94,7 +94,7 @@ fn large_unshared_producer(graph: &Graph, link: LinkNodes) -> Option<NodeId> {
         && link
             .border
             .is_none_or(|border| graph.only_reader(border.into()).is_some());
-    (is_private && graph.ty(source).bytes() >= crate::kernels::vector::bands::knob("MINT", MIN_BANDED_BYTES >> 10) << 10).then_some(source.node)
+    (is_private && graph.ty(source).bytes() >= MIN_BANDED_BYTES).then_some(source.node)
 }
 
 fn convolutions(chain: &[LinkNodes]) -> Vec<NodeId> {

@@ -171,7 +171,7 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
             *overlap = Overlap::None;
         }
     }
-    let mut fused = Vec::from_iter(kernel.absorbed());
+    let mut fused = kernel.absorbed();
     fused.extend(kernel.activation().map(|_| site.node));
     let node = kernel.activation().unwrap_or(site.node);
     Ok(SelectedStep {

@@ -135,6 +135,15 @@ impl<S: Simd, const N: usize> Floats<S, N> {
         const ROUNDING: f32 = 1.5 * WHOLE - VANISHING as f32;
         /// Makes up for the bias of a float's exponent, which would be 127.
         const BIAS: f32 = (1_u32 << (127 + VANISHING)) as f32;
+        /// Fitted to `2^x` from -1/2 to 1/2.
+        const SERIES: [f32; 6] = [
+            0.001_326_474_2 * BIAS,
+            0.009_671_518 * BIAS,
+            0.055_507_336 * BIAS,
+            0.240_222_42 * BIAS,
+            core::f32::consts::LN_2 * BIAS,
+            BIAS,
+        ];
 
         let (simd, x) = (self.simd, self);
         let limit = simd.splat_float(VANISHING as f32 / factor);
@@ -144,10 +153,10 @@ impl<S: Simd, const N: usize> Floats<S, N> {
             each!(|x| simd.min_floats(limit, x))
         };
         let [fraction, power] = x.split_exponent(factor, ROUNDING);
-        fraction.polynomial(const { series(BIAS) }) * power
+        fraction.polynomial(SERIES) * power
     }
 
-    /// `1 + 2^(self * factor)` for a constant, negative `factor`. It is within 1e-6 of its result,
+    /// `1 + 2^(self * factor)` for a constant, negative `factor`. It is within 3e-6 of its result,
     /// and infinite far above.
     #[cfg_attr(optimized, inline(always))]
     pub fn one_plus_power(self, factor: f32) -> Self {
@@ -160,12 +169,20 @@ impl<S: Simd, const N: usize> Floats<S, N> {
         const ROUNDING: f32 = 1.5 * WHOLE + (255 - OVERFLOWING) as f32;
         /// Makes up for the bias of a float's exponent, which would be 127.
         const BIAS: f32 = 1.0 / (1_u64 << (128 - OVERFLOWING)) as f32;
+        /// Fitted to `2^x` from -1/2 to 1/2.
+        const SERIES: [f32; 5] = [
+            0.009_582_853 * BIAS,
+            0.055_906_426 * BIAS,
+            0.240_240_99 * BIAS,
+            0.693_124_2 * BIAS,
+            BIAS,
+        ];
 
         let (simd, x) = (self.simd, self);
         let bounds = [OVERFLOWING as f32 / factor, NEGLIGIBLE / factor];
         let x = each!(|x| simd.clamp_floats(x, bounds));
         let [fraction, power] = x.split_exponent(factor, ROUNDING);
-        let mantissa = fraction.polynomial(const { series(BIAS) });
+        let mantissa = fraction.polynomial(SERIES);
         mantissa.multiply_add(power, x.constant(1.0))
     }
 
@@ -177,20 +194,11 @@ impl<S: Simd, const N: usize> Floats<S, N> {
         let factor = x.constant(factor);
         let rounded = x.multiply_add(factor, x.constant(rounding));
         let fraction = x.multiply_add(factor, x.constant(rounding) - rounded);
-        [fraction, each!(|rounded| simd.shift_left(rounded, simd.splat(23)))]
+        [
+            fraction,
+            each!(|rounded| simd.shift_left(rounded, simd.splat(23))),
+        ]
     }
-}
-
-/// A polynomial that is fitted to `scale * 2^x` from -1/2 to 1/2.
-const fn series(scale: f32) -> [f32; 6] {
-    [
-        0.001_326_474_2 * scale,
-        0.009_671_518 * scale,
-        0.055_507_336 * scale,
-        0.240_222_42 * scale,
-        core::f32::consts::LN_2 * scale,
-        scale,
-    ]
 }
 
 /// `e^(x - greatest)` for vectors that are at most `greatest`. See [`Floats::decay`].

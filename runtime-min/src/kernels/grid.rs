@@ -34,7 +34,11 @@ impl Extent {
         let mut next = [rows.start / self.rows, rows.start % self.rows];
         rows.map(move |_| {
             let [image, row] = next;
-            next = if row + 1 < self.rows { [image, row + 1] } else { [image + 1, 0] };
+            next = if row + 1 < self.rows {
+                [image, row + 1]
+            } else {
+                [image + 1, 0]
+            };
             [image, row]
         })
     }

@@ -56,7 +56,10 @@ pub use conv::{
     narrow_winograd_f32, nibble_conv_8bit, nibble_conv_i16, scaled_conv_f32, scaled_row_f32,
     winograd_f32,
 };
-pub use conv::{Sparse, sparse_f32, LargeWinograd, LoneActivation, large_winograd_f32, activation_f32};
+pub use conv::{
+    Gated, LargeWinograd, LoneActivation, Sparse, activation_f32, gated_conv_f32,
+    large_winograd_f32, sparse_f32,
+};
 pub use copy::{
     Rows, UpdateSlice, check_indices, copy_rows, is_set, load_slice, set_first_time, store_slice,
     update_slice,

@@ -1,11 +1,14 @@
 //! Layer normalization and RMS normalization of rows of floats.
 
+use core::mem::MaybeUninit;
+use core::ptr;
+
 use super::float_math::FloatLanes;
 use super::product;
 use crate::memory::{Memory, Place};
 use crate::scalar::float;
-use crate::scalar::sums::SUM_BLOCK;
-use crate::simd::{self, LANES, Simd, SimdTask};
+use crate::scalar::sums::{SUM_BLOCK, Totals};
+use crate::simd::{self, LANES, Simd, SimdTask, VECTOR_BYTES};
 
 /// Divides each row by the root of its mean square plus `epsilon`, then scales and shifts it.
 #[derive(Clone, Copy, Debug)]
@@ -50,15 +53,12 @@ struct CheckedNorm {
     output: *mut f32,
 }
 
-/// Each pass over a row waits for the one before, so several rows take turns.
-const ROWS_AT_ONCE: usize = 8;
+/// Each pass over a row waits for the one before, so several rows take turns. They have about this
+/// many elements, which stay in the first cache.
+const ELEMENTS_AT_ONCE: usize = 4096;
 
-/// A row's mean, in two parts. One float would be too coarse for a row that varies little.
-#[derive(Clone, Copy, Default)]
-struct Mean {
-    centre: f32,
-    excess: f32,
-}
+/// A number for each of the rows that take turns.
+type PerRow = [f32; LANES];
 
 impl SimdTask for CheckedNorm {
     #[cfg_attr(optimized, inline(always))]
@@ -67,113 +67,216 @@ impl SimdTask for CheckedNorm {
             rows,
             len,
             is_centred,
+            epsilon,
             ..
         } = self.layer;
-        let share = 1.0 / len as f64;
-        for first in (0..rows).step_by(ROWS_AT_ONCE) {
-            let mut means = [Mean::default(); ROWS_AT_ONCE];
-            let means = &mut means[..ROWS_AT_ONCE.min(rows - first)];
+        let rows_at_once = (ELEMENTS_AT_ONCE / len.max(1)).clamp(1, LANES);
+        // The lanes of a row's last vector that no whole vector before it has.
+        let rest = len % LANES;
+        let own_lanes = if len < LANES {
+            0..len
+        } else {
+            LANES - rest..LANES
+        };
+        let mut mask = [0_i32; LANES];
+        mask[own_lanes].fill(-1);
+        let mask = simd.vector(bytemuck::cast(mask));
+
+        let mut sums = [simd.splat(0); LANES];
+        let mut squares = sums;
+        for first in (0..rows).step_by(rows_at_once) {
+            let rows = first..rows.min(first + rows_at_once);
+            // A row's mean is in two parts. One float would be too coarse for a row that varies
+            // little.
+            let mut centres = [0.0; LANES];
+            let mut excesses = [0.0; LANES];
             if is_centred {
-                for (row, mean) in (first..).zip(&mut *means) {
+                for (row, sum) in rows.clone().zip(&mut sums) {
                     // SAFETY: it is a row of the layer.
-                    let [sum, _] = unsafe { self.moments(simd, row, 0.0) };
-                    mean.centre = (sum * share) as f32;
+                    [*sum, _] = unsafe { self.moments(simd, row, 0.0, mask) };
                 }
+                centres = means(simd, &sums, len);
             }
-            let mut variances = [0.0; ROWS_AT_ONCE];
-            for ((row, mean), variance) in (first..).zip(&mut *means).zip(&mut variances) {
+            for (index, row) in (0..LANES).zip(rows.clone()) {
                 // SAFETY: it is a row of the layer.
-                let [sum, squares] = unsafe { self.moments(simd, row, mean.centre) };
-                let excess = if is_centred { sum * share } else { 0.0 };
-                mean.excess = excess as f32;
-                *variance = (squares * share - excess * excess).abs() as f32;
+                [sums[index], squares[index]] =
+                    unsafe { self.moments(simd, row, centres[index], mask) };
             }
-            let scales = scales(variances, self.layer.epsilon);
-            for ((row, &mean), scale) in (first..).zip(&*means).zip(scales) {
+            if is_centred {
+                excesses = means(simd, &sums, len);
+            }
+            let scales = scales(means(simd, &squares, len), &excesses, epsilon, rows.len());
+            for (index, row) in (0..LANES).zip(rows) {
+                let shift = -excesses[index] * scales[index];
                 // SAFETY: it is a row of the layer.
-                unsafe { self.write(simd, row, mean, scale) };
+                unsafe { self.write(simd, row, centres[index], scales[index], shift) };
             }
         }
     }
 }
 
-/// On x86 a root is an SSE instruction, which would be slow amid wider ones.
+/// The total of each of `sums`, divided by `len`. One transpose takes less time than the totals of
+/// all vectors would.
+#[cfg_attr(optimized, inline(always))]
+fn means<S: Simd>(simd: S, sums: &[S::Vector; LANES], len: usize) -> PerRow {
+    let rows = sums.each_ref().map(|sum| ptr::from_ref(sum).cast());
+    let mut columns = MaybeUninit::<[S::Vector; LANES]>::uninit();
+    // SAFETY: both have a vector for each lane, and the transpose writes all of its own.
+    let columns = unsafe {
+        simd.transpose(&rows, columns.as_mut_ptr().cast(), VECTOR_BYTES);
+        columns.assume_init_ref()
+    };
+    let mut totals = [simd.splat(0); 4];
+    for four in columns.as_chunks::<4>().0 {
+        unrolled!(index < 4 => totals[index] = simd.add_floats(totals[index], four[index]));
+    }
+    let [a, b, c, d] = totals;
+    let totals = simd.add_floats(simd.add_floats(a, b), simd.add_floats(c, d));
+    simd.floats(totals).map(|total| total / len as f32)
+}
+
+/// What each of `count` rows is multiplied by. On x86 a root is an SSE instruction, which would be
+/// slow amid wider ones.
 #[inline(never)]
-fn scales(variances: [f32; ROWS_AT_ONCE], epsilon: f32) -> [f32; ROWS_AT_ONCE] {
-    variances.map(|variance| 1.0 / float::sqrt(variance + epsilon))
+fn scales(mut squares: PerRow, excesses: &PerRow, epsilon: f32, count: usize) -> PerRow {
+    for (square, excess) in squares.iter_mut().zip(excesses).take(count) {
+        *square = 1.0 / float::sqrt((*square - excess * excess).abs() + epsilon);
+    }
+    squares
 }
 
 impl CheckedNorm {
-    /// The sum of a row's distances from `centre`, and that of their squares.
+    /// Vectors that add up to a row's distances from `centre`, and to their squares.
     ///
     /// # Safety
     ///
     /// It is a row of the layer.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn moments<S: Simd>(&self, simd: S, row: usize, centre: f32) -> [f64; 2] {
+    unsafe fn moments<S: Simd>(
+        &self,
+        simd: S,
+        row: usize,
+        centre: f32,
+        last_mask: S::Vector,
+    ) -> [S::Vector; 2] {
         let len = self.layer.len;
         let input = self.input.wrapping_add(row * len);
         let vectors = len / LANES;
-        let mut moments = [0.0; 2];
+        let minus_centre = simd.splat_float(-centre);
+        let mut moments = [simd.splat(0); 2];
+        if !len.is_multiple_of(LANES) {
+            // SAFETY: `norm_f32` checked the row.
+            let last = unsafe { self.load_last(simd, input) };
+            let distance = simd.and(simd.add_floats(last, minus_centre), last_mask);
+            moments = [
+                distance,
+                simd.multiply_add(simd.splat(0), distance, distance),
+            ];
+        }
+        if vectors <= SUM_BLOCK {
+            // SAFETY: `norm_f32` checked the row.
+            return unsafe { add_moments(simd, moments, input, vectors, minus_centre) };
+        }
+        let mut totals = [Totals::ZERO; 2];
         for first in (0..vectors).step_by(SUM_BLOCK) {
-            let mut sums = simd.splat(0);
-            let mut squares = simd.splat(0);
-            for vector in first..vectors.min(first + SUM_BLOCK) {
-                // SAFETY: the vector lies within the row, which `norm_f32` checked.
-                let x = unsafe { simd.load(input.add(vector * LANES).cast()) };
-                let distance = simd.add_floats(x, simd.splat_float(-centre));
-                sums = simd.add_floats(sums, distance);
-                squares = simd.multiply_add(squares, distance, distance);
-            }
-            moments[0] += f64::from(simd.total_floats(sums));
-            moments[1] += f64::from(simd.total_floats(squares));
+            let count = SUM_BLOCK.min(vectors - first);
+            // SAFETY: these vectors lie within the row, which `norm_f32` checked.
+            let block = unsafe {
+                add_moments(simd, moments, input.add(first * LANES), count, minus_centre)
+            };
+            unrolled!(moment < 2 => totals[moment].add(simd.floats(block[moment])));
+            moments = [simd.splat(0); 2];
         }
-        for at in vectors * LANES..len {
-            // SAFETY: so does the element.
-            let distance = f64::from(unsafe { input.add(at).read_unaligned() } - centre);
-            moments[0] += distance;
-            moments[1] += distance * distance;
-        }
-        moments
+        [
+            simd.of_floats(totals[0].sums),
+            simd.of_floats(totals[1].sums),
+        ]
     }
 
+    /// The last vector of a row, or all of a shorter one.
+    ///
+    /// # Safety
+    ///
+    /// `row` has as many readable floats as a row of the layer.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn load_last<S: Simd>(&self, simd: S, row: *const f32) -> S::Vector {
+        let len = self.layer.len;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match len.checked_sub(LANES) {
+                Some(start) => simd.load(row.add(start).cast()),
+                None => simd.load_short(row.cast(), len * size_of::<f32>()),
+            }
+        }
+    }
+
+    /// Standardizes each element `x` as `(x - centre) * scale + shift`, and applies its weights.
+    ///
     /// # Safety
     ///
     /// It is a row of the layer.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn write<S: Simd>(&self, simd: S, row: usize, mean: Mean, scale: f32) {
-        let centre = mean.centre;
-        let shift = -mean.excess * scale;
+    unsafe fn write<S: Simd>(&self, simd: S, row: usize, centre: f32, scale: f32, shift: f32) {
         let len = self.layer.len;
         let input = self.input.wrapping_add(row * len);
         let output = self.output.wrapping_add(row * len);
-        let vectors = len / LANES;
-        for vector in 0..vectors {
-            let at = vector * LANES;
-            // SAFETY: the vector lies within a row, and `norm_f32` checked each operand for that.
-            unsafe {
-                let distance =
-                    simd.add_floats(simd.load(input.add(at).cast()), simd.splat_float(-centre));
+        // A closure might not be compiled for the instruction set.
+        macro_rules! result {
+            (|$operand:ident| $load:expr) => {{
+                let [x, factors, offsets] = [
+                    {
+                        let $operand = input;
+                        $load
+                    },
+                    {
+                        let $operand = self.factors;
+                        $load
+                    },
+                    {
+                        let $operand = self.offsets;
+                        $load
+                    },
+                ];
+                let distance = simd.add_floats(x, simd.splat_float(-centre));
                 let standard =
                     simd.multiply_add(simd.splat_float(shift), distance, simd.splat_float(scale));
-                let factors = simd.load(self.factors.add(at).cast());
-                let offsets = simd.load(self.offsets.add(at).cast());
-                let result = simd.floats(simd.multiply_add(offsets, standard, factors));
-                output
-                    .add(at)
-                    .cast::<[f32; LANES]>()
-                    .write_unaligned(result);
-            }
+                simd.multiply_add(offsets, standard, factors)
+            }};
         }
-        for at in vectors * LANES..len {
-            // SAFETY: so does the element.
-            unsafe {
-                let standard = (input.add(at).read_unaligned() - centre) * scale + shift;
-                let scaled = standard * self.factors.add(at).read_unaligned();
-                output
-                    .add(at)
-                    .write_unaligned(scaled + self.offsets.add(at).read_unaligned());
+        // SAFETY: each vector lies within a row, and `norm_f32` checked each operand for that.
+        unsafe {
+            // It may overlap the vector before, so it is read before the row changes in place.
+            let last = result!(|operand| self.load_last(simd, operand));
+            let last_start = len.saturating_sub(LANES);
+            for at in (0..last_start).step_by(LANES) {
+                let result = result!(|operand| simd.load(operand.add(at).cast()));
+                simd.store(output.add(at).cast(), result, 0..VECTOR_BYTES, VECTOR_BYTES);
             }
+            let room = len * size_of::<f32>();
+            simd.store(output.add(last_start).cast(), last, 0..VECTOR_BYTES, room);
         }
     }
+}
+
+/// Adds the distances of `count` vectors from a centre to `sums`, and their squares to `squares`.
+///
+/// # Safety
+///
+/// `input` has that many readable vectors.
+#[cfg_attr(optimized, inline(always))]
+unsafe fn add_moments<S: Simd>(
+    simd: S,
+    [mut sums, mut squares]: [S::Vector; 2],
+    input: *const f32,
+    count: usize,
+    minus_centre: S::Vector,
+) -> [S::Vector; 2] {
+    for vector in 0..count {
+        // SAFETY: the caller's promise.
+        let x = unsafe { simd.load(input.add(vector * LANES).cast()) };
+        let distance = simd.add_floats(x, minus_centre);
+        sums = simd.add_floats(sums, distance);
+        squares = simd.multiply_add(squares, distance, distance);
+    }
+    [sums, squares]
 }

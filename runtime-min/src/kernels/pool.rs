@@ -266,7 +266,10 @@ impl<R: Reduction> SimdTask for PoolKernel<'_, '_, R> {
         let block_bytes = LANES * size_of::<R::Element>();
         // The last channels of a pixel are loaded as a whole block.
         let overread = pixel_bytes.wrapping_neg() % block_bytes;
-        let dense_pitches = [product([height, width, pixel_bytes]), product([width, pixel_bytes])];
+        let dense_pitches = [
+            product([height, width, pixel_bytes]),
+            product([width, pixel_bytes]),
+        ];
         let [image, row] = layer.pitches.unwrap_or(dense_pitches);
         let strides = Strides {
             image,
@@ -277,7 +280,11 @@ impl<R: Reduction> SimdTask for PoolKernel<'_, '_, R> {
             place: layer.input,
             strides,
         };
-        let input = grid.source(memory, layer.input_pixels(), pixel_bytes.saturating_add(overread));
+        let input = grid.source(
+            memory,
+            layer.input_pixels(),
+            pixel_bytes.saturating_add(overread),
+        );
         let output_bytes = product([layer.output_pixels().count(), pixel_bytes]);
         let mut output = memory.target(layer.output, output_bytes);
         let window_pixels = product([vertical.window, horizontal.window]);
@@ -328,7 +335,8 @@ struct Window {
 impl Window {
     #[cfg_attr(optimized, inline(always))]
     fn pixel(&self, row: usize, column: usize) -> *const u8 {
-        self.image.wrapping_add(self.strides.offset([0, row, column]))
+        self.image
+            .wrapping_add(self.strides.offset([0, row, column]))
     }
 
     /// # Safety

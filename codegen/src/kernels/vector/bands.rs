@@ -73,19 +73,15 @@ fn max_band_rows(layers: &[BandedLayer<'_>]) -> Option<usize> {
     let weight_bytes =
         |BandedLayer { layer, .. }: &BandedLayer<'_>| layer.graph.ty(layer.weights).bytes();
     let weight_bytes: usize = layers.iter().map(weight_bytes).sum();
-    let bytes = |rows: usize| {
+    let fits = |&rows: &usize| {
         let buffers = line_buffers(layers, rows);
-        weight_bytes + buffers.iter().map(|(_, bytes)| bytes).sum::<usize>()
+        let buffer_bytes: usize = buffers.iter().map(|(_, bytes)| bytes).sum();
+        weight_bytes + buffer_bytes <= MAX_BAND_BYTES
     };
     let result = layers.last()?.result_pixels();
-    let min_rows = knob("MINPX", MIN_BAND_PIXELS).div_ceil(result.columns);
-    if min_rows > result.rows || bytes(min_rows) > knob("MAXB", MAX_BAND_BYTES >> 10) << 10 {
-        return None;
-    }
-    let is_small = |&rows: &usize| bytes(rows) <= knob("WANT", 224) << 10;
-    (min_rows..=result.rows).take_while(is_small).last().or(Some(min_rows))
+    let min_rows = MIN_BAND_PIXELS.div_ceil(result.columns);
+    (min_rows..=result.rows).take_while(fits).last()
 }
-pub fn knob(name: &str, default: usize) -> usize { std::env::var(name).map_or(default, |v| v.parse().unwrap()) }
 
 /// The input of each layer but the first, with the bytes of it that a band needs.
 fn line_buffers(layers: &[BandedLayer<'_>], band_rows: usize) -> Vec<(Value, usize)> {

@@ -1,18 +1,20 @@
 //! Convolutions, and matrix products with constant weights, for the general kernel: one loop over a
 //! table of taps and panels of weights.
 
-use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId, Op, Size, WeightScaling};
+use nnbake_compiler::ir::{Data, ElementType, LinearLayer, NodeId, Size, WeightScaling};
 use nnbake_compiler::{Optimize, Result};
 use nnbake_runtime::kernels::{
     self, ByteEpilogue, ByteResidual, ByteSum, FloatEpilogue, Grid, LinkKernel, Place, SumEpilogue,
 };
-use nnbake_runtime::simd::LANES;
+use nnbake_runtime::simd::{LANES, VECTOR_BYTES};
 
 use super::activation::FusedActivation;
 use super::byte_channels::ByteChannels;
+use super::centred::CentredWeights;
 use super::epilogue::float_epilogue;
 use super::geometry::{Geometry, grid, sized_images};
 use super::narrow::{Widening, panel_scalings, store_panels};
+use super::operands::{Gate, channel_padding, gate};
 use super::panels::{ByteLayout, Format, Panels, bias_headers};
 use super::sparse::SparsePanels;
 use super::taps::store_taps;
@@ -32,8 +34,12 @@ struct Conv<'a> {
     joined_pixels: usize,
     widening: Option<Widening>,
     sparse: Option<SparsePanels>,
+    /// If present, `format` is theirs.
+    centred: Option<CentredWeights>,
     /// The node that pads the residual with channels of zeros. `layer` has what that node reads.
     residual_padding: Option<NodeId>,
+    /// Likewise for the input.
+    gate: Option<Gate>,
 }
 
 enum Arithmetic {
@@ -55,7 +61,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     }
     let (weights, biases) = layer.parameters()?;
 
-    let (format, arithmetic) = if let Some(requantization) = &layer.epilogue.requantization {
+    let (mut format, arithmetic) = if let Some(requantization) = &layer.epilogue.requantization {
         let channels = ByteChannels::new(&layer, requantization, weights, biases);
         let layout = if layer.is_depthwise() {
             ByteLayout::Depthwise
@@ -83,6 +89,17 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     };
 
     let optimize = site.target.optimize;
+    let mut centred = None;
+    if optimize == Optimize::Speed
+        && format.has_zero_point_panel()
+        && let Format::Quantized(quantized, _) = &mut format
+    {
+        centred = CentredWeights::new(&layer, weights, quantized);
+        if centred.is_some() {
+            quantized.is_unsigned = false;
+            quantized.zero_point = 0;
+        }
+    }
     // The zero point's panel gives one sum for each pixel, where joined pixels would need several.
     // A joined pixel stores 0 for the taps outside its window, so a stored 0 has to mean 0.
     let is_symmetric = layer
@@ -99,13 +116,21 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     } else {
         1
     };
-    let widening = Widening::new(&layer, &format, weights, joined_pixels, optimize);
+    let widening = Widening::new(&layer, &format, weights, joined_pixels, optimize)
+        .filter(|_| centred.is_none());
     let is_plain = matches!(format, Format::F32 | Format::F16) && joined_pixels == 1;
     let residual_padding = channel_padding(&layer).filter(|_| is_plain);
     if let Some(padding) = residual_padding {
         layer.residual = Some(site.graph.operands(padding)[0]);
     }
-    let sparse = is_plain.then(|| SparsePanels::new(&layer, weights)).flatten();
+    let sparse = is_plain
+        .then(|| SparsePanels::new(&layer, weights))
+        .flatten();
+    let may_scale_weights = is_plain && sparse.is_none() && optimize == Optimize::Speed;
+    let gate = gate(&layer).filter(|_| may_scale_weights);
+    if let Some(gate) = gate {
+        layer.input = gate.image;
+    }
     Some(Box::new(Conv {
         layer,
         weights,
@@ -115,24 +140,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         joined_pixels,
         widening,
         sparse,
+        centred,
         residual_padding,
+        gate,
     }))
-}
-
-/// The concatenation that makes a convolution's residual, if it only appends channels of zeros.
-fn channel_padding(layer: &LinearLayer<'_>) -> Option<NodeId> {
-    let graph = layer.graph;
-    let residual = layer.residual.filter(|&residual| residual != layer.input)?;
-    let is_private = graph.uses(residual).count() == 1 && !graph.has_ranged_port(layer.node);
-    if layer.conv.is_none() || !is_private || !matches!(graph.node(residual.node).op, Op::Concat { axis: 3 }) {
-        return None;
-    }
-    let [images, padding] = graph.operands(residual.node)[..] else {
-        return None;
-    };
-    let is_repeated = graph.ty(images).shape[..3] != graph.ty(residual).shape[..3];
-    let is_zero = graph.constant(padding)?.bytes().iter().all(|&byte| byte == 0);
-    (is_zero && !is_repeated && graph.constant(images).is_none()).then_some(residual.node)
 }
 
 /// A number of columns whose divisors divide those of every run.
@@ -148,8 +159,10 @@ fn common_columns(layer: &LinearLayer<'_>, greatest: usize) -> usize {
 impl Kernel for Conv<'_> {
     fn needs(&self) -> Needs {
         let takes_borders = self.layer.conv.is_some() && !self.layer.is_wide();
+        let scaled_bytes = self.channels().div_ceil(LANES) * self.layer.depth() * VECTOR_BYTES;
+        let widened_bytes = self.widening.map(|widening| widening.scratch_bytes);
         Needs {
-            scratch_bytes: self.widening.map(|widening| widening.scratch_bytes),
+            scratch_bytes: self.gate.map(|_| scaled_bytes).or(widened_bytes),
             writes_inside_border: takes_borders,
             reads_inside_border: takes_borders,
             reads_fixed_pitches: self.layer.conv.is_some(),
@@ -164,8 +177,9 @@ impl Kernel for Conv<'_> {
         }
     }
 
-    fn absorbed(&self) -> Option<NodeId> {
-        self.residual_padding
+    fn absorbed(&self) -> Vec<NodeId> {
+        let gate = self.gate.map(|gate| gate.node);
+        gate.into_iter().chain(self.residual_padding).collect()
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
@@ -179,15 +193,7 @@ impl Kernel for Conv<'_> {
             geometry.merge_rows();
         }
         let layer = self.descriptor(geometry, packer)?;
-        let call = match (layer, &self.sparse, self.widening) {
-            (TypedConv::F32(layer) | TypedConv::F16(layer), Some(sparse), _) => {
-                let panel_words = sparse.panel_words;
-                call!(sparse_f32(kernels::Sparse { layer, panel_words }))
-            }
-            (layer, _, Some(widening)) => self.narrow_call(layer, widening, packer),
-            (layer, ..) if self.layer.is_depthwise() => layer.depthwise_call(),
-            (layer, ..) => layer.dense_call(),
-        };
+        let call = self.call(layer, packer);
         Ok(Action::Kernel(if has_ranged_images {
             sized_images(call, &self.layer, result, self.joined_pixels, packer)
         } else {
@@ -202,7 +208,7 @@ impl Kernel for Conv<'_> {
             Format::F16 => !self.layer.is_depthwise(),
             _ => false,
         };
-        (has_band_kernel && self.layer.conv.is_some()).then_some(self)
+        (has_band_kernel && self.layer.conv.is_some() && self.gate.is_none()).then_some(self)
     }
 }
 
@@ -258,7 +264,9 @@ impl Conv<'_> {
                 let activation = activation
                     .as_ref()
                     .map(|fused| fused.pack(packer, self.channels()));
-                let residual = geometry.residual.map(|grid| (grid, self.residual_channels()));
+                let residual = geometry
+                    .residual
+                    .map(|grid| (grid, self.residual_channels()));
                 let epilogue = float_epilogue(self.layer.epilogue, residual, activation);
                 let layer = self.with_epilogue(geometry, epilogue, packer)?;
                 match self.format {
@@ -278,6 +286,28 @@ impl Conv<'_> {
             }
             Arithmetic::I16 => TypedConv::I16(self.with_epilogue(geometry, SumEpilogue, packer)?),
         })
+    }
+
+    fn call(&self, layer: TypedConv, packer: &mut Packer<'_>) -> Call {
+        if let TypedConv::F32(layer) | TypedConv::F16(layer) = layer {
+            if let Some(SparsePanels { panel_words, .. }) = self.sparse {
+                return call!(sparse_f32(kernels::Sparse { layer, panel_words }));
+            }
+            if let (Some(gate), Place::Constant(weights)) = (self.gate, layer.panels) {
+                let panels = Place::Arena(packer.scratch().start);
+                return call!(gated_conv_f32(kernels::Gated {
+                    layer: kernels::Conv { panels, ..layer },
+                    factors: packer.place(gate.factors),
+                    weights,
+                    has_halves: self.format == Format::F16,
+                }));
+            }
+        }
+        match self.widening {
+            Some(widening) => self.narrow_call(layer, widening, packer),
+            None if self.layer.is_depthwise() => layer.depthwise_call(),
+            None => layer.dense_call(),
+        }
     }
 
     fn narrow_call(&self, layer: TypedConv, widening: Widening, packer: &mut Packer<'_>) -> Call {
@@ -317,7 +347,7 @@ impl Conv<'_> {
             }
             _ => packer.store(&bias_headers(self.biases, self.joined_pixels)),
         };
-        let layout = geometry.footprint.layout(self.joined_pixels);
+        let mut layout = geometry.footprint.layout(self.joined_pixels);
         let panels = Panels {
             format: self.format.clone(),
             channels: self.layer.outputs(),
@@ -325,9 +355,12 @@ impl Conv<'_> {
             slots: layout.slots,
         };
         let has_nibbles = self.widening.is_some_and(|widening| widening.has_nibbles);
-        let panels = match &self.sparse {
-            Some(sparse) => packer.store(&sparse.words),
-            None => store_panels(self.weights, panels, has_nibbles, packer)?,
+        let panels = if let Some(sparse) = &self.sparse {
+            packer.store(&sparse.words)
+        } else if let Some(centred) = &self.centred {
+            packer.store(&centred.pack(&panels, &mut layout.offsets))
+        } else {
+            store_panels(self.weights, panels, has_nibbles, packer)?
         };
         Ok(kernels::Conv {
             pixels: geometry.pixels,
@@ -371,6 +404,12 @@ impl TypedConv {
 }
 
 descriptor!(Conv<E> { pixels, channels, input, output, taps, headers, panels, epilogue });
+descriptor!(Gated {
+    layer,
+    factors,
+    weights,
+    has_halves
+});
 descriptor!(Extent {
     images,
     rows,

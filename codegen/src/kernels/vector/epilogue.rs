@@ -31,7 +31,11 @@ descriptor!(FloatEpilogue {
     residual,
     activation
 });
-descriptor!(FloatResidual { grid, channels, clamp });
+descriptor!(FloatResidual {
+    grid,
+    channels,
+    clamp
+});
 descriptor!(ByteEpilogue {
     output,
     has_zero_point_panel,

@@ -88,8 +88,13 @@ fn panel(channels: &[Vec<Weight>]) -> Vec<u32> {
     for &[emptier, fuller] in lanes.as_chunks().0 {
         pairs.push((emptier | fuller << 8 | channels[fuller].len() << 16) as u32);
         for (step, &(weight, tap)) in channels[fuller].iter().enumerate() {
-            let (other_weight, other_tap) = channels[emptier].get(step).copied().unwrap_or((0, tap));
-            steps.extend([other_weight, weight, u32::from(other_tap) | u32::from(tap) << 16]);
+            let (other_weight, other_tap) =
+                channels[emptier].get(step).copied().unwrap_or((0, tap));
+            steps.extend([
+                other_weight,
+                weight,
+                u32::from(other_tap) | u32::from(tap) << 16,
+            ]);
         }
     }
     [pairs, steps].concat()

@@ -62,9 +62,10 @@ impl Footprint {
             return 1;
         }
         let row_cost = |joined: usize| {
-            let panels = (joined * channels).div_ceil(LANES);
+            // Some CPUs skip the empty half of a panel, so this is the mean of both kinds.
+            let lanes = [LANES, LANES / 2].map(|step| (joined * channels).next_multiple_of(step));
             let taps = self.layout(joined).offsets.len();
-            (taps + EPILOGUE_COST) * panels * (columns / joined)
+            (taps + EPILOGUE_COST) * (lanes[0] + lanes[1]) * (columns / joined)
         };
         let mut best = 1;
         let mut best_cost = row_cost(1);

@@ -63,7 +63,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     // Patches overlap at the edges. At least 60% of the pixels that they compute have to be new.
     let patches = images * rows.div_ceil(PATCH) * columns.div_ceil(PATCH);
     let computed_pixels = patches * PATCH * PATCH;
-    let is_large = inputs * outputs > super::bands::knob("PAIRS", MAX_CHANNEL_PAIRS);
+    let is_large = inputs * outputs > MAX_CHANNEL_PAIRS;
     let has_float_weights = layer.epilogue.weight_scaling.is_none();
     let is_worthwhile = (!is_large || has_float_weights)
         && patches >= MIN_PATCHES
@@ -91,7 +91,9 @@ impl Kernel for Winograd<'_> {
             let pixels = extent(&self.layer.graph.ty(self.layer.result()).shape);
             kernels::LargeWinograd::scratch_bytes(pixels, inputs, outputs)
         } else {
-            let widened = self.narrow_format().map_or(0, |_| self.packing.packed_bytes());
+            let widened = self
+                .narrow_format()
+                .map_or(0, |_| self.packing.packed_bytes());
             kernels::Winograd::scratch_bytes(inputs, outputs) + widened
         };
         Needs {
@@ -114,7 +116,10 @@ impl Kernel for Winograd<'_> {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let TransformedPanels { inputs, outputs } = self.packing;
         let result = self.activation().unwrap_or(self.layer.node).into();
-        let residual = self.layer.residual.map(|residual| (packer.grid(residual), outputs));
+        let residual = self
+            .layer
+            .residual
+            .map(|residual| (packer.grid(residual), outputs));
         let activation = self
             .activation
             .as_ref()

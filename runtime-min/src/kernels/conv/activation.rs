@@ -67,20 +67,21 @@ impl CheckedActivation {
     /// At each of `offsets`, `output` has a writable pixel.
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn apply<S: Simd>(self, simd: S, output: *mut u8, offsets: &[u32]) {
-        /// A closure might not be compiled for the instruction set.
+        /// Takes so many vectors at a time. A closure might not be compiled for the instruction set.
         macro_rules! map_pixels {
-            ($function:ident) => {
+            ($function:ident, turns: $turns:literal) => {
                 for &offset in offsets {
                     let pixel = output.wrapping_add(offset as usize);
                     let mut done = 0;
                     // SAFETY: the caller promises `pixel_bytes` here.
                     unsafe {
-                        while const { S::TURNS == 2 } && self.pixel_bytes - done >= 2 * VECTOR_BYTES
+                        while const { $turns <= S::TURNS }
+                            && self.pixel_bytes - done >= $turns * VECTOR_BYTES
                         {
-                            let place = pixel.add(done).cast::<[S::Vector; 2]>();
+                            let place = pixel.add(done).cast::<[S::Vector; $turns]>();
                             let x = Floats::new(simd, place.read_unaligned());
                             place.write_unaligned($function(x).vectors);
-                            done += 2 * VECTOR_BYTES;
+                            done += $turns * VECTOR_BYTES;
                         }
                         for start in (done..self.pixel_bytes).step_by(VECTOR_BYTES) {
                             let room = self.pixel_bytes - start;
@@ -96,10 +97,10 @@ impl CheckedActivation {
             #[cfg_attr(optimized, inline(always))]
             move || match self.function {
                 Activation::Leaky { .. } => fault(),
-                Activation::HardSwish => map_pixels!(hard_swishes),
-                Activation::Silu => map_pixels!(silu),
-                Activation::Gelu => map_pixels!(gelu),
-                Activation::TanhGelu => map_pixels!(tanh_gelu),
+                Activation::HardSwish => map_pixels!(hard_swishes, turns: 1),
+                Activation::Silu => map_pixels!(silu, turns: 1),
+                Activation::Gelu => map_pixels!(gelu, turns: 2),
+                Activation::TanhGelu => map_pixels!(tanh_gelu, turns: 2),
             },
         );
     }
@@ -114,7 +115,9 @@ impl CheckedActivation {
 unsafe fn load<S: Simd>(simd: S, from: *const u8, room: usize) -> S::Vector {
     // SAFETY: the caller's promise.
     unsafe {
-        if room < VECTOR_BYTES {
+        if room == VECTOR_BYTES / 2 {
+            simd.load_part::<true>(from)
+        } else if room < VECTOR_BYTES {
             simd.load_short(from, room)
         } else {
             simd.load(from)

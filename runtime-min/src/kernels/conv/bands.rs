@@ -9,8 +9,8 @@ use core::ops::Range;
 
 use super::epilogue::Epilogue;
 use super::{
-    ByteEpilogue, Conv, FloatEpilogue, Sparse, sparse_f32, conv_8bit, conv_f16, conv_f32, depthwise_3x3_8bit,
-    depthwise_8bit, depthwise_f32,
+    ByteEpilogue, Conv, FloatEpilogue, Sparse, conv_8bit, conv_f16, conv_f32, depthwise_3x3_8bit,
+    depthwise_8bit, depthwise_f32, sparse_f32,
 };
 use crate::kernels::{Border, Rows, border, copy_rows};
 use crate::memory::{Memory, Place, fault};

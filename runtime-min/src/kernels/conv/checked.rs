@@ -68,6 +68,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         let is_large_product = const { !P::IS_INTEGER && !P::IS_DEPTHWISE }
             && product([panel_count, panel_bytes]) >= MANY_WEIGHT_BYTES
             && !pixels.is_one_pixel()
+            && taps.first() == Some(&0)
             && are_consecutive(taps);
         Self {
             layer,
@@ -225,13 +226,13 @@ fn furthest(taps: &[u32]) -> usize {
     furthest
 }
 
-/// Whether the `taps` are those of consecutive floats from the start of the window.
-fn are_consecutive(taps: &[u32]) -> bool {
+/// Whether each of the `taps` starts where the four bytes of the one before end.
+#[cfg_attr(optimized, inline(always))]
+pub(super) fn are_consecutive(taps: &[u32]) -> bool {
     let mut differences = 0;
-    let mut expected = 0_u32;
-    for &tap in taps {
-        differences |= tap ^ expected;
-        expected = expected.wrapping_add(4);
+    for (tap, next) in taps.iter().zip(taps.get(1..).unwrap_or_default()) {
+        differences |= next.wrapping_sub(*tap) ^ 4;
     }
-    differences == 0 && taps.len() <= (u32::MAX / 4) as usize
+    // Offsets that have wrapped around end lower than they start.
+    differences == 0 && taps.len() <= (u32::MAX / 4) as usize && taps.first() <= taps.last()
 }

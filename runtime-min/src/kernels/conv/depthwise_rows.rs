@@ -33,10 +33,10 @@ impl SimdTask for FloatKernel<'_> {
         {
             conv.slide(simd, stride);
         } else if const { matches!(S::REGISTERS, Registers::Many | Registers::Few) }
-            && let Some(compute_panel) = conv.row_loop::<S>()
+            && let Some(compute_rows) = conv.row_loop::<S>()
         {
             // SAFETY: `row_loop` chose it for this layer, and it writes only those rows.
-            unsafe { conv.for_runs_of_rows(simd, |rows, panel| compute_panel(&conv, simd, rows, panel)) };
+            unsafe { conv.for_runs_of_rows(simd, |rows| compute_rows(&conv, simd, rows)) };
         } else {
             conv.run(simd);
         }
@@ -45,8 +45,8 @@ impl SimdTask for FloatKernel<'_> {
 
 type Layer<'a> = CheckedConv<'a, DepthwiseFloats, FloatEpilogue>;
 
-/// Computes one panel of some rows.
-type RowLoop<'a, S> = unsafe fn(&Layer<'a>, S, Range<usize>, usize);
+/// Computes some rows.
+type RowLoop<'a, S> = unsafe fn(&Layer<'a>, S, Range<usize>);
 
 impl<'a> Layer<'a> {
     /// The loop for this layer's window, if there is one.
@@ -90,21 +90,21 @@ impl<'a> Layer<'a> {
         let width = self.taps.chunk_by(is_step).next()?.len();
         let is_grid = self.taps.chunk_by(is_step).all(|row| row.len() == width);
         let window_step = self.layer.input.strides.pixel;
-        let stride = (1..=2).find(|&stride| product([stride, column_step as usize]) == window_step)?;
+        let stride =
+            (1..=2).find(|&stride| product([stride, column_step as usize]) == window_step)?;
         is_grid.then_some((width, stride))
     }
 
-    /// Computes one panel of some `rows`, in tiles of `TILE` pixels.
+    /// Computes some `rows`, in tiles of `TILE` pixels.
     ///
     /// # Safety
     ///
-    /// The layer has this `WIDTH` and `STRIDE`, at least `TILE` columns, these rows and this panel.
+    /// The layer has this `WIDTH` and `STRIDE`, these rows and at least `TILE` columns.
     #[cfg_attr(optimized, inline(always))]
     unsafe fn compute_rows<S: Simd, const WIDTH: usize, const STRIDE: usize, const TILE: usize>(
         &self,
         simd: S,
         rows: Range<usize>,
-        panel: usize,
     ) {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
@@ -112,16 +112,16 @@ impl<'a> Layer<'a> {
                 // SAFETY: the caller's promise.
                 unsafe {
                     if const { matches!(S::REGISTERS, Registers::Many) } {
-                        self.compute_parts::<S, WIDTH, STRIDE, TILE, false>(simd, rows, panel);
+                        self.compute_parts::<S, WIDTH, STRIDE, TILE, false>(simd, rows);
                     } else {
-                        self.compute_parts::<S, WIDTH, STRIDE, TILE, true>(simd, rows, panel);
+                        self.compute_parts::<S, WIDTH, STRIDE, TILE, true>(simd, rows);
                     }
                 }
             },
         );
     }
 
-    /// The same with the whole panel at once, or with `HALF` in two parts.
+    /// The same a panel at a time, or with `HALF` half a panel.
     ///
     /// # Safety
     ///
@@ -137,7 +137,6 @@ impl<'a> Layer<'a> {
         &self,
         simd: S,
         rows: Range<usize>,
-        panel: usize,
     ) {
         // Local copies, since LLVM has to assume that a tile's stores change the originals.
         let layer = *self.layer;
@@ -147,38 +146,47 @@ impl<'a> Layer<'a> {
         };
         let output_offsets: [u32; TILE] =
             core::array::from_fn(|pixel| (pixel * layer.output.strides.pixel) as u32);
-        let first_half = Destination {
+        let destination = Destination {
             output_offsets: &output_offsets,
-            ..self.destination(panel)
+            ..self.destination(0)
         };
-        let part_bytes = VECTOR_BYTES >> u8::from(HALF);
-        let panel_bytes = first_half.room.min(VECTOR_BYTES);
+        let pixel_bytes = destination.room;
         let window = Window {
             taps: self.taps,
             column_step: layer.input.strides.pixel / STRIDE,
-            header: self.header(panel),
-            weights: self.panel(panel),
+            headers: self.headers,
+            panels: self.panels,
         };
-        let input = self.input.wrapping_add(panel * VECTOR_BYTES);
+        let input = self.input;
         let columns = layer.pixels.columns;
 
-        for [image, row] in layer.pixels.positions(rows) {
-            for start in (0..panel_bytes).step_by(part_bytes) {
-                let to = if start == 0 { first_half } else { first_half.second_half() };
-                let input = input.wrapping_add(layer.input.offset([image, row, 0]) + start);
-                let output = to.output.wrapping_add(layer.output.offset([image, row, 0]));
-                for column in (0..columns).step_by(TILE) {
-                    let column = column.min(columns - TILE);
-                    let to = Destination {
-                        output: output.wrapping_add(column * layer.output.strides.pixel),
-                        ..to
-                    };
-                    // SAFETY: the row has `TILE` pixels from this column on. At each of those,
-                    // `CheckedConv::new` checked the output, and the panel's input at every tap.
-                    unsafe {
-                        let input = input.add(column * layer.input.strides.pixel);
-                        let sums = window.sums::<S, WIDTH, STRIDE, TILE, HALF>(simd, input, start);
-                        epilogue.finish_in_registers::<S, TILE, 1, HALF>(simd, &(), sums, to);
+        // A tile goes through a group of channels, and then down, where it finds most of its input in
+        // the first cache. A smaller group would use only some of that cache's sets.
+        let group_bytes = if WIDTH == 3 { 512 } else { 128 };
+        for first in (0..pixel_bytes).step_by(group_bytes) {
+            let group = first..pixel_bytes.min(first + group_bytes);
+            for column in (0..columns).step_by(TILE) {
+                let column = column.min(columns - TILE);
+                for [image, row] in layer.pixels.positions(rows.clone()) {
+                    let input = input.wrapping_add(layer.input.offset([image, row, column]));
+                    let output = destination
+                        .output
+                        .wrapping_add(layer.output.offset([image, row, column]));
+                    let mut start = group.start;
+                    while start < group.end {
+                        let to = Destination {
+                            output,
+                            ..destination
+                        }
+                        .after(start);
+                        // SAFETY: the row has `TILE` pixels from this column on. At each of those,
+                        // `CheckedConv::new` checked the output, and whole panels at every tap.
+                        unsafe {
+                            let sums =
+                                window.sums::<S, WIDTH, STRIDE, TILE, HALF>(simd, input, start);
+                            epilogue.finish_in_registers::<S, TILE, 1, HALF>(simd, &(), sums, to);
+                        }
+                        start += VECTOR_BYTES >> u8::from(HALF);
                     }
                 }
             }
@@ -186,21 +194,21 @@ impl<'a> Layer<'a> {
     }
 }
 
-/// What one panel's tiles multiply.
+/// What the tiles multiply.
 struct Window<'a> {
     taps: &'a [u32],
     /// The bytes from one column of input to the next.
     column_step: usize,
-    header: *const u8,
-    weights: *const u8,
+    headers: *const u8,
+    panels: *const u8,
 }
 
 impl Window<'_> {
-    /// The sums of `TILE` pixels, for the part of the panel that begins at byte `start`.
+    /// The sums of `TILE` pixels, for the part of a panel that begins at byte `start` of a pixel.
     ///
     /// # Safety
     ///
-    /// The header and the weights are readable. So is that part at each tap of `TILE` windows, the
+    /// That panel and its header are readable. So is that part at each tap of `TILE` windows, the
     /// first of which is at `input`.
     #[cfg_attr(optimized, inline(always))]
     unsafe fn sums<
@@ -218,9 +226,12 @@ impl Window<'_> {
         const { assert!((TILE - 1) * STRIDE + WIDTH <= 3 * 8) };
         // SAFETY: the caller's promise. Each column that is loaded is a tap of one of the windows.
         unsafe {
-            let bias = simd.load_part::<HALF>(self.header.add(start));
+            let bias = simd.load_part::<HALF>(self.headers.add(start));
             let mut sums = [[bias]; TILE];
-            let mut next_weights = self.weights.add(start);
+            let in_panel = start % VECTOR_BYTES;
+            let mut next_weights = self
+                .panels
+                .add((start - in_panel) * self.taps.len() + in_panel);
             for row in self.taps.as_chunks::<WIDTH>().0 {
                 let mut weights = [bias; WIDTH];
                 unrolled!(x < WIDTH => {
@@ -228,7 +239,7 @@ impl Window<'_> {
                 });
                 next_weights = next_weights.wrapping_add(WIDTH * VECTOR_BYTES);
 
-                let mut next_input = input.add(row[0] as usize);
+                let mut next_input = input.add(start + row[0] as usize);
                 // LLVM would not unroll one loop over all columns.
                 unrolled!(third < 3 => unrolled!(index < 8 => {
                     let column = 8 * third + index;

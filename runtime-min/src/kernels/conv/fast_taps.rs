@@ -4,7 +4,7 @@
 //! bit that is set for each slow one. A tile of bytes is only slow at a tap where both its inputs
 //! and its weights are large.
 
-use super::checked::CheckedConv;
+use super::checked::{CheckedConv, are_consecutive};
 use super::epilogue::Epilogue;
 use super::pixels::{MAX_RUN, Pixels};
 use super::product::Product;
@@ -89,7 +89,7 @@ impl<P: Product, E: Epilogue> CheckedConv<'_, P, E> {
     }
 }
 
-/// The mask of a single pixel's input, for up to 64 `taps` that each lie past the one before.
+/// The mask of a single pixel's input, for up to 64 `taps`.
 ///
 /// # Safety
 ///
@@ -97,7 +97,7 @@ impl<P: Product, E: Epilogue> CheckedConv<'_, P, E> {
 #[cfg_attr(optimized, inline(always))]
 pub(super) unsafe fn pixel_mask<P: Product>(input: *const u8, taps: &[u32]) -> u64 {
     let is_slow = |bytes: u32| u32::from(!P::FAST_PATH.applies(bytes));
-    let is_contiguous = taps.len() == 64 && taps[63].checked_sub(taps[0]) == Some(4 * 63);
+    let is_contiguous = taps.len() == 64 && are_consecutive(taps);
     if is_contiguous {
         // One read of all the taps lets LLVM test them as vectors.
         // SAFETY: it ends four bytes past the last tap, as far as the caller promises.

@@ -25,7 +25,7 @@
 //!
 //! [`depthwise_3x3`], [`depthwise_rows`] and [`winograd`] are faster loops for some windows, and
 //! [`sparse`] is one for pruned weights.
-//! [`bands`], [`halves`], [`narrow`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
+//! [`bands`], [`gated`], [`halves`], [`narrow`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
 
 mod activation;
 mod bands;
@@ -34,6 +34,7 @@ mod depthwise_3x3;
 mod depthwise_rows;
 mod epilogue;
 mod fast_taps;
+mod gated;
 mod halves;
 mod lone_activation;
 mod microkernel;
@@ -52,6 +53,7 @@ pub use bands::{Link, LinkKernel, MAX_BANDS_AT_ONCE, bands_8bit, bands_f32};
 use checked::CheckedConv;
 pub use depthwise_3x3::{depthwise_3x3_8bit, depthwise_3x3_stride};
 pub use epilogue::{ByteEpilogue, ByteResidual, FloatEpilogue, FloatResidual, SumEpilogue};
+pub use gated::{Gated, gated_conv_f32};
 pub use halves::{conv_f16, depthwise_f16};
 pub use lone_activation::{LoneActivation, activation_f32};
 pub use narrow::{Narrow, Scaled, nibble_conv_8bit, nibble_conv_i16, scaled_conv_f32};
@@ -59,7 +61,9 @@ use product::{DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats
 pub use repack::{Repacked, matmul_f32};
 pub use scaled_row::scaled_row_f32;
 pub use sparse::{Sparse, sparse_f32};
-pub use winograd::{LargeWinograd, large_winograd_f32, NarrowWinograd, Winograd, narrow_winograd_f32, winograd_f32};
+pub use winograd::{
+    LargeWinograd, NarrowWinograd, Winograd, large_winograd_f32, narrow_winograd_f32, winograd_f32,
+};
 
 use super::{Extent, Grid};
 use crate::memory::{Memory, Place};

@@ -147,31 +147,32 @@ impl<'a> Runs<'a> {
 }
 
 impl<P: Product, E: Epilogue> CheckedConv<'_, P, E> {
-    /// Cuts the layer into runs of whole rows, and has `compute_panel` compute each panel of those.
+    /// Cuts the layer into runs of whole rows, for `compute_rows`, and applies any late activation.
     /// The rows of all images are numbered in one sequence.
     ///
     /// # Safety
     ///
-    /// `compute_panel` writes only the pixels of its rows.
+    /// `compute_rows` writes only the pixels of its rows.
     #[cfg_attr(optimized, inline(always))]
-    pub unsafe fn for_runs_of_rows<S: Simd>(
-        &self,
-        simd: S,
-        compute_panel: impl Fn(Range<usize>, usize),
-    ) {
-        let Extent { images, rows, columns } = self.layer.pixels;
+    pub unsafe fn for_runs_of_rows<S: Simd>(&self, simd: S, compute_rows: impl Fn(Range<usize>)) {
+        /// Neighbouring rows share most of their input.
+        const MIN_ROWS: usize = 4;
+
+        let Extent {
+            images,
+            rows,
+            columns,
+        } = self.layer.pixels;
         let run_len = if const { matches!(S::REGISTERS, Registers::Many) } {
             MAX_RUN / E::ELEMENT_BYTES
         } else {
             MAX_RUN
         };
-        let rows_per_run = run_len.div_ceil(columns);
+        let rows_per_run = run_len.div_ceil(columns).max(MIN_ROWS);
         let compute = |part: Range<usize>| {
             for first in part.clone().step_by(rows_per_run) {
                 let end = part.end.min(first + rows_per_run);
-                for panel in 0..self.panel_count() {
-                    compute_panel(first..end, panel);
-                }
+                compute_rows(first..end);
                 if const { E::HAS_ACTIVATIONS } && self.late_activation().is_some() {
                     let mut runs = Runs::new(self.layer, first * columns..end * columns, MAX_RUN);
                     while runs.advance(simd) {

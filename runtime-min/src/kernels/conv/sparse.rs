@@ -18,6 +18,9 @@ use crate::simd::{self, LANES, Simd, SimdTask, VECTOR_BYTES};
 /// Of pixels, in a run.
 const VECTORS: usize = Sparse::RUN / LANES;
 
+/// The pixels that go to the epilogue at once.
+const HEIGHT: usize = 4;
+
 /// A layer whose taps come in whole vectors of neighbouring floats.
 ///
 /// The channels of a panel go in pairs, which take *steps* together. A panel starts with a word for
@@ -40,12 +43,22 @@ impl Sparse {
 }
 
 /// Runs a [`Sparse`] layer.
-pub fn sparse_f32(&Sparse { ref layer, panel_words }: &Sparse, memory: &mut Memory<'_>) {
+pub fn sparse_f32(
+    &Sparse {
+        ref layer,
+        panel_words,
+    }: &Sparse,
+    memory: &mut Memory<'_>,
+) {
     let Place::Constant(offset) = layer.panels else {
         fault()
     };
-    let panels = memory.table(offset, product([layer.channels.div_ceil(LANES), panel_words]));
-    let conv = CheckedConv::with_panel_bytes(layer, product([panel_words, size_of::<u32>()]), memory);
+    let panels = memory.table(
+        offset,
+        product([layer.channels.div_ceil(LANES), panel_words]),
+    );
+    let conv =
+        CheckedConv::with_panel_bytes(layer, product([panel_words, size_of::<u32>()]), memory);
     let (blocks, rest) = conv.taps.as_chunks::<LANES>();
     let is_readable = |taps: &[u32; LANES]| taps[0] as usize <= conv.window_bytes - VECTOR_BYTES;
     require(rest.is_empty() && (1..=Sparse::MAX_TAPS).contains(&conv.taps.len()));
@@ -89,16 +102,18 @@ impl CheckedSparse<'_> {
     #[cfg_attr(optimized, inline(always))]
     fn compute<S: Simd>(&self, simd: S, part: Range<usize>) {
         let conv = &self.conv;
-        let pixels = part.start * Sparse::RUN..conv.layer.pixels.count().min(part.end * Sparse::RUN);
+        let pixels =
+            part.start * Sparse::RUN..conv.layer.pixels.count().min(part.end * Sparse::RUN);
         let mut runs = Runs::new(conv.layer, pixels, Sparse::RUN);
         let mut inputs = [MaybeUninit::uninit(); Sparse::MAX_TAPS];
         let mut sums = [Row([[0; VECTOR_BYTES]; VECTORS]); LANES];
+        let mut transposed = [[simd.splat(0); HEIGHT]; Sparse::RUN / HEIGHT];
         while runs.advance(simd) {
             let inputs = self.transpose_input(simd, &runs.pixels, &mut inputs);
             for (index, panel) in self.panels.chunks(self.panel_words).enumerate() {
                 multiply(simd, inputs, panel, &mut sums);
                 // SAFETY: the offsets come from this layer's grids, and it has this panel.
-                unsafe { self.finish(simd, &sums, &runs.pixels, index) };
+                unsafe { self.finish(simd, &sums, &mut transposed, &runs.pixels, index) };
             }
             // SAFETY: the offsets come from this layer's grids.
             unsafe { conv.activate(simd, &runs.pixels) };
@@ -132,7 +147,7 @@ impl CheckedSparse<'_> {
         unsafe { rows.assume_init_ref() }
     }
 
-    /// Hands the `sums` of a panel to the epilogue.
+    /// Hands the `sums` of a panel to the epilogue, by way of `transposed`.
     ///
     /// # Safety
     ///
@@ -142,22 +157,20 @@ impl CheckedSparse<'_> {
         &self,
         simd: S,
         sums: &[Row; LANES],
+        transposed: &mut [[S::Vector; HEIGHT]; Sparse::RUN / HEIGHT],
         pixels: &Pixels<CAPACITY>,
         panel: usize,
     ) {
-        const HEIGHT: usize = 4;
-
         let epilogue = self.conv.layer.epilogue;
         let destination = self.conv.destination(panel);
         // SAFETY: `CheckedConv::new` checked each header.
         let bias = unsafe { simd.load(self.conv.header(panel)) };
-        let mut transposed = [[bias; HEIGHT]; Sparse::RUN / HEIGHT];
         for (vector, tiles) in transposed.chunks_mut(LANES / HEIGHT).enumerate() {
             let sources = core::array::from_fn(|lane| sums[lane].0[vector].as_ptr());
             // SAFETY: the sources are vectors, and these tiles have one for each lane.
             unsafe { simd.transpose(&sources, tiles.as_mut_ptr().cast(), VECTOR_BYTES) };
         }
-        for (first, tile) in (0..pixels.len).step_by(HEIGHT).zip(&transposed) {
+        for (first, tile) in (0..pixels.len).step_by(HEIGHT).zip(transposed) {
             let mut sums = [[bias]; HEIGHT];
             unrolled!(pixel < HEIGHT => sums[pixel] = [simd.add_floats(tile[pixel], bias)]);
             let to = Destination {

@@ -148,7 +148,11 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     ) -> usize {
         macro_rules! tiles {
             (width: $width:literal, height: $height:literal, short: $short:literal) => {
-                self.compute_group::<S, $height, $short, $width, false, _>(simd, pixels, first_panel)
+                self.compute_group::<S, $height, $short, $width, false, _>(
+                    simd,
+                    pixels,
+                    first_panel,
+                )
             };
             (half, height: $height:literal) => {
                 self.compute_group::<S, $height, $height, 1, true, _>(simd, pixels, first_panel)
@@ -168,7 +172,9 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                 _ => tiles!(width: 1, height: 1, short: 1),
             }
         } else if const { matches!(S::REGISTERS, Registers::Few) } {
-            let is_half = first_panel + 1 == self.panel_count() && self.ends_in_half_panel() && self.taps.len() <= PRODUCT_BLOCK;
+            let is_half = first_panel + 1 == self.panel_count()
+                && self.ends_in_half_panel()
+                && self.taps.len() <= PRODUCT_BLOCK;
             if const { !P::IS_RARE } && is_half {
                 if const { sorts_tiles::<S, P>() } {
                     tiles!(half, height: 4)
@@ -240,7 +246,8 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                     let masks = &mut slow_weights[..mask_count];
                     // SAFETY: it is one of the layer's panels.
                     unsafe { self.sort_weights(simd, first_panel, masks) };
-                    let fast_taps = group.taps.len() - masks.first().map_or(0, |mask| mask.count_ones()) as usize;
+                    let fast_taps = group.taps.len()
+                        - masks.first().map_or(0, |mask| mask.count_ones()) as usize;
                     if input_masks.is_empty() && fast_taps >= MIN_FAST_TAPS {
                         group.slow_inputs = &[u64::MAX];
                     }
@@ -261,7 +268,9 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                             zero_point_sums: &pixels.zero_point_sums[tile.clone()],
                             ..destination
                         };
-                        if const { sorts_tiles::<S, P>() && CAPACITY > 1 } && !input_masks.is_empty() {
+                        if const { sorts_tiles::<S, P>() && CAPACITY > 1 }
+                            && !input_masks.is_empty()
+                        {
                             assert!(HEIGHT == TILE_HEIGHT);
                             let masks = &input_masks[tile.start / TILE_HEIGHT * mask_count..];
                             group.slow_inputs = &masks[..mask_count];

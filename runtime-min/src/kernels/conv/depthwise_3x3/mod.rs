@@ -91,9 +91,11 @@ impl<P: ColumnProduct, E: Epilogue> CheckedConv<'_, P, E> {
                 slide_panel
             };
         let last_panel = self.panel_count() - 1;
-        let compute = |rows, panel| {
-            let slide = if panel == last_panel { slide_last_panel } else { slide_panel };
-            slide(self, simd, rows, panel);
+        let compute = |rows: Range<usize>| {
+            for panel in 0..last_panel {
+                slide_panel(self, simd, rows.clone(), panel);
+            }
+            slide_last_panel(self, simd, rows, last_panel);
         };
         // SAFETY: it writes only the pixels of those rows.
         unsafe { self.for_runs_of_rows(simd, compute) };

@@ -28,7 +28,9 @@ pub(super) struct RowWriter<'a, E: Epilogue, S: Simd, const HEIGHT: usize, const
     offsets: [u32; HEIGHT],
 }
 
-impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize, const HALF: bool> RowWriter<'a, E, S, HEIGHT, HALF> {
+impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize, const HALF: bool>
+    RowWriter<'a, E, S, HEIGHT, HALF>
+{
     /// # Safety
     ///
     /// `panel` is one of the layer's.
@@ -113,8 +115,12 @@ impl<'a, E: Epilogue, S: Simd, const HEIGHT: usize, const HALF: bool> RowWriter<
             });
             if self.in_registers {
                 let to = self.destination(output, &self.offsets[..len]);
-                self.epilogue
-                    .finish_in_registers::<S, HEIGHT, 1, HALF>(self.simd, &self.constants, sums, to);
+                self.epilogue.finish_in_registers::<S, HEIGHT, 1, HALF>(
+                    self.simd,
+                    &self.constants,
+                    sums,
+                    to,
+                );
             } else {
                 if const { HALF } {
                     unrolled!(pixel < HEIGHT => sums[pixel] = [self.simd.first_half(sums[pixel][0])]);

@@ -303,7 +303,15 @@ unsafe fn store_pack<S: Simd, const WIDTH: usize, const HALF: bool>(
         let offsets = to.output_offsets.get(first..).unwrap_or_default();
         let offsets = &offsets[..offsets.len().min(PACK / WIDTH)];
         // SAFETY: `to` is valid, and the pack has `pitch` bytes for each of its pixels.
-        return unsafe { store_cut(simd.bytes(bytes).as_ptr(), pitch, to.output, offsets, to.room) };
+        return unsafe {
+            store_cut(
+                simd.bytes(bytes).as_ptr(),
+                pitch,
+                to.output,
+                offsets,
+                to.room,
+            )
+        };
     }
     let room = if S::MASKS_STORES { to.room } else { len };
     unrolled!(pixel < PACK / WIDTH => if first + pixel < to.output_offsets.len() {

@@ -42,13 +42,13 @@ impl Destination<'_> {
         self.residual.wrapping_add(offset + byte)
     }
 
-    /// The same from the middle of its first panel of floats on, for a layer without a residual.
+    /// The same from a later byte of each pixel of floats on, for a layer without a residual.
     #[cfg_attr(optimized, inline(always))]
-    pub fn second_half(self) -> Self {
+    pub fn after(self, bytes: usize) -> Self {
         Self {
-            output: self.output.wrapping_add(VECTOR_BYTES / 2),
-            slopes: self.slopes.wrapping_add(VECTOR_BYTES / 2),
-            room: self.room.saturating_sub(VECTOR_BYTES / 2),
+            output: self.output.wrapping_add(bytes),
+            slopes: self.slopes.wrapping_add(bytes),
+            room: self.room - bytes,
             ..self
         }
     }
@@ -102,7 +102,9 @@ impl Destination<'_> {
             let copy = &{ tile };
             let pitch = WIDTH * VECTOR_BYTES;
             // SAFETY: `self` is valid, and the copy has `pitch` bytes for each pixel.
-            return unsafe { store_cut(copy.as_ptr().cast(), pitch, self.output, offsets, self.room) };
+            return unsafe {
+                store_cut(copy.as_ptr().cast(), pitch, self.output, offsets, self.room)
+            };
         }
         unrolled!(pixel < HEIGHT => if pixel < self.output_offsets.len() {
             unrolled!(panel < WIDTH => {

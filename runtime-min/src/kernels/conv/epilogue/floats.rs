@@ -85,7 +85,9 @@ impl Epilogue for FloatEpilogue {
                 for (pixel, &sums) in sums.iter().enumerate() {
                     let to = to.only(pixel);
                     // SAFETY: `to` is valid.
-                    unsafe { self.finish_in_registers::<S, 1, WIDTH, false>(simd, &(), [sums], to) };
+                    unsafe {
+                        self.finish_in_registers::<S, 1, WIDTH, false>(simd, &(), [sums], to)
+                    };
                 }
             },
         );

@@ -104,4 +104,3 @@ pub(super) trait Epilogue: Copy {
         to: Destination<'_>,
     );
 }
-

@@ -33,7 +33,10 @@ impl Epilogue for SumEpilogue {
     ) {
         for (pixel, &sums) in sums.iter().enumerate() {
             // SAFETY: `to` is valid.
-            unsafe { to.only(pixel).store_words::<S, 1, WIDTH, false>(simd, [sums]) };
+            unsafe {
+                to.only(pixel)
+                    .store_words::<S, 1, WIDTH, false>(simd, [sums])
+            };
         }
     }
 

@@ -45,7 +45,11 @@ impl LargeWinograd {
 }
 
 fn patch_count(pixels: Extent) -> usize {
-    product([pixels.images, pixels.rows.div_ceil(4), pixels.columns.div_ceil(4)])
+    product([
+        pixels.images,
+        pixels.rows.div_ceil(4),
+        pixels.columns.div_ceil(4),
+    ])
 }
 
 /// The patches in the tiles of the longest run.
@@ -63,7 +67,12 @@ pub fn large_winograd_f32(large: &LargeWinograd, memory: &mut Memory<'_>) {
     let layout = Layout {
         run_len: run_capacity(layer.pixels),
         block_channels: [BLOCK, LANES],
-        panels_bytes: product([layer.output_channels, 3 * 3, LargeWinograd::pixel_taps(layer.input_channels), weight_bytes]),
+        panels_bytes: product([
+            layer.output_channels,
+            3 * 3,
+            LargeWinograd::pixel_taps(layer.input_channels),
+            weight_bytes,
+        ]),
     };
     simd::run(CheckedLarge {
         checked: CheckedWinograd::new(layer, layout, memory),
@@ -90,7 +99,10 @@ impl SimdTask for CheckedLarge {
         let run_len = patches.div_ceil(patches.div_ceil(MAX_RUN));
         let multiply = |len, panels| self.multiply(simd, len, panels);
         // SAFETY: no run is longer than `run_capacity`, and a part is panels.
-        unsafe { self.checked.compute(simd, run_len, layer.output_channels / LANES, multiply) };
+        unsafe {
+            self.checked
+                .compute(simd, run_len, layer.output_channels / LANES, multiply)
+        };
     }
 }
 
@@ -122,7 +134,9 @@ impl CheckedLarge {
                                 };
                                 // SAFETY: the block's weights are written, and the scratch space
                                 // was checked for every position and for whole tiles of patches.
-                                unsafe { product.at(checked, 6 * y + x).compute::<S, 1>(simd, len) };
+                                unsafe {
+                                    product.at(checked, 6 * y + x).compute::<S, 1>(simd, len)
+                                };
                             }
                         }
                     }

@@ -143,12 +143,18 @@ impl CheckedWinograd {
         let output = layer.output.target(memory, pixels, output_bytes);
         let panels = memory.source(layer.panels, layout.panels_bytes);
         let (residual, residual_span) = match layer.epilogue.residual() {
-            Some(grid) => (grid.source(memory, pixels, output_bytes), grid.span(pixels, output_bytes)),
+            Some(grid) => (
+                grid.source(memory, pixels, output_bytes),
+                grid.span(pixels, output_bytes),
+            ),
             None => (null(), 0),
         };
 
         let output_span = layer.output.span(pixels, output_bytes);
-        let written = [addresses(output, output_span), addresses(scratch, scratch_bytes)];
+        let written = [
+            addresses(output, output_span),
+            addresses(scratch, scratch_bytes),
+        ];
         let read = [
             addresses(input, layer.input.span(input_pixels, input_bytes)),
             addresses(residual, residual_span),
@@ -170,7 +176,11 @@ impl CheckedWinograd {
             biases: memory.source(Place::Constant(layer.biases), output_bytes),
             activation: activation.map(|function| function.check(outputs, memory)),
             transformed: Planes::new(scratch, layout.run_len, input_block),
-            products: Planes::new(scratch.wrapping_add(transformed_bytes), layout.run_len, output_block),
+            products: Planes::new(
+                scratch.wrapping_add(transformed_bytes),
+                layout.run_len,
+                output_block,
+            ),
             allows_threads,
         }
     }

@@ -21,7 +21,13 @@ pub(super) fn patches(pixels: Extent) -> impl Iterator<Item = Patch> {
     // Where each patch starts along an axis, and how far the next one is from there.
     let spans = |len: usize| {
         let last = len - 4;
-        let span = move |start: usize| if start < last { [start, (last - start).min(4)] } else { [last, 4] };
+        let span = move |start: usize| {
+            if start < last {
+                [start, (last - start).min(4)]
+            } else {
+                [last, 4]
+            }
+        };
         (0..len).step_by(4).map(span)
     };
     let of_row = move |image, [row, rows]: [usize; 2]| {

@@ -32,8 +32,12 @@ impl Product {
     #[cfg_attr(optimized, inline(always))]
     pub fn at(self, layer: &CheckedWinograd, position: usize) -> Self {
         Self {
-            input: self.input.wrapping_add(position * layer.transformed.plane_bytes),
-            output: self.output.wrapping_add(position * layer.products.plane_bytes),
+            input: self
+                .input
+                .wrapping_add(position * layer.transformed.plane_bytes),
+            output: self
+                .output
+                .wrapping_add(position * layer.products.plane_bytes),
             ..self
         }
     }
@@ -66,8 +70,9 @@ impl Product {
         simd: S,
         first: usize,
     ) {
-        let inputs: [_; HEIGHT] =
-            core::array::from_fn(|patch| self.input.wrapping_add((first + patch) * self.input_pitch));
+        let inputs: [_; HEIGHT] = core::array::from_fn(|patch| {
+            self.input.wrapping_add((first + patch) * self.input_pitch)
+        });
         let mut sums = [[simd.splat(0); WIDTH]; HEIGHT];
         // SAFETY: the caller's promise.
         unsafe {

@@ -51,7 +51,14 @@ pub(super) const fn weight_factors() -> [[f32; 3]; 6] {
     }
     let [a, b] = Winograd::POINTS;
     let at_zero = [1.0 / (a * a * b * b), 0.0, 0.0];
-    [at_zero, at(a, b), at(-a, b), at(b, a), at(-b, a), [0.0, 0.0, 1.0]]
+    [
+        at_zero,
+        at(a, b),
+        at(-a, b),
+        at(b, a),
+        at(-b, a),
+        [0.0, 0.0, 1.0],
+    ]
 }
 
 /// From a product for each point, `m`, to four pixels of output in a line. Pixel `k` is the sum of
