@@ -36,17 +36,23 @@ macro_rules! floats {
     };
 }
 
-/// `sum` plus the products of the `i16` pairs. Without the barrier, LLVM reassociates a chain of
-/// these sums and then spills the products.
+/// Hides where a register came from, so that LLVM leaves the instructions around it as they are.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn opaque(mut register: __m256i) -> __m256i {
+    // SAFETY: the assembly is empty.
+    unsafe {
+        asm!("/* {0} */", inout(ymm_reg) register, options(pure, nomem, nostack, preserves_flags))
+    };
+    register
+}
+
+/// `sum` plus the products of the `i16` pairs. LLVM would reassociate a chain of these sums and
+/// then spill the products.
 #[target_feature(enable = "avx2")]
 #[inline]
 fn add_products(sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
-    let mut sum = _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));
-    // SAFETY: the assembly is empty.
-    unsafe {
-        asm!("/* {0} */", inout(ymm_reg) sum, options(pure, nomem, nostack, preserves_flags))
-    };
-    sum
+    opaque(_mm256_add_epi32(sum, _mm256_madd_epi16(a, b)))
 }
 
 #[target_feature(enable = "avx2")]
@@ -260,8 +266,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 -1, 6, -1, 14, -1, 7, -1, 15, -1,
             );
             let even = both!(|a, c| {
-                let a = _mm256_set1_epi64x(a);
-                let c = _mm256_set1_epi64x(c);
+                // LLVM would replace these loads by slower shuffles.
+                let a = opaque(_mm256_set1_epi64x(a));
+                let c = opaque(_mm256_set1_epi64x(c));
                 _mm256_shuffle_epi8(_mm256_blend_epi32::<0b1100_1100>(a, c), order)
             });
             if const { VNNI } {

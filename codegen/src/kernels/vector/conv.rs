@@ -112,7 +112,12 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         let Geometry {
             footprint, pixels, ..
         } = Geometry::unplaced(&layer);
-        footprint.pixels_to_join(layer.outputs(), common_columns(&layer, pixels.columns))
+        let is_float = matches!(arithmetic, Arithmetic::Floats { .. });
+        footprint.pixels_to_join(
+            layer.outputs(),
+            common_columns(&layer, pixels.columns),
+            is_float,
+        )
     } else {
         1
     };

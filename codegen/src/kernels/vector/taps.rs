@@ -54,7 +54,7 @@ pub fn consecutive_floats(count: usize) -> Vec<u32> {
 
 impl Footprint {
     /// The best number of pixels to join, which divides the output's `columns`.
-    pub fn pixels_to_join(&self, channels: usize, columns: usize) -> usize {
+    pub fn pixels_to_join(&self, channels: usize, columns: usize, is_float: bool) -> usize {
         // Channels that are side by side in a depthwise layer's output must be so in its input.
         let can_join = columns > 1 && (!self.is_depthwise || self.window_step == self.pixel_bytes);
         let wastes_lanes = !channels.is_multiple_of(LANES) && channels <= MAX_CHANNELS_TO_JOIN;
@@ -62,8 +62,14 @@ impl Footprint {
             return 1;
         }
         let row_cost = |joined: usize| {
-            // Some CPUs skip the empty half of a panel, so this is the mean of both kinds.
-            let lanes = [LANES, LANES / 2].map(|step| (joined * channels).next_multiple_of(step));
+            // Some CPUs skip the empty half of a panel, so this is the mean of both kinds. Bytes
+            // gain too little from that.
+            let steps = if is_float {
+                [LANES, LANES / 2]
+            } else {
+                [LANES; 2]
+            };
+            let lanes = steps.map(|step| (joined * channels).next_multiple_of(step));
             let taps = self.layout(joined).offsets.len();
             (taps + EPILOGUE_COST) * (lanes[0] + lanes[1]) * (columns / joined)
         };
@@ -145,8 +151,8 @@ mod tests {
             window_step: 6,
             is_depthwise: false,
         };
-        assert_eq!(footprint.pixels_to_join(8, 48), 2);
-        assert_eq!(footprint.pixels_to_join(8, 47), 1);
+        assert_eq!(footprint.pixels_to_join(8, 48, false), 2);
+        assert_eq!(footprint.pixels_to_join(8, 47, false), 1);
         let layout = footprint.layout(2);
         assert_eq!(layout.offsets, [0, 4, 8, 12]);
         assert_eq!(layout.slots, [[0, 3, 6], [6, 9, 12]]);

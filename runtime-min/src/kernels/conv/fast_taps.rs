@@ -4,6 +4,8 @@
 //! bit that is set for each slow one. A tile of bytes is only slow at a tap where both its inputs
 //! and its weights are large.
 
+use core::mem::MaybeUninit;
+
 use super::checked::{CheckedConv, are_consecutive};
 use super::epilogue::Epilogue;
 use super::pixels::{MAX_RUN, Pixels};
@@ -21,6 +23,15 @@ pub(super) const TILE_HEIGHT: usize = 4;
 /// For all tiles of a run. A run with more than half of [`MAX_MASKS`] is half as long.
 pub(super) const RUN_MASKS: usize = MAX_RUN / TILE_HEIGHT * MAX_MASKS / 2;
 
+/// The mask of some weights.
+#[derive(Clone, Copy)]
+pub(super) struct WeightMask {
+    /// Some of `all`.
+    pub slow: u64,
+    /// A bit for each tap that the layer has there.
+    pub all: u64,
+}
+
 impl<P: Product, E: Epilogue> CheckedConv<'_, P, E> {
     /// For each pixel, tile or panel.
     #[cfg_attr(optimized, inline(always))]
@@ -28,20 +39,40 @@ impl<P: Product, E: Epilogue> CheckedConv<'_, P, E> {
         self.taps.len().div_ceil(TAPS_PER_MASK).min(MAX_MASKS)
     }
 
-    /// Fills in the masks of the weights of a panel of bytes.
+    /// Fills in masks by which all weights are slow, and returns those.
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn unsorted_weights<'m>(
+        &self,
+        masks: &'m mut [MaybeUninit<WeightMask>; MAX_MASKS],
+    ) -> &'m mut [WeightMask] {
+        let masks = &mut masks[..self.mask_count()];
+        for (mask, taps) in masks.iter_mut().zip(self.taps.chunks(TAPS_PER_MASK)) {
+            let all = u64::MAX >> (TAPS_PER_MASK - taps.len());
+            mask.write(WeightMask { slow: all, all });
+        }
+        // SAFETY: there are taps for each of these masks.
+        unsafe { masks.assume_init_mut() }
+    }
+
+    /// Sorts the weights of a panel of bytes.
     ///
     /// # Safety
     ///
-    /// It is one of the layer's panels.
+    /// It is one of the layer's panels, and the `masks` are from [`Self::unsorted_weights`].
     #[cfg_attr(optimized, inline(always))]
-    pub(super) unsafe fn sort_weights<S: Simd>(&self, simd: S, panel: usize, masks: &mut [u64]) {
-        let panel = self.panel(panel);
-        for (first, mask) in (0..).step_by(TAPS_PER_MASK).zip(masks) {
-            *mask = 0;
-            for tap in (first..self.taps.len().min(first + TAPS_PER_MASK)).rev() {
+    pub(super) unsafe fn sort_weights<S: Simd>(
+        &self,
+        simd: S,
+        panel: usize,
+        masks: &mut [WeightMask],
+    ) {
+        let mut next_weights = self.panel(panel);
+        for mask in masks {
+            for tap in 0..mask.all.trailing_ones() {
                 // SAFETY: `CheckedConv::new` checked a vector for each tap of the panel.
-                let weights = unsafe { simd.load(panel.add(tap * VECTOR_BYTES)) };
-                *mask = 2 * *mask + u64::from(simd.has_large_weights(weights));
+                let is_fast = !simd.has_large_weights(unsafe { simd.load(next_weights) });
+                mask.slow ^= u64::from(is_fast) << tap;
+                next_weights = next_weights.wrapping_add(VECTOR_BYTES);
             }
         }
     }

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use super::fast_taps::TAPS_PER_MASK;
+use super::fast_taps::{TAPS_PER_MASK, WeightMask};
 use super::product::{FastPath, Product, broadcast};
 use crate::kernels::prefetch::prefetch;
 use crate::scalar::sums::PRODUCT_BLOCK;
@@ -15,7 +15,7 @@ pub(super) struct PanelGroup<'a, P, const WIDTH: usize> {
     /// The [masks](super::fast_taps) of the tile's input. The taps that they do not cover are slow.
     pub slow_inputs: &'a [u64],
     /// The same for the weights, which only count beside slow inputs.
-    pub slow_weights: &'a [u64],
+    pub slow_weights: &'a [WeightMask],
     pub input: *const u8,
     pub headers: [*const u8; WIDTH],
     pub panels: [*const u8; WIDTH],
@@ -59,7 +59,7 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     /// # Safety
     ///
     /// The panels and their headers are readable. So is what each tap of each panel reads of each
-    /// of those windows.
+    /// of those windows. `slow_weights` are for these taps.
     #[cfg_attr(optimized, inline(always))]
     pub unsafe fn sums<S: Simd, const HEIGHT: usize, const HALF: bool>(
         &self,
@@ -79,18 +79,16 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         if const { HEIGHT == 1 && P::FAST_PATH.is_faster_on::<S>() || sorts_tiles::<S, P>() } {
             // First the taps that have masks. In a function of their own, LLVM would move the sums
             // between registers at each tap.
-            let taps = self.taps.chunks(TAPS_PER_MASK);
-            for (word, (&slow_inputs, taps)) in self.slow_inputs.iter().zip(taps).enumerate() {
-                let all = u64::MAX >> (TAPS_PER_MASK - taps.len());
-                let mut slow = all & slow_inputs & self.slow_weights.get(word).unwrap_or(&all);
-                let mut fast = all & !slow;
+            for (slow_inputs, weights) in self.slow_inputs.iter().zip(self.slow_weights) {
+                let mut slow = slow_inputs & weights.slow;
+                let mut fast = weights.all & !slow;
                 let take_tap = |mask: &mut u64| {
-                    let index = mask.trailing_zeros() as usize;
+                    let index = taps_done + mask.trailing_zeros() as usize;
                     *mask &= *mask - 1;
                     Tap {
-                        // SAFETY: both masks have bits only for these taps.
-                        input: unsafe { *taps.get_unchecked(index) } as usize,
-                        weights: (taps_done + index) * P::WEIGHT_BYTES,
+                        // SAFETY: the masks of the weights have bits only for the layer's taps.
+                        input: unsafe { *self.taps.get_unchecked(index) } as usize,
+                        weights: index * P::WEIGHT_BYTES,
                     }
                 };
                 while slow != 0 {
@@ -102,7 +100,13 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
                     // SAFETY: as above, and this fast path is only for dense layers of bytes.
                     unsafe { self.add_small_tap(simd, &mut sums, &windows, take_tap(&mut fast)) };
                 }
-                taps_done += taps.len();
+                taps_done += TAPS_PER_MASK;
+            }
+            if taps_done >= self.taps.len() {
+                if const { HALF } {
+                    unrolled!(pixel < HEIGHT => sums[pixel][0] = simd.first_half(sums[pixel][0]));
+                }
+                return sums;
             }
         }
 

@@ -1,6 +1,7 @@
 //! The outer loops of a convolution: over runs of pixels, then groups of panels, then tiles.
 
 use core::marker::PhantomData;
+use core::mem::MaybeUninit;
 use core::ops::Range;
 
 use super::checked::CheckedConv;
@@ -16,13 +17,10 @@ use crate::simd::{LANES, Registers, Simd, SimdTask};
 const MANY_TAPS: usize = MAX_MASKS / 2 * TAPS_PER_MASK;
 
 /// With fewer, sorting a panel's weights takes longer than it saves.
-const MIN_PIXELS_TO_SORT: usize = 12;
+const MIN_PIXELS_TO_SORT: usize = 24;
 
-/// The same for a tile's inputs.
-const MIN_TAPS_TO_SORT_INPUTS: usize = 12;
-
-/// Fewer do not make up for going through a mask.
-const MIN_FAST_TAPS: usize = 4;
+/// With fewer, going through masks takes longer than it saves.
+const MIN_TAPS_TO_SORT: usize = 12;
 
 /// The most panels in a tile.
 pub(super) const WIDEST: usize = 4;
@@ -91,7 +89,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         let mut runs = Runs::new(self.layer, part, wanted_len);
         let mut masks = [0; RUN_MASKS];
         while runs.advance(simd) {
-            if const { sorts_tiles::<S, P>() } && self.taps.len() >= MIN_TAPS_TO_SORT_INPUTS {
+            if const { sorts_tiles::<S, P>() } && self.taps.len() >= MIN_TAPS_TO_SORT {
                 let slow_inputs = simd.enter(
                     #[cfg_attr(optimized, inline(always))]
                     || self.sort_inputs(simd, &runs.pixels, &mut masks),
@@ -148,14 +146,20 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     ) -> usize {
         macro_rules! tiles {
             (width: $width:literal, height: $height:literal, short: $short:literal) => {
-                self.compute_group::<S, $height, $short, $width, false, _>(
-                    simd,
-                    pixels,
-                    first_panel,
-                )
+                if const { CAPACITY == 1 && P::FAST_PATH.is_faster_on::<S>() } {
+                    tiles!($height, $short, $width, false, true)
+                } else {
+                    tiles!($height, $short, $width, false, false)
+                }
             };
             (half, height: $height:literal) => {
-                self.compute_group::<S, $height, $height, 1, true, _>(simd, pixels, first_panel)
+                tiles!($height, $height, 1, true, false)
+            };
+            (sorted, half: $half:literal) => {
+                tiles!(TILE_HEIGHT, TILE_HEIGHT, 1, $half, true)
+            };
+            ($($parameter:tt),*) => {
+                self.compute_group::<S, $($parameter,)* _>(simd, pixels, first_panel)
             };
         }
         if const { matches!(S::REGISTERS, Registers::Unknown | Registers::Scant) } {
@@ -175,12 +179,14 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             let is_half = first_panel + 1 == self.panel_count()
                 && self.ends_in_half_panel()
                 && self.taps.len() <= PRODUCT_BLOCK;
-            if const { !P::IS_RARE } && is_half {
-                if const { sorts_tiles::<S, P>() } {
-                    tiles!(half, height: 4)
+            if const { sorts_tiles::<S, P>() } && !self.slow_inputs.is_empty() {
+                if is_half {
+                    tiles!(sorted, half: true)
                 } else {
-                    tiles!(half, height: 8)
+                    tiles!(sorted, half: false)
                 }
+            } else if const { !P::IS_RARE } && is_half {
+                tiles!(half, height: 8)
             } else if const { P::IS_INTEGER && (S::UNPACKS_QUADS || P::IS_DEPTHWISE) } {
                 tiles!(width: 1, height: 4, short: 2)
             } else {
@@ -213,7 +219,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
 
     /// Computes `WIDTH` panels for all `pixels`, and returns `WIDTH`. Tiles are `HEIGHT` pixels
     /// high, but the last one or two are `SHORT` if that covers the rest. With `HALF`, only the
-    /// first half of the one panel has channels.
+    /// first half of the one panel has channels. With `SORTED`, each tile has masks.
     #[cfg_attr(optimized, inline(always))]
     fn compute_group<
         S: Simd,
@@ -221,6 +227,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         const SHORT: usize,
         const WIDTH: usize,
         const HALF: bool,
+        const SORTED: bool,
         const CAPACITY: usize,
     >(
         &self,
@@ -234,22 +241,19 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                 // Local copies, since LLVM has to assume that a tile's stores change the originals.
                 let mut group = self.panel_group::<WIDTH>(first_panel);
                 let epilogue = self.layer.epilogue;
-                let len = pixels.len;
+                // The limit lets LLVM drop the checks of the tables.
+                let len = pixels.len.min(CAPACITY.min(MAX_RUN));
                 if const { prefetches::<S, P>() && HEIGHT > 1 } {
                     group.ahead = self.ahead(first_panel + WIDTH, len.div_ceil(HEIGHT));
                 }
 
-                let mask_count = self.mask_count();
-                let input_masks = self.slow_inputs;
-                let mut slow_weights = [u64::MAX; MAX_MASKS];
-                if const { sorts_tiles::<S, P>() && CAPACITY > 1 } && len >= MIN_PIXELS_TO_SORT {
-                    let masks = &mut slow_weights[..mask_count];
-                    // SAFETY: it is one of the layer's panels.
-                    unsafe { self.sort_weights(simd, first_panel, masks) };
-                    let fast_taps = group.taps.len()
-                        - masks.first().map_or(0, |mask| mask.count_ones()) as usize;
-                    if input_masks.is_empty() && fast_taps >= MIN_FAST_TAPS {
-                        group.slow_inputs = &[u64::MAX];
+                let mut input_masks = self.slow_inputs;
+                let mut weight_masks = [MaybeUninit::uninit(); MAX_MASKS];
+                if const { SORTED } {
+                    let masks = self.unsorted_weights(&mut weight_masks);
+                    if const { CAPACITY > 1 } && len >= MIN_PIXELS_TO_SORT {
+                        // SAFETY: it is one of the layer's panels.
+                        unsafe { self.sort_weights(simd, first_panel, masks) };
                     }
                     group.slow_weights = masks;
                 }
@@ -268,12 +272,9 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                             zero_point_sums: &pixels.zero_point_sums[tile.clone()],
                             ..destination
                         };
-                        if const { sorts_tiles::<S, P>() && CAPACITY > 1 }
-                            && !input_masks.is_empty()
-                        {
-                            assert!(HEIGHT == TILE_HEIGHT);
-                            let masks = &input_masks[tile.start / TILE_HEIGHT * mask_count..];
-                            group.slow_inputs = &masks[..mask_count];
+                        if const { SORTED } {
+                            let count = group.slow_weights.len();
+                            (group.slow_inputs, input_masks) = input_masks.split_at(count);
                         }
                         if const { prefetches::<S, P>() && HEIGHT > 1 } && group.ahead.step != 0 {
                             to.prefetch::<WIDTH>(epilogue.residual().is_some());
@@ -342,10 +343,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             || {
-                let group = PanelGroup {
-                    slow_inputs: &[],
-                    ..self.panel_group::<1>(panel)
-                };
+                let group = self.panel_group::<1>(panel);
                 let len = pixels.padded_len();
                 let tiles = pixels.zero_point_sums[..len].chunks_mut(HEIGHT);
                 for (results, windows) in tiles.zip(pixels.input.chunks(HEIGHT)) {
@@ -367,7 +365,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     fn panel_group<const WIDTH: usize>(&self, first_panel: usize) -> PanelGroup<'a, P, WIDTH> {
         PanelGroup {
             taps: self.taps,
-            slow_inputs: self.slow_inputs,
+            slow_inputs: &[],
             slow_weights: &[],
             input: self.input.wrapping_add(first_panel * P::PANEL_STEP),
             headers: core::array::from_fn(|panel| self.header(first_panel + panel)),

@@ -1,160 +1,10 @@
 //! Steps that run as one, and layers that lose channels or bits on the way to their kernel.
 
-use std::fmt::Write;
-
+use nnbake_codegen::program::Program;
 use nnbake_compiler::Options;
-use nnbake_compiler::ir::{ElementType, Graph, parse};
-use nnbake_test_support::evaluate;
 
-use Layer::{Dense, Depthwise};
-
-/// A graph as text, to which layers are added one after the other.
-struct Chain {
-    text: String,
-    random: fastrand::Rng,
-    element: &'static str,
-    /// Of the last value.
-    shape: [usize; 4],
-    /// The number in the last value's name.
-    last: usize,
-}
-
-/// The same along both axes.
-#[derive(Clone, Copy, Debug)]
-struct Window {
-    size: usize,
-    stride: usize,
-    /// Before the image, and after it.
-    padding: [usize; 2],
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Layer {
-    /// With this many output channels.
-    Dense(usize),
-    Depthwise,
-}
-
-impl Chain {
-    fn new(element: &'static str, shape: [usize; 4]) -> Self {
-        let [_, height, _, _] = shape;
-        Self {
-            text: format!("%v0: {element}{shape:?} = input\n"),
-            random: fastrand::Rng::with_seed(height as u64),
-            element,
-            shape,
-            last: 0,
-        }
-    }
-
-    /// Adds a node whose first operand is the last value. `rest` follows that operand.
-    fn push(&mut self, op: &str, rest: &str) {
-        let input = self.last;
-        let result = input + 1;
-        let ty = format!("{}{:?}", self.element, self.shape);
-        writeln!(self.text, "%v{result}: {ty} = {op} %v{input}{rest}").unwrap();
-        self.last = result;
-    }
-
-    /// Adds small numbers that `f16` holds exactly, with zeros in the channels from `live` on.
-    /// Returns their name.
-    fn constant(&mut self, label: &str, element: &str, shape: &[usize], live: usize) -> String {
-        let channels = shape[shape.len() - 1];
-        let mut values = Vec::new();
-        for index in 0..shape.iter().product() {
-            let value: f32 = match element {
-                _ if index % channels >= live => 0.0,
-                "f32" => f32::from(self.random.i8(..)) / 16.0,
-                _ => self.random.i8(-9..=9).into(),
-            };
-            values.push(value.to_string());
-        }
-        let values = values.join(",");
-        let name = format!("%{label}{}", self.last);
-        let ty = format!("{element}{shape:?}");
-        writeln!(self.text, "{name}: {ty} = const values=[{values}]").unwrap();
-        name
-    }
-
-    fn conv(&mut self, layer: Layer, window: Window) -> &mut Self {
-        self.conv_reading(ALL, layer, window)
-    }
-
-    /// A layer whose weights are zero for all but the first `live` input channels.
-    fn conv_reading(&mut self, live: usize, layer: Layer, window: Window) -> &mut Self {
-        let [images, height, width, channels] = self.shape;
-        let Window {
-            size,
-            stride,
-            padding,
-        } = window;
-        let (outputs, groups) = match layer {
-            Dense(outputs) => (outputs, 1),
-            Depthwise => (channels, channels),
-        };
-        let is_float = self.element == "f32";
-        let weight_shape = [outputs, size, size, channels / groups];
-        let weights = self.constant("w", self.element, &weight_shape, live);
-        let bias_type = if is_float { "f32" } else { "i32" };
-        let bias = self.constant("b", bias_type, &[outputs], ALL);
-
-        let [before, after] = padding;
-        let output_len = |len: usize| (before + len + after - size) / stride + 1;
-        self.shape = [images, output_len(height), output_len(width), outputs];
-        let scaling = if is_float {
-            ""
-        } else {
-            "zero_points=[5,0,5] multipliers=[[1500000000,-4]]"
-        };
-        let window = format!("stride={:?} pad={:?}", [stride; 2], [padding; 2]);
-        let rest = format!(", {weights}, {bias} {window} groups={groups} {scaling}");
-        self.push("conv", &rest);
-        self
-    }
-
-    fn activation(&mut self, formula: &str) -> &mut Self {
-        let [_, _, _, channels] = self.shape;
-        let slopes = self.constant("s", "f32", &[channels], ALL);
-        let slopes = if formula.contains("x1") {
-            format!(", {slopes}")
-        } else {
-            String::new()
-        };
-        self.push("map", &format!("{slopes} {{ {formula} }}"));
-        self
-    }
-
-    /// Checks the graph against the evaluator, and returns its last call as source text.
-    fn check(&mut self) -> String {
-        let graph: Graph = parse(&format!("{}output %v{}", self.text, self.last)).unwrap();
-        let (_, input) = graph.inputs()[0];
-        let ty = graph.ty(input);
-        let element = |_| match ty.element {
-            ElementType::F32 => (self.random.f32() - 0.5).to_le_bytes().to_vec(),
-            _ => vec![self.random.u8(..)],
-        };
-        let inputs = vec![(0..ty.count()).flat_map(element).collect()];
-        super::check_with(
-            &graph,
-            &Options::default(),
-            [&inputs, &evaluate(&graph, &inputs)],
-            &format!("{ty} {:?}", self.shape),
-        )
-    }
-}
-
-const ALL: usize = usize::MAX;
-const POINTWISE: Window = Window {
-    size: 1,
-    stride: 1,
-    padding: [0, 0],
-};
-const SAME: Window = Window {
-    size: 3,
-    stride: 1,
-    padding: [1, 1],
-};
-const PRELU: &str = "select(less(x0, 0.0), x0 * x1, x0)";
+use super::chain::Layer::{Dense, Depthwise};
+use super::chain::{Chain, POINTWISE, PRELU, SAME, Window};
 
 #[test]
 fn each_activation_follows_each_kind_of_layer() {
@@ -248,4 +98,78 @@ fn large_weights_that_f16_holds_exactly_are_stored_so() {
         .conv(Dense(256), POINTWISE)
         .check();
     assert!(call.starts_with("conv_f16"), "{call}");
+}
+
+#[test]
+fn a_residual_is_added_without_the_zeros_that_pad_its_channels() {
+    let channels = [
+        [3, 48],
+        [16, 32],
+        [24, 28],
+        [28, 56],
+        [42, 48],
+        [8, 80],
+        [72, 88],
+    ];
+    for (index, [inputs, outputs]) in channels.into_iter().enumerate() {
+        let mut chain = Chain::new("f32", [1 + index % 2, 5, 7, 2]);
+        chain.has_halves = index % 3 == 0;
+        let shortcut = chain.conv(Dense(inputs), POINTWISE).last;
+        chain.conv(Depthwise, SAME).conv(Dense(outputs), POINTWISE);
+        let call = chain.add_padded(shortcut, inputs).activation(PRELU).check();
+        assert!(
+            call.contains(&format!("channels: {inputs}, clamp")),
+            "{call}"
+        );
+    }
+}
+
+#[test]
+fn a_gate_scales_the_weights_of_a_layer_with_many_pixels() {
+    for (shape, outputs, is_gated) in [
+        ([1, 7, 7, 5], 16, true),
+        ([1, 9, 11, 40], 47, true),
+        ([1, 3, 3, 16], 16, false),
+        ([2, 7, 7, 16], 16, false),
+    ] {
+        for has_halves in [false, true] {
+            let mut chain = Chain::new("f32", shape);
+            chain.has_halves = has_halves;
+            chain
+                .gate()
+                .conv(Dense(outputs), POINTWISE)
+                .activation(PRELU);
+            if is_gated {
+                assert!(chain.check().starts_with("gated_conv_f32"));
+            } else {
+                let program = Program::new(chain.graph(), &Options::default()).unwrap();
+                assert!(
+                    program
+                        .steps
+                        .iter()
+                        .any(|step| step.action.name() == "loop")
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pool_reads_an_image_inside_its_border() {
+    for channels in [5, 32] {
+        let mut chain = Chain::new("f32", [2, 6, 8, 2]);
+        let image = chain.conv(Dense(channels), POINTWISE).last;
+        let halving = Window {
+            size: 3,
+            stride: 2,
+            padding: [0, 1],
+        };
+        chain.conv(Depthwise, halving).add_pooled(image).check();
+        let program = Program::new(chain.graph(), &Options::default()).unwrap();
+        let calls = super::calls(&program);
+        let pool = calls
+            .iter()
+            .find(|(_, call)| call.function == "max_pool_f32");
+        assert!(format!("{:?}", pool.unwrap().1.descriptor).contains("pitches: Some"));
+    }
 }

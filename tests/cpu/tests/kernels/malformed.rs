@@ -17,6 +17,9 @@ use nnbake_synth::Element::{F32, I8};
 use nnbake_synth::{Id, LayerOptions, Net, Padding, Window};
 use nnbake_test_support::on_every_level;
 
+use super::chain::Layer::{Dense, Depthwise};
+use super::chain::{self, Chain, POINTWISE, PRELU, SAME};
+
 type AddLayer<'a> = &'a dyn Fn(&mut Net, Id) -> Id;
 type KernelWithNumber<'a> = &'a dyn Fn(usize, &mut Memory<'_>);
 
@@ -146,6 +149,43 @@ fn every_kernel_checks_all_the_memory_that_it_touches() {
         "compact::direct_f32",
     ] {
         assert!(tried.contains(kernel), "{kernel} is not among {tried:?}");
+    }
+}
+
+#[test]
+fn so_do_the_special_loops_for_floats() {
+    let mut pruned = Chain::new("f32", [1, 6, 8, 32]);
+    pruned.density = 0.1;
+    pruned.conv(Dense(40), POINTWISE).add_padded(0, 32);
+    let mut gated = Chain::new("f32", [1, 7, 7, 5]);
+    gated.gate().conv(Dense(16), POINTWISE);
+    let mut rows = Chain::new("f32", [1, 7, 7, 24]);
+    rows.conv(
+        Depthwise,
+        chain::Window {
+            size: 5,
+            stride: 1,
+            padding: [2, 2],
+        },
+    )
+    .activation(PRELU);
+    let mut large = Chain::new("f32", [1, 7, 7, 1040]);
+    large.conv(Dense(16), SAME);
+
+    for (chain, kernel) in [
+        (pruned, "sparse_f32"),
+        (gated, "gated_conv_f32"),
+        (rows, "depthwise_f32"),
+        (large, "large_winograd_f32"),
+    ]
+    .into_iter()
+    .step_by(super::shapes::sample_interval().min(2))
+    {
+        let program = Program::new(chain.graph(), &Options::default()).unwrap();
+        let arena = vec![0x3C; program.arena_bytes];
+        let (_, call) = *super::calls(&program).last().unwrap();
+        assert_eq!(call.function, kernel);
+        on_every_level(|_| check_least_memory(call, &arena, &program.constants));
     }
 }
 
@@ -300,6 +340,7 @@ fn sizes_and_offsets_that_overflow_are_refused() {
             };
             let layer = kernels::Pool {
                 input: Arena(0),
+                pitches: None,
                 output: 1024,
                 images: 1,
                 vertical: axis(height),
