@@ -5,7 +5,7 @@ use nnbake_compiler::ir::Graph;
 use nnbake_compiler::sensitivity::Outputs;
 use nnbake_compiler::{Error, Options, Result, Weights, passes};
 
-use crate::legalize::{MAP_LIMITS, gather_heads, has_vector_kernel, legalize};
+use crate::legalize::{MAP_LIMITS, VECTOR_MAP_LIMITS, gather_heads, has_vector_kernel, legalize};
 use crate::program::{Gpu, Program};
 use crate::target::Target;
 use crate::{extension_sources, pack, plan, select};
@@ -46,7 +46,7 @@ impl Program {
         let mut warnings = if target.is_compact() {
             passes::prepare(&mut graph, options, MAP_LIMITS)?
         } else {
-            passes::prepare_for_kernels(&mut graph, options, MAP_LIMITS, has_vector_kernel)?
+            passes::prepare_for_kernels(&mut graph, options, VECTOR_MAP_LIMITS, has_vector_kernel)?
         };
         warnings.extend(target.warning());
 

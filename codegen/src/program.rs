@@ -142,6 +142,8 @@ pub enum FoldMethod {
     InOrder,
     /// Along contiguous rows, in the order that suits vectors.
     InAnyOrder,
+    /// The same for a block of short rows at a time.
+    InShortRows,
     /// A sum of floats in blocks, which does not drift.
     LongSum,
 }

@@ -59,12 +59,16 @@ pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
         let access = &nest.operands[operand];
         let name = format_ident!("x{operand}");
         let index = index(access, picked);
+        let read = graph.ty(access.value).element;
         let loaded = if is_in_place(operand) {
             element.clone()
+        } else if is_unaligned(loops.operands[operand], read) {
+            let ty = stored_type(read);
+            quote!(#ty::from_ne_bytes(#name[#index]))
         } else {
             quote!(#name[#index])
         };
-        (loaded, graph.ty(access.value).element)
+        (loaded, read)
     };
     let value = stored(&nest.expr, graph.ty(id.into()).element, &load);
 
@@ -80,6 +84,12 @@ pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
         written_len += (nest.extents[axis] - 1) * nest.steps[axis];
     }
     dispatched(graph, &borrowed, &output, &body, loops.is_compute_bound)
+}
+
+/// Whether the loops read each element as its bytes, since the caller's slices are only aligned for
+/// those.
+fn is_unaligned(place: Place, element: ElementType) -> bool {
+    matches!(place, Place::Borrowed { .. }) && element.size() > 1
 }
 
 /// The loop over an axis, whose `body` writes within `body_len` elements.
@@ -140,6 +150,10 @@ pub(super) fn fold(
         FoldMethod::InAnyOrder => {
             let folding = folding();
             quote!(#folding.in_any_order(x0, output, #len);)
+        }
+        FoldMethod::InShortRows => {
+            let folding = folding();
+            quote!(#folding.in_short_rows(x0, output, #len);)
         }
         FoldMethod::InOrder => {
             let folding = folding();
@@ -207,18 +221,27 @@ fn dispatched(
     loops: &TokenStream,
     is_compute_bound: bool,
 ) -> LoopCode {
-    let array = |value, len| {
-        let element = stored_type(graph.ty(value).element);
+    let array = |value, place, len| {
+        let element = graph.ty(value).element;
         let len = count(len);
+        if is_unaligned(place, element) {
+            let size = count(element.size());
+            return quote!([u8; #size], #len);
+        }
+        let element = stored_type(element);
         quote!(#element, #len)
     };
     let borrows = operands.iter().enumerate().map(|(position, operand)| {
         let name = format_ident!("x{}", operand.number);
-        let array = array(operand.value, graph.ty(operand.value).count());
+        let array = array(
+            operand.value,
+            operand.place,
+            graph.ty(operand.value).count(),
+        );
         let position = count(position);
         quote!(let #name = operands.array::<#array>(places[#position]);)
     });
-    let array = array(output.value, output.len);
+    let array = array(output.value, Place::Arena(output.offset), output.len);
     let rest = if operands.is_empty() {
         quote!(_)
     } else {

@@ -34,6 +34,11 @@ pub trait Kernel {
         None
     }
 
+    /// All the nodes after its own that it computes too, in order. The last gives its result.
+    fn later_nodes(&self) -> Vec<NodeId> {
+        Vec::from_iter(self.activation())
+    }
+
     /// Whether a result's rounding error grows with the largest results around it, as Winograd's
     /// does, and not only with its own terms.
     fn is_noisy(&self) -> bool {

@@ -1,9 +1,11 @@
 //! How far maps are fused, so that the fused ones still suit the kernels and the shaders.
 
 use nnbake_compiler::formulas::{Addition, recognize_quantize};
-use nnbake_compiler::ir::{Graph, NodeId, Op};
+use nnbake_compiler::ir::{Expr, Graph, NodeId, Op};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_compiler::passes::MapLimits;
+
+use crate::kernels::vector::resize;
 
 /// The same with or without the option `gpu`, so that the CPU's code does not depend on it.
 pub const MAP_LIMITS: MapLimits = MapLimits {
@@ -11,6 +13,32 @@ pub const MAP_LIMITS: MapLimits = MapLimits {
     max_operands: 7,
     keeps_apart,
 };
+
+/// For the vector kernels, which also have one for resizing, and look up a vector of bytes at a time.
+pub const VECTOR_MAP_LIMITS: MapLimits = MapLimits {
+    keeps_apart: |graph, inner, outer| {
+        keeps_apart(graph, inner, outer)
+            || would_lose_table(graph, inner, outer)
+            || resize::is_faster_unfused(graph, inner)
+    },
+    ..MAP_LIMITS
+};
+
+/// Only a map to bytes becomes a lookup table. One to a wider type would work out what the table
+/// holds, for each element.
+fn would_lose_table(graph: &Graph, inner: NodeId, outer: NodeId) -> bool {
+    const MIN_ELEMENTS: usize = 1024;
+    /// A longer expression costs more than its lookup.
+    const MAX_CHEAP_TERMS: usize = 8;
+
+    let result = graph.ty(inner.into());
+    let is_costly = |expr: &Expr| expr.terms() > MAX_CHEAP_TERMS;
+    result.element.is_byte()
+        && result.count() >= MIN_ELEMENTS
+        && !graph.ty(outer.into()).element.is_byte()
+        && graph.node(inner).op.as_map().is_some_and(is_costly)
+        && is_table(graph, inner)
+}
 
 /// A map with a kernel of its own would lose that by fusing, unless the two make one lookup table.
 fn keeps_apart(graph: &Graph, inner: NodeId, outer: NodeId) -> bool {
@@ -60,6 +88,17 @@ mod tests {
             output %y",
             "%x: i8[4] = input
             %y: i8[4] = map %x { clamp(x0 * 50, -128, 127) - 1 }
+            output %y",
+        );
+    }
+
+    #[test]
+    fn for_vectors_a_costly_table_stays_apart_from_a_map_to_floats() {
+        assert_keeps(
+            |graph| fuse_maps(graph, VECTOR_MAP_LIMITS),
+            "%x: i8[1024] = input
+            %a: i8[1024] = map %x { int(sqrt(float(x0 + 128)) * 3.0) - 7 }
+            %y: f32[1024] = map %a { float(x0) }
             output %y",
         );
     }

@@ -2,11 +2,14 @@
 //! denormal weights.
 
 mod batches;
+mod broadcasts;
 mod byte_products;
 mod convolutions;
 mod groups;
 mod heads;
+mod lookups;
 mod maps;
+mod one_hot;
 mod prune;
 mod signedness;
 mod state;
@@ -14,10 +17,11 @@ mod tables;
 #[cfg(test)]
 #[path = "../../../compiler/src/passes/testing.rs"]
 mod testing;
+mod views;
 mod weights;
 
 pub use heads::gather_heads;
-pub use maps::MAP_LIMITS;
+pub use maps::{MAP_LIMITS, VECTOR_MAP_LIMITS};
 use nnbake_compiler::ir::{Cell, ElementType, Graph, NodeId, Op, WeightScaling};
 use nnbake_compiler::passes::{self, each_node};
 use nnbake_compiler::{Result, limits};
@@ -81,8 +85,9 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             ("prune channels", &prune::prune_channels),
             ("narrow sums", &each_node(weights::narrow_sums)),
             ("fuse their maps", &|graph| {
-                passes::fuse_maps(graph, MAP_LIMITS)
+                passes::fuse_maps(graph, VECTOR_MAP_LIMITS)
             }),
+            ("gather one-hot products", &one_hot::gather_products),
             ("split groups", &each_node(groups::split_groups)),
             ("simplify the groups' views", &passes::simplify_views),
             ("fold the groups' weights", &passes::fold_constants),
@@ -108,10 +113,14 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             ),
             ("repack gathered tables", &tables::repack_tables),
             ("repeat channels", &each_node(convolutions::repeat_channels)),
+            ("shrink broadcast maps", &each_node(broadcasts::shrink_map)),
+            ("compose lookups", &lookups::compose),
             ("store activations as the target reads them", &|graph| {
                 signedness::store_activations_as(graph, bytes)
             }),
+            ("compose lookups with flips", &lookups::compose),
             ("make borders", &each_node(convolutions::make_border)),
+            ("view images whole", &each_node(views::view_as_images)),
         ],
     )
 }

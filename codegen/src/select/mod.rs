@@ -33,10 +33,14 @@ const VECTOR: &[Selector] = &[
     vector::pool::select,
     vector::add::select,
     vector::dynamic_quantize::select,
+    vector::arg_extreme::select,
     vector::extreme::select,
     vector::lone_activation::select,
     vector::attention::select,
     vector::norm::select,
+    vector::resize::select,
+    vector::concat::select,
+    vector::short_softmax::select,
 ];
 
 /// The same for a microcontroller.
@@ -121,7 +125,7 @@ pub(crate) fn select<'a>(
     for &id in schedule.iter().filter(|&&id| graph.node(id).op.is_step()) {
         if !already_fused.contains(&id) {
             let step = step(&scope.site(id))?;
-            already_fused.insert(step.node);
+            already_fused.extend(step.nodes());
             steps.insert(step.node, step);
         }
     }
@@ -168,10 +172,8 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
             *overlap = Overlap::None;
         }
     }
-    let (node, fused) = match kernel.activation() {
-        Some(activation) => (activation, vec![site.node]),
-        None => (site.node, Vec::new()),
-    };
+    let mut fused = [vec![site.node], kernel.later_nodes()].concat();
+    let node = fused.pop().expect("it has its own node");
     Ok(SelectedStep {
         node,
         fused,

@@ -1,8 +1,9 @@
 //! Maxima, minima and clamps. The formats differ in how these treat NaN.
 
-use super::{Composer, placeholders, x};
+use super::{Composer, x};
 use crate::Result;
-use crate::ir::BinaryOp::{Equal, Max, Min, Rem};
+use crate::formulas::candidate_index;
+use crate::ir::BinaryOp::{Max, Min, Rem};
 use crate::ir::{BinaryOp, Bounds, ElementType, Expr, Op, Value};
 
 /// What becomes of a maximum or a minimum if one of its floats is NaN.
@@ -64,7 +65,6 @@ impl Composer {
             self.extreme(value, &[axis], op, Nan::Skipped)?,
             self.iota(self.sizes(value), axis)?,
         ];
-        let [element, extreme, index] = placeholders();
 
         // Each element gives a candidate index, and `choice` picks among them. The candidate `len`
         // stands for index 0.
@@ -72,15 +72,7 @@ impl Composer {
             Tie::First => (Min, len - 1, 0),
             Tie::Last => (Max, 0, len),
         };
-        let mut candidate = element
-            .clone()
-            .with(Equal, extreme)
-            .select(index.clone(), losing);
-        if is_float {
-            candidate = element
-                .is_number()
-                .select(candidate, index.select(losing, winning));
-        }
+        let candidate = candidate_index(is_float, losing, winning);
         let candidates = self.map_i32(&operands, candidate)?;
         let chosen = self.reduce(candidates, &[axis], choice)?;
         if is_float && tie == Tie::Last {

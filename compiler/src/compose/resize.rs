@@ -3,13 +3,11 @@
 
 use super::{Composer, placeholders, x};
 use crate::Result;
-use crate::ir::BinaryOp::{Less, Max, Min, ShiftRounding};
-use crate::ir::ElementType::{F32, I16, I32, I64, U8};
+use crate::formulas::resize::{ONE, bilinear, uses_floats};
+use crate::ir::BinaryOp::{Less, Max, Min};
+use crate::ir::ElementType::{F32, I16, I32, I64};
 use crate::ir::UnaryOp::{Ceil, Floor, Round, ToFloat, ToInt, ToWide};
 use crate::ir::{ElementType, Expr, Scalar, Size, Value};
-
-/// One pixel in the fixed-point positions of the integer kernels, which have 10 fraction bits.
-const ONE: i64 = 1 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sampling {
@@ -181,58 +179,14 @@ impl Composer {
             }
             operands.push(self.resize_table(axis, distance.clone(), distance_type)?);
         }
-        let sum = bilinear_sum(element);
-        match element {
-            F32 => self.map(&operands, sum, F32),
-            U8 => self.map(&operands, (sum + 0.5).apply(ToInt), U8),
-            I16 => {
-                let sums = self.map(&operands, sum, I64)?;
-                let half = ONE * ONE / 2;
-                let is_negative = x(0).with(Less, Scalar::Wide(0));
-                let rounding = is_negative.select(Scalar::Wide(-half), Scalar::Wide(half));
-                let rounded = (x(0) + rounding) / Scalar::Wide(ONE * ONE);
-                self.map(&[sums], rounded.apply(ToInt), I16)
-            }
-            _ => self.map(&operands, sum.with(ShiftRounding, 20), element),
+        if element != I16 {
+            return self.map(&operands, bilinear(element), element);
         }
+        let sums = self.map(&operands, bilinear(element), I64)?;
+        let half = ONE * ONE / 2;
+        let is_negative = x(0).with(Less, Scalar::Wide(0));
+        let rounding = is_negative.select(Scalar::Wide(-half), Scalar::Wide(half));
+        let rounded = (x(0) + rounding) / Scalar::Wide(ONE * ONE);
+        self.map(&[sums], rounded.apply(ToInt), I16)
     }
-}
-
-/// Whether TFLite interpolates this type in floats, rather than in fixed point.
-fn uses_floats(element: ElementType) -> bool {
-    matches!(element, F32 | U8)
-}
-
-/// The weighted sum of four pixels. The operands are the pixels, and the neighbor tables of the
-/// rows and of the columns.
-fn bilinear_sum(element: ElementType) -> Expr {
-    let [_pixels, top, bottom, dy, left, right, dx] = placeholders();
-    let widened = |number: Expr| {
-        if element == I16 {
-            number.apply(ToWide)
-        } else {
-            number
-        }
-    };
-    let one = if uses_floats(element) {
-        Expr::from(1.0)
-    } else {
-        Expr::from(ONE as i32)
-    };
-    let top = (top, widened(one.clone() - dy.clone()));
-    let bottom = (bottom, widened(dy));
-    let left = (left, widened(one - dx.clone()));
-    let right = (right, widened(dx));
-    let corner = |row: &(Expr, Expr), column: &(Expr, Expr)| {
-        let (row_offset, row_weight) = row.clone();
-        let (column_offset, column_weight) = column.clone();
-        let pixel = Expr::pick(0, 2, row_offset + column_offset);
-        let pixel = if element == U8 {
-            pixel.apply(ToFloat)
-        } else {
-            widened(pixel)
-        };
-        pixel * row_weight * column_weight
-    };
-    corner(&top, &left) + corner(&bottom, &left) + corner(&top, &right) + corner(&bottom, &right)
 }

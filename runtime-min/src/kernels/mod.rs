@@ -6,6 +6,7 @@
 //! every name in a descriptor is exported here, with what generated loops call.
 
 mod add;
+mod arg_extreme;
 mod attention;
 mod blocks;
 mod border;
@@ -13,6 +14,7 @@ mod byte_sums;
 mod cells;
 #[cfg(compact_kernels)]
 pub mod compact;
+mod concat;
 mod conv;
 mod copy;
 mod dot;
@@ -21,12 +23,15 @@ mod flip;
 mod float_math;
 mod grid;
 mod lookup;
+mod lookup_images;
 mod norm;
 mod plain_pool;
 mod pool;
 mod prefetch;
 mod quantize;
 mod requantize;
+mod resize;
+mod short_softmax;
 mod softmax;
 mod suppress;
 mod top_k;
@@ -34,6 +39,7 @@ mod wide_layer;
 
 pub use add::SumScaling::{self, Linear, Rescaled};
 pub use add::{Add, ByteEncoding, ByteSum, add_8bit};
+pub use arg_extreme::{ArgExtreme, arg_extreme_8bit, arg_extreme_f32};
 pub use attention::{Attention, Causal, Guard, Matrices, attention_f32};
 pub use blocks::{BlockProduct, ZeroPoints, block_matmul_f32};
 pub use border::{Border, PitchedBorder, border, pitched_border};
@@ -47,6 +53,7 @@ pub use compact::{
     Axis, ByteAddend, Depthwise, Direct, DirectBytes, DirectFloats, DirectScaled, FloatAddend,
     Gathered, Matvec, Scaling, SharedBlocks, Sliding, SlidingPool,
 };
+pub use concat::{Part, concat};
 pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu, TanhGelu};
 pub use conv::{
     ByteEpilogue, ByteResidual, Conv, FloatEpilogue, FloatResidual, Link, LinkKernel,
@@ -66,6 +73,7 @@ pub use extreme::{Extreme, extreme_f32};
 pub use flip::{Flip, flip_8bit};
 pub use grid::{Extent, Grid, Strides};
 pub use lookup::{Lookup, lookup_8bit};
+pub use lookup_images::{LookupImages, lookup_images_8bit};
 pub use norm::{Norm, norm_f32};
 pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16, max_pool_u8};
 pub use pool::{
@@ -74,6 +82,8 @@ pub use pool::{
 };
 pub use quantize::{DynamicQuantize, Quantize, dynamic_quantize_f32, quantize_f32};
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};
+pub use resize::{Neighbours, Resize, resize_8bit, resize_f32};
+pub use short_softmax::{MAX_SHORT_DEPTH, short_softmax_f32};
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
 pub use suppress::{Suppress, suppress};
 pub use top_k::{TopK, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};

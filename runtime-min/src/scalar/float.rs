@@ -1,13 +1,20 @@
 //! The operators of expressions, for `f32`. The common ones have no branch, so that loops
 //! vectorize.
 
-pub use libm::{cosf as cos, fmodf as rem, logf as log, sinf as sin, sqrtf as sqrt};
+#[cfg(not(any(x86_vectors, arm_vectors, wasm_vectors)))]
+pub use libm::logf as log;
+#[cfg(not(x86_vectors))]
+pub use libm::sqrtf as sqrt;
+pub use libm::{cosf as cos, fmodf as rem, sinf as sin};
 
 /// 2^23. From here on every float is an integer.
 pub(crate) const WHOLE: f32 = 8_388_608.0;
 
 /// Added before truncating, to round. Adding 0.5 itself would carry this very float up to 1.
 const ALMOST_HALF: f32 = 0.5_f32.next_down();
+
+/// The first part has so few bits that its product with a float's exponent is exact.
+const LN_2: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
 
 ordered!(f32);
 
@@ -115,8 +122,6 @@ fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
 pub fn exp(x: f32) -> f32 {
     /// Adding this leaves a small number's nearest integer in the low bits.
     const SHIFT: f32 = 1.5 * WHOLE;
-    /// The first part has so few bits that its product with `n` is exact.
-    const LN_2: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
 
     let x = x.clamp(-104.0, 89.0);
     let shifted = x * core::f32::consts::LOG2_E + SHIFT;
@@ -141,6 +146,43 @@ pub fn exp(x: f32) -> f32 {
         .cast_signed();
     let power = |n: i32| f32::from_bits(n.wrapping_add(127).cast_unsigned() << 23);
     series * power(n >> 1) * power(n.wrapping_sub(n >> 1))
+}
+
+/// libm's is in assembly, which keeps a loop from being vectorized.
+#[cfg(x86_vectors)]
+#[inline]
+pub fn sqrt(x: f32) -> f32 {
+    use core::arch::x86_64::{_mm_cvtss_f32, _mm_set1_ps, _mm_sqrt_ps};
+
+    // SAFETY: `x86_vectors` is only set for a target with SSE2.
+    unsafe { _mm_cvtss_f32(_mm_sqrt_ps(_mm_set1_ps(x))) }
+}
+
+/// `n * ln 2 + ln(1 + f)`, where `1 + f` is within a factor of the root of 2 from 1. Its logarithm is
+/// `2 * atanh(f / (2 + f))`, whose series is arranged so that only a small term has rounding errors.
+#[cfg(any(x86_vectors, arm_vectors, wasm_vectors))]
+#[inline]
+pub fn log(x: f32) -> f32 {
+    const FRACTION_BITS: i32 = 23;
+    const LOWEST: i32 = core::f32::consts::FRAC_1_SQRT_2.to_bits().cast_signed();
+
+    let is_denormal = x < f32::MIN_POSITIVE;
+    let normal = x * if is_denormal { WHOLE } else { 1.0 };
+    let above_lowest = normal.to_bits().cast_signed().wrapping_sub(LOWEST);
+    let n = ((above_lowest >> FRACTION_BITS) - i32::from(is_denormal) * FRACTION_BITS) as f32;
+    let mantissa = LOWEST + (above_lowest & ((1 << FRACTION_BITS) - 1));
+    let f = f32::from_bits(mantissa.cast_unsigned()) - 1.0;
+
+    let s = f / (2.0 + f);
+    let tail = s * s * polynomial(s * s, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);
+    let half_square = 0.5 * f * f;
+    let small_terms = s * (half_square + tail) + n * LN_2[1] - half_square;
+    let finite = small_terms + f + n * LN_2[0];
+
+    let unusual = if x == 0.0 { f32::NEG_INFINITY } else { x };
+    let is_usual = (x > 0.0) & (x < f32::INFINITY);
+    let result = if is_usual { finite } else { unusual };
+    if x < 0.0 { f32::NAN } else { result }
 }
 
 /// The argument is clamped where the result has reached 0 or 1, which avoids slow denormals.
@@ -243,6 +285,26 @@ mod tests {
         ]) {
             assert_eq!(int(x), x as i32, "{x}");
         }
+    }
+
+    #[test]
+    fn a_root_is_exact_and_a_logarithm_within_one_unit() {
+        let near_one = (-2000..2000).map(|step| 1.0 + step as f32 * 3e-4);
+        for x in samples().chain(near_one).chain([-0.0, 1.0]) {
+            let root = libm::sqrt(x.into()) as f32;
+            assert!(
+                sqrt(x) == root || (sqrt(x).is_nan() && root.is_nan()),
+                "{x}"
+            );
+            let exact = libm::log(x.into()) as f32;
+            let is_close = (exact.next_down()..=exact.next_up()).contains(&log(x));
+            assert!(is_close || (log(x).is_nan() && exact.is_nan()), "{x}");
+        }
+        assert_eq!(log(1.0), 0.0);
+        assert_eq!(
+            [0.0, f32::INFINITY].map(log),
+            [-f32::INFINITY, f32::INFINITY]
+        );
     }
 
     #[test]

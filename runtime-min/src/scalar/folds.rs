@@ -1,5 +1,7 @@
 //! The loops around a fold's expression. They are inlined where their sizes are constants.
 
+use crate::kernels::keep_scalar;
+
 /// Independent running results, so that the loops vectorize.
 const LANES: usize = 16;
 
@@ -69,6 +71,51 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
         }
     }
 
+    /// [`Self::in_any_order`] for many short runs of at least 8 elements, where combining a run's lanes
+    /// would take most of the time. That is done for a block of runs at once, in whole vectors.
+    #[inline(always)]
+    pub fn in_short_rows<I: Copy, N: Copy + Default, O>(
+        self,
+        input: &[I],
+        output: &mut [O],
+        len: usize,
+    ) where
+        Load: Fn(I) -> N,
+        Step: Fn(N, N) -> N,
+        Store: Fn(N) -> O,
+    {
+        const WIDTH: usize = 8;
+        const ROWS: usize = 32;
+
+        let Self(load, step, store) = self;
+        let mut eights = [[N::default(); WIDTH]; ROWS];
+        for (block, results) in input.chunks(ROWS * len).zip(output.chunks_mut(ROWS)) {
+            for (row, stored) in block.chunks_exact(len).zip(&mut eights) {
+                keep_scalar();
+                let (vectors, _) = row.as_chunks::<WIDTH>();
+                let mut lanes = [N::default(); WIDTH];
+                for lane in 0..WIDTH {
+                    lanes[lane] = load(vectors[0][lane]);
+                }
+                for vector in &vectors[1..] {
+                    for lane in 0..WIDTH {
+                        lanes[lane] = step(lanes[lane], load(vector[lane]));
+                    }
+                }
+                *stored = lanes;
+            }
+            let fours: [N; 4 * ROWS] = pairwise(eights.as_flattened(), &step);
+            let twos: [N; 2 * ROWS] = pairwise(&fours, &step);
+            let totals: [N; ROWS] = pairwise(&twos, &step);
+            for ((row, result), mut total) in block.chunks_exact(len).zip(results).zip(totals) {
+                for &element in row.as_chunks::<WIDTH>().1 {
+                    total = step(total, load(element));
+                }
+                *result = store(total);
+            }
+        }
+    }
+
     #[inline(always)]
     fn in_lanes<I: Copy, N: Copy + Default, O, const WIDTH: usize>(
         self,
@@ -110,4 +157,17 @@ impl<Load, Step, Store> Folding<Load, Step, Store> {
             *result = store(total.unwrap_or_default());
         }
     }
+}
+
+/// Combines each two neighbours.
+#[inline(always)]
+fn pairwise<N: Copy + Default, const PAIRS: usize>(
+    numbers: &[N],
+    step: impl Fn(N, N) -> N,
+) -> [N; PAIRS] {
+    let mut results = [N::default(); PAIRS];
+    for (result, &[first, second]) in results.iter_mut().zip(numbers.as_chunks().0) {
+        *result = step(first, second);
+    }
+    results
 }

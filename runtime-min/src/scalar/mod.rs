@@ -75,6 +75,12 @@ pub(crate) fn multiply_fractions(a: i32, b: i32) -> i32 {
 /// `value / 2^bits` with ties away from zero.
 #[inline]
 pub(crate) fn shift_rounding(value: i32, bits: u32) -> i32 {
+    // Vectors hold twice as many lanes of 32 bits, and AVX2 cannot shift signed ones of 64.
+    if cfg!(any(x86_vectors, arm_vectors, wasm_vectors)) && (1..32).contains(&bits) {
+        let rest = value & (i32::MAX >> (31 - bits));
+        let tie = 1 << (bits - 1);
+        return (value >> bits) + i32::from(rest + (value >> 31) >= tie);
+    }
     let half = (1_i64 << bits) >> 1;
     ((i64::from(value) + half - i64::from(value < 0 && bits > 0)) >> bits) as i32
 }
@@ -113,6 +119,19 @@ mod tests {
             expected
         );
         assert!(widen_f16(0x7E00).is_nan());
+    }
+
+    #[test]
+    fn a_shift_rounds_ties_away_from_zero() {
+        for bits in 0..=33 {
+            let tie = ((1_i64 << bits) >> 1) as i32;
+            for near in [0, tie, tie.wrapping_neg(), tie.wrapping_mul(3), i32::MIN] {
+                for value in [-1, 0, 1].map(|step| near.wrapping_add(step)) {
+                    let exact = libm::round(f64::from(value) / (1_i64 << bits) as f64);
+                    assert_eq!(shift_rounding(value, bits), exact as i32, "{value} {bits}");
+                }
+            }
+        }
     }
 
     #[test]

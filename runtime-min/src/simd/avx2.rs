@@ -70,6 +70,28 @@ fn narrow_pair(a: Vector, b: Vector, how: Narrowing) -> __m256i {
     _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
 }
 
+/// A shuffle looks up the low four bits in 16 entries, and gives 0 if the top bit is set. The other
+/// three bits then choose among the shuffles.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn look_up_register(bytes: __m256i, table: &[u8; 256]) -> __m256i {
+    let rows: &[[u8; 16]; 16] = bytemuck::cast_ref(table);
+    let flipped = _mm256_xor_si256(bytes, _mm256_set1_epi8(i8::MIN));
+    let mut entries = [bytes; 8];
+    unrolled!(row < 8 => {
+        let low = _mm256_broadcastsi128_si256(bytemuck::cast(rows[row]));
+        let high = _mm256_broadcastsi128_si256(bytemuck::cast(rows[row + 8]));
+        let low = _mm256_shuffle_epi8(low, bytes);
+        entries[row] = _mm256_or_si256(low, _mm256_shuffle_epi8(high, flipped));
+    });
+    let bit_6 = _mm256_slli_epi16::<1>(bytes);
+    let bit_5 = _mm256_slli_epi16::<2>(bytes);
+    let bit_4 = _mm256_slli_epi16::<3>(bytes);
+    unrolled!(row < 4 => entries[row] = _mm256_blendv_epi8(entries[row], entries[row + 4], bit_6));
+    unrolled!(row < 2 => entries[row] = _mm256_blendv_epi8(entries[row], entries[row + 2], bit_5));
+    _mm256_blendv_epi8(entries[0], entries[1], bit_4)
+}
+
 impl Simd for Avx2 {
     type Vector = Vector;
     /// The even and the odd bytes as `i16`. `vpmaddubsw` could take bytes, but it saturates.
@@ -225,6 +247,10 @@ impl Simd for Avx2 {
 
         fn dot_pairs(sum: Vector, a: Vector, b: Vector) -> Vector {
             both!(|sum, a, b| add_products(sum, a, b))
+        }
+
+        fn look_up(bytes: Vector, table: &[u8; 256]) -> Option<Vector> {
+            Some(both!(|bytes| look_up_register(bytes, table)))
         }
 
         fn shorts(a: Vector) -> Vector {

@@ -5,6 +5,7 @@ use nnbake_compiler::formulas::flip_sign;
 use nnbake_compiler::ir::{NodeId, Value};
 use nnbake_runtime::kernels;
 
+use super::lookup_images;
 use super::map::{flat_byte_map, flat_map_needs};
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
@@ -30,7 +31,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     Some(Box::new(Flip {
         node: site.node,
         input,
-        needs: flat_map_needs(site),
+        needs: Needs {
+            writes_inside_border: lookup_images::suits(site),
+            ..flat_map_needs(site)
+        },
     }))
 }
 
@@ -40,6 +44,9 @@ impl Kernel for Flip {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
+        if let Some(call) = lookup_images::pack(self.node, self.input, None, packer) {
+            return Ok(Action::Kernel(call));
+        }
         let len = packer.graph.ty(self.input).element_count();
         let call = call!(flip_8bit(kernels::Flip {
             input: packer.place(self.input),

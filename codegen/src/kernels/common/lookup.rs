@@ -5,6 +5,7 @@ use nnbake_compiler::ir::{NodeId, Value};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_runtime::kernels;
 
+use super::lookup_images;
 use super::map::map_needs;
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
@@ -27,7 +28,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     Some(Box::new(Lookup {
         node: site.node,
         input,
-        needs: map_needs(site, &nest),
+        needs: Needs {
+            writes_inside_border: lookup_images::suits(site),
+            ..map_needs(site, &nest)
+        },
         nest,
     }))
 }
@@ -40,9 +44,13 @@ impl Kernel for Lookup {
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let result = packer.graph.ty(self.node.into());
         let table = self.nest.table(packer.graph, self.input, result.element);
+        let table = packer.store(table.bytes());
+        if let Some(call) = lookup_images::pack(self.node, self.input, Some(table), packer) {
+            return Ok(Action::Kernel(call));
+        }
         Ok(Action::Kernel(
             call!(lookup_8bit(kernels::Lookup {
-                table: packer.store(table.bytes()),
+                table,
                 input: packer.place(self.input),
                 output: packer.offset(self.node),
                 len: result.count(),

@@ -23,12 +23,19 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let mut needs = Needs::ranged();
     if matches!(site.op, Op::Map(_)) {
         needs = map_needs(site, &nest);
-        // A result inside a border cannot overwrite its operand, which costs memory.
-        needs.writes_inside_border =
-            has_long_rows(site.result) && !site.target.wants_smallest_arena();
     }
+    // A result inside a border cannot overwrite its operand, which costs memory.
+    let is_for_speed = !site.target.wants_smallest_arena();
     // The loops take each operand as an array of its greatest size.
-    needs.reads_borrowed &= !site.graph.has_ranged_port(site.node);
+    let is_fixed =
+        !site.graph.has_ranged_port(site.node) && !site.graph.depends_on_sizes(site.node);
+    needs.reads_borrowed = is_fixed;
+    needs.writes_inside_border = is_for_speed
+        && has_long_rows(site.result)
+        && match site.op {
+            Op::Map(_) => site.result.element == ElementType::F32,
+            _ => is_fixed,
+        };
     Some(Box::new(Loops {
         node: site.node,
         is_compute_bound: is_compute_bound(&nest),
@@ -37,12 +44,11 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     }))
 }
 
-/// Whether it is an image of floats whose rows fill vectors.
+/// Whether it is an image whose rows fill vectors.
 fn has_long_rows(ty: &TensorType) -> bool {
     const MIN_ELEMENTS: usize = 64;
 
-    ty.element == ElementType::F32
-        && matches!(ty.shape[..], [_, _, columns, channels] if columns * channels >= MIN_ELEMENTS)
+    matches!(ty.shape[..], [_, _, columns, channels] if columns * channels >= MIN_ELEMENTS)
 }
 
 fn is_compute_bound(nest: &LoopNest) -> bool {

@@ -21,4 +21,5 @@ pub mod update_slice;
 
 pub(super) mod byte_sum;
 mod linear_sum;
+mod lookup_images;
 pub(super) mod map;

@@ -2,11 +2,13 @@
 //! several of them share.
 
 pub mod add;
+pub mod arg_extreme;
 pub mod attention;
 pub mod bands;
 pub mod blocks;
 pub mod byte_sums;
 pub mod cell;
+pub mod concat;
 pub mod conv;
 pub mod depthwise_3x3;
 pub mod dot;
@@ -16,6 +18,8 @@ pub mod lone_activation;
 pub mod norm;
 pub mod pool;
 pub mod repacked;
+pub mod resize;
+pub mod short_softmax;
 pub mod wide;
 pub mod winograd;
 
