@@ -19,7 +19,7 @@ pub const VECTOR_MAP_LIMITS: MapLimits = MapLimits {
     keeps_apart: |graph, inner, outer| {
         keeps_apart(graph, inner, outer)
             || would_lose_table(graph, inner, outer)
-            || resize::is_faster_unfused(graph, inner)
+            || resize::suits(graph, inner)
     },
     ..MAP_LIMITS
 };

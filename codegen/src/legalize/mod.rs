@@ -11,6 +11,7 @@ mod lookups;
 mod maps;
 mod one_hot;
 mod prune;
+mod rescaling;
 mod signedness;
 mod state;
 mod tables;
@@ -87,6 +88,10 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             ("fuse their maps", &|graph| {
                 passes::fuse_maps(graph, VECTOR_MAP_LIMITS)
             }),
+            (
+                "rescale in 32 bits",
+                &each_node(rescaling::rescale_in_32_bits),
+            ),
             ("gather one-hot products", &one_hot::gather_products),
             ("split groups", &each_node(groups::split_groups)),
             ("simplify the groups' views", &passes::simplify_views),

@@ -38,8 +38,10 @@ const VECTOR: &[Selector] = &[
     vector::lone_activation::select,
     vector::attention::select,
     vector::norm::select,
+    vector::logistic::select,
     vector::resize::select,
     vector::concat::select,
+    vector::transpose::select,
     vector::short_softmax::select,
 ];
 

@@ -92,17 +92,23 @@ impl Runs {
     ///
     /// Each run has `len` bytes on both sides, and `len` is at least `PIECE`.
     unsafe fn copy<const PIECE: usize, const PIECES: usize>(&self, len: usize) {
-        for run in 0..self.count {
+        let copy_run = |run: usize| {
             for &start in &[0, len - PIECE][..PIECES] {
                 // SAFETY: the caller's promise; byte arrays need no alignment.
                 unsafe {
                     let from = self.from.add(run * self.from_pitch + start);
                     let to = self.to.add(run * self.to_pitch + start);
-                    to.cast::<[u8; PIECE]>()
-                        .write(from.cast::<[u8; PIECE]>().read());
+                    let piece = from.cast::<[u8; PIECE]>().read();
+                    to.cast::<[u8; PIECE]>().write(piece);
                 }
             }
+        };
+        // A single short piece takes less time than the loop around it.
+        let groups = if PIECES == 1 { self.count / 4 } else { 0 };
+        for group in 0..groups {
+            unrolled!(run < 4 => copy_run(4 * group + run));
         }
+        (4 * groups..self.count).for_each(copy_run);
     }
 
     /// # Safety

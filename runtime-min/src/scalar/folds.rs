@@ -171,3 +171,24 @@ fn pairwise<N: Copy + Default, const PAIRS: usize>(
     }
     results
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_rows_take_each_element_once() {
+        const MAX_ROWS: usize = 70;
+        const MAX_LEN: usize = 41;
+
+        let input: [i32; MAX_ROWS * MAX_LEN] = core::array::from_fn(|index| (index * index) as i32);
+        for (rows, len) in [(1, 8), (31, 9), (32, 16), (33, 23), (MAX_ROWS, MAX_LEN)] {
+            let input = &input[..rows * len];
+            let sums = &mut [0; MAX_ROWS][..rows];
+            Folding(i64::from, |a, b| a + b, |sum: i64| -sum).in_short_rows(input, sums, len);
+            for (row, &sum) in input.chunks(len).zip(&*sums) {
+                assert_eq!(-sum, row.iter().copied().map(i64::from).sum::<i64>());
+            }
+        }
+    }
+}

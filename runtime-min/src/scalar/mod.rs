@@ -76,10 +76,11 @@ pub(crate) fn multiply_fractions(a: i32, b: i32) -> i32 {
 #[inline]
 pub(crate) fn shift_rounding(value: i32, bits: u32) -> i32 {
     // Vectors hold twice as many lanes of 32 bits, and AVX2 cannot shift signed ones of 64.
-    if cfg!(any(x86_vectors, arm_vectors, wasm_vectors)) && (1..32).contains(&bits) {
-        let rest = value & (i32::MAX >> (31 - bits));
-        let tie = 1 << (bits - 1);
-        return (value >> bits) + i32::from(rest + (value >> 31) >= tie);
+    if cfg!(any(x86_vectors, arm_vectors, wasm_vectors)) {
+        let doubled = value.unsigned_abs().unbounded_shr(bits.wrapping_sub(1));
+        let magnitude = ((doubled + 1) >> 1).cast_signed();
+        let rounded = if value < 0 { -magnitude } else { magnitude };
+        return if bits == 0 { value } else { rounded };
     }
     let half = (1_i64 << bits) >> 1;
     ((i64::from(value) + half - i64::from(value < 0 && bits > 0)) >> bits) as i32

@@ -14,12 +14,14 @@ pub mod depthwise_3x3;
 pub mod dot;
 pub mod dynamic_quantize;
 pub mod extreme;
+pub mod logistic;
 pub mod lone_activation;
 pub mod norm;
 pub mod pool;
 pub mod repacked;
 pub mod resize;
 pub mod short_softmax;
+pub mod transpose;
 pub mod wide;
 pub mod winograd;
 

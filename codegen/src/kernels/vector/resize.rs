@@ -27,8 +27,8 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     Some(Box::new(Resize::recognize(site.graph, site.node)?))
 }
 
-/// Whether a map is a resize that would lose more than it gains as a part of its reader's loop.
-pub fn is_faster_unfused(graph: &Graph, id: NodeId) -> bool {
+/// Whether the kernel takes a node.
+pub fn suits(graph: &Graph, id: NodeId) -> bool {
     Resize::recognize(graph, id).is_some()
 }
 

@@ -3,20 +3,26 @@
 
 mod activations;
 mod any_shape;
+mod arg_extremes;
 mod arithmetic;
 mod attention;
 mod batches;
 mod calls;
 mod fused;
 mod large_products;
+mod logistic;
 mod long_sums;
+mod lookups;
 mod malformed;
+mod moves;
 mod narrow;
 mod non_finite;
 mod norms;
 mod quantized_products;
+mod resizes;
 mod shapes;
 mod shared_weights;
+mod short_softmax;
 mod top_k;
 mod transposed_weights;
 
@@ -62,6 +68,26 @@ fn check_floats(text: &str, inputs: &[Vec<f32>]) -> String {
     let expected = evaluate(&graph, &inputs);
     let what: String = text.chars().take(600).collect();
     check_with(&graph, &Options::default(), [&inputs, &expected], &what)
+}
+
+/// Checks a graph with only this machine's kernels, and returns the name of each step's.
+#[track_caller]
+fn check_steps(text: &str, inputs: &Tensors) -> Vec<&'static str> {
+    let graph = parse(text).unwrap();
+    let options = Options::default();
+    let what: String = text.chars().take(600).collect();
+    check_with(&graph, &options, [inputs, &evaluate(&graph, inputs)], &what);
+    let program = Program::new(graph, &options).unwrap();
+    let calls = calls(&program);
+    calls.iter().map(|(_, call)| call.function).collect()
+}
+
+/// The bytes of `count` elements, which for floats are between -1 and 1.
+fn random_tensor(random: &mut fastrand::Rng, element: &str, count: usize) -> Vec<u8> {
+    match element {
+        "f32" => Data::new(&random_floats(random, count)).bytes().to_vec(),
+        _ => (0..count).map(|_| random.u8(..)).collect(),
+    }
 }
 
 /// Between -1 and 1.

@@ -4,6 +4,7 @@ mod allocation;
 mod borders;
 mod control;
 mod floats;
+mod moves;
 mod random;
 mod ranged;
 mod recorded;
