@@ -39,6 +39,11 @@ pub trait Kernel {
         Vec::from_iter(self.activation())
     }
 
+    /// The node before its own whose result only it reads, if it can do without that step.
+    fn absorbed(&self) -> Option<NodeId> {
+        None
+    }
+
     /// Whether a result's rounding error grows with the largest results around it, as Winograd's
     /// does, and not only with its own terms.
     fn is_noisy(&self) -> bool {

@@ -125,6 +125,7 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             }),
             ("compose lookups with flips", &lookups::compose),
             ("make borders", &each_node(convolutions::make_border)),
+            ("share borders", &passes::merge_duplicates),
             ("view images whole", &each_node(views::view_as_images)),
         ],
     )

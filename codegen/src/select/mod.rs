@@ -128,6 +128,9 @@ pub(crate) fn select<'a>(
         if !already_fused.contains(&id) {
             let step = step(&scope.site(id))?;
             already_fused.extend(step.nodes());
+            for fused in &step.fused {
+                steps.remove(fused);
+            }
             steps.insert(step.node, step);
         }
     }
@@ -174,7 +177,9 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
             *overlap = Overlap::None;
         }
     }
-    let mut fused = [vec![site.node], kernel.later_nodes()].concat();
+    let mut fused = Vec::from_iter(kernel.absorbed());
+    fused.push(site.node);
+    fused.extend(kernel.later_nodes());
     let node = fused.pop().expect("it has its own node");
     Ok(SelectedStep {
         node,
