@@ -5,8 +5,9 @@ use nnbake_compiler::passes::Patch;
 
 /// Makes one view of a view and the reshape that a border reads, such as a transposed input.
 pub(super) fn view_as_images(graph: &mut Graph, id: NodeId) -> Option<Patch> {
-    let is_border = |(reader, _)| matches!(graph.node(reader).op, Op::Border { .. });
-    if graph.node(id).op != Op::Reshape || !graph.uses(id.into()).any(is_border) {
+    // Another reader would keep all of the border alive.
+    let reader = graph.node(graph.only_reader(id.into())?);
+    if graph.node(id).op != Op::Reshape || !matches!(reader.op, Op::Border { .. }) {
         return None;
     }
     let between = graph.first_operand(id);
