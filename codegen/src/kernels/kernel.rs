@@ -34,6 +34,11 @@ pub trait Kernel {
         None
     }
 
+    /// All the nodes after its own that it computes too, in order. The last gives its result.
+    fn later_nodes(&self) -> Vec<NodeId> {
+        Vec::from_iter(self.activation())
+    }
+
     /// The nodes before its own whose results only it reads, and whose steps it can do without.
     fn absorbed(&self) -> Vec<NodeId> {
         Vec::new()

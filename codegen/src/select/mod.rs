@@ -33,10 +33,16 @@ const VECTOR: &[Selector] = &[
     vector::pool::select,
     vector::add::select,
     vector::dynamic_quantize::select,
+    vector::arg_extreme::select,
     vector::extreme::select,
     vector::lone_activation::select,
     vector::attention::select,
     vector::norm::select,
+    vector::logistic::select,
+    vector::resize::select,
+    vector::concat::select,
+    vector::transpose::select,
+    vector::short_softmax::select,
 ];
 
 /// The same for a microcontroller.
@@ -121,7 +127,7 @@ pub(crate) fn select<'a>(
     for &id in schedule.iter().filter(|&&id| graph.node(id).op.is_step()) {
         if !already_fused.contains(&id) {
             let step = step(&scope.site(id))?;
-            already_fused.insert(step.node);
+            already_fused.extend(step.nodes());
             for fused in &step.fused {
                 steps.remove(fused);
             }
@@ -172,8 +178,9 @@ fn step<'a>(site: &Site<'a, '_>) -> Result<SelectedStep<'a>> {
         }
     }
     let mut fused = kernel.absorbed();
-    fused.extend(kernel.activation().map(|_| site.node));
-    let node = kernel.activation().unwrap_or(site.node);
+    fused.push(site.node);
+    fused.extend(kernel.later_nodes());
+    let node = fused.pop().expect("it has its own node");
     Ok(SelectedStep {
         node,
         fused,
