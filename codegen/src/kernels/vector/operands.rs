@@ -17,7 +17,7 @@ pub fn gate(layer: &LinearLayer<'_>) -> Option<Gate> {
     let is_worthwhile = layer.conv?.window == Window::POINTWISE
         && layer.groups() == 1
         && input.shape[0] == 1
-        && layer.pixels() >= 2 * layer.outputs();
+        && 2 * layer.pixels() >= 3 * layer.outputs();
     let is_private = graph.only_reader(layer.input).is_some() && !graph.has_ranged_port(layer.node);
     let node = layer.input.node;
     let Op::Map(expr) = &graph.node(node).op else {

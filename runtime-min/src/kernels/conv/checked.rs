@@ -205,8 +205,19 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     }
 }
 
-#[allow(private_bounds, reason = "only this file calls it")]
+#[allow(private_bounds, reason = "only `conv` calls these")]
 impl<E: Epilogue> Conv<E> {
+    /// The part of a dense layer without an activation that computes up to `count` channels, from
+    /// the panel that starts at `first` on. It keeps the `panels`.
+    pub(super) fn channels_from(&self, first: usize, count: usize) -> Self {
+        let mut part = *self;
+        part.channels = count.min(self.channels - first);
+        part.headers = self.headers.after(first / LANES * E::HEADER_BYTES);
+        part.output.place = self.output.place.after(first * E::ELEMENT_BYTES);
+        part.epilogue.skip_channels(first);
+        part
+    }
+
     /// What is read at each pixel of the residual: whole panels, and at least one.
     #[cfg_attr(optimized, inline(always))]
     fn residual_bytes(&self) -> usize {

@@ -3,20 +3,15 @@
 //! A tile can widen them as it loads them, but that takes the place of a multiply-add. So a layer
 //! with many pixels and few weights widens them all first, onto the stack.
 
-use core::marker::PhantomData;
-use core::mem::MaybeUninit;
-
 use super::checked::CheckedConv;
 use super::product::{F16Weights, Product};
+use super::stack::{MAX_VECTORS, StackPanels, Vector};
 use super::{Conv, FloatEpilogue, run_dense_floats, run_depthwise_floats};
 use crate::memory::Memory;
-use crate::simd::{self, LANES, Simd, SimdTask, VECTOR_BYTES};
+use crate::simd::{self, LANES, Simd, SimdTask};
 
 /// Widening first does not pay for fewer.
 const MIN_PIXELS: usize = 48;
-
-/// These take 36 KiB of stack.
-const MAX_VECTORS: usize = 576;
 
 /// Runs a [`Conv`] over floats, with weights in `f16`.
 pub fn conv_f16(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
@@ -39,9 +34,6 @@ fn run<P: Product>(conv: CheckedConv<'_, F16Weights<P>, FloatEpilogue>, run_wide
     }
 }
 
-#[repr(align(64))]
-struct Panels([MaybeUninit<[u8; VECTOR_BYTES]>; MAX_VECTORS]);
-
 /// A function of its own, so that other layers do without its stack.
 #[inline(never)]
 fn widen_and_run<P: Product>(
@@ -49,32 +41,21 @@ fn widen_and_run<P: Product>(
     vector_count: usize,
     run_wide: RunWide<P>,
 ) {
-    let mut panels = Panels([MaybeUninit::uninit(); MAX_VECTORS]);
+    let mut stack = StackPanels::new();
+    let floats = stack.vectors(vector_count);
     simd::run(Widen {
         halves: conv.panels,
-        floats: &mut panels.0[..vector_count],
+        floats,
     });
-    run_wide(CheckedConv {
-        layer: conv.layer,
-        taps: conv.taps,
-        input: conv.input,
-        output: conv.output,
-        residual: conv.residual,
-        activation: conv.activation,
-        headers: conv.headers,
-        panels: panels.0.as_ptr().cast(),
-        panel_bytes: 2 * conv.panel_bytes,
-        window_bytes: conv.window_bytes,
-        slow_inputs: &[],
-        is_large_product: false,
-        product: PhantomData,
-    });
+    let taps = conv.taps;
+    // SAFETY: each vector of each panel has been widened.
+    run_wide(unsafe { conv.with_panels(taps, floats) });
 }
 
 struct Widen<'a> {
     /// Half a readable vector for each of `floats`.
     halves: *const u8,
-    floats: &'a mut [MaybeUninit<[u8; VECTOR_BYTES]>],
+    floats: &'a mut [Vector],
 }
 
 impl SimdTask for Widen<'_> {

@@ -25,7 +25,7 @@
 //!
 //! [`depthwise_3x3`], [`depthwise_rows`] and [`winograd`] are faster loops for some windows, and
 //! [`sparse`] is one for pruned weights.
-//! [`bands`], [`gated`], [`halves`], [`narrow`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
+//! [`bands`], [`gated`], [`halves`], [`narrow`], [`silent`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
 
 mod activation;
 mod bands;
@@ -43,7 +43,9 @@ mod pixels;
 mod product;
 mod repack;
 mod scaled_row;
+mod silent;
 mod sparse;
+mod stack;
 mod stored;
 mod tiles;
 mod winograd;
@@ -60,6 +62,7 @@ pub use narrow::{Narrow, Scaled, nibble_conv_8bit, nibble_conv_i16, scaled_conv_
 use product::{DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16};
 pub use repack::{Repacked, matmul_f32};
 pub use scaled_row::scaled_row_f32;
+pub use silent::conv_f32;
 pub use sparse::{Sparse, sparse_f32};
 pub use winograd::{
     LargeWinograd, NarrowWinograd, Winograd, large_winograd_f32, narrow_winograd_f32, winograd_f32,
@@ -105,11 +108,6 @@ impl Taps {
     pub(super) fn get<'m>(self, memory: &Memory<'m>) -> &'m [u32] {
         memory.table(self.offset, self.len)
     }
-}
-
-/// Runs a [`Conv`] over floats.
-pub fn conv_f32(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    run_dense_floats(CheckedConv::new(layer, memory));
 }
 
 #[inline(never)]

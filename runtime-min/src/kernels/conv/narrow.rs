@@ -132,13 +132,7 @@ fn run<E: Epilogue>(
             );
         }
 
-        let mut layer = *whole;
-        layer.channels = (whole.channels - first * LANES).min(len * LANES);
-        layer.headers = whole.headers.after(first * E::HEADER_BYTES);
-        let skipped = first * LANES * E::ELEMENT_BYTES;
-        layer.output.place = whole.output.place.after(skipped);
-        layer.epilogue.skip_channels(first * LANES);
-        run_layer(&layer, memory);
+        run_layer(&whole.channels_from(first * LANES, len * LANES), memory);
     }
 }
 

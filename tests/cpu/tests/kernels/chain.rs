@@ -164,8 +164,12 @@ impl Chain {
         self
     }
 
+    pub fn text(&self) -> String {
+        format!("{}output %v{}", self.text, self.last)
+    }
+
     pub fn graph(&self) -> Graph {
-        parse(&format!("{}output %v{}", self.text, self.last)).unwrap()
+        parse(&self.text()).unwrap()
     }
 
     /// Checks the graph against the evaluator, and returns its last call as source text.

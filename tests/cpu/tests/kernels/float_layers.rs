@@ -98,3 +98,24 @@ fn a_large_winograd_layer_transforms_its_weights_in_blocks() {
         assert!(call.starts_with("large_winograd_f32"), "{call}");
     }
 }
+
+#[test]
+fn channels_that_are_zero_in_every_pixel_are_left_out() {
+    let mut random = fastrand::Rng::with_seed(0);
+    // The outputs of the third take several blocks, and the last has too many live channels.
+    for [inputs, live, outputs] in [[32, 0, 16], [40, 9, 21], [100, 70, 150], [900, 600, 3]] {
+        let mut chain = Chain::new("f32", [2, 3, 5, inputs]);
+        chain.conv(Dense(outputs), POINTWISE);
+        if inputs < outputs {
+            chain.add_padded(0, inputs);
+        }
+        let mut channels = Vec::from_iter(0..inputs);
+        random.shuffle(&mut channels);
+        // Each live channel has one pixel that is not zero, which may be the very last.
+        let mut input = vec![0.0; 30 * inputs];
+        for &channel in &channels[..live] {
+            input[random.usize(..30) * inputs + channel] = 1.0 + random.f32();
+        }
+        assert!(super::check_floats(&chain.text(), &[input]).starts_with("conv_f32"));
+    }
+}

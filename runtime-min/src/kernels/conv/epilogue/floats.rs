@@ -56,8 +56,10 @@ impl Epilogue for FloatEpilogue {
 
     fn skip_channels(&mut self, count: usize) {
         if let Some(FloatResidual { grid, channels, .. }) = &mut self.residual {
-            grid.place = grid.place.after(count * Self::ELEMENT_BYTES);
             *channels = channels.saturating_sub(count);
+            if *channels > 0 {
+                grid.place = grid.place.after(count * Self::ELEMENT_BYTES);
+            }
         }
     }
 
@@ -158,6 +160,13 @@ unsafe fn add_residual<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
     /// From the right start, a vector of this keeps any number of bytes.
     const MASKS: &[u8] = [[0xFF; VECTOR_BYTES], [0; VECTOR_BYTES]].as_flattened();
 
+    if to.residual_room >= WIDTH * VECTOR_BYTES {
+        return unrolled!(panel < WIDTH => unrolled!(pixel < HEIGHT => {
+            // SAFETY: `to` is valid, and this panel starts within the room.
+            let residual = unsafe { simd.load(to.residual(pixel, panel * VECTOR_BYTES)) };
+            tile[pixel][panel] = simd.add_floats(tile[pixel][panel], residual);
+        }));
+    }
     unrolled!(panel < WIDTH => {
         let kept = to.residual_room.saturating_sub(panel * VECTOR_BYTES).min(VECTOR_BYTES);
         // SAFETY: a vector follows each start up to the middle.
