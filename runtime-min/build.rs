@@ -34,6 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ),
         ("x86_vectors", has("x86_64", "sse2")),
         ("arm_vectors", has("aarch64", "neon")),
+        ("arm32_neon", can_ask_for_neon(&target)?),
         // No model for these two machines calls them.
         (
             "compact_kernels",
@@ -86,6 +87,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         Path::new(&env::var("OUT_DIR")?).join("target.rs"),
         constants + &with_target,
     )?)
+}
+
+/// Whether a program for 32-bit Arm may find NEON at run time, and has a C library to ask.
+fn can_ask_for_neon(target: &CargoTarget<'_>) -> Result<bool, env::VarError> {
+    let has_getauxval = cfg!(feature = "std")
+        && matches!(&*env::var("CARGO_CFG_TARGET_OS")?, "linux" | "android")
+        && env::var("CARGO_CFG_TARGET_ENV")? != "uclibc";
+    let is_old = belongs_to_any(target.architecture(), &["armv4t", "armv5te"]);
+    Ok(cfg!(feature = "tuned") && target.arch == "arm" && has_getauxval && !is_old)
 }
 
 /// On Armv8-M the DSP extension is optional, so the assembler has to be told of a core that has it.

@@ -158,7 +158,7 @@ impl Target {
 
         let kernels = if is_compact {
             KernelFamily::Compact { has_dsp }
-        } else if starts_with_any(architecture, &["aarch64", "arm64"]) {
+        } else if starts_with_any(architecture, &["aarch64", "arm", "thumb"]) {
             KernelFamily::Vector {
                 bytes: ElementType::I8,
             }
@@ -198,6 +198,13 @@ impl Target {
 
     pub fn is_compact(&self) -> bool {
         matches!(self.kernels, KernelFamily::Compact { .. })
+    }
+
+    /// Whether an 8-bit layer is faster with a float rescale. On 32-bit Arm it is not: NEON has
+    /// instructions for the integer one, and may have no fused multiply-add.
+    pub(crate) fn rescales_in_floats(&self) -> bool {
+        let architecture = &self.architecture;
+        architecture.starts_with("arm64") || !starts_with_any(architecture, &["arm", "thumb"])
     }
 
     pub(crate) fn has_assembler(&self) -> bool {
@@ -258,10 +265,13 @@ mod tests {
             assert_eq!(target(triple, ""), compact(false), "{triple}");
         }
         let vector = |bytes, optimize| Ok((KernelFamily::Vector { bytes }, optimize));
-        assert_eq!(
-            target("aarch64-apple-darwin", ""),
-            vector(ElementType::I8, Optimize::Speed)
-        );
+        for triple in [
+            "aarch64-apple-darwin",
+            "arm-unknown-linux-gnueabihf",
+            "thumbv7neon-linux-androideabi",
+        ] {
+            assert_eq!(target(triple, ""), vector(ElementType::I8, Optimize::Speed));
+        }
         assert_eq!(
             target("x86_64-unknown-none", ""),
             vector(ElementType::U8, Optimize::Size)

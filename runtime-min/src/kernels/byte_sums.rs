@@ -21,7 +21,7 @@ type Step = [[u8; VECTOR_BYTES]; 2];
 /// `output[row][channel] = bias[channel] + sum of input[row][k] * weights[k][channel]`
 #[derive(Clone, Copy, Debug)]
 pub struct ByteSums {
-    /// Dense rows, which are `i8` on 64-bit Arm and `u8` elsewhere. The last step may read past a
+    /// Dense rows, which are `i8` on Arm and `u8` elsewhere. The last step may read past a
     /// row, into bytes that are weighted zero.
     pub input: Place,
     /// An arena offset.

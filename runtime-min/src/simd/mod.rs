@@ -38,6 +38,8 @@ mod avx2;
 mod avx512;
 #[cfg(arm_vectors)]
 mod neon;
+#[cfg(arm32_neon)]
+mod neon32;
 mod peak;
 mod portable;
 mod select;
@@ -46,6 +48,8 @@ mod wasm;
 
 use core::ops::Range;
 
+#[cfg(arm32_neon)]
+pub(crate) use neon32::Neon32;
 pub use peak::peak;
 pub use select::{Level, dispatch, dispatch_widest};
 pub(crate) use select::{SimdTask, run};
@@ -58,7 +62,11 @@ pub const VECTOR_BYTES: usize = 4 * LANES;
 
 /// Whether the bytes that a layer's products read are `i8`, as Arm's instructions want, or else
 /// `u8`.
-pub(crate) const SIGNED_INPUT: bool = cfg!(any(target_arch = "aarch64", target_arch = "arm64ec"));
+pub(crate) const SIGNED_INPUT: bool = cfg!(any(
+    target_arch = "arm",
+    target_arch = "aarch64",
+    target_arch = "arm64ec"
+));
 
 /// How many vectors of accumulators an instruction set can hold without spilling.
 #[allow(dead_code, reason = "no target has every kind")]

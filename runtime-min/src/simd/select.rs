@@ -31,6 +31,7 @@ macro_rules! levels {
             pub fn available() -> impl Iterator<Item = Self> {
                 let all = [
                     $(#[cfg($cfg)] <$simd>::detect().map(|_| Self::$level),)*
+                    #[cfg(arm32_neon)] super::Neon32::detect().map(|_| Self::Neon),
                     Some(Self::Portable),
                 ];
                 all.into_iter().rev().flatten()
@@ -69,7 +70,7 @@ levels! {
     Simd128 if wasm_vectors => super::wasm::Simd128,
 }
 
-#[cfg(any(x86_vectors, arm_vectors))]
+#[cfg(any(x86_vectors, arm_vectors, arm32_neon))]
 static CEILING: core::sync::atomic::AtomicU8 = core::sync::atomic::AtomicU8::new(0);
 
 impl Level {
@@ -77,13 +78,13 @@ impl Level {
     /// WebAssembly has only the level that it is built for, which keeps the other out of the
     /// download.
     pub fn set_as_ceiling(self) {
-        #[cfg(any(x86_vectors, arm_vectors))]
+        #[cfg(any(x86_vectors, arm_vectors, arm32_neon))]
         CEILING.store(self as u8, core::sync::atomic::Ordering::Relaxed);
     }
 
-    #[cfg(any(x86_vectors, arm_vectors))]
+    #[cfg(any(x86_vectors, arm_vectors, arm32_neon))]
     #[inline]
-    fn is_allowed(self) -> bool {
+    pub(super) fn is_allowed(self) -> bool {
         self as u8 >= CEILING.load(core::sync::atomic::Ordering::Relaxed)
     }
 

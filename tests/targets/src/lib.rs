@@ -11,7 +11,7 @@ use std::path::Path;
 pub use image::{Costs, Image};
 pub use machines::*;
 use nnbake_compiler::ir::Graph;
-use nnbake_test_support::{Recording, graph, total_macs};
+use nnbake_test_support::{Recording, Tensors, Tolerance, evaluate, graph, total_macs};
 pub use tools::*;
 
 /// Emulators are slow, so a model with more multiply-accumulates runs only its first case.
@@ -40,6 +40,20 @@ impl Sample {
             name: folder_name.display().to_string(),
             graph,
             recording,
+        }
+    }
+
+    /// A model with the evaluator's outputs as its recording.
+    pub fn evaluated(name: String, graph: Graph, inputs: Tensors) -> Self {
+        let outputs = evaluate(&graph, &inputs);
+        Self {
+            name,
+            graph,
+            recording: Recording {
+                tolerance: Tolerance::CONTRACT,
+                is_core: true,
+                cases: vec![(inputs, outputs)],
+            },
         }
     }
 

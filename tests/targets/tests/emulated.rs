@@ -1,14 +1,14 @@
 //! Generated code on every kind of CPU, against the outputs of real runtimes and the evaluator.
 
+mod layers;
+
 use std::path::PathBuf;
 
 use nnbake_compiler::{Options, import};
 use nnbake_synth::random_model;
 use nnbake_targets::baseline::{CMSIS_NN, Comparison, mean_ratio};
 use nnbake_targets::*;
-use nnbake_test_support::{
-    CORPUS, OWN, Recording, Tolerance, evaluate, fixture, is_in_zoo, is_recorded, repository, skip,
-};
+use nnbake_test_support::{CORPUS, OWN, fixture, is_in_zoo, is_recorded, repository, skip};
 
 const MAX_STACK_BYTES: usize = 2048;
 
@@ -29,21 +29,10 @@ fn recorded<'a>(models: impl IntoIterator<Item = &'a PathBuf>) -> Vec<Sample> {
     models.map(|model| Sample::recorded(model)).collect()
 }
 
-/// A random model, with the evaluator's outputs as its recording.
 fn random(seed: u64) -> Sample {
     let model = random_model(seed);
     let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
-    let inputs = model.random_inputs(0);
-    let outputs = evaluate(&graph, &inputs);
-    Sample {
-        name: format!("seed {seed}"),
-        graph,
-        recording: Recording {
-            tolerance: Tolerance::CONTRACT,
-            is_core: true,
-            cases: vec![(inputs, outputs)],
-        },
-    }
+    Sample::evaluated(format!("seed {seed}"), graph, model.random_inputs(0))
 }
 
 /// Random models, and the fixtures that reach target-specific kernels.
@@ -145,6 +134,27 @@ fn aarch64_with_and_without_the_dot_product() {
         ..CORTEX_A53
     };
     check(&[CORTEX_A53, CORTEX_A76, portable], "all", all);
+}
+
+/// A Cortex-A8 converts no `f16`, and the last CPU has no NEON at all.
+#[test]
+#[ignore = "slow: an optimized build of the runtime"]
+fn armv7_with_and_without_neon() {
+    let cortex_a8 = Machine {
+        emulator: "qemu-arm -cpu cortex-a8",
+        ..CORTEX_A7
+    };
+    let without_neon = Machine {
+        emulator: "qemu-arm -cpu cortex-a9,neon=off",
+        guest_arguments: "Portable 1",
+        ..CORTEX_A7
+    };
+    check(&[CORTEX_A7, cortex_a8, without_neon], "layers", || {
+        let names = ["mobilenet_v3_int8", "residual_int8", "runtime_weights"];
+        let mut samples = recorded(&names.map(fixture));
+        samples.extend(layers::samples());
+        samples
+    });
 }
 
 #[test]

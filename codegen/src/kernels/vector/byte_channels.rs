@@ -11,6 +11,7 @@ use nnbake_runtime::simd::LANES;
 use super::float_rescale::{self, Coverage};
 use super::panels::{Format, QuantizedWeights};
 use crate::kernels::numbers::{byte_range, runtime_multiplier};
+use crate::target::Target;
 
 /// The words of a channel's header.
 const HEADER_WORDS: usize = 3;
@@ -29,6 +30,7 @@ impl ByteChannels {
         requantization: &Requantization,
         weights: &Data,
         biases: &Data,
+        target: &Target,
     ) -> Self {
         let Requantization {
             input_zero,
@@ -57,6 +59,7 @@ impl ByteChannels {
             output: byte_range(result_type, output_zero, layer.epilogue.clamp),
             sums_are_wide: false,
         };
+        let wants_floats = target.rescales_in_floats();
         let mut search = CachedSearch::default();
         let rows = weights.bytes().chunks(layer.depth());
         for (channel, (row, &bias)) in rows.zip(biases.elements::<i32>()).enumerate() {
@@ -70,7 +73,9 @@ impl ByteChannels {
             let constant = results.filter(|results| results.low == results.high);
             channels.weights.constant_channels.push(constant.is_some());
             if let Some(results) = constant {
-                channels.headers.push(Header::constant(results.low));
+                channels
+                    .headers
+                    .push(Header::constant(results.low, wants_floats));
                 continue;
             }
 
@@ -78,7 +83,9 @@ impl ByteChannels {
             let fits = fits_vector_rescale(magnitude, runtime_multiplier(multiplier));
             channels.sums_are_wide |= !fits;
             let floats = match results {
-                Some(results) if fits => search.find(multiplier, coverage(results, clamp)),
+                Some(results) if fits && wants_floats => {
+                    search.find(multiplier, coverage(results, clamp))
+                }
                 _ => None,
             };
             // The input's zero point folds into the bias, which wraps like the sum that it starts.
@@ -129,7 +136,7 @@ impl Header {
 
     /// For a channel without weights: a quarter of four times the result, which both forms give
     /// exactly.
-    fn constant(result: i32) -> Self {
+    fn constant(result: i32, wants_floats: bool) -> Self {
         let quarter = Multiplier {
             mantissa: 1 << 30,
             exponent: -1,
@@ -138,7 +145,7 @@ impl Header {
             slope: 0.25,
             origin: FloatRescale::WHOLE,
         };
-        Self::new(4 * result, quarter, Some(float_quarter))
+        Self::new(4 * result, quarter, wants_floats.then_some(float_quarter))
     }
 }
 

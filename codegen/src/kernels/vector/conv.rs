@@ -52,7 +52,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let (weights, biases) = layer.parameters()?;
 
     let (format, arithmetic) = if let Some(requantization) = &layer.epilogue.requantization {
-        let channels = ByteChannels::new(&layer, requantization, weights, biases);
+        let channels = ByteChannels::new(&layer, requantization, weights, biases, site.target);
         let layout = if layer.is_depthwise() {
             ByteLayout::Depthwise
         } else {

@@ -60,7 +60,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         return None;
     }
 
-    let channels = ByteChannels::new(&layer, requantization, weights, biases);
+    let channels = ByteChannels::new(&layer, requantization, weights, biases, site.target);
     if !centred_weights_fit_i8(weights, &channels.weights) {
         return None;
     }

@@ -68,6 +68,11 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     ) -> [[S::Vector; WIDTH]; HEIGHT] {
         let windows: [_; HEIGHT] =
             core::array::from_fn(|pixel| self.input.wrapping_add(offsets[pixel] as usize));
+        #[cfg(arm32_neon)]
+        // SAFETY: the caller's promise.
+        if let Some(sums) = unsafe { self.neon32_sums(simd, &windows) } {
+            return sums;
+        }
         let mut sums = [[simd.splat(0); WIDTH]; HEIGHT];
         for (panel, header) in self.headers.into_iter().enumerate() {
             // SAFETY: the caller promises that the header is readable. It starts with the bias.

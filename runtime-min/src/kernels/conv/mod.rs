@@ -33,6 +33,8 @@ mod epilogue;
 mod lone_activation;
 mod microkernel;
 mod narrow;
+#[cfg(arm32_neon)]
+mod neon32;
 mod pixels;
 mod product;
 mod repack;
@@ -109,7 +111,7 @@ pub fn conv_f16(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
     ));
 }
 
-/// Runs a [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.
+/// Runs a [`Conv`] over bytes, which are `i8` on Arm and `u8` elsewhere.
 pub fn conv_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
     simd::run(CheckedConv::<DenseBytes, _>::new(layer, memory));
 }
@@ -131,7 +133,7 @@ pub fn depthwise_f16(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
     ));
 }
 
-/// Runs a depthwise [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.
+/// Runs a depthwise [`Conv`] over bytes, which are `i8` on Arm and `u8` elsewhere.
 pub fn depthwise_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
     simd::run(CheckedConv::<DepthwiseBytes, _>::new(layer, memory));
 }

@@ -6,7 +6,7 @@ use core::marker::PhantomData;
 use crate::simd::{LANES, Simd, VECTOR_BYTES};
 
 /// How a tap of the input is multiplied by a vector of a panel.
-pub(super) trait Product {
+pub(super) trait Product: 'static {
     /// Bytes of input that a tap reads for one panel.
     const TAP_BYTES: usize;
     /// Bytes of a panel for each tap.

@@ -56,6 +56,10 @@ impl SimdTask for ByteKernel<'_> {
     fn run<S: Simd>(self, simd: S) {
         let Self(conv) = &self;
         let stride = conv.sliding_stride().expect("the windows share no columns");
+        #[cfg(arm32_neon)]
+        if let Some(neon) = simd::Neon32::get() {
+            return super::neon32::depthwise_3x3(neon, simd, conv);
+        }
         conv.slide(simd, stride);
     }
 }

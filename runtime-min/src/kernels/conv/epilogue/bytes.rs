@@ -80,6 +80,11 @@ impl Epilogue for ByteEpilogue {
         sums: &[[S::Vector; WIDTH]],
         to: Destination<'_>,
     ) {
+        #[cfg(arm32_neon)]
+        // SAFETY: the caller's promise.
+        if unsafe { crate::kernels::conv::neon32::requantize::<S, _>(self, headers, sums, &to) } {
+            return;
+        }
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || {
