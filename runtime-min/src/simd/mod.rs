@@ -116,11 +116,25 @@ pub(crate) trait Simd: Copy {
     const MASKS_STORES: bool = false;
     /// Whether [`Simd::Quads`] take twice the registers of a vector.
     const UNPACKS_QUADS: bool = false;
+    /// Whether [`Simd::dot_quads`] needs registers for its products, which leaves fewer for sums.
+    const WIDENS_PRODUCTS: bool = Self::UNPACKS_QUADS;
     /// Whether [`Simd::dot_small_quads`] gains so much that tiles look for the taps that allow it,
     /// with [`Simd::large_inputs`] and [`Simd::has_large_weights`].
     const SORTS_QUADS: bool = false;
     /// Whether [`Simd::multiply_add`] rounds only once.
     const FUSES: bool = false;
+    /// Whether a vector is four NEON registers, which some loops then use directly.
+    #[cfg(arm_vectors)]
+    const IS_NEON: bool = false;
+    /// Whether those loops may use the dot product extension.
+    #[cfg(arm_vectors)]
+    const HAS_SDOT: bool = false;
+
+    /// Whether they may use `i8mm` too.
+    #[cfg(arm_vectors)]
+    fn has_i8mm(self) -> bool {
+        false
+    }
 
     /// Runs `body` as a function of its own that is compiled for this instruction set. The closure
     /// and all that it calls must be forced inline.

@@ -7,7 +7,9 @@ use core::mem::transmute;
 use super::{LANES, Narrowing, Registers, Simd, VECTOR_BYTES};
 
 #[derive(Clone, Copy)]
-pub(super) struct Neon<const DOT: bool>(());
+pub(super) struct Neon<const DOT: bool> {
+    has_i8mm: bool,
+}
 
 impl<const DOT: bool> Neon<DOT> {
     /// Without `std` there is no way to ask the CPU, so the build has to promise the extension.
@@ -17,7 +19,21 @@ impl<const DOT: bool> Neon<DOT> {
         let has_dot = || std::arch::is_aarch64_feature_detected!("dotprod");
         #[cfg(not(feature = "std"))]
         let has_dot = || cfg!(target_feature = "dotprod");
-        (!DOT || has_dot()).then_some(Self(()))
+        (!DOT || has_dot()).then_some(Self { has_i8mm: false })
+    }
+}
+
+/// Finds `i8mm`. Only one loop uses it, so this level shares its kernels with the one below.
+pub(super) struct I8mm;
+
+impl I8mm {
+    #[inline]
+    pub fn detect() -> Option<Neon<true>> {
+        #[cfg(feature = "std")]
+        let has_i8mm = std::arch::is_aarch64_feature_detected!("i8mm");
+        #[cfg(not(feature = "std"))]
+        let has_i8mm = cfg!(target_feature = "i8mm");
+        (has_i8mm && Neon::<true>::detect().is_some()).then_some(Neon { has_i8mm })
     }
 }
 
@@ -95,7 +111,15 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     type Shorts = [int16x8_t; 2];
 
     const REGISTERS: Registers = Registers::Few;
+    const WIDENS_PRODUCTS: bool = !DOT;
     const FUSES: bool = true;
+    const IS_NEON: bool = true;
+    const HAS_SDOT: bool = DOT;
+
+    #[cfg_attr(optimized, inline(always))]
+    fn has_i8mm(self) -> bool {
+        self.has_i8mm
+    }
 
     #[cfg_attr(optimized, inline(always))]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {

@@ -64,6 +64,8 @@ levels! {
     AvxVnni if x86_vectors && USES_DOT => super::avx2::Avx2::<true>,
     /// AVX2, FMA and F16C.
     Avx2 if x86_vectors => super::avx2::Avx2::<false>,
+    /// NEON, and the dot product and `i8mm` extensions.
+    NeonI8mm if arm_vectors && USES_DOT => super::neon::I8mm,
     /// NEON and the dot product extension.
     NeonDot if arm_vectors && USES_DOT => super::neon::Neon::<true>,
     /// NEON.

@@ -128,12 +128,17 @@ fn risc_v() {
 
 #[test]
 #[ignore = "slow: an optimized build of many models"]
-fn aarch64_with_and_without_the_dot_product() {
+fn aarch64_at_every_level() {
     let portable = Machine {
         guest_arguments: "Portable 1",
         ..CORTEX_A53
     };
-    check(&[CORTEX_A53, CORTEX_A76, portable], "all", all);
+    let machines = [CORTEX_A53, CORTEX_A76, ARM_WITH_I8MM, portable];
+    check(&machines, "all", || {
+        let mut samples = all();
+        samples.extend(layers::samples());
+        samples
+    });
 }
 
 /// A Cortex-A8 converts no `f16`, and the last CPU has no NEON at all.

@@ -117,6 +117,11 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         } else {
             self.taps.len().min(PRODUCT_BLOCK)
         };
+        #[cfg(arm_vectors)]
+        if taps_done == 0 {
+            // SAFETY: the caller promises that the panels and the windows are readable.
+            taps_done = unsafe { self.add_steps(simd, &mut sums, &windows, first_len) };
+        }
         // SAFETY: the caller promises that the panels and the windows are readable.
         unsafe { self.add_taps(simd, &mut sums, &windows, taps_done..first_len) };
         if const { !P::IS_INTEGER } && first_len < self.taps.len() {
@@ -165,7 +170,7 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     ///
     /// The panels are readable, and so is what each tap of each panel reads of each window.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn add_taps<S: Simd, const HEIGHT: usize>(
+    pub unsafe fn add_taps<S: Simd, const HEIGHT: usize>(
         &self,
         simd: S,
         sums: &mut [[S::Vector; WIDTH]; HEIGHT],

@@ -35,6 +35,8 @@ mod fast_taps;
 mod lone_activation;
 mod microkernel;
 mod narrow;
+#[cfg(arm_vectors)]
+mod neon;
 #[cfg(arm32_neon)]
 mod neon32;
 mod pixels;

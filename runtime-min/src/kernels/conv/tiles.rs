@@ -169,9 +169,13 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                 } else {
                     tiles!(half, height: 8)
                 }
-            } else if const { P::IS_INTEGER && (S::UNPACKS_QUADS || P::IS_DEPTHWISE) } {
+            } else if const { P::IS_INTEGER && (S::WIDENS_PRODUCTS || P::IS_DEPTHWISE) } {
                 tiles!(width: 1, height: 4, short: 2)
             } else {
+                #[cfg(arm_vectors)]
+                if self.compute_with_i8mm(simd, pixels, first_panel) {
+                    return 1;
+                }
                 tiles!(width: 1, height: 6, short: 4)
             }
         } else if const { P::IS_RARE && P::IS_DEPTHWISE } {
@@ -349,7 +353,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn panel_group<const WIDTH: usize>(&self, first_panel: usize) -> PanelGroup<'a, P, WIDTH> {
+    pub(super) fn panel_group<const WIDTH: usize>(&self, first_panel: usize) -> PanelGroup<'a, P, WIDTH> {
         PanelGroup {
             taps: self.taps,
             slow_inputs: self.slow_inputs,

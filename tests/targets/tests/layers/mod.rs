@@ -37,7 +37,7 @@ const fn shape(input: [usize; 3], outputs: Option<usize>, window: usize, stride:
 
 /// Rows of taps that are no multiple of four, short panels, and pixels that do not fill a tile.
 const SHAPES: [Shape; 9] = [
-    shape([3, 5, 24], Some(31), 3, 1),
+    shape([3, 7, 24], Some(31), 3, 1),
     shape([3, 29, 23], None, 3, 1),
     shape([1, 1, 77], Some(117), 1, 1),
     shape([5, 7, 3], Some(16), 3, 2),

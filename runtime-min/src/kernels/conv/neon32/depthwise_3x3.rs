@@ -75,11 +75,9 @@ pub(in crate::kernels::conv) fn depthwise_3x3<S: Simd>(
         }
         let to = Destination {
             output: conv.output.wrapping_add(output),
-            residual: core::ptr::null(),
-            room: layer.channels - skipped,
             output_offsets: &offsets[..len],
-            residual_offsets: &[],
             zero_point_sums: &[0; MAX_SPAN],
+            ..conv.destination(panel)
         };
         // SAFETY: the two halves wrote `len` vectors. `CheckedConv::new` checked the header and the
         // channels of these pixels, and there is no residual.
