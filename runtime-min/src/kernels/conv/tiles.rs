@@ -348,7 +348,7 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
                     let windows: [u32; HEIGHT] =
                         core::array::from_fn(|pixel| windows[pixel % windows.len()]);
                     // SAFETY: `CheckedConv::new` checked the extra panel, and every pixel's window.
-                    let sums = unsafe { group.sums::<S, HEIGHT, false>(simd, &windows) };
+                    let sums = unsafe { group.sums::<S, HEIGHT, true>(simd, &windows) };
                     for (result, [sum]) in results.iter_mut().zip(sums) {
                         let lanes: [i32; LANES] = bytemuck::cast(simd.bytes(sum));
                         *result = lanes[0];

@@ -11,6 +11,8 @@ enum Numbers {
     /// Inputs and results that 32-bit NEON would take for zeros.
     Denormal,
     I8,
+    /// The same with a channel that the vector form of the rescale cannot take.
+    WideSums,
     /// With a zero point for the weights.
     U8,
     I16,
@@ -39,13 +41,13 @@ const fn shape(input: [usize; 3], outputs: Option<usize>, window: usize, stride:
 const SHAPES: [Shape; 9] = [
     shape([3, 7, 24], Some(31), 3, 1),
     shape([3, 29, 23], None, 3, 1),
+    // Winograd's.
+    shape([12, 12, 16], Some(16), 3, 1),
     shape([1, 1, 77], Some(117), 1, 1),
     shape([5, 7, 3], Some(16), 3, 2),
     shape([1, 19, 64], Some(48), 1, 1),
     // More taps than a block of floats.
     shape([1, 3, 2102], Some(17), 1, 1),
-    // Winograd's.
-    shape([12, 12, 16], Some(16), 3, 1),
     shape([5, 11, 32], None, 3, 2),
     shape([3, 5, 21], None, 5, 1),
 ];
@@ -57,7 +59,9 @@ pub fn samples() -> Vec<Sample> {
     for numbers in [F32, F16Weights, I8, U8, I16] {
         samples.extend(SHAPES.map(|shape| sample(numbers, shape)));
     }
-    samples.extend(SHAPES[..2].iter().map(|&shape| sample(Denormal, shape)));
+    for numbers in [Denormal, WideSums] {
+        samples.extend(SHAPES[..3].iter().map(|&shape| sample(numbers, shape)));
+    }
     samples
 }
 
@@ -73,7 +77,7 @@ fn sample(numbers: Numbers, shape: Shape) -> Sample {
     let [input_type, weight_type, bias_type, result_type] = match numbers {
         Numbers::F32 | Numbers::Denormal => ["f32"; 4],
         Numbers::F16Weights => ["f32", "f16", "f32", "f32"],
-        Numbers::I8 => ["i8", "i8", "i32", "i8"],
+        Numbers::I8 | Numbers::WideSums => ["i8", "i8", "i32", "i8"],
         Numbers::U8 => ["u8", "u8", "i32", "u8"],
         Numbers::I16 => ["i16", "i8", "i32", "i32"],
     };
@@ -83,17 +87,20 @@ fn sample(numbers: Numbers, shape: Shape) -> Sample {
         weights.push(match numbers {
             Numbers::F32 | Numbers::Denormal => rng.f32() - 0.5,
             Numbers::F16Weights => f32::from(rng.i8(..)) / 64.0,
-            Numbers::I8 if is_small => f32::from(index % depth == depth / 2),
-            Numbers::I8 | Numbers::I16 => rng.i8(..).into(),
+            Numbers::I8 | Numbers::WideSums if is_small => f32::from(index % depth == depth / 2),
+            Numbers::I8 | Numbers::WideSums | Numbers::I16 => rng.i8(..).into(),
             Numbers::U8 => rng.u8(..).into(),
         });
     }
     let largest_bias = if numbers == Numbers::Denormal { 0 } else { 9 };
     let biases: Vec<_> = (0..outputs).map(|_| rng.i8(0..=largest_bias)).collect();
     let scaling = match numbers {
-        Numbers::I8 => {
+        Numbers::I8 | Numbers::WideSums => {
             let each = |channel| multiplier(&mut rng, channel, depth);
-            let multipliers: Vec<_> = (0..outputs).map(each).collect();
+            let mut multipliers: Vec<_> = (0..outputs).map(each).collect();
+            if numbers == Numbers::WideSums {
+                multipliers[3] = [1 << 30, 23];
+            }
             format!("zero_points=[5,0,-7] multipliers={multipliers:?} clamp=[-120,110]")
         }
         Numbers::U8 => {
@@ -123,7 +130,7 @@ fn sample(numbers: Numbers, shape: Shape) -> Sample {
     let element = |_| match numbers {
         Numbers::F32 | Numbers::F16Weights => (rng.f32() - 0.5).to_le_bytes().to_vec(),
         Numbers::Denormal => (rng.f32() * f32::MIN_POSITIVE).to_le_bytes().to_vec(),
-        Numbers::I8 | Numbers::U8 => vec![rng.u8(..)],
+        Numbers::I8 | Numbers::WideSums | Numbers::U8 => vec![rng.u8(..)],
         Numbers::I16 => rng.i16(..).to_le_bytes().to_vec(),
     };
     let input = (0..height * width * channels).flat_map(element).collect();

@@ -178,7 +178,7 @@ fn transpose(a: int32x4_t, b: int32x4_t) -> [int32x4_t; 2] {
             out(vreg) lower,
             in(vreg) a,
             inout(vreg) b => upper,
-            options(pure, nomem, nostack, preserves_flags),
+            options(nomem, nostack, preserves_flags),
         );
     }
     [lower, upper]
@@ -200,7 +200,7 @@ unsafe fn smmla(mut sums: int32x4_t, pixels: int32x4_t, channels: int32x4_t) -> 
             inout(vreg) sums,
             in(vreg) pixels,
             in(vreg) channels,
-            options(pure, nomem, nostack, preserves_flags),
+            options(nomem, nostack, preserves_flags),
         );
     }
     sums

@@ -2,13 +2,16 @@
 //!
 //! A multiplication there can pick one of its factors from a lane. So one register holds a pixel's
 //! input for four taps, and a tile of six pixels fills all 32: 24 of sums, 6 of input and 2 of
-//! weights.
+//! weights. The multiplications are assembly that is not `pure`, which keeps them in order. LLVM
+//! would otherwise interleave them, and spill the sums.
 
 mod i8mm;
 mod lanes;
 
 use core::arch::aarch64::{int32x4_t, vld1q_s8, vreinterpretq_s32_s8};
 use core::mem::transmute;
+
+pub(super) use lanes::add_row_steps;
 
 use super::product::Product;
 use crate::simd::{Simd, VECTOR_BYTES};

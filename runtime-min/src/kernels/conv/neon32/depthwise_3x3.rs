@@ -4,6 +4,7 @@
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
+use super::requantize;
 use crate::kernels::conv::ByteEpilogue;
 use crate::kernels::conv::checked::CheckedConv;
 use crate::kernels::conv::epilogue::{Destination, Epilogue};
@@ -83,7 +84,16 @@ pub(in crate::kernels::conv) fn depthwise_3x3<S: Simd>(
         // channels of these pixels, and there is no residual.
         unsafe {
             let sums = core::slice::from_raw_parts(sums.as_ptr().cast(), len);
-            layer.epilogue.finish::<S, 1>(simd, [header], sums, to);
+            if requantize::<S, 1>(&layer.epilogue, [header], sums, &to) {
+                return;
+            }
+            for (sums, output_offsets) in sums.chunks(1).zip(to.output_offsets.chunks(1)) {
+                let to = Destination {
+                    output_offsets,
+                    ..to
+                };
+                layer.epilogue.finish::<S, 1>(simd, [header], sums, to);
+            }
         }
     };
     let compute = |rows: Range<usize>| {

@@ -32,6 +32,7 @@ mod sums;
 
 pub(super) use depthwise_3x3::depthwise_3x3;
 pub(super) use requantize::requantize;
+pub(super) use sums::row_sums;
 
 use crate::simd::VECTOR_BYTES;
 

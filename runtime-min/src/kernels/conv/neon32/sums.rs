@@ -2,6 +2,7 @@
 
 use core::any::TypeId;
 use core::arch::naked_asm;
+use core::mem::MaybeUninit;
 
 use super::Sums;
 use crate::kernels::conv::microkernel::PanelGroup;
@@ -12,12 +13,15 @@ use crate::kernels::conv::product::{
 use crate::scalar::sums::PRODUCT_BLOCK;
 use crate::simd::{Neon32, Simd, VECTOR_BYTES};
 
+static ZEROS: Sums = [0; VECTOR_BYTES];
+
 /// Some taps of a panel. The assembly reads the fields in this order.
 #[repr(C)]
 struct Block {
     /// What each pixel's sums start as.
     start: *const u8,
     weights: *const u8,
+    /// Null for [`consecutive_floats`].
     taps: *const u32,
     /// At least 1.
     len: usize,
@@ -25,6 +29,30 @@ struct Block {
 
 /// Takes two windows, and writes the sums of the first or of both.
 type Loop = unsafe extern "C" fn(*const u8, *const u8, *mut Sums, &Block);
+
+impl Block {
+    /// # Safety
+    ///
+    /// The CPU can run the `loops`, for one pixel and for two. All that they read of this block and
+    /// of the `windows` is readable.
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn sums<const HEIGHT: usize>(
+        &self,
+        [one, two]: [Loop; 2],
+        windows: &[*const u8; HEIGHT],
+    ) -> [Sums; HEIGHT] {
+        let mut sums = MaybeUninit::<[Sums; HEIGHT]>::uninit();
+        for pixel in (0..HEIGHT).step_by(2) {
+            let last = (pixel + 1).min(HEIGHT - 1);
+            let sum = if last > pixel { two } else { one };
+            let to = sums.as_mut_ptr().cast::<Sums>().wrapping_add(pixel);
+            // SAFETY: the caller's promise, and `sums` has these pixels.
+            unsafe { sum(windows[pixel], windows[last], to, self) };
+        }
+        // SAFETY: the loops wrote each pixel.
+        unsafe { sums.assume_init() }
+    }
+}
 
 impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     /// [`PanelGroup::sums`] of these `windows`, or `None` if NEON cannot give them.
@@ -38,7 +66,7 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         simd: S,
         windows: &[*const u8; HEIGHT],
     ) -> Option<[[S::Vector; WIDTH]; HEIGHT]> {
-        let [one, two] = loops::<P>(Neon32::get()?)?;
+        let loops = loops::<P>(Neon32::get()?)?;
         if WIDTH != 1 || self.taps.is_empty() {
             return None;
         }
@@ -49,17 +77,9 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
                 taps: self.taps.as_ptr().wrapping_add(first),
                 len,
             };
-            let mut sums = core::mem::MaybeUninit::<[Sums; HEIGHT]>::uninit();
-            for pixel in (0..HEIGHT).step_by(2) {
-                let last = (pixel + 1).min(HEIGHT - 1);
-                let sum = if last > pixel { two } else { one };
-                let to = sums.as_mut_ptr().cast::<Sums>().wrapping_add(pixel);
-                // SAFETY: the CPU has the loop's instructions. The block is a part of the taps, for
-                // which the caller promises the panel and the windows. `sums` has these pixels.
-                unsafe { sum(windows[pixel], windows[last], to, &block) };
-            }
-            // SAFETY: the loops wrote each pixel.
-            unsafe { sums.assume_init() }
+            // SAFETY: the CPU has these loops' instructions. The block is a part of the taps, for
+            // which the caller promises the panel and the windows.
+            unsafe { block.sums(loops, windows) }
         };
 
         let len = self.taps.len();
@@ -72,8 +92,7 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
             return Some(totals);
         }
         for first in (block_len..len).step_by(block_len) {
-            let zeros = &[0; VECTOR_BYTES];
-            let sums = block_sums(zeros.as_ptr(), first, block_len.min(len - first));
+            let sums = block_sums(ZEROS.as_ptr(), first, block_len.min(len - first));
             for (total, sums) in totals.as_flattened_mut().iter_mut().zip(sums) {
                 *total = simd.add_floats(*total, simd.vector(sums));
             }
@@ -81,6 +100,44 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         // SAFETY: the CPU has NEON.
         (unsafe { take_flush_flags() } == 0).then_some(totals)
     }
+}
+
+/// Sets `sums` to the products of `rows` of `len` consecutive floats with a `panel`, and returns
+/// `len`. If NEON cannot give them, it only returns 0.
+///
+/// # Safety
+///
+/// The rows and the panel are readable.
+#[cfg_attr(optimized, inline(always))]
+pub(in crate::kernels::conv) unsafe fn row_sums<
+    S: Simd,
+    const HEIGHT: usize,
+    const WIDTH: usize,
+>(
+    simd: S,
+    sums: &mut [[S::Vector; WIDTH]; HEIGHT],
+    rows: &[*const u8; HEIGHT],
+    panel: *const u8,
+    len: usize,
+) -> usize {
+    if WIDTH != 1 || len == 0 || Neon32::get().is_none() {
+        return 0;
+    }
+    let block = Block {
+        start: ZEROS.as_ptr(),
+        weights: panel,
+        taps: core::ptr::null(),
+        len,
+    };
+    // SAFETY: the caller's promise, and the CPU has NEON.
+    unsafe {
+        let found = block.sums([consecutive_floats::<1>, consecutive_floats::<2>], rows);
+        if take_flush_flags() != 0 {
+            return 0;
+        }
+        unrolled!(row < HEIGHT => sums[row][0] = simd.vector(found[row]));
+    }
+    len
 }
 
 /// The loops of a product for one pixel and for two, if this CPU has any.
@@ -125,8 +182,12 @@ unsafe extern "C" fn take_flush_flags() -> u32 {
 
 /// Defines a [`Loop`]. For each tap, `$weights` loads from `r4` into `q0` to `q3` and advances
 /// `r4`. `$multiply` adds one pixel's products to four registers, with `q4` to `q7` to work in.
+/// `$next_tap` puts the tap's offset in `r3` and advances `r5`.
 macro_rules! tap_loop {
     ($name:ident, $weights:expr, $multiply:ident) => {
+        tap_loop!($name, $weights, $multiply, "ldr r3, [r5], #4");
+    };
+    ($name:ident, $weights:expr, $multiply:ident, $next_tap:expr) => {
         #[unsafe(naked)]
         unsafe extern "C" fn $name<const PIXELS: usize>(
             first: *const u8,
@@ -144,7 +205,7 @@ macro_rules! tap_loop {
                     "vmov q14, q10",
                     "vmov q15, q11",
                     "2:",
-                    "ldr r3, [r5], #4",
+                    $next_tap,
                     $weights,
                     "add r12, r0, r3",
                     $multiply!("q8", "q9", "q10", "q11"),
@@ -311,3 +372,9 @@ tap_loop!(depthwise_bytes, unzipped_weights!(), times_own_byte);
 tap_loop!(depthwise_i16, unzipped_weights!(), times_own_i16);
 tap_loop!(depthwise_floats, float_weights!(), times_own_float);
 tap_loop!(depthwise_f16, f16_weights!(), times_own_float);
+tap_loop!(
+    consecutive_floats,
+    float_weights!(),
+    times_one_float,
+    lines!("mov r3, r5", "add r5, r5, #4")
+);

@@ -71,7 +71,8 @@ impl Product {
         let mut sums = [[simd.splat(0); WIDTH]; HEIGHT];
         // SAFETY: the caller's promise.
         unsafe {
-            for channel in 0..self.depth {
+            let done = self.start_sums(simd, &mut sums, &inputs);
+            for channel in done..self.depth {
                 let mut weights = sums[0];
                 unrolled!(panel < WIDTH => {
                     let vector = panel * self.depth + channel;
@@ -93,5 +94,31 @@ impl Product {
                 store(simd, slot, sum);
             }));
         }
+    }
+
+    /// Hands the `sums`, which are zero, to this architecture's own loop if it has one. Returns how
+    /// many channels that added.
+    ///
+    /// # Safety
+    ///
+    /// The weights and the `inputs` are readable.
+    #[cfg_attr(optimized, inline(always))]
+    #[allow(unused_variables, reason = "only Arm has such loops")]
+    unsafe fn start_sums<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::Vector; WIDTH]; HEIGHT],
+        inputs: &[*const u8; HEIGHT],
+    ) -> usize {
+        #[cfg(arm_vectors)]
+        use crate::kernels::conv::neon::add_row_steps as multiply;
+        #[cfg(arm32_neon)]
+        use crate::kernels::conv::neon32::row_sums as multiply;
+
+        #[cfg(any(arm_vectors, arm32_neon))]
+        // SAFETY: the caller's promise.
+        return unsafe { multiply(simd, sums, inputs, self.weights, self.depth) };
+        #[cfg(not(any(arm_vectors, arm32_neon)))]
+        0
     }
 }
