@@ -121,7 +121,8 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         #[cfg(arm_vectors)]
         if taps_done == 0 {
             // SAFETY: the caller promises that the panels and the windows are readable.
-            taps_done = unsafe { self.add_steps::<S, HEIGHT, HALF>(simd, &mut sums, &windows, first_len) };
+            taps_done =
+                unsafe { self.add_steps::<S, HEIGHT, HALF>(simd, &mut sums, &windows, first_len) };
         }
         // SAFETY: the caller promises that the panels and the windows are readable.
         unsafe { self.add_taps(simd, &mut sums, &windows, taps_done..first_len) };

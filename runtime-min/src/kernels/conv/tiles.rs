@@ -368,7 +368,10 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn panel_group<const WIDTH: usize>(&self, first_panel: usize) -> PanelGroup<'a, P, WIDTH> {
+    pub(super) fn panel_group<const WIDTH: usize>(
+        &self,
+        first_panel: usize,
+    ) -> PanelGroup<'a, P, WIDTH> {
         PanelGroup {
             taps: self.taps,
             slow_inputs: self.slow_inputs,
