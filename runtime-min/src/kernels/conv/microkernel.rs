@@ -68,6 +68,11 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     ) -> [[S::Vector; WIDTH]; HEIGHT] {
         let windows: [_; HEIGHT] =
             core::array::from_fn(|pixel| self.input.wrapping_add(offsets[pixel] as usize));
+        #[cfg(arm32_neon)]
+        // SAFETY: the caller's promise.
+        if let Some(sums) = unsafe { self.neon32_sums(simd, &windows) } {
+            return sums;
+        }
         let mut sums = [[simd.splat(0); WIDTH]; HEIGHT];
         for (panel, header) in self.headers.into_iter().enumerate() {
             // SAFETY: the caller promises that the header is readable. It starts with the bias.
@@ -117,6 +122,12 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         } else {
             self.taps.len().min(PRODUCT_BLOCK)
         };
+        #[cfg(arm_vectors)]
+        if taps_done == 0 {
+            // SAFETY: the caller promises that the panels and the windows are readable.
+            taps_done =
+                unsafe { self.add_steps::<S, HEIGHT, HALF>(simd, &mut sums, &windows, first_len) };
+        }
         // SAFETY: the caller promises that the panels and the windows are readable.
         unsafe { self.add_taps(simd, &mut sums, &windows, taps_done..first_len) };
         if const { HALF } {
@@ -167,7 +178,7 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
     ///
     /// The panels are readable, and so is what each tap of each panel reads of each window.
     #[cfg_attr(optimized, inline(always))]
-    unsafe fn add_taps<S: Simd, const HEIGHT: usize>(
+    pub unsafe fn add_taps<S: Simd, const HEIGHT: usize>(
         &self,
         simd: S,
         sums: &mut [[S::Vector; WIDTH]; HEIGHT],

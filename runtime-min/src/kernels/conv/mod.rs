@@ -39,6 +39,10 @@ mod halves;
 mod lone_activation;
 mod microkernel;
 mod narrow;
+#[cfg(arm_vectors)]
+mod neon;
+#[cfg(arm32_neon)]
+mod neon32;
 mod pixels;
 mod product;
 mod repack;
@@ -115,7 +119,7 @@ fn run_dense_floats(conv: CheckedConv<'_, DenseFloats, FloatEpilogue>) {
     simd::run(conv);
 }
 
-/// Runs a [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.
+/// Runs a [`Conv`] over bytes, which are `i8` on Arm and `u8` elsewhere.
 pub fn conv_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
     simd::run(CheckedConv::<DenseBytes, _>::new(layer, memory));
 }
@@ -135,7 +139,7 @@ fn run_depthwise_floats(conv: CheckedConv<'_, DepthwiseFloats, FloatEpilogue>) {
     simd::run(depthwise_rows::FloatKernel(conv));
 }
 
-/// Runs a depthwise [`Conv`] over bytes, which are `i8` on 64-bit Arm and `u8` elsewhere.
+/// Runs a depthwise [`Conv`] over bytes, which are `i8` on Arm and `u8` elsewhere.
 pub fn depthwise_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
     simd::run(CheckedConv::<DepthwiseBytes, _>::new(layer, memory));
 }
