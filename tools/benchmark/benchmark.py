@@ -1,81 +1,56 @@
 #!/usr/bin/env python3
-"""Times models beside LiteRT with XNNPACK, or beside ONNX Runtime.
+"""Times models beside the fastest of XNNPACK or ONNX Runtime and, for floats, OpenVINO.
 
-docs/performance.md describes the method, and `--write` replaces its table and chart.
+docs/performance.md describes the method, and `--write` replaces its tables and chart.
 """
 
 import argparse
 import json
-import re
-import statistics
 import subprocess
+import sys
+import textwrap
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from pathlib import Path
 
-import numpy as np
+from cpu_peers import ONNX_RUNTIME, OPENVINO, XNNPACK, Peer, Run, peers_of
+from model_folder import ROOT, Model, load_all
+from model_kinds import Network
 from speed_chart import chart
+from speed_report import Result, describe_cpu, microseconds, model_table, summary_table
 
-ROOT = Path(__file__).resolve().parents[2]
-ROUND_SECONDS = 0.15
+ROUND_SECONDS = 0.1
+# A peer's idle threads spin for less than this, and would take a core from the next contender.
+SETTLING_SECONDS = 0.1
 # Below this, most of the peer's time is Python's, and the ratio would flatter nnbake.
 SHORTEST_COMPARABLE = 5e-6
-PEERS = {".tflite": "XNNPACK", ".onnx": "ONNX Runtime"}
+
+PAGE = ROOT / "docs/performance.md"
+CHART = "speed.svg"
+START, END = "<!-- benchmark.py writes from here -->\n", "<!-- to here -->\n"
 
 
-@dataclass
-class Model:
-    """A model's file, and the first case that is recorded beside it."""
-
-    path: Path
-    inputs: list[np.ndarray]
-
-    @classmethod
-    def load(cls, folder: Path) -> "Model":
-        ports = json.loads((folder / "case.json").read_text())["inputs"]
-        inputs = [
-            np.fromfile(folder / f"case0.in{index}.bin", port["dtype"]).reshape(port["shape"])
-            for index, port in enumerate(ports)
-        ]
-        return cls(next(path for path in folder.glob("model.*") if path.suffix in PEERS), inputs)
-
-    def peer(self, threads: int) -> Callable[[], object]:
-        if self.path.suffix == ".onnx":
-            import onnxruntime
-
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads, options.log_severity_level = threads, 3
-            session = onnxruntime.InferenceSession(self.path, options)
-            names = [port.name for port in session.get_inputs()]
-            return partial(session.run, None, dict(zip(names, self.inputs, strict=True)))
-
-        from ai_edge_litert.interpreter import Interpreter
-
-        interpreter = Interpreter(str(self.path), num_threads=threads)
-        interpreter.allocate_tensors()
-        for port, values in zip(interpreter.get_input_details(), self.inputs, strict=True):
-            interpreter.set_tensor(port["index"], values)
-        return partial(interpreter.invoke)
-
-    def time_peer(self, threads: int) -> float:
-        """Each round has a peer of its own, so that no idle thread of it spins during nnbake's turn."""
-        run = self.peer(threads)
+def fastest_run(run: Run, seconds: float) -> float:
+    end, fastest = time.perf_counter() + seconds, float("inf")
+    while (start := time.perf_counter()) < end:
         run()
-        end, fastest = time.perf_counter() + ROUND_SECONDS, float("inf")
-        while (start := time.perf_counter()) < end:
-            run()
-            fastest = min(fastest, time.perf_counter() - start)
-        return fastest
+        fastest = min(fastest, time.perf_counter() - start)
+    return fastest
 
-    def time_nnbake(self, program: Path, threads: int) -> float:
-        files = [self.path.with_name(f"case0.in{index}.bin") for index in range(len(self.inputs))]
-        options = [f"--threads={threads}", f"--duration={ROUND_SECONDS * 1000:.0f}", "--json"]
-        if self.path.suffix == ".onnx":
-            options.append(f"--input-shapes={[list(values.shape) for values in self.inputs]}")
-        report = subprocess.check_output([program, "bench", self.path, *options, "--input", *files])
-        return float(json.loads(report)["seconds"])
+
+@cache
+def call_overhead(peer: Peer) -> float:
+    """What a call from Python costs a peer: its time for a model that does next to nothing."""
+    idle = Model.load(ROOT / "fixtures" / ("models/two_signatures" if peer == XNNPACK else "onnx/idle"))
+    return fastest_run(peer.load(idle, 1), 3 * ROUND_SECONDS)
+
+
+def time_nnbake(model: Model, program: Path, threads: int) -> float:
+    options = [f"--threads={threads}", f"--duration={ROUND_SECONDS * 1000:.0f}", "--json"]
+    if model.is_onnx:
+        options.append(f"--input-shapes={model.input_shapes}")
+    report = subprocess.check_output([program, "bench", model.path, *options, "--input", *model.input_files])
+    return float(json.loads(report)["seconds"])
 
 
 def build_program() -> Path:
@@ -85,18 +60,67 @@ def build_program() -> Path:
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
-def contest(model: Model, program: Path, threads: int, rounds: int) -> tuple[float, float]:
-    """The best time of the peer and of nnbake. Taking turns gives both a busy machine's bad moments."""
-    # A model that does next to nothing measures what a call from Python costs the peer.
-    idle = Model.load(
-        ROOT / "fixtures" / ("onnx/idle" if model.path.suffix == ".onnx" else "models/two_signatures")
-    )
-    turns = [
-        (idle.time_peer(1), model.time_peer(threads), model.time_nnbake(program, threads))
-        for _ in range(rounds)
+def load_peers(model: Model, network: Network, threads: int) -> dict[Peer, Run]:
+    """Those that can run the model, each after its first run."""
+    runs = {}
+    for peer in peers_of(model, is_float=network.is_float()):
+        try:
+            run = peer.load(model, threads)
+            run()
+        # ONNX Runtime's errors have no narrower class in common.
+        except Exception as error:
+            if isinstance(error, ImportError):
+                raise
+            reason = textwrap.shorten(str(error), 200)
+            print(f"{peer.name} cannot run {model.name}: {reason}", file=sys.stderr)
+        else:
+            runs[peer] = run
+    return runs
+
+
+def contest(model: Model, program: Path, threads: int, rounds: int) -> Result | None:
+    """Taking turns gives all contenders a busy machine's bad moments. It is `None` if no peer can run."""
+    network = Network.read(model.path)
+    runs = load_peers(model, network, threads)
+    if not runs:
+        return None
+    result = Result(model.name, network.kind(), float("inf"), {peer.name: float("inf") for peer in runs})
+    for _ in range(rounds):
+        for peer, run in runs.items():
+            seconds = fastest_run(run, ROUND_SECONDS) - call_overhead(peer)
+            result.theirs[peer.name] = min(result.theirs[peer.name], seconds)
+            if threads > 1:
+                time.sleep(SETTLING_SECONDS)
+        result.ours = min(result.ours, time_nnbake(model, program, threads))
+    return result
+
+
+def conditions(results: list[Result], threads: int) -> str:
+    """Names the CPU, and the peers that ran."""
+    names = {name for result in results for name in result.theirs}
+    peers = [
+        f"{peer.name} (`{peer.package}` {peer.version()})"
+        for peer in (XNNPACK, ONNX_RUNTIME, OPENVINO)
+        if peer.name in names
     ]
-    overhead, theirs, ours = map(min, zip(*turns, strict=True))
-    return theirs - overhead, ours
+    text = f"CPU: {describe_cpu()}. Threads: {threads}. Peers: {', '.join(peers)}."
+    return text if OPENVINO.version() else f"{text} OpenVINO is not installed."
+
+
+def left_out(reasons: dict[str, list[str]]) -> str:
+    sentences = [
+        f"{reason}: {', '.join(f'`{name}`' for name in names)}." for reason, names in reasons.items() if names
+    ]
+    return " ".join(sentences)
+
+
+def write_section(parts: list[str]) -> None:
+    before, _, rest = PAGE.read_text(encoding="utf-8").partition(START)
+    _, end, after = rest.partition(END)
+    if not end:
+        sys.exit(f"{PAGE} lacks the lines {START!r} and {END!r}")
+    section = "".join(f"\n{part}\n" for part in parts if part)
+    PAGE.write_text(f"{before}{START}{section}\n{END}{after}", encoding="utf-8")
 
 
 def main() -> None:
@@ -104,43 +128,36 @@ def main() -> None:
     parser.add_argument(
         "folders", nargs="+", type=Path, help="each is laid out like those of fixtures/models"
     )
-    parser.add_argument("--aside", nargs="+", default=[], help="names of folders to keep out of the mean")
-    parser.add_argument("--rounds", type=int, default=6, help="turns that each contender gets")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender gets")
     parser.add_argument("--threads", type=int, default=1, help="for each contender")
     parser.add_argument("--program", type=Path, help="an `nnbake` that is built already")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md and its chart")
     options = parser.parse_args()
-    models = [Model.load(folder) for folder in options.folders]
+    if min(options.rounds, options.threads) < 1:
+        parser.error("--rounds and --threads are at least 1")
+    models = load_all(options.folders)
     program = options.program or build_program()
 
-    for suffix, peer in PEERS.items():
-        lines = [f"| Model | {peer}, µs | nnbake, µs | Speed-up |", "| --- | --: | --: | --: |"]
-        ratios = {}
-        for model in (model for model in models if model.path.suffix == suffix):
-            name = model.path.parent.name
-            try:
-                theirs, ours = contest(model, program, options.threads, options.rounds)
-            except (ValueError, RuntimeError) as error:
-                print(f"{peer} cannot run {name}: {error}")
-                continue
-            if theirs >= SHORTEST_COMPARABLE:
-                ratio = f"({theirs / ours:.2f})" if name in options.aside else f"{theirs / ours:.2f}"
-                lines.append(f"| `{name}` | {theirs * 1e6:,.1f} | {ours * 1e6:,.1f} | {ratio} |")
-                if name not in options.aside:
-                    ratios[name] = theirs / ours
-        if not ratios:
-            continue
-        mean, median = statistics.geometric_mean(ratios.values()), statistics.median(ratios.values())
-        lines += [
-            f"| Geometric mean of {len(ratios)} | | | **{mean:.2f}** |",
-            f"| Median | | | {median:.2f} |",
-        ]
-        print(table := "\n".join(lines), end="\n\n")
-        if options.write:
-            page = ROOT / "docs/performance.md"
-            old = rf"^{re.escape(lines[0])}\n(\|.*\n)*"
-            page.write_text(re.sub(old, table + "\n", page.read_text(), count=1, flags=re.MULTILINE))
-            page.with_name(f"speed_{suffix[1:]}.svg").write_text(chart(ratios, peer))
+    results, without_peer, too_short = [], [], []
+    for model in models:
+        result = contest(model, program, options.threads, options.rounds)
+        if result is None:
+            without_peer.append(model.name)
+        elif min(result.theirs.values()) < SHORTEST_COMPARABLE:
+            too_short.append(model.name)
+        else:
+            results.append(result)
+            print(f"{model.name}: {microseconds(result.ours)} µs, {result.speed_up:.2f}", file=sys.stderr)
+    notes = left_out({"No peer can run": without_peer, "Too short to compare": too_short})
+    if not results:
+        sys.exit(notes)
+
+    summary = [conditions(results, options.threads), summary_table(results)]
+    details = [model_table(results), notes]
+    print(*summary, *details, sep="\n\n")
+    if options.write:
+        write_section([*summary, f"![The speed-up over the fastest peer for each model]({CHART})", *details])
+        PAGE.with_name(CHART).write_text(chart(results), encoding="utf-8")
 
 
 if __name__ == "__main__":
