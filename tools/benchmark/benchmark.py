@@ -10,6 +10,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,9 @@ from speed_chart import chart
 from speed_report import Result, describe_cpu, microseconds, model_table, summary_table
 
 ROUND_SECONDS = 0.1
+ROUNDS = 5
+# Each round imports the model anew, which takes a large one seconds. So its rounds stop after this long.
+MODEL_SECONDS = 2
 # A peer's idle threads spin for less than this, and would take a core from the next contender.
 SETTLING_SECONDS = 0.1
 # Below this, most of the peer's time is Python's, and the ratio would flatter nnbake.
@@ -78,14 +82,24 @@ def load_peers(model: Model, network: Network, threads: int) -> dict[Peer, Run]:
     return runs
 
 
-def contest(model: Model, program: Path, threads: int, rounds: int) -> Result | None:
+def count_rounds(wanted: int | None) -> Iterator[int]:
+    """The clock starts after the first round, which builds the model."""
+    yield 0
+    end = time.perf_counter() + MODEL_SECONDS
+    for number in range(1, wanted or ROUNDS):
+        if not wanted and time.perf_counter() > end:
+            return
+        yield number
+
+
+def contest(model: Model, program: Path, threads: int, rounds: int | None) -> Result | None:
     """Taking turns gives all contenders a busy machine's bad moments. It is `None` if no peer can run."""
     network = Network.read(model.path)
     runs = load_peers(model, network, threads)
     if not runs:
         return None
     result = Result(model.name, network.kind(), float("inf"), {peer.name: float("inf") for peer in runs})
-    for _ in range(rounds):
+    for _ in count_rounds(rounds):
         for peer, run in runs.items():
             seconds = fastest_run(run, ROUND_SECONDS) - call_overhead(peer)
             result.theirs[peer.name] = min(result.theirs[peer.name], seconds)
@@ -128,12 +142,16 @@ def main() -> None:
     parser.add_argument(
         "folders", nargs="+", type=Path, help="each is laid out like those of fixtures/models"
     )
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender gets")
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        help=f"turns for each contender; by default {ROUNDS}, or fewer for a large model",
+    )
     parser.add_argument("--threads", type=int, default=1, help="for each contender")
     parser.add_argument("--program", type=Path, help="an `nnbake` that is built already")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md and its chart")
     options = parser.parse_args()
-    if min(options.rounds, options.threads) < 1:
+    if options.threads < 1 or (options.rounds is not None and options.rounds < 1):
         parser.error("--rounds and --threads are at least 1")
     models = load_all(options.folders)
     program = options.program or build_program()

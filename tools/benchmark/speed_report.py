@@ -68,7 +68,7 @@ def model_table(results: list[Result]) -> str:
 
 
 def describe_cpu() -> str:
-    """Its name and, on Linux, the extensions that matter, since a virtual machine may give a vague name."""
+    """Its name and, on Linux, its numbers and extensions, since a virtual machine may give a vague name."""
     if sys.platform == "darwin":
         return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
     file = Path("/proc/cpuinfo")
@@ -85,5 +85,6 @@ def describe_cpu() -> str:
         "asimddp": "dotprod",
         "i8mm": "i8mm",
     }
-    extensions = [label for flag, label in labels.items() if flag in flags]
-    return f"{name} ({', '.join(extensions)})" if extensions else name
+    details = [f"{key} {fields[key]}" for key in ("cpu family", "model") if key in fields]
+    details += [label for flag, label in labels.items() if flag in flags]
+    return f"{name} ({', '.join(details).removeprefix('cpu ')})" if details else name
