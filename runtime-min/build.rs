@@ -9,6 +9,8 @@
 
 #[path = "src/architecture.rs"]
 mod architecture;
+#[path = "src/missing_simd.rs"]
+mod missing_simd;
 
 use std::error::Error;
 use std::path::Path;
@@ -73,13 +75,24 @@ fn main() -> Result<(), Box<dyn Error>> {
         ",
         target.first_word()
     );
+    // Cargo hides what this script says in a dependency from git or a registry, so the macro says
+    // it. The copy in a crate that `nnbake compile` writes has another name, and no macro.
+    let warning = missing_simd::warning(|name| env::var(name).ok());
+    if let Some(warning) = warning
+        && env!("CARGO_PKG_NAME") != "nnbake-runtime"
+    {
+        println!("cargo::warning={warning}");
+    }
+    let warning = warning.map(|text| format!("{text:?}")).unwrap_or_default();
     // A procedural macro runs on the host and cannot see the target, so it is called through this
     // one.
     let with_target = format!(
         "#[doc(hidden)]
         #[macro_export]
         macro_rules! __with_target {{
-            ($root:tt $($arguments:tt)*) => {{ $root::__compile_model! {{ $root {triple:?}; $($arguments)* }} }};
+            ($root:tt $($arguments:tt)*) => {{
+                $root::__compile_model! {{ $root {triple:?} {warning}; $($arguments)* }}
+            }};
         }}"
     );
     Ok(fs::write(

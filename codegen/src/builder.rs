@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
 use std::{env, fmt, fs};
 
 use nnbake_compiler::{self as compiler, Optimize, Options, Placement, Weights};
+use nnbake_runtime::missing_simd;
 
 use crate::emit;
 use crate::program::Program;
@@ -100,6 +101,7 @@ impl Builder {
         for warning in &program.warnings {
             println!("cargo::warning={:?}: {warning}", self.model);
         }
+        warn_of_missing_simd();
         let prefix = format!("{name}.weights");
         let source = emit::module(&program, &prefix);
         write_weights(&out_dir, &prefix, &source.weights)?;
@@ -136,6 +138,14 @@ impl Builder {
             return Err(compiler::Error::new(message).help("give one of them another `.name(..)`"));
         }
         Ok(())
+    }
+}
+
+/// Once for a build script, however many models it compiles.
+fn warn_of_missing_simd() {
+    static WARNED: Once = Once::new();
+    if let Some(warning) = missing_simd::warning(|name| env::var(name).ok()) {
+        WARNED.call_once(|| println!("cargo::warning={warning}"));
     }
 }
 

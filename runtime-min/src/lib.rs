@@ -43,6 +43,8 @@ pub mod kernels;
 #[doc(hidden)]
 pub mod memory;
 #[doc(hidden)]
+pub mod missing_simd;
+#[doc(hidden)]
 pub mod ranges;
 #[doc(hidden)]
 pub mod scalar;

@@ -9,6 +9,8 @@ use syn::{Attribute, Ident, Lit, LitBool, LitInt, LitStr, Path, Token, Visibilit
 pub struct Arguments {
     /// The path of the crate `nnbake`, which the user may have renamed.
     pub nnbake: Path,
+    /// What the runtime's build script has to say of the build's flags.
+    pub build_warning: Option<LitStr>,
     pub attributes: Vec<Attribute>,
     pub visibility: Visibility,
     pub module: Ident,
@@ -22,6 +24,7 @@ impl Parse for Arguments {
         let nnbake = input.parse()?;
         let mut options = Options::default();
         options.target = Some(string(input)?);
+        let build_warning = input.parse()?;
         input.parse::<Token![;]>()?;
 
         let show_usage = |error: syn::Error| {
@@ -39,6 +42,7 @@ impl Parse for Arguments {
         parse_options(input, &mut options)?;
         Ok(Self {
             nnbake,
+            build_warning,
             attributes,
             visibility,
             module,

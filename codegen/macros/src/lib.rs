@@ -7,6 +7,7 @@ mod cache;
 mod expansion;
 
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::SystemTime;
 
 use arguments::Arguments;
@@ -18,7 +19,8 @@ use nnbake_compiler::{Error, Options, Weights, import};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 
-/// Takes the path to `nnbake`, the target's triple and a `;` before the user's arguments.
+/// Takes the path to `nnbake`, the target's triple, any warning about the build and a `;` before
+/// the user's arguments.
 #[doc(hidden)]
 #[proc_macro]
 pub fn compile_model(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
@@ -52,12 +54,16 @@ pub fn options_table(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
 fn expand(arguments: &Arguments) -> Result<TokenStream, Error> {
     let Arguments {
         nnbake,
+        build_warning,
         attributes,
         visibility,
         module,
         model,
         options,
     } = arguments;
+    if let Some(text) = build_warning {
+        warn_once(&text.value());
+    }
     // Not the working directory, which in a workspace is the root's folder.
     let crate_folder = PathBuf::from(std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
     let options = options.rooted_at(&crate_folder);
@@ -121,4 +127,11 @@ fn expansion(model: &Path, options: &Options) -> Result<Expansion, Error> {
 fn warning(text: &str, span: Span) -> TokenStream {
     let callee = quote_spanned!(span => nnbake_warning);
     quote!(const _: () = { #[deprecated = #text] const fn nnbake_warning() {} #callee() };)
+}
+
+/// Prints a warning about the build, once for a crate, and cargo passes it on. Unlike a deprecation,
+/// it fails no build that denies warnings, and it shows for a model inside a dependency too.
+fn warn_once(text: &str) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| eprintln!("warning: {text}"));
 }
