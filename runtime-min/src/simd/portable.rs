@@ -35,21 +35,56 @@ fn zip_floats(a: Vector, b: Vector, combine: impl Fn(f32, f32) -> f32) -> Vector
     cast(zip(cast(a), cast(b), combine))
 }
 
-/// Adds to each lane the two products of its `i16` halves.
+/// Sign-extends `BITS` bits of each lane, from bit `first` on.
 #[cfg_attr(optimized, inline(always))]
-fn dot_pairs(mut sum: Vector, a: Vector, b: Vector) -> Vector {
-    let [a, b]: [[[i16; 2]; LANES]; 2] = [cast(a), cast(b)];
-    for lane in 0..LANES {
-        let product = |half: usize| i32::from(a[lane][half]) * i32::from(b[lane][half]);
-        sum[lane] = sum[lane].wrapping_add(product(0).wrapping_add(product(1)));
+fn signed_bits<const BITS: u32>(a: Vector, first: u32) -> Vector {
+    map(a, |a| (a << (32 - BITS - first)) >> (32 - BITS))
+}
+
+#[inline(never)]
+fn narrow(vectors: &[Vector; 4], how: Narrowing) -> [u8; VECTOR_BYTES] {
+    let zero_point = i16::from(how.zero_point);
+    let low = i16::from(how.low) - zero_point;
+    let high = i16::from(how.high) - zero_point;
+    let mut bytes = [0; VECTOR_BYTES];
+    for (byte, &lane) in bytes.iter_mut().zip(vectors.as_flattened()) {
+        let short = lane.clamp(i16::MIN.into(), i16::MAX.into()) as i16;
+        *byte = (short.max(low).min(high) + zero_point) as u8 ^ how.flip;
     }
-    sum
+    bytes
+}
+
+#[inline(never)]
+fn shift_left(a: &Vector, counts: &Vector) -> Vector {
+    zip(*a, *counts, |a, count| a.wrapping_shl(count as u32))
+}
+
+#[inline(never)]
+fn shift_right(a: &Vector, counts: &Vector) -> Vector {
+    zip(*a, *counts, |a, count| a.wrapping_shr(count as u32))
+}
+
+#[inline(never)]
+fn multiply_high(a: &Vector, b: &Vector) -> Vector {
+    zip(*a, *b, |a, b| ((i64::from(a) * i64::from(b)) >> 32) as i32)
+}
+
+impl Portable {
+    /// Extends each byte of a layer's input to a lane.
+    #[cfg_attr(optimized, inline(always))]
+    fn widen_input(self, bytes: [u8; LANES]) -> Vector {
+        if SIGNED_INPUT {
+            self.widen(bytes)
+        } else {
+            self.widen_unsigned(bytes)
+        }
+    }
 }
 
 impl Simd for Portable {
     type Vector = Vector;
-    /// The even and the odd bytes as `i16`, whose products most CPUs can sum in pairs.
-    type Quads = [Vector; 2];
+    /// A vector for each of the four bytes.
+    type Quads = [Vector; 4];
     type Shorts = Vector;
 
     const REGISTERS: Registers = Registers::Unknown;
@@ -101,14 +136,7 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn narrow(self, vectors: [Vector; 4], how: Narrowing) -> Vector {
-        let zero_point = i32::from(how.zero_point);
-        let low = i32::from(how.low) - zero_point;
-        let high = i32::from(how.high) - zero_point;
-        let mut bytes = [0_u8; VECTOR_BYTES];
-        for (byte, &lane) in bytes.iter_mut().zip(vectors.as_flattened()) {
-            *byte = (lane.max(low).min(high) + zero_point) as u8 ^ how.flip;
-        }
-        cast(bytes)
+        cast(narrow(&vectors, how))
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -148,12 +176,12 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn shift_left(self, a: Vector, counts: Vector) -> Vector {
-        zip(a, counts, |a, count| a.wrapping_shl(count as u32))
+        shift_left(&a, &counts)
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn shift_right(self, a: Vector, counts: Vector) -> Vector {
-        zip(a, counts, |a, count| a.wrapping_shr(count as u32))
+        shift_right(&a, &counts)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -163,7 +191,7 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn multiply_high(self, a: Vector, b: Vector) -> Vector {
-        zip(a, b, |a, b| ((i64::from(a) * i64::from(b)) >> 32) as i32)
+        multiply_high(&a, &b)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -184,57 +212,62 @@ impl Simd for Portable {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn input_quads(self, a: Vector) -> [Vector; 2] {
+    fn input_quads(self, a: Vector) -> [Vector; 4] {
         if SIGNED_INPUT {
             return self.weight_quads(a);
         }
-        let pairs: [u16; 2 * LANES] = cast(a);
         [
-            cast(map(pairs, |pair| pair & 0xFF)),
-            cast(map(pairs, |pair| pair >> 8)),
+            map(a, |a| a & 0xFF),
+            map(a, |a| (a >> 8) & 0xFF),
+            map(a, |a| (a >> 16) & 0xFF),
+            map(a, |a| (a >> 24) & 0xFF),
         ]
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn input_rows(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 2] {
-        let a = self.widen_unsigned(a);
-        let b = self.widen_unsigned(b);
-        let c = self.widen_unsigned(c);
-        self.input_quads(zip(zip(a, b, |a, b| a | b << 8), c, |low, c| low | c << 16))
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn weight_quads(self, a: Vector) -> [Vector; 2] {
-        let pairs: [i16; 2 * LANES] = cast(a);
+    fn input_rows(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 4] {
         [
-            cast(map(pairs, |pair| (pair << 8) >> 8)),
-            cast(map(pairs, |pair| pair >> 8)),
+            self.widen_input(a),
+            self.widen_input(b),
+            self.widen_input(c),
+            [0; LANES],
         ]
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn dot_quads(self, sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
-        dot_pairs(dot_pairs(sum, input[0], weights[0]), input[1], weights[1])
+    fn weight_quads(self, a: Vector) -> [Vector; 4] {
+        [
+            signed_bits::<8>(a, 0),
+            signed_bits::<8>(a, 8),
+            signed_bits::<8>(a, 16),
+            signed_bits::<8>(a, 24),
+        ]
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn dot_pairs(self, sum: Vector, a: Vector, b: Vector) -> Vector {
-        dot_pairs(sum, a, b)
+    fn dot_quads(self, mut sum: Vector, input: [Vector; 4], weights: [Vector; 4]) -> Vector {
+        unrolled!(byte < 4 => sum = self.add(sum, self.multiply(input[byte], weights[byte])));
+        sum
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn dot_pairs(self, mut sum: Vector, a: Vector, b: Vector) -> Vector {
+        unrolled!(half < 2 => {
+            let first = 16 * half as u32;
+            let products = self.multiply(signed_bits::<16>(a, first), signed_bits::<16>(b, first));
+            sum = self.add(sum, products);
+        });
+        sum
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn shorts(self, a: Vector) -> Vector {
-        a
+        signed_bits::<16>(a, 0)
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn multiply_bytes(self, sum: Vector, input: [u8; LANES], weights: Vector) -> Vector {
-        let input = if SIGNED_INPUT {
-            self.widen(input)
-        } else {
-            self.widen_unsigned(input)
-        };
-        dot_pairs(sum, input, weights)
+        self.add(sum, self.multiply(self.widen_input(input), weights))
     }
 
     #[cfg_attr(optimized, inline(always))]

@@ -131,6 +131,9 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         if const { matches!(S::REGISTERS, Registers::Unknown | Registers::Scant) } {
             if const { CAPACITY == 1 } {
                 tiles!(width: 1, height: 1, short: 1)
+            } else if const { P::IS_INTEGER && matches!(S::REGISTERS, Registers::Unknown) } {
+                // The sums stay in memory, and unpacking the weights costs as much as a pixel.
+                tiles!(width: 1, height: 8, short: 4)
             } else {
                 tiles!(width: 1, height: 2, short: 2)
             }

@@ -4,13 +4,15 @@
 //! finishes several pixels at a time. Vector `i` of such a *pack* is panel `i % WIDTH` of the
 //! pack's pixel `i / WIDTH`.
 
+mod passes;
+
 use bytemuck::cast;
 
 use super::{Destination, Epilogue};
 use crate::kernels::Grid;
 use crate::kernels::add::{ByteSum, LinearSummer, SumScaling, Summer, Term};
 use crate::kernels::requantize::{ByteRange, FloatRescale, FloatRescaler, Rescaler, rescale_lanes};
-use crate::simd::{LANES, Narrowing, Simd, VECTOR_BYTES};
+use crate::simd::{LANES, Narrowing, Registers, Simd, VECTOR_BYTES};
 
 /// The vectors in a pack.
 const PACK: usize = 4;
@@ -80,6 +82,10 @@ impl Epilogue for ByteEpilogue {
         sums: &[[S::Vector; WIDTH]],
         to: Destination<'_>,
     ) {
+        if const { matches!(S::REGISTERS, Registers::Unknown) && WIDTH == 1 } {
+            // SAFETY: the caller promises the same.
+            return unsafe { self.finish_in_passes(simd, headers[0], sums.as_flattened(), &to) };
+        }
         simd.enter(
             #[cfg_attr(optimized, inline(always))]
             move || {
