@@ -1,4 +1,9 @@
 //! Plain Rust, for every CPU. It also serves as the definition of each operation.
+//!
+//! LLVM takes a vector apart into 16 numbers, and has to find the vector instructions again. It does
+//! so if every lane takes the same steps in 32 bits, and mostly not after a cast to narrower lanes.
+
+use core::hint::black_box;
 
 use bytemuck::cast;
 
@@ -35,12 +40,29 @@ fn zip_floats(a: Vector, b: Vector, combine: impl Fn(f32, f32) -> f32) -> Vector
     cast(zip(cast(a), cast(b), combine))
 }
 
-/// Sign-extends `BITS` bits of each lane, from bit `first` on.
 #[cfg_attr(optimized, inline(always))]
-fn signed_bits<const BITS: u32>(a: Vector, first: u32) -> Vector {
-    map(a, |a| (a << (32 - BITS - first)) >> (32 - BITS))
+fn signed_byte(lane: i32, index: u32) -> i32 {
+    (lane << (24 - 8 * index)) >> 24
 }
 
+#[cfg_attr(optimized, inline(always))]
+fn signed_bytes(a: Vector) -> [Vector; 4] {
+    [
+        map(a, |a| signed_byte(a, 0)),
+        map(a, |a| signed_byte(a, 1)),
+        map(a, |a| signed_byte(a, 2)),
+        map(a, |a| signed_byte(a, 3)),
+    ]
+}
+
+/// Keeps LLVM from vectorizing the loop around it. Integer sums may be reordered, so it would put
+/// several taps in a register instead of several lanes, and gather every operand.
+#[cfg_attr(optimized, inline(always))]
+fn vectorize_only_lanes() {
+    black_box(());
+}
+
+/// It is long, so all kernels share it.
 #[inline(never)]
 fn narrow(vectors: &[Vector; 4], how: Narrowing) -> [u8; VECTOR_BYTES] {
     let zero_point = i16::from(how.zero_point);
@@ -54,16 +76,7 @@ fn narrow(vectors: &[Vector; 4], how: Narrowing) -> [u8; VECTOR_BYTES] {
     bytes
 }
 
-#[inline(never)]
-fn shift_left(a: &Vector, counts: &Vector) -> Vector {
-    zip(*a, *counts, |a, count| a.wrapping_shl(count as u32))
-}
-
-#[inline(never)]
-fn shift_right(a: &Vector, counts: &Vector) -> Vector {
-    zip(*a, *counts, |a, count| a.wrapping_shr(count as u32))
-}
-
+/// Few CPUs have this for vectors, so all kernels share one copy of the 16 products.
 #[inline(never)]
 fn multiply_high(a: &Vector, b: &Vector) -> Vector {
     zip(*a, *b, |a, b| ((i64::from(a) * i64::from(b)) >> 32) as i32)
@@ -83,7 +96,8 @@ impl Portable {
 
 impl Simd for Portable {
     type Vector = Vector;
-    /// A vector for each of the four bytes.
+    /// A vector for each of the four bytes. LLVM sees that their lanes are small, and picks a cheap
+    /// multiplication.
     type Quads = [Vector; 4];
     type Shorts = Vector;
 
@@ -131,7 +145,11 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn widen_pairs(self, bytes: [u8; 2 * LANES]) -> Vector {
-        cast(map(bytes, |byte| i16::from(byte.cast_signed())))
+        vectorize_only_lanes();
+        let pairs: [i16; LANES] = cast(bytes);
+        map(map(pairs, i32::from), |pair| {
+            (signed_byte(pair, 0) & 0xFFFF) | (pair >> 8) << 16
+        })
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -176,12 +194,12 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn shift_left(self, a: Vector, counts: Vector) -> Vector {
-        shift_left(&a, &counts)
+        zip(a, counts, |a, count| a.wrapping_shl(count as u32))
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn shift_right(self, a: Vector, counts: Vector) -> Vector {
-        shift_right(&a, &counts)
+        zip(a, counts, |a, count| a.wrapping_shr(count as u32))
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -214,7 +232,7 @@ impl Simd for Portable {
     #[cfg_attr(optimized, inline(always))]
     fn input_quads(self, a: Vector) -> [Vector; 4] {
         if SIGNED_INPUT {
-            return self.weight_quads(a);
+            return signed_bytes(a);
         }
         [
             map(a, |a| a & 0xFF),
@@ -236,12 +254,8 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn weight_quads(self, a: Vector) -> [Vector; 4] {
-        [
-            signed_bits::<8>(a, 0),
-            signed_bits::<8>(a, 8),
-            signed_bits::<8>(a, 16),
-            signed_bits::<8>(a, 24),
-        ]
+        vectorize_only_lanes();
+        signed_bytes(a)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -252,17 +266,17 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn dot_pairs(self, mut sum: Vector, a: Vector, b: Vector) -> Vector {
-        unrolled!(half < 2 => {
-            let first = 16 * half as u32;
-            let products = self.multiply(signed_bits::<16>(a, first), signed_bits::<16>(b, first));
-            sum = self.add(sum, products);
-        });
+        let [a, b]: [[[i16; 2]; LANES]; 2] = [cast(a), cast(b)];
+        for lane in 0..LANES {
+            let product = |half: usize| i32::from(a[lane][half]) * i32::from(b[lane][half]);
+            sum[lane] = sum[lane].wrapping_add(product(0).wrapping_add(product(1)));
+        }
         sum
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn shorts(self, a: Vector) -> Vector {
-        signed_bits::<16>(a, 0)
+        map(a, |a| (a << 16) >> 16)
     }
 
     #[cfg_attr(optimized, inline(always))]

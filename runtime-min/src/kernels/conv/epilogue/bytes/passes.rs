@@ -46,8 +46,8 @@ impl ByteEpilogue {
         let (packs, _) = tile.as_chunks::<PACK>();
         for (first, &pack) in (0..sums.len()).step_by(PACK).zip(packs) {
             let bytes = simd.narrow(pack, self.narrowing());
-            // SAFETY: `to` is valid, and this is its own room.
-            unsafe { store_pack::<S, 1>(simd, bytes, to, first, to.room) };
+            // SAFETY: the caller promises that `to` is valid.
+            unsafe { store_pack::<S, 1, false>(simd, bytes, to, first) };
         }
     }
 
