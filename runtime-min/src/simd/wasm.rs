@@ -42,6 +42,28 @@ fn widen_shorts(low: v128, high: v128) -> Vector {
     ]
 }
 
+/// Builds the upper and the lower half of each `f32` in 16-bit lanes, which takes half the steps.
+#[inline]
+fn widen_eight_f16(halves: v128) -> [v128; 2] {
+    let exponent = u16x8_splat(0x7C00);
+    let is_special = i16x8_eq(v128_and(halves, exponent), exponent);
+    // The three bits that the exponent gains are set only in infinities and NaN.
+    let upper = v128_bitselect(is_special, i16x8_shr(halves, 3), u16x8_splat(0x7000));
+    let lower = i16x8_shl(halves, 13);
+    // With an `f16`'s bias, a finite value is 2^112 too small.
+    let scale = i32x4_splat((127 + 112) << 23);
+    let first = i16x8_shuffle::<0, 8, 1, 9, 2, 10, 3, 11>(lower, upper);
+    let second = i16x8_shuffle::<4, 12, 5, 13, 6, 14, 7, 15>(lower, upper);
+    [f32x4_mul(first, scale), f32x4_mul(second, scale)]
+}
+
+/// `sum + a * b` in `f64`, where the product is exact, for the first two lanes.
+#[inline]
+fn fuse_two(sum: v128, a: v128, b: v128) -> v128 {
+    let product = f64x2_mul(f64x2_promote_low_f32x4(a), f64x2_promote_low_f32x4(b));
+    f32x4_demote_f64x2_zero(f64x2_add(f64x2_promote_low_f32x4(sum), product))
+}
+
 impl Simd for Simd128 {
     type Vector = Vector;
     /// The even and the odd bytes as `i16`.
@@ -87,20 +109,9 @@ impl Simd for Simd128 {
 
         fn widen_f16(halves: [u16; LANES]) -> Vector {
             let [low, high] = transmute::<[u16; LANES], [v128; 2]>(halves);
-            let halves = widen_shorts(low, high);
-            quarters!(|halves| {
-                // Moved to an `f32`'s positions, the bits of a finite value are 2^112 too small.
-                let rest = i32x4_shl(v128_and(halves, i32x4_splat(0x7FFF)), 13);
-                let finite = f32x4_mul(rest, i32x4_splat((127 + 112) << 23));
-                let special = v128_and(
-                    i32x4_ge(rest, i32x4_splat(31 << 23)),
-                    i32x4_splat(0xFF << 23),
-                );
-                v128_or(
-                    v128_or(finite, special),
-                    v128_and(halves, i32x4_splat(i32::MIN)),
-                )
-            })
+            let [a, b] = widen_eight_f16(low);
+            let [c, d] = widen_eight_f16(high);
+            [a, b, c, d]
         }
 
         fn spread_shorts(shorts: [u16; LANES]) -> Vector {
@@ -285,6 +296,14 @@ impl Simd for Simd128 {
 
         fn multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector {
             quarters!(|sum, a, b| f32x4_add(sum, f32x4_mul(a, b)))
+        }
+
+        fn fused_multiply_add(sum: Vector, a: Vector, b: Vector) -> Vector {
+            let last_two = |lanes| i64x2_shuffle::<1, 1>(lanes, lanes);
+            quarters!(|sum, a, b| i64x2_shuffle::<0, 2>(
+                fuse_two(sum, a, b),
+                fuse_two(last_two(sum), last_two(a), last_two(b))
+            ))
         }
 
         fn total_floats(a: Vector) -> f32 {

@@ -10,7 +10,7 @@ use super::microkernel::{Ahead, PanelGroup, STREAMS, prefetches, sorts_tiles};
 use super::pixels::{MAX_RUN, Pixels, Runs};
 use super::product::Product;
 use crate::scalar::sums::PRODUCT_BLOCK;
-use crate::simd::{LANES, Registers, Simd, SimdTask};
+use crate::simd::{LANES, Registers, Simd, SimdTask, VECTOR_BYTES};
 
 /// With more taps, the inputs of only half a run stay in the cache.
 const MANY_TAPS: usize = MAX_MASKS / 2 * TAPS_PER_MASK;
@@ -154,6 +154,9 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
             } else if const { P::IS_INTEGER && matches!(S::REGISTERS, Registers::Unknown) } {
                 // The sums stay in memory, and unpacking the weights costs as much as a pixel.
                 tiles!(width: 1, height: 8, short: 4)
+            } else if const { P::IS_INTEGER || P::WEIGHT_BYTES < VECTOR_BYTES } {
+                // Sharing the unpacked weights gains more than spilling some sums costs.
+                tiles!(width: 1, height: 4, short: 4)
             } else {
                 tiles!(width: 1, height: 2, short: 2)
             }
