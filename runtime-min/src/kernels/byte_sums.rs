@@ -129,12 +129,15 @@ impl SimdTask for Part<'_> {
     fn run<S: Simd>(self, simd: S) {
         if const { matches!(S::REGISTERS, Registers::Many) && !S::UNPACKS_QUADS } {
             self.compute::<S, 8, 2>(simd);
-        } else if const { matches!(S::REGISTERS, Registers::Many | Registers::Unknown) } {
+        } else if const { matches!(S::REGISTERS, Registers::Many) } {
             self.compute::<S, 8, 1>(simd);
         } else if const { matches!(S::REGISTERS, Registers::Few) } {
             self.compute::<S, 4, 1>(simd);
-        } else {
+        } else if const { matches!(S::REGISTERS, Registers::Scant) } {
             self.compute::<S, 2, 1>(simd);
+        } else {
+            // With more rows, LLVM leaves lanes of plain Rust scalar.
+            self.compute::<S, 1, 1>(simd);
         }
     }
 }
@@ -227,20 +230,10 @@ impl Checked<'_> {
             for tap in 0..2 {
                 unrolled!(index < WIDTH => {
                     let weights = simd.weight_quads(simd.vector(weights[index][step][tap]));
-                    macro_rules! add_row {
-                        ($row:expr) => {{
-                            let inputs = simd.input_quads(inputs!($row, tap));
-                            sums[$row][index] = simd.dot_quads(sums[$row][index], inputs, weights);
-                        }};
-                    }
-                    // LLVM vectorizes plain Rust only if a loop keeps the sums in memory.
-                    if const { matches!(S::REGISTERS, Registers::Unknown) } {
-                        for row in 0..HEIGHT {
-                            add_row!(row);
-                        }
-                    } else {
-                        unrolled!(row < HEIGHT => add_row!(row));
-                    }
+                    unrolled!(row < HEIGHT => {
+                        let inputs = simd.input_quads(inputs!(row, tap));
+                        sums[row][index] = simd.dot_quads(sums[row][index], inputs, weights);
+                    });
                 });
             }
         }
