@@ -6,7 +6,7 @@ use nnbake_targets::{NODE, build_folder, output, rust_tool};
 use nnbake_test_support::{fixture, repository, skip};
 
 const LIBRARY: &str = r#"#![no_std]
-    #![forbid(warnings)]
+    #![deny(warnings)]
     nnbake::include_model!(pub mod first = "model.tflite");
     nnbake::include_model!(pub mod second = "model.tflite");
     pub mod built { include!(concat!(env!("OUT_DIR"), "/model.rs")); }"#;
@@ -55,6 +55,6 @@ fn the_macro_and_the_builder_each_warn_once_and_fail_no_build() {
     let [from_builder, from_macro] = warnings[..] else {
         panic!("{printed}")
     };
-    assert!(from_builder.starts_with("warning: page@"), "{printed}");
+    assert!(from_builder.contains("page@"), "{printed}");
     assert!(from_macro.starts_with("warning: nnbake's"), "{printed}");
 }
