@@ -129,15 +129,12 @@ impl SimdTask for Part<'_> {
     fn run<S: Simd>(self, simd: S) {
         if const { matches!(S::REGISTERS, Registers::Many) && !S::UNPACKS_QUADS } {
             self.compute::<S, 8, 2>(simd);
-        } else if const { matches!(S::REGISTERS, Registers::Many) } {
+        } else if const { matches!(S::REGISTERS, Registers::Many | Registers::Unknown) } {
             self.compute::<S, 8, 1>(simd);
         } else if const { matches!(S::REGISTERS, Registers::Few) } {
             self.compute::<S, 4, 1>(simd);
-        } else if const { matches!(S::REGISTERS, Registers::Scant) } {
-            self.compute::<S, 2, 1>(simd);
         } else {
-            // With more rows, LLVM leaves lanes of plain Rust scalar.
-            self.compute::<S, 1, 1>(simd);
+            self.compute::<S, 2, 1>(simd);
         }
     }
 }
@@ -230,10 +227,22 @@ impl Checked<'_> {
             for tap in 0..2 {
                 unrolled!(index < WIDTH => {
                     let weights = simd.weight_quads(simd.vector(weights[index][step][tap]));
-                    unrolled!(row < HEIGHT => {
-                        let inputs = simd.input_quads(inputs!(row, tap));
-                        sums[row][index] = simd.dot_quads(sums[row][index], inputs, weights);
-                    });
+                    macro_rules! add_row {
+                        ($row:expr) => {{
+                            let sum = sums[$row][index];
+                            let inputs = simd.input_quads(inputs!($row, tap));
+                            sums[$row][index] = simd.dot_quads(sum, inputs, weights);
+                        }};
+                    }
+                    // LLVM vectorizes plain Rust only if a loop keeps the sums in memory, and loads
+                    // each before its inputs.
+                    if const { matches!(S::REGISTERS, Registers::Unknown) } {
+                        for row in 0..HEIGHT {
+                            add_row!(row);
+                        }
+                    } else {
+                        unrolled!(row < HEIGHT => add_row!(row));
+                    }
                 });
             }
         }
