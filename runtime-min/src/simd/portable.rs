@@ -1,4 +1,9 @@
 //! Plain Rust, for every CPU. It also serves as the definition of each operation.
+//!
+//! LLVM takes a vector apart into 16 numbers, and has to find the vector instructions again. It does
+//! so if every lane takes the same steps in 32 bits, and mostly not after a cast to narrower lanes.
+
+use core::hint::black_box;
 
 use bytemuck::cast;
 
@@ -35,21 +40,65 @@ fn zip_floats(a: Vector, b: Vector, combine: impl Fn(f32, f32) -> f32) -> Vector
     cast(zip(cast(a), cast(b), combine))
 }
 
-/// Adds to each lane the two products of its `i16` halves.
 #[cfg_attr(optimized, inline(always))]
-fn dot_pairs(mut sum: Vector, a: Vector, b: Vector) -> Vector {
-    let [a, b]: [[[i16; 2]; LANES]; 2] = [cast(a), cast(b)];
-    for lane in 0..LANES {
-        let product = |half: usize| i32::from(a[lane][half]) * i32::from(b[lane][half]);
-        sum[lane] = sum[lane].wrapping_add(product(0).wrapping_add(product(1)));
+fn signed_byte(lane: i32, index: u32) -> i32 {
+    (lane << (24 - 8 * index)) >> 24
+}
+
+#[cfg_attr(optimized, inline(always))]
+fn signed_bytes(a: Vector) -> [Vector; 4] {
+    [
+        map(a, |a| signed_byte(a, 0)),
+        map(a, |a| signed_byte(a, 1)),
+        map(a, |a| signed_byte(a, 2)),
+        map(a, |a| signed_byte(a, 3)),
+    ]
+}
+
+/// Keeps LLVM from vectorizing the loop around it. Integer sums may be reordered, so it would put
+/// several taps in a register instead of several lanes, and gather every operand.
+#[cfg_attr(optimized, inline(always))]
+fn vectorize_only_lanes() {
+    black_box(());
+}
+
+/// It is long, so all kernels share it.
+#[inline(never)]
+fn narrow(vectors: &[Vector; 4], how: Narrowing) -> [u8; VECTOR_BYTES] {
+    let zero_point = i16::from(how.zero_point);
+    let low = i16::from(how.low) - zero_point;
+    let high = i16::from(how.high) - zero_point;
+    let mut bytes = [0; VECTOR_BYTES];
+    for (byte, &lane) in bytes.iter_mut().zip(vectors.as_flattened()) {
+        let short = lane.clamp(i16::MIN.into(), i16::MAX.into()) as i16;
+        *byte = (short.max(low).min(high) + zero_point) as u8 ^ how.flip;
     }
-    sum
+    bytes
+}
+
+/// Few CPUs have this for vectors, so all kernels share one copy of the 16 products.
+#[inline(never)]
+fn multiply_high(a: &Vector, b: &Vector) -> Vector {
+    zip(*a, *b, |a, b| ((i64::from(a) * i64::from(b)) >> 32) as i32)
+}
+
+impl Portable {
+    /// Extends each byte of a layer's input to a lane.
+    #[cfg_attr(optimized, inline(always))]
+    fn widen_input(self, bytes: [u8; LANES]) -> Vector {
+        if SIGNED_INPUT {
+            self.widen(bytes)
+        } else {
+            self.widen_unsigned(bytes)
+        }
+    }
 }
 
 impl Simd for Portable {
     type Vector = Vector;
-    /// The even and the odd bytes as `i16`, whose products most CPUs can sum in pairs.
-    type Quads = [Vector; 2];
+    /// A vector for each of the four bytes. LLVM sees that their lanes are small, and picks a cheap
+    /// multiplication.
+    type Quads = [Vector; 4];
     type Shorts = Vector;
 
     const REGISTERS: Registers = Registers::Unknown;
@@ -96,19 +145,16 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn widen_pairs(self, bytes: [u8; 2 * LANES]) -> Vector {
-        cast(map(bytes, |byte| i16::from(byte.cast_signed())))
+        vectorize_only_lanes();
+        let pairs: [i16; LANES] = cast(bytes);
+        map(map(pairs, i32::from), |pair| {
+            (signed_byte(pair, 0) & 0xFFFF) | (pair >> 8) << 16
+        })
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn narrow(self, vectors: [Vector; 4], how: Narrowing) -> Vector {
-        let zero_point = i32::from(how.zero_point);
-        let low = i32::from(how.low) - zero_point;
-        let high = i32::from(how.high) - zero_point;
-        let mut bytes = [0_u8; VECTOR_BYTES];
-        for (byte, &lane) in bytes.iter_mut().zip(vectors.as_flattened()) {
-            *byte = (lane.max(low).min(high) + zero_point) as u8 ^ how.flip;
-        }
-        cast(bytes)
+        cast(narrow(&vectors, how))
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -163,7 +209,7 @@ impl Simd for Portable {
 
     #[cfg_attr(optimized, inline(always))]
     fn multiply_high(self, a: Vector, b: Vector) -> Vector {
-        zip(a, b, |a, b| ((i64::from(a) * i64::from(b)) >> 32) as i32)
+        multiply_high(&a, &b)
     }
 
     #[cfg_attr(optimized, inline(always))]
@@ -184,57 +230,58 @@ impl Simd for Portable {
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn input_quads(self, a: Vector) -> [Vector; 2] {
+    fn input_quads(self, a: Vector) -> [Vector; 4] {
         if SIGNED_INPUT {
-            return self.weight_quads(a);
+            return signed_bytes(a);
         }
-        let pairs: [u16; 2 * LANES] = cast(a);
         [
-            cast(map(pairs, |pair| pair & 0xFF)),
-            cast(map(pairs, |pair| pair >> 8)),
+            map(a, |a| a & 0xFF),
+            map(a, |a| (a >> 8) & 0xFF),
+            map(a, |a| (a >> 16) & 0xFF),
+            map(a, |a| (a >> 24) & 0xFF),
         ]
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn input_rows(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 2] {
-        let a = self.widen_unsigned(a);
-        let b = self.widen_unsigned(b);
-        let c = self.widen_unsigned(c);
-        self.input_quads(zip(zip(a, b, |a, b| a | b << 8), c, |low, c| low | c << 16))
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    fn weight_quads(self, a: Vector) -> [Vector; 2] {
-        let pairs: [i16; 2 * LANES] = cast(a);
+    fn input_rows(self, [a, b, c]: [[u8; LANES]; 3]) -> [Vector; 4] {
         [
-            cast(map(pairs, |pair| (pair << 8) >> 8)),
-            cast(map(pairs, |pair| pair >> 8)),
+            self.widen_input(a),
+            self.widen_input(b),
+            self.widen_input(c),
+            [0; LANES],
         ]
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn dot_quads(self, sum: Vector, input: [Vector; 2], weights: [Vector; 2]) -> Vector {
-        dot_pairs(dot_pairs(sum, input[0], weights[0]), input[1], weights[1])
+    fn weight_quads(self, a: Vector) -> [Vector; 4] {
+        vectorize_only_lanes();
+        signed_bytes(a)
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn dot_pairs(self, sum: Vector, a: Vector, b: Vector) -> Vector {
-        dot_pairs(sum, a, b)
+    fn dot_quads(self, mut sum: Vector, input: [Vector; 4], weights: [Vector; 4]) -> Vector {
+        unrolled!(byte < 4 => sum = self.add(sum, self.multiply(input[byte], weights[byte])));
+        sum
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn dot_pairs(self, mut sum: Vector, a: Vector, b: Vector) -> Vector {
+        let [a, b]: [[[i16; 2]; LANES]; 2] = [cast(a), cast(b)];
+        for lane in 0..LANES {
+            let product = |half: usize| i32::from(a[lane][half]) * i32::from(b[lane][half]);
+            sum[lane] = sum[lane].wrapping_add(product(0).wrapping_add(product(1)));
+        }
+        sum
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn shorts(self, a: Vector) -> Vector {
-        a
+        map(a, |a| (a << 16) >> 16)
     }
 
     #[cfg_attr(optimized, inline(always))]
     fn multiply_bytes(self, sum: Vector, input: [u8; LANES], weights: Vector) -> Vector {
-        let input = if SIGNED_INPUT {
-            self.widen(input)
-        } else {
-            self.widen_unsigned(input)
-        };
-        dot_pairs(sum, input, weights)
+        self.add(sum, self.multiply(self.widen_input(input), weights))
     }
 
     #[cfg_attr(optimized, inline(always))]

@@ -11,7 +11,7 @@ use super::microkernel::{Ahead, PanelGroup, STREAMS, prefetches, sorts_tiles};
 use super::pixels::{MAX_RUN, Pixels, Runs};
 use super::product::Product;
 use crate::scalar::sums::PRODUCT_BLOCK;
-use crate::simd::{LANES, Registers, Simd, SimdTask};
+use crate::simd::{LANES, Registers, Simd, SimdTask, VECTOR_BYTES};
 
 /// With more taps, the inputs of only half a run stay in the cache.
 const MANY_TAPS: usize = MAX_MASKS / 2 * TAPS_PER_MASK;
@@ -165,6 +165,12 @@ impl<'a, P: Product, E: Epilogue> CheckedConv<'a, P, E> {
         if const { matches!(S::REGISTERS, Registers::Unknown | Registers::Scant) } {
             if const { CAPACITY == 1 } {
                 tiles!(width: 1, height: 1, short: 1)
+            } else if const { P::IS_INTEGER && matches!(S::REGISTERS, Registers::Unknown) } {
+                // The sums stay in memory, and unpacking the weights costs as much as a pixel.
+                tiles!(width: 1, height: 8, short: 4)
+            } else if const { P::IS_INTEGER || P::WEIGHT_BYTES < VECTOR_BYTES } {
+                // Sharing the unpacked weights gains more than spilling some sums costs.
+                tiles!(width: 1, height: 4, short: 4)
             } else {
                 tiles!(width: 1, height: 2, short: 2)
             }
