@@ -13,20 +13,34 @@ extern crate std;
 #[cfg(target_endian = "big")]
 compile_error!("nnbake packs weights in little-endian order, and this target is big-endian");
 
-/// Repeats a statement for each index below a constant of at most 8. LLVM leaves long loops
-/// rolled, and an array that a loop indexes cannot stay in registers.
+/// Repeats a statement for each index below a constant of at most 8, or for those of a longer list.
+/// LLVM leaves long loops rolled, and an array that a loop indexes cannot stay in registers.
 macro_rules! unrolled {
+    // Each copy takes time to check, even one that is never compiled.
+    ($index:ident < 2 => $body:expr) => { unrolled!($index in [0, 1] => $body) };
+    ($index:ident < 3 => $body:expr) => { unrolled!($index in [0, 1, 2] => $body) };
+    ($index:ident < 4 => $body:expr) => { unrolled!($index in [0, 1, 2, 3] => $body) };
+    ($index:ident in [$($value:literal),*] => $body:expr) => {{
+        $(let $index: usize = $value; $body;)*
+    }};
     ($index:ident < $count:expr => $body:expr) => {
         unrolled!($index in [0, 1, 2, 3, 4, 5, 6, 7] < $count => $body)
     };
     ($index:ident in [$($value:literal),*] < $count:expr => $body:expr) => {{
-        const { assert!($count <= 8) };
+        const { assert!($count <= [$($value),*].len()) };
         $(if const { $value < $count } {
             // The remainder keeps the copies that are never compiled in bounds for the lints.
             let $index: usize = $value % ($count);
             $body;
         })*
     }};
+}
+
+/// The same for the panels of a tile, which are at most 4.
+macro_rules! each_panel {
+    ($index:ident < $count:expr => $body:expr) => {
+        unrolled!($index in [0, 1, 2, 3] < $count => $body)
+    };
 }
 
 mod error;

@@ -14,9 +14,6 @@ use super::product::DepthwiseFloats;
 use crate::kernels::product;
 use crate::simd::{Registers, Simd, SimdTask, VECTOR_BYTES};
 
-/// The fewest pixels in a tile.
-const MIN_TILE: usize = 6;
-
 /// Takes any depthwise layer of floats, and picks the loop that suits it.
 pub(super) struct FloatKernel<'a>(pub CheckedConv<'a, DepthwiseFloats, FloatEpilogue>);
 
@@ -53,31 +50,29 @@ impl<'a> Layer<'a> {
     #[cfg_attr(optimized, inline(always))]
     fn row_loop<S: Simd>(&self) -> Option<RowLoop<'a, S>> {
         let columns = self.layer.pixels.columns;
-        if columns < MIN_TILE || self.layer.epilogue.residual.is_some() {
+        if self.layer.epilogue.residual.is_some() {
             return None;
         }
-        // The last tile of a row overlaps the one before, which should waste little.
-        let lens = [8, 7, MIN_TILE].into_iter().filter(|&len| len <= columns);
-        let tile = lens.min_by_key(|&len| columns.div_ceil(len) * (len + 1))?;
+        // The last tile of a row overlaps the one before, so each length wastes some time. Each
+        // also adds to the time of a first build.
         macro_rules! with_tile {
-            (width: $width:literal, stride: $stride:literal) => {
-                Some(match tile {
-                    8 => Self::compute_rows::<S, $width, $stride, 8>,
-                    7 => Self::compute_rows::<S, $width, $stride, 7>,
-                    _ => Self::compute_rows::<S, $width, $stride, MIN_TILE>,
-                })
-            };
+            (width: $width:literal, stride: $stride:literal, lengths: $($len:literal),*) => {{
+                let loops = [$(($len, Self::compute_rows::<S, $width, $stride, $len> as RowLoop<'a, S>)),*];
+                let fitting = loops.into_iter().filter(|&(len, _)| len <= columns);
+                let best = fitting.min_by_key(|&(len, _)| columns.div_ceil(len) * (len + 1));
+                best.map(|(_, compute_rows)| compute_rows)
+            }};
         }
         match self.width_and_stride()? {
             (3, 1) if const { matches!(S::REGISTERS, Registers::Few) } => {
-                with_tile!(width: 3, stride: 1)
+                with_tile!(width: 3, stride: 1, lengths: 8, 7, 6)
             }
             (3, 2) if const { matches!(S::REGISTERS, Registers::Few) } => {
-                with_tile!(width: 3, stride: 2)
+                with_tile!(width: 3, stride: 2, lengths: 8, 6)
             }
-            (5, 1) => with_tile!(width: 5, stride: 1),
-            (5, 2) => with_tile!(width: 5, stride: 2),
-            (7, 1) => with_tile!(width: 7, stride: 1),
+            (5, 1) => with_tile!(width: 5, stride: 1, lengths: 8, 7),
+            (5, 2) => with_tile!(width: 5, stride: 2, lengths: 7),
+            (7, 1) => with_tile!(width: 7, stride: 1, lengths: 7),
             _ => None,
         }
     }
@@ -223,7 +218,6 @@ impl Window<'_> {
         input: *const u8,
         start: usize,
     ) -> [[S::Vector; 1]; TILE] {
-        const { assert!((TILE - 1) * STRIDE + WIDTH <= 3 * 8) };
         // SAFETY: the caller's promise. Each column that is loaded is a tap of one of the windows.
         unsafe {
             let bias = simd.load_part::<HALF>(self.headers.add(start));
@@ -240,15 +234,14 @@ impl Window<'_> {
                 next_weights = next_weights.wrapping_add(WIDTH * VECTOR_BYTES);
 
                 let mut next_input = input.add(start + row[0] as usize);
-                // LLVM would not unroll one loop over all columns.
-                unrolled!(third < 3 => unrolled!(index < 8 => {
-                    let column = 8 * third + index;
-                    if column < (TILE - 1) * STRIDE + WIDTH {
+                unrolled!(
+                    column in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18]
+                        < (TILE - 1) * STRIDE + WIDTH => {
                         let value = simd.load_part::<HALF>(next_input);
                         next_input = next_input.wrapping_add(self.column_step);
                         add_column::<S, WIDTH, STRIDE, TILE>(simd, &mut sums, &weights, column, value);
                     }
-                }));
+                );
             }
             sums
         }

@@ -277,7 +277,7 @@ impl<P: Product, const WIDTH: usize> PanelGroup<'_, P, WIDTH> {
         tap: Tap,
     ) {
         // SAFETY: the caller promises that both are readable.
-        unrolled!(panel < WIDTH => unsafe {
+        each_panel!(panel < WIDTH => unsafe {
             let weights = simd.load(self.panels[panel].add(tap.weights));
             unrolled!(pixel < HEIGHT => {
                 let input = broadcast(simd, windows[pixel].add(tap.input));

@@ -144,7 +144,7 @@ impl Epilogue for ByteEpilogue {
             scalings: [unset; WIDTH],
             residual: None,
         };
-        unrolled!(panel < WIDTH => {
+        each_panel!(panel < WIDTH => {
             // SAFETY: the caller promises that the headers are readable.
             constants.scalings[panel] = unsafe { PanelScaling::load(simd, headers[panel]) };
         });
@@ -171,14 +171,14 @@ impl Epilogue for ByteEpilogue {
         to: Destination<'_>,
     ) {
         if self.has_zero_point_panel {
-            unrolled!(pixel < HEIGHT => unrolled!(panel < WIDTH => {
+            unrolled!(pixel < HEIGHT => each_panel!(panel < WIDTH => {
                 let zero_point_sum = simd.splat(to.zero_point_sums[pixel]);
                 sums[pixel][panel] = simd.sub(sums[pixel][panel], zero_point_sum);
             }));
         }
         let [lowest, _] = self.output.clamp;
         let is_rectified = lowest >= self.output.zero_point;
-        unrolled!(panel < WIDTH => {
+        each_panel!(panel < WIDTH => {
             constants.scalings[panel].rescale_panel(simd, &mut sums, panel, is_rectified);
         });
         unrolled!(number < HEIGHT.div_ceil(PACK / WIDTH) => {

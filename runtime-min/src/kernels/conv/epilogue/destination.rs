@@ -107,7 +107,7 @@ impl Destination<'_> {
             };
         }
         unrolled!(pixel < HEIGHT => if pixel < self.output_offsets.len() {
-            unrolled!(panel < WIDTH => {
+            each_panel!(panel < WIDTH => {
                 let start = panel * VECTOR_BYTES;
                 let may_be_cut = S::MASKS_STORES && panel + 1 == WIDTH;
                 let room = if may_be_cut { self.room - start } else { VECTOR_BYTES };

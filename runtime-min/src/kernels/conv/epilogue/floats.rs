@@ -118,7 +118,7 @@ impl Epilogue for FloatEpilogue {
             clamp(simd, &mut sums, residual.clamp);
         }
         match self.activation {
-            Some(Activation::Leaky { .. }) => unrolled!(panel < WIDTH => {
+            Some(Activation::Leaky { .. }) => each_panel!(panel < WIDTH => {
                 // SAFETY: `to` is valid, so this panel's slopes are readable.
                 let slopes = unsafe { simd.load_part::<HALF>(to.slopes.add(panel * VECTOR_BYTES)) };
                 unrolled!(pixel < HEIGHT => {
@@ -161,13 +161,13 @@ unsafe fn add_residual<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
     const MASKS: &[u8] = [[0xFF; VECTOR_BYTES], [0; VECTOR_BYTES]].as_flattened();
 
     if to.residual_room >= WIDTH * VECTOR_BYTES {
-        return unrolled!(panel < WIDTH => unrolled!(pixel < HEIGHT => {
+        return each_panel!(panel < WIDTH => unrolled!(pixel < HEIGHT => {
             // SAFETY: `to` is valid, and this panel starts within the room.
             let residual = unsafe { simd.load(to.residual(pixel, panel * VECTOR_BYTES)) };
             tile[pixel][panel] = simd.add_floats(tile[pixel][panel], residual);
         }));
     }
-    unrolled!(panel < WIDTH => {
+    each_panel!(panel < WIDTH => {
         let kept = to.residual_room.saturating_sub(panel * VECTOR_BYTES).min(VECTOR_BYTES);
         // SAFETY: a vector follows each start up to the middle.
         let mask = unsafe { simd.load(MASKS.as_ptr().add(VECTOR_BYTES - kept)) };

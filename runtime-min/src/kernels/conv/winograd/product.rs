@@ -79,18 +79,18 @@ impl Product {
             let done = self.start_sums(simd, &mut sums, &inputs);
             for channel in done..self.depth {
                 let mut weights = sums[0];
-                unrolled!(panel < WIDTH => {
+                each_panel!(panel < WIDTH => {
                     let vector = panel * self.depth + channel;
                     weights[panel] = simd.load(self.weights.add(vector * VECTOR_BYTES));
                 });
                 unrolled!(patch < HEIGHT => {
                     let input = broadcast(simd, inputs[patch].add(channel * FLOAT_BYTES));
-                    unrolled!(panel < WIDTH => {
+                    each_panel!(panel < WIDTH => {
                         sums[patch][panel] = simd.multiply_add(sums[patch][panel], input, weights[panel]);
                     });
                 });
             }
-            unrolled!(patch < HEIGHT => unrolled!(panel < WIDTH => {
+            unrolled!(patch < HEIGHT => each_panel!(panel < WIDTH => {
                 let slot = self.output.add((first + patch) * self.output_pitch + panel * VECTOR_BYTES);
                 let mut sum = sums[patch][panel];
                 if !self.is_first {
