@@ -5,6 +5,7 @@ mod batches;
 mod broadcasts;
 mod byte_products;
 mod convolutions;
+mod dequantized;
 mod groups;
 mod heads;
 mod lookups;
@@ -118,6 +119,7 @@ fn for_vectors(graph: &mut Graph, bytes: ElementType) -> Result<()> {
             ),
             ("repack gathered tables", &tables::repack_tables),
             ("repeat channels", &each_node(convolutions::repeat_channels)),
+            ("keep bytes", &dequantized::keep_bytes),
             ("shrink broadcast maps", &each_node(broadcasts::shrink_map)),
             ("compose lookups", &lookups::compose),
             ("store activations as the target reads them", &|graph| {

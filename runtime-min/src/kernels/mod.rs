@@ -81,10 +81,10 @@ pub use logistic::{Logistic, logistic_f32};
 pub use lookup::{Lookup, lookup_8bit};
 pub use lookup_images::{LookupImages, lookup_images_8bit};
 pub use norm::{Norm, norm_f32};
-pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16, max_pool_u8};
+pub use plain_pool::{average_pool_i16, average_pool_u8, max_pool_i16};
 pub use pool::{
     Pool, PoolAxis, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32,
-    max_pool_i8,
+    max_pool_i8, max_pool_u8,
 };
 pub use quantize::{DynamicQuantize, Quantize, dynamic_quantize_f32, quantize_f32};
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};

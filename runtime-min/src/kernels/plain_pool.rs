@@ -8,23 +8,25 @@ use crate::memory::{Memory, require};
 /// The channels that are pooled together, in loops that LLVM vectorizes.
 const BLOCK: usize = 32;
 
-macro_rules! kernels {
-    ($($max:ident, $average:ident: $ty:ty;)*) => {$(
-        /// Runs a [`Pool`] that takes the maximum.
-        pub fn $max(layer: &Pool<$ty>, memory: &mut Memory<'_>) {
-            pool(layer, memory, i32::MIN, i32::max, |greatest, _| greatest as $ty);
-        }
-
-        /// Runs a [`Pool`] that takes the average, with ties away from zero.
-        pub fn $average(layer: &Pool<$ty>, memory: &mut Memory<'_>) {
-            pool(layer, memory, 0, i32::wrapping_add, |sum, count| average(sum, count) as $ty);
-        }
-    )*};
+/// Runs a [`Pool`] that takes the maximum.
+pub fn max_pool_i16(layer: &Pool<i16>, memory: &mut Memory<'_>) {
+    pool(layer, memory, i32::MIN, i32::max, |greatest, _| {
+        greatest as i16
+    });
 }
 
-kernels! {
-    max_pool_u8, average_pool_u8: u8;
-    max_pool_i16, average_pool_i16: i16;
+/// Runs a [`Pool`] that takes the average, with ties away from zero.
+pub fn average_pool_i16(layer: &Pool<i16>, memory: &mut Memory<'_>) {
+    pool(layer, memory, 0, i32::wrapping_add, |sum, count| {
+        average(sum, count) as i16
+    });
+}
+
+/// Runs a [`Pool`] that takes the average, with ties away from zero.
+pub fn average_pool_u8(layer: &Pool<u8>, memory: &mut Memory<'_>) {
+    pool(layer, memory, 0, i32::wrapping_add, |sum, count| {
+        average(sum, count) as u8
+    });
 }
 
 #[inline]

@@ -1,5 +1,6 @@
 //! Maximum and average over a sliding window, 16 channels at a time.
 
+use core::marker::PhantomData;
 use core::ops::Range;
 
 use bytemuck::cast;
@@ -15,7 +16,7 @@ pub struct Pool<T> {
     /// Read up to 15 elements past its end.
     pub input: Place,
     /// The bytes from one image and from one row of the input to the next, unless it is dense. Only
-    /// the kernels for `f32` and `i8` take them.
+    /// this file's kernels take them.
     pub pitches: Option<[usize; 2]>,
     /// An arena offset.
     pub output: usize,
@@ -90,7 +91,12 @@ pub fn max_or_nan_pool_f32(layer: &Pool<f32>, memory: &mut Memory<'_>) {
 
 /// Runs a [`Pool`] that takes the maximum.
 pub fn max_pool_i8(layer: &Pool<i8>, memory: &mut Memory<'_>) {
-    simd::run(PoolKernel::<ByteMax> { layer, memory });
+    simd::run(PoolKernel::<ByteMax<i8>> { layer, memory });
+}
+
+/// Runs a [`Pool`] that takes the maximum.
+pub fn max_pool_u8(layer: &Pool<u8>, memory: &mut Memory<'_>) {
+    simd::run(PoolKernel::<ByteMax<u8>> { layer, memory });
 }
 
 /// Runs a [`Pool`] that takes the average.
@@ -140,6 +146,25 @@ impl Element for i8 {
             low,
             high,
             flip: 0,
+        };
+        simd.narrow([lanes; 4], narrowing)
+    }
+}
+
+impl Element for u8 {
+    #[cfg_attr(optimized, inline(always))]
+    unsafe fn load<S: Simd>(simd: S, from: *const u8) -> S::Vector {
+        // SAFETY: the caller promises a byte for each lane.
+        simd.widen_unsigned(unsafe { from.cast::<[u8; LANES]>().read() })
+    }
+
+    #[cfg_attr(optimized, inline(always))]
+    fn narrow<S: Simd>(simd: S, lanes: S::Vector, [low, high]: [u8; 2]) -> S::Vector {
+        let narrowing = Narrowing {
+            zero_point: i8::MIN,
+            low: (low ^ 0x80).cast_signed(),
+            high: (high ^ 0x80).cast_signed(),
+            flip: 0x80,
         };
         simd.narrow([lanes; 4], narrowing)
     }
@@ -199,10 +224,10 @@ impl Reduction for FloatAverage {
     }
 }
 
-struct ByteMax;
+struct ByteMax<T>(PhantomData<T>);
 
-impl Reduction for ByteMax {
-    type Element = i8;
+impl<T: Element> Reduction for ByteMax<T> {
+    type Element = T;
 
     const START: i32 = i8::MIN as i32;
 
