@@ -23,12 +23,13 @@
 //! arithmetic of a [`product`], and an [`epilogue`] stores it. An [`activation`] may follow.
 //! [`fast_taps`] finds the taps that have a cheaper product.
 //!
-//! [`depthwise_3x3`], [`depthwise_rows`] and [`winograd`] are faster loops for some windows, and
+//! [`depthwise_3x3`], [`depthwise_rows`], [`winograd`] and [`byte_winograd`] are faster loops for some windows, and
 //! [`sparse`] is one for pruned weights.
 //! [`bands`], [`gated`], [`halves`], [`narrow`], [`silent`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
 
 mod activation;
 mod bands;
+mod byte_winograd;
 mod checked;
 mod depthwise_3x3;
 mod depthwise_rows;
@@ -63,7 +64,7 @@ pub use gated::{Gated, gated_conv_f32};
 pub use halves::{conv_f16, depthwise_f16};
 pub use lone_activation::{LoneActivation, activation_f32};
 pub use narrow::{Narrow, Scaled, nibble_conv_8bit, nibble_conv_i16, scaled_conv_f32};
-use product::{DenseBytes, DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16};
+use product::{DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16};
 pub use repack::{Repacked, matmul_f32};
 pub use scaled_row::scaled_row_f32;
 pub use silent::conv_f32;
@@ -121,7 +122,7 @@ fn run_dense_floats(conv: CheckedConv<'_, DenseFloats, FloatEpilogue>) {
 
 /// Runs a [`Conv`] over bytes, which are `i8` on Arm and `u8` elsewhere.
 pub fn conv_8bit(layer: &Conv<ByteEpilogue>, memory: &mut Memory<'_>) {
-    simd::run(CheckedConv::<DenseBytes, _>::new(layer, memory));
+    simd::run(byte_winograd::ByteKernel(CheckedConv::new(layer, memory)));
 }
 
 /// Runs a [`Conv`] over `i16`.

@@ -92,38 +92,46 @@ fn firmware_builds_without_std_unsafe_or_warnings() {
     assert_eq!(project.cargo("build"), (true, String::new()));
 }
 
+/// Layers of floats and of bytes that each split their work in another way. The rows and columns are
+/// odd, so that Winograd's patches overlap.
+fn layers_to_share(element: Element) -> Vec<u8> {
+    let mut net = Net::new(0);
+    let window = Window::new([3, 3], Padding::Same);
+    let options = LayerOptions::default();
+    let input = net.input(element, &[2, 23, 19, 16]);
+    let stem = net.conv(input, 48, window.dilation([1, 2]), options);
+    let branch = net.conv(stem, 48, window, options);
+    let sum = net.add(stem, branch, options.activation);
+    let rows = net.depthwise(
+        sum,
+        1,
+        Window::new([5, 5], Padding::Same).stride([2, 2]),
+        options,
+    );
+    let large = net.conv(rows, 352, window, options);
+    net.finish(&[large]).to_bytes()
+}
+
 #[test]
 #[ignore = "slow: it builds rayon, and the runtime once more"]
 fn threads_change_no_result() {
-    let mut net = Net::new(0);
-    let window = Window::new([3, 3], Padding::Same).dilation([1, 2]);
-    let options = LayerOptions::default();
-    let input = net.input(Element::I8, &[2, 23, 19, 16]);
-    let stem = net.conv(input, 48, window, options);
-    let branch = net.conv(stem, 48, window, options);
-    let sum = net.add(stem, branch, options.activation);
     let project = Project::new("threads", ", features = [\"rayon\"]", "rayon-core = \"1\"");
-    let model = net.finish(&[sum]);
-    let graph = nnbake_compiler::import::import(&model.to_bytes(), &Default::default()).unwrap();
-    project.write("input", &model.random_inputs(0)[0]);
-    project.write(
-        "expected",
-        &nnbake_test_support::evaluate(&graph, &model.random_inputs(0))[0],
-    );
-    project.write("model.tflite", model.to_bytes());
+    project.write("floats.tflite", layers_to_share(Element::F32));
+    project.write("bytes.tflite", layers_to_share(Element::I8));
     project.write(
         "src/main.rs",
-        r#"nnbake::include_model!(mod shared = "model.tflite");
+        r#"nnbake::include_model!(mod floats = "floats.tflite");
+        nnbake::include_model!(mod bytes = "bytes.tflite");
+        fn outputs() -> (Vec<f32>, Vec<i8>) {
+            let input = std::array::from_fn(|index| (index * index / 7) as i8);
+            let from_floats = floats::Model::boxed().run(&input.map(f32::from)).to_vec();
+            (from_floats, bytes::Model::boxed().run(&input).to_vec())
+        }
         fn main() {
-            let mut model = shared::Model::boxed();
-            let expected = include_bytes!("../expected");
-            let mut check = || {
-                let mut found = vec![0; expected.len()];
-                nnbake::RawModel::run_raw(&mut *model, &[include_bytes!("../input")], &mut [&mut found]).unwrap();
-                assert!(found == expected);
-            };
-            rayon_core::ThreadPoolBuilder::new().num_threads(5).build().unwrap().install(&mut check);
-            check();
+            let pool = |threads| rayon_core::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            let alone = pool(1).install(outputs);
+            assert!(pool(5).join(outputs, outputs) == (alone.clone(), alone.clone()));
+            assert!(outputs() == alone);
             assert!(rayon_core::ThreadPoolBuilder::new().build_global().is_err(), "no layer used the pool");
         }"#,
     );

@@ -84,3 +84,19 @@ fn weights_that_pass_an_i8_without_their_zero_point_repeat_their_taps() {
     let call = check(0, [1, 5, 5, 16], 1, 64, 100);
     assert!(call.contains("has_zero_point_panel: true"), "{call}");
 }
+
+#[test]
+fn winograd_is_exact_at_every_edge() {
+    // These have odd rows and columns, several images, a short last block, and several runs.
+    let layers = [
+        ([1, 8, 8, 32], 16),
+        ([1, 9, 13, 48], 27),
+        ([3, 5, 7, 80], 9),
+        ([1, 4, 19, 32], 40),
+        ([1, 13, 12, 32], 16),
+        ([1, 9, 8, 256], 16),
+    ];
+    for (seed, (shape, outputs)) in (0..).zip(layers).step_by(sample_interval()) {
+        check(seed, shape, 3, outputs, 128);
+    }
+}
