@@ -117,19 +117,29 @@ fn layers_to_share(element: Element) -> Vec<u8> {
 fn threads_change_no_result() {
     let project = Project::new("threads", ", features = [\"rayon\"]", "rayon-core = \"1\"");
     project.write("floats.tflite", layers_to_share(Element::F32));
-    project.write("bytes.tflite", layers_to_share(Element::I8));
+    let bytes = layers_to_share(Element::I8);
+    let graph = nnbake_compiler::import::import(&bytes, &Default::default()).unwrap();
+    let mut random = fastrand::Rng::with_seed(0);
+    let inputs = vec![Vec::from_iter((0..2 * 23 * 19 * 16).map(|_| random.u8(..)))];
+    project.write("input", &inputs[0]);
+    project.write(
+        "expected",
+        &nnbake_test_support::evaluate(&graph, &inputs)[0],
+    );
+    project.write("bytes.tflite", bytes);
     project.write(
         "src/main.rs",
         r#"nnbake::include_model!(mod floats = "floats.tflite");
         nnbake::include_model!(mod bytes = "bytes.tflite");
         fn outputs() -> (Vec<f32>, Vec<i8>) {
-            let input = std::array::from_fn(|index| (index * index / 7) as i8);
+            let input = include_bytes!("../input").map(u8::cast_signed);
             let from_floats = floats::Model::boxed().run(&input.map(f32::from)).to_vec();
             (from_floats, bytes::Model::boxed().run(&input).to_vec())
         }
         fn main() {
             let pool = |threads| rayon_core::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             let alone = pool(1).install(outputs);
+            assert!(alone.1 == include_bytes!("../expected").map(u8::cast_signed));
             assert!(pool(5).join(outputs, outputs) == (alone.clone(), alone.clone()));
             assert!(outputs() == alone);
             assert!(rayon_core::ThreadPoolBuilder::new().build_global().is_err(), "no layer used the pool");

@@ -103,7 +103,7 @@ fn a_large_winograd_layer_transforms_its_weights_in_blocks() {
 fn channels_that_are_zero_in_every_pixel_are_left_out() {
     let mut random = fastrand::Rng::with_seed(0);
     // The outputs of the third take several blocks, and the last has too many live channels.
-    for [inputs, live, outputs] in [[32, 0, 16], [40, 9, 21], [100, 70, 150], [900, 600, 3]] {
+    for [inputs, live, outputs] in [[32, 0, 16], [40, 9, 21], [100, 70, 150], [900, 600, 17]] {
         let mut chain = Chain::new("f32", [2, 3, 5, inputs]);
         chain.conv(Dense(outputs), POINTWISE);
         if inputs < outputs {
