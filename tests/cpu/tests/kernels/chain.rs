@@ -19,6 +19,8 @@ pub struct Chain {
     pub last: usize,
     /// The share of the constants that are not made zero.
     pub density: f32,
+    /// Floats are multiples of its inverse. At first it is one with which `f16` holds them exactly.
+    pub divisor: f32,
     /// Whether weights of floats are stored as `f16`.
     pub has_halves: bool,
 }
@@ -49,6 +51,7 @@ impl Chain {
             shape,
             last: 0,
             density: 1.0,
+            divisor: 16.0,
             has_halves: false,
         }
     }
@@ -62,7 +65,7 @@ impl Chain {
         self.last = result;
     }
 
-    /// Adds small numbers that `f16` holds exactly, with zeros in the channels from `live` on.
+    /// Adds small numbers, with zeros in the channels from `live` on.
     /// Returns their name.
     fn constant(&mut self, label: &str, element: &str, shape: &[usize], live: usize) -> String {
         let channels = shape[shape.len() - 1];
@@ -71,7 +74,7 @@ impl Chain {
             let value: f32 = match element {
                 _ if index % channels >= live => 0.0,
                 _ if self.density < 1.0 && self.random.f32() >= self.density => 0.0,
-                "f32" | "f16" => f32::from(self.random.i8(..)) / 16.0,
+                "f32" | "f16" => f32::from(self.random.i8(..)) / self.divisor,
                 _ => self.random.i8(-9..=9).into(),
             };
             values.push(value.to_string());

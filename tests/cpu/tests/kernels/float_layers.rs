@@ -105,6 +105,7 @@ fn channels_that_are_zero_in_every_pixel_are_left_out() {
     // The outputs of the third take several blocks, and the last has too many live channels.
     for [inputs, live, outputs] in [[32, 0, 16], [40, 9, 21], [100, 70, 150], [900, 600, 17]] {
         let mut chain = Chain::new("f32", [2, 3, 5, inputs]);
+        chain.divisor = 15.0;
         chain.conv(Dense(outputs), POINTWISE);
         if inputs < outputs {
             chain.add_padded(0, inputs);
@@ -116,6 +117,7 @@ fn channels_that_are_zero_in_every_pixel_are_left_out() {
         for &channel in &channels[..live] {
             input[random.usize(..30) * inputs + channel] = 1.0 + random.f32();
         }
-        assert!(super::check_floats(&chain.text(), &[input]).starts_with("conv_f32"));
+        let call = super::check_floats(&chain.text(), &[input]);
+        assert!(call.starts_with("conv_f32"), "{call}");
     }
 }
