@@ -13,8 +13,9 @@ use super::ByteEpilogue;
 use super::checked::{CheckedConv, are_consecutive};
 use super::epilogue::{Destination, Epilogue};
 use super::product::DenseBytes;
+use super::stack::{Aligned, Vector};
 use crate::kernels::{Grid, product};
-use crate::simd::{LANES, Simd, SimdTask, VECTOR_BYTES};
+use crate::simd::{LANES, Simd, SimdTask};
 
 /// The values that the transforms make of a patch's 4×4 inputs, and of a filter.
 const POSITIONS: usize = 4 * 4;
@@ -23,10 +24,10 @@ const POSITIONS: usize = 4 * 4;
 const TILE: usize = 4;
 
 /// The most patches in a run, which share one transform of the weights.
-const MAX_RUN: usize = 6 * TILE;
+const MAX_RUN: usize = 4 * TILE;
 
-/// The transformed inputs of a run, which take 64 KiB.
-const MAX_INPUTS: usize = 32 << 10;
+/// The transformed inputs of a run, which take 32 KiB.
+const MAX_INPUTS: usize = 16 << 10;
 
 /// With fewer input channels, the transforms take as long as they save.
 const MIN_CHANNELS: usize = 32;
@@ -132,8 +133,8 @@ impl Layer<'_> {
         let mut remaining = patch_rows.len() * self.layer.pixels.columns.div_ceil(2);
         let mut patches = self.patches(patch_rows);
 
-        let mut inputs = Aligned([MaybeUninit::<Inputs>::uninit(); MAX_INPUTS / LANES]);
-        let mut weights = Aligned([[MaybeUninit::<Weights>::uninit(); BLOCK_PAIRS]; POSITIONS]);
+        let mut inputs = [MaybeUninit::<Inputs>::uninit(); MAX_INPUTS / LANES];
+        let mut weights = [[Vector::uninit(); BLOCK_PAIRS]; POSITIONS];
         let mut products = [[MaybeUninit::<S::Vector>::uninit(); POSITIONS]; MAX_RUN];
         let mut run = [Patch::default(); MAX_RUN];
         while remaining > 0 {
@@ -144,7 +145,7 @@ impl Layer<'_> {
             remaining -= own_len;
             // The last tile is filled up with repeats, which are never stored.
             let mut patch = Patch::default();
-            for (index, transformed) in inputs.0.chunks_mut(patch_len).take(len).enumerate() {
+            for (index, transformed) in inputs.chunks_mut(patch_len).take(len).enumerate() {
                 if index < own_len {
                     patch = patches.next().unwrap_or(patch);
                 }
@@ -160,16 +161,15 @@ impl Layer<'_> {
                     // SAFETY: the layer has this panel and these pairs. The inputs of all `len`
                     // patches are written, and the first block writes their products.
                     unsafe {
-                        self.transform_weights(panel, pairs.clone(), &mut weights.0);
-                        for (tile, inputs) in
-                            tiles.iter_mut().zip(inputs.0.chunks(TILE * patch_len))
+                        self.transform_weights(panel, pairs.clone(), &mut weights);
+                        for (tile, inputs) in tiles.iter_mut().zip(inputs.chunks(TILE * patch_len))
                         {
                             multiply(
                                 simd,
                                 inputs.as_ptr().cast(),
                                 channels / 2,
                                 pairs.clone(),
-                                &weights.0,
+                                &weights,
                                 tile,
                             );
                         }
@@ -221,7 +221,7 @@ impl Layer<'_> {
         &self,
         panel: usize,
         pairs: Range<usize>,
-        transformed: &mut [[MaybeUninit<Weights>; BLOCK_PAIRS]; POSITIONS],
+        transformed: &mut [[Vector; BLOCK_PAIRS]; POSITIONS],
     ) {
         let pixel_taps = self.layer.input.strides.pixel / 4;
         let panel = self.panel(panel).cast::<Weights>();
@@ -242,7 +242,7 @@ impl Layer<'_> {
             });
             unrolled!(x < 4 => {
                 let column = weight_transform([rows[0][x], rows[1][x], rows[2][x]]);
-                unrolled!(y < 4 => transformed[4 * y + x][index].write(column[y]));
+                unrolled!(y < 4 => transformed[4 * y + x][index].write(Aligned(cast(column[y]))));
             });
         }
     }
@@ -298,9 +298,6 @@ impl Layer<'_> {
     }
 }
 
-#[repr(align(64))]
-struct Aligned<T>(T);
-
 /// Adds the products of some `pairs` to those of a tile. The first pairs replace them.
 ///
 /// # Safety
@@ -313,7 +310,7 @@ unsafe fn multiply<S: Simd>(
     inputs: *const i32,
     pair_count: usize,
     pairs: Range<usize>,
-    weights: &[[MaybeUninit<Weights>; BLOCK_PAIRS]; POSITIONS],
+    weights: &[[Vector; BLOCK_PAIRS]; POSITIONS],
     products: &mut [[MaybeUninit<S::Vector>; POSITIONS]; TILE],
 ) {
     for (position, weights) in weights.iter().enumerate() {
@@ -324,9 +321,9 @@ unsafe fn multiply<S: Simd>(
                 unrolled!(patch < TILE => sums[patch] = products[patch][position].assume_init());
             }
             for (weights, pair) in weights.iter().zip(pairs.clone()) {
-                let weights = simd.vector(cast::<_, [u8; VECTOR_BYTES]>(weights.assume_init()));
+                let weights = simd.vector(weights.assume_init().0);
                 unrolled!(patch < TILE => {
-                    let input = inputs.add((patch * POSITIONS + position) * pair_count + pair).read();
+                    let input = inputs.add((patch * POSITIONS + position) * pair_count + pair).read_unaligned();
                     sums[patch] = simd.dot_pairs(sums[patch], simd.splat(input), weights);
                 });
             }

@@ -5,7 +5,7 @@
 
 use super::checked::CheckedConv;
 use super::product::{F16Weights, Product};
-use super::stack::{MAX_VECTORS, StackPanels, Vector};
+use super::stack::{Aligned, MAX_VECTORS, Vector};
 use super::{Conv, FloatEpilogue, run_dense_floats, run_depthwise_floats};
 use crate::memory::Memory;
 use crate::simd::{self, LANES, Simd, SimdTask};
@@ -41,8 +41,8 @@ fn widen_and_run<P: Product>(
     vector_count: usize,
     run_wide: RunWide<P>,
 ) {
-    let mut stack = StackPanels::new();
-    let floats = stack.vectors(vector_count);
+    let mut stack = [Vector::uninit(); MAX_VECTORS];
+    let floats = &mut stack[..vector_count];
     simd::run(Widen {
         halves: conv.panels,
         floats,
@@ -65,7 +65,7 @@ impl SimdTask for Widen<'_> {
         for (index, floats) in self.floats.iter_mut().enumerate() {
             // SAFETY: `CheckedConv::new` checked all panels, which have that many vectors.
             let halves = unsafe { halves.add(index).read_unaligned() };
-            floats.write(simd.bytes(simd.widen_f16(halves)));
+            floats.write(Aligned(simd.bytes(simd.widen_f16(halves))));
         }
     }
 }

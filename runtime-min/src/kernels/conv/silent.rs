@@ -5,7 +5,7 @@
 
 use super::checked::{CheckedConv, are_consecutive};
 use super::product::DenseFloats;
-use super::stack::{MAX_VECTORS, StackPanels};
+use super::stack::{Aligned, MAX_VECTORS, Vector};
 use super::{Conv, FloatEpilogue, run_dense_floats};
 use crate::memory::Memory;
 use crate::simd::{LANES, VECTOR_BYTES, dispatch};
@@ -110,19 +110,20 @@ fn run_live_channels(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
     }
 
     let block_channels = MAX_VECTORS / taps.len() * LANES;
-    let mut stack = StackPanels::new();
+    let mut stack = [Vector::uninit(); MAX_VECTORS];
     for first in (0..layer.channels).step_by(block_channels) {
         let mut block = layer.channels_from(first, block_channels);
         block.panels = layer
             .panels
             .after(first / LANES * layer.taps.len * VECTOR_BYTES);
         let conv = Layer::new(&block, memory);
-        let panels = stack.vectors(conv.panel_count() * taps.len());
+        let panels = &mut stack[..conv.panel_count() * taps.len()];
         for (panel, vectors) in panels.chunks_mut(taps.len()).enumerate() {
             let weights = conv.panel(panel).cast::<[u8; VECTOR_BYTES]>();
             for (vector, tap) in vectors.iter_mut().zip(taps) {
                 // SAFETY: the taps are consecutive floats, and the panel has a vector for each.
-                vector.write(unsafe { weights.add((tap - first_tap) as usize / 4).read() });
+                let stored = unsafe { weights.add((tap - first_tap) as usize / 4).read() };
+                vector.write(Aligned(stored));
             }
         }
         // SAFETY: these are some of the layer's own taps, and each panel has a vector for each.

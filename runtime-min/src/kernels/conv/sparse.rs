@@ -38,8 +38,8 @@ impl Sparse {
     /// The pixels that are computed at once.
     pub const RUN: usize = 48;
 
-    /// These take 96 KiB of stack.
-    pub const MAX_TAPS: usize = 512;
+    /// These take 48 KiB of stack.
+    pub const MAX_TAPS: usize = 256;
 }
 
 /// Runs a [`Sparse`] layer.

@@ -1,4 +1,6 @@
 //! Panels of floats that a layer prepares on the stack, in place of those that it has stored.
+//!
+//! No kernel puts more than 64 KiB there, so that a model runs on a thread with 128.
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -11,22 +13,13 @@ use crate::simd::VECTOR_BYTES;
 /// These take 36 KiB.
 pub(super) const MAX_VECTORS: usize = 576;
 
-pub(super) type Vector = MaybeUninit<[u8; VECTOR_BYTES]>;
-
+/// A value that starts at a cache line. An array of these is made in place, where a struct around
+/// the array would take its stack twice in a dev build.
+#[derive(Clone, Copy)]
 #[repr(align(64))]
-pub(super) struct StackPanels([Vector; MAX_VECTORS]);
+pub(super) struct Aligned<T>(pub T);
 
-impl StackPanels {
-    #[cfg_attr(optimized, inline(always))]
-    pub fn new() -> Self {
-        Self([MaybeUninit::uninit(); MAX_VECTORS])
-    }
-
-    #[inline]
-    pub fn vectors(&mut self, count: usize) -> &mut [Vector] {
-        &mut self.0[..count]
-    }
-}
+pub(super) type Vector = MaybeUninit<Aligned<[u8; VECTOR_BYTES]>>;
 
 impl<'a, P: Product> CheckedConv<'a, P, FloatEpilogue> {
     /// The same layer with other weights.

@@ -148,6 +148,33 @@ fn threads_change_no_result() {
     assert_eq!(project.cargo("run"), (true, String::new()));
 }
 
+/// A model as text, with a layer for each kernel of floats that keeps large buffers on the stack.
+fn layers_with_buffers() -> String {
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut text = String::from("%v0: f32[1,7,8,256] = input\n");
+    // The first is pruned, and its ReLU leaves the second with channels of zeros.
+    let layers = [
+        ("f32", [64, 1, 1, 256], 0.1, "clamp=[0,9]"),
+        ("f32", [16, 1, 1, 64], 1.0, ""),
+        ("f16", [160, 1, 1, 16], 1.0, ""),
+        ("f32", [112, 3, 3, 160], 1.0, "pad=[[1,1],[1,1]]"),
+    ];
+    for (index, (element, shape, density, attributes)) in layers.into_iter().enumerate() {
+        let [outputs, ..] = shape;
+        let scale = if element == "f16" { 128.0 } else { 127.0 };
+        let weight = |_| f32::from(random.f32() < density) * f32::from(random.i8(..100)) / scale;
+        let weights = Vec::from_iter((0..shape.iter().product()).map(weight));
+        text += &format!(
+            "%w{index}: {element}{shape:?} = const values={weights:?}
+            %b{index}: f32[{outputs}] = const values={:?}
+            %v{}: f32[1,7,8,{outputs}] = conv %v{index}, %w{index}, %b{index} {attributes}\n",
+            vec![0; outputs],
+            index + 1,
+        );
+    }
+    text + "output %v4"
+}
+
 #[test]
 fn megabytes_of_activations_and_weights_run_on_a_small_stack_in_a_dev_build() {
     let mut net = Net::new(0);
@@ -163,10 +190,12 @@ fn megabytes_of_activations_and_weights_run_on_a_small_stack_in_a_dev_build() {
         net.softmax(hidden, 1.0)
     });
     let project = Project::new("stack", "", "");
+    project.write("buffers.nnb", format!("nnb 1\n{}", layers_with_buffers()));
     project.write("large.tflite", net.finish(&outputs).to_bytes());
     project.write(
         "src/main.rs",
         r#"nnbake::include_model!(mod large = "large.tflite");
+        nnbake::include_model!(mod buffers = "buffers.nnb");
         const _: () = assert!(size_of::<large::Model>() > 1 << 20);
         fn main() {
             for level in nnbake::__runtime::simd::Level::available() {
@@ -174,6 +203,8 @@ fn megabytes_of_activations_and_weights_run_on_a_small_stack_in_a_dev_build() {
                 let run = || large::Model::boxed().run(&[0.5; 4096], &[3; 4096]).OUTPUT.iter().sum::<f32>();
                 let total = std::thread::Builder::new().stack_size(128 << 10).spawn(run).unwrap().join().unwrap();
                 assert!((total - 1.0).abs() < 1e-4);
+                let run = || buffers::Model::boxed().run(&[0.5; 56 * 256])[0].is_finite();
+                assert!(std::thread::Builder::new().stack_size(128 << 10).spawn(run).unwrap().join().unwrap());
             }
         }"#
         .replace("OUTPUT", &format!("t{}", outputs[0].index())),

@@ -50,7 +50,7 @@ fn a_pruned_layer_skips_its_zeros() {
     let layers = [
         ([1, 6, 8, 64], 32, POINTWISE),
         ([1, 7, 13, 32], 53, POINTWISE),
-        ([2, 7, 7, 512], 24, POINTWISE),
+        ([2, 7, 7, 256], 24, POINTWISE),
         ([1, 13, 12, 16], 48, strided),
     ];
     for (seed, (shape, outputs, window)) in layers.into_iter().enumerate() {

@@ -94,7 +94,7 @@ fn winograd_is_exact_at_every_edge() {
         ([3, 5, 7, 80], 9),
         ([1, 4, 19, 32], 40),
         ([1, 13, 12, 32], 16),
-        ([1, 9, 8, 256], 16),
+        ([1, 9, 8, 128], 16),
     ];
     for (seed, (shape, outputs)) in (0..).zip(layers).step_by(sample_interval()) {
         check(seed, shape, 3, outputs, 128);

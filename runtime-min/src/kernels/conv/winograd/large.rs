@@ -1,13 +1,13 @@
 //! A Winograd layer whose transformed weights would not stay in the cache. It transforms a few at a
 //! time, just before it multiplies by them.
 
-use core::mem::MaybeUninit;
 use core::ops::Range;
 
 use super::patches::Planes;
 use super::product::{Product, SHORT_TILE, TILE};
 use super::transforms::{weight_factors, weight_transform};
 use super::{CheckedWinograd, Layout, Winograd};
+use crate::kernels::conv::stack::{Aligned, Vector};
 use crate::kernels::prefetch::prefetch;
 use crate::kernels::{Extent, product};
 use crate::memory::Memory;
@@ -88,8 +88,7 @@ struct CheckedLarge {
 }
 
 /// The weights of one row of positions, for a block of input channels.
-#[repr(align(64))]
-struct TransformedRow([[MaybeUninit<[u8; VECTOR_BYTES]>; BLOCK]; 6]);
+type TransformedRow = [[Vector; BLOCK]; 6];
 
 impl SimdTask for CheckedLarge {
     #[cfg_attr(optimized, inline(always))]
@@ -115,14 +114,14 @@ impl CheckedLarge {
             move || {
                 let checked = &self.checked;
                 let inputs = checked.layer.input_channels;
-                let mut row = TransformedRow([[MaybeUninit::uninit(); BLOCK]; 6]);
+                let mut row = [[Vector::uninit(); BLOCK]; 6];
                 for panel in panels {
                     for y in 0..6 {
                         for first in (0..inputs).step_by(BLOCK) {
                             let block = first..inputs.min(first + BLOCK);
                             // SAFETY: they are a panel and input channels of the layer.
                             unsafe { self.transform(simd, panel, y, block.clone(), &mut row) };
-                            for (x, weights) in row.0.iter().enumerate() {
+                            for (x, weights) in row.iter().enumerate() {
                                 let product = Product {
                                     depth: block.len(),
                                     input: checked.transformed.slot(0, first / LANES),
@@ -184,7 +183,7 @@ impl CheckedLarge {
                 columns[x] = simd.multiply_add(columns[x], simd.splat_float(FACTORS[y][row]), weights);
             }));
             let values = weight_transform(simd, columns);
-            unrolled!(x < 6 => transformed.0[x][index].write(simd.bytes(values[x])));
+            unrolled!(x < 6 => transformed[x][index].write(Aligned(simd.bytes(values[x]))));
         }
     }
 }
