@@ -64,7 +64,7 @@ fn read_bytes(graph: &mut Graph, id: NodeId) -> Option<Patch> {
             *operand = bytes;
         }
     }
-    (operands != graph.operands(id)).then(|| Patch {
+    (operands != graph.operands(id)).then_some(Patch {
         op: Op::Map(expr),
         operands,
     })
