@@ -62,7 +62,26 @@ pub fn samples() -> Vec<Sample> {
     for numbers in [Denormal, WideSums] {
         samples.extend(SHAPES[..3].iter().map(|&shape| sample(numbers, shape)));
     }
+    samples.push(repeated_tap());
     samples
+}
+
+/// A weight far from its zero point gets its tap twice. Here that makes the taps 0, 6, 12 and 12,
+/// which span as much as four that lie side by side.
+fn repeated_tap() -> Sample {
+    let mut rng = Rng::with_seed(0);
+    let mut weights: Vec<_> = (0..16 * 9).map(|_| rng.u8(130..170)).collect();
+    weights[8] = 3;
+    let text = format!(
+        "%x: u8[1,4,40,3] = input
+        %w: u8[16,1,3,3] = const values={weights:?}
+        %b: i32[16] = const values={:?}
+        %y: u8[1,4,36,16] = conv %x, %w, %b dilation=[1,2] zero_points=[120,150,120] multipliers=[[1518500250,-6]]
+        output %y",
+        [0; 16]
+    );
+    let input = (0..4 * 40 * 3).map(|_| rng.u8(..)).collect();
+    Sample::evaluated("a repeated tap".into(), parse(&text).unwrap(), vec![input])
 }
 
 fn sample(numbers: Numbers, shape: Shape) -> Sample {

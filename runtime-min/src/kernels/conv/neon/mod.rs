@@ -48,8 +48,7 @@ unsafe fn load(from: *const u8) -> int32x4_t {
     unsafe { vreinterpretq_s32_s8(vld1q_s8(from.cast())) }
 }
 
-/// For each window, a register with a lane for each of the `taps`. A dense layer's taps ascend, and
-/// most lie side by side.
+/// For each window, a register with a lane for each of the `taps`. Most taps lie side by side.
 ///
 /// # Safety
 ///
@@ -63,7 +62,7 @@ unsafe fn load_inputs<const HEIGHT: usize>(
     // SAFETY: the caller's promise. Sixteen bytes from the first tap end where the last one does.
     unsafe {
         let mut inputs = [core::mem::zeroed(); HEIGHT];
-        if first + 4 * (STEP_TAPS - 1) == taps[STEP_TAPS - 1] as usize {
+        if (1..STEP_TAPS).all(|lane| taps[lane] as usize == first + 4 * lane) {
             unrolled!(pixel < HEIGHT => inputs[pixel] = load(windows[pixel].add(first)));
         } else {
             unrolled!(pixel < HEIGHT => {
