@@ -63,7 +63,10 @@ fn best_start(graph: &Graph, chain: &[LinkNodes]) -> Option<usize> {
     if first == 0 {
         return Some(0);
     }
-    let cheapest = (first..=last).min_by_key(|&start| input_bytes(&chain[start]))?;
+    // Of equal cuts the last wins, or a chain of equal layers would shed them one by one.
+    let cheapest = (first..=last)
+        .rev()
+        .min_by_key(|&start| input_bytes(&chain[start]))?;
     let front_fits = cheapest == 1 || band_rows(graph, &convolutions(&chain[..cheapest])).is_some();
     (cheapest < last && front_fits && fits(&cheapest)).then_some(cheapest)
 }

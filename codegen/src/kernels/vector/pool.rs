@@ -21,11 +21,12 @@ struct Pool<'a> {
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let Op::Pool(pool) = site.op else { return None };
     let input = site.graph.ty(site.operands[0]);
+    let is_tuned = matches!((pool.kind, input.element), (_, F32 | I8) | (Max, U8));
     Some(Box::new(Pool {
         node: site.node,
         input: site.operands[0],
         pool,
-        reads_inside_border: matches!(input.element, F32 | I8) && !input.is_ranged(),
+        reads_inside_border: is_tuned && !input.is_ranged(),
     }))
 }
 

@@ -7,6 +7,7 @@
 //! ```
 //!
 //! `taps` is a table of byte offsets, so the kernel knows nothing of windows, dilation or padding.
+//! They may repeat, and need not ascend.
 //!
 //! - A *tap* is four bytes of input that every channel reads: one `f32`, two `i16` or four 8-bit
 //!   values. In a depthwise layer it is one element for each channel.
@@ -25,7 +26,8 @@
 //!
 //! [`depthwise_3x3`], [`depthwise_rows`], [`winograd`] and [`byte_winograd`] are faster loops for some windows, and
 //! [`sparse`] is one for pruned weights.
-//! [`bands`], [`gated`], [`halves`], [`narrow`], [`silent`], [`scaled_row`] and [`repack`] call the other kernels on parts of their work.
+//! [`bands`], [`gated`], [`halves`], [`narrow`], [`silent`], [`scaled_row`] and [`repack`] call the other kernels on parts of
+//! their work.
 
 mod activation;
 mod bands;
@@ -67,7 +69,6 @@ pub use narrow::{Narrow, Scaled, nibble_conv_8bit, nibble_conv_i16, scaled_conv_
 use product::{DenseFloats, DenseI16, DepthwiseBytes, DepthwiseFloats, DepthwiseI16};
 pub use repack::{Repacked, matmul_f32};
 pub use scaled_row::scaled_row_f32;
-pub use silent::conv_f32;
 pub use sparse::{Sparse, sparse_f32};
 pub use winograd::{
     LargeWinograd, NarrowWinograd, Winograd, large_winograd_f32, narrow_winograd_f32, winograd_f32,
@@ -112,6 +113,16 @@ impl Taps {
     #[cfg_attr(optimized, inline(always))]
     pub(super) fn get<'m>(self, memory: &Memory<'m>) -> &'m [u32] {
         memory.table(self.offset, self.len)
+    }
+}
+
+/// Runs a [`Conv`] over floats.
+pub fn conv_f32(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
+    let conv = CheckedConv::new(layer, memory);
+    if conv.may_have_silent_channels() {
+        silent::run_live_channels(layer, memory);
+    } else {
+        run_dense_floats(conv);
     }
 }
 

@@ -18,25 +18,19 @@ const MAX_CHANNELS: usize = 1024;
 
 type Layer<'a> = CheckedConv<'a, DenseFloats, FloatEpilogue>;
 
-/// Runs a [`Conv`] over floats.
-pub fn conv_f32(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
-    let conv = Layer::new(layer, memory);
-    let may_gain = (MIN_CHANNELS..=MAX_CHANNELS).contains(&conv.taps.len())
-        && layer.pixels.count() >= MIN_PIXELS
-        && layer.epilogue.activation.is_none();
-    if may_gain && conv.starts_with_zeros() {
-        run_live_channels(layer, memory);
-    } else {
-        run_dense_floats(conv);
-    }
-}
-
 /// A quarter of the channels have to be left out.
 fn is_worthwhile(live: usize, channels: usize) -> bool {
     4 * live <= 3 * channels
 }
 
 impl Layer<'_> {
+    pub(super) fn may_have_silent_channels(&self) -> bool {
+        (MIN_CHANNELS..=MAX_CHANNELS).contains(&self.taps.len())
+            && self.layer.pixels.count() >= MIN_PIXELS
+            && self.layer.epilogue.activation.is_none()
+            && self.starts_with_zeros()
+    }
+
     /// A quick look at the first pixel, which rules out layers that follow no ReLU.
     fn starts_with_zeros(&self) -> bool {
         let mut bits = [0; MIN_CHANNELS];
@@ -79,9 +73,9 @@ impl Layer<'_> {
     }
 }
 
-/// Runs a layer with consecutive taps, at most [`MAX_CHANNELS`] of them, and no activation.
+/// Runs a layer that [`Layer::may_have_silent_channels`], so its taps are consecutive.
 #[inline(never)]
-fn run_live_channels(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
+pub(super) fn run_live_channels(layer: &Conv<FloatEpilogue>, memory: &mut Memory<'_>) {
     let conv = Layer::new(layer, memory);
     let mut words = [0; MAX_CHANNELS];
     let words = &mut words[..conv.taps.len()];

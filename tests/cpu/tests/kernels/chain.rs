@@ -75,6 +75,7 @@ impl Chain {
                 _ if index % channels >= live => 0.0,
                 _ if self.density < 1.0 && self.random.f32() >= self.density => 0.0,
                 "f32" | "f16" => f32::from(self.random.i8(..)) / self.divisor,
+                "u8" => self.random.u8(..=9).into(),
                 _ => self.random.i8(-9..=9).into(),
             };
             values.push(value.to_string());
@@ -148,12 +149,13 @@ impl Chain {
         self
     }
 
-    /// Adds the maximum of each 2×2 pixels of the value with this number.
-    pub fn add_pooled(&mut self, other: usize) -> &mut Self {
+    /// Appends as channels the maximum of each 2×2 pixels of the value with this number.
+    pub fn append_pooled(&mut self, other: usize) -> &mut Self {
         let (name, shape) = (format!("%p{}", self.last), self.shape);
         let pool = format!("max_pool %v{other} window=[2,2] stride=[2,2]");
-        writeln!(self.text, "{name}: f32{shape:?} = {pool}").unwrap();
-        self.push("map", &format!(", {name} {{ x0 + x1 }}"));
+        writeln!(self.text, "{name}: {}{shape:?} = {pool}", self.element).unwrap();
+        self.shape[3] *= 2;
+        self.push("concat", &format!(", {name} axis=3"));
         self
     }
 

@@ -1,5 +1,9 @@
 //! The loops that take only some layers of floats.
 
+use nnbake_compiler::Options;
+use nnbake_compiler::ir::{Data, parse};
+use nnbake_test_support::evaluate;
+
 use super::chain::Layer::{Dense, Depthwise};
 use super::chain::{Chain, POINTWISE, PRELU, SAME, Window};
 use super::shapes::sample_interval;
@@ -120,4 +124,20 @@ fn channels_that_are_zero_in_every_pixel_are_left_out() {
         let call = super::check_floats(&chain.text(), &[input]);
         assert!(call.starts_with("conv_f32"), "{call}");
     }
+}
+
+/// An infinite weight shows that its channel is left out, since its product with zero would be NaN.
+#[test]
+fn the_weights_of_a_silent_channel_are_not_read() {
+    let mut chain = Chain::new("f32", [1, 3, 5, 32]);
+    chain.divisor = 15.0;
+    let text = chain.conv(Dense(16), POINTWISE).text();
+    let (before, weights) = text.split_once("values=[").unwrap();
+    let (_, others) = weights.split_once(',').unwrap();
+    let poisoned = parse(&format!("{before}values=[inf,{others}")).unwrap();
+
+    let input = Vec::from_iter((0..15 * 32).map(|index| (index % 2) as f32));
+    let inputs = vec![Data::new(&input).bytes().to_vec()];
+    let expected = evaluate(&chain.graph(), &inputs);
+    super::check_with(&poisoned, &Options::default(), [&inputs, &expected], "inf");
 }

@@ -155,21 +155,42 @@ fn a_gate_scales_the_weights_of_a_layer_with_many_pixels() {
 }
 
 #[test]
+fn a_long_chain_of_equal_layers_is_cut_into_chains() {
+    let mut chain = Chain::new("f32", [1, 128, 128, 8]);
+    for _ in 0..24 {
+        chain.conv(Dense(8), SAME);
+    }
+    let program = Program::new(chain.graph(), &Options::default()).unwrap();
+    let calls = super::calls(&program);
+    let count = |name| {
+        calls
+            .iter()
+            .filter(|(_, call)| call.function == name)
+            .count()
+    };
+    assert!(count("bands_f32") > 1);
+    // Only the last layer may be left over.
+    assert!(count("conv_f32") <= 1);
+}
+
+#[test]
 fn a_pool_reads_an_image_inside_its_border() {
-    for channels in [5, 32] {
-        let mut chain = Chain::new("f32", [2, 6, 8, 2]);
+    for (element, channels) in [("f32", 5), ("f32", 32), ("u8", 21)] {
+        let mut chain = Chain::new(element, [2, 6, 8, 2]);
         let image = chain.conv(Dense(channels), POINTWISE).last;
         let halving = Window {
             size: 3,
             stride: 2,
             padding: [0, 1],
         };
-        chain.conv(Depthwise, halving).add_pooled(image).check();
+        chain.conv(Depthwise, halving).append_pooled(image);
+        chain.conv(Dense(3), POINTWISE).check();
         let program = Program::new(chain.graph(), &Options::default()).unwrap();
         let calls = super::calls(&program);
         let pool = calls
             .iter()
-            .find(|(_, call)| call.function == "max_pool_f32");
-        assert!(format!("{:?}", pool.unwrap().1.descriptor).contains("pitches: Some"));
+            .find(|(_, call)| call.function.starts_with("max_pool"));
+        let pool = format!("{:?}", pool.unwrap().1.descriptor);
+        assert!(pool.contains("pitches: Some"), "{element}: {pool}");
     }
 }
