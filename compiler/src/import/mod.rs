@@ -16,6 +16,10 @@ use crate::{Error, Options, Result, text_file};
 /// The most that a FlatBuffer or a Protocol Buffer can address.
 const MAX_FILE_BYTES: u64 = 1 << 31;
 
+/// For an open dimension without a name. It follows the help that shows `input_shapes`.
+const UNNAMED_RANGE_HELP: &str = "for a range, write a name there such as \"length\", \
+    and add `dimensions = { \"length\": 1..=256 }`";
+
 /// Reads a model file. The caller adds the file's name to an error, as the user spelled it.
 pub fn read(path: &Path, options: &Options) -> Result<Graph> {
     let unreadable = |error| Error::new(format!("cannot read the model: {error}"));

@@ -34,6 +34,15 @@ pub struct Resize {
 }
 
 impl Resize {
+    /// The greatest offset in an image that these `rows` and `columns` read.
+    pub fn farthest_pixel(rows: &[Neighbours], columns: &[Neighbours]) -> u64 {
+        let farthest = |table: &[Neighbours]| {
+            let offsets = table.iter().map(|&[first, second, _]| first.max(second));
+            u64::from(offsets.fold(0, u32::max))
+        };
+        farthest(rows) + farthest(columns)
+    }
+
     /// The fraction bits of a weight for bytes.
     pub const WEIGHT_BITS: i32 = 10;
 
@@ -103,11 +112,7 @@ impl<'a, const SIZE: usize> Checked<'a, SIZE> {
         let pixels = layer.pixels;
         let table = memory.table(layer.table, pixels.rows.saturating_add(pixels.columns));
         let (rows, columns) = table.split_at(pixels.rows);
-        let farthest = |table: &[Neighbours]| {
-            let offsets = table.iter().map(|&[first, second, _]| first.max(second));
-            u64::from(offsets.fold(0, u32::max))
-        };
-        require(farthest(rows) + farthest(columns) < layer.input_pixels as u64);
+        require(Resize::farthest_pixel(rows, columns) < layer.input_pixels as u64);
 
         let input_bytes = product([pixels.images, layer.input_pixels, layer.channels, SIZE]);
         let len = product([pixels.columns, layer.channels]);

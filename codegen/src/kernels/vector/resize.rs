@@ -54,12 +54,9 @@ impl Resize {
 
         let rows = neighbours(graph, [top, bottom, dy], &[rows, 1, 1], element)?;
         let columns = neighbours(graph, [left, right, dx], &[columns, 1], element)?;
-        let farthest = |table: &[Neighbours]| {
-            let offsets = table.iter().map(|&[first, second, _]| first.max(second));
-            offsets.fold(0, u32::max) as usize
-        };
+        let farthest = kernels::Resize::farthest_pixel(&rows, &columns);
         // The map would clamp an offset past the image.
-        (farthest(&rows) + farthest(&columns) < input_pixels).then(|| Self {
+        (farthest < input_pixels as u64).then(|| Self {
             node,
             input,
             shape,

@@ -6,6 +6,7 @@ use super::layout::OnnxTensor;
 use super::schema::{DimensionProto, GraphProto, ValueInfoProto};
 use super::{Binding, DataType, OnnxImporter};
 use crate::error::{ensure, ensure_supported};
+use crate::import::UNNAMED_RANGE_HELP;
 use crate::import::ports::{Dimensions, FilePort, PortChoices, suggested};
 use crate::ir::{OpenDimension, Size, TensorType};
 use crate::limits::shortened;
@@ -126,10 +127,9 @@ fn file_sizes(
         texts.join(", ")
     );
     if lacks_names {
-        let range = "for a range, write a name there such as \"length\", and add `dimensions = { \"length\": 1..=256 }`";
         return Err(Error::new(complaint)
             .help(by_shapes)
-            .more_help(range.to_owned()));
+            .more_help(UNNAMED_RANGE_HELP.to_owned()));
     }
     let option = suggested(&options.dimensions, &stated_extents(inputs), &|name| {
         batches.contains(name)

@@ -3,6 +3,7 @@
 use super::names;
 use super::schema::TensorInfo;
 use crate::error::ensure;
+use crate::import::UNNAMED_RANGE_HELP;
 use crate::ir::{ElementType, Quantization, Shape, TensorType};
 use crate::{Error, Result};
 
@@ -45,7 +46,7 @@ impl TensorInfo {
                     let error =
                         Error::new(format!("dimension {axis} of {} is open", self.describe()))
                             .help("give the shape of every input with the option `input_shapes`")
-.more_help("for a range, write a name there such as \"length\", and add `dimensions = { \"length\": 1..=256 }`".to_owned());
+                            .more_help(UNNAMED_RANGE_HELP.to_owned());
                     return Err(self.in_error(error));
                 }
                 _ => {

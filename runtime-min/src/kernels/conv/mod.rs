@@ -26,8 +26,8 @@
 //!
 //! [`depthwise_3x3`], [`depthwise_rows`], [`winograd`] and [`byte_winograd`] are faster loops for some windows, and
 //! [`sparse`] is one for pruned weights.
-//! [`bands`], [`gated`], [`halves`], [`narrow`], [`silent`], [`scaled_row`] and [`repack`] call the other kernels on parts of
-//! their work.
+//! [`bands`], [`gated`], [`halves`], [`narrow`], [`silent`], [`scaled_row`] and [`repack`] call the other
+//! kernels on parts of their work.
 
 mod activation;
 mod bands;
