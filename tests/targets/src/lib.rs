@@ -4,6 +4,7 @@
 pub mod baseline;
 mod image;
 mod machines;
+mod project;
 mod tools;
 
 use std::path::Path;
@@ -12,6 +13,7 @@ pub use image::{Costs, Image};
 pub use machines::*;
 use nnbake_compiler::ir::Graph;
 use nnbake_test_support::{Recording, Tensors, Tolerance, evaluate, graph, total_macs};
+pub use project::digits_project;
 pub use tools::*;
 
 /// Emulators are slow, so a model with more multiply-accumulates runs only its first case.

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use nnbake_targets::{build_folder, output, rust_tool};
-use nnbake_test_support::{fixture, repository, skip};
+use nnbake_targets::{digits_project, output, rust_tool};
+use nnbake_test_support::skip;
 
 const LIBRARY: &str = r#"#![no_std]
     nnbake::include_model!(pub mod included = "model.tflite");
@@ -43,25 +43,8 @@ fn a_custom_target_gets_the_kernels_of_its_cpu() {
     if !Path::new(sysroot.trim()).join("lib/rustlib/src").exists() {
         return skip("Rust lacks the component rust-src");
     }
-    let repository = repository();
-    let manifest = format!(
-        "[package]\nname = \"custom\"\nedition = \"2024\"\n[workspace]\n[profile.dev]\ndebug = false
-        [dependencies]\nnnbake = {{ path = {repository:?}, default-features = false }}
-        [build-dependencies]\nnnbake-codegen = {{ path = {:?} }}",
-        repository.join("codegen")
-    );
-    let project = build_folder().join("custom");
-    fs::create_dir_all(project.join("src")).unwrap();
-    for (name, text) in [
-        ("Cargo.toml", manifest.as_str()),
-        ("board.json", &specification()),
-        ("build.rs", BUILD_SCRIPT),
-        ("src/lib.rs", LIBRARY),
-    ] {
-        fs::write(project.join(name), text).unwrap();
-    }
-    fs::copy(repository.join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
-    fs::copy(fixture("digits"), project.join("model.tflite")).unwrap();
+    let project = digits_project("custom", BUILD_SCRIPT, LIBRARY);
+    fs::write(project.join("board.json"), specification()).unwrap();
 
     // A build, since only that assembles the kernels.
     let mut cargo = rust_tool("cargo");

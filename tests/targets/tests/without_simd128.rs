@@ -1,9 +1,7 @@
 //! A build of WebAssembly that leaves simd128 off.
 
-use std::fs;
-
-use nnbake_targets::{NODE, build_folder, output, rust_tool};
-use nnbake_test_support::{fixture, repository, skip};
+use nnbake_targets::{NODE, digits_project, output, rust_tool};
+use nnbake_test_support::skip;
 
 const LIBRARY: &str = r#"#![no_std]
     #![deny(warnings)]
@@ -22,24 +20,7 @@ fn the_macro_and_the_builder_each_warn_once_and_fail_no_build() {
     if let Some(reason) = NODE.missing() {
         return skip(&reason);
     }
-    let repository = repository();
-    let manifest = format!(
-        "[package]\nname = \"page\"\nedition = \"2024\"\n[workspace]\n[profile.dev]\ndebug = false
-        [dependencies]\nnnbake = {{ path = {repository:?}, default-features = false }}
-        [build-dependencies]\nnnbake-codegen = {{ path = {:?} }}",
-        repository.join("codegen")
-    );
-    let project = build_folder().join("without_simd128");
-    fs::create_dir_all(project.join("src")).unwrap();
-    for (name, text) in [
-        ("Cargo.toml", manifest.as_str()),
-        ("build.rs", BUILD_SCRIPT),
-        ("src/lib.rs", LIBRARY),
-    ] {
-        fs::write(project.join(name), text).unwrap();
-    }
-    fs::copy(repository.join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
-    fs::copy(fixture("digits"), project.join("model.tflite")).unwrap();
+    let project = digits_project("page", BUILD_SCRIPT, LIBRARY);
 
     // With the folder and the environment of `custom.rs`, the two share their build of the macro.
     let mut cargo = rust_tool("cargo");
