@@ -9,7 +9,7 @@ use crate::import::onnx::layout::OnnxTensor;
 use crate::ir::{ElementType, Quantization, Scalar, TensorType};
 
 /// The first three inputs of a product.
-pub(super) struct ProductInputs {
+pub struct ProductInputs {
     pub input: OnnxTensor,
     pub weights: OnnxTensor,
     pub bias: Option<OnnxTensor>,

@@ -1,12 +1,12 @@
 //! Maximum and average over a window.
 
-use super::reductions::{average, extreme};
 use super::window::{from_images, images, window};
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::reductions::axes::{average, extreme};
 use crate::ir::{BinaryOp, Bounds, ElementType, Op, Pool, PoolKind, Size, Value, Window};
 use crate::limits::table_len;
 
@@ -132,7 +132,7 @@ fn ranged_pool(
     pooled(cx, value, kind, window)
 }
 
-pub(super) fn pool(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
+pub fn pool(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
     // It orders the indices, which are not implemented.
     cx.ignore("storage_order");
     let input = input(cx, kind)?;
@@ -165,7 +165,7 @@ pub(super) fn pool(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxT
     from_images(cx, result, input.dtype, input.rank())
 }
 
-pub(super) fn global(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
+pub fn global(cx: &mut NodeContext<'_, '_>, kind: PoolKind) -> Result<OnnxTensor> {
     let input = input(cx, kind)?;
     ensure!(input.rank() >= 2, "its input has no channels");
     let has_fixed_images = !input.sizes(cx)[1..].iter().any(Size::is_ranged);

@@ -1,6 +1,6 @@
 //! Operators that scale elements by what is around them.
 
-use super::reductions::{average, reduce};
+use super::axes::{average, reduce};
 use crate::Result;
 use crate::compose::{StridedAxis, x};
 use crate::error::{ensure, ensure_supported};
@@ -27,7 +27,7 @@ fn per_channel(
 }
 
 /// A factor and an offset, which a convolution before it absorbs.
-pub(super) fn batch(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn batch(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.require_default("spatial", 1)?;
     cx.ignore("momentum");
     let trains = cx.flag("training_mode", false)?
@@ -81,7 +81,7 @@ fn trailing_axes(cx: &mut NodeContext<'_, '_>, input: &OnnxTensor) -> Result<Vec
     Ok((cx.axis(-1, input.rank())?..input.rank()).collect())
 }
 
-pub(super) fn layer_norm(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+pub fn layer_norm(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let input = cx.input(0)?;
     let scale = cx.input(1)?;
     let axes = trailing_axes(cx, &input)?;
@@ -93,7 +93,7 @@ pub(super) fn layer_norm(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     Ok([result, mean, inverse].map(Binding::Tensor).into())
 }
 
-pub(super) fn root_mean_square(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn root_mean_square(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let scale = cx.input(1)?;
     let squares = cx.elementwise_f32(&[&input], x(0) * x(0))?;
@@ -103,7 +103,7 @@ pub(super) fn root_mean_square(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTenso
 }
 
 /// ONNX Runtime's sum of the input, a skip connection and any bias, and its normalization.
-pub(super) fn skip(cx: &mut NodeContext<'_, '_>, is_centred: bool) -> Result<Vec<Binding>> {
+pub fn skip(cx: &mut NodeContext<'_, '_>, is_centred: bool) -> Result<Vec<Binding>> {
     ensure_supported!(
         !cx.is_read(1) && !cx.is_read(2),
         "its statistics are not implemented"
@@ -143,13 +143,13 @@ fn scaled_per_channel(cx: &mut NodeContext<'_, '_>, standard: &OnnxTensor) -> Re
     cx.elementwise_f32(&[standard, &scale, &bias], x(0) * x(1) + x(2))
 }
 
-pub(super) fn instance(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn instance(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let [standard, ..] = standardized(cx, &input, &Vec::from_iter(2..input.rank()))?;
     scaled_per_channel(cx, &standard)
 }
 
-pub(super) fn group(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn group(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let groups = count(cx.required_int("num_groups")?)?;
     ensure!(
@@ -170,7 +170,7 @@ pub(super) fn group(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     }
 }
 
-pub(super) fn lp(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn lp(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let p = cx.int("p", 2)?;
     ensure!(p == 1 || p == 2, "its p is {p}");
@@ -189,7 +189,7 @@ pub(super) fn lp(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     )
 }
 
-pub(super) fn local_response(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn local_response(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let size = count(cx.required_int("size")?)?;
     ensure!(
@@ -236,7 +236,7 @@ fn softmax_rows(cx: &mut NodeContext<'_, '_>) -> Result<(OnnxTensor, usize)> {
     Ok((input.with_axis_last(cx, axis)?, axis))
 }
 
-pub(super) fn softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let (rows, _) = softmax_rows(cx)?;
     let ty = cx.ty(rows.value);
     let value = cx.add(Op::Softmax(Softmax::Float { beta: 1.0 }), &[rows.value], ty)?;
@@ -244,7 +244,7 @@ pub(super) fn softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     rows.with_value(cx, value).reshaped(cx, sizes)
 }
 
-pub(super) fn log_softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn log_softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let (rows, axis) = softmax_rows(cx)?;
     let max = reduce(cx, &rows, &[axis], Max)?;
     let terms = cx.elementwise_f32(&[&rows, &max], (x(0) - x(1)).apply(Exp))?;

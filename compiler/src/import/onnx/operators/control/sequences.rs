@@ -1,10 +1,10 @@
 //! Operators on sequences. All but a `SequenceAt` need their positions at build time.
 
-use super::indexing::indices;
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axis, counts};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::movement::indexing::indices;
 use crate::import::onnx::sequence::{Sequence, joined};
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::Scalar;

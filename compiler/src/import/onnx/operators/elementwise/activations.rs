@@ -11,7 +11,7 @@ use crate::ir::BinaryOp::{Less, Max, Min};
 use crate::ir::UnaryOp::{Exp, Logistic};
 use crate::ir::{Bounds, Domain, Expr, Op};
 
-pub(super) fn real(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
+pub fn real(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     cx.elementwise_f32(&[&input], expr)
 }
@@ -34,7 +34,7 @@ fn clamped(cx: &mut NodeContext<'_, '_>, bounds: Bounds) -> Result<OnnxTensor> {
     Ok(input.with_value(cx, value))
 }
 
-pub(super) fn relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     clamped(
         cx,
         Bounds {
@@ -44,7 +44,7 @@ pub(super) fn relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     )
 }
 
-pub(super) fn clip(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn clip(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let dtype = cx.binding(0)?.dtype();
     // A bound that is left out is the furthest finite number.
     let defaults = if dtype == DataType::F32 {
@@ -93,11 +93,7 @@ pub(super) fn clip(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 }
 
 /// With a default `gamma`, it is SELU.
-pub(super) fn elu(
-    cx: &mut NodeContext<'_, '_>,
-    alpha: f32,
-    gamma: Option<f32>,
-) -> Result<OnnxTensor> {
+pub fn elu(cx: &mut NodeContext<'_, '_>, alpha: f32, gamma: Option<f32>) -> Result<OnnxTensor> {
     let elu = x(0)
         .with(Less, 0.0)
         .select((x(0).apply(Exp) - 1.0) * cx.float("alpha", alpha)?, x(0));
@@ -109,7 +105,7 @@ pub(super) fn elu(
     real(cx, expr)
 }
 
-pub(super) fn celu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn celu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let alpha = cx.float("alpha", 1.0)?;
     real(
         cx,
@@ -118,28 +114,28 @@ pub(super) fn celu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     )
 }
 
-pub(super) fn gelu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn gelu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let is_approximate = cx.choice("approximate", &["none", "tanh"])? == "tanh";
     real(cx, formulas::gelu(is_approximate))
 }
 
-pub(super) fn hard_sigmoid(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn hard_sigmoid(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let expr = formulas::hard_sigmoid(cx.float("alpha", 0.2)?, cx.float("beta", 0.5)?);
     real(cx, expr)
 }
 
-pub(super) fn leaky_relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn leaky_relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let slope = cx.float("alpha", 0.01)?;
     real(cx, formulas::leaky_relu(slope.into()))
 }
 
-pub(super) fn prelu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn prelu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let slopes = cx.input(1)?;
     cx.elementwise_f32(&[&input, &slopes], formulas::leaky_relu(x(1)))
 }
 
-pub(super) fn swish(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn swish(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let alpha = cx.float("alpha", 1.0)?;
     real(
         cx,
@@ -151,7 +147,7 @@ pub(super) fn swish(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     )
 }
 
-pub(super) fn thresholded_relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn thresholded_relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let alpha = cx.float("alpha", 1.0)?;
     real(cx, Expr::from(alpha).with(Less, x(0)).select(x(0), 0.0))
 }

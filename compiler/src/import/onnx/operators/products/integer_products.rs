@@ -34,7 +34,7 @@ fn bytes(cx: &mut NodeContext<'_, '_>, position: usize) -> Result<(OnnxTensor, O
 ///
 /// `product` multiplies `i16` by `i8`. The output channels are along `channel_axis` of the weights.
 /// In the result, `inner` axes come after them.
-pub(super) fn integer_product(
+pub fn integer_product(
     cx: &mut NodeContext<'_, '_>,
     channel_axis: usize,
     inner: usize,

@@ -20,7 +20,7 @@ fn rows(cx: &mut NodeContext<'_, '_>, weights: &OnnxTensor) -> Result<Value> {
 }
 
 /// As NumPy multiplies: batches broadcast, and a vector is treated as a matrix.
-pub(super) fn multiply(
+pub fn multiply(
     cx: &mut NodeContext<'_, '_>,
     left: &OnnxTensor,
     right: &OnnxTensor,
@@ -49,7 +49,7 @@ pub(super) fn multiply(
     cx.unpermuted(value, DataType::F32).reshaped(cx, &shape)
 }
 
-pub(super) fn matmul(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn matmul(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     ensure!(
         cx.inputs.len() == 2,
         "it cannot have {} inputs",
@@ -69,7 +69,7 @@ pub(super) fn matmul(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     multiply(cx, &input, &weights, &result)
 }
 
-pub(super) fn matmul_integer(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn matmul_integer(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     integer_product(cx, 1, 0, multiply_integers)
 }
 
@@ -99,7 +99,7 @@ fn multiply_integers(
     Ok(cx.unpermuted(sums, DataType::I32))
 }
 
-pub(super) fn gemm(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn gemm(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let transposes_input = cx.flag("transA", false)?;
     let transposes_weights = cx.flag("transB", false)?;
     let alpha = cx.float("alpha", 1.0)?;

@@ -1,12 +1,12 @@
 //! The `QLinear` operators. Each is its plain form between a dequantization and a quantization.
 
-use super::joins;
 use super::quantized::QuantizationInputs;
 use crate::Result;
 use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::movement::joins;
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::UnaryOp::ToFloat;
 

@@ -1,12 +1,12 @@
 //! ONNX Runtime's operators over weights of a few bits, with a scale for each block of them.
 
-use super::indexing::indices;
 use crate::compose::{BlockWeights, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axis, count};
 use crate::import::onnx::DataType;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::movement::indexing::indices;
 use crate::ir::ElementType::{F32, U8};
 use crate::ir::Value;
 use crate::{Error, Result};

@@ -9,7 +9,7 @@ use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::sequence::joined;
 use crate::ir::Size;
 
-pub(super) fn concat(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+pub fn concat(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let number = cx.required_int("axis")?;
     let first = cx.binding(0)?;
     let positions = (0..cx.inputs.len())
@@ -38,7 +38,7 @@ pub(super) fn concat(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     )?)])
 }
 
-pub(super) fn split(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+pub fn split(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let input = cx.stored_input(0)?;
     let outputs = cx.node.outputs.len();
     let axis = cx.axis(0, input.rank())?;
@@ -76,7 +76,7 @@ pub(super) fn split(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     sizes.into_iter().map(part).collect()
 }
 
-pub(super) fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+pub fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let input = cx.stored_input(0)?;
     if let Some(window) = super::indexing::sliding_window(cx, &input)? {
         return Ok(vec![Binding::Tensor(window)]);

@@ -12,7 +12,7 @@ use crate::ir::UnaryOp::{Abs, Exp, Log};
 use crate::ir::{BinaryOp, Domain, Expr, Scalar, Size};
 
 /// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
-pub(super) fn reduce(
+pub fn reduce(
     cx: &mut NodeContext<'_, '_>,
     input: &OnnxTensor,
     axes: &[usize],
@@ -32,7 +32,7 @@ pub(super) fn reduce(
 }
 
 /// The `Max` or the `Min`, which is NaN if any element is. The axes stay, as 1.
-pub(super) fn extreme(
+pub fn extreme(
     cx: &mut NodeContext<'_, '_>,
     input: &OnnxTensor,
     axes: &[usize],
@@ -43,7 +43,7 @@ pub(super) fn extreme(
     Ok(input.with_value(cx, value))
 }
 
-pub(super) fn average(
+pub fn average(
     cx: &mut NodeContext<'_, '_>,
     input: &OnnxTensor,
     axes: &[usize],
@@ -90,7 +90,7 @@ fn apply_keepdims(
     result.reshaped(cx, Vec::from_iter(kept.map(|axis| sizes[axis].clone())))
 }
 
-pub(super) fn plain(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+pub fn plain(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
         match product_of_sizes(cx, input, axes, op) {
             Some(product) => {
@@ -120,15 +120,15 @@ fn product_of_sizes(
         .filter(Size::is_ranged)
 }
 
-pub(super) fn min_or_max(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+pub fn min_or_max(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| extreme(cx, input, axes, op))
 }
 
-pub(super) fn mean(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn mean(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     along_axes(cx, average)
 }
 
-pub(super) fn sum_of_magnitudes(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn sum_of_magnitudes(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
         let sizes = match input.dtype {
             DataType::F32 => cx.map_f32(&[input.value], x(0).apply(Abs))?,
@@ -138,7 +138,7 @@ pub(super) fn sum_of_magnitudes(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTens
     })
 }
 
-pub(super) fn sum_of_squares(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn sum_of_squares(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
         let squares = match input.dtype {
             DataType::F32 => cx.map_f32(&[input.value], x(0) * x(0))?,
@@ -149,7 +149,7 @@ pub(super) fn sum_of_squares(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor>
 }
 
 /// A function of the sum of a function of each float.
-pub(super) fn sum_of(cx: &mut NodeContext<'_, '_>, term: Expr, finish: Expr) -> Result<OnnxTensor> {
+pub fn sum_of(cx: &mut NodeContext<'_, '_>, term: Expr, finish: Expr) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
         let terms = cx.elementwise(&[input], term, input.dtype)?;
         let sums = reduce(cx, &terms, axes, Add)?;
@@ -157,7 +157,7 @@ pub(super) fn sum_of(cx: &mut NodeContext<'_, '_>, term: Expr, finish: Expr) -> 
     })
 }
 
-pub(super) fn log_sum_exp(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn log_sum_exp(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
         let max = reduce(cx, input, axes, Max)?;
         let max = cx.elementwise_f32(
@@ -170,7 +170,7 @@ pub(super) fn log_sum_exp(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     })
 }
 
-pub(super) fn arg(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+pub fn arg(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let tie = if cx.flag("select_last_index", false)? {
         Tie::Last
@@ -187,7 +187,7 @@ pub(super) fn arg(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTens
     )
 }
 
-pub(super) fn cumsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn cumsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let axis = distinct_axes(&[cx.integer(1)?], input.rank())?[0];
     let scan = Scan {
@@ -198,7 +198,7 @@ pub(super) fn cumsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     Ok(input.with_value(cx, sums))
 }
 
-pub(super) fn top_k(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+pub fn top_k(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let k = match cx.optional_int("k")? {
         Some(k) => count(k)?,
         None => count(cx.integer(1)?)?,

@@ -17,12 +17,12 @@ use crate::ir::{ElementType, Expr, Quantization, Scalar, Shape, TensorType};
 /// How bytes stand for real numbers, alike for a whole tensor.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::import::onnx) struct Encoding {
-    pub(super) element: ElementType,
-    pub(super) affine: Affine,
+    pub element: ElementType,
+    pub affine: Affine,
 }
 
 impl Encoding {
-    pub(super) fn ty(self, shape: impl Into<Shape>) -> TensorType {
+    pub fn ty(self, shape: impl Into<Shape>) -> TensorType {
         let (scale, zero_point) = self.affine;
         TensorType::new(self.element, shape)
             .quantized(Some(Quantization::PerTensor { scale, zero_point }))
@@ -47,7 +47,7 @@ impl OnnxTensor {
     }
 
     /// The encoding of its bytes, if their dequantization is still deferred.
-    pub(super) fn encoding(&self, composer: &Composer) -> Option<Encoding> {
+    pub fn encoding(&self, composer: &Composer) -> Option<Encoding> {
         let ty = composer.graph.ty(self.value);
         if self.dtype != DataType::F32 || !ty.element.is_byte() {
             return None;
@@ -60,7 +60,7 @@ impl OnnxTensor {
 }
 
 /// A scale and a zero point, as they are in the file.
-pub(super) struct QuantizationInputs {
+pub struct QuantizationInputs {
     pub scale: OnnxTensor,
     zero_point: Option<OnnxTensor>,
 }
@@ -266,7 +266,7 @@ fn rounded(real: Expr, scale: Expr, zero_point: Expr) -> Expr {
 impl NodeContext<'_, '_> {
     /// How the result will be quantized: by this node, or by a `QuantizeLinear` with nothing but
     /// clamps before it.
-    pub(super) fn result_encoding(&mut self) -> Option<Encoding> {
+    pub fn result_encoding(&mut self) -> Option<Encoding> {
         if self.encoding.is_some() {
             return self.encoding;
         }
@@ -316,7 +316,7 @@ fn scale_axis(cx: &mut NodeContext<'_, '_>) -> Result<i64> {
     cx.int("axis", 1)
 }
 
-pub(super) fn dequantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn dequantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let stated = DataType(cx.int("output_dtype", 0)? as i32);
     ensure_supported!(
         stated.0 == 0 || stated.computed() == DataType::F32,
@@ -327,7 +327,7 @@ pub(super) fn dequantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     QuantizationInputs::at(cx, 1)?.dequantize(cx, &stored, number)
 }
 
-pub(super) fn quantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn quantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     // It is for 8-bit floats.
     cx.ignore("saturate");
     ensure_supported!(
@@ -346,7 +346,7 @@ pub(super) fn quantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     )
 }
 
-pub(super) fn quantize_dynamically(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+pub fn quantize_dynamically(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let real = cx.input(0)?;
     let count = cx.ty(real.value).element_count();
     let flat = cx.reshape(real.value, vec![count])?;

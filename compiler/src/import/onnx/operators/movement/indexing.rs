@@ -13,14 +13,18 @@ use crate::{Error, Result};
 
 /// An input's indices as `i32` that count from the start. `lengths` has one entry, or one for each
 /// index along the last axis.
-pub(super) fn indices(
+pub fn indices(
     cx: &mut NodeContext<'_, '_>,
     position: usize,
     lengths: impl Into<Shape>,
 ) -> Result<Value> {
     let indices = cx.input(position)?;
     let indices = if indices.dtype == DataType::F32 {
-        super::arithmetic::converted(cx, &indices, DataType::I32)?
+        crate::import::onnx::operators::elementwise::arithmetic::converted(
+            cx,
+            &indices,
+            DataType::I32,
+        )?
     } else {
         indices
     };
@@ -53,7 +57,7 @@ fn constant_index(cx: &mut NodeContext<'_, '_>, indices: Value, len: usize) -> O
     (index < len).then_some(index)
 }
 
-pub(super) fn gather(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+pub fn gather(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let input = cx.stored_input(0)?;
     let index_sizes = cx.binding(1)?.sizes(cx);
     let axis = cx.axis(0, input.rank())?;
@@ -82,7 +86,7 @@ pub(super) fn gather(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     Ok(vec![Binding::Tensor(result)])
 }
 
-pub(super) fn gather_elements(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn gather_elements(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.stored_input(0)?;
     let index_shape = cx.binding(1)?.shape().to_vec();
     let axis = cx.axis(0, input.rank())?;
@@ -113,7 +117,7 @@ fn indexed<'t>(cx: &mut NodeContext<'_, '_>, input: &'t OnnxTensor) -> Result<&'
         .ok_or_else(|| Error::new("its indices do not fit its data"))
 }
 
-pub(super) fn gather_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn gather_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.require_default("batch_dims", 0)?;
     let input = cx.stored_input(0)?;
     let depth = indexed(cx, &input)?.len();
@@ -125,7 +129,7 @@ pub(super) fn gather_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 
 /// With constant indices, it picks each row from the data or from the updates. Otherwise it writes
 /// the updates one by one.
-pub(super) fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     cx.choice("reduction", &["none"])?;
     let input = cx.input(0)?;
     let updates = cx.input(2)?;
@@ -208,7 +212,7 @@ fn update_one(
 
 /// `input[start:start + len]` along one axis, if a `Slice` in a loop is that with a constant `len`.
 /// A window that reaches outside the axis would have another shape, so it fails the run.
-pub(super) fn sliding_window(
+pub fn sliding_window(
     cx: &mut NodeContext<'_, '_>,
     input: &OnnxTensor,
 ) -> Result<Option<OnnxTensor>> {
@@ -278,7 +282,7 @@ fn old_one_hot_indices(cx: &mut NodeContext<'_, '_>, depth: usize) -> Result<Val
     cx.checked_indices(indices, [depth + 1])
 }
 
-pub(super) fn one_hot(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn one_hot(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let depth = cx.constant_input(1)?;
     let values = cx.input(2)?;
     ensure!(
@@ -305,7 +309,7 @@ pub(super) fn one_hot(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     Ok(cx.unpermuted(value, values.dtype))
 }
 
-pub(super) fn trilu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn trilu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let is_upper = cx.flag("upper", true)?;
     ensure_supported!(input.rank() >= 2, "its input is no matrix");

@@ -1,7 +1,5 @@
 //! Convolutions in one and two dimensions.
 
-use super::integer_products::integer_product;
-use super::product_inputs::ProductInputs;
 use super::window::{from_images, images, listed_pair, stated, window};
 use crate::Result;
 use crate::compose::{ProductKind, ProductOperands, ProductOptions, TransposedConv};
@@ -10,6 +8,8 @@ use crate::import::numbers::count;
 use crate::import::onnx::DataType;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::products::integer_products::integer_product;
+use crate::import::onnx::operators::products::product_inputs::ProductInputs;
 use crate::ir::ElementType::{F32, I32};
 use crate::ir::{Epilogue, TensorType, Value};
 
@@ -53,7 +53,7 @@ fn convolution(
     })
 }
 
-pub(super) fn conv(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn conv(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let ProductInputs {
         input,
         weights,
@@ -73,7 +73,7 @@ pub(super) fn conv(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     from_images(cx, value, DataType::F32, input.rank())
 }
 
-pub(super) fn conv_integer(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn conv_integer(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let spatial = cx.binding(0)?.shape().len().saturating_sub(2);
     integer_product(cx, 0, spatial, convolve_integers)
 }
@@ -94,7 +94,7 @@ fn convolve_integers(
     from_images(cx, sums, DataType::I32, input.rank())
 }
 
-pub(super) fn conv_transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn conv_transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let weights = cx.input(1)?;
     let bias = cx.optional_input(2)?.map(|bias| bias.value);

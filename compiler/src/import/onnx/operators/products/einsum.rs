@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::matrices::multiply;
-use super::reductions::reduce;
 use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::DataType;
 use crate::import::onnx::context::{NodeContext, missing};
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::reductions::axes::reduce;
 use crate::import::onnx::schema::AttributeProto;
 use crate::ir::{BinaryOp, ElementType, Size, TensorType};
 use crate::{Error, Result};

@@ -48,26 +48,23 @@ fn inputs(
     Ok(inputs)
 }
 
-pub(super) fn unary(
-    cx: &mut NodeContext<'_, '_>,
-    expr: fn(Number<'_>) -> Expr,
-) -> Result<OnnxTensor> {
+pub fn unary(cx: &mut NodeContext<'_, '_>, expr: fn(Number<'_>) -> Expr) -> Result<OnnxTensor> {
     alike::<1>(cx, expr)
 }
 
-pub(super) fn sign(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn sign(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     unary(cx, |n| {
         n(0).with(Less, x(0))
             .select(n(1), x(0).with(Less, n(0)).select(n(-1), x(0)))
     })
 }
 
-pub(super) fn binary(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+pub fn binary(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
     alike::<2>(cx, |_| x(0).with(op, x(1)))
 }
 
 /// Between quantized tensors it is the sum that the 8-bit kernels have.
-pub(super) fn add(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn add(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let terms = [cx.stored_input(0)?, cx.stored_input(1)?];
     if let (Some(first), Some(second)) = (terms[0].encoding(cx), terms[1].encoding(cx))
         && let Some(result) = cx.result_encoding()
@@ -82,7 +79,7 @@ pub(super) fn add(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     binary(cx, Add)
 }
 
-pub(super) fn variadic(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
+pub fn variadic(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
     let inputs = inputs(cx, 0..cx.inputs.len().max(1))?;
     let expr = if op == Add {
         x(0) + x(1)
@@ -95,14 +92,14 @@ pub(super) fn variadic(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<Onn
     inputs[1..].iter().try_fold(inputs[0].clone(), combine)
 }
 
-pub(super) fn mean(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn mean(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let sum = variadic(cx, Add)?;
     let count = cx.inputs.len();
     cx.elementwise_f32(&[&sum], x(0) / count as f32)
 }
 
 /// Without `fmod`, the result has the sign of the divisor.
-pub(super) fn modulo(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn modulo(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let truncates = cx.flag("fmod", false)?;
     let rest = || x(0).with(Rem, x(1));
     alike::<2>(cx, |n| {
@@ -118,7 +115,7 @@ pub(super) fn modulo(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 }
 
 /// The exponent may have another type.
-pub(super) fn pow(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn pow(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let base = cx.input(0)?;
     let exponent = cx.input(1)?;
     let (operands, order) = aligned(cx, &[&base, &exponent])?;
@@ -126,17 +123,17 @@ pub(super) fn pow(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     Ok(OnnxTensor::new(cx, power, base.dtype, order))
 }
 
-pub(super) fn compare(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
+pub fn compare(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
     let inputs = inputs(cx, 0..2)?;
     cx.elementwise(&Vec::from_iter(&inputs), expr, DataType::BOOL)
 }
 
-pub(super) fn test(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
+pub fn test(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     cx.elementwise(&[&input], expr, DataType::BOOL)
 }
 
-pub(super) fn is_inf(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn is_inf(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let [below, above] = [
         cx.flag("detect_negative", true)?,
         cx.flag("detect_positive", true)?,
@@ -146,7 +143,7 @@ pub(super) fn is_inf(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     test(cx, count.with(Equal, 1))
 }
 
-pub(super) fn select(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub fn select(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let condition = cx.input(0)?;
     let choices = inputs(cx, 1..3)?;
     cx.elementwise(
@@ -156,7 +153,7 @@ pub(super) fn select(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     )
 }
 
-pub(super) fn converted(
+pub fn converted(
     cx: &mut NodeContext<'_, '_>,
     tensor: &OnnxTensor,
     dtype: DataType,
@@ -174,7 +171,7 @@ pub(super) fn converted(
 }
 
 /// Also `CastLike`.
-pub(super) fn cast(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+pub fn cast(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let dtype = match cx.node.operator.as_str() {
         "Cast" => DataType(cx.required_int("to")?.try_into().unwrap_or(0)).computed(),
         _ => cx.binding(1)?.dtype(),

@@ -1,0 +1,29 @@
+//! Branches, loops, recurrent layers and sequences.
+
+mod branches;
+mod loops;
+mod recurrent;
+mod sequences;
+
+use super::ImportNode::{Any, One, Sequences};
+use super::{ANY, BOOL, CONVERTIBLE, FLOAT, NodeRule, fixed, rule};
+
+#[rustfmt::skip]
+pub(super) const RULES: &[NodeRule] = &[
+    fixed("ConcatFromSequence", ANY, Sequences(sequences::concat)),
+    rule("Dropout", FLOAT, One(branches::dropout)),
+    rule("GRU", FLOAT, Any(recurrent::gru)),
+    rule("Identity", CONVERTIBLE, Sequences(|cx| Ok(vec![cx.binding(0)?]))),
+    rule("If", BOOL, Any(branches::branch)),
+    rule("LSTM", FLOAT, Any(recurrent::lstm)),
+    fixed("Loop", "i64", Sequences(loops::run_loop)),
+    rule("RNN", FLOAT, Any(recurrent::rnn)),
+    fixed("Scan", ANY, Any(loops::scan)),
+    fixed("SequenceAt", ANY, Sequences(sequences::at)),
+    fixed("SequenceConstruct", ANY, Any(sequences::construct)),
+    fixed("SequenceEmpty", ANY, Any(sequences::empty)),
+    fixed("SequenceErase", ANY, Sequences(sequences::erase)),
+    fixed("SequenceInsert", ANY, Sequences(sequences::insert)),
+    fixed("SequenceLength", ANY, Sequences(sequences::length)),
+    fixed("SplitToSequence", ANY, Any(sequences::split)),
+];

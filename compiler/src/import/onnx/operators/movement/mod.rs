@@ -1,0 +1,39 @@
+//! Operators that move, pick or make elements without computing with them.
+
+pub(super) mod indexing;
+pub(super) mod joins;
+mod pad;
+mod shapes;
+mod sources;
+
+use super::ImportNode::{Any, One};
+use super::{ANY, CONVERTIBLE, NUMBERS, NodeRule, fixed, rule};
+
+#[rustfmt::skip]
+pub(super) const RULES: &[NodeRule] = &[
+    rule("Concat", ANY, Any(joins::concat)),
+    rule("Constant", ANY, Any(sources::constant)),
+    rule("ConstantOfShape", "i64", Any(sources::constant_of_shape)),
+    rule("DepthToSpace", ANY, One(shapes::depth_to_space)),
+    rule("Expand", ANY, One(shapes::expand)),
+    rule("Flatten", ANY, One(shapes::flatten)),
+    rule("Gather", ANY, Any(indexing::gather)),
+    rule("GatherElements", ANY, One(indexing::gather_elements)),
+    rule("GatherND", ANY, One(indexing::gather_nd)),
+    fixed("NonZero", ANY, Any(sources::non_zero)),
+    fixed("OneHot", NUMBERS, One(indexing::one_hot)),
+    rule("Pad", ANY, One(pad::pad)),
+    rule("Range", "f32 i16 i32 i64", Any(sources::range)),
+    rule("Reshape", ANY, One(shapes::reshape)),
+    rule("ScatterND", ANY, One(indexing::scatter_nd)),
+    rule("Shape", CONVERTIBLE, Any(sources::shape)),
+    rule("Size", CONVERTIBLE, Any(sources::size)),
+    rule("Slice", ANY, Any(joins::slice)),
+    rule("SpaceToDepth", ANY, One(shapes::space_to_depth)),
+    rule("Split", ANY, Any(joins::split)),
+    rule("Squeeze", ANY, One(shapes::squeeze)),
+    rule("Tile", ANY, One(shapes::tile)),
+    rule("Transpose", ANY, One(shapes::transpose)),
+    rule("Trilu", ANY, One(indexing::trilu)),
+    rule("Unsqueeze", ANY, One(shapes::unsqueeze)),
+];
