@@ -21,9 +21,11 @@ mod reductions;
 mod resize;
 mod scanning;
 mod scans;
+pub(crate) mod scatter;
 mod size_arithmetic;
 mod sizes;
 mod transposed;
+pub(crate) mod vision;
 
 use std::collections::{HashMap, HashSet};
 

@@ -1,0 +1,1 @@
+//! Operators over spatial axes that no kernel takes whole.
