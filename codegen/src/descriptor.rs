@@ -111,6 +111,16 @@ impl Descriptor for f32 {
     }
 }
 
+impl Descriptor for f64 {
+    fn tokens(&self) -> TokenStream {
+        match *self {
+            f64::INFINITY => quote!(f64::INFINITY),
+            f64::NEG_INFINITY => quote!(f64::NEG_INFINITY),
+            finite => format!("{finite:?}").parse().expect("it is a number"),
+        }
+    }
+}
+
 impl Descriptor for bool {
     fn tokens(&self) -> TokenStream {
         self.to_token_stream()

@@ -206,8 +206,11 @@ impl<'a> MapOperands<'a> {
 
     /// Whether the outermost operation of an expression magnifies the noise of its operands.
     fn magnifies(&self, expr: &Expr) -> bool {
-        use BinaryOp::{Add, Div, Equal, Less, LessEqual, Mul, Pow, Rem};
-        use UnaryOp::{Ceil, Exp, Floor, Log, Round, RoundEven, Sqrt, ToInt, ToWide};
+        use BinaryOp::{Add, Atan2, Div, Equal, Less, LessEqual, Mul, Pow, Rem};
+        use UnaryOp::{
+            Acos, Acosh, Asin, Atanh, Ceil, Exp, Floor, Log, Log1p, Round, RoundEven, Sqrt, Tan,
+            ToInt, ToWide,
+        };
 
         match expr {
             // Softplus takes the logarithm of a number above 1.
@@ -215,8 +218,9 @@ impl<'a> MapOperands<'a> {
                 &**argument,
                 Expr::Binary(Add, a, b) if matches!(**a, Expr::Unary(Exp, _)) && is_natural(b)
             ),
+            Expr::Unary(Tan | Asin | Acos | Acosh | Atanh | Log1p, _) => true,
             Expr::Unary(Sqrt | Round | RoundEven | Floor | Ceil | ToInt | ToWide, _) => true,
-            Expr::Binary(Less | LessEqual | Equal | Rem, ..) => true,
+            Expr::Binary(Less | LessEqual | Equal | Rem | Atan2, ..) => true,
             Expr::Binary(Div, _, divisor) => {
                 !self.variables(divisor).is_empty() || self.is_quotient(divisor)
             }

@@ -17,7 +17,9 @@ pub fn literal(value: Scalar) -> String {
         Scalar::Float(value) => format!("{value:?}f"),
         Scalar::Int(i32::MIN) => "i32(-2147483648)".to_owned(),
         Scalar::Int(value) => format!("{value}i"),
-        Scalar::Wide(_) => unreachable!("an expression with an i64 stays on the CPU"),
+        Scalar::Wide(_) | Scalar::Double(_) => {
+            unreachable!("an expression of 64 bits stays on the CPU")
+        }
     }
 }
 
@@ -67,8 +69,9 @@ pub struct ExprPrinter<'a> {
 
 impl ExprPrinter<'_> {
     pub fn print(&self, expr: &Expr) -> Result<String, Obstacle> {
-        if self.domain(expr) == Domain::Wide {
-            return Err("shaders have no i64".into());
+        let element = self.domain(expr).element();
+        if element.size() > 4 {
+            return Err(format!("shaders have no {element}").into());
         }
         // Fold constants here. A WGSL compiler would do so too, and make an overflow an error.
         if is_constant(expr) {
@@ -128,6 +131,20 @@ impl ExprPrinter<'_> {
             UnaryOp::Sin | UnaryOp::Cos => {
                 return Err("WGSL promises only 11 bits of a sine".into());
             }
+            UnaryOp::ToDouble
+            | UnaryOp::Tan
+            | UnaryOp::Asin
+            | UnaryOp::Acos
+            | UnaryOp::Atan
+            | UnaryOp::Sinh
+            | UnaryOp::Cosh
+            | UnaryOp::Asinh
+            | UnaryOp::Acosh
+            | UnaryOp::Atanh
+            | UnaryOp::Log1p
+            | UnaryOp::Expm1 => {
+                return Err(format!("shaders have no exact enough `{}`", op.name()).into());
+            }
             UnaryOp::Clamp(bounds) => return Ok(clamp(quad, bounds, self.domain(a))),
             UnaryOp::Rescale(multiplier) => return Ok(rescale(&quad, multiplier)),
             UnaryOp::ToFloat => "vec4<f32>",
@@ -162,6 +179,9 @@ impl ExprPrinter<'_> {
             (BinaryOp::Mul, _) => return infix("*"),
             (BinaryOp::Div, _) => return infix("/"),
             (BinaryOp::And, _) => return infix("&"),
+            (BinaryOp::Or, _) => return infix("|"),
+            (BinaryOp::Xor, _) => return infix("^"),
+            (BinaryOp::Atan2, _) => return Err("shaders have no exact enough `atan2`".into()),
             // Without the inner parentheses, `<` could start a list of template arguments.
             (BinaryOp::Less, _) => return Ok(format!("bool_to_int(({}))", infix("<")?)),
             (BinaryOp::LessEqual, _) => return Ok(format!("bool_to_int({})", infix("<=")?)),

@@ -227,14 +227,20 @@ fn random_inputs(graph: &Graph, seed: u64) -> Tensors {
     let mut tensors = Tensors::new();
     for (_, value) in graph.inputs() {
         let ty = graph.ty(value);
-        tensors.push(if !takes_reals(ty) {
-            // Plain integers are mostly indices or truth values, where only 0 is sure to be valid.
-            vec![0; ty.bytes()]
-        } else if ty.element == ElementType::F32 {
-            encode_reals((0..ty.count()).map(|_| random.f32()), ty)
-        } else {
-            (0..ty.bytes()).map(|_| random.u8(..)).collect()
-        });
+        tensors.push(
+            if ty.extension.is_none() && ty.element == ElementType::F64 {
+                (0..ty.count())
+                    .flat_map(|_| random.f64().to_le_bytes())
+                    .collect()
+            } else if !takes_reals(ty) {
+                // Plain integers are mostly indices or truth values, where only 0 is sure to be valid.
+                vec![0; ty.bytes()]
+            } else if ty.element == ElementType::F32 {
+                encode_reals((0..ty.count()).map(|_| random.f32()), ty)
+            } else {
+                (0..ty.bytes()).map(|_| random.u8(..)).collect()
+            },
+        );
     }
     tensors
 }

@@ -5,10 +5,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use nnbake_compiler::eval::evaluate_node;
 use nnbake_compiler::formulas::Addition;
-use nnbake_compiler::ir::BinaryOp::{Add, Div, Mul, Pow, Sub};
-use nnbake_compiler::ir::UnaryOp::{
-    Ceil, Cos, Erf, Exp, Floor, Log, Logistic, Round, RoundEven, Sin, Sqrt, Tanh, ToInt, ToWide,
-};
+use nnbake_compiler::ir::BinaryOp::{Add, Atan2, Div, Mul, Pow, Sub};
+use nnbake_compiler::ir::UnaryOp::{Ceil, Floor, Round, RoundEven, ToInt, ToWide};
 use nnbake_compiler::ir::{
     Attention, Body, Bounds, Data, Domain, ElementType, Expr, Graph, Op, PoolKind, Scalar, Value,
 };
@@ -33,7 +31,7 @@ pub fn allowances(
 ) -> Result<Vec<f64>> {
     let ty = graph.ty(result);
     let op = &graph.node(result.node).op;
-    let is_float = ty.element.domain() == Domain::Float;
+    let is_float = ty.element.is_float();
     if let Op::Map(expr) = op {
         map_allowances(graph, result, expr, operands, expected)
     } else if let Op::Norm(norm) = op {
@@ -52,11 +50,11 @@ pub fn allowances(
         // A tie in one of its many layers may have rounded the other way.
         let mut allowance = 1.0;
         if is_float {
-            let magnitudes = expected.elements::<f32>().iter().map(|real| real.abs());
+            let magnitudes = reals(expected, ty.element).into_iter().map(f64::abs);
             let largest = magnitudes
                 .filter(|real| real.is_finite())
-                .fold(0.0, f32::max);
-            allowance = MAX_ACCUMULATED_ERROR * f64::from(largest);
+                .fold(0.0, f64::max);
+            allowance = MAX_ACCUMULATED_ERROR * largest;
         }
         Ok(vec![allowance; ty.count()])
     } else {
@@ -86,7 +84,7 @@ fn map_allowances(
                 continue;
             }
             // A float's errors add up. An integer's do not: several operations tip the same tie.
-            if element.domain() == Domain::Float {
+            if element.is_float() {
                 *allowance += distance;
             } else {
                 *allowance = allowance.max(distance);
@@ -239,11 +237,10 @@ fn perturbed(expr: &Expr, domains: &[Domain]) -> Vec<Expr> {
             }
         }
     }
-    let is_inexact = matches!(
-        expr,
-        Expr::Unary(Sqrt | Exp | Log | Sin | Cos | Tanh | Logistic | Erf, _)
-            | Expr::Binary(Add | Sub | Mul | Div | Pow, ..)
-    );
+    let is_inexact = match expr {
+        Expr::Unary(op, _) => op.is_approximate(),
+        _ => matches!(expr, Expr::Binary(Add | Sub | Mul | Div | Pow | Atan2, ..)),
+    };
     if is_inexact && matches!(expr.check(domains), Ok(Domain::Float)) {
         variants.push(expr.clone() * (1.0 - OPERATION_ERROR));
         variants.push(expr.clone() * (1.0 + OPERATION_ERROR));
@@ -297,7 +294,7 @@ pub fn discontinuous_values(graph: &Graph, runs: usize) -> HashSet<Value> {
             );
             let computes = op.is_step() && !only_moves;
             for value in graph.results(id) {
-                let is_float = graph.ty(value).element.domain() == Domain::Float;
+                let is_float = graph.ty(value).element.is_float();
                 if is_float && (computes || reads_inexact) {
                     inexact.insert(value);
                 }

@@ -87,6 +87,7 @@ fn print(expr: &Expr, load: Load<'_>) -> RustExpr {
             widened(loaded, element)
         }
         Expr::Literal(Scalar::Wide(value)) => RustExpr::atom(value.tokens(), Domain::Wide),
+        Expr::Literal(Scalar::Double(value)) => RustExpr::atom(value.tokens(), Domain::Double),
         Expr::Literal(value) => RustExpr::atom(tokens(&value.to_string()), value.domain()),
         Expr::Unary(op, operand) => unary(*op, print(operand, load)),
         Expr::Binary(op, left, right) => binary(*op, print(left, load), print(right, load)),
@@ -130,7 +131,7 @@ fn unary(op: UnaryOp, operand: RustExpr) -> RustExpr {
 fn binary(op: BinaryOp, left: RustExpr, right: RustExpr) -> RustExpr {
     let domain = left.domain;
     // Rust's operators would panic on integers that overflow, so only floats use them.
-    if domain == Domain::Float
+    if domain.is_float()
         && let Some((symbol, precedence)) = op.infix()
     {
         let left = left.parenthesized_below(precedence);
@@ -163,11 +164,9 @@ fn nearest_int(expr: &Expr, load: Load<'_>) -> Option<RustExpr> {
     };
     let low = exact_i16(bounds.low)?.tokens();
     let high = exact_i16(bounds.high)?.tokens();
-    let real = print(real, load).tokens;
-    Some(RustExpr::atom(
-        quote!(float::nearest_int(#real, #low, #high)),
-        Domain::Int,
-    ))
+    let RustExpr { tokens, domain, .. } = print(real, load);
+    let call = quote!(float::nearest_int(#tokens, #low, #high));
+    (domain == Domain::Float).then(|| RustExpr::atom(call, Domain::Int))
 }
 
 fn exact_i16(number: f64) -> Option<i16> {
@@ -179,6 +178,7 @@ fn runtime_function(domain: Domain, name: &str) -> TokenStream {
     let function = format_ident!("{name}");
     match domain {
         Domain::Float => quote!(float::#function),
+        Domain::Double => quote!(double::#function),
         Domain::Int => quote!(int::#function),
         Domain::Wide => quote!(wide::#function),
     }
@@ -187,6 +187,7 @@ fn runtime_function(domain: Domain, name: &str) -> TokenStream {
 fn bound(bound: f64, domain: Domain) -> TokenStream {
     match domain {
         Domain::Float => (bound as f32).tokens(),
+        Domain::Double => bound.tokens(),
         Domain::Int => (bound as i32).tokens(),
         Domain::Wide => (bound as i64).tokens(),
     }

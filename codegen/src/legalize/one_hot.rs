@@ -38,7 +38,7 @@ impl OneHot {
             let domain = ty.element.domain();
             let positions = (0..depth as i32).map(|position| Scalar::of(domain, position));
             let counts = |data: &Data| data.scalars(ty.element).into_iter().eq(positions);
-            domain != Domain::Float
+            !domain.is_float()
                 && ty.shape.last() == Some(&depth)
                 && graph.constant(operand).is_some_and(counts)
         };

@@ -1,12 +1,12 @@
 //! Changes of number format.
 
 use super::{Composer, column_shape, x};
+use crate::Result;
 use crate::formulas::{self, affine, wrapped};
-use crate::ir::BinaryOp::{And, Equal, ShiftLeft, ShiftRight};
-use crate::ir::ElementType::{F16, F32, I32, I64, U8};
-use crate::ir::UnaryOp::{ToFloat, ToInt, ToWide};
-use crate::ir::{Data, Domain, ElementType, Expr, Op, Quantization, Scalar, TensorType, Value};
-use crate::{Error, Result};
+use crate::ir::BinaryOp::{Equal, ShiftLeft, ShiftRight};
+use crate::ir::ElementType::{F16, F32, I32, U8};
+use crate::ir::UnaryOp::{ToDouble, ToFloat, ToInt, ToWide};
+use crate::ir::{Domain, ElementType, Expr, Op, Quantization, Scalar, TensorType, Value};
 
 impl Composer {
     /// 1 where an element is not 0, and else 0.
@@ -20,8 +20,9 @@ impl Composer {
         let expr = match (self.element(value).domain(), to.domain()) {
             _ if self.element(value) == to => return Ok(value),
             (_, Domain::Float) => x(0).apply(ToFloat),
+            (_, Domain::Double) => x(0).apply(ToDouble),
             (_, Domain::Wide) => x(0).apply(ToWide),
-            (Domain::Float, _) => x(0).apply(ToInt),
+            (Domain::Float | Domain::Double, _) => x(0).apply(ToInt),
             (Domain::Int, _) => wrapped(x(0), to),
             // Arithmetic on sizes knows no shifts, and a size needs none.
             (Domain::Wide, _) if to == I32 && self.holds_small_sizes(value) => x(0).apply(ToInt),
@@ -33,31 +34,6 @@ impl Composer {
             }
         };
         self.map(&[value], expr, to)
-    }
-
-    /// Like [`Self::cast`], for a constant whose `i64`s are the bits of `f64`s.
-    pub fn cast_doubles(&mut self, bits: Value, to: ElementType) -> Result<Value> {
-        let data = self
-            .evaluated(bits)
-            .ok_or_else(|| Error::unsupported("only a constant can be an f64"))?;
-        let number = |&double: &f64| match to.domain() {
-            Domain::Float => Scalar::Float(double as f32),
-            Domain::Int => Scalar::Int(double as i32),
-            Domain::Wide => Scalar::Wide(double as i64),
-        };
-        let numbers = Data::from_scalars(to, data.elements().iter().map(number));
-        self.add(
-            Op::Constant(numbers),
-            &[],
-            TensorType::new(to, self.shape(bits)),
-        )
-    }
-
-    /// Like [`Self::cast_to_bool`], for the bits of `f64`s. Only a zero has no bit set but the
-    /// sign.
-    pub fn cast_doubles_to_bool(&mut self, bits: Value) -> Result<Value> {
-        let unsigned = self.map(&[bits], x(0).with(And, Scalar::Wide(i64::MAX)), I64)?;
-        self.cast_to_bool(unsigned)
     }
 
     /// The real numbers that a tensor stands for.

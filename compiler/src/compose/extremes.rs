@@ -26,7 +26,7 @@ impl Nan {
     /// The `Max` or `Min` of `x0` and `x1`, which are `element`s.
     pub fn extreme(self, op: BinaryOp, element: ElementType) -> Expr {
         match self {
-            _ if element != ElementType::F32 => x(0).with(op, x(1)),
+            _ if !element.is_float() => x(0).with(op, x(1)),
             Self::Kept => x(0).keeping_nan(op, x(1)),
             Self::Skipped => x(0).skipping_nan(op, x(1)),
         }
@@ -59,7 +59,7 @@ impl Composer {
     ) -> Result<Value> {
         let shape = self.shape(value);
         let len = shape[axis] as i32;
-        let is_float = self.element(value) == ElementType::F32;
+        let is_float = self.element(value).is_float();
         let operands = [
             value,
             self.extreme(value, &[axis], op, Nan::Skipped)?,

@@ -5,7 +5,7 @@ use super::integers::wide;
 use super::{Composer, placeholders, x};
 use crate::Result;
 use crate::ir::BinaryOp::{And, Equal, Less, LessEqual, Max, Pow, ShiftLeft, ShiftRight};
-use crate::ir::ElementType::{F32, I32, I64};
+use crate::ir::ElementType::{F32, F64, I32, I64};
 use crate::ir::UnaryOp::{Abs, Floor, Log, ToFloat, ToWide};
 use crate::ir::{Bounds, Expr, Scalar, Value};
 
@@ -39,11 +39,16 @@ fn shifted(number: Expr, bits: Expr) -> Expr {
 }
 
 impl Composer {
-    /// The result has the type of the base, which is `f32`, `i32` or `i64`. An integer is truncated
+    /// The result has the type of the base, which is a float, `i32` or `i64`. An integer is truncated
     /// toward zero.
     pub fn power(&mut self, base: Value, exponent: Value) -> Result<Value> {
         match (self.element(base), self.element(exponent)) {
             (F32, F32) => self.map_f32(&[base, exponent], x(0).with(Pow, x(1))),
+            (own, other) if own == F64 || other == F64 => {
+                let operands = [self.cast(base, F64)?, self.cast(exponent, F64)?];
+                let power = self.map(&operands, x(0).with(Pow, x(1)), F64)?;
+                self.cast(power, own)
+            }
             (F32, _) => self.float_to_integer_power(base, exponent),
             (_, F32) => self.integer_to_float_power(base, exponent),
             _ => self.integer_power(base, exponent),

@@ -2,7 +2,7 @@
 
 use super::{Composer, x};
 use crate::Result;
-use crate::ir::{BinaryOp, ElementType, Expr, Fold, Op, Size, TensorType, UnaryOp, Value};
+use crate::ir::{BinaryOp, ElementType, Expr, Fold, Op, Scalar, Size, TensorType, UnaryOp, Value};
 
 /// The longest sum that is added up in order. A longer one could drift by more than 3e-5.
 const MAX_IN_ORDER: usize = 1024;
@@ -97,11 +97,21 @@ impl Composer {
 
     /// Floats divided by a size.
     pub fn divided(&mut self, value: Value, count: &Size) -> Result<Value> {
+        let element = self.element(value).domain().element();
         match count.fixed() {
-            Some(count) => self.map_f32(&[value], x(0) / count as f32),
+            Some(count) => self.map(
+                &[value],
+                x(0) / Scalar::integer(element.domain(), count),
+                element,
+            ),
             None => {
                 let count = self.size_scalar(count)?;
-                self.map_f32(&[value, count], x(0) / x(1).apply(UnaryOp::ToFloat))
+                let quotient = x(0) / x(1).apply(UnaryOp::ToFloat);
+                self.map(
+                    &[value, count],
+                    quotient.for_floats(element.domain()),
+                    element,
+                )
             }
         }
     }

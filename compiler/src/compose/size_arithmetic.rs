@@ -3,8 +3,8 @@
 use super::Composer;
 use crate::Result;
 use crate::ir::BinaryOp::{Add, And, Div, Equal, Less, LessEqual, Max, Min, Mul, Rem, Sub};
-use crate::ir::UnaryOp::{Abs, Ceil, Clamp, Floor, ToFloat, ToInt, ToWide};
-use crate::ir::{BinaryOp, Domain, Expr, NodeId, Op, Scalar, Size, UnaryOp, Value};
+use crate::ir::UnaryOp::{Abs, Ceil, Clamp, Floor, ToDouble, ToFloat, ToInt, ToWide};
+use crate::ir::{BinaryOp, Expr, NodeId, Op, Scalar, Size, UnaryOp, Value};
 use crate::nest::LoopNest;
 
 /// A longer tensor is no shape.
@@ -167,7 +167,7 @@ impl Fraction {
     }
 
     fn of(number: Scalar) -> Option<Self> {
-        if number.domain() != Domain::Float {
+        if !number.domain().is_float() {
             return Some(Self::integer(number.wide().into()));
         }
         let number = f64::from(number);
@@ -205,7 +205,7 @@ impl Fraction {
             is_float,
         } = &self;
         let whole = match op {
-            ToFloat => {
+            ToFloat | ToDouble => {
                 return Self {
                     is_float: true,
                     ..self

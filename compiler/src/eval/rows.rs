@@ -58,10 +58,11 @@ fn fold_with<T: Copy>(
 
 pub(super) fn top_k(input: &Tensor<'_>, k: usize) -> Vec<Scalar> {
     let order = |a: Scalar, b: Scalar| match (a, b) {
-        (Scalar::Float(a), Scalar::Float(b)) => {
+        (Scalar::Int(_) | Scalar::Wide(_), _) => a.wide().cmp(&b.wide()),
+        _ => {
+            let [a, b] = [a, b].map(f64::from);
             a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
         }
-        _ => a.wide().cmp(&b.wide()),
     };
     let row = |row: &[Scalar]| {
         let mut indices: Vec<_> = (0..row.len()).collect();

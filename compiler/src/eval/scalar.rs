@@ -19,7 +19,7 @@ pub fn evaluate_picking(expr: &Expr, operand: &dyn Fn(usize, i32) -> Scalar) -> 
         Expr::Literal(value) => *value,
         Expr::Unary(op, a) => unary(*op, value(a)),
         Expr::Binary(op, a, b) => match (value(a), value(b)) {
-            (Scalar::Float(a), b) => floats(*op, a, b.float()),
+            (a, b) if a.domain().is_float() => floats(*op, a, b),
             (a, b) => integers(*op, a, b),
         },
         Expr::Select(parts) => {
@@ -35,9 +35,14 @@ pub fn evaluate_picking(expr: &Expr, operand: &dyn Fn(usize, i32) -> Scalar) -> 
 
 fn unary(op: UnaryOp, a: Scalar) -> Scalar {
     // In f64, where the host's library cannot change the f32 that comes out.
-    let real = |function: fn(f64) -> f64| Scalar::Float(function(a.float().into()) as f32);
+    let real = |function: fn(f64) -> f64| rounded(a.domain(), function(a.into()));
     match (op, a) {
+        (UnaryOp::ToFloat, Scalar::Double(a)) => Scalar::Float(a as f32),
         (UnaryOp::ToFloat, _) => Scalar::Float(a.wide() as f32),
+        (UnaryOp::ToDouble, _) => Scalar::Double(a.into()),
+        (UnaryOp::ToInt, Scalar::Double(a)) => Scalar::Int(a as i32),
+        (UnaryOp::ToWide, Scalar::Double(a)) => Scalar::Wide(a as i64),
+        (UnaryOp::Abs, Scalar::Double(a)) => Scalar::Double(a.abs()),
         (UnaryOp::ToInt, Scalar::Float(a)) => Scalar::Int(a as i32),
         (UnaryOp::ToInt, _) => Scalar::Int(a.wide().clamp(i32::MIN.into(), i32::MAX.into()) as i32),
         (UnaryOp::ToWide, Scalar::Float(a)) => Scalar::Wide(a as i64),
@@ -53,6 +58,17 @@ fn unary(op: UnaryOp, a: Scalar) -> Scalar {
         (UnaryOp::Log, _) => real(libm::log),
         (UnaryOp::Sin, _) => real(libm::sin),
         (UnaryOp::Cos, _) => real(libm::cos),
+        (UnaryOp::Tan, _) => real(libm::tan),
+        (UnaryOp::Asin, _) => real(libm::asin),
+        (UnaryOp::Acos, _) => real(libm::acos),
+        (UnaryOp::Atan, _) => real(libm::atan),
+        (UnaryOp::Sinh, _) => real(libm::sinh),
+        (UnaryOp::Cosh, _) => real(libm::cosh),
+        (UnaryOp::Asinh, _) => real(libm::asinh),
+        (UnaryOp::Acosh, _) => real(libm::acosh),
+        (UnaryOp::Atanh, _) => real(libm::atanh),
+        (UnaryOp::Log1p, _) => real(libm::log1p),
+        (UnaryOp::Expm1, _) => real(libm::expm1),
         (UnaryOp::Tanh, _) => real(libm::tanh),
         (UnaryOp::Logistic, _) => real(|x| 1.0 / (1.0 + libm::exp(-x))),
         (UnaryOp::Erf, _) => real(libm::erf),
@@ -62,8 +78,18 @@ fn unary(op: UnaryOp, a: Scalar) -> Scalar {
     }
 }
 
-fn floats(op: BinaryOp, a: f32, b: f32) -> Scalar {
-    Scalar::Float(match op {
+/// A float of this domain.
+fn rounded(domain: Domain, number: f64) -> Scalar {
+    match domain {
+        Domain::Double => Scalar::Double(number),
+        _ => Scalar::Float(number as f32),
+    }
+}
+
+/// An `f64` has so many more digits that arithmetic on `f32`s rounds as if it were done directly.
+fn floats(op: BinaryOp, first: Scalar, second: Scalar) -> Scalar {
+    let [a, b] = [first, second].map(f64::from);
+    let exact = match op {
         BinaryOp::Add => a + b,
         BinaryOp::Sub => a - b,
         BinaryOp::Mul => a * b,
@@ -72,12 +98,14 @@ fn floats(op: BinaryOp, a: f32, b: f32) -> Scalar {
         BinaryOp::Min if a < b => a,
         BinaryOp::Max if a > b => a,
         BinaryOp::Min | BinaryOp::Max => b,
-        BinaryOp::Pow => libm::pow(a.into(), b.into()) as f32,
+        BinaryOp::Pow => libm::pow(a, b),
+        BinaryOp::Atan2 => libm::atan2(a, b),
         BinaryOp::Less => return Scalar::Int((a < b).into()),
         BinaryOp::LessEqual => return Scalar::Int((a <= b).into()),
         BinaryOp::Equal => return Scalar::Int((a == b).into()),
         _ => unreachable!("the verifier keeps floats from `{}`", op.name()),
-    })
+    };
+    rounded(first.domain(), exact)
 }
 
 fn integers(op: BinaryOp, first: Scalar, second: Scalar) -> Scalar {
@@ -98,7 +126,10 @@ fn integers(op: BinaryOp, first: Scalar, second: Scalar) -> Scalar {
         BinaryOp::Less => return Scalar::Int((a < b).into()),
         BinaryOp::LessEqual => return Scalar::Int((a <= b).into()),
         BinaryOp::Equal => return Scalar::Int((a == b).into()),
+        BinaryOp::Atan2 => unreachable!("the verifier keeps integers from `atan2`"),
         BinaryOp::And => a & b,
+        BinaryOp::Or => a | b,
+        BinaryOp::Xor => a ^ b,
         BinaryOp::ShiftLeft => a * (1 << distance),
         BinaryOp::ShiftRight => a.div_euclid(1 << distance),
         BinaryOp::ShiftRounding => shift_rounding(first.int(), second.int().clamp(0, 62)).into(),
@@ -142,6 +173,7 @@ impl Scalar {
     pub(super) fn clamp(self, Bounds { low, high }: Bounds) -> Self {
         match self {
             Self::Float(value) => Self::Float(value.clamp(low as f32, high as f32)),
+            Self::Double(value) => Self::Double(value.clamp(low, high)),
             Self::Int(value) => Self::Int(value.clamp(low as i32, high as i32)),
             Self::Wide(value) => Self::Wide(value.clamp(low as i64, high as i64)),
         }

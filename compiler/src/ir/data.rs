@@ -71,6 +71,7 @@ impl Data {
                     bytes.extend(float16::narrow(value).to_le_bytes())
                 }
                 Scalar::Float(value) => bytes.extend_from_slice(&value.to_le_bytes()),
+                Scalar::Double(value) => bytes.extend_from_slice(&value.to_le_bytes()),
                 Scalar::Wide(value) => bytes.extend_from_slice(&value.to_le_bytes()),
                 Scalar::Int(value) => {
                     bytes.extend_from_slice(
@@ -94,6 +95,7 @@ impl Data {
         match element {
             ElementType::F32 => self.converted(Scalar::Float),
             ElementType::F16 => self.converted(|bits| Scalar::Float(float16::widen(bits))),
+            ElementType::F64 => self.converted(Scalar::Double),
             ElementType::I64 => self.converted(Scalar::Wide),
             ElementType::I32 => self.converted(Scalar::Int),
             ElementType::I16 => self.converted(|value: i16| Scalar::Int(value.into())),

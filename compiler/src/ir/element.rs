@@ -14,15 +14,16 @@ pub enum ElementType {
     I64,
     /// Only for constants, which operators read as `f32`.
     F16,
+    /// Only for maps, folds and moves.
+    F64,
     // Only extensions store these.
     U16,
     U32,
     U64,
-    F64,
 }
 
 impl ElementType {
-    pub const BUILT_IN: [Self; 7] = [
+    pub const BUILT_IN: [Self; 8] = [
         Self::F32,
         Self::I8,
         Self::U8,
@@ -30,8 +31,9 @@ impl ElementType {
         Self::I32,
         Self::I64,
         Self::F16,
+        Self::F64,
     ];
-    const OTHERS: [Self; 4] = [Self::U16, Self::U32, Self::U64, Self::F64];
+    const OTHERS: [Self; 3] = [Self::U16, Self::U32, Self::U64];
 
     pub fn named(name: &str) -> Option<Self> {
         Self::BUILT_IN
@@ -79,10 +81,15 @@ impl ElementType {
         matches!(self, Self::I8 | Self::U8)
     }
 
+    pub fn is_float(self) -> bool {
+        self.domain().is_float()
+    }
+
     /// What an element of a built-in type is inside an expression.
     pub fn domain(self) -> Domain {
         match self {
             Self::F16 | Self::F32 => Domain::Float,
+            Self::F64 => Domain::Double,
             Self::I64 => Domain::Wide,
             _ => Domain::Int,
         }

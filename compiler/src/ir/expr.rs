@@ -6,19 +6,25 @@ use super::{BinaryOp, ElementType, Multiplier, UnaryOp};
 use crate::error::ensure;
 use crate::{Error, Result};
 
-/// Inside an expression every number is an `f32`, an `i32` or an `i64`.
+/// Inside an expression every number is an `f32`, an `f64`, an `i32` or an `i64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Domain {
     Float,
+    Double,
     Int,
     Wide,
 }
 
 impl Domain {
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Float | Self::Double)
+    }
+
     /// The type that holds exactly its numbers.
     pub fn element(self) -> ElementType {
         match self {
             Self::Float => ElementType::F32,
+            Self::Double => ElementType::F64,
             Self::Int => ElementType::I32,
             Self::Wide => ElementType::I64,
         }
@@ -28,6 +34,7 @@ impl Domain {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
     Float(f32),
+    Double(f64),
     Int(i32),
     Wide(i64),
 }
@@ -36,6 +43,7 @@ impl Scalar {
     pub fn domain(self) -> Domain {
         match self {
             Self::Float(_) => Domain::Float,
+            Self::Double(_) => Domain::Double,
             Self::Int(_) => Domain::Int,
             Self::Wide(_) => Domain::Wide,
         }
@@ -53,6 +61,7 @@ impl Scalar {
     pub fn of(domain: Domain, value: i32) -> Self {
         match domain {
             Domain::Float => Self::Float(value as f32),
+            Domain::Double => Self::Double(value.into()),
             Domain::Int => Self::Int(value),
             Domain::Wide => Self::Wide(value.into()),
         }
@@ -63,6 +72,7 @@ impl From<Scalar> for f64 {
     fn from(value: Scalar) -> Self {
         match value {
             Scalar::Float(value) => value.into(),
+            Scalar::Double(value) => value,
             Scalar::Int(value) => value.into(),
             Scalar::Wide(value) => value as f64,
         }
@@ -110,7 +120,7 @@ impl Bounds {
         let Self { low, high } = self;
         ensure!(low <= high, "the clamp from {low} to {high} is empty");
         ensure!(
-            domain == Domain::Float || (low == low.round() && high == high.round()),
+            domain.is_float() || (low == low.round() && high == high.round()),
             "integers cannot be clamped from {low} to {high}"
         );
         Ok(())
@@ -189,6 +199,18 @@ impl Expr {
             .clone()
             .is_number()
             .select(self.clone().with(op, right), self)
+    }
+
+    /// A formula of `f32`s as the same one of floats in this domain.
+    pub fn for_floats(self, domain: Domain) -> Self {
+        if domain != Domain::Double {
+            return self;
+        }
+        self.rebuilt(&|part| match part {
+            Self::Literal(Scalar::Float(number)) => Scalar::Double(number.into()).into(),
+            Self::Unary(UnaryOp::ToFloat, integer) => integer.apply(UnaryOp::ToDouble),
+            other => other,
+        })
     }
 
     /// The same without its clamps to [`Bounds::FINITE`], for recognizing a formula.
@@ -349,10 +371,7 @@ impl Expr {
                 operand(*picked)
             }
             Self::Literal(value) => {
-                ensure!(
-                    !matches!(value, Scalar::Float(x) if !x.is_finite()),
-                    "a literal is not finite"
-                );
+                ensure!(f64::from(*value).is_finite(), "a literal is not finite");
                 Ok(value.domain())
             }
             Self::Unary(op, a) => {

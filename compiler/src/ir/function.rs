@@ -1,11 +1,12 @@
 //! The operators of scalar expressions. Each is defined for every argument, so none can fail.
 
-use super::Domain::{self, Float, Int, Wide};
+use super::Domain::{self, Double, Float, Int, Wide};
 use super::{Bounds, Multiplier};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum UnaryOp {
     ToFloat,
+    ToDouble,
     /// This and `ToWide` truncate toward zero and saturate, with 0 for NaN.
     ToInt,
     ToWide,
@@ -19,6 +20,19 @@ pub enum UnaryOp {
     Log,
     Sin,
     Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Asinh,
+    Acosh,
+    Atanh,
+    /// `log(1 + x)`
+    Log1p,
+    /// `exp(x) - 1`
+    Expm1,
     Tanh,
     Logistic,
     Erf,
@@ -30,8 +44,9 @@ pub enum UnaryOp {
 
 impl UnaryOp {
     /// Those without parameters, as the text form and the runtime spell them.
-    pub const NAMED: [(Self, &str); 17] = [
+    pub const NAMED: [(Self, &str); 29] = [
         (Self::ToFloat, "float"),
+        (Self::ToDouble, "double"),
         (Self::ToInt, "int"),
         (Self::ToWide, "wide"),
         (Self::Round, "round"),
@@ -43,6 +58,17 @@ impl UnaryOp {
         (Self::Log, "log"),
         (Self::Sin, "sin"),
         (Self::Cos, "cos"),
+        (Self::Tan, "tan"),
+        (Self::Asin, "asin"),
+        (Self::Acos, "acos"),
+        (Self::Atan, "atan"),
+        (Self::Sinh, "sinh"),
+        (Self::Cosh, "cosh"),
+        (Self::Asinh, "asinh"),
+        (Self::Acosh, "acosh"),
+        (Self::Atanh, "atanh"),
+        (Self::Log1p, "log1p"),
+        (Self::Expm1, "expm1"),
         (Self::Tanh, "tanh"),
         (Self::Logistic, "logistic"),
         (Self::Erf, "erf"),
@@ -62,15 +88,26 @@ impl UnaryOp {
         }
     }
 
+    /// Whether back ends may round its result differently.
+    pub fn is_approximate(self) -> bool {
+        let is_rounding = matches!(
+            self,
+            Self::Round | Self::RoundEven | Self::Floor | Self::Ceil
+        );
+        let takes_only_floats = self.result(Int).is_none() && self != Self::ToInt;
+        takes_only_floats && !is_rounding
+    }
+
     /// The domain that it gives, if it takes this one.
     pub fn result(self, operand: Domain) -> Option<Domain> {
         match self {
             Self::ToFloat => (operand != Float).then_some(Float),
+            Self::ToDouble => (operand != Double).then_some(Double),
             Self::ToInt => (operand != Int).then_some(Int),
             Self::ToWide => (operand != Wide).then_some(Wide),
             Self::Abs | Self::Clamp(_) => Some(operand),
             Self::LeadingZeros | Self::Rescale(_) => (operand == Int).then_some(Int),
-            _ => (operand == Float).then_some(Float),
+            _ => operand.is_float().then_some(operand),
         }
     }
 }
@@ -89,11 +126,15 @@ pub enum BinaryOp {
     Max,
     /// A negative integer exponent gives 0.
     Pow,
+    /// The angle of a point whose y is the first operand, and whose x is the second.
+    Atan2,
     /// Comparisons give 1 or 0, as an `i32`.
     Less,
     LessEqual,
     Equal,
     And,
+    Or,
+    Xor,
     /// This and `ShiftRight` clamp the distance to the range from 0 to the type's bits less 1.
     ShiftLeft,
     ShiftRight,
@@ -106,7 +147,7 @@ pub enum BinaryOp {
 impl BinaryOp {
     /// In the order of the variants, as the text form and the runtime spell them. The text form has
     /// symbols for the first four.
-    pub const NAMED: [(Self, &str); 16] = [
+    pub const NAMED: [(Self, &str); 19] = [
         (Self::Add, "add"),
         (Self::Sub, "sub"),
         (Self::Mul, "mul"),
@@ -115,10 +156,13 @@ impl BinaryOp {
         (Self::Min, "min"),
         (Self::Max, "max"),
         (Self::Pow, "pow"),
+        (Self::Atan2, "atan2"),
         (Self::Less, "less"),
         (Self::LessEqual, "less_equal"),
         (Self::Equal, "equal"),
         (Self::And, "and"),
+        (Self::Or, "or"),
+        (Self::Xor, "xor"),
         (Self::ShiftLeft, "shift_left"),
         (Self::ShiftRight, "shift_right"),
         (Self::ShiftRounding, "shift_rounding"),
@@ -145,8 +189,9 @@ impl BinaryOp {
     pub fn result(self, operands: Domain) -> Option<Domain> {
         match self {
             Self::Less | Self::LessEqual | Self::Equal => Some(Int),
-            Self::And | Self::ShiftLeft | Self::ShiftRight => {
-                (operands != Float).then_some(operands)
+            Self::Atan2 => operands.is_float().then_some(operands),
+            Self::And | Self::Or | Self::Xor | Self::ShiftLeft | Self::ShiftRight => {
+                (!operands.is_float()).then_some(operands)
             }
             Self::ShiftRounding | Self::MultiplyFractions => (operands == Int).then_some(Int),
             _ => Some(operands),

@@ -92,7 +92,7 @@ pub use resize::{Neighbours, Resize, resize_8bit, resize_f32};
 pub use short_softmax::{MAX_SHORT_DEPTH, short_softmax_f32};
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
 pub use suppress::{Suppress, suppress};
-pub use top_k::{TopK, top_k_f32, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};
+pub use top_k::{TopK, top_k_f32, top_k_f64, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};
 pub use transpose::{CopyLoop, TILE_BYTES, Transpose, transpose_8bit, transpose_32bit};
 pub use wide_layer::{Wide, wide_i8_i32, wide_i8_i64, wide_i16_i32, wide_i16_i64};
 
@@ -100,7 +100,7 @@ pub use crate::Error;
 pub use crate::extension::{ErrorSite, elements_mut};
 pub use crate::memory::Memory;
 pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
-pub use crate::scalar::{Folding, Multiplier, float, int, sums, wide, widen_f16};
+pub use crate::scalar::{Folding, Multiplier, double, float, int, sums, wide, widen_f16};
 pub use crate::simd::{dispatch, dispatch_widest};
 
 /// Keeps the loop that calls it from being vectorized, at no cost of its own. Once LLVM has

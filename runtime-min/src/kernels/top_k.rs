@@ -109,6 +109,16 @@ pub fn top_k_f32(layer: &TopK, memory: &mut Memory<'_>) {
     });
 }
 
+/// Like [`top_k_f32`].
+pub fn top_k_f64(layer: &TopK, memory: &mut Memory<'_>) {
+    const NAN_KEY: i64 = f64::INFINITY.to_bits().cast_signed() + 1;
+
+    top_k::<f64, i64>(layer, memory, |value| {
+        let magnitude = value.abs().to_bits().cast_signed().min(NAN_KEY);
+        if value < 0.0 { -magnitude } else { magnitude }
+    });
+}
+
 fn top_k<T: Pod, K: Key>(layer: &TopK, memory: &mut Memory<'_>, key: impl Fn(T) -> K) {
     let &TopK { rows, len, k, .. } = layer;
     let ([output, scratch], operands) = lend_output_and_scratch(layer, memory);

@@ -5,7 +5,11 @@
 pub use libm::logf as log;
 #[cfg(not(x86_vectors))]
 pub use libm::sqrtf as sqrt;
-pub use libm::{cosf as cos, fmodf as rem, sinf as sin};
+pub use libm::{
+    acosf as acos, acoshf as acosh, asinf as asin, asinhf as asinh, atan2f as atan2,
+    atanhf as atanh, cosf as cos, coshf as cosh, expm1f as expm1, fmodf as rem, log1pf as log1p,
+    sinf as sin, sinhf as sinh, tanf as tan,
+};
 
 /// 2^23. From here on every float is an integer.
 pub(crate) const WHOLE: f32 = 8_388_608.0;
@@ -62,6 +66,11 @@ pub fn pow(base: f32, exponent: f32) -> f32 {
 #[inline]
 pub fn wide(x: f32) -> i64 {
     x as i64
+}
+
+#[inline]
+pub fn double(x: f32) -> f64 {
+    x.into()
 }
 
 #[inline]
@@ -204,6 +213,24 @@ pub fn tanh(x: f32) -> f32 {
     if x.abs() < 0.3 { near } else { far }
 }
 
+/// Taylor's series, for what is left of the angle after 0, 45 or 90 degrees.
+#[inline]
+pub fn atan(x: f32) -> f32 {
+    use core::f32::consts::{FRAC_PI_2, FRAC_PI_4, SQRT_2};
+
+    let slope = x.abs();
+    let [base, rise, run] = if slope > SQRT_2 + 1.0 {
+        [FRAC_PI_2, -1.0, slope]
+    } else if slope > SQRT_2 - 1.0 {
+        [FRAC_PI_4, slope - 1.0, slope + 1.0]
+    } else {
+        [0.0, slope, 1.0]
+    };
+    let rest = rise / run;
+    let coefficients = [-15.0, 13.0, -11.0, 9.0, -7.0, 5.0, -3.0, 1.0].map(f32::recip);
+    (base + rest * polynomial(rest * rest, coefficients)).copysign(x)
+}
+
 /// The series near zero, and further out formula 7.1.26 of Abramowitz and Stegun.
 #[inline]
 pub fn erf(x: f32) -> f32 {
@@ -316,8 +343,9 @@ mod tests {
                 1.0 / (1.0 + libm::exp(-wide)),
                 libm::tanh(wide),
                 libm::erf(wide),
+                libm::atan(wide),
             ];
-            for (found, exact) in [exp(x), logistic(x), tanh(x), erf(x)]
+            for (found, exact) in [exp(x), logistic(x), tanh(x), erf(x), atan(x)]
                 .into_iter()
                 .zip(exact.map(|it| it as f32))
             {

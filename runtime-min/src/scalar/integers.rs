@@ -44,6 +44,16 @@ macro_rules! integer {
         }
 
         #[inline]
+        pub fn or(a: $ty, b: $ty) -> $ty {
+            a | b
+        }
+
+        #[inline]
+        pub fn xor(a: $ty, b: $ty) -> $ty {
+            a ^ b
+        }
+
+        #[inline]
         pub fn shift_left(a: $ty, b: $ty) -> $ty {
             a << b.clamp(0, <$ty>::BITS as $ty - 1)
         }
@@ -66,6 +76,11 @@ macro_rules! integer {
         #[inline]
         pub fn float(x: $ty) -> f32 {
             x as f32
+        }
+
+        #[inline]
+        pub fn double(x: $ty) -> f64 {
+            x as f64
         }
     };
 }

@@ -40,6 +40,7 @@ macro_rules! ordered {
     };
 }
 
+pub mod double;
 pub mod float;
 mod folds;
 mod integers;

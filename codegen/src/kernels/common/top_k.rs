@@ -55,6 +55,7 @@ impl Kernel for TopK {
             ElementType::I16 => call!(top_k_i16(layer)),
             ElementType::I32 => call!(top_k_i32(layer)),
             ElementType::I64 => call!(top_k_i64(layer)),
+            ElementType::F64 => call!(top_k_f64(layer)),
             _ => call!(top_k_f32(layer)),
         };
         let [rows, len, _] = ty.sizes_around(ty.shape.len() - 1);

@@ -9,8 +9,8 @@ use crate::import::numbers::counts;
 use crate::ir::{Data, ElementType, Op, TensorType, float16};
 
 impl OnnxImporter<'_> {
-    /// 16-bit floats are widened by a node, which a layer may skip. 4-bit integers become bytes, and
-    /// an `f64` keeps its bits in an `i64`: their `dtype` lets only a conversion read them.
+    /// 16-bit floats are widened by a node, which a layer may skip. 4-bit integers become bytes,
+    /// whose `dtype` lets only a conversion read them.
     pub(super) fn constant(&mut self, constant: &TensorProto) -> Result<Binding> {
         let shape = counts(&constant.shape)?;
         let dtype = DataType(constant.dtype);
@@ -20,7 +20,6 @@ impl OnnxImporter<'_> {
         let (element, bits) = match dtype {
             DataType::F16 => (ElementType::F16, 16),
             DataType::BF16 => (ElementType::F32, 16),
-            DataType::F64 => (ElementType::I64, 64),
             DataType::I4 => (ElementType::I8, 4),
             DataType::U4 => (ElementType::U8, 4),
             _ => dtype

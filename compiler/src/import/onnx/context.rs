@@ -294,9 +294,7 @@ impl<'i, 'a> NodeContext<'i, 'a> {
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
         let numbers = self.constant_input(position)?;
         ensure!(
-            numbers
-                .iter()
-                .all(|number| number.domain() != Domain::Float),
+            numbers.iter().all(|number| !number.domain().is_float()),
             "input {position} must have integers"
         );
         Ok(numbers.into_iter().map(Scalar::wide).collect())
@@ -382,7 +380,7 @@ impl<'i, 'a> NodeContext<'i, 'a> {
         OnnxTensor::unpermuted(self, value, dtype)
     }
 
-    /// An expression over tensors that broadcast.
+    /// An expression over tensors that broadcast. If one is `f64`, so are its literal floats.
     pub fn elementwise(
         &mut self,
         tensors: &[&OnnxTensor],
@@ -390,6 +388,11 @@ impl<'i, 'a> NodeContext<'i, 'a> {
         dtype: DataType,
     ) -> Result<OnnxTensor> {
         let (operands, order) = aligned(self, tensors)?;
+        let expr = if tensors.iter().any(|tensor| tensor.dtype == DataType::F64) {
+            expr.for_floats(Domain::Double)
+        } else {
+            expr
+        };
         let value = self.map(&operands, expr, dtype.element()?)?;
         Ok(OnnxTensor::new(self, value, dtype, order))
     }

@@ -67,6 +67,10 @@ impl DataType {
         }
     }
 
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
     pub fn name(self) -> &'static str {
         NAMES.get(self.0 as usize).unwrap_or(&"a newer type")
     }
@@ -84,14 +88,7 @@ impl DataType {
     pub fn element(self) -> Result<ElementType> {
         self.storage()
             .filter(|element| element.is_built_in())
-            .ok_or_else(|| {
-                let error = Error::unsupported(format!("computing in {self} is not implemented"));
-                if self == Self::F64 {
-                    error.help("export the model in float32")
-                } else {
-                    error
-                }
-            })
+            .ok_or_else(|| Error::unsupported(format!("computing in {self} is not implemented")))
     }
 }
 

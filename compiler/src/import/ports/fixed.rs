@@ -30,10 +30,14 @@ pub(super) fn data(text: &str, ty: &TensorType, is_bool: bool) -> Result<Data> {
 
 fn number(word: &str, element: ElementType, is_bool: bool) -> Option<Scalar> {
     let Some(range) = element.integers() else {
-        let float: f32 = word.parse().ok()?;
+        let float = match element {
+            ElementType::F64 => Scalar::Double(word.parse().ok()?),
+            _ => Scalar::Float(word.parse().ok()?),
+        };
         // Parsing rounds a number that is too large to infinity.
-        let overflows = float.is_infinite() && word.contains(|c: char| c.is_ascii_digit());
-        return (!overflows).then_some(Scalar::Float(float));
+        let overflows =
+            f64::from(float).is_infinite() && word.contains(|c: char| c.is_ascii_digit());
+        return (!overflows).then_some(float);
     };
     let integer = match word {
         "false" if is_bool => 0,

@@ -2,8 +2,8 @@
 
 use super::TfliteImporter;
 use super::schema::{SparseDimension, Sparsity, TensorInfo};
-use crate::error::{ensure, ensure_supported};
-use crate::ir::{Data, ElementType, Op, TensorType, Value, dense_strides};
+use crate::error::ensure;
+use crate::ir::{Data, Op, TensorType, Value, dense_strides};
 use crate::{Error, Result};
 
 impl<'a> TfliteImporter<'a> {
@@ -17,17 +17,6 @@ impl<'a> TfliteImporter<'a> {
                 Err(tensor.in_error(Error::new(message)))
             }
         }
-    }
-
-    /// A constant of `f64`, which the graph lacks, as the `i64`s with the same bits.
-    pub(super) fn bits_of_doubles(&mut self, tensor: &TensorInfo) -> Result<Value> {
-        tensor.check_supported()?;
-        ensure_supported!(
-            !self.buffer(tensor)?.is_empty(),
-            "only a constant can be an f64"
-        );
-        let ty = TensorType::new(ElementType::I64, tensor.fixed_shape()?);
-        self.constant(tensor, ty)
     }
 
     pub(super) fn constant(&mut self, tensor: &TensorInfo, ty: TensorType) -> Result<Value> {

@@ -88,12 +88,20 @@ impl Cursor<'_> {
     }
 
     fn arguments(&mut self, function: Function) -> Result<Expr> {
-        let mut lookahead = *self;
+        let is_followed_by_end = |read: fn(&mut Self) -> bool| {
+            let mut lookahead = *self;
+            read(&mut lookahead) && lookahead.sees(')')
+        };
         Ok(match function {
             Function::Unary(UnaryOp::ToWide)
-                if lookahead.read::<i64>().is_ok() && lookahead.sees(')') =>
+                if is_followed_by_end(|it| it.read::<i64>().is_ok()) =>
             {
                 Scalar::Wide(self.read()?).into()
+            }
+            Function::Unary(UnaryOp::ToDouble)
+                if is_followed_by_end(|it| it.read::<f64>().is_ok()) =>
+            {
+                Scalar::Double(self.read()?).into()
             }
             Function::Unary(op) => self.expression(0)?.apply(op),
             Function::Binary(op) => self.expression(0)?.with(op, self.argument()?),

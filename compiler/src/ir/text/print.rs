@@ -323,6 +323,7 @@ impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Float(value) => write!(f, "{value:?}"),
+            Self::Double(value) => write!(f, "double({value:?})"),
             Self::Int(value) => write!(f, "{value}"),
             Self::Wide(value) => write!(f, "wide({value})"),
         }

@@ -53,13 +53,13 @@ const fn fixed(code: &'static str, types: &'static str, import: ImportNode) -> N
 }
 
 const FLOAT: &str = "f32";
+const REAL: &str = "f32 f64";
 const BOOL: &str = "bool";
 const BYTES: &str = "i8 u8";
-const WIDE: &str = "f32 i32 i64";
-const NUMBERS: &str = "f32 i8 u8 i16 i32 i64";
-const ANY: &str = "f32 i8 u8 i16 i32 i64 bool";
-/// The types beyond `ANY` can only be constants.
-const CONVERTIBLE: &str = "f32 i8 u8 i16 i32 i64 bool f64";
+const WIDE: &str = "f32 f64 i32 i64";
+const INTEGERS: &str = "i8 u8 i16 i32 i64";
+const NUMBERS: &str = "f32 f64 i8 u8 i16 i32 i64";
+const ANY: &str = "f32 f64 i8 u8 i16 i32 i64 bool";
 
 /// Each table is in the order of its codes.
 const TABLES: &[&[NodeRule]] = &[

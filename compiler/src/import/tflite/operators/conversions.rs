@@ -11,16 +11,6 @@ use crate::ir::{Expr, Op, Quantization, UnaryOp, Value};
 pub(super) fn cast(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let to = cx.result_format()?.element;
     let is_to_bool = cx.output_info()?.type_name() == "bool";
-    if let Some(doubles) = cx.input_info(0)?
-        && doubles.type_name() == "f64"
-    {
-        let bits = cx.importer.bits_of_doubles(doubles)?;
-        return if is_to_bool {
-            cx.cast_doubles_to_bool(bits)
-        } else {
-            cx.cast_doubles(bits, to)
-        };
-    }
     let (mut value, input) = cx.input(0)?;
     if input.element == F16 {
         value = cx.dequantized(value)?;

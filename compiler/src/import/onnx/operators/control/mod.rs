@@ -6,14 +6,14 @@ mod recurrent;
 mod sequences;
 
 use super::ImportNode::{Any, One, Sequences};
-use super::{ANY, BOOL, CONVERTIBLE, FLOAT, NodeRule, fixed, rule};
+use super::{ANY, BOOL, FLOAT, NodeRule, fixed, rule};
 
 #[rustfmt::skip]
 pub(super) const RULES: &[NodeRule] = &[
     fixed("ConcatFromSequence", ANY, Sequences(sequences::concat)),
     rule("Dropout", FLOAT, One(branches::dropout)),
     rule("GRU", FLOAT, Any(recurrent::gru)),
-    rule("Identity", CONVERTIBLE, Sequences(|cx| Ok(vec![cx.binding(0)?]))),
+    rule("Identity", ANY, Sequences(|cx| Ok(vec![cx.binding(0)?]))),
     rule("If", BOOL, Any(branches::branch)),
     rule("LSTM", FLOAT, Any(recurrent::lstm)),
     fixed("Loop", "i64", Sequences(loops::run_loop)),

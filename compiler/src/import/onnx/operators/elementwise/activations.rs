@@ -13,7 +13,7 @@ use crate::ir::{Bounds, Domain, Expr, Op};
 
 pub fn real(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
-    cx.elementwise_f32(&[&input], expr)
+    cx.elementwise(&[&input], expr, input.dtype)
 }
 
 /// Clamps the stored bytes, if the result would be quantized in the same way anyway.
@@ -132,7 +132,7 @@ pub fn leaky_relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 pub fn prelu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
     let slopes = cx.input(1)?;
-    cx.elementwise_f32(&[&input, &slopes], formulas::leaky_relu(x(1)))
+    cx.elementwise(&[&input, &slopes], formulas::leaky_relu(x(1)), input.dtype)
 }
 
 pub fn swish(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -150,4 +150,13 @@ pub fn swish(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 pub fn thresholded_relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let alpha = cx.float("alpha", 1.0)?;
     real(cx, Expr::from(alpha).with(Less, x(0)).select(x(0), 0.0))
+}
+
+pub fn shrink(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let bias = cx.float("bias", 0.0)?;
+    let threshold = cx.float("lambd", 0.5)?;
+    let above = Expr::from(threshold)
+        .with(Less, x(0))
+        .select(x(0) - bias, 0.0);
+    real(cx, x(0).with(Less, -threshold).select(x(0) + bias, above))
 }

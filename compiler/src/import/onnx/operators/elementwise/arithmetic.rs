@@ -15,7 +15,7 @@ use crate::ir::{BinaryOp, Expr, Op, Scalar};
 type Number<'a> = &'a dyn Fn(i32) -> Expr;
 
 /// A function of the first `N` inputs, which have one data type, to that type.
-fn alike<const N: usize>(
+pub fn alike<const N: usize>(
     cx: &mut NodeContext<'_, '_>,
     expr: impl FnOnce(Number<'_>) -> Expr,
 ) -> Result<OnnxTensor> {
@@ -95,7 +95,7 @@ pub fn variadic(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor
 pub fn mean(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let sum = variadic(cx, Add)?;
     let count = cx.inputs.len();
-    cx.elementwise_f32(&[&sum], x(0) / count as f32)
+    cx.elementwise(&[&sum], x(0) / count as f32, sum.dtype)
 }
 
 /// Without `fmod`, the result has the sign of the divisor.
@@ -139,7 +139,11 @@ pub fn is_inf(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         cx.flag("detect_positive", true)?,
     ]
     .map(i32::from);
-    let count = x(0).with(Less, f32::MIN) * below + Expr::from(f32::MAX).with(Less, x(0)) * above;
+    let [least, greatest] = match cx.binding(0)?.dtype() {
+        DataType::F64 => [f64::MIN, f64::MAX].map(Scalar::Double),
+        _ => [f32::MIN, f32::MAX].map(Scalar::Float),
+    };
+    let count = x(0).with(Less, least) * below + Expr::from(greatest).with(Less, x(0)) * above;
     test(cx, count.with(Equal, 1))
 }
 
@@ -182,17 +186,6 @@ pub fn cast(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     Ok(vec![match cx.binding(0)? {
         Binding::Empty(_, shape) => Binding::Empty(dtype, shape),
         Binding::Sequence(_) => unreachable!("its rule takes no sequence"),
-        Binding::Tensor(tensor) if tensor.dtype == DataType::F64 && dtype != DataType::F64 => {
-            let value = match dtype {
-                DataType::BOOL => cx.cast_doubles_to_bool(tensor.value)?,
-                _ => cx.cast_doubles(tensor.value, dtype.element()?)?,
-            };
-            Binding::Tensor(OnnxTensor {
-                value,
-                dtype,
-                ..tensor
-            })
-        }
         Binding::Tensor(tensor) => {
             let real = tensor.dequantized(cx)?;
             Binding::Tensor(converted(cx, &real, dtype)?)

@@ -7,7 +7,7 @@ mod shapes;
 mod sources;
 
 use super::ImportNode::{Any, One};
-use super::{ANY, CONVERTIBLE, NUMBERS, NodeRule, fixed, rule};
+use super::{ANY, NUMBERS, NodeRule, fixed, rule};
 
 #[rustfmt::skip]
 pub(super) const RULES: &[NodeRule] = &[
@@ -26,8 +26,8 @@ pub(super) const RULES: &[NodeRule] = &[
     rule("Range", "f32 i16 i32 i64", Any(sources::range)),
     rule("Reshape", ANY, One(shapes::reshape)),
     rule("ScatterND", ANY, One(indexing::scatter_nd)),
-    rule("Shape", CONVERTIBLE, Any(sources::shape)),
-    rule("Size", CONVERTIBLE, Any(sources::size)),
+    rule("Shape", ANY, Any(sources::shape)),
+    rule("Size", ANY, Any(sources::size)),
     rule("Slice", ANY, Any(joins::slice)),
     rule("SpaceToDepth", ANY, One(shapes::space_to_depth)),
     rule("Split", ANY, Any(joins::split)),

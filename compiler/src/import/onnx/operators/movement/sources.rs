@@ -7,7 +7,7 @@ use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::schema::AttributeProto;
 use crate::import::onnx::{Binding, DataType};
 use crate::import::ports::SHAPE_FROM_DATA;
-use crate::ir::{Domain, ElementType, Scalar, Size};
+use crate::ir::{ElementType, Scalar, Size};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
@@ -137,7 +137,7 @@ fn range_len(start: Scalar, limit: Scalar, delta: Scalar) -> Result<usize> {
     // number of steps.
     let steps = (f64::from(limit) - f64::from(start)) / f64::from(delta);
     ensure!(steps.is_finite(), "its range has no end");
-    if start.domain() == Domain::Float {
+    if start.domain().is_float() {
         return Ok(steps.ceil() as usize);
     }
     let distance =

@@ -9,7 +9,7 @@ use crate::import::onnx::layout::{OnnxTensor, identity};
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Max, Mul};
 use crate::ir::UnaryOp::{Abs, Exp, Log};
-use crate::ir::{BinaryOp, Domain, Expr, Scalar, Size};
+use crate::ir::{BinaryOp, Expr, Scalar, Size};
 
 /// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
 pub fn reduce(
@@ -21,9 +21,11 @@ pub fn reduce(
     let value_axes = input.value_axes(axes);
     let innermost = input.shape.iter().rposition(|&extent| extent > 1);
     let value = match op {
-        Add if input.dtype != DataType::F32 => cx.saturating_sum(input.value, &value_axes)?,
-        Mul if input.dtype != DataType::F32 => cx.saturating_product(input.value, &value_axes)?,
-        Add if innermost.is_some_and(|axis| !axes.contains(&axis)) => {
+        Add if !input.dtype.is_float() => cx.saturating_sum(input.value, &value_axes)?,
+        Mul if !input.dtype.is_float() => cx.saturating_product(input.value, &value_axes)?,
+        Add if input.dtype == DataType::F32
+            && innermost.is_some_and(|axis| !axes.contains(&axis)) =>
+        {
             cx.column_sum(input.value, &value_axes)?
         }
         _ => cx.reduce(input.value, &value_axes, op)?,
@@ -48,7 +50,7 @@ pub fn average(
     input: &OnnxTensor,
     axes: &[usize],
 ) -> Result<OnnxTensor> {
-    if input.dtype != DataType::F32 {
+    if !input.dtype.is_float() {
         let value_axes = input.value_axes(axes);
         let means = cx.integer_mean(input.value, &value_axes)?;
         return Ok(input.with_value(cx, means));
@@ -131,7 +133,9 @@ pub fn mean(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 pub fn sum_of_magnitudes(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
         let sizes = match input.dtype {
-            DataType::F32 => cx.map_f32(&[input.value], x(0).apply(Abs))?,
+            dtype if dtype.is_float() => {
+                cx.map(&[input.value], x(0).apply(Abs), dtype.element()?)?
+            }
             _ => cx.saturating_abs(input.value)?,
         };
         reduce(cx, &input.with_value(cx, sizes), axes, Add)
@@ -141,7 +145,7 @@ pub fn sum_of_magnitudes(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 pub fn sum_of_squares(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
         let squares = match input.dtype {
-            DataType::F32 => cx.map_f32(&[input.value], x(0) * x(0))?,
+            dtype if dtype.is_float() => cx.map(&[input.value], x(0) * x(0), dtype.element()?)?,
             _ => cx.saturating_square(input.value)?,
         };
         reduce(cx, &input.with_value(cx, squares), axes, Add)
@@ -212,7 +216,11 @@ pub fn top_k(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let domain = input.dtype.element()?.domain();
     let keys = match domain {
         _ if cx.flag("largest", true)? => rows.value,
-        Domain::Float => cx.map_f32(&[rows.value], x(0) * -1.0)?,
+        _ if domain.is_float() => cx.map(
+            &[rows.value],
+            x(0) * Scalar::of(domain, -1),
+            domain.element(),
+        )?,
         _ => cx.map(
             &[rows.value],
             Expr::from(Scalar::of(domain, -1)) - x(0),
