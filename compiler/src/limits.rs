@@ -157,6 +157,15 @@ fn evaluation_work(graph: &Graph, id: NodeId) -> u64 {
             result_elements.saturating_mul(all_elements.min((rows * columns) as u64))
         }
         Op::Suppress { .. } => all_elements.saturating_mul(result_elements),
+        Op::Trees(forest) => {
+            // No path is longer than this.
+            let steps = (forest.roots().len() * forest.nodes().len()) as u64;
+            steps.saturating_mul(node.results[0].shape[0] as u64)
+        }
+        Op::Fourier(fourier) => {
+            let len = fourier.signal_len(graph.ty(graph.first_operand(id)), &node.results[0]);
+            result_elements.saturating_mul(len as u64)
+        }
         _ => 4 * all_elements + graph.macs(id),
     }
 }

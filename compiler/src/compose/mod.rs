@@ -9,6 +9,7 @@ mod conversions;
 mod counters;
 mod extremes;
 mod fixed_point;
+mod fourier;
 mod hybrid;
 mod indexing;
 mod integers;

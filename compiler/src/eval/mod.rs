@@ -6,12 +6,14 @@
 mod control;
 mod elements;
 mod folder;
+mod fourier;
 pub mod integer;
 mod layers;
 mod rows;
 mod scalar;
 mod softmax;
 mod transformers;
+mod trees;
 
 use std::collections::HashMap;
 
@@ -170,6 +172,14 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
                 .into_iter()
                 .zip(operands.iter().copied());
             return Ok(vec![rows::concat(*axis, &Vec::from_iter(parts), result)]);
+        }
+        Op::Trees(forest) => {
+            let input = graph.ty(graph.first_operand(id));
+            return Ok(vec![trees::trees(forest, operands[0], input, result)]);
+        }
+        Op::Fourier(kind) => {
+            let len = kind.signal_len(graph.ty(graph.first_operand(id)), result);
+            return Ok(vec![fourier::fourier(*kind, len, operands[0])]);
         }
         Op::Fold(fold) => rows::fold(fold, &tensors()[0]),
         Op::TopK => rows::top_k(&tensors()[0], result.shape[result.shape.len() - 1]),

@@ -1,8 +1,13 @@
 //! The operator families. Images are `[batch, height, width, channels]`, and pairs are vertical,
 //! then horizontal.
 
+use std::sync::Arc;
+
 use super::BinaryOp::{Add, Max, Min, Mul};
-use super::{Attention, Body, Bounds, Cell, Data, Expr, Loop, Multiplier, Size, Strided, Trips};
+use super::{
+    Attention, Body, Bounds, Cell, Data, Expr, Forest, Fourier, Loop, Multiplier, Size, Strided,
+    Trips,
+};
 use crate::Result;
 use crate::error::ensure;
 use crate::extension::Call;
@@ -69,6 +74,9 @@ pub enum Op {
     Suppress {
         overlap: f32,
     },
+    /// From `[rows, features]` to `[rows, targets]`.
+    Trees(Arc<Forest>),
+    Fourier(Fourier),
     /// Its `i32` operand. The run fails if an element is negative, which marks an index out of
     /// range.
     Check,
@@ -102,6 +110,8 @@ impl Op {
             Self::Fold(Fold { scan: true, .. }) => "scan",
             Self::TopK => "top_k",
             Self::Suppress { .. } => "suppress",
+            Self::Trees(_) => "trees",
+            Self::Fourier(_) => "fourier",
             Self::Check => "check",
             Self::UpdateSlice { .. } => "update_slice",
             Self::Cell(cell) => cell.name(),

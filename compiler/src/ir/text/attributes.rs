@@ -4,9 +4,9 @@ use super::syntax::{Cursor, Syntax};
 use super::values;
 use crate::error::ensure;
 use crate::ir::{
-    Attention, Body, Bounds, Cell, Conv, Data, ElementType, Epilogue, Expr, Fold, Guard,
-    IntegerLstm, Loop, Norm, Op, Pool, PoolKind, Requantization, Size, Softmax, Strided,
-    TensorType, Trips, View, WeightScaling, Window,
+    Aggregate, Attention, Body, Bounds, Cell, Conv, Data, ElementType, Epilogue, Expr, Fold,
+    Forest, Fourier, Guard, IntegerLstm, Loop, Norm, Op, Pool, PoolKind, Requantization, Size,
+    Softmax, Strided, TensorType, Trips, View, WeightScaling, Window,
 };
 use crate::{Error, Result};
 
@@ -120,6 +120,16 @@ impl<'a, 'c> Attributes<'a, 'c> {
             "suppress" => Op::Suppress {
                 overlap: self.required("overlap")?,
             },
+            "trees" => {
+                let aggregate = self.optional("aggregate")?.unwrap_or(Aggregate::Sum);
+                let forest =
+                    Forest::new(self.required("nodes")?, self.required("roots")?, aggregate);
+                Op::Trees(forest?.into())
+            }
+            "fourier" => Op::Fourier(Fourier {
+                is_inverse: self.optional("inverse")?.unwrap_or(false),
+                is_real: self.optional("real")?.unwrap_or(false),
+            }),
             "check" => Op::Check,
             "update_slice" => Op::UpdateSlice {
                 axis: self.required("axis")?,

@@ -8,6 +8,7 @@ mod expression;
 mod parse;
 mod print;
 mod syntax;
+mod trees;
 mod values;
 
 pub use parse::parse;

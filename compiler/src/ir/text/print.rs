@@ -2,9 +2,9 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Write};
 
 use crate::ir::{
-    Attention, Bounds, Cell, Epilogue, Expr, Graph, Guard, Multiplier, Node, NodeId, Op, Padding,
-    Quantization, Requantization, Requirement, Scalar, Size, Softmax, TensorType, Trips, UnaryOp,
-    Value, Window,
+    Aggregate, Attention, Bounds, Cell, Epilogue, Expr, Graph, Guard, Multiplier, Node, NodeId, Op,
+    Padding, Quantization, Requantization, Requirement, Scalar, Size, Softmax, TensorType, Trips,
+    UnaryOp, Value, Window,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -194,6 +194,17 @@ impl Line<'_> {
             Op::Fail { reason } => self.push(format_args!(" reason={reason:?}")),
             Op::Cell(cell) => self.cell(*cell),
             Op::Suppress { overlap } => self.attribute("overlap", overlap, None),
+            Op::Trees(forest) => {
+                self.attribute("aggregate", forest.aggregate(), Some(Aggregate::Sum));
+                self.push(" roots=");
+                self.list(forest.roots().iter());
+                self.push(" nodes=");
+                self.list(forest.nodes().iter());
+            }
+            Op::Fourier(fourier) => {
+                self.attribute("inverse", fourier.is_inverse, Some(false));
+                self.attribute("real", fourier.is_real, Some(false));
+            }
             Op::Fold(fold) => {
                 self.attribute("axis", fold.axis, None);
                 self.attribute("in_order", fold.in_order, Some(false));

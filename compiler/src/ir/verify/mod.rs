@@ -9,6 +9,7 @@ mod control;
 mod elements;
 mod layers;
 mod ranges;
+mod rows;
 mod transformers;
 
 pub(crate) use ranges::result_sizes;
@@ -198,6 +199,8 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
         Op::Fold(fold) => elements::check_fold(fold, operands, result),
         Op::TopK => elements::check_top_k(operands, result),
         Op::Suppress { overlap } => elements::check_suppress(*overlap, operands, result),
+        Op::Trees(forest) => rows::check_trees(forest, operands, result),
+        Op::Fourier(fourier) => rows::check_fourier(*fourier, operands, result),
         Op::Softmax(softmax) => elements::check_softmax(*softmax, operands),
         Op::Border { padding, zero } => layers::check_border(*padding, *zero, operands),
         Op::Conv(conv) => layers::check_conv(conv, operands, result),

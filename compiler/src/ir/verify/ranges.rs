@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::rows::sizes_by_rows;
 use crate::Result;
 use crate::ir::{Graph, NodeId, Op, Range, Size, TensorType, Window, broadcast_sizes};
 
@@ -72,6 +73,8 @@ pub(crate) fn result_sizes(
         }
         Op::Fold(fold) => Some(operands[0].picked_sizes((!fold.scan).then_some(fold.axis))),
         Op::TopK => Some(with_last(operands[0], *result.shape.last()?)),
+        Op::Trees(_) => sizes_by_rows(operands[0], 1, result),
+        Op::Fourier(fourier) => sizes_by_rows(operands[0], fourier.operand_axes(), result),
         Op::Border { padding, .. } => {
             let mut sizes = operands[0].sizes();
             for (size, [before, after]) in sizes[1..].iter_mut().zip(*padding) {

@@ -7,6 +7,7 @@ mod movement;
 mod products;
 mod quantization;
 mod reductions;
+mod signals;
 mod transformers;
 
 pub(super) use quantization::quantized::Encoding;
@@ -70,6 +71,7 @@ const TABLES: &[&[NodeRule]] = &[
     products::RULES,
     quantization::RULES,
     reductions::RULES,
+    signals::RULES,
     transformers::RULES,
 ];
 
