@@ -1,11 +1,9 @@
 //! Gathers, and other operators whose indices may arrive at run time.
 
-use super::{Composer, x};
+use super::{Composer, placeholders, x};
 use crate::error::ensure;
-use crate::ir::BinaryOp::{Add, Less, LessEqual};
-use crate::ir::{
-    Domain, ElementType, Expr, Op, Shape, Size, Strided, TensorType, Trips, UnaryOp, Value,
-};
+use crate::ir::BinaryOp::{Less, LessEqual};
+use crate::ir::{Domain, ElementType, Expr, Op, Shape, Size, TensorType, UnaryOp, Value};
 use crate::{Error, Result};
 
 impl Composer {
@@ -78,41 +76,40 @@ impl Composer {
 
     /// Each row of `indices` has an index for each of the value's first axes.
     pub fn gather_nd(&mut self, value: Value, indices: Value) -> Result<Value> {
-        let (flat, offsets) = self.flat_indices(value, indices)?;
-        self.gather(flat, 0, offsets, 0)
+        self.gather_nd_in_batches(value, indices, 0)
     }
 
-    /// The value with an update at each row of `indices`, in order.
-    pub fn scatter_nd(&mut self, value: Value, indices: Value, updates: Value) -> Result<Value> {
-        let (flat, offsets) = self.flat_indices(value, indices)?;
-        let rows = self.ty(offsets).element_count();
-        let [len, width] = [
-            self.ty(flat).size(0),
-            self.ty(flat).unstacked().element_count(),
-        ];
-        let flat = self.reshape(flat, sizes![len, &width])?;
-        let offsets = self.reshape(offsets, sizes![&rows])?;
-        let updates = self.reinterpreted(updates, &sizes![&rows, 1, width])?;
-
-        let mut open = self.open_loop(Trips::forward(rows));
-        let whole = self.carry(&mut open, flat)?;
-        let operands = [
-            whole,
-            self.scan_slices(&mut open, updates)?,
-            self.scan_slices(&mut open, offsets)?,
-        ];
-        open.carried[0].next = self.add(Op::UpdateSlice { axis: 0 }, &operands, self.ty(whole))?;
-        let updated = self.close_loop(open)?.carried[0];
-        self.reshape(updated, self.sizes(value))
+    /// The same for the axes after the first `batch_rank`, which are shared by both.
+    pub fn gather_nd_in_batches(
+        &mut self,
+        value: Value,
+        mut indices: Value,
+        batch_rank: usize,
+    ) -> Result<Value> {
+        ensure!(
+            batch_rank == 0 || batch_rank < self.shape(value).len().min(self.shape(indices).len()),
+            "its inputs cannot share {batch_rank} axes"
+        );
+        for (axis, size) in self.sizes(value)[..batch_rank].iter().enumerate() {
+            indices = self.with_size(indices, axis, size)?;
+        }
+        let (flat, offsets) = self.flat_indices(value, indices, batch_rank)?;
+        self.gather(flat, batch_rank, offsets, batch_rank)
     }
 
-    /// Merges the axes of a value that each row of `indices` has an index for. Returns that, and the
-    /// checked index along the merged axis for each row.
-    fn flat_indices(&mut self, value: Value, indices: Value) -> Result<(Value, Value)> {
+    /// Merges the axes of a value, from `first` on, that each row of `indices` has an index for.
+    /// Returns that, and the checked index along the merged axis for each row.
+    pub(super) fn flat_indices(
+        &mut self,
+        value: Value,
+        indices: Value,
+        first: usize,
+    ) -> Result<(Value, Value)> {
         let sizes = self.sizes(value);
+        let (batches, rest) = sizes.split_at(first);
         let index_sizes = self.sizes(indices);
         let (depth, rows) = match index_sizes.split_last() {
-            Some((depth, rows)) if !depth.is_ranged() && depth.extent() <= sizes.len() => {
+            Some((depth, rows)) if !depth.is_ranged() && depth.extent() <= rest.len() => {
                 (depth.extent(), rows)
             }
             _ => {
@@ -122,14 +119,65 @@ impl Composer {
                 )));
             }
         };
-        let (outer, inner) = sizes.split_at(depth);
+        let (outer, inner) = rest.split_at(depth);
         let indices = self.checked_indices(indices, outer)?;
-        let strides = self.size_tensor(ElementType::I32, [depth], Strided::dense(outer).strides)?;
-        let terms = self.map_i32(&[indices, strides], x(0) * x(1))?;
-        let offsets = self.reduce_rows(terms, Add)?;
+        let mut columns = Vec::new();
+        for column in 0..depth {
+            columns.push(self.slice(indices, rows.len(), column..column + 1)?);
+        }
+        let offsets = self.row_major_offsets(&columns, outer)?;
         let offsets = self.reshape(offsets, rows)?;
-        let flat = self.reshape(value, [&[Size::product(outer)], inner].concat())?;
+        let flat = self.reshape(value, [batches, &[Size::product(outer)], inner].concat())?;
         Ok((flat, offsets))
+    }
+
+    /// The numbers of the elements at some `coordinates`, which broadcast, in a tensor of `sizes`.
+    pub(super) fn row_major_offsets(
+        &mut self,
+        coordinates: &[Value],
+        sizes: &[Size],
+    ) -> Result<Value> {
+        let mut offsets = coordinates[0];
+        for (&coordinate, size) in coordinates.iter().zip(sizes).skip(1) {
+            let size = self.size_scalar(size)?;
+            offsets = self.map_i32(&[offsets, size, coordinate], x(0) * x(1) + x(2))?;
+        }
+        Ok(offsets)
+    }
+
+    /// Reverses the first elements along `time_axis`. `lengths` says how many, for each index along
+    /// `batch_axis`, and is checked.
+    pub fn reverse_sequences(
+        &mut self,
+        value: Value,
+        lengths: Value,
+        batch_axis: usize,
+        time_axis: usize,
+    ) -> Result<Value> {
+        let ty = self.ty(value);
+        ensure!(
+            batch_axis != time_axis,
+            "its batch and its time are the same axis"
+        );
+        ensure!(
+            self.shape(lengths) == [ty.shape[batch_axis]]
+                && self.element(lengths).integers().is_some(),
+            "it needs a length for each of its {} sequences",
+            ty.size(batch_axis)
+        );
+        let lengths = self.with_size(lengths, 0, &ty.size(batch_axis))?;
+        let lengths = self.checked_indices(lengths, sizes![ty.size(time_axis) + 1])?;
+        let mut column = vec![Size::ONE; ty.shape.len()];
+        column[batch_axis] = ty.size(batch_axis);
+        let lengths = self.reshape(lengths, column)?;
+        let times = self.iota(ty.sizes(), time_axis)?;
+        let [time, length] = placeholders();
+        let mirrored = length.clone() - 1 - time.clone();
+        let source = time.clone().with(Less, length).select(mirrored, time);
+        let sources = self.map_i32(&[times, lengths], source)?;
+        let picked = Expr::pick(0, time_axis, x(1));
+        let reversed = self.map(&[value, sources], picked, ty.element)?;
+        self.with_quantization(reversed, ty.without_axis_quantization().quantization)
     }
 
     /// 0, 1, 2 and so on along `axis` of a shape.

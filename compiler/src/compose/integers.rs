@@ -11,15 +11,15 @@ pub(super) fn wide(number: i64) -> Expr {
     Scalar::Wide(number).into()
 }
 
-fn high_half(number: Expr) -> Expr {
+pub(super) fn high_half(number: Expr) -> Expr {
     number.with(ShiftRight, wide(32))
 }
 
-fn low_half(number: Expr) -> Expr {
+pub(super) fn low_half(number: Expr) -> Expr {
     number.with(And, wide(0xFFFF_FFFF))
 }
 
-fn joined(high: Expr, low: Expr) -> Expr {
+pub(super) fn joined(high: Expr, low: Expr) -> Expr {
     high.with(ShiftLeft, wide(32)) + low
 }
 

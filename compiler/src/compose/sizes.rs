@@ -77,6 +77,9 @@ impl Composer {
         let mut filled = Vec::new();
         match op {
             Op::Input | Op::State(_) | Op::Reshape | Op::RangedView(_) | Op::Concat { .. } => {}
+            // A scatter may have no updates, and so no indices to check and no iterations.
+            Op::Check => {}
+            Op::Loop(repeated) if repeated.carried == inferred.len() => {}
             Op::Map(expr) => {
                 for (index, operand) in operands.iter().enumerate() {
                     filled.extend(expr.picked_axis(index).map(|axis| operand.size(axis)));

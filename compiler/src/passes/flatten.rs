@@ -14,6 +14,9 @@ const MAX_NODES: usize = 100_000;
 /// One concatenation gathers the results of all iterations.
 const MAX_ITERATIONS: usize = 16_384;
 
+/// A scatter of more rows stays a loop, since each flat update writes the whole tensor.
+const MAX_SCATTERED: usize = 16;
+
 /// Replaces the `chosen` cells by their definitions.
 pub fn decompose_cells(graph: &mut Graph, chosen: fn(Cell) -> bool) {
     for id in Vec::from_iter(graph.node_ids()) {
@@ -108,11 +111,24 @@ fn unrolled_size(repeated: &Loop) -> Option<usize> {
     Some(count.saturating_mul(flat_size(&repeated.body.0)))
 }
 
+/// Whether a loop updates a tensor at indices that it scans.
+fn scatters(repeated: &Loop) -> bool {
+    let body = &repeated.body.0;
+    let scanned = repeated.inputs(&body.input_values()).scanned;
+    body.node_ids().any(|id| {
+        matches!(body.node(id).op, Op::UpdateSlice { .. })
+            && scanned.contains(&body.origin(body.operands(id)[2]))
+    })
+}
+
 fn unroll(graph: &mut Graph, id: NodeId, repeated: &Loop) {
     let Some((count, size)) = repeated.trips.count().zip(unrolled_size(repeated)) else {
         return;
     };
     if count > MAX_ITERATIONS || size.saturating_add(graph.node_count()) > MAX_NODES {
+        return;
+    }
+    if count > MAX_SCATTERED && scatters(repeated) {
         return;
     }
     let operands = repeated.operands(&graph.operands(id));
@@ -261,6 +277,24 @@ mod tests {
              %b: i32[1] = map %a, %x0 { x0 * 2 + x1 }
              %sums: i32[2] = concat %b, %a axis=0
              output %sums",
+        );
+    }
+
+    #[test]
+    fn a_long_scatter_stays_a_loop() {
+        assert_keeps(
+            flatten,
+            "%x: f32[9] = input
+             %updates: f32[17] = input
+             %indices: i32[17] = input
+             %y: f32[9] = loop %x, %updates, %indices count=17 carried=1 scanned=2
+               %x: f32[9] = input
+               %update: f32[1] = input
+               %index: i32[] = input
+               %next: f32[9] = update_slice %x, %update, %index axis=0
+               output %next
+             end
+             output %y",
         );
     }
 

@@ -5,9 +5,10 @@ use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axis, count};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::elementwise::arithmetic::converted;
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Equal, Less, LessEqual, Min};
-use crate::ir::{Data, ElementType, Expr, Scalar, Shape, Size, Value, dense_strides};
+use crate::ir::{Data, ElementType, Expr, Scalar, Shape, Size, Value};
 use crate::limits::table_len;
 use crate::{Error, Result};
 
@@ -19,14 +20,18 @@ pub fn indices(
     lengths: impl Into<Shape>,
 ) -> Result<Value> {
     let indices = cx.input(position)?;
+    counted_from_start(cx, &indices, lengths)
+}
+
+pub(super) fn counted_from_start(
+    cx: &mut NodeContext<'_, '_>,
+    indices: &OnnxTensor,
+    lengths: impl Into<Shape>,
+) -> Result<Value> {
     let indices = if indices.dtype == DataType::F32 {
-        crate::import::onnx::operators::elementwise::arithmetic::converted(
-            cx,
-            &indices,
-            DataType::I32,
-        )?
+        converted(cx, indices, DataType::I32)?
     } else {
-        indices
+        indices.clone()
     };
     let indices = indices.file_order_value(cx)?;
     let indices = cx.narrow_to_i32(indices)?;
@@ -109,105 +114,35 @@ pub fn gather_elements(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     picked(cx, &input, value)
 }
 
-/// The axes of the data that each row of indices has an index for.
-fn indexed<'t>(cx: &mut NodeContext<'_, '_>, input: &'t OnnxTensor) -> Result<&'t [usize]> {
+/// The axes of the data, from `first` on, that each row of indices has an index for.
+pub(super) fn indexed<'t>(
+    cx: &mut NodeContext<'_, '_>,
+    input: &'t OnnxTensor,
+    first: usize,
+) -> Result<&'t [usize]> {
     let depth = cx.binding(1)?.shape().last().copied();
     depth
-        .and_then(|depth| input.shape.get(..depth))
+        .and_then(|depth| input.shape.get(first..)?.get(..depth))
         .ok_or_else(|| Error::new("its indices do not fit its data"))
 }
 
 pub fn gather_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    cx.require_default("batch_dims", 0)?;
+    let batch_rank = count(cx.int("batch_dims", 0)?)?;
     let input = cx.stored_input(0)?;
-    let depth = indexed(cx, &input)?.len();
-    let indices = indices(cx, 1, &input.sizes(cx)[..depth])?;
+    let depth = indexed(cx, &input, batch_rank)?.len();
+    let indices = indices(cx, 1, &input.sizes(cx)[batch_rank..][..depth])?;
     let value = input.file_order_value(cx)?;
-    let value = cx.gather_nd(value, indices)?;
+    let value = cx.gather_nd_in_batches(value, indices, batch_rank)?;
     picked(cx, &input, value)
 }
 
-/// With constant indices, it picks each row from the data or from the updates. Otherwise it writes
-/// the updates one by one.
-pub fn scatter_nd(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    cx.choice("reduction", &["none"])?;
-    let input = cx.input(0)?;
-    let updates = cx.input(2)?;
-    let lengths = indexed(cx, &input)?;
-    let index_shape = cx.input(1)?.shape;
-    let expected = [
-        &index_shape[..index_shape.len() - 1],
-        &input.shape[lengths.len()..],
-    ]
-    .concat();
-    ensure!(
-        updates.shape == expected && updates.dtype == input.dtype,
-        "its updates must be {}{expected:?}",
-        input.dtype
-    );
-    let indices = indices(cx, 1, &input.sizes(cx)[..lengths.len()])?;
-    let is_ranged = cx.ty(input.value).is_ranged() || cx.ty(updates.value).is_ranged();
-    if !is_ranged && !cx.is_constant(indices) && cx.ty(indices).count() == lengths.len() {
-        return update_one(cx, &input, indices, &updates);
-    }
-    let Some(indices) = cx.evaluated(indices).filter(|_| !is_ranged) else {
-        let whole = input.file_order_value(cx)?;
-        let updates = updates.file_order_value(cx)?;
-        let value = cx.scatter_nd(whole, indices, updates)?;
-        return Ok(cx.unpermuted(value, input.dtype));
-    };
-
-    let rows = table_len(lengths.iter().product())?;
-    let mut sources = Vec::from_iter(0..rows as i32);
-    let strides = dense_strides(lengths);
-    let width = input.count() / rows;
-    for (update, index) in (rows as i32..).zip(indices.elements::<i32>().chunks(lengths.len())) {
-        ensure!(
-            index
-                .iter()
-                .zip(lengths)
-                .all(|(&at, &len)| (at as usize) < len),
-            "an index is out of range for {lengths:?}"
-        );
-        sources[index
-            .iter()
-            .zip(&strides)
-            .map(|(&at, stride)| at as usize * stride)
-            .sum::<usize>()] = update;
-    }
-    let mut flat = |tensor: &OnnxTensor| {
-        let value = tensor.file_order_value(cx)?;
-        cx.reshape(value, [tensor.count() / width, width])
-    };
-    let parts = [flat(&input)?, flat(&updates)?];
-    let all = cx.concat(&parts, 0)?;
-    let sources = cx.table(sources, 0)?;
-    let value = cx.gather(all, 0, sources, 0)?;
-    let value = cx.reshape(value, input.shape)?;
-    Ok(cx.unpermuted(value, input.dtype))
-}
-
-/// Writes `update` at one row of `indices`, as `whole[i] = update` does.
-fn update_one(
-    cx: &mut NodeContext<'_, '_>,
-    whole: &OnnxTensor,
-    indices: Value,
-    update: &OnnxTensor,
-) -> Result<OnnxTensor> {
-    let depth = cx.ty(indices).count();
-    let indices = cx.reshape(indices, [depth])?;
-    let mut starts = cx.checked_indices(indices, &whole.shape[..depth])?;
-    if depth < whole.rank() {
-        let zeros = cx.table(vec![0; whole.rank() - depth], 0)?;
-        starts = cx.concat(&[starts, zeros], 0)?;
-    }
-    let mut shape = whole.shape.clone();
-    shape[..depth].fill(1);
-    let part = update.file_order_value(cx)?;
-    let part = cx.reshape(part, shape)?;
-    let value = whole.file_order_value(cx)?;
-    let value = cx.update_slice(value, part, starts)?;
-    Ok(cx.unpermuted(value, whole.dtype))
+pub fn reverse_sequence(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.stored_input(0)?;
+    let lengths = cx.input(1)?;
+    let batch_axis = input.value_axis(axis(cx.int("batch_axis", 1)?, input.rank())?);
+    let time_axis = input.value_axis(axis(cx.int("time_axis", 0)?, input.rank())?);
+    let value = cx.reverse_sequences(input.value, lengths.value, batch_axis, time_axis)?;
+    Ok(input.with_value(cx, value))
 }
 
 /// `input[start:start + len]` along one axis, if a `Slice` in a loop is that with a constant `len`.
@@ -341,4 +276,24 @@ pub fn trilu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         element,
     )?;
     Ok(cx.unpermuted(value, input.dtype))
+}
+
+pub fn eye_like(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.binding(0)?;
+    let sizes = input.sizes(cx);
+    ensure!(sizes.len() == 2, "its input is no matrix");
+    let dtype = match cx.optional_int("dtype")? {
+        Some(number) => DataType(count(number)? as i32).computed(),
+        None => input.dtype(),
+    };
+    // No diagonal is that far out.
+    let shift = cx.int("k", 0)?.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+    let operands = [cx.iota(&sizes, 0)?, cx.iota(&sizes, 1)?];
+    let [row, column] = placeholders();
+    let ones = cx.map(
+        &operands,
+        (column - row).with(Equal, shift),
+        ElementType::U8,
+    )?;
+    converted(cx, &cx.unpermuted(ones, DataType::BOOL), dtype)
 }

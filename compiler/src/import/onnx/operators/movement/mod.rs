@@ -3,6 +3,7 @@
 pub(super) mod indexing;
 pub(super) mod joins;
 mod pad;
+mod scatters;
 mod shapes;
 mod sources;
 
@@ -16,6 +17,7 @@ pub(super) const RULES: &[NodeRule] = &[
     rule("ConstantOfShape", "i64", Any(sources::constant_of_shape)),
     rule("DepthToSpace", ANY, One(shapes::depth_to_space)),
     rule("Expand", ANY, One(shapes::expand)),
+    rule("EyeLike", ANY, One(indexing::eye_like)),
     rule("Flatten", ANY, One(shapes::flatten)),
     rule("Gather", ANY, Any(indexing::gather)),
     rule("GatherElements", ANY, One(indexing::gather_elements)),
@@ -25,13 +27,17 @@ pub(super) const RULES: &[NodeRule] = &[
     rule("Pad", ANY, One(pad::pad)),
     rule("Range", "f32 i16 i32 i64", Any(sources::range)),
     rule("Reshape", ANY, One(shapes::reshape)),
-    rule("ScatterND", ANY, One(indexing::scatter_nd)),
+    rule("ReverseSequence", ANY, One(indexing::reverse_sequence)),
+    rule("Scatter", ANY, One(scatters::scatter_elements)),
+    rule("ScatterElements", ANY, One(scatters::scatter_elements)),
+    rule("ScatterND", ANY, One(scatters::scatter_nd)),
     rule("Shape", ANY, Any(sources::shape)),
     rule("Size", ANY, Any(sources::size)),
     rule("Slice", ANY, Any(joins::slice)),
     rule("SpaceToDepth", ANY, One(shapes::space_to_depth)),
     rule("Split", ANY, Any(joins::split)),
     rule("Squeeze", ANY, One(shapes::squeeze)),
+    rule("TensorScatter", ANY, One(scatters::tensor_scatter)),
     rule("Tile", ANY, One(shapes::tile)),
     rule("Transpose", ANY, One(shapes::transpose)),
     rule("Trilu", ANY, One(indexing::trilu)),
