@@ -1,9 +1,13 @@
-//! Transposed convolution, built from a plain one. Pairs are vertical, then horizontal.
+//! Transposed convolutions, built from plain ones. Pairs are vertical, then horizontal.
 
-use super::{Composer, ProductKind, ProductOperands, ProductOptions};
+use std::ops::Range;
+
+use super::vision::{AxisWindow, Convolution};
+use super::{Composer, ProductOperands, ProductOptions};
 use crate::Result;
-use crate::error::{ensure, ensure_supported};
-use crate::ir::{Bounds, Quantization, TensorType, Value, Window};
+use crate::error::ensure;
+use crate::ir::ElementType::F32;
+use crate::ir::{Bounds, Quantization, Size, TensorType, Value, Window};
 
 pub(crate) struct TransposedConv {
     pub stride: [usize; 2],
@@ -35,13 +39,15 @@ impl Composer {
             [images, outputs] == [result.shape[0], result.shape[3]],
             "{input} and {filter} cannot give {result}"
         );
-        self.check_constant_weights(operands.weights, operands.bias)?;
 
         let phases = stride[0] * stride[1];
         let weights = self.weights_by_phase(operands.weights, stride)?;
         let [_, rows, columns, _] = self.ty(weights).dimensions()?;
         let bias = match operands.bias {
-            Some(bias) => Some(self.broadcast_to(bias, [phases, outputs])?),
+            Some(bias) => {
+                let bias = self.reshape(bias, [self.ty(bias).count()])?;
+                Some(self.broadcast_to(bias, [phases, outputs])?)
+            }
             None => None,
         };
 
@@ -56,17 +62,21 @@ impl Composer {
             ],
             ..Window::POINTWISE
         };
-        let kind = ProductKind::Conv { window, groups: 1 };
         let operands = ProductOperands {
             weights,
             bias,
             ..operands
         };
-        let ty = result.reshaped([images, block_rows, block_columns, phases * outputs]);
-        let mut blocks = self.product(kind, operands, ty, conv.options)?;
+        let by_phase = Convolution {
+            window: &AxisWindow::pair(window),
+            groups: 1,
+            format: &result,
+            options: conv.options,
+        };
+        let mut blocks = self.convolve(operands, by_phase)?;
         // Before the pixels move, the activation can fuse with the convolution.
         if let Some(bounds) = conv.activation {
-            self.clamp_to_finite(blocks);
+            blocks = self.saturated(blocks)?;
             blocks = self.clamp(blocks, bounds)?;
         }
         let full = self.depth_to_space(blocks, stride)?;
@@ -113,7 +123,7 @@ impl Composer {
 
     /// A transposed convolution with any groups and dilation, as a convolution over the input with
     /// zeros between its pixels. It is slower, since most of its products are with those zeros.
-    pub fn zero_stuffed_conv(
+    fn zero_stuffed_conv(
         &mut self,
         operands: ProductOperands,
         mut window: Window,
@@ -122,7 +132,6 @@ impl Composer {
         result: TensorType,
     ) -> Result<Value> {
         let [batch, height, width, channels] = self.ty(operands.input).axis_sizes()?;
-        let images = batch.extent();
         let [stride_y, stride_x] = window.stride;
         let split = self.reshape(
             operands.input,
@@ -144,9 +153,13 @@ impl Composer {
         let size = [0, 1].map(|axis| crop_end[axis].max(image[axis]));
         window.padding = [0, 1].map(|axis| [window.span(axis) - 1, size[axis] - image[axis]]);
         window.stride = [1; 2];
-        let kind = ProductKind::Conv { window, groups };
-        let ty = result.reshaped([images, size[0], size[1], result.shape[3]]);
-        let full = self.product(kind, operands, ty, ProductOptions::default())?;
+        let plain = Convolution {
+            window: &AxisWindow::pair(window),
+            groups,
+            format: &result,
+            options: ProductOptions::default(),
+        };
+        let full = self.convolve(operands, plain)?;
         self.crop_image(full, crop_start, crop_end)
     }
 
@@ -156,12 +169,127 @@ impl Composer {
         self.crop(images, &[[0, 0], margins(0), margins(1)])
     }
 
-    /// No convolution takes its weights or its bias at run time.
-    pub fn check_constant_weights(&self, weights: Value, bias: Option<Value>) -> Result<()> {
-        ensure_supported!(
-            self.is_constant(weights) && bias.is_none_or(|bias| self.is_constant(bias)),
-            "its weights and bias must be constant"
-        );
-        Ok(())
+    /// A transposed convolution of floats with any number of axes. The weights are those of
+    /// [`Self::convolve`], and the window's padding has no effect. `kept` is the part of the full
+    /// result along each axis, at the greatest sizes. It may reach past the end.
+    pub fn convolve_transposed(
+        &mut self,
+        mut operands: ProductOperands,
+        window: &[AxisWindow],
+        groups: usize,
+        kept: &[Range<usize>],
+    ) -> Result<Value> {
+        self.check_weights(operands, window, groups)?;
+        let mut sizes = self.sizes(operands.input);
+        let mut filter = self.shape(operands.weights);
+        let mut shape = vec![sizes[0].extent()];
+        shape.extend(kept.iter().map(Range::len).chain([filter[0]]));
+        let result = TensorType::new(F32, shape);
+        result.check()?;
+        match *window {
+            [horizontal] => {
+                sizes.insert(1, Size::ONE);
+                filter.insert(1, 1);
+                operands.input = self.reshape(operands.input, sizes)?;
+                operands.weights = self.reshape(operands.weights, filter)?;
+                let window = [AxisWindow::POINT, horizontal];
+                let kept = [0..1, kept[0].clone()];
+                let rows = self.convolve_transposed(operands, &window, groups, &kept)?;
+                let mut sizes = self.sizes(rows);
+                sizes.remove(1);
+                self.reshape(rows, sizes)
+            }
+            [vertical, horizontal] => {
+                let window = vertical.by(horizontal);
+                let crop_start = [kept[0].start, kept[1].start];
+                if groups > 1 || window.dilation != [1; 2] {
+                    return self.zero_stuffed_conv(operands, window, groups, crop_start, result);
+                }
+                let conv = TransposedConv {
+                    stride: window.stride,
+                    crop_start,
+                    activation: None,
+                    options: ProductOptions::default(),
+                };
+                self.transposed_conv(operands, &conv, result)
+            }
+            _ => self.transposed_volume(operands, window, groups, kept),
+        }
+    }
+
+    /// Along the first of three or more axes, each plane of the input makes a block of `stride`
+    /// planes, as channels. The other axes are a transposed convolution of their own.
+    fn transposed_volume(
+        &mut self,
+        operands: ProductOperands,
+        window: &[AxisWindow],
+        groups: usize,
+        kept: &[Range<usize>],
+    ) -> Result<Value> {
+        let phases = window[0].stride;
+        let batch = self.ty(operands.input).size(0);
+        let planes = self.ty(operands.input).size(1);
+        let outputs = self.shape(operands.weights)[0];
+        let weights = self.weights_by_plane_phase(operands.weights, window[0], groups)?;
+        let taps = self.shape(weights)[1];
+        let extra_blocks = kept[0].end.div_ceil(phases).saturating_sub(planes.extent());
+        let reach = AxisWindow {
+            size: taps,
+            padding: [taps - 1, extra_blocks],
+            ..AxisWindow::POINT
+        };
+        let mut stacked = ProductOperands {
+            input: self.stack_planes(operands.input, reach, groups)?,
+            weights: self.stack_taps(weights)?,
+            bias: None,
+        };
+        if let Some(bias) = operands.bias {
+            let bias = self.reshape(bias, [groups, 1, outputs / groups])?;
+            stacked.bias = Some(self.broadcast_to(bias, [groups, phases, outputs / groups])?);
+        }
+        let blocks = self.convolve_transposed(stacked, &window[1..], groups, &kept[1..])?;
+
+        let sizes = self.sizes(blocks);
+        let plane = &sizes[1..sizes.len() - 1];
+        let split = sizes![
+            &sizes[0],
+            Size::product(plane),
+            groups,
+            phases,
+            outputs / groups
+        ];
+        let full_planes = (planes + extra_blocks) * phases;
+        let margins = [kept[0].start, full_planes.extent() - kept[0].end];
+        let shape = [&[batch, full_planes], plane, &[outputs.into()]].concat();
+        let full = self.shuffle(blocks, split, &[0, 3, 1, 2, 4], shape)?;
+        self.crop(full, &[[0, 0], margins])
+    }
+
+    /// [`Self::weights_by_phase`] for the first spatial axis alone. The phases are within the groups.
+    fn weights_by_plane_phase(
+        &mut self,
+        weights: Value,
+        window: AxisWindow,
+        groups: usize,
+    ) -> Result<Value> {
+        let mut shape = self.shape(weights);
+        let [outputs, _, inner] = self.ty(weights).around(1);
+        let phases = window.stride;
+        let taps = window.span().div_ceil(phases);
+        let spaced = self.reshape(weights, [outputs, window.size, 1, inner])?;
+        let spaced =
+            self.pad_with_zeros(spaced, &[[0; 2], [0; 2], [0, window.dilation - 1], [0; 2]])?;
+        let spaced = self.reshape(spaced, [outputs, window.size * window.dilation, inner])?;
+        let spaced = self.slice(spaced, 1, 0..window.span())?;
+        let padded = self.pad_with_zeros(
+            spaced,
+            &[[0; 2], [0, taps * phases - window.span()], [0; 2]],
+        )?;
+        let split_shape = [groups, outputs / groups, taps, phases, inner];
+        let split = self.reshape(padded, split_shape)?;
+        let flipped = self.reverse(split, &[2])?;
+        shape[0] *= phases;
+        shape[1] = taps;
+        self.shuffle(flipped, split_shape, &[0, 3, 1, 2, 4], shape)
     }
 }

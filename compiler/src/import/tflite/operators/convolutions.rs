@@ -2,7 +2,8 @@
 
 use super::matrices::sums_in_i32;
 use super::window::{SAME, SlidingWindow, sliding_window};
-use crate::compose::{ProductKind, ProductOperands, ProductOptions, TransposedConv, stored_zero};
+use crate::compose::vision::{AxisWindow, Convolution};
+use crate::compose::{ProductOperands, ProductOptions, TransposedConv, stored_zero};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
 use crate::import::tflite::context::OperatorContext;
@@ -86,15 +87,20 @@ fn convolution(
         result,
     } = sliding_window(cx, input, [rows, columns], outputs, None)?;
     let bias = cx.optional_input(BIAS)?;
-    cx.check_constant_weights(weights, bias)?;
     check_symmetric(&filter)?;
-    let kind = ProductKind::Conv { window, groups };
     let operands = ProductOperands {
         input: images,
         weights,
         bias,
     };
-    let sums = cx.product(kind, operands, result, options)?;
+    let conv = Convolution {
+        window: &AxisWindow::pair(window),
+        groups,
+        format: &result,
+        options,
+    };
+    let sums = cx.convolve(operands, conv)?;
+    let sums = cx.saturated(sums)?;
     cx.activated(sums)
 }
 

@@ -1,76 +1,67 @@
-//! Convolutions in one and two dimensions.
+//! Convolutions with any number of spatial axes.
 
-use super::window::{from_images, images, listed_pair, stated, window};
+use super::window::{
+    from_images, images, kernel_shape, pad_automatically, spaced, stated, with_channels_last,
+};
 use crate::Result;
-use crate::compose::{ProductKind, ProductOperands, ProductOptions, TransposedConv};
+use crate::compose::vision::{AxisWindow, Convolution};
+use crate::compose::{ProductOperands, ProductOptions};
 use crate::error::{ensure, ensure_supported};
+use crate::formulas;
 use crate::import::numbers::count;
-use crate::import::onnx::DataType;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::operators::products::integer_products::integer_product;
 use crate::import::onnx::operators::products::product_inputs::ProductInputs;
+use crate::import::onnx::{Binding, DataType};
 use crate::ir::ElementType::{F32, I32};
-use crate::ir::{Epilogue, TensorType, Value};
+use crate::ir::{Size, TensorType, Value};
 
-/// A convolution in the graph's terms, with channels last.
-struct Convolution {
-    input: Value,
-    weights: Value,
-    kind: ProductKind,
-    result_shape: [usize; 4],
-}
-
-fn check(
-    cx: &NodeContext<'_, '_>,
-    input: &OnnxTensor,
-    weights: &OnnxTensor,
-    bias: Option<Value>,
-) -> Result<()> {
-    ensure!(
-        input.rank() == weights.rank(),
-        "its input and its weights differ in their rank"
-    );
-    cx.check_constant_weights(weights.value, bias)
-}
-
-fn convolution(
-    cx: &mut NodeContext<'_, '_>,
-    input: &OnnxTensor,
-    weights: &OnnxTensor,
-) -> Result<Convolution> {
-    let (value, _) = images(cx, input)?;
-    let (filter, [outputs, rows, columns, _]) = images(cx, weights)?;
-    let (window, value) = window(cx, input.rank(), value, Some([rows, columns]), None)?;
-    let [batch, height, width, _] = cx.ty(value).dimensions()?;
-    let [down, across] = window.positions([height, width])?;
-    let groups = count(cx.int("group", 1)?)?;
-    Ok(Convolution {
-        input: value,
-        weights: filter,
-        kind: ProductKind::Conv { window, groups },
-        result_shape: [batch, down, across, outputs],
+/// With the channels of the input and of the weights last.
+fn operands(cx: &mut NodeContext<'_, '_>, inputs: &ProductInputs) -> Result<ProductOperands> {
+    Ok(ProductOperands {
+        input: images(cx, &inputs.input)?,
+        weights: images(cx, &inputs.weights)?,
+        bias: inputs.bias.as_ref().map(|bias| bias.value),
     })
 }
 
-pub fn conv(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let ProductInputs {
-        input,
-        weights,
-        bias,
-        result,
-    } = ProductInputs::new(cx, 0)?;
-    let bias = bias.map(|bias| bias.value);
-    check(cx, &input, &weights, bias)?;
-    let conv = convolution(cx, &input, &weights)?;
-    let operands = ProductOperands {
-        input: conv.input,
-        weights: conv.weights,
-        bias,
+fn groups(cx: &mut NodeContext<'_, '_>) -> Result<usize> {
+    count(cx.int("group", 1)?)
+}
+
+pub(super) fn convolve(cx: &mut NodeContext<'_, '_>, inputs: &ProductInputs) -> Result<Value> {
+    let (mut window, mode) = stated(cx, &inputs.input, Some(&inputs.weights))?;
+    let mut operands = operands(cx, inputs)?;
+    operands.input = pad_automatically(cx, operands.input, &mut window, mode, None)?;
+    let conv = Convolution {
+        window: &window,
+        groups: groups(cx)?,
+        format: &inputs.result,
+        options: ProductOptions::default(),
     };
-    let result = result.reshaped(conv.result_shape);
-    let value = cx.product(conv.kind, operands, result, ProductOptions::default())?;
-    from_images(cx, value, DataType::F32, input.rank())
+    cx.convolve(operands, conv)
+}
+
+pub fn conv(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    if !cx.node.is_standard() && cx.flag("channels_last", false)? {
+        return with_channels_last(cx, &[0], &conv_channels_first);
+    }
+    conv_channels_first(cx)
+}
+
+fn conv_channels_first(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let weights = cx.binding(1)?.tensor()?;
+    let is_depthwise_volume = weights.rank() > 4 && weights.shape[1] == 1;
+    // Only floats have a fast way for these.
+    let needs_floats = groups(cx)? > 1 && (is_depthwise_volume || !cx.is_constant(weights.value));
+    let inputs = if needs_floats {
+        ProductInputs::real(cx)?
+    } else {
+        ProductInputs::new(cx, 0)?
+    };
+    let value = convolve(cx, &inputs)?;
+    Ok(from_images(cx, value, DataType::F32))
 }
 
 pub fn conv_integer(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -83,49 +74,59 @@ fn convolve_integers(
     input: &OnnxTensor,
     weights: &OnnxTensor,
 ) -> Result<OnnxTensor> {
-    check(cx, input, weights, None)?;
-    let conv = convolution(cx, input, weights)?;
-    let [.., outputs] = conv.result_shape;
-    let weights = cx.fold_to_constant(conv.weights)?;
-    let no_bias = cx.filled(TensorType::new(I32, [outputs]), 0)?;
-    let operands = [conv.input, weights, no_bias];
-    let ty = TensorType::new(I32, conv.result_shape);
-    let sums = cx.add(conv.kind.op(Epilogue::NONE), &operands, ty)?;
-    from_images(cx, sums, DataType::I32, input.rank())
+    let inputs = ProductInputs {
+        input: input.clone(),
+        weights: weights.clone(),
+        bias: None,
+        result: TensorType::new(I32, []),
+    };
+    let sums = convolve(cx, &inputs)?;
+    Ok(from_images(cx, sums, DataType::I32))
 }
 
 pub fn conv_transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let input = cx.input(0)?;
-    let weights = cx.input(1)?;
-    let bias = cx.optional_input(2)?.map(|bias| bias.value);
-    check(cx, &input, &weights, bias)?;
-    let (value, [batch, height, width, channels]) = images(cx, &input)?;
-    let (filter, [depth, rows, columns, group_outputs]) = images(cx, &weights)?;
-    let groups = count(cx.int("group", 1)?)?;
-    let rank = input.rank();
+    let inputs = ProductInputs::real(cx)?;
+    let (window, mode) = stated(cx, &inputs.input, Some(&inputs.weights))?;
+    let mut operands = operands(cx, &inputs)?;
+    cx.check_fixed(operands.weights, "its weights")?;
+    let groups = groups(cx)?;
+    let mut filter = cx.shape(operands.weights);
+    let last = filter.len() - 1;
+    let channels = filter[0];
     ensure!(
-        depth == channels && groups > 0 && channels % groups == 0,
+        channels == inputs.input.shape[1] && channels.is_multiple_of(groups),
         "its weights do not match its channels"
     );
-    let (window, mode) = stated(cx, rank, Some([rows, columns]))?;
-    let extra = listed_pair(cx, "output_padding", rank, 0)?.unwrap_or_default();
-    let wanted = listed_pair(cx, "output_shape", rank, 1)?;
-    if let Some(ranged) = input.sizes(cx)[2..]
-        .iter()
-        .find(|size| size.is_ranged() && wanted.is_some())
-    {
-        return Err(ranged.refusal("its output_shape"));
-    }
+    let image = &inputs.input.sizes(cx)[2..];
+    let kept = kept_parts(cx, &window, mode, image)?;
 
-    // Where the result starts in the full convolution, and its size.
-    let image = [height, width];
-    let mut crop_start = [0; 2];
-    let mut size = [0; 2];
-    for axis in 0..2 {
-        let full = (image[axis] - 1) * window.stride[axis] + window.span(axis) + extra[axis];
-        let same = mode
-            .starts_with("SAME")
-            .then(|| image[axis] * window.stride[axis]);
+    let taps = filter[1..last].iter().product();
+    let split = [groups, channels / groups, taps, filter[last]];
+    filter[0] = groups * filter[last];
+    filter[last] = channels / groups;
+    operands.weights = cx.shuffle(operands.weights, split, &[0, 3, 2, 1], filter)?;
+    let value = cx.convolve_transposed(operands, &window, groups, &kept)?;
+    Ok(from_images(cx, value, DataType::F32))
+}
+
+/// Where the result of a transposed convolution is in the full one, along each axis.
+fn kept_parts(
+    cx: &mut NodeContext<'_, '_>,
+    window: &[AxisWindow],
+    mode: &str,
+    image: &[Size],
+) -> Result<Vec<std::ops::Range<usize>>> {
+    let extras = cx.count_list("output_padding", window.len())?;
+    let output_shape = cx.count_list("output_shape", window.len())?;
+    let mut kept = Vec::new();
+    for (index, (axis, len)) in window.iter().zip(image).enumerate() {
+        let wanted = output_shape.as_ref().map(|shape| shape[index]);
+        if wanted.is_some() && len.is_ranged() {
+            return Err(len.refusal("its output_shape"));
+        }
+        let extra = extras.as_ref().map_or(0, |extras| extras[index]);
+        let full = count(((len.extent() - 1) * axis.stride + axis.span() + extra) as i64)?;
+        let same = mode.starts_with("SAME").then(|| len.extent() * axis.stride);
         ensure_supported!(
             wanted.is_some() || same.is_none_or(|len| len <= full),
             "auto_pad with a stride past the window is ambiguous; give pads"
@@ -133,42 +134,104 @@ pub fn conv_transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         // The standard then crops the odd pixel at the other end than ONNX Runtime and later opsets
         // do.
         ensure_supported!(
-            cx.opset() >= 11
-                || wanted.is_none_or(|wanted| full.saturating_sub(wanted[axis]) % 2 == 0),
+            cx.opset() >= 11 || wanted.is_none_or(|wanted| full.saturating_sub(wanted) % 2 == 0),
             "an output_shape that crops an odd number of pixels is ambiguous before opset 11; give pads"
         );
-        let [before, after] = window.padding[axis];
-        (crop_start[axis], size[axis]) = match wanted.map(|wanted| wanted[axis]).or(same) {
+        let [before, after] = axis.padding;
+        let (start, len) = match wanted.or(same) {
             Some(len) if mode == "SAME_UPPER" => (full.saturating_sub(len) / 2, len),
             Some(len) => (full.saturating_sub(len).div_ceil(2), len),
             None => (before, full.saturating_sub(before + after)),
         };
-        count(full as i64)?;
+        kept.push(start..start + len);
     }
-    let result = TensorType::new(F32, [batch, size[0], size[1], groups * group_outputs]);
-    result.check()?;
-    let shape = [groups * group_outputs, rows, columns, depth / groups];
-    let filter = cx.shuffle(
-        filter,
-        [groups, depth / groups, rows * columns, group_outputs],
-        &[0, 3, 2, 1],
-        shape,
-    )?;
-    let operands = ProductOperands {
-        input: value,
-        weights: filter,
+    Ok(kept)
+}
+
+pub(super) fn deform_conv(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.input(0)?;
+    let weights = cx.input(1)?;
+    let offsets = cx.input(2)?;
+    let bias = cx.optional_input(3)?;
+    let mask = cx.optional_input(4)?;
+    let others = [Some(&weights), Some(&offsets), bias.as_ref(), mask.as_ref()];
+    ensure!(
+        others
+            .iter()
+            .flatten()
+            .all(|tensor| tensor.dtype == DataType::F32),
+        "its inputs differ in their type"
+    );
+    let sizes = kernel_shape(cx, &input, Some(&weights))?;
+    let inputs = ProductInputs {
+        input,
+        weights,
         bias,
+        result: TensorType::new(F32, []),
     };
-    let value = if groups == 1 && window.dilation == [1; 2] {
-        let conv = TransposedConv {
-            stride: window.stride,
-            crop_start,
-            activation: None,
-            options: ProductOptions::default(),
-        };
-        cx.transposed_conv(operands, &conv, result)?
+    let conv = Convolution {
+        window: &spaced(cx, &sizes)?,
+        groups: groups(cx)?,
+        format: &inputs.result,
+        options: ProductOptions::default(),
+    };
+    let offset_groups = count(cx.int("offset_group", 1)?)?;
+    let operands = operands(cx, &inputs)?;
+    let offsets = images(cx, &offsets)?;
+    let mask = mask.map(|mask| images(cx, &mask)).transpose()?;
+    let value = cx.convolve_deformed(operands, conv, offset_groups, offsets, mask)?;
+    Ok(from_images(cx, value, DataType::F32))
+}
+
+/// `CausalConvWithState`: a depthwise convolution over a past and the input, and the next past.
+pub(super) fn causal_conv(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let inputs = ProductInputs::real(cx)?;
+    let mut operands = operands(cx, &inputs)?;
+    let [batch, len, channels] = cx.ty(operands.input).axis_sizes()?;
+    let [_, size, _] = cx.ty(operands.weights).dimensions()?;
+    let window = AxisWindow {
+        size,
+        dilation: count(cx.int("dilation", 1)?)?,
+        ..AxisWindow::POINT
+    };
+    ensure!(window.dilation > 0, "its dilation is 0");
+    let past_len = count(window.span() as i64 - 1)?;
+    let past_shape = vec![batch.extent(), channels.extent(), past_len];
+    let past = cx.optional_binding(3);
+    ensure!(
+        past.as_ref()
+            .is_none_or(|past| past.shape() == past_shape && past.dtype() == DataType::F32),
+        "its past_state must be f32{past_shape:?}"
+    );
+    operands.input = match cx.optional_input(3)? {
+        Some(past) => {
+            let past = images(cx, &past)?;
+            cx.concat(&[past, operands.input], 1)?
+        }
+        None => cx.pad_with_zeros(operands.input, &[[0; 2], [past_len, 0], [0; 2]])?,
+    };
+    let conv = Convolution {
+        window: &[window],
+        groups: channels.extent(),
+        format: &inputs.result,
+        options: ProductOptions::default(),
+    };
+    ensure!(
+        inputs.weights.shape[0] == conv.groups,
+        "its weights do not match its channels"
+    );
+    let mut value = cx.convolve(operands, conv)?;
+    if cx.choice("activation", &["none", "silu", "swish"])? != "none" {
+        value = cx.map_f32(&[value], formulas::silu())?;
+    }
+    let present = if past_len == 0 {
+        Binding::Empty(DataType::F32, past_shape)
     } else {
-        cx.zero_stuffed_conv(operands, window, groups, crop_start, result)?
+        let last = cx.part(operands.input, 1, &len, &past_len.into())?;
+        Binding::Tensor(from_images(cx, last, DataType::F32))
     };
-    from_images(cx, value, DataType::F32, rank)
+    Ok(vec![
+        Binding::Tensor(from_images(cx, value, DataType::F32)),
+        present,
+    ])
 }

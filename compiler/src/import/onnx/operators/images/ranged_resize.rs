@@ -1,5 +1,5 @@
-//! `Resize` where a size is ranged. Each run works out where the elements are read from, by the
-//! steps that [`resize`](super::resize) takes at build time.
+//! `Resize` where a size is ranged, or a region is cropped. Each run works out where the elements
+//! are read from, by the steps that [`resize`](super::resize) takes at build time.
 
 use super::resize::{TIE_WIDTH, listed_axes, listed_scales};
 use crate::Result;
@@ -8,6 +8,7 @@ use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::ir::BinaryOp::{Equal, Less, LessEqual};
+use crate::ir::ElementType::F32;
 use crate::ir::UnaryOp::{Abs, Ceil, Floor, Round, ToFloat, ToInt};
 use crate::ir::{Expr, Size, Value};
 
@@ -70,7 +71,9 @@ pub(super) fn resize(
     stretches.sort_by_key(|stretch| std::cmp::Reverse(stretch.axis));
     let mut value = input.value;
     for stretch in stretches {
-        value = interpolate(cx, value, &stretch, method)?;
+        let operands = position_operands(cx, value, &stretch)?;
+        let positions = cx.map_f32(&operands, position(stretch.scale, method.coordinates))?;
+        value = read_at(cx, value, &stretch, positions, method)?;
     }
     Ok(input.with_value(cx, value))
 }
@@ -93,20 +96,93 @@ fn scaled(size: &Size, scale: f32, method: &Method) -> Result<Size> {
     Ok(scaled)
 }
 
-fn interpolate(
+/// `tf_crop_and_resize`, whose region may arrive at run time.
+pub(super) fn crop(
+    cx: &mut NodeContext<'_, '_>,
+    input: &OnnxTensor,
+    method: &Method,
+    extrapolation: f32,
+) -> Result<OnnxTensor> {
+    cx.choice("keep_aspect_ratio_policy", &["stretch"])?;
+    let axes = listed_axes(cx, input.rank())?;
+    let sizes = cx.size_list(3)?;
+    // The standard scales the region, and ONNX Runtime the whole image.
+    ensure_supported!(
+        listed_scales(cx, false)?.is_empty(),
+        "tf_crop_and_resize with scales is ambiguous; give sizes"
+    );
+    let region = cx.input(1)?;
+    ensure!(
+        sizes.len() == axes.len() && region.shape == [2 * axes.len()] && region.dtype.is_float(),
+        "it needs a size, a start and an end for each axis"
+    );
+    let region = cx.cast(region.value, F32)?;
+    let fill = cx.constant(F32, &[], &[extrapolation])?;
+    let element = cx.element(input.value);
+    let fill = cx.cast(fill, element)?;
+
+    let own = input.sizes(cx);
+    let mut value = input.value;
+    let mut outside = Vec::new();
+    for (index, (&axis, to)) in axes.iter().zip(sizes).enumerate() {
+        // As in ONNX Runtime, an axis that keeps its size is not cropped.
+        if own[axis] == to {
+            continue;
+        }
+        cx.require_at_least(&to, 1)?;
+        let stretch = Stretch {
+            axis: input.value_axis(axis),
+            from: own[axis].clone(),
+            to,
+            scale: None,
+        };
+        let mut operands = position_operands(cx, value, &stretch)?.to_vec();
+        operands.push(cx.element_at(region, index)?);
+        operands.push(cx.element_at(region, axes.len() + index)?);
+        let positions = cx.map_f32(&operands, cropped_position())?;
+        value = read_at(cx, value, &stretch, positions, method)?;
+        let is_outside = x(0).with(Less, 0.0) + (x(1) - 1).apply(ToFloat).with(Less, x(0));
+        outside.push(cx.map_i32(&[positions, operands[1]], is_outside)?);
+    }
+    for is_outside in outside {
+        value = cx.map(&[is_outside, fill, value], x(0).select(x(1), x(2)), element)?;
+    }
+    Ok(input.with_value(cx, value))
+}
+
+/// Like [`position`], with the start and the end of the region as two more operands.
+fn cropped_position() -> Expr {
+    let [at, from, to] = placeholders().map(|integer| integer.apply(ToFloat));
+    let [.., start, end] = placeholders::<5>();
+    let last = || from.clone() - 1.0;
+    let middle = (start.clone() + end.clone()) * 0.5 * last();
+    let spread = start.clone() * last() + at * (end - start) * last() / (to - 1.0);
+    x(2).with(Equal, 1).select(middle, spread)
+}
+
+/// The index of each element of the result, and both lengths.
+fn position_operands(
     composer: &mut Composer,
     value: Value,
     stretch: &Stretch,
+) -> Result<[Value; 3]> {
+    let inner = composer.shape(value).len() - stretch.axis - 1;
+    Ok([
+        composer.count_up_to(&stretch.to, inner)?,
+        composer.size_scalar(&stretch.from)?,
+        composer.size_scalar(&stretch.to)?,
+    ])
+}
+
+fn read_at(
+    composer: &mut Composer,
+    value: Value,
+    stretch: &Stretch,
+    positions: Value,
     method: &Method,
 ) -> Result<Value> {
     let ty = composer.ty(value);
     let axis = stretch.axis;
-    let operands = [
-        composer.count_up_to(&stretch.to, ty.shape.len() - axis - 1)?,
-        composer.size_scalar(&stretch.from)?,
-        composer.size_scalar(&stretch.to)?,
-    ];
-    let positions = composer.map_f32(&operands, position(stretch.scale, method.coordinates))?;
     let below = || x(0).apply(Floor);
     if method.mode == "linear" {
         let first = composer.map_i32(&[positions], below().apply(ToInt))?;
@@ -125,7 +201,9 @@ fn interpolate(
         Some("round_prefer_floor") => is_tie.select(below(), x(0).apply(Round)),
         Some(_) => is_tie.select(above(), x(0).apply(Round)),
     };
-    let nearest = composer.map_i32(&[positions, operands[1], operands[2]], rounded.apply(ToInt))?;
+    let from = composer.size_scalar(&stretch.from)?;
+    let to = composer.size_scalar(&stretch.to)?;
+    let nearest = composer.map_i32(&[positions, from, to], rounded.apply(ToInt))?;
     let picked = composer.map(&[value, nearest], Expr::pick(0, axis, x(1)), ty.element)?;
     composer.with_quantization(picked, ty.quantization)
 }

@@ -3,6 +3,7 @@
 //! Positions take the same steps in `f32` as ONNX Runtime's. Exact fractions would pick another
 //! pixel than it does at some ties, such as for 320 to 416.
 
+use super::filters::{self, Antialias};
 use super::ranged_resize::{self, Method};
 use crate::Result;
 use crate::compose::x;
@@ -15,14 +16,17 @@ use crate::import::onnx::schema::AttributeProto;
 use crate::ir::{ElementType, Expr, Size, Value};
 use crate::limits::table_len;
 
-const COORDINATES: [&str; 6] = [
+const COORDINATES: [&str; 7] = [
     "half_pixel",
     "half_pixel_symmetric",
     "pytorch_half_pixel",
     "align_corners",
     "asymmetric",
     "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
 ];
+
+const POLICIES: [&str; 3] = ["stretch", "not_larger", "not_smaller"];
 
 /// So near to the middle between two pixels counts as a tie, since a rounded scale moves a position a
 /// little.
@@ -30,15 +34,15 @@ pub(super) const TIE_WIDTH: f32 = 1e-6;
 
 /// What becomes of one axis.
 #[derive(Clone, Copy)]
-struct Stretch {
-    from: usize,
-    to: usize,
-    scale: f32,
+pub(super) struct Stretch {
+    pub from: usize,
+    pub to: usize,
+    pub scale: f32,
 }
 
 impl Stretch {
     /// Where an element of the result is in the input.
-    fn source(self, index: usize, coordinates: &str) -> f32 {
+    pub fn source(self, index: usize, coordinates: &str) -> f32 {
         let at = index as f32;
         let from = self.from as f32;
         let to = self.to as f32;
@@ -80,14 +84,11 @@ fn stretches(
     let axes = listed_axes(cx, shape.len())?;
     let mut scales = listed_scales(cx, is_old)?;
     let mut sizes: Vec<_> = cx
-        .integers(3)?
-        .into_iter()
-        .map(count)
+        .size_list(3)?
+        .iter()
+        .map(|size| count(size.at_greatest()))
         .collect::<Result<_>>()?;
-    let policy = cx.choice(
-        "keep_aspect_ratio_policy",
-        &["stretch", "not_larger", "not_smaller"],
-    )?;
+    let policy = cx.choice("keep_aspect_ratio_policy", &POLICIES)?;
     ensure!(
         [scales.len(), sizes.len()].contains(&0) && scales.len() + sizes.len() == axes.len(),
         "it needs a scale or a size for each axis"
@@ -144,7 +145,7 @@ fn nearest(position: f32, rounding: &str) -> i32 {
 }
 
 /// The weight of an element at a distance below 2.
-fn cubic(distance: f32, a: f32) -> f32 {
+pub(super) fn cubic(distance: f32, a: f32) -> f32 {
     if distance <= 1.0 {
         ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0
     } else {
@@ -204,6 +205,20 @@ fn interpolate(
     }
 }
 
+/// Whether an axis changes whose size is ranged, before or after.
+fn resizes_a_range(cx: &mut NodeContext<'_, '_>, input: &OnnxTensor, is_old: bool) -> Result<bool> {
+    let own = input.sizes(cx);
+    let axes = listed_axes(cx, input.rank())?;
+    let scales = listed_scales(cx, is_old)?;
+    let sizes = cx.size_list(3)?;
+    let keeps_aspect = cx.choice("keep_aspect_ratio_policy", &POLICIES)? != "stretch";
+    let is_scaled = |(&axis, &scale): (&usize, &f32)| own[axis].is_ranged() && scale != 1.0;
+    let is_sized = |(&axis, size): (&usize, &Size)| {
+        (own[axis].is_ranged() || size.is_ranged()) && (own[axis] != *size || keeps_aspect)
+    };
+    Ok(axes.iter().zip(&scales).any(is_scaled) || axes.iter().zip(&sizes).any(is_sized))
+}
+
 /// Also `Upsample`.
 pub(super) fn resize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let is_old = cx.node.operator == "Upsample" || cx.opset() < 11;
@@ -219,33 +234,46 @@ pub(super) fn resize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     )?;
     let a = cx.float("cubic_coeff_a", -0.75)?;
     let stays_inside = cx.flag("exclude_outside", false)?;
-    cx.require_default("antialias", 0)?;
-    // This and the region only count in `tf_crop_and_resize`.
-    cx.ignore("extrapolation_value");
+    let antialias = cx.flag("antialias", false)? && mode != "nearest";
+    let extrapolation = cx.float("extrapolation_value", 0.0)?;
+    // The region only counts in `tf_crop_and_resize`.
     cx.optional_binding(1);
-    let input = if mode == "nearest" {
+    let crops = coordinates == "tf_crop_and_resize";
+    let input = if mode == "nearest" && !crops {
         cx.stored_input(0)?
     } else {
         cx.input(0)?
     };
+    let interpolates_integers = mode != "nearest" && input.dtype != DataType::F32;
+    // ONNX Runtime has no kernel for the others.
     ensure_supported!(
-        mode == "nearest" || input.dtype == DataType::F32,
-        "interpolating integers is not implemented"
+        !interpolates_integers || antialias || (mode == "linear" && input.dtype != DataType::I32),
+        "{mode} interpolation of {} is not implemented",
+        input.dtype
     );
 
-    let has_ranged_size = cx
-        .known_input(3)?
-        .is_some_and(|sizes| sizes.iter().any(Size::is_ranged));
-    if has_ranged_size || cx.ty(input.value).is_ranged() {
-        let method = Method {
-            mode,
-            coordinates,
-            rounding: (!is_old).then_some(rounding),
-        };
+    let method = Method {
+        mode,
+        coordinates,
+        rounding: (!is_old).then_some(rounding),
+    };
+    let needs_tables = antialias || interpolates_integers || mode == "cubic";
+    if crops {
+        ensure_supported!(
+            !needs_tables,
+            "tf_crop_and_resize is not implemented with antialias, a cubic mode or linear bytes"
+        );
+        return ranged_resize::crop(cx, &input, &method, extrapolation);
+    }
+    let is_ranged = cx.ty(input.value).is_ranged() || cx.size_list(3)?.iter().any(Size::is_ranged);
+    if is_ranged && (!needs_tables || resizes_a_range(cx, &input, is_old)?) {
+        ensure_supported!(
+            !antialias && !interpolates_integers,
+            "antialias and interpolating bytes are not implemented for a range"
+        );
         return ranged_resize::resize(cx, &input, &method);
     }
     let mut stretches = stretches(cx, &input.shape, is_old)?;
-    // The inner axes go first, while the tensor is still small.
     stretches.retain(|(_, stretch)| stretch.scale != 1.0);
     // ONNX Runtime then copies, and the standard interpolates.
     ensure_supported!(
@@ -255,16 +283,30 @@ pub(super) fn resize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
                 .any(|(_, stretch)| stretch.from != stretch.to),
         "scales that change no size are ambiguous; give sizes"
     );
-    stretches.sort_by_key(|&(axis, _)| std::cmp::Reverse(input.value_axis(axis)));
-    let mut value = input.value;
-    for (axis, stretch @ Stretch { from, to, scale }) in stretches {
+    for (_, Stretch { from, to, scale }) in &stretches {
         // ONNX Runtime rounds such a length before it aligns the corners, and the standard does
         // not.
-        let is_whole = (from as f32 * scale - to as f32).abs() < 1e-3 * scale.max(1.0);
+        let is_whole = (*from as f32 * scale - *to as f32).abs() < 1e-3 * scale.max(1.0);
         ensure_supported!(
             coordinates != "align_corners" || is_whole,
             "align_corners with a fractional size is ambiguous; give sizes"
         );
+    }
+    if antialias {
+        let kernel = Antialias {
+            cubic: (mode == "cubic").then_some(a),
+            stays_inside,
+        };
+        let value = filters::antialiased(cx, &input, stretches, coordinates, kernel)?;
+        return Ok(input.with_value(cx, value));
+    }
+    if interpolates_integers {
+        return filters::linear_bytes(cx, &input, &stretches, coordinates);
+    }
+    // The inner axes go first, while the tensor is still small.
+    stretches.sort_by_key(|&(axis, _)| std::cmp::Reverse(input.value_axis(axis)));
+    let mut value = input.value;
+    for (axis, stretch @ Stretch { from, to, scale }) in stretches {
         let tap = |index| {
             let at = stretch.source(index, coordinates);
             let copy = |rounding| Taps {
