@@ -187,6 +187,7 @@ pub(crate) fn tuple_variant(name: TokenStream, field: &impl Descriptor) -> Token
     quote!(#name(#field))
 }
 
+descriptor!(Entries { offset, len });
 descriptor!(Grid { place, strides });
 descriptor!(Strides { image, row, pixel });
 descriptor!(ByteRange {

@@ -81,6 +81,15 @@ impl Place {
     }
 }
 
+/// A table among the constants.
+#[derive(Clone, Copy, Debug)]
+pub struct Entries {
+    /// In bytes.
+    pub offset: usize,
+    /// The number of entries.
+    pub len: usize,
+}
+
 /// Everything that one run reads and writes.
 ///
 /// Kernels ask for each operand's whole extent once, then work through pointers. Any bytes are
@@ -194,6 +203,20 @@ impl<'a> Memory<'a> {
         let ([output], operands) = self.lend([(offset, len.saturating_mul(size_of::<T>()))]);
         let output = required(bytemuck::try_cast_slice_mut(output).ok());
         (output, operands)
+    }
+
+    /// `split` for two parts, in either order. Each is an offset and a number of elements.
+    #[inline]
+    pub(crate) fn split_two<T: Pod>(
+        &mut self,
+        parts: [(usize, usize); 2],
+    ) -> ([&mut [T]; 2], Operands<'_, 2>) {
+        let [first, second] = parts.map(|(offset, len)| (offset, len.saturating_mul(size_of::<T>())));
+        let is_ascending = first.0 <= second.0;
+        let ascending = if is_ascending { [first, second] } else { [second, first] };
+        let (lent, operands) = self.lend(ascending);
+        let [low, high] = lent.map(|part| required(bytemuck::try_cast_slice_mut(part).ok()));
+        (if is_ascending { [low, high] } else { [high, low] }, operands)
     }
 
     /// `split` for generated loops, whose bounds checks vanish when lengths are constant.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use nnbake_compiler::ir::{Graph, Size, TensorType, Value};
-use nnbake_runtime::kernels::{Grid, Place, Strides};
+use nnbake_runtime::kernels::{Entries, Grid, Place, Strides};
 
 use super::aliasing::Aliasing;
 use crate::descriptor::Call;
@@ -163,6 +163,14 @@ impl<'a> Packer<'a> {
     /// Appends to the constants, and returns the offset.
     pub fn store<T: Pod>(&mut self, elements: &[T]) -> usize {
         self.pool.store(bytemuck::cast_slice(elements))
+    }
+
+    /// [`Self::store`] for a table whose length the kernel is told.
+    pub fn store_entries<T: Pod>(&mut self, entries: &[T]) -> Entries {
+        Entries {
+            offset: self.store(entries),
+            len: entries.len(),
+        }
     }
 }
 

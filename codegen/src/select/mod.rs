@@ -68,6 +68,8 @@ const COMMON: &[Selector] = &[
     common::softmax::select,
     common::top_k::select,
     common::suppress::select,
+    common::trees::select,
+    common::fourier::select,
     common::update_slice::select,
     common::integer_lstm::select,
     common::svdf::select,

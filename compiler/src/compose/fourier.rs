@@ -27,6 +27,9 @@ impl Composer {
         let last = rank - read.len();
 
         let fitted = self.with_length(value, axis, read[0])?;
+        if len == 1 && !fourier.is_real {
+            return Ok(fitted);
+        }
         let rows = self.with_axis_moved(fitted, axis, last)?;
         let shape = [&self.shape(rows)[..last], &written].concat();
         let ty = TensorType::new(ElementType::F32, shape);

@@ -21,6 +21,7 @@ mod dot;
 mod extreme;
 mod flip;
 mod float_math;
+mod fourier;
 mod grid;
 mod logistic;
 mod lookup;
@@ -37,6 +38,7 @@ mod softmax;
 mod suppress;
 mod top_k;
 mod transpose;
+mod trees;
 mod wide_layer;
 
 pub use add::SumScaling::{self, Linear, Rescaled};
@@ -76,6 +78,7 @@ pub use copy::{
 pub use dot::{Dot, DotOperand, DotScaling, dot_8bit, dot_f32};
 pub use extreme::{Extreme, extreme_f32};
 pub use flip::{Flip, flip_8bit};
+pub use fourier::{FOURIER_LANES, Fourier, MAX_FOURIER_RADIX, fourier_f32, fourier_lanes_f32};
 pub use grid::{Extent, Grid, Strides};
 pub use logistic::{Logistic, logistic_f32};
 pub use lookup::{Lookup, lookup_8bit};
@@ -94,11 +97,12 @@ pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
 pub use suppress::{Suppress, suppress};
 pub use top_k::{TopK, top_k_f32, top_k_f64, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};
 pub use transpose::{CopyLoop, TILE_BYTES, Transpose, transpose_8bit, transpose_32bit};
+pub use trees::{Aggregate, TreeWord, Trees, trees_f32, trees_f64};
 pub use wide_layer::{Wide, wide_i8_i32, wide_i8_i64, wide_i16_i32, wide_i16_i64};
 
 pub use crate::Error;
 pub use crate::extension::{ErrorSite, elements_mut};
-pub use crate::memory::Memory;
+pub use crate::memory::{Entries, Memory};
 pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
 pub use crate::scalar::{Folding, Multiplier, double, float, int, sums, wide, widen_f16};
 pub use crate::simd::{dispatch, dispatch_widest};

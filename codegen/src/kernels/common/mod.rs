@@ -7,6 +7,7 @@ pub mod extension;
 pub mod fail;
 pub mod flip;
 pub mod fold;
+pub mod fourier;
 pub mod integer_lstm;
 pub mod lookup;
 pub mod loops;
@@ -17,6 +18,7 @@ pub mod softmax;
 pub mod suppress;
 pub mod svdf;
 pub mod top_k;
+pub mod trees;
 pub mod update_slice;
 
 pub(super) mod byte_sum;
