@@ -9,7 +9,7 @@ use nnbake_codegen::emit::describe;
 use nnbake_compiler::Options;
 use nnbake_compiler::eval::evaluate;
 use nnbake_compiler::extension::Constant;
-use nnbake_compiler::ir::{Data, Graph, TensorType};
+use nnbake_compiler::ir::{Data, Graph, Labels, TensorType};
 
 use crate::atomic_write;
 use crate::device::{DeviceChoice, Tensors, run_on_cpu, run_stages, slices};
@@ -95,8 +95,30 @@ fn format_outputs(graph: &Graph, outputs: &[Data]) -> Result<String> {
         if let Some(reals) = dequantized(data, ty) {
             writeln!(text, "  dequantized: [{}]", reals.join(", "))?;
         }
+        match graph.labels.get(name) {
+            Some(labels) if ty.element.is_float() => writeln!(text, "  columns: {labels}")?,
+            Some(labels) => writeln!(
+                text,
+                "  labels: [{}]",
+                looked_up(labels, data, ty).join(", ")
+            )?,
+            None => {}
+        }
     }
     Ok(text)
+}
+
+/// The label that each element is the index of.
+fn looked_up(labels: &Labels, data: &Data, ty: &TensorType) -> Vec<String> {
+    let texts = labels.texts();
+    let label = |number| match number {
+        Constant::Int(index) => texts.get(usize::try_from(index).ok()?).cloned(),
+        _ => None,
+    };
+    let numbers = data.numbers(ty.element).into_iter();
+    numbers
+        .map(|number| label(number).unwrap_or("?".to_owned()))
+        .collect()
 }
 
 /// The real number that each element stands for, if the type or its extension has a scale.

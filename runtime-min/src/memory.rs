@@ -211,12 +211,24 @@ impl<'a> Memory<'a> {
         &mut self,
         parts: [(usize, usize); 2],
     ) -> ([&mut [T]; 2], Operands<'_, 2>) {
-        let [first, second] = parts.map(|(offset, len)| (offset, len.saturating_mul(size_of::<T>())));
+        let [first, second] =
+            parts.map(|(offset, len)| (offset, len.saturating_mul(size_of::<T>())));
         let is_ascending = first.0 <= second.0;
-        let ascending = if is_ascending { [first, second] } else { [second, first] };
+        let ascending = if is_ascending {
+            [first, second]
+        } else {
+            [second, first]
+        };
         let (lent, operands) = self.lend(ascending);
         let [low, high] = lent.map(|part| required(bytemuck::try_cast_slice_mut(part).ok()));
-        (if is_ascending { [low, high] } else { [high, low] }, operands)
+        (
+            if is_ascending {
+                [low, high]
+            } else {
+                [high, low]
+            },
+            operands,
+        )
     }
 
     /// `split` for generated loops, whose bounds checks vanish when lengths are constant.

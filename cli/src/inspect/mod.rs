@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use costs::{ModelCosts, StepCosts};
 use nnbake_codegen::emit::describe;
-use nnbake_compiler::ir::{Graph, Range, Size, TensorType, Value};
+use nnbake_compiler::ir::{Graph, Labels, Range, Size, TensorType, Value};
 use serde_json::json;
 
 use crate::atomic_write;
@@ -90,6 +90,11 @@ fn table(costs: &ModelCosts<'_>) -> Result<String> {
     for (role, ports) in [("input ", graph.inputs()), ("output", graph.outputs())] {
         for (name, value) in ports {
             writeln!(text, "{role} {name:?}: {}", describe(graph.ty(value)))?;
+        }
+    }
+    for (name, _) in graph.outputs() {
+        if let Some(labels) = graph.labels.get(name) {
+            writeln!(text, "labels {name:?}: {labels}")?;
         }
     }
     for range in &graph.ranges {
@@ -194,14 +199,20 @@ fn ports_json(graph: &Graph, ports: &[(&str, Value)]) -> serde_json::Value {
     let port_json = |&(name, value): &(&str, Value)| {
         let ty = graph.ty(value);
         let (scale, zero_point) = ty.per_tensor().unzip();
-        json!({
+        let mut port = json!({
             "name": name,
             "type": ty.element.name(),
             "shape": ty.shape,
             "sizes": sizes_json(ty),
             "scale": scale,
             "zero_point": zero_point,
-        })
+        });
+        match graph.labels.get(name) {
+            Some(Labels::Strings(strings)) => port["labels"] = json!(strings),
+            Some(Labels::Integers(integers)) => port["labels"] = json!(integers),
+            None => {}
+        }
+        port
     };
     ports.iter().map(port_json).collect()
 }

@@ -11,6 +11,7 @@ mod gpu;
 #[cfg(feature = "gpu")]
 mod gpu_plan;
 mod identifiers;
+mod labels;
 mod loops;
 mod model;
 mod ports;
@@ -95,6 +96,7 @@ pub fn imports(nnbake: TokenStream, has_gpu: bool) -> TokenStream {
 pub fn items(program: &Program, context: &Context<'_>) -> TokenStream {
     let target_check = target_check(&program.target.architecture);
     let model = model::items(program);
+    let labels = labels::module(&program.graph);
     let weights = weights::external_struct(program, &context.weights);
     let steps = steps::module(program, context);
     #[cfg(feature = "gpu")]
@@ -109,6 +111,7 @@ pub fn items(program: &Program, context: &Context<'_>) -> TokenStream {
         #target_check
         #weights
         #model
+        #labels
         #steps
         #gpu_model
         #extensions

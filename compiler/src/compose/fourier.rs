@@ -38,11 +38,11 @@ impl Composer {
     }
 
     /// Cuts an axis off, or pads its end with zeros.
-    fn with_length(&mut self, value: Value, axis: usize, len: usize) -> Result<Value> {
+    pub fn with_length(&mut self, value: Value, axis: usize, len: usize) -> Result<Value> {
         let ty = self.ty(value);
         let own = ty.size(axis);
         if own.is_ranged() {
-            return Err(own.refusal("the axis of a Fourier transform"));
+            return Err(own.refusal("an axis of a fixed length"));
         }
         if len <= ty.shape[axis] {
             return self.slice(value, axis, 0..len);

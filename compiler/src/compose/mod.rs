@@ -49,8 +49,8 @@ use crate::error::ensure;
 use crate::eval::Folder;
 use crate::formulas::Affine;
 use crate::ir::{
-    Data, ElementType, Expr, Graph, NodeId, Op, Quantization, Scalar, Size, TensorType, Value,
-    broadcast, check_node,
+    Data, ElementType, Expr, Graph, Labels, NodeId, Op, Quantization, Scalar, Size, TensorType,
+    Value, broadcast, check_node,
 };
 use crate::{Error, Result, limits};
 
@@ -64,6 +64,10 @@ pub(crate) struct Composer {
     pub growing: HashSet<Value>,
     /// Floats that follow from a run's sizes.
     fractions: HashMap<Value, Vec<size_arithmetic::Fraction>>,
+    /// The strings that some values hold indices into.
+    pub string_tables: Vec<Vec<String>>,
+    /// The classes that the columns of some values stand for.
+    pub column_labels: HashMap<Value, Labels>,
     /// What new nodes are called.
     pub name: String,
     /// How many open loops and branches the new nodes are in.

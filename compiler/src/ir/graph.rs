@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{
-    Body, Data, FileInput, Op, OpenDimension, Range, Requirement, Size, TensorType, signed_strides,
+    Body, Data, FileInput, Labels, Op, OpenDimension, Range, Requirement, Size, TensorType,
+    signed_strides,
 };
 use crate::limits::shortened;
 
@@ -71,6 +72,8 @@ pub struct Graph {
     /// A body has none of its own, and uses those of the model.
     pub ranges: Vec<Arc<Range>>,
     pub requirements: Vec<Requirement>,
+    /// By the name of the output that they belong to.
+    pub labels: BTreeMap<String, Labels>,
 }
 
 impl Graph {

@@ -15,6 +15,7 @@ mod fourier;
 mod function;
 mod graph;
 mod inline;
+mod labels;
 mod linear_layer;
 mod multiplier;
 mod op;
@@ -39,6 +40,7 @@ pub use forest::{Aggregate, Forest, Split, TreeNode, Vote};
 pub use fourier::Fourier;
 pub use function::{BinaryOp, UnaryOp};
 pub use graph::{Graph, Node, NodeId, Value};
+pub use labels::Labels;
 pub use linear_layer::{LayerOperands, LinearLayer};
 pub use multiplier::Multiplier;
 pub use op::{

@@ -61,7 +61,8 @@ pub enum Aggregate {
 impl Trees {
     /// The keys of a block. Those of its last row reach as far as any link could.
     pub fn scratch_words(block_rows: usize, keys: usize, key_bits: u32) -> usize {
-        product([block_rows.saturating_sub(1), keys.saturating_add(1)]).saturating_add(1 << key_bits)
+        product([block_rows.saturating_sub(1), keys.saturating_add(1)])
+            .saturating_add(1 << key_bits)
     }
 }
 
@@ -218,7 +219,8 @@ impl<W: TreeWord> Forest<'_, W> {
             } else if block.targets == 1 && self.aggregate == Aggregate::Sum {
                 // This sum stays in a register.
                 let score = required(scores.first_mut());
-                *score = (values.iter()).fold(*score, |sum, &weight| sum.with(weight, Aggregate::Sum));
+                *score =
+                    (values.iter()).fold(*score, |sum, &weight| sum.with(weight, Aggregate::Sum));
             } else {
                 for (&[_, target], weight) in roots.iter().zip(values) {
                     let score = required(scores.get_mut(target as usize));

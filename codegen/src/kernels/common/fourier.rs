@@ -95,7 +95,9 @@ impl Kernel for Fourier {
         }
 
         let [roots, untangling, chirp, filter] = [roots, untangling, chirp, filter].map(|table| {
-            let narrowed = table.iter().map(|&[real, imaginary]| [real as f32, imaginary as f32]);
+            let narrowed = table
+                .iter()
+                .map(|&[real, imaginary]| [real as f32, imaginary as f32]);
             packer.store_entries(&Vec::from_iter(narrowed))
         });
         let layer = kernels::Fourier {
@@ -148,7 +150,8 @@ fn convolution_filter(chirp: &[Complex], roots: &[Complex]) -> Vec<Complex> {
                 let [c, d] = block[index + half];
                 let [cos, sin] = roots[index * (len / 2 / half)];
                 block[index] = [a + c, b + d];
-                block[index + half] = [(a - c) * cos - (b - d) * sin, (a - c) * sin + (b - d) * cos];
+                block[index + half] =
+                    [(a - c) * cos - (b - d) * sin, (a - c) * sin + (b - d) * cos];
             }
         }
         half /= 2;

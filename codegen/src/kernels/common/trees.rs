@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use nnbake_compiler::ir::{Aggregate, ElementType, Forest, NodeId, Op, Split, TreeNode, Value, Vote};
+use nnbake_compiler::ir::{
+    Aggregate, ElementType, Forest, NodeId, Op, Split, TreeNode, Value, Vote,
+};
 use nnbake_compiler::{Error, Result};
 use nnbake_runtime::kernels::{self, Entries, TreeWord};
 use proc_macro2::TokenStream;
@@ -61,7 +63,8 @@ fn key_source(split: &Split) -> u32 {
 
 impl Kernel for Trees<'_> {
     fn needs(&self) -> Needs {
-        let words = kernels::Trees::scratch_words(self.block_rows, self.keys.len(), self.key_bits());
+        let words =
+            kernels::Trees::scratch_words(self.block_rows, self.keys.len(), self.key_bits());
         Needs {
             scratch_bytes: Some(words * self.element.size()),
             ..Needs::ranged()
@@ -173,7 +176,9 @@ impl Trees<'_> {
                     let link = self.link(split, child_places[index] - place)?;
                     [self.threshold_key(split.threshold), link]
                 }
-                (TreeNode::Leaf(leaf), None) => [self.word(self.or_neutral(leaf.first()).weight), 0],
+                (TreeNode::Leaf(leaf), None) => {
+                    [self.word(self.or_neutral(leaf.first()).weight), 0]
+                }
                 (TreeNode::Leaf(leaf), Some(table)) => [table.insert(self.vote_words(leaf)), 0],
             });
         }

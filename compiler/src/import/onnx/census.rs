@@ -8,6 +8,9 @@ use crate::{Result, limits};
 /// The most messages and strings in a file. A node with its names and attributes has about ten.
 const MAX_PARTS: usize = 1 << 21;
 
+/// The most strings in the lists of attributes, where a tree ensemble has one for each of its nodes.
+const MAX_LISTED_STRINGS: usize = 1 << 24;
+
 /// The messages of `schema` that hold others.
 #[derive(Clone, Copy, PartialEq)]
 enum Container {
@@ -45,6 +48,7 @@ pub(super) fn check(file: &[u8]) -> Result<()> {
     let mut stack = vec![(Container::Model, Reader::new(file))];
     let mut parts = 0;
     let mut nodes = 0;
+    let mut listed_strings = 0;
     while let Some((container, reader)) = stack.last_mut() {
         // Damage is for the decoder to report.
         let Ok(Some(field)) = reader.next_field() else {
@@ -54,6 +58,14 @@ pub(super) fn check(file: &[u8]) -> Result<()> {
         let Some(payload) = field.length_delimited() else {
             continue;
         };
+        if (*container, field.number) == (Container::Attribute, 9) {
+            listed_strings += 1;
+            ensure!(
+                listed_strings <= MAX_LISTED_STRINGS,
+                "the file is past the limit of 2^24 nodes of trees and other listed strings"
+            );
+            continue;
+        }
         parts += 1;
         if let Some(child) = container.child(field.number) {
             nodes += usize::from(child == Container::Node);

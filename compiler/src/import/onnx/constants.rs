@@ -17,6 +17,9 @@ impl OnnxImporter<'_> {
         if shape.contains(&0) {
             return Ok(Binding::Empty(dtype.computed(), shape));
         }
+        if dtype == DataType::STRING {
+            return super::operators::strings::constant(&mut self.composer, constant, &shape);
+        }
         let (element, bits) = match dtype {
             DataType::F16 => (ElementType::F16, 16),
             DataType::BF16 => (ElementType::F32, 16),

@@ -5,7 +5,8 @@ use std::fmt;
 use crate::ir::ElementType;
 use crate::{Error, Result};
 
-/// The type of a tensor's elements, by its number in the file.
+/// The type of a tensor's elements, by its number in the file. A negative number stands for
+/// [indices into a table of strings](super::operators::strings).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct DataType(pub i32);
 
@@ -42,6 +43,7 @@ impl DataType {
     pub const I16: Self = Self(5);
     pub const I32: Self = Self(6);
     pub const I64: Self = Self(7);
+    pub const STRING: Self = Self(8);
     pub const BOOL: Self = Self(9);
     pub const F16: Self = Self(10);
     pub const F64: Self = Self(11);
@@ -58,6 +60,15 @@ impl DataType {
         )
     }
 
+    /// That of indices into the table of strings with this number.
+    pub fn strings(table: usize) -> Self {
+        Self(!(table as i32))
+    }
+
+    pub fn string_table(self) -> Option<usize> {
+        (!self.0).try_into().ok()
+    }
+
     /// The type that stands for it. 16-bit floats are computed as `f32`.
     pub fn computed(self) -> Self {
         if matches!(self, Self::F16 | Self::BF16) {
@@ -72,7 +83,8 @@ impl DataType {
     }
 
     pub fn name(self) -> &'static str {
-        NAMES.get(self.0 as usize).unwrap_or(&"a newer type")
+        let number = if self.0 < 0 { Self::STRING.0 } else { self.0 };
+        NAMES.get(number as usize).unwrap_or(&"a newer type")
     }
 
     /// How it is stored, if that is a type of Rust.

@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use super::layout::OnnxTensor;
+use super::operators::strings::string_table;
 use super::schema::{DimensionProto, GraphProto, ValueInfoProto};
 use super::{Binding, DataType, OnnxImporter};
 use crate::error::{ensure, ensure_supported};
 use crate::import::UNNAMED_RANGE_HELP;
 use crate::import::ports::{Dimensions, FilePort, PortChoices, suggested};
-use crate::ir::{OpenDimension, Size, TensorType};
+use crate::ir::{Labels, OpenDimension, Size, TensorType};
 use crate::limits::shortened;
 use crate::{Error, Options, Result};
 
@@ -171,8 +172,13 @@ impl<'a> OnnxImporter<'a> {
             let declared = port
                 .declared()
                 .map(|declared| DataType(declared.dtype).computed());
-            declared
-                .ok_or_else(|| Error::unsupported(format!("input {:?} is no tensor", port.name)))
+            let refusal = match declared {
+                Some(DataType::STRING) => "has strings",
+                Some(dtype) => return Ok(dtype),
+                None => "is no tensor, but a map, a sequence or an optional",
+            };
+            let error = Error::unsupported(format!("input {:?} {refusal}", port.name));
+            Err(error.help("export the part of the model that takes tensors of numbers"))
         };
         let dtypes: Vec<_> = inputs.iter().map(dtype).collect::<Result<_>>()?;
         let extents = options
@@ -255,17 +261,27 @@ impl<'a> OnnxImporter<'a> {
         } else {
             tensor
         };
-        let dtype = tensor.dtype;
-        ensure_supported!(
-            dtype.storage() == Some(self.composer.element(tensor.value)),
-            "it cannot be {dtype}"
-        );
+        let mut dtype = tensor.dtype;
+        let mut labels = self.composer.column_labels.get(&tensor.value).cloned();
+        if let Some(strings) = string_table(&self.composer, dtype) {
+            labels = Some(Labels::Strings(strings.to_vec()));
+            dtype = DataType::STRING;
+        } else {
+            ensure_supported!(
+                dtype.storage() == Some(self.composer.element(tensor.value)),
+                "it cannot be {dtype}"
+            );
+        }
         ensure!(
             declared == 0 || DataType(declared).computed() == dtype,
             "it is {dtype}, but the file says {}",
             DataType(declared)
         );
         let value = tensor.file_order_value(&mut self.composer)?;
+        if let Some(labels) = labels {
+            let name = shortened(name, true).to_owned();
+            self.composer.graph.labels.insert(name, labels);
+        }
         self.composer.graph.add_output(name, value);
         Ok(())
     }

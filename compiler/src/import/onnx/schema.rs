@@ -186,6 +186,7 @@ pub(super) struct TensorProto {
     pub floats: Vec<f32>,
     /// One entry for each element of 8 to 32 bits, or for each byte of narrower elements.
     pub ints: Vec<i32>,
+    pub strings: Vec<Vec<u8>>,
     pub longs: Vec<i64>,
     pub name: String,
     /// Where `raw_data` is in the file.
@@ -202,6 +203,7 @@ impl Message for TensorProto {
             2 => self.dtype = field.int32()?,
             4 => field.append_floats(&mut self.floats)?,
             5 => field.append_int32s(&mut self.ints)?,
+            6 => self.strings.push(field.bytes()?.to_vec()),
             7 => field.append_int64s(&mut self.longs)?,
             8 => self.name = field.string()?,
             9 => self.raw = Some(field.byte_range()?),

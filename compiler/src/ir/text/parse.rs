@@ -141,6 +141,9 @@ impl<'a> Parser<'a> {
                 .optional("name")?
                 .unwrap_or_else(|| label.to_owned());
             if keyword == "output" {
+                if let Some(labels) = attributes.optional("labels")? {
+                    self.graph.labels.insert(name.clone(), labels);
+                }
                 self.graph.add_output(name, value)
             } else {
                 self.graph.add_store(name, value)

@@ -37,6 +37,14 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
             detail,
         };
         line.statement(node, &results, &operands);
+        if let Some(labels) = graph
+            .labels
+            .get(&node.name)
+            .filter(|_| node.op == Op::Output)
+        {
+            line.push(format_args!(" labels={labels}"));
+        }
+        line.push("\n");
         for (index, body) in node.op.bodies().iter().enumerate() {
             if index > 0 {
                 line.push("else\n");
@@ -132,7 +140,6 @@ impl Line<'_> {
         if default_name != Some(&node.name.as_str()) {
             self.push(format_args!(" name={:?}", node.name));
         }
-        self.push("\n");
     }
 
     fn push(&mut self, text: impl fmt::Display) {

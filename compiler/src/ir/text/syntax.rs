@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::extension::{Constant, Setting};
-use crate::ir::{Bounds, Guard, Multiplier, Range, Size};
+use crate::ir::{Bounds, Guard, Labels, Multiplier, Range, Size};
 use crate::{Error, Result, text_file};
 
 /// The unread part of a file. A statement ends with its line, unless a bracket is open.
@@ -349,6 +349,17 @@ impl Syntax for Guard {
                 .into_iter()
                 .find(|guard| format!("{guard:?}") == word)
         })
+    }
+}
+
+impl Syntax for Labels {
+    fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
+        cursor.expect('[')?;
+        if cursor.sees('"') {
+            cursor.items(']', Cursor::read).map(Self::Strings)
+        } else {
+            cursor.items(']', Cursor::read).map(Self::Integers)
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The supported operators. Each kind has a folder with a table of its rules.
 
+mod classical;
 mod control;
 mod elementwise;
 mod images;
@@ -10,6 +11,7 @@ mod reductions;
 mod signals;
 mod transformers;
 
+pub(super) use classical::strings;
 pub(super) use quantization::quantized::Encoding;
 
 use super::Binding;
@@ -64,6 +66,7 @@ const ANY: &str = "f32 f64 i8 u8 i16 i32 i64 bool";
 
 /// Each table is in the order of its codes.
 const TABLES: &[&[NodeRule]] = &[
+    classical::RULES,
     control::RULES,
     elementwise::RULES,
     images::RULES,

@@ -33,6 +33,13 @@ pub(super) fn dft(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 
     let result = if is_inverse && is_onesided {
         ensure!(is_complex, "a onesided inverse takes complex numbers");
+        // ONNX Runtime does not cut or pad the bins as the standard does.
+        ensure_supported!(
+            input.shape[axis] == len / 2 + 1,
+            "{} bins for {len} samples are ambiguous; cut or pad them to {} first",
+            input.shape[axis],
+            len / 2 + 1
+        );
         let fourier = Fourier {
             is_inverse,
             is_real: true,
@@ -90,11 +97,12 @@ pub(super) fn stft(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         frames = cx.map_f32(&[frames, window], x(0) * x(1))?;
     }
 
-    let spectra = if is_onesided {
-        ensure_supported!(!is_complex, "a onesided transform takes real numbers");
+    let spectra = if is_onesided && !is_complex {
         half_spectrum(cx, frames, 2, len)?
     } else {
-        full_transform(cx, frames, 2, len, false)?
+        let bins = if is_onesided { len / 2 + 1 } else { len };
+        let whole = full_transform(cx, frames, 2, len, false)?;
+        cx.slice(whole, 2, 0..bins)?
     };
     Ok(cx.unpermuted(spectra, DataType::F32))
 }
