@@ -6,7 +6,7 @@ use crate::error::ensure;
 use crate::ir::BinaryOp::{And, ShiftRight};
 use crate::ir::ElementType::{F32, U8};
 use crate::ir::UnaryOp::ToFloat;
-use crate::ir::{Expr, Graph, NodeId, Op, TensorType, Value};
+use crate::ir::{Data, Expr, Graph, NodeId, Op, TensorType, Value};
 
 /// The operands of an [`Op::BlockMatMul`] that stand for its weights.
 #[derive(Clone, Copy)]
@@ -128,13 +128,70 @@ impl Composer {
             shape.len() - axis - 1,
         )?;
         let zero_points = self.cast(zero_points, F32)?;
-        let [integer, _scales, only_zero_point, block] = placeholders();
-        let zero_point = if is_shared {
-            only_zero_point
-        } else {
-            Expr::pick(2, axis, block.clone())
-        };
-        let real = (integer.apply(ToFloat) - zero_point) * Expr::pick(1, axis, block);
+        let real = real_of_block(axis, is_shared);
         self.map_f32(&[integers, scales, zero_points, blocks], real)
     }
+
+    /// The 4-bit constants behind a matrix of `[depth, outputs]`, if [`Self::dequantized_blocks`] made
+    /// it of such, with blocks along the depth.
+    pub fn block_weights_of(&mut self, matrix: Value) -> Result<Option<BlockWeights>> {
+        let is_dequantized = self.graph.node(matrix.node).op.as_map().is_some_and(|expr| {
+            *expr == real_of_block(0, true) || *expr == real_of_block(0, false)
+        });
+        if !is_dequantized || !self.is_constant(matrix) {
+            return Ok(None);
+        }
+        let [integers, scales, zero_points, numbers] = self.graph.operands(matrix.node)[..] else {
+            unreachable!("the formula reads four operands")
+        };
+        let [depth, outputs] = self.ty(matrix).dimensions()?;
+        let block_len = self.evaluated(numbers).map_or(0, |numbers| {
+            numbers.elements::<i32>().partition_point(|&block| block == 0)
+        });
+        let element = self.element(integers);
+        if !element.is_byte() || block_len < 16 || !block_len.is_power_of_two() {
+            return Ok(None);
+        }
+        let blocks = depth.div_ceil(block_len);
+        let shift = if element == U8 { 0 } else { 8 };
+        let rows = self.transpose(integers, &[1, 0])?;
+        let rows = self.with_quantization(rows, None)?;
+        let rows = self.pad_with_zeros(rows, &[[0, 0], [0, blocks * block_len - depth]])?;
+        let Some(data) = self.evaluated(rows).filter(|data| are_nibbles(data, shift)) else {
+            return Ok(None);
+        };
+        let packed = data.to_nibbles(shift > 0);
+        let mut zero_points = self.map_f32(&[zero_points], x(0) + f32::from(shift))?;
+        if !self.shape(zero_points).is_empty() {
+            zero_points = self.transpose(zero_points, &[1, 0])?;
+        }
+        Ok(Some(BlockWeights {
+            packed: self.constant(U8, &[outputs, blocks, block_len / 2], &packed)?,
+            scales: self.transpose(scales, &[1, 0])?,
+            zero_points: self.fold_to_constant(zero_points)?,
+        }))
+    }
+}
+
+/// Of an integer, the scales, the zero points or the one that `is_shared`, and a block's number.
+fn real_of_block(axis: usize, is_shared: bool) -> Expr {
+    let [integer, _scales, only_zero_point, block] = placeholders();
+    let zero_point = if is_shared {
+        only_zero_point
+    } else {
+        Expr::pick(2, axis, block.clone())
+    };
+    (integer.apply(ToFloat) - zero_point) * Expr::pick(1, axis, block)
+}
+
+/// Whether each byte plus `shift` is from 0 to 15. The loop is plain, since it sees every weight and
+/// macros are not optimized.
+fn are_nibbles(data: &Data, shift: u8) -> bool {
+    let mut bits = 0;
+    let mut rest = data.bytes();
+    while let [byte, later @ ..] = rest {
+        bits |= (*byte as u32 + shift as u32) & 0xFF;
+        rest = later;
+    }
+    bits < 16
 }

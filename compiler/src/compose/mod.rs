@@ -40,6 +40,7 @@ pub(crate) use fixed_point::{ArgumentScale, Sigmoid};
 pub(crate) use movement::StridedAxis;
 pub(crate) use norm::norm_definition;
 pub(crate) use padding::{OddPixel, PadSource};
+pub(crate) use products::exact::{Bytes, quantize_to_even};
 pub(crate) use products::{ProductKind, ProductOperands, ProductOptions};
 pub(crate) use resize::Sampling;
 pub(crate) use scans::Scan;

@@ -1,22 +1,53 @@
 //! Branches, and what does nothing at inference.
 
-use crate::Result;
+use crate::{Error, Result};
+use crate::ir::{ElementType, Scalar, TensorType};
 use crate::error::{ensure, ensure_supported};
-use crate::import::onnx::Binding;
+use crate::import::onnx::{Binding, DataType};
 use crate::import::onnx::context::NodeContext;
-use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::schema::GraphProto;
 
-pub(super) fn dropout(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+/// In training mode it drops nothing only with a ratio of 0.
+pub(super) fn dropout(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    const RATIO: usize = 1;
+    const TRAINING_MODE: usize = 2;
+
     cx.ignore("ratio");
     cx.ignore("seed");
-    // The ratio, in newer opsets.
-    cx.optional_binding(1);
-    ensure_supported!(
-        cx.integers(2)?.iter().all(|&trains| trains == 0),
-        "it is in training mode"
-    );
-    cx.stored_input(0)
+    let mut is_zero = |position, default: bool| match cx.optional_input(position)? {
+        Some(given) => {
+            let known = cx.constant_values(&given)?;
+            Ok::<_, Error>(known.is_some_and(|numbers| f64::from(numbers[0]) == 0.0))
+        }
+        None => Ok(default),
+    };
+    let [drops_nothing, infers] = [is_zero(RATIO, false)?, is_zero(TRAINING_MODE, true)?];
+    ensure_supported!(drops_nothing || infers, "it is in training mode");
+    let input = cx.stored_input(0)?;
+    let mut outputs = vec![Binding::Tensor(input.clone())];
+    if cx.is_read(1) {
+        // The standard has ones, and ONNX Runtime zeros.
+        ensure_supported!(cx.opset() >= 12, "its mask is ambiguous before opset 12");
+        let kept = cx.filled(TensorType::new(ElementType::U8, []), 1)?;
+        let sizes = input.sizes(cx);
+        let mask = cx.broadcast_to(kept, sizes)?;
+        outputs.push(Binding::Tensor(cx.unpermuted(mask, DataType::BOOL)));
+    }
+    Ok(outputs)
+}
+
+/// `Optional` and `OptionalGetElement`. An optional with an element is that element, and there is no other.
+pub(super) fn optional(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    cx.ignore("type");
+    let element = cx.optional_binding(0);
+    let empty = || Error::unsupported("an empty optional is not implemented");
+    Ok(vec![element.ok_or_else(empty)?])
+}
+
+pub(super) fn has_element(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let has_element = Scalar::Int(cx.optional_binding(0).is_some().into());
+    let answer = cx.literal(DataType::BOOL, Vec::new(), [has_element].into_iter())?;
+    Ok(vec![answer])
 }
 
 /// Only the branch that is taken runs. One that does not fit its shapes is an error when it is.

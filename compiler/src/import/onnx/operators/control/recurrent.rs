@@ -1,18 +1,17 @@
 //! Recurrent layers, as loops over time. The caller carries any state from run to run.
 
-use std::ops::Range;
-
-use crate::compose::{Composer, LoopResults, ProductOptions, x};
+use super::quantized_weights::QuantizedWeights;
+use super::recurrence::{NextStates, Recurrence, Step, Weights};
+use crate::compose::{Composer, x};
 use crate::error::ensure;
 use crate::formulas::hard_sigmoid;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::schema::AttributeProto;
 use crate::import::onnx::{Binding, DataType};
-use crate::ir::BinaryOp::Less;
 use crate::ir::ElementType::F32;
 use crate::ir::UnaryOp::{Logistic, Tanh};
-use crate::ir::{Bounds, Cell, Expr, Shape, Size, TensorType, Trips, UnaryOp, Value};
+use crate::ir::{Bounds, Cell, Expr, Shape, Size, TensorType, UnaryOp, Value};
 use crate::{Error, Result};
 
 // The positions of the inputs.
@@ -24,49 +23,8 @@ const SEQUENCE_LENGTHS: usize = 4;
 const INITIAL_HIDDEN: usize = 5;
 const INITIAL_CELL: usize = 6;
 const PEEPHOLES: usize = 7;
-
-/// What a step needs in one direction. Each tensor has a row of `width` for each gate.
-struct Step {
-    width: usize,
-    weights: Value,
-    bias: Value,
-    peepholes: Option<Value>,
-    /// Each is a function of `x0`.
-    activations: Vec<Expr>,
-    clip: Bounds,
-    /// Whether it has the default activations, and neither a clip nor peepholes, as a [`Cell`] does.
-    is_plain: bool,
-}
-
-impl Step {
-    /// Some gates of a row for each item of the batch.
-    fn gates(&self, composer: &mut Composer, sums: Value, gates: Range<usize>) -> Result<Value> {
-        composer.slice(sums, 1, gates.start * self.width..gates.end * self.width)
-    }
-
-    /// What the hidden state adds to some gates.
-    fn recurrence(
-        &self,
-        composer: &mut Composer,
-        hidden: Value,
-        gates: Range<usize>,
-    ) -> Result<Value> {
-        let rows = gates.start * self.width..gates.end * self.width;
-        let weights = composer.slice(self.weights, 0, rows.clone())?;
-        let bias = composer.slice(self.bias, 0, rows)?;
-        product(composer, hidden, weights, bias)
-    }
-
-    fn activated(&self, function: usize, sum: Expr) -> Expr {
-        self.activations[function].substituted(0, &sum.clamp(self.clip))
-    }
-}
-
-fn product(composer: &mut Composer, rows: Value, weights: Value, bias: Value) -> Result<Value> {
-    let [outputs, _] = composer.ty(weights).dimensions()?;
-    let result = TensorType::new(F32, sizes![composer.ty(rows).size(0), outputs]);
-    composer.matmul(rows, weights, Some(bias), result, ProductOptions::default())
-}
+const INPUT_SCALES: usize = 8;
+const RECURRENT_SCALES: usize = 10;
 
 fn functions(operators: &[UnaryOp]) -> Vec<Expr> {
     operators.iter().map(|&op| x(0).apply(op)).collect()
@@ -114,10 +72,6 @@ fn activations(
     };
     names.iter().map(function).collect()
 }
-
-/// Takes the input's part of the gates and the states, and returns the next states. The hidden
-/// state is the first.
-type NextStates<'a> = &'a dyn Fn(&mut Composer, &Step, Value, &[Value]) -> Result<Vec<Value>>;
 
 /// What differs between `RNN`, `GRU` and `LSTM`, apart from the step.
 struct LayerKind {
@@ -194,6 +148,24 @@ impl Direction {
         let part = cx.slice(all, 0, self.index..self.index + 1)?;
         cx.reinterpreted(part, &ty.sizes())
     }
+
+    /// This direction's matrix of `[rows, depth]`. Only ONNX Runtime's layer has scales.
+    fn weights(
+        &self,
+        cx: &mut NodeContext<'_, '_>,
+        kind: &LayerKind,
+        [position, scale_position]: [usize; 2],
+        [rows, depth]: [usize; 2],
+    ) -> Result<Weights> {
+        if cx.node.is_standard() {
+            let weights = self.input(cx, position, [rows, depth])?;
+            return kind.reordered(cx, weights).map(Weights::Real);
+        }
+        let shape = [self.count, depth, rows];
+        let reorder = |composer: &mut Composer, rows| kind.reordered(composer, rows);
+        QuantizedWeights::read(cx, [position, scale_position], shape, self.index, &reorder)
+            .map(Weights::Quantized)
+    }
 }
 
 /// Concatenates `parts` into a `shape`, and transposes that by `order`.
@@ -233,84 +205,6 @@ fn sequence_lengths(
     cx.reinterpreted(checked, &sizes![batch, 1]).map(Some)
 }
 
-/// The loop of one direction.
-struct Recurrence<'a> {
-    trips: Trips,
-    input_weights: Value,
-    input_bias: Value,
-    step: Step,
-    next_states: NextStates<'a>,
-}
-
-impl Recurrence<'_> {
-    fn advance(
-        &self,
-        composer: &mut Composer,
-        input: Value,
-        states: &[Value],
-    ) -> Result<Vec<Value>> {
-        let input_part = product(composer, input, self.input_weights, self.input_bias)?;
-        (self.next_states)(composer, &self.step, input_part, states)
-    }
-
-    fn run(
-        &self,
-        composer: &mut Composer,
-        sequence: Value,
-        first: &[Value],
-    ) -> Result<LoopResults> {
-        composer.recur(
-            self.trips.clone(),
-            sequence,
-            first,
-            &mut |composer, input, states| {
-                let next = self.advance(composer, input, states)?;
-                states.copy_from_slice(&next);
-                Ok(states[0])
-            },
-        )
-    }
-
-    /// Past its length, a sequence keeps its states and gives zeros. The last states of one without
-    /// steps are zeros, as in ONNX Runtime.
-    fn run_with_lengths(
-        &self,
-        composer: &mut Composer,
-        sequence: Value,
-        first: &[Value],
-        lengths: Value,
-    ) -> Result<LoopResults> {
-        let (first_time, time_step) = match self.trips.size() {
-            Some(steps) if self.trips.is_reversed() => (steps - 1, -1),
-            _ => (Size::ZERO, 1),
-        };
-        let carried = [first, &[composer.size_scalar(&first_time)?]].concat();
-        let mut results = composer.recur(
-            self.trips.clone(),
-            sequence,
-            &carried,
-            &mut |composer, input, carried| {
-                let (time, states) = carried.split_last_mut().expect("the time is carried");
-                let next = self.advance(composer, input, states)?;
-                let is_within = || x(0).with(Less, x(1));
-                for (state, &next) in states.iter_mut().zip(&next) {
-                    let operands = [*time, lengths, next, *state];
-                    *state = composer.map_f32(&operands, is_within().select(x(2), x(3)))?;
-                }
-                let output =
-                    composer.map_f32(&[*time, lengths, next[0]], is_within().select(x(2), 0.0))?;
-                *time = composer.map_i32(&[*time], x(0) + time_step)?;
-                Ok(output)
-            },
-        )?;
-        results.carried.pop();
-        for state in &mut results.carried {
-            *state = composer.map_f32(&[lengths, *state], x(0).select(x(1), 0.0))?;
-        }
-        Ok(results)
-    }
-}
-
 /// Returns the hidden state at each step, and then the last value of each state.
 fn layer(
     cx: &mut NodeContext<'_, '_>,
@@ -323,7 +217,9 @@ fn layer(
     let order = if is_batch_first { [1, 0, 2] } else { [0, 1, 2] };
     let input = cx.input(SEQUENCE)?.transposed(&order)?;
     let recurrent_weights = cx.binding(RECURRENT_WEIGHTS)?;
-    let width = recurrent_weights.shape().last().copied().unwrap_or(0);
+    // Quantized weights are transposed.
+    let width_axis = if cx.node.is_standard() { 2 } else { 1 };
+    let width = recurrent_weights.shape().get(width_axis).copied().unwrap_or(0);
     let sequence = input.file_order_value(cx)?;
     let [steps, batch, depth] = cx.ty(sequence).axis_sizes()?;
     let depth = depth.extent();
@@ -349,8 +245,8 @@ fn layer(
             count: directions,
             order,
         };
-        let input_weights = direction.input(cx, INPUT_WEIGHTS, [rows, depth])?;
-        let weights = direction.input(cx, RECURRENT_WEIGHTS, [rows, width])?;
+        let input_weights = direction.weights(cx, kind, [INPUT_WEIGHTS, INPUT_SCALES], [rows, depth])?;
+        let weights = direction.weights(cx, kind, [RECURRENT_WEIGHTS, RECURRENT_SCALES], [rows, width])?;
         let biases = direction.input(cx, BIASES, [2 * rows])?;
         let input_bias = cx.slice(biases, 0, 0..rows)?;
         let bias = cx.slice(biases, 0, rows..2 * rows)?;
@@ -361,15 +257,13 @@ fn layer(
         }
         let has_defaults = activations == functions(kind.default_activations);
         let recurrence = Recurrence {
-            trips: Trips::Counted {
-                count: steps.clone(),
-                is_reversed: index == 1 || mode == "reverse",
-            },
-            input_weights: kind.reordered(cx, input_weights)?,
+            is_reversed: index == 1 || mode == "reverse",
+            gives_sequence: cx.node.outputs.first().is_some_and(|name| !name.is_empty()),
+            input_weights,
             input_bias: kind.reordered(cx, input_bias)?,
             step: Step {
                 width,
-                weights: kind.reordered(cx, weights)?,
+                weights,
                 bias: kind.reordered(cx, bias)?,
                 peepholes,
                 activations: activations.to_vec(),
@@ -382,10 +276,7 @@ fn layer(
         for &position in &[INITIAL_HIDDEN, INITIAL_CELL][..kind.states] {
             first.push(direction.input(cx, position, sizes![&batch, width])?);
         }
-        let results = match lengths {
-            Some(lengths) => recurrence.run_with_lengths(cx, sequence, &first, lengths)?,
-            None => recurrence.run(cx, sequence, &first)?,
-        };
+        let results = recurrence.run(cx, sequence, &first, lengths)?;
         sequences.push(results.stacked[0]);
         for (parts, value) in final_states.iter_mut().zip(results.carried) {
             parts.push(value);

@@ -1,13 +1,14 @@
-//! `Pad`, in all of its modes.
+//! `Pad`, in all of its modes, and `CenterCropPad`. Both crop before they pad.
 
+use super::shapes::empty;
 use crate::Result;
 use crate::compose::{Composer, PadSource, stored_zero, x};
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::count;
-use crate::import::onnx::DataType;
+use crate::import::numbers::{check_counts, count, counts};
+use crate::import::onnx::{Binding, DataType};
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, identity};
-use crate::ir::{Expr, Scalar, Size, Value};
+use crate::ir::{Expr, Scalar, Size, TensorType, Value};
 use crate::limits::table_len;
 
 // The positions of the inputs.
@@ -24,7 +25,7 @@ struct Margins {
     ranged: Vec<(usize, [Size; 2])>,
 }
 
-pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let mode = cx.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
     let Margins {
         added,
@@ -32,6 +33,16 @@ pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         ranged,
     } = margins(cx, mode)?;
     let fill = nonzero_fill(cx)?;
+    let data = cx.binding(DATA)?;
+    let is_spent = |(&extent, [before, after]): (&usize, &[usize; 2])| extent <= before + after;
+    if data.shape().iter().zip(&removed).any(is_spent) {
+        ensure_supported!(ranged.is_empty(), "it leaves nothing of its input");
+        let mut sizes = data.sizes(cx);
+        for (axis, size) in sizes.iter_mut().enumerate() {
+            *size = &*size + added[axis][0] + added[axis][1] - removed[axis][0] - removed[axis][1];
+        }
+        return Ok(vec![only_padding(cx, mode, &sizes, fill)?]);
+    }
     let stays_quantized =
         mode != "constant" || (fill.is_none() && cx.binding(DATA)?.dtype() == DataType::F32);
     let input = if stays_quantized {
@@ -42,10 +53,6 @@ pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let mut value = cx.crop(input.value, &input.in_value_order(&removed))?;
     let added = input.in_value_order(&added);
     if mode != "constant" {
-        ensure_supported!(
-            removed.iter().all(|&margins| margins == [0; 2]),
-            "cropping in the mode \"{mode}\" is not implemented"
-        );
         for (axis, margins) in added.into_iter().enumerate() {
             if margins != [0; 2] {
                 value = pad_from_itself(cx, value, axis, margins, mode)?;
@@ -73,6 +80,55 @@ pub(super) fn pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         };
         value = cx.pad_at_run_time(value, input.value_axis(axis), &margins, source)?;
     }
+    Ok(vec![Binding::Tensor(input.with_value(cx, value))])
+}
+
+/// The result, if cropping leaves nothing of the input.
+fn only_padding(
+    cx: &mut NodeContext<'_, '_>,
+    mode: &str,
+    sizes: &[Size],
+    fill: Option<OnnxTensor>,
+) -> Result<Binding> {
+    check_counts(cx, sizes)?;
+    let dtype = cx.binding(DATA)?.dtype();
+    if sizes.contains(&Size::ZERO) {
+        return Ok(empty(dtype, sizes));
+    }
+    ensure!(mode == "constant", "it has no elements to pad with");
+    let fill = match fill {
+        Some(fill) => {
+            ensure!(fill.dtype == dtype, "it cannot pad {dtype} with {}", fill.dtype);
+            cx.reshape(fill.value, [])?
+        }
+        None => cx.filled(TensorType::new(dtype.element()?, []), 0)?,
+    };
+    let value = cx.broadcast_to(fill, sizes)?;
+    Ok(Binding::Tensor(cx.unpermuted(value, dtype)))
+}
+
+/// An odd element is cropped from the end, or added there.
+pub(super) fn center_crop_pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.input(DATA)?;
+    let axes = match cx.int_list("axes")? {
+        Some(numbers) => distinct_axes(&numbers, input.rank())?,
+        None => identity(input.rank()),
+    };
+    let wanted = counts(&cx.integers(1)?)?;
+    ensure!(
+        wanted.len() == axes.len(),
+        "{wanted:?} is no shape for {} axes",
+        axes.len()
+    );
+    let halves = |total: usize| [total / 2, total - total / 2];
+    let mut added = vec![[0; 2]; input.rank()];
+    let mut removed = added.clone();
+    for (axis, len) in axes.into_iter().zip(wanted) {
+        added[axis] = halves(len.saturating_sub(input.shape[axis]));
+        removed[axis] = halves(input.shape[axis].saturating_sub(len));
+    }
+    let value = cx.crop(input.value, &input.in_value_order(&removed))?;
+    let value = cx.pad_with_zeros(value, &input.in_value_order(&added))?;
     Ok(input.with_value(cx, value))
 }
 

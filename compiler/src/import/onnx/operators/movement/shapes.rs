@@ -1,16 +1,34 @@
 //! Operators that give elements another shape or order, or repeat them.
 
 use crate::error::ensure;
-use crate::import::numbers::{axis, count};
+use crate::import::numbers::{axis, check_counts, count};
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, channels_last};
+use crate::import::onnx::{Binding, DataType};
 use crate::ir::{MAX_RANK, Size, TensorType, broadcast_sizes};
 use crate::{Error, Result};
 
-pub(super) fn reshape(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    cx.binding(1)?;
+pub(super) fn empty(dtype: DataType, sizes: &[Size]) -> Binding {
+    Binding::Empty(dtype, sizes.iter().map(Size::extent).collect())
+}
+
+/// The first input in another shape. It may have no elements.
+fn reshaped(cx: &mut NodeContext<'_, '_>, sizes: &[Size]) -> Result<Vec<Binding>> {
+    if let Binding::Empty(dtype, shape) = cx.binding(0)? {
+        check_counts(cx, sizes)?;
+        ensure!(
+            sizes.contains(&Size::ZERO),
+            "{shape:?} and {sizes:?} differ in their number of elements"
+        );
+        return Ok(vec![empty(dtype, sizes)]);
+    }
     let input = cx.stored_input(0)?;
-    let own = input.sizes(cx);
+    Ok(vec![Binding::Tensor(input.reshaped(cx, sizes)?)])
+}
+
+pub(super) fn reshape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    cx.binding(1)?;
+    let own = cx.binding(0)?.sizes(cx);
     let mut sizes = cx.size_list(1)?;
     let keeps_zeros = cx.flag("allowzero", false)?;
     ensure!(
@@ -32,7 +50,8 @@ pub(super) fn reshape(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         }
     }
     if sizes.iter().any(Size::is_ranged) {
-        TensorType::new(cx.element(input.value), &sizes).check()?;
+        let input = cx.stored_input(0)?;
+TensorType::new(cx.element(input.value), &sizes).check()?;
     }
     let elements = Size::product(&own);
     if let Some(open) = open {
@@ -45,29 +64,24 @@ pub(super) fn reshape(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     }
     let wanted = Size::product(&sizes);
     if wanted == elements || !(wanted.is_ranged() || elements.is_ranged()) {
-        return input.reshaped(cx, sizes);
+        return reshaped(cx, &sizes);
     }
+    let input = cx.stored_input(0)?;
     let value = input.file_order_value(cx)?;
     let value = cx.reinterpreted(value, &sizes)?;
-    Ok(cx.unpermuted(value, input.dtype))
+    Ok(vec![Binding::Tensor(cx.unpermuted(value, input.dtype))])
 }
 
-pub(super) fn flatten(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let input = cx.stored_input(0)?;
+pub(super) fn flatten(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let sizes = cx.binding(0)?.sizes(cx);
     let number = cx.int("axis", 1)?;
-    let split = if number == input.rank() as i64 {
-        input.rank()
+    let split = if number == sizes.len() as i64 {
+        sizes.len()
     } else {
-        axis(number, input.rank())?
+        axis(number, sizes.len())?
     };
-    let sizes = input.sizes(cx);
-    input.reshaped(
-        cx,
-        vec![
-            Size::product(&sizes[..split]),
-            Size::product(&sizes[split..]),
-        ],
-    )
+    let (rows, columns) = sizes.split_at(split);
+    reshaped(cx, &[Size::product(rows), Size::product(columns)])
 }
 
 pub(super) fn squeeze(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -91,21 +105,20 @@ pub(super) fn squeeze(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     input.reshaped(cx, kept)
 }
 
-pub(super) fn unsqueeze(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let input = cx.stored_input(0)?;
+pub(super) fn unsqueeze(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let mut sizes = cx.binding(0)?.sizes(cx);
     let numbers = cx.attribute_or_input("axes", 1)?;
-    let rank = input.rank() + numbers.len();
+    let rank = sizes.len() + numbers.len();
     ensure!(
         rank <= MAX_RANK,
         "{rank} dimensions are past the limit of {MAX_RANK}"
     );
     let mut axes = distinct_axes(&numbers, rank)?;
-    let mut sizes = input.sizes(cx);
     axes.sort_unstable();
     for axis in axes {
         sizes.insert(axis, Size::ONE);
     }
-    input.reshaped(cx, sizes)
+    reshaped(cx, &sizes)
 }
 
 pub(super) fn transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -114,24 +127,24 @@ pub(super) fn transpose(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     input.transposed(&permutation.unwrap_or_else(|| (0..input.rank()).rev().collect()))
 }
 
-pub(super) fn expand(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let input = cx.stored_input(0)?;
+pub(super) fn expand(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
+    let input = cx.binding(0)?;
+    let own_sizes = input.sizes(cx);
     let mut wanted = cx.extent_list(1)?;
-    for (size, own) in wanted
-        .iter_mut()
-        .rev()
-        .zip(input.sizes(cx).into_iter().rev())
-    {
+    for (size, own) in wanted.iter_mut().rev().zip(own_sizes.iter().rev()) {
         if (size.is_ranged() || own.is_ranged()) && !size.is(1) && !own.is(1) {
-            cx.require_equal(size, &own)?;
-            *size = own;
+            cx.require_equal(size, own)?;
+            *size = own.clone();
         }
     }
-    let shape = broadcast_sizes(&input.sizes(cx), &wanted)
+    let shape = broadcast_sizes(&own_sizes, &wanted)
         .ok_or_else(|| Error::new(format!("it cannot expand to {wanted:?}")))?;
-    let input = input.with_rank(cx, shape.len())?;
+    if shape.contains(&Size::ZERO) {
+        return Ok(vec![empty(input.dtype(), &shape)]);
+    }
+    let input = cx.stored_input(0)?.with_rank(cx, shape.len())?;
     let expanded = cx.broadcast_to(input.value, input.in_value_order(&shape))?;
-    Ok(input.with_value(cx, expanded))
+    Ok(vec![Binding::Tensor(input.with_value(cx, expanded))])
 }
 
 pub(super) fn tile(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {

@@ -1,4 +1,4 @@
-//! What `ConvInteger` and `MatMulInteger` share: exact sums of bytes, each less its zero point.
+//! The arithmetic of `ConvInteger`: exact sums of bytes, each less its zero point.
 
 use crate::Result;
 use crate::compose::x;
@@ -67,7 +67,7 @@ pub fn integer_product(
     {
         return Ok(sums);
     }
-    if cx.node.operator == "MatMulInteger" || cx.int("group", 1)? == 1 {
+    if cx.int("group", 1)? == 1 {
         shape[channel_axis] = 1;
     }
     let ones = cx.filled(TensorType::new(ElementType::I8, shape), 1)?;

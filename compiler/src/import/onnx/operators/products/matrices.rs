@@ -1,52 +1,81 @@
 //! Products of matrices.
 
-use super::integer_products::integer_product;
 use super::product_inputs::ProductInputs;
+use crate::Result;
 use crate::compose::{ProductOptions, x};
-use crate::error::{ensure, ensure_supported};
+use crate::error::ensure;
 use crate::import::onnx::DataType;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::{OnnxTensor, identity};
+use crate::ir::{ElementType, Size, TensorType, Value, broadcast};
 
-use crate::Result;
-use crate::ir::ElementType::I32;
-use crate::ir::{Epilogue, Op, Size, TensorType, Value};
-
-/// The weights with a row for each output.
-fn rows(cx: &mut NodeContext<'_, '_>, weights: &OnnxTensor) -> Result<Value> {
-    let mut order = identity(weights.rank());
-    order.swap(weights.rank() - 2, weights.rank() - 1);
-    weights.value_in_order(cx, &order)
+/// The rows of the first factor and the columns of the second, both as rows. A vector is one of those.
+pub(super) fn as_matrices(
+    cx: &mut NodeContext<'_, '_>,
+    left: &OnnxTensor,
+    right: &OnnxTensor,
+) -> Result<[Value; 2]> {
+    ensure!(left.rank() > 0 && right.rank() > 0, "a scalar is no matrix");
+    let mut order = identity(right.rank().max(2));
+    if right.rank() > 1 {
+        order.swap(right.rank() - 2, right.rank() - 1);
+    }
+    Ok([
+        left.with_rank(cx, 2)?.file_order_value(cx)?,
+        right.with_rank(cx, 2)?.value_in_order(cx, &order)?,
+    ])
 }
 
-/// As NumPy multiplies: batches broadcast, and a vector is treated as a matrix.
+/// Drops the axes that a product has gained from [`as_matrices`].
+pub(super) fn without_vector_axes(
+    cx: &mut NodeContext<'_, '_>,
+    product: Value,
+    left: &OnnxTensor,
+    right: &OnnxTensor,
+) -> Result<OnnxTensor> {
+    let mut shape = cx.sizes(product);
+    let end = shape.len();
+    shape.drain(end - 1 - usize::from(left.rank() == 1)..end - usize::from(right.rank() != 1));
+    // A product of bytes that is still to be dequantized stands for floats.
+    let dtype = match cx.element(product) {
+        element if element.is_byte() => DataType::F32,
+        element => DataType::of(element),
+    };
+    cx.unpermuted(product, dtype).reshaped(cx, &shape)
+}
+
+/// As NumPy multiplies: batches broadcast, and a vector is treated as a matrix. `result` says how a
+/// product of `f32` is stored.
 pub fn multiply(
     cx: &mut NodeContext<'_, '_>,
     left: &OnnxTensor,
     right: &OnnxTensor,
     result: &TensorType,
 ) -> Result<OnnxTensor> {
-    ensure!(left.rank() > 0 && right.rank() > 0, "a scalar is no matrix");
-    let matrix = if right.rank() == 1 {
-        let len = cx.ty(right.value).element_count();
-        right.reshaped(cx, sizes![len, 1])?
-    } else {
-        right.clone()
+    ensure!(left.dtype == right.dtype, "its inputs differ in their type");
+    let [rows, columns] = as_matrices(cx, left, right)?;
+    let mut blocks = None;
+    if right.order == [0, 1] && left.shape.last() == right.shape.first() {
+        blocks = cx.block_weights_of(right.value)?;
+    }
+    let value = match blocks {
+        Some(weights) => cx.block_matmul(rows, weights, 4, None)?,
+        None if left.dtype == DataType::F32 => {
+            let typed = |shape| Ok(result.reshaped(shape));
+            cx.batch_product([rows, columns], &typed, ProductOptions::default())?
+        }
+        None => cx.plain_product(rows, columns)?,
     };
-    let operands = [
-        left.with_rank(cx, 2)?.file_order_value(cx)?,
-        rows(cx, &matrix)?,
-    ];
-    let value = cx.batch_product(
-        operands,
-        &|shape| Ok(result.reshaped(shape)),
-        ProductOptions::default(),
-    )?;
-    let mut shape = cx.sizes(value);
-    // The axis that a vector gained is dropped again.
-    let end = shape.len();
-    shape.drain(end - 1 - usize::from(left.rank() == 1)..end - usize::from(right.rank() != 1));
-    cx.unpermuted(value, DataType::F32).reshaped(cx, &shape)
+    without_vector_axes(cx, value, left, right)
+}
+
+/// [`multiply`] for factors that are not quantized.
+pub fn multiply_plainly(
+    cx: &mut NodeContext<'_, '_>,
+    left: &OnnxTensor,
+    right: &OnnxTensor,
+) -> Result<OnnxTensor> {
+    multiply(cx, left, right, &TensorType::new(ElementType::F32, []))
 }
 
 pub fn matmul(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -55,48 +84,12 @@ pub fn matmul(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         "it cannot have {} inputs",
         cx.inputs.len()
     );
-    let rank = cx.binding(1)?.shape().len();
-    let ProductInputs {
-        input,
-        weights,
-        result,
-        ..
-    } = if rank == 2 {
-        ProductInputs::new(cx, 1)?
-    } else {
-        ProductInputs::real(cx)?
-    };
-    multiply(cx, &input, &weights, &result)
-}
-
-pub fn matmul_integer(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    integer_product(cx, 1, 0, multiply_integers)
-}
-
-fn multiply_integers(
-    cx: &mut NodeContext<'_, '_>,
-    input: &OnnxTensor,
-    weights: &OnnxTensor,
-) -> Result<OnnxTensor> {
-    ensure_supported!(
-        input.rank() > 0 && weights.rank() == 2,
-        "its second input must be one matrix"
-    );
-    ensure!(
-        input.shape.last() == weights.shape.first(),
-        "its inputs cannot be multiplied"
-    );
-    let sums = TensorType::new(
-        I32,
-        [&input.shape[..input.rank() - 1], &weights.shape[1..]].concat(),
-    );
-    let operands = [
-        input.file_order_value(cx)?,
-        rows(cx, weights)?,
-        cx.filled(sums.reshaped(&weights.shape[1..]), 0)?,
-    ];
-    let sums = cx.add(Op::MatMul(Epilogue::NONE), &operands, sums)?;
-    Ok(cx.unpermuted(sums, DataType::I32))
+    if cx.binding(0)?.dtype() != DataType::F32 || cx.binding(1)?.shape().len() != 2 {
+        let [left, right] = [cx.input(0)?, cx.input(1)?];
+        return multiply_plainly(cx, &left, &right);
+    }
+    let inputs = ProductInputs::new(cx, 1)?;
+    multiply(cx, &inputs.input, &inputs.weights, &inputs.result)
 }
 
 pub fn gemm(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -105,56 +98,68 @@ pub fn gemm(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let alpha = cx.float("alpha", 1.0)?;
     let beta = cx.float("beta", 1.0)?;
     // ONNX Runtime's quantized form scales the bias too.
-    let beta = if cx.node.is_standard() { beta } else { alpha };
+    let beta = if cx.node.operator == "QGemm" { alpha } else { beta };
+    let rank = cx.binding(0)?.shape().len();
     let filter = cx.binding(1)?.shape().to_vec();
-    ensure!(
-        cx.binding(0)?.shape().len() == 2 && filter.len() == 2,
-        "its factors must be matrices"
-    );
+    ensure!(rank > 0 && filter.len() == 2, "its factors must be matrices");
+    let mut input_order = identity(rank);
+    if transposes_input && rank > 1 {
+        input_order.swap(rank - 2, rank - 1);
+    }
     let channel_axis = usize::from(!transposes_weights);
     let outputs = filter[channel_axis];
     let is_bias = cx
         .optional_binding(2)
-        .is_none_or(|bias| bias.shape() == [outputs] || bias.shape() == [1, outputs]);
-    let is_plain = is_bias && [alpha, beta] == [1.0; 2];
+        .is_none_or(|bias| bias.shape() == [outputs] || (rank > 1 && bias.shape() == [1, outputs]));
+    if is_bias && [alpha, beta] == [1.0; 2] && cx.binding(0)?.dtype() == DataType::F32 {
+        return dense_layer(cx, &input_order, channel_axis);
+    }
+
+    let input = cx.input(0)?.transposed(&input_order)?;
+    let weights = cx.input(1)?.transposed(&[1 - channel_axis, channel_axis])?;
+    let product = multiply_plainly(cx, &input, &weights)?;
+    let dtype = product.dtype;
+    match cx.optional_input(2)? {
+        Some(bias) if beta != 0.0 => {
+            ensure!(
+                broadcast(&bias.shape, &product.shape).as_ref() == Some(&product.shape),
+                "its bias does not broadcast to {:?}",
+                product.shape
+            );
+            let scaled = cx.elementwise(&[&bias], x(0) * beta, dtype)?;
+            cx.elementwise(&[&product, &scaled], x(0) * alpha + x(1), dtype)
+        }
+        _ => cx.elementwise(&[&product], x(0) * alpha, dtype),
+    }
+}
+
+/// A `Gemm` that is one layer, which may run on bytes.
+fn dense_layer(
+    cx: &mut NodeContext<'_, '_>,
+    input_order: &[usize],
+    channel_axis: usize,
+) -> Result<OnnxTensor> {
     let ProductInputs {
         input,
         weights,
         bias,
         result,
-    } = if is_plain {
-        ProductInputs::new(cx, channel_axis)?
-    } else {
-        ProductInputs::real(cx)?
-    };
-
-    let input_order = if transposes_input { [1, 0] } else { [0, 1] };
-    let input = input.value_in_order(cx, &input_order)?;
+    } = ProductInputs::new(cx, channel_axis)?;
+    let input = input.value_in_order(cx, input_order)?;
     let weights = weights.value_in_order(cx, &[channel_axis, 1 - channel_axis])?;
-    let [rows, depth] = cx.ty(input).axis_sizes()?;
-    let [output_size, weight_depth]: [Size; 2] = cx.ty(weights).axis_sizes()?;
-    if output_size.is_ranged() && is_plain && bias.is_some() {
-        return Err(output_size.refusal("its bias"));
+    let [outputs, depth]: [Size; 2] = cx.ty(weights).axis_sizes()?;
+    if outputs.is_ranged() && bias.is_some() {
+        return Err(outputs.refusal("its bias"));
     }
-    ensure!(depth == weight_depth, "its factors cannot be multiplied");
-    let own_bias = match &bias {
-        Some(bias) if is_plain => Some(bias.value),
-        _ => None,
-    };
+    let mut sizes = cx.sizes(input);
+    ensure!(sizes.pop() == Some(depth), "its factors cannot be multiplied");
+    sizes.push(outputs);
     let value = cx.matmul(
         input,
         weights,
-        own_bias,
-        result.reshaped(vec![rows, output_size]),
+        bias.map(|bias| bias.value),
+        result.reshaped(sizes),
         ProductOptions::default(),
     )?;
-    let product = cx.unpermuted(value, DataType::F32);
-    match bias {
-        _ if is_plain => Ok(product),
-        Some(bias) if beta != 0.0 => {
-            let scaled = cx.elementwise_f32(&[&bias], x(0) * beta)?;
-            cx.elementwise_f32(&[&product, &scaled], x(0) * alpha + x(1))
-        }
-        _ => cx.elementwise_f32(&[&product], x(0) * alpha),
-    }
+    Ok(cx.unpermuted(value, DataType::F32))
 }

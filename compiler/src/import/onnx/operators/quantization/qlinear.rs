@@ -6,6 +6,7 @@ use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::elementwise::arithmetic;
 use crate::import::onnx::operators::movement::joins;
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::UnaryOp::ToFloat;
@@ -131,4 +132,17 @@ pub(super) fn concat(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     run_and_quantize(cx, parts, &result, DataType::U8, |cx| {
         joins::concat(cx)?.remove(0).tensor()
     })
+}
+
+/// The condition comes first, and then each choice and the result with their scales and zero points.
+pub(super) fn select(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    ensure!(cx.inputs.len() == 9, "it needs 9 inputs");
+    let mut operands = vec![cx.input(0)?];
+    for position in [1, 4] {
+        let stored = cx.binding(position)?.tensor()?;
+        let parameters = QuantizationInputs::at(cx, position + 1)?;
+        operands.push(parameters.dequantize(cx, &stored, 1)?);
+    }
+    let result = QuantizationInputs::at(cx, 7)?;
+    run_and_quantize(cx, operands, &result, DataType::U8, arithmetic::select)
 }

@@ -1,17 +1,16 @@
 //! Quantization. `DequantizeLinear` is deferred until an operator needs the floats, so a layer
 //! between it and a `QuantizeLinear` finds the integers, and runs on those.
 
-use crate::Result;
-use crate::compose::{Composer, column_shape, x};
+use super::blocked;
+use crate::{Error, Result};
+use crate::compose::{Composer, column_shape, quantize_to_even, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{self, Affine};
-use crate::import::numbers::axis;
+use crate::import::numbers::{axis, count};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::schema::NodeProto;
 use crate::import::onnx::{Binding, DataType, GraphScope};
-use crate::ir::BinaryOp::{Max, Min};
-use crate::ir::UnaryOp::{RoundEven, ToFloat, ToInt};
 use crate::ir::{ElementType, Expr, Quantization, Scalar, Shape, TensorType};
 
 /// How bytes stand for real numbers, alike for a whole tensor.
@@ -66,7 +65,7 @@ pub struct QuantizationInputs {
 }
 
 impl QuantizationInputs {
-    fn new(
+    pub fn new(
         cx: &mut NodeContext<'_, '_>,
         scale: Binding,
         zero_point: Option<Binding>,
@@ -85,7 +84,7 @@ impl QuantizationInputs {
             zero_point.as_ref().is_none_or(fits),
             "its zero point does not match its scale"
         );
-        ensure_supported!(scale.rank() <= 1, "scales for blocks are not implemented");
+        ensure_supported!(scale.rank() <= 1, "its scale must be a number or a list");
         Ok(Self { scale, zero_point })
     }
 
@@ -151,16 +150,15 @@ impl QuantizationInputs {
         dtype: DataType,
     ) -> Result<Option<Encoding>> {
         let known = self.known(cx, 0)?;
-        let element = dtype.element()?;
-        let Some(Quantization::PerTensor { scale, zero_point }) = known else {
-            return Ok(None);
-        };
-        Ok(
-            (matches!(dtype, DataType::I8 | DataType::U8)).then_some(Encoding {
-                element,
-                affine: (scale, zero_point),
-            }),
-        )
+        Ok(match (known, dtype) {
+            (Some(Quantization::PerTensor { scale, zero_point }), DataType::I8 | DataType::U8) => {
+                Some(Encoding {
+                    element: dtype.element()?,
+                    affine: (scale, zero_point),
+                })
+            }
+            _ => None,
+        })
     }
 
     /// The axis of `tensor` that several scales are along.
@@ -175,14 +173,14 @@ impl QuantizationInputs {
         Ok(axis)
     }
 
-    /// Maps `tensor` by a function of its element, the scale and the zero point.
+    /// Maps `tensor` by an expression of its element, the scale and the zero point.
     fn apply(
         &self,
         cx: &mut NodeContext<'_, '_>,
         tensor: &OnnxTensor,
         number: i64,
         dtype: DataType,
-        function: fn(Expr, Expr, Expr) -> Expr,
+        expr: Expr,
     ) -> Result<OnnxTensor> {
         let shape = match self.axis(tensor, number)? {
             Some(axis) => column_shape(self.scale.count(), tensor.rank() - axis - 1),
@@ -190,14 +188,10 @@ impl QuantizationInputs {
         };
         let scale = self.scale.reshaped(cx, &shape)?;
         let Some(zero_point) = &self.zero_point else {
-            return cx.elementwise(&[tensor, &scale], function(x(0), x(1), 0.into()), dtype);
+            return cx.elementwise(&[tensor, &scale], expr.substituted(2, &0.into()), dtype);
         };
         let zero_point = zero_point.reshaped(cx, &shape)?;
-        cx.elementwise(
-            &[tensor, &scale, &zero_point],
-            function(x(0), x(1), x(2)),
-            dtype,
-        )
+cx.elementwise(&[tensor, &scale, &zero_point], expr, dtype)
     }
 
     pub fn dequantize(
@@ -216,7 +210,10 @@ impl QuantizationInputs {
             .axis(stored, number)?
             .map_or(0, |axis| stored.value_axis(axis));
         match self.known(cx, place)? {
-            None => self.apply(cx, stored, number, DataType::F32, formulas::dequantize),
+            None => {
+ let real = formulas::dequantize(x(0), x(1), x(2));
+ self.apply(cx, stored, number, DataType::F32, real)
+ }
             known if known == cx.ty(stored.value).quantization => Ok(OnnxTensor {
                 dtype: DataType::F32,
                 ..stored.clone()
@@ -236,10 +233,7 @@ impl QuantizationInputs {
         number: i64,
         dtype: DataType,
     ) -> Result<OnnxTensor> {
-        ensure_supported!(
-            matches!(dtype, DataType::I8 | DataType::U8 | DataType::I16),
-            "quantizing to {dtype} is not implemented"
-        );
+        let (expr, stored_dtype) = quantizing_map(dtype, x(0), x(1), x(2))?;
         let encoding = self.encoding(cx, dtype)?;
         if encoding.is_some() && real.encoding(cx) == encoding {
             return Ok(OnnxTensor {
@@ -248,19 +242,32 @@ impl QuantizationInputs {
             });
         }
         let real = real.dequantized(cx)?;
-        let stored = self.apply(cx, &real, number, dtype, rounded)?;
+        let stored = self.apply(cx, &real, number, stored_dtype, expr)?;
         // The type tells the users of an output what its numbers mean.
         if let Some(encoding) = encoding {
             let ty = encoding.ty(cx.sizes(stored.value));
             cx.graph.set_type(stored.value, ty);
         }
-        Ok(stored)
+        Ok(OnnxTensor { dtype, ..stored })
     }
 }
 
-/// With ties to even. The store saturates.
-fn rounded(real: Expr, scale: Expr, zero_point: Expr) -> Expr {
-    ((real / scale).apply(RoundEven) + zero_point.apply(ToFloat)).apply(ToInt)
+/// What gives the integers of a `dtype`, and the type that stores them. A byte holds 4 bits.
+pub(super) fn quantizing_map(
+    dtype: DataType,
+    real: Expr,
+    scale: Expr,
+    zero_point: Expr,
+) -> Result<(Expr, DataType)> {
+    let integer = quantize_to_even(real, scale, zero_point);
+    match dtype {
+        DataType::I8 | DataType::U8 | DataType::I16 => Ok((integer, dtype)),
+        DataType::I4 => Ok((integer.clamp((-8..=7).into()), DataType::I8)),
+        DataType::U4 => Ok((integer.clamp((0..=15).into()), DataType::U8)),
+        _ => Err(Error::unsupported(format!(
+            "quantizing to {dtype} is not implemented"
+        ))),
+    }
 }
 
 impl NodeContext<'_, '_> {
@@ -296,24 +303,18 @@ fn following_quantizer<'a>(
         let [Some(reader)] = scope.readers.get(output.as_str())?[..] else {
             return None;
         };
-        if !reader.is_standard() || reader.inputs.first() != Some(output) {
+        if reader.inputs.first() != Some(output) {
             return None;
         }
         let mut attributes = reader.attributes.iter();
         let sets_dtype = attributes.any(|attribute| attribute.name == "output_dtype");
-        match reader.operator.as_str() {
+        match reader.code().as_str() {
             "Relu" | "Clip" => node = reader,
-            "QuantizeLinear" if !sets_dtype => return Some(reader),
+            "QuantizeLinear" | "com.microsoft::QuantizeLinear" if !sets_dtype => return Some(reader),
             _ => return None,
         }
     }
     None
-}
-
-/// Reads the attributes that quantizing and dequantizing share.
-fn scale_axis(cx: &mut NodeContext<'_, '_>) -> Result<i64> {
-    cx.require_default("block_size", 0)?;
-    cx.int("axis", 1)
 }
 
 pub fn dequantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
@@ -323,7 +324,10 @@ pub fn dequantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         "it cannot give {stated}"
     );
     let stored = cx.binding(0)?.tensor()?;
-    let number = scale_axis(cx)?;
+    if let block_len @ 1.. = count(cx.int("block_size", 0)?)? {
+        return blocked::dequantize(cx, &stored, block_len);
+    }
+    let number = cx.int("axis", 1)?;
     QuantizationInputs::at(cx, 1)?.dequantize(cx, &stored, number)
 }
 
@@ -334,40 +338,26 @@ pub fn quantize(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         cx.int("precision", 0)? <= DataType::F32.0.into(),
         "it must divide in f32"
     );
+    let stated = match DataType(cx.int("output_dtype", 0)? as i32) {
+        DataType(0) => DataType::U8,
+        stated => stated,
+    };
+    if let block_len @ 1.. = count(cx.int("block_size", 0)?)? {
+        return blocked::quantize(cx, block_len, stated);
+    }
     let real = cx.stored_input(0)?;
-    let number = scale_axis(cx)?;
+    let number = cx.int("axis", 1)?;
     let parameters = QuantizationInputs::at(cx, 1)?;
-    let stated = Some(DataType(cx.int("output_dtype", 0)? as i32)).filter(|dtype| dtype.0 != 0);
-    parameters.quantize(
-        cx,
-        &real,
-        number,
-        parameters.dtype().or(stated).unwrap_or(DataType::U8),
-    )
+    parameters.quantize(cx, &real, number, parameters.dtype().unwrap_or(stated))
 }
 
 pub fn quantize_dynamically(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let real = cx.input(0)?;
-    let count = cx.ty(real.value).element_count();
-    let flat = cx.reshape(real.value, vec![count])?;
-    let mut extreme = |op| {
-        let reduced = cx.reduce_rows(flat, op)?;
-        cx.reshape(reduced, [])
-    };
-    let min = extreme(Min)?;
-    let max = extreme(Max)?;
-    let scale = cx.dynamic_scale(min, max)?;
-    let zero_point = cx.map(
-        &[min, scale],
-        rounded(x(0).with(Min, 0.0) * -1.0, x(1), 0.into()),
-        ElementType::U8,
-    )?;
-    let scale = cx.unpermuted(scale, DataType::F32);
-    let zero_point = cx.unpermuted(zero_point, DataType::U8);
-    let stored = cx.elementwise(
-        &[&real, &scale, &zero_point],
-        rounded(x(0), x(1), x(2)),
-        DataType::U8,
-    )?;
-    Ok([stored, scale, zero_point].map(Binding::Tensor).into())
+    let (bytes, scale) = cx.quantize_dynamically(real.value)?;
+    let results = [
+        OnnxTensor::new(cx, bytes.stored, DataType::U8, real.order),
+        cx.unpermuted(scale, DataType::F32),
+        cx.unpermuted(bytes.zero_points, DataType::U8),
+    ];
+    Ok(results.map(Binding::Tensor).into())
 }

@@ -1,7 +1,7 @@
 //! Operators that combine the elements along some axes.
 
-use crate::Result;
-use crate::compose::{Nan, Scan, Tie, x};
+use crate::{Error, Result};
+use crate::compose::{Nan, Tie, x};
 use crate::error::ensure_supported;
 use crate::import::numbers::count;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
@@ -9,7 +9,7 @@ use crate::import::onnx::layout::{OnnxTensor, identity};
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Max, Mul};
 use crate::ir::UnaryOp::{Abs, Exp, Log};
-use crate::ir::{BinaryOp, Expr, Scalar, Size};
+use crate::ir::{BinaryOp, ElementType, Expr, Scalar, Size};
 
 /// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
 pub fn reduce(
@@ -64,21 +64,49 @@ pub fn average(
     Ok(sums.with_value(cx, means))
 }
 
+/// The axes that a node reduces.
+fn reduced_axes(cx: &mut NodeContext<'_, '_>, rank: usize) -> Result<Vec<usize>> {
+    let listed = distinct_axes(&cx.attribute_or_input("axes", 1)?, rank)?;
+    let takes_all = !cx.flag("noop_with_empty_axes", false)? && listed.is_empty();
+    Ok(if takes_all { identity(rank) } else { listed })
+}
+
 /// Reads the node's axes, and takes them out of what `body` gives unless they are to stay.
 fn along_axes(
     cx: &mut NodeContext<'_, '_>,
     body: impl FnOnce(&mut NodeContext<'_, '_>, &OnnxTensor, &[usize]) -> Result<OnnxTensor>,
 ) -> Result<OnnxTensor> {
+    if let Binding::Empty(dtype, shape) = cx.binding(0)? {
+        return of_nothing(cx, dtype, &shape);
+    }
     let input = cx.input(0)?;
-    let listed = distinct_axes(&cx.attribute_or_input("axes", 1)?, input.rank())?;
-    let takes_all = !cx.flag("noop_with_empty_axes", false)? && listed.is_empty();
-    let axes = if takes_all {
-        identity(input.rank())
-    } else {
-        listed
-    };
+    let axes = reduced_axes(cx, input.rank())?;
     let result = body(cx, &input, &axes)?;
     apply_keepdims(cx, &result, &axes)
+}
+
+/// The reduction of no elements, such as the product of an empty part of a shape.
+fn of_nothing(cx: &mut NodeContext<'_, '_>, dtype: DataType, shape: &[usize]) -> Result<OnnxTensor> {
+    let axes = reduced_axes(cx, shape.len())?;
+    let mut kept = shape.to_vec();
+    for &axis in &axes {
+        kept[axis] = 1;
+    }
+    let identity = match cx.node.operator.as_str() {
+        "ReduceSum" | "ReduceSumSquare" | "ReduceL1" | "ReduceL2" => 0.0,
+        "ReduceProd" => 1.0,
+        "ReduceMax" | "ReduceLogSum" | "ReduceLogSumExp" => f32::NEG_INFINITY,
+        "ReduceMin" => f32::INFINITY,
+        _ => return Err(Error::new("no elements have no mean")),
+    };
+    // An infinity saturates to the end of an integer's range.
+    let mut identity = cx.constant(ElementType::F32, &[], &[identity])?;
+    if dtype == DataType::BOOL {
+        identity = cx.clamp(identity, (0..=1).into())?;
+    }
+    let identity = cx.cast(identity, dtype.element()?)?;
+    let filled = cx.broadcast_to(identity, kept)?;
+    apply_keepdims(cx, &cx.unpermuted(filled, dtype), &axes)
 }
 
 fn apply_keepdims(
@@ -164,13 +192,12 @@ pub fn sum_of(cx: &mut NodeContext<'_, '_>, term: Expr, finish: Expr) -> Result<
 pub fn log_sum_exp(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
         let max = reduce(cx, input, axes, Max)?;
-        let max = cx.elementwise_f32(
-            &[&max],
-            x(0).with(Max, f32::MIN).with(BinaryOp::Min, f32::MAX),
-        )?;
-        let terms = cx.elementwise_f32(&[input, &max], (x(0) - x(1)).apply(Exp))?;
+        // An infinite shift would make NaN.
+        let is_finite = (x(0) * 0.0).is_number();
+        let max = cx.elementwise(&[&max], is_finite.select(x(0), 0.0), input.dtype)?;
+        let terms = cx.elementwise(&[input, &max], (x(0) - x(1)).apply(Exp), input.dtype)?;
         let sums = reduce(cx, &terms, axes, Add)?;
-        cx.elementwise_f32(&[&sums, &max], x(0).apply(Log) + x(1))
+        cx.elementwise(&[&sums, &max], x(0).apply(Log) + x(1), input.dtype)
     })
 }
 
@@ -189,17 +216,6 @@ pub fn arg(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
         &OnnxTensor::new(cx, indices, DataType::I64, input.order),
         &[axis],
     )
-}
-
-pub fn cumsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let input = cx.input(0)?;
-    let axis = distinct_axes(&[cx.integer(1)?], input.rank())?[0];
-    let scan = Scan {
-        is_exclusive: cx.flag("exclusive", false)?,
-        is_reversed: cx.flag("reverse", false)?,
-    };
-    let sums = cx.running_sums(input.value, input.value_axis(axis), scan)?;
-    Ok(input.with_value(cx, sums))
 }
 
 pub fn top_k(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {

@@ -1,16 +1,16 @@
 //! Operators that scale elements by what is around them.
 
 use super::axes::{average, reduce};
-use crate::Result;
-use crate::compose::{StridedAxis, x};
+use crate::{Error, Result};
+use crate::compose::{Composer, StridedAxis, Tie, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
-use crate::import::onnx::Binding;
-use crate::import::onnx::context::NodeContext;
-use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::{Binding, DataType};
+use crate::import::onnx::context::{NodeContext, distinct_axes};
+use crate::import::onnx::layout::{OnnxTensor, identity};
 use crate::ir::BinaryOp::{Add, Equal, Max, Pow};
-use crate::ir::UnaryOp::{Abs, Exp, Log, Sqrt};
-use crate::ir::{Expr, Op, Size, Softmax};
+use crate::ir::UnaryOp::{Abs, Exp, Log1p, Sqrt, ToFloat};
+use crate::ir::{Expr, Op, Size, Softmax, Value};
 
 /// An input with a number for each index along axis 1 of a `shape`, made to broadcast with that.
 fn per_channel(
@@ -50,7 +50,7 @@ pub fn batch(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 
 /// The input with a mean of 0 and a variance of 1 along the axes, its mean, and the inverse of its
 /// deviation.
-fn standardized(
+pub fn standardized(
     cx: &mut NodeContext<'_, '_>,
     input: &OnnxTensor,
     axes: &[usize],
@@ -237,20 +237,101 @@ fn softmax_rows(cx: &mut NodeContext<'_, '_>) -> Result<(OnnxTensor, usize)> {
 }
 
 pub fn softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let (rows, _) = softmax_rows(cx)?;
-    let ty = cx.ty(rows.value);
-    let value = cx.add(Op::Softmax(Softmax::Float { beta: 1.0 }), &[rows.value], ty)?;
+    let (rows, axis) = softmax_rows(cx)?;
+    let value = if rows.dtype == DataType::F32 {
+        softmax_of_rows(cx, rows.value)?
+    } else {
+        let logarithms = log_softmax_along(cx, &rows, axis)?;
+        cx.map(&[logarithms.value], x(0).apply(Exp), rows.dtype.element()?)?
+    };
     let sizes = cx.binding(0)?.sizes(cx);
     rows.with_value(cx, value).reshaped(cx, sizes)
 }
 
+fn softmax_of_rows(composer: &mut Composer, rows: Value) -> Result<Value> {
+    let ty = composer.ty(rows);
+    composer.add(Op::Softmax(Softmax::Float { beta: 1.0 }), &[rows], ty)
+}
+
+/// ONNX Runtime's `BiasSoftmax`. All axes from `axis` on make a row. Each row of the bias serves a run of
+/// those, or else the bias repeats as a whole.
+pub fn biased_softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.input(0)?;
+    let bias = cx.input(1)?;
+    let sizes = input.sizes(cx);
+    let axis = cx.axis(1, input.rank())?;
+    let len = Size::product(&sizes[axis..]);
+    let bias_rows = Size::product(&bias.sizes(cx)).div_exact(&len);
+    let repeats = bias_rows.as_ref().and_then(|rows| Size::product(&sizes[..axis]).div_exact(rows));
+    let Some((bias_rows, repeats)) = bias_rows.zip(repeats) else {
+        return Err(Error::new("its bias does not fit its input"));
+    };
+    let (split, bias_split) = if cx.required_int("is_inner_broadcast")? != 0 {
+        (sizes![&bias_rows, repeats, &len], sizes![bias_rows, 1, len])
+    } else {
+        (sizes![repeats, &bias_rows, &len], sizes![1, bias_rows, len])
+    };
+    let terms = [input.reshaped(cx, split)?, bias.reshaped(cx, bias_split)?];
+    let sums = cx.elementwise_f32(&[&terms[0], &terms[1]], x(0) + x(1))?;
+    let sums = sums.file_order_value(cx)?;
+    let value = softmax_of_rows(cx, sums)?;
+    cx.unpermuted(value, DataType::F32).reshaped(cx, sizes)
+}
+
 pub fn log_softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let (rows, axis) = softmax_rows(cx)?;
-    let max = reduce(cx, &rows, &[axis], Max)?;
-    let terms = cx.elementwise_f32(&[&rows, &max], (x(0) - x(1)).apply(Exp))?;
-    let sums = reduce(cx, &terms, &[axis], Add)?;
-    let logarithms = cx.elementwise_f32(&[&sums], x(0).apply(Log))?;
-    let result = cx.elementwise_f32(&[&rows, &max, &logarithms], x(0) - x(1) - x(2))?;
     let sizes = cx.binding(0)?.sizes(cx);
-    result.reshaped(cx, sizes)
+    log_softmax_along(cx, &rows, axis)?.reshaped(cx, sizes)
+}
+
+pub(super) fn log_softmax_along(
+    cx: &mut NodeContext<'_, '_>,
+    input: &OnnxTensor,
+    axis: usize,
+) -> Result<OnnxTensor> {
+    let dtype = input.dtype;
+    let element = dtype.element()?;
+    let own_axis = input.value_axis(axis);
+    let best = cx.index_of_extreme(input.value, own_axis, Max, Tie::First)?;
+    let max = cx.map(&[input.value, best], Expr::pick(0, own_axis, x(1)), element)?;
+    // The greatest term is 1, and stays out of the sum, which would otherwise lose a small rest.
+    let sizes = cx.sizes(input.value);
+    let operands = [input.value, max, best, cx.iota(sizes, own_axis)?];
+    let [score, greatest, best, index] = placeholders();
+    let term = (score - greatest).apply(Exp) - index.with(Equal, best).apply(ToFloat);
+    let terms = cx.map(&operands, term.for_floats(element.domain()), element)?;
+    let [max, terms] = [max, terms].map(|value| input.with_value(cx, value));
+    let rests = reduce(cx, &terms, &[axis], Add)?;
+    let logarithms = cx.elementwise(&[&rests], x(0).apply(Log1p), dtype)?;
+    cx.elementwise(&[input, &max, &logarithms], x(0) - x(1) - x(2), dtype)
+}
+
+pub fn hardmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let (rows, _) = softmax_rows(cx)?;
+    let last = rows.rank() - 1;
+    let row_sizes = cx.sizes(rows.value);
+    let operands = [
+        cx.index_of_extreme(rows.value, last, Max, Tie::First)?,
+        cx.iota(row_sizes, last)?,
+    ];
+    let is_first = cx.map_i32(&operands, x(0).with(Equal, x(1)))?;
+    let value = cx.cast(is_first, rows.dtype.element()?)?;
+    let sizes = cx.binding(0)?.sizes(cx);
+    rows.with_value(cx, value).reshaped(cx, sizes)
+}
+
+/// Unlike the other normalizations, it adds its epsilon after the root.
+pub fn mean_variance(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
+    let input = cx.input(0)?;
+    let dtype = input.dtype;
+    let axes = match cx.int_list("axes")?.as_deref().unwrap_or(&[0, 2, 3]) {
+        [] => identity(input.rank()),
+        numbers => distinct_axes(numbers, input.rank())?,
+    };
+    let epsilon = cx.float("epsilon", 1e-9)?;
+    let mean = average(cx, &input, &axes)?;
+    let squares = cx.elementwise(&[&input, &mean], (x(0) - x(1)) * (x(0) - x(1)), dtype)?;
+    let variance = average(cx, &squares, &axes)?;
+    let deviation = cx.elementwise(&[&variance], x(0).apply(Sqrt) + epsilon, dtype)?;
+    cx.elementwise(&[&input, &mean, &deviation], (x(0) - x(1)) / x(2), dtype)
 }

@@ -26,9 +26,49 @@ fn outputs(
 }
 
 /// An input of floats that is added to the scores.
-fn bias_mask(cx: &mut NodeContext<'_, '_>, position: usize) -> Result<Option<Value>> {
+pub(super) fn bias_mask(cx: &mut NodeContext<'_, '_>, position: usize) -> Result<Option<Value>> {
     let bias = cx.optional_input(position)?;
     bias.map(|bias| bias.file_order_value(cx)).transpose()
+}
+
+/// What an input of integers adds to the scores of the keys that it hides. It has a length for each text,
+/// or their ends and then their starts, or a flag for each key.
+pub(super) fn padding_mask(
+    cx: &mut NodeContext<'_, '_>,
+    heads: &Heads,
+    position: usize,
+) -> Result<Option<Value>> {
+    let filter = cx.float("mask_filter_value", -10_000.0)?;
+    let Some(mask) = cx.optional_input(position)? else {
+        return Ok(None);
+    };
+    let mut sizes = mask.sizes(cx);
+    let texts = heads.queries.sizes(cx).swap_remove(0);
+    let is_visible = match mask.rank() {
+        1 if mask.shape[0] == texts.extent() => {
+            let lengths = per_text(cx, &mask)?;
+            heads.first_keys(cx, lengths)?
+        }
+        1 if mask.shape[0] == 2 * texts.extent() => {
+            let bounds = per_text(cx, &mask)?;
+            let ends = cx.part(bounds, 0, &Size::ZERO, &texts)?;
+            let starts = cx.part(bounds, 0, &texts, &texts)?;
+            let before = [heads.first_keys(cx, starts)?, heads.first_keys(cx, ends)?];
+            cx.map(&before, x(0).with(Less, x(1)), ElementType::U8)?
+        }
+        2 | 3 => {
+            sizes.splice(1..1, vec![Size::ONE; 4 - mask.rank()]);
+            mask.reshaped(cx, sizes)?.file_order_value(cx)?
+        }
+        _ => {
+            return Err(Error::unsupported(format!(
+                "a mask of {sizes:?} is not implemented"
+            )));
+        }
+    };
+    let filter = cx.constant(ElementType::F32, &[], &[filter])?;
+    let term = Expr::from(0).with(Less, x(0)).select(0.0, x(1));
+    cx.map_f32(&[is_visible, filter], term).map(Some)
 }
 
 pub(super) fn multi_head(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
@@ -72,28 +112,7 @@ pub(super) fn multi_head(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     );
 
     let mut masks = Vec::from_iter(bias_mask(cx, ATTENTION_BIAS)?);
-    let filter = cx.float("mask_filter_value", -10_000.0)?;
-    if let Some(mask) = cx.optional_input(PADDING_MASK)? {
-        let mut sizes = mask.sizes(cx);
-        let is_visible = match mask.rank() {
-            1 if mask.shape[0] == heads.queries.shape[0] => {
-                let lengths = per_text(cx, &mask)?;
-                heads.first_keys(cx, lengths)?
-            }
-            2 | 3 => {
-                sizes.splice(1..1, vec![Size::ONE; 4 - mask.rank()]);
-                mask.reshaped(cx, sizes)?.file_order_value(cx)?
-            }
-            _ => {
-                return Err(Error::unsupported(format!(
-                    "a mask of {sizes:?} is not implemented"
-                )));
-            }
-        };
-        let filter = cx.constant(ElementType::F32, &[], &[filter])?;
-        let term = Expr::from(0).with(Less, x(0)).select(0.0, x(1));
-        masks.push(cx.map_f32(&[is_visible, filter], term)?);
-    }
+    masks.extend(padding_mask(cx, &heads, PADDING_MASK)?);
     let scoring = Scoring {
         scale: heads.scale(cx)?,
         causal: is_causal.then_some(past),

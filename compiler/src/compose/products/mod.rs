@@ -1,5 +1,7 @@
 //! Convolutions and matrix products in every number format, as TFLite computes them.
 
+pub(super) mod exact;
+
 use super::{Composer, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{affine, narrow_rescale, short_mantissa, times};
@@ -294,6 +296,35 @@ impl Composer {
         typed: &dyn Fn(Vec<Size>) -> Result<TensorType>,
         options: ProductOptions,
     ) -> Result<Value> {
+        let first = self.ty(left);
+        let second = self.ty(right);
+        let ([input, weights], sizes) = self.batched_factors(left, right)?;
+        let result = typed(sizes)?;
+        if self.shape(weights).len() == 3 {
+            ensure_supported!(
+                first.element == second.element || first.element != F32,
+                "hybrid weights cannot have a batch"
+            );
+            ensure!(
+                result.element == first.element,
+                "{first} cannot give {result}"
+            );
+            ensure_supported!(
+                !matches!(second.quantization, Some(Quantization::PerAxis { .. })),
+                "weights with a batch cannot have a scale per channel"
+            );
+        }
+        let operands = ProductOperands {
+            input,
+            weights,
+            bias: None,
+        };
+        self.product(ProductKind::MatMul, operands, result, options)
+    }
+
+    /// The factors of a [`Self::batch_product`] as an [`Op::MatMul`] takes them, and the sizes of its
+    /// result. The second is one matrix if it can be.
+    fn batched_factors(&mut self, left: Value, right: Value) -> Result<([Value; 2], Vec<Size>)> {
         let [left, right] = self.matched_factors(left, right)?;
         let first = self.ty(left);
         let second = self.ty(right);
@@ -312,7 +343,7 @@ impl Composer {
             .ok_or_else(mismatch)?;
         let matrices =
             |rows: &Size, columns: &Size| [batch.clone(), sizes![rows, columns]].concat();
-        let result = typed(matrices(rows, outputs))?;
+        let result = matrices(rows, outputs);
         if Size::product(other).is(1) {
             let quantization = match &second.quantization {
                 Some(all @ Quantization::PerAxis { axis, .. }) => Some(Quantization::PerAxis {
@@ -325,31 +356,12 @@ impl Composer {
             let ty = second
                 .reshaped(sizes![outputs, depth])
                 .quantized(quantization);
-            let weights = self.add(Op::Reshape, &[right], ty)?;
-            return self.matmul(left, weights, None, result, options);
+            return Ok(([left, self.add(Op::Reshape, &[right], ty)?], result));
         }
-        ensure_supported!(
-            first.element == second.element || first.element != F32,
-            "hybrid weights cannot have a batch"
-        );
-        ensure!(
-            result.element == first.element,
-            "{first} cannot give {result}"
-        );
-        ensure_supported!(
-            !matches!(second.quantization, Some(Quantization::PerAxis { .. })),
-            "weights with a batch cannot have a scale per channel"
-        );
         let left = self.broadcast_to(left, matrices(rows, depth))?;
         let right = self.broadcast_to(right, matrices(outputs, depth))?;
         let right = self.reshape(right, sizes![Size::product(&batch), outputs, depth])?;
-        let right = self.fold_to_constant(right)?;
-        let operands = ProductOperands {
-            input: left,
-            weights: right,
-            bias: None,
-        };
-        self.product(ProductKind::MatMul, operands, result, options)
+        Ok(([left, self.fold_to_constant(right)?], result))
     }
 
     /// Gives both factors of a product the same ranged sizes, apart from their rows.
