@@ -135,9 +135,14 @@ impl Composer {
     /// The 4-bit constants behind a matrix of `[depth, outputs]`, if [`Self::dequantized_blocks`] made
     /// it of such, with blocks along the depth.
     pub fn block_weights_of(&mut self, matrix: Value) -> Result<Option<BlockWeights>> {
-        let is_dequantized = self.graph.node(matrix.node).op.as_map().is_some_and(|expr| {
-            *expr == real_of_block(0, true) || *expr == real_of_block(0, false)
-        });
+        let is_dequantized = self
+            .graph
+            .node(matrix.node)
+            .op
+            .as_map()
+            .is_some_and(|expr| {
+                *expr == real_of_block(0, true) || *expr == real_of_block(0, false)
+            });
         if !is_dequantized || !self.is_constant(matrix) {
             return Ok(None);
         }
@@ -146,7 +151,9 @@ impl Composer {
         };
         let [depth, outputs] = self.ty(matrix).dimensions()?;
         let block_len = self.evaluated(numbers).map_or(0, |numbers| {
-            numbers.elements::<i32>().partition_point(|&block| block == 0)
+            numbers
+                .elements::<i32>()
+                .partition_point(|&block| block == 0)
         });
         let element = self.element(integers);
         if !element.is_byte() || block_len < 16 || !block_len.is_power_of_two() {

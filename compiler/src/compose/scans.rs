@@ -19,7 +19,13 @@ impl Composer {
     }
 
     /// The same for `Add` or `Mul`.
-    pub fn running(&mut self, value: Value, axis: usize, scan: Scan, op: BinaryOp) -> Result<Value> {
+    pub fn running(
+        &mut self,
+        value: Value,
+        axis: usize,
+        scan: Scan,
+        op: BinaryOp,
+    ) -> Result<Value> {
         let ty = self.ty(value);
         let reversed: &[usize] = if scan.is_reversed { &[axis] } else { &[] };
         let mut value = self.reverse(value, reversed)?;
@@ -27,9 +33,11 @@ impl Composer {
             let mut margins = vec![[0; 2]; ty.shape.len()];
             margins[axis] = [1, 0];
             value = if op == BinaryOp::Mul {
- let one = self.filled(ty.reshaped([]), 1)?;
- self.pad(value, &margins, one)?
- } else { self.pad_with_zeros(value, &margins)? };
+                let one = self.filled(ty.reshaped([]), 1)?;
+                self.pad(value, &margins, one)?
+            } else {
+                self.pad_with_zeros(value, &margins)?
+            };
             value = self.part(value, axis, &0.into(), &ty.size(axis))?;
         }
         let results = self.scan(value, axis, x(0).with(op, x(1)))?;

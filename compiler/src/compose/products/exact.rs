@@ -2,8 +2,8 @@
 //!
 //! All take rows of `[.., rows, depth]` and rows of `[.., outputs, depth]`, whose batches broadcast.
 
-use crate::compose::{Composer, placeholders, x};
 use crate::Result;
+use crate::compose::{Composer, placeholders, x};
 use crate::error::ensure_supported;
 use crate::ir::BinaryOp::{Add, And, Max, Min, ShiftLeft, ShiftRight};
 use crate::ir::ElementType::{F32, I8, I16, I32, U8};

@@ -1,11 +1,11 @@
 //! Branches, and what does nothing at inference.
 
-use crate::{Error, Result};
-use crate::ir::{ElementType, Scalar, TensorType};
 use crate::error::{ensure, ensure_supported};
-use crate::import::onnx::{Binding, DataType};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::schema::GraphProto;
+use crate::import::onnx::{Binding, DataType};
+use crate::ir::{ElementType, Scalar, TensorType};
+use crate::{Error, Result};
 
 /// In training mode it drops nothing only with a ratio of 0.
 pub(super) fn dropout(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {

@@ -45,7 +45,12 @@ pub(super) struct Step {
 
 impl Step {
     /// Some gates of a row for each item of the batch.
-    pub fn gates(&self, composer: &mut Composer, sums: Value, gates: Range<usize>) -> Result<Value> {
+    pub fn gates(
+        &self,
+        composer: &mut Composer,
+        sums: Value,
+        gates: Range<usize>,
+    ) -> Result<Value> {
         composer.slice(sums, 1, gates.start * self.width..gates.end * self.width)
     }
 

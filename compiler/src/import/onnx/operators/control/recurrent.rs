@@ -219,7 +219,11 @@ fn layer(
     let recurrent_weights = cx.binding(RECURRENT_WEIGHTS)?;
     // Quantized weights are transposed.
     let width_axis = if cx.node.is_standard() { 2 } else { 1 };
-    let width = recurrent_weights.shape().get(width_axis).copied().unwrap_or(0);
+    let width = recurrent_weights
+        .shape()
+        .get(width_axis)
+        .copied()
+        .unwrap_or(0);
     let sequence = input.file_order_value(cx)?;
     let [steps, batch, depth] = cx.ty(sequence).axis_sizes()?;
     let depth = depth.extent();
@@ -245,8 +249,14 @@ fn layer(
             count: directions,
             order,
         };
-        let input_weights = direction.weights(cx, kind, [INPUT_WEIGHTS, INPUT_SCALES], [rows, depth])?;
-        let weights = direction.weights(cx, kind, [RECURRENT_WEIGHTS, RECURRENT_SCALES], [rows, width])?;
+        let input_weights =
+            direction.weights(cx, kind, [INPUT_WEIGHTS, INPUT_SCALES], [rows, depth])?;
+        let weights = direction.weights(
+            cx,
+            kind,
+            [RECURRENT_WEIGHTS, RECURRENT_SCALES],
+            [rows, width],
+        )?;
         let biases = direction.input(cx, BIASES, [2 * rows])?;
         let input_bias = cx.slice(biases, 0, 0..rows)?;
         let bias = cx.slice(biases, 0, rows..2 * rows)?;

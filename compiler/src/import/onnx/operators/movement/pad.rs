@@ -5,9 +5,9 @@ use crate::Result;
 use crate::compose::{Composer, PadSource, stored_zero, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{check_counts, count, counts};
-use crate::import::onnx::{Binding, DataType};
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, identity};
+use crate::import::onnx::{Binding, DataType};
 use crate::ir::{Expr, Scalar, Size, TensorType, Value};
 use crate::limits::table_len;
 
@@ -98,7 +98,11 @@ fn only_padding(
     ensure!(mode == "constant", "it has no elements to pad with");
     let fill = match fill {
         Some(fill) => {
-            ensure!(fill.dtype == dtype, "it cannot pad {dtype} with {}", fill.dtype);
+            ensure!(
+                fill.dtype == dtype,
+                "it cannot pad {dtype} with {}",
+                fill.dtype
+            );
             cx.reshape(fill.value, [])?
         }
         None => cx.filled(TensorType::new(dtype.element()?, []), 0)?,

@@ -51,7 +51,7 @@ pub(super) fn reshape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     }
     if sizes.iter().any(Size::is_ranged) {
         let input = cx.stored_input(0)?;
-TensorType::new(cx.element(input.value), &sizes).check()?;
+        TensorType::new(cx.element(input.value), &sizes).check()?;
     }
     let elements = Size::product(&own);
     if let Some(open) = open {

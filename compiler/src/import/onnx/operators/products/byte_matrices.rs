@@ -32,7 +32,9 @@ impl Factor {
         );
         let zero_points = cx.optional_input(zero_points)?;
         ensure!(
-            zero_points.as_ref().is_none_or(|it| it.dtype == stored.dtype),
+            zero_points
+                .as_ref()
+                .is_none_or(|it| it.dtype == stored.dtype),
             "the zero point of input {position} is no {}",
             stored.dtype
         );
@@ -112,7 +114,8 @@ pub fn real_product(
     let shape = cx.shape(sums);
     let bias = cx.optional_input(bias)?;
     ensure!(
-        bias.as_ref().is_none_or(|bias| bias.shape == shape[shape.len() - 1..]),
+        bias.as_ref()
+            .is_none_or(|bias| bias.shape == shape[shape.len() - 1..]),
         "its bias must have a number for each column"
     );
     // ONNX Runtime fuses any factors that broadcast with the sums. It applies those that are neither one

@@ -65,5 +65,8 @@ fn eliminate(
 
     let [product, pivot, chosen, own] = placeholders();
     let signed = product * pivot * chosen.with(Equal, own).select(1.0, -1.0);
-    Ok([reduced, map(composer, &[products, pivots, best, step], signed)?])
+    Ok([
+        reduced,
+        map(composer, &[products, pivots, best, step], signed)?,
+    ])
 }

@@ -88,7 +88,11 @@ fn labels(text: &str, ellipsis_rank: usize) -> Result<Vec<Label>> {
         "{text:?} is no term of an equation"
     );
     let ellipsis = (MAX_RANK - ellipsis_rank..MAX_RANK).map(|number| number as Label);
-    Ok(before.bytes().chain(ellipsis).chain(after.bytes()).collect())
+    Ok(before
+        .bytes()
+        .chain(ellipsis)
+        .chain(after.bytes())
+        .collect())
 }
 
 pub(super) fn einsum(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {

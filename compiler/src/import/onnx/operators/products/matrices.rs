@@ -98,10 +98,17 @@ pub fn gemm(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let alpha = cx.float("alpha", 1.0)?;
     let beta = cx.float("beta", 1.0)?;
     // ONNX Runtime's quantized form scales the bias too.
-    let beta = if cx.node.operator == "QGemm" { alpha } else { beta };
+    let beta = if cx.node.operator == "QGemm" {
+        alpha
+    } else {
+        beta
+    };
     let rank = cx.binding(0)?.shape().len();
     let filter = cx.binding(1)?.shape().to_vec();
-    ensure!(rank > 0 && filter.len() == 2, "its factors must be matrices");
+    ensure!(
+        rank > 0 && filter.len() == 2,
+        "its factors must be matrices"
+    );
     let mut input_order = identity(rank);
     if transposes_input && rank > 1 {
         input_order.swap(rank - 2, rank - 1);
@@ -152,7 +159,10 @@ fn dense_layer(
         return Err(outputs.refusal("its bias"));
     }
     let mut sizes = cx.sizes(input);
-    ensure!(sizes.pop() == Some(depth), "its factors cannot be multiplied");
+    ensure!(
+        sizes.pop() == Some(depth),
+        "its factors cannot be multiplied"
+    );
     sizes.push(outputs);
     let value = cx.matmul(
         input,

@@ -55,7 +55,9 @@ pub(super) fn dequantize(
 ) -> Result<OnnxTensor> {
     let blocks = blocks(cx, stored, block_len)?;
     ensure!(
-        blocks.zero_point_dtype.is_none_or(|dtype| dtype == stored.dtype),
+        blocks
+            .zero_point_dtype
+            .is_none_or(|dtype| dtype == stored.dtype),
         "its zero point is no {}",
         stored.dtype
     );

@@ -32,6 +32,7 @@ pub(super) const RULES: &[NodeRule] = &[
         qlinear(cx, QLinearPorts::UNARY, |cx| pools::pool(cx, PoolKind::Average))
     })),
     rule("com.microsoft::QLinearConcat", FLOAT, One(qlinear::concat)),
+    rule("com.microsoft::QLinearConv", BYTES, One(|cx| qlinear(cx, QLinearPorts::CONV, convolutions::conv))),
     rule("com.microsoft::QLinearGlobalAveragePool", BYTES, One(|cx| {
         qlinear(cx, QLinearPorts::UNARY, |cx| pools::global(cx, PoolKind::Average))
     })),

@@ -2,7 +2,6 @@
 //! between it and a `QuantizeLinear` finds the integers, and runs on those.
 
 use super::blocked;
-use crate::{Error, Result};
 use crate::compose::{Composer, column_shape, quantize_to_even, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{self, Affine};
@@ -12,6 +11,7 @@ use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::schema::NodeProto;
 use crate::import::onnx::{Binding, DataType, GraphScope};
 use crate::ir::{ElementType, Expr, Quantization, Scalar, Shape, TensorType};
+use crate::{Error, Result};
 
 /// How bytes stand for real numbers, alike for a whole tensor.
 #[derive(Clone, Copy, PartialEq)]
@@ -191,7 +191,7 @@ impl QuantizationInputs {
             return cx.elementwise(&[tensor, &scale], expr.substituted(2, &0.into()), dtype);
         };
         let zero_point = zero_point.reshaped(cx, &shape)?;
-cx.elementwise(&[tensor, &scale, &zero_point], expr, dtype)
+        cx.elementwise(&[tensor, &scale, &zero_point], expr, dtype)
     }
 
     pub fn dequantize(
@@ -211,9 +211,9 @@ cx.elementwise(&[tensor, &scale, &zero_point], expr, dtype)
             .map_or(0, |axis| stored.value_axis(axis));
         match self.known(cx, place)? {
             None => {
- let real = formulas::dequantize(x(0), x(1), x(2));
- self.apply(cx, stored, number, DataType::F32, real)
- }
+                let real = formulas::dequantize(x(0), x(1), x(2));
+                self.apply(cx, stored, number, DataType::F32, real)
+            }
             known if known == cx.ty(stored.value).quantization => Ok(OnnxTensor {
                 dtype: DataType::F32,
                 ..stored.clone()
@@ -310,7 +310,9 @@ fn following_quantizer<'a>(
         let sets_dtype = attributes.any(|attribute| attribute.name == "output_dtype");
         match reader.code().as_str() {
             "Relu" | "Clip" => node = reader,
-            "QuantizeLinear" | "com.microsoft::QuantizeLinear" if !sets_dtype => return Some(reader),
+            "QuantizeLinear" | "com.microsoft::QuantizeLinear" if !sets_dtype => {
+                return Some(reader);
+            }
             _ => return None,
         }
     }

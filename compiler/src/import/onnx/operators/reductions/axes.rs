@@ -1,6 +1,5 @@
 //! Operators that combine the elements along some axes.
 
-use crate::{Error, Result};
 use crate::compose::{Nan, Tie, x};
 use crate::error::ensure_supported;
 use crate::import::numbers::count;
@@ -10,6 +9,7 @@ use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Max, Mul};
 use crate::ir::UnaryOp::{Abs, Exp, Log};
 use crate::ir::{BinaryOp, ElementType, Expr, Scalar, Size};
+use crate::{Error, Result};
 
 /// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
 pub fn reduce(
@@ -86,7 +86,11 @@ fn along_axes(
 }
 
 /// The reduction of no elements, such as the product of an empty part of a shape.
-fn of_nothing(cx: &mut NodeContext<'_, '_>, dtype: DataType, shape: &[usize]) -> Result<OnnxTensor> {
+fn of_nothing(
+    cx: &mut NodeContext<'_, '_>,
+    dtype: DataType,
+    shape: &[usize],
+) -> Result<OnnxTensor> {
     let axes = reduced_axes(cx, shape.len())?;
     let mut kept = shape.to_vec();
     for &axis in &axes {

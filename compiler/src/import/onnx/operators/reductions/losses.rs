@@ -75,7 +75,11 @@ fn loss(cx: &mut NodeContext<'_, '_>, logarithms: &OnnxTensor) -> Result<OnnxTen
     let [_logarithms, class, weight, is_ignored] = placeholders();
     let picked = Expr::pick(0, logarithms.value_axis(CLASS_AXIS), class);
     let loss = is_ignored.select(number(0), picked * weight * number(-1));
-    let losses = cx.map(&[logarithms.value, classes, weights, ignored], loss, element)?;
+    let losses = cx.map(
+        &[logarithms.value, classes, weights, ignored],
+        loss,
+        element,
+    )?;
     let losses = logarithms.with_value(cx, losses);
 
     let reduction = cx.choice("reduction", &["mean", "sum", "none"])?;

@@ -1,16 +1,16 @@
 //! Operators that scale elements by what is around them.
 
 use super::axes::{average, reduce};
-use crate::{Error, Result};
 use crate::compose::{Composer, StridedAxis, Tie, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
-use crate::import::onnx::{Binding, DataType};
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, identity};
+use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Equal, Max, Pow};
 use crate::ir::UnaryOp::{Abs, Exp, Log1p, Sqrt, ToFloat};
 use crate::ir::{Expr, Op, Size, Softmax, Value};
+use crate::{Error, Result};
 
 /// An input with a number for each index along axis 1 of a `shape`, made to broadcast with that.
 fn per_channel(
@@ -262,7 +262,9 @@ pub fn biased_softmax(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let axis = cx.axis(1, input.rank())?;
     let len = Size::product(&sizes[axis..]);
     let bias_rows = Size::product(&bias.sizes(cx)).div_exact(&len);
-    let repeats = bias_rows.as_ref().and_then(|rows| Size::product(&sizes[..axis]).div_exact(rows));
+    let repeats = bias_rows
+        .as_ref()
+        .and_then(|rows| Size::product(&sizes[..axis]).div_exact(rows));
     let Some((bias_rows, repeats)) = bias_rows.zip(repeats) else {
         return Err(Error::new("its bias does not fit its input"));
     };

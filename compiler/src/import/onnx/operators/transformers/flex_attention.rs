@@ -24,7 +24,11 @@ pub(super) fn flex_attention(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor>
         "its inputs must have 4 dimensions"
     );
     let scale = heads.scale(cx)?;
-    if cx.attributes.iter().all(|(name, _)| !name.ends_with("_mod")) {
+    if cx
+        .attributes
+        .iter()
+        .all(|(name, _)| !name.ends_with("_mod"))
+    {
         let scoring = Scoring {
             scale,
             causal: None,
@@ -64,7 +68,9 @@ fn modified(cx: &mut NodeContext<'_, '_>, name: &str, tensor: OnnxTensor) -> Res
         return Ok(tensor);
     }
     let graph = cx.subgraph(name)?;
-    let mut outputs = cx.importer.call(graph, vec![Binding::Tensor(tensor.clone())])?;
+    let mut outputs = cx
+        .importer
+        .call(graph, vec![Binding::Tensor(tensor.clone())])?;
     ensure!(
         matches!(&outputs[..], [only] if only.shape() == tensor.shape && only.dtype() == tensor.dtype),
         "its {name} must give one tensor like its input"

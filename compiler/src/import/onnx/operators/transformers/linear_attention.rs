@@ -109,11 +109,20 @@ fn operands(cx: &mut NodeContext<'_, '_>) -> Result<Operands> {
     }
     let mut rates = None;
     if rule.ends_with("delta") {
-        let own_heads = if head_width(cx, RATES, 1)? == 1 { 1 } else { heads };
+        let own_heads = if head_width(cx, RATES, 1)? == 1 {
+            1
+        } else {
+            heads
+        };
         rates = Some(per_token(cx, RATES, [own_heads, 1, 1, 1], heads)?);
     }
     Ok(Operands {
-        queries: per_token(cx, QUERIES, [query_heads / group, group, key_depth, 1], heads)?,
+        queries: per_token(
+            cx,
+            QUERIES,
+            [query_heads / group, group, key_depth, 1],
+            heads,
+        )?,
         keys: per_token(cx, KEYS, [key_heads, 1, key_depth, 1], heads)?,
         values: per_token(cx, VALUES, [heads, 1, 1, value_depth], heads)?,
         decays,

@@ -68,7 +68,11 @@ fn split(cx: &mut NodeContext<'_, '_>, projections: &OnnxTensor) -> Result<Heads
 }
 
 /// The past has the keys and the values along a first axis of 2. Returns its length.
-fn append_to_past(cx: &mut NodeContext<'_, '_>, heads: &mut Heads, position: usize) -> Result<Size> {
+fn append_to_past(
+    cx: &mut NodeContext<'_, '_>,
+    heads: &mut Heads,
+    position: usize,
+) -> Result<Size> {
     let Some(past) = cx.optional_input(position)? else {
         return Ok(Size::ZERO);
     };
