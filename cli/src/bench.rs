@@ -130,7 +130,8 @@ impl Bench {
         ];
         let call = Call::new(&program.graph, inputs, 1);
         let printed = harness::run(&executable, &call, &[], &variables)?;
-        Timings::parse(program, &inputs.sizes, &String::from_utf8(printed)?)
+        let sizes = device::measured_sizes(program, inputs)?;
+        Timings::parse(program, &sizes, &String::from_utf8(printed)?)
     }
 }
 

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use nnbake_codegen::program::{Gpu, Program};
+use nnbake_codegen::program::{Action, Gpu, Program};
 use nnbake_compiler::ir::Graph;
 use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, SoftwareAdapter, block_on, open_device};
 
 use crate::cache::harness::Call;
 use crate::cache::{self, Harness, harness};
 use crate::inputs::Inputs;
+use crate::sizes::Sizes;
 
 /// The values of `--device`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -30,7 +31,7 @@ pub enum DeviceChoice {
 impl DeviceChoice {
     /// Only the CPU runs a model with ranges, so `auto` has no choice there.
     pub fn for_model(self, graph: &Graph) -> Self {
-        if self == Self::Auto && !graph.ranges.is_empty() {
+        if self == Self::Auto && graph.takes_sizes() {
             eprintln!("note: running on the CPU, since the model has ranges");
             return Self::Cpu;
         }
@@ -85,9 +86,39 @@ pub fn slices(tensors: &Tensors) -> Vec<&[u8]> {
 /// Runs one instance of the model `runs` times on the same inputs. Returns all runs' outputs.
 pub fn run_on_cpu(program: &mut Program, inputs: &Inputs, runs: usize) -> Result<Tensors> {
     // Only a profiled model takes sizes with plain bytes.
-    program.is_profiled = !program.graph.ranges.is_empty();
+    program.is_profiled = program.graph.takes_sizes();
     let executable = cache::executable(program, Harness::Run, "")?;
     run_executable(&executable, &Call::new(&program.graph, inputs, runs), runs)
+}
+
+/// The sizes of a first run of a profiled program, with those that it measures.
+pub fn measured_sizes(program: &Program, inputs: &Inputs) -> Result<Sizes> {
+    let graph = &program.graph;
+    let mut sizes = inputs.sizes.clone();
+    let mut ranges = Vec::new();
+    let mut requests = Vec::new();
+    for (index, step) in program.steps.iter().enumerate() {
+        if let Action::Measure { range, output, .. } = &step.action {
+            ranges.push(range);
+            requests.extend([index, *output, output + size_of::<u32>()]);
+        }
+    }
+    if !requests.is_empty() {
+        let executable = cache::executable(program, Harness::Trace, "")?;
+        let printed = harness::run(
+            &executable,
+            &Call::new(graph, inputs, 1),
+            bytemuck::cast_slice(&requests),
+            &[],
+        )?;
+        for (range, bytes) in ranges
+            .into_iter()
+            .zip(printed.chunks_exact(size_of::<u32>()))
+        {
+            sizes.set_measured(range, bytes);
+        }
+    }
+    Ok(sizes)
 }
 
 /// Like [`run_on_cpu`], on any adapter.

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use nnbake_codegen::emit::describe;
 use nnbake_compiler::Options;
-use nnbake_compiler::eval::evaluate;
 use nnbake_compiler::extension::Constant;
 use nnbake_compiler::ir::{Data, Graph, Labels, TensorType};
 
@@ -15,6 +14,7 @@ use crate::atomic_write;
 use crate::device::{DeviceChoice, Tensors, run_on_cpu, run_stages, slices};
 use crate::inputs::{InputArgs, Inputs, encode_npy};
 use crate::model_args::ModelArgs;
+use crate::sizes::Sizes;
 
 #[derive(Args)]
 pub struct Run {
@@ -38,17 +38,19 @@ impl Run {
         let graph = self.model.import()?;
         let options = self.model.options_for(self.device.for_model(&graph))?;
         let inputs = self.inputs.read(&graph)?;
-        let sized = inputs.sizes.fix(&graph)?;
+        let mut sizes = inputs.sizes.clone();
+        // Sizes that the model does not take need no build.
+        sizes.fix(&graph)?;
         let outputs = if self.device == DeviceChoice::Reference {
             ensure!(
                 !(options.gpu || options.concerns_gpu() || options.precision_loss_allowed),
                 "`--device reference` runs the graph as it is, without a GPU or a loss of precision"
             );
-            evaluate(&sized, &inputs.tensors)?
+            sizes.evaluate(&graph, &inputs.tensors, &mut Vec::new())?
         } else {
-            let outputs = self.run_compiled(&graph, &options, &inputs)?;
-            outputs.iter().map(|bytes| Data::new(bytes)).collect()
+            self.run_and_measure(&graph, &options, &inputs, &mut sizes)?
         };
+        let sized = sizes.fix(&graph)?;
         match &self.out {
             Some(folder) => {
                 self.write_outputs(folder, &sized, &outputs)?;
@@ -58,8 +60,31 @@ impl Run {
         }
     }
 
-    fn run_compiled(&self, graph: &Graph, options: &Options, inputs: &Inputs) -> Result<Tensors> {
-        let mut program = self.model.compile(graph.clone(), options)?;
+    /// Runs the generated code, and gives `sizes` those that it measures.
+    fn run_and_measure(
+        &self,
+        graph: &Graph,
+        options: &Options,
+        inputs: &Inputs,
+        sizes: &mut Sizes,
+    ) -> Result<Vec<Data>> {
+        let mut with_sizes = graph.clone();
+        for (id, _) in graph.measures() {
+            with_sizes.add_output("", id.into());
+        }
+        let outputs = self.run_compiled(with_sizes, options, inputs)?;
+        let values = graph.output_values();
+        for ((_, range), result) in graph.measures().zip(&outputs[values.len()..]) {
+            sizes.set_measured(range, result);
+        }
+        let trimmed = |(value, bytes): (_, Vec<u8>)| {
+            Data::new(&bytes[..sizes.fix_type(graph.ty(value)).bytes()])
+        };
+        Ok(values.into_iter().zip(outputs).map(trimmed).collect())
+    }
+
+    fn run_compiled(&self, graph: Graph, options: &Options, inputs: &Inputs) -> Result<Tensors> {
+        let mut program = self.model.compile(graph, options)?;
         if let Some(gpu) = program.gpu.take() {
             let device = self.device.open_gpu(&gpu)?;
             // `--device gpu` runs what a `GpuModel` would, even if no layer has a shader.

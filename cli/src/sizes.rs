@@ -3,20 +3,42 @@
 use std::borrow::Cow;
 
 use anyhow::Result;
-use nnbake_compiler::ir::{Graph, Range, Requirement, Size, TensorType};
+use nnbake_compiler::eval::evaluate_at;
+use nnbake_compiler::ir::{Data, Graph, Range, Requirement, Size, TensorType};
+
+use crate::device::Tensors;
 
 /// A size for each range of a graph. There is none for a model without ranges.
 #[derive(Clone, Default)]
 pub struct Sizes(Vec<usize>);
 
 impl Sizes {
-    /// Those of a first run, in which a growing state is empty. `choose` gives the others.
+    /// Those of a first run, in which a growing state is empty. `choose` gives the caller's. A
+    /// measured range is at its greatest, until [a run has measured it](Self::set_measured).
     pub fn first(graph: &Graph, mut choose: impl FnMut(&Range) -> usize) -> Self {
         let mut sizes = vec![0; graph.ranges.len()];
         for range in graph.given_ranges() {
             sizes[range.index] = choose(range);
         }
+        for (_, range) in graph.measures() {
+            sizes[range.index] = range.greatest;
+        }
         Self(sizes)
+    }
+
+    /// `result` is that of the node which measures the range.
+    pub fn set_measured(&mut self, range: &Range, result: &[u8]) {
+        self.0[range.index] = bytemuck::pod_read_unaligned::<u32>(result) as usize;
+    }
+
+    /// One run of the evaluator, which also measures what depends on the data.
+    pub fn evaluate(
+        &mut self,
+        graph: &Graph,
+        inputs: &Tensors,
+        state: &mut Vec<Data>,
+    ) -> Result<Vec<Data>> {
+        Ok(evaluate_at(graph, &mut self.0, inputs, state)?)
     }
 
     pub fn greatest(graph: &Graph) -> Self {
@@ -63,7 +85,7 @@ impl Sizes {
             .ranges
             .iter()
             .all(|range| range.contains(self.0[range.index]))
-            && graph.requirements.iter().all(is_met)
+            && graph.first_requirements().all(is_met)
     }
 
     pub fn of(&self, size: &Size) -> i64 {
@@ -106,5 +128,8 @@ impl Sizes {
 }
 
 pub fn has_growing_state(graph: &Graph) -> bool {
-    graph.given_ranges().len() < graph.ranges.len()
+    graph
+        .ranges
+        .iter()
+        .any(|range| graph.next_size(range).is_some())
 }

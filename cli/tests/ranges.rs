@@ -280,3 +280,27 @@ fn verify_checks_a_transformer_at_the_sizes_of_its_inputs() {
     assert!(report.starts_with(heading), "{report}");
     assert!(!report.contains("magnifies"), "{report}");
 }
+
+#[test]
+fn a_size_that_the_data_decides_is_written_and_verified() {
+    let folder = TempDir::new().unwrap();
+    let folder = folder.path();
+    write_npy(folder, "durations.npy", &[3], &[1_i64, 0, 2]);
+    write_npy(folder, "noise.npy", &[1], &[0.5_f32]);
+    let model = fixture("../ports/speech.onnx");
+    let options = [
+        "--dimensions=symbols=1..=8",
+        "--output-capacities=64",
+        "--input",
+        "durations.npy",
+        "noise.npy",
+    ];
+    let command = |words: &[&str]| succeeds(folder, &[words, &[&model], &options].concat()).stdout;
+
+    for device in ["--device=cpu", "--device=reference"] {
+        command(&["run", device, "--npy", "--out=."]);
+        let written = NpyFile::new(fs::File::open(folder.join("output0.npy")).unwrap()).unwrap();
+        assert_eq!(written.shape(), [1, 1, 12]);
+    }
+    assert!(command(&["verify"]).contains("in the second run"));
+}

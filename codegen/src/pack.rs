@@ -8,7 +8,9 @@ use nnbake_runtime::kernels::{Place, Rows};
 use crate::descriptor::{Call, call, copy};
 use crate::kernels::Packer;
 use crate::plan::{Planned, PlannedStep, PlannedWork};
-use crate::program::{Action, Body, Branch, KeptSize, Layout, Loop, SliceCopy, State, Step};
+use crate::program::{
+    Action, Body, Branch, Generator, KeptSize, Layout, Loop, SliceCopy, State, Step,
+};
 use crate::target::Target;
 use crate::weights::WeightPool;
 
@@ -32,9 +34,10 @@ pub(crate) fn pack(planned: Planned<'_>, target: &Target) -> Result<Packed> {
     let steps = steps(&planned, &mut packer)?;
     let output_places = places(&graph.output_values(), &mut packer);
     let state = state(&planned, &mut packer);
-    let kept_bytes = state
-        .as_ref()
-        .map_or(0, |state| state.kept_sizes.len() * size_of::<u32>());
+    let kept_bytes = state.as_ref().map_or(0, |state| {
+        let seeds = usize::from(state.generator.is_some());
+        state.kept_sizes.len() * size_of::<u32>() + seeds * size_of::<u64>()
+    });
     Ok(Packed {
         steps,
         state,
@@ -89,8 +92,8 @@ fn state(planned: &Planned<'_>, packer: &mut Packer<'_>) -> Option<State> {
     let mut load = Vec::new();
     let graph = packer.graph;
     for (state, stored) in graph.states() {
-        // One that grows starts empty.
-        if graph.ty(state).element_count() == graph.ty(stored).element_count() {
+        let starts_empty = graph.ty(state).element_count() != graph.ty(stored).element_count();
+        if !starts_empty && graph.generator() != Some(state) {
             load.push(initialize(packer, state));
         }
     }
@@ -99,16 +102,32 @@ fn state(planned: &Planned<'_>, packer: &mut Packer<'_>) -> Option<State> {
     let flag = planned.arena_bytes;
     let kept = graph.ranges.iter().filter(|range| graph.is_kept(range));
     let offsets = (flag + 1..).step_by(size_of::<u32>());
-    let kept_sizes = kept
+    let kept_sizes: Vec<_> = kept
         .zip(offsets)
         .map(|(range, offset)| KeptSize {
             range: range.index,
             offset,
         })
         .collect();
+    let generator = graph.generator().map(|state| Generator {
+        state: packer.offset(state),
+        seed: flag + 1 + kept_sizes.len() * size_of::<u32>(),
+    });
+    load.extend(generator.as_ref().map(|generator| {
+        let len = size_of::<u64>();
+        call!(copy_rows(Rows {
+            input: Place::Arena(generator.seed),
+            output: generator.state,
+            rows: 1,
+            len,
+            input_pitch: len,
+            output_pitch: len
+        }))
+    }));
     (!graph.states().is_empty()).then_some(State {
         flag,
         kept_sizes,
+        generator,
         load,
         store,
     })

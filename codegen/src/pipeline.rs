@@ -28,7 +28,11 @@ impl Program {
                 "external weights are not implemented for a `GpuModel`",
             ));
         }
-        if let Some(range) = graph.ranges.first().filter(|_| options.gpu) {
+        if let Some(range) = graph
+            .ranges
+            .iter()
+            .find(|range| options.gpu && !range.is_measured)
+        {
             let name = &range.name;
             return Err(Error::new(format!(
                 "the range of the dimension {name:?} is not implemented for a `GpuModel`"

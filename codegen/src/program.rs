@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nnbake_compiler::extension::Extension;
-use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Size, Trips, Value};
+use nnbake_compiler::ir::{self, ElementType, Fold, Graph, NodeId, Size, Trips, Value};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_runtime::kernels::Place;
 
@@ -98,6 +98,11 @@ pub enum Action {
         input: Place,
         output: usize,
     },
+    Measure {
+        range: Arc<ir::Range>,
+        input: Place,
+        output: usize,
+    },
     Sizes {
         sizes: Vec<Size>,
         output: usize,
@@ -119,6 +124,7 @@ impl Action {
             Self::Loops(_) => "loop",
             Self::Fold { .. } => "fold",
             Self::Check { .. } => "check_indices",
+            Self::Measure { .. } => "measure",
             Self::Sizes { .. } => "sizes",
             Self::Fail { .. } => "fail",
             Self::Loop(repeated) if repeated.trips == Trips::While => "while",
@@ -195,8 +201,16 @@ pub struct State {
     pub flag: usize,
     /// The sizes that the next run has to know. They follow the flag.
     pub kept_sizes: Vec<KeptSize>,
+    pub generator: Option<Generator>,
     pub load: Vec<Call>,
     pub store: Vec<Call>,
+}
+
+/// The arena offsets of the eight bytes that random numbers are drawn from, and of those that they
+/// start as.
+pub struct Generator {
+    pub state: usize,
+    pub seed: usize,
 }
 
 pub struct KeptSize {
@@ -246,6 +260,9 @@ impl Layout {
         } else {
             (1, 1)
         };
+        if ty.count() == 0 {
+            return Vec::new();
+        }
         let pitches = pitches.unwrap_or(Pitches { image: 0, row: 0 });
         let run_bytes = ty.bytes() / (images * rows);
         let starts = (0..images * rows)

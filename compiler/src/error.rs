@@ -1,6 +1,10 @@
 use std::fmt;
 use std::path::Path;
 
+/// The end of the error for a layer that a model can only do without.
+pub(crate) const SHAPE_FROM_DATA: &str =
+    "its shape depends on the data; end the model before it, and do the rest in Rust";
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a model was refused: what was found, and the way out where there is one.

@@ -156,7 +156,7 @@ fn evaluation_work(graph: &Graph, id: NodeId) -> u64 {
             let [rows, columns] = pool.window.size;
             result_elements.saturating_mul(all_elements.min((rows * columns) as u64))
         }
-        Op::Suppress { .. } => all_elements.saturating_mul(result_elements),
+        Op::Suppress { .. } | Op::SelectBoxes => all_elements.saturating_mul(result_elements),
         Op::Trees(forest) => {
             // No path is longer than this.
             let steps = (forest.roots().len() * forest.nodes().len()) as u64;

@@ -109,7 +109,9 @@ fn magnified_operands(graph: &Graph, id: NodeId, quotients: &HashSet<Value>) -> 
             magnified
         }
         Op::Fold(fold) if !fold.is_commutative() && !fold.is_sum() => graph.operands(id),
-        Op::TopK | Op::Suppress { .. } | Op::Trees(_) | Op::Extension(_) => graph.operands(id),
+        Op::TopK | Op::Suppress { .. } | Op::SelectBoxes | Op::Trees(_) | Op::Extension(_) => {
+            graph.operands(id)
+        }
         Op::Loop(_) | Op::If(_) => {
             let operands = graph.operands(id);
             let is_magnified = magnified_by_bodies(&graph.node(id).op, operands.len());

@@ -7,7 +7,7 @@ pub use core::cmp::{max, min};
 use bytemuck::Pod;
 
 use crate::Error;
-use crate::memory::{Memory, required};
+use crate::memory::{Memory, Place, required};
 
 /// The sizes that a dimension may have: every `step`th from `least` to `greatest`.
 pub struct Range {
@@ -15,13 +15,6 @@ pub struct Range {
     pub least: usize,
     pub greatest: usize,
     pub step: usize,
-}
-
-/// What a run's sizes come to.
-pub struct RunSizes<const RANGES: usize, const OUTPUTS: usize> {
-    pub ranges: [i64; RANGES],
-    /// In bytes.
-    pub outputs: [usize; OUTPUTS],
 }
 
 impl Range {
@@ -68,6 +61,13 @@ pub fn require(margin: i64, layer: &'static str, reason: &'static str) -> Result
         });
     }
     Ok(())
+}
+
+/// Copies an `i32` that is a size, and returns it.
+pub fn measure(input: Place, output: usize, memory: &mut Memory<'_>) -> i64 {
+    let ([copy], operands) = memory.output::<i32, 1>(output);
+    [*copy] = *operands.array(input);
+    (*copy).into()
 }
 
 pub fn check_lengths(inputs: &[&[u8]], lengths: &[usize]) -> Result<(), Error> {

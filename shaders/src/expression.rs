@@ -132,6 +132,7 @@ impl ExprPrinter<'_> {
                 return Err("WGSL promises only 11 bits of a sine".into());
             }
             UnaryOp::ToDouble
+            | UnaryOp::Scramble
             | UnaryOp::Tan
             | UnaryOp::Asin
             | UnaryOp::Acos

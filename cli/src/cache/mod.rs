@@ -23,7 +23,7 @@ pub fn executable(program: &Program, harness: Harness, features: &str) -> Result
     let store = Store::of_this_version()?;
     let toolchain = Toolchain::of_working_folder(&store.build_folder())?;
     let mut files = package::sources(program);
-    let harness = harness.source(!program.graph.ranges.is_empty());
+    let harness = harness.source(program.graph.takes_sizes());
     let mut hasher = DefaultHasher::new();
     files.hash(&mut hasher);
     manifests(program, "model", features)?.hash(&mut hasher);

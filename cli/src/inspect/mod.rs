@@ -72,6 +72,7 @@ fn with_commas(count: u64) -> String {
 fn describe_range(graph: &Graph, range: &Arc<Range>) -> String {
     match graph.next_size(range) {
         Some(next) => format!("{}, and a run grows it to {next}", range.sizes_text()),
+        None if range.is_measured => format!("{}, as the data decides", range.sizes_text()),
         None => range.sizes_text(),
     }
 }
@@ -182,6 +183,7 @@ fn range_json(graph: &Graph, range: &Arc<Range>) -> serde_json::Value {
         "least": range.least,
         "greatest": range.greatest,
         "step": range.step,
+        "measured": range.is_measured,
         "grows": graph.next_size(range).is_some(),
     })
 }

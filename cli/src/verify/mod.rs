@@ -8,7 +8,6 @@ mod rounding;
 mod trace;
 mod transformers;
 
-use std::borrow::Cow;
 use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
@@ -17,10 +16,9 @@ use difference::{Difference, MAX_ACCUMULATED_ERROR, TOLERANCE};
 use layers::StepVerdict;
 use nnbake_codegen::program::Program;
 use nnbake_compiler::Options;
-use nnbake_compiler::eval::evaluate_next;
 use nnbake_compiler::ir::{Data, Graph};
 
-use crate::device::{DeviceChoice, Tensors, run_on_cpu, run_on_gpu, slices};
+use crate::device::{DeviceChoice, Tensors, measured_sizes, run_on_cpu, run_on_gpu, slices};
 use crate::inputs::{InputArgs, Inputs};
 use crate::model_args::ModelArgs;
 use crate::sizes::Sizes;
@@ -98,8 +96,8 @@ fn with_precision_loss(options: &Options, allowed: bool) -> Options {
     options
 }
 
-/// The graph at the sizes of the run after the `first`, if that can take the same inputs.
-fn second_run<'a>(graph: &'a Graph, first: &Sizes) -> Result<Cow<'a, Graph>> {
+/// The sizes of the run after the `first`, if that can take the same inputs.
+fn second_run(graph: &Graph, first: &Sizes) -> Result<Sizes> {
     let second = first.next(graph);
     for (name, value) in graph.inputs() {
         let ty = graph.ty(value);
@@ -108,7 +106,8 @@ fn second_run<'a>(graph: &'a Graph, first: &Sizes) -> Result<Cow<'a, Graph>> {
             "input {name:?} grows with the state, and only --fixed-inputs can fill it again"
         );
     }
-    second.fix(graph)
+    second.fix(graph)?;
+    Ok(second)
 }
 
 /// What the model gave on one device.
@@ -135,15 +134,16 @@ struct Verifier<'a> {
     /// As imported, before any pass.
     graph: &'a Graph,
     inputs: &'a Inputs,
-    /// That graph at the sizes of each run.
-    runs: Vec<Cow<'a, Graph>>,
+    /// The sizes of each run.
+    runs: Vec<Sizes>,
     report: String,
 }
 
 impl<'a> Verifier<'a> {
     fn new(graph: &'a Graph, inputs: &'a Inputs) -> Result<Self> {
         let mut report = inputs.sizes.line(graph);
-        let mut runs = vec![inputs.sizes.fix(graph)?];
+        inputs.sizes.fix(graph)?;
+        let mut runs = vec![inputs.sizes.clone()];
         // A first run multiplies much of a model by a state of zeros, so it would hide errors.
         if !graph.states().is_empty() {
             match second_run(graph, &inputs.sizes) {
@@ -171,7 +171,7 @@ impl<'a> Verifier<'a> {
     /// Returns which outputs are excused.
     fn check_cpu_layers(&mut self, program: &mut Program) -> Result<Vec<bool>> {
         program.is_profiled = true;
-        let graph = &self.inputs.sizes.fix(&program.graph)?;
+        let graph = &measured_sizes(program, self.inputs)?.fix(&program.graph)?;
         let trace = trace::on_cpu(program, graph, self.inputs)?;
         let verdicts = layers::check(graph, &self.inputs.tensors, &trace)?;
         self.report_layers("CPU", &verdicts);
@@ -226,8 +226,8 @@ impl<'a> Verifier<'a> {
     fn check_outputs(&mut self, devices: &[DeviceResults]) -> Result<()> {
         let mut expected = Tensors::new();
         let mut state = Vec::new();
-        for graph in &self.runs {
-            for data in evaluate_next(graph, &self.inputs.tensors, &mut state)? {
+        for sizes in &mut self.runs {
+            for data in sizes.evaluate(self.graph, &self.inputs.tensors, &mut state)? {
                 expected.push(data.bytes().to_vec());
             }
         }
@@ -291,7 +291,7 @@ impl<'a> Verifier<'a> {
             let in_run = self.in_run(run);
             let output = index % outputs.len();
             let (name, value) = outputs[output];
-            let ty = self.runs[run].ty(value);
+            let ty = self.graph.ty(value);
             let difference = Difference::between(&Data::new(found), &Data::new(expected), ty);
             let summary = difference.summary();
             let line = format!("output {output} {name:?} on the {device}{in_run} is {summary}");

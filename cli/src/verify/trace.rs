@@ -63,7 +63,9 @@ pub fn on_gpu(imported: &Graph, options: &Options, inputs: &Tensors) -> Result<(
     passes::prepare(&mut graph, options, MAP_LIMITS)?;
     passes::flatten(&mut graph, MAP_LIMITS)?;
     let mut steps = graph.schedule();
-    steps.retain(|&id| graph.node(id).op.is_step());
+    // What follows a measured size runs on the CPU, where it has been checked.
+    let measured = graph.from_measures_on();
+    steps.retain(|id| graph.node(*id).op.is_step() && !measured.contains(id));
     let values: Vec<_> = steps.iter().flat_map(|&id| graph.results(id)).collect();
     let own_outputs = graph.outputs().len();
     for &value in &values {

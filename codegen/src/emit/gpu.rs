@@ -6,6 +6,7 @@ use quote::{format_ident, quote};
 
 use super::context::Context;
 use super::ports::RunSignature;
+use super::tokens::count;
 use super::{gpu_plan, weights};
 use crate::program::{Gpu, Program};
 
@@ -81,6 +82,20 @@ fn methods(graph: &Graph) -> TokenStream {
     let submission_result = result_of(quote!(gpu::Submission));
     let outputs_result = result_of(outputs.ty);
     let outputs = outputs.value;
+    let seed = graph.generator().map(|generator| {
+        let position = graph
+            .states()
+            .iter()
+            .position(|&(state, _)| state == generator);
+        let position = count(position.expect("the generator is a state"));
+        quote! {
+            /// Starts the model's random numbers afresh, from a seed that `reset` then returns to. A new
+            /// model has the seed 0.
+            pub fn seed(&mut self, seed: u64) {
+                self.0.seed(#position, seed);
+            }
+        }
+    });
     let return_outputs = quote!(::core::result::Result::Ok(#outputs));
     quote! {
         #[allow(dead_code, clippy::disallowed_names, clippy::too_many_arguments)]
@@ -105,6 +120,8 @@ fn methods(graph: &Graph) -> TokenStream {
             pub fn reset(&mut self) {
                 self.0.reset();
             }
+
+            #seed
 
             /// Runs the model and reads its outputs back. Tensors are flat and in row-major order.
             pub fn run(&mut self, #parameters) -> #outputs_result {

@@ -26,8 +26,9 @@ pub(super) fn items(program: &Program) -> TokenStream {
     let docs = summary(program);
     let arena_bytes = count(program.arena_bytes);
     let alignment = alignment(program, quote!(runtime));
+    let seed = seed_method(program);
     let outputs_struct = outputs.struct_definition();
-    let interface = if program.graph.ranges.is_empty() {
+    let interface = if !program.graph.takes_sizes() {
         Interface {
             arguments_struct: inputs.struct_definition().filter(|_| inputs.len() > 0),
             methods: methods(program, &inputs),
@@ -60,6 +61,7 @@ pub(super) fn items(program: &Program) -> TokenStream {
         #arguments_struct
         #outputs_struct
         #methods
+        #seed
         #profiled
 
         runtime::support::boxed_constructor!(Model);
@@ -72,6 +74,24 @@ pub(super) fn items(program: &Program) -> TokenStream {
 
         #raw_model
     }
+}
+
+/// The method `seed`, if the model draws random numbers.
+fn seed_method(program: &Program) -> Option<TokenStream> {
+    let generator = program.state.as_ref()?.generator.as_ref()?;
+    let [seed, state] = [generator.seed, generator.state].map(count);
+    Some(quote! {
+        #[allow(dead_code)]
+        impl Model {
+            /// Starts the model's random numbers afresh, from a seed that `reset` then returns to. A new
+            /// model has the seed 0.
+            pub fn seed(&mut self, seed: u64) {
+                for offset in [#seed, #state] {
+                    self.arena.0[offset..][..8].copy_from_slice(&seed.to_le_bytes());
+                }
+            }
+        }
+    })
 }
 
 /// The implementation of `RawModel`. With external weights, it is for a model together with them.

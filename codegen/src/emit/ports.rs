@@ -104,7 +104,7 @@ impl<'a> Ports<'a> {
                 name,
                 ident,
                 ty: graph.ty(value),
-                is_slice: !graph.ranges.is_empty(),
+                is_slice: graph.takes_sizes(),
             })
             .collect()
     }
@@ -207,10 +207,10 @@ impl RunSignature {
         let idents: Vec<_> = inputs.iter().map(|port| &port.ident).collect();
         let arrays = inputs.iter().map(Port::array_type);
         let outputs = Ports::outputs(graph);
-        let bytes_of = if graph.ranges.is_empty() {
-            quote!(runtime::support::bytes_of)
-        } else {
+        let bytes_of = if graph.takes_sizes() {
             quote!(runtime::ranges::bytes_of)
+        } else {
+            quote!(runtime::support::bytes_of)
         };
         Self {
             parameters: quote!(#(#idents: &#arrays),*),

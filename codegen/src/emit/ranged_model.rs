@@ -1,6 +1,6 @@
 //! What only a model with ranges has: `Dimensions`, a `run` over slices, and the checks of its sizes.
 
-use nnbake_compiler::ir::{Graph, Range, Requirement, Size, Value};
+use nnbake_compiler::ir::{Graph, Range, RangeSet, Requirement, Size, Value};
 use proc_macro2::TokenStream;
 use quote::quote;
 
@@ -34,7 +34,7 @@ pub(super) fn interface(program: &Program, inputs: &Ports<'_>) -> Interface {
         parts,
     } = Receiver::new(program, inputs);
     let borrow_output =
-        |index| quote!(#parts.output_slice(&self.arena.0, #index, sized_.outputs[#index]));
+        |index| quote!(#parts.output_slice(&self.arena.0, #index, lengths_[#index]));
     let RunSignature {
         parameters,
         input_bytes,
@@ -65,8 +65,9 @@ pub(super) fn interface(program: &Program, inputs: &Ports<'_>) -> Interface {
             pub fn run #generics(#receiver, #dimensions: Dimensions, #parameters)
                 -> ::core::result::Result<#ty, runtime::Error> {
                 let inputs_: &[&[u8]] = #input_bytes;
-                let sized_ = steps::sizes(&self.arena.0, &[#(#dimensions.#names),*], inputs_)?;
-                steps::all(&mut #parts.start(&mut self.arena.0, inputs_), sized_.ranges)#propagate;
+                let ranges_ = steps::sizes(&self.arena.0, &[#(#dimensions.#names),*], inputs_)?;
+                let ranges_ = steps::all(&mut #parts.start(&mut self.arena.0, inputs_), ranges_)#propagate;
+                let lengths_ = steps::output_bytes(ranges_);
                 ::core::result::Result::Ok(#value)
             }
 
@@ -87,13 +88,14 @@ fn for_command_line(program: &Program) -> TokenStream {
     let propagate = propagate(program);
     quote! {
         impl Model {
-            /// Runs the model on bytes. `sizes` has one for each field of `Dimensions`.
+            /// Runs the model on bytes. `sizes` has one for each field of `Dimensions`. An output
+            /// whose size depends on the data fills only the start of its slice.
             pub fn run_sized(&mut self, sizes: &[usize], inputs: &[&[u8]], outputs: &mut [&mut [u8]])
                 -> ::core::result::Result<(), runtime::Error> {
-                let sized = steps::sizes(&self.arena.0, sizes, inputs)?;
-                steps::all(&mut steps::PROGRAM.start(&mut self.arena.0, inputs), sized.ranges)#propagate;
-                for (index, output) in outputs.iter_mut().enumerate() {
-                    output.copy_from_slice(steps::PROGRAM.output_slice(&self.arena.0, index, sized.outputs[index]));
+                let ranges = steps::sizes(&self.arena.0, sizes, inputs)?;
+                let ranges = steps::all(&mut steps::PROGRAM.start(&mut self.arena.0, inputs), ranges)#propagate;
+                for (index, len) in steps::output_bytes(ranges).into_iter().enumerate() {
+                    outputs[index][..len].copy_from_slice(steps::PROGRAM.output_slice(&self.arena.0, index, len));
                 }
                 ::core::result::Result::Ok(())
             }
@@ -101,8 +103,8 @@ fn for_command_line(program: &Program) -> TokenStream {
             /// Calls `tick` with the arena before the first step and after each.
             pub fn run_profiled(&mut self, sizes: &[usize], inputs: &[&[u8]], tick: &mut dyn FnMut(&[u8]))
                 -> ::core::result::Result<(), runtime::Error> {
-                let sized = steps::sizes(&self.arena.0, sizes, inputs)?;
-                steps::profiled(&mut steps::PROGRAM.start(&mut self.arena.0, inputs), sized.ranges, tick)#propagate;
+                let ranges = steps::sizes(&self.arena.0, sizes, inputs)?;
+                steps::profiled(&mut steps::PROGRAM.start(&mut self.arena.0, inputs), ranges, tick)#propagate;
                 ::core::result::Result::Ok(())
             }
         }
@@ -128,45 +130,80 @@ fn kept_sizes(program: &Program) -> &[KeptSize] {
         .map_or(&[], |state| &state.kept_sizes)
 }
 
-/// The function `sizes` of the module `steps`, which makes all checks that come before a run.
+/// What the module `steps` has for ranges. `sizes` makes all checks that come before a run.
 pub(super) fn step_items(program: &Program) -> Option<TokenStream> {
     let graph = &program.graph;
     if graph.ranges.is_empty() {
         return None;
     }
+    let [range_count, output_count] = [graph.ranges.len(), graph.outputs().len()].map(count);
     let sizes = graph.ranges.iter().map(|range| size_in_run(program, range));
-    let requirements = graph.requirements.iter().map(
-        |Requirement {
-             margin,
-             layer,
-             reason,
-         }| {
-            let margin = signed(margin);
-            quote!(require(#margin, #layer, #reason)?;)
-        },
-    );
+    let requirements = graph.first_requirements().map(require);
     let input_bytes = byte_counts(graph, graph.input_values());
     let output_bytes = byte_counts(graph, graph.output_values());
-    let [range_count, output_count] = [graph.ranges.len(), graph.outputs().len()].map(count);
+    let functions = graph.takes_sizes().then(|| {
+        quote! {
+            pub(super) fn sizes(arena: &[u8], given: &[usize], inputs: &[&[u8]]) -> Result<Ranges, Error> {
+                let ranges = [#(#sizes),*];
+                #(#requirements)*
+                check_lengths(inputs, &#input_bytes)?;
+                Ok(ranges)
+            }
+
+            pub(super) fn output_bytes(ranges: Ranges) -> [usize; #output_count] {
+                #output_bytes
+            }
+        }
+    });
     Some(quote! {
         use super::runtime::ranges::*;
 
         /// The size of each range in a run.
         type Ranges = [i64; #range_count];
 
-        pub(super) fn sizes(arena: &[u8], given: &[usize], inputs: &[&[u8]])
-            -> Result<RunSizes<#range_count, #output_count>, Error> {
-            let ranges = [#(#sizes),*];
-            #(#requirements)*
-            check_lengths(inputs, &#input_bytes)?;
-            Ok(RunSizes { ranges, outputs: #output_bytes })
-        }
+        #functions
     })
+}
+
+fn require(requirement: &Requirement) -> TokenStream {
+    let Requirement {
+        margin,
+        layer,
+        reason,
+    } = requirement;
+    let margin = signed(margin);
+    quote!(require(#margin, #layer, #reason)?;)
+}
+
+/// The body of a function that returns `ranges` with the size that a step measures, after those in
+/// `earlier`. `size` is an expression for it.
+pub(super) fn measure(
+    graph: &Graph,
+    layer: &str,
+    range: &Range,
+    earlier: RangeSet,
+    size: &TokenStream,
+) -> TokenStream {
+    let [index, least, greatest] = [range.index, range.least, range.greatest].map(count);
+    let overflow = range.overflow();
+    let requirements = graph
+        .requirements_after(range, earlier)
+        .into_iter()
+        .map(require);
+    quote! {
+        ranges[#index] = #size;
+        require(min(ranges[#index] - #least, #greatest - ranges[#index]), #layer, #overflow)?;
+        #(#requirements)*
+        Ok(ranges)
+    }
 }
 
 /// The size that the caller gives, once it is checked. A range along which states grow has the size
 /// that the last run left.
 fn size_in_run(program: &Program, range: &Range) -> TokenStream {
+    if range.is_measured {
+        return quote!(0);
+    }
     let mut all_kept = kept_sizes(program).iter();
     let kept = match all_kept.find(|kept| kept.range == range.index) {
         Some(kept) => {

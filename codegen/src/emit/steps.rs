@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use nnbake_compiler::ir::{Graph, Op, Value};
+use nnbake_compiler::ir::{Graph, Op, RangeSet, Size, Value};
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 
@@ -21,9 +21,10 @@ pub(super) fn module(program: &Program, context: &Context<'_>) -> TokenStream {
         ranges: RangesParameter::new(program),
         functions: Vec::new(),
         shared: HashMap::new(),
+        measured: 0,
     };
     let calls = writer.steps(&program.graph, &program.steps, "");
-    let entry_points = entry_points(program, &writer.ranges, &calls);
+    let entry_points = entry_points(program, &calls);
     let ranged_lints = ranged_model::allowed_lints(program);
     let ranged_items = ranged_model::step_items(program);
     let functions = writer.functions.iter().map(Function::tokens);
@@ -93,8 +94,42 @@ impl RangesParameter {
     }
 }
 
+/// How the functions that run all steps get the sizes of the ranges, and what they return.
+struct EntrySignature {
+    /// The parameter after `memory`, if the caller has sizes. The function then returns them, with
+    /// those that it has measured.
+    ranges: Option<TokenStream>,
+    /// Otherwise the variable, if there is anything to measure.
+    declaration: Option<TokenStream>,
+    return_type: Option<TokenStream>,
+    return_ok: Option<TokenStream>,
+}
+
+impl EntrySignature {
+    fn new(program: &Program) -> Self {
+        let graph = &program.graph;
+        let mutability = graph.measures().next().map(|_| quote!(mut));
+        let (return_type, return_ok) = match (graph.takes_sizes(), program.can_fail) {
+            (true, true) => Some((quote!(-> Result<Ranges, Error>), quote!(Ok(ranges)))),
+            (true, false) => Some((quote!(-> Ranges), quote!(ranges))),
+            (false, true) => Some((quote!(-> Result<(), Error>), quote!(Ok(())))),
+            (false, false) => None,
+        }
+        .unzip();
+        let has_own_ranges = !graph.takes_sizes() && !graph.ranges.is_empty();
+        Self {
+            ranges: graph
+                .takes_sizes()
+                .then(|| quote!(, #mutability ranges: Ranges)),
+            declaration: has_own_ranges.then(|| quote!(let mut ranges: Ranges = [0; _];)),
+            return_type,
+            return_ok,
+        }
+    }
+}
+
 /// The function `all`, and if asked for `profiled`. `calls` has a statement for each step.
-fn entry_points(program: &Program, ranges: &RangesParameter, calls: &[TokenStream]) -> TokenStream {
+fn entry_points(program: &Program, calls: &[TokenStream]) -> TokenStream {
     let mut load_state = TokenStream::new();
     let mut store_state = TokenStream::new();
     if let Some(State {
@@ -106,8 +141,12 @@ fn entry_points(program: &Program, ranges: &RangesParameter, calls: &[TokenStrea
         let keep_sizes = ranged_model::keep_sizes(program);
         store_state = quote!(#(#store)* #keep_sizes);
     }
-    let return_type = program.can_fail.then(|| quote!(-> Result<(), Error>));
-    let return_ok = program.can_fail.then(|| quote!(Ok(())));
+    let EntrySignature {
+        ranges,
+        declaration,
+        return_type,
+        return_ok,
+    } = EntrySignature::new(program);
 
     let body = quote!(#load_state #(#calls)* #store_state);
     let parameter = if body.is_empty() {
@@ -115,9 +154,9 @@ fn entry_points(program: &Program, ranges: &RangesParameter, calls: &[TokenStrea
     } else {
         quote!(memory)
     };
-    let ranges = &ranges.declared;
     let mut functions = quote! {
         pub(super) fn all(#parameter: &mut Memory<'_> #ranges) #return_type {
+            #declaration
             #body
             #return_ok
         }
@@ -125,6 +164,7 @@ fn entry_points(program: &Program, ranges: &RangesParameter, calls: &[TokenStrea
     if program.is_profiled {
         functions.extend(quote! {
             pub(super) fn profiled(memory: &mut Memory<'_> #ranges, tick: &mut dyn FnMut(&[u8])) #return_type {
+                #declaration
                 #load_state
                 tick(memory.arena());
                 #(#calls tick(memory.arena());)*
@@ -143,6 +183,8 @@ struct StepWriter<'a> {
     functions: Vec<Function>,
     /// The index of each function of generated loops, by the text of its body.
     shared: HashMap<String, usize>,
+    /// The ranges that the steps so far measure.
+    measured: RangeSet,
 }
 
 struct Function {
@@ -174,7 +216,8 @@ impl StepWriter<'_> {
     fn steps(&mut self, graph: &Graph, steps: &[Step], prefix: &str) -> Vec<TokenStream> {
         let mut calls = Vec::new();
         for (index, step) in steps.iter().enumerate() {
-            calls.push(self.step(graph, step, &format!("{prefix}{index}")));
+            let call = self.step(graph, step, &format!("{prefix}{index}"));
+            calls.push(unless_empty(graph, step, call));
         }
         calls
     }
@@ -206,6 +249,21 @@ impl StepWriter<'_> {
                 let len = sizes::size(&graph.ty(id.into()).element_count());
                 let outcome = quote!(check_indices(#input, #output, #len, memory));
                 quote!(ErrorSite { operator: "index", layer: #layer }.check(#outcome))
+            }
+            Action::Measure {
+                range,
+                input,
+                output,
+            } => {
+                let input = input.tokens();
+                let output = count(*output);
+                let size = quote!(measure(#input, #output, memory));
+                let body = ranged_model::measure(graph, layer, range, self.measured, &size);
+                self.measured |= range.as_set();
+                let parameters = quote!(memory: &mut Memory<'_>, mut ranges: Ranges);
+                let definition = quote!((#parameters) -> Result<Ranges, Error> { #body });
+                let name = self.add_function(graph, step, number, definition);
+                return quote!(ranges = #name(memory, ranges)?;);
             }
             Action::Sizes { sizes, output } => {
                 let element = format_ident!("{}", graph.ty(id.into()).element.name());
@@ -304,6 +362,19 @@ impl StepWriter<'_> {
         });
         name
     }
+}
+
+/// The `call` of a step, for the runs in which its results have elements.
+fn unless_empty(graph: &Graph, step: &Step, call: TokenStream) -> TokenStream {
+    let counts = graph
+        .results(step.node)
+        .map(|result| graph.ty(result).element_count());
+    let elements = counts.fold(Size::ZERO, |sum, count| sum + count);
+    if call.is_empty() || Size::ONE.is_at_most(&elements) {
+        return call;
+    }
+    let elements = sizes::signed(&elements);
+    quote!(if #elements > 0 { #call })
 }
 
 /// A doc comment with the names and the types of the step's layers.

@@ -108,7 +108,7 @@ fn before_failures(graph: &Graph) -> HashSet<NodeId> {
     pending.retain(|&id| graph.node(id).op.can_fail());
     while let Some(id) = pending.pop() {
         if nodes.insert(id) {
-            pending.extend(graph.operands(id).iter().map(|operand| operand.node));
+            pending.extend(graph.prerequisites(id));
         }
     }
     nodes

@@ -57,6 +57,7 @@ impl Composer {
         op: BinaryOp,
         tie: Tie,
     ) -> Result<Value> {
+        self.require_at_least(&self.ty(value).size(axis), 1)?;
         let shape = self.shape(value);
         let len = shape[axis] as i32;
         let is_float = self.element(value).is_float();

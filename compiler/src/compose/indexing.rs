@@ -271,13 +271,14 @@ impl Composer {
     }
 
     /// The indices of the `k` greatest elements of each row.
-    pub fn top_k(&mut self, value: Value, k: usize) -> Result<Value> {
+    pub fn top_k(&mut self, value: Value, k: impl Into<Size>) -> Result<Value> {
+        let k = k.into();
         let mut shape = self.sizes(value);
         if let Some(len) = shape.last_mut() {
-            if len.is_ranged() {
-                self.require_at_least(len, k)?;
+            if len.is_ranged() || k.is_ranged() {
+                self.require_at_least(len, &k)?;
             }
-            *len = k.into();
+            *len = k;
         }
         self.add(Op::TopK, &[value], TensorType::new(ElementType::I32, shape))
     }

@@ -13,7 +13,9 @@ mod fourier;
 mod hybrid;
 mod indexing;
 mod integers;
+mod measured;
 mod movement;
+mod noise;
 mod norm;
 mod padding;
 mod powers;
@@ -37,6 +39,7 @@ pub(crate) use cells::cell_definition;
 pub(crate) use control::LoopResults;
 pub(crate) use extremes::{Nan, Tie};
 pub(crate) use fixed_point::{ArgumentScale, Sigmoid};
+pub(crate) use measured::SizeLimits;
 pub(crate) use movement::StridedAxis;
 pub(crate) use norm::norm_definition;
 pub(crate) use padding::{OddPixel, PadSource};
@@ -69,6 +72,9 @@ pub(crate) struct Composer {
     pub string_tables: Vec<Vec<String>>,
     /// The classes that the columns of some values stand for.
     pub column_labels: HashMap<Value, Labels>,
+    pub size_limits: SizeLimits,
+    /// How many tensors of random numbers have been drawn.
+    draws: i64,
     /// What new nodes are called.
     pub name: String,
     /// How many open loops and branches the new nodes are in.
@@ -116,6 +122,14 @@ impl Composer {
         let mut composer = Self::default();
         composer.graph.file_bytes = file_bytes;
         composer
+    }
+
+    /// Adds to a finished graph, whose nodes it takes as computed at run time.
+    pub fn around(graph: Graph) -> Self {
+        Self {
+            graph,
+            ..Self::default()
+        }
     }
 
     /// A graph with an input for each operand of the node `id`. `build` makes its outputs.
@@ -199,7 +213,7 @@ impl Composer {
         let is_constant = !op.is_source()
             && !matches!(
                 op,
-                Op::Extension(_) | Op::Loop(_) | Op::If(_) | Op::Fail { .. }
+                Op::Extension(_) | Op::Loop(_) | Op::If(_) | Op::Fail { .. } | Op::Measure(_)
             )
             && operands.iter().all(|&operand| self.is_constant(operand));
         let values = self.graph.add_node(&self.name, op, operands, results);

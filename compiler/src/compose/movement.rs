@@ -36,6 +36,13 @@ impl Composer {
         self.reshape_to(value, shape.into())
     }
 
+    /// All elements along one axis, followed by `inner` axes of 1.
+    pub fn flattened(&mut self, value: Value, inner: usize) -> Result<Value> {
+        let mut shape = vec![Size::ONE; 1 + inner];
+        shape[0] = self.graph.ty(value).element_count();
+        self.reshape(value, shape)
+    }
+
     /// The part of [`Self::reshape`] that is compiled only once.
     fn reshape_to(&mut self, value: Value, shape: Shape) -> Result<Value> {
         let ty = self.moved_type(value, shape);

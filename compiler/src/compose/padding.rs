@@ -51,6 +51,10 @@ impl Composer {
         let picked = Expr::pick(0, axis, x(1));
         let padded = if let PadSource::Fill(fill) = source {
             let fill = self.reshape(fill, [])?;
+            // An axis without elements has nothing to pick.
+            let mut margins = vec![[0; 2]; ty.shape.len()];
+            margins[axis][1] = usize::from(!Size::ONE.is_at_most(&ty.size(axis)));
+            let value = self.pad(value, &margins, fill)?;
             let is_inside = Expr::from(0).with(LessEqual, x(1));
             self.map(
                 &[value, sources, fill],

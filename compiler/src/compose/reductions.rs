@@ -1,8 +1,10 @@
 //! Combines the elements along some axes. Those axes stay, with an extent of 1.
 
-use super::{Composer, x};
+use super::{Composer, Nan, x};
 use crate::Result;
-use crate::ir::{BinaryOp, ElementType, Expr, Fold, Op, Scalar, Size, TensorType, UnaryOp, Value};
+use crate::ir::{
+    BinaryOp, Data, Domain, ElementType, Expr, Fold, Op, Scalar, Size, TensorType, UnaryOp, Value,
+};
 
 /// The longest sum that is added up in order. A longer one could drift by more than 3e-5.
 const MAX_IN_ORDER: usize = 1024;
@@ -70,6 +72,7 @@ impl Composer {
         let permutation = [outer_axes, &folded, inner_axes, &units].concat();
         let transposed = self.transpose(value, &permutation)?;
         let blocks = self.reshape(transposed, sizes![&outer, &len, &inner])?;
+        let blocks = self.never_empty(blocks, &expr)?;
         let fold = Fold {
             axis: 1,
             expr,
@@ -84,6 +87,20 @@ impl Composer {
             shape[axis] = Size::ONE;
         }
         self.reshape(result, shape)
+    }
+
+    /// If the middle of three axes may have no elements, puts one there that changes no fold by `expr`.
+    fn never_empty(&mut self, blocks: Value, expr: &Expr) -> Result<Value> {
+        let ty = self.ty(blocks);
+        let is_filled = Size::ONE.is_at_most(&ty.size(1));
+        match neutral(expr, ty.element).filter(|_| !is_filled) {
+            Some(number) => {
+                let data = Data::from_scalars(ty.element, std::iter::once(number));
+                let fill = self.add(Op::Constant(data), &[], ty.reshaped([]))?;
+                self.pad(blocks, &[[0, 0], [1, 0], [0, 0]], fill)
+            }
+            None => Ok(blocks),
+        }
     }
 
     /// Sums and products of narrow integers are widened to `i32`.
@@ -121,4 +138,22 @@ impl Composer {
         let last = self.shape(value).len().saturating_sub(1);
         self.reduce(value, &[last], op)
     }
+}
+
+/// The result of a sum, a product, a minimum or a maximum of no elements.
+fn neutral(expr: &Expr, element: ElementType) -> Option<Scalar> {
+    let is = |op| *expr == x(0).with(op, x(1)) || *expr == Nan::Kept.extreme(op, element);
+    let numbers = [
+        (BinaryOp::Add, 0.0),
+        (BinaryOp::Mul, 1.0),
+        (BinaryOp::Min, f64::INFINITY),
+        (BinaryOp::Max, f64::NEG_INFINITY),
+    ];
+    let (_, number) = numbers.into_iter().find(|&(op, _)| is(op))?;
+    Some(match element.domain() {
+        Domain::Float => Scalar::Float(number as f32),
+        Domain::Double => Scalar::Double(number),
+        Domain::Int => Scalar::Int(number as i32),
+        Domain::Wide => Scalar::Wide(number as i64),
+    })
 }

@@ -73,34 +73,9 @@ impl Composer {
             );
         }
 
-        // What only moves elements may have none, as a cache has at first.
-        let mut filled = Vec::new();
-        match op {
-            Op::Input | Op::State(_) | Op::Reshape | Op::RangedView(_) | Op::Concat { .. } => {}
-            // A scatter may have no updates, and so no indices to check and no iterations.
-            Op::Check => {}
-            Op::Loop(repeated) if repeated.carried == inferred.len() => {}
-            Op::Map(expr) => {
-                for (index, operand) in operands.iter().enumerate() {
-                    filled.extend(expr.picked_axis(index).map(|axis| operand.size(axis)));
-                }
-            }
-            Op::UpdateSlice { axis } => {
-                filled.push(operands[0].size(*axis) - operands[1].size(*axis) + 1)
-            }
-            _ => {
-                let results = inferred.iter().map(|(_, ty)| ty);
-                filled.extend(
-                    operands
-                        .iter()
-                        .copied()
-                        .chain(results)
-                        .flat_map(TensorType::sizes),
-                );
-            }
-        }
-        for size in filled {
-            self.require_at_least(&size, 1)?;
+        let results = Vec::from_iter(inferred.iter().map(|(_, ty)| ty));
+        for (size, least) in least_sizes(op, operands, &results) {
+            self.require_at_least(&size, least)?;
         }
         for (result, ty) in inferred {
             self.graph.set_type(result, ty);
@@ -237,4 +212,47 @@ impl Composer {
         sizes[0] = len.clone();
         self.read(table, Strided::dense(&sizes), &sizes)
     }
+}
+
+/// Sizes of a node, each with the least that it can work with. A run skips a node whose results have
+/// no elements, and what only moves elements takes any number.
+fn least_sizes(op: &Op, operands: &[&TensorType], results: &[&TensorType]) -> Vec<(Size, Size)> {
+    let sizes_from = |first_axis: usize| {
+        let types = operands.iter().chain(results);
+        Vec::from_iter(types.flat_map(|ty| ty.sizes().into_iter().skip(first_axis)))
+    };
+    let (always, unless_skipped) = match op {
+        Op::Input | Op::State(_) | Op::Reshape | Op::RangedView(_) | Op::Concat { .. } => {
+            return Vec::new();
+        }
+        Op::Loop(_) | Op::If(_) | Op::Positions | Op::SelectBoxes => return Vec::new(),
+        Op::UpdateSlice { axis } => {
+            return vec![(operands[0].size(*axis), operands[1].size(*axis))];
+        }
+        Op::Map(expr) => {
+            let picked =
+                |(index, ty): (usize, &&TensorType)| Some(ty.size(expr.picked_axis(index)?));
+            (
+                Vec::new(),
+                operands.iter().enumerate().filter_map(picked).collect(),
+            )
+        }
+        // Another step may rely on the border that one of these writes.
+        Op::Conv(_) | Op::Pool(_) | Op::Border { .. } => (sizes_from(1), sizes_from(0)),
+        Op::Attention(_) => (sizes_from(0), Vec::new()),
+        _ => (Vec::new(), sizes_from(0)),
+    };
+    let mut least = Vec::from_iter(always.into_iter().map(|size| (size, Size::ONE)));
+    let count = results.first().map_or(Size::ONE, |ty| ty.element_count());
+    for size in unless_skipped
+        .into_iter()
+        .filter(|size| size.bounds()[0] < 1)
+    {
+        if !Size::ZERO.is_at_most(&size) {
+            least.push((size, Size::ONE));
+        } else if count.div_exact(&size).is_none() {
+            least.push((size, count.least(&Size::ONE)));
+        }
+    }
+    least
 }

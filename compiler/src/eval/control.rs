@@ -6,7 +6,7 @@ use crate::ir::{Body, Data, Graph, Loop};
 
 pub(super) fn run_body(body: &Graph, inputs: &[&Data]) -> Result<Vec<Data>> {
     let inputs = inputs.iter().copied().cloned().collect();
-    super::run(body, inputs, &mut Vec::new())
+    super::run(body, &mut [], inputs, &mut Vec::new())
 }
 
 fn holds(condition: &Data) -> bool {

@@ -37,6 +37,9 @@ pub(super) fn update_slice(axis: usize, operands: &[&Data], result: &TensorType)
     let [whole, part, start] = operands else {
         unreachable!("the verifier counted them")
     };
+    if part.bytes().is_empty() {
+        return (*whole).clone();
+    }
     let [rows, len, inner] = result.around(axis);
     let index_bytes = inner * result.element.size();
     let part_bytes = part.bytes().len() / rows;

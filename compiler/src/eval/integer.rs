@@ -22,3 +22,15 @@ pub fn rescale(value: i32, Multiplier { mantissa, exponent }: Multiplier) -> i32
     let lifted = value.wrapping_mul(1 << exponent.max(0));
     shift_rounding(multiply_fractions(lifted, mantissa), (-exponent).max(0))
 }
+
+pub fn scramble(number: i64) -> i64 {
+    let mut bits = number.cast_unsigned();
+    for (distance, factor) in [
+        (30, 0xBF58_476D_1CE4_E5B9),
+        (27, 0x94D0_49BB_1331_11EB),
+        (31, 1),
+    ] {
+        bits = (bits ^ bits >> distance).wrapping_mul(factor);
+    }
+    bits.cast_signed()
+}

@@ -11,10 +11,12 @@ pub mod integer;
 mod layers;
 mod rows;
 mod scalar;
+mod selection;
 mod softmax;
 mod transformers;
 mod trees;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 pub(crate) use elements::view;
@@ -27,8 +29,8 @@ use crate::error::ensure;
 use crate::ir::{Data, Graph, NodeId, Op, Scalar, TensorType, Value};
 use crate::{Error, Result};
 
-/// The first run of a verified graph, on the bytes of its inputs. A graph with ranges has to be
-/// taken [at some sizes](Graph::at_sizes) first.
+/// The first run of a verified graph, on the bytes of its inputs. One that [takes
+/// sizes](Graph::takes_sizes) needs [`evaluate_at`].
 pub fn evaluate(graph: &Graph, inputs: &[impl AsRef<[u8]>]) -> Result<Vec<Data>> {
     evaluate_next(graph, inputs, &mut Vec::new())
 }
@@ -36,6 +38,18 @@ pub fn evaluate(graph: &Graph, inputs: &[impl AsRef<[u8]>]) -> Result<Vec<Data>>
 /// One of several runs. `stored` is empty before the first.
 pub fn evaluate_next(
     graph: &Graph,
+    inputs: &[impl AsRef<[u8]>],
+    stored: &mut Vec<Data>,
+) -> Result<Vec<Data>> {
+    ensure!(!graph.takes_sizes(), "it needs the sizes of a run");
+    let mut sizes = Vec::from_iter(graph.ranges.iter().map(|range| range.greatest));
+    evaluate_at(graph, &mut sizes, inputs, stored)
+}
+
+/// [`evaluate_next`] with a size in each range. It replaces those of the measured ones.
+pub fn evaluate_at(
+    graph: &Graph,
+    sizes: &mut [usize],
     inputs: &[impl AsRef<[u8]>],
     stored: &mut Vec<Data>,
 ) -> Result<Vec<Data>> {
@@ -48,7 +62,7 @@ pub fn evaluate_next(
     );
     let mut arguments = Vec::new();
     for ((name, value), bytes) in ports.into_iter().zip(inputs) {
-        let expected = graph.ty(value).bytes();
+        let expected = graph.ty(value).at_sizes(sizes).bytes();
         let found = bytes.as_ref().len();
         ensure!(
             found == expected,
@@ -56,25 +70,45 @@ pub fn evaluate_next(
         );
         arguments.push(Data::new(bytes.as_ref()));
     }
-    run(graph, arguments, stored)
+    run(graph, sizes, arguments, stored)
 }
 
-fn run(graph: &Graph, inputs: Vec<Data>, stored: &mut Vec<Data>) -> Result<Vec<Data>> {
+fn run(
+    ranged: &Graph,
+    sizes: &mut [usize],
+    inputs: Vec<Data>,
+    stored: &mut Vec<Data>,
+) -> Result<Vec<Data>> {
+    let mut graph = Cow::Borrowed(ranged);
+    if !sizes.is_empty() {
+        graph = Cow::Owned(ranged.at_sizes(sizes)?);
+    }
+    let mut measured = 0;
     let mut values: HashMap<Value, Data> = graph.input_values().into_iter().zip(inputs).collect();
     let states = graph.states();
     for (index, &(state, _)) in states.iter().enumerate() {
         let data = stored.get(index).unwrap_or(graph.initial(state));
         values.insert(state, data.clone());
     }
-    for id in graph.schedule() {
+    for id in ranged.schedule() {
         if !graph.node(id).op.is_source() {
             let operands: Vec<_> = graph
                 .operands(id)
                 .iter()
                 .map(|value| &values[value])
                 .collect();
-            let results = evaluate_node(graph, id, &operands)?;
+            let results = evaluate_node(&graph, id, &operands)?;
             values.extend(graph.results(id).zip(results));
+        }
+        if let Op::Measure(range) = &ranged.node(id).op
+            && !sizes.is_empty()
+        {
+            sizes[range.index] = values[&id.into()].elements::<i32>()[0] as usize;
+            for requirement in ranged.requirements_after(range, measured) {
+                requirement.check(sizes)?;
+            }
+            measured |= range.as_set();
+            graph = Cow::Owned(ranged.at_sizes(sizes)?);
         }
     }
     *stored = states
@@ -103,7 +137,7 @@ pub fn is_affordable(graph: &Graph, id: NodeId, free_bytes: usize) -> bool {
     let written: usize = graph.node(id).results.iter().map(TensorType::bytes).sum();
     match graph.node(id).op {
         Op::Constant(_) => true,
-        Op::Loop(_) | Op::If(_) | Op::Fail { .. } => false,
+        Op::Loop(_) | Op::If(_) | Op::Fail { .. } | Op::Measure(_) => false,
         _ if graph.depends_on_sizes(id) => false,
         _ => {
             graph.macs(id) <= MAX_MACS && written <= read.saturating_mul(MAX_GROWTH).max(free_bytes)
@@ -132,7 +166,9 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
             return Err(Error::new("an input has no value before a run"));
         }
         Op::Sizes(_) | Op::RangedView(_) => return Err(Error::new("it needs the sizes of a run")),
-        _ if result.count() == 0 => Vec::new(),
+        _ if node.results.iter().all(|ty| ty.count() == 0) => {
+            return Ok(vec![Data::new::<u8>(&[]); node.results.len()]);
+        }
         Op::Extension(call) => {
             let message = format!(
                 "the evaluator cannot run {}, whose kernel is its extension's own",
@@ -151,8 +187,23 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
             )));
         }
         Op::Check => return Ok(vec![operands[0].clone()]),
+        Op::Measure(range) => {
+            let size = usize::try_from(operands[0].elements::<i32>()[0]);
+            ensure!(
+                size.is_ok_and(|size| range.contains(size)),
+                "{:?}: {}",
+                node.name,
+                range.overflow()
+            );
+            return Ok(vec![operands[0].clone()]);
+        }
         Op::Fail { reason } => return Err(Error::new(format!("{:?}: {reason}", node.name))),
-        Op::Loop(repeated) => return control::run_loop(&node.name, repeated, operands),
+        Op::Loop(repeated) => {
+            // Without an iteration, nothing is stacked.
+            let mut results = control::run_loop(&node.name, repeated, operands)?;
+            results.resize(node.results.len(), Data::new::<u8>(&[]));
+            return Ok(results);
+        }
         Op::If(bodies) => return control::run_branch(bodies, operands),
         Op::Cell(_) => return control::run_body(&cell_definition(graph, id)?, operands),
         Op::UpdateSlice { axis } => {
@@ -183,7 +234,9 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
         }
         Op::Fold(fold) => rows::fold(fold, &tensors()[0]),
         Op::TopK => rows::top_k(&tensors()[0], result.shape[result.shape.len() - 1]),
-        Op::Suppress { overlap } => rows::suppress(*overlap, &tensors(), result.shape[1]),
+        Op::Suppress { overlap } => selection::suppress(*overlap, &tensors(), result.shape[1]),
+        Op::SelectBoxes => selection::select_boxes(&tensors(), result.shape[2]),
+        Op::Positions => selection::positions(operands[0].bytes(), result.count()),
         Op::Border { padding, zero } => layers::border(&tensors()[0], *padding, *zero, result),
         Op::Conv(conv) => layers::conv(conv, &tensors(), result),
         Op::MatMul(epilogue) => layers::matmul(epilogue, &tensors(), result),

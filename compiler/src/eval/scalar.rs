@@ -1,4 +1,4 @@
-use super::integer::{multiply_fractions, rescale, shift_rounding};
+use super::integer::{multiply_fractions, rescale, scramble, shift_rounding};
 use crate::ir::{BinaryOp, Bounds, Domain, Expr, Scalar, UnaryOp};
 
 /// The value of a well-typed expression that picks nothing.
@@ -73,6 +73,7 @@ fn unary(op: UnaryOp, a: Scalar) -> Scalar {
         (UnaryOp::Logistic, _) => real(|x| 1.0 / (1.0 + libm::exp(-x))),
         (UnaryOp::Erf, _) => real(libm::erf),
         (UnaryOp::LeadingZeros, _) => Scalar::Int(a.int().leading_zeros() as i32),
+        (UnaryOp::Scramble, _) => Scalar::Wide(scramble(a.wide())),
         (UnaryOp::Clamp(bounds), _) => a.clamp(bounds),
         (UnaryOp::Rescale(multiplier), _) => Scalar::Int(rescale(a.int(), multiplier)),
     }

@@ -18,7 +18,7 @@ pub struct Call {
     index: usize,
     pub options: Vec<Constant>,
     /// Whether the counted output still waits for a capacity. Only an importer sees this set.
-    pub(super) is_open: bool,
+    pub(crate) is_open: bool,
 }
 
 impl Call {

@@ -5,7 +5,6 @@
 
 mod arguments;
 mod call;
-mod capacities;
 mod formula;
 mod manifest;
 mod operand;
@@ -20,7 +19,6 @@ use std::sync::Arc;
 pub use arguments::Argument;
 pub use call::Call;
 pub(crate) use call::{PortType, length_type};
-pub(crate) use capacities::bound_open_outputs;
 pub use manifest::{KernelSpec, Kind, Manifest, Operator, Output, TypeDefinition};
 pub use operand::Operand;
 pub use parameter::{Constant, Parameter, Setting};

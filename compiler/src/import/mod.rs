@@ -1,5 +1,6 @@
 //! From a model file to a verified graph.
 
+mod capacities;
 mod numbers;
 mod onnx;
 mod other_formats;
@@ -9,7 +10,7 @@ mod tflite;
 use std::path::Path;
 
 use crate::error::ensure;
-use crate::extension::{Extensions, bound_open_outputs};
+use crate::extension::Extensions;
 use crate::ir::{self, Graph, verify};
 use crate::{Error, Options, Result, text_file};
 
@@ -43,7 +44,7 @@ pub fn import(bytes: &[u8], options: &Options) -> Result<Graph> {
 fn import_as(bytes: &[u8], path: Option<&Path>, options: &Options) -> Result<Graph> {
     ensure!(!bytes.is_empty(), "the file is empty");
     let extensions = Extensions::load(&options.extensions)?;
-    let mut graph = if bytes.get(4..8) == Some(tflite::IDENTIFIER) {
+    let graph = if bytes.get(4..8) == Some(tflite::IDENTIFIER) {
         tflite::import(bytes, &extensions, options)?
     } else if is_text_graph(bytes, path) {
         import_text(text_file::decode(bytes)?, &extensions, options)?
@@ -55,7 +56,7 @@ fn import_as(bytes: &[u8], path: Option<&Path>, options: &Options) -> Result<Gra
         };
         onnx::import(&model, bytes, path, &extensions, options)?
     };
-    bound_open_outputs(&mut graph, &options.output_capacities)?;
+    let mut graph = capacities::bound_open_outputs(graph, &options.output_capacities)?;
     verify(&graph)?;
     graph.sources.extend_from_slice(&options.extensions);
     graph.sources.extend(extensions.sources());

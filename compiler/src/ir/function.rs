@@ -38,13 +38,15 @@ pub enum UnaryOp {
     Erf,
     Abs,
     LeadingZeros,
+    /// SplitMix64's finalizer, which makes each bit of an `i64` depend on all of them.
+    Scramble,
     Clamp(Bounds),
     Rescale(Multiplier),
 }
 
 impl UnaryOp {
     /// Those without parameters, as the text form and the runtime spell them.
-    pub const NAMED: [(Self, &str); 29] = [
+    pub const NAMED: [(Self, &str); 30] = [
         (Self::ToFloat, "float"),
         (Self::ToDouble, "double"),
         (Self::ToInt, "int"),
@@ -74,6 +76,7 @@ impl UnaryOp {
         (Self::Erf, "erf"),
         (Self::Abs, "abs"),
         (Self::LeadingZeros, "leading_zeros"),
+        (Self::Scramble, "scramble"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -94,7 +97,7 @@ impl UnaryOp {
             self,
             Self::Round | Self::RoundEven | Self::Floor | Self::Ceil
         );
-        let takes_only_floats = self.result(Int).is_none() && self != Self::ToInt;
+        let takes_only_floats = self.result(Int).is_none() && self.result(Wide).is_none();
         takes_only_floats && !is_rounding
     }
 
@@ -107,6 +110,7 @@ impl UnaryOp {
             Self::ToWide => (operand != Wide).then_some(Wide),
             Self::Abs | Self::Clamp(_) => Some(operand),
             Self::LeadingZeros | Self::Rescale(_) => (operand == Int).then_some(Int),
+            Self::Scramble => (operand == Wide).then_some(Wide),
             _ => operand.is_float().then_some(operand),
         }
     }

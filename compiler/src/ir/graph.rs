@@ -62,6 +62,9 @@ pub struct Graph {
     outputs: Vec<NodeId>,
     states: Vec<NodeId>,
     stores: Vec<NodeId>,
+    measures: Vec<NodeId>,
+    /// The state that random numbers are drawn from.
+    generator: Option<NodeId>,
     /// The files that it was read from, for cargo to watch.
     pub sources: Vec<PathBuf>,
     /// The size of the model in those files, which some limits grow with.
@@ -142,6 +145,7 @@ impl Graph {
             Op::Output => self.outputs.push(id),
             Op::State(_) => self.states.push(id),
             Op::Store => self.stores.push(id),
+            Op::Measure(_) => self.measures.push(id),
             _ => {}
         }
         self.connect(id, operands);
@@ -215,6 +219,27 @@ impl Graph {
         }
     }
 
+    pub(super) fn measure_nodes(&self) -> &[NodeId] {
+        &self.measures
+    }
+
+    /// The `i64` state that random numbers are drawn from. It starts as the user's seed, or else as 0.
+    pub fn generator(&self) -> Option<Value> {
+        self.generator
+            .filter(|&id| self.contains(id))
+            .map(Value::from)
+    }
+
+    pub(crate) fn set_generator(&mut self, state: Value) {
+        self.generator = Some(state.node);
+    }
+
+    /// Keeps `value` for one state. All others have their stores.
+    pub(crate) fn add_last_store(&mut self, state: Value, value: Value) {
+        self.states.sort_by_key(|&id| id == state.node);
+        self.add_store(self.node(state.node).name.clone(), value);
+    }
+
     /// The node of each output, in order.
     pub(crate) fn output_nodes(&self) -> Vec<NodeId> {
         self.outputs.clone()
@@ -231,7 +256,8 @@ impl Graph {
             let Some(node) = &self.nodes[id.0] else {
                 continue;
             };
-            if node.uses.is_empty() && !node.op.is_source() && !node.op.is_sink() {
+            let has_effect = node.op.is_sink() || matches!(node.op, Op::Measure(_));
+            if node.uses.is_empty() && !node.op.is_source() && !has_effect {
                 candidates.extend(self.remove(id));
             }
         }
@@ -507,8 +533,13 @@ impl Graph {
         };
         let mut waiting = vec![0; self.nodes.len()];
         let mut ready = BinaryHeap::new();
+        let mut after_measures: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for id in self.node_ids() {
             waiting[id.0] = self.node(id).operands.len();
+            for measure in self.awaited_measures(id) {
+                waiting[id.0] += 1;
+                after_measures.entry(measure).or_default().push(id);
+            }
             if waiting[id.0] == 0 {
                 ready.push(key(id));
             }
@@ -516,7 +547,8 @@ impl Graph {
         let mut order = Vec::with_capacity(self.node_count());
         while let Some(Reverse((.., id))) = ready.pop() {
             order.push(id);
-            for &Use { reader: next, .. } in &self.node(id).uses {
+            let readers = self.node(id).uses.iter().map(|edge| edge.reader);
+            for next in readers.chain(after_measures.remove(&id).unwrap_or_default()) {
                 waiting[next.0] -= 1;
                 if waiting[next.0] == 0 {
                     ready.push(key(next));

@@ -17,6 +17,7 @@ mod graph;
 mod inline;
 mod labels;
 mod linear_layer;
+mod measured;
 mod multiplier;
 mod op;
 pub(crate) mod open_bodies;
@@ -49,7 +50,7 @@ pub use op::{
 };
 pub use open_dimensions::{FileInput, OpenDimension};
 pub use order::depth_first_schedule;
-pub use ranges::{Range, Requirement};
+pub use ranges::{Range, RangeSet, Requirement};
 pub use shape::{Shape, broadcast_sizes};
 pub use size::Size;
 pub use strided::{Obstacle, Strided};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::BinaryOp::{Add, Max, Min, Mul};
 use super::{
-    Attention, Body, Bounds, Cell, Data, Expr, Forest, Fourier, Loop, Multiplier, Size, Strided,
-    Trips,
+    Attention, Body, Bounds, Cell, Data, Expr, Forest, Fourier, Loop, Multiplier, Range, Size,
+    Strided, Trips,
 };
 use crate::Result;
 use crate::error::ensure;
@@ -77,6 +77,17 @@ pub enum Op {
     /// From `[rows, features]` to `[rows, targets]`.
     Trees(Arc<Forest>),
     Fourier(Fourier),
+    /// Non-maximum suppression for each class of each image. Operands: boxes `[images, count, 4]` as
+    /// top, left, bottom and right, scores `[images, classes, count]`, the most boxes to keep as one
+    /// `i32`, the greatest overlap, and perhaps a number that a score has to be above. A row of the
+    /// result `[images, classes, kept]` is that of an [`Op::Suppress`] of the boxes whose scores are
+    /// numbers, best first.
+    SelectBoxes,
+    /// The `i32` positions of the first elements of a row of `u8` that are not 0, and then zeros.
+    Positions,
+    /// Its operand, one `i32`, which becomes the size of a measured range. The run fails if that is
+    /// outside the range.
+    Measure(Arc<Range>),
     /// Its `i32` operand. The run fails if an element is negative, which marks an index out of
     /// range.
     Check,
@@ -112,6 +123,9 @@ impl Op {
             Self::Suppress { .. } => "suppress",
             Self::Trees(_) => "trees",
             Self::Fourier(_) => "fourier",
+            Self::SelectBoxes => "select_boxes",
+            Self::Positions => "positions",
+            Self::Measure(_) => "measure",
             Self::Check => "check",
             Self::UpdateSlice { .. } => "update_slice",
             Self::Cell(cell) => cell.name(),
@@ -173,7 +187,7 @@ impl Op {
     /// Whether it can fail at run time.
     pub fn can_fail(&self) -> bool {
         match self {
-            Self::Extension(_) | Self::Check | Self::Fail { .. } => true,
+            Self::Extension(_) | Self::Check | Self::Measure(_) | Self::Fail { .. } => true,
             Self::Loop(repeated) if repeated.trips == Trips::While => true,
             _ => self.bodies().iter().any(|body| body.0.can_fail()),
         }

@@ -71,7 +71,7 @@ pub fn depth_first_schedule(graph: &Graph) -> Vec<NodeId> {
 fn demand(graph: &Graph, id: NodeId, demands: &Demands) -> Demand {
     let stored = graph.results(id).filter(|&value| !graph.is_constant(value));
     let result_bytes: usize = stored.map(|value| graph.ty(value).bytes()).sum();
-    let mut producers: Vec<_> = graph.operands(id).iter().map(|value| value.node).collect();
+    let mut producers = graph.prerequisites(id);
     sort_by_demand(&mut producers, demands);
 
     let mut peak_bytes = result_bytes;

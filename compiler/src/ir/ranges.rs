@@ -6,8 +6,11 @@
 use std::sync::Arc;
 
 use super::{Data, Graph, Op, Scalar, Size, TensorType, Trips};
+use crate::Result;
 use crate::error::ensure;
-use crate::{Error, Result};
+
+/// A bit for the index of each range in the set.
+pub type RangeSet = u64;
 
 /// The sizes that a dimension may have: every `step`th from `least` to `greatest`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,9 +21,12 @@ pub struct Range {
     pub least: usize,
     pub greatest: usize,
     pub step: usize,
+    /// Whether an [`Op::Measure`] finds its size during the run.
+    pub is_measured: bool,
 }
 
-/// A run fails before its first step unless `margin` is at least 0.
+/// A run fails unless `margin` is at least 0: before its first step, or as soon as it has measured the
+/// ranges in it.
 #[derive(Clone, Debug)]
 pub struct Requirement {
     pub margin: Size,
@@ -28,15 +34,37 @@ pub struct Requirement {
     pub reason: String,
 }
 
+impl Requirement {
+    pub fn check(&self, sizes: &[usize]) -> Result<()> {
+        ensure!(
+            self.margin.at(sizes) >= 0,
+            "{:?}: {}",
+            self.layer,
+            self.reason
+        );
+        Ok(())
+    }
+}
+
 impl Range {
     pub const MAX_COUNT: usize = 16;
-    const MAX_SIZE: usize = 1 << 30;
+    /// With the measured ones.
+    pub const MAX_TOTAL: usize = RangeSet::BITS as usize;
+    pub const MAX_SIZE: usize = 1 << 30;
 
     pub fn check(&self) -> Result<()> {
-        ensure!(
-            self.index < Self::MAX_COUNT,
-            "there are more than the limit of {} ranges",
+        let limit = if self.is_measured {
+            Self::MAX_TOTAL
+        } else {
             Self::MAX_COUNT
+        };
+        ensure!(
+            self.index < limit,
+            "there are more than the limit of {limit} ranges"
+        );
+        ensure!(
+            !self.is_measured || self.step == 1,
+            "a measured range cannot have a step"
         );
         ensure!(self.step > 0, "its step is 0");
         ensure!(
@@ -98,11 +126,16 @@ impl Graph {
         states.any(|(state, _)| self.ty(state).element_count().ranges().contains(range))
     }
 
+    /// Whether a run starts from sizes, which the caller gives or a state has.
+    pub fn takes_sizes(&self) -> bool {
+        self.ranges.iter().any(|range| !range.is_measured)
+    }
+
     /// The ranges whose sizes the caller gives.
     pub fn given_ranges(&self) -> Vec<&Arc<Range>> {
         let ranges = self.ranges.iter();
         ranges
-            .filter(|range| self.next_size(range).is_none())
+            .filter(|range| !range.is_measured && self.next_size(range).is_none())
             .collect()
     }
 
@@ -117,8 +150,8 @@ impl Graph {
                 range.sizes_text()
             );
         }
-        if let Some(unmet) = self.requirements.iter().find(|it| it.margin.at(sizes) < 0) {
-            return Err(Error::new(format!("{:?}: {}", unmet.layer, unmet.reason)));
+        for requirement in self.first_requirements() {
+            requirement.check(sizes)?;
         }
         let mut graph = self.clone();
         graph.ranges.clear();

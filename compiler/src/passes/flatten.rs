@@ -50,11 +50,13 @@ pub(super) fn decompose(graph: &mut Graph, chosen: &dyn Fn(&Graph, NodeId) -> bo
 /// Unrolls counted loops, and computes both branches of a condition. What would grow too large, or
 /// might fail where it did not, stays as it is.
 pub(super) fn flatten(graph: &mut Graph) {
+    // What follows a measured size runs on the CPU in any case.
+    let measured = graph.from_measures_on();
     // Unrolling brings out the bodies that were within a body.
     let mut done = None;
     while let Some(id) = nodes_with_bodies(graph)
         .into_iter()
-        .find(|&id| Some(id) > done)
+        .find(|&id| Some(id) > done && !measured.contains(&id))
     {
         done = Some(id);
         match graph.node(id).op.clone() {
@@ -66,6 +68,7 @@ pub(super) fn flatten(graph: &mut Graph) {
     decompose_cells(graph, |_| true);
     for id in Vec::from_iter(graph.node_ids()) {
         if graph.contains(id)
+            && !measured.contains(&id)
             && let Op::UpdateSlice { axis } = graph.node(id).op
             && let Ok(maps) = Composer::define(graph, id, &|composer, operands| {
                 let operands = [operands[0], operands[1], operands[2]];

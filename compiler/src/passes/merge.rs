@@ -55,7 +55,7 @@ fn merge_constants(graph: &mut Graph) {
 fn fingerprint(op: &Op) -> Option<Vec<u8>> {
     match op {
         Op::Input | Op::Output | Op::State(_) | Op::Store | Op::Extension(_) => None,
-        Op::Constant(_) => None,
+        Op::Constant(_) | Op::Measure(_) => None,
         Op::View(view) => Some(view.offset.to_le_bytes().to_vec()),
         Op::Sizes(sizes) => Some(
             sizes

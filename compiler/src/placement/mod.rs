@@ -51,13 +51,19 @@ impl Partition {
             goal,
             profile,
         };
+        let measured = graph.from_measures_on();
         let mut steps = Vec::new();
         let mut reasons = HashMap::new();
         for id in graph.schedule() {
             if !graph.node(id).op.is_step() {
                 continue;
             }
-            let (costs, reason) = match obstacle(id) {
+            let obstacle = if measured.contains(&id) {
+                Some("it follows a size that depends on the data".to_owned())
+            } else {
+                obstacle(id)
+            };
+            let (costs, reason) = match obstacle {
                 Some(obstacle) => (Costs::ONLY_CPU, obstacle),
                 None => model.choice(id),
             };

@@ -85,15 +85,23 @@ fn uncomputed_outputs(graph: &Graph, devices: &HashMap<NodeId, Device>) -> Vec<V
     origins.into_iter().collect()
 }
 
-/// Puts each step into the earliest stage of its device in which its operands are ready.
+/// Puts each step into the earliest stage of its device in which its operands are ready. Only a stage
+/// knows the sizes that it measures, so the last one has all that follows from those.
 fn group_steps(graph: &Graph, devices: &HashMap<NodeId, Device>) -> Vec<Stage> {
     let mut stages: Vec<Stage> = Vec::new();
     let mut stage_of: HashMap<NodeId, usize> = HashMap::new();
-    for id in graph.schedule() {
+    let measured = graph.from_measures_on();
+    let mut order = graph.schedule();
+    order.sort_by_key(|id| measured.contains(id));
+    for id in order {
         let Some(&device) = devices.get(&id) else {
             continue;
         };
-        let mut index = 0;
+        let mut index = if measured.contains(&id) {
+            stages.len().saturating_sub(1)
+        } else {
+            0
+        };
         for operand in graph.operands(id) {
             if let Some(&producer) = stage_of.get(&graph.origin(operand).node) {
                 index = index.max(producer);
@@ -149,6 +157,10 @@ impl Stage {
             let results =
                 part.add_node(&node.name, node.op.clone(), &operands, node.results.clone());
             copies.extend(graph.results(id).zip(results));
+        }
+        if part.measures().next().is_some() {
+            part.ranges.clone_from(&graph.ranges);
+            part.requirements.clone_from(&graph.requirements);
         }
         for value in &self.outputs {
             part.add_output(&graph.node(value.node).name, copies[value]);

@@ -29,6 +29,7 @@ mod lookup_images;
 mod norm;
 mod plain_pool;
 mod pool;
+mod positions;
 mod prefetch;
 mod quantize;
 mod requantize;
@@ -89,12 +90,13 @@ pub use pool::{
     Pool, PoolAxis, average_pool_f32, average_pool_i8, max_or_nan_pool_f32, max_pool_f32,
     max_pool_i8, max_pool_u8,
 };
+pub use positions::{Positions, positions};
 pub use quantize::{DynamicQuantize, Quantize, dynamic_quantize_f32, quantize_f32};
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};
 pub use resize::{Neighbours, Resize, resize_8bit, resize_f32};
 pub use short_softmax::{MAX_SHORT_DEPTH, short_softmax_f32};
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
-pub use suppress::{Suppress, suppress};
+pub use suppress::{SelectBoxes, Suppress, select_boxes, suppress};
 pub use top_k::{TopK, top_k_f32, top_k_f64, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};
 pub use transpose::{CopyLoop, TILE_BYTES, Transpose, transpose_8bit, transpose_32bit};
 pub use trees::{Aggregate, TreeWord, Trees, trees_f32, trees_f64};

@@ -6,7 +6,7 @@
 use bytemuck::{Pod, cast_slice_mut};
 
 use super::product;
-use crate::memory::{Memory, Operands, Place};
+use crate::memory::{Memory, Place};
 use crate::simd::dispatch;
 
 /// The indices of the `k` greatest of each row's elements, greatest first.
@@ -101,12 +101,15 @@ integer_kernels! {
 
 /// Runs a [`TopK`], with NaN above every number.
 pub fn top_k_f32(layer: &TopK, memory: &mut Memory<'_>) {
+    top_k::<f32, i32>(layer, memory, float_key);
+}
+
+#[inline]
+pub(super) fn float_key(value: f32) -> i32 {
     const NAN_KEY: i32 = f32::INFINITY.to_bits().cast_signed() + 1;
 
-    top_k::<f32, i32>(layer, memory, |value| {
-        let magnitude = value.abs().to_bits().cast_signed().min(NAN_KEY);
-        if value < 0.0 { -magnitude } else { magnitude }
-    });
+    let magnitude = value.abs().to_bits().cast_signed().min(NAN_KEY);
+    if value < 0.0 { -magnitude } else { magnitude }
 }
 
 /// Like [`top_k_f32`].
@@ -121,7 +124,9 @@ pub fn top_k_f64(layer: &TopK, memory: &mut Memory<'_>) {
 
 fn top_k<T: Pod, K: Key>(layer: &TopK, memory: &mut Memory<'_>, key: impl Fn(T) -> K) {
     let &TopK { rows, len, k, .. } = layer;
-    let ([output, scratch], operands) = lend_output_and_scratch(layer, memory);
+    let output = (layer.output, product([rows, k, size_of::<u32>()]));
+    let scratch = (layer.scratch, TopK::scratch_bytes(len, k));
+    let ([output, scratch], operands) = memory.split_two::<u8>([output, scratch]);
     let output: &mut [u32] = cast_slice_mut(output);
     let input = operands.get::<T>(layer.input, product([rows, len]));
     for (indices, row) in output.chunks_exact_mut(k).zip(input.chunks_exact(len)) {
@@ -130,22 +135,6 @@ fn top_k<T: Pod, K: Key>(layer: &TopK, memory: &mut Memory<'_>, key: impl Fn(T) 
         for (index, &candidate) in indices.iter_mut().zip(best) {
             *index = K::index_of(candidate);
         }
-    }
-}
-
-fn lend_output_and_scratch<'a>(
-    layer: &TopK,
-    memory: &'a mut Memory<'_>,
-) -> ([&'a mut [u8]; 2], Operands<'a, 2>) {
-    let output_bytes = product([layer.rows, layer.k, size_of::<u32>()]);
-    let output = (layer.output, output_bytes);
-    let scratch = (layer.scratch, TopK::scratch_bytes(layer.len, layer.k));
-    // `lend` takes its parts in ascending order.
-    if layer.output <= layer.scratch {
-        memory.lend([output, scratch])
-    } else {
-        let ([scratch, output], operands) = memory.lend([scratch, output]);
-        ([output, scratch], operands)
     }
 }
 

@@ -125,6 +125,14 @@ pub mod wide {
     integer!(i64);
 
     #[inline]
+    pub fn scramble(x: i64) -> i64 {
+        let bits = x.cast_unsigned();
+        let bits = (bits ^ bits >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let bits = (bits ^ bits >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        (bits ^ bits >> 31).cast_signed()
+    }
+
+    #[inline]
     pub fn int(x: i64) -> i32 {
         x.clamp(i32::MIN.into(), i32::MAX.into()) as i32
     }

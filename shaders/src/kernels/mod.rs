@@ -94,7 +94,7 @@ impl<'a> NodeLowering<'a> {
             Op::Concat { axis } => self.concat_by_parts(*axis),
             Op::Fold(fold) => vec![self.fold(fold)?],
             Op::Check => vec![self.check()],
-            Op::TopK | Op::Suppress { .. } => {
+            Op::TopK | Op::Suppress { .. } | Op::SelectBoxes | Op::Positions => {
                 return Err("it works through its elements in order".into());
             }
             Op::Trees(_) | Op::Fourier(_) => return Err("it has no shader".into()),
@@ -108,7 +108,12 @@ impl<'a> NodeLowering<'a> {
             Op::Loop(_) | Op::If(_) | Op::Fail { .. } | Op::Cell(_) | Op::UpdateSlice { .. } => {
                 return Err("it is too large to be written out as shaders".into());
             }
-            Op::Attention(_) | Op::BlockMatMul | Op::Norm(_) | Op::Sizes(_) | Op::RangedView(_) => {
+            Op::Attention(_)
+            | Op::BlockMatMul
+            | Op::Norm(_)
+            | Op::Sizes(_)
+            | Op::Measure(_)
+            | Op::RangedView(_) => {
                 return Err("it has no shader".into());
             }
             Op::Extension(call) => vec![self.extension(call)?],

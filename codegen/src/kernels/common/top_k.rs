@@ -59,7 +59,10 @@ impl Kernel for TopK {
             _ => call!(top_k_f32(layer)),
         };
         let [rows, len, _] = ty.sizes_around(ty.shape.len() - 1);
-        Ok(Action::Kernel(call.sized("rows", rows).sized("len", len)))
+        let k = packer.graph.ty(self.node.into()).size(ty.shape.len() - 1);
+        Ok(Action::Kernel(
+            call.sized("rows", rows).sized("len", len).sized("k", k),
+        ))
     }
 }
 

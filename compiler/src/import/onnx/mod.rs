@@ -27,11 +27,12 @@ use dtype::DataType;
 use functions::{CallFrame, Functions};
 use schema::{GraphProto, ModelProto, NodeProto, OpsetProto, TensorProto};
 
-use super::ports::{SHAPE_FROM_DATA, Step, suggest_outputs};
-use crate::compose::Composer;
-use crate::error::{ensure, ensure_supported};
+use super::capacities;
+use super::ports::{Step, suggest_outputs};
+use crate::compose::{Composer, SizeLimits};
+use crate::error::{SHAPE_FROM_DATA, ensure, ensure_supported};
 use crate::extension::Extensions;
-use crate::ir::{Graph, MAX_NESTING};
+use crate::ir::{Graph, MAX_NESTING, Value};
 use crate::{Error, Options, Result, limits};
 
 /// The opsets that the table of rules was checked against.
@@ -63,6 +64,36 @@ pub(super) fn import(
     extensions: &Extensions,
     options: &Options,
 ) -> Result<Graph> {
+    let capacities = &options.output_capacities;
+    let attempt = |limits| import_within(limits, model, file, path, extensions, options);
+    // Only the outputs' formulas show how far the capacities let each measured range reach.
+    let is_trial = !capacities.is_empty();
+    let (mut graph, mut limits) = attempt(SizeLimits {
+        is_trial,
+        ..SizeLimits::default()
+    })?;
+    if is_trial && graph.measures().next().is_some() {
+        let by_name = capacities::range_limits(&graph, capacities);
+        (graph, limits) = attempt(SizeLimits {
+            by_name,
+            ..SizeLimits::default()
+        })?;
+    }
+    match limits.unbounded.first() {
+        Some(name) => Err(capacities::unbounded(&graph, name, capacities)),
+        None => Ok(graph),
+    }
+}
+
+/// Also returns the `limits`, with the ranges that they leave unbounded.
+fn import_within(
+    limits: SizeLimits,
+    model: &ModelProto,
+    file: &[u8],
+    path: Option<&Path>,
+    extensions: &Extensions,
+    options: &Options,
+) -> Result<(Graph, SizeLimits)> {
     ensure!(
         options.signature.is_none(),
         "an ONNX model has no signatures; leave the option out"
@@ -86,7 +117,10 @@ pub(super) fn import(
         scopes: Vec::new(),
         visits: 0,
         is_resized: false,
+        iterations: Vec::new(),
+        positions: HashMap::new(),
     };
+    importer.composer.size_limits = limits;
     let mut choices = ports::choices(graph, options)?;
     let outputs = choices.output_names();
     let nodes = importer.enter(graph, &outputs)?;
@@ -96,7 +130,9 @@ pub(super) fn import(
         .nodes(&nodes, &outputs)
         .and_then(|results| importer.outputs(graph, &outputs, results));
     imported.map_err(|error| super::mention_open_dimensions(error, note))?;
-    choices.apply(importer.composer.graph)
+    let mut composer = importer.composer;
+    composer.finish_noise()?;
+    Ok((choices.apply(composer.graph)?, composer.size_limits))
 }
 
 /// Of several for the standard domain, the highest counts.
@@ -128,6 +164,10 @@ struct OnnxImporter<'a> {
     visits: usize,
     /// Whether an input's shape differs from the file's, which makes its other shapes stale.
     is_resized: bool,
+    /// The `i64` counter of each `Loop` around the current node, and `None` for each `Scan`.
+    iterations: Vec<Option<Value>>,
+    /// Where each mask so far is not 0, by its value and the order of its axes.
+    positions: HashMap<(Value, Vec<usize>), Value>,
 }
 
 struct GraphScope<'a> {
@@ -240,9 +280,8 @@ impl<'a> OnnxImporter<'a> {
     }
 
     fn why_missing(&self, node: &NodeProto) -> String {
-        match (node.operator.as_str(), self.extension(node)) {
-            (_, Err(error)) if !node.is_standard() => error.to_string(),
-            ("Compress" | "NonMaxSuppression" | "Unique", _) => SHAPE_FROM_DATA.to_owned(),
+        match self.extension(node) {
+            Err(error) if !node.has_standard_domain() => error.to_string(),
             _ => "not implemented".to_owned(),
         }
     }
@@ -275,6 +314,19 @@ impl<'a> OnnxImporter<'a> {
             arguments.len()
         );
         self.inline(graph, arguments.into_iter().map(Some).collect())
+    }
+
+    /// Like `call`, for the body of a loop.
+    fn call_in_loop(
+        &mut self,
+        graph: &'a GraphProto,
+        arguments: Vec<Binding>,
+        iteration: Option<Value>,
+    ) -> Result<Vec<Binding>> {
+        self.iterations.push(iteration);
+        let outputs = self.call(graph, arguments);
+        self.iterations.pop();
+        outputs
     }
 
     /// Like `call`, with an argument or `None` for each input.

@@ -318,6 +318,13 @@ impl Message for DimensionProto {
 }
 
 impl NodeProto {
+    /// Whether ONNX itself defines it, in the main domain or another such as `ai.onnx.ml`.
+    pub fn has_standard_domain(&self) -> bool {
+        self.is_standard()
+            || self.domain.starts_with("ai.onnx.ml")
+            || self.domain.starts_with("ai.onnx.preview")
+    }
+
     pub fn is_standard(&self) -> bool {
         is_standard(&self.domain)
     }

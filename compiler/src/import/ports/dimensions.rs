@@ -152,6 +152,7 @@ fn range(name: &str, index: usize, text: &str, grows: bool) -> Result<Range> {
         least,
         greatest: end - (end - least) % step,
         step,
+        is_measured: false,
     };
     range.check()?;
     Ok(range)

@@ -4,10 +4,6 @@ use std::collections::HashSet;
 
 use crate::Error;
 
-/// The error for such a layer.
-pub(in crate::import) const SHAPE_FROM_DATA: &str =
-    "its shape depends on the data; end the model before it, and do the rest in Rust";
-
 /// An operator of the file, with the names of its tensors.
 pub(in crate::import) struct Step<'a> {
     pub reads: Vec<&'a str>,

@@ -10,7 +10,7 @@ mod patterns;
 mod state;
 
 pub(super) use dimensions::{Dimensions, suggested};
-pub(super) use ending::{SHAPE_FROM_DATA, Step, suggest_outputs};
+pub(super) use ending::{Step, suggest_outputs};
 
 use crate::compose::Composer;
 use crate::error::{ensure, ensure_supported};

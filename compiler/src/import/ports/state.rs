@@ -127,6 +127,7 @@ pub(super) fn remove_unread(graph: &mut Graph) {
     let stored: HashMap<_, _> = states.iter().copied().collect();
     let mut needed = HashSet::new();
     let mut pending = graph.output_values();
+    pending.extend(graph.measures().map(|(id, _)| Value::from(id)));
     while let Some(value) = pending.pop() {
         if needed.insert(value.node) {
             pending.extend(graph.operands(value.node));

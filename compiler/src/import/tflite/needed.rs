@@ -6,7 +6,8 @@ use super::ports::Ports;
 use super::schema::Operator;
 use super::{NO_TENSOR, TfliteImporter, names, operators};
 use crate::Error;
-use crate::import::ports::{SHAPE_FROM_DATA, Step, suggest_outputs};
+use crate::error::SHAPE_FROM_DATA;
+use crate::import::ports::{Step, suggest_outputs};
 
 impl<'a> TfliteImporter<'a> {
     fn builtin_name(&self, operator: &Operator<'_>) -> String {

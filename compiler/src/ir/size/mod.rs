@@ -9,8 +9,9 @@ mod text;
 use std::ops;
 use std::sync::Arc;
 
-use super::Range;
+use super::{Range, RangeSet};
 use crate::Error;
+use crate::error::SHAPE_FROM_DATA;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Size(Form);
@@ -29,6 +30,7 @@ struct Polynomial {
     bounds: [i64; 2],
     at_greatest: i64,
     atoms: usize,
+    measured: RangeSet,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -134,6 +136,14 @@ impl Size {
         ranges
     }
 
+    /// The measured ranges that it depends on.
+    pub fn measured(&self) -> RangeSet {
+        match &self.0 {
+            Form::Fixed(_) => 0,
+            Form::Ranged(polynomial) => polynomial.measured,
+        }
+    }
+
     /// This bound of a slice, which counts from the end of the `whole` axis if it is negative.
     pub(crate) fn counted_from_start(&self, whole: &Self) -> Self {
         /// Further out than any axis reaches, and far from saturating.
@@ -146,6 +156,11 @@ impl Size {
     /// The error for an operator that cannot take this size, which is ranged.
     pub fn refusal(&self, what: &str) -> Error {
         let ranges = self.ranges();
+        if let Some(Range { name, .. }) = ranges.iter().find(|it| it.is_measured).map(Arc::as_ref) {
+            let message =
+                format!("{what} cannot follow the size of {name:?}, since {SHAPE_FROM_DATA}");
+            return Error::unsupported(message);
+        }
         let name = ranges.first().map_or("", |range| &range.name);
         Error::unsupported(format!(
             "{what} cannot follow the range of the dimension {name:?}"
@@ -282,7 +297,11 @@ impl Size {
         let mut low = 0_i64;
         let mut high = 0_i64;
         let mut atoms = 0;
+        let mut measured = 0;
         for term in &terms {
+            for factor in &term.factors {
+                measured |= factor.measured();
+            }
             let ends = [0, 1].map(|end| term.value(&|atom| atom.bounds()[end]));
             low = low.saturating_add(ends[0].min(ends[1]));
             high = high.saturating_add(ends[0].max(ends[1]));
@@ -301,6 +320,7 @@ impl Size {
             terms,
             bounds: [low, high],
             atoms,
+            measured,
         })))
     }
 
@@ -376,6 +396,14 @@ impl Atom {
         }
     }
 
+    fn measured(&self) -> RangeSet {
+        match self {
+            Self::Steps(range) => RangeSet::from(range.is_measured) << range.index,
+            Self::Quotient(dividend, _) => dividend.measured(),
+            Self::Min(a, b) | Self::Max(a, b) => a.measured() | b.measured(),
+        }
+    }
+
     fn complexity(&self) -> usize {
         match self {
             Self::Steps(_) => 1,
@@ -448,6 +476,7 @@ mod tests {
                 least,
                 greatest,
                 step,
+                is_measured: false,
             })
         };
         ranges.into_iter().enumerate().map(range).collect()

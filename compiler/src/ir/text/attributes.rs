@@ -130,6 +130,18 @@ impl<'a, 'c> Attributes<'a, 'c> {
                 is_inverse: self.optional("inverse")?.unwrap_or(false),
                 is_real: self.optional("real")?.unwrap_or(false),
             }),
+            "select_boxes" => Op::SelectBoxes,
+            "positions" => Op::Positions,
+            "measure" => {
+                let index: usize = self.required("range")?;
+                let range = self
+                    .cursor
+                    .ranges
+                    .get(index)
+                    .filter(|range| range.is_measured);
+                let missing = || Error::new(format!("there is no measured range {index}"));
+                Op::Measure(range.ok_or_else(missing)?.clone())
+            }
             "check" => Op::Check,
             "update_slice" => Op::UpdateSlice {
                 axis: self.required("axis")?,

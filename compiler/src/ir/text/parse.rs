@@ -65,6 +65,7 @@ fn header(cursor: &mut Cursor<'_>) -> Result<Vec<Arc<Range>>> {
             least,
             greatest,
             step: attributes.optional("step")?.unwrap_or(1),
+            is_measured: attributes.optional("measured")?.unwrap_or(false),
         };
         attributes.finish()?;
         range.check()?;
@@ -125,6 +126,12 @@ impl<'a> Parser<'a> {
             }
             if self.depth == 0 && !cursor.ranges.is_empty() && cursor.eat_word("require") {
                 self.requirement(cursor)?;
+                continue;
+            }
+            if self.depth == 0 && self.graph.generator().is_none() && cursor.eat_word("generator") {
+                let (_, state) = self.operand(cursor)?;
+                self.graph.set_generator(state);
+                Attributes::scan(cursor)?.finish()?;
                 continue;
             }
             let is_keyword =

@@ -57,6 +57,9 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
             line.push("end\n");
         }
     }
+    if let Some(state) = graph.generator() {
+        text += &format!("generator %{}\n", labels.get(state));
+    }
     text
 }
 
@@ -103,6 +106,7 @@ impl Line<'_> {
             self.push(format_args!("range name={:?}", range.name));
             self.attribute("sizes", [range.least, range.greatest], None);
             self.attribute("step", range.step, Some(1));
+            self.attribute("measured", range.is_measured, Some(false));
             self.push("\n");
         }
         for Requirement {
@@ -237,7 +241,8 @@ impl Line<'_> {
                 self.attribute("epsilon", norm.epsilon, None);
                 self.attribute("centred", norm.is_centred, Some(true));
             }
-            Op::BlockMatMul => {}
+            Op::Measure(range) => self.attribute("range", range.index, None),
+            Op::BlockMatMul | Op::SelectBoxes | Op::Positions => {}
             Op::Border { padding, zero } => {
                 self.attribute("pad", padding, None);
                 self.attribute("zero", *zero, Some(0));

@@ -10,6 +10,7 @@ mod elements;
 mod layers;
 mod ranges;
 mod rows;
+mod selection;
 mod transformers;
 
 pub(crate) use ranges::result_sizes;
@@ -40,11 +41,26 @@ pub fn verify(graph: &Graph) -> Result<()> {
             );
         }
     }
+    selection::check_measures(graph)?;
+    check_generator(graph)?;
     for id in order {
         let node = graph.node(id);
         check_node(graph, id)
             .map_err(|error| error.within(format_args!("{} {:?}", node.op.name(), node.name)))?;
     }
+    Ok(())
+}
+
+fn check_generator(graph: &Graph) -> Result<()> {
+    let Some(state) = graph.generator() else {
+        return Ok(());
+    };
+    let starts_at_zero =
+        matches!(&graph.node(state.node).op, Op::State(data) if data.bytes() == [0; 8]);
+    ensure!(
+        starts_at_zero && *graph.ty(state) == TensorType::new(ElementType::I64, []),
+        "the generator must be a state of one i64 that starts as 0"
+    );
     Ok(())
 }
 
@@ -201,6 +217,9 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
         Op::Suppress { overlap } => elements::check_suppress(*overlap, operands, result),
         Op::Trees(forest) => rows::check_trees(forest, operands, result),
         Op::Fourier(fourier) => rows::check_fourier(*fourier, operands, result),
+        Op::SelectBoxes => selection::check_select_boxes(operands, result),
+        Op::Positions => selection::check_positions(operands, result),
+        Op::Measure(_) => selection::check_measure(operands),
         Op::Softmax(softmax) => elements::check_softmax(*softmax, operands),
         Op::Border { padding, zero } => layers::check_border(*padding, *zero, operands),
         Op::Conv(conv) => layers::check_conv(conv, operands, result),

@@ -54,7 +54,13 @@ pub(crate) fn result_sizes(
         // Their own checks compare sizes.
         Op::Loop(_) | Op::If(_) | Op::Fail { .. } => Some(result.sizes()),
         Op::Constant(_) | Op::Sizes(_) | Op::View(_) | Op::Retype => None,
-        Op::Suppress { .. } | Op::Extension(_) => None,
+        Op::Suppress { .. } | Op::Measure(_) | Op::Extension(_) => None,
+        Op::Positions => Some(result.sizes()),
+        Op::SelectBoxes => {
+            let [images, classes, count] = operands[1].axis_sizes().ok()?;
+            let has_all_boxes = operands[0].sizes() == sizes![&images, count, 4];
+            has_all_boxes.then(|| sizes![images, classes, result.shape[2]])
+        }
         Op::Reshape => {
             (operands[0].element_count() == result.element_count()).then(|| result.sizes())
         }
@@ -72,7 +78,7 @@ pub(crate) fn result_sizes(
             (whole == part).then(|| operands[0].sizes())
         }
         Op::Fold(fold) => Some(operands[0].picked_sizes((!fold.scan).then_some(fold.axis))),
-        Op::TopK => Some(with_last(operands[0], *result.shape.last()?)),
+        Op::TopK => Some(with_last(operands[0], result.sizes().pop()?)),
         Op::Trees(_) => sizes_by_rows(operands[0], 1, result),
         Op::Fourier(fourier) => sizes_by_rows(operands[0], fourier.operand_axes(), result),
         Op::Border { padding, .. } => {
@@ -110,7 +116,7 @@ fn has_fixed_rows(ty: &TensorType) -> bool {
     !ty.size(ty.shape.len() - 1).is_ranged()
 }
 
-fn with_last(ty: &TensorType, last: usize) -> Vec<Size> {
+fn with_last(ty: &TensorType, last: impl Into<Size>) -> Vec<Size> {
     let mut sizes = ty.sizes();
     sizes.pop();
     sizes.push(last.into());

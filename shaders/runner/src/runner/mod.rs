@@ -69,6 +69,8 @@ pub struct Runner {
     /// `None` if no layer is placed there.
     gpu: Option<Gpu>,
     tensors: Vec<HostTensor>,
+    /// The tensor that random numbers are drawn from, and the seed that it was given.
+    seeded: Option<(usize, u64)>,
     wait: WaitType,
     outputs: OutputLocation,
     /// Counts the runs of stages on the GPU. A downloaded [`status`] has to show this number.
@@ -118,6 +120,7 @@ impl Runner {
             last_run: 0,
             is_mapping: false,
             encoded_ahead: None,
+            seeded: None,
         };
         runner.reset();
         Ok(runner)
@@ -126,6 +129,19 @@ impl Runner {
     pub fn reset(&mut self) {
         for state in &self.plan.states {
             self.tensors[state.tensor].fill_from(&self.plan.weights[state.initial..]);
+        }
+        self.restart_generator();
+    }
+
+    /// Has the state at this position start as `seed`, now and after each reset.
+    pub fn seed(&mut self, position: usize, seed: u64) {
+        self.seeded = Some((self.plan.states[position].tensor, seed));
+        self.restart_generator();
+    }
+
+    fn restart_generator(&mut self) {
+        if let Some((tensor, seed)) = self.seeded {
+            self.tensors[tensor].fill_from(&seed.to_le_bytes());
         }
     }
 

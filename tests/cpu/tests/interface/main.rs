@@ -4,7 +4,9 @@
 mod extensions;
 mod importer;
 mod loops;
+mod measured;
 mod module;
+mod noise;
 mod onnx;
 mod ports;
 mod project;

@@ -19,6 +19,13 @@ nnbake::include_model!(mod between = "../../fixtures/gpu/between.nnb", gpu = tru
 nnbake::include_model!(#[expect(deprecated)] mod mixed = "../../fixtures/gpu/mixed.nnb", gpu = true);
 nnbake::include_model!(mod scale = "../../fixtures/gpu/scale.nnb", gpu = true, extensions = ["../../fixtures/gpu/scale.toml"]);
 nnbake::include_model!(mod tally = "../../fixtures/gpu/tally.nnb", gpu = true);
+nnbake::include_model!(
+    #[expect(deprecated)]
+    mod speech = "../../fixtures/ports/speech.onnx",
+    gpu = true,
+    dimensions = { "symbols": 3 },
+    output_capacities = [24],
+);
 
 pub fn picture(seed: u64) -> [i8; 64] {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -51,6 +58,30 @@ fn every_wait_type_gives_the_bits_of_the_cpu() {
             std::thread::yield_now();
         }
         assert_eq!(model.outputs(), Ok(&on_cpu(seed + 1)), "{wait:?}");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_random_numbers_and_the_sizes_of_the_cpu() {
+    let Some((device, queue)) = device() else {
+        return;
+    };
+    let mut on_gpu = speech::GpuModel::with_device(&device, &queue).unwrap();
+    let mut on_cpu = speech::Model::new();
+    for round in 0..4 {
+        if round == 1 {
+            on_gpu.seed(5);
+            on_cpu.seed(5);
+        } else if round == 3 {
+            on_gpu.reset();
+            on_cpu.reset();
+        }
+        let durations = [1, round, 2];
+        assert!(on_gpu.run(&[9, 9, 9], &[1.0]).is_err());
+        assert_eq!(
+            on_gpu.run(&durations, &[1.0]).unwrap(),
+            on_cpu.run(&durations, &[1.0]).unwrap()
+        );
     }
 }
 

@@ -43,7 +43,9 @@ fn multiplies_on_the_cpu(program: &GpuProgram) -> bool {
     let stages = program.partition.stages.iter();
     let cpu_stages = stages.filter(|stage| stage.device == Device::Cpu);
     let mut steps = cpu_stages.flat_map(|stage| &stage.steps);
-    steps.any(|&id| program.graph.macs(id) > 0 && !program.graph.is_wide_layer(id))
+    let graph = &program.graph;
+    let measured = graph.from_measures_on();
+    steps.any(|&id| graph.macs(id) > 0 && !graph.is_wide_layer(id) && !measured.contains(&id))
 }
 
 #[test]

@@ -5,9 +5,11 @@ mod control;
 mod elementwise;
 mod images;
 mod movement;
+mod noise;
 mod products;
 mod quantization;
 mod reductions;
+mod selection;
 mod signals;
 mod transformers;
 
@@ -71,10 +73,12 @@ const TABLES: &[&[NodeRule]] = &[
     elementwise::RULES,
     images::RULES,
     movement::RULES,
+    noise::RULES,
     products::RULES,
     quantization::RULES,
     reductions::RULES,
     signals::RULES,
+    selection::RULES,
     transformers::RULES,
 ];
 

@@ -32,8 +32,8 @@ pub(super) use space_to_batch::SpaceToBatch;
 
 use super::options::{self, OptionsSchema};
 use crate::compose::{Sigmoid, x};
+use crate::error::SHAPE_FROM_DATA;
 use crate::formulas;
-use crate::import::ports::SHAPE_FROM_DATA;
 use crate::ir::BinaryOp::{Add, Equal, Less, LessEqual, Max, Min, Sub};
 use crate::ir::PoolKind;
 use crate::ir::UnaryOp::{Ceil, Cos, Exp, Floor, Log, RoundEven, Sin};

@@ -146,7 +146,9 @@ impl<'a> Looper<'a> {
         ];
         let carried = progress.carried.len();
         arguments.append(&mut progress.carried);
-        let mut outputs = cx.importer.call(self.body, arguments)?;
+        let mut outputs =
+            cx.importer
+                .call_in_loop(self.body, arguments, Some(progress.iteration))?;
         let scanned = outputs.split_off(1 + carried);
         progress.carried = outputs.split_off(1);
         let condition = outputs.remove(0).tensor()?;
@@ -356,7 +358,7 @@ pub(super) fn scan(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
         let slice = cx.scan_slices(&mut open, input.value)?;
         arguments.push(Binding::Tensor(cx.unpermuted(slice, input.dtype)));
     }
-    let mut nexts = cx.importer.call(body, arguments)?;
+    let mut nexts = cx.importer.call_in_loop(body, arguments, None)?;
     let mut items = Vec::new();
     for output in nexts.split_off(state_count) {
         items.push(output.tensor()?.dequantized(cx)?);

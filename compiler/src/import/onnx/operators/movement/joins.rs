@@ -6,6 +6,7 @@ use crate::import::numbers::{axis, counts};
 use crate::import::onnx::Binding;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::selection::counts::measured_slice;
 use crate::import::onnx::sequence::joined;
 use crate::ir::Size;
 
@@ -80,6 +81,9 @@ pub fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let input = cx.stored_input(0)?;
     if let Some(window) = super::indexing::sliding_window(cx, &input)? {
         return Ok(vec![Binding::Tensor(window)]);
+    }
+    if cx.depends_on_data(1)? || cx.depends_on_data(2)? {
+        return Ok(vec![Binding::Tensor(measured_slice(cx, &input)?)]);
     }
     let starts = cx.attribute_or_sizes("starts", 1)?;
     let ends = cx.attribute_or_sizes("ends", 2)?;

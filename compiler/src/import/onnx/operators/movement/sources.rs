@@ -1,12 +1,11 @@
 //! Operators whose results follow from constants and shapes.
 
 use crate::compose::x;
-use crate::error::{ensure, ensure_supported};
+use crate::error::ensure;
 use crate::eval::evaluate_expr;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::schema::AttributeProto;
 use crate::import::onnx::{Binding, DataType};
-use crate::import::ports::SHAPE_FROM_DATA;
 use crate::ir::{ElementType, Scalar, Size};
 use crate::limits::table_len;
 use crate::{Error, Result};
@@ -104,20 +103,23 @@ pub(super) fn range(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     // It is for 16-bit floats.
     cx.ignore("stash_type");
     let dtype = cx.binding(0)?.dtype();
-    if !cx.graph.ranges.is_empty() {
-        let bounds = [cx.input(0)?.value, cx.input(1)?.value, cx.input(2)?.value];
-        if let Some(numbers) = cx.sized_range(bounds)? {
-            return Ok(vec![Binding::Tensor(cx.unpermuted(numbers, dtype))]);
-        }
-    }
-    let mut number = |position| {
-        let numbers = cx.constant_input(position)?;
+    let mut bound = |position| {
+        let input = cx.input(position)?;
         ensure!(
-            numbers.len() == 1 && cx.binding(position)?.dtype() == dtype,
+            input.count() == 1 && input.dtype == dtype,
             "input {position} must be one {dtype}"
         );
-        Ok(numbers[0])
+        Ok(input.value)
     };
+    let bounds = [bound(0)?, bound(1)?, bound(2)?];
+    if !bounds.iter().all(|&bound| cx.is_constant(bound)) {
+        let numbers = match cx.sized_range(bounds)? {
+            Some(numbers) => numbers,
+            None => cx.measured_range(bounds)?,
+        };
+        return Ok(vec![Binding::Tensor(cx.unpermuted(numbers, dtype))]);
+    }
+    let mut number = |position| cx.constant_input(position).map(|numbers| numbers[0]);
     let start = number(0)?;
     let limit = number(1)?;
     let delta = number(2)?;
@@ -147,29 +149,4 @@ fn range_len(start: Scalar, limit: Scalar, delta: Scalar) -> Result<usize> {
         .unsigned_abs()
         .div_ceil(delta.wide().unsigned_abs().into());
     Ok(steps.try_into().unwrap_or(usize::MAX))
-}
-
-/// A row for each axis, with the index along it of each element that is not 0.
-pub(super) fn non_zero(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
-    let shape = cx.binding(0)?.shape().to_vec();
-    // ONNX Runtime gives it one row, and the standard none.
-    ensure_supported!(
-        !shape.is_empty(),
-        "the indices of a scalar are ambiguous; give it an axis"
-    );
-    let numbers = match cx.optional_input(0)? {
-        Some(input) => cx
-            .constant_values(&input)?
-            .ok_or_else(|| Error::unsupported(SHAPE_FROM_DATA))?,
-        None => Vec::new(),
-    };
-    let places: Vec<_> = (0..numbers.len())
-        .filter(|&place| f64::from(numbers[place]) != 0.0)
-        .collect();
-    let mut indices = Vec::with_capacity(table_len(shape.len() * places.len())?);
-    for (axis, extent) in shape.iter().enumerate() {
-        let index = |place: &usize| place / shape[axis + 1..].iter().product::<usize>() % extent;
-        indices.extend(places.iter().map(|place| index(place) as i64));
-    }
-    integers(cx, vec![shape.len(), places.len()], &indices)
 }

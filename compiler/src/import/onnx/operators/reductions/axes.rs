@@ -223,15 +223,15 @@ pub fn arg(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
 }
 
 pub fn top_k(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
-    let k = match cx.optional_int("k")? {
-        Some(k) => count(k)?,
-        None => count(cx.integer(1)?)?,
-    };
-    ensure_supported!(k > 0, "its results have no elements");
     // Unsorted results may have any order.
     cx.ignore("sorted");
     let input = cx.input(0)?;
     let axis = cx.axis(-1, input.rank())?;
+    let k = match cx.optional_int("k")? {
+        Some(k) => count(k)?.into(),
+        None => cx.count_input(1, input.shape[axis])?,
+    };
+    ensure_supported!(!k.is(0), "its results have no elements");
     let rows = input.with_axis_last(cx, axis)?;
     let domain = input.dtype.element()?.domain();
     let keys = match domain {
