@@ -72,6 +72,9 @@ impl<'i, 'a> NodeContext<'i, 'a> {
     }
 
     pub fn import(mut self) -> Result<Vec<Binding>> {
+        if self.has_string_input() {
+            return self.import_with_strings();
+        }
         let Some(rule) = operators::find(self.node) else {
             // An extension's kernel takes precedence over the model's own definition.
             return match self.importer.function(self.node) {

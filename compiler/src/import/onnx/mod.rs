@@ -16,7 +16,7 @@ mod schema;
 mod sequence;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub(super) mod wire;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -282,6 +282,9 @@ impl<'a> OnnxImporter<'a> {
     fn why_missing(&self, node: &NodeProto) -> String {
         match self.extension(node) {
             Err(error) if !node.has_standard_domain() => error.to_string(),
+            _ if matches!(node.operator.as_str(), "CastMap" | "DictVectorizer") => {
+                "it takes a map, and a model's inputs are tensors of numbers".to_owned()
+            }
             _ => "not implemented".to_owned(),
         }
     }

@@ -21,14 +21,14 @@ const START_GROUP: u32 = 3;
 const END_GROUP: u32 = 4;
 const FIXED_32: u32 = 5;
 
-pub(super) trait Message {
+pub(in crate::import) trait Message {
     /// Takes in one field, and ignores one that it does not know.
     fn merge_field(&mut self, field: &Field<'_>) -> Result<()>;
 }
 
 /// A cursor over the bytes of one message.
 #[derive(Clone)]
-pub(super) struct Reader<'a> {
+pub(in crate::import) struct Reader<'a> {
     rest: &'a [u8],
     /// Where `rest` starts in the file.
     offset: usize,
@@ -36,7 +36,7 @@ pub(super) struct Reader<'a> {
     depth: usize,
 }
 
-pub(super) struct Field<'a> {
+pub(in crate::import) struct Field<'a> {
     pub number: u32,
     wire_type: u32,
     /// The bytes of the value, without the key or a length.
