@@ -112,7 +112,7 @@ impl Composer {
         self.fold(value, axes, x(0).with(op, x(1)), element)
     }
 
-    /// Floats divided by a size.
+    /// Floats divided by a size, or by 1 where that is 0.
     pub fn divided(&mut self, value: Value, count: &Size) -> Result<Value> {
         let element = self.element(value).domain().element();
         match count.fixed() {
@@ -122,7 +122,7 @@ impl Composer {
                 element,
             ),
             None => {
-                let count = self.size_scalar(count)?;
+                let count = self.size_scalar(&count.most(&Size::ONE))?;
                 let quotient = x(0) / x(1).apply(UnaryOp::ToFloat);
                 self.map(
                     &[value, count],

@@ -184,7 +184,8 @@ impl Graph {
     }
 
     /// Removes the nodes from `start` on that none of `kept` needs, inputs included. That is what
-    /// is left of a body once it is outlined. Constants and states stay, for later readers.
+    /// is left of a body once it is outlined. Constants, widened or not, and states stay, for later
+    /// readers.
     pub(crate) fn remove_from(&mut self, start: NodeId, kept: &[Value]) {
         let mut candidates = Vec::from_iter(self.node_ids_from(start));
         let kept: HashSet<_> = kept.iter().map(|value| value.node).collect();
@@ -193,7 +194,8 @@ impl Graph {
                 continue;
             }
             let node = self.node(id);
-            if node.uses.is_empty() && !matches!(node.op, Op::Constant(_) | Op::State(_)) {
+            let stays = matches!(node.op, Op::Constant(_) | Op::State(_)) || self.widens_f16(id);
+            if node.uses.is_empty() && !stays {
                 candidates.extend(self.remove(id));
             }
         }

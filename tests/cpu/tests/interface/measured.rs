@@ -76,13 +76,13 @@ fn a_capacity_bounds_the_ranges_behind_its_output() {
         Ok(Vec::from_iter(ranges.map(|range| range.greatest)))
     };
     // The first two ranges lead to the third output, which a slice keeps to 8 boxes.
-    assert_eq!(greatest(&[]).unwrap(), [40, 40, 240, 30]);
-    assert_eq!(greatest(&[20, 300, 32]).unwrap(), [40, 40, 6, 30]);
-    assert_eq!(greatest(&[20, 12, 20]).unwrap(), [40, 5, 6, 4]);
+    assert_eq!(greatest(&[]).unwrap(), [40, 40, 3, 3, 240, 30]);
+    assert_eq!(greatest(&[20, 300, 32, 3]).unwrap(), [40, 40, 3, 3, 6, 30]);
+    assert_eq!(greatest(&[20, 12, 20, 2]).unwrap(), [40, 5, 3, 2, 6, 4]);
     assert!(
         greatest(&[20])
             .unwrap_err()
             .to_string()
-            .contains("[64, 64, 64]")
+            .contains("[64, 64, 64, 64]")
     );
 }

@@ -1,10 +1,11 @@
 //! Branches, and what does nothing at inference.
 
+use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::schema::GraphProto;
 use crate::import::onnx::{Binding, DataType};
-use crate::ir::{ElementType, Scalar, TensorType};
+use crate::ir::{ElementType, Expr, Scalar, TensorType, Value};
 use crate::{Error, Result};
 
 /// In training mode it drops nothing only with a ratio of 0.
@@ -50,7 +51,6 @@ pub(super) fn has_element(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> 
     Ok(vec![answer])
 }
 
-/// Only the branch that is taken runs. One that does not fit its shapes is an error when it is.
 pub(super) fn branch<'a>(cx: &mut NodeContext<'_, 'a>) -> Result<Vec<Binding>> {
     let then_graph = cx.subgraph("then_branch")?;
     let else_graph = cx.subgraph("else_branch")?;
@@ -60,6 +60,24 @@ pub(super) fn branch<'a>(cx: &mut NodeContext<'_, 'a>) -> Result<Vec<Binding>> {
         return cx.importer.call(taken, Vec::new());
     }
 
+    let graphs = [then_graph, else_graph];
+    let checkpoint = cx.checkpoint();
+    let is_outermost = cx.open_bodies == 0;
+    match taken_branch(cx, condition, graphs) {
+        Err(error) if is_outermost && error.message().contains("its shape depends on the data") => {
+            cx.roll_back(checkpoint);
+            both_branches(cx, condition, graphs)
+        }
+        outputs => outputs,
+    }
+}
+
+/// Only the branch that is taken runs. One that does not fit its shapes is an error when it is.
+fn taken_branch<'a>(
+    cx: &mut NodeContext<'_, 'a>,
+    condition: Value,
+    graphs: [&'a GraphProto; 2],
+) -> Result<Vec<Binding>> {
     let start = cx.open_branches();
     let mut import = |graph: &'a GraphProto| {
         let checkpoint = cx.checkpoint();
@@ -71,12 +89,17 @@ pub(super) fn branch<'a>(cx: &mut NodeContext<'_, 'a>) -> Result<Vec<Binding>> {
             outputs => outputs.map(Ok),
         }
     };
-    let branches = [import(then_graph)?, import(else_graph)?];
+    let branches = [import(graphs[0])?, import(graphs[1])?];
     let mut outputs = branches[0]
         .clone()
         .or_else(|error| branches[1].clone().or(Err(error)))?;
     if let [Ok(then), Ok(otherwise)] = &branches {
-        check_alike(then, otherwise)?;
+        check_types(then, otherwise)?;
+        for (then, otherwise) in then.iter().zip(otherwise) {
+            if then.sizes(cx) != otherwise.sizes(cx) {
+                return Err(different_shapes(cx, then, otherwise));
+            }
+        }
     }
 
     // What both branches give alike comes from outside them, or has no elements.
@@ -111,7 +134,75 @@ pub(super) fn branch<'a>(cx: &mut NodeContext<'_, 'a>) -> Result<Vec<Binding>> {
     Ok(outputs)
 }
 
-fn check_alike(then: &[Binding], otherwise: &[Binding]) -> Result<()> {
+/// For branches that measure sizes, which no body can, or that give different ones. Both run.
+fn both_branches<'a>(
+    cx: &mut NodeContext<'_, 'a>,
+    condition: Value,
+    graphs: [&'a GraphProto; 2],
+) -> Result<Vec<Binding>> {
+    let then = cx.importer.call(graphs[0], Vec::new())?;
+    let otherwise = cx.importer.call(graphs[1], Vec::new())?;
+    check_types(&then, &otherwise)?;
+    let choose = |(then, otherwise)| chosen(cx, condition, [then, otherwise]);
+    then.into_iter().zip(otherwise).map(choose).collect()
+}
+
+/// The first of two tensors if the condition holds. They may differ in one axis, which is then measured.
+fn chosen(cx: &mut NodeContext<'_, '_>, condition: Value, pair: [Binding; 2]) -> Result<Binding> {
+    let [then, otherwise] = &pair;
+    if then == otherwise {
+        return Ok(then.clone());
+    }
+    let shapes = [then.sizes(cx), otherwise.sizes(cx)];
+    let mut differing =
+        (0..shapes[0].len()).filter(|&axis| shapes[1].get(axis) != Some(&shapes[0][axis]));
+    let axis = differing.next();
+    let mut parts = Vec::new();
+    for binding in pair
+        .iter()
+        .filter(|binding| !matches!(binding, Binding::Empty(..)))
+    {
+        parts.push(
+            binding
+                .clone()
+                .tensor()?
+                .dequantized(cx)?
+                .file_order_value(cx)?,
+        );
+    }
+    if shapes[0].len() != shapes[1].len() || differing.next().is_some() || parts.is_empty() {
+        return Err(different_shapes(cx, then, otherwise));
+    }
+    let element = cx.element(parts[0]);
+    let value = match axis {
+        None => cx.map(
+            &[condition, parts[0], parts[1]],
+            x(0).select(x(1), x(2)),
+            element,
+        )?,
+        Some(axis) => {
+            let [first, second] = shapes.each_ref().map(|shape| &shape[axis]);
+            let lens = [cx.size_scalar(first)?, cx.size_scalar(second)?];
+            let len = cx.map_i32(&[condition, lens[0], lens[1]], x(0).select(x(1), x(2)))?;
+            let len = cx.measure(len, Some(first.extent().max(second.extent())))?;
+            let offsets = cx.count_up_to(&len, shapes[0].len() - axis - 1)?;
+            let both = cx.concat(&parts, axis)?;
+            let picked = Expr::pick(0, axis, x(1) + x(2).select(0, x(3)));
+            cx.map(&[both, offsets, condition, lens[0]], picked, element)?
+        }
+    };
+    Ok(Binding::Tensor(cx.unpermuted(value, then.dtype())))
+}
+
+fn different_shapes(cx: &NodeContext<'_, '_>, then: &Binding, otherwise: &Binding) -> Error {
+    Error::unsupported(format!(
+        "its shape depends on the data: {:?} or {:?}; give both branches one shape",
+        then.sizes(cx),
+        otherwise.sizes(cx)
+    ))
+}
+
+fn check_types(then: &[Binding], otherwise: &[Binding]) -> Result<()> {
     ensure!(
         then.len() == otherwise.len(),
         "its branches differ in their number of outputs"
@@ -122,12 +213,6 @@ fn check_alike(then: &[Binding], otherwise: &[Binding]) -> Result<()> {
             "its branches give {} and {}",
             then.dtype(),
             otherwise.dtype()
-        );
-        ensure_supported!(
-            then.shape() == otherwise.shape(),
-            "its shape depends on the data: {:?} or {:?}; give both branches one shape",
-            then.shape(),
-            otherwise.shape()
         );
     }
     Ok(())

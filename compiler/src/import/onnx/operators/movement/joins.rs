@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::{axis, counts};
+use crate::import::numbers::{axis, check_counts};
 use crate::import::onnx::Binding;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::OnnxTensor;
@@ -43,38 +43,42 @@ pub fn split(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let input = cx.stored_input(0)?;
     let outputs = cx.node.outputs.len();
     let axis = cx.axis(0, input.rank())?;
-    let extent = input.shape[axis];
     let whole = &input.sizes(cx)[axis];
-    if whole.is_ranged() {
-        return Err(whole.refusal("its axis"));
-    }
-    let mut sizes = counts(&cx.attribute_or_input("split", 1)?)?;
+    let mut sizes = cx.attribute_or_sizes("split", 1)?;
+    check_counts(cx, &sizes)?;
     ensure!(
         cx.int("num_outputs", outputs as i64)? == outputs as i64,
         "it does not have `num_outputs` outputs"
     );
     if sizes.is_empty() {
-        let each = extent.div_ceil(outputs);
-        sizes = (0..outputs)
-            .map(|index| each.min(extent.saturating_sub(index * each)))
-            .collect();
-    }
-    ensure!(
-        sizes.len() == outputs && sizes.iter().sum::<usize>() == extent,
-        "{sizes:?} are not {outputs} parts of {extent}"
-    );
-    let mut end = 0;
-    let part = |size| {
-        end += size;
-        let mut shape = input.shape.clone();
-        shape[axis] = size;
-        if size == 0 {
-            return Ok(Binding::Empty(input.dtype, shape));
+        let each = whole.div_ceil(outputs.max(1) as i64);
+        // The last part of an uneven split shrinks as the whole grows.
+        if each.is_ranged() && &each * outputs != *whole {
+            return Err(whole.refusal("its axis"));
         }
-        let value = cx.slice(input.value, input.value_axis(axis), end - size..end)?;
-        Ok(Binding::Tensor(input.with_value(cx, value)))
-    };
-    sizes.into_iter().map(part).collect()
+        let size = |index: usize| each.least(&(whole - &each * index).most(&Size::ZERO));
+        sizes = (0..outputs).map(size).collect();
+    }
+    let total = sizes.iter().fold(Size::ZERO, |total, size| total + size);
+    ensure!(
+        sizes.len() == outputs && (total == *whole || total.is_ranged() || whole.is_ranged()),
+        "{sizes:?} are not {outputs} parts of {whole}"
+    );
+    cx.require_equal(&total, whole)?;
+    let mut start = Size::ZERO;
+    let mut parts = Vec::new();
+    for size in sizes {
+        parts.push(if size.is(0) {
+            let mut shape = input.shape.clone();
+            shape[axis] = 0;
+            Binding::Empty(input.dtype, shape)
+        } else {
+            let value = cx.part(input.value, input.value_axis(axis), &start, &size)?;
+            Binding::Tensor(input.with_value(cx, value))
+        });
+        start = start + size;
+    }
+    Ok(parts)
 }
 
 pub fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
