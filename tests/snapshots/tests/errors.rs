@@ -162,7 +162,7 @@ fn unsupported_models() {
                 conv_options(Window::new([2, 2], Padding::Valid), Activation::Tanh);
             model.operators[1].code = code::CUSTOM;
             model.operators[1].custom_code = Some("com.acme\n\"mel\"".to_owned());
-            model.operators[3].code = code::RFFT2D;
+            model.operators[3].code = code::HASHTABLE;
         }),
         ("an input of another type", |model| input(model, 0, 0)
             .element =

@@ -45,6 +45,11 @@ impl AxisWindow {
         }
     }
 
+    /// See [`Window::check`].
+    pub fn check(self) -> Result<()> {
+        self.by(Self::POINT).check()
+    }
+
     /// Whether each position reads its own pixel and no other.
     pub fn is_point(self) -> bool {
         self.by(Self::POINT).is_pointwise()
@@ -83,15 +88,14 @@ pub(super) enum PaddedTap {
 impl Composer {
     /// The number of a window's positions along an axis of this length.
     pub fn positions(&mut self, window: AxisWindow, len: &Size) -> Result<Size> {
-        let planar = window.by(AxisWindow::POINT);
-        planar.check()?;
+        window.check()?;
         let padded = len.extent() + window.padding[0] + window.padding[1];
         ensure!(
             window.span() <= padded,
             "a window of {} does not fit into {padded}",
             window.span()
         );
-        let positions = planar.positions_along(0, len);
+        let positions = window.by(AxisWindow::POINT).positions_along(0, len);
         self.require_at_least(&positions, 1)?;
         Ok(positions)
     }

@@ -1,9 +1,9 @@
 //! The data of constant tensors, which a file may store sparse or with two numbers to a byte.
 
-use super::TfliteImporter;
 use super::schema::{SparseDimension, Sparsity, TensorInfo};
+use super::{Contents, TfliteImporter};
 use crate::error::ensure;
-use crate::ir::{Data, Op, TensorType, Value, dense_strides};
+use crate::ir::{Data, ElementType, Op, TensorType, Value, dense_strides};
 use crate::{Error, Result};
 
 impl<'a> TfliteImporter<'a> {
@@ -17,6 +17,22 @@ impl<'a> TfliteImporter<'a> {
                 Err(tensor.in_error(Error::new(message)))
             }
         }
+    }
+
+    /// The parts of a complex tensor that no operator has written, or a stand-in for them.
+    pub(super) fn complex_constant(&mut self, index: i32, mut shape: Vec<usize>) -> Result<Value> {
+        let tensor = self.tensor(index)?;
+        tensor.check_supported()?;
+        shape.push(2);
+        let ty = TensorType::new(ElementType::F32, shape);
+        ty.check()?;
+        let pairs = if self.frame.skipped.contains(&index) {
+            self.add(&tensor.name, Op::Input, &[], ty)?
+        } else {
+            self.constant(tensor, ty).map_err(Error::of_the_file)?
+        };
+        self.frame.tensors.insert(index, Contents::Complex(pairs));
+        Ok(pairs)
     }
 
     pub(super) fn constant(&mut self, tensor: &TensorInfo, ty: TensorType) -> Result<Value> {

@@ -9,6 +9,8 @@ pub(super) enum Contents {
     Value(Value),
     /// A tensor without elements, and its shape. Loops start their lists with one.
     Empty(Vec<usize>),
+    /// Floats with one more axis, for the real and the imaginary part.
+    Complex(Value),
     Resource(Variable),
     List(TensorList),
     /// In a loop's body: a slice whose length is only known at run time.
@@ -41,6 +43,7 @@ impl Contents {
             Self::Empty(shape) => Err(Error::new(format!(
                 "a tensor of the shape {shape:?} has no elements"
             ))),
+            Self::Complex(_) => Err(Error::unsupported("it cannot take complex numbers")),
             Self::Resource(_) => Err(Error::new(
                 "expected a tensor, found the handle of a variable",
             )),

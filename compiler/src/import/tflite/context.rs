@@ -269,20 +269,10 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
 
     /// The bounds of the fused activation, as the numbers that `ty` stores.
     pub fn activation(&self, ty: &TensorType) -> Result<Bounds> {
-        let unsupported = |name: &str| {
-            Err(Error::unsupported(format!(
-                "the fused activation {name} is not implemented"
-            )))
-        };
-        let (low, high) = match self.options.code("fused_activation_function")? {
-            0 => return Ok(Bounds::NONE),
-            1 => (0.0, f64::INFINITY),
-            2 => (-1.0, 1.0),
-            3 => (0.0, 6.0),
-            FUSED_TANH => return unsupported("TANH"),
-            other => return unsupported(&other.to_string()),
-        };
-        stored_bounds(Bounds { low, high }, ty)
+        match activation_bounds(self.options.code("fused_activation_function")?)? {
+            Bounds::NONE => Ok(Bounds::NONE),
+            bounds => stored_bounds(bounds, ty),
+        }
     }
 
     /// The activation of a recurrent layer of floats, as a function of `x0`.
@@ -311,6 +301,24 @@ impl<'i, 'a> OperatorContext<'i, 'a> {
         let value = self.retyped(value, ty)?;
         self.clamp(value, bounds)
     }
+}
+
+/// The real bounds of a member of `ActivationFunctionType`.
+pub(super) fn activation_bounds(code: u8) -> Result<Bounds> {
+    let unsupported = |name: &str| {
+        Err(Error::unsupported(format!(
+            "the fused activation {name} is not implemented"
+        )))
+    };
+    let (low, high) = match code {
+        0 => return Ok(Bounds::NONE),
+        1 => (0.0, f64::INFINITY),
+        2 => (-1.0, 1.0),
+        3 => (0.0, 6.0),
+        FUSED_TANH => return unsupported("TANH"),
+        other => return unsupported(&other.to_string()),
+    };
+    Ok(Bounds { low, high })
 }
 
 /// Whether TFLite's kernels take this type to be quantized. Wider types hold plain numbers.

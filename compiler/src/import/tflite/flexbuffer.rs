@@ -37,6 +37,19 @@ pub(super) fn settings(bytes: &[u8]) -> Result<Vec<Setting>> {
     })
 }
 
+/// The string at `index` of a list that is the whole buffer. It need not be UTF-8.
+pub(super) fn listed_bytes(bytes: &[u8], index: usize) -> Option<&[u8]> {
+    let mut reader = FlexReader {
+        bytes,
+        budget: MAX_ITEMS,
+    };
+    let root = reader.root_slot(VECTOR)?;
+    let start = reader.follow(root.at, root.width)?;
+    let slots = reader.slots(start, root.inner_width(), None, None)?;
+    let slot = *slots.get(index).filter(|slot| slot.code() == STRING)?;
+    reader.text(slot)
+}
+
 /// Where a value, or the offset to it, is stored.
 #[derive(Clone, Copy)]
 struct Slot {
@@ -61,8 +74,9 @@ struct FlexReader<'a> {
     budget: usize,
 }
 
-impl FlexReader<'_> {
-    fn root(&mut self) -> Option<Vec<Setting>> {
+impl<'a> FlexReader<'a> {
+    /// The outermost value, if it has this type.
+    fn root_slot(&self, code: u8) -> Option<Slot> {
         let &[.., packed, width] = self.bytes else {
             return None;
         };
@@ -71,9 +85,11 @@ impl FlexReader<'_> {
             width: width.into(),
             packed,
         };
-        if root.code() != MAP {
-            return None;
-        }
+        (root.code() == code).then_some(root)
+    }
+
+    fn root(&mut self) -> Option<Vec<Setting>> {
+        let root = self.root_slot(MAP)?;
         // Before a map's length come the offset to its keys and the width of those.
         let values = self.follow(root.at, root.width)?;
         let width = root.inner_width();
@@ -160,20 +176,7 @@ impl FlexReader<'_> {
             FLOAT if width == 4 => Constant::Float(f32::from_bits(bits as u32).into()),
             FLOAT if width == 8 => Constant::Float(f64::from_bits(bits)),
             BOOL => Constant::Bool(bits != 0),
-            code @ (KEY | STRING) => {
-                let start = self.follow(at, width)?;
-                let width = slot.inner_width();
-                let len = match code {
-                    KEY => self.bytes[start..].iter().position(|&byte| byte == 0)?,
-                    _ => self.size(start.checked_sub(width)?, width)?,
-                };
-                self.budget = self.budget.checked_sub(len)?;
-                Constant::Text(
-                    str::from_utf8(self.bytes[start..].get(..len)?)
-                        .ok()?
-                        .to_owned(),
-                )
-            }
+            KEY | STRING => Constant::Text(str::from_utf8(self.text(slot)?).ok()?.to_owned()),
             // A number that is stored elsewhere.
             code @ INDIRECT_INT..=INDIRECT_FLOAT => {
                 let packed = (code - INDIRECT_INT + INT) << 2;
@@ -185,6 +188,18 @@ impl FlexReader<'_> {
             }
             _ => return None,
         })
+    }
+
+    /// The bytes of a key or a string.
+    fn text(&mut self, slot: Slot) -> Option<&'a [u8]> {
+        let start = self.follow(slot.at, slot.width)?;
+        let width = slot.inner_width();
+        let len = match slot.code() {
+            KEY => self.bytes[start..].iter().position(|&byte| byte == 0)?,
+            _ => self.size(start.checked_sub(width)?, width)?,
+        };
+        self.budget = self.budget.checked_sub(len)?;
+        self.bytes[start..].get(..len)
     }
 
     fn unsigned(&self, at: usize, width: usize) -> Option<u64> {

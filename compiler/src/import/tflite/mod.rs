@@ -5,6 +5,7 @@ mod constants;
 mod contents;
 mod context;
 mod custom;
+mod flex;
 mod flexbuffer;
 mod names;
 mod needed;
@@ -208,7 +209,9 @@ impl<'a> TfliteImporter<'a> {
         if is_custom || !operators::carries_ranges(name) {
             self.refuse_ranges(operator)?;
         }
-        let outputs = match operators::find(name, is_custom) {
+        let mut ports = operator.inputs.iter().chain(&operator.outputs);
+        let has_complex = ports.any(|&index| self.tensor(index).is_ok_and(TensorInfo::is_complex));
+        let outputs = match operators::find(name, is_custom, has_complex) {
             Some(rule) => OperatorContext::new(self, operator, rule)?.import()?,
             None if is_custom => self.custom(name, operator)?,
             None => return operators::missing(name),
@@ -237,6 +240,12 @@ impl<'a> TfliteImporter<'a> {
         );
         let mut inner = CallFrame::new(self.subgraphs, index, self.frame.depth + 1)?;
         let subgraph = inner.subgraph;
+        let ports = subgraph.inputs.iter().chain(&subgraph.outputs);
+        let mut tensors = ports.filter_map(|&port| subgraph.tensors.get(port as usize));
+        ensure_supported!(
+            !tensors.any(TensorInfo::is_complex),
+            "a subgraph cannot take or give complex numbers"
+        );
         // Passing many tensors is work too.
         self.visits += (arguments.len() + subgraph.outputs.len()) / 4;
         limits::check_operators(self.visits)?;
@@ -324,6 +333,9 @@ impl<'a> TfliteImporter<'a> {
         let shape = tensor.fixed_shape()?;
         if shape.contains(&0) {
             return Ok(Contents::Empty(shape));
+        }
+        if tensor.is_complex() {
+            return self.complex_constant(index, shape).map(Contents::Complex);
         }
         let ty = tensor.ty(shape)?;
         if tensor.is_variable {

@@ -37,6 +37,7 @@ pub(super) const ARG_MAX: OptionsSchema = schema(40, &["output_type"]);
 pub(super) const ARG_MIN: OptionsSchema = schema(57, &["output_type"]);
 pub(super) const BATCH_MATMUL: OptionsSchema =
     schema(101, &["adj_x", "adj_y", "asymmetric_quantize_inputs"]);
+pub(super) const BUCKETIZE: OptionsSchema = schema(115, &["boundaries"]);
 pub(super) const CALL_ONCE: OptionsSchema = schema(103, &["init_subgraph_index"]);
 pub(super) const CAST: OptionsSchema = schema(37, &["in_data_type", "out_data_type"]);
 pub(super) const CONCATENATION: OptionsSchema = schema(10, &["axis", "fused_activation_function"]);
@@ -50,6 +51,19 @@ pub(super) const CONV_2D: OptionsSchema = schema(
         "dilation_w_factor",
         "dilation_h_factor",
         "quantized_bias_type",
+    ],
+);
+pub(super) const CONV_3D: OptionsSchema = schema(
+    106,
+    &[
+        "padding",
+        "stride_d",
+        "stride_w",
+        "stride_h",
+        "fused_activation_function",
+        "dilation_d_factor",
+        "dilation_w_factor",
+        "dilation_h_factor",
     ],
 );
 pub(super) const CUMSUM: OptionsSchema = schema(102, &["exclusive", "reverse"]);
@@ -82,6 +96,8 @@ pub(super) const GELU: OptionsSchema = schema(116, &["approximate"]);
 pub(super) const IF: OptionsSchema = schema(92, &["then_subgraph_index", "else_subgraph_index"]);
 pub(super) const L2_NORM: OptionsSchema = schema(12, &["fused_activation_function"]);
 pub(super) const LEAKY_RELU: OptionsSchema = schema(75, &["alpha"]);
+pub(super) const LOCAL_RESPONSE_NORMALIZATION: OptionsSchema =
+    schema(13, &["radius", "bias", "alpha", "beta"]);
 pub(super) const MIRROR_PAD: OptionsSchema = schema(77, &["mode"]);
 pub(super) const MUL: OptionsSchema = schema(21, &["fused_activation_function"]);
 pub(super) const ONE_HOT: OptionsSchema = schema(61, &["axis"]);
@@ -110,6 +126,7 @@ pub(super) const RESIZE_BILINEAR: OptionsSchema = schema(
 );
 pub(super) const RESIZE_NEAREST_NEIGHBOR: OptionsSchema =
     schema(74, &["align_corners", "half_pixel_centers"]);
+pub(super) const REVERSE_SEQUENCE: OptionsSchema = schema(87, &["seq_dim", "batch_dim"]);
 pub(super) const RNN: OptionsSchema = schema(
     7,
     &["fused_activation_function", "asymmetric_quantize_inputs"],
@@ -125,6 +142,7 @@ pub(super) const SEQUENCE_RNN: OptionsSchema = schema(
 pub(super) const SHAPE: OptionsSchema = schema(55, &["out_type"]);
 pub(super) const SOFTMAX: OptionsSchema = schema(9, &["beta"]);
 pub(super) const SPACE_TO_DEPTH: OptionsSchema = schema(19, &["block_size"]);
+pub(super) const SPARSE_TO_DENSE: OptionsSchema = schema(50, &["validate_indices"]);
 pub(super) const SPLIT: OptionsSchema = schema(35, &["num_splits"]);
 pub(super) const SPLIT_V: OptionsSchema = schema(79, &["num_splits"]);
 pub(super) const SQUEEZE: OptionsSchema = schema(30, &["squeeze_dims"]);
@@ -262,6 +280,11 @@ impl<'a> BuiltinOptions<'a> {
         })
     }
 
+    pub fn float_list(&self, name: &str) -> Result<Vec<f32>> {
+        let list = self.get::<Vector<'_, f32>>(name)?;
+        Ok(list.iter().flat_map(|list| list.iter()).collect())
+    }
+
     pub fn text(&self, name: &str) -> Result<String> {
         let bytes: &[u8] = self.get(name)?.unwrap_or_default();
         Ok(String::from_utf8_lossy(bytes).into_owned())
@@ -272,9 +295,16 @@ impl<'a> BuiltinOptions<'a> {
         Ok([self.count("stride_h")?, self.count("stride_w")?])
     }
 
-    /// Vertical, then horizontal. Each is 1 if it is absent.
+    /// A count that is 1 if it is absent.
+    pub fn factor(&self, name: &str) -> Result<usize> {
+        count(self.get::<i32>(name)?.unwrap_or(1).into())
+    }
+
+    /// Vertical, then horizontal.
     pub fn dilation(&self) -> Result<[usize; 2]> {
-        let factor = |name| count(self.get::<i32>(name)?.unwrap_or(1).into());
-        Ok([factor("dilation_h_factor")?, factor("dilation_w_factor")?])
+        Ok([
+            self.factor("dilation_h_factor")?,
+            self.factor("dilation_w_factor")?,
+        ])
     }
 }

@@ -157,7 +157,10 @@ impl<'a> TfliteImporter<'a> {
 
     pub(super) fn outputs(&mut self, ports: &Ports<'a>) -> Result<()> {
         for (output, &index) in ports.choices.outputs.iter().zip(&ports.outputs) {
-            let value = self.value(index)?;
+            let value = match self.contents(index)? {
+                Contents::Complex(pairs) => pairs,
+                other => other.value()?,
+            };
             self.composer.graph.add_output(output.name, value);
         }
         Ok(())

@@ -12,6 +12,10 @@ impl TensorInfo {
         names::element_type(self.type_code)
     }
 
+    pub fn is_complex(&self) -> bool {
+        self.type_name() == "complex64"
+    }
+
     /// How the graph stores its elements.
     pub fn element(&self) -> Option<ElementType> {
         match self.type_name() {

@@ -28,6 +28,13 @@ pub(super) fn plain(cx: &mut OperatorContext<'_, '_>, op: BinaryOp) -> Result<Va
     combine(cx, x(0).with(op, x(1)))
 }
 
+/// The distance is clamped to the bits of the type.
+pub(super) fn right_shift(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let highest_bit = 8 * cx.input_type(0)?.element.size() as i32 - 1;
+    let distance = x(1).clamp((0..=highest_bit).into());
+    combine(cx, x(0).with(BinaryOp::ShiftRight, distance))
+}
+
 pub(super) fn pow(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let base = cx.input_value(0)?;
     let exponent = cx.input_value(1)?;

@@ -5,7 +5,8 @@ use crate::compose::{column_shape, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axis, count};
 use crate::import::tflite::context::OperatorContext;
-use crate::ir::{BinaryOp, ElementType, Quantization, Value};
+use crate::ir::{BinaryOp, ElementType, Expr, Quantization, TensorType, Value};
+use crate::limits::table_len;
 
 pub(super) fn gather(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let (value, input) = cx.input(0)?;
@@ -92,4 +93,37 @@ pub(super) fn one_hot(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let [index, position, on, off] = placeholders();
     let is_hot = index.with(BinaryOp::Equal, position);
     cx.map(&operands, is_hot.select(on, off), element)
+}
+
+pub(super) fn reverse_sequence(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let lengths = cx.input_value(1)?;
+    let batch_axis = axis(cx.options.int("batch_dim")?, input.shape.len())?;
+    let time_axis = axis(cx.options.int("seq_dim")?, input.shape.len())?;
+    cx.reverse_sequences(value, lengths, batch_axis, time_axis)
+}
+
+/// The number of boundaries that are not above each element, by bisection.
+pub(super) fn bucketize(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let boundaries = cx.options.float_list("boundaries")?;
+    ensure!(boundaries.is_sorted(), "its boundaries are not in order");
+    let len = table_len(boundaries.len())? as i32;
+    let mut counts = cx.zeros(TensorType::new(ElementType::I32, input.sizes()))?;
+    let Some(highest_bit) = len.checked_ilog2() else {
+        return Ok(counts);
+    };
+    let value = cx.cast(value, ElementType::F32)?;
+    let shape = column_shape(boundaries.len(), input.shape.len().saturating_sub(1));
+    let boundaries = cx.constant(ElementType::F32, &shape, &boundaries)?;
+    for bit in (0..=highest_bit).rev() {
+        let more = || x(1) + (1 << bit);
+        let is_below = x(0).with(BinaryOp::Less, Expr::pick(2, 0, more() - 1));
+        let is_too_many = is_below + Expr::from(len).with(BinaryOp::Less, more());
+        counts = cx.map_i32(
+            &[value, counts, boundaries],
+            is_too_many.select(x(1), more()),
+        )?;
+    }
+    cx.reshape(counts, input.sizes())
 }

@@ -1,12 +1,12 @@
-//! Softmax, log-softmax and L2 normalization, along the last axis.
+//! Softmax, log-softmax and normalizations, along the last axis.
 
 use super::unary::check_output;
 use crate::Result;
-use crate::compose::{AffineParts, placeholders, x};
+use crate::compose::{AffineParts, StridedAxis, placeholders, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::{self, affine, times};
 use crate::import::tflite::context::OperatorContext;
-use crate::ir::BinaryOp::{Add, Less, Max, Min, ShiftLeft, ShiftRounding};
+use crate::ir::BinaryOp::{Add, Less, Max, Min, Pow, ShiftLeft, ShiftRounding};
 use crate::ir::ElementType::{F32, I8, I16, I32, U8};
 use crate::ir::UnaryOp::{Exp, LeadingZeros, Log, Sqrt};
 use crate::ir::{Bounds, Expr, Multiplier, Op, Softmax, TensorType, Value};
@@ -171,4 +171,23 @@ pub(super) fn l2(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let centered = (stored - zero_point).with(ShiftLeft, left);
     let normalized = times(centered, inverse).with(ShiftRounding, right);
     cx.map(&operands, normalized + middle, input.element)
+}
+
+/// Divides by a power of the sum of squares over the neighbouring channels.
+pub(super) fn local_response(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    let (value, input) = cx.input(0)?;
+    let [batch, height, width, channels] = input.dimensions()?;
+    let radius = cx.options.count("radius")?.min(channels - 1);
+    let rows = cx.reshape(value, [batch * height * width, channels])?;
+    let squares = cx.map_f32(&[rows], x(0) * x(0))?;
+    let padded = cx.pad_with_zeros(squares, &[[0; 2], [radius; 2]])?;
+    let mut axes = cx.axes(padded);
+    axes[1].extent = channels.into();
+    axes.insert(0, StridedAxis::new(2 * radius + 1, 1));
+    let neighbours = cx.strided(padded, 0, &axes)?;
+    let sums = cx.reduce(neighbours, &[0], Add)?;
+    let base = x(1) * cx.options.float("alpha")? + cx.options.float("bias")?;
+    let factor = base.with(Pow, -cx.options.float("beta")?);
+    let scaled = cx.map_f32(&[rows, sums], x(0) * factor)?;
+    cx.reshape(scaled, input.shape)
 }

@@ -10,11 +10,21 @@ use crate::import::tflite::context::OperatorContext;
 use crate::ir::{Data, Op, Scalar, Shape, Size, TensorType, Value, broadcast_sizes};
 use crate::{Error, Result};
 
+/// Works out the shape of an operator's result from its input.
+pub(super) type NewSizes = fn(&mut OperatorContext<'_, '_>, &TensorType) -> Result<Vec<Size>>;
+
+pub(super) fn reshaped_sizes(
+    cx: &mut OperatorContext<'_, '_>,
+    input: &TensorType,
+) -> Result<Vec<Size>> {
+    let wanted = wanted_shape(cx)?;
+    resolve(&wanted, input)
+        .ok_or_else(|| Error::new(format!("{input} cannot take the shape {wanted:?}")))
+}
+
 pub(super) fn reshape(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let (value, input) = cx.input(0)?;
-    let wanted = wanted_shape(cx)?;
-    let shape = resolve(&wanted, &input)
-        .ok_or_else(|| Error::new(format!("{input} cannot take the shape {wanted:?}")))?;
+    let shape = reshaped_sizes(cx, &input)?;
     let result = cx.result_type(&shape)?;
     let value = if result.is_ranged() {
         cx.reinterpreted(value, &shape)?
@@ -61,8 +71,17 @@ fn resolve(wanted: &[Size], input: &TensorType) -> Option<Vec<Size>> {
     fits.then_some(shape)
 }
 
-pub(super) fn squeeze(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+/// The input with other axes of 1.
+pub(super) fn with_sizes(cx: &mut OperatorContext<'_, '_>, sizes: NewSizes) -> Result<Value> {
     let (value, input) = cx.input(0)?;
+    let shape = sizes(cx, &input)?;
+    cx.reshape(value, shape)
+}
+
+pub(super) fn squeezed_sizes(
+    cx: &mut OperatorContext<'_, '_>,
+    input: &TensorType,
+) -> Result<Vec<Size>> {
     let listed = axes(&cx.options.int_list("squeeze_dims")?, input.shape.len())?;
     let mut shape = Vec::new();
     for (axis, extent) in input.sizes().into_iter().enumerate() {
@@ -71,14 +90,16 @@ pub(super) fn squeeze(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
             shape.push(extent);
         }
     }
-    cx.reshape(value, shape)
+    Ok(shape)
 }
 
-pub(super) fn expand_dims(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
-    let value = cx.input_value(0)?;
-    let mut shape = cx.sizes(value);
+pub(super) fn expanded_sizes(
+    cx: &mut OperatorContext<'_, '_>,
+    input: &TensorType,
+) -> Result<Vec<Size>> {
+    let mut shape = input.sizes();
     shape.insert(axis(cx.integer(1)?, shape.len() + 1)?, Size::ONE);
-    cx.reshape(value, shape)
+    Ok(shape)
 }
 
 pub(super) fn transpose(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {

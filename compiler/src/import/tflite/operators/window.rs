@@ -9,6 +9,15 @@ use crate::{Error, Result};
 pub(super) const SAME: u8 = 0;
 const VALID: u8 = 1;
 
+/// Whether the operator's padding is `SAME`, and not `VALID`.
+pub(super) fn is_same(cx: &OperatorContext<'_, '_>) -> Result<bool> {
+    match cx.options.code("padding")? {
+        SAME => Ok(true),
+        VALID => Ok(false),
+        other => Err(Error::new(format!("its padding mode is {other}"))),
+    }
+}
+
 /// A window on its way over images.
 pub(super) struct SlidingWindow {
     pub window: Window,
@@ -33,10 +42,8 @@ pub(super) fn sliding_window(
     if pool.is_none() {
         window.dilation = cx.options.dilation()?;
     }
-    match cx.options.code("padding")? {
-        SAME => images = cx.pad_same(images, &mut window, OddPixel::After, pool)?,
-        VALID => {}
-        other => return Err(Error::new(format!("its padding mode is {other}"))),
+    if is_same(cx)? {
+        images = cx.pad_same(images, &mut window, OddPixel::After, pool)?;
     }
     let [batch, height, width, _] = cx.ty(images).dimensions()?;
     let [height, width] = window.positions([height, width])?;

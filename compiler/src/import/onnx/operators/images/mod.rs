@@ -9,6 +9,8 @@ pub(super) mod pools;
 mod ranged_resize;
 mod resize;
 mod sampling;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use window::with_channels_last;
