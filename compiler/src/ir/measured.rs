@@ -152,7 +152,7 @@ mod tests {
     #[test]
     fn a_run_checks_the_range_and_then_its_requirements() {
         let printed = print(&parse(SUM).unwrap(), Detail::Full);
-        let graph = parse(printed.strip_prefix("nnb 1").unwrap()).unwrap();
+        let graph = parse(&printed).unwrap();
         let run = |size: i32| {
             evaluate(&graph, &[size.to_le_bytes()]).map(|sums| sums[0].elements::<f32>()[0])
         };

@@ -114,6 +114,35 @@ fn run<In: bytemuck::Pod, Out: bytemuck::Pod>(
 
 /// `fixtures/make_onnx/resize_sweep.py` writes the table.
 #[test]
+fn a_bin_of_0_has_the_phase_0() {
+    let node = |operator: &str, inputs: &[&str], output: &str| NodeProto {
+        operator: operator.to_owned(),
+        inputs: inputs.iter().map(|&name| name.to_owned()).collect(),
+        outputs: vec![output.to_owned()],
+        ..NodeProto::default()
+    };
+    let constants = vec![longs("0", &[0]), longs("1", &[1]), longs("2", &[2])];
+    let mut phases = graph(
+        "Atan",
+        port("x", DataType::F32, &[2, 4, 1]),
+        &["slopes"],
+        constants,
+    );
+    phases.nodes.extend([
+        node("DFT", &["x"], "spectrum"),
+        node("Slice", &["spectrum", "0", "1", "2"], "real"),
+        node("Slice", &["spectrum", "1", "2", "2"], "imaginary"),
+        node("Div", &["imaginary", "real"], "slopes"),
+    ]);
+    let found: Vec<f32> =
+        run(phases, &[17], &[0.0_f32, 0.0, 0.0, 0.0, 1.0, 1.0, 0.0, 0.0]).unwrap();
+    assert_eq!(
+        found[..6],
+        [0.0, 0.0, 0.0, 0.0, 0.0, -std::f32::consts::FRAC_PI_4]
+    );
+}
+
+#[test]
 fn a_nearest_resize_picks_the_pixels_that_onnx_runtime_does() {
     let mut lines = include_str!("../../../../fixtures/resize_sweep.txt").lines();
     let pair = |pair: &str| {

@@ -3,6 +3,7 @@
 pub(super) mod activations;
 pub(super) mod arithmetic;
 mod bits;
+mod phase;
 
 use activations::real;
 use arithmetic::{binary, compare, variadic};
@@ -14,8 +15,8 @@ use crate::formulas;
 use crate::ir::BinaryOp::{Add, And, Div, Equal, Less, LessEqual, Max, Min, Mul, Or, Sub, Xor};
 use crate::ir::Expr;
 use crate::ir::UnaryOp::{
-    Abs, Acos, Acosh, Asin, Asinh, Atan, Atanh, Ceil, Cos, Cosh, Erf, Exp, Expm1, Floor, Log,
-    Log1p, Logistic, RoundEven, Sin, Sinh, Sqrt, Tan, Tanh,
+    Abs, Acos, Acosh, Asin, Asinh, Atanh, Ceil, Cos, Cosh, Erf, Exp, Expm1, Floor, Log, Log1p,
+    Logistic, RoundEven, Sin, Sinh, Sqrt, Tan, Tanh,
 };
 
 #[rustfmt::skip]
@@ -27,7 +28,7 @@ pub(super) const RULES: &[NodeRule] = &[
     rule("And", BOOL, One(|cx| binary(cx, Min))),
     rule("Asin", REAL, One(|cx| real(cx, x(0).apply(Asin)))),
     rule("Asinh", REAL, One(|cx| real(cx, x(0).apply(Asinh)))),
-    rule("Atan", REAL, One(|cx| real(cx, x(0).apply(Atan)))),
+    rule("Atan", REAL, One(phase::atan)),
     rule("Atanh", REAL, One(|cx| real(cx, x(0).apply(Atanh)))),
     rule("BitShift", INTEGERS, One(bits::shift)),
     rule("BitwiseAnd", INTEGERS, One(|cx| binary(cx, And))),

@@ -87,13 +87,28 @@ fn scaled(size: &Size, scale: f32, method: &Method) -> Result<Size> {
     let scaled = match size.fixed() {
         Some(extent) => Size::from((extent as f32 * scale) as i64),
         None if units.fract() == 0.0 => (size * units as i64).div_floor(UNIT),
-        None => return Err(size.refusal(&format!("the scale {scale}"))),
+        None => match exact_divisor(size, scale) {
+            Some(divisor) => size.div_floor(divisor),
+            None => return Err(size.refusal(&format!("the scale {scale}"))),
+        },
     };
     ensure_supported!(
         method.coordinates != "align_corners" || &scaled * UNIT == size * units as i64,
         "align_corners with a fractional size is ambiguous; give sizes"
     );
     Ok(scaled)
+}
+
+/// The integer that a scale is the reciprocal of. If that was rounded up, its product with a size
+/// reaches each whole number exactly when the quotient does.
+fn exact_divisor(size: &Size, scale: f32) -> Option<i64> {
+    /// Past this, the product's rounding could reach the next whole number.
+    const MAX_SIZE: usize = 1 << 22;
+
+    let divisor = scale.recip().round();
+    let is_rounded_up = f64::from(scale) * f64::from(divisor) >= 1.0;
+    (divisor.recip() == scale && is_rounded_up && size.extent() <= MAX_SIZE)
+        .then_some(divisor as i64)
 }
 
 /// `tf_crop_and_resize`, whose region may arrive at run time.
@@ -221,5 +236,27 @@ fn position(scale: Option<f32>, coordinates: &str) -> Expr {
     match coordinates {
         "align_corners" | "pytorch_half_pixel" => x(2).with(Equal, 1).select(0.0, position),
         _ => position,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exact_divisor_gives_the_sizes_of_a_product_of_floats() {
+        let greatest = 1 << 22;
+        let is_exact =
+            |&divisor: &i64| exact_divisor(&greatest.into(), 1.0 / divisor as f32) == Some(divisor);
+        let divisors = Vec::from_iter((1..400).filter(is_exact));
+        assert!(divisors.contains(&3) && divisors.contains(&300) && !divisors.contains(&41));
+        for divisor in divisors {
+            for size in (0..1000).chain(greatest - 1000..=greatest) {
+                assert_eq!(
+                    (size as f32 * (1.0 / divisor as f32)) as i64,
+                    size / divisor
+                );
+            }
+        }
     }
 }
