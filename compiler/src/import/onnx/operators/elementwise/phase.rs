@@ -7,7 +7,7 @@ use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::ir::BinaryOp::Equal;
 use crate::ir::UnaryOp::Atan;
-use crate::ir::{Expr, Graph, Op, Value};
+use crate::ir::{Graph, Op, Value};
 
 /// A bin of 0 has the phase 0, as in PyTorch. Such a file divides 0 by 0 there, and only works in a
 /// runtime whose transform is too noisy to give 0.
@@ -23,18 +23,16 @@ pub(super) fn atan(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     Ok(slopes.with_value(cx, phases))
 }
 
-/// Whether its elements come unchanged from a Fourier transform.
+/// Whether only moves and maps lie between a Fourier transform and the value.
 fn is_of_a_spectrum(graph: &Graph, mut value: Value) -> bool {
     /// More than any exporter needs to take a spectrum apart.
-    const MAX_MOVES: usize = 16;
+    const MAX_STEPS: usize = 16;
 
-    for _ in 0..MAX_MOVES {
+    for _ in 0..MAX_STEPS {
         match graph.node(value.node).op {
             Op::Fourier(_) => return true,
-            Op::Reshape
-            | Op::View(_)
-            | Op::RangedView(_)
-            | Op::Map(Expr::Pick { operand: 0, .. }) => {
+            _ if graph.operands(value.node).is_empty() => break,
+            Op::Reshape | Op::View(_) | Op::RangedView(_) | Op::Concat { .. } | Op::Map(_) => {
                 value = graph.first_operand(value.node);
             }
             _ => break,
