@@ -7,8 +7,8 @@ use crate::import::numbers::count;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, identity};
 use crate::import::onnx::{Binding, DataType};
-use crate::ir::BinaryOp::{Add, Equal, Max, Pow};
-use crate::ir::UnaryOp::{Abs, Exp, Log1p, Sqrt, ToFloat};
+use crate::ir::BinaryOp::{Add, Equal, Less, Max, Pow};
+use crate::ir::UnaryOp::{Abs, Exp, Log, Log1p, Sqrt, ToFloat};
 use crate::ir::{Expr, Op, Size, Softmax, Value};
 use crate::{Error, Result};
 
@@ -304,7 +304,14 @@ pub(super) fn log_softmax_along(
     let terms = cx.map(&operands, term.for_floats(element.domain()), element)?;
     let [max, terms] = [max, terms].map(|value| input.with_value(cx, value));
     let rests = reduce(cx, &terms, &[axis], Add)?;
-    let logarithms = cx.elementwise(&[&rests], x(0).apply(Log1p), dtype)?;
+    // Shaders lack `log1p`, so for `f32` a small rest takes its Taylor series.
+    let logarithm = if dtype == DataType::F32 {
+        let series = x(0) - x(0) * x(0) * (Expr::from(0.5) - x(0) / 3.0);
+        x(0).with(Less, 0.02).select(series, (x(0) + 1.0).apply(Log))
+    } else {
+        x(0).apply(Log1p)
+    };
+    let logarithms = cx.elementwise(&[&rests], logarithm, dtype)?;
     cx.elementwise(&[input, &max, &logarithms], x(0) - x(1) - x(2), dtype)
 }
 
