@@ -6,6 +6,10 @@ mod pad;
 mod scatters;
 mod shapes;
 mod sources;
+#[cfg(test)]
+pub(super) mod testing;
+#[cfg(test)]
+mod tests;
 
 use super::ImportNode::{Any, One};
 use super::{ANY, NUMBERS, NodeRule, fixed, rule};

@@ -1,4 +1,4 @@
-//! The operators that ONNX Runtime's optimizers make of a product, a bias or a gate, and an activation.
+//! Operators that join a product, a bias or a gate with an activation. Most are ONNX Runtime's.
 
 use super::matrices;
 use crate::compose::x;

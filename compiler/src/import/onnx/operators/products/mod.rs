@@ -9,6 +9,8 @@ mod grouped;
 pub(super) mod integer_products;
 pub(super) mod matrices;
 pub(super) mod product_inputs;
+#[cfg(test)]
+mod tests;
 
 use super::ImportNode::One;
 use super::{BYTES, FLOAT, NodeRule, REAL, WIDE, rule};

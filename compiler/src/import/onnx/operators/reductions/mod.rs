@@ -4,6 +4,8 @@ pub(super) mod axes;
 mod losses;
 pub(super) mod normalizations;
 mod scans;
+#[cfg(test)]
+mod tests;
 
 use super::ImportNode::{Any, One};
 use super::{ANY, FLOAT, NUMBERS, NodeRule, REAL, WIDE, fixed, rule};

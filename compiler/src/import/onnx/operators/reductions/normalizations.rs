@@ -307,7 +307,8 @@ pub(super) fn log_softmax_along(
     // Shaders lack `log1p`, so for `f32` a small rest takes its Taylor series.
     let logarithm = if dtype == DataType::F32 {
         let series = x(0) - x(0) * x(0) * (Expr::from(0.5) - x(0) / 3.0);
-        x(0).with(Less, 0.02).select(series, (x(0) + 1.0).apply(Log))
+        x(0).with(Less, 0.02)
+            .select(series, (x(0) + 1.0).apply(Log))
     } else {
         x(0).apply(Log1p)
     };
