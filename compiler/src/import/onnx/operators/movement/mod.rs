@@ -16,7 +16,6 @@ use super::{ANY, NUMBERS, NodeRule, fixed, rule};
 
 #[rustfmt::skip]
 pub(super) const RULES: &[NodeRule] = &[
-    fixed("CenterCropPad", ANY, One(pad::center_crop_pad)),
     rule("Concat", ANY, Any(joins::concat)),
     rule("Constant", ANY, Any(sources::constant)),
     rule("ConstantOfShape", "i64", Any(sources::constant_of_shape)),

@@ -1,10 +1,10 @@
-//! `Pad`, in all of its modes, and `CenterCropPad`. Both crop before they pad.
+//! `Pad`, in all of its modes. It crops before it pads.
 
 use super::shapes::empty;
 use crate::Result;
 use crate::compose::{Composer, PadSource, stored_zero, x};
 use crate::error::{ensure, ensure_supported};
-use crate::import::numbers::{check_counts, count, counts};
+use crate::import::numbers::{check_counts, count};
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, identity};
 use crate::import::onnx::{Binding, DataType};
@@ -109,31 +109,6 @@ fn only_padding(
     };
     let value = cx.broadcast_to(fill, sizes)?;
     Ok(Binding::Tensor(cx.unpermuted(value, dtype)))
-}
-
-/// An odd element is cropped from the end, or added there.
-pub(super) fn center_crop_pad(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
-    let input = cx.input(DATA)?;
-    let axes = match cx.int_list("axes")? {
-        Some(numbers) => distinct_axes(&numbers, input.rank())?,
-        None => identity(input.rank()),
-    };
-    let wanted = counts(&cx.integers(1)?)?;
-    ensure!(
-        wanted.len() == axes.len(),
-        "{wanted:?} is no shape for {} axes",
-        axes.len()
-    );
-    let halves = |total: usize| [total / 2, total - total / 2];
-    let mut added = vec![[0; 2]; input.rank()];
-    let mut removed = added.clone();
-    for (axis, len) in axes.into_iter().zip(wanted) {
-        added[axis] = halves(len.saturating_sub(input.shape[axis]));
-        removed[axis] = halves(input.shape[axis].saturating_sub(len));
-    }
-    let value = cx.crop(input.value, &input.in_value_order(&removed))?;
-    let value = cx.pad_with_zeros(value, &input.in_value_order(&added))?;
-    Ok(input.with_value(cx, value))
 }
 
 fn margins(cx: &mut NodeContext<'_, '_>, mode: &str) -> Result<Margins> {

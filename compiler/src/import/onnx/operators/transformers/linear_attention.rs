@@ -1,12 +1,11 @@
-//! `LinearAttention`, as a loop over tokens, and the causal convolution that comes before it in a model.
+//! `LinearAttention`, as a loop over tokens.
 
 use crate::Result;
 use crate::compose::{Composer, StridedAxis, x};
 use crate::error::ensure;
-use crate::formulas::silu;
 use crate::import::numbers::count;
 use crate::import::onnx::context::NodeContext;
-use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::operators::{ImportNode, images};
 use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::Add;
 use crate::ir::ElementType::F32;
@@ -144,7 +143,7 @@ pub(super) fn linear_attention(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Bindi
     let [tokens, batch, heads, _, _, value_depth] = cx.ty(all.values).axis_sizes()?;
     let [.., group, key_depth, _] = cx.ty(all.queries).dimensions::<6>()?;
     let state_sizes = sizes![&batch, &heads, key_depth, &value_depth];
-    let first = past(cx, PAST, &state_sizes)?;
+    let first = past(cx, &state_sizes)?;
     let first = cx.reshape(first, sizes![&batch, &heads, 1, key_depth, &value_depth])?;
     let scale = match cx.float("scale", 0.0)? {
         0.0 => 1.0 / (key_depth as f32).sqrt(),
@@ -188,9 +187,9 @@ pub(super) fn linear_attention(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Bindi
 }
 
 /// A state that the caller carries, or zeros if it is left out.
-fn past(cx: &mut NodeContext<'_, '_>, position: usize, sizes: &[Size]) -> Result<Value> {
+fn past(cx: &mut NodeContext<'_, '_>, sizes: &[Size]) -> Result<Value> {
     let ty = TensorType::new(F32, sizes);
-    let Some(given) = cx.optional_input(position)? else {
+    let Some(given) = cx.optional_input(PAST)? else {
         return cx.zeros(ty);
     };
     ensure!(
@@ -201,57 +200,17 @@ fn past(cx: &mut NodeContext<'_, '_>, position: usize, sizes: &[Size]) -> Result
     cx.reinterpreted(value, sizes)
 }
 
-/// `CausalConvWithState`: a depthwise convolution of `[batch, channels, tokens]` after their past.
-pub(super) fn causal_convolution(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
-    const BIAS: usize = 2;
-
+/// ONNX Runtime's `CausalConvWithState`, which comes before a linear attention. With the defaults of its
+/// own attributes, it is the standard operator.
+pub(super) fn contrib_convolution(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     cx.require_default("ndim", 1)?;
     cx.require_default("state_window", 0)?;
     cx.require_default("channels_last", 0)?;
-    let input = cx.input(0)?;
-    let weights = cx.input(1)?;
-    let dilation = count(cx.int("dilation", 1)?)?;
-    ensure!(dilation > 0, "its dilation is 0");
-    ensure!(
-        input.rank() == 3 && weights.rank() == 3 && weights.shape[..2] == [input.shape[1], 1],
-        "its weights do not fit its input"
-    );
-    cx.check_fixed(weights.value, "its weights")?;
-    let [channels, taps] = [weights.shape[0], weights.shape[2]];
-    let history = count(((taps - 1) * dilation) as i64)?;
-
-    // With the channels last, each tap is a run of whole rows.
-    let order = [0, 2, 1];
-    let mut rows = input.value_in_order(cx, &order)?;
-    let [batch, tokens, _] = cx.ty(rows).axis_sizes()?;
-    let mut present = Binding::Empty(DataType::F32, vec![input.shape[0], channels, 0]);
-    if history > 0 {
-        let earlier = past(cx, PAST, &sizes![&batch, channels, history])?;
-        let earlier = cx.transpose(earlier, &order)?;
-        rows = cx.concat(&[earlier, rows], 1)?;
-        let last = cx.part(rows, 1, &tokens, &history.into())?;
-        present = Binding::Tensor(OnnxTensor::new(cx, last, DataType::F32, order.into()));
-    } else {
-        ensure!(cx.optional_input(PAST)?.is_none(), "it can have no past");
-    }
-    let mut axes = cx.axes(rows);
-    axes[1].extent = tokens.clone();
-    axes.insert(2, StridedAxis::new(taps, channels * dilation));
-    let windows = cx.strided(rows, 0, &axes)?;
-    let weights = weights.value_in_order(cx, &[1, 2, 0])?;
-    let terms = cx.map_f32(&[windows, weights], x(0) * x(1))?;
-    let sums = cx.reduce(terms, &[2], Add)?;
-    let mut sums = cx.reshape(sums, sizes![batch, tokens, channels])?;
-    if let Some(bias) = cx.optional_input(BIAS)? {
-        ensure!(
-            bias.shape == [channels],
-            "its bias must have a number for each channel"
-        );
-        sums = cx.map_f32(&[sums, bias.value], x(0) + x(1))?;
-    }
-    if cx.choice("activation", &["none", "silu", "swish"])? != "none" {
-        sums = cx.map_f32(&[sums], silu())?;
-    }
-    let output = OnnxTensor::new(cx, sums, DataType::F32, order.into());
-    Ok(vec![Binding::Tensor(output), present])
+    let rule = images::RULES
+        .iter()
+        .find(|rule| rule.code == cx.node.operator);
+    let Some(ImportNode::Any(import)) = rule.map(|rule| rule.import) else {
+        unreachable!("the standard operator has a rule")
+    };
+    import(cx)
 }

@@ -14,12 +14,11 @@ use super::{BYTES, FLOAT, NodeRule, rule};
 #[rustfmt::skip]
 pub(super) const RULES: &[NodeRule] = &[
     rule("Attention", FLOAT, Any(attention::attention)),
-    rule("CausalConvWithState", FLOAT, Any(linear_attention::causal_convolution)),
     rule("LinearAttention", FLOAT, Any(linear_attention::linear_attention)),
     rule("RotaryEmbedding", FLOAT, One(rotary::standard)),
     rule("ai.onnx.preview::FlexAttention", FLOAT, One(flex_attention::flex_attention)),
     rule("com.microsoft::Attention", FLOAT, Any(projecting_attention::attention)),
-    rule("com.microsoft::CausalConvWithState", FLOAT, Any(linear_attention::causal_convolution)),
+    rule("com.microsoft::CausalConvWithState", FLOAT, Any(linear_attention::contrib_convolution)),
     rule("com.microsoft::EmbedLayerNormalization", "i32 i64", Any(embeddings::embed)),
     rule("com.microsoft::GroupQueryAttention", FLOAT, Any(contrib_attention::group_query)),
     rule("com.microsoft::LinearAttention", FLOAT, Any(linear_attention::linear_attention)),
