@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::attributes::{check_len, index};
-use crate::error::{ensure, ensure_supported};
+use crate::error::ensure;
 use crate::import::numbers::count;
 use crate::import::onnx::context::NodeContext;
 use crate::ir::{Aggregate, Forest, Split, TreeNode, Vote};
@@ -128,12 +128,11 @@ impl FileTrees {
         let voted = list(cx, &format!("{prefix}_ids"), weights.len())?;
         for (place, weight) in weights.into_iter().enumerate() {
             let target = index(prefix, voted[place], targets)?;
-            // Old exporters also give weights to branches, which ONNX Runtime ignores.
-            if let FileNode::Leaf(votes) = &mut nodes[places.find(trees[place], ids[place])?] {
-                ensure_supported!(
-                    targets > 1 || votes.is_empty(),
-                    "several weights in a leaf are ambiguous for a single target"
-                );
+            // Exporters also give weights to branches, and several to a leaf of a single target. ONNX
+            // Runtime ignores those, and all of these but the first.
+            if let FileNode::Leaf(votes) = &mut nodes[places.find(trees[place], ids[place])?]
+                && (targets > 1 || votes.is_empty())
+            {
                 votes.push(Vote { target, weight });
             }
         }
