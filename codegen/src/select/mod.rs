@@ -43,6 +43,7 @@ const VECTOR: &[Selector] = &[
     vector::concat::select,
     vector::transpose::select,
     vector::short_softmax::select,
+    vector::leaf_masks::select,
 ];
 
 /// The same for a microcontroller.

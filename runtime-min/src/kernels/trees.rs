@@ -14,6 +14,9 @@ use crate::memory::{Entries, Memory, Place, require, required};
 /// How many trees are walked side by side. A microcontroller would gain nothing.
 const GROUP: usize = if cfg!(target_os = "none") { 1 } else { 8 };
 
+/// The [`Trees::key_bits`] that have a faster loop where trees are walked side by side.
+pub const FAST_KEY_BITS: u32 = 8;
+
 /// Combines into each row's targets the votes of the leaves that its features lead to.
 #[derive(Clone, Copy, Debug)]
 pub struct Trees {
@@ -40,6 +43,8 @@ pub struct Trees {
     /// key up to the threshold, which the other child follows. A leaf has its value and a link of 0, so
     /// it leads to itself.
     pub nodes: Entries,
+    /// The most splits on the way to a leaf.
+    pub depth: usize,
     /// Two `u32` for each tree: its first node, and the target of its leaves.
     pub roots: Entries,
     /// If there are any, a leaf's value is not a weight but the index of its first vote. A vote is two
@@ -139,6 +144,7 @@ fn run<W: TreeWord>(layer: &Trees, memory: &mut Memory<'_>) {
         nodes: memory.table(layer.nodes.offset, layer.nodes.len),
         votes: memory.table(layer.votes.offset, layer.votes.len),
         key_bits: layer.key_bits,
+        depth: layer.depth,
         aggregate: layer.aggregate,
     };
     let scratch_len = Trees::scratch_words(layer.block_rows, sources.len(), layer.key_bits);
@@ -200,6 +206,7 @@ struct Forest<'a, W> {
     votes: &'a [[W; 2]],
     /// From 1 to 31.
     key_bits: u32,
+    depth: usize,
     aggregate: Aggregate,
 }
 
@@ -210,7 +217,11 @@ impl<W: TreeWord> Forest<'_, W> {
     fn score<const N: usize>(&self, roots: &[[u32; 2]; N], block: &mut Block<'_, W>) {
         for row in 0..block.rows {
             let keys = required(block.keys.get(row * block.pitch..));
-            let values = self.leaf_values(roots, keys);
+            let values = if N > 1 && self.key_bits == FAST_KEY_BITS {
+                self.leaf_values(roots, keys, FAST_KEY_BITS)
+            } else {
+                self.leaf_values(roots, keys, self.key_bits)
+            };
             let scores = required(block.scores.get_mut(row * block.targets..));
             if !self.votes.is_empty() {
                 for first in values {
@@ -219,8 +230,7 @@ impl<W: TreeWord> Forest<'_, W> {
             } else if block.targets == 1 && self.aggregate == Aggregate::Sum {
                 // This sum stays in a register.
                 let score = required(scores.first_mut());
-                *score =
-                    (values.iter()).fold(*score, |sum, &weight| sum.with(weight, Aggregate::Sum));
+                unrolled!(tree < N => *score = score.with(values[tree], Aggregate::Sum));
             } else {
                 for (&[_, target], weight) in roots.iter().zip(values) {
                     let score = required(scores.get_mut(target as usize));
@@ -230,26 +240,34 @@ impl<W: TreeWord> Forest<'_, W> {
         }
     }
 
-    /// Links only lead forward, so it ends whatever the nodes hold.
     #[cfg_attr(optimized, inline(always))]
-    fn leaf_values<const N: usize>(&self, roots: &[[u32; 2]; N], keys: &[W]) -> [W; N] {
-        let mask = (1 << self.key_bits) - 1;
+    fn leaf_values<const N: usize>(
+        &self,
+        roots: &[[u32; 2]; N],
+        keys: &[W],
+        key_bits: u32,
+    ) -> [W; N] {
+        let mask = (1 << key_bits) - 1;
         require(mask < keys.len());
-        let mut places = roots.map(|[first, _]| first as usize);
-        loop {
-            let mut all_links = 0;
+        let mut places = [0; N];
+        unrolled!(tree < N => places[tree] = roots[tree][0] as usize);
+        for _ in 0..self.depth {
+            let mut distances = 0;
             unrolled!(tree < N => {
                 let [threshold, link] = required(self.nodes.get(places[tree]));
-                let link = link.index();
                 // SAFETY: the index is at most `mask`, which is inside the keys.
-                let key = unsafe { keys.get_unchecked(link & mask) };
-                places[tree] += (link >> self.key_bits) + usize::from(key > threshold);
-                all_links |= link;
+                let key = unsafe { keys.get_unchecked(link.index() & mask) };
+                let distance = link.index() >> key_bits;
+                places[tree] += distance + usize::from(key > threshold);
+                distances |= distance;
             });
-            if all_links <= mask {
-                return places.map(|place| required(self.nodes.get(place))[0]);
+            if distances == 0 {
+                break;
             }
         }
+        let mut values = [W::zeroed(); N];
+        unrolled!(tree < N => values[tree] = required(self.nodes.get(places[tree]))[0]);
+        values
     }
 
     #[cfg_attr(optimized, inline(always))]

@@ -6,7 +6,7 @@ use nnbake_compiler::ir::{
     Aggregate, ElementType, Forest, NodeId, Op, Split, TreeNode, Value, Vote,
 };
 use nnbake_compiler::{Error, Result};
-use nnbake_runtime::kernels::{self, Entries, TreeWord};
+use nnbake_runtime::kernels::{self, Entries, FAST_KEY_BITS, TreeWord};
 use proc_macro2::TokenStream;
 use quote::quote;
 
@@ -26,6 +26,7 @@ struct Trees<'a> {
     element: ElementType,
     /// The [source](key_source) of each key from 1 on, in ascending order.
     keys: Vec<u32>,
+    key_bits: u32,
     block_rows: usize,
 }
 
@@ -40,18 +41,20 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         }
     }
     let element = site.result.element;
-    let block_rows = if site.target.is_compact() || site.target.wants_smallest_arena() {
-        1
-    } else {
+    let mut key_bits = keys.len().max(1).ilog2() + 1;
+    let mut block_rows = 1;
+    if !site.target.is_compact() && !site.target.wants_smallest_arena() {
+        key_bits = key_bits.max(FAST_KEY_BITS);
         let fitting = BLOCK_BYTES / ((keys.len() + 1) * element.size());
-        fitting.clamp(8, BLOCK_ROWS).min(site.result.shape[0])
-    };
+        block_rows = fitting.clamp(8, BLOCK_ROWS).min(site.result.shape[0]);
+    }
     Some(Box::new(Trees {
         node: site.node,
         input: site.operands[0],
         forest,
         element,
         keys: keys.into_iter().collect(),
+        key_bits,
         block_rows,
     }))
 }
@@ -64,7 +67,7 @@ fn key_source(split: &Split) -> u32 {
 impl Kernel for Trees<'_> {
     fn needs(&self) -> Needs {
         let words =
-            kernels::Trees::scratch_words(self.block_rows, self.keys.len(), self.key_bits());
+            kernels::Trees::scratch_words(self.block_rows, self.keys.len(), self.key_bits);
         Needs {
             scratch_bytes: Some(words * self.element.size()),
             ..Needs::ranged()
@@ -72,7 +75,7 @@ impl Kernel for Trees<'_> {
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let tree_targets = self.tree_targets();
+        let tree_targets = tree_targets(self.forest);
         let mut votes = tree_targets.is_none().then(VoteTable::default);
         let (nodes, first_nodes) = self.nodes(&mut votes)?;
         let targets = tree_targets.unwrap_or(vec![0; first_nodes.len()]);
@@ -89,8 +92,9 @@ impl Kernel for Trees<'_> {
             features: input.shape[1],
             targets: packer.graph.ty(self.node.into()).shape[1],
             keys: packer.store_entries(&self.keys),
-            key_bits: self.key_bits(),
+            key_bits: self.key_bits,
             nodes: self.store_words(packer, &nodes),
+            depth: self.depth(),
             roots: packer.store_entries(&roots),
             votes: self.store_words(packer, &votes.unwrap_or_default().entries),
             aggregate: match self.forest.aggregate() {
@@ -116,34 +120,50 @@ enum Voted {
     Several,
 }
 
-impl Trees<'_> {
-    fn key_bits(&self) -> u32 {
-        self.keys.len().max(1).ilog2() + 1
+/// The target of each tree, if each has only one. A leaf then holds its weight itself.
+pub fn tree_targets(forest: &Forest) -> Option<Vec<usize>> {
+    let mut voted: Vec<Voted> = Vec::with_capacity(forest.nodes().len());
+    for node in forest.nodes() {
+        voted.push(match node {
+            TreeNode::Leaf(votes) => match votes[..] {
+                [] => Voted::None,
+                [only] => Voted::One(only.target),
+                _ => return None,
+            },
+            TreeNode::Split(split) => match split.children.map(|child| voted[child]) {
+                [Voted::None, other] | [other, Voted::None] => other,
+                [low, high] if low == high => low,
+                _ => Voted::Several,
+            },
+        });
     }
+    let target = |&root: &usize| match voted[root] {
+        Voted::None => Some(0),
+        Voted::One(target) => Some(target),
+        Voted::Several => None,
+    };
+    forest.roots().iter().map(target).collect()
+}
 
-    /// The target of each tree, if each has only one. A leaf then holds its weight itself.
-    fn tree_targets(&self) -> Option<Vec<usize>> {
-        let mut voted: Vec<Voted> = Vec::with_capacity(self.forest.nodes().len());
+/// The key of the greatest `f32` that is at most the threshold.
+pub fn narrow_threshold_key(threshold: f64) -> u32 {
+    let mut narrowed = threshold as f32;
+    if f64::from(narrowed) > threshold {
+        narrowed = narrowed.next_down();
+    }
+    narrowed.to_bits().key(false)
+}
+
+impl Trees<'_> {
+    fn depth(&self) -> usize {
+        let mut depths: Vec<usize> = Vec::with_capacity(self.forest.nodes().len());
         for node in self.forest.nodes() {
-            voted.push(match node {
-                TreeNode::Leaf(votes) => match votes[..] {
-                    [] => Voted::None,
-                    [only] => Voted::One(only.target),
-                    _ => return None,
-                },
-                TreeNode::Split(split) => match split.children.map(|child| voted[child]) {
-                    [Voted::None, other] | [other, Voted::None] => other,
-                    [low, high] if low == high => low,
-                    _ => Voted::Several,
-                },
+            depths.push(match node {
+                TreeNode::Leaf(_) => 0,
+                TreeNode::Split(split) => depths[split.children[0]].max(depths[split.children[1]]) + 1,
             });
         }
-        let target = |&root: &usize| match voted[root] {
-            Voted::None => Some(0),
-            Voted::One(target) => Some(target),
-            Voted::Several => None,
-        };
-        self.forest.roots().iter().map(target).collect()
+        depths.into_iter().fold(0, usize::max)
     }
 
     /// The kernel's nodes, and the first one of each tree.
@@ -189,7 +209,7 @@ impl Trees<'_> {
     fn link(&self, split: &Split, distance: usize) -> Result<u64> {
         let key = self.keys.binary_search(&key_source(split));
         let key = key.expect("each split's key is listed") + 1;
-        let link = (distance as u64) << self.key_bits() | key as u64;
+        let link = (distance as u64) << self.key_bits | key as u64;
         if link > u32::MAX.into() {
             return Err(Error::unsupported(
                 "the nodes of a tree times the features in use are past the limit of 2^31",
@@ -198,16 +218,11 @@ impl Trees<'_> {
         Ok(link)
     }
 
-    /// The key of the greatest feature that is at most the threshold.
     fn threshold_key(&self, threshold: f64) -> u64 {
-        if self.element == ElementType::F64 {
-            return threshold.to_bits().key(false);
+        match self.element {
+            ElementType::F64 => threshold.to_bits().key(false),
+            _ => narrow_threshold_key(threshold).into(),
         }
-        let mut narrowed = threshold as f32;
-        if f64::from(narrowed) > threshold {
-            narrowed = narrowed.next_down();
-        }
-        narrowed.to_bits().key(false).into()
     }
 
     /// A leaf without a vote gets one that changes nothing.
@@ -282,6 +297,7 @@ descriptor!(Trees {
     keys,
     key_bits,
     nodes,
+    depth,
     roots,
     votes,
     aggregate

@@ -15,6 +15,7 @@ pub mod depthwise_3x3;
 pub mod dot;
 pub mod dynamic_quantize;
 pub mod extreme;
+pub mod leaf_masks;
 pub mod logistic;
 pub mod lone_activation;
 pub mod norm;

@@ -81,7 +81,6 @@ pub(in crate::import::onnx) fn constant(
     )))
 }
 
-#[allow(dead_code)]
 impl NodeContext<'_, '_> {
     pub fn has_string_input(&self) -> bool {
         let mut inputs = self.inputs.iter().flatten();
