@@ -36,7 +36,10 @@ def xgboost() -> onnx.ModelProto:
     from xgboost import XGBRegressor
 
     fitted = XGBRegressor(n_estimators=TREES, max_depth=6, learning_rate=0.05).fit(*samples(10_000, 0))
-    return onnxmltools.convert_xgboost(fitted, initial_types=[("x", FloatTensorType([None, FEATURES]))])
+    model: onnx.ModelProto = onnxmltools.convert_xgboost(
+        fitted, initial_types=[("x", FloatTensorType([None, FEATURES]))]
+    )
+    return model
 
 
 def lightgbm() -> onnx.ModelProto:
@@ -45,7 +48,10 @@ def lightgbm() -> onnx.ModelProto:
     from onnxmltools.convert.common.data_types import FloatTensorType
 
     fitted = LGBMRegressor(n_estimators=TREES, num_leaves=31, verbose=-1).fit(*samples(10_000, 0))
-    return onnxmltools.convert_lightgbm(fitted, initial_types=[("x", FloatTensorType([None, FEATURES]))])
+    model: onnx.ModelProto = onnxmltools.convert_lightgbm(
+        fitted, initial_types=[("x", FloatTensorType([None, FEATURES]))]
+    )
+    return model
 
 
 def random_forest() -> onnx.ModelProto:
@@ -55,7 +61,8 @@ def random_forest() -> onnx.ModelProto:
 
     rows, targets = samples(2_000, 0)
     fitted = RandomForestClassifier(TREES, random_state=0).fit(rows, np.digitize(targets, [-2, 2]))
-    return to_onnx(fitted, rows[:1], options={"zipmap": False})
+    model: onnx.ModelProto = to_onnx(fitted, rows[:1], options={"zipmap": False})
+    return model
 
 
 def one_node(operator: str, shape: list[int | None], constants: dict[str, np.ndarray]) -> onnx.ModelProto:

@@ -34,6 +34,8 @@ pub const RANGED_FIXTURES: &[RangedFixture] = &[
     RangedFixture { file: "windows.onnx", dimensions: &[BATCH, HEIGHT, WIDTH], shape: &[] },
     RangedFixture { file: "movement.onnx", dimensions: &[BATCH, TOKENS, FRAMES], shape: &[] },
     RangedFixture { file: "dilated.onnx", dimensions: &[FRAMES], shape: &[] },
+    RangedFixture { file: "classical.onnx", dimensions: &[TOKENS], shape: &[] },
+    RangedFixture { file: "signals.onnx", dimensions: &[BATCH, ("frames", "8..=40")], shape: &[] },
     RangedFixture { file: "image_f32.tflite", dimensions: &[HEIGHT, WIDTH], shape: IMAGE },
     RangedFixture { file: "image_int8.tflite", dimensions: &[HEIGHT, WIDTH], shape: IMAGE },
     RangedFixture { file: "sequence_hybrid.tflite", dimensions: &[BATCH, FRAMES], shape: SEQUENCE },

@@ -66,8 +66,7 @@ fn key_source(split: &Split) -> u32 {
 
 impl Kernel for Trees<'_> {
     fn needs(&self) -> Needs {
-        let words =
-            kernels::Trees::scratch_words(self.block_rows, self.keys.len(), self.key_bits);
+        let words = kernels::Trees::scratch_words(self.block_rows, self.keys.len(), self.key_bits);
         Needs {
             scratch_bytes: Some(words * self.element.size()),
             ..Needs::ranged()
@@ -160,7 +159,9 @@ impl Trees<'_> {
         for node in self.forest.nodes() {
             depths.push(match node {
                 TreeNode::Leaf(_) => 0,
-                TreeNode::Split(split) => depths[split.children[0]].max(depths[split.children[1]]) + 1,
+                TreeNode::Split(split) => {
+                    depths[split.children[0]].max(depths[split.children[1]]) + 1
+                }
             });
         }
         depths.into_iter().fold(0, usize::max)

@@ -91,7 +91,10 @@ impl LeafMasks {
             kept: !low_leaves as u32,
             nan_is_greater: split.nan_is_greater,
         };
-        self.splits.entry(split.feature as u32).or_default().push(masked);
+        self.splits
+            .entry(split.feature as u32)
+            .or_default()
+            .push(masked);
         Some(low_depths + self.add_node(forest, split.children[1], depth + 1)?)
     }
 

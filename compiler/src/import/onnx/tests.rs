@@ -8,7 +8,7 @@ use super::{DataType, import};
 use crate::extension::Extensions;
 use crate::{Options, Result, eval};
 
-fn port(name: &str, dtype: DataType, shape: &[i64]) -> ValueInfoProto {
+pub(super) fn port(name: &str, dtype: DataType, shape: &[i64]) -> ValueInfoProto {
     let dimensions = shape.iter().map(|&extent| DimensionProto {
         extent: Some(extent),
         name: String::new(),
@@ -49,7 +49,7 @@ fn floats(name: &str, floats: &[f32]) -> TensorProto {
     }
 }
 
-fn text(name: &str, text: &str) -> AttributeProto {
+pub(super) fn text(name: &str, text: &str) -> AttributeProto {
     AttributeProto {
         name: name.to_owned(),
         ty: AttributeProto::TEXT,
@@ -59,7 +59,7 @@ fn text(name: &str, text: &str) -> AttributeProto {
 }
 
 /// One node from the input "x" to the output "y".
-fn graph(
+pub(super) fn graph(
     operator: &str,
     input: ValueInfoProto,
     operands: &[&str],
@@ -84,7 +84,7 @@ fn graph(
     }
 }
 
-fn run<In: bytemuck::Pod, Out: bytemuck::Pod>(
+pub(super) fn run<In: bytemuck::Pod, Out: bytemuck::Pod>(
     graph: GraphProto,
     opsets: &[i64],
     input: &[In],

@@ -3,6 +3,7 @@
 
 mod extensions;
 mod importer;
+mod labels;
 mod loops;
 mod measured;
 mod module;

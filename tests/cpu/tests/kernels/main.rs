@@ -10,6 +10,7 @@ mod batches;
 mod calls;
 mod chain;
 mod float_layers;
+mod fourier;
 mod fused;
 mod large_products;
 mod logistic;
@@ -28,6 +29,7 @@ mod shared_weights;
 mod short_softmax;
 mod top_k;
 mod transposed_weights;
+mod trees;
 
 use std::ops::Range;
 

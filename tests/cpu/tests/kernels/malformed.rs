@@ -8,7 +8,7 @@ use std::sync::Once;
 
 use nnbake_codegen::descriptor::Call;
 use nnbake_codegen::program::Program;
-use nnbake_compiler::ir::{Data, parse};
+use nnbake_compiler::ir::{Data, ElementType, parse};
 use nnbake_compiler::{Options, import};
 use nnbake_runtime::kernels::{
     self, Arena, Constant, Extent, Grid, Memory, PoolAxis, Strides, Taps,
@@ -19,6 +19,8 @@ use nnbake_test_support::on_every_level;
 
 use super::chain::Layer::{Dense, Depthwise};
 use super::chain::{self, Chain, POINTWISE, PRELU, SAME};
+use super::fourier;
+use super::trees::Ensemble;
 
 type AddLayer<'a> = &'a dyn Fn(&mut Net, Id) -> Id;
 type KernelWithNumber<'a> = &'a dyn Fn(usize, &mut Memory<'_>);
@@ -377,6 +379,60 @@ fn sizes_and_offsets_that_overflow_are_refused() {
                 !accepts(&|memory| kernel(number, memory)),
                 "descriptor {index} with {number}"
             );
+        }
+    }
+}
+
+fn trees_and_transforms() -> Vec<Program> {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let voting = Ensemble {
+        targets: 3,
+        trees: 9,
+        has_vote_lists: true,
+        ..Ensemble::BOOSTED
+    };
+    let doubles = Ensemble {
+        element: ElementType::F64,
+        ..voting
+    };
+    let ensembles = [Ensemble::BOOSTED, voting, doubles];
+    let mut graphs = Vec::from(ensembles.map(|ensemble| ensemble.graph(&mut rng)));
+    for (rows, len) in [(1, 12), (9, 7), (3, 74)] {
+        graphs.extend(fourier::KINDS.map(|kind| fourier::transform(kind, rows, len)));
+    }
+    let program = |graph| Program::new(graph, &Options::default()).unwrap();
+    graphs.into_iter().map(program).collect()
+}
+
+#[test]
+fn so_do_trees_and_transforms() {
+    for program in trees_and_transforms() {
+        let arena = vec![0x3C; program.arena_bytes];
+        for (_, call) in super::calls(&program) {
+            on_every_level(|_| check_least_memory(call, &arena, &program.constants));
+        }
+    }
+}
+
+#[test]
+fn damaged_trees_neither_hang_nor_leave_their_memory() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for program in &trees_and_transforms()[..3] {
+        let (_, call) = super::calls(program)[0];
+        let kernel = |memory: &mut Memory<'_>| super::calls::run(call, memory);
+        let arena = vec![0x3C; program.arena_bytes];
+        for _ in 0..50 {
+            let mut constants = program.constants.clone();
+            for _ in 0..20 {
+                constants[rng.usize(..program.constants.len())] = rng.u8(..);
+            }
+            let [arena, constants] = [&arena, &constants].map(|bytes| Prefix {
+                bytes,
+                len: bytes.len(),
+            });
+            let [first, second] =
+                [0, 0x7F].map(|outside| run_guarded(&kernel, arena, constants, outside));
+            assert!(first == second, "{} reads past its memory", call.function);
         }
     }
 }

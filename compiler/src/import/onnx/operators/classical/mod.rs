@@ -10,6 +10,8 @@ mod linear;
 mod scores;
 pub(in crate::import::onnx) mod strings;
 mod svm;
+#[cfg(test)]
+mod tests;
 mod tree_nodes;
 
 use super::ImportNode::{Any, One};
