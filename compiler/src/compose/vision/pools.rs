@@ -42,7 +42,8 @@ impl Composer {
             .checked_sub(2)
             .map_or(AxisWindow::POINT, |at| plain[at]);
         let innermost = pool(vertical.by(plain[last - 1]));
-        if !innermost.window.is_pointwise() {
+        // Even a window of one pixel passes over a NaN.
+        if !innermost.window.is_pointwise() || matches!(nan, Nan::Skipped) {
             images = self.pool_planes(images, last.max(2) - 1..last + 1, innermost)?;
         }
         for axis in (1..last.saturating_sub(1)).rev() {

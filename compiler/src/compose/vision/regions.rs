@@ -61,18 +61,12 @@ impl Composer {
     pub fn pool_regions(
         &mut self,
         images: Value,
-        mut corners: Value,
+        corners: Value,
         image_indices: Value,
         pooling: RegionPooling,
     ) -> Result<Value> {
         let [batch, height, width, channels] = self.ty(images).axis_sizes()?;
-        let count = self.ty(corners).size(0);
-        let mut image_indices = self.checked_indices(image_indices, sizes![&batch])?;
-        // A loop cannot have no iterations, so a run without regions pools an empty one.
-        if !Size::ONE.is_at_most(&count) {
-            corners = self.pad_with_zeros(corners, &[[0, 1], [0, 0]])?;
-            image_indices = self.pad_with_zeros(image_indices, &[[0, 1]])?;
-        }
+        let image_indices = self.checked_indices(image_indices, sizes![&batch])?;
         let regions = self.ty(corners).size(0);
         let corners = self.reshape(corners, sizes![&regions, 1, 1, 4])?;
         let image_indices = self.reshape(image_indices, sizes![&regions, 1, 1, 1])?;
@@ -81,11 +75,10 @@ impl Composer {
             image: [height, width],
             pooling,
         };
-        let pooled = match pooling.samples {
-            Some(samples) => self.pool_alike(&features, corners, image_indices, samples)?,
-            None => self.pool_each(&features, corners, image_indices)?,
-        };
-        self.part(pooled, 0, &Size::ZERO, &count)
+        match pooling.samples {
+            Some(samples) => self.pool_alike(&features, corners, image_indices, samples),
+            None => self.pool_each(&features, corners, image_indices),
+        }
     }
 
     /// All regions at once, since they have the same number of samples.

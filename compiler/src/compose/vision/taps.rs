@@ -157,7 +157,12 @@ impl Composer {
                 .enumerate()
                 .map(|(index, (_, number))| Expr::pick(1 + axes.len() + index, 0, number.clone()));
             let picked = Expr::pick(0, axis, tap_offset(1, tap));
-            let term = match weights.reduce(|a, b| a * b) {
+            // The innermost weights are multiplied first, which rounds as ONNX Runtime does.
+            let term = match Vec::from_iter(weights)
+                .into_iter()
+                .rev()
+                .reduce(|a, b| a * b)
+            {
                 Some(weight) => weight * picked,
                 None => picked,
             };

@@ -2,6 +2,8 @@
 //!
 //! Bytes take the same steps as in ONNX Runtime, since each step rounds.
 
+use std::ops::Range;
+
 use super::resize::{Stretch, cubic};
 use crate::compose::vision::AxisTaps;
 use crate::compose::{Composer, x};
@@ -121,7 +123,7 @@ pub(super) fn antialiased(
     Ok(value)
 }
 
-/// Bilinear interpolation, cut toward zero. `stretches` has the file's axes.
+/// Linear interpolation along two or three axes at once, cut toward zero. `stretches` has the file's axes.
 pub(super) fn linear_bytes(
     composer: &mut Composer,
     input: &OnnxTensor,
@@ -131,54 +133,58 @@ pub(super) fn linear_bytes(
     /// A pixel, in the positions of images whose channels come last in the file.
     const FIXED_ONE: i32 = 1024;
 
-    let are_within = |axes: [usize; 2]| stretches.iter().all(|(axis, _)| axes.contains(axis));
-    let (vertical, order) = match input.rank() {
-        2 => (0, identity(2)),
-        4 if are_within([2, 3]) && input.order == channels_last(4) => (2, channels_last(4)),
-        4 if are_within([2, 3]) => (2, identity(4)),
-        4 if are_within([1, 2]) => (1, identity(4)),
+    let rank = input.rank();
+    let are_within = |axes: Range<usize>| stretches.iter().all(|(axis, _)| axes.contains(axis));
+    let spatial = match rank {
+        2 | 3 => 0..rank,
+        4 | 5 if are_within(2..rank) => 2..rank,
+        4 if are_within(1..3) => 1..3,
         _ => {
             return Err(Error::unsupported(
-                "interpolating bytes is implemented only for the rows and columns of images",
+                "interpolating bytes is implemented only for the spatial axes of images",
             ));
         }
     };
-    let unit = (vertical == 1).then_some(FIXED_ONE as f32);
+    let unit = (spatial.start == 1).then_some(FIXED_ONE as f32);
+    // In both orders, the spatial axes are stored next to each other.
+    let order = if spatial.start == 2 && input.order == channels_last(rank) {
+        channels_last(rank)
+    } else {
+        identity(rank)
+    };
     let value = input.value_in_order(composer, &order)?;
     let images = OnnxTensor::new(composer, value, input.dtype, order);
-    let rows = images.value_axis(vertical);
+    let first = images.value_axis(spatial.start);
     let mut sizes = composer.sizes(value);
-    for size in &sizes[rows..rows + 2] {
-        if size.is_ranged() {
-            return Err(size.refusal("it"));
-        }
+    let image = &mut sizes[first..][..spatial.len()];
+    let count = Size::product(&*image);
+    if count.is_ranged() {
+        return Err(count.refusal("it"));
     }
-    let width = input.shape[vertical + 1];
-    sizes[rows] = &sizes[rows] * width;
-    sizes[rows + 1] = Size::ONE;
+    image.fill(Size::ONE);
+    image[0] = count;
     let mut pixels = composer.reshape(value, sizes)?;
     if unit.is_none() {
         pixels = composer.cast(pixels, F32)?;
     }
 
     let mut axes = Vec::new();
-    for (side, pitch) in [width, 1].into_iter().enumerate() {
-        let from = input.shape[vertical + side];
-        let stretch = stretches.iter().find(|(axis, _)| *axis == vertical + side);
-        let positions = match stretch {
+    for axis in spatial.clone() {
+        let from = input.shape[axis];
+        let positions = match stretches.iter().find(|(own, _)| *own == axis) {
             Some((_, own)) => Vec::from_iter((0..own.to).map(|at| own.source(at, coordinates))),
             None => Vec::from_iter((0..table_len(from)?).map(|at| at as f32)),
         };
         let footprints = Vec::from_iter(positions.iter().map(|&at| neighbours(at, from, unit)));
         let place = Place {
-            rank: input.rank(),
-            axis: rows + side,
+            rank,
+            axis: images.value_axis(axis),
             len: from,
-            pitch,
+            pitch: input.shape[axis + 1..spatial.end].iter().product(),
         };
         axes.push(tables(composer, &footprints, place, unit)?);
     }
-    let sums = weighted_sums(composer, pixels, rows, &axes)?;
+    let sums = weighted_sums(composer, pixels, first, &axes)?;
     let cut = match unit {
         Some(_) => x(0) / (FIXED_ONE * FIXED_ONE),
         None => x(0).apply(ToInt),
