@@ -16,7 +16,7 @@ use crate::ir::{Op, Range, Scalar, Size, TensorType, Value};
 pub(crate) struct SizeLimits {
     /// The greatest size of some ranges, by their names.
     pub by_name: HashMap<String, usize>,
-    /// Whether the graph only serves to find out what its outputs' sizes follow from.
+    /// Whether all are kept small, since the graph only serves to show what its outputs' sizes follow from.
     pub is_trial: bool,
     /// The names of the ranges that nothing bounds, and which got [`Self::STAND_IN`].
     pub unbounded: Vec<String>,
