@@ -69,13 +69,19 @@ pub(super) fn import(
     // Only the outputs' formulas show how far the capacities let each measured range reach. Without
     // those, a tensor may be too large to get that far.
     let (mut graph, mut limits) = attempt(SizeLimits::default()).or_else(|error| {
-        let small = SizeLimits { is_trial: true, ..SizeLimits::default() };
+        let small = SizeLimits {
+            is_trial: true,
+            ..SizeLimits::default()
+        };
         let trial = (!capacities.is_empty()).then(|| attempt(small).ok());
         trial.flatten().ok_or(error)
     })?;
     let by_name = capacities::range_limits(&graph, capacities);
     if limits.is_trial || !by_name.is_empty() {
-        (graph, limits) = attempt(SizeLimits { by_name, ..SizeLimits::default() })?;
+        (graph, limits) = attempt(SizeLimits {
+            by_name,
+            ..SizeLimits::default()
+        })?;
     }
     match limits.unbounded.first() {
         Some(name) => Err(capacities::unbounded(&graph, name, capacities)),
