@@ -30,6 +30,9 @@ impl Composer {
         if len == 1 && !fourier.is_real {
             return Ok(fitted);
         }
+        // A kernel's tables grow with the length, which costs the file nothing.
+        self.data_bytes += 16 * len;
+        limits::check_data(&self.graph, self.data_bytes)?;
         let rows = self.with_axis_moved(fitted, axis, last)?;
         let shape = [&self.shape(rows)[..last], &written].concat();
         let ty = TensorType::new(ElementType::F32, shape);

@@ -4,6 +4,7 @@ mod layers;
 
 use std::path::PathBuf;
 
+use nnbake_compiler::ir::parse;
 use nnbake_compiler::{Options, import};
 use nnbake_synth::random_model;
 use nnbake_targets::baseline::{CMSIS_NN, Comparison, mean_ratio};
@@ -236,6 +237,41 @@ fn an_int8_model_brings_in_no_floats_panics_or_formatting() {
         let unwanted: Vec<_> = symbols.lines().filter(is_unwanted).collect();
         assert!(unwanted.is_empty(), "{}: {unwanted:?}", machine.triple);
     }
+}
+
+#[test]
+#[ignore = "slow: an optimized build for one more target"]
+fn trees_and_transforms_bring_in_no_panics_or_formatting() {
+    let machine = CORTEX_M0.small();
+    if !is_usable(&machine) {
+        return;
+    }
+    let graph = parse(
+        "%x: f32[2,74] = input
+        %bins: f32[2,38,2] = fourier %x real=true
+        %row: f32[2,76] = reshape %bins
+        %y: f32[2,2] = trees %row roots=[2] nodes=[[[0,1]], [[0,2],[1,3]], [0,0,0,1,true]]
+        output %y",
+    );
+    let input = [1.5_f32, -1.5]
+        .map(|sample| sample.to_le_bytes().repeat(74))
+        .concat();
+    let samples = [Sample::evaluated(
+        "trees".to_owned(),
+        graph.unwrap(),
+        vec![input],
+    )];
+    let image = Image::build(&machine, "symbols_of_trees", &samples);
+    assert!(image.check(&machine)[0].stack_bytes < MAX_STACK_BYTES);
+    let symbols = image.symbols();
+    assert!(
+        symbols.contains("trees") && symbols.contains("fourier"),
+        "{symbols}"
+    );
+    assert!(
+        !symbols.contains("panic") && !symbols.contains("fmt"),
+        "{symbols}"
+    );
 }
 
 #[test]

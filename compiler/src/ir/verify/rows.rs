@@ -6,6 +6,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::ir::ElementType::{F32, F64};
 use crate::ir::{Forest, Fourier, Size, TensorType};
+use crate::limits::table_len;
 
 pub(super) fn check_trees(
     forest: &Forest,
@@ -43,7 +44,7 @@ pub(super) fn check_fourier(
         signal.shape.len() >= fourier.signal_axes(),
         "{signal} has no rows"
     );
-    let [read, written] = fourier.row_shapes(fourier.signal_len(input, result));
+    let [read, written] = fourier.row_shapes(table_len(fourier.signal_len(input, result))?);
     ensure!(
         input.element == F32 && input.shape.ends_with(&read),
         "expected f32 rows of {read:?}, found {input}"

@@ -12,8 +12,9 @@ use crate::import::numbers::count;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::import::onnx::{Binding, DataType};
-use crate::ir::BinaryOp::Less;
+use crate::ir::BinaryOp::{Less, LessEqual};
 use crate::ir::ElementType::{F32, I32};
+use crate::ir::UnaryOp::Abs;
 use crate::ir::{Aggregate, Expr, Labels, Op, Scalar, TensorType, Value, Vote};
 
 /// In the order of their numbers.
@@ -77,10 +78,18 @@ fn aggregated(
     })?;
     let ty = TensorType::new(element, [cx.shape(rows)[0], targets]);
     let scores = cx.add(Op::Trees(forest.into()), &[rows], ty)?;
+    // Weights are finite, so only a minimum or a maximum without a vote is not.
+    let largest = match element {
+        F32 => Scalar::Float(f32::MAX),
+        _ => Scalar::Double(f64::MAX),
+    };
     let finish = match aggregate {
         "SUM" => return Ok(scores),
         "AVERAGE" => x(0) / tree_count,
-        _ => (x(0) - x(0)).is_number().select(x(0), number(0)),
+        _ => x(0)
+            .apply(Abs)
+            .with(LessEqual, largest)
+            .select(x(0), number(0)),
     };
     cx.map(&[scores], finish, element)
 }
