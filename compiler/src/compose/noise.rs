@@ -74,6 +74,7 @@ impl Composer {
 
     /// A function of the 64 random bits of each element.
     fn random_floats(&mut self, mut key: Value, shape: &[Size], function: Expr) -> Result<Value> {
+        TensorType::new(I64, shape).check()?;
         for axis in (0..shape.len()).filter(|&axis| !shape[axis].is(1)) {
             let indices = self.iota(shape, axis)?;
             key = self.map(&[key, indices], branch(x(0), x(1).apply(ToWide)), I64)?;

@@ -75,14 +75,14 @@ impl<'i, 'a> NodeContext<'i, 'a> {
         if self.has_string_input() {
             return self.import_with_strings();
         }
+        // An extension's kernel takes precedence over a rule, and over the model's own definition.
+        if self.importer.extension(self.node).is_ok() {
+            self.refuse_ranges()?;
+            return self.custom();
+        }
         let Some(rule) = operators::find(self.node) else {
-            // An extension's kernel takes precedence over the model's own definition.
-            return match self.importer.function(self.node) {
-                Some(function) if self.importer.extension(self.node).is_err() => {
-                    self.call_function(function)
-                }
-                _ => self.refuse_ranges().and_then(|()| self.custom()),
-            };
+            let function = self.importer.function(self.node);
+            return self.call_function(function.ok_or_else(|| Error::unsupported("not implemented"))?);
         };
         let types = rule.types;
         if let Some(Some(first)) = self.inputs.first() {

@@ -80,6 +80,7 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
     inputs?;
     importer.outputs(&ports)?;
     importer.store_variables();
+    importer.composer.finish_noise()?;
     ports.choices.apply(importer.composer.graph)
 }
 
@@ -212,6 +213,9 @@ impl<'a> TfliteImporter<'a> {
         let mut ports = operator.inputs.iter().chain(&operator.outputs);
         let has_complex = ports.any(|&index| self.tensor(index).is_ok_and(TensorInfo::is_complex));
         let outputs = match operators::find(name, is_custom, has_complex) {
+            _ if is_custom && self.extensions.custom(name).is_ok() => {
+                self.custom(name, operator)?
+            }
             Some(rule) => OperatorContext::new(self, operator, rule)?.import()?,
             None if is_custom => self.custom(name, operator)?,
             None => return operators::missing(name),

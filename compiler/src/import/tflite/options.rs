@@ -114,6 +114,8 @@ pub(super) const POOL_2D: OptionsSchema = schema(
     ],
 );
 pub(super) const REDUCER: OptionsSchema = schema(27, &["keep_dims"]);
+/// The model's own seed takes the place of both.
+pub(super) const RANDOM: OptionsSchema = schema(114, &["seed", "seed2"]);
 pub(super) const RESHAPE: OptionsSchema = schema(17, &["new_shape"]);
 pub(super) const RESIZE_BILINEAR: OptionsSchema = schema(
     15,

@@ -3,6 +3,7 @@
 use nnbake::{ElementType, Error, RawModel};
 use nnbake_compiler::ir::{Detail, parse, print};
 use nnbake_compiler::{Options, import};
+use nnbake_synth::{Element, Model, Operator, Tensor};
 
 nnbake::include_model!(mod pairings = "../../fixtures/extensions/pairings.nnb");
 nnbake::include_model!(mod open = "../../fixtures/extensions/open.nnb", output_capacities = [100]);
@@ -292,4 +293,37 @@ fn files_from_windows_read_the_same() {
         )
     });
     assert_eq!(saved, clean);
+}
+
+#[test]
+fn an_extension_takes_precedence_over_a_built_in_operator() {
+    let manifest = r#"version = 1
+        name = "org.nnbake.own"
+        rust = "own.rs"
+
+        [[operator]]
+        number = 0
+        name = "OWN"
+        aliases = ["MaxUnpooling2D", "Shrink"]
+        inputs = [{ name = "x" }]
+        outputs = [{ name = "y", shape_like = "x" }]
+        options = [{ name = "bias", type = "f32", default = 0 }, { name = "lambd", type = "f32", default = 0 }]
+
+        [[operator.kernel]]
+        types = { x = "f32", y = "f32" }
+        function = "own"
+        arguments = ["x", "y"]"#;
+    let folder = tempfile::TempDir::new().unwrap();
+    std::fs::write(folder.path().join("own.toml"), manifest).unwrap();
+    std::fs::write(folder.path().join("own.rs"), "").unwrap();
+    let mut options = Options::default();
+    options.extensions = vec![folder.path().join("own.toml")];
+
+    let floats = || Tensor::new(Element::F32, &[4]);
+    let tflite = Model::passing(floats()).then(Operator::custom("MaxUnpooling2D", &[]), floats());
+    let onnx = include_bytes!("../../../../fixtures/onnx/scalar_functions/model.onnx");
+    for file in [&tflite.to_bytes()[..], onnx] {
+        let graph = import::import(file, &options).unwrap();
+        assert!(graph.node_ids().any(|id| graph.node(id).op.name() == "extension"));
+    }
 }

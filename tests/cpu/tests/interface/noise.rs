@@ -1,5 +1,8 @@
 //! Models that draw random numbers.
 
+use nnbake_compiler::{Options, eval, import};
+use nnbake_synth::{Element, Model, Tensor, code};
+
 nnbake::include_model!(mod noise = "../../fixtures/ports/noise.onnx");
 
 const COUNT: usize = 4096;
@@ -136,4 +139,42 @@ fn a_seed_and_a_reset_repeat_the_numbers() {
     assert_eq!(two_runs(&mut other), seeded);
     other.seed(0);
     assert_eq!(two_runs(&mut other), unseeded);
+}
+
+#[test]
+fn tflite_has_the_same_distributions() {
+    let drawn = |model: Model| {
+        let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
+        eval::evaluate(&graph, &[[]; 0]).unwrap().remove(0)
+    };
+    let count = (COUNT as i32).to_le_bytes();
+    for (code, expected, square, deviation) in [
+        (code::RANDOM_UNIFORM, 0.5, 1.0 / 3.0, 0.3),
+        (code::RANDOM_STANDARD_NORMAL, 0.0, 1.0, 1.5),
+    ] {
+        let shape = Model::passing(Tensor::new(Element::I32, &[1])).with_constant_input(&count);
+        let floats =
+            drawn(shape.then_builtin(code, &[], Tensor::new(Element::F32, &[COUNT as i32])));
+        let floats = || floats.elements::<f32>().iter().copied().map(f64::from);
+        assert_near(mean(floats()), expected, deviation);
+        assert_near(
+            mean(floats().map(|number| number * number)),
+            square,
+            deviation,
+        );
+    }
+
+    let logits = [0.0, 3_f32.ln()].map(f32::to_le_bytes).concat();
+    let logits = Model::passing(Tensor::new(Element::F32, &[1, 2])).with_constant_input(&logits);
+    let samples = [(Tensor::new(Element::I32, &[]), Some(&count[..]))];
+    let classes = drawn(logits.then_builtin(
+        code::MULTINOMIAL,
+        &samples,
+        Tensor::new(Element::I64, &[1, COUNT as i32]),
+    ));
+    assert_near(
+        mean(classes.elements::<i64>().iter().map(|&class| class as f64)),
+        0.75,
+        0.44,
+    );
 }

@@ -11,6 +11,8 @@ mod quantization;
 mod reductions;
 mod selection;
 mod signals;
+#[cfg(test)]
+mod testing;
 mod transformers;
 
 pub(super) use classical::strings;

@@ -14,6 +14,7 @@ mod logic;
 mod loops;
 mod lstm;
 mod matrices;
+mod noise;
 mod normalizations;
 mod pools;
 mod reductions;
@@ -67,7 +68,8 @@ pub(super) fn carries_ranges(name: &str) -> bool {
         DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE DIV ELU EMBEDDING_LOOKUP EQUAL EXP EXPAND_DIMS FLOOR \
         FLOOR_DIV FLOOR_MOD FULLY_CONNECTED GATHER GELU GREATER GREATER_EQUAL HARD_SWISH IMAG L2_NORMALIZATION \
         L2_POOL_2D LEAKY_RELU LESS LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX \
-        MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NEG NOT_EQUAL PACK PAD PADV2 POW PRELU QUANTIZE RANK \
+        MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL MULTINOMIAL NEG NOT_EQUAL PACK PAD PADV2 POW PRELU \
+        QUANTIZE RANK \
         REAL REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 \
         RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE REVERSE_V2 RFFT2D RIGHT_SHIFT ROUND \
         RSQRT SELECT SELECT_V2 SHAPE SIGN SIN SLICE SOFTMAX SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V \
@@ -262,6 +264,14 @@ const RULES: &[OperatorRule] = &[
     rule("ZEROS_LIKE", UNARY, "f32 i8 i32 i64", options::NONE, One(shapes::zeros_like)),
 ];
 
+/// No runtime's recording can check these.
+#[rustfmt::skip]
+const RANDOM_RULES: &[OperatorRule] = &[
+    rule("MULTINOMIAL", "T, i32 -> I", "f32", options::RANDOM, One(noise::multinomial)),
+    rule("RANDOM_STANDARD_NORMAL", "I -> T", "f32", options::RANDOM, One(noise::normal)),
+    rule("RANDOM_UNIFORM", "I -> T", "f32", options::RANDOM, One(noise::uniform)),
+];
+
 /// What the operators above do if a port is complex.
 #[rustfmt::skip]
 const COMPLEX_RULES: &[OperatorRule] = &[
@@ -281,9 +291,13 @@ pub(super) fn find(
     has_complex: bool,
 ) -> Option<&'static OperatorRule> {
     let preferred = if has_complex { COMPLEX_RULES } else { &[] };
-    preferred.iter().chain(RULES).find(|rule| {
-        rule.name == name && is_custom == name.contains(|c: char| c.is_ascii_lowercase())
-    })
+    preferred
+        .iter()
+        .chain(RULES)
+        .chain(RANDOM_RULES)
+        .find(|rule| {
+            rule.name == name && is_custom == name.contains(|c: char| c.is_ascii_lowercase())
+        })
 }
 
 /// The error for a built-in operator without a rule.
@@ -308,7 +322,7 @@ mod tests {
         let (flex, built_in): (Vec<_>, Vec<_>) = super::RULES
             .iter()
             .partition(|rule| rule.name.starts_with("Flex"));
-        for rule in flex {
+        for rule in flex.into_iter().chain(super::RANDOM_RULES) {
             assert!(docs.contains(&format!("`{}`", rule.name)), "{}", rule.name);
         }
         assert_eq!(rows.len(), built_in.len());

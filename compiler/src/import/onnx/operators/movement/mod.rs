@@ -7,8 +7,6 @@ mod scatters;
 mod shapes;
 mod sources;
 #[cfg(test)]
-pub(super) mod testing;
-#[cfg(test)]
 mod tests;
 
 use super::ImportNode::{Any, One};

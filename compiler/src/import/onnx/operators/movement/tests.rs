@@ -2,9 +2,9 @@
 
 use bytemuck::cast_slice;
 
-use super::testing::{assert_refuses, bytes, node};
 use crate::eval::evaluate;
 use crate::import::onnx::DataType;
+use crate::import::onnx::operators::testing::{assert_refuses, bytes, node};
 
 #[test]
 fn operands_that_do_not_fit_each_other_are_errors() {

@@ -10,7 +10,7 @@ use crate::import::onnx::DataType;
 use crate::import::onnx::context::{NodeContext, missing};
 use crate::import::onnx::layout::OnnxTensor;
 use crate::ir::BinaryOp::Less;
-use crate::ir::{Shape, Size, TensorType, Value};
+use crate::ir::{Shape, Size, Value};
 use crate::{Error, Result};
 
 #[rustfmt::skip]
@@ -48,7 +48,6 @@ fn form(cx: &mut NodeContext<'_, '_>) -> Result<(Vec<Size>, DataType)> {
     };
     let dtype = result_type(cx, default)?;
     ensure!(dtype.is_float(), "it cannot give {dtype}");
-    TensorType::new(dtype.element()?, &shape).check()?;
     Ok((shape, dtype))
 }
 

@@ -1,7 +1,7 @@
 //! What is refused, and what no recording in `fixtures/onnx` shows.
 
 use crate::import::onnx::DataType;
-use crate::import::onnx::operators::movement::testing::{assert_refuses, bytes, node};
+use crate::import::onnx::operators::testing::{assert_refuses, bytes, node};
 
 #[test]
 fn an_equation_has_to_fit_its_inputs() {

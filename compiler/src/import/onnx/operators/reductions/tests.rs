@@ -2,7 +2,7 @@
 
 use std::f32::consts::LN_2;
 
-use crate::import::onnx::operators::movement::testing::{assert_refuses, bytes, node};
+use crate::import::onnx::operators::testing::{assert_refuses, bytes, node};
 
 #[test]
 fn a_target_is_a_class_unless_it_is_ignored() {
