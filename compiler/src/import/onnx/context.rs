@@ -82,7 +82,8 @@ impl<'i, 'a> NodeContext<'i, 'a> {
         }
         let Some(rule) = operators::find(self.node) else {
             let function = self.importer.function(self.node);
-            return self.call_function(function.ok_or_else(|| Error::unsupported("not implemented"))?);
+            return self
+                .call_function(function.ok_or_else(|| Error::unsupported("not implemented"))?);
         };
         let types = rule.types;
         if let Some(Some(first)) = self.inputs.first() {

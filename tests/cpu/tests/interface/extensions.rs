@@ -324,6 +324,10 @@ fn an_extension_takes_precedence_over_a_built_in_operator() {
     let onnx = include_bytes!("../../../../fixtures/onnx/scalar_functions/model.onnx");
     for file in [&tflite.to_bytes()[..], onnx] {
         let graph = import::import(file, &options).unwrap();
-        assert!(graph.node_ids().any(|id| graph.node(id).op.name() == "extension"));
+        assert!(
+            graph
+                .node_ids()
+                .any(|id| graph.node(id).op.name() == "extension")
+        );
     }
 }

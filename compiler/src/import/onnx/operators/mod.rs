@@ -108,20 +108,19 @@ mod tests {
         let docs = include_str!("../../../../../docs/onnx.md");
         let rows = docs
             .lines()
-            .skip_while(|line| !line.starts_with("| First input"))
+            .skip_while(|line| !line.starts_with("| Domain | First input"))
             .skip(2);
         let mut listed = Vec::new();
         for row in rows.take_while(|line| !line.is_empty()) {
             let cells: Vec<_> = row.split('|').map(str::trim).collect();
-            listed.extend(
-                cells[2]
-                    .split(", ")
-                    .map(|code| (code.trim_matches('`'), cells[1])),
-            );
+            for operator in cells[3].split(", ") {
+                let code = format!("{}::{operator}", cells[1]).replace('`', "");
+                listed.push((code.trim_start_matches("::").to_owned(), cells[2]));
+            }
         }
         listed.sort_unstable();
         let rules = TABLES.iter().copied().flatten();
-        let mut rules = Vec::from_iter(rules.map(|rule| (rule.code, rule.types)));
+        let mut rules = Vec::from_iter(rules.map(|rule| (rule.code.to_owned(), rule.types)));
         rules.sort_unstable();
         assert_eq!(listed, rules);
         assert!(rules.is_sorted_by(|a, b| a.0 < b.0), "one has two rules");
