@@ -139,7 +139,7 @@ fn run<W: TreeWord>(layer: &Trees, memory: &mut Memory<'_>) {
     require((1..32).contains(&layer.key_bits) && layer.keys.len < 1 << layer.key_bits);
     require(layer.block_rows > 0 && layer.features > 0 && layer.targets > 0);
     let sources = memory.table::<u32>(layer.keys.offset, layer.keys.len);
-    let roots = memory.table::<[u32; 2]>(layer.roots.offset, layer.roots.len);
+    let roots = memory.table::<Root>(layer.roots.offset, layer.roots.len);
     let forest = Forest::<W> {
         nodes: memory.table(layer.nodes.offset, layer.nodes.len),
         votes: memory.table(layer.votes.offset, layer.votes.len),
@@ -170,15 +170,16 @@ fn run<W: TreeWord>(layer: &Trees, memory: &mut Memory<'_>) {
             block.set_keys(row, sources, features);
         }
         let (groups, rest) = roots.as_chunks::<GROUP>();
-        for group in groups {
-            forest.score(group, &mut block);
-        }
-        for &root in rest {
-            forest.score(&[root], &mut block);
+        forest.score(groups, &mut block);
+        if GROUP > 1 {
+            forest.score(rest.as_chunks::<1>().0, &mut block);
         }
         first += rows;
     }
 }
+
+/// An entry of [`Trees::roots`].
+type Root = [u32; 2];
 
 /// Some consecutive rows.
 struct Block<'a, W> {
@@ -211,42 +212,64 @@ struct Forest<'a, W> {
 }
 
 impl<W: TreeWord> Forest<'_, W> {
-    /// Takes each row through `N` trees. Their votes count in order, as in the reference, so that a tie
-    /// between two classes ends as it does there.
-    #[inline(never)]
-    fn score<const N: usize>(&self, roots: &[[u32; 2]; N], block: &mut Block<'_, W>) {
-        for row in 0..block.rows {
-            let keys = required(block.keys.get(row * block.pitch..));
-            let values = if N > 1 && self.key_bits == FAST_KEY_BITS {
-                self.leaf_values(roots, keys, FAST_KEY_BITS)
-            } else {
-                self.leaf_values(roots, keys, self.key_bits)
-            };
-            let scores = required(block.scores.get_mut(row * block.targets..));
-            if !self.votes.is_empty() {
-                for first in values {
-                    self.count_votes(first.index(), scores);
+    /// Takes each row through each group of trees. Their votes count in order, as in the reference, so
+    /// that a tie between two classes ends as it does there.
+    fn score<const N: usize>(&self, groups: &[[Root; N]], block: &mut Block<'_, W>) {
+        // A lone row gains nothing from staying with one group.
+        let at_once = if block.rows == 1 {
+            groups.len().max(1)
+        } else {
+            1
+        };
+        for groups in groups.chunks(at_once) {
+            for row in 0..block.rows {
+                let keys = required(block.keys.get(row * block.pitch..));
+                let scores = required(block.scores.get_mut(row * block.targets..));
+                let scores = required(scores.get_mut(..block.targets));
+                if N > 1 && self.key_bits == FAST_KEY_BITS {
+                    self.score_row::<N, true>(groups, keys, scores);
+                } else {
+                    self.score_row::<N, false>(groups, keys, scores);
                 }
-            } else if block.targets == 1 && self.aggregate == Aggregate::Sum {
-                // This sum stays in a register.
-                let score = required(scores.first_mut());
-                unrolled!(tree < N => *score = score.with(values[tree], Aggregate::Sum));
-            } else {
-                for (&[_, target], weight) in roots.iter().zip(values) {
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn score_row<const N: usize, const IS_FAST: bool>(
+        &self,
+        groups: &[[Root; N]],
+        keys: &[W],
+        scores: &mut [W],
+    ) {
+        let key_bits = if IS_FAST {
+            FAST_KEY_BITS
+        } else {
+            self.key_bits
+        };
+        if let ([score], [], Aggregate::Sum) = (&mut *scores, self.votes, self.aggregate) {
+            // This sum stays in a register.
+            for roots in groups {
+                let weights = self.leaf_values(roots, keys, key_bits);
+                unrolled!(tree < N => *score = score.with(weights[tree], Aggregate::Sum));
+            }
+            return;
+        }
+        for roots in groups {
+            let values = self.leaf_values(roots, keys, key_bits);
+            for (&[_, target], value) in roots.iter().zip(values) {
+                if self.votes.is_empty() {
                     let score = required(scores.get_mut(target as usize));
-                    *score = score.with(weight, self.aggregate);
+                    *score = score.with(value, self.aggregate);
+                } else {
+                    self.count_votes(value.index(), scores);
                 }
             }
         }
     }
 
     #[cfg_attr(optimized, inline(always))]
-    fn leaf_values<const N: usize>(
-        &self,
-        roots: &[[u32; 2]; N],
-        keys: &[W],
-        key_bits: u32,
-    ) -> [W; N] {
+    fn leaf_values<const N: usize>(&self, roots: &[Root; N], keys: &[W], key_bits: u32) -> [W; N] {
         let mask = (1 << key_bits) - 1;
         require(mask < keys.len());
         let mut places = [0; N];

@@ -37,7 +37,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let Op::Trees(forest) = site.op else {
         return None;
     };
-    // Its tables are nearly three times as large as the nodes for a walk.
+    // Its tables are three times as large as the nodes for a walk.
     if site.result.element != ElementType::F32
         || forest.aggregate() != Aggregate::Sum
         || site.target.wants_smallest_arena()
