@@ -1,6 +1,9 @@
 use std::fmt;
 use std::path::Path;
 
+/// Part of each error for a shape that only a run knows. An importer looks for it, to try another way.
+pub(crate) const DEPENDS_ON_DATA: &str = "its shape depends on the data";
+
 /// The end of the error for a layer that a model can only do without.
 pub(crate) const SHAPE_FROM_DATA: &str =
     "its shape depends on the data; end the model before it, and do the rest in Rust";

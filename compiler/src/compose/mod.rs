@@ -73,6 +73,10 @@ pub(crate) struct Composer {
     /// The classes that the columns of some values stand for.
     pub column_labels: HashMap<Value, Labels>,
     pub size_limits: SizeLimits,
+    /// Formulas that could be no extent, and the measured ranges that stand for them.
+    remeasured: HashMap<Size, Size>,
+    /// For each open branch whose condition follows from sizes: 1 in a run that takes it, and else 0.
+    pub conditions: Vec<Size>,
     /// How many tensors of random numbers have been drawn.
     draws: i64,
     /// What new nodes are called.

@@ -75,11 +75,21 @@ impl Composer {
     /// A function of the 64 random bits of each element.
     fn random_floats(&mut self, mut key: Value, shape: &[Size], function: Expr) -> Result<Value> {
         TensorType::new(I64, shape).check()?;
-        for axis in (0..shape.len()).filter(|&axis| !shape[axis].is(1)) {
+        let along_axis = branch(x(0), x(1).apply(ToWide));
+        let mut axes = Vec::from_iter((0..shape.len()).filter(|&axis| !shape[axis].is(1)));
+        let last = axes.pop();
+        for axis in axes {
             let indices = self.iota(shape, axis)?;
-            key = self.map(&[key, indices], branch(x(0), x(1).apply(ToWide)), I64)?;
+            key = self.map(&[key, indices], along_axis.clone(), I64)?;
         }
-        let floats = self.map(&[key], function, F32)?;
+        // The elements' own keys would take twice the room of the result.
+        let floats = match last {
+            Some(axis) => {
+                let indices = self.iota(shape, axis)?;
+                self.map(&[key, indices], function.substituted(0, &along_axis), F32)?
+            }
+            None => self.map(&[key], function, F32)?,
+        };
         self.reshape(floats, shape)
     }
 

@@ -3,7 +3,7 @@
 use super::{Composer, column_shape, x};
 use crate::error::ensure;
 use crate::ir::{
-    Data, ElementType, NodeId, Op, Requirement, Scalar, Shape, Size, Strided, TensorType, Value,
+    Data, ElementType, Graph, NodeId, Op, Requirement, Scalar, Shape, Size, Strided, TensorType, Value,
     check_at_greatest, result_sizes,
 };
 use crate::{Error, Result};
@@ -19,7 +19,7 @@ impl Composer {
         large: &Size,
         reason: &dyn Fn() -> String,
     ) -> Result<()> {
-        let margin = large - small;
+        let margin = (large - small) * Size::product(&self.conditions);
         let requirements = &mut self.graph.requirements;
         if requirements.iter().any(|known| known.margin == margin) || small.is_at_most(large) {
             return Ok(());
@@ -54,6 +54,29 @@ impl Composer {
         let reason = || format!("the sizes {a} and {b} must be equal");
         self.require_at_most(a, b, &reason)?;
         self.require_at_most(b, a, &reason)
+    }
+
+    /// Adds what each node's sizes have to satisfy, for a graph that was not built here. It leaves out
+    /// branches, which a run need not take.
+    pub fn require_workable_sizes(&mut self, graph: &Graph) -> Result<()> {
+        for id in graph.node_ids() {
+            let node = graph.node(id);
+            self.name.clone_from(&node.name);
+            for size in node.results.iter().flat_map(TensorType::sizes) {
+                self.require_at_least(&size, 0)?;
+            }
+            let types = graph.port_types(id);
+            let (operands, results) = types.split_at(types.len() - node.results.len());
+            if !node.op.is_sink() {
+                for (size, least) in least_sizes(&node.op, operands, results) {
+                    self.require_at_least(&size, least)?;
+                }
+            }
+            if let Op::Loop(repeated) = &node.op {
+                self.require_workable_sizes(&repeated.body.0)?;
+            }
+        }
+        Ok(())
     }
 
     /// Gives the results of a new node the sizes that follow from its operands.
@@ -197,6 +220,7 @@ impl Composer {
         let len = ((limit - start) * step.signum())
             .div_ceil(step.abs())
             .most(&Size::ZERO);
+        let len = self.as_extent(&len)?;
         let element = self.element(bounds[0]);
         let counts = self.count_up_to(&len, 0)?;
         let counts = self.cast(counts, element)?;

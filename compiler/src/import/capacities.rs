@@ -28,12 +28,18 @@ fn open_outputs(graph: &Graph) -> Vec<OpenOutput> {
     open
 }
 
-fn missing_capacities(open: &[OpenOutput]) -> Error {
+pub(super) fn open_count(graph: &Graph) -> usize {
+    open_outputs(graph).len()
+}
+
+fn missing_capacities(open: &[OpenOutput], capacities: &[usize]) -> Error {
     let names = Vec::from_iter(open.iter().map(|output| &output.name));
     let example = vec!["64"; open.len()].join(", ");
-    Error::new(format!(
-        "the size of the outputs {names:?} is only known at run time"
-    ))
+    let mut message = format!("the size of the outputs {names:?} is only known at run time");
+    if !capacities.is_empty() {
+        message += &format!(", and `output_capacities` has {} numbers for those {}", capacities.len(), open.len());
+    }
+    Error::new(message)
     .help(format!(
         "give each the most that it may hold: `output_capacities = [{example}]`"
     ))
@@ -84,7 +90,7 @@ fn greatest_that_fits(mut fits: impl FnMut(usize) -> bool) -> Option<usize> {
 pub(super) fn unbounded(graph: &Graph, name: &str, capacities: &[usize]) -> Error {
     let open = open_outputs(graph);
     let error = if capacities.len() != open.len() {
-        missing_capacities(&open)
+        missing_capacities(&open, capacities)
     } else {
         Error::unsupported(format!(
             "the size of {name:?} depends on the data, and no output's capacity bounds it"
@@ -107,7 +113,7 @@ pub(super) fn bound_open_outputs(graph: Graph, capacities: &[usize]) -> Result<G
     let needs_none =
         capacities.is_empty() && !open.iter().any(|output| graph.is_open(output.value));
     if open.len() != capacities.len() && !needs_none {
-        return Err(missing_capacities(&open));
+        return Err(missing_capacities(&open, capacities));
     }
     let mut composer = Composer::around(graph);
     for (position, output) in open.iter().enumerate() {

@@ -9,6 +9,7 @@ mod tflite;
 
 use std::path::Path;
 
+use crate::compose::Composer;
 use crate::error::ensure;
 use crate::extension::Extensions;
 use crate::ir::{self, Graph, verify};
@@ -107,5 +108,12 @@ fn import_text(text: &str, extensions: &Extensions, options: &Options) -> Result
         options.dimensions.is_empty(),
         "a .nnb file states its ranges; leave the option `dimensions` out"
     );
-    ports::PortChoices::apply_to_graph(graph, options)
+    let graph = ports::PortChoices::apply_to_graph(graph, options)?;
+    if graph.ranges.is_empty() {
+        return Ok(graph);
+    }
+    verify(&graph)?;
+    let mut composer = Composer::around(graph.clone());
+    composer.require_workable_sizes(&graph)?;
+    Ok(composer.graph)
 }

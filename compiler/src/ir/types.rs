@@ -250,8 +250,8 @@ impl TensorType {
             "{} dimensions are past the limit of {MAX_RANK}",
             self.shape.len()
         );
-        ensure!(!self.shape.contains(&0), "{self} has no elements");
         self.check_ranges()?;
+        ensure!(!self.shape.contains(&0), "{self} has no elements");
         ensure!(
             self.bytes() <= MAX_TENSOR_BYTES,
             "{self} is past the limit of 1 GiB for a tensor"

@@ -11,11 +11,15 @@ use crate::{Error, Result};
 pub(super) enum Binding {
     Tensor(OnnxTensor),
     /// A tensor without elements, such as the `Shape` of a scalar.
-    Empty(DataType, Vec<usize>),
+    Empty(DataType, Vec<Size>),
     Sequence(Sequence),
 }
 
 impl Binding {
+    pub fn empty(dtype: DataType, shape: impl Into<Shape>) -> Self {
+        Self::Empty(dtype, shape.into().sizes())
+    }
+
     pub fn tensor(self) -> Result<OnnxTensor> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
@@ -42,10 +46,11 @@ impl Binding {
     }
 
     /// A sequence has none.
-    pub fn shape(&self) -> &[usize] {
+    pub fn shape(&self) -> Vec<usize> {
         match self {
-            Self::Tensor(OnnxTensor { shape, .. }) | Self::Empty(_, shape) => shape,
-            Self::Sequence(_) => &[],
+            Self::Tensor(tensor) => tensor.shape.clone(),
+            Self::Empty(_, sizes) => sizes.iter().map(Size::extent).collect(),
+            Self::Sequence(_) => Vec::new(),
         }
     }
 
@@ -53,7 +58,8 @@ impl Binding {
     pub fn sizes(&self, composer: &Composer) -> Vec<Size> {
         match self {
             Self::Tensor(tensor) => tensor.sizes(composer),
-            _ => Shape::from(self.shape()).sizes(),
+            Self::Empty(_, sizes) => sizes.clone(),
+            Self::Sequence(_) => Vec::new(),
         }
     }
 

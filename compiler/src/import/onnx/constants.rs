@@ -15,7 +15,7 @@ impl OnnxImporter<'_> {
         let shape = counts(&constant.shape)?;
         let dtype = DataType(constant.dtype);
         if shape.contains(&0) {
-            return Ok(Binding::Empty(dtype.computed(), shape));
+            return Ok(Binding::empty(dtype.computed(), shape));
         }
         if dtype == DataType::STRING {
             return super::operators::strings::constant(&mut self.composer, constant, &shape);

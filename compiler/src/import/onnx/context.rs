@@ -332,7 +332,7 @@ impl<'i, 'a> NodeContext<'i, 'a> {
         self.binding(position)?;
         let sizes = self.size_list(position)?;
         check_counts(self, &sizes)?;
-        Ok(sizes)
+        sizes.iter().map(|size| self.as_extent(size)).collect()
     }
 
     /// [`Self::attribute_or_input`] as a [`Self::size_list`].
@@ -369,7 +369,7 @@ impl<'i, 'a> NodeContext<'i, 'a> {
         numbers: impl Iterator<Item = Scalar>,
     ) -> Result<Binding> {
         if shape.contains(&0) {
-            return Ok(Binding::Empty(dtype, shape));
+            return Ok(Binding::empty(dtype, shape));
         }
         let ty = TensorType::new(dtype.element()?, shape);
         let value = self.add(

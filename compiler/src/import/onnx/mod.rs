@@ -32,7 +32,7 @@ use super::ports::{Step, suggest_outputs};
 use crate::compose::{Composer, SizeLimits};
 use crate::error::{SHAPE_FROM_DATA, ensure, ensure_supported};
 use crate::extension::Extensions;
-use crate::ir::{Graph, MAX_NESTING, Value};
+use crate::ir::{Graph, MAX_NESTING, Range, Value};
 use crate::{Error, Options, Result, limits};
 
 /// The opsets that the table of rules was checked against.
@@ -67,21 +67,24 @@ pub(super) fn import(
     let capacities = &options.output_capacities;
     let attempt = |limits| import_within(limits, model, file, path, extensions, options);
     // Only the outputs' formulas show how far the capacities let each measured range reach. Without
-    // those, a tensor may be too large to get that far.
+    // those, a range may be too large to get that far, or too small.
     let (mut graph, mut limits) = attempt(SizeLimits::default()).or_else(|error| {
-        let small = SizeLimits {
-            is_trial: true,
-            ..SizeLimits::default()
+        let Some(&capacity) = capacities.iter().max() else {
+            return Err(error);
         };
-        let trial = (!capacities.is_empty()).then(|| attempt(small).ok());
-        trial.flatten().ok_or(error)
+        let small = SizeLimits { is_trial: true, ..SizeLimits::default() };
+        let large = SizeLimits { stand_in: capacity.min(Range::MAX_SIZE), ..SizeLimits::default() };
+        attempt(small).or_else(|_| attempt(large)).or(Err(error))
     })?;
     let by_name = capacities::range_limits(&graph, capacities);
     if limits.is_trial || !by_name.is_empty() {
-        (graph, limits) = attempt(SizeLimits {
-            by_name,
-            ..SizeLimits::default()
-        })?;
+        let bounded = attempt(SizeLimits { by_name, ..SizeLimits::default() });
+        // The bounds mostly just save room, and tight ones can leave a later layer nothing.
+        let needs_bounds = limits.is_trial || !limits.unbounded.is_empty();
+        let is_alike = |(other, _): &(Graph, _)| capacities::open_count(other) == capacities::open_count(&graph);
+        if needs_bounds || bounded.as_ref().is_ok_and(is_alike) {
+            (graph, limits) = bounded?;
+        }
     }
     match limits.unbounded.first() {
         Some(name) => Err(capacities::unbounded(&graph, name, capacities)),
@@ -133,7 +136,9 @@ fn import_within(
     let imported = importer
         .nodes(&nodes, &outputs)
         .and_then(|results| importer.outputs(graph, &outputs, results));
-    imported.map_err(|error| super::mention_open_dimensions(error, note))?;
+    let lacks_capacities = options.output_capacities.is_empty() && !importer.composer.size_limits.unbounded.is_empty();
+    let bound_help = lacks_capacities.then(|| "an earlier size depends on the data, and needs `output_capacities`".to_owned());
+    imported.map_err(|error| super::mention_open_dimensions(error, bound_help.or(note)))?;
     let mut composer = importer.composer;
     composer.finish_noise()?;
     Ok((choices.apply(composer.graph)?, composer.size_limits))

@@ -1,6 +1,7 @@
 //! What a tensor of the file stands for.
 
 use super::Variable;
+use crate::ir::Size;
 use crate::ir::Value;
 use crate::{Error, Result};
 
@@ -66,5 +67,14 @@ impl Contents {
     /// The same as [`Self::value_mut`], to read.
     pub fn inner_value(&self) -> Option<Value> {
         self.clone().value_mut().copied()
+    }
+}
+
+/// Whether a tensor of these sizes is [`Contents::Empty`], which has a fixed shape.
+pub(super) fn is_always_empty(sizes: &[Size]) -> Result<bool> {
+    let is_empty = sizes.contains(&Size::ZERO);
+    match sizes.iter().find(|size| size.is_ranged()) {
+        Some(ranged) if is_empty => Err(ranged.refusal("a tensor without elements")),
+        _ => Ok(is_empty),
     }
 }

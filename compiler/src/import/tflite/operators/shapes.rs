@@ -5,6 +5,7 @@ use crate::error::ensure;
 use crate::eval::evaluate_expr;
 use crate::import::numbers::{axes, axis, count};
 use crate::import::tflite::Contents;
+use crate::import::tflite::contents::is_always_empty;
 use crate::import::tflite::context::OperatorContext;
 
 use crate::ir::{Data, Op, Scalar, Shape, Size, TensorType, Value, broadcast_sizes};
@@ -129,7 +130,7 @@ pub(super) fn fill(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>> {
     let value = cx.input_value(1)?;
     let value = cx.reshape(value, [])?;
     let extents = Vec::from_iter(shape.iter().map(Size::extent));
-    if extents.contains(&0) {
+    if is_always_empty(&shape)? {
         return Ok(vec![Contents::Empty(extents)]);
     }
     Ok(vec![Contents::Value(cx.broadcast_to(value, &shape)?)])

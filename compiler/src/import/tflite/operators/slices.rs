@@ -5,6 +5,7 @@ use crate::compose::x;
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::{axes, axis, count, counts};
 use crate::import::tflite::Contents;
+use crate::import::tflite::contents::is_always_empty;
 use crate::import::tflite::context::OperatorContext;
 use crate::ir::{BinaryOp, Size, Value};
 
@@ -45,7 +46,7 @@ fn take(
     shape: Vec<Size>,
 ) -> Result<Contents> {
     let extents = Vec::from_iter(shape.iter().map(Size::extent));
-    if extents.contains(&0) {
+    if is_always_empty(&shape)? {
         return Ok(Contents::Empty(extents));
     }
     let mut axes = cx.axes(value);

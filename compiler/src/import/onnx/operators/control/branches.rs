@@ -1,11 +1,11 @@
 //! Branches, and what does nothing at inference.
 
 use crate::compose::x;
-use crate::error::{ensure, ensure_supported};
+use crate::error::{DEPENDS_ON_DATA, ensure, ensure_supported};
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::schema::GraphProto;
 use crate::import::onnx::{Binding, DataType};
-use crate::ir::{ElementType, Expr, Scalar, TensorType, Value};
+use crate::ir::{ElementType, Expr, Scalar, Size, TensorType, Value};
 use crate::{Error, Result};
 
 /// In training mode it drops nothing only with a ratio of 0.
@@ -64,7 +64,7 @@ pub(super) fn branch<'a>(cx: &mut NodeContext<'_, 'a>) -> Result<Vec<Binding>> {
     let checkpoint = cx.checkpoint();
     let is_outermost = cx.open_bodies == 0;
     match taken_branch(cx, condition, graphs) {
-        Err(error) if is_outermost && error.message().contains("its shape depends on the data") => {
+        Err(error) if is_outermost && error.message().contains(DEPENDS_ON_DATA) => {
             cx.roll_back(checkpoint);
             both_branches(cx, condition, graphs)
         }
@@ -79,9 +79,15 @@ fn taken_branch<'a>(
     graphs: [&'a GraphProto; 2],
 ) -> Result<Vec<Binding>> {
     let start = cx.open_branches();
-    let mut import = |graph: &'a GraphProto| {
+    // What a branch requires of the sizes only counts in the runs that take it.
+    let holds = cx.known_sizes(condition).and_then(|mut sizes| sizes.pop());
+    let conditions = [holds.clone(), holds.map(|holds| Size::ONE - holds)];
+    let mut import = |index: usize| {
         let checkpoint = cx.checkpoint();
-        match cx.importer.call(graph, Vec::new()) {
+        cx.conditions.push(conditions[index].clone().unwrap_or(Size::ONE));
+        let outputs = cx.importer.call(graphs[index], Vec::new());
+        cx.conditions.pop();
+        match outputs {
             Err(error) if error.may_be_about_shapes() => {
                 cx.roll_back(checkpoint);
                 Ok(Err(error))
@@ -89,7 +95,7 @@ fn taken_branch<'a>(
             outputs => outputs.map(Ok),
         }
     };
-    let branches = [import(graphs[0])?, import(graphs[1])?];
+    let branches = [import(0)?, import(1)?];
     let mut outputs = branches[0]
         .clone()
         .or_else(|error| branches[1].clone().or(Err(error)))?;
@@ -196,7 +202,7 @@ fn chosen(cx: &mut NodeContext<'_, '_>, condition: Value, pair: [Binding; 2]) ->
 
 fn different_shapes(cx: &NodeContext<'_, '_>, then: &Binding, otherwise: &Binding) -> Error {
     Error::unsupported(format!(
-        "its shape depends on the data: {:?} or {:?}; give both branches one shape",
+        "{DEPENDS_ON_DATA}: {:?} or {:?}; give both branches one shape",
         then.sizes(cx),
         otherwise.sizes(cx)
     ))

@@ -221,7 +221,7 @@ impl<'a> Looper<'a> {
                 .declared()
                 .map_or(DataType::F32, |ty| DataType(ty.dtype).computed());
             let item_shape = port.fixed_shape().unwrap_or_default();
-            outputs.push(Binding::Empty(dtype, [vec![0], item_shape].concat()));
+            outputs.push(Binding::empty(dtype, [vec![0], item_shape].concat()));
         }
         Ok(outputs)
     }
@@ -344,11 +344,8 @@ pub(super) fn scan(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
         let value = reversed_if(cx, value, directions[index])?;
         inputs.push(cx.unpermuted(value, input.dtype));
     }
-    let len = inputs[0].shape[0];
-    ensure!(
-        inputs.iter().all(|input| input.shape[0] == len),
-        "its scan inputs differ in their length"
-    );
+    let len = cx.ty(inputs[0].value).size(0);
+    ensure!(inputs.iter().all(|input| cx.ty(input.value).size(0) == len), "its scan inputs differ in their length");
 
     let mut open = cx.open_loop(Trips::forward(len));
     open.may_keep_checks = true;

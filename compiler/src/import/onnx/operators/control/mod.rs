@@ -23,7 +23,7 @@ pub(super) const RULES: &[NodeRule] = &[
     rule("OptionalGetElement", ANY, Sequences(branches::optional)),
     rule("OptionalHasElement", ANY, Sequences(branches::has_element)),
     rule("RNN", FLOAT, Any(recurrent::rnn)),
-    fixed("Scan", ANY, Any(loops::scan)),
+    rule("Scan", ANY, Any(loops::scan)),
     fixed("SequenceAt", ANY, Sequences(sequences::at)),
     fixed("SequenceConstruct", ANY, Any(sequences::construct)),
     fixed("SequenceEmpty", ANY, Any(sequences::empty)),

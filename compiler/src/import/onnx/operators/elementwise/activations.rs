@@ -1,6 +1,7 @@
 //! Functions of one element that have attributes, or that a layer's kernel can absorb.
 
-use crate::Result;
+use crate::{Error, Result};
+use crate::import::onnx::schema::AttributeProto;
 use crate::compose::x;
 use crate::error::ensure;
 use crate::formulas::{self, quantize_bounds};
@@ -9,7 +10,7 @@ use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
 use crate::ir::BinaryOp::{Less, Max, Min};
 use crate::ir::UnaryOp::{Exp, Logistic};
-use crate::ir::{Bounds, Domain, Expr, Op};
+use crate::ir::{Bounds, Domain, Expr, Op, Scalar};
 
 pub fn real(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
     let input = cx.input(0)?;
@@ -47,14 +48,17 @@ pub fn relu(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
 pub fn clip(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
     let dtype = cx.binding(0)?.dtype();
     // A bound that is left out is the furthest finite number.
-    let defaults = if dtype == DataType::F32 {
-        Bounds::FINITE
-    } else {
-        Bounds::NONE
+    let furthest = match dtype {
+        DataType::F32 => f32::MAX.into(),
+        DataType::F64 => f64::MAX,
+        _ => f64::INFINITY,
     };
-    let low = cx.float("min", defaults.low as f32)?;
-    let high = cx.float("max", defaults.high as f32)?;
-    let mut bounds = [low, high].map(f64::from);
+    let mut stated = |name, default| {
+        let attribute = cx.attribute(name, AttributeProto::FLOAT)?;
+        Ok::<_, Error>(attribute.map_or(default, |attribute| attribute.float.into()))
+    };
+    let [low, high] = [stated("min", -furthest)?, stated("max", furthest)?];
+    let mut bounds = [low, high];
     let limits = [cx.optional_input(1)?, cx.optional_input(2)?];
     for (bound, limit) in bounds.iter_mut().zip(&limits) {
         if let Some(limit) = limit {
@@ -86,6 +90,10 @@ pub fn clip(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         .try_fold(input, |input, (limit, (op, default))| match limit {
             Some(limit) => cx.elementwise(&[&input, limit], x(1).with(op, x(0)), dtype),
             None if default.is_finite() => {
+                let default = match dtype {
+                    DataType::F64 => Scalar::Double(default),
+                    _ => Scalar::Float(default as f32),
+                };
                 cx.elementwise(&[&input], Expr::from(default).with(op, x(0)), dtype)
             }
             None => Ok(input),

@@ -225,7 +225,7 @@ pub(super) fn causal_conv(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> 
         value = cx.map_f32(&[value], formulas::silu())?;
     }
     let present = if past_len == 0 {
-        Binding::Empty(DataType::F32, past_shape)
+        Binding::Empty(DataType::F32, vec![batch, channels, Size::ZERO])
     } else {
         let last = cx.part(operands.input, 1, &len, &past_len.into())?;
         Binding::Tensor(from_images(cx, last, DataType::F32))

@@ -56,8 +56,8 @@ pub(super) fn resize(
             Some(scale) => scaled(&from, scale, method)?,
             None => sizes[index].clone(),
         };
-        cx.require_at_least(&to, 1)?;
         if from != to || scale.is_some_and(|scale| scale != 1.0) {
+            cx.require_at_least(&to, 1)?;
             let axis = input.value_axis(axis);
             stretches.push(Stretch {
                 axis,

@@ -28,7 +28,7 @@ pub(super) fn counted_from_start(
     indices: &OnnxTensor,
     lengths: impl Into<Shape>,
 ) -> Result<Value> {
-    let indices = if indices.dtype == DataType::F32 {
+    let indices = if indices.dtype.is_float() {
         converted(cx, indices, DataType::I32)?
     } else {
         indices.clone()
@@ -72,7 +72,7 @@ pub fn gather(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     if shape.contains(&Size::ZERO) {
         return Ok(vec![Binding::Empty(
             input.dtype,
-            shape.iter().map(Size::extent).collect(),
+            shape,
         )]);
     }
     let indices = indices(cx, 1, len)?;

@@ -69,11 +69,12 @@ pub fn split(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let mut parts = Vec::new();
     for size in sizes {
         parts.push(if size.is(0) {
-            let mut shape = input.shape.clone();
-            shape[axis] = 0;
+            let mut shape = input.sizes(cx);
+            shape[axis] = Size::ZERO;
             Binding::Empty(input.dtype, shape)
         } else {
-            let value = cx.part(input.value, input.value_axis(axis), &start, &size)?;
+            let len = cx.as_extent(&size)?;
+            let value = cx.part(input.value, input.value_axis(axis), &start, &len)?;
             Binding::Tensor(input.with_value(cx, value))
         });
         start = start + size;
@@ -107,7 +108,7 @@ pub fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
 
     let mut axes = cx.axes(input.value);
     let mut offset = Size::ZERO;
-    let mut shape = input.shape.clone();
+    let mut shape = input.sizes(cx);
     for (index, axis) in distinct_axes(&numbers, input.rank())?
         .into_iter()
         .enumerate()
@@ -135,14 +136,13 @@ pub fn slice(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
                 end.most(&Size::from(-1)).least(&last),
             )
         };
-        read.extent = ((end - &start) * step.signum())
-            .most(&Size::ZERO)
-            .div_ceil(step.abs());
-        shape[axis] = read.extent.extent();
+        let span = ((end - &start) * step.signum()).most(&Size::ZERO);
+        read.extent = cx.as_extent(&span.div_ceil(step.abs()))?;
+        shape[axis] = read.extent.clone();
         offset = offset + start * &read.stride;
         read.stride = &read.stride * step;
     }
-    if shape.contains(&0) {
+    if shape.contains(&Size::ZERO) {
         return Ok(vec![Binding::Empty(input.dtype, shape)]);
     }
     let value = cx.strided(input.value, offset, &axes)?;

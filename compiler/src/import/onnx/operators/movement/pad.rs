@@ -1,6 +1,5 @@
 //! `Pad`, in all of its modes. It crops before it pads.
 
-use super::shapes::empty;
 use crate::Result;
 use crate::compose::{Composer, PadSource, stored_zero, x};
 use crate::error::{ensure, ensure_supported};
@@ -93,7 +92,7 @@ fn only_padding(
     check_counts(cx, sizes)?;
     let dtype = cx.binding(DATA)?.dtype();
     if sizes.contains(&Size::ZERO) {
-        return Ok(empty(dtype, sizes));
+        return Ok(Binding::empty(dtype, sizes));
     }
     ensure!(mode == "constant", "it has no elements to pad with");
     let fill = match fill {

@@ -4,13 +4,10 @@ use crate::error::ensure;
 use crate::import::numbers::{axis, check_counts, count};
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, channels_last};
-use crate::import::onnx::{Binding, DataType};
+use crate::import::onnx::Binding;
 use crate::ir::{MAX_RANK, Size, TensorType, broadcast_sizes};
 use crate::{Error, Result};
 
-pub(super) fn empty(dtype: DataType, sizes: &[Size]) -> Binding {
-    Binding::Empty(dtype, sizes.iter().map(Size::extent).collect())
-}
 
 /// The first input in another shape. It may have no elements.
 fn reshaped(cx: &mut NodeContext<'_, '_>, sizes: &[Size]) -> Result<Vec<Binding>> {
@@ -20,7 +17,7 @@ fn reshaped(cx: &mut NodeContext<'_, '_>, sizes: &[Size]) -> Result<Vec<Binding>
             sizes.contains(&Size::ZERO),
             "{shape:?} and {sizes:?} differ in their number of elements"
         );
-        return Ok(vec![empty(dtype, sizes)]);
+        return Ok(vec![Binding::empty(dtype, sizes)]);
     }
     let input = cx.stored_input(0)?;
     Ok(vec![Binding::Tensor(input.reshaped(cx, sizes)?)])
@@ -140,7 +137,7 @@ pub(super) fn expand(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let shape = broadcast_sizes(&own_sizes, &wanted)
         .ok_or_else(|| Error::new(format!("it cannot expand to {wanted:?}")))?;
     if shape.contains(&Size::ZERO) {
-        return Ok(vec![empty(input.dtype(), &shape)]);
+        return Ok(vec![Binding::empty(input.dtype(), &shape)]);
     }
     let input = cx.stored_input(0)?.with_rank(cx, shape.len())?;
     let expanded = cx.broadcast_to(input.value, input.in_value_order(&shape))?;

@@ -68,7 +68,7 @@ pub(super) fn constant_of_shape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Bind
     if shape.contains(&Size::ZERO) {
         return Ok(vec![Binding::Empty(
             one.dtype(),
-            shape.iter().map(Size::extent).collect(),
+            shape,
         )]);
     }
     let one = one.tensor()?.reshaped(cx, [])?;

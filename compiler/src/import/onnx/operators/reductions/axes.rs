@@ -89,12 +89,12 @@ fn along_axes(
 fn of_nothing(
     cx: &mut NodeContext<'_, '_>,
     dtype: DataType,
-    shape: &[usize],
+    shape: &[Size],
 ) -> Result<OnnxTensor> {
     let axes = reduced_axes(cx, shape.len())?;
     let mut kept = shape.to_vec();
     for &axis in &axes {
-        kept[axis] = 1;
+        kept[axis] = Size::ONE;
     }
     let identity = match cx.node.operator.as_str() {
         "ReduceSum" | "ReduceSumSquare" | "ReduceL1" | "ReduceL2" => 0.0,

@@ -128,7 +128,7 @@ pub fn skip(cx: &mut NodeContext<'_, '_>, is_centred: bool) -> Result<Vec<Bindin
     if is_centred && let Some(offset) = cx.optional_input(3)? {
         result = cx.elementwise_f32(&[&result, &offset], x(0) + x(1))?;
     }
-    let unread = || Binding::Empty(sum.dtype, vec![0]);
+    let unread = || Binding::empty(sum.dtype, vec![0]);
     Ok(vec![
         Binding::Tensor(result),
         unread(),

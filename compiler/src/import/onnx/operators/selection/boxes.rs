@@ -26,7 +26,7 @@ pub(super) fn non_max_suppression(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Bi
     let overlap = overlap(cx)?;
     let threshold = number(cx, SCORE_THRESHOLD, DataType::F32)?;
 
-    let none = Ok(vec![Binding::Empty(DataType::I64, vec![0, 3])]);
+    let none = Ok(vec![Binding::empty(DataType::I64, vec![0, 3])]);
     let Some(limit) = number(cx, MAX_PER_CLASS, DataType::I64)? else {
         return none;
     };

@@ -6,7 +6,7 @@ use crate::error::{SHAPE_FROM_DATA, ensure, ensure_supported};
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::OnnxTensor;
 use crate::ir::BinaryOp::{Less, Max, Min};
-use crate::ir::{Expr, Size, Value};
+use crate::ir::{Expr, Op, Size, Value};
 
 impl NodeContext<'_, '_> {
     /// Whether an input is given, and follows from neither constants nor the sizes of a run.
@@ -29,10 +29,11 @@ impl NodeContext<'_, '_> {
             return Ok(self.extent_list(position)?.remove(0));
         }
         let count = self.integer_list(position)?;
+        let count = self.narrow_to_i32(count)?;
         self.measure(count, Some(bound))
     }
 
-    /// An input as a row of `i32`.
+    /// An input as a row of integers.
     fn integer_list(&mut self, position: usize) -> Result<Value> {
         let input = self.input(position)?;
         ensure!(
@@ -40,12 +41,11 @@ impl NodeContext<'_, '_> {
             "input {position} must have integers"
         );
         self.check_fixed(input.value, &format!("its input {position}"))?;
-        let row = self.flattened(input.value, 0)?;
-        self.narrow_to_i32(row)
+        self.flattened(input.value, 0)
     }
 }
 
-/// A `Slice` whose starts or ends the data decides. Each of its axes gets a measured size.
+/// A `Slice` whose starts or ends the data decides. Each such axis gets a measured size.
 pub fn measured_slice(cx: &mut NodeContext<'_, '_>, input: &OnnxTensor) -> Result<OnnxTensor> {
     let lists = [cx.integer_list(1)?, cx.integer_list(2)?];
     let [len, end_count] = lists.map(|list| cx.shape(list)[0]);
@@ -73,10 +73,19 @@ pub fn measured_slice(cx: &mut NodeContext<'_, '_>, input: &OnnxTensor) -> Resul
     {
         let axis = input.value_axis(axis);
         let ty = cx.ty(value);
+        let known = lists.map(|list| known_element(cx, list, index));
+        if let [Some(start), Some(end)] = known && steps[index] == 1 {
+            let whole = ty.size(axis);
+            let [start, end] = [start, end].map(|at| at.counted_from_start(&whole).most(&Size::ZERO).least(&whole));
+            let len = cx.as_extent(&(end - &start).most(&Size::ZERO))?;
+            value = cx.part(value, axis, &start, &len)?;
+            continue;
+        }
         let step = steps[index].min(ty.shape[axis] as i64) as i32;
         let whole = cx.size_scalar(&ty.size(axis))?;
         let mut clamped = |list| {
             let bound = cx.element_at(list, index)?;
+            let bound = cx.narrow_to_i32(bound)?;
             let from_start = x(0).with(Less, 0).select(x(0) + x(1), x(0));
             cx.map_i32(&[bound, whole], from_start.with(Max, 0).with(Min, x(1)))
         };
@@ -90,4 +99,19 @@ pub fn measured_slice(cx: &mut NodeContext<'_, '_>, input: &OnnxTensor) -> Resul
         value = cx.with_quantization(value, ty.quantization)?;
     }
     Ok(input.with_value(cx, value))
+}
+
+/// An element of a row, if it is known although the row as a whole is not.
+fn known_element(cx: &mut NodeContext<'_, '_>, row: Value, mut index: usize) -> Option<Size> {
+    let mut part = cx.graph.origin(row);
+    if matches!(cx.graph.node(part.node).op, Op::Concat { .. }) && cx.shape(part).len() == 1 {
+        for own in cx.graph.operands(part.node) {
+            part = own;
+            let Some(rest) = index.checked_sub(cx.ty(own).count()) else {
+                break;
+            };
+            index = rest;
+        }
+    }
+    cx.known_sizes(part)?.get(index).cloned()
 }

@@ -46,7 +46,7 @@ pub(super) fn non_zero(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
         None => None,
     };
     let Some(positions) = positions else {
-        return Ok(vec![Binding::Empty(DataType::I64, vec![rank, 0])]);
+        return Ok(vec![Binding::empty(DataType::I64, vec![rank, 0])]);
     };
     // Most readers want an element's indices side by side.
     let positions = cx.flattened(positions, 1)?;
@@ -82,8 +82,9 @@ pub(super) fn compress(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let counted = cx.part(flags.value, 0, &0.into(), &len)?;
     let flags = flags.with_value(cx, counted);
     let Some(positions) = positions(cx, &flags)? else {
-        input.shape[axis] = 0;
-        return Ok(vec![Binding::Empty(input.dtype, input.shape)]);
+        let mut sizes = input.sizes(cx);
+        sizes[axis] = 0.into();
+        return Ok(vec![Binding::Empty(input.dtype, sizes)]);
     };
     let chosen = cx.gather(input.value, input.value_axis(axis), positions, 0)?;
     let quantization = cx.ty(input.value).quantization;
