@@ -228,6 +228,13 @@ fn a_compiled_graph_keeps_its_ranges() {
 }
 
 #[test]
+fn a_slice_that_is_empty_only_at_the_greatest_size_is_refused() {
+    let model = fixture("../ports/vanishing_slice.onnx");
+    let arguments = ["inspect", &model, "--dimensions", "length=1..=10"];
+    refuses(Path::new("."), &arguments, "may shrink as its ranges grow");
+}
+
+#[test]
 fn the_gpu_is_refused_and_auto_takes_the_cpu() {
     let folder = folder_with(ROWS);
     let here = folder.path();

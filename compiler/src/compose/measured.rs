@@ -77,7 +77,9 @@ impl Composer {
         if size.is_at_most(&Size::ZERO) && Size::ZERO.is_at_most(size) {
             return Ok(Size::ZERO);
         }
-        let is_plain = size.extent() > 1 && size.is_at_most(&size.at_greatest().into()) && Size::ZERO.is_at_most(size);
+        let is_plain = size.extent() > 1
+            && size.is_at_most(&size.at_greatest().into())
+            && Size::ZERO.is_at_most(size);
         if is_plain || size.measured() == 0 || self.open_bodies > 0 {
             return Ok(size.clone());
         }
@@ -119,10 +121,6 @@ impl Composer {
         let len = self.measure(len, None)?;
         let counts = self.count_up_to(&len, 0)?;
         let counts = self.cast(counts, element)?;
-        self.map(
-            &[counts, start, step],
-            x(0) * x(2) + x(1),
-            element,
-        )
+        self.map(&[counts, start, step], x(0) * x(2) + x(1), element)
     }
 }

@@ -3,8 +3,8 @@
 use super::{Composer, column_shape, x};
 use crate::error::ensure;
 use crate::ir::{
-    Data, ElementType, Graph, NodeId, Op, Requirement, Scalar, Shape, Size, Strided, TensorType, Value,
-    check_at_greatest, result_sizes,
+    Data, ElementType, Graph, NodeId, Op, Requirement, Scalar, Shape, Size, Strided, TensorType,
+    Value, check_at_greatest, result_sizes,
 };
 use crate::{Error, Result};
 

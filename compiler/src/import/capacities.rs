@@ -37,10 +37,13 @@ fn missing_capacities(open: &[OpenOutput], capacities: &[usize]) -> Error {
     let example = vec!["64"; open.len()].join(", ");
     let mut message = format!("the size of the outputs {names:?} is only known at run time");
     if !capacities.is_empty() {
-        message += &format!(", and `output_capacities` has {} numbers for those {}", capacities.len(), open.len());
+        message += &format!(
+            ", and `output_capacities` has {} numbers for those {}",
+            capacities.len(),
+            open.len()
+        );
     }
-    Error::new(message)
-    .help(format!(
+    Error::new(message).help(format!(
         "give each the most that it may hold: `output_capacities = [{example}]`"
     ))
 }

@@ -94,7 +94,10 @@ impl Graph {
 impl Range {
     /// Why a run fails whose size for a measured range is outside it.
     pub fn overflow(&self) -> String {
-format!("its size must be in {}, as its operands and any `output_capacities` allow", self.sizes_text())
+        format!(
+            "its size must be in {}, as its operands and any `output_capacities` allow",
+            self.sizes_text()
+        )
     }
 
     pub fn as_set(&self) -> RangeSet {

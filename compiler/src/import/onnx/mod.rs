@@ -72,16 +72,27 @@ pub(super) fn import(
         let Some(&capacity) = capacities.iter().max() else {
             return Err(error);
         };
-        let small = SizeLimits { is_trial: true, ..SizeLimits::default() };
-        let large = SizeLimits { stand_in: capacity.min(Range::MAX_SIZE), ..SizeLimits::default() };
+        let small = SizeLimits {
+            is_trial: true,
+            ..SizeLimits::default()
+        };
+        let large = SizeLimits {
+            stand_in: capacity.min(Range::MAX_SIZE),
+            ..SizeLimits::default()
+        };
         attempt(small).or_else(|_| attempt(large)).or(Err(error))
     })?;
     let by_name = capacities::range_limits(&graph, capacities);
     if limits.is_trial || !by_name.is_empty() {
-        let bounded = attempt(SizeLimits { by_name, ..SizeLimits::default() });
+        let bounded = attempt(SizeLimits {
+            by_name,
+            ..SizeLimits::default()
+        });
         // The bounds mostly just save room, and tight ones can leave a later layer nothing.
         let needs_bounds = limits.is_trial || !limits.unbounded.is_empty();
-        let is_alike = |(other, _): &(Graph, _)| capacities::open_count(other) == capacities::open_count(&graph);
+        let is_alike = |(other, _): &(Graph, _)| {
+            capacities::open_count(other) == capacities::open_count(&graph)
+        };
         if needs_bounds || bounded.as_ref().is_ok_and(is_alike) {
             (graph, limits) = bounded?;
         }
@@ -136,8 +147,10 @@ fn import_within(
     let imported = importer
         .nodes(&nodes, &outputs)
         .and_then(|results| importer.outputs(graph, &outputs, results));
-    let lacks_capacities = options.output_capacities.is_empty() && !importer.composer.size_limits.unbounded.is_empty();
-    let bound_help = lacks_capacities.then(|| "an earlier size depends on the data, and needs `output_capacities`".to_owned());
+    let lacks_capacities =
+        options.output_capacities.is_empty() && !importer.composer.size_limits.unbounded.is_empty();
+    let bound_help = lacks_capacities
+        .then(|| "an earlier size depends on the data, and needs `output_capacities`".to_owned());
     imported.map_err(|error| super::mention_open_dimensions(error, bound_help.or(note)))?;
     let mut composer = importer.composer;
     composer.finish_noise()?;

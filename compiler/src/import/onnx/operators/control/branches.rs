@@ -84,7 +84,8 @@ fn taken_branch<'a>(
     let conditions = [holds.clone(), holds.map(|holds| Size::ONE - holds)];
     let mut import = |index: usize| {
         let checkpoint = cx.checkpoint();
-        cx.conditions.push(conditions[index].clone().unwrap_or(Size::ONE));
+        cx.conditions
+            .push(conditions[index].clone().unwrap_or(Size::ONE));
         let outputs = cx.importer.call(graphs[index], Vec::new());
         cx.conditions.pop();
         match outputs {

@@ -345,7 +345,10 @@ pub(super) fn scan(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
         inputs.push(cx.unpermuted(value, input.dtype));
     }
     let len = cx.ty(inputs[0].value).size(0);
-    ensure!(inputs.iter().all(|input| cx.ty(input.value).size(0) == len), "its scan inputs differ in their length");
+    ensure!(
+        inputs.iter().all(|input| cx.ty(input.value).size(0) == len),
+        "its scan inputs differ in their length"
+    );
 
     let mut open = cx.open_loop(Trips::forward(len));
     open.may_keep_checks = true;

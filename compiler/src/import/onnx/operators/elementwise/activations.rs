@@ -1,16 +1,16 @@
 //! Functions of one element that have attributes, or that a layer's kernel can absorb.
 
-use crate::{Error, Result};
-use crate::import::onnx::schema::AttributeProto;
 use crate::compose::x;
 use crate::error::ensure;
 use crate::formulas::{self, quantize_bounds};
 use crate::import::onnx::DataType;
 use crate::import::onnx::context::NodeContext;
 use crate::import::onnx::layout::OnnxTensor;
+use crate::import::onnx::schema::AttributeProto;
 use crate::ir::BinaryOp::{Less, Max, Min};
 use crate::ir::UnaryOp::{Exp, Logistic};
 use crate::ir::{Bounds, Domain, Expr, Op, Scalar};
+use crate::{Error, Result};
 
 pub fn real(cx: &mut NodeContext<'_, '_>, expr: Expr) -> Result<OnnxTensor> {
     let input = cx.input(0)?;

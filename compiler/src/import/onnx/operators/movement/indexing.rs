@@ -70,10 +70,7 @@ pub fn gather(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Binding>> {
     let len = &sizes[axis..=axis];
     let shape = [&sizes[..axis], &index_sizes, &sizes[axis + 1..]].concat();
     if shape.contains(&Size::ZERO) {
-        return Ok(vec![Binding::Empty(
-            input.dtype,
-            shape,
-        )]);
+        return Ok(vec![Binding::Empty(input.dtype, shape)]);
     }
     let indices = indices(cx, 1, len)?;
     let indices = cx.checked_indices(indices, len)?;

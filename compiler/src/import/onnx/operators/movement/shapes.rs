@@ -2,12 +2,11 @@
 
 use crate::error::ensure;
 use crate::import::numbers::{axis, check_counts, count};
+use crate::import::onnx::Binding;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
 use crate::import::onnx::layout::{OnnxTensor, channels_last};
-use crate::import::onnx::Binding;
 use crate::ir::{MAX_RANK, Size, TensorType, broadcast_sizes};
 use crate::{Error, Result};
-
 
 /// The first input in another shape. It may have no elements.
 fn reshaped(cx: &mut NodeContext<'_, '_>, sizes: &[Size]) -> Result<Vec<Binding>> {

@@ -66,10 +66,7 @@ pub(super) fn constant_of_shape(cx: &mut NodeContext<'_, '_>) -> Result<Vec<Bind
         None => floats(cx, Vec::new(), &[0.0])?.remove(0),
     };
     if shape.contains(&Size::ZERO) {
-        return Ok(vec![Binding::Empty(
-            one.dtype(),
-            shape,
-        )]);
+        return Ok(vec![Binding::Empty(one.dtype(), shape)]);
     }
     let one = one.tensor()?.reshaped(cx, [])?;
     let filled = cx.broadcast_to(one.value, &shape)?;

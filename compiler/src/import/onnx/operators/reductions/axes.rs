@@ -86,11 +86,7 @@ fn along_axes(
 }
 
 /// The reduction of no elements, such as the product of an empty part of a shape.
-fn of_nothing(
-    cx: &mut NodeContext<'_, '_>,
-    dtype: DataType,
-    shape: &[Size],
-) -> Result<OnnxTensor> {
+fn of_nothing(cx: &mut NodeContext<'_, '_>, dtype: DataType, shape: &[Size]) -> Result<OnnxTensor> {
     let axes = reduced_axes(cx, shape.len())?;
     let mut kept = shape.to_vec();
     for &axis in &axes {

@@ -74,9 +74,15 @@ pub fn measured_slice(cx: &mut NodeContext<'_, '_>, input: &OnnxTensor) -> Resul
         let axis = input.value_axis(axis);
         let ty = cx.ty(value);
         let known = lists.map(|list| known_element(cx, list, index));
-        if let [Some(start), Some(end)] = known && steps[index] == 1 {
+        if let [Some(start), Some(end)] = known
+            && steps[index] == 1
+        {
             let whole = ty.size(axis);
-            let [start, end] = [start, end].map(|at| at.counted_from_start(&whole).most(&Size::ZERO).least(&whole));
+            let [start, end] = [start, end].map(|at| {
+                at.counted_from_start(&whole)
+                    .most(&Size::ZERO)
+                    .least(&whole)
+            });
             let len = cx.as_extent(&(end - &start).most(&Size::ZERO))?;
             value = cx.part(value, axis, &start, &len)?;
             continue;
