@@ -178,7 +178,9 @@ fn inspect_shows_the_ranges() {
     assert!(page.contains("Range <code>tokens</code>") && page.contains("greatest sizes"));
 
     let report = printed_json(here, "inspect model.nnb --json");
-    let past = json!({ "name": "past", "least": 0, "greatest": 6, "step": 1, "grows": true });
+    let past = json!({
+        "name": "past", "least": 0, "greatest": 6, "step": 1, "grows": true, "measured": false,
+    });
     assert_eq!(report["ranges"][1], past);
     assert_eq!(report["inputs"][0]["shape"], json!([4, 2]));
     assert_eq!(report["inputs"][0]["sizes"], json!(["tokens", 2]));

@@ -30,8 +30,9 @@ impl Composer {
         if len == 1 && !fourier.is_real {
             return Ok(fitted);
         }
-        // A kernel's tables grow with the length, which costs the file nothing.
-        self.data_bytes += 16 * len;
+        // A kernel's tables grow with the length, which costs the file nothing. Those of a convolution,
+        // which a large prime factor needs, are the largest.
+        self.data_bytes += len * if len.is_power_of_two() { 16 } else { 72 };
         limits::check_data(&self.graph, self.data_bytes)?;
         let rows = self.with_axis_moved(fitted, axis, last)?;
         let shape = [&self.shape(rows)[..last], &written].concat();

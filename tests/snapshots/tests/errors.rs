@@ -224,7 +224,7 @@ fn wrong_options() {
 #[test]
 fn wrong_text() {
     let lines = [
-        "%y: f64[2] = softmax %x",
+        "%y: f128[2] = softmax %x",
         "%y: f32[2] = softmax %z",
         "%y: f32[2] = softmux %x",
         "%y: f32[2] = softmax %x axis=1",
@@ -239,6 +239,9 @@ fn wrong_text() {
         "%y: f32[2] = map %x { -1.0 * -x0 }",
         r#"output %x name="\x80""#,
         "%x: f32[2] = input",
+        "output %x labels=[]",
+        "%y: f32[1,2] = reshape %x\noutput %y labels=[1, 2, 3]",
+        "%y: f32[2] = softmax %x\noutput %x name=\"y\" labels=[1, 2]\noutput %y",
     ];
     let message = |line| {
         format!(

@@ -7,7 +7,7 @@ use super::window::PaddedTap;
 use crate::Result;
 use crate::compose::{Composer, ProductKind, ProductOperands, StridedAxis, x};
 use crate::error::ensure_supported;
-use crate::ir::BinaryOp::Add;
+use crate::ir::BinaryOp::{Add, Min};
 use crate::ir::ElementType::{F32, I32};
 use crate::ir::{Expr, Size, Trips, Value};
 
@@ -76,7 +76,7 @@ impl Composer {
     }
 
     /// Copies the *patch* under each position of the window into a row, and multiplies those by the
-    /// weights. A large image goes through a loop, a band of its rows at a time.
+    /// weights. A large image goes through a loop, a band at a time.
     fn multiply_patches(
         &mut self,
         mut operands: ProductOperands,
@@ -91,34 +91,42 @@ impl Composer {
             groups => self.reshape(operands.weights, [groups, outputs / groups, depth])?,
         };
         operands.input = self.padded_for(operands.input, conv.window)?;
-        let Some(band_rows) = self.band_rows(operands, conv, &positions) else {
+        // A signal is an image of one row, so its bands are of columns.
+        let axis = usize::from(positions[0].is(1));
+        let Some(band_len) = self.band_len(operands, conv, &positions, axis) else {
             return self.multiply_band(operands, conv);
         };
 
-        let stride = conv.window[0].stride;
-        let bands = positions[0].extent() / band_rows;
-        let starts = self.table((0..bands).map(|band| (band * band_rows * stride) as i32), 0)?;
-        let read_rows = (band_rows - 1) * stride + conv.window[0].span();
-        let offsets = self.count_up_to(&read_rows.into(), 2)?;
+        let window = conv.window[axis];
+        let bands = positions[axis].extent().div_ceil(band_len);
+        let starts = (0..bands).map(|band| (band * band_len * window.stride) as i32);
+        let starts = self.table(starts, 0)?;
+        let read_len = (band_len - 1) * window.stride + window.span();
+        let offsets = self.count_up_to(&read_len.into(), 2 - axis)?;
         let padded = self.ty(operands.input);
         let mut open = self.open_loop(Trips::forward(bands));
         let start = self.scan_slices(&mut open, starts)?;
-        let picked = Expr::pick(0, 1, x(1) + x(2));
+        // What the last band computes past the end is cut off.
+        let last = padded.shape[1 + axis] as i32 - 1;
+        let picked = Expr::pick(0, 1 + axis, (x(1) + x(2)).with(Min, last));
         let band = self.map(&[operands.input, offsets, start], picked, padded.element)?;
-        operands.input = self.with_quantization(band, padded.quantization)?;
+        operands.input = self.with_quantization(band, padded.quantization.clone())?;
         open.stacked.push(self.multiply_band(operands, conv)?);
         let stacked = self.close_loop(open)?.stacked[0];
         let images = self.transpose(stacked, &[1, 0, 2, 3, 4])?;
-        let shape = sizes![padded.shape[0], &positions[0], &positions[1], outputs];
-        self.reshape(images, shape)
+        let mut shape = sizes![padded.size(0), &positions[0], &positions[1], outputs];
+        shape[1 + axis] = (bands * band_len).into();
+        let images = self.reshape(images, shape)?;
+        self.part(images, 1 + axis, &Size::ZERO, &positions[axis])
     }
 
-    /// The rows of the result in each band, or `None` if one band is all.
-    fn band_rows(
+    /// The positions along `axis` in each band, or `None` if one band is all.
+    fn band_len(
         &self,
         operands: ProductOperands,
         conv: Convolution<'_>,
         positions: &[Size],
+        axis: usize,
     ) -> Option<usize> {
         /// Patches of this size stay in the cache.
         const BAND_BYTES: usize = 1 << 19;
@@ -126,20 +134,16 @@ impl Composer {
         const MIN_PIXELS: usize = 256;
 
         let input = self.graph.ty(operands.input);
-        if input.is_ranged() || conv.window.iter().all(|axis| axis.size == 1) {
+        if positions[axis].is_ranged() || conv.window.iter().all(|axis| axis.size == 1) {
             return None;
         }
-        let rows = positions[0].extent();
-        let row_pixels = input.shape[0].saturating_mul(positions[1].extent());
+        let len = positions[axis].extent();
+        let line_pixels = input.shape[0].saturating_mul(positions[1 - axis].extent());
         let taps = conv.window[0].size * conv.window[1].size;
         let patch_bytes = taps * input.shape[3] * input.element.size();
         let pixels = MIN_PIXELS.max(BAND_BYTES / patch_bytes);
-        let least_rows = pixels.div_ceil(row_pixels);
-        // Bands are alike, so their rows have to divide the image's.
-        let mut divisors = (1..=rows.min(2 * least_rows)).rev();
-        divisors
-            .find(|&band_rows| rows.is_multiple_of(band_rows))
-            .filter(|&band_rows| band_rows < rows)
+        let bands = len / pixels.div_ceil(line_pixels);
+        (bands > 1).then(|| len.div_ceil(bands))
     }
 
     /// The input has its padding, and the weights are a matrix for each group.

@@ -32,7 +32,7 @@ use super::ports::{Step, suggest_outputs};
 use crate::compose::{Composer, SizeLimits};
 use crate::error::{SHAPE_FROM_DATA, ensure, ensure_supported};
 use crate::extension::Extensions;
-use crate::ir::{Graph, MAX_NESTING, Range, Value};
+use crate::ir::{Graph, MAX_NESTING, Range, Size, Value};
 use crate::{Error, Options, Result, limits};
 
 /// The opsets that the table of rules was checked against.
@@ -137,6 +137,7 @@ fn import_within(
         is_resized: false,
         iterations: Vec::new(),
         positions: HashMap::new(),
+        mask_counts: Vec::new(),
     };
     importer.composer.size_limits = limits;
     let mut choices = ports::choices(graph, options)?;
@@ -190,6 +191,8 @@ struct OnnxImporter<'a> {
     iterations: Vec<Option<Value>>,
     /// Where each mask so far is not 0, by its value and the order of its axes.
     positions: HashMap<(Value, Vec<usize>), Value>,
+    /// Those of the masks that are `bool`, in the file's order, and how many elements each chooses.
+    mask_counts: Vec<(Value, Size)>,
 }
 
 struct GraphScope<'a> {

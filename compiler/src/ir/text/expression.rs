@@ -52,7 +52,7 @@ impl Cursor<'_> {
             self.expect(')')?;
             return Ok(inner);
         }
-        if self.sees('x') {
+        if self.sees('x') && !self.numeral()[1..].starts_with(char::is_alphabetic) {
             return self.operand().map(Expr::Operand);
         }
         if self.sees('-')

@@ -148,8 +148,8 @@ impl<'a> Parser<'a> {
                 .optional("name")?
                 .unwrap_or_else(|| label.to_owned());
             if keyword == "output" {
-                if let Some(labels) = attributes.optional("labels")? {
-                    self.graph.labels.insert(name.clone(), labels);
+                if let Some(classes) = attributes.optional("labels")? {
+                    self.graph.labels.insert(name.clone(), classes);
                 }
                 self.graph.add_output(name, value)
             } else {

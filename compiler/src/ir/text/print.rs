@@ -37,12 +37,12 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
             detail,
         };
         line.statement(node, &results, &operands);
-        if let Some(labels) = graph
+        if let Some(classes) = graph
             .labels
             .get(&node.name)
             .filter(|_| node.op == Op::Output)
         {
-            line.push(format_args!(" labels={labels}"));
+            line.push(format_args!(" labels={classes}"));
         }
         line.push("\n");
         for (index, body) in node.op.bodies().iter().enumerate() {

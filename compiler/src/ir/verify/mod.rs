@@ -13,6 +13,8 @@ mod rows;
 mod selection;
 mod transformers;
 
+use std::collections::HashMap;
+
 pub(crate) use ranges::result_sizes;
 
 use super::ElementType::{self, I32};
@@ -43,10 +45,33 @@ pub fn verify(graph: &Graph) -> Result<()> {
     }
     selection::check_measures(graph)?;
     check_generator(graph)?;
+    check_labels(graph)?;
     for id in order {
         let node = graph.node(id);
         check_node(graph, id)
             .map_err(|error| error.within(format_args!("{} {:?}", node.op.name(), node.name)))?;
+    }
+    Ok(())
+}
+
+fn check_labels(graph: &Graph) -> Result<()> {
+    let mut labelled = HashMap::new();
+    for (name, value) in graph.outputs() {
+        let Some(labels) = graph.labels.get(name) else {
+            continue;
+        };
+        ensure!(
+            *labelled.entry(name).or_insert(value) == value,
+            "two outputs are named {name:?}, and one has labels"
+        );
+        let count = labels.count();
+        let ty = graph.ty(value);
+        // An output whose size the data decides is flat.
+        let has_columns = ty.element.is_float() && ty.shape.len() > 1;
+        ensure!(
+            count > 0 && (!has_columns || ty.shape.last() == Some(&count)),
+            "the output {name:?} is {ty}, and cannot have {count} labels"
+        );
     }
     Ok(())
 }

@@ -215,12 +215,13 @@ fn check_types(then: &[Binding], otherwise: &[Binding]) -> Result<()> {
         "its branches differ in their number of outputs"
     );
     for (then, otherwise) in then.iter().zip(otherwise) {
-        ensure!(
-            then.dtype() == otherwise.dtype(),
-            "its branches give {} and {}",
-            then.dtype(),
-            otherwise.dtype()
+        let [then, otherwise] = [then.dtype(), otherwise.dtype()];
+        // Each table of strings is a type of its own.
+        ensure_supported!(
+            then == otherwise || then.to_string() != otherwise.to_string(),
+            "its branches give strings from different tables"
         );
+        ensure!(then == otherwise, "its branches give {then} and {otherwise}");
     }
     Ok(())
 }

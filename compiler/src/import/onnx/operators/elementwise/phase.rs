@@ -19,7 +19,9 @@ pub(super) fn atan(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTensor> {
         return real(cx, x(0).apply(Atan));
     }
     let is_zero = x(0).with(Equal, 0.0) * x(1).with(Equal, 0.0);
-    let phases = cx.map_f32(&parts, is_zero.select(0.0, (x(0) / x(1)).apply(Atan)))?;
+    let phase = is_zero.select(0.0, (x(0) / x(1)).apply(Atan));
+    let element = slopes.dtype.element()?;
+    let phases = cx.map(&parts, phase.for_floats(element.domain()), element)?;
     Ok(slopes.with_value(cx, phases))
 }
 

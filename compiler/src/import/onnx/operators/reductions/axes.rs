@@ -9,7 +9,7 @@ use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Max, Mul};
 use crate::ir::UnaryOp::{Abs, Exp, Log};
 use crate::ir::{BinaryOp, ElementType, Expr, Scalar, Size};
-use crate::{Error, Result};
+use crate::Result;
 
 /// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
 pub fn reduce(
@@ -93,11 +93,10 @@ fn of_nothing(cx: &mut NodeContext<'_, '_>, dtype: DataType, shape: &[Size]) -> 
         kept[axis] = Size::ONE;
     }
     let identity = match cx.node.operator.as_str() {
-        "ReduceSum" | "ReduceSumSquare" | "ReduceL1" | "ReduceL2" => 0.0,
         "ReduceProd" => 1.0,
         "ReduceMax" | "ReduceLogSum" | "ReduceLogSumExp" => f32::NEG_INFINITY,
         "ReduceMin" => f32::INFINITY,
-        _ => return Err(Error::new("no elements have no mean")),
+        _ => 0.0,
     };
     // An infinity saturates to the end of an integer's range.
     let mut identity = cx.constant(ElementType::F32, &[], &[identity])?;
@@ -122,9 +121,15 @@ fn apply_keepdims(
 
 pub fn plain(cx: &mut NodeContext<'_, '_>, op: BinaryOp) -> Result<OnnxTensor> {
     along_axes(cx, |cx, input, axes| {
-        match product_of_sizes(cx, input, axes, op) {
-            Some(product) => {
-                let value = cx.size_tensor(input.dtype.element()?, [1], vec![product])?;
+        let size = match op {
+            Add if axes.len() == input.rank() => cx.count_of_mask(input),
+            Mul => product_of_sizes(cx, input, axes),
+            _ => None,
+        };
+        match size {
+            Some(size) => {
+                let shape = vec![1; input.rank()];
+                let value = cx.size_tensor(input.dtype.element()?, shape, vec![size])?;
                 Ok(input.with_value(cx, value))
             }
             None => reduce(cx, input, axes, op),
@@ -137,9 +142,8 @@ fn product_of_sizes(
     cx: &mut NodeContext<'_, '_>,
     input: &OnnxTensor,
     axes: &[usize],
-    op: BinaryOp,
 ) -> Option<Size> {
-    if op != Mul || input.dtype != DataType::I64 || input.rank() != 1 || axes != [0] {
+    if input.dtype != DataType::I64 || input.rank() != 1 || axes != [0] {
         return None;
     }
     let sizes = cx.known_sizes(input.value)?;

@@ -1,7 +1,7 @@
 //! Operators that scale elements by what is around them.
 
 use super::axes::{average, reduce};
-use crate::compose::{Composer, StridedAxis, Tie, placeholders, x};
+use crate::compose::{Composer, StridedAxis, Tie, x};
 use crate::error::{ensure, ensure_supported};
 use crate::import::numbers::count;
 use crate::import::onnx::context::{NodeContext, distinct_axes};
@@ -292,18 +292,17 @@ pub(super) fn log_softmax_along(
     axis: usize,
 ) -> Result<OnnxTensor> {
     let dtype = input.dtype;
-    let element = dtype.element()?;
-    let own_axis = input.value_axis(axis);
-    let best = cx.index_of_extreme(input.value, own_axis, Max, Tie::First)?;
-    let max = cx.map(&[input.value, best], Expr::pick(0, own_axis, x(1)), element)?;
-    // The greatest term is 1, and stays out of the sum, which would otherwise lose a small rest.
-    let sizes = cx.sizes(input.value);
-    let operands = [input.value, max, best, cx.iota(sizes, own_axis)?];
-    let [score, greatest, best, index] = placeholders();
-    let term = (score - greatest).apply(Exp) - index.with(Equal, best).apply(ToFloat);
-    let terms = cx.map(&operands, term.for_floats(element.domain()), element)?;
-    let [max, terms] = [max, terms].map(|value| input.with_value(cx, value));
-    let rests = reduce(cx, &terms, &[axis], Add)?;
+    let domain = dtype.element()?.domain();
+    let max = reduce(cx, input, &[axis], Max)?;
+    // A term of 1 stays out of the sum, which would otherwise lose a small rest.
+    let is_greatest = x(0).with(Equal, x(1)).apply(ToFloat);
+    let terms = (x(0) - x(1)).apply(Exp) - is_greatest.clone();
+    let mut sum = |term: Expr| {
+        let terms = cx.elementwise(&[input, &max], term.for_floats(domain), dtype)?;
+        reduce(cx, &terms, &[axis], Add)
+    };
+    let sums = [&sum(terms)?, &sum(is_greatest)?];
+    let rests = cx.elementwise(&sums, (x(0) + (x(1) - 1.0)).for_floats(domain), dtype)?;
     // Shaders lack `log1p`, so for `f32` a small rest takes its Taylor series.
     let logarithm = if dtype == DataType::F32 {
         let series = x(0) - x(0) * x(0) * (Expr::from(0.5) - x(0) / 3.0);

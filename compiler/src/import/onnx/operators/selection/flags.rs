@@ -10,7 +10,7 @@ use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::Rem;
 use crate::ir::ElementType::{I32, I64};
 use crate::ir::UnaryOp::ToWide;
-use crate::ir::{Strided, Value};
+use crate::ir::{Op, Size, Strided, Value};
 
 /// The `i32` position of each element that is not 0, or `None` if no run has any.
 pub(super) fn positions(cx: &mut NodeContext<'_, '_>, flags: &OnnxTensor) -> Result<Option<Value>> {
@@ -29,7 +29,36 @@ pub(super) fn positions(cx: &mut NodeContext<'_, '_>, flags: &OnnxTensor) -> Res
     let value = flags.file_order_value(cx)?;
     let positions = cx.non_zero_positions(value)?;
     cx.importer.positions.insert(key, positions);
+    if flags.dtype == DataType::BOOL {
+        let counted = (cx.graph.origin(value), cx.ty(positions).size(0));
+        cx.importer.mask_counts.push(counted);
+    }
     Ok(Some(positions))
+}
+
+impl NodeContext<'_, '_> {
+    /// The sum of a tensor, if it is a mask as `i64` whose positions are known. PyTorch counts the values
+    /// for `x[mask] = value` that way.
+    pub fn count_of_mask(&self, tensor: &OnnxTensor) -> Option<Size> {
+        let graph = &self.graph;
+        let cast = graph.origin(tensor.value).node;
+        if graph.node(cast).op.as_map() != Some(&x(0).apply(ToWide)) {
+            return None;
+        }
+        let summed = graph.origin(graph.first_operand(cast));
+        // Each reader of a mask in the file's order makes a view of its own.
+        let is_same_view = |mask: Value| {
+            let op = &graph.node(mask.node).op;
+            matches!(op, Op::View(_) | Op::RangedView(_))
+                && *op == graph.node(summed.node).op
+                && graph.operands(mask.node) == graph.operands(summed.node)
+                && graph.ty(mask) == graph.ty(summed)
+        };
+        let is_whole = graph.ty(tensor.value).element_count() == graph.ty(summed).element_count();
+        let mut counts = self.importer.mask_counts.iter();
+        let (_, count) = counts.find(|(mask, _)| *mask == summed || is_same_view(*mask))?;
+        is_whole.then(|| count.clone())
+    }
 }
 
 /// A row for each axis, with the index along it of each element that is not 0.
