@@ -152,7 +152,9 @@ pub(super) fn feature_vectorizer(cx: &mut NodeContext<'_, '_>) -> Result<OnnxTen
         }
     }
     ensure!(
-        parts.iter().all(|&part| cx.shape(part)[0] == cx.shape(parts[0])[0]),
+        parts
+            .iter()
+            .all(|&part| cx.shape(part)[0] == cx.shape(parts[0])[0]),
         "its inputs differ in their number of rows"
     );
     let joined = cx.concat(&parts, 1)?;

@@ -221,7 +221,10 @@ fn check_types(then: &[Binding], otherwise: &[Binding]) -> Result<()> {
             then == otherwise || then.to_string() != otherwise.to_string(),
             "its branches give strings from different tables"
         );
-        ensure!(then == otherwise, "its branches give {then} and {otherwise}");
+        ensure!(
+            then == otherwise,
+            "its branches give {then} and {otherwise}"
+        );
     }
     Ok(())
 }

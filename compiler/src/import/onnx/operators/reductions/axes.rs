@@ -1,5 +1,6 @@
 //! Operators that combine the elements along some axes.
 
+use crate::Result;
 use crate::compose::{Nan, Tie, x};
 use crate::error::ensure_supported;
 use crate::import::numbers::count;
@@ -9,7 +10,6 @@ use crate::import::onnx::{Binding, DataType};
 use crate::ir::BinaryOp::{Add, Max, Mul};
 use crate::ir::UnaryOp::{Abs, Exp, Log};
 use crate::ir::{BinaryOp, ElementType, Expr, Scalar, Size};
-use crate::Result;
 
 /// The axes stay, as 1. Sums and products of integers saturate, as ONNX Runtime's do.
 pub fn reduce(
