@@ -1,7 +1,7 @@
 //! Keeps the GPU's clocks up between runs.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::gpu::{BoundPipeline, Gpu, catch_errors};
@@ -29,7 +29,7 @@ impl KeepAwake {
         let (stop, stopped) = mpsc::channel();
         let device = gpu.device.clone();
         let queue = gpu.queue.clone();
-        let thread = thread::Builder::new()
+        let thread = std::thread::Builder::new()
             .name("nnbake-awake".to_owned())
             .spawn(move || {
                 // A lost device ends the thread, and the next run reports it.

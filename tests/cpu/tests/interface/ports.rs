@@ -107,11 +107,11 @@ fn a_tflite_model_ends_at_any_output_and_takes_fixed_inputs() {
 
 #[test]
 fn the_outputs_that_an_error_suggests_build() {
-    let file = "refused/unknown_after_known.onnx";
+    let file = "refused/fixed_after_measured.onnx";
     let error = read(file, |_| {}).unwrap_err().to_string();
-    assert!(error.contains(r#"outputs = ["Relu0_0"]"#), "{error}");
-    let graph = read(file, |options| options.outputs = names(&["Relu0_0"])).unwrap();
-    assert_eq!(graph.outputs()[0].0, "Relu0_0");
+    assert!(error.contains(r#"outputs = ["NonZero1_0"]"#), "{error}");
+    let graph = read(file, |options| options.outputs = names(&["NonZero1_0"])).unwrap();
+    assert_eq!(graph.outputs()[0].0, "NonZero1_0");
 }
 
 #[test]
