@@ -71,6 +71,7 @@ const COMMON: &[Selector] = &[
     common::suppress::select,
     common::trees::select,
     common::fourier::select,
+    common::signal::select,
     common::select_boxes::select,
     common::positions::select,
     common::measure::select,
@@ -140,9 +141,7 @@ pub(crate) fn select<'a>(
             steps.insert(step.node, step);
         }
     }
-    if !target.wants_smallest_arena() {
-        chains::merge(graph, &schedule, &mut steps);
-    }
+    chains::merge(graph, target, &schedule, &mut steps);
     let steps: Vec<_> = schedule.iter().filter_map(|id| steps.remove(id)).collect();
     let aliasing = aliasing::decide(graph, target, &steps);
     Ok(Selection {

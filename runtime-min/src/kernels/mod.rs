@@ -36,6 +36,7 @@ mod quantize;
 mod requantize;
 mod resize;
 mod short_softmax;
+mod signal;
 mod softmax;
 mod suppress;
 mod top_k;
@@ -54,6 +55,8 @@ pub use cells::{
     FloatCell, FloatGates, IntegerLstm, RowProduct, Svdf, cell_f32, lstm_i8, lstm_i16, svdf_f32,
     svdf_i8_i8, svdf_i8_i16, svdf_i16_i8, svdf_i16_i16,
 };
+#[cfg(compact_kernels)]
+pub use compact::rolling::*;
 #[cfg(compact_kernels)]
 pub use compact::{
     Axis, ByteAddend, Depthwise, Direct, DirectBytes, DirectFloats, DirectScaled, FloatAddend,
@@ -97,6 +100,7 @@ pub use quantize::{DynamicQuantize, Quantize, dynamic_quantize_f32, quantize_f32
 pub use requantize::{ByteRange, FloatRescale, fits_vector_rescale};
 pub use resize::{Neighbours, Resize, resize_8bit, resize_f32};
 pub use short_softmax::{MAX_SHORT_DEPTH, short_softmax_f32};
+pub use signal::*;
 pub use softmax::{Softmax, Table, softmax_f32, softmax_i8};
 pub use suppress::{SelectBoxes, Suppress, select_boxes, suppress};
 pub use top_k::{TopK, top_k_f32, top_k_f64, top_k_i8, top_k_i16, top_k_i32, top_k_i64, top_k_u8};

@@ -15,6 +15,7 @@ pub mod measure;
 pub mod positions;
 pub mod quantize;
 pub mod select_boxes;
+pub mod signal;
 pub mod sizes;
 pub mod slice;
 pub mod softmax;

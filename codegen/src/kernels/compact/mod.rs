@@ -6,6 +6,7 @@ pub mod direct;
 pub mod gathered;
 pub mod matvec;
 pub mod pool;
+pub mod rolling;
 
 mod blocks;
 mod scaling;

@@ -45,6 +45,7 @@ mod finish;
 mod matvec;
 mod plain;
 mod pool;
+pub mod rolling;
 mod shared;
 mod sliding;
 #[cfg(thumb1)]

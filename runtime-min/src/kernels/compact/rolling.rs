@@ -1,0 +1,1 @@
+//! Chains of layers that run a few rows at a time.
