@@ -7,7 +7,7 @@ use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Graph, LinearLayer, NodeId, Op, TensorType, Value};
 use nnbake_compiler::plan::Overlap;
 use nnbake_compiler::sensitivity::{Outputs, sensitive_values};
-use nnbake_runtime::kernels::{ByteEpilogue, Conv, FloatEpilogue, Grid, LinkKernel};
+use nnbake_runtime::kernels::{Axis, ByteEpilogue, Conv, FloatEpilogue, Grid, LinkKernel};
 
 use super::aliasing::Enclosure;
 use super::packer::Packer;
@@ -52,6 +52,12 @@ pub trait Kernel {
 
     /// Present if it can run a band of rows at a time, as one link of a chain.
     fn as_link(&self) -> Option<&dyn Link> {
+        None
+    }
+
+    /// The same for a [chain of compact kernels](super::compact::rolling): how its window moves down
+    /// its first operand. Its descriptor then has to implement the runtime's `InBands`.
+    fn rolling_axis(&self) -> Option<Axis> {
         None
     }
 }

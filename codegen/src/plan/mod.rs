@@ -1,17 +1,20 @@
 //! Fixes the order of the selected steps, and gives each value and each scratch its offset in the
 //! arena. The planner in `nnbake_compiler::plan` finds the offsets, from buffers alone.
 
+mod chains;
 mod in_place;
 mod schedule;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::rc::Rc;
 
 use in_place::InPlace;
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Graph, NodeId, Value, depth_first_schedule};
 use nnbake_compiler::plan::{ArenaPlan, Goal, Owner};
 
+use crate::kernels::compact::rolling::Chain;
 use crate::kernels::{Aliasing, Kernel, Needs};
 use crate::program::{Layout, Location, Span};
 use crate::select::{SelectedStep, Selection, Work};
@@ -44,10 +47,13 @@ pub(crate) struct PlannedStep<'a> {
     pub needs: Needs,
     /// Its bytes of the arena.
     pub scratch: Option<Range<usize>>,
+    /// Present if its kernel is a chain. Its `reads` then lack the weights.
+    chain: Option<Rc<Chain<'a>>>,
 }
 
 pub(crate) enum PlannedWork<'a> {
-    Kernel(Box<dyn Kernel + 'a>),
+    /// A chain that is being tried shares its links' kernels.
+    Kernel(Rc<dyn Kernel + 'a>),
     /// Each body has its arena in the step's scratch.
     Bodies(Vec<Planned<'a>>),
 }
@@ -66,7 +72,7 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
     let early = before_failures(graph);
     steps.sort_by_key(|step| !early.contains(&step.node));
 
-    let mut best = place(&Vec::from_iter(&steps));
+    let mut orders = vec![Vec::from_iter(&steps)];
     if target.wants_smallest_arena() {
         // Finishing one branch before the next often keeps fewer tensors alive.
         let depth_first = depth_first_positions(graph);
@@ -75,15 +81,35 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
         if !steps.is_sorted_by_key(position) {
             let mut reordered = Vec::from_iter(&steps);
             reordered.sort_by_key(|step| position(step));
-            let other = place(&reordered);
-            if arena_bytes(&other) < arena_bytes(&best) {
-                best = other;
-                steps.sort_by_key(position);
+            orders.push(reordered);
+        }
+    }
+    let plans = orders.iter().map(|order| place(order));
+    let mut best = plans.min_by_key(arena_bytes).expect("there is an order")?;
+
+    let mut best_chains = Vec::new();
+    if let Some(mut max_bytes) = chains::worthwhile_bytes(target, best.plan.arena_bytes) {
+        for order in &orders {
+            let in_place = in_place::decide(graph, order, &aliasing, &slots);
+            let (schedule, values) = schedule::describe(graph, order, &aliasing, &slots, &in_place);
+            let chains = chains::choose(graph, order, &schedule, &values, max_bytes);
+            if chains.is_empty() {
+                continue;
+            }
+            // The choice rests on the least that each step needs, which a plan may not reach.
+            let other = place(&chains::substituted(order, &chains));
+            if arena_bytes(&other) <= max_bytes {
+                best = other?;
+                best_chains = chains;
+                max_bytes = best.plan.arena_bytes - 1;
             }
         }
     }
 
-    let best = best?;
+    // A chain replaces its last link, whose node it has.
+    let all_steps = steps.into_iter().chain(best_chains);
+    let mut by_node: HashMap<_, _> = all_steps.map(|step| (step.node, step)).collect();
+    let mut steps = Vec::from_iter(best.order.iter().filter_map(|id| by_node.remove(id)));
     for (step, scratch) in steps.iter_mut().zip(&best.plan.scratch) {
         step.scratch = scratch.clone();
     }
@@ -119,7 +145,7 @@ fn prepare<'a>(graph: &Graph, step: SelectedStep<'a>, target: &Target) -> Result
     let reads = step.reads(graph);
     let mut needs = step.needs;
     let work = match step.work {
-        Work::Kernel(kernel) => PlannedWork::Kernel(kernel),
+        Work::Kernel(kernel) => PlannedWork::Kernel(kernel.into()),
         Work::Bodies(selections) => {
             let mut bodies = Vec::new();
             for selection in selections {
@@ -136,6 +162,7 @@ fn prepare<'a>(graph: &Graph, step: SelectedStep<'a>, target: &Target) -> Result
         work,
         needs,
         scratch: None,
+        chain: None,
     })
 }
 
@@ -145,6 +172,8 @@ fn depth_first_positions(graph: &Graph) -> HashMap<NodeId, usize> {
 
 /// The planner's answer for one order of the steps.
 struct Offsets {
+    /// The node of each step.
+    order: Vec<NodeId>,
     /// The value that each of the planner's tensors stands for.
     values: Vec<Value>,
     plan: ArenaPlan,
@@ -167,6 +196,7 @@ fn place(
     };
     let plan = ArenaPlan::new(&schedule, target.alignment(), goal)?;
     Ok(Offsets {
+        order: steps.iter().map(|step| step.node).collect(),
         values,
         plan,
         in_place,
@@ -189,6 +219,17 @@ impl Offsets {
             let enclosure = aliasing.enclosures.get(&value);
             let pitches = enclosure.and_then(|enclosure| enclosure.pitches);
             locations.insert(value, Location { offset, pitches });
+        }
+        for step in steps {
+            if let Some((chain, scratch)) = step.chain.as_ref().zip(step.scratch.as_ref()) {
+                for (value, offset) in chain.line_buffers() {
+                    let location = Location {
+                        offset: scratch.start + offset,
+                        pitches: None,
+                    };
+                    locations.insert(value, location);
+                }
+            }
         }
         let mut spans = Vec::new();
         for span in &self.plan.spans {

@@ -82,10 +82,15 @@ impl Numbering<'_> {
         for result in self.graph.results(step.node) {
             writes.extend(self.id(result));
         }
+        let parts = step
+            .chain
+            .as_ref()
+            .map(|chain| chain.parts(&mut |value| self.id(value)));
         StepAccesses {
             reads,
             writes,
             scratch_bytes: step.needs.scratch_bytes,
+            parts: parts.unwrap_or_default(),
         }
     }
 

@@ -50,8 +50,12 @@ impl Buffers {
             let add_scratch = |bytes| buffers.add(Owner::Scratch(index), bytes, time);
             let scratch = step.scratch_bytes.map(add_scratch);
             buffers.scratch.push(scratch);
-            if goal == Goal::Smallest {
-                buffers.allow_overlaps(schedule, step, time);
+            if goal == Goal::Smallest
+                && let [result] = step.writes[..]
+                && buffers.list[buffers.homes[result].buffer].first_time == time
+            {
+                let overlaps = buffers.allowed_overlaps(schedule, step, time);
+                buffers.list[buffers.homes[result].buffer].overlaps = overlaps;
             }
         }
         buffers
@@ -136,13 +140,20 @@ impl Buffers {
         self.list.len() - 1
     }
 
-    /// Fills in [`Buffer::overlaps`] for the only result of the step at `time`. An overlap needs a
-    /// result buffer that begins with the step, and an operand buffer that ends with it.
-    fn allow_overlaps(&mut self, schedule: &Schedule, step: &StepAccesses, time: usize) {
-        let [result] = step.writes[..] else { return };
+    /// The [`Buffer::overlaps`] of the only result of a step that ends at `time`. An overlap needs
+    /// a result buffer that begins with the step, and an operand buffer that ends with it.
+    pub fn allowed_overlaps(
+        &self,
+        schedule: &Schedule,
+        step: &StepAccesses,
+        time: usize,
+    ) -> Vec<AllowedOverlap> {
+        let [result] = step.writes[..] else {
+            return Vec::new();
+        };
         let result_buffer = self.homes[result].buffer;
         if self.list[result_buffer].first_time != time || !self.fills_its_buffer(schedule, result) {
-            return;
+            return Vec::new();
         }
         let result_bytes = schedule.tensors[result].bytes;
         // A step may read one buffer in several ways, and each of them has to allow a distance.
@@ -150,7 +161,7 @@ impl Buffers {
         let mut forbidden = Vec::new();
         for read in &step.reads {
             let operand = self.homes[read.tensor].buffer;
-            if self.list[operand].last_time != time {
+            if self.list[operand].last_time > time {
                 continue;
             }
             let distances = read
@@ -171,7 +182,7 @@ impl Buffers {
             }
         }
         allowed.retain(|overlap| !forbidden.contains(&overlap.operand));
-        self.list[result_buffer].overlaps = allowed;
+        allowed
     }
 
     fn fills_its_buffer(&self, schedule: &Schedule, tensor: TensorId) -> bool {

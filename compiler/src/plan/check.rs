@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::{
     ArenaPlan, Inside, Overlap, Read, Room, Schedule, StepAccesses, TensorId, WindowAxis, Windows,
+    parts,
 };
 use crate::Result;
 use crate::error::ensure;
@@ -48,11 +49,15 @@ impl Simulation<'_> {
         );
         // The step may use its scratch at any moment, so that is written first and last.
         self.memory.write(&scratch);
+        let has_parts = !step.parts.is_empty();
+        if has_parts {
+            parts::check(self.schedule, self.plan, step, scratch.clone())?;
+        }
         // An operand that is safely overwritten has to be intact when the step starts, and any
         // other when it ends.
         let mut lasting = Vec::new();
         for read in &step.reads {
-            if self.is_safely_overwritten(step, read) {
+            if has_parts || self.is_safely_overwritten(step, read) {
                 self.read(read.tensor)?;
             } else {
                 lasting.push(read.tensor);
@@ -147,23 +152,23 @@ impl Simulation<'_> {
 
 /// When each byte of the arena was last written.
 #[derive(Default)]
-struct Memory {
+pub(super) struct Memory {
     /// Counts the writes.
-    clock: usize,
+    pub clock: usize,
     /// By their starts. None overlap.
     segments: BTreeMap<usize, Segment>,
 }
 
 /// Bytes that one write was the last to touch.
 #[derive(Clone, Copy)]
-struct Segment {
-    start: usize,
-    end: usize,
-    time: usize,
+pub(super) struct Segment {
+    pub start: usize,
+    pub end: usize,
+    pub time: usize,
 }
 
 impl Memory {
-    fn write(&mut self, bytes: &Range<usize>) {
+    pub fn write(&mut self, bytes: &Range<usize>) {
         if bytes.is_empty() {
             return;
         }
@@ -194,7 +199,7 @@ impl Memory {
         }
     }
 
-    fn overlapping(&self, bytes: &Range<usize>) -> impl Iterator<Item = Segment> {
+    pub fn overlapping(&self, bytes: &Range<usize>) -> impl Iterator<Item = Segment> {
         let below_end = self
             .segments
             .range(..bytes.end)

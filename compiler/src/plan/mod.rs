@@ -10,17 +10,24 @@
 //! 2. `greedy.rs` places the buffers so that no two share a byte while both are alive.
 //! 3. `search.rs`, only for [`Goal::Smallest`], looks for a smaller arena that uses the overlaps.
 //! 4. `check.rs` simulates a run, independently of the first three, to prove the offsets safe.
+//!    `parts.rs` does so within a step that works a few rows at a time.
+//!
+//! `demand.rs` tells a back end beforehand what merging some steps would save.
 
 mod buffers;
 mod check;
+mod demand;
 mod greedy;
 mod overlap;
+mod parts;
 mod search;
 
 use std::ops::Range;
 
 use buffers::{BufferId, Buffers, Home};
+pub use demand::Demand;
 pub use overlap::{Overlap, WindowAxis, Windows};
+pub use parts::{Holder, Part, Piece};
 
 use crate::Result;
 use crate::error::ensure;
@@ -89,6 +96,9 @@ pub struct StepAccesses {
     pub writes: Vec<TensorId>,
     /// Working memory that it needs while it runs.
     pub scratch_bytes: Option<usize>,
+    /// If it has any, they are all that it does, in order. The check then goes by them, and does
+    /// not trust the overlaps of its reads.
+    pub parts: Vec<Part>,
 }
 
 #[derive(Clone)]
@@ -201,7 +211,7 @@ mod tests {
                 .map(|&tensor| Read { tensor, overlap })
                 .collect(),
             writes: vec![index + 1],
-            scratch_bytes: None,
+            ..StepAccesses::default()
         };
         Schedule {
             tensors: vec![

@@ -17,6 +17,8 @@ struct Lookup {
     input: Value,
     nest: LoopNest,
     needs: Needs,
+    /// Present if it maps images, and reads nothing else.
+    rows: Option<usize>,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
@@ -25,6 +27,10 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     }
     let nest = LoopNest::of(site.graph, site.node)?;
     let input = nest.only_byte(site.graph)?;
+    let rows = match site.result.shape[..] {
+        [_, rows, _, _] if site.operands == [input] => Some(rows),
+        _ => None,
+    };
     Some(Box::new(Lookup {
         node: site.node,
         input,
@@ -33,12 +39,17 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
             ..map_needs(site, &nest)
         },
         nest,
+        rows,
     }))
 }
 
 impl Kernel for Lookup {
     fn needs(&self) -> Needs {
         self.needs.clone()
+    }
+
+    fn rolling_axis(&self) -> Option<kernels::Axis> {
+        self.rows.map(kernels::Axis::pointwise)
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {

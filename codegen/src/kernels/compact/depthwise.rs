@@ -49,6 +49,10 @@ impl Kernel for Depthwise<'_> {
         sliding.layer_needs(layer, Reading::InPlace)
     }
 
+    fn rolling_axis(&self) -> Option<kernels::Axis> {
+        Some(self.0.sliding.geometry.down)
+    }
+
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let Self(tuned) = self;
         let sliding = tuned.sliding.placed(packer)?;

@@ -1,0 +1,111 @@
+//! A step that can be part of a chain, and what running in bands costs it.
+
+use std::rc::Rc;
+
+use nnbake_compiler::ir::{Graph, NodeId, Value};
+use nnbake_runtime::kernels::RollingLink;
+
+use crate::kernels::kernel::Kernel;
+
+/// The most rows of all images together. The planner's check replays every band.
+const MAX_ROWS: usize = 2048;
+
+/// The pixels that a dense layer computes at once, whether or not a band has so many left.
+const TILE_PIXELS: usize = 3;
+
+// Rough counts of a Cortex-M4's instructions. Besides them, a multiply-accumulate counts as one.
+const INSTRUCTIONS_PER_RESULT: usize = 16;
+const INSTRUCTIONS_PER_CALL: usize = 400;
+const INSTRUCTIONS_PER_CALL_AND_CHANNEL: usize = 8;
+const MOVED_BYTES_PER_INSTRUCTION: usize = 2;
+
+#[derive(Clone)]
+pub struct Link<'a> {
+    pub(super) kernel: Rc<dyn Kernel + 'a>,
+    pub(super) input: Value,
+    pub(super) residual: Option<Value>,
+    pub(super) result: Value,
+    pub(super) images: usize,
+    pub(super) rows: RollingLink,
+    pub(super) scratch_bytes: usize,
+    /// Of the result, like the channels.
+    columns: usize,
+    channels: usize,
+    macs_per_pixel: usize,
+    has_tiles: bool,
+}
+
+impl<'a> Link<'a> {
+    /// `None` unless the kernel of this node can run in bands.
+    pub fn of(graph: &Graph, node: NodeId, kernel: &Rc<dyn Kernel + 'a>) -> Option<Self> {
+        let down = kernel.rolling_axis()?;
+        let input = graph.first_operand(node);
+        let result = Value::from(node);
+        let [images, input_rows, _, _] = graph.ty(input).shape[..] else {
+            return None;
+        };
+        let [result_images, rows, columns, channels] = graph.ty(result).shape[..] else {
+            return None;
+        };
+        // A kernel may see an image of one column as a single row.
+        let has_these_rows =
+            [images, down.len, down.positions] == [result_images, input_rows, rows];
+        let is_small = images * input_rows.max(rows) <= MAX_ROWS;
+        if !has_these_rows || rows < 2 || !is_small || graph.has_ranged_port(node) {
+            return None;
+        }
+        let input_bytes = graph.ty(input).bytes();
+        let result_bytes = graph.ty(result).bytes();
+        if input_bytes == 0 || result_bytes == 0 || down.has_empty_window() {
+            return None;
+        }
+        let layer = graph.linear_layer(node);
+        Some(Self {
+            kernel: Rc::clone(kernel),
+            input,
+            residual: layer.and_then(|layer| layer.residual),
+            result,
+            images,
+            rows: RollingLink {
+                down,
+                input_row_bytes: input_bytes / (images * input_rows),
+                result_row_bytes: result_bytes / (images * rows),
+            },
+            scratch_bytes: kernel.needs().scratch_bytes.unwrap_or(0),
+            columns,
+            channels,
+            macs_per_pixel: layer.map_or(0, |layer| layer.depth() * channels),
+            has_tiles: layer.is_some_and(|layer| !layer.is_depthwise()),
+        })
+    }
+
+    /// Whether nothing but the window of `next` reads its result.
+    pub fn feeds_only(&self, graph: &Graph, next: &Self) -> bool {
+        graph.only_reader(self.result) == Some(next.result.node)
+    }
+
+    pub(super) fn instructions(&self) -> u64 {
+        let pixels = self.images * self.rows.down.positions * self.columns;
+        let per_pixel =
+            self.macs_per_pixel as u64 + (INSTRUCTIONS_PER_RESULT * self.channels) as u64;
+        pixels as u64 * per_pixel
+    }
+
+    /// What bands add: more calls, tiles that are not full, and moves within a line buffer.
+    pub(super) fn extra_instructions(&self, band_rows: usize, has_line_buffer: bool) -> u64 {
+        let down = self.rows.down;
+        let mut per_band =
+            INSTRUCTIONS_PER_CALL + INSTRUCTIONS_PER_CALL_AND_CHANNEL * self.channels;
+        if self.has_tiles {
+            let pixels = band_rows.min(down.positions) * self.columns;
+            per_band += (pixels.next_multiple_of(TILE_PIXELS) - pixels) * self.macs_per_pixel;
+        }
+        if has_line_buffer {
+            let window_rows = self.rows.spanned_rows(1).min(down.len);
+            let kept_bytes = window_rows.saturating_sub(down.stride) * self.rows.input_row_bytes;
+            per_band += kept_bytes / MOVED_BYTES_PER_INSTRUCTION;
+        }
+        let bands = self.images * down.positions.div_ceil(band_rows);
+        bands as u64 * per_band as u64
+    }
+}
