@@ -166,6 +166,8 @@ fn evaluation_work(graph: &Graph, id: NodeId) -> u64 {
             let len = fourier.signal_len(graph.ty(graph.first_operand(id)), &node.results[0]);
             result_elements.saturating_mul(len as u64)
         }
+        // The longest transform has 10 stages.
+        Op::Signal(_) => 64 * all_elements,
         _ => 4 * all_elements + graph.macs(id),
     }
 }

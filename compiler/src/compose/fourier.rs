@@ -3,7 +3,7 @@
 
 use super::Composer;
 use crate::error::ensure;
-use crate::ir::{ElementType, Fourier, Op, TensorType, Value};
+use crate::ir::{ElementType, Fourier, IntegerFourier, Op, Signal, TensorType, Value};
 use crate::{Result, limits};
 
 impl Composer {
@@ -39,6 +39,26 @@ impl Composer {
         let ty = TensorType::new(ElementType::F32, shape);
         let transformed = self.add(Op::Fourier(fourier), &[rows], ty)?;
         self.with_axis_moved(transformed, last, axis)
+    }
+
+    /// The transform of integers, from `[rows, len]` to `[rows, len / 2 + 1, 2]` or back.
+    pub fn integer_fourier(
+        &mut self,
+        fourier: IntegerFourier,
+        rows: Value,
+        len: usize,
+    ) -> Result<Value> {
+        let ty = self.ty(rows);
+        // The kernel's tables.
+        self.data_bytes += 2 * len * ty.element.size();
+        limits::check_data(&self.graph, self.data_bytes)?;
+        let shape = if fourier.is_inverse {
+            vec![ty.shape[0], len]
+        } else {
+            vec![ty.shape[0], len / 2 + 1, 2]
+        };
+        let result = TensorType::new(ty.element, shape);
+        self.add(Op::Signal(Signal::Fourier(fourier)), &[rows], result)
     }
 
     /// Cuts an axis off, or pads its end with zeros.

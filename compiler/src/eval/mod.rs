@@ -8,10 +8,12 @@ mod elements;
 mod folder;
 mod fourier;
 pub mod integer;
+mod integer_fourier;
 mod layers;
 mod rows;
 mod scalar;
 mod selection;
+mod signal;
 mod softmax;
 mod transformers;
 mod trees;
@@ -231,6 +233,10 @@ pub fn evaluate_node(graph: &Graph, id: NodeId, operands: &[&Data]) -> Result<Ve
         Op::Fourier(kind) => {
             let len = kind.signal_len(graph.ty(graph.first_operand(id)), result);
             return Ok(vec![fourier::fourier(*kind, len, operands[0])]);
+        }
+        Op::Signal(kind) => {
+            let input = graph.ty(graph.first_operand(id));
+            return Ok(vec![signal::signal(kind, operands, input, result)]);
         }
         Op::Fold(fold) => rows::fold(fold, &tensors()[0]),
         Op::TopK => rows::top_k(&tensors()[0], result.shape[result.shape.len() - 1]),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::BinaryOp::{Add, Max, Min, Mul};
 use super::{
-    Attention, Body, Bounds, Cell, Data, Expr, Forest, Fourier, Loop, Multiplier, Range, Size,
-    Strided, Trips,
+    Attention, Body, Bounds, Cell, Data, Expr, Forest, Fourier, Loop, Multiplier, Range, Signal,
+    Size, Strided, Trips,
 };
 use crate::Result;
 use crate::error::ensure;
@@ -77,6 +77,7 @@ pub enum Op {
     /// From `[rows, features]` to `[rows, targets]`.
     Trees(Arc<Forest>),
     Fourier(Fourier),
+    Signal(Signal),
     /// Non-maximum suppression for each class of each image. Operands: boxes `[images, count, 4]` as
     /// top, left, bottom and right, scores `[images, classes, count]`, the most boxes to keep as one
     /// `i32`, the greatest overlap, and perhaps a number that a score has to be above. A row of the
@@ -123,6 +124,7 @@ impl Op {
             Self::Suppress { .. } => "suppress",
             Self::Trees(_) => "trees",
             Self::Fourier(_) => "fourier",
+            Self::Signal(signal) => signal.name(),
             Self::SelectBoxes => "select_boxes",
             Self::Positions => "positions",
             Self::Measure(_) => "measure",

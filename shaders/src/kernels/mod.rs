@@ -97,7 +97,7 @@ impl<'a> NodeLowering<'a> {
             Op::TopK | Op::Suppress { .. } | Op::SelectBoxes | Op::Positions => {
                 return Err("it works through its elements in order".into());
             }
-            Op::Trees(_) | Op::Fourier(_) => return Err("it has no shader".into()),
+            Op::Trees(_) | Op::Fourier(_) | Op::Signal(_) => return Err("it has no shader".into()),
             // Flattening has written out all that it could.
             Op::Loop(repeated) if repeated.trips.count().is_none() => {
                 return Err("the number of its iterations is only known at run time".into());

@@ -13,6 +13,7 @@ mod operators;
 mod options;
 mod ports;
 mod schema;
+mod stops;
 mod table;
 mod tensors;
 mod variables;
@@ -23,6 +24,7 @@ use contents::Contents;
 use context::OperatorContext;
 use ports::choose_signature;
 use schema::{Model, Operator, Subgraph, TensorInfo};
+use stops::Stops;
 use variables::{Variable, Variables};
 
 use crate::compose::Composer;
@@ -54,6 +56,7 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         buffers: HashMap::new(),
         composer: Composer::new(file.len()),
         variables: Variables::default(),
+        stops: Stops::default(),
         constants: HashMap::new(),
         space_to_batch: HashMap::new(),
         visits: 0,
@@ -78,6 +81,7 @@ pub(super) fn import(file: &[u8], extensions: &Extensions, options: &Options) ->
         return Err(importer.composer.folder.folding.explain(error));
     }
     inputs?;
+    importer.finish_stops()?;
     importer.outputs(&ports)?;
     importer.store_variables();
     importer.composer.finish_noise()?;
@@ -110,6 +114,7 @@ struct TfliteImporter<'a> {
     buffers: HashMap<u32, Data>,
     composer: Composer,
     variables: Variables,
+    stops: Stops,
     /// By subgraph index and tensor index.
     constants: HashMap<(usize, i32), Value>,
     /// Each `SPACE_TO_BATCH_ND` so far, by its result.
@@ -210,9 +215,10 @@ impl<'a> TfliteImporter<'a> {
         if is_custom || !operators::carries_ranges(name) {
             self.refuse_ranges(operator)?;
         }
-        let mut ports = operator.inputs.iter().chain(&operator.outputs);
-        let has_complex = ports.any(|&index| self.tensor(index).is_ok_and(TensorInfo::is_complex));
-        let outputs = match operators::find(name, is_custom, has_complex) {
+        let ports = operator.inputs.iter().chain(&operator.outputs);
+        let tensors = ports.filter_map(|&index| self.tensor(index).ok());
+        let port_types = Vec::from_iter(tensors.map(TensorInfo::type_name));
+        let outputs = match operators::find(name, is_custom, &port_types) {
             _ if is_custom && self.extensions.custom(name).is_ok() => {
                 self.custom(name, operator)?
             }

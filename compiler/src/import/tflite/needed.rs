@@ -81,7 +81,7 @@ impl<'a> TfliteImporter<'a> {
             steps.push(Step {
                 reads: names(&operator.inputs),
                 writes: names(&operator.outputs),
-                is_refused: name != "CUSTOM" && operators::find(&name, false, false).is_none(),
+                is_refused: name != "CUSTOM" && operators::find(&name, false, &[]).is_none(),
             });
         }
         suggest_outputs(

@@ -161,6 +161,7 @@ impl<'a> TfliteImporter<'a> {
                 Contents::Complex(pairs) => pairs,
                 other => other.value()?,
             };
+            let value = self.last_reached(index, value)?;
             self.composer.graph.add_output(output.name, value);
         }
         Ok(())

@@ -16,10 +16,12 @@ impl TensorInfo {
         self.type_name() == "complex64"
     }
 
-    /// How the graph stores its elements.
+    /// How the graph stores its elements. A wide unsigned integer keeps its bits.
     pub fn element(&self) -> Option<ElementType> {
         match self.type_name() {
             "bool" => Some(ElementType::U8),
+            "u32" => Some(ElementType::I32),
+            "u64" => Some(ElementType::I64),
             "i4" => Some(ElementType::I8),
             name => ElementType::named(name).filter(|element| element.is_built_in()),
         }

@@ -1,5 +1,5 @@
-//! What a model carries from run to run: resource variables, and the state tensors of recurrent
-//! layers.
+//! What a model carries from run to run: resource variables, the state tensors of recurrent
+//! layers, and what signal operators keep.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,20 @@ use crate::{Error, Result};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Variable {
-    Resource { container: String, name: String },
-    Tensor { subgraph: usize, tensor: i32 },
+    Resource {
+        container: String,
+        name: String,
+    },
+    Tensor {
+        subgraph: usize,
+        tensor: i32,
+    },
+    /// What the operator that writes this tensor keeps to itself.
+    Hidden {
+        subgraph: usize,
+        tensor: i32,
+        name: &'static str,
+    },
 }
 
 #[derive(Default)]
@@ -20,7 +32,7 @@ pub(super) struct Variables {
     /// What `CALL_ONCE` has set.
     initial: BTreeMap<Variable, (Data, TensorType)>,
     /// The state of each variable that a run may read before it writes it.
-    states: BTreeMap<Variable, Value>,
+    pub states: BTreeMap<Variable, Value>,
     /// What the run has written so far.
     pub written: Written,
 }

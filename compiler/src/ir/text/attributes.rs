@@ -5,8 +5,8 @@ use super::values;
 use crate::error::ensure;
 use crate::ir::{
     Aggregate, Attention, Body, Bounds, Cell, Conv, Data, ElementType, Epilogue, Expr, Fold,
-    Forest, Fourier, Guard, IntegerLstm, Loop, Norm, Op, Pool, PoolKind, Requantization, Size,
-    Softmax, Strided, TensorType, Trips, View, WeightScaling, Window,
+    Forest, Fourier, Guard, IntegerFourier, IntegerLstm, Loop, Norm, Op, Pool, PoolKind,
+    Requantization, Signal, Size, Softmax, Strided, TensorType, Trips, View, WeightScaling, Window,
 };
 use crate::{Error, Result};
 
@@ -130,6 +130,14 @@ impl<'a, 'c> Attributes<'a, 'c> {
                 is_inverse: self.optional("inverse")?.unwrap_or(false),
                 is_real: self.optional("real")?.unwrap_or(false),
             }),
+            "integer_fourier" => Op::Signal(Signal::Fourier(IntegerFourier {
+                is_inverse: self.optional("inverse")?.unwrap_or(false),
+            })),
+            "filter_bank" => Op::Signal(Signal::FilterBank {
+                starts: self.required("starts")?,
+                lengths: self.required("lengths")?,
+            }),
+            "integer_sqrt" => Op::Signal(Signal::SquareRoot),
             "select_boxes" => Op::SelectBoxes,
             "positions" => Op::Positions,
             "measure" => {

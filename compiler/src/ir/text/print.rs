@@ -3,8 +3,8 @@ use std::fmt::{self, Write};
 
 use crate::ir::{
     Aggregate, Attention, Bounds, Cell, Epilogue, Expr, Graph, Guard, Multiplier, Node, NodeId, Op,
-    Padding, Quantization, Requantization, Requirement, Scalar, Size, Softmax, TensorType, Trips,
-    UnaryOp, Value, Window,
+    Padding, Quantization, Requantization, Requirement, Scalar, Signal, Size, Softmax, TensorType,
+    Trips, UnaryOp, Value, Window,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,6 +216,13 @@ impl Line<'_> {
                 self.attribute("inverse", fourier.is_inverse, Some(false));
                 self.attribute("real", fourier.is_real, Some(false));
             }
+            Op::Signal(Signal::Fourier(fourier)) => {
+                self.attribute("inverse", fourier.is_inverse, Some(false));
+            }
+            Op::Signal(Signal::FilterBank { starts, lengths }) => {
+                self.attribute("starts", starts, None);
+                self.attribute("lengths", lengths, None);
+            }
             Op::Fold(fold) => {
                 self.attribute("axis", fold.axis, None);
                 self.attribute("in_order", fold.in_order, Some(false));
@@ -242,7 +249,7 @@ impl Line<'_> {
                 self.attribute("centred", norm.is_centred, Some(true));
             }
             Op::Measure(range) => self.attribute("range", range.index, None),
-            Op::BlockMatMul | Op::SelectBoxes | Op::Positions => {}
+            Op::BlockMatMul | Op::SelectBoxes | Op::Positions | Op::Signal(Signal::SquareRoot) => {}
             Op::Border { padding, zero } => {
                 self.attribute("pad", padding, None);
                 self.attribute("zero", *zero, Some(0));

@@ -11,6 +11,7 @@ mod layers;
 mod ranges;
 mod rows;
 mod selection;
+mod signal;
 mod transformers;
 
 use std::collections::HashMap;
@@ -242,6 +243,7 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
         Op::Suppress { overlap } => elements::check_suppress(*overlap, operands, result),
         Op::Trees(forest) => rows::check_trees(forest, operands, result),
         Op::Fourier(fourier) => rows::check_fourier(*fourier, operands, result),
+        Op::Signal(kind) => signal::check_signal(kind, operands, result),
         Op::SelectBoxes => selection::check_select_boxes(operands, result),
         Op::Positions => selection::check_positions(operands, result),
         Op::Measure(_) => selection::check_measure(operands),

@@ -54,7 +54,7 @@ pub(crate) fn result_sizes(
         // Their own checks compare sizes.
         Op::Loop(_) | Op::If(_) | Op::Fail { .. } => Some(result.sizes()),
         Op::Constant(_) | Op::Sizes(_) | Op::View(_) | Op::Retype => None,
-        Op::Suppress { .. } | Op::Measure(_) | Op::Extension(_) => None,
+        Op::Suppress { .. } | Op::Signal(_) | Op::Measure(_) | Op::Extension(_) => None,
         Op::Positions => Some(result.sizes()),
         Op::SelectBoxes => {
             let [images, classes, count] = operands[1].axis_sizes().ok()?;

@@ -22,6 +22,7 @@ mod rnn;
 mod rule;
 mod scatters;
 mod shapes;
+mod signal;
 mod slices;
 mod space_to_batch;
 mod spaces;
@@ -29,6 +30,7 @@ mod suppression;
 mod svdf;
 mod unary;
 mod unpooling;
+mod unsigned;
 mod volumes;
 mod window;
 
@@ -50,6 +52,7 @@ const ANY: &str = "f32 i8 u8 i16 i32 i64 bool";
 const NUMBERS: &str = "f32 i8 u8 i16 i32 i64";
 const REAL: &str = "f32 i8 u8 i16";
 const BYTES: &str = "f32 i8 u8";
+const UNSIGNED: &str = "u32 u64";
 
 const UNARY: &str = "T -> T";
 const BINARY: &str = "T, T -> T";
@@ -284,20 +287,39 @@ const COMPLEX_RULES: &[OperatorRule] = &[
     rule("SQUEEZE", UNARY, "complex64", options::SQUEEZE, Any(|cx| complex::reshaped(cx, shapes::squeezed_sizes))),
 ];
 
-/// Built-in operators have names in capitals. The custom ones in the table have lowercase letters.
+/// The same if a port is `u32` or `u64`. No other operator may take their bits for signed ones.
+#[rustfmt::skip]
+const UNSIGNED_RULES: &[OperatorRule] = &[
+    rule("CAST", "T -> f32|i8|u8|i16|i32|i64|bool|T; f32|i8|u8|i16|i32|i64|bool -> T", "u32", options::CAST,
+        One(conversions::cast_unsigned)),
+    rule("EXPAND_DIMS", WITH_INDICES, UNSIGNED, options::NONE,
+        One(|cx| shapes::with_sizes(cx, shapes::expanded_sizes))),
+    rule("RESHAPE", "T, _? -> T", UNSIGNED, options::RESHAPE, One(shapes::reshape)),
+    rule("SQUEEZE", UNARY, UNSIGNED, options::SQUEEZE, One(|cx| shapes::with_sizes(cx, shapes::squeezed_sizes))),
+    rule("STRIDED_SLICE", "T, I, I, I -> T", UNSIGNED, options::STRIDED_SLICE, Any(slices::strided_slice)),
+];
+
+/// Built-in operators have names in capitals. The custom ones in `RULES` have lowercase letters.
 pub(super) fn find(
     name: &str,
     is_custom: bool,
-    has_complex: bool,
+    port_types: &[&str],
 ) -> Option<&'static OperatorRule> {
-    let preferred = if has_complex { COMPLEX_RULES } else { &[] };
-    preferred
-        .iter()
+    let is_named = |rule: &&OperatorRule| rule.name == name;
+    if is_custom && let Some(rule) = signal::RULES.iter().find(is_named) {
+        return Some(rule);
+    }
+    if is_custom != name.contains(|c: char| c.is_ascii_lowercase()) {
+        return None;
+    }
+    let has_its_type =
+        |rule: &&OperatorRule| rule.types.split(' ').any(|ty| port_types.contains(&ty));
+    let special = COMPLEX_RULES.iter().chain(UNSIGNED_RULES).filter(is_named);
+    special
+        .filter(has_its_type)
         .chain(RULES)
         .chain(RANDOM_RULES)
-        .find(|rule| {
-            rule.name == name && is_custom == name.contains(|c: char| c.is_ascii_lowercase())
-        })
+        .find(is_named)
 }
 
 /// The error for a built-in operator without a rule.
@@ -324,6 +346,13 @@ mod tests {
             .partition(|rule| rule.name.starts_with("Flex"));
         for rule in flex.into_iter().chain(super::RANDOM_RULES) {
             assert!(docs.contains(&format!("`{}`", rule.name)), "{}", rule.name);
+        }
+        for rule in super::signal::RULES {
+            let start = format!("| `{}` | {} |", rule.name, rule.types);
+            assert!(
+                docs.contains(&start),
+                "expected a row that starts with {start}"
+            );
         }
         assert_eq!(rows.len(), built_in.len());
         for (row, rule) in rows.iter().zip(built_in) {
