@@ -29,7 +29,9 @@
 pub use nnbake_gpu as __gpu;
 #[cfg(feature = "gpu")]
 pub use nnbake_gpu::{GpuError, Submission, WaitType};
-pub use nnbake_runtime::{ElementType, Error, Quantization, Quantized, RawModel, TensorInfo};
+pub use nnbake_runtime::{
+    ElementType, Error, Quantization, Quantized, RawModel, Resumed, State, Steps, TensorInfo,
+};
 #[doc(hidden)]
 pub use {nnbake_macros::compile_model as __compile_model, nnbake_runtime as __runtime};
 
@@ -64,12 +66,13 @@ pub mod wgpu31 {
 ///
 /// | Item | Meaning |
 /// | --- | --- |
-/// | `Model` | The working memory. It is `Send`, and implements [`RawModel`] and `Default`. |
+/// | `Model` | The working memory. It is `Send`, and implements [`RawModel`] and `Default`. With [`State`], several can share theirs. |
 /// | `Model::boxed()` | With `std`: makes one of any size on the heap, without passing through the stack. |
 /// | `Model::new()` | A `const fn` that gives all zero bytes, for a `static`. A large model overflows the stack. |
 /// | `model.run(&a, &b)` | Takes a flat array per input. Returns one, or `Outputs` with a field for each. |
 /// | `model.input_mut()` | The input's buffer inside the model. For several, `inputs_mut()` gives `Inputs`. |
 /// | `model.run_in_place()` | Runs on what was written there, and may overwrite it. |
+/// | `model.run_in_steps()` | The same as [`Steps`], which lets the caller do other work after each step. |
 /// | `model.reset()` | Restores the state that a recurrent or streaming model carries from run to run. |
 /// | `Dimensions` | With a range in `dimensions`: the sizes of one run. |
 /// | `INPUTS`, `OUTPUTS` | Slices of [`TensorInfo`]. |
@@ -77,7 +80,7 @@ pub mod wgpu31 {
 /// | `GpuModel` | With `gpu`: `new`, `run`, `submit`, `outputs`, their async forms, `reset` and `set_wait_type`. |
 ///
 /// With a range, `run` takes a `Dimensions` and then slices, and gives slices. Such a model has no
-/// `RawModel`, `input_mut` or `run_in_place`.
+/// `RawModel`, `input_mut`, `run_in_place` or `run_in_steps`.
 ///
 /// `run` returns a `Result` if the model has a range, an extension's operator, an index that arrives
 /// at run time, a loop that depends on the data, or a branch that does not fit its inputs.

@@ -1,4 +1,4 @@
-//! `nnbake compile`: writes a model as a crate, as shaders or as a graph.
+//! `nnbake compile`: writes a model as a crate, as a library for C, as shaders or as a graph.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -33,6 +33,8 @@ pub struct Compile {
 enum Emit {
     /// A crate that is named after the model
     Rust,
+    /// That crate, and in the folder `c` one that builds it as a library for C, with its header
+    C,
     /// A shader for each layer, with NAME.json and NAME.weights for their host. It implies --gpu
     Wgsl,
     /// The same for Metal
@@ -52,12 +54,24 @@ impl Compile {
 
         let mut groups = BTreeMap::new();
         let mut report = String::new();
-        if self.emit.contains(&Emit::Rust) {
+        let wants_c = self.emit.contains(&Emit::C);
+        if wants_c || self.emit.contains(&Emit::Rust) {
             let runtime_name = format!("{name}_runtime");
             let mut files = package::sources(&program);
             files.extend(package::manifests(&program, &name, &runtime_name)?);
-            groups.insert("crate".to_owned(), files);
             report += &format!("wrote the crate `{name}` to {out}\n");
+            if wants_c {
+                files.extend(package::c::files(&program, &name)?);
+                let target = options
+                    .target
+                    .iter()
+                    .map(|triple| format!(" --target {triple}"));
+                let target = String::from_iter(target);
+                report += &format!(
+                    "for C, run `cargo build --release{target}` in its folder c, which has {name}.h\n"
+                );
+            }
+            groups.insert("crate".to_owned(), files);
             if program.has_external_weights {
                 report += &format!("its program has to pass the bytes of src/{WEIGHTS}\n");
             }

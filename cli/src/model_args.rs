@@ -32,6 +32,7 @@ impl ModelArgs {
         let mut options = self.options().clone();
         // The steps are the same, and the harnesses pass no weights.
         options.weights = Weights::Embedded;
+        options.weights_section = None;
         let architecture = Target::new(&options)?.architecture;
         ensure!(
             is_built_for(&architecture),

@@ -1,6 +1,8 @@
 //! Has each planned step's kernel pack its weights and fill in its descriptor, and adds the copies
 //! around bodies and state.
 
+use std::ops::Range;
+
 use nnbake_compiler::ir::{self, Op, Value};
 use nnbake_compiler::{Error, Result};
 use nnbake_runtime::kernels::{Place, Rows};
@@ -124,13 +126,34 @@ fn state(planned: &Planned<'_>, packer: &mut Packer<'_>) -> Option<State> {
             output_pitch: len
         }))
     }));
+    let seed_bytes = generator.as_ref().map_or(0, |_| size_of::<u64>());
+    let notes = flag..flag + 1 + kept_sizes.len() * size_of::<u32>() + seed_bytes;
+    let states = graph.states().into_iter().map(|(state, _)| {
+        let start = packer.offset(state);
+        start..start + graph.ty(state).bytes()
+    });
+    let parts = joined(states.chain([notes]).collect());
     (!graph.states().is_empty()).then_some(State {
         flag,
+        parts,
         kept_sizes,
         generator,
         load,
         store,
     })
+}
+
+/// The same bytes in order, with parts that touch as one.
+fn joined(mut parts: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    parts.sort_by_key(|part| part.start);
+    let mut joined: Vec<Range<usize>> = Vec::new();
+    for part in parts {
+        match joined.last_mut() {
+            Some(last) if part.start <= last.end => last.end = last.end.max(part.end),
+            _ => joined.push(part),
+        }
+    }
+    joined
 }
 
 /// Gives a state its first value. Most states start as one number, which then is all that takes

@@ -43,6 +43,7 @@ impl Program {
         // on that.
         let can_fail = graph.can_fail();
         let target = Target::new(options)?;
+        check_section(options, &target)?;
         if !target.wants_smallest_arena() {
             passes::hoist_products(&mut graph, MAX_HOISTED_BYTES)?;
         }
@@ -61,11 +62,32 @@ impl Program {
         Ok(Self {
             can_fail,
             has_external_weights,
+            weights_section: options.weights_section.clone(),
             gpu: gpu.map(Box::new),
             warnings,
             ..program
         })
     }
+}
+
+fn check_section(options: &Options, target: &Target) -> Result<()> {
+    let Some(section) = &options.weights_section else {
+        return Ok(());
+    };
+    // Apple's have a comma after their segment.
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._$,".contains(&byte);
+    let reason = if section.is_empty() || !section.bytes().all(is_allowed) {
+        format!("{section:?} is no name of a section, such as \".qspi\"")
+    } else if options.weights == Weights::External {
+        "external weights are in no section".to_owned()
+    } else if options.gpu {
+        "it is not implemented for a `GpuModel`".to_owned()
+    } else if target.architecture.starts_with("wasm") {
+        "WebAssembly does not load a section into memory".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(reason).within("the option `weights_section`"))
 }
 
 /// `outputs` says whether later steps read them, which rules out noisy kernels there.
@@ -93,6 +115,7 @@ fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Progra
         input_places: packed.input_places,
         output_places: packed.output_places,
         has_external_weights: false,
+        weights_section: None,
         gpu: None,
         warnings: Vec::new(),
         is_profiled: false,

@@ -29,6 +29,8 @@ pub struct Program {
     pub can_fail: bool,
     /// Whether the user passes the constants to each run.
     pub has_external_weights: bool,
+    /// The link section of the constants, if the user chose one.
+    pub weights_section: Option<String>,
     /// Those that a step calls, with their kernels.
     pub extensions: Vec<(Arc<Extension>, syn::File)>,
     /// Present with the option `gpu`.
@@ -202,6 +204,8 @@ pub struct State {
     /// The sizes that the next run has to know. They follow the flag.
     pub kept_sizes: Vec<KeptSize>,
     pub generator: Option<Generator>,
+    /// All bytes of the arena that the next run needs, in order. No two parts touch.
+    pub parts: Vec<Range<usize>>,
     pub load: Vec<Call>,
     pub store: Vec<Call>,
 }

@@ -84,6 +84,7 @@ impl WeightFiles<'_> {
         match self.folder {
             Folder::Absent => Storage::Literal,
             Folder::Cache(_) if !is_large => Storage::Literal,
+            _ if program.weights_section.is_some() => Storage::Included(file),
             _ if is_large && program.target.has_assembler() => self.linked(bytes),
             _ => Storage::Included(file),
         }

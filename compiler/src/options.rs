@@ -69,6 +69,14 @@ macro_rules! with_option_table {
                 },
             }
 
+            /// Takes the integers in place of each float input that the model only quantizes. It is off
+            /// by default.
+            quantized_inputs: bool = false => {
+                syntax: Switch,
+                example: true,
+                builder: |quantized: bool| quantized,
+            }
+
             /// The entry point to compile. The default is the file's first.
             signature: Option<String> = None => {
                 syntax: Text,
@@ -112,6 +120,15 @@ macro_rules! with_option_table {
                 example: "external",
                 placeholder: "PLACE",
                 builder: |weights: Weights| weights,
+            }
+
+            /// The link section of the weights, such as one in external flash. The default is that of
+            /// other read-only data.
+            weights_section: Option<String> = None => {
+                syntax: Text,
+                example: ".qspi",
+                placeholder: "SECTION",
+                builder: |section: impl Into<String>| Some(section.into()),
             }
 
             /// The manifests of extensions, which define third-party operators and types.

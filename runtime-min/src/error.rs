@@ -2,6 +2,7 @@ use core::fmt;
 
 /// Why a call failed. It has written no output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the variants explain their fields")]
 pub enum Error {
@@ -60,6 +61,9 @@ pub enum Error {
     MisalignedWeights,
     /// The weights are damaged, or come from another model, target, option or version of nnbake.
     WrongWeights,
+    /// The model needs `expected` bytes of scratch.
+    #[non_exhaustive]
+    ScratchLength { expected: usize, found: usize },
 }
 
 impl fmt::Display for Error {
@@ -127,6 +131,12 @@ impl fmt::Display for Error {
             }
             Self::WeightsLength { expected, found } => {
                 write!(f, "the weights have {found} bytes, expected {expected}")
+            }
+            Self::ScratchLength { expected, found } => {
+                write!(
+                    f,
+                    "the scratch has {found} bytes, expected at least {expected}"
+                )
             }
             Self::MisalignedWeights => f.write_str("the weights are not aligned to 8 bytes"),
             Self::WrongWeights => {

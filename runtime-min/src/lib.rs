@@ -46,6 +46,8 @@ macro_rules! each_panel {
 mod error;
 mod extension;
 mod raw;
+mod state;
+mod steps;
 mod tensor;
 mod threads;
 mod weights;
@@ -69,6 +71,8 @@ pub mod support;
 
 pub use error::Error;
 pub use raw::RawModel;
+pub use state::{Resumed, State};
+pub use steps::Steps;
 pub use tensor::{ElementType, Quantization, Quantized, TensorInfo};
 
 /// This crate's files, which the command-line program copies.

@@ -8,7 +8,9 @@ use crate::memory::{Memory, Place, elements, required};
 use crate::{Error, TensorInfo};
 
 pub use crate::memory::{Aligned, CacheLine, DoubleWord};
-pub use crate::weights::{check_weights, checksum, link_weights};
+pub use crate::state::{Arena, assert_only_bytes, kept_parts};
+pub use crate::steps::StepCode;
+pub use crate::weights::{check_weights, checksum, in_section, link_weights};
 
 include!(concat!(env!("OUT_DIR"), "/target.rs"));
 
@@ -19,6 +21,7 @@ pub const fn is_built_for(architecture: &str) -> bool {
 }
 
 /// All of a model that is the same for every instance.
+#[derive(Clone, Copy)]
 pub struct Program<'a> {
     /// The weights and tables.
     pub constants: &'a [u8],
@@ -120,7 +123,7 @@ impl<'a> Program<'a> {
 }
 
 /// Fills the start of `to`. Unlike `copy_from_slice`, it has no way to panic.
-fn copy(from: &[u8], to: &mut [u8]) {
+pub(crate) fn copy(from: &[u8], to: &mut [u8]) {
     let to = required(to.get_mut(..from.len()));
     // SAFETY: both have this length, and a unique borrow overlaps no other.
     unsafe {

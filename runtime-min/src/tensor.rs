@@ -7,6 +7,7 @@ use crate::{Error, scalar};
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum ElementType {
     /// `f32`
     F32,

@@ -78,6 +78,19 @@ macro_rules! __link_weights {
 
 pub use crate::__link_weights as link_weights;
 
+/// Puts a static into a section. It is a macro because generated code holds no `unsafe`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __in_section {
+    ($section:literal, $item:item) => {
+        // SAFETY: the user named this section for read-only data.
+        #[unsafe(link_section = $section)]
+        $item
+    };
+}
+
+pub use crate::__in_section as in_section;
+
 /// Starts a read-only section of Mach-O, of which the linker keeps one for each `{symbol}`.
 #[cfg(target_vendor = "apple")]
 #[doc(hidden)]

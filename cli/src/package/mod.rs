@@ -1,5 +1,6 @@
 //! A compiled model as a crate. It carries a copy of the runtime, so it builds wherever cargo does.
 
+pub mod c;
 mod vendored;
 
 use std::collections::BTreeMap;

@@ -98,7 +98,7 @@ fn methods(graph: &Graph) -> TokenStream {
     });
     let return_outputs = quote!(::core::result::Result::Ok(#outputs));
     quote! {
-        #[allow(dead_code, clippy::disallowed_names, clippy::too_many_arguments)]
+        #[allow(dead_code, clippy::disallowed_names, clippy::pedantic, clippy::too_many_arguments)]
         impl GpuModel {
             /// Makes the model on a device of its own. It fails if there is no suitable adapter.
             pub fn new() -> #model_result {

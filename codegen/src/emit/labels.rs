@@ -35,7 +35,7 @@ pub(super) fn module(graph: &Graph) -> Option<TokenStream> {
     (!constants.is_empty()).then(|| {
         quote! {
             /// The class labels of the model's outputs.
-            #[allow(dead_code)]
+            #[allow(dead_code, clippy::pedantic)]
             pub mod labels { #(#constants)* }
         }
     })

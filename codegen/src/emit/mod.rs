@@ -1,6 +1,7 @@
 //! Prints a program as Rust. Text from the model reaches the code only as a string literal, a
 //! cleaned identifier or an escaped line of a doc comment.
 
+mod c;
 mod context;
 mod control;
 mod docs;
@@ -22,6 +23,7 @@ mod steps;
 mod tokens;
 mod weights;
 
+pub use c::{CLibrary, c_library};
 pub use context::{Context, Embedding};
 pub use docs::{describe, summary};
 pub use identifiers::identifier;
@@ -60,7 +62,7 @@ pub fn library<'a>(program: &'a Program, prefix: &str) -> Source<'a> {
 
         use ::nnbake_runtime as runtime;
 
-        pub use nnbake_runtime::{ElementType, Error, Quantization, Quantized, RawModel, TensorInfo};
+        pub use nnbake_runtime::{ElementType, Error, Quantization, Quantized, RawModel, Resumed, State, Steps, TensorInfo};
         #gpu_exports
     };
     source(program, header, Folder::Source, prefix)

@@ -27,6 +27,9 @@ pub(super) fn items(program: &Program) -> TokenStream {
     let arena_bytes = count(program.arena_bytes);
     let alignment = alignment(program, quote!(runtime));
     let seed = seed_method(program);
+    let kept_parts = program.state.iter().flat_map(|state| &state.parts);
+    let kept_parts = kept_parts.map(|part| [part.start, part.len()].map(count));
+    let kept_parts = kept_parts.map(|[offset, len]| quote!([#offset, #len]));
     let outputs_struct = outputs.struct_definition();
     let interface = if !program.graph.takes_sizes() {
         Interface {
@@ -46,14 +49,15 @@ pub(super) fn items(program: &Program) -> TokenStream {
     } = interface;
     quote! {
         /// The model's inputs, in the order that `run` takes them.
-        #[allow(clippy::approx_constant)]
+        #[allow(clippy::approx_constant, clippy::pedantic)]
         pub const INPUTS: &[runtime::TensorInfo] = #input_infos;
 
         /// The model's outputs, in the order of its graph.
-        #[allow(clippy::approx_constant)]
+        #[allow(clippy::approx_constant, clippy::pedantic)]
         pub const OUTPUTS: &[runtime::TensorInfo] = #output_infos;
 
         #docs
+        #[allow(clippy::pedantic)]
         pub struct Model {
             arena: runtime::support::Aligned<#arena_bytes, #alignment>,
         }
@@ -65,6 +69,7 @@ pub(super) fn items(program: &Program) -> TokenStream {
         #profiled
 
         runtime::support::boxed_constructor!(Model);
+        runtime::support::kept_parts!(Model, [#(#kept_parts),*]);
 
         impl ::core::default::Default for Model {
             fn default() -> Self {
@@ -81,7 +86,7 @@ fn seed_method(program: &Program) -> Option<TokenStream> {
     let generator = program.state.as_ref()?.generator.as_ref()?;
     let [seed, state] = [generator.seed, generator.state].map(count);
     Some(quote! {
-        #[allow(dead_code)]
+        #[allow(dead_code, clippy::pedantic)]
         impl Model {
             /// Starts the model's random numbers afresh, from a seed that `reset` then returns to. A new
             /// model has the seed 0.
@@ -224,8 +229,18 @@ fn methods(program: &Program, inputs: &Ports<'_>) -> TokenStream {
         quote!(self.arena.0[#flag] = 0;)
     });
     let inputs_mut = inputs_mut(program, inputs);
+    let in_steps = program.graph.ranges.is_empty().then(|| {
+        let code = step_code(program);
+        quote! {
+            /// The same, one step at a time.
+            #[inline]
+            pub fn run_in_steps #generics(#receiver) -> runtime::Steps<'_, #result_type> {
+                #parts.steps(&mut self.arena.0, #code)
+            }
+        }
+    });
     quote! {
-        #[allow(dead_code, mismatched_lifetime_syntaxes)]
+        #[allow(dead_code, mismatched_lifetime_syntaxes, clippy::pedantic)]
         impl Model {
             #new
 
@@ -246,7 +261,27 @@ fn methods(program: &Program, inputs: &Ports<'_>) -> TokenStream {
                 steps::all(&mut #parts.start(&mut self.arena.0, &[]))#propagate;
                 #result
             }
+
+            #in_steps
         }
+    }
+}
+
+/// An expression for the runtime's `StepCode`.
+fn step_code(program: &Program) -> TokenStream {
+    let step_count = count(program.steps.len().max(1));
+    let has_state = program.state.is_some();
+    let borrow_output = |index| quote!(program.output(arena, #index));
+    let outputs = RunSignature::new(&program.graph, borrow_output)
+        .outputs
+        .value;
+    let result = if program.can_fail {
+        quote!(|program, arena, outcome| outcome.map(|()| #outputs))
+    } else {
+        quote!(|program, arena, _| #outputs)
+    };
+    quote! {
+        runtime::support::StepCode { count: #step_count, has_state: #has_state, step: steps::one, result: #result }
     }
 }
 

@@ -113,6 +113,10 @@ impl<'a> Ports<'a> {
         self.ports.len()
     }
 
+    pub fn idents_and_types(&self) -> impl Iterator<Item = (&Ident, &'a TensorType)> {
+        self.ports.iter().map(|port| (&port.ident, port.ty))
+    }
+
     pub fn has_ident(&self, ident: &str) -> bool {
         self.ports.iter().any(|port| port.ident == ident)
     }

@@ -55,7 +55,7 @@ pub(super) fn interface(program: &Program, inputs: &Ports<'_>) -> Interface {
         quote!(self.arena.0[#flag..#end].fill(0);)
     });
     let methods = quote! {
-        #[allow(dead_code, unused_variables, mismatched_lifetime_syntaxes)]
+        #[allow(dead_code, unused_variables, mismatched_lifetime_syntaxes, clippy::pedantic)]
         impl Model {
             #new
 

@@ -32,7 +32,7 @@ pub(super) fn module(program: &Program, context: &Context<'_>) -> TokenStream {
         #[allow(
             clippy::approx_constant, clippy::assign_op_pattern, clippy::eq_op,
             clippy::if_same_then_else, clippy::needless_ifs, clippy::misrefactored_assign_op,
-            clippy::neg_multiply, clippy::redundant_closure
+            clippy::neg_multiply, clippy::pedantic, clippy::redundant_closure
         )]
         #ranged_lints
         mod steps {
@@ -128,7 +128,7 @@ impl EntrySignature {
     }
 }
 
-/// The function `all`, and if asked for `profiled`. `calls` has a statement for each step.
+/// The functions `all` and `one`, and if asked for `profiled`. `calls` has a statement for each step.
 fn entry_points(program: &Program, calls: &[TokenStream]) -> TokenStream {
     let mut load_state = TokenStream::new();
     let mut store_state = TokenStream::new();
@@ -161,6 +161,9 @@ fn entry_points(program: &Program, calls: &[TokenStream]) -> TokenStream {
             #return_ok
         }
     };
+    if program.graph.ranges.is_empty() {
+        functions.extend(one_step(calls, &load_state, &store_state));
+    }
     if program.is_profiled {
         functions.extend(quote! {
             pub(super) fn profiled(memory: &mut Memory<'_> #ranges, tick: &mut dyn FnMut(&[u8])) #return_type {
@@ -174,6 +177,30 @@ fn entry_points(program: &Program, calls: &[TokenStream]) -> TokenStream {
         });
     }
     functions
+}
+
+/// The function that runs the step with an index. It is `inline`, so only a crate that calls it compiles it.
+fn one_step(calls: &[TokenStream], before: &TokenStream, after: &TokenStream) -> TokenStream {
+    let last = calls.len().saturating_sub(1);
+    let arms = (0..=last).filter_map(|index| {
+        let before = (index == 0).then_some(before);
+        let after = (index == last).then_some(after);
+        let call = calls.get(index);
+        let body = quote!(#before #call #after);
+        let index = count(index);
+        (!body.is_empty()).then(|| quote!(#index => { #body }))
+    });
+    quote! {
+        #[allow(dead_code, unused_variables, clippy::match_single_binding, clippy::single_match)]
+        #[inline]
+        pub(super) fn one(index: usize, memory: &mut Memory<'_>) -> Result<(), Error> {
+            match index {
+                #(#arms)*
+                _ => {}
+            }
+            Ok(())
+        }
+    }
 }
 
 /// Writes the function of each step, including those in bodies.

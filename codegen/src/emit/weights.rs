@@ -43,8 +43,12 @@ pub(super) fn embed(program: &Program, bytes: &[u8], files: &WeightFiles<'_>) ->
     };
     let alignment = alignment(program, quote!(super::runtime));
     let aligned = quote!(super::runtime::support::Aligned);
+    let mut item = quote!(static CONSTANTS: #aligned<#len, #alignment> = #aligned(*#array, []););
+    if let Some(section) = &program.weights_section {
+        item = quote!(super::runtime::support::in_section!(#section, #item););
+    }
     Some(Embedded {
-        item: quote!(static CONSTANTS: #aligned<#len, #alignment> = #aligned(*#array, []);),
+        item,
         reference: quote!(&CONSTANTS.0),
     })
 }
@@ -77,7 +81,7 @@ pub(super) fn external_struct(program: &Program, files: &WeightFiles<'_>) -> Opt
         #[derive(Clone, Copy)]
         pub struct Weights<'a>(&'a [u8]);
 
-        #[allow(dead_code)]
+        #[allow(dead_code, clippy::pedantic)]
         impl<'a> Weights<'a> {
             /// Their size in bytes.
             pub const LEN: usize = #len;

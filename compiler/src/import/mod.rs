@@ -5,6 +5,7 @@ mod numbers;
 mod onnx;
 mod other_formats;
 mod ports;
+mod quantized_inputs;
 mod tflite;
 
 use std::path::Path;
@@ -58,6 +59,9 @@ fn import_as(bytes: &[u8], path: Option<&Path>, options: &Options) -> Result<Gra
         onnx::import(&model, bytes, path, &extensions, options)?
     };
     let mut graph = capacities::bound_open_outputs(graph, &options.output_capacities)?;
+    if options.quantized_inputs {
+        quantized_inputs::take_integers(&mut graph)?;
+    }
     verify(&graph)?;
     graph.sources.extend_from_slice(&options.extensions);
     graph.sources.extend(extensions.sources());

@@ -2,6 +2,7 @@
 //! runs of a model give the same bits.
 
 mod extensions;
+mod firmware;
 mod importer;
 mod labels;
 mod loops;

@@ -5,6 +5,7 @@ use nnbake::Error;
 nnbake::include_model!(mod streaming = "../../fixtures/models/streaming_f32/model.tflite");
 nnbake::include_model!(mod tally = "../../fixtures/gpu/tally.nnb");
 nnbake::include_model!(mod countdown = "../../fixtures/text/countdown.nnb");
+#[warn(clippy::pedantic)]
 mod lookups {
     include!(concat!(env!("OUT_DIR"), "/lookups.rs"));
 }
