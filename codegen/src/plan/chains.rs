@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use nnbake_compiler::Optimize;
-use nnbake_compiler::ir::{Graph, Value};
+use nnbake_compiler::ir::{Graph, NodeId, Value};
 use nnbake_compiler::plan::{Demand, Read, Schedule, StepAccesses, TensorId};
 use nnbake_runtime::kernels::MAX_ROLLING_LINKS;
 
@@ -145,10 +145,14 @@ fn runs<'a>(
 }
 
 fn link<'a>(graph: &Graph, step: &PlannedStep<'a>) -> Option<Link<'a>> {
-    match &step.work {
-        PlannedWork::Kernel(kernel) if step.fused.is_empty() => Link::of(graph, step.node, kernel),
-        _ => None,
-    }
+    let PlannedWork::Kernel(kernel) = &step.work else {
+        return None;
+    };
+    Link::of(graph, &nodes(step), &step.reads, kernel)
+}
+
+fn nodes(step: &PlannedStep<'_>) -> Vec<NodeId> {
+    [&step.fused[..], &[step.node]].concat()
 }
 
 /// The least that the greatest demand can be, over all ways to cut the steps into runs.
@@ -179,10 +183,11 @@ fn cheapest<'r, 'a>(runs: &'r [Run<'a>], step_count: usize, max_bytes: usize) ->
 }
 
 fn merged<'a>(links: &[&PlannedStep<'a>], chain: &Rc<Chain<'a>>) -> PlannedStep<'a> {
-    let (last, inner) = links.split_last().expect("a chain has links");
+    let mut fused: Vec<_> = links.iter().flat_map(|link| nodes(link)).collect();
+    let node = fused.pop().expect("a chain has links");
     PlannedStep {
-        node: last.node,
-        fused: inner.iter().map(|link| link.node).collect(),
+        node,
+        fused,
         reads: chain.reads().into_iter().map(|(value, _)| value).collect(),
         work: PlannedWork::Kernel(chain.clone()),
         needs: chain.needs(),

@@ -6,7 +6,7 @@ use nnbake_compiler::ir::{NodeId, Value};
 use nnbake_runtime::kernels;
 
 use super::lookup_images;
-use super::map::{flat_byte_map, flat_map_needs};
+use super::map::{byte_map_needs, flat_byte_map, map_rows};
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
@@ -16,6 +16,7 @@ struct Flip {
     node: NodeId,
     input: Value,
     needs: Needs,
+    rows: Option<kernels::Axis>,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
@@ -33,14 +34,19 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         input,
         needs: Needs {
             writes_inside_border: lookup_images::suits(site),
-            ..flat_map_needs(site)
+            ..byte_map_needs(site)
         },
+        rows: map_rows(site),
     }))
 }
 
 impl Kernel for Flip {
     fn needs(&self) -> Needs {
         self.needs.clone()
+    }
+
+    fn rolling_axis(&self) -> Option<kernels::Axis> {
+        self.rows
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {

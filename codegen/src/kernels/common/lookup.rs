@@ -6,7 +6,7 @@ use nnbake_compiler::nest::LoopNest;
 use nnbake_runtime::kernels;
 
 use super::lookup_images;
-use super::map::map_needs;
+use super::map::{byte_map_needs, map_rows};
 use crate::descriptor::{call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
@@ -17,8 +17,7 @@ struct Lookup {
     input: Value,
     nest: LoopNest,
     needs: Needs,
-    /// Present if it maps images, and reads nothing else.
-    rows: Option<usize>,
+    rows: Option<kernels::Axis>,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
@@ -27,19 +26,15 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     }
     let nest = LoopNest::of(site.graph, site.node)?;
     let input = nest.only_byte(site.graph)?;
-    let rows = match site.result.shape[..] {
-        [_, rows, _, _] if site.operands == [input] => Some(rows),
-        _ => None,
-    };
     Some(Box::new(Lookup {
         node: site.node,
         input,
         needs: Needs {
             writes_inside_border: lookup_images::suits(site),
-            ..map_needs(site, &nest)
+            ..byte_map_needs(site)
         },
         nest,
-        rows,
+        rows: map_rows(site),
     }))
 }
 
@@ -49,7 +44,7 @@ impl Kernel for Lookup {
     }
 
     fn rolling_axis(&self) -> Option<kernels::Axis> {
-        self.rows.map(kernels::Axis::pointwise)
+        self.rows
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {

@@ -1,8 +1,9 @@
 //! What the kernels of maps share.
 
-use nnbake_compiler::ir::{Expr, Op};
+use nnbake_compiler::ir::{ElementType, Expr, Op};
 use nnbake_compiler::nest::{Access, LoopNest};
 use nnbake_compiler::plan::Overlap;
+use nnbake_runtime::kernels::Axis;
 
 use crate::kernels::kernel::{Needs, Site};
 
@@ -19,9 +20,19 @@ pub fn flat_byte_map<'a>(site: &Site<'a, '_>) -> Option<&'a Expr> {
 
 /// The needs of any kernel that goes through a map's elements in order.
 pub fn map_needs(site: &Site<'_, '_>, nest: &LoopNest) -> Needs {
+    needs(site, nest, |element| element == site.result.element)
+}
+
+/// The same for a kernel from bytes to bytes, which works in place between `i8` and `u8` too.
+pub fn byte_map_needs(site: &Site<'_, '_>) -> Needs {
+    let nest = LoopNest::of(site.graph, site.node).expect("a map is a loop nest");
+    needs(site, &nest, |element| element.is_byte())
+}
+
+fn needs(site: &Site<'_, '_>, nest: &LoopNest, can_replace: impl Fn(ElementType) -> bool) -> Needs {
     let overlap = |access: &Access| {
-        let has_same_element = site.graph.ty(access.value).element == site.result.element;
-        if has_same_element && nest.is_flat(access) && access.offset == 0 {
+        let element = site.graph.ty(access.value).element;
+        if can_replace(element) && nest.is_flat(access) && access.offset == 0 {
             Overlap::InPlace
         } else {
             Overlap::None
@@ -39,8 +50,16 @@ pub fn map_needs(site: &Site<'_, '_>, nest: &LoopNest) -> Needs {
     }
 }
 
-/// The same for a kernel that has no nest of its own.
+/// [`map_needs`] for a kernel that has no nest of its own.
 pub fn flat_map_needs(site: &Site<'_, '_>) -> Needs {
     let nest = LoopNest::of(site.graph, site.node).expect("a map is a loop nest");
     map_needs(site, &nest)
+}
+
+/// The vertical axis of a map over images.
+pub fn map_rows(site: &Site<'_, '_>) -> Option<Axis> {
+    let [_, rows, _, _] = site.result.shape[..] else {
+        return None;
+    };
+    Some(Axis::pointwise(rows))
 }

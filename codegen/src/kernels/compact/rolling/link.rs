@@ -36,11 +36,19 @@ pub struct Link<'a> {
 }
 
 impl<'a> Link<'a> {
-    /// `None` unless the kernel of this node can run in bands.
-    pub fn of(graph: &Graph, node: NodeId, kernel: &Rc<dyn Kernel + 'a>) -> Option<Self> {
+    /// `None` unless the step can run in bands. It computes `nodes`, in order, from `reads`.
+    pub fn of(
+        graph: &Graph,
+        nodes: &[NodeId],
+        reads: &[Value],
+        kernel: &Rc<dyn Kernel + 'a>,
+    ) -> Option<Self> {
         let down = kernel.rolling_axis()?;
-        let input = graph.first_operand(node);
-        let result = Value::from(node);
+        let layer = nodes.iter().find_map(|&id| graph.linear_layer(id));
+        let residual = layer.and_then(|layer| layer.residual);
+        let result = Value::from(*nodes.last()?);
+        let input = only_input(graph, reads, residual)?;
+        let is_ranged = nodes.iter().any(|&id| graph.has_ranged_port(id));
         let [images, input_rows, _, _] = graph.ty(input).shape[..] else {
             return None;
         };
@@ -51,7 +59,7 @@ impl<'a> Link<'a> {
         let has_these_rows =
             [images, down.len, down.positions] == [result_images, input_rows, rows];
         let is_small = images * input_rows.max(rows) <= MAX_ROWS;
-        if !has_these_rows || rows < 2 || !is_small || graph.has_ranged_port(node) {
+        if !has_these_rows || rows < 2 || !is_small || is_ranged {
             return None;
         }
         let input_bytes = graph.ty(input).bytes();
@@ -59,11 +67,14 @@ impl<'a> Link<'a> {
         if input_bytes == 0 || result_bytes == 0 || down.has_empty_window() {
             return None;
         }
-        let layer = graph.linear_layer(node);
+        // A band of the residual starts at the same byte as that of the result.
+        if residual.is_some_and(|residual| graph.ty(residual).bytes() != result_bytes) {
+            return None;
+        }
         Some(Self {
             kernel: Rc::clone(kernel),
             input,
-            residual: layer.and_then(|layer| layer.residual),
+            residual,
             result,
             images,
             rows: RollingLink {
@@ -81,7 +92,7 @@ impl<'a> Link<'a> {
 
     /// Whether nothing but the window of `next` reads its result.
     pub fn feeds_only(&self, graph: &Graph, next: &Self) -> bool {
-        graph.only_reader(self.result) == Some(next.result.node)
+        next.input == self.result && graph.uses(self.result).count() == 1
     }
 
     pub(super) fn instructions(&self) -> u64 {
@@ -108,4 +119,13 @@ impl<'a> Link<'a> {
         let bands = self.images * down.positions.div_ceil(band_rows);
         bands as u64 * per_band as u64
     }
+}
+
+/// The tensor under a step's window, if all else that it reads but the residual is constant.
+fn only_input(graph: &Graph, reads: &[Value], residual: Option<Value>) -> Option<Value> {
+    let is_computed = |&value: &Value| !graph.is_constant(graph.origin(value));
+    let mut computed: Vec<_> = reads.iter().copied().filter(is_computed).collect();
+    computed.pop_if(|last| Some(*last) == residual);
+    let [input] = computed[..] else { return None };
+    Some(input)
 }

@@ -13,9 +13,11 @@ use super::Rolling;
 use crate::descriptor::{Call, Descriptor};
 use crate::program::{Action, Program};
 
-/// A graph of `i8` layers as text. Value `n` is the result of layer `n`, and 0 is the input.
+/// A graph of layers as text. Value `n` is the result of layer `n`, and 0 is the input.
 struct Net {
     text: String,
+    /// Of the last value.
+    element: &'static str,
     shapes: Vec<[usize; 4]>,
     random: Rng,
 }
@@ -58,9 +60,10 @@ impl Window {
 }
 
 impl Net {
-    fn new(shape: [usize; 4], seed: u64) -> Self {
+    fn new(element: &'static str, shape: [usize; 4], seed: u64) -> Self {
         Self {
-            text: format!("%v0: i8{shape:?} = input\n"),
+            text: format!("%v0: {element}{shape:?} = input\n"),
+            element,
             shapes: vec![shape],
             random: Rng::with_seed(seed),
         }
@@ -74,7 +77,12 @@ impl Net {
     fn push(&mut self, shape: [usize; 4], op: &str, rest: &str) -> &mut Self {
         let input = self.last();
         let result = input + 1;
-        writeln!(self.text, "%v{result}: i8{shape:?} = {op} %v{input}{rest}").unwrap();
+        let element = self.element;
+        writeln!(
+            self.text,
+            "%v{result}: {element}{shape:?} = {op} %v{input}{rest}"
+        )
+        .unwrap();
         self.shapes.push(shape);
         self
     }
@@ -132,6 +140,16 @@ impl Net {
     fn lookup(&mut self) -> &mut Self {
         let formula = " { clamp(max(x0, x0 * 2) - 7, -128, 127) }";
         self.push(self.shapes[self.last()], "map", formula)
+    }
+
+    /// From `u8` to `i8`.
+    fn convert(&mut self, formula: &str) -> &mut Self {
+        self.element = "i8";
+        self.push(
+            self.shapes[self.last()],
+            "map",
+            &format!(" {{ {formula} }}"),
+        )
     }
 
     /// Expands the channels, and projects them back after a depthwise layer.
@@ -196,6 +214,7 @@ fn run(call: &Call, band: Option<&Band>, memory: &mut Memory<'_>) {
     match call.function {
         "compact::conv_i8" => compact::conv_i8(&layer(call, band), memory),
         "compact::depthwise_i8" => compact::depthwise_i8(&layer(call, band), memory),
+        "flip_8bit" => kernels::flip_8bit(&layer(call, band), memory),
         "lookup_8bit" => kernels::lookup_8bit(&layer(call, band), memory),
         "roll_rows" => {
             let chain: &Rolling = call.descriptor().unwrap();
@@ -221,7 +240,7 @@ fn step_lens(program: &Program) -> Vec<usize> {
 
 #[test]
 fn a_bottleneck_holds_neither_its_expansion_nor_a_copy_of_its_residual() {
-    let mut net = Net::new([1, 48, 36, 8], 0);
+    let mut net = Net::new("i8", [1, 48, 36, 8], 0);
     let program = net.bottleneck(32, same(3), true).check();
     assert_eq!(step_lens(&program), [3]);
     assert!(
@@ -237,7 +256,7 @@ fn only_the_steps_at_the_peak_are_chained() {
         stride: 2,
         ..same(3)
     };
-    let mut net = Net::new([1, 48, 48, 8], 0);
+    let mut net = Net::new("i8", [1, 48, 48, 8], 0);
     net.bottleneck(32, halving, false)
         .bottleneck(12, same(3), true);
     assert!(step_lens(&net.check()).ends_with(&[1, 1, 1]));
@@ -247,17 +266,25 @@ fn only_the_steps_at_the_peak_are_chained() {
 
 #[test]
 fn a_small_arena_is_left_as_it_is() {
-    let mut net = Net::new([1, 24, 24, 8], 0);
+    let mut net = Net::new("i8", [1, 24, 24, 8], 0);
     net.bottleneck(48, same(3), true);
     assert_eq!(step_lens(&net.compile(Optimize::Size)), [1; 3]);
 }
 
 #[test]
 fn a_residual_may_join_in_the_middle_of_a_chain() {
-    let mut net = Net::new([2, 40, 33, 13], 0);
+    let mut net = Net::new("i8", [2, 40, 33, 13], 0);
     net.conv(None, same(3), Some(0))
         .conv(Some(4), same(3), None);
     assert_eq!(step_lens(&net.check()), [2]);
+}
+
+#[test]
+fn an_input_of_u8_is_converted_in_place() {
+    for formula in ["x0 - 128", "max(x0, 9) - 130"] {
+        let mut net = Net::new("u8", [1, 20, 20, 3], 0);
+        assert!(net.convert(formula).check().arena_bytes < 1300, "{formula}");
+    }
 }
 
 #[test]
@@ -272,7 +299,7 @@ fn random_chains_match_the_evaluator() {
             random.usize(64..=80) / images,
             channels,
         ];
-        let mut net = Net::new(shape, seed);
+        let mut net = Net::new("i8", shape, seed);
         let expansion = random.usize(20..=27);
         if seed % 4 == 0 {
             net.bottleneck(expansion, same(3), true);

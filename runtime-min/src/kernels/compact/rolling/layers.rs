@@ -1,8 +1,11 @@
 //! Narrows the descriptor of a layer to one band.
 
 use super::Band;
-use crate::kernels::Lookup;
-use crate::kernels::compact::{Depthwise, Gathered, Scaling, SharedBlocks, Sliding, SlidingPool};
+use crate::kernels::compact::{
+    Depthwise, Direct, DirectBytes, DirectFloats, DirectScaled, Gathered, Scaling, SharedBlocks,
+    Sliding, SlidingPool,
+};
+use crate::kernels::{Flip, Lookup};
 
 /// A descriptor whose layer can be a link of a chain.
 pub trait InBands: Copy {
@@ -51,6 +54,38 @@ impl InBands for Depthwise {
     }
 }
 
+impl<A: InBands> InBands for Direct<A> {
+    fn narrow(&mut self, band: &Band) {
+        self.sliding.narrow(band);
+        self.arithmetic.narrow(band);
+    }
+}
+
+impl InBands for DirectBytes {
+    fn narrow(&mut self, band: &Band) {
+        self.scaling.narrow(band);
+    }
+}
+
+impl InBands for DirectFloats {
+    fn narrow(&mut self, band: &Band) {
+        if let Some(residual) = &mut self.residual {
+            residual.tensor = residual.tensor.after(band.result.start);
+        }
+    }
+}
+
+impl InBands for DirectScaled {
+    fn narrow(&mut self, band: &Band) {
+        self.floats.narrow(band);
+    }
+}
+
+/// The arithmetic of a layer that gives its sums as they are.
+impl InBands for () {
+    fn narrow(&mut self, _: &Band) {}
+}
+
 impl<L: InBands> InBands for SharedBlocks<L> {
     fn narrow(&mut self, band: &Band) {
         self.layer.narrow(band);
@@ -64,6 +99,14 @@ impl<T: Copy> InBands for SlidingPool<T> {
 }
 
 impl InBands for Lookup {
+    fn narrow(&mut self, band: &Band) {
+        self.input = self.input.after(band.input.offset);
+        self.output += band.result.offset;
+        self.len = band.result.len;
+    }
+}
+
+impl InBands for Flip {
     fn narrow(&mut self, band: &Band) {
         self.input = self.input.after(band.input.offset);
         self.output += band.result.offset;
