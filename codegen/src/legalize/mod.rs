@@ -14,6 +14,7 @@ mod one_hot;
 mod prune;
 mod rescaling;
 mod signedness;
+mod split_rescales;
 mod state;
 mod tables;
 #[cfg(test)]
@@ -58,6 +59,7 @@ fn for_microcontrollers(graph: &mut Graph) -> Result<()> {
             ("widen bytes", &|graph| {
                 byte_products::widen_inputs(graph, None)
             }),
+            ("split rescales", &split_rescales::split_rescales),
             ("decompose cells of floats", &|graph| {
                 passes::decompose_cells(graph, Cell::has_float_gates)
             }),

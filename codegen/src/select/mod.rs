@@ -51,6 +51,8 @@ const COMPACT: &[Selector] = &[
     compact::matvec::select,
     compact::gathered::select,
     compact::depthwise::select,
+    compact::mixed::gathered::select,
+    compact::mixed::depthwise::select,
     compact::direct::select,
     compact::pool::select,
     compact::add::select,

@@ -6,12 +6,14 @@ mod addition;
 mod exponential;
 mod extremes;
 pub mod resize;
+mod sum_rescale;
 mod tables;
 
 pub use activations::{elu, gelu, hard_sigmoid, hard_swish, leaky_relu, rsqrt, silu, softplus};
 pub use addition::{Addition, ScaledSum};
 pub use exponential::exponential_table;
 pub use extremes::candidate_index;
+pub use sum_rescale::{SumRescale, SumRounding};
 pub use tables::{hard_swish_byte, logistic_table, sampled, squashed_byte};
 
 use crate::ir::BinaryOp::{Less, MultiplyFractions, ShiftLeft, ShiftRight};

@@ -32,6 +32,10 @@ pub fn copy_rows(layer: &Rows, memory: &mut Memory<'_>) {
     let extent = |pitch| product([rows.saturating_sub(1), pitch]).saturating_add(len);
     let input = memory.source(layer.input, extent(input_pitch));
     let output = memory.target(layer.output, extent(output_pitch));
+    if input_pitch == 0 && output_pitch == len && rows > 1 {
+        // SAFETY: the output was checked for all runs, which touch.
+        return unsafe { repeat(input, len, output, rows * len) };
+    }
     let copy_all = |len: usize| {
         for row in 0..rows {
             // SAFETY: both extents were checked, and they reach to the end of the last run.
@@ -46,6 +50,23 @@ pub fn copy_rows(layer: &Rows, memory: &mut Memory<'_>) {
         1 => copy_all(1),
         4 => copy_all(4),
         _ => copy_all(len),
+    }
+}
+
+/// Fills `total` bytes with a run of `len`. Each copy doubles what is there, so a short run is quick.
+///
+/// # Safety
+///
+/// The run is readable, and the `total` bytes are writable and no fewer.
+unsafe fn repeat(run: *const u8, len: usize, output: *mut u8, total: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { output.copy_from(run, len) };
+    let mut done = len;
+    while done < total {
+        let count = done.min(total - done);
+        // SAFETY: both parts are among the `total` bytes.
+        unsafe { output.add(done).copy_from(output, count) };
+        done += count;
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the tests of generated code share.
 
+mod mixed_layers;
 mod models;
 mod ranged;
 mod recording;
@@ -11,6 +12,7 @@ use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::{env, thread};
 
+pub use mixed_layers::mixed_layer;
 pub use models::*;
 pub use ranged::*;
 pub use recording::*;

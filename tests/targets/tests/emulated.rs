@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use nnbake_compiler::ir::parse;
 use nnbake_compiler::{Options, import};
 use nnbake_synth::random_model;
-use nnbake_targets::baseline::{CMSIS_NN, Comparison, mean_ratio};
+use nnbake_targets::baseline::{CMSIS_NN, Comparison, OtherComparison, mean_ratio};
 use nnbake_targets::*;
-use nnbake_test_support::{CORPUS, OWN, fixture, is_in_zoo, is_recorded, repository, skip};
+use nnbake_test_support::{
+    CORPUS, OWN, fixture, is_in_zoo, is_recorded, mixed_layer, repository, skip,
+};
 
 const MAX_STACK_BYTES: usize = 2048;
 
@@ -36,12 +38,21 @@ fn random(seed: u64) -> Sample {
     Sample::evaluated(format!("seed {seed}"), graph, model.random_inputs(0))
 }
 
+fn mixed(seed: u64) -> Sample {
+    let (graph, inputs) = mixed_layer(seed);
+    Sample::evaluated(format!("mixed layer {seed}"), graph, inputs)
+}
+
 /// Random models, and the fixtures that reach target-specific kernels.
 fn own() -> Vec<Sample> {
-    let is_wanted =
-        |model: &&PathBuf| !is_in_zoo(model) || model.to_string_lossy().contains("linear_");
+    let is_wanted = |model: &&PathBuf| {
+        let path = model.to_string_lossy();
+        let parts = ["linear_", "lstm_i8", "svdf_i8"];
+        !is_in_zoo(model) || parts.iter().any(|part| path.contains(part))
+    };
     let mut samples = recorded(OWN.iter().filter(is_wanted));
     samples.extend((0..16).map(random));
+    samples.extend((0..9).map(mixed));
     samples
 }
 
@@ -93,7 +104,9 @@ fn check(machines: &[Machine], name: &str, samples: fn() -> Vec<Sample>) {
 #[test]
 fn a_few_models_on_a_cortex_m4() {
     check(&[CORTEX_M4], "few", || {
-        recorded(&["digits", "residual_int8", "separable_int8"].map(fixture))
+        let mut samples = recorded(&["digits", "residual_int8", "separable_int8"].map(fixture));
+        samples.extend((0..24).map(mixed));
+        samples
     });
 }
 
@@ -214,6 +227,28 @@ fn the_cortex_m4_takes_less_of_everything_than_with_cmsis_nn() {
     assert!(mean_ratio(&comparisons, |comparison| comparison.ram_bytes) <= 0.75);
 }
 
+#[test]
+#[ignore = "it needs the baseline's models in NNBAKE_CORPUS"]
+fn so_do_models_of_other_types() {
+    if !is_usable(&CORTEX_M4) {
+        return;
+    }
+    let comparisons = OtherComparison::all(&CORPUS);
+    if comparisons.is_empty() {
+        return skip("NNBAKE_CORPUS has no model of the baseline");
+    }
+    for OtherComparison {
+        model,
+        instructions,
+        ram_bytes,
+        ..
+    } in &comparisons
+    {
+        assert!(instructions.ratio() < 0.9, "{model}: {instructions:?}");
+        assert!(ram_bytes.ratio() < 0.9, "{model}: {ram_bytes:?}");
+    }
+}
+
 /// Without an FPU, any arithmetic on floats would be a call.
 #[test]
 #[ignore = "slow: optimized builds for two more targets"]
@@ -276,7 +311,7 @@ fn trees_and_transforms_bring_in_no_panics_or_formatting() {
 
 #[test]
 #[ignore = "slow: it builds the macro once more"]
-fn the_firmware_example_reads_its_digit() {
+fn the_firmware_example_hears_its_wake_word_and_no_other() {
     if !is_usable(&CORTEX_M4) {
         return;
     }
@@ -286,5 +321,6 @@ fn the_firmware_example_reads_its_digit() {
             .current_dir(repository().join("examples/firmware"))
             .env("CARGO_TARGET_DIR", build_folder()),
     );
-    assert!(printed.contains("this is a 7"), "{printed}");
+    let heard = Vec::from_iter(printed.lines().filter(|line| line.starts_with("Heard")));
+    assert_eq!(heard, ["Heard the wake word at 1760 ms."], "{printed}");
 }

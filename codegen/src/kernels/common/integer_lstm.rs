@@ -18,6 +18,7 @@ struct IntegerLstm {
     recurrent: Value,
     input: Value,
     cell: Value,
+    is_compact: bool,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
@@ -32,6 +33,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         recurrent,
         input,
         cell,
+        is_compact: site.target.is_compact(),
     }))
 }
 
@@ -74,6 +76,8 @@ impl Kernel for IntegerLstm {
             hidden_zero: self.lstm.hidden_zero,
         };
         Ok(Action::Kernel(match hidden.element {
+            ElementType::I8 if self.is_compact => call!(compact::lstm_i8(layer)),
+            _ if self.is_compact => call!(compact::lstm_i16(layer)),
             ElementType::I8 => call!(lstm_i8(layer)),
             _ => call!(lstm_i16(layer)),
         }))

@@ -17,6 +17,7 @@ struct Svdf {
     weights: Value,
     past: Value,
     present: Value,
+    is_compact: bool,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
@@ -32,6 +33,7 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         weights,
         past,
         present: site.graph.results(site.node).nth(1)?,
+        is_compact: site.target.is_compact(),
     }))
 }
 
@@ -63,6 +65,10 @@ impl Kernel for Svdf {
         let elements = [self.past, self.weights].map(|value| graph.ty(value).element);
         Ok(Action::Kernel(match elements {
             [F32, _] => call!(svdf_f32(layer)),
+            [I8, I8] if self.is_compact => call!(compact::svdf_i8_i8(layer)),
+            [I8, _] if self.is_compact => call!(compact::svdf_i8_i16(layer)),
+            [_, I8] if self.is_compact => call!(compact::svdf_i16_i8(layer)),
+            _ if self.is_compact => call!(compact::svdf_i16_i16(layer)),
             [I8, I8] => call!(svdf_i8_i8(layer)),
             [I8, _] => call!(svdf_i8_i16(layer)),
             [_, I8] => call!(svdf_i16_i8(layer)),

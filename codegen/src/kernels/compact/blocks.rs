@@ -27,22 +27,32 @@ pub enum WeightOrder {
     /// Each word has the two even or the two odd weights of a *quad* of inputs, for a pair of
     /// channels. Every `run` weights are padded to whole quads.
     Paired { run: usize },
+    /// `Paired` in one run, of `u8` weights that are stored as the `i8` 128 below.
+    PairedUnsigned,
+    /// `ByTap`, with each weight as an `i16` less the zero point.
+    ShortsByTap { is_unsigned: bool, zero_point: i16 },
 }
 
 impl BlockLayout {
     fn block_bytes(&self) -> usize {
-        let padded_depth = match self.order {
+        let weight_bytes = match self.order {
             WeightOrder::ByTap => self.depth,
             WeightOrder::Paired { run } => self.depth / run * run.next_multiple_of(4),
+            WeightOrder::PairedUnsigned => self.depth.next_multiple_of(4),
+            WeightOrder::ShortsByTap { .. } => self.depth * size_of::<i16>(),
         };
-        self.channels * (size_of::<i32>() + padded_depth)
+        self.channels * (size_of::<i32>() + weight_bytes)
     }
 
     /// The offset in a block of weight `index` of one of its channels.
     fn offset(&self, channel: usize, index: usize) -> usize {
         let bias_bytes = self.channels * size_of::<i32>();
-        let WeightOrder::Paired { run } = self.order else {
-            return bias_bytes + index * self.channels + channel;
+        let by_tap = index * self.channels + channel;
+        let run = match self.order {
+            WeightOrder::ByTap => return bias_bytes + by_tap,
+            WeightOrder::ShortsByTap { .. } => return bias_bytes + by_tap * size_of::<i16>(),
+            WeightOrder::Paired { run } => run,
+            WeightOrder::PairedUnsigned => self.depth,
         };
         let padded_index = index / run * run.next_multiple_of(4) + index % run;
         let quad = padded_index / 4;
@@ -114,7 +124,21 @@ impl Packing for Blocks {
             let slot = channel % layout.channels;
             block[4 * slot..][..4].copy_from_slice(&self.biases[channel].to_le_bytes());
             for (&offset, &weight) in offsets[slot].iter().zip(row) {
-                block[offset] = weight;
+                match layout.order {
+                    WeightOrder::ByTap | WeightOrder::Paired { .. } => block[offset] = weight,
+                    WeightOrder::PairedUnsigned => block[offset] = weight ^ 0x80,
+                    WeightOrder::ShortsByTap {
+                        is_unsigned,
+                        zero_point,
+                    } => {
+                        let weight = if is_unsigned {
+                            i16::from(weight)
+                        } else {
+                            weight.cast_signed().into()
+                        };
+                        block[offset..][..2].copy_from_slice(&(weight - zero_point).to_le_bytes());
+                    }
+                }
             }
         }
         words

@@ -5,6 +5,7 @@ pub mod depthwise;
 pub mod direct;
 pub mod gathered;
 pub mod matvec;
+pub mod mixed;
 pub mod pool;
 pub mod rolling;
 

@@ -41,9 +41,7 @@ pub struct IntegerLstm {
 
 /// Runs an [`IntegerLstm`] whose hidden state is `i8`.
 pub fn lstm_i8(layer: &IntegerLstm, memory: &mut Memory<'_>) {
-    run(layer, memory, |hidden| {
-        hidden.min(i8::MAX.into()).max(i8::MIN.into()) as i8
-    });
+    run(layer, memory, saturated_byte);
 }
 
 /// Runs an [`IntegerLstm`] whose hidden state is `i16`.
@@ -51,14 +49,13 @@ pub fn lstm_i16(layer: &IntegerLstm, memory: &mut Memory<'_>) {
     run(layer, memory, |hidden| saturated(hidden) as i16);
 }
 
-const GATES: usize = 4;
+pub const GATES: usize = 4;
 
 /// The cells that are computed together, in loops that LLVM vectorizes.
 const BLOCK: usize = 32;
 
-/// Those loops take whole multiples of this, so that they have no scalar remainder. A
-/// microcontroller has no vectors.
-const GROUP: usize = if cfg!(target_os = "none") { 1 } else { 8 };
+/// Those loops take whole multiples of this, so that they have no scalar remainder.
+const GROUP: usize = 8;
 
 /// A gate has 12 fraction bits. The sigmoids take units of 1/12288, which is 1/(3 * 2^12).
 const GATE_FACTOR: i32 = 3;
@@ -69,16 +66,74 @@ struct Block {
     cell: [i32; BLOCK],
 }
 
+/// The memory of an [`IntegerLstm`], checked for each gate of each cell.
+pub struct Operands<'a, Hidden> {
+    pub recurrent: *const i16,
+    pub input: *const i16,
+    pub cell: *const i16,
+    pub next_cell: *mut i16,
+    pub next_hidden: *mut Hidden,
+    pub table: &'a [u32; 256],
+}
+
+impl<'a, Hidden> Operands<'a, Hidden> {
+    #[inline(always)]
+    pub fn new(layer: &IntegerLstm, memory: &Memory<'a>) -> Self {
+        let cells = product([layer.rows, layer.width]);
+        Self {
+            recurrent: memory.aligned_source(layer.recurrent, product([cells, GATES])),
+            input: memory.aligned_source(layer.input, product([cells, GATES])),
+            cell: memory.aligned_source(layer.cell, cells),
+            next_cell: memory.aligned_target(layer.next_cell, cells),
+            next_hidden: memory.aligned_target(layer.next_hidden, cells),
+            table: required(memory.table(layer.table, 256).first_chunk()),
+        }
+    }
+}
+
+/// From the cell state to the argument of its `tanh`.
+#[derive(Clone, Copy)]
+pub struct CellScale {
+    factor: i32,
+    rounding: i32,
+    shift: i32,
+}
+
+impl CellScale {
+    #[inline(always)]
+    pub fn new(layer: &IntegerLstm) -> Self {
+        let power = layer.cell_power.min(0).max(-30) + 12;
+        let shift = (-power).max(0);
+        Self {
+            factor: GATE_FACTOR << power.max(0),
+            rounding: (1 << shift) >> 1,
+            shift,
+        }
+    }
+
+    #[inline(always)]
+    pub fn argument(self, cell: i32) -> i32 {
+        (cell * self.factor + self.rounding) >> self.shift
+    }
+}
+
+/// The argument of a gate's sigmoid, from its two parts.
+#[inline(always)]
+pub fn gate_argument(recurrent: i16, input: i16) -> i32 {
+    i32::from(recurrent.saturating_add(input)) * GATE_FACTOR
+}
+
 #[inline(always)]
 fn run<Hidden>(layer: &IntegerLstm, memory: &mut Memory<'_>, narrow: fn(i32) -> Hidden) {
     let IntegerLstm { rows, width, .. } = *layer;
-    let cells = product([rows, width]);
-    let recurrent = memory.aligned_source::<i16>(layer.recurrent, product([cells, GATES]));
-    let input = memory.aligned_source::<i16>(layer.input, product([cells, GATES]));
-    let cell = memory.aligned_source::<i16>(layer.cell, cells);
-    let next_cell = memory.aligned_target::<i16>(layer.next_cell, cells);
-    let next_hidden = memory.aligned_target::<Hidden>(layer.next_hidden, cells);
-    let table = required(memory.table(layer.table, 256).first_chunk());
+    let Operands {
+        recurrent,
+        input,
+        cell,
+        next_cell,
+        next_hidden,
+        table,
+    } = Operands::<Hidden>::new(layer, memory);
 
     let mut block = Block {
         gates: [[0; BLOCK]; GATES],
@@ -93,9 +148,7 @@ fn run<Hidden>(layer: &IntegerLstm, memory: &mut Memory<'_>, narrow: fn(i32) -> 
                 for (gate, sums) in block.gates.iter_mut().enumerate() {
                     let first = (row * GATES + gate) * width + column;
                     for (index, sum) in (first..).zip(&mut sums[..len]) {
-                        let recurrent = recurrent.add(index).read();
-                        *sum = i32::from(recurrent.saturating_add(input.add(index).read()))
-                            * GATE_FACTOR;
+                        *sum = gate_argument(recurrent.add(index).read(), input.add(index).read());
                     }
                 }
                 for (index, old) in (own..).zip(&mut block.cell[..len]) {
@@ -123,10 +176,7 @@ impl Block {
             clip: [low, high],
             ..
         } = *layer;
-        let power = layer.cell_power.min(0).max(-30) + 12;
-        let cell_factor = GATE_FACTOR << power.max(0);
-        let cell_shift = (-power).max(0);
-        let cell_rounding = (1 << cell_shift) >> 1;
+        let cell_scale = CellScale::new(layer);
         dispatch(
             self,
             #[inline(always)]
@@ -146,7 +196,7 @@ impl Block {
                     );
                     let cell = saturated((retained + saturated(added)).min(high).max(low));
                     block.cell[lane] = cell;
-                    input[lane] = (cell * cell_factor + cell_rounding) >> cell_shift;
+                    input[lane] = cell_scale.argument(cell);
                 }
                 apply::<TANH_BITS>(table, &mut input[..len], tanh);
                 for lane in 0..len {
@@ -163,23 +213,28 @@ impl Block {
 }
 
 #[inline(always)]
-fn saturated(value: i32) -> i32 {
+pub fn saturated(value: i32) -> i32 {
     value.min(i16::MAX.into()).max(i16::MIN.into())
+}
+
+#[inline(always)]
+pub fn saturated_byte(value: i32) -> i8 {
+    value.min(i8::MAX.into()).max(i8::MIN.into()) as i8
 }
 
 /// The product of two `i16`, rescaled by 2^-15 with the two roundings of [`rescale`].
 #[inline(always)]
-fn retained(product: i32) -> i32 {
+pub fn retained(product: i32) -> i32 {
     let halved = (product + 1) >> 1;
     saturated((halved + (1 << 13) - i32::from(halved < 0)) >> 14)
 }
 
 /// The bits of an argument below its index in the table. `tanh(x)` is `2 logistic(2x) - 1`.
-const LOGISTIC_BITS: u32 = 9;
-const TANH_BITS: u32 = 8;
+pub const LOGISTIC_BITS: u32 = 9;
+pub const TANH_BITS: u32 = 8;
 
-/// Replaces each argument by a sigmoid of it. `finish` takes the argument and the table at its
-/// magnitude, times `2^BITS`, or `None` past the table's end.
+/// Replaces each argument by a sigmoid of it. `finish` takes the argument and what is
+/// [`interpolated`] for it.
 #[inline(always)]
 fn apply<const BITS: u32>(
     table: &[u32; 256],
@@ -188,21 +243,32 @@ fn apply<const BITS: u32>(
 ) {
     // The lookups have a loop of their own, since LLVM would not vectorize one with them in it.
     let mut entries = [0; BLOCK];
-    for (entry, argument) in entries.iter_mut().zip(&*arguments) {
-        *entry = table[usize::from((argument.unsigned_abs() >> BITS) as u8)];
+    for (found, &argument) in entries.iter_mut().zip(&*arguments) {
+        *found = entry::<BITS>(table, argument);
     }
-    for (argument, entry) in arguments.iter_mut().zip(&entries) {
-        let magnitude = argument.unsigned_abs();
-        let fraction = magnitude & ((1 << BITS) - 1);
-        let interpolated = ((entry & 0xFFFF) << BITS) + fraction * (entry >> 16);
-        let inside = (magnitude >> BITS < 255).then_some(interpolated.cast_signed());
-        *argument = finish(*argument, inside);
+    for (argument, &entry) in arguments.iter_mut().zip(&entries) {
+        *argument = finish(*argument, interpolated::<BITS>(entry, *argument));
     }
+}
+
+/// The table's entry at or below an argument's magnitude. Past the table's end it is any entry.
+#[inline(always)]
+pub fn entry<const BITS: u32>(table: &[u32; 256], argument: i32) -> u32 {
+    table[usize::from((argument.unsigned_abs() >> BITS) as u8)]
+}
+
+/// The table at an argument's magnitude, times `2^BITS`, or `None` past the table's end.
+#[inline(always)]
+pub fn interpolated<const BITS: u32>(entry: u32, argument: i32) -> Option<i32> {
+    let magnitude = argument.unsigned_abs();
+    let fraction = magnitude & ((1 << BITS) - 1);
+    let interpolated = ((entry & 0xFFFF) << BITS) + fraction * (entry >> 16);
+    (magnitude >> BITS < 255).then_some(interpolated.cast_signed())
 }
 
 /// With 15 fraction bits.
 #[inline(always)]
-fn logistic(argument: i32, from_table: Option<i32>) -> i32 {
+pub fn logistic(argument: i32, from_table: Option<i32>) -> i32 {
     let positive = from_table.unwrap_or(0x7FFF << 10);
     let signed = if argument >= 0 {
         positive
@@ -214,7 +280,7 @@ fn logistic(argument: i32, from_table: Option<i32>) -> i32 {
 
 /// With 15 fraction bits.
 #[inline(always)]
-fn tanh(argument: i32, from_table: Option<i32>) -> i32 {
+pub fn tanh(argument: i32, from_table: Option<i32>) -> i32 {
     let positive = from_table.unwrap_or(0xFFFF << 8) - (1 << 23);
     let signed = if argument >= 0 {
         positive

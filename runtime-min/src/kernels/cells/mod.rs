@@ -3,9 +3,9 @@
 
 mod activations;
 mod floats;
-mod integer_lstm;
+pub(super) mod integer_lstm;
 mod row_product;
-mod svdf;
+pub(super) mod svdf;
 
 pub use floats::{FloatCell, FloatGates, cell_f32};
 pub use integer_lstm::{IntegerLstm, lstm_i8, lstm_i16};

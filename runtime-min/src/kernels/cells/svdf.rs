@@ -67,6 +67,31 @@ integer_kernels! {
     svdf_i16_i16: i16, i16;
 }
 
+/// The memory of an [`Svdf`], checked for each filter of each row. There is at least one feature.
+pub struct Operands<Feature, Weight, Sum> {
+    pub newest: *const Feature,
+    pub weights: *const Weight,
+    pub past: *const Feature,
+    pub present: *mut Feature,
+    pub sums: *mut Sum,
+}
+
+impl<Feature, Weight, Sum> Operands<Feature, Weight, Sum> {
+    #[inline(always)]
+    pub fn new(layer: &Svdf, memory: &Memory<'_>) -> Self {
+        let count = product([layer.rows, layer.filters]);
+        let features = product([count, layer.memory]);
+        require(features > 0);
+        Self {
+            newest: memory.aligned_source(layer.newest, count),
+            weights: memory.aligned_source(layer.weights, product([layer.filters, layer.memory])),
+            past: memory.aligned_source(layer.past, features),
+            present: memory.aligned_target(layer.present, features),
+            sums: memory.aligned_target(layer.sums, count),
+        }
+    }
+}
+
 #[inline(always)]
 fn run<Feature: Copy, Weight, Sum>(
     layer: &Svdf,
@@ -74,14 +99,15 @@ fn run<Feature: Copy, Weight, Sum>(
     dot: impl Fn(&[Feature], &[Weight]) -> Sum,
 ) {
     let len = layer.memory;
-    let count = product([layer.rows, layer.filters]);
-    let features = product([count, len]);
-    require(features > 0);
-    let newest = memory.aligned_source::<Feature>(layer.newest, count);
-    let weights = memory.aligned_source::<Weight>(layer.weights, product([layer.filters, len]));
-    let past = memory.aligned_source::<Feature>(layer.past, features);
-    let present = memory.aligned_target::<Feature>(layer.present, features);
-    let sums = memory.aligned_target::<Sum>(layer.sums, count);
+    let Operands {
+        newest,
+        weights,
+        past,
+        present,
+        sums,
+    } = Operands::<Feature, Weight, Sum>::new(layer, memory);
+    let count = layer.rows * layer.filters;
+    let features = count * len;
     // SAFETY: all five were checked for each filter of each row. Nothing is written while the
     // slices are alive.
     unsafe {

@@ -5,7 +5,6 @@
 //! fifth argument is on the stack.
 
 use core::arch::{asm, naked_asm};
-use core::mem::offset_of;
 
 use super::conv::{Pair, TILE_PIXELS, TileQuad};
 use super::depthwise::Taps;
@@ -13,12 +12,12 @@ use super::{Core, Strip};
 
 tuned_kernels!(Dsp);
 
-struct Dsp;
+pub(super) struct Dsp;
 
 /// What `sxtab16` adds to two widened bytes to take off their zero point.
 #[cfg_attr(optimized, inline(always))]
-fn centring(zero_point: i8) -> u32 {
-    u32::from((-i16::from(zero_point)).cast_unsigned()) * 0x1_0001
+fn centring(zero_point: i16) -> u32 {
+    u32::from((-zero_point).cast_unsigned()) * 0x1_0001
 }
 
 impl Core for Dsp {
@@ -33,7 +32,7 @@ impl Core for Dsp {
                 "sxtab16 {bytes}, {centring}, {bytes}, ror #8",
                 even = out(reg) even,
                 bytes = inout(reg) from.cast::<u32>().read_unaligned() => odd,
-                centring = in(reg) centring(zero_point),
+                centring = in(reg) centring(zero_point.into()),
                 options(pure, nomem, nostack, preserves_flags),
             );
         }
@@ -75,19 +74,8 @@ impl Core for Dsp {
         sums: &mut Strip,
     ) {
         let sums = sums.as_mut_ptr();
-        let row_span = window.columns.wrapping_mul(window.steps.across);
-        let weight_gap = 4 * (window.row_words - window.columns);
-        let walk = TapWalk {
-            row_step: window.steps.down,
-            weight_gap,
-            first_tap: row_span.wrapping_neg(),
-            tap_step: window.steps.across,
-            centring: centring(window.zero_point),
-            weight_start: (4 * window.first_word).wrapping_sub(weight_gap),
-            block_bytes: 4 * window.block_words,
-            rows: window.rows,
-        };
-        let before_first_row = input.wrapping_add(row_span).wrapping_sub(window.steps.down);
+        let walk = TapWalk::new(window, 1, window.zero_point.into());
+        let before_first_row = walk.before_first_row(input);
         // SAFETY: the caller's promise.
         unsafe { depthwise_sums(blocks, before_first_row, &walk, sums, sums.add(channels)) }
     }
@@ -138,7 +126,46 @@ unsafe extern "C" fn conv_sums(
     )
 }
 
-/// `r10` to `lr` hold the sums. 22 instructions make 16 products.
+/// The body of a function like [`matvec_sums`]. `$load` advances `r1` by a quad, whose even inputs
+/// it puts in `r3` and its odd ones in `r4`. `r10` to `lr` hold the sums.
+macro_rules! matvec_loop {
+    ($weights:literal * $inputs:literal => $first:literal, $second:literal) => {
+        concat!(
+            concat!("sxtb16 r9, ", $weights, "\n"),
+            concat!("smlad ", $first, ", ", $inputs, ", r9, ", $first, "\n"),
+            concat!("sxtb16 r9, ", $weights, ", ror #8\n"),
+            concat!("smlad ", $second, ", ", $inputs, ", r9, ", $second),
+        )
+    };
+    ($load:literal) => {
+        naked_asm!(
+            env!("NNBAKE_DSP_DIRECTIVE"),
+            "   push {{r1, r3-r11, lr}}
+            2:  ldm r0!, {{r10-r12, lr}}        @ A block starts from its biases.
+                ldr r1, [sp]
+            3:",
+            $load,
+            "ldm r0!, {{r5-r8}}",
+            matvec_loop!("r5" * "r3" => "r10", "r11"),
+            matvec_loop!("r6" * "r3" => "r12", "lr"),
+            matvec_loop!("r7" * "r4" => "r10", "r11"),
+            matvec_loop!("r8" * "r4" => "r12", "lr"),
+            "   cmp r1, r2
+                bne 3b
+                ldr r3, [sp, #4]                @ The sums so far end here.
+                ldr r4, [sp, #44]
+                stm r3!, {{r10-r12, lr}}
+                str r3, [sp, #4]
+                cmp r3, r4
+                blo 2b
+                pop {{r1, r3-r11, pc}}",
+        )
+    };
+}
+
+pub(super) use matvec_loop;
+
+/// 22 instructions make 16 products.
 #[unsafe(naked)]
 unsafe extern "C" fn matvec_sums(
     blocks: *const u32,
@@ -147,38 +174,10 @@ unsafe extern "C" fn matvec_sums(
     sums: *mut i32,
     sums_end: *mut i32,
 ) {
-    macro_rules! two_channels {
-        ($weights:literal * $inputs:literal => $first:literal, $second:literal) => {
-            concat!(
-                concat!("sxtb16 r9, ", $weights, "\n"),
-                concat!("smlad ", $first, ", ", $inputs, ", r9, ", $first, "\n"),
-                concat!("sxtb16 r9, ", $weights, ", ror #8\n"),
-                concat!("smlad ", $second, ", ", $inputs, ", r9, ", $second),
-            )
-        };
-    }
-    naked_asm!(
-        env!("NNBAKE_DSP_DIRECTIVE"),
-        "   push {{r1, r3-r11, lr}}
-        2:  ldm r0!, {{r10-r12, lr}}            @ A block starts from its biases.
-            ldr r1, [sp]
-        3:  ldr r4, [r1], #4
-            ldm r0!, {{r5-r8}}
+    matvec_loop!(
+        "   ldr r4, [r1], #4
             sxtb16 r3, r4
-            sxtb16 r4, r4, ror #8",
-        two_channels!("r5" * "r3" => "r10", "r11"),
-        two_channels!("r6" * "r3" => "r12", "lr"),
-        two_channels!("r7" * "r4" => "r10", "r11"),
-        two_channels!("r8" * "r4" => "r12", "lr"),
-        "   cmp r1, r2
-            bne 3b
-            ldr r3, [sp, #4]                    @ The sums so far end here.
-            ldr r4, [sp, #44]
-            stm r3!, {{r10-r12, lr}}
-            str r3, [sp, #4]
-            cmp r3, r4
-            blo 2b
-            pop {{r1, r3-r11, pc}}",
+            sxtb16 r4, r4, ror #8"
     )
 }
 
@@ -187,7 +186,7 @@ unsafe extern "C" fn matvec_sums(
 /// Each row of taps starts by advancing both pointers. The input pointer is then at the row's end,
 /// and a negative offset from it counts up to zero.
 #[repr(C)]
-struct TapWalk {
+pub(super) struct TapWalk {
     /// Advances the input pointer by a row.
     row_step: usize,
     /// Advances the weight pointer past the clipped taps between two rows.
@@ -197,12 +196,85 @@ struct TapWalk {
     tap_step: usize,
     centring: u32,
     /// The offset in a block of the first tap's weights, less one `weight_gap`.
-    weight_start: usize,
+    pub weight_start: usize,
     block_bytes: usize,
-    rows: usize,
+    pub rows: usize,
 }
 
-/// `r10` to `lr` hold the sums. 12 instructions make 4 products.
+impl TapWalk {
+    /// For blocks that have `tap_words` for each tap, and inputs with this zero point.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn new(window: &Taps, tap_words: usize, zero_point: i16) -> Self {
+        let row_span = window.columns.wrapping_mul(window.steps.across);
+        let weight_gap = 4 * (window.row_words - tap_words * window.columns);
+        Self {
+            row_step: window.steps.down,
+            weight_gap,
+            first_tap: row_span.wrapping_neg(),
+            tap_step: window.steps.across,
+            centring: centring(zero_point),
+            weight_start: (4 * window.first_word).wrapping_sub(weight_gap),
+            block_bytes: 4 * window.block_words,
+            rows: window.rows,
+        }
+    }
+
+    /// Where the input pointer starts, if the first tap is at `input`.
+    #[cfg_attr(optimized, inline(always))]
+    pub fn before_first_row(&self, input: *const i8) -> *const i8 {
+        input
+            .wrapping_sub(self.first_tap)
+            .wrapping_sub(self.row_step)
+    }
+}
+
+/// The body of a function like [`depthwise_sums`], whose blocks each read `$input_bytes` of a pixel.
+///
+/// `$tap` adds one tap to the sums in `r10` to `lr`. Its inputs are at `r1 + r5`, their centring is
+/// `r7`, and it advances `r0` past their weights. It may change `r3`, `r4`, `r8` and `r9`.
+macro_rules! depthwise_loop {
+    ($input_bytes:literal, $tap:literal) => {
+        naked_asm!(
+            env!("NNBAKE_DSP_DIRECTIVE"),
+            "   push {{r0-r11, lr}}
+                ldm r2, {{r3-r7}}
+                push {{r3-r5}}                  @ The arguments are now from 12 on.
+            2:  ldrd r0, r1, [sp, #12]
+                ldr r2, [sp, #20]
+                ldm r0, {{r10-r12, lr}}         @ A block starts from its biases.
+                ldrd r3, r4, [r2, #{weight_start}]
+                ldr r2, [r2, #{rows}]
+                add r4, r0
+                adds r5, r1, #{input_bytes}
+                strd r4, r5, [sp, #12]          @ The next block and its input.
+                add r0, r3
+            3:  ldm sp, {{r3-r5}}
+                add r1, r3
+                add r0, r4
+            4:",
+            $tap,
+            "   adds r5, r6
+                bne 4b
+                subs r2, #1
+                bne 3b
+                ldr r3, [sp, #24]               @ The sums so far end here.
+                ldr r4, [sp, #64]
+                stm r3!, {{r10-r12, lr}}
+                str r3, [sp, #24]
+                cmp r3, r4
+                blo 2b
+                add sp, #28
+                pop {{r4-r11, pc}}",
+            input_bytes = const $input_bytes,
+            weight_start = const core::mem::offset_of!(TapWalk, weight_start),
+            rows = const core::mem::offset_of!(TapWalk, rows),
+        )
+    };
+}
+
+pub(super) use depthwise_loop;
+
+/// 12 instructions make 4 products.
 #[unsafe(naked)]
 unsafe extern "C" fn depthwise_sums(
     blocks: *const u32,
@@ -211,24 +283,9 @@ unsafe extern "C" fn depthwise_sums(
     sums: *mut i32,
     sums_end: *mut i32,
 ) {
-    naked_asm!(
-        env!("NNBAKE_DSP_DIRECTIVE"),
-        "   push {{r0-r11, lr}}
-            ldm r2, {{r3-r7}}
-            push {{r3-r5}}                      @ The arguments are now from 12 on.
-        2:  ldrd r0, r1, [sp, #12]
-            ldr r2, [sp, #20]
-            ldm r0, {{r10-r12, lr}}             @ A block starts from its biases.
-            ldrd r3, r4, [r2, #{weight_start}]
-            ldr r2, [r2, #{rows}]
-            add r4, r0
-            adds r5, r1, #4
-            strd r4, r5, [sp, #12]              @ The next block and its input.
-            add r0, r3
-        3:  ldm sp, {{r3-r5}}
-            add r1, r3
-            add r0, r4
-        4:  ldr r3, [r1, r5]
+    depthwise_loop!(
+        4,
+        "   ldr r3, [r1, r5]
             ldr r4, [r0], #4
             sxtab16 r8, r7, r3
             sxtab16 r3, r7, r3, ror #8
@@ -237,20 +294,6 @@ unsafe extern "C" fn depthwise_sums(
             smlabb r10, r8, r9, r10
             smlabb r11, r3, r4, r11
             smlatt r12, r8, r9, r12
-            smlatt lr, r3, r4, lr
-            adds r5, r6
-            bne 4b
-            subs r2, #1
-            bne 3b
-            ldr r3, [sp, #24]                   @ The sums so far end here.
-            ldr r4, [sp, #64]
-            stm r3!, {{r10-r12, lr}}
-            str r3, [sp, #24]
-            cmp r3, r4
-            blo 2b
-            add sp, #28
-            pop {{r4-r11, pc}}",
-        weight_start = const offset_of!(TapWalk, weight_start),
-        rows = const offset_of!(TapWalk, rows),
+            smlatt lr, r3, r4, lr"
     )
 }

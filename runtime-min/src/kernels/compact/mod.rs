@@ -42,12 +42,15 @@ mod direct;
 #[cfg(cortex_m_dsp)]
 pub mod dsp;
 mod finish;
+mod lstm;
 mod matvec;
+pub mod mixed;
 mod plain;
 mod pool;
 pub mod rolling;
 mod shared;
 mod sliding;
+mod svdf;
 #[cfg(thumb1)]
 mod thumb1;
 
@@ -56,11 +59,14 @@ pub use conv::Gathered;
 pub use depthwise::Depthwise;
 pub use direct::*;
 pub use finish::{ByteAddend, Scaling};
+pub use lstm::{lstm_i8, lstm_i16};
 pub use matvec::Matvec;
+pub use mixed::{Mixed, MixedDepthwise, ShortRounding, ShortScaling};
 pub use plain::*;
 pub use pool::*;
 pub use shared::SharedBlocks;
 pub use sliding::{Axis, Sliding};
+pub use svdf::*;
 
 /// How many bytes past a tensor a kernel may read, since it loads whole words.
 pub const OVERREAD: usize = 3;

@@ -7,11 +7,11 @@ use super::{Core, Strip};
 
 tuned_kernels!(Plain);
 
-struct Plain;
+pub(super) struct Plain;
 
 #[cfg_attr(optimized, inline(always))]
-fn add_product(sum: &mut i32, input: impl Into<i32>, weight: i8) {
-    *sum = sum.wrapping_add(input.into() * i32::from(weight));
+pub(super) fn add_product(sum: &mut i32, input: impl Into<i32>, weight: impl Into<i32>) {
+    *sum = sum.wrapping_add(input.into() * weight.into());
     // Without a barrier, LLVM reassociates the sums and then spills the products.
     #[cfg(any(target_arch = "arm", target_arch = "riscv32"))]
     // SAFETY: the assembly is empty.
@@ -27,7 +27,7 @@ fn add_product(sum: &mut i32, input: impl Into<i32>, weight: i8) {
 /// A load that stays where it is written. LLVM would otherwise hoist all of an iteration's loads to
 /// its start, and run out of registers.
 #[cfg_attr(optimized, inline(always))]
-fn load_in_order<T: Copy>(value: &T) -> T {
+pub(super) fn load_in_order<T: Copy>(value: &T) -> T {
     // SAFETY: a reference is valid for reads.
     unsafe { core::ptr::read_volatile(value) }
 }
@@ -44,6 +44,39 @@ unsafe fn advance<'a, T>(from: &mut *const u32) -> &'a T {
     unsafe {
         *from = taken.add(1).cast();
         &*taken
+    }
+}
+
+/// [`Core::matvec_sums`] over any kind of quad, of which `read` gives one input.
+///
+/// # Safety
+///
+/// The blocks are readable and aligned.
+#[cfg_attr(optimized, inline(always))]
+pub(super) unsafe fn quad_sums<Quad, Input: Copy + Into<i32>>(
+    mut blocks: *const u32,
+    quads: &[Quad],
+    channels: usize,
+    sums: &mut Strip,
+    read: impl Fn(&Quad, usize) -> Input,
+) {
+    let (sums, _) = sums.as_chunks_mut::<4>();
+    for sums in sums.iter_mut().take(channels.div_ceil(4)) {
+        // SAFETY: the caller's promise.
+        let mut block = *unsafe { advance::<[i32; 4]>(&mut blocks) };
+        for quad in quads {
+            // SAFETY: the caller's promise.
+            let weights = unsafe { advance::<[[[[i8; 2]; 2]; 2]; 2]>(&mut blocks) };
+            unrolled!(input < 4 => {
+                let value = read(quad, input);
+                unrolled!(channel < 4 => {
+                    let word = &weights[input % 2][channel / 2];
+                    let weight = load_in_order(&word[input / 2][channel % 2]);
+                    add_product(&mut block[channel], value, weight);
+                });
+            });
+        }
+        *sums = block;
     }
 }
 
@@ -111,29 +144,14 @@ impl Core for Plain {
 
     #[inline(never)]
     unsafe fn matvec_sums(
-        mut blocks: *const u32,
+        blocks: *const u32,
         input: &[[i8; 4]],
         channels: usize,
         sums: &mut Strip,
     ) {
-        let (sums, _) = sums.as_chunks_mut::<4>();
-        for sums in sums.iter_mut().take(channels.div_ceil(4)) {
-            // SAFETY: the caller's promise.
-            let mut block = *unsafe { advance::<[i32; 4]>(&mut blocks) };
-            for quad in input {
-                // SAFETY: the caller's promise.
-                let weights = unsafe { advance::<[[[[i8; 2]; 2]; 2]; 2]>(&mut blocks) };
-                unrolled!(input < 4 => {
-                    let value = load_in_order(&quad[input]);
-                    unrolled!(channel < 4 => {
-                        let word = &weights[input % 2][channel / 2];
-                        let weight = load_in_order(&word[input / 2][channel % 2]);
-                        add_product(&mut block[channel], value, weight);
-                    });
-                });
-            }
-            *sums = block;
-        }
+        let read = |quad: &[i8; 4], input: usize| load_in_order(&quad[input]);
+        // SAFETY: the caller's promise.
+        unsafe { quad_sums(blocks, input, channels, sums, read) }
     }
 
     #[inline(never)]

@@ -8,6 +8,7 @@ mod arithmetic;
 mod attention;
 mod batches;
 mod calls;
+mod cells;
 mod chain;
 mod float_layers;
 mod fourier;
@@ -17,6 +18,7 @@ mod logistic;
 mod long_sums;
 mod lookups;
 mod malformed;
+mod mixed;
 mod moves;
 mod narrow;
 mod non_finite;
@@ -168,12 +170,10 @@ fn first_arena(program: &Program, inputs: &Tensors) -> Vec<u8> {
     arena
 }
 
-/// The bytes that the plan gives a step: its result, its scratch, and the windows between the
+/// The bytes that the plan gives a step: its results, its scratch, and the windows between the
 /// layers of a chain.
 fn writable(program: &Program, step: &Step) -> Vec<Range<usize>> {
-    [
-        program.layout.runs(&program.graph, step.node.into()),
-        step.working_memory.clone(),
-    ]
-    .concat()
+    let results = program.graph.results(step.node);
+    let runs = results.flat_map(|result| program.layout.runs(&program.graph, result));
+    runs.chain(step.working_memory.clone()).collect()
 }

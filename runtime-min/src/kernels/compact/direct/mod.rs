@@ -1,5 +1,5 @@
-//! Any convolution or matrix product, over weights that are not repacked: for floats, `i16`, and
-//! the 8-bit layers that are too rare for a kernel of their own.
+//! Any convolution or matrix product, over weights that are not repacked: for floats, and the
+//! integer layers that are too rare for a kernel of their own.
 //!
 //! This file has what differs between element types: how to add a product, and how to store a sum.
 

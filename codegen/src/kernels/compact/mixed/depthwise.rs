@@ -1,0 +1,98 @@
+//! A depthwise layer over `u8` or `i16`, whose weights are stored as `i16`.
+
+use nnbake_compiler::Result;
+use nnbake_compiler::ir::ElementType::{I8, U8};
+use nnbake_compiler::ir::{LinearLayer, NodeId};
+use nnbake_runtime::kernels;
+
+use super::{Epilogue, MixedLayer};
+use crate::descriptor::{call, descriptor};
+use crate::kernels::compact::blocks::{BlockLayout, Blocks, WeightOrder};
+use crate::kernels::compact::sliding::Reading;
+use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
+use crate::kernels::numbers::unsigned_excess;
+use crate::kernels::packer::Packer;
+use crate::program::Action;
+
+const BLOCK_CHANNELS: usize = 4;
+
+struct Depthwise<'a>(MixedLayer<'a>);
+
+pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
+    let layer = site.layer.filter(LinearLayer::is_depthwise)?;
+    if layer.element(layer.input) == I8 {
+        return None;
+    }
+    Some(Box::new(Depthwise(MixedLayer::of(site)?)))
+}
+
+impl Kernel for Depthwise<'_> {
+    fn needs(&self) -> Needs {
+        let MixedLayer { layer, sliding, .. } = &self.0;
+        sliding.layer_needs(layer, Reading::InPlace)
+    }
+
+    fn rolling_axis(&self) -> Option<kernels::Axis> {
+        Some(self.0.sliding.geometry.down)
+    }
+
+    fn activation(&self) -> Option<NodeId> {
+        self.0.rescaling_map()
+    }
+
+    fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
+        let Self(mixed) = self;
+        Ok(match &mixed.epilogue {
+            Epilogue::Bytes(scaling) => {
+                let layer = self.descriptor(scaling.pack(packer), packer)?;
+                let call = call!(compact::mixed::depthwise_u8(layer));
+                mixed.action(call, "compact::mixed::dsp::depthwise_u8")
+            }
+            Epilogue::Shorts(scaling) => {
+                let layer = self.descriptor(scaling.pack(packer), packer)?;
+                let call = call!(compact::mixed::depthwise_i16(layer));
+                mixed.action(call, "compact::mixed::dsp::depthwise_i16")
+            }
+        })
+    }
+}
+
+impl Depthwise<'_> {
+    fn descriptor<S>(
+        &self,
+        scaling: S,
+        packer: &mut Packer<'_>,
+    ) -> Result<kernels::MixedDepthwise<S>> {
+        let Self(mixed) = self;
+        let layer = &mixed.layer;
+        let requantization = layer.epilogue.requantization.as_ref();
+        let blocks = Blocks {
+            layout: BlockLayout {
+                channels: BLOCK_CHANNELS,
+                depth: layer.depth(),
+                order: WeightOrder::ShortsByTap {
+                    is_unsigned: layer.element(layer.weights) == U8,
+                    zero_point: requantization.map_or(0, |found| found.weight_zero as i16),
+                },
+            },
+            biases: mixed.biases.clone(),
+        };
+        let stored = blocks.store(mixed.weights, packer.pool)?;
+        let excess = unsigned_excess(layer.element(layer.input));
+        Ok(kernels::MixedDepthwise {
+            sliding: mixed.placed(layer.input, packer),
+            zero_point: (layer.epilogue.input_zero() - excess) as i8,
+            blocks: stored.blocks,
+            corrections: stored.corrections,
+            scaling,
+        })
+    }
+}
+
+descriptor!(MixedDepthwise<S> {
+    sliding,
+    zero_point,
+    blocks,
+    corrections,
+    scaling
+});
