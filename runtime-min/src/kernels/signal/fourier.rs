@@ -62,15 +62,15 @@ fn transform<T: Fraction, const IS_INVERSE: bool>(layer: &IntegerFourier, memory
         let row = required(rows.split_off(..read));
         let result = required(results.split_off_mut(..written));
         let points = required(result.get_mut(..count));
-        let mut place = |index: usize, point| {
-            let position = usize::from(*required(positions.get(index)));
-            *required(points.get_mut(position)) = point;
-        };
+        let mut place =
+            |position: u16, point| *required(points.get_mut(usize::from(position))) = point;
         if IS_INVERSE {
-            tangle(row, untangling, place);
+            tangle(row, untangling, |index, point| {
+                place(*required(positions.get(index)), point);
+            });
         } else {
-            for (index, &point) in row.iter().enumerate() {
-                place(index, point);
+            for (&position, &point) in positions.iter().zip(row) {
+                place(position, point);
             }
         }
         stages::<T, IS_INVERSE>(points, radices, twiddles);
