@@ -15,8 +15,8 @@ nnbake::include_model!(mod detector = "wake_word.tflite");
 /// Stands in for a microphone: 16-bit samples of "o-i-a", the wake word "a-i-o", and "a-i-u".
 static RECORDING: &[u8] = include_bytes!("../recording.bin");
 
-const SAMPLES_PER_MS: usize = 8;
-/// The time that one run takes in.
+/// What one run takes in, at 8 kHz.
+const STEP_SAMPLES: usize = 160;
 const STEP_MS: usize = 20;
 /// A probability of 3/4. The score counts 256ths from -128 on.
 const THRESHOLD: i8 = 64;
@@ -35,7 +35,7 @@ fn main() -> ! {
     let (samples, _) = RECORDING.as_chunks();
     let mut now_ms = 0;
     let mut deaf_until_ms = 0;
-    for step in samples.chunks_exact(STEP_MS * SAMPLES_PER_MS) {
+    for step in samples.as_chunks::<STEP_SAMPLES>().0 {
         // Writing in place saves a buffer.
         for (sample, &bytes) in MODEL.input_mut().iter_mut().zip(step) {
             *sample = i16::from_le_bytes(bytes);
