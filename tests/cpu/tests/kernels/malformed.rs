@@ -15,7 +15,7 @@ use nnbake_runtime::kernels::{
 };
 use nnbake_synth::Element::{F32, I8};
 use nnbake_synth::{Id, LayerOptions, Net, Padding, Window};
-use nnbake_test_support::on_every_level;
+use nnbake_test_support::{mixed_layer, on_every_level};
 
 use super::chain::Layer::{Dense, Depthwise};
 use super::chain::{self, Chain, POINTWISE, PRELU, SAME};
@@ -151,6 +151,18 @@ fn every_kernel_checks_all_the_memory_that_it_touches() {
         "compact::direct_f32",
     ] {
         assert!(tried.contains(kernel), "{kernel} is not among {tried:?}");
+    }
+}
+
+#[test]
+fn so_do_a_microcontrollers_mixed_layers() {
+    for seed in 0..9 {
+        let (graph, _) = mixed_layer(seed);
+        let program = Program::new(graph, &super::firmware()).unwrap();
+        let arena = vec![0x3C; program.arena_bytes];
+        for (_, call) in super::calls(&program) {
+            check_least_memory(call, &arena, &program.constants);
+        }
     }
 }
 

@@ -77,7 +77,7 @@ fn imported_layers_reach_the_kernels() {
         ("linear_u8_litert", &["conv_8bit", "depthwise_u8"]),
         ("svdf_i8_micro", &["matvec_i16"]),
     ] {
-        let graph = graph(&fixture(&format!("../zoo/{model}")));
+        let graph = graph(fixture(&format!("../zoo/{model}")));
         let functions = functions(&Program::new(graph, &firmware()).unwrap());
         for kernel in kernels {
             let kernel = format!("compact::mixed::{kernel}");
