@@ -105,6 +105,17 @@ fn stages<T: Fraction, const IS_INVERSE: bool>(
     }
 }
 
+/// A loop over the indices below a radix. It is written out, since a build for size would not unroll it.
+macro_rules! for_each_part {
+    ($part:ident < $radix:ident, $body:block) => {
+        for_each_part!($part < $radix, $body, 0 1 2 3 4)
+    };
+    ($part:ident < $radix:ident, $body:block, $($index:literal)*) => {$(
+        let $part: usize = $index;
+        if $part < $radix $body
+    )*};
+}
+
 /// Each stage is a function of its own, so that it has all registers.
 #[inline(never)]
 fn stage<T: Fraction, const RADIX: usize>(
@@ -117,9 +128,9 @@ fn stage<T: Fraction, const RADIX: usize>(
     if part_len == 1 {
         for block in points.as_chunks_mut::<RADIX>().0 {
             let mut terms = *block;
-            for term in &mut terms {
-                *term = term.divided(RADIX);
-            }
+            for_each_part!(part < RADIX, {
+                terms[part] = terms[part].divided(RADIX);
+            });
             *block = butterfly(terms);
         }
         return;
@@ -132,14 +143,17 @@ fn stage<T: Fraction, const RADIX: usize>(
             unsafe {
                 let first = block.as_mut_ptr().add(bin);
                 let factors = twiddles.as_ptr().add(bin * (RADIX - 1));
-                let mut terms = [first.read().divided(RADIX); RADIX];
-                for (part, term) in terms.iter_mut().enumerate().skip(1) {
-                    let divided = first.add(part * part_len).read().divided(RADIX);
-                    *term = divided * factors.add(part - 1).read();
-                }
-                for (part, &result) in butterfly(terms).iter().enumerate() {
-                    first.add(part * part_len).write(result);
-                }
+                let mut terms = [first.read(); RADIX];
+                for_each_part!(part < RADIX, {
+                    terms[part] = first.add(part * part_len).read().divided(RADIX);
+                    if let Some(index) = part.checked_sub(1) {
+                        terms[part] = terms[part] * factors.add(index).read();
+                    }
+                });
+                let results = butterfly(terms);
+                for_each_part!(part < RADIX, {
+                    first.add(part * part_len).write(results[part]);
+                });
             }
         }
     }
