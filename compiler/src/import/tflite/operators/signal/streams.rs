@@ -3,7 +3,7 @@
 use super::settings::{Settings, TYPE};
 use super::{Rows, kept, vector};
 use crate::compose::{StridedAxis, x};
-use crate::error::ensure;
+use crate::error::{ensure, ensure_supported};
 use crate::import::tflite::Contents;
 use crate::import::tflite::context::OperatorContext;
 use crate::ir::BinaryOp::{Less, LessEqual, Min};
@@ -117,6 +117,9 @@ pub(super) fn stacker(cx: &mut OperatorContext<'_, '_>) -> Result<Vec<Contents>>
 
 /// Adds up frames that start a step apart. A sum of `i16` saturates after each frame.
 pub(super) fn overlap_add(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    /// Each frame takes steps of its own.
+    const MAX_FRAMES: usize = 1024;
+
     let settings = Settings::read(cx, &[TYPE, "frame_step"])?;
     let rows = Rows::of_input(cx)?;
     let size = rows.len;
@@ -129,6 +132,10 @@ pub(super) fn overlap_add(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
         return cx.reshape(rows.value, shape);
     }
 
+    ensure_supported!(
+        count <= MAX_FRAMES,
+        "{count} frames are past the limit of {MAX_FRAMES}"
+    );
     let streams = rows.count / count;
     let element = cx.element(rows.value);
     let frames = cx.reshape(rows.value, [streams, count * size])?;
