@@ -4,12 +4,11 @@ pub(super) mod exact;
 
 use super::{Composer, placeholders, x};
 use crate::error::{ensure, ensure_supported};
-use crate::formulas::{affine, narrow_rescale, short_mantissa, times};
-use crate::ir::BinaryOp::{Less, ShiftLeft, ShiftRounding};
+use crate::formulas::{SumRescale, SumRounding, affine, short_mantissa};
 use crate::ir::ElementType::{F32, I8, I16, I32, I64};
 use crate::ir::{
-    Conv, Epilogue, Multiplier, Op, Quantization, Requantization, Scalar, Size, TensorType,
-    UnaryOp, Value, Window, broadcast_sizes,
+    Bounds, Conv, Epilogue, Multiplier, Op, Quantization, Requantization, Size, TensorType, Value,
+    Window, broadcast_sizes,
 };
 use crate::{Error, Result};
 
@@ -268,24 +267,20 @@ impl Composer {
         }
         let operands = [sums, self.table(mantissas, 0)?, self.table(exponents, 0)?];
         let [sum, mantissa, exponent] = placeholders();
-        let rescaled = if options.rounds_once {
-            let sum = if is_i64 {
-                sum
-            } else {
-                sum.apply(UnaryOp::ToWide)
-            };
-            let sign = sum.clone().with(Less, Scalar::Wide(0)).select(-1, 1);
-            let magnitude = narrow_rescale(sum.apply(UnaryOp::Abs), mantissa, exponent - 16);
-            magnitude.apply(UnaryOp::ToInt) * sign
-        } else if is_i64 {
-            narrow_rescale(sum, mantissa, exponent).apply(UnaryOp::ToInt)
-        } else {
-            // Each shift ignores a negative distance.
-            times(sum.with(ShiftLeft, exponent.clone()), mantissa)
-                .with(ShiftRounding, exponent * -1)
+        let rescale = SumRescale {
+            rounding: match (options.rounds_once, is_i64) {
+                (true, _) => SumRounding::AwayFromZero,
+                (false, true) => SumRounding::Upward,
+                (false, false) => SumRounding::Twice,
+            },
+            domain: self.element(sums).domain(),
+            sum,
+            mantissa,
+            exponent,
+            zero_point: output_zero.into(),
+            clamp: Bounds::NONE,
         };
-        let stored = rescaled.clamp((-1 << 20..=1 << 20).into()) + output_zero;
-        self.add(Op::Map(stored), &operands, result)
+        self.add(Op::Map(rescale.formula()), &operands, result)
     }
 
     /// Rows of `[.., rows, depth]` times rows of `[.., outputs, depth]`, where the batches

@@ -47,6 +47,7 @@ pub(super) struct Finish<'a> {
 
 impl<'a> Finish<'a> {
     /// For `len` results from the arena offset `output` on. It is fastest if they are `i8`.
+    #[inline(never)]
     pub fn new(
         scaling: &'a Scaling,
         memory: &Memory<'_>,

@@ -37,8 +37,8 @@ use std::ops::Range;
 
 use nnbake_codegen::descriptor::Call;
 use nnbake_codegen::program::{Action, Program, Step};
-use nnbake_compiler::Options;
 use nnbake_compiler::ir::{Data, Graph, parse};
+use nnbake_compiler::{Optimize, Options};
 use nnbake_runtime::kernels::{Memory, Place};
 use nnbake_runtime::simd::Level;
 use nnbake_test_support::{PLAIN_MICROCONTROLLER, Tensors, Tolerance, evaluate, on_every_level};
@@ -105,6 +105,8 @@ fn random_floats(random: &mut fastrand::Rng, count: usize) -> Vec<f32> {
 fn firmware() -> Options {
     let mut options = Options::default();
     options.target = Some(PLAIN_MICROCONTROLLER.to_owned());
+    // A plan for size differs only in its chains, which have tests of their own.
+    options.optimize = Some(Optimize::Speed);
     options
 }
 
