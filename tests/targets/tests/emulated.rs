@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use nnbake_compiler::ir::parse;
 use nnbake_compiler::{Options, import};
-use nnbake_synth::random_model;
+use nnbake_synth::{Activation, Element, LayerOptions, Net, Padding, Window, random_model};
 use nnbake_targets::baseline::{CMSIS_NN, Comparison, OtherComparison, mean_ratio};
 use nnbake_targets::*;
 use nnbake_test_support::{
@@ -108,6 +108,33 @@ fn a_few_models_on_a_cortex_m4() {
         samples.extend((0..24).map(mixed));
         samples
     });
+}
+
+/// The host's tests call the kernels of a chain without the code that is printed for it.
+#[test]
+fn rolling_rows_on_a_cortex_m4() {
+    if !is_usable(&CORTEX_M4) {
+        return;
+    }
+    let samples = [(Element::I8, 64), (Element::F32, 16)].map(|(element, rows)| {
+        let window = |size| Window::new([size; 2], Padding::Same);
+        let options = LayerOptions::default();
+        let mut net = Net::new(0);
+        let input = net.input(element, &[1, rows, 36, 4]);
+        let expanded = net.conv(input, 24, window(1), options);
+        let filtered = net.depthwise(expanded, 1, window(3), options);
+        let pooled = net.max_pool(filtered, window(2), Activation::None);
+        let projected = net.conv(pooled, 4, window(1), options);
+        let output = net.add(projected, input, Activation::None);
+        let model = net.finish(&[output]);
+        let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
+        Sample::evaluated(format!("{element:?}"), graph, model.random_inputs(0))
+    });
+    let expansion_bytes = 64 * 36 * 24;
+    for costs in Image::build(&CORTEX_M4, "rolling", &samples).check(&CORTEX_M4) {
+        assert!(costs.model_bytes < expansion_bytes, "{costs:?}");
+        assert!(costs.stack_bytes < MAX_STACK_BYTES, "{costs:?}");
+    }
 }
 
 #[test]

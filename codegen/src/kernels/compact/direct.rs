@@ -36,6 +36,10 @@ impl Kernel for Direct<'_> {
         self.sliding.layer_needs(&self.layer, Reading::InPlace)
     }
 
+    fn rolling_axis(&self) -> Option<kernels::Axis> {
+        Some(self.sliding.geometry.down)
+    }
+
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let call = match &self.scaling {
             Some(scaling) => self.call_8bit(scaling, packer),

@@ -4,8 +4,8 @@ use nnbake_compiler::Result;
 use nnbake_compiler::ir::ElementType::{self, F32, I16, U8};
 use nnbake_compiler::ir::PoolKind::{Average, Max};
 use nnbake_compiler::ir::{self, Op};
-use nnbake_runtime::kernels::SlidingPool;
 use nnbake_runtime::kernels::sums::LONGEST_PLAIN_SUM;
+use nnbake_runtime::kernels::{Axis, SlidingPool};
 
 use super::sliding::{Reading, Sliding};
 use crate::descriptor::{call, descriptor};
@@ -35,6 +35,10 @@ impl Kernel for Pool<'_> {
             overlaps: vec![self.sliding.overlap(Reading::InPlace)],
             ..Needs::ranged()
         }
+    }
+
+    fn rolling_axis(&self) -> Option<Axis> {
+        Some(self.sliding.geometry.down)
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
