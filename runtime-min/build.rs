@@ -16,7 +16,7 @@ use std::error::Error;
 use std::path::Path;
 use std::{env, fs};
 
-use architecture::{CargoTarget, belongs_to_any, can_have_dsp};
+use architecture::{CargoTarget, belongs_to_any, can_have_dsp, can_have_helium};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
@@ -49,6 +49,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ),
         // Stable Rust has no `cfg(target_feature = "dsp")`.
         ("cortex_m_dsp", can_have_dsp(architecture)),
+        ("cortex_m_helium", can_have_helium(architecture)),
     ] {
         println!("cargo::rustc-check-cfg=cfg({cfg})");
         if holds {

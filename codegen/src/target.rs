@@ -7,7 +7,7 @@ use std::env;
 
 use nnbake_compiler::ir::ElementType;
 use nnbake_compiler::{Error, Optimize, Options, Result};
-use nnbake_runtime::architecture::{CargoTarget, can_have_dsp};
+use nnbake_runtime::architecture::{CargoTarget, can_have_dsp, can_have_helium};
 use nnbake_runtime::kernels::compact;
 use nnbake_runtime::memory::{ALIGNMENT, DoubleWord};
 use nnbake_runtime::simd::VECTOR_BYTES;
@@ -69,6 +69,8 @@ pub struct Target {
     /// Whether it has no operating system, and so no `std`.
     pub is_bare_metal: bool,
     pub kernels: KernelFamily,
+    /// Whether the compact kernels may use a Cortex-M's vectors.
+    pub has_helium: bool,
     pub optimize: Optimize,
 }
 
@@ -116,25 +118,41 @@ fn split_triple(triple: &str) -> Result<Vec<&str>> {
     Ok(parts)
 }
 
-/// Whether the target has the DSP extension after `features`, a list such as `+dsp,-dsp`.
-fn has_dsp(triple: &str, architecture: &str, features: &str) -> Result<bool> {
-    let mut has_dsp = can_have_dsp(architecture);
-    for feature in features.split(',').map(str::trim) {
-        match feature {
-            "" => {}
-            "-dsp" => has_dsp = false,
-            "+dsp" if can_have_dsp(architecture) => has_dsp = true,
-            "+dsp" => {
-                let message = format!("the target {triple:?} cannot have the feature `dsp`");
-                return Err(Error::new(message));
-            }
-            _ => {
-                let message = format!("the target features are `+dsp` and `-dsp`, not {feature:?}");
-                return Err(Error::new(message));
+/// The optional instructions of a Cortex-M.
+struct Features {
+    has_dsp: bool,
+    has_helium: bool,
+}
+
+impl Features {
+    /// Those of the target after `changes`, a list such as `+mve,-dsp`.
+    fn new(triple: &str, architecture: &str, changes: &str) -> Result<Self> {
+        let mut features = Self {
+            has_dsp: can_have_dsp(architecture),
+            has_helium: false,
+        };
+        for change in changes.split(',').map(str::trim) {
+            match change {
+                "" => {}
+                "-dsp" => features.has_dsp = false,
+                "-mve" => features.has_helium = false,
+                "+dsp" if can_have_dsp(architecture) => features.has_dsp = true,
+                "+mve" if can_have_helium(architecture) => features.has_helium = true,
+                "+dsp" | "+mve" => {
+                    let name = &change[1..];
+                    let message = format!("the target {triple:?} cannot have the feature `{name}`");
+                    return Err(Error::new(message));
+                }
+                _ => {
+                    let known = "`+dsp`, `-dsp`, `+mve` and `-mve`";
+                    return Err(Error::new(format!(
+                        "the target features are {known}, not {change:?}"
+                    )));
+                }
             }
         }
+        Ok(features)
     }
-    Ok(has_dsp)
 }
 
 impl Target {
@@ -145,7 +163,10 @@ impl Target {
             .unwrap_or(nnbake_runtime::support::TARGET);
         let parts = split_triple(triple)?;
         let architecture = parts[0];
-        let has_dsp = has_dsp(triple, architecture, &options.target_features)?;
+        let Features {
+            has_dsp,
+            has_helium,
+        } = Features::new(triple, architecture, &options.target_features)?;
 
         let is_microcontroller = starts_with_any(architecture, &MICROCONTROLLERS);
         let names_no_system = parts.len() == 1;
@@ -176,6 +197,7 @@ impl Target {
             architecture: architecture.to_owned(),
             is_bare_metal,
             kernels,
+            has_helium,
             optimize: options.optimize.unwrap_or(default_goal),
         })
     }
@@ -276,6 +298,13 @@ mod tests {
             target("x86_64-unknown-none", ""),
             vector(ElementType::U8, Optimize::Size)
         );
+    }
+
+    #[test]
+    fn only_armv8_m_can_have_helium() {
+        assert!(target("thumbv8m.main-none-eabihf", "+mve").is_ok());
+        let error = target("thumbv7em-none-eabihf", "+mve").unwrap_err();
+        assert!(error.to_string().contains("cannot have the feature `mve`"));
     }
 
     #[test]

@@ -96,7 +96,7 @@ macro_rules! with_option_table {
             }
 
             /// Features to add to the target's or remove from them, such as `-dsp` for a
-            /// Cortex-M33 without the DSP extension.
+            /// Cortex-M33 without the DSP extension, or `+mve` for a Cortex-M55 with Helium.
             target_features: String = String::new() => {
                 syntax: Text,
                 example: "-dsp",

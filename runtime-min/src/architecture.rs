@@ -67,6 +67,11 @@ pub fn can_have_dsp(architecture: &str) -> bool {
     )
 }
 
+/// Whether a core with this architecture may have Helium. Rust builds for a Cortex-M55 as for Armv8-M.
+pub fn can_have_helium(architecture: &str) -> bool {
+    belongs_to_any(architecture, &["thumbv8m.main", "thumbv8.1m.main"])
+}
+
 /// Whether it is one of `families`, or one with letters added. So `riscv32imc` belongs to
 /// `riscv32`, but `arm64` does not belong to `arm`.
 pub const fn belongs_to_any(architecture: &str, mut families: &[&str]) -> bool {

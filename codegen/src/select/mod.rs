@@ -48,6 +48,7 @@ const VECTOR: &[Selector] = &[
 
 /// The same for a microcontroller.
 const COMPACT: &[Selector] = &[
+    compact::helium::select,
     compact::matvec::select,
     compact::gathered::select,
     compact::depthwise::select,

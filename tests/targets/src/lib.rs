@@ -2,6 +2,7 @@
 //! outputs.
 
 pub mod baseline;
+pub mod helium;
 mod image;
 mod machines;
 mod project;

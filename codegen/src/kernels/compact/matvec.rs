@@ -75,7 +75,7 @@ impl Kernel for Matvec<'_> {
 }
 
 /// Folds the input's zero point into the biases, so that the kernel need not subtract it.
-fn biases_with_zero_point(tuned: &TunedLayer<'_>) -> Vec<i32> {
+pub(super) fn biases_with_zero_point(tuned: &TunedLayer<'_>) -> Vec<i32> {
     let rows = tuned.weights.elements::<i8>().chunks(tuned.layer.depth());
     let fold = |(row, bias): (&[i8], &i32)| {
         let weights = row.iter().map(|&weight| i32::from(weight));

@@ -4,6 +4,7 @@ pub mod add;
 pub mod depthwise;
 pub mod direct;
 pub mod gathered;
+pub mod helium;
 pub mod matvec;
 pub mod mixed;
 pub mod pool;

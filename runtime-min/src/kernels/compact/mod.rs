@@ -42,6 +42,8 @@ mod direct;
 #[cfg(cortex_m_dsp)]
 pub mod dsp;
 mod finish;
+#[cfg(cortex_m_helium)]
+pub mod helium;
 mod lstm;
 mod matvec;
 pub mod mixed;

@@ -64,7 +64,7 @@ fn long_average(sum: LongSum, taps: usize) -> f32 {
 }
 
 /// With ties away from zero.
-fn rounded_average(sum: i32, taps: usize) -> i32 {
+pub(super) fn rounded_average(sum: i32, taps: usize) -> i32 {
     let taps = taps as u32;
     let magnitude = (sum.unsigned_abs() + taps / 2)
         .checked_div(taps)
