@@ -28,7 +28,6 @@ model = {{ package = "{name}", path = ".." }}
 [profile.dev]
 panic = "abort"
 
-# Only the header's functions stay visible, so that a program can link several models.
 [profile.release]
 panic = "abort"
 lto = true

@@ -167,21 +167,26 @@ impl Sliding {
         }
     }
 
-    pub fn placed(&self, packer: &mut Packer<'_>) -> Result<kernels::Sliding> {
+    pub fn check_padded_size(&self, graph: &Graph) -> Result<()> {
         let geometry = self.geometry;
         let padded_len =
             |axis: Axis| (axis.positions - 1) * axis.stride + (axis.taps - 1) * axis.dilation() + 1;
         let pixels = padded_len(geometry.down).saturating_mul(padded_len(geometry.across));
-        let pixel_bytes = geometry.input_channels * packer.graph.ty(self.input).element.size();
+        let pixel_bytes = geometry.input_channels * graph.ty(self.input).element.size();
         if pixels.saturating_mul(pixel_bytes) > MAX_PADDED_BYTES {
             return Err(Error::new(
                 "its input with the padding is past the limit of 1 GiB",
             ));
         }
+        Ok(())
+    }
+
+    pub fn placed(&self, packer: &mut Packer<'_>) -> Result<kernels::Sliding> {
+        self.check_padded_size(packer.graph)?;
         Ok(kernels::Sliding {
             input: packer.place(self.input),
             output: packer.offset(self.result),
-            ..geometry
+            ..self.geometry
         })
     }
 }

@@ -35,12 +35,18 @@ impl<'a> TfliteImporter<'a> {
                     "ASSIGN_VARIABLE" | "CALL_ONCE" | "IF" | "STABLEHLO_COMPOSITE" | "WHILE"
                 )
         };
+        // A run can stop there, and then skips all later operators.
+        let may_stop = |operator: &Operator<'_>| {
+            let code = self.model.codes.get(operator.code as usize);
+            code.is_some_and(|code| code.custom == "CIRCULAR_BUFFER")
+        };
         let is_variable = |&index: &i32| self.tensor(index).is_ok_and(|tensor| tensor.is_variable);
 
         let mut read: HashSet<i32> = ports.outputs.iter().copied().collect();
         let mut is_needed: Vec<_> = all.iter().map(may_write).collect();
         // The second round finds the later operators that share a variable tensor with a needed one.
         for _ in 0..2 {
+            let mut precedes_needed = false;
             for (operator, is_needed) in all.iter().zip(&mut is_needed).rev() {
                 let variables = operator.inputs.iter().filter(|index| is_variable(index));
                 *is_needed |= operator
@@ -48,6 +54,8 @@ impl<'a> TfliteImporter<'a> {
                     .iter()
                     .chain(variables)
                     .any(|index| read.contains(index));
+                *is_needed |= precedes_needed && may_stop(operator);
+                precedes_needed |= *is_needed;
                 if *is_needed {
                     read.extend(operator.inputs.iter().filter(|&&index| index != NO_TENSOR));
                 }

@@ -2,6 +2,7 @@
 
 use nnbake_compiler::ir::Graph;
 use nnbake_compiler::{Options, Result, import};
+use nnbake_synth::{Element, Model, Operator, Quantization, Tensor};
 use nnbake_test_support::{evaluate, fixture, repository};
 
 nnbake::include_model!(mod plain = "../../fixtures/ports/voice.onnx");
@@ -103,6 +104,26 @@ fn a_tflite_model_ends_at_any_output_and_takes_fixed_inputs() {
         &vec![0.25_f32.to_le_bytes().to_vec(), features.clone()],
     );
     assert_eq!(evaluate(&part.unwrap(), &vec![features]), expected[1..]);
+}
+
+#[test]
+fn an_output_keeps_the_buffer_before_it_that_can_stop_a_run() {
+    let slots = |count| Tensor {
+        quantization: Some(Quantization::per_tensor(0.5, 0)),
+        is_variable: count > 1,
+        ..Tensor::new(Element::I8, &[1, count, 1, 1])
+    };
+    let buffer = || Operator::custom("CIRCULAR_BUFFER", &[]);
+    // The one with two slots stops the first run. Both read the input.
+    let mut model = Model::passing(slots(1)).then(buffer(), slots(2));
+    model.outputs = model.inputs.clone();
+    let file = model.then(buffer(), slots(5)).to_bytes();
+    for outputs in [names(&[]), names(&["t2"])] {
+        let mut options = Options::default();
+        options.outputs = outputs;
+        let graph = import::import(&file, &options).unwrap();
+        assert_eq!(evaluate(&graph, &vec![vec![7]]), [[0; 5]]);
+    }
 }
 
 #[test]

@@ -80,7 +80,7 @@ impl Depthwise<'_> {
         let stored = blocks.store(mixed.weights, packer.pool)?;
         let excess = unsigned_excess(layer.element(layer.input));
         Ok(kernels::MixedDepthwise {
-            sliding: mixed.placed(layer.input, packer),
+            sliding: mixed.placed(layer.input, packer)?,
             zero_point: (layer.epilogue.input_zero() - excess) as i8,
             blocks: stored.blocks,
             corrections: stored.corrections,

@@ -160,7 +160,7 @@ impl Gathered<'_> {
         };
         let stored = blocks.store(weights, packer.pool)?;
         Ok(kernels::Mixed {
-            sliding: self.mixed.placed(self.input, packer),
+            sliding: self.mixed.placed(self.input, packer)?,
             bytes: self.bytes,
             weight_zero: (stored_zero - unsigned_excess(weight_element)) as i8,
             blocks: stored.blocks,

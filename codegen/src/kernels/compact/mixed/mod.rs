@@ -5,6 +5,7 @@ pub mod depthwise;
 pub mod gathered;
 pub mod shorts;
 
+use nnbake_compiler::Result;
 use nnbake_compiler::ir::ElementType::{I8, I16, I32};
 use nnbake_compiler::ir::{Data, LinearLayer, NodeId, Value};
 use nnbake_runtime::kernels;
@@ -72,12 +73,13 @@ impl<'a> MixedLayer<'a> {
     }
 
     /// The geometry, for a kernel that reads `input`.
-    fn placed(&self, input: Value, packer: &mut Packer<'_>) -> kernels::Sliding {
-        kernels::Sliding {
+    fn placed(&self, input: Value, packer: &mut Packer<'_>) -> Result<kernels::Sliding> {
+        self.sliding.check_padded_size(packer.graph)?;
+        Ok(kernels::Sliding {
             input: packer.place(input),
             output: packer.offset(self.rescaling_map().unwrap_or(self.layer.node)),
             ..self.sliding.geometry
-        }
+        })
     }
 
     /// Makes the call, or on a core with the DSP instructions calls the function `with_dsp`.

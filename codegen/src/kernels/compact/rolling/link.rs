@@ -126,6 +126,7 @@ fn only_input(graph: &Graph, reads: &[Value], residual: Option<Value>) -> Option
     let is_computed = |&value: &Value| !graph.is_constant(graph.origin(value));
     let mut computed: Vec<_> = reads.iter().copied().filter(is_computed).collect();
     computed.pop_if(|last| Some(*last) == residual);
-    let [input] = computed[..] else { return None };
-    Some(input)
+    // Any other may be weights that slide over a constant image.
+    let first = *reads.first()?;
+    (computed == [first]).then_some(first)
 }
