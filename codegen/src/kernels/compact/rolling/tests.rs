@@ -120,17 +120,20 @@ fn only_the_steps_at_the_peak_are_chained() {
 
 #[test]
 fn weights_that_arrive_at_run_time_are_not_taken_for_an_image() {
-    let text = "%weights: f32[8,3,3,1] = input
-        %image: f32[8,3,600,1] = const values=[1]
-        %biases: f32[8] = const values=[0]
+    let [image, ones] = [8 * 3 * 600, 8].map(|len| vec![1; len]);
+    let text = format!(
+        "%weights: f32[8,3,3,1] = input
+        %image: f32[8,3,600,1] = const values={image:?}
+        %biases: f32[8] = const values={ones:?}
         %wide: f32[8,3,600,8] = conv %image, %weights, %biases pad=[[1,1],[1,1]] clamp=[0,inf]
-        %ones: f32[1,1,1,8] = const values=[1]
+        %ones: f32[1,1,1,8] = const values={ones:?}
         %bias: f32[1] = const values=[0]
         %y: f32[8,3,600,1] = conv %wide, %ones, %bias
-        output %y";
+        output %y"
+    );
     let mut options = Options::default();
     options.target = Some("thumbv7m-none-eabi".to_owned());
-    let program = Program::new(nnbake_compiler::ir::parse(text).unwrap(), &options).unwrap();
+    let program = Program::new(nnbake_compiler::ir::parse(&text).unwrap(), &options).unwrap();
     assert_eq!(step_lens(&program), [1; 2]);
 }
 
