@@ -66,7 +66,7 @@ pub mod wgpu31 {
 ///
 /// | Item | Meaning |
 /// | --- | --- |
-/// | `Model` | The working memory. It is `Send`, and implements [`RawModel`] and `Default`. With [`State`], several can share theirs. |
+/// | `Model` | The working memory. It is `Send`, and implements [`RawModel`] and `Default`. [`State`] shares it. |
 /// | `Model::boxed()` | With `std`: makes one of any size on the heap, without passing through the stack. |
 /// | `Model::new()` | A `const fn` that gives all zero bytes, for a `static`. A large model overflows the stack. |
 /// | `model.run(&a, &b)` | Takes a flat array per input. Returns one, or `Outputs` with a field for each. |

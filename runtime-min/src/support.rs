@@ -152,10 +152,15 @@ pub fn bytes_of<T: Pod, const N: usize>(tensor: &[T; N]) -> &[u8] {
 #[cfg(feature = "std")]
 pub use alloc::boxed::Box;
 
-/// Adds `boxed()` to a struct whose only field is `arena: Aligned<N, A>`.
-///
-/// This is a macro of the runtime because `cfg(feature)` in generated code would read the user's
-/// features, and because generated code holds no `unsafe`.
+/// A new model on the heap.
+#[cfg(feature = "std")]
+pub fn boxed<M: Arena>() -> Box<M> {
+    // SAFETY: any bytes are a value of an `Arena`.
+    unsafe { Box::new_zeroed().assume_init() }
+}
+
+/// Adds `boxed()` to a model. This is a macro of the runtime because `cfg(feature)` in generated code
+/// would read the user's features.
 #[cfg(feature = "std")]
 #[doc(hidden)]
 #[macro_export]
@@ -166,9 +171,7 @@ macro_rules! __boxed_constructor {
             #[allow(dead_code)]
             #[must_use]
             pub fn boxed() -> $crate::support::Box<Self> {
-                let _only_bytes = |arena: $crate::support::Aligned<_, _>| Self { arena };
-                // SAFETY: the line above compiles only if the struct is nothing but bytes.
-                unsafe { $crate::support::Box::<Self>::new_zeroed().assume_init() }
+                $crate::support::boxed()
             }
         }
     };

@@ -62,7 +62,9 @@ pub fn library<'a>(program: &'a Program, prefix: &str) -> Source<'a> {
 
         use ::nnbake_runtime as runtime;
 
-        pub use nnbake_runtime::{ElementType, Error, Quantization, Quantized, RawModel, Resumed, State, Steps, TensorInfo};
+        pub use nnbake_runtime::{
+            ElementType, Error, Quantization, Quantized, RawModel, Resumed, State, Steps, TensorInfo
+        };
         #gpu_exports
     };
     source(program, header, Folder::Source, prefix)

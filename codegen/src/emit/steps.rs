@@ -191,7 +191,9 @@ fn one_step(calls: &[TokenStream], before: &TokenStream, after: &TokenStream) ->
         (!body.is_empty()).then(|| quote!(#index => { #body }))
     });
     quote! {
-        #[allow(dead_code, unused_variables, clippy::collapsible_match, clippy::match_single_binding, clippy::single_match)]
+        #[allow(
+            dead_code, unused_variables, clippy::collapsible_match, clippy::match_single_binding, clippy::single_match
+        )]
         #[inline]
         pub(super) fn one(index: usize, memory: &mut Memory<'_>) -> Result<(), Error> {
             match index {
