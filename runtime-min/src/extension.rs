@@ -52,3 +52,13 @@ impl ErrorSite {
 pub fn elements_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
     bytemuck::cast_slice_mut(bytes)
 }
+
+/// Fills `next` with the `last` state, and gives it as the elements that the kernel declares.
+#[inline]
+pub fn copied_state<'a, Stored: Pod, T: Pod>(
+    last: &[Stored],
+    next: &'a mut [Stored],
+) -> &'a mut [T] {
+    next.copy_from_slice(last);
+    bytemuck::cast_slice_mut(next)
+}

@@ -66,9 +66,9 @@ pub(super) fn body(
 ) -> TokenStream {
     let graph = &program.graph;
     let operator = call.operator();
-    // After the ports that the manifest declares, a node may have one for the length of an output.
-    let port_types = graph.port_types(id);
-    let (declared, length_port) = port_types.split_at(operator.ports().count());
+    let results = Vec::from_iter(graph.results(id));
+    let roles = call.roles(&graph.operands(id), &results);
+    let declared = &Vec::from_iter(roles.ports.iter().map(|&port| graph.ty(port)));
     let (inputs, outputs) = declared.split_at(operator.inputs.len());
     let kernel = call
         .kernel(declared)
@@ -77,27 +77,35 @@ pub(super) fn body(
         .arguments(declared)
         .expect("the verifier accepted the call");
 
-    let reads_input = arguments
+    let reads_operands = arguments
         .iter()
-        .any(|argument| matches!(argument, Argument::Input(_)));
-    let borrows = borrows(graph, id, places, reads_input);
+        .any(|argument| matches!(argument, Argument::Input(_) | Argument::State(_)));
+    let borrows = borrows(graph, id, places, reads_operands);
+    let state_name = |index: usize| result_name(roles.next_states[index].result);
+    let copy_states = roles.states.iter().enumerate().map(|(index, &state)| {
+        let name = state_name(index);
+        let element = tokens(kernel.states[index].element.name());
+        let last = input(graph.ty(state), places.operands[inputs.len() + index]);
+        quote!(let #name = copied_state::<_, #element>(#last, #name);)
+    });
     let arguments = arguments.iter().map(|argument| match *argument {
         Argument::Input(index) => input(inputs[index], places.operands[index]),
         Argument::Output(index) => output(outputs[index], result_name(index)),
         Argument::Constant(ref value, ty) => constant(value, ty),
         Argument::Count => quote!(&mut count),
         Argument::Scratch => quote!(scratch),
+        Argument::State(index) => state_name(index).into_token_stream(),
     });
 
     // The kernel reports in `count` how many elements it wrote to an output of variable size.
     let counted_output = operator.counted().map(result_name);
     let declare_count = counted_output.is_some().then(|| quote!(let mut count = 0;));
     let check_count = counted_output.map(|output| {
-        if length_port.is_empty() {
-            quote!(site.check_full(count, #output.len())?;)
-        } else {
-            let length = result_name(outputs.len());
+        if let Some(length) = roles.length {
+            let length = result_name(length.result);
             quote!(site.close(count, #output, #length)?;)
+        } else {
+            quote!(site.check_full(count, #output.len())?;)
         }
     });
 
@@ -108,6 +116,7 @@ pub(super) fn body(
     quote! {
         let site = ErrorSite { operator: #operator_name, layer: #layer };
         #borrows
+        #(#copy_states)*
         #declare_count
         site.check(super::#module::#function(#(#arguments),*))?;
         #check_count
@@ -123,7 +132,7 @@ struct MutableBorrow {
 }
 
 /// Splits the memory into variables: the results, any `scratch`, and the rest as `operands`.
-fn borrows(graph: &Graph, id: NodeId, places: &ExtensionCall, reads_input: bool) -> TokenStream {
+fn borrows(graph: &Graph, id: NodeId, places: &ExtensionCall, reads_operands: bool) -> TokenStream {
     let mut borrows = Vec::new();
     for (index, ty) in graph.node(id).results.iter().enumerate() {
         let start = places.results[index];
@@ -147,7 +156,7 @@ fn borrows(graph: &Graph, id: NodeId, places: &ExtensionCall, reads_input: bool)
     let ranges = borrows
         .iter()
         .map(|borrow| (borrow.bytes.start, borrow.bytes.len()).tokens());
-    let operands = if reads_input {
+    let operands = if reads_operands {
         quote!(operands)
     } else {
         quote!(_)

@@ -56,7 +56,7 @@ impl Composer {
         if let Some(state) = self.graph.generator() {
             self.name = "generator".to_owned();
             let next = self.map(&[state], x(0) + STRIDE, I64)?;
-            self.graph.add_last_store(state, next);
+            self.graph.store_in(state, next);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use crate::error::ensure;
 use crate::ir::{ElementType, MAX_TENSOR_BYTES, TensorType};
 use crate::{Error, Result};
 
-/// An entry of a kernel's `arguments`. Ports, options and parameters go by their indices.
+/// An entry of a kernel's `arguments`. Ports, options, parameters and states go by their indices.
 pub(super) enum Source {
     Port(usize),
     Shape { port: usize },
@@ -16,6 +16,7 @@ pub(super) enum Source {
     Option(usize),
     Count,
     Scratch,
+    State(usize),
 }
 
 impl Source {
@@ -36,7 +37,7 @@ impl Source {
         })
     }
 
-    /// A port, an option or `scratch`.
+    /// A port, an option, a state or `scratch`.
     fn name(operator: &Operator, kernel: &KernelSpec, name: &str) -> Option<Self> {
         if let Some(port) = operator.port(name) {
             return Some(Self::Port(port));
@@ -47,6 +48,9 @@ impl Source {
             .position(|option| option.name == name)
         {
             return Some(Self::Option(option));
+        }
+        if let Some(state) = kernel.states.iter().position(|state| state.name == name) {
+            return Some(Self::State(state));
         }
         (name == "scratch" && kernel.scratch.is_some()).then_some(Self::Scratch)
     }
@@ -90,6 +94,7 @@ pub enum Argument<'a> {
     /// Where the kernel reports the length of its counted output.
     Count,
     Scratch,
+    State(usize),
 }
 
 impl Call {
@@ -138,6 +143,7 @@ impl Call {
             }
             Source::Count => Argument::Count,
             Source::Scratch => Argument::Scratch,
+            Source::State(state) => Argument::State(state),
         })
     }
 

@@ -10,8 +10,9 @@ use crate::error::ensure;
 use crate::ir::{ElementType, TensorType};
 use crate::{Error, Result};
 
-/// The node's results are the operator's outputs. One more, an `i32` scalar, makes the counted
-/// output a capacity and receives its length.
+/// The node's operands are the operator's inputs and its results the outputs, each followed by any
+/// states. One more result, an `i32` scalar, makes the counted output a capacity and receives its
+/// length.
 #[derive(Clone, PartialEq)]
 pub struct Call {
     pub extension: Arc<Extension>,
@@ -155,23 +156,35 @@ impl Call {
     }
 
     /// Checks a node, for the verifier.
-    pub(crate) fn check(&self, inputs: &[&TensorType], results: &[TensorType]) -> Result<()> {
+    pub(crate) fn check(&self, operands: &[&TensorType], results: &[TensorType]) -> Result<()> {
         let operator = self.operator();
-        let outputs = match results.split_last() {
-            Some((length, outputs))
-                if outputs.len() == operator.outputs.len() && *length == length_type() =>
-            {
-                ensure!(
-                    operator.counted().is_some(),
-                    "it has no counted output, and so no length"
-                );
-                outputs
-            }
-            _ => results,
-        };
+        let (inputs, states) = operands.split_at(operands.len().min(operator.inputs.len()));
+        let (outputs, others) = results.split_at(results.len().min(operator.outputs.len()));
         self.check_counts(inputs.len(), outputs.len())?;
         let ports: Vec<_> = inputs.iter().copied().chain(outputs).collect();
         self.check_inputs(&ports)?;
+
+        let state_types = self.state_types(&ports)?;
+        if state_types.is_empty() {
+            let has_length = *others == [length_type()];
+            self.check_counts(operands.len(), results.len() - usize::from(has_length))?;
+        }
+        let has_states = states.iter().copied().eq(&state_types);
+        let length = others.strip_prefix(&state_types[..]);
+        let Some(length) = length.filter(|_| has_states) else {
+            let names = Vec::from_iter(state_types.iter().map(TensorType::to_string));
+            return Err(Error::new(format!(
+                "its inputs and its outputs must each be followed by its states: {}",
+                names.join(", ")
+            )));
+        };
+        if !length.is_empty() {
+            ensure!(*length == [length_type()], "it has too many results");
+            ensure!(
+                operator.counted().is_some(),
+                "it has no counted output, and so no length"
+            );
+        }
         for (output, ty) in operator.outputs.iter().zip(outputs) {
             let rank = if output.counted { Some(1) } else { output.rank };
             check_rank(&output.name, rank, ty)?;

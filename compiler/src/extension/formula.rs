@@ -1,4 +1,4 @@
-//! The sums of products by which a manifest sizes an output or scratch space.
+//! The sums of products by which a manifest sizes an output, a state or scratch space.
 
 use super::{Constant, Operator};
 use crate::ir::TensorType;
@@ -18,7 +18,7 @@ enum Factor {
 }
 
 impl<'a> SizeFormula<'a> {
-    /// A dimension of an output, which cannot depend on other outputs.
+    /// A dimension of an output or the size of a state, which cannot depend on the outputs.
     pub fn dimension(operator: &Operator, text: &'a str) -> Result<Self> {
         Self::parse(operator, text, operator.inputs.len(), "an input")
     }

@@ -222,6 +222,7 @@ pub struct KernelSpec {
     pub function: String,
     pub arguments: Vec<String>,
     pub scratch: Option<Scratch>,
+    pub states: Vec<State>,
     /// The file of the same kernel for the GPU.
     pub wgsl: Option<PathBuf>,
     /// The messages of the WGSL kernel's failures, by their numbers.
@@ -235,6 +236,7 @@ impl FromToml for KernelSpec {
             "function",
             "arguments",
             "scratch",
+            "states",
             "wgsl",
             "failures",
         ])?;
@@ -243,6 +245,7 @@ impl FromToml for KernelSpec {
             function: fields.required("function")?,
             arguments: fields.required("arguments")?,
             scratch: fields.optional("scratch")?,
+            states: fields.or_default("states")?,
             wgsl: fields.optional("wgsl")?,
             failures: fields.or_default("failures")?,
         })
@@ -260,6 +263,26 @@ impl FromToml for Scratch {
     fn from_toml(item: Item<'_>) -> Result<Self> {
         let fields = item.fields(&["element", "count"])?;
         Ok(Self {
+            element: fields.required("element")?,
+            count: fields.required("count")?,
+        })
+    }
+}
+
+/// Memory that each use of a kernel keeps from one run to the next.
+#[derive(Debug, PartialEq)]
+pub struct State {
+    pub name: String,
+    pub element: ElementType,
+    /// A sum of products over the inputs and options.
+    pub count: String,
+}
+
+impl FromToml for State {
+    fn from_toml(item: Item<'_>) -> Result<Self> {
+        let fields = item.fields(&["name", "element", "count"])?;
+        Ok(Self {
+            name: fields.required("name")?,
             element: fields.required("element")?,
             count: fields.required("count")?,
         })

@@ -10,6 +10,7 @@ mod manifest;
 mod operand;
 mod parameter;
 mod shapes;
+mod state;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ pub use manifest::{KernelSpec, Kind, Manifest, Operator, Output, TypeDefinition}
 pub use operand::Operand;
 pub use parameter::{Constant, Parameter, Setting};
 pub use shapes::{Declared, Stated};
+pub use state::Roles;
 
 use crate::error::ensure;
 use crate::text_file;

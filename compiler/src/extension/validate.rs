@@ -12,6 +12,7 @@ use crate::ir::ElementType;
 use crate::{Error, Result};
 
 const MAX_ELEMENT_BYTES: usize = 1 << 16;
+const MAX_STATES: usize = 16;
 
 impl Manifest {
     pub(super) fn validate(&self) -> Result<()> {
@@ -111,6 +112,7 @@ impl Manifest {
                 "it gives no type for `{port}`"
             );
         }
+        validate_states(operator, kernel)?;
         check_distinct("argument", &kernel.arguments)?;
         for argument in &kernel.arguments {
             Source::parse(self, operator, kernel, argument)?;
@@ -145,11 +147,29 @@ impl Manifest {
             operator.counted().unwrap_or(0) == 0,
             "a WGSL kernel can only count its first output"
         );
+        ensure!(kernel.states.is_empty(), "a WGSL kernel cannot have states");
         Ok(())
     }
 }
 
-/// A kernel cannot write an output, a count or scratch space that is not passed to it.
+fn validate_states(operator: &Operator, kernel: &KernelSpec) -> Result<()> {
+    ensure!(
+        kernel.states.len() <= MAX_STATES,
+        "its states are past the limit of {MAX_STATES}"
+    );
+    for state in &kernel.states {
+        ensure!(state.name != "scratch", "the name `scratch` is reserved");
+        SizeFormula::dimension(operator, &state.count)?;
+    }
+    let options = operator.options.iter().map(|option| option.name.as_str());
+    let states = kernel.states.iter().map(|state| state.name.as_str());
+    check_names(
+        "port, option or state",
+        operator.ports().chain(options).chain(states),
+    )
+}
+
+/// A kernel cannot write an output, a count, a state or scratch space that is not passed to it.
 fn validate_needed_arguments(operator: &Operator, kernel: &KernelSpec) -> Result<()> {
     let mut needed: Vec<_> = operator
         .outputs
@@ -162,6 +182,7 @@ fn validate_needed_arguments(operator: &Operator, kernel: &KernelSpec) -> Result
     if kernel.scratch.is_some() {
         needed.push("scratch".to_owned());
     }
+    needed.extend(kernel.states.iter().map(|state| state.name.clone()));
     for argument in needed {
         ensure!(
             kernel.arguments.contains(&argument),

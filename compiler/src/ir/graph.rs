@@ -236,15 +236,23 @@ impl Graph {
         self.generator = Some(state.node);
     }
 
-    /// Keeps `value` for one state. All others have their stores.
-    pub(crate) fn add_last_store(&mut self, state: Value, value: Value) {
-        self.states.sort_by_key(|&id| id == state.node);
+    /// Keeps `value` for a state that has no store yet, whichever others still wait for theirs.
+    pub(crate) fn store_in(&mut self, state: Value, value: Value) {
+        let waiting = self.states.get_mut(self.stores.len()..).unwrap_or_default();
+        if let Some(position) = waiting.iter().rposition(|&id| id == state.node) {
+            waiting[..=position].rotate_right(1);
+        }
         self.add_store(self.node(state.node).name.clone(), value);
     }
 
     /// The node of each output, in order.
     pub(crate) fn output_nodes(&self) -> Vec<NodeId> {
         self.outputs.clone()
+    }
+
+    /// The node of each state, in the order of their stores.
+    pub(super) fn state_nodes(&self) -> &[NodeId] {
+        &self.states
     }
 
     /// The node of each store, in order.

@@ -110,7 +110,7 @@ pub use trees::{Aggregate, FAST_KEY_BITS, TreeWord, Trees, trees_f32, trees_f64}
 pub use wide_layer::{Wide, wide_i8_i32, wide_i8_i64, wide_i16_i32, wide_i16_i64};
 
 pub use crate::Error;
-pub use crate::extension::{ErrorSite, elements_mut};
+pub use crate::extension::{ErrorSite, copied_state, elements_mut};
 pub use crate::memory::Place::{self, Arena, Borrowed, Constant};
 pub use crate::memory::{Entries, Memory};
 pub use crate::scalar::{Folding, Multiplier, double, float, int, sums, wide, widen_f16};

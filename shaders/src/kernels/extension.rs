@@ -1,6 +1,6 @@
 //! Wraps an extension's WGSL. `docs/extensions.md` has the contract.
 
-use nnbake_compiler::extension::{Argument, Call, Constant};
+use nnbake_compiler::extension::{Argument, Call, Constant, Roles};
 use nnbake_compiler::ir::{Scalar, Value};
 
 use super::{NodeLowering, Obstacle};
@@ -27,9 +27,9 @@ impl<'a> NodeLowering<'a> {
 
     fn wrap_extension(&self, call: &'a Call) -> Result<Shader<'a>, Obstacle> {
         let operator = call.operator();
-        let port_count = operator.ports().count();
-        let types = self.graph.port_types(self.id);
-        let port_types = &types[..port_count];
+        let results = Vec::from_iter(self.graph.results(self.id));
+        let Roles { ports, length, .. } = call.roles(&self.graph.operands(self.id), &results);
+        let port_types = &Vec::from_iter(ports.iter().map(|&port| self.graph.ty(port)));
         let kernel = call.kernel(port_types).expect(VERIFIED);
         let Some(path) = &kernel.wgsl else {
             return Err("its extension has no WGSL kernel for these types".into());
@@ -37,9 +37,7 @@ impl<'a> NodeLowering<'a> {
 
         let mut shader = ShaderBuilder::new("extension");
         shader.extension_wgsl = &call.extension.wgsl[path];
-        let mut values = self.graph.operands(self.id);
-        values.extend(self.graph.results(self.id));
-        for (name, &value) in operator.ports().zip(&values) {
+        for (name, &value) in operator.ports().zip(&ports) {
             self.bind_port(&mut shader, name, value);
         }
         let arguments = call.arguments(port_types).expect(VERIFIED);
@@ -53,13 +51,11 @@ impl<'a> NodeLowering<'a> {
         }
         self.define_fail(&mut shader, &kernel.failures);
 
-        let output = values[operator.inputs.len()];
+        let output = ports[operator.inputs.len()];
         let elements = self.graph.ty(output).count();
         if operator.counted().is_none() {
             return Ok(shader.for_each_index("compute", elements));
         }
-        // A result beyond the ports receives the length of an open output.
-        let length = values.get(port_count).copied();
         self.define_counted(&mut shader, &operator.outputs[0].name, output, length);
         Ok(shader.for_each_index("nnbake_counted", elements))
     }

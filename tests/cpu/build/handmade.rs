@@ -10,7 +10,7 @@ pub struct CustomModel {
     pub output_capacities: &'static [usize],
 }
 
-pub fn custom_models() -> [CustomModel; 7] {
+pub fn custom_models() -> [CustomModel; 8] {
     let custom = |name, model| CustomModel {
         name,
         model,
@@ -18,6 +18,7 @@ pub fn custom_models() -> [CustomModel; 7] {
     };
     let fibonacci =
         |model: Model, output| model.then(Operator::custom("com.example.fibonacci", &[]), output);
+    let delay = |model: Model| model.then(Operator::custom("Delay", &[]), floats(&[1]));
     let integer = || Model::passing(Tensor::new(I64, &[]));
     let float = || Model::passing(floats(&[1]));
 
@@ -47,6 +48,7 @@ pub fn custom_models() -> [CustomModel; 7] {
             output_capacities: &[4],
         },
         custom("options", with_custom_options()),
+        custom("delays", delay(delay(float()))),
     ]
 }
 

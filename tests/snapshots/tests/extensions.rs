@@ -225,6 +225,9 @@ fn refused_text() {
         "%y: f32[2,2] = input\n%z: f32[2,2] = org.nnbake.probe::EXTEND %y",
         "%y: f32[2,2] = input\n%z: f32[?] = org.nnbake.probe::EXTEND(extra=-1) %y",
         "%y: f32[2] = input\n%z: f32[?] = org.nnbake.probe::EXTEND %y",
+        "%y: f32[2] = input\n%z: f32[?] = org.nnbake.probe::DELAY(runs=0) %y",
+        "%y: f32[2] = input\n%z: f32[?] = org.nnbake.probe::DELAY(runs=4000000000) %y",
+        "%y: f32[2] = input\n%z: f32[2], %ring: f32[2] = org.nnbake.probe::DELAY %y, %y",
         "%y: f32[?] = org.nnbake.probe::DESCRIBE(gain=1, label=\"\", taps=[]) %x",
         "%y: f32[5] = org.nnbake.probe::DESCRIBE(gain=1, taps=[]) %x",
         "%y: f32[5] = org.nnbake.probe::DESCRIBE(gain=1, label=\"\",\n    taps=[0, -6]) %x",
@@ -265,6 +268,13 @@ fn refused_manifests() {
         ("\"total\", \"scratch\"", "\"scratch\""),
         ("2 * pixels.elements", "2 / pixels.elements"),
         ("rows.shape[0]", "longer.elements"),
+        ("runs * x.elements", "past.elements"),
+        ("name = \"ring\"", "name = \"runs\""),
+        ("\"ring\", \"position\"]", "\"ring\"]"),
+        (
+            "function = \"delay\"",
+            "function = \"delay\"\nwgsl = \"probe.rs\"",
+        ),
         (
             "\"longer\", shape",
             "\"longer\", shape_like = \"rows\", shape",

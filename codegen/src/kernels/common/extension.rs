@@ -17,10 +17,12 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let Op::Extension(call) = site.op else {
         return None;
     };
-    let ports = &site.graph.port_types(site.node)[..call.operator().ports().count()];
+    let results = Vec::from_iter(site.graph.results(site.node));
+    let ports = call.roles(&site.operands, &results).ports;
+    let ports = Vec::from_iter(ports.into_iter().map(|port| site.graph.ty(port)));
     Some(Box::new(Extension {
         node: site.node,
-        scratch: call.scratch(ports).ok().flatten(),
+        scratch: call.scratch(&ports).ok().flatten(),
     }))
 }
 

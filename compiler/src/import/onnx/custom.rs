@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::context::NodeContext;
 use super::schema::{AttributeProto, NodeProto, ValueInfoProto};
 use super::{Binding, DataType, OnnxImporter};
+use crate::compose::filled_data;
 use crate::error::{ensure, ensure_supported};
 use crate::extension::{
     Call, Constant, Declared, Extension, Operand, Parameter, PortType, Setting, Stated,
 };
-use crate::ir::{Op, TensorType};
+use crate::ir::{Op, TensorType, Value};
 use crate::{Error, Result};
 
 impl OnnxImporter<'_> {
@@ -125,13 +126,35 @@ impl NodeContext<'_, '_> {
             "it gives {} outputs",
             results.len()
         );
-        let values = self.add_node(Op::Extension(call), &inputs, results)?;
+        let values = self.call_extension(call, inputs, results)?;
         let mut bindings = Vec::new();
-        for (value, dtype) in values.into_iter().zip(&dtypes[inputs.len()..]) {
+        for (value, dtype) in values.into_iter().zip(&dtypes[node.inputs.len()..]) {
             let dtype = dtype.unwrap_or(DataType::of(self.element(value)));
             bindings.push(Binding::Tensor(self.unpermuted(value, dtype)));
         }
         Ok(bindings)
+    }
+
+    /// Adds the node with its states, and returns its outputs.
+    fn call_extension(
+        &mut self,
+        call: Call,
+        mut operands: Vec<Value>,
+        mut results: Vec<TensorType>,
+    ) -> Result<Vec<Value>> {
+        let input_count = operands.len();
+        let output_count = results.len();
+        for ty in call.infer_states(&self.graph, &operands, &results)? {
+            self.check_room(&ty)?;
+            operands.push(self.add(Op::State(filled_data(&ty, 0)), &[], ty.clone())?);
+            results.push(ty);
+        }
+        let mut values = self.add_node(Op::Extension(call), &operands, results)?;
+        let next_states = values.drain(output_count..);
+        for (&state, next) in operands[input_count..].iter().zip(next_states) {
+            self.graph.store_in(state, next);
+        }
+        Ok(values)
     }
 }
 

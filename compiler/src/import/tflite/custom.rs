@@ -1,6 +1,7 @@
 //! `CUSTOM` operators, which extensions provide.
 
 use super::schema::{Operator, TensorInfo};
+use super::variables::Variable;
 use super::{Contents, TfliteImporter, flexbuffer};
 use crate::Result;
 use crate::error::{ensure, ensure_supported};
@@ -56,11 +57,39 @@ impl<'a> TfliteImporter<'a> {
 
         let composer = &mut self.composer;
         let results = call.infer(&composer.graph, &mut composer.folder, &inputs, declared)?;
-        let values = composer.add_node(Op::Extension(call), &inputs, results)?;
+        let values = self.call_extension(call, inputs, results, operator.outputs[0])?;
         for (tensor, &value) in outputs.iter().zip(&values) {
-            check_declared(tensor, composer.graph.ty(value), is_outdated)?;
+            check_declared(tensor, self.composer.graph.ty(value), is_outdated)?;
         }
         Ok(values.into_iter().map(Contents::Value).collect())
+    }
+
+    /// Adds the node with its states, and returns its outputs. The first of those is `tensor`.
+    fn call_extension(
+        &mut self,
+        call: Call,
+        mut operands: Vec<Value>,
+        mut results: Vec<TensorType>,
+        tensor: i32,
+    ) -> Result<Vec<Value>> {
+        let subgraph = self.frame.index;
+        let variable = |index| Variable::Extension {
+            subgraph,
+            tensor,
+            index,
+        };
+        let output_count = results.len();
+        let states = call.infer_states(&self.composer.graph, &operands, &results)?;
+        for (index, ty) in states.into_iter().enumerate() {
+            operands.push(self.read_variable(&variable(index), &|| Ok(ty.clone()))?);
+            results.push(ty);
+        }
+        let op = Op::Extension(call);
+        let mut values = self.composer.add_node(op, &operands, results)?;
+        for (index, next) in values.drain(output_count..).enumerate() {
+            self.write_variable(variable(index), next);
+        }
+        Ok(values)
     }
 
     /// Whether `input_shapes` made an operand differ from the one that the file's shapes are for.

@@ -1,5 +1,5 @@
 //! What a model carries from run to run: resource variables, the state tensors of recurrent
-//! layers, and what signal operators keep.
+//! layers, and what signal operators and extensions keep.
 
 use std::collections::BTreeMap;
 
@@ -24,6 +24,12 @@ pub(super) enum Variable {
         subgraph: usize,
         tensor: i32,
         name: &'static str,
+    },
+    /// One of the states of the extension's operator that writes this tensor.
+    Extension {
+        subgraph: usize,
+        tensor: i32,
+        index: usize,
     },
 }
 

@@ -8,7 +8,7 @@ use crate::error::ensure;
 use crate::eval::Folder;
 use crate::extension::{Call, Declared, Extensions, Operand, Setting, Stated, length_type};
 use crate::ir::{
-    Body, ElementType, Graph, Loop, MAX_NESTING, Op, Quantization, Range, Requirement, Size,
+    Body, Data, ElementType, Graph, Loop, MAX_NESTING, Op, Quantization, Range, Requirement, Size,
     TensorType, Trips, Value, check_node, verify,
 };
 use crate::{Error, Result, limits};
@@ -87,6 +87,8 @@ struct Parser<'a> {
     graph: Graph,
     labels: HashMap<&'a str, Value>,
     folder: Folder,
+    /// Of the states that extensions' operators keep, and that the text leaves out.
+    state_bytes: usize,
     /// How many bodies this graph is in.
     depth: usize,
     /// The word that ends this graph, if it is a body.
@@ -100,6 +102,7 @@ impl<'a> Parser<'a> {
             graph: Graph::default(),
             labels: HashMap::new(),
             folder: Folder::default(),
+            state_bytes: 0,
             depth,
             terminator,
         }
@@ -222,8 +225,9 @@ impl<'a> Parser<'a> {
         let mut attributes = Attributes::scan(cursor)?;
         // An error that no attribute claims is the operator's.
         let mut end = attributes.point_at(at_operator);
+        let stated_operands = operands.len();
         let (op, results) = match operator {
-            Named::Extension(call) => self.extension(call, &operands, declared)?,
+            Named::Extension(call) => self.extension(call, &mut operands, declared)?,
             Named::BuiltIn(name) => {
                 ensure!(
                     declared.iter().all(|result| result.shape == Stated::Fixed),
@@ -255,23 +259,57 @@ impl<'a> Parser<'a> {
             .optional("name")?
             .unwrap_or_else(|| labels[0].to_owned());
         attributes.finish()?;
-        let values = self.graph.add_node(name, op, &operands, results);
-        check_node(&self.graph, values[0].node)?;
+        let mut values = self.graph.add_node(name, op, &operands, results);
+        let id = values[0].node;
+        check_node(&self.graph, id)?;
+        if let Op::Extension(call) = &self.graph.node(id).op
+            && operands.len() > stated_operands
+        {
+            let roles = call.roles(&operands, &values);
+            values.retain(|value| !roles.next_states.contains(value));
+            for (state, next) in roles.states.into_iter().zip(roles.next_states) {
+                self.graph.store_in(state, next);
+            }
+        }
         self.labels.extend(labels.into_iter().zip(values));
         *cursor = end;
         Ok(())
     }
 
+    /// Adds the operator's states to its `operands`, unless the statement has them.
     fn extension(
         &mut self,
         mut call: Call,
-        operands: &[Value],
+        operands: &mut Vec<Value>,
         mut declared: Vec<Declared>,
     ) -> Result<(Op, Vec<TensorType>)> {
-        let counted = call.operator().counted();
-        let has_length = counted.is_some() && declared.len() == call.operator().outputs.len() + 1;
+        let operator = call.operator();
+        let counted = operator.counted();
+        let has_states = operator
+            .kernels
+            .iter()
+            .any(|kernel| !kernel.states.is_empty());
+        let stated_states = match operands.len().checked_sub(operator.inputs.len()) {
+            Some(count) if has_states && count < declared.len() => count,
+            _ => 0,
+        };
+        let has_length =
+            counted.is_some() && declared.len() == operator.outputs.len() + stated_states + 1;
         let length = declared.pop_if(|last| has_length && last.ty == length_type());
-        let mut results = call.infer(&self.graph, &mut self.folder, operands, declared)?;
+        let next_states = declared.split_off(declared.len() - stated_states);
+
+        let inputs = operands[..operands.len() - stated_states].to_vec();
+        let mut results = call.infer(&self.graph, &mut self.folder, &inputs, declared)?;
+        if stated_states == 0 {
+            for ty in call.infer_states(&self.graph, &inputs, &results)? {
+                self.state_bytes += ty.bytes();
+                limits::check_data(&self.graph, self.state_bytes)?;
+                let zeros = Op::State(Data::new(&vec![0_u8; ty.bytes()]));
+                operands.push(self.graph.add("state", zeros, &[], ty.clone()));
+                results.push(ty);
+            }
+        }
+        results.extend(next_states.into_iter().map(|state| state.ty));
         if let Some((length, counted)) = length.zip(counted) {
             ensure!(
                 !call.is_open(counted),

@@ -23,7 +23,12 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
         detail,
     };
     line.ranges(graph);
-    for id in graph.schedule() {
+    let mut states = graph.state_nodes().iter();
+    for mut id in graph.schedule() {
+        // The text pairs states with stores by their order.
+        if matches!(graph.node(id).op, Op::State(_)) {
+            id = *states.next().expect("each state is listed");
+        }
         let node = graph.node(id);
         labels.define(graph, id);
         let results: Vec<_> = graph.results(id).map(|value| labels.get(value)).collect();

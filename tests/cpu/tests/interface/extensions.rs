@@ -14,6 +14,8 @@ nnbake::include_model!(mod unused = "../../fixtures/extensions/unused.nnb");
 nnbake::include_model!(mod probe = "../../fixtures/extensions/probe.nnb", extensions = ["../../fixtures/extensions/probe.toml"]);
 nnbake::include_model!(mod extended = "../../fixtures/extensions/extended.nnb", extensions = ["../../fixtures/extensions/probe.toml"]);
 nnbake::include_model!(mod coarse = "../../fixtures/extensions/coarse.nnb", output_capacities = [200]);
+nnbake::include_model!(mod delays = "../../fixtures/extensions/delays.nnb", extensions = ["../../fixtures/extensions/probe.toml"]);
+nnbake::include_model!(mod onnx_delay = "../../fixtures/extensions/delay.onnx", extensions = ["../../fixtures/extensions/probe.toml"]);
 nnbake::include_model!(mod onnx = "../../fixtures/extensions/fibonacci.onnx");
 
 /// TFLite files, from the build script.
@@ -240,6 +242,46 @@ fn two_extensions_share_local_names_and_a_kernel_gets_scratch_and_several_output
     };
     assert_eq!(probe::Model::new().run(&[1, 2, 3, 4, 5, 6]), Ok(expected));
     assert_eq!(probe::INPUTS[0].shape, [2, 3]);
+}
+
+#[test]
+fn each_use_of_a_kernel_keeps_its_own_states_in_every_format() {
+    let mut text = delays::Model::new();
+    let mut tflite = tflite::delays::Model::new();
+    let mut onnx = onnx_delay::Model::new();
+    let mut total = 100.0;
+    for run in 1..=9_u8 {
+        let x = f32::from(run);
+        let delayed = |runs: u8| f32::from(run.saturating_sub(runs));
+        total += x;
+        let outputs = text.run(&[x, 2.0 * x]).unwrap();
+        assert_eq!(outputs.by_three, &[delayed(3), 2.0 * delayed(3)]);
+        assert_eq!(outputs.total, &[total, 2.0 * total]);
+        assert_eq!(tflite.run(&[x]), Ok(&[delayed(4)]));
+        assert_eq!(onnx.run(&[x]), Ok(&[delayed(2)]));
+    }
+}
+
+#[test]
+fn a_failed_run_leaves_a_kernels_states_and_reset_clears_them() {
+    let mut model = onnx_delay::Model::new();
+    model.run(&[1.0]).unwrap();
+    model.run(&[2.0]).unwrap();
+    assert_eq!(reason(model.run(&[-1.0])), "x is negative");
+    assert_eq!(model.run(&[3.0]), Ok(&[1.0]));
+    model.reset();
+    assert_eq!(model.run(&[4.0]), Ok(&[0.0]));
+}
+
+#[test]
+fn a_printed_graph_spells_out_a_kernels_states_and_parses_back() {
+    let mut options = Options::default();
+    options.extensions = vec!["../../fixtures/extensions/probe.toml".into()];
+    let read = |text: &str| import::import(text.as_bytes(), &options).unwrap();
+    let graph = read(include_str!("../../../../fixtures/extensions/delays.nnb"));
+    let text = print(&graph, Detail::Full);
+    assert_eq!(text.matches("= state").count(), 5);
+    assert_eq!(print(&read(&format!("nnb 1\n{text}")), Detail::Full), text);
 }
 
 #[test]
