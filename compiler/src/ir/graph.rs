@@ -1,14 +1,13 @@
 //! The nodes, and the edges from each result to the operands that read it.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
+mod queries;
+mod schedule;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{
-    Body, Data, FileInput, Labels, Op, OpenDimension, Range, Requirement, Size, TensorType,
-    signed_strides,
-};
+use super::{Data, FileInput, Labels, Op, OpenDimension, Range, Requirement, TensorType};
 use crate::limits::shortened;
 
 /// It stays good while other nodes come and go, and is never used again. Later nodes have greater
@@ -472,163 +471,5 @@ impl Graph {
         let of_result = first_use(value.result)..first_use(value.result + 1);
         let edges = self.node(value.node).uses.range(of_result);
         edges.rev().map(|edge| (edge.reader, edge.operand))
-    }
-
-    /// The nodes that give `values`, and all that depend on them.
-    pub fn descendants(&self, values: Vec<Value>) -> HashSet<NodeId> {
-        let mut found = HashSet::new();
-        let mut pending: Vec<_> = values.iter().map(|value| value.node).collect();
-        while let Some(id) = pending.pop() {
-            if found.insert(id) {
-                pending.extend(self.node(id).uses.iter().map(|edge| edge.reader));
-            }
-        }
-        found
-    }
-
-    /// The value whose bytes this one is, behind any aliases.
-    pub fn origin(&self, mut value: Value) -> Value {
-        while self.node(value.node).op.is_alias() {
-            value = self.first_operand(value.node);
-        }
-        value
-    }
-
-    /// The byte of its operand at which a view starts, if it is contiguous and so needs no copy.
-    pub fn slice_offset(&self, id: NodeId) -> Option<usize> {
-        let Op::View(view) = &self.node(id).op else {
-            return None;
-        };
-        let ty = self.ty(id.into());
-        let mut axes = ty
-            .shape
-            .iter()
-            .zip(&view.strides)
-            .zip(signed_strides(&ty.shape));
-        let is_contiguous = axes.all(|((&extent, &stride), dense)| extent == 1 || stride == dense);
-        is_contiguous.then(|| view.offset * ty.element.size())
-    }
-
-    /// The one node that reads a value, if it has that as its first operand and nowhere else.
-    pub fn only_reader(&self, value: Value) -> Option<NodeId> {
-        let mut uses = self.uses(value);
-        let (reader, operand) = uses.next()?;
-        (operand == 0 && uses.next().is_none()).then_some(reader)
-    }
-
-    /// For each value that is neither a constant nor an alias, the steps and sinks that read it,
-    /// directly or through aliases.
-    pub fn readers_by_origin(&self) -> BTreeMap<Value, Vec<NodeId>> {
-        let mut readers: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for id in self.node_ids() {
-            if self.node(id).op.is_alias() {
-                continue;
-            }
-            for operand in self.operands(id) {
-                let origin = self.origin(operand);
-                if !self.is_constant(origin) {
-                    readers.entry(origin).or_default().push(id);
-                }
-            }
-        }
-        readers
-    }
-
-    /// The nodes in running order: a topological sort with inputs and states first, outputs and
-    /// stores last, and otherwise older nodes first. Nodes on a cycle are missing.
-    pub fn schedule(&self) -> Vec<NodeId> {
-        let key = |id| {
-            let node = self.node(id);
-            Reverse((!node.op.is_source(), node.op.is_sink(), node.age, id))
-        };
-        let mut waiting = vec![0; self.nodes.len()];
-        let mut ready = BinaryHeap::new();
-        let mut after_measures: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for id in self.node_ids() {
-            waiting[id.0] = self.node(id).operands.len();
-            for measure in self.awaited_measures(id) {
-                waiting[id.0] += 1;
-                after_measures.entry(measure).or_default().push(id);
-            }
-            if waiting[id.0] == 0 {
-                ready.push(key(id));
-            }
-        }
-        let mut order = Vec::with_capacity(self.node_count());
-        while let Some(Reverse((.., id))) = ready.pop() {
-            order.push(id);
-            let readers = self.node(id).uses.iter().map(|edge| edge.reader);
-            for next in readers.chain(after_measures.remove(&id).unwrap_or_default()) {
-                waiting[next.0] -= 1;
-                if waiting[next.0] == 0 {
-                    ready.push(key(next));
-                }
-            }
-        }
-        order
-    }
-
-    /// Adds a node with the name and the age of `reader`, so that it runs just before that one.
-    pub fn add_before(
-        &mut self,
-        reader: NodeId,
-        op: Op,
-        operands: &[Value],
-        ty: TensorType,
-    ) -> Value {
-        let value = self.add(self.node(reader).name.clone(), op, operands, ty);
-        self.run_before(value.node, reader);
-        value
-    }
-
-    /// Gives a node the age of `reader`.
-    pub(crate) fn run_before(&mut self, id: NodeId, reader: NodeId) {
-        self.node_mut(id).age = self.node(reader).age;
-    }
-
-    /// [`Self::add_before`] for a constant.
-    pub fn add_constant_before(&mut self, reader: NodeId, data: Data, ty: TensorType) -> Value {
-        self.add_before(reader, Op::Constant(data), &[], ty)
-    }
-
-    /// Whether this is a map that gives its only operand, of `f16`, as `f32`.
-    pub fn widens_f16(&self, id: NodeId) -> bool {
-        let elements = self.port_types(id).into_iter().map(|ty| ty.element);
-        self.node(id).op.as_map() == Some(&super::Expr::Operand(0))
-            && elements.eq([super::ElementType::F16, super::ElementType::F32])
-    }
-
-    /// Whether this is a linear layer that [is wide](super::LinearLayer::is_wide).
-    pub fn is_wide_layer(&self, id: NodeId) -> bool {
-        self.linear_layer(id).is_some_and(|layer| layer.is_wide())
-    }
-
-    /// The multiply-accumulates of a node, counting padding. The longer of two branches counts, and
-    /// one iteration of a loop without a count.
-    pub fn macs(&self, id: NodeId) -> u64 {
-        if let Some(layer) = self.linear_layer(id) {
-            return self.ty(layer.result()).count() as u64 * layer.depth() as u64;
-        }
-        let op = &self.node(id).op;
-        match op {
-            Op::Attention(attention) => return attention.macs(),
-            Op::BlockMatMul => {
-                let input = self.ty(self.first_operand(id));
-                let outputs = self.ty(id.into()).shape.last().copied().unwrap_or(1);
-                return input.count() as u64 * outputs as u64;
-            }
-            _ => {}
-        }
-        let mut most = 0;
-        for Body(body) in op.bodies() {
-            let each = body.node_ids().map(|id| body.macs(id));
-            most = each.fold(0, u64::saturating_add).max(most);
-        }
-        match op {
-            Op::Loop(repeated) => {
-                most.saturating_mul(repeated.trips.size().map_or(1, Size::extent) as u64)
-            }
-            _ => most,
-        }
     }
 }
