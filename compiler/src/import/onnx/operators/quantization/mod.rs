@@ -38,7 +38,9 @@ pub(super) const RULES: &[NodeRule] = &[
     })),
     rule("com.microsoft::QLinearLeakyRelu", BYTES, One(|cx| qlinear(cx, QLinearPorts::UNARY, activations::leaky_relu))),
     rule("com.microsoft::QLinearMul", BYTES, One(|cx| qlinear(cx, QLinearPorts::BINARY, |cx| binary(cx, Mul)))),
-    rule("com.microsoft::QLinearSigmoid", BYTES, One(|cx| qlinear(cx, QLinearPorts::UNARY, |cx| real(cx, x(0).apply(Logistic))))),
+    rule("com.microsoft::QLinearSigmoid", BYTES, One(|cx| {
+        qlinear(cx, QLinearPorts::UNARY, |cx| real(cx, x(0).apply(Logistic)))
+    })),
     rule("com.microsoft::QLinearSoftmax", BYTES, One(|cx| qlinear(cx, QLinearPorts::UNARY, normalizations::softmax))),
     rule("com.microsoft::QLinearWhere", BOOL, One(qlinear::select)),
     rule("com.microsoft::QuantizeLinear", FLOAT, One(quantized::quantize)),
