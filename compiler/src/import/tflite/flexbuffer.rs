@@ -25,13 +25,15 @@ const BOOL: u8 = 26;
 const BOOL_VECTOR: u8 = 36;
 
 pub(super) fn settings(bytes: &[u8]) -> Result<Vec<Setting>> {
+    settings_within(bytes, MAX_ITEMS)
+}
+
+/// `budget` is the most values and bytes of text that they may have.
+pub(super) fn settings_within(bytes: &[u8], budget: usize) -> Result<Vec<Setting>> {
     if bytes.is_empty() {
         return Ok(Vec::new());
     }
-    let mut reader = FlexReader {
-        bytes,
-        budget: MAX_ITEMS,
-    };
+    let mut reader = FlexReader { bytes, budget };
     reader.root().ok_or_else(|| {
         Error::new("its custom options are no FlexBuffers map of numbers, booleans, strings and flat lists")
     })
@@ -195,7 +197,10 @@ impl<'a> FlexReader<'a> {
         let start = self.follow(slot.at, slot.width)?;
         let width = slot.inner_width();
         let len = match slot.code() {
-            KEY => self.bytes[start..].iter().position(|&byte| byte == 0)?,
+            KEY => {
+                let mut affordable = self.bytes[start..].iter().take(self.budget + 1);
+                affordable.position(|&byte| byte == 0)?
+            }
             _ => self.size(start.checked_sub(width)?, width)?,
         };
         self.budget = self.budget.checked_sub(len)?;

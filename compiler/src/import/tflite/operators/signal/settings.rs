@@ -11,12 +11,18 @@ use crate::{Error, Result};
 /// The option in which the converter repeats the type of the first input.
 pub(super) const TYPE: &str = "T";
 
+/// Of values and bytes of names. It is low because all operators of a file may share their options.
+const MAX_ITEMS: usize = 256;
+
 pub(super) struct Settings(Vec<Setting>);
 
 impl Settings {
     /// Refuses an option that is not among the `known`.
     pub fn read(cx: &OperatorContext<'_, '_>, known: &[&str]) -> Result<Self> {
-        let settings = Self(flexbuffer::settings(cx.operator.custom_options)?);
+        let settings = Self(flexbuffer::settings_within(
+            cx.operator.custom_options,
+            MAX_ITEMS,
+        )?);
         for (name, _) in &settings.0 {
             ensure_supported!(
                 known.contains(&name.as_str()),

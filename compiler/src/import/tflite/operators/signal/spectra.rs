@@ -153,20 +153,26 @@ pub(super) fn filter_bank(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
         starts.push(first);
         lengths.push(len);
     }
-    // Operators may share their tables, so the zeros that were passed over count as work too.
-    cx.importer.visits += visited / 256;
+    count_entries(cx, visited)?;
     let all_weights = cx.table(all_weights, 0)?;
     let sums = Op::Signal(Signal::FilterBank { starts, lengths });
     let result = TensorType::new(I64, [channels]);
     cx.add(sums, &[energies, all_weights], result)
 }
 
+/// Operators may share their tables, so reading those counts against the limit on operators.
+fn count_entries(cx: &mut OperatorContext<'_, '_>, entries: usize) -> Result<()> {
+    cx.importer.visits += entries / 64;
+    limits::check_operators(cx.importer.visits)
+}
+
 fn constant_table(cx: &mut OperatorContext<'_, '_>, position: usize) -> Result<Vec<i16>> {
-    let (table, _) = vector(cx, position)?;
+    let (table, len) = vector(cx, position)?;
     ensure_supported!(
         cx.is_constant(table),
         "its input {position} must be constant"
     );
+    count_entries(cx, len)?;
     let numbers = cx.integers(position)?;
     Ok(numbers.into_iter().map(|number| number as i16).collect())
 }
