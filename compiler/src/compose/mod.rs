@@ -283,6 +283,15 @@ impl Composer {
         self.add(Op::Reshape, &[value], ty)
     }
 
+    /// A `u32` or a `u64` as the signed integer with its bits. Any other value is returned as it is.
+    pub fn signed(&mut self, value: Value) -> Result<Value> {
+        let ty = self.graph.ty(value);
+        if ty.element == ty.element.signed() {
+            return Ok(value);
+        }
+        self.add(Op::Retype, &[value], ty.signed())
+    }
+
     /// An elementwise expression over operands that broadcast. In it, `x(n)` is `operands[n]`.
     pub fn map(&mut self, operands: &[Value], expr: Expr, element: ElementType) -> Result<Value> {
         let operands = &self.matched(operands, &|index| expr.picked_axis(index))?;

@@ -246,9 +246,8 @@ fn least_sizes(op: &Op, operands: &[&TensorType], results: &[&TensorType]) -> Ve
         Vec::from_iter(types.flat_map(|ty| ty.sizes().into_iter().skip(first_axis)))
     };
     let (always, unless_skipped) = match op {
-        Op::Input | Op::State(_) | Op::Reshape | Op::RangedView(_) | Op::Concat { .. } => {
-            return Vec::new();
-        }
+        Op::Input | Op::State(_) | Op::Reshape | Op::Retype => return Vec::new(),
+        Op::RangedView(_) | Op::Concat { .. } => return Vec::new(),
         Op::Loop(_) | Op::If(_) | Op::Positions | Op::SelectBoxes => return Vec::new(),
         Op::UpdateSlice { axis } => {
             return vec![(operands[0].size(*axis), operands[1].size(*axis))];

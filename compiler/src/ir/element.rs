@@ -16,8 +16,9 @@ pub enum ElementType {
     F16,
     /// Only for maps, folds and moves.
     F64,
-    // Only extensions store these.
+    /// Only in an extension's type.
     U16,
+    /// This and `U64` are for a model's ports too. Built-in operators take them as [`Self::signed`].
     U32,
     U64,
 }
@@ -70,6 +71,15 @@ impl ElementType {
 
     pub fn is_built_in(self) -> bool {
         Self::BUILT_IN.contains(&self)
+    }
+
+    /// `i32` for `u32` and `i64` for `u64`, which hold the same bits. Any other type stays.
+    pub fn signed(self) -> Self {
+        match self {
+            Self::U32 => Self::I32,
+            Self::U64 => Self::I64,
+            other => other,
+        }
     }
 
     /// Whether Rust has it, so that it can be passed in and out.

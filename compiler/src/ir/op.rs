@@ -30,7 +30,7 @@ pub enum Op {
     Map(Expr),
     /// The same bytes in another shape.
     Reshape,
-    /// The same bytes of a built-in type as an extension's type.
+    /// The same bytes as an extension's type, or as 32 or 64 bits of the other signedness.
     Retype,
     View(View),
     /// A view of which something depends on a run's sizes.

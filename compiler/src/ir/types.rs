@@ -79,6 +79,14 @@ impl TensorType {
         self
     }
 
+    /// The same bits with [signed](ElementType::signed) elements.
+    pub fn signed(&self) -> Self {
+        Self {
+            element: self.element.signed(),
+            ..self.clone()
+        }
+    }
+
     /// Whether the size of some axis arrives at run time.
     pub fn is_ranged(&self) -> bool {
         !self.ranged.is_empty()
@@ -257,7 +265,7 @@ impl TensorType {
             "{self} is past the limit of 1 GiB for a tensor"
         );
         ensure!(
-            self.element.is_built_in() || self.extension.is_some(),
+            self.element.signed().is_built_in() || self.extension.is_some(),
             "{self} is no built-in type"
         );
         ensure!(

@@ -48,7 +48,7 @@ impl Tolerance {
             ));
         }
         // An `f64` would hide the last bits.
-        if element == ElementType::I64 && found != expected {
+        if element.signed() == ElementType::I64 && found != expected {
             return Err("the integers differ".to_owned());
         }
         let found = numbers(element, found);
@@ -70,7 +70,11 @@ impl Tolerance {
 }
 
 fn numbers(element: ElementType, bytes: &[u8]) -> Vec<f64> {
-    let scalars = Data::new(bytes).scalars(element);
+    let data = Data::new(bytes);
+    if element == ElementType::U32 {
+        return data.elements::<u32>().iter().map(|&n| n.into()).collect();
+    }
+    let scalars = data.scalars(element.signed());
     scalars.into_iter().map(f64::from).collect()
 }
 

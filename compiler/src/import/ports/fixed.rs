@@ -7,7 +7,7 @@ use crate::{Error, Result};
 /// `text` is one number for every element, or a list of them all in row-major order.
 pub(super) fn data(text: &str, ty: &TensorType, is_bool: bool) -> Result<Data> {
     ensure!(
-        ty.extension.is_none() && ty.element.is_built_in(),
+        ty.extension.is_none(),
         "an input of the type {ty} cannot be fixed"
     );
     let mut numbers = Vec::new();
@@ -24,7 +24,7 @@ pub(super) fn data(text: &str, ty: &TensorType, is_bool: bool) -> Result<Data> {
         "{ty} takes one number or a list of {}, not of {len}",
         ty.count()
     );
-    let data = Data::from_scalars(ty.element, numbers.into_iter());
+    let data = Data::from_scalars(ty.element.signed(), numbers.into_iter());
     Ok(Data::new(&data.bytes().repeat(ty.count() / len)))
 }
 
@@ -45,7 +45,8 @@ fn number(word: &str, element: ElementType, is_bool: bool) -> Option<Scalar> {
         _ => word.strip_suffix(".0").unwrap_or(word).parse().ok()?,
     };
     let range = if is_bool { 0..=1 } else { range };
-    range.contains(&integer).then_some(match element {
+    // An unsigned number keeps its bits.
+    range.contains(&integer).then_some(match element.signed() {
         ElementType::I64 => Scalar::Wide(integer as i64),
         _ => Scalar::Int(integer as i32),
     })
@@ -71,6 +72,11 @@ mod tests {
         for text in ["[1]", "[1, 2, 3]", "", "128", "1.5", "true"] {
             assert_eq!(bytes(text, ElementType::I8, false), None, "{text}");
         }
+        assert_eq!(
+            bytes("4294967295", ElementType::U32, false),
+            Some(vec![255; 8])
+        );
+        assert_eq!(bytes("-1", ElementType::U64, false), None);
         assert_eq!(bytes("2", ElementType::U8, true), None);
         assert_eq!(bytes("1e39", ElementType::F32, false), None);
     }

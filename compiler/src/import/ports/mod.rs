@@ -199,7 +199,7 @@ impl<'a> PortChoices<'a> {
     }
 
     /// Adds the file's input at this position, under the composer's name. Returns what the model
-    /// reads for it, in its [stored order](Self::stored_order).
+    /// reads for it: [signed](Composer::signed), and in its [stored order](Self::stored_order).
     pub fn add_input(
         &self,
         composer: &mut Composer,
@@ -222,7 +222,7 @@ impl<'a> PortChoices<'a> {
         let shape = ty.shape.clone();
         composer.graph.file_inputs.push(FileInput { name, shape });
         let InputRole::Fixed(text) = self.inputs[position] else {
-            return Ok(input);
+            return composer.signed(input);
         };
         // One number fills an input with a range.
         let stored = if ty.is_ranged() {
@@ -234,6 +234,7 @@ impl<'a> PortChoices<'a> {
         let data =
             fixed::data(text, &stored, is_bool).map_err(|error| error.within("`fixed_inputs`"))?;
         let constant = composer.add(Op::Constant(data), &[], stored)?;
+        let constant = composer.signed(constant)?;
         composer.broadcast_to(constant, ty.sizes())
     }
 

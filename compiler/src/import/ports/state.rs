@@ -33,6 +33,12 @@ pub(super) fn add(
             && next.extension.is_none(),
         "the input is {ty}, but the output is {next}"
     );
+    let port = ty;
+    let ty = port.signed();
+    let is_unsigned = ty.element != port.element;
+    if is_unsigned {
+        output = graph.add(&name, Op::Retype, &[output], next.signed());
+    }
     let filled = if ty.is_ranged() {
         ty.reshaped([])
     } else {
@@ -47,7 +53,10 @@ pub(super) fn add(
         output = graph.add(&name, Op::Map(expr), &[output], ty.reshaped(next.sizes()));
     }
     let zeros = filled_data(&filled, stored_zero(&ty));
-    let state = graph.add(&name, Op::State(zeros), &[], ty);
+    let mut state = graph.add(&name, Op::State(zeros), &[], ty);
+    if is_unsigned {
+        state = graph.add(&name, Op::Retype, &[state], port);
+    }
     graph.add_store(name, output);
     graph.redirect_value(input, state);
     Ok(())

@@ -6,7 +6,7 @@ use super::schema::{Signature, SignaturePort};
 use super::{Contents, TfliteImporter};
 use crate::error::ensure;
 use crate::import::ports::{ChosenOutput, FilePort, OutputSource, PortChoices};
-use crate::ir::{OpenDimension, Shape, Size};
+use crate::ir::{Op, OpenDimension, Shape, Size};
 use crate::{Error, Options, Result};
 
 /// The signature with this key, or else the first, if the file has any.
@@ -131,7 +131,7 @@ impl<'a> TfliteImporter<'a> {
                 .name
                 .clone_into(&mut self.composer.name);
             let order = ports.choices.stored_order(position, shape.len());
-            let ty = tensor.ty(shape)?;
+            let ty = tensor.port_type(tensor.ty(shape)?);
             let is_bool = tensor.type_name() == "bool";
             let value = ports
                 .choices
@@ -161,7 +161,12 @@ impl<'a> TfliteImporter<'a> {
                 Contents::Complex(pairs) => pairs,
                 other => other.value()?,
             };
-            let value = self.last_reached(index, value)?;
+            let mut value = self.last_reached(index, value)?;
+            let stored = self.composer.ty(value);
+            let port = self.tensor(index)?.port_type(stored.clone());
+            if port != stored {
+                value = self.add(output.name, Op::Retype, &[value], port)?;
+            }
             self.composer.graph.add_output(output.name, value);
         }
         Ok(())

@@ -20,11 +20,20 @@ impl TensorInfo {
     pub fn element(&self) -> Option<ElementType> {
         match self.type_name() {
             "bool" => Some(ElementType::U8),
-            "u32" => Some(ElementType::I32),
-            "u64" => Some(ElementType::I64),
             "i4" => Some(ElementType::I8),
-            name => ElementType::named(name).filter(|element| element.is_built_in()),
+            name => ElementType::named(name)
+                .map(ElementType::signed)
+                .filter(|element| element.is_built_in()),
         }
+    }
+
+    /// The type that users see if it is a port, given how the graph stores it.
+    pub fn port_type(&self, mut stored: TensorType) -> TensorType {
+        let declared = ElementType::named(self.type_name());
+        if let Some(element) = declared.filter(|element| element.signed() == stored.element) {
+            stored.element = element;
+        }
+        stored
     }
 
     /// Such as `i16[1,480]`.

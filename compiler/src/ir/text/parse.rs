@@ -338,8 +338,9 @@ impl<'a> Parser<'a> {
                 .with_settings(|settings: &[Setting]| Operand::new(own, settings))?
                 .shaped(Vec::new()),
             None => {
-                let built_in =
-                    |word| ElementType::named(word).filter(|element| element.is_built_in());
+                let built_in = |word| {
+                    ElementType::named(word).filter(|element| element.signed().is_built_in())
+                };
                 TensorType::new(cursor.word_as("an element type", built_in)?, [])
             }
         };

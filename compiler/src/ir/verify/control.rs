@@ -17,15 +17,11 @@ struct Ports {
 }
 
 impl Ports {
-    fn of_node(operands: &[&TensorType], results: &[TensorType]) -> Result<Self> {
-        ensure!(
-            results.iter().all(|result| result.extension.is_none()),
-            "a body cannot give an extension's type"
-        );
-        Ok(Self {
+    fn of_node(operands: &[&TensorType], results: &[TensorType]) -> Self {
+        Self {
             inputs: operands.iter().copied().map(storage).collect(),
             outputs: results.iter().map(storage).collect(),
-        })
+        }
     }
 
     /// Checks the body too.
@@ -49,7 +45,7 @@ pub(super) fn check_loop(
     operands: &[&TensorType],
     results: &[TensorType],
 ) -> Result<()> {
-    let node = Ports::of_node(operands, results)?;
+    let node = Ports::of_node(operands, results);
     let body = Ports::of_body(&repeated.body.0)?;
     let operands = repeated.operands(&node.inputs);
     let inputs = repeated.inputs(&body.inputs);
@@ -95,7 +91,7 @@ pub(super) fn check_if(
     operands: &[&TensorType],
     results: &[TensorType],
 ) -> Result<()> {
-    let node = Ports::of_node(operands, results)?;
+    let node = Ports::of_node(operands, results);
     ensure!(
         node.inputs.first() == Some(&CONDITION),
         "its condition must be one u8"

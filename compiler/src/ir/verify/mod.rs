@@ -126,7 +126,7 @@ pub(crate) fn check_at_greatest(graph: &Graph, id: NodeId) -> Result<()> {
     if let Op::Extension(call) = &node.op {
         return call.check(&operands, &node.results);
     }
-    check_built_in_types(&node.op, &operands, result)?;
+    check_built_in_types(&node.op, &operands, &node.results)?;
     match &node.op {
         Op::Loop(repeated) => return control::check_loop(repeated, &operands, &node.results),
         Op::If(bodies) => return control::check_if(bodies, &operands, &node.results),
@@ -148,15 +148,22 @@ pub(crate) fn check_at_greatest(graph: &Graph, id: NodeId) -> Result<()> {
 }
 
 /// Only an input, a constant or a `retype` may give an extension's type, and nothing may take one.
-fn check_built_in_types(op: &Op, operands: &[&TensorType], result: &TensorType) -> Result<()> {
+/// The same holds for `u32` and `u64`, except that a `retype` takes them.
+fn check_built_in_types(op: &Op, operands: &[&TensorType], results: &[TensorType]) -> Result<()> {
     if matches!(op, Op::Input | Op::Constant(_)) {
         return Ok(());
     }
-    let result = (!matches!(op, Op::Retype)).then_some(result);
-    for ty in operands.iter().copied().chain(result) {
+    let is_retype = matches!(op, Op::Retype);
+    let results = if is_retype { &[] } else { results };
+    for ty in operands.iter().copied().chain(results) {
         ensure!(
             ty.extension.is_none(),
             "a built-in operator cannot take or give the extension type {ty}"
+        );
+        ensure!(
+            is_retype || ty.element.is_built_in(),
+            "only a `retype` can turn {ty} into {}, or back",
+            ty.signed()
         );
     }
     Ok(())
@@ -189,9 +196,10 @@ fn expected_result(op: &Op, operands: &[&TensorType], result: &TensorType) -> Re
         }
         Op::Retype => {
             let [input] = exactly(operands)?;
-            let is_alike = input.element == result.element && input.bytes() == result.bytes();
+            let is_alike = input.element.signed() == result.element.signed()
+                && input.bytes() == result.bytes();
             ensure!(
-                is_alike && result.extension.is_some(),
+                is_alike && (result.extension.is_some() || input.element != result.element),
                 "{input} cannot be taken as {result}"
             );
             Ok(result.clone())

@@ -53,7 +53,7 @@ pub(crate) fn result_sizes(
         }
         // Their own checks compare sizes.
         Op::Loop(_) | Op::If(_) | Op::Fail { .. } => Some(result.sizes()),
-        Op::Constant(_) | Op::Sizes(_) | Op::View(_) | Op::Retype => None,
+        Op::Constant(_) | Op::Sizes(_) | Op::View(_) => None,
         Op::Suppress { .. } | Op::Signal(_) | Op::Measure(_) | Op::Extension(_) => None,
         Op::Positions => Some(result.sizes()),
         Op::SelectBoxes => {
@@ -61,7 +61,7 @@ pub(crate) fn result_sizes(
             let has_all_boxes = operands[0].sizes() == sizes![&images, count, 4];
             has_all_boxes.then(|| sizes![images, classes, result.shape[2]])
         }
-        Op::Reshape => {
+        Op::Reshape | Op::Retype => {
             (operands[0].element_count() == result.element_count()).then(|| result.sizes())
         }
         Op::Check | Op::Softmax(_) => are_fixed_from(1).then(|| operands[0].sizes()),
