@@ -10,6 +10,10 @@ use crate::ir::{ElementType, Expr, UnaryOp, Value};
 /// With 31 fraction bits.
 const SQRT_HALF: i32 = 1_518_500_250;
 
+/// 48/17 and -32/17 with 29 fraction bits: the line from which Newton's iteration finds a reciprocal.
+pub(super) const RECIPROCAL_OFFSET: i32 = 1_515_870_810;
+pub(super) const RECIPROCAL_SLOPE: i32 = -1_010_580_540;
+
 fn leading_zeros(value: Expr) -> Expr {
     value.apply(UnaryOp::LeadingZeros)
 }
@@ -42,10 +46,11 @@ impl ArgumentScale {
 
 impl Composer {
     /// `1 / (1 + x)` for `x` in [0, 1), both with 31 fraction bits. Newton's iteration runs with
-    /// 29, from the estimate `48/17 - 32/17 * half`.
+    /// 29.
     fn inverse_of_one_plus(&mut self, fraction: Value) -> Result<Value> {
         let half = self.map_i32(&[fraction], x(0).with(ShiftRight, 1) + (1 << 30))?;
-        let mut estimate = self.map_i32(&[half], times(x(0), -1_010_580_540) + 1_515_870_810)?;
+        let line = times(x(0), RECIPROCAL_SLOPE) + RECIPROCAL_OFFSET;
+        let mut estimate = self.map_i32(&[half], line)?;
         for _ in 0..3 {
             estimate = self.map_i32(
                 &[estimate, half],

@@ -8,6 +8,19 @@ use crate::ir::Multiplier;
 /// Arguments have 5 bits before the point and this many after it.
 const FRACTION_BITS: i32 = 26;
 
+/// `exp(-1/4)`, `exp(-1/2)`, `exp(-1)` and so on to `exp(-16)`. These and the next two have 31 fraction bits.
+pub(crate) const POWERS: [i32; 7] = [
+    1_672_461_947,
+    1_302_514_674,
+    790_015_084,
+    290_630_308,
+    39_332_535,
+    720_401,
+    242,
+];
+pub(crate) const EXP_OF_MINUS_EIGHTH: i32 = 1_895_147_668;
+pub(crate) const THIRD: i32 = 715_827_883;
+
 /// `exp(-beta * scale * distance)` with 31 fraction bits, for distances from 0 to 255.
 pub fn exponential_table(beta: f32, scale: f32) -> Result<Vec<i32>> {
     let factor = f64::from(beta) * f64::from(scale) * f64::from(1 << FRACTION_BITS);
@@ -29,17 +42,6 @@ pub fn exponential_table(beta: f32, scale: f32) -> Result<Vec<i32>> {
 /// Splits the argument into whole quarters and a rest in [-1/4, 0), and multiplies their
 /// exponentials.
 pub(super) fn exp_of_negative(argument: i32, fraction_bits: i32) -> i32 {
-    /// `exp(-1/4)`, `exp(-1/2)`, `exp(-1)` and so on to `exp(-16)`.
-    const POWERS: [i32; 7] = [
-        1_672_461_947,
-        1_302_514_674,
-        790_015_084,
-        290_630_308,
-        39_332_535,
-        720_401,
-        242,
-    ];
-
     if argument == 0 {
         return i32::MAX;
     }
@@ -57,9 +59,6 @@ pub(super) fn exp_of_negative(argument: i32, fraction_bits: i32) -> i32 {
 
 /// Four terms of the Taylor series around -1/8, for an argument in [-1/4, 0) with 31 fraction bits.
 fn exp_near_zero(argument: i32) -> i32 {
-    const EXP_OF_MINUS_EIGHTH: i32 = 1_895_147_668;
-    const THIRD: i32 = 715_827_883;
-
     let x = argument + (1 << 28);
     let square = multiply_fractions(x, x);
     let cube = multiply_fractions(square, x);

@@ -3,7 +3,7 @@
 
 mod activations;
 mod addition;
-mod exponential;
+pub(crate) mod exponential;
 mod extremes;
 pub mod resize;
 mod sum_rescale;

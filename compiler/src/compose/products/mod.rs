@@ -52,7 +52,7 @@ impl ProductKind {
 }
 
 /// What takes the integer sums of a product to its quantized result.
-struct Rescaling {
+pub(crate) struct Rescaling {
     input_zero: i32,
     weight_zero: i32,
     output_zero: i32,
@@ -61,6 +61,16 @@ struct Rescaling {
 }
 
 impl Rescaling {
+    /// For weights whose zero point is 0.
+    pub fn symmetric(input_zero: i32, factors: Vec<f64>, output_zero: i32) -> Self {
+        Self {
+            input_zero,
+            weight_zero: 0,
+            output_zero,
+            factors,
+        }
+    }
+
     fn new(input: &TensorType, weights: &TensorType, result: &TensorType) -> Result<Self> {
         let (input_scale, input_zero) = affine(input, "input")?;
         let (output_scale, output_zero) = affine(result, "output")?;
@@ -166,10 +176,22 @@ impl Composer {
             return self.add(kind.op(Epilogue::NONE), &operands, result);
         }
         let rescaling = Rescaling::new(&input, &weights, &result)?;
-        if input.element.is_byte() && result.element.is_byte() {
-            self.product_8_bit(kind, operands, &rescaling, result)
+        self.rescaled_product(kind, operands, &rescaling, result, options)
+    }
+
+    /// A product of integers, whatever their types' scales. It takes an input, weights and a bias.
+    pub fn rescaled_product(
+        &mut self,
+        kind: ProductKind,
+        operands: [Value; 3],
+        rescaling: &Rescaling,
+        result: TensorType,
+        options: ProductOptions,
+    ) -> Result<Value> {
+        if self.element(operands[0]).is_byte() && result.element.is_byte() {
+            self.product_8_bit(kind, operands, rescaling, result)
         } else {
-            self.product_16_bit(kind, operands, &rescaling, result, options)
+            self.product_16_bit(kind, operands, rescaling, result, options)
         }
     }
 

@@ -98,6 +98,16 @@ pub(super) const L2_NORM: OptionsSchema = schema(12, &["fused_activation_functio
 pub(super) const LEAKY_RELU: OptionsSchema = schema(75, &["alpha"]);
 pub(super) const LOCAL_RESPONSE_NORMALIZATION: OptionsSchema =
     schema(13, &["radius", "bias", "alpha", "beta"]);
+pub(super) const LSTM: OptionsSchema = schema(
+    14,
+    &[
+        "fused_activation_function",
+        "cell_clip",
+        "proj_clip",
+        "kernel_type",
+        "asymmetric_quantize_inputs",
+    ],
+);
 pub(super) const MIRROR_PAD: OptionsSchema = schema(77, &["mode"]);
 pub(super) const MUL: OptionsSchema = schema(21, &["fused_activation_function"]);
 pub(super) const ONE_HOT: OptionsSchema = schema(61, &["axis"]);

@@ -312,6 +312,8 @@ pub(super) struct Operator<'a> {
     pub code: u32,
     pub inputs: Vec<i32>,
     pub outputs: Vec<i32>,
+    /// Tensors that only give the scales of what it computes on the way.
+    pub intermediates: Vec<i32>,
     /// Which member of the `BuiltinOptions` union `options` is.
     pub options_type: u8,
     pub options: Option<Table<'a>>,
@@ -329,6 +331,7 @@ impl<'a> Operator<'a> {
         const BUILTIN_OPTIONS_TYPE: usize = 3;
         const BUILTIN_OPTIONS: usize = 4;
         const CUSTOM_OPTIONS: usize = 5;
+        const INTERMEDIATES: usize = 8;
         const LARGE_CUSTOM_OPTIONS_OFFSET: usize = 9;
         const BUILTIN_OPTIONS_2_TYPE: usize = 11;
         const BUILTIN_OPTIONS_2: usize = 12;
@@ -341,6 +344,7 @@ impl<'a> Operator<'a> {
             code: table.get(OPCODE_INDEX)?,
             inputs: table.numbers(INPUTS)?,
             outputs: table.numbers(OUTPUTS)?,
+            intermediates: table.numbers(INTERMEDIATES)?,
             options_type: table.get(BUILTIN_OPTIONS_TYPE)?,
             options: table.table(BUILTIN_OPTIONS)?,
             options_2_type: table.get(BUILTIN_OPTIONS_2_TYPE)?,

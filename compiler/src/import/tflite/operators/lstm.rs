@@ -1,16 +1,23 @@
-//! `UNIDIRECTIONAL_SEQUENCE_LSTM`, which keeps its state in variable tensors.
+//! `LSTM` and `UNIDIRECTIONAL_SEQUENCE_LSTM`, which keep their state in variable tensors.
 
-use crate::Result;
-use crate::compose::{AffineParts, Composer, ProductOptions, placeholders, x};
+mod floats;
+mod integer_gates;
+mod integers;
+
+use std::ops::{Range, RangeInclusive};
+
+use integers::IntegerStep;
+
+use crate::compose::{AffineParts, Composer, ProductOptions, x};
 use crate::error::{ensure, ensure_supported};
 use crate::formulas::affine;
 use crate::import::tflite::context::OperatorContext;
-use crate::ir::BinaryOp::Add;
 use crate::ir::ElementType::{F32, I16};
-use crate::ir::UnaryOp::{Logistic, Sqrt, Tanh};
+use crate::ir::UnaryOp::Tanh;
 use crate::ir::{
     Bounds, Cell, Expr, IntegerLstm, Multiplier, Op, Quantization, TensorType, Trips, Value,
 };
+use crate::{Result, limits};
 
 // The gates, in the file's order.
 const INPUT_GATE: usize = 0;
@@ -55,19 +62,61 @@ struct Lstm {
     norms: [Option<LayerNorm>; 4],
     activation: Expr,
     cell_clip: f32,
+    /// Of all gates, as one matrix.
+    input_weights: Value,
+    recurrent_weights: Value,
+    /// `None` with layer normalization, which adds the bias afterwards.
+    bias: Option<Value>,
     projection: Option<Value>,
+    projection_bias: Option<Value>,
+    projection_clip: f32,
 }
 
-pub(super) fn lstm(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    /// The operator `LSTM`, which TFLite Micro lacks.
+    SingleStep,
+    TimeMajor,
+    BatchMajor,
+}
+
+/// From an input's rows and a state to the next state.
+type Step<'a> = Box<dyn Fn(&mut Composer, Value, LstmState) -> Result<LstmState> + 'a>;
+
+pub(super) fn single_step(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
+    ensure_supported!(
+        cx.options.code("kernel_type")? == 0,
+        "only its FULL kernel is implemented"
+    );
     let (value, input) = cx.input(0)?;
-    let inputs = cx.operator.inputs.len();
-    ensure!(matches!(inputs, 20 | 24), "it cannot have {inputs} inputs");
+    let [batch, features] = input.dimensions()?;
+    let sequence = cx.reshape(value, [1, batch, features])?;
+    let outputs = run(cx, sequence, Layout::SingleStep)?;
+    let row = cx.ty(outputs).unstacked();
+    cx.reshape(outputs, row.shape)
+}
+
+pub(super) fn sequence(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     ensure_supported!(
         !cx.options.flag("diagonal_recurrent_tensors")?,
         "diagonal recurrent weights are not implemented"
     );
     let order = cx.time_major_order()?;
+    let layout = if order.is_sorted() {
+        Layout::TimeMajor
+    } else {
+        Layout::BatchMajor
+    };
+    let value = cx.input_value(0)?;
     let sequence = cx.transpose(value, &order)?;
+    let outputs = run(cx, sequence, layout)?;
+    cx.transpose(outputs, &order)
+}
+
+/// From `[steps, batch, features]` to the hidden state after each step.
+fn run(cx: &mut OperatorContext<'_, '_>, sequence: Value, layout: Layout) -> Result<Value> {
+    let inputs = cx.operator.inputs.len();
+    ensure!(matches!(inputs, 20 | 24), "it cannot have {inputs} inputs");
     let [steps, batch, _] = cx.ty(sequence).axis_sizes()?;
     if batch.is_ranged() {
         return Err(batch.refusal("its state"));
@@ -76,79 +125,82 @@ pub(super) fn lstm(cx: &mut OperatorContext<'_, '_>) -> Result<Value> {
     let [cells, width] = cx
         .input_type(RECURRENT_WEIGHTS + FORGET_GATE)?
         .dimensions()?;
+    // Quantized weights get a scale for each row of each gate.
+    limits::table_len(4 * cells)?;
     let lstm = Lstm::new(cx, cells)?;
-    let is_float = input.element == F32;
-    ensure_supported!(
-        is_float || (lstm.has_plain_gates() && lstm.projection.is_none()),
-        "in integers it needs TANH and an input gate, and has no peephole, projection or normalization"
+    ensure!(
+        lstm.projection.is_some() || width == cells,
+        "without a projection, {cells} cells cannot give {width} numbers"
     );
-
-    let input_weights = lstm.stacked_weights(cx, INPUT_WEIGHTS)?;
-    let recurrent_weights = lstm.stacked_weights(cx, RECURRENT_WEIGHTS)?;
-    let bias = lstm.stacked_bias(cx)?;
-    let options = ProductOptions {
-        is_asymmetric: cx.options.flag("asymmetric_quantize_inputs")?,
-        ..ProductOptions::default()
-    };
-    let gate_columns = lstm.gates().len() * cells;
-    let mut gates = TensorType::new(F32, [batch, gate_columns]);
-    if !is_float {
-        gates.element = I16;
-        gates.quantization = Some(Quantization::PerTensor {
-            scale: 1.0 / (1 << IntegerLstm::GATE_BITS) as f32,
-            zero_point: 0,
-        });
-    }
 
     let (hidden_variable, hidden) = cx.state(HIDDEN_STATE, &[batch, width])?;
     let (cell_variable, cell) = cx.state(CELL_STATE, &[batch, cells])?;
-    let hidden_type = cx.ty(hidden);
-    let cell_type = cx.ty(cell);
+    let first = LstmState { hidden, cell };
+    let [hidden_type, cell_type] = [hidden, cell].map(|state| cx.ty(state));
+    let element = cx.element(sequence);
+    let cell_element = if element == F32 { F32 } else { I16 };
     ensure!(
-        hidden_type.element == input.element && cell_type.element == gates.element,
+        hidden_type.element == element && cell_type.element == cell_element,
         "its states cannot be {hidden_type} and {cell_type}"
     );
-    let fused_cell = lstm.fused_cell(&hidden_type, &cell_type)?;
-    let projection_bias = cx.optional_input(PROJECTION_BIAS)?;
-    let projection_bounds = clip_bounds(cx.options.float("proj_clip")?);
 
-    let mut step = |composer: &mut Composer, input, states: &mut [Value]| {
-        let own = composer.matmul(input, input_weights, bias, gates.clone(), options)?;
-        let recurrent =
-            composer.matmul(states[0], recurrent_weights, None, gates.clone(), options)?;
-        let mut next = match fused_cell {
-            Some(cell) => {
-                let types = [&hidden_type, &cell_type].map(|ty| ty.reshaped([batch, cells]));
-                let results = composer.add_node(
-                    Op::Cell(cell),
-                    &[recurrent, own, states[1]],
-                    types.into(),
-                )?;
-                LstmState {
-                    hidden: results[0],
-                    cell: results[1],
-                }
-            }
-            None => {
-                let sums = composer.map_f32(&[own, recurrent], x(0) + x(1))?;
-                lstm.float_step(composer, sums, states[1])?
-            }
+    let micro_has_it =
+        layout != Layout::SingleStep && lstm.has_plain_gates() && lstm.projection.is_none();
+    let step: Step<'_> = if element == F32 || micro_has_it {
+        lstm.step(cx, first)?
+    } else {
+        let rows_at_once = if layout == Layout::BatchMajor {
+            1
+        } else {
+            batch
         };
-        if let Some(weights) = lstm.projection {
-            let ty = hidden_type.clone();
-            let projected = composer.matmul(next.hidden, weights, projection_bias, ty, options)?;
-            next.hidden = composer.clamp(projected, projection_bounds)?;
-        }
+        let step = IntegerStep::new(cx, &lstm, first, rows_at_once)?;
+        Box::new(move |composer, input, past| step.next(composer, input, past))
+    };
+    let mut body = |composer: &mut Composer, input, states: &mut [Value]| {
+        let past = LstmState {
+            hidden: states[0],
+            cell: states[1],
+        };
+        let next = step(composer, input, past)?;
         states.copy_from_slice(&[next.hidden, next.cell]);
         Ok(next.hidden)
     };
-    let results = cx.recur(Trips::forward(&steps), sequence, &[hidden, cell], &mut step)?;
+    let results = cx.recur(Trips::forward(&steps), sequence, &[hidden, cell], &mut body)?;
     cx.importer
         .write_variable(hidden_variable, results.carried[0]);
     cx.importer
         .write_variable(cell_variable, results.carried[1]);
-    let outputs = cx.reshape(results.stacked[0], sizes![steps, batch, width])?;
-    cx.transpose(outputs, &order)
+    cx.reshape(results.stacked[0], sizes![steps, batch, width])
+}
+
+/// The power of two that an integer cell state's scale is.
+fn cell_power(cell: &TensorType, allowed: RangeInclusive<i32>) -> Result<i32> {
+    let scale = f64::from(affine(cell, "cell state")?.scale());
+    let power = libm::log2(scale).round();
+    ensure_supported!(
+        (libm::log2(scale) - power).abs() < 1e-3 && allowed.contains(&(power as i32)),
+        "its cell state's scale {scale} is no power of two from 2^{} to 2^{}",
+        allowed.start(),
+        allowed.end()
+    );
+    Ok(power as i32)
+}
+
+/// The weights of some gates as one matrix, from the inputs at these `positions`.
+fn stacked_weights(
+    cx: &mut OperatorContext<'_, '_>,
+    positions: Range<usize>,
+    cells: usize,
+) -> Result<Value> {
+    let mut parts = Vec::new();
+    for position in positions {
+        let (weights, ty) = cx.input(position)?;
+        let [rows, _] = ty.dimensions()?;
+        ensure!(rows == cells, "{ty} are no weights for {cells} cells");
+        parts.push(weights);
+    }
+    cx.stack_weights(&parts)
 }
 
 /// A limit that is not positive means no limit.
@@ -171,16 +223,20 @@ impl Lstm {
         };
         let mut peepholes = [None; 4];
         let mut norms = [None; 4];
+        let mut biases = Vec::new();
+        let is_float = cx.input_type(0)?.element == F32;
         for gate in first_gate..=OUTPUT_GATE {
             let peephole = match gate {
                 CELL_GATE => None,
                 OUTPUT_GATE => cx.optional_input(PEEPHOLES + 2)?,
                 _ => cx.optional_input(PEEPHOLES + gate)?,
             };
-            if let Some(weights) = peephole {
-                peepholes[gate] = Some(cx.dequantized(weights)?);
-            }
+            peepholes[gate] = match peephole {
+                Some(weights) if is_float => Some(cx.dequantized(weights)?),
+                other => other,
+            };
             let bias = cx.input_value(BIASES + gate)?;
+            biases.push(bias);
             let factor = cx.optional_input(NORM_FACTORS + gate)?;
             norms[gate] = factor.map(|factor| LayerNorm { factor, bias });
             ensure!(
@@ -188,6 +244,7 @@ impl Lstm {
                 "only some of its gates are normalized"
             );
         }
+        let of_gates = |first: usize| first + first_gate..first + OUTPUT_GATE + 1;
         Ok(Self {
             first_gate,
             cells,
@@ -195,11 +252,19 @@ impl Lstm {
             norms,
             activation: cx.recurrent_activation()?,
             cell_clip: cx.options.float("cell_clip")?,
+            input_weights: stacked_weights(cx, of_gates(INPUT_WEIGHTS), cells)?,
+            recurrent_weights: stacked_weights(cx, of_gates(RECURRENT_WEIGHTS), cells)?,
+            bias: match norms[first_gate] {
+                Some(_) => None,
+                None => Some(cx.concat(&biases, 0)?),
+            },
             projection: cx.optional_input(PROJECTION)?,
+            projection_bias: cx.optional_input(PROJECTION_BIAS)?,
+            projection_clip: cx.options.float("proj_clip")?,
         })
     }
 
-    fn gates(&self) -> std::ops::Range<usize> {
+    fn gates(&self) -> Range<usize> {
         self.first_gate..OUTPUT_GATE + 1
     }
 
@@ -215,85 +280,49 @@ impl Lstm {
             && self.activation == x(0).apply(Tanh)
     }
 
-    /// The weights of all gates as one matrix, from the inputs that start at `first`.
-    fn stacked_weights(&self, cx: &mut OperatorContext<'_, '_>, first: usize) -> Result<Value> {
-        let mut parts = Vec::new();
-        for gate in self.gates() {
-            let (weights, ty) = cx.input(first + gate)?;
-            let [rows, _] = ty.dimensions()?;
-            ensure!(
-                rows == self.cells,
-                "{ty} are no weights for {} cells",
-                self.cells
-            );
-            parts.push(weights);
-        }
-        cx.stack_weights(&parts)
-    }
-
-    /// `None` with layer normalization, which adds the bias afterwards.
-    fn stacked_bias(&self, cx: &mut OperatorContext<'_, '_>) -> Result<Option<Value>> {
-        if self.is_normalized() {
-            return Ok(None);
-        }
-        let mut parts = Vec::new();
-        for gate in self.gates() {
-            parts.push(cx.input_value(BIASES + gate)?);
-        }
-        cx.concat(&parts, 0).map(Some)
-    }
-
-    /// One gate's columns of the sums.
-    fn gate_sums(&self, composer: &mut Composer, sums: Value, gate: usize) -> Result<Value> {
-        let first = (gate - self.first_gate) * self.cells;
-        composer.slice(sums, 1, first..first + self.cells)
-    }
-
-    fn float_gate(
-        &self,
-        composer: &mut Composer,
-        sums: Value,
-        gate: usize,
-        cell: Value,
-    ) -> Result<Value> {
-        let mut sum = self.gate_sums(composer, sums, gate)?;
-        if let Some(peephole) = self.peepholes[gate] {
-            sum = composer.map_f32(&[sum, peephole, cell], x(0) + x(1) * x(2))?;
-        }
-        if let Some(norm) = self.norms[gate] {
-            sum = self.normalized(composer, sum, norm)?;
-        }
-        let activation = match gate {
-            CELL_GATE => self.activation.clone(),
-            _ => x(0).apply(Logistic),
+    /// Over floats, or over integers as TFLite Micro computes them.
+    fn step(&self, cx: &OperatorContext<'_, '_>, first: LstmState) -> Result<Step<'_>> {
+        let options = ProductOptions {
+            is_asymmetric: cx.options.flag("asymmetric_quantize_inputs")?,
+            ..ProductOptions::default()
         };
-        composer.map_f32(&[sum], activation)
-    }
-
-    fn normalized(&self, composer: &mut Composer, rows: Value, norm: LayerNorm) -> Result<Value> {
-        let count = self.cells as f32;
-        let total = composer.reduce_rows(rows, Add)?;
-        let centered = composer.map_f32(&[rows, total], x(0) - x(1) / count)?;
-        let squares = composer.map_f32(&[centered], x(0) * x(0))?;
-        let sum_of_squares = composer.reduce_rows(squares, Add)?;
-        let operands = [centered, sum_of_squares, norm.factor, norm.bias];
-        let [centered, sum_of_squares, factor, bias] = placeholders();
-        let deviation = (sum_of_squares / count + 1e-8).apply(Sqrt);
-        composer.map_f32(&operands, centered / deviation * factor + bias)
-    }
-
-    fn float_step(&self, composer: &mut Composer, sums: Value, cell: Value) -> Result<LstmState> {
-        let forget = self.float_gate(composer, sums, FORGET_GATE, cell)?;
-        let candidate = self.float_gate(composer, sums, CELL_GATE, cell)?;
-        let input = match self.first_gate {
-            INPUT_GATE => self.float_gate(composer, sums, INPUT_GATE, cell)?,
-            _ => composer.map_f32(&[forget], Expr::from(1.0) - x(0))?,
-        };
-        let next_cell = (x(0) * x(1) + x(2) * x(3)).clamp(clip_bounds(self.cell_clip));
-        let cell = composer.map_f32(&[forget, cell, input, candidate], next_cell)?;
-        let output = self.float_gate(composer, sums, OUTPUT_GATE, cell)?;
-        let hidden = composer.map_f32(&[cell, output], self.activation.clone() * x(1))?;
-        Ok(LstmState { hidden, cell })
+        let [hidden_type, cell_type] = [first.hidden, first.cell].map(|state| cx.ty(state));
+        let fused_cell = self.fused_cell(&hidden_type, &cell_type)?;
+        let columns = self.gates().len() * self.cells;
+        let mut gates = TensorType::new(cell_type.element, [cell_type.shape[0], columns]);
+        if gates.element == I16 {
+            gates.quantization = Some(Quantization::PerTensor {
+                scale: 1.0 / (1 << IntegerLstm::GATE_BITS) as f32,
+                zero_point: 0,
+            });
+        }
+        Ok(Box::new(move |composer, input, past| {
+            let mut product =
+                |rows, weights, bias| composer.matmul(rows, weights, bias, gates.clone(), options);
+            let own = product(input, self.input_weights, self.bias)?;
+            let recurrent = product(past.hidden, self.recurrent_weights, None)?;
+            let mut next = match fused_cell {
+                Some(cell) => {
+                    let types = vec![hidden_type.reshaped(cell_type.sizes()), cell_type.clone()];
+                    let operands = [recurrent, own, past.cell];
+                    let results = composer.add_node(Op::Cell(cell), &operands, types)?;
+                    LstmState {
+                        hidden: results[0],
+                        cell: results[1],
+                    }
+                }
+                None => {
+                    let sums = composer.map_f32(&[own, recurrent], x(0) + x(1))?;
+                    self.float_step(composer, sums, past.cell)?
+                }
+            };
+            if let Some(weights) = self.projection {
+                let (bias, ty) = (self.projection_bias, hidden_type.clone());
+                let projected = composer.matmul(next.hidden, weights, bias, ty, options)?;
+                next.hidden = composer.clamp(projected, clip_bounds(self.projection_clip))?;
+            }
+            Ok(next)
+        }))
     }
 
     /// The cell that does the gates, if there is one.
@@ -307,14 +336,9 @@ impl Lstm {
         }
         let (hidden_scale, hidden_zero) = affine(hidden, "hidden state")?;
         let scale = f64::from(affine(cell, "cell state")?.scale());
-        let power = libm::log2(scale).round();
-        ensure_supported!(
-            (libm::log2(scale) - power).abs() < 1e-3 && (-30.0..=0.0).contains(&power),
-            "its cell state's scale {scale} is no power of two up to 1"
-        );
         let product_scale = ACTIVATED_SCALE * ACTIVATED_SCALE;
         Ok(Some(Cell::IntegerLstm(IntegerLstm {
-            cell_power: power as i32,
+            cell_power: cell_power(cell, -30..=0)?,
             clip: ((f64::from(self.cell_clip) / scale) as i16).max(0).into(),
             to_cell: Multiplier::nearest(product_scale / scale)?,
             to_hidden: Multiplier::nearest(product_scale / f64::from(hidden_scale))?,

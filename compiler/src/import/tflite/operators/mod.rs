@@ -176,6 +176,7 @@ const RULES: &[OperatorRule] = &[
     rule("LOGICAL_OR", BINARY, "bool", options::NONE, One(|cx| arithmetic::plain(cx, Max))),
     rule("LOGISTIC", UNARY, REAL, options::NONE, One(|cx| unary::sigmoid(cx, Sigmoid::Logistic))),
     rule("LOG_SOFTMAX", UNARY, BYTES, options::NONE, One(normalizations::log_softmax)),
+    rule("LSTM", "T, _* -> T, _*", "f32 i8", options::LSTM, One(lstm::single_step)),
     rule("MATRIX_DIAG", UNARY, NUMBERS, options::NONE, One(scatters::matrix_diag)),
     rule("MATRIX_SET_DIAG", BINARY, NUMBERS, options::NONE, One(scatters::matrix_set_diag)),
     rule("MAXIMUM", BINARY, NUMBERS, options::NONE, One(|cx| arithmetic::plain(cx, Max))),
@@ -255,7 +256,8 @@ const RULES: &[OperatorRule] = &[
     rule("TRANSPOSE", WITH_INDICES, ANY, options::NONE, One(shapes::transpose)),
     rule("TRANSPOSE_CONV", "i32, f32|i8, f32, f32? -> f32; i32, i8, i8, i32? -> i8; \
         i32, u8, u8, i32? -> u8; i32, i8, i16, I? -> i16", REAL, options::TRANSPOSE_CONV, One(convolutions::transpose_conv)),
-    rule("UNIDIRECTIONAL_SEQUENCE_LSTM", "T, _* -> T", "f32 i8 i16", options::UNIDIRECTIONAL_SEQUENCE_LSTM, One(lstm::lstm)),
+    rule("UNIDIRECTIONAL_SEQUENCE_LSTM", "T, _* -> T", "f32 i8 i16", options::UNIDIRECTIONAL_SEQUENCE_LSTM,
+        One(lstm::sequence)),
     rule("UNIDIRECTIONAL_SEQUENCE_RNN", RECURRENT, "f32", options::SEQUENCE_RNN, One(rnn::sequence)),
     rule("UNPACK", "T -> T, T*", "f32 i8 u8 i16 i32 bool", options::UNPACK, Any(slices::unpack)),
     rule("UNSORTED_SEGMENT_MAX", SEGMENTS, "f32 i32", options::NONE, One(|cx| scatters::unsorted_segments(cx, Max))),
