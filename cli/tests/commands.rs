@@ -170,7 +170,7 @@ fn another_target_changes_the_kernels_and_neither_runs_nor_builds_here() {
     let kernels = |features| {
         succeeds(
             here,
-            &[&["inspect"], &m33[..], &["--target-features", features]].concat(),
+            &[&["inspect", "--no-build"], &m33[..], &["--target-features", features]].concat(),
         )
         .stdout
     };

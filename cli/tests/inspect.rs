@@ -5,7 +5,9 @@ mod program;
 use std::fs;
 use std::path::Path;
 
-use program::{fixture, nnbake, refuses, succeeds};
+use nnbake_targets::{CORTEX_M4, Image, Sample, rust_tool};
+use nnbake_test_support::skip;
+use program::{SCRATCH, fixture, nnbake, nnbake_with, refuses, succeeds};
 use tempfile::TempDir;
 
 #[test]
@@ -101,6 +103,49 @@ fn optimizing_for_size_shrinks_the_weights() {
         json["weight_bytes"].as_u64().unwrap()
     });
     assert!(small < fast, "{small} is not below {fast}");
+}
+
+#[test]
+#[ignore = "slow: an optimized build of the runtime"]
+fn flash_with_the_code_is_within_a_tenth_of_a_firmware_image() {
+    if let Some(why) = CORTEX_M4.missing() {
+        return skip(why);
+    }
+    let model = fixture("residual_int8/model.tflite");
+    let inspect = |options: &[&str]| {
+        let output = rust_tool(env!("CARGO_BIN_EXE_nnbake"))
+            .args(["inspect", &model, "--target", CORTEX_M4.triple])
+            .args(options)
+            .env("NNBAKE_CACHE", Path::new(SCRATCH).join("cache"))
+            .output()
+            .unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let json: serde_json::Value = serde_json::from_str(&inspect(&["--json"])).unwrap();
+    assert!(json["flash_note"].is_null(), "{}", json["flash_note"]);
+    let reported = json["flash_bytes"].as_u64().unwrap() as usize;
+    let samples = [Sample::recorded(Path::new(&model))];
+    let linked = Image::build(&CORTEX_M4, "inspected", &samples).flash_bytes();
+    assert!(reported.abs_diff(linked) < linked / 10, "{reported} for {linked}");
+
+    assert!(inspect(&[]).contains("bytes with the code, of which"));
+    assert!(inspect(&["--no-build"]).contains("bytes of weights, without the code"));
+}
+
+#[test]
+fn inspect_says_why_flash_leaves_out_the_code() {
+    let model = fixture("digits/model.tflite");
+    for (triple, variables, reason) in [
+        ("thumbv7em-own-none", &[][..], "rustc has no target"),
+        ("thumbv7em-none-eabihf", &[("RUSTC", "no-such-rustc")], "cannot start rustc"),
+    ] {
+        let arguments = ["inspect", &model, "--target", triple];
+        let outcome = nnbake_with(Path::new("."), &arguments, variables);
+        let table = outcome.stdout;
+        assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+        assert!(table.contains(&format!("note: the flash leaves out the code: {reason}")), "{table}");
+        assert!(table.contains("bytes of weights, without the code"), "{table}");
+    }
 }
 
 #[test]

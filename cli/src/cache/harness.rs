@@ -30,17 +30,25 @@ pub enum Harness {
 
 impl Harness {
     pub(super) fn source(self, has_ranges: bool) -> String {
-        let calls = if has_ranges {
-            include_str!("ranged.rs.in")
-        } else {
-            include_str!("fixed.rs.in")
-        };
         let main = match self {
             Self::Run => include_str!("run.rs.in"),
             Self::Time => include_str!("time.rs.in"),
             Self::Trace => include_str!("trace.rs.in"),
         };
-        [include_str!("common.rs.in"), calls, main].concat()
+        [include_str!("common.rs.in"), calls(has_ranges), main].concat()
+    }
+}
+
+/// The source of a bare-metal program that is only linked, and never runs.
+pub(super) fn for_flash(has_ranges: bool) -> String {
+    [calls(has_ranges), include_str!("flash.rs.in")].concat()
+}
+
+fn calls(has_ranges: bool) -> &'static str {
+    if has_ranges {
+        include_str!("ranged.rs.in")
+    } else {
+        include_str!("fixed.rs.in")
     }
 }
 

@@ -1,4 +1,5 @@
 //! Builds a model's generated code into an executable, once for each model, Rust and set of flags.
+//! For a microcontroller, the executable is the image of its flash.
 
 pub mod harness;
 mod store;
@@ -14,16 +15,36 @@ pub use harness::Harness;
 use nnbake_codegen::program::Program;
 use store::Store;
 use toolchain::Toolchain;
+pub use toolchain::check_target;
 
 use crate::package::{self, Files, MARKER};
+
+/// The name of the file that lays a flash image out.
+const LINKER_SCRIPT: &str = "flash.ld";
 
 /// `features` are those of the model's crate. The executable stays in the cache at least until this
 /// process ends.
 pub fn executable(program: &Program, harness: Harness, features: &str) -> Result<PathBuf> {
-    let store = Store::of_this_version()?;
-    let toolchain = Toolchain::of_working_folder(&store.build_folder())?;
-    let mut files = package::sources(program);
     let harness = harness.source(program.graph.takes_sizes());
+    build(program, &harness, features, None)
+}
+
+/// A file with the bytes that the model adds to the flash of the bare-metal target `triple`.
+pub fn flash_image(program: &Program, triple: &str) -> Result<PathBuf> {
+    let harness = harness::for_flash(program.graph.takes_sizes());
+    build(program, &harness, "", Some(triple))
+}
+
+/// Without a `triple` it builds for this machine.
+fn build(program: &Program, harness: &str, features: &str, triple: Option<&str>) -> Result<PathBuf> {
+    let store = Store::of_this_version()?;
+    let toolchain = Toolchain::of_working_folder(&store.build_folder(), triple)?;
+    let mut files = package::sources(program);
+    let mut attributes = "#![allow(dead_code, unused_macros)]\n".to_owned();
+    if triple.is_some() {
+        attributes += "#![no_std]\n#![no_main]\n";
+        files.insert(LINKER_SCRIPT.into(), include_str!("flash.ld").into());
+    }
     let mut hasher = DefaultHasher::new();
     files.hash(&mut hasher);
     manifests(program, "model", features)?.hash(&mut hasher);
@@ -44,7 +65,7 @@ pub fn executable(program: &Program, harness: Harness, features: &str) -> Result
     };
     if !build.is_current() {
         files.extend(manifests(program, &name, features)?);
-        let main = format!("#![allow(dead_code, unused_macros)]\nuse {name} as model;\n{harness}");
+        let main = format!("{attributes}use {name} as model;\n{harness}");
         files.insert("src/main.rs".into(), main.into_bytes());
         let built = build.run(&files);
         if let Err(error) = store.trim() {
@@ -130,7 +151,8 @@ impl Build<'_> {
         tree.args(["--offline", "--features", self.features]);
         let has_every_crate = tree.output().context(no_cargo)?.status.success();
 
-        let mut build = self.toolchain.cargo("build", folder);
+        let mut build = self.toolchain.cargo("rustc", folder);
+        build.args(["--bin", self.name]);
         build.args([
             "--release",
             "--message-format=json-render-diagnostics",
@@ -143,6 +165,9 @@ impl Build<'_> {
         if !is_new {
             build.arg("--quiet");
         }
+        if self.toolchain.is_for_bare_metal() {
+            build.args(["--", &format!("-Clink-arg=-T{LINKER_SCRIPT}")]);
+        }
         // Cargo shows its progress, and any errors.
         let output = build.stderr(Stdio::inherit()).output().context(no_cargo)?;
         ensure!(output.status.success(), "cargo failed");
@@ -153,7 +178,7 @@ impl Build<'_> {
     }
 }
 
-/// Finds the executable in the JSON messages that `cargo build` printed.
+/// Finds the executable in the JSON messages that cargo printed.
 fn built_executable(printed: &[u8]) -> Option<PathBuf> {
     let messages = serde_json::Deserializer::from_slice(printed).into_iter::<serde_json::Value>();
     messages

@@ -23,6 +23,8 @@ const SETTING_PREFIXES: [&str; 8] = [
 /// Its hash is part of an executable's key.
 #[derive(Hash)]
 pub struct Toolchain {
+    /// A bare-metal target, or `None` for this machine.
+    triple: Option<String>,
     /// What `rustc -vV` prints.
     version: String,
     /// The folder of this Rust, unless `RUSTC` names the compiler.
@@ -36,8 +38,8 @@ impl Toolchain {
     /// The Rust that the user gets in the working folder, which a toolchain file may pick. Cargo
     /// itself runs in `build_folder`, since a firmware project's `.cargo/config.toml` would break a
     /// build for this machine.
-    pub fn of_working_folder(build_folder: &Path) -> Result<Self> {
-        let chosen = env::var_os("RUSTC").or_else(|| env::var_os("CARGO_BUILD_RUSTC"));
+    pub fn of_working_folder(build_folder: &Path, triple: Option<&str>) -> Result<Self> {
+        let chosen = chosen_rustc();
         let rustc = chosen.as_deref().unwrap_or("rustc".as_ref());
         let version = rustc_output(rustc, "-vV")?;
         check_version(&version)?;
@@ -46,6 +48,7 @@ impl Toolchain {
             None => Some(rustc_output(rustc, "--print=sysroot")?),
         };
         Ok(Self {
+            triple: triple.map(str::to_owned),
             version,
             sysroot,
             variables: env::vars_os()
@@ -55,11 +58,16 @@ impl Toolchain {
         })
     }
 
-    /// A command of cargo for this machine, whose files all go to `target` in `folder`.
+    pub fn is_for_bare_metal(&self) -> bool {
+        self.triple.is_some()
+    }
+
+    /// A command of cargo for its target, whose files all go to `target` in `folder`.
     pub fn cargo(&self, subcommand: &str, folder: &Path) -> Command {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        let triple = self.triple.as_deref().unwrap_or("host-tuple");
         cargo
-            .args([subcommand, "--target=host-tuple"])
+            .args([subcommand, "--target", triple])
             .current_dir(folder);
         cargo
             .env("CARGO_TARGET_DIR", "target")
@@ -69,6 +77,24 @@ impl Toolchain {
         }
         cargo
     }
+}
+
+fn chosen_rustc() -> Option<OsString> {
+    env::var_os("RUSTC").or_else(|| env::var_os("CARGO_BUILD_RUSTC"))
+}
+
+/// Fails unless the working folder's Rust has the libraries of this target.
+pub fn check_target(triple: &str) -> Result<()> {
+    let output = Command::new(chosen_rustc().unwrap_or_else(|| "rustc".into()))
+        .args(["--print=target-libdir", "--target", triple])
+        .output()
+        .context("cannot start rustc")?;
+    ensure!(output.status.success(), "rustc has no target {triple:?}");
+    ensure!(
+        Path::new(String::from_utf8(output.stdout)?.trim_end()).is_dir(),
+        "the target is not installed; `rustup target add {triple}` does that"
+    );
+    Ok(())
 }
 
 fn rustc_output(rustc: &OsStr, flag: &str) -> Result<String> {

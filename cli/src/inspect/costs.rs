@@ -5,6 +5,9 @@ use nnbake_compiler::ir::{Graph, NodeId};
 use nnbake_compiler::placement::Device;
 use nnbake_shaders::GpuProgram;
 
+use super::flash::Flash;
+use super::with_commas;
+
 /// The costs of a `Model`, or with `--gpu` of a `GpuModel`.
 pub struct ModelCosts<'a> {
     pub target: &'a str,
@@ -14,6 +17,7 @@ pub struct ModelCosts<'a> {
     pub steps: Vec<StepCosts<'a>>,
     pub ram_bytes: usize,
     pub weight_bytes: usize,
+    pub flash: Flash,
 }
 
 pub struct StepCosts<'a> {
@@ -36,11 +40,11 @@ pub struct StepCosts<'a> {
 pub struct Total {
     pub label: &'static str,
     pub count: u64,
-    pub unit: &'static str,
+    pub unit: String,
 }
 
 impl<'a> ModelCosts<'a> {
-    pub fn of_cpu(program: &'a Program) -> Self {
+    pub fn of_cpu(program: &'a Program, flash: Flash) -> Self {
         let graph = &program.graph;
         let spans = &program.layout.spans;
         let live_bytes = live_bytes(spans, program.steps.len());
@@ -65,6 +69,7 @@ impl<'a> ModelCosts<'a> {
             steps,
             ram_bytes: program.arena_bytes,
             weight_bytes: program.constants.len(),
+            flash,
         }
     }
 
@@ -94,6 +99,7 @@ impl<'a> ModelCosts<'a> {
             steps,
             ram_bytes,
             weight_bytes,
+            flash: Flash::WeightsOnly,
         }
     }
 
@@ -111,22 +117,31 @@ impl<'a> ModelCosts<'a> {
             "bytes of arena, without the stack"
         };
         [
-            Total {
-                label: "flash",
-                count: self.weight_bytes as u64,
-                unit: "bytes of weights, without the code",
-            },
+            self.total_flash(),
             Total {
                 label: "RAM",
                 count: self.ram_bytes as u64,
-                unit: ram_unit,
+                unit: ram_unit.to_owned(),
             },
             Total {
                 label: "MACs",
                 count: self.macs(),
-                unit: "for each run",
+                unit: "for each run".to_owned(),
             },
         ]
+    }
+
+    fn total_flash(&self) -> Total {
+        let weight_bytes = self.weight_bytes as u64;
+        let unit = match self.flash.bytes() {
+            Some(_) => format!("bytes with the code, of which {} are weights", with_commas(weight_bytes)),
+            None => "bytes of weights, without the code".to_owned(),
+        };
+        Total {
+            label: "flash",
+            count: self.flash.bytes().unwrap_or(weight_bytes),
+            unit,
+        }
     }
 }
 

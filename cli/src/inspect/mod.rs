@@ -1,6 +1,7 @@
 //! `nnbake inspect`: what a model costs, in all and for each step.
 
 mod costs;
+mod flash;
 mod page;
 
 use std::fmt::Write;
@@ -10,7 +11,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use costs::{ModelCosts, StepCosts};
+use flash::Flash;
 use nnbake_codegen::emit::describe;
+use nnbake_codegen::program::Program;
 use nnbake_compiler::ir::{Graph, Labels, Range, Size, TensorType, Value};
 use serde_json::json;
 
@@ -27,15 +30,19 @@ pub struct Inspect {
     /// Also write a page with the graph, the arena over time and the cost of each layer
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Do not build the model for a bare-metal --target. Its flash then leaves out the code
+    #[arg(long)]
+    no_build: bool,
 }
 
 impl Inspect {
     pub fn execute(&self) -> Result<String> {
         let graph = self.model.import()?;
-        let program = self.model.compile(graph, self.model.options())?;
+        let mut program = self.model.compile(graph, self.model.options())?;
+        let flash = self.flash(&mut program);
         let costs = match &program.gpu {
             Some(gpu) => ModelCosts::of_gpu(gpu),
-            None => ModelCosts::of_cpu(&program),
+            None => ModelCosts::of_cpu(&program, flash),
         };
         if let Some(path) = &self.html {
             self.write_page(path, &costs)?;
@@ -44,6 +51,14 @@ impl Inspect {
             Ok(format!("{:#}\n", to_json(&costs)))
         } else {
             table(&costs)
+        }
+    }
+
+    fn flash(&self, program: &mut Program) -> Flash {
+        let is_firmware = program.target.is_bare_metal && program.gpu.is_none();
+        match &self.model.options().target {
+            Some(triple) if is_firmware && !self.no_build => Flash::measure(program, triple),
+            _ => Flash::WeightsOnly,
         }
     }
 
@@ -77,11 +92,13 @@ fn describe_range(graph: &Graph, range: &Arc<Range>) -> String {
     }
 }
 
-fn notes(graph: &Graph) -> Vec<String> {
+fn notes(costs: &ModelCosts<'_>) -> Vec<String> {
+    let graph = costs.graph;
     let mut notes = Vec::from_iter(graph.open_dimensions_note());
     if !graph.ranges.is_empty() {
         notes.push("the MACs and the RAM are those of the greatest sizes".to_owned());
     }
+    notes.extend(costs.flash.note());
     notes
 }
 
@@ -106,7 +123,7 @@ fn table(costs: &ModelCosts<'_>) -> Result<String> {
             describe_range(graph, range)
         )?;
     }
-    for note in notes(graph) {
+    for note in notes(costs) {
         writeln!(text, "note: {note}")?;
     }
     writeln!(
@@ -173,6 +190,8 @@ fn to_json(costs: &ModelCosts<'_>) -> serde_json::Value {
         "layers": layers,
         "arena_bytes": costs.ram_bytes,
         "weight_bytes": costs.weight_bytes,
+        "flash_bytes": costs.flash.bytes(),
+        "flash_note": costs.flash.note(),
         "macs": costs.macs(),
     })
 }

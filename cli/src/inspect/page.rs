@@ -46,7 +46,7 @@ pub(super) fn page(costs: &ModelCosts<'_>, title: &str) -> Result<String> {
         let sizes = describe_range(graph, range);
         writeln!(html, "<li>Range <code>{name}</code>: {}", escape(&sizes))?;
     }
-    for note in notes(graph) {
+    for note in notes(costs) {
         writeln!(html, "<li>Note: {}", escape(&note))?;
     }
     html += "</ul>\n";
