@@ -36,10 +36,7 @@ pub(crate) fn pack(planned: Planned<'_>, target: &Target) -> Result<Packed> {
     let steps = steps(&planned, &mut packer)?;
     let output_places = places(&graph.output_values(), &mut packer);
     let state = state(&planned, &mut packer);
-    let kept_bytes = state.as_ref().map_or(0, |state| {
-        let seeds = usize::from(state.generator.is_some());
-        state.kept_sizes.len() * size_of::<u32>() + seeds * size_of::<u64>()
-    });
+    let kept_bytes = state.as_ref().map_or(0, State::bytes_after_flag);
     Ok(Packed {
         steps,
         state,
@@ -115,32 +112,24 @@ fn state(planned: &Planned<'_>, packer: &mut Packer<'_>) -> Option<State> {
         state: packer.offset(state),
         seed: flag + 1 + kept_sizes.len() * size_of::<u32>(),
     });
-    load.extend(generator.as_ref().map(|generator| {
-        let len = size_of::<u64>();
-        call!(copy_rows(Rows {
-            input: Place::Arena(generator.seed),
-            output: generator.state,
-            rows: 1,
-            len,
-            input_pitch: len,
-            output_pitch: len
-        }))
-    }));
-    let seed_bytes = generator.as_ref().map_or(0, |_| size_of::<u64>());
-    let notes = flag..flag + 1 + kept_sizes.len() * size_of::<u32>() + seed_bytes;
-    let states = graph.states().into_iter().map(|(state, _)| {
-        let start = packer.offset(state);
-        start..start + graph.ty(state).bytes()
-    });
-    let parts = joined(states.chain([notes]).collect());
-    (!graph.states().is_empty()).then_some(State {
+    if let Some(Generator { state, seed }) = generator {
+        load.push(copy(Place::Arena(seed), state, &size_of::<u64>().into()));
+    }
+    let mut state = State {
         flag,
-        parts,
+        parts: Vec::new(),
         kept_sizes,
         generator,
         load,
         store,
-    })
+    };
+    let notes = flag..flag + 1 + state.bytes_after_flag();
+    let states = graph.states().into_iter().map(|(state, _)| {
+        let start = packer.offset(state);
+        start..start + graph.ty(state).bytes()
+    });
+    state.parts = joined(states.chain([notes]).collect());
+    (!graph.states().is_empty()).then_some(state)
 }
 
 /// The same bytes in order, with parts that touch as one.

@@ -210,6 +210,14 @@ pub struct State {
     pub store: Vec<Call>,
 }
 
+impl State {
+    /// Those of the kept sizes and the seed.
+    pub(crate) fn bytes_after_flag(&self) -> usize {
+        let seeds = usize::from(self.generator.is_some());
+        self.kept_sizes.len() * size_of::<u32>() + seeds * size_of::<u64>()
+    }
+}
+
 /// The arena offsets of the eight bytes that random numbers are drawn from, and of those that they
 /// start as.
 pub struct Generator {
