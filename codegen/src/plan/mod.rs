@@ -12,7 +12,7 @@ use std::rc::Rc;
 use in_place::InPlace;
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Graph, NodeId, Value, depth_first_schedule};
-use nnbake_compiler::plan::{ArenaPlan, Goal, Owner};
+use nnbake_compiler::plan::{ArenaPlan, Failure, Goal, Owner};
 
 use crate::kernels::compact::rolling::Chain;
 use crate::kernels::{Aliasing, Kernel, Needs};
@@ -85,7 +85,7 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
         }
     }
     let plans = orders.iter().map(|order| place(order));
-    let mut best = plans.min_by_key(arena_bytes).expect("there is an order")?;
+    let mut best = plans.min_by_key(rank).expect("there is an order")?;
 
     let mut best_chains = Vec::new();
     if let Some(mut max_bytes) = chains::worthwhile_bytes(target, best.plan.arena_bytes) {
@@ -98,7 +98,7 @@ pub(crate) fn plan<'a>(selection: Selection<'a>, target: &Target) -> Result<Plan
             }
             // The choice rests on the least that each step needs, which a plan may not reach.
             let other = place(&chains::substituted(order, &chains));
-            if arena_bytes(&other) <= max_bytes {
+            if rank(&other) <= Some(max_bytes) {
                 best = other?;
                 best_chains = chains;
                 max_bytes = best.plan.arena_bytes - 1;
@@ -186,7 +186,7 @@ fn place(
     aliasing: &Aliasing,
     slots: &[Slot],
     target: &Target,
-) -> Result<Offsets> {
+) -> Result<Offsets, Failure> {
     let in_place = in_place::decide(graph, steps, aliasing, slots);
     let (schedule, values) = schedule::describe(graph, steps, aliasing, slots, &in_place);
     let goal = if target.wants_smallest_arena() {
@@ -203,11 +203,12 @@ fn place(
     })
 }
 
-/// An order that is past the planner's limits loses to any other.
-fn arena_bytes(offsets: &Result<Offsets>) -> usize {
+/// Of several plans the least wins. An unsound one beats all, so that no other hides the fault.
+fn rank(offsets: &Result<Offsets, Failure>) -> Option<usize> {
     match offsets {
-        Ok(offsets) => offsets.plan.arena_bytes,
-        Err(_) => usize::MAX,
+        Ok(offsets) => Some(offsets.plan.arena_bytes),
+        Err(Failure::TooLarge(bytes)) => Some(*bytes),
+        Err(Failure::Unsound(_)) => None,
     }
 }
 

@@ -29,8 +29,7 @@ pub use demand::Demand;
 pub use overlap::{Overlap, WindowAxis, Windows};
 pub use parts::{Holder, Part, Piece};
 
-use crate::Result;
-use crate::error::ensure;
+use crate::{Error, Result};
 
 /// The largest object that a 32-bit target can hold is just under 2 GiB. A back end adds up to
 /// 128 bytes, for alignment and for reads past the end.
@@ -143,22 +142,39 @@ pub enum Owner {
     Scratch(usize),
 }
 
+/// Why a schedule has no plan.
+#[derive(Debug)]
+pub enum Failure {
+    /// It needs so many bytes, which are past the limit. Another schedule may fit.
+    TooLarge(usize),
+    /// The check refused the offsets. That is a fault of the planner or of a step's promises.
+    Unsound(Error),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::TooLarge(bytes) => Self::new(format!(
+                "the model needs {bytes} bytes of memory, past the limit of 2 GiB"
+            )),
+            Failure::Unsound(error) => error.within("the memory plan is unsound"),
+        }
+    }
+}
+
 impl ArenaPlan {
     /// Every buffer starts on a multiple of `alignment`.
-    pub fn new(schedule: &Schedule, alignment: usize, goal: Goal) -> Result<Self> {
+    pub fn new(schedule: &Schedule, alignment: usize, goal: Goal) -> Result<Self, Failure> {
         let buffers = Buffers::new(schedule, goal);
         let mut offsets = greedy::place(&buffers.list, alignment);
         if goal == Goal::Smallest {
             offsets = search::improve(&buffers.list, alignment, offsets);
         }
         let plan = Self::from_offsets(&buffers, offsets, schedule.steps.len());
-        ensure!(
-            plan.arena_bytes <= MAX_ARENA_BYTES,
-            "the model needs {} bytes of memory, past the limit of 2 GiB",
-            plan.arena_bytes
-        );
-        check::check(schedule, &plan)
-            .map_err(|error| error.within("the memory plan is unsound"))?;
+        if plan.arena_bytes > MAX_ARENA_BYTES {
+            return Err(Failure::TooLarge(plan.arena_bytes));
+        }
+        check::check(schedule, &plan).map_err(Failure::Unsound)?;
         Ok(plan)
     }
 
@@ -271,7 +287,7 @@ mod tests {
             .tensors
             .iter_mut()
             .for_each(|tensor| tensor.bytes = 1 << 30);
-        let error = ArenaPlan::new(&schedule, 64, Goal::Quick).unwrap_err();
+        let error = Error::from(ArenaPlan::new(&schedule, 64, Goal::Quick).unwrap_err());
         assert!(error.to_string().contains("past the limit of 2 GiB"));
     }
 
