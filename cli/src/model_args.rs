@@ -29,10 +29,7 @@ impl ModelArgs {
 
     /// The options for a run on this machine. It fails if the target is another architecture.
     pub fn options_for(&self, device: DeviceChoice) -> Result<Options> {
-        let mut options = self.options().clone();
-        // The steps are the same, and the harnesses pass no weights.
-        options.weights = Weights::Embedded;
-        options.weights_section = None;
+        let mut options = self.options_for_harness();
         let architecture = Target::new(&options)?.architecture;
         ensure!(
             is_built_for(&architecture),
@@ -45,6 +42,14 @@ impl ModelArgs {
             options.placement = Placement::Fastest;
         }
         Ok(options)
+    }
+
+    /// The steps are the same wherever the weights are, and the harnesses pass none.
+    pub fn options_for_harness(&self) -> Options {
+        let mut options = self.options().clone();
+        options.weights = Weights::Embedded;
+        options.weights_section = None;
+        options
     }
 
     /// The graph before any pass.

@@ -26,7 +26,11 @@ const LINKER_SCRIPT: &str = "flash.ld";
 /// process ends.
 pub fn executable(program: &Program, harness: Harness, features: &str) -> Result<PathBuf> {
     let harness = harness.source(program.graph.takes_sizes());
-    build(program, &harness, features, None)
+    let mut features = features.to_owned();
+    if program.target.is_compact() {
+        features += " nnbake_runtime/compact";
+    }
+    build(program, &harness, &features, None)
 }
 
 /// A file with the bytes that the model adds to the flash of the bare-metal target `triple`.

@@ -4,6 +4,7 @@
 
 mod difference;
 mod layers;
+mod microcontroller;
 mod rounding;
 mod trace;
 mod transformers;
@@ -36,7 +37,10 @@ pub struct Verify {
 
 impl Verify {
     pub fn execute(&self) -> Result<String> {
-        let options = self.model.options_for(DeviceChoice::Cpu)?;
+        let options = match microcontroller::options(&self.model)? {
+            Some(options) => options,
+            None => self.model.options_for(DeviceChoice::Cpu)?,
+        };
         let graph = self.model.import()?;
         let inputs =
             self.inputs
@@ -49,10 +53,15 @@ impl Verify {
         let exact_options = with_precision_loss(options, false);
         let mut exact = self.model.compile(graph.clone(), &exact_options)?;
         let mut lossy = Program::new(graph.clone(), &with_precision_loss(options, true))?;
+        microcontroller::move_to_this_machine(&mut exact)?;
+        microcontroller::move_to_this_machine(&mut lossy)?;
         let exact_gpu = exact.gpu.take();
         let lossy_gpu = lossy.gpu.take();
         let mut verifier = Verifier::new(graph, inputs)?;
         let runs = verifier.runs.len();
+        if exact.target.is_compact() {
+            verifier.report += microcontroller::NOTE;
+        }
 
         eprintln!("comparing each layer with the evaluator");
         let chosen = if options.precision_loss_allowed {
