@@ -148,6 +148,17 @@ impl LoopNest {
         for (step, pitch) in sized.steps.iter_mut().zip(pitches.into_iter().flatten()) {
             *step = (pitch / element_bytes).into();
         }
+        Some(Self::merged(graph, id, expr, sized))
+    }
+
+    /// The loops over the first row of a map whose result is images.
+    pub fn of_first_row(graph: &Graph, id: NodeId) -> Option<Self> {
+        let (expr, mut sized) = SizedLoops::with_a_loop_per_axis(graph, id)?;
+        sized.extents.get_mut(..2)?.fill(Size::ONE);
+        Some(Self::merged(graph, id, expr, sized))
+    }
+
+    fn merged(graph: &Graph, id: NodeId, expr: Expr, mut sized: SizedLoops) -> Self {
         sized.merge_loops();
 
         let mut operands = Vec::new();
@@ -165,13 +176,13 @@ impl LoopNest {
                     .map(|axis| Pick::new(graph.ty(value), axis)),
             });
         }
-        Some(Self {
+        Self {
             extents: sized.extents.iter().map(Size::extent).collect(),
             steps: sized.steps.iter().map(Size::extent).collect(),
             operands,
             expr,
             sized,
-        })
+        }
     }
 
     /// Whether it reads an operand in the order that it writes.

@@ -15,7 +15,7 @@ use crate::descriptor::Descriptor;
 use crate::program::{FoldMethod, Loops};
 
 /// The body of a function, and what one step passes to it.
-pub(super) struct LoopCode {
+pub(crate) struct LoopCode {
     pub body: TokenStream,
     /// The parameter `places`, an array.
     pub places: Vec<Place>,
@@ -24,6 +24,29 @@ pub(super) struct LoopCode {
 }
 
 pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
+    nest_over(graph, id, loops, &|value| graph.ty(value).count())
+}
+
+/// The same loops for one row of images. They take just that row of an operand that is no constant.
+pub(crate) fn row(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
+    let row = Loops {
+        nest: LoopNest::of_first_row(graph, id).expect("it is a map over images"),
+        operands: loops.operands.clone(),
+        ..*loops
+    };
+    let row_len = row.nest.extents.iter().product();
+    let operand_len = |value| {
+        if graph.is_constant(graph.origin(value)) {
+            graph.ty(value).count()
+        } else {
+            row_len
+        }
+    };
+    nest_over(graph, id, &row, &operand_len)
+}
+
+/// `operand_len` gives the elements of an operand that the loops borrow.
+fn nest_over(graph: &Graph, id: NodeId, loops: &Loops, operand_len: &dyn Fn(Value) -> usize) -> LoopCode {
     let nest = &loops.nest;
     let is_in_place = |operand: usize| loops.operands[operand] == Place::Arena(loops.output);
     let mut borrowed = Vec::new();
@@ -33,6 +56,7 @@ pub(super) fn nest(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
                 number,
                 value: access.value,
                 place: loops.operands[number],
+                len: operand_len(access.value),
             });
         }
     }
@@ -168,6 +192,7 @@ pub(super) fn fold(
         number: 0,
         value: input,
         place,
+        len: graph.ty(input).count(),
     };
     let output = Written {
         value: id.into(),
@@ -204,6 +229,7 @@ struct LoopOperand {
     number: usize,
     value: Value,
     place: Place,
+    len: usize,
 }
 
 /// The elements that the loops know as `output`. Inside a border they include gaps.
@@ -233,11 +259,7 @@ fn dispatched(
     };
     let borrows = operands.iter().enumerate().map(|(position, operand)| {
         let name = format_ident!("x{}", operand.number);
-        let array = array(
-            operand.value,
-            operand.place,
-            graph.ty(operand.value).count(),
-        );
+        let array = array(operand.value, operand.place, operand.len);
         let position = count(position);
         quote!(let #name = operands.array::<#array>(places[#position]);)
     });

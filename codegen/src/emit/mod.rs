@@ -13,7 +13,7 @@ mod gpu;
 mod gpu_plan;
 mod identifiers;
 mod labels;
-mod loops;
+pub(crate) mod loops;
 mod model;
 mod ports;
 mod ranged_loops;

@@ -110,7 +110,7 @@ fn runs<'a>(
             bytes: demand.bytes(index..end, accesses),
             extra_instructions: 0,
         });
-        let link = link(graph, step);
+        let link = link(graph, step, links.last());
         let neighbours = links.last().zip(link.as_ref());
         if !neighbours.is_some_and(|(last, link)| last.feeds_only(graph, link)) {
             links.clear();
@@ -144,11 +144,11 @@ fn runs<'a>(
     runs
 }
 
-fn link<'a>(graph: &Graph, step: &PlannedStep<'a>) -> Option<Link<'a>> {
+fn link<'a>(graph: &Graph, step: &PlannedStep<'a>, previous: Option<&Link<'a>>) -> Option<Link<'a>> {
     let PlannedWork::Kernel(kernel) = &step.work else {
         return None;
     };
-    Link::of(graph, &nodes(step), &step.reads, kernel)
+    Link::of(graph, &nodes(step), &step.reads, kernel, previous)
 }
 
 fn nodes(step: &PlannedStep<'_>) -> Vec<NodeId> {

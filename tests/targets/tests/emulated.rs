@@ -110,30 +110,68 @@ fn a_few_models_on_a_cortex_m4() {
     });
 }
 
+/// Each model has a tensor of this size inside a chain.
+const EXPANSION_BYTES: usize = 64 * 36 * 24;
+
+/// A bottleneck with a pool. Its sum is the residual of a layer, or follows a pool as a link of its own.
+fn bottleneck(element: Element, rows: usize, has_lone_sum: bool) -> Sample {
+    let window = |size| Window::new([size; 2], Padding::Same);
+    let options = LayerOptions::default();
+    let mut net = Net::new(0);
+    let input = net.input(element, &[1, rows, 36, 8]);
+    let expanded = net.conv(input, 24, window(1), options);
+    let filtered = net.depthwise(expanded, 1, window(3), options);
+    let pooled = net.max_pool(filtered, window(2), Activation::None);
+    let mut projected = net.conv(pooled, 8, window(1), options);
+    if has_lone_sum {
+        projected = net.max_pool(projected, window(2), Activation::None);
+    }
+    let output = net.add(input, projected, Activation::None);
+    let model = net.finish(&[output]);
+    let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
+    Sample::evaluated(format!("{element:?}"), graph, model.random_inputs(0))
+}
+
+/// A chain of two images, with generated loops at both ends and in the middle.
+fn chained_maps() -> Sample {
+    let numbers = |count: i32| Vec::from_iter((0..count).map(|index| index * 7 % 11 - 5));
+    let [slopes, weights] = [24, 24 * 8].map(numbers);
+    let [bias, other_bias] = [24, 8].map(numbers);
+    let requantized = "zero_points=[0,0,0] multipliers=[[1700000000,-4]]";
+    let text = format!(
+        "%x: i16[2,32,36,8] = input
+        %bytes: i8[2,32,36,8] = map %x {{ x0 / 256 }}
+        %w: i8[24,1,1,8] = const values={weights:?}
+        %b: i32[24] = const values={bias:?}
+        %wide: i8[2,32,36,24] = conv %bytes, %w, %b {requantized}
+        %slopes: i8[24] = const values={slopes:?}
+        %active: i8[2,32,36,24] = map %slopes, %wide {{ max(x1, x0 * x1 / 8) }}
+        %v: i8[8,1,1,24] = const values={weights:?}
+        %c: i32[8] = const values={other_bias:?}
+        %narrow: i8[2,32,36,8] = conv %active, %v, %c {requantized}
+        %y: i16[2,32,36,8] = map %x, %narrow {{ x0 / 2 - x1 * 3 }}
+        output %y"
+    );
+    let mut random = fastrand::Rng::with_seed(0);
+    let input = (0..2 * 32 * 36 * 8 * 2).map(|_| random.u8(..)).collect();
+    Sample::evaluated("maps".to_owned(), parse(&text).unwrap(), vec![input])
+}
+
 /// The host's tests call the kernels of a chain without the code that is printed for it.
 #[test]
-fn rolling_rows_on_a_cortex_m4() {
-    if !is_usable(&CORTEX_M4) {
-        return;
-    }
-    let samples = [(Element::I8, 64), (Element::F32, 16)].map(|(element, rows)| {
-        let window = |size| Window::new([size; 2], Padding::Same);
-        let options = LayerOptions::default();
-        let mut net = Net::new(0);
-        let input = net.input(element, &[1, rows, 36, 4]);
-        let expanded = net.conv(input, 24, window(1), options);
-        let filtered = net.depthwise(expanded, 1, window(3), options);
-        let pooled = net.max_pool(filtered, window(2), Activation::None);
-        let projected = net.conv(pooled, 4, window(1), options);
-        let output = net.add(projected, input, Activation::None);
-        let model = net.finish(&[output]);
-        let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
-        Sample::evaluated(format!("{element:?}"), graph, model.random_inputs(0))
-    });
-    let expansion_bytes = 64 * 36 * 24;
-    for costs in Image::build(&CORTEX_M4, "rolling", &samples).check(&CORTEX_M4) {
-        assert!(costs.model_bytes < expansion_bytes, "{costs:?}");
-        assert!(costs.stack_bytes < MAX_STACK_BYTES, "{costs:?}");
+fn rolling_rows_on_a_cortex_m4_and_m55() {
+    let samples = [
+        bottleneck(Element::I8, 64, false),
+        bottleneck(Element::I8, 64, true),
+        bottleneck(Element::F32, 16, false),
+        bottleneck(Element::F32, 16, true),
+        chained_maps(),
+    ];
+    for machine in [CORTEX_M4, CORTEX_M55].into_iter().filter(is_usable) {
+        for costs in Image::build(&machine, "rolling", &samples).check(&machine) {
+            assert!(costs.model_bytes < EXPANSION_BYTES, "{costs:?}");
+            assert!(costs.stack_bytes < MAX_STACK_BYTES, "{costs:?}");
+        }
     }
 }
 

@@ -3,12 +3,12 @@
 use nnbake_compiler::Result;
 use nnbake_compiler::formulas::Addition;
 use nnbake_compiler::ir::{ElementType, LinearLayer, NodeId, Value};
-use nnbake_runtime::kernels::{Add, ByteSum, SumScaling};
+use nnbake_runtime::kernels::{Add, Axis, ByteSum, SumScaling};
 use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::linear_sum;
-use super::map::{flat_byte_map, flat_map_needs};
+use super::map::{flat_byte_map, flat_map_needs, map_rows};
 use crate::descriptor::{Call, Descriptor, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::numbers::{byte_encoding, byte_range, residual_sum, runtime_multiplier};
@@ -20,6 +20,7 @@ struct Sum {
     terms: [Value; 2],
     sum: ByteSum,
     needs: Needs,
+    rows: Option<Axis>,
     call: fn(Add) -> Call,
 }
 
@@ -36,6 +37,7 @@ pub fn select<'a>(site: &Site<'a, '_>, call: fn(Add) -> Call) -> Selected<'a> {
         terms,
         sum,
         needs: flat_map_needs(site),
+        rows: map_rows(site),
         call,
     }))
 }
@@ -43,6 +45,10 @@ pub fn select<'a>(site: &Site<'a, '_>, call: fn(Add) -> Call) -> Selected<'a> {
 impl Kernel for Sum {
     fn needs(&self) -> Needs {
         self.needs.clone()
+    }
+
+    fn rolling_axis(&self) -> Option<Axis> {
+        self.rows
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
@@ -55,6 +61,17 @@ impl Kernel for Sum {
         });
         Ok(Action::Kernel(call.sized("len", len)))
     }
+}
+
+/// The same sum with its terms in the other order.
+pub fn commuted(mut add: Add) -> Add {
+    add.inputs.reverse();
+    std::mem::swap(&mut add.sum.first, &mut add.sum.second);
+    match &mut add.sum.scaling {
+        SumScaling::Rescaled { terms, .. } => terms.reverse(),
+        SumScaling::Linear { factors, .. } => factors.reverse(),
+    }
+    add
 }
 
 /// How an 8-bit layer adds its residual, if it has one.

@@ -4,8 +4,9 @@ use nnbake_compiler::Result;
 use nnbake_compiler::ir::UnaryOp::{Erf, Exp, Logistic, Round, Tanh};
 use nnbake_compiler::ir::{ElementType, Expr, NodeId, Op, TensorType};
 use nnbake_compiler::nest::LoopNest;
+use nnbake_runtime::kernels::Axis;
 
-use super::map::map_needs;
+use super::map::{map_needs, map_rows};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::{self, Action};
@@ -16,6 +17,7 @@ struct Loops {
     nest: LoopNest,
     is_compute_bound: bool,
     needs: Needs,
+    rows: Option<Axis>,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
@@ -41,7 +43,24 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         is_compute_bound: is_compute_bound(&nest),
         nest,
         needs,
+        rows: map_rows(site).filter(|_| is_fixed && treats_rows_alike(site)),
     }))
+}
+
+/// Whether it is a map that makes each row from the same row of its operands, and the same constants.
+fn treats_rows_alike(site: &Site<'_, '_>) -> bool {
+    let Op::Map(expr) = site.op else { return false };
+    let graph = site.graph;
+    site.operands.iter().enumerate().all(|(position, &operand)| {
+        let ty = graph.ty(operand);
+        let picked_axis = expr.picked_axis(position);
+        if graph.is_constant(graph.origin(operand)) {
+            let shape = ty.picked_shape(picked_axis);
+            shape.iter().rev().skip(2).all(|&extent| extent == 1)
+        } else {
+            ty.shape == site.result.shape && picked_axis.is_none()
+        }
+    })
 }
 
 /// Whether it is an image whose rows fill vectors.
@@ -64,6 +83,10 @@ fn is_compute_bound(nest: &LoopNest) -> bool {
 impl Kernel for Loops {
     fn needs(&self) -> Needs {
         self.needs.clone()
+    }
+
+    fn rolling_axis(&self) -> Option<Axis> {
+        self.rows
     }
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {

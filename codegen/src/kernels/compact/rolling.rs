@@ -1,6 +1,7 @@
 //! A chain of layers that runs a *band* of a few rows at a time, so that the tensors between them
 //! shrink to *line buffers* in its scratch space. [`plan`](crate::plan) decides where that pays.
 
+mod code;
 mod link;
 mod parts;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use nnbake_runtime::memory::DoubleWord;
 use proc_macro2::TokenStream;
 use quote::quote;
 
+use self::code::BandCode;
 pub use self::link::Link;
 use crate::descriptor::{Call, Descriptor, descriptor};
 use crate::kernels::kernel::{Kernel, Needs};
@@ -128,22 +130,16 @@ impl Kernel for Chain<'_> {
         }
     }
 
-    /// A link packs as it would alone, since a value inside the chain has its line buffer's place.
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
-        let mut calls = Vec::new();
-        for link in &self.links {
-            let Action::Kernel(call) = link.kernel.pack(packer)? else {
-                unreachable!("a link calls a kernel")
-            };
-            calls.push(call);
-        }
+        let bands = self.links.iter().map(|link| BandCode::pack(link, packer));
+        let bands = bands.collect::<Result<_>>()?;
         let line_buffers = self.line_buffers().map(|(value, _)| packer.offset(value));
         Ok(Action::Kernel(Call {
             function: "roll_rows",
             descriptor: Box::new(Rolling {
                 order: self.order(),
                 line_buffers: line_buffers.collect(),
-                calls,
+                bands,
             }),
             sized_fields: Vec::new(),
         }))
@@ -168,22 +164,12 @@ impl Order {
     }
 }
 
-/// The runtime's `Rolling`, with the call of each link's whole layer in place of its closure.
+/// The runtime's `Rolling`, with the code of each link in place of its closure.
+#[derive(Debug)]
 struct Rolling {
     order: Order,
     line_buffers: Vec<usize>,
-    calls: Vec<Call>,
-}
-
-impl std::fmt::Debug for Rolling {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let calls = self.calls.iter();
-        formatter
-            .debug_list()
-            .entry(&self.order)
-            .entries(calls.map(|call| (call.function, &call.descriptor)))
-            .finish()
-    }
+    bands: Vec<BandCode>,
 }
 
 impl Descriptor for Rolling {
@@ -192,12 +178,10 @@ impl Descriptor for Rolling {
         let images = self.order.images.tokens();
         let band_rows = self.order.band_rows.tokens();
         let line_buffers = self.line_buffers.tokens();
-        let arms = self.calls.iter().enumerate().map(|(index, call)| {
-            let is_last = index + 1 == self.calls.len();
+        let arms = self.bands.iter().enumerate().map(|(index, code)| {
+            let is_last = index + 1 == self.bands.len();
             let pattern = if is_last { quote!(_) } else { index.tokens() };
-            let function: TokenStream = call.function.parse().expect("it is a path");
-            let layer = call.descriptor.tokens();
-            quote!(#pattern => #function(&InBands::for_band(&#layer, band), memory),)
+            quote!(#pattern => #code,)
         });
         quote! {
             Rolling {

@@ -37,17 +37,24 @@ pub struct Link<'a> {
 
 impl<'a> Link<'a> {
     /// `None` unless the step can run in bands. It computes `nodes`, in order, from `reads`.
+    /// `previous` is the link of the step before it.
     pub fn of(
         graph: &Graph,
         nodes: &[NodeId],
         reads: &[Value],
         kernel: &Rc<dyn Kernel + 'a>,
+        previous: Option<&Self>,
     ) -> Option<Self> {
         let down = kernel.rolling_axis()?;
         let layer = nodes.iter().find_map(|&id| graph.linear_layer(id));
-        let residual = layer.and_then(|layer| layer.residual);
         let result = Value::from(*nodes.last()?);
-        let input = only_input(graph, reads, residual)?;
+        let is_map = |&id: &NodeId| graph.node(id).op.as_map().is_some();
+        let (input, residual) = if nodes.iter().all(is_map) {
+            map_operands(graph, reads, previous.map(|link| link.result))?
+        } else {
+            let residual = layer.and_then(|layer| layer.residual);
+            (only_input(graph, reads, residual)?, residual)
+        };
         let is_ranged = nodes.iter().any(|&id| graph.has_ranged_port(id));
         let [images, input_rows, _, _] = graph.ty(input).shape[..] else {
             return None;
@@ -121,10 +128,25 @@ impl<'a> Link<'a> {
     }
 }
 
+fn computed(graph: &Graph, reads: &[Value]) -> Vec<Value> {
+    let is_computed = |&value: &Value| !graph.is_constant(graph.origin(value));
+    reads.iter().copied().filter(is_computed).collect()
+}
+
+/// A map's input, and any second tensor as its residual. Either can be the input, so the `previous`
+/// result is.
+fn map_operands(graph: &Graph, reads: &[Value], previous: Option<Value>) -> Option<(Value, Option<Value>)> {
+    match computed(graph, reads)[..] {
+        [only] => Some((only, None)),
+        [first, second] if Some(second) == previous => Some((second, Some(first))),
+        [first, second] => Some((first, Some(second))),
+        _ => None,
+    }
+}
+
 /// The tensor under a step's window, if all else that it reads but the residual is constant.
 fn only_input(graph: &Graph, reads: &[Value], residual: Option<Value>) -> Option<Value> {
-    let is_computed = |&value: &Value| !graph.is_constant(graph.origin(value));
-    let mut computed: Vec<_> = reads.iter().copied().filter(is_computed).collect();
+    let mut computed = computed(graph, reads);
     computed.pop_if(|last| Some(*last) == residual);
     // Any other may be weights that slide over a constant image.
     let first = *reads.first()?;

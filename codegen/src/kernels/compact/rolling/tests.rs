@@ -10,7 +10,7 @@ use nnbake_runtime::kernels::compact::{self, mixed};
 use nnbake_runtime::kernels::{self, Band, InBands, Memory, Place};
 
 use self::net::{Net, POINTWISE, Window, random_input, same};
-use super::Rolling;
+use super::{BandCode, Rolling};
 use crate::descriptor::{Call, Descriptor};
 use crate::program::{Action, Program};
 
@@ -68,6 +68,7 @@ fn run(call: &Call, band: Option<&Band>, memory: &mut Memory<'_>) {
         "compact::mixed::depthwise_i16" => mixed::depthwise_i16(&layer(call, band), memory),
         "compact::direct_f32" => compact::direct_f32(&layer(call, band), memory),
         "compact::max_pool_i8" => compact::max_pool_i8(&layer(call, band), memory),
+        "compact::add_8bit" => compact::add_8bit(&layer(call, band), memory),
         "flip_8bit" => kernels::flip_8bit(&layer(call, band), memory),
         "lookup_8bit" => kernels::lookup_8bit(&layer(call, band), memory),
         "roll_rows" => {
@@ -75,7 +76,10 @@ fn run(call: &Call, band: Option<&Band>, memory: &mut Memory<'_>) {
             let chain = kernels::Rolling {
                 order: chain.order.borrowed(),
                 line_buffers: &chain.line_buffers,
-                compute: &|band, memory| run(&chain.calls[band.link], Some(band), memory),
+                compute: &|band, memory| match &chain.bands[band.link] {
+                    BandCode::Call(call) => run(call, Some(band), memory),
+                    BandCode::Loops(_) => panic!("a link needs generated code"),
+                },
             };
             kernels::roll_rows(&chain, memory);
         }
@@ -150,6 +154,19 @@ fn a_residual_may_join_in_the_middle_of_a_chain() {
     net.conv(None, same(3), Some(0))
         .conv(Some(4), same(3), None);
     assert_eq!(step_lens(&net.check()), [2]);
+}
+
+#[test]
+fn a_sum_after_a_table_rolls_with_its_terms_in_either_order() {
+    for terms in [[4, 0], [0, 4]] {
+        let mut net = Net::new(I8, [2, 40, 33, 13], 0);
+        net.bottleneck(24, same(3), false)
+            .map(I8, "max(x0, x0 / 4)")
+            .add(terms);
+        let program = net.check();
+        assert_eq!(step_lens(&program), [5]);
+        assert!(program.arena_bytes < 3 * 40 * 33 * 13);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::kernels::compact::{
     Depthwise, Direct, DirectBytes, DirectFloats, DirectScaled, Gathered, Scaling, SharedBlocks,
     Sliding, SlidingPool,
 };
-use crate::kernels::{Flip, Lookup};
+use crate::kernels::{Add, Flip, Lookup};
 
 /// A descriptor whose layer can be a link of a chain.
 pub trait InBands: Copy {
@@ -95,6 +95,16 @@ impl<L: InBands> InBands for SharedBlocks<L> {
 impl<T: Copy> InBands for SlidingPool<T> {
     fn narrow(&mut self, band: &Band) {
         self.sliding.narrow(band);
+    }
+}
+
+/// The second term is a whole tensor, as a residual is.
+impl InBands for Add {
+    fn narrow(&mut self, band: &Band) {
+        let [input, residual] = self.inputs;
+        self.inputs = [input.after(band.input.offset), residual.after(band.result.start)];
+        self.output += band.result.offset;
+        self.len = band.result.len;
     }
 }
 

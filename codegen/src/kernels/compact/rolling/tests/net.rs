@@ -196,6 +196,18 @@ impl Net {
         )
     }
 
+    /// The sum of two `i8` values with different scales. They have the shape of the last one.
+    pub fn add(&mut self, [first, second]: [usize; 2]) -> &mut Self {
+        let mut addition = Addition::quantized((1.0, 3), (0.7, -8), (1.5, 5)).unwrap();
+        addition.clamp = I8.range().into();
+        let formula = addition.formula();
+        let shape = self.shapes[self.last()];
+        let result = self.shapes.len();
+        writeln!(self.text, "%v{result}: i8{shape:?} = map %v{first}, %v{second} {{ {formula} }}").unwrap();
+        self.shapes.push(shape);
+        self
+    }
+
     /// Expands the channels, and projects them back after a depthwise layer.
     pub fn bottleneck(
         &mut self,
