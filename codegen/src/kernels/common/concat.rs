@@ -2,6 +2,7 @@
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{NodeId, Op, Size, Value};
+use nnbake_compiler::plan::{Overlap, WindowAxis, Windows};
 use nnbake_runtime::kernels::{Place, Rows};
 
 use crate::descriptor::call;
@@ -14,6 +15,8 @@ struct Concat {
     axis: usize,
     /// Present if the result starts with all of a state that grows, and so can be in its place.
     growing: Option<Value>,
+    /// How the result may lie over the first part.
+    overlap: Overlap,
 }
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
@@ -28,7 +31,24 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
         node: site.node,
         axis,
         growing: is_appended_to.then_some(site.operands[0]),
+        overlap: first_overlap(site, axis),
     }))
+}
+
+/// The first part is copied before any other, row by row, so the result may trail it.
+fn first_overlap(site: &Site<'_, '_>, axis: usize) -> Overlap {
+    let [rows, ..] = site.result.around(axis);
+    let first = site.graph.ty(site.operands[0]);
+    let has_rows = rows > 1 && first.around(axis)[0] == rows && first.count() > 0;
+    if !has_rows || !site.target.is_compact() {
+        return Overlap::None;
+    }
+    Overlap::Trailing(Windows {
+        images: rows,
+        down: WindowAxis::SINGLE,
+        across: WindowAxis::SINGLE,
+        reads_window_first: false,
+    })
 }
 
 impl Kernel for Concat {
@@ -39,6 +59,7 @@ impl Kernel for Concat {
         };
         Needs {
             updates: Vec::from_iter(self.growing.map(update)),
+            overlaps: vec![self.overlap],
             ..Needs::ranged()
         }
     }

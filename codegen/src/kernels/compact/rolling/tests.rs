@@ -35,10 +35,11 @@ impl Net {
         arena[offset(&program.input_places)..][..input.len()].copy_from_slice(&input);
         let mut memory = Memory::new(arena, &program.constants, &[]);
         for step in &program.steps {
-            let Action::Kernel(call) = &step.action else {
-                panic!("a {} needs generated code", step.action.name())
-            };
-            run(call, None, &mut memory);
+            match &step.action {
+                Action::Kernel(call) => run(call, None, &mut memory),
+                Action::Copies(copies) => copies.iter().for_each(|copy| run(copy, None, &mut memory)),
+                other => panic!("a {} needs generated code", other.name()),
+            }
         }
         let found = &arena[offset(&program.output_places)..][..expected.len()];
         assert!(found == expected, "{:?}", self.shapes);
@@ -69,6 +70,7 @@ fn run(call: &Call, band: Option<&Band>, memory: &mut Memory<'_>) {
         "compact::direct_f32" => compact::direct_f32(&layer(call, band), memory),
         "compact::max_pool_i8" => compact::max_pool_i8(&layer(call, band), memory),
         "compact::add_8bit" => compact::add_8bit(&layer(call, band), memory),
+        "copy_rows" => kernels::copy_rows(call.descriptor().unwrap(), memory),
         "flip_8bit" => kernels::flip_8bit(&layer(call, band), memory),
         "lookup_8bit" => kernels::lookup_8bit(&layer(call, band), memory),
         "roll_rows" => {
@@ -166,6 +168,16 @@ fn a_sum_after_a_table_rolls_with_its_terms_in_either_order() {
         let program = net.check();
         assert_eq!(step_lens(&program), [5]);
         assert!(program.arena_bytes < 3 * 40 * 33 * 13);
+    }
+}
+
+#[test]
+fn a_concatenation_lies_over_its_first_part() {
+    for (first, channels) in [(1, 21 + 5), (0, 5 + 5)] {
+        let mut net = Net::new(I8, [1, 20, 20, 5], 0);
+        net.conv(Some(21), same(3), None).concat([first, 0]);
+        let arena_bytes = net.check().arena_bytes;
+        assert!(arena_bytes < 400 * (channels + 5) + 200, "{arena_bytes}");
     }
 }
 

@@ -78,8 +78,11 @@ impl Net {
 
     /// Adds a node whose first operand is the last value. `rest` follows that operand.
     fn push(&mut self, shape: [usize; 4], op: &str, rest: &str) -> &mut Self {
-        let input = self.last();
-        let result = input + 1;
+        self.push_after(self.last(), shape, op, rest)
+    }
+
+    fn push_after(&mut self, input: usize, shape: [usize; 4], op: &str, rest: &str) -> &mut Self {
+        let result = self.shapes.len();
         let element = self.element.name();
         writeln!(
             self.text,
@@ -196,16 +199,19 @@ impl Net {
         )
     }
 
-    /// The sum of two `i8` values with different scales. They have the shape of the last one.
+    /// The sum of two `i8` values with different scales.
     pub fn add(&mut self, [first, second]: [usize; 2]) -> &mut Self {
         let mut addition = Addition::quantized((1.0, 3), (0.7, -8), (1.5, 5)).unwrap();
         addition.clamp = I8.range().into();
-        let formula = addition.formula();
-        let shape = self.shapes[self.last()];
-        let result = self.shapes.len();
-        writeln!(self.text, "%v{result}: i8{shape:?} = map %v{first}, %v{second} {{ {formula} }}").unwrap();
-        self.shapes.push(shape);
-        self
+        let rest = format!(", %v{second} {{ {} }}", addition.formula());
+        self.push_after(first, self.shapes[first], "map", &rest)
+    }
+
+    /// Along the channels.
+    pub fn concat(&mut self, [first, second]: [usize; 2]) -> &mut Self {
+        let mut shape = self.shapes[first];
+        shape[3] += self.shapes[second][3];
+        self.push_after(first, shape, "concat", &format!(", %v{second} axis=3"))
     }
 
     /// Expands the channels, and projects them back after a depthwise layer.
