@@ -30,6 +30,31 @@ fn read_once(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     })
 }
 
+/// A map of some bytes and a lookup of those, such as `x * sigmoid(x)`, is a function of one byte too.
+pub(super) fn inline_gate(graph: &mut Graph, id: NodeId) -> Option<Patch> {
+    let expr = graph.node(id).op.as_map()?.clone();
+    let operands: [Value; 2] = graph.operands(id).try_into().ok()?;
+    let are_bytes = graph.port_types(id).iter().all(|ty| ty.element.is_byte());
+    if !are_bytes || (0..2).any(|operand| expr.picked_axis(operand).is_some()) {
+        return None;
+    }
+    let (position, gate) = (0..2).find_map(|position| {
+        let [own, other] = [operands[position], operands[1 - position]];
+        let is_gate = !graph.is_shared(own)
+            && graph.node(own.node).op.as_map().is_some()
+            && graph.operands(own.node).contains(&other)
+            && graph.ty(own).has_shape_of(graph.ty(other));
+        let gate = is_gate.then(|| Lookup::of(graph, own.node))??;
+        (gate.input == other).then_some((position, gate))
+    })?;
+    let ty = gate.result_like(graph, gate.input);
+    let Patch { op, operands } = gate.patch(graph, id, &ty);
+    // The gate's expression has the bytes and its table as the first two operands.
+    let outer = expr.renumbered(&|operand| if operand == position { 2 } else { 0 });
+    let op = Op::Map(outer.substituted(2, op.as_map().unwrap_or(&Expr::Operand(0))));
+    Some(Patch { op, operands })
+}
+
 fn compose_lookup(graph: &mut Graph, id: NodeId) -> Option<Patch> {
     let own = Lookup::of(graph, id)?;
     let source = private_origin(graph, own.input).map(|source| source.node);
@@ -231,6 +256,27 @@ mod tests {
         );
         assert_rewrites(compose, before, &after);
         assert_keeps(compose, &format!("{before}\noutput %a"));
+    }
+
+    #[test]
+    fn a_gate_joins_its_product_unless_it_is_needed_or_of_other_bytes() {
+        let pass = nnbake_compiler::passes::each_node(inline_gate);
+        let before = "%x: i8[4] = input
+            %z: i8[4] = input
+            %g: u8[4] = map %x { x0 * 50 }
+            %y: i8[4] = map %g, %x { x0 / 9 - x1 }
+            output %y";
+        let table = table("t", ElementType::I8, |x| (x * 50).clamp(0, 255));
+        let after = format!(
+            "%x: i8[4] = input
+            %z: i8[4] = input
+            {table}
+            %y: i8[4] = map %x, %t {{ pick(x1, 0, x0 + 128) / 9 - x0 }}
+            output %y"
+        );
+        assert_rewrites(pass, before, &after);
+        assert_keeps(pass, &format!("{before}\noutput %g"));
+        assert_keeps(pass, &before.replace("%g, %x", "%g, %z"));
     }
 
     #[test]

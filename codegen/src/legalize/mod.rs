@@ -11,6 +11,7 @@ mod heads;
 mod lookups;
 mod maps;
 mod one_hot;
+mod pools;
 mod prune;
 mod rescaling;
 mod signedness;
@@ -56,6 +57,8 @@ fn for_microcontrollers(graph: &mut Graph) -> Result<()> {
     passes::run(
         graph,
         &[
+            ("inline gates", &each_node(lookups::inline_gate)),
+            ("fold borders into pools", &each_node(pools::fold_border)),
             ("widen bytes", &|graph| {
                 byte_products::widen_inputs(graph, None)
             }),
