@@ -8,7 +8,6 @@ use nnbake_compiler::ir::{Graph, NodeId, Op};
 use super::{SelectedStep, Work};
 use crate::kernels::Kernel;
 use crate::kernels::vector::bands::{Bands, band_rows};
-use crate::target::Target;
 
 /// A smaller tensor stays in the cache as it is.
 const MIN_BANDED_BYTES: usize = 256 << 10;
@@ -26,13 +25,9 @@ struct LinkNodes {
 /// `steps` are keyed by each one's last node.
 pub(super) fn merge<'a>(
     graph: &'a Graph,
-    target: &Target,
     schedule: &[NodeId],
     steps: &mut HashMap<NodeId, SelectedStep<'a>>,
 ) {
-    if target.wants_smallest_arena() {
-        return;
-    }
     // Keyed by each one's last node.
     let mut chains: HashMap<NodeId, Vec<LinkNodes>> = HashMap::new();
     for link in schedule.iter().filter_map(|id| link(graph, steps.get(id)?)) {

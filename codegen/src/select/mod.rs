@@ -144,7 +144,9 @@ pub(crate) fn select<'a>(
             steps.insert(step.node, step);
         }
     }
-    chains::merge(graph, target, &schedule, &mut steps);
+    if !target.wants_smallest_arena() {
+        chains::merge(graph, &schedule, &mut steps);
+    }
     let steps: Vec<_> = schedule.iter().filter_map(|id| steps.remove(id)).collect();
     let aliasing = aliasing::decide(graph, target, &steps);
     Ok(Selection {
