@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use program::{SCRATCH, fixture, nnbake, refuses, succeeds};
+use program::{SCRATCH, fixture, nnbake, nnbake_with, refuses, succeeds};
 use tempfile::TempDir;
 
 #[test]
@@ -158,6 +158,34 @@ fn bench_reports_each_layer_that_inspect_does() {
         timed["seconds"].is_f64() && timed["layers"][0]["seconds"].is_f64(),
         "{timed}"
     );
+}
+
+#[test]
+fn verify_runs_a_microcontrollers_chain_on_this_machine() {
+    let folder = TempDir::new().unwrap();
+    let numbers = Vec::from_iter((0..16).map(|index| index * 7 % 11 - 5));
+    let model = format!(
+        "nnb 1
+        %x: i8[1,64,64,1] = input
+        %w: i8[16,1,1,1] = const values={numbers:?}
+        %b: i32[16] = const values={numbers:?}
+        %wide: i8[1,64,64,16] = conv %x, %w, %b zero_points=[0,0,0] multipliers=[[1700000000,-2]]
+        %slopes: i8[16] = const values={numbers:?}
+        %active: i8[1,64,64,16] = map %wide, %slopes {{ max(x0, x0 * x1 / 8) }}
+        %y: i8[1,32,32,16] = max_pool %active window=[2,2] stride=[2,2]
+        output %y"
+    );
+    fs::write(folder.path().join("chain.nnb"), model).unwrap();
+    let arguments = ["verify", "chain.nnb", "--target", "thumbv8m.main-none-eabi"];
+    // An optimized build of the runtime would take a minute.
+    let unoptimized = [("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")];
+    let outcome = nnbake_with(folder.path(), &arguments, &unoptimized);
+    assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+    let report = outcome.stdout;
+    assert!(report.contains("plain Rust") && report.contains("all 1 layers agree"), "{report}");
+
+    let with_helium = [&arguments[..], &["--target-features", "+mve"]].concat();
+    refuses(folder.path(), &with_helium, "cannot run Helium's kernels");
 }
 
 #[test]
