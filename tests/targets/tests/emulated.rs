@@ -114,11 +114,11 @@ fn a_few_models_on_a_cortex_m4() {
 const EXPANSION_BYTES: usize = 64 * 36 * 24;
 
 /// A bottleneck with a pool. Its sum is the residual of a layer, or follows a pool as a link of its own.
-fn bottleneck(element: Element, rows: usize, has_lone_sum: bool) -> Sample {
+fn bottleneck(element: Element, [rows, columns]: [usize; 2], has_lone_sum: bool) -> Sample {
     let window = |size| Window::new([size; 2], Padding::Same);
     let options = LayerOptions::default();
     let mut net = Net::new(0);
-    let input = net.input(element, &[1, rows, 36, 8]);
+    let input = net.input(element, &[1, rows, columns, 8]);
     let expanded = net.conv(input, 24, window(1), options);
     let filtered = net.depthwise(expanded, 1, window(3), options);
     let pooled = net.max_pool(filtered, window(2), Activation::None);
@@ -161,10 +161,10 @@ fn chained_maps() -> Sample {
 #[test]
 fn rolling_rows_on_a_cortex_m4_and_m55() {
     let samples = [
-        bottleneck(Element::I8, 64, false),
-        bottleneck(Element::I8, 64, true),
-        bottleneck(Element::F32, 16, false),
-        bottleneck(Element::F32, 16, true),
+        bottleneck(Element::I8, [64, 36], false),
+        bottleneck(Element::I8, [64, 36], true),
+        bottleneck(Element::F32, [48, 12], false),
+        bottleneck(Element::F32, [48, 12], true),
         chained_maps(),
     ];
     for machine in [CORTEX_M4, CORTEX_M55].into_iter().filter(is_usable) {

@@ -33,6 +33,7 @@ pub struct Link<'a> {
     channels: usize,
     macs_per_pixel: usize,
     has_tiles: bool,
+    is_map: bool,
 }
 
 impl<'a> Link<'a> {
@@ -48,8 +49,8 @@ impl<'a> Link<'a> {
         let down = kernel.rolling_axis()?;
         let layer = nodes.iter().find_map(|&id| graph.linear_layer(id));
         let result = Value::from(*nodes.last()?);
-        let is_map = |&id: &NodeId| graph.node(id).op.as_map().is_some();
-        let (input, residual) = if nodes.iter().all(is_map) {
+        let is_map = nodes.iter().all(|&id| graph.node(id).op.as_map().is_some());
+        let (input, residual) = if is_map {
             map_operands(graph, reads, previous.map(|link| link.result))?
         } else {
             let residual = layer.and_then(|layer| layer.residual);
@@ -94,6 +95,7 @@ impl<'a> Link<'a> {
             channels,
             macs_per_pixel: layer.map_or(0, |layer| layer.depth() * channels),
             has_tiles: layer.is_some_and(|layer| !layer.is_depthwise()),
+            is_map,
         })
     }
 
@@ -112,8 +114,10 @@ impl<'a> Link<'a> {
     /// What bands add: more calls, tiles that are not full, and moves within a line buffer.
     pub(super) fn extra_instructions(&self, band_rows: usize, has_line_buffer: bool) -> u64 {
         let down = self.rows.down;
-        let mut per_band =
-            INSTRUCTIONS_PER_CALL + INSTRUCTIONS_PER_CALL_AND_CHANNEL * self.channels;
+        let mut per_band = INSTRUCTIONS_PER_CALL;
+        if !self.is_map {
+            per_band += INSTRUCTIONS_PER_CALL_AND_CHANNEL * self.channels;
+        }
         if self.has_tiles {
             let pixels = band_rows.min(down.positions) * self.columns;
             per_band += (pixels.next_multiple_of(TILE_PIXELS) - pixels) * self.macs_per_pixel;
