@@ -13,6 +13,8 @@ use std::path::Path;
 pub use image::{Costs, Image};
 pub use machines::*;
 use nnbake_compiler::ir::Graph;
+use nnbake_compiler::{Options, import};
+use nnbake_synth::random_model;
 use nnbake_test_support::{Recording, Tensors, Tolerance, evaluate, graph, total_macs};
 pub use project::digits_project;
 pub use tools::*;
@@ -58,6 +60,13 @@ impl Sample {
                 cases: vec![(inputs, outputs)],
             },
         }
+    }
+
+    /// The random model of a seed.
+    pub fn random(seed: u64) -> Self {
+        let model = random_model(seed);
+        let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
+        Self::evaluated(format!("seed {seed}"), graph, model.random_inputs(0))
     }
 
     /// The size of its graph's constants.

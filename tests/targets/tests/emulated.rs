@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use nnbake_compiler::ir::parse;
 use nnbake_compiler::{Options, import};
-use nnbake_synth::{Activation, Element, LayerOptions, Net, Padding, Window, random_model};
+use nnbake_synth::{Activation, Element, LayerOptions, Net, Padding, Window};
 use nnbake_targets::baseline::{CMSIS_NN, Comparison, OtherComparison, mean_ratio};
 use nnbake_targets::*;
 use nnbake_test_support::{
@@ -32,12 +32,6 @@ fn recorded<'a>(models: impl IntoIterator<Item = &'a PathBuf>) -> Vec<Sample> {
     models.map(|model| Sample::recorded(model)).collect()
 }
 
-fn random(seed: u64) -> Sample {
-    let model = random_model(seed);
-    let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
-    Sample::evaluated(format!("seed {seed}"), graph, model.random_inputs(0))
-}
-
 fn mixed(seed: u64) -> Sample {
     let (graph, inputs) = mixed_layer(seed);
     Sample::evaluated(format!("mixed layer {seed}"), graph, inputs)
@@ -51,7 +45,7 @@ fn own() -> Vec<Sample> {
         !is_in_zoo(model) || parts.iter().any(|part| path.contains(part))
     };
     let mut samples = recorded(OWN.iter().filter(is_wanted));
-    samples.extend((0..16).map(random));
+    samples.extend((0..16).map(Sample::random));
     samples.extend((0..9).map(mixed));
     samples
 }
