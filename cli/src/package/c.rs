@@ -14,6 +14,9 @@ pub fn files(program: &Program, name: &str) -> Result<Files> {
     } else {
         r#"["staticlib", "cdylib"]"#
     };
+    // A program may link several such libraries. On bare metal, only LTO keeps each one's panic handler
+    // private. Elsewhere they have to share the objects of `std`, whose symbols LTO would repeat.
+    let lto = program.target.is_bare_metal;
     let mut manifest = package_header(&format!("{name}_c"));
     manifest += &format!(
         r#"publish = false
@@ -27,10 +30,11 @@ model = {{ package = "{name}", path = ".." }}
 
 [profile.dev]
 panic = "abort"
+lto = {lto}
 
 [profile.release]
 panic = "abort"
-lto = true
+lto = {lto}
 
 [workspace]
 "#
