@@ -19,6 +19,9 @@ pub use toolchain::check_target;
 
 use crate::package::{self, Files, MARKER};
 
+/// The root of a model's crate.
+const LIBRARY: &str = "src/lib.rs";
+
 /// The name of the file that lays a flash image out.
 const LINKER_SCRIPT: &str = "flash.ld";
 
@@ -44,9 +47,10 @@ fn build(program: &Program, harness: &str, features: &str, triple: Option<&str>)
     let store = Store::of_this_version()?;
     let toolchain = Toolchain::of_working_folder(&store.build_folder(), triple)?;
     let mut files = package::sources(program);
-    let mut attributes = "#![allow(dead_code, unused_macros)]\n".to_owned();
     if triple.is_some() {
-        attributes += "#![no_std]\n#![no_main]\n";
+        // As in firmware, the model is a module. A library's steps would be inlined less.
+        let code = files.remove(Path::new(LIBRARY)).expect("a crate has code");
+        files.insert("src/model.rs".into(), code);
         files.insert(LINKER_SCRIPT.into(), include_str!("flash.ld").into());
     }
     let mut hasher = DefaultHasher::new();
@@ -69,7 +73,10 @@ fn build(program: &Program, harness: &str, features: &str, triple: Option<&str>)
     };
     if !build.is_current() {
         files.extend(manifests(program, &name, features)?);
-        let main = format!("{attributes}use {name} as model;\n{harness}");
+        let main = match triple {
+            Some(_) => format!("#![no_std]\n#![no_main]\n#![allow(unused)]\nmod model;\n{harness}"),
+            None => format!("#![allow(dead_code, unused_macros)]\nuse {name} as model;\n{harness}"),
+        };
         files.insert("src/main.rs".into(), main.into_bytes());
         let built = build.run(&files);
         if let Err(error) = store.trim() {
@@ -127,8 +134,10 @@ impl Build<'_> {
                 remove_stale(&folder, sources, files)?;
             }
         }
-        // Only some models have a build script.
-        store::remove(&folder.join("build.rs"))?;
+        // Only some crates have these.
+        for optional in ["build.rs", LIBRARY] {
+            store::remove(&folder.join(optional))?;
+        }
         write_changed(&folder, files)?;
         // An old lock file may name versions that cargo no longer has.
         store::remove(&folder.join("Cargo.lock"))?;
