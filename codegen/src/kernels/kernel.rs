@@ -56,7 +56,7 @@ pub trait Kernel {
     }
 
     /// The same for a [chain of compact kernels](super::compact::rolling): how its window moves down
-    /// its input. Its descriptor then has to implement the runtime's `InBands`.
+    /// its input. It then packs into generated loops, or a descriptor that implements the runtime's `InBands`.
     fn rolling_axis(&self) -> Option<Axis> {
         None
     }

@@ -62,7 +62,7 @@ fn row_by_row(link: &Link<'_>, whole: &Loops, packer: &Packer<'_>) -> TokenStrea
     let len = code.places.len().tokens();
     let body = code.body;
     quote! {{
-        #[allow(unused_variables, clippy::identity_op)]
+        #[allow(clippy::identity_op)]
         for row in 0..band.down.positions {
             let places: [Place; #len] = [#(#places),*];
             let output = #output;
