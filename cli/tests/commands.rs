@@ -182,7 +182,10 @@ fn verify_runs_a_microcontrollers_chain_on_this_machine() {
     let outcome = nnbake_with(folder.path(), &arguments, &unoptimized);
     assert_eq!(outcome.status, 0, "{}", outcome.stderr);
     let report = outcome.stdout;
-    assert!(report.contains("plain Rust") && report.contains("all 1 layers agree"), "{report}");
+    assert!(
+        report.contains("plain Rust") && report.contains("all 1 layers agree"),
+        "{report}"
+    );
 
     let with_helium = [&arguments[..], &["--target-features", "+mve"]].concat();
     refuses(folder.path(), &with_helium, "cannot run Helium's kernels");
@@ -198,7 +201,12 @@ fn another_target_changes_the_kernels_and_neither_runs_nor_builds_here() {
     let kernels = |features| {
         succeeds(
             here,
-            &[&["inspect", "--no-build"], &m33[..], &["--target-features", features]].concat(),
+            &[
+                &["inspect", "--no-build"],
+                &m33[..],
+                &["--target-features", features],
+            ]
+            .concat(),
         )
         .stdout
     };

@@ -126,7 +126,10 @@ fn flash_with_the_code_is_within_a_tenth_of_a_firmware_image() {
     let reported = json["flash_bytes"].as_u64().unwrap() as usize;
     let samples = [Sample::recorded(Path::new(&model))];
     let linked = Image::build(&CORTEX_M4, "inspected", &samples).flash_bytes();
-    assert!(reported.abs_diff(linked) < linked / 10, "{reported} for {linked}");
+    assert!(
+        reported.abs_diff(linked) < linked / 10,
+        "{reported} for {linked}"
+    );
 
     assert!(inspect(&[]).contains("bytes with the code, of which"));
     assert!(inspect(&["--no-build"]).contains("bytes of weights, without the code"));
@@ -137,14 +140,24 @@ fn inspect_says_why_flash_leaves_out_the_code() {
     let model = fixture("digits/model.tflite");
     for (triple, variables, reason) in [
         ("thumbv7em-own-none", &[][..], "rustc has no target"),
-        ("thumbv7em-none-eabihf", &[("RUSTC", "no-such-rustc")], "cannot start rustc"),
+        (
+            "thumbv7em-none-eabihf",
+            &[("RUSTC", "no-such-rustc")],
+            "cannot start rustc",
+        ),
     ] {
         let arguments = ["inspect", &model, "--target", triple];
         let outcome = nnbake_with(Path::new("."), &arguments, variables);
         let table = outcome.stdout;
         assert_eq!(outcome.status, 0, "{}", outcome.stderr);
-        assert!(table.contains(&format!("note: the flash leaves out the code: {reason}")), "{table}");
-        assert!(table.contains("bytes of weights, without the code"), "{table}");
+        assert!(
+            table.contains(&format!("note: the flash leaves out the code: {reason}")),
+            "{table}"
+        );
+        assert!(
+            table.contains("bytes of weights, without the code"),
+            "{table}"
+        );
     }
 }
 

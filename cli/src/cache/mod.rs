@@ -43,7 +43,12 @@ pub fn flash_image(program: &Program, triple: &str) -> Result<PathBuf> {
 }
 
 /// Without a `triple` it builds for this machine.
-fn build(program: &Program, harness: &str, features: &str, triple: Option<&str>) -> Result<PathBuf> {
+fn build(
+    program: &Program,
+    harness: &str,
+    features: &str,
+    triple: Option<&str>,
+) -> Result<PathBuf> {
     let store = Store::of_this_version()?;
     let toolchain = Toolchain::of_working_folder(&store.build_folder(), triple)?;
     let mut files = package::sources(program);

@@ -134,7 +134,10 @@ impl<'a> ModelCosts<'a> {
     fn total_flash(&self) -> Total {
         let weight_bytes = self.weight_bytes as u64;
         let unit = match self.flash.bytes() {
-            Some(_) => format!("bytes with the code, of which {} are weights", with_commas(weight_bytes)),
+            Some(_) => format!(
+                "bytes with the code, of which {} are weights",
+                with_commas(weight_bytes)
+            ),
             None => "bytes of weights, without the code".to_owned(),
         };
         Total {

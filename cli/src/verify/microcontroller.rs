@@ -23,7 +23,10 @@ pub fn options(model: &ModelArgs) -> Result<Option<Options>> {
         "this machine cannot run Helium's kernels, which have a packing of their own\n  \
         help: verify the model without `+mve`"
     );
-    ensure!(!options.gpu, "a microcontroller's code cannot be verified with `--gpu`");
+    ensure!(
+        !options.gpu,
+        "a microcontroller's code cannot be verified with `--gpu`"
+    );
     options.target_features = "-dsp".to_owned();
     Ok(Some(options))
 }

@@ -46,7 +46,12 @@ pub(crate) fn row(graph: &Graph, id: NodeId, loops: &Loops) -> LoopCode {
 }
 
 /// `operand_len` gives the elements of an operand that the loops borrow.
-fn nest_over(graph: &Graph, id: NodeId, loops: &Loops, operand_len: &dyn Fn(Value) -> usize) -> LoopCode {
+fn nest_over(
+    graph: &Graph,
+    id: NodeId,
+    loops: &Loops,
+    operand_len: &dyn Fn(Value) -> usize,
+) -> LoopCode {
     let nest = &loops.nest;
     let is_in_place = |operand: usize| loops.operands[operand] == Place::Arena(loops.output);
     let mut borrowed = Vec::new();

@@ -55,6 +55,9 @@ mod tests {
         assert_rewrites(pass, before, after);
         assert_keeps(pass, &before.replace("-128", "0"));
         assert_keeps(pass, &before.replace("max_pool", "average_pool"));
-        assert_keeps(pass, &before.replace("[3,3] stride=[2,2]", "[1,1] stride=[3,3]"));
+        assert_keeps(
+            pass,
+            &before.replace("[3,3] stride=[2,2]", "[1,1] stride=[3,3]"),
+        );
     }
 }

@@ -144,7 +144,11 @@ fn runs<'a>(
     runs
 }
 
-fn link<'a>(graph: &Graph, step: &PlannedStep<'a>, previous: Option<&Link<'a>>) -> Option<Link<'a>> {
+fn link<'a>(
+    graph: &Graph,
+    step: &PlannedStep<'a>,
+    previous: Option<&Link<'a>>,
+) -> Option<Link<'a>> {
     let PlannedWork::Kernel(kernel) = &step.work else {
         return None;
     };

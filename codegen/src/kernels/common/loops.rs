@@ -51,16 +51,19 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
 fn treats_rows_alike(site: &Site<'_, '_>) -> bool {
     let Op::Map(expr) = site.op else { return false };
     let graph = site.graph;
-    site.operands.iter().enumerate().all(|(position, &operand)| {
-        let ty = graph.ty(operand);
-        let picked_axis = expr.picked_axis(position);
-        if graph.is_constant(graph.origin(operand)) {
-            let shape = ty.picked_shape(picked_axis);
-            shape.iter().rev().skip(2).all(|&extent| extent == 1)
-        } else {
-            ty.shape == site.result.shape && picked_axis.is_none()
-        }
-    })
+    site.operands
+        .iter()
+        .enumerate()
+        .all(|(position, &operand)| {
+            let ty = graph.ty(operand);
+            let picked_axis = expr.picked_axis(position);
+            if graph.is_constant(graph.origin(operand)) {
+                let shape = ty.picked_shape(picked_axis);
+                shape.iter().rev().skip(2).all(|&extent| extent == 1)
+            } else {
+                ty.shape == site.result.shape && picked_axis.is_none()
+            }
+        })
 }
 
 /// Whether it is an image whose rows fill vectors.

@@ -58,7 +58,11 @@ fn row_by_row(link: &Link<'_>, whole: &Loops, packer: &Packer<'_>) -> TokenStrea
         };
         quote!(Arena(#start))
     });
-    let output = row_start(code.output, quote!(band.result.offset), rows.result_row_bytes);
+    let output = row_start(
+        code.output,
+        quote!(band.result.offset),
+        rows.result_row_bytes,
+    );
     let len = code.places.len().tokens();
     let body = code.body;
     quote! {{

@@ -139,7 +139,11 @@ fn computed(graph: &Graph, reads: &[Value]) -> Vec<Value> {
 
 /// A map's input, and any second tensor as its residual. Either can be the input, so the `previous`
 /// result is.
-fn map_operands(graph: &Graph, reads: &[Value], previous: Option<Value>) -> Option<(Value, Option<Value>)> {
+fn map_operands(
+    graph: &Graph,
+    reads: &[Value],
+    previous: Option<Value>,
+) -> Option<(Value, Option<Value>)> {
     match computed(graph, reads)[..] {
         [only] => Some((only, None)),
         [first, second] if Some(second) == previous => Some((second, Some(first))),

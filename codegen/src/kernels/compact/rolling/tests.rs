@@ -37,7 +37,9 @@ impl Net {
         for step in &program.steps {
             match &step.action {
                 Action::Kernel(call) => run(call, None, &mut memory),
-                Action::Copies(copies) => copies.iter().for_each(|copy| run(copy, None, &mut memory)),
+                Action::Copies(copies) => {
+                    copies.iter().for_each(|copy| run(copy, None, &mut memory))
+                }
                 other => panic!("a {} needs generated code", other.name()),
             }
         }

@@ -102,7 +102,10 @@ impl<T: Copy> InBands for SlidingPool<T> {
 impl InBands for Add {
     fn narrow(&mut self, band: &Band) {
         let [input, residual] = self.inputs;
-        self.inputs = [input.after(band.input.offset), residual.after(band.result.start)];
+        self.inputs = [
+            input.after(band.input.offset),
+            residual.after(band.result.start),
+        ];
         self.output += band.result.offset;
         self.len = band.result.len;
     }
