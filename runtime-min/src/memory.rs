@@ -122,6 +122,8 @@ impl<'a> Memory<'a> {
     }
 
     /// A pointer to `len` readable bytes.
+    // A copy in each kernel would cost a microcontroller's flash, and save it next to no time.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn source(&self, place: Place, len: usize) -> *const u8 {
         match place {
             Place::Constant(offset) => elements::<u8>(self.constants, offset, len).as_ptr(),

@@ -1,7 +1,7 @@
 //! The graph's clamps, zero points and multipliers in the forms that kernels take.
 
 use nnbake_compiler::formulas::Addition;
-use nnbake_compiler::ir::{Bounds, ElementType, Epilogue, LinearLayer, Multiplier};
+use nnbake_compiler::ir::{Bounds, Data, ElementType, Epilogue, LinearLayer, Multiplier};
 use nnbake_runtime::kernels::{self, ByteEncoding, ByteRange};
 
 pub fn float_clamp(bounds: Bounds) -> [f32; 2] {
@@ -49,4 +49,16 @@ pub fn weight_step(layer: &LinearLayer<'_>) -> usize {
     } else {
         0
     }
+}
+
+/// Whether some `i8` fit 4 bits each.
+pub fn fit_nibbles(weights: &Data) -> bool {
+    const HIGH_HALVES: u64 = 0xF0F0_F0F0_F0F0_F0F0;
+
+    let bytes = weights.bytes();
+    let (whole, rest) = bytes.split_at(bytes.len() / 8 * 8);
+    // It takes eight at a time, since build scripts are not optimized. Each bit of a byte's high
+    // half has to equal the one below it.
+    let fit = |&word: &u64| (word ^ (word << 1)) & HIGH_HALVES == 0;
+    bytemuck::cast_slice(whole).iter().all(fit) && rest.iter().all(|&byte| fit(&byte.into()))
 }

@@ -54,6 +54,7 @@ const COMPACT: &[Selector] = &[
     compact::depthwise::select,
     compact::mixed::gathered::select,
     compact::mixed::depthwise::select,
+    compact::floats::select,
     compact::direct::select,
     compact::pool::select,
     compact::add::select,

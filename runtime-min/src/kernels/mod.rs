@@ -60,8 +60,8 @@ pub use compact::rolling::*;
 #[cfg(compact_kernels)]
 pub use compact::{
     Axis, ByteAddend, Depthwise, Direct, DirectBytes, DirectFloats, DirectScaled, FloatAddend,
-    Gathered, Matvec, Mixed, MixedDepthwise, Scaling, SharedBlocks, ShortRounding, ShortScaling,
-    Sliding, SlidingPool,
+    Gathered, Matvec, Mixed, MixedDepthwise, Scaling, Segmented, SharedBlocks, ShortRounding,
+    ShortScaling, Sliding, SlidingPool, TiledFloats, WideScaling,
 };
 pub use concat::{Part, concat};
 pub use conv::Activation::{self, Gelu, HardSwish, Leaky, Silu, TanhGelu};

@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::{env, thread};
 
-pub use mixed_layers::mixed_layer;
+pub use mixed_layers::{mixed_layer, nibble_layer, wide_layer};
 pub use models::*;
 pub use ranged::*;
 pub use recording::*;

@@ -1,5 +1,7 @@
 //! Random layers whose integers are not all `i8`, for a microcontroller's tuned kernels.
 
+use std::ops::RangeInclusive;
+
 use fastrand::Rng;
 use nnbake_compiler::formulas::{SumRescale, SumRounding};
 use nnbake_compiler::ir::{Bounds, Domain, Expr, Graph, Window, parse};
@@ -28,15 +30,60 @@ const NUMBERS: [Numbers; 8] = [
     Numbers::Shorts(SumRounding::AwayFromZero, Domain::Int),
 ];
 
+/// What a layer has beyond the usual.
+#[derive(Clone, Copy, Default)]
+struct Extras {
+    /// Weights of 4 bits without a zero point.
+    has_nibbles: bool,
+    /// Sums that pass 32 bits.
+    is_wide: bool,
+}
+
 /// A layer and its input. Each type of numbers in turn gets a convolution, a layer of one or two
 /// pixels, and a depthwise layer, so the first six seeds reach all kernels.
 pub fn mixed_layer(seed: u64) -> (Graph, Tensors) {
-    let mut rng = Rng::with_seed(seed);
     let numbers = NUMBERS[seed as usize / 3 % NUMBERS.len()];
+    layer(seed, numbers, Extras::default())
+}
+
+/// The same with weights of 4 bits, over `i8` and `i16` in turn.
+pub fn nibble_layer(seed: u64) -> (Graph, Tensors) {
+    let numbers = [
+        Numbers::Bytes("i8", "i8"),
+        NUMBERS[1],
+        Numbers::Bytes("i8", "i8"),
+        NUMBERS[4],
+    ];
+    let extras = Extras {
+        has_nibbles: true,
+        is_wide: false,
+    };
+    layer(seed, numbers[seed as usize / 3 % numbers.len()], extras)
+}
+
+/// The same over `i16` with sums that pass 32 bits, and with weights of 8 and 4 bits in turn.
+pub fn wide_layer(seed: u64) -> (Graph, Tensors) {
+    let rounding = [SumRounding::Upward, SumRounding::AwayFromZero][seed as usize / 6 % 2];
+    let extras = Extras {
+        has_nibbles: seed / 3 % 2 == 1,
+        is_wide: true,
+    };
+    layer(seed, Numbers::Shorts(rounding, Domain::Wide), extras)
+}
+
+fn layer(
+    seed: u64,
+    numbers: Numbers,
+    Extras {
+        has_nibbles,
+        is_wide,
+    }: Extras,
+) -> (Graph, Tensors) {
+    let mut rng = Rng::with_seed(seed);
     let has_few_pixels = seed % 3 == 1;
     // No kernel takes a depthwise layer of `i8` with these weights or results.
     let is_depthwise =
-        seed % 3 == 2 && !matches!(numbers, Numbers::Gates | Numbers::Bytes("i8", _));
+        seed % 3 == 2 && !matches!(numbers, Numbers::Gates | Numbers::Bytes("i8", "u8"));
 
     let mut window = Window::POINTWISE;
     let mut image = [1; 2];
@@ -53,9 +100,19 @@ pub fn mixed_layer(seed: u64) -> (Graph, Tensors) {
     }
     let [rows, columns] = window.positions(image).unwrap();
     let images = rng.usize(1..=2);
-    let outputs = rng.choice([5, 7, 8, 34, 67]).unwrap();
+    let outputs = if is_wide && !is_depthwise {
+        rng.usize(5..=8)
+    } else if has_nibbles {
+        // Fewer weights would stay bytes.
+        rng.choice([34, 40, 67]).unwrap()
+    } else {
+        rng.choice([5, 7, 8, 34, 67]).unwrap()
+    };
     let (channels, groups) = if is_depthwise {
         (outputs, outputs)
+    } else if is_wide {
+        // Such a window has two or three segments.
+        (rng.usize(520..1100) / (window.size[0] * window.size[1]), 1)
     } else {
         (rng.choice([1, 2, 3, 4, 7, 12]).unwrap(), 1)
     };
@@ -68,9 +125,23 @@ pub fn mixed_layer(seed: u64) -> (Graph, Tensors) {
         Numbers::Shorts(_, sums) => ["i16", "i8", sums.element().name()],
         Numbers::Gates => ["i8", "i8", "i32"],
     };
-    let weight = |_| random_byte(&mut rng, weight_type);
+    let weight = |_| {
+        if has_nibbles {
+            rng.i32(-8..8)
+        } else {
+            random_byte(&mut rng, weight_type)
+        }
+    };
     let weights: Vec<_> = (0..filter.iter().product()).map(weight).collect();
-    let biases: Vec<_> = (0..outputs).map(|_| rng.i32(-5000..5000)).collect();
+    let mut biases: Vec<i64> = (0..outputs).map(|_| rng.i32(-5000..5000).into()).collect();
+    // Smaller sums get larger factors, so that their results still spread.
+    let gain = if has_nibbles { 4 } else { 0 };
+    let mut exponents = -12..=2;
+    if is_wide {
+        biases[1] += 3 << 30;
+        biases[4] -= 3 << 30;
+        exponents = -19..=-12 + gain;
+    }
     let mut text = format!(
         "%x: {input_type}{input_shape:?} = input
         %w: {weight_type}{filter:?} = const values={weights:?}
@@ -82,10 +153,13 @@ pub fn mixed_layer(seed: u64) -> (Graph, Tensors) {
     );
     text += &match numbers {
         Numbers::Bytes(..) => {
-            let zero_points =
+            let mut zero_points =
                 [input_type, weight_type, input_type].map(|ty| random_byte(&mut rng, ty));
+            if has_nibbles {
+                zero_points[1] = 0;
+            }
             let count = if rng.bool() { outputs } else { 1 };
-            let multiplier = |_| [rng.i32(1 << 30..), rng.i32(-10..=-7)];
+            let multiplier = |_| [rng.i32(1 << 30..), rng.i32(-10..=-7) + gain];
             let multipliers: Vec<_> = (0..count).map(multiplier).collect();
             let clamp = if rng.bool() { "clamp=[9,120]" } else { "" };
             format!(
@@ -95,7 +169,7 @@ pub fn mixed_layer(seed: u64) -> (Graph, Tensors) {
         }
         Numbers::Shorts(rounding, sums) => {
             let layer = format!("%s: {bias_type}{result:?} = conv %x, %w, %b {attributes}\n");
-            layer + &rescaling(&mut rng, rounding, sums, result)
+            layer + &rescaling(&mut rng, rounding, sums, result, exponents)
         }
         Numbers::Gates => {
             let layer = format!(
@@ -103,7 +177,7 @@ pub fn mixed_layer(seed: u64) -> (Graph, Tensors) {
                 %s: i32{result:?} = conv %centred, %w, %b {attributes}\n",
                 Expr::Operand(0) - i32::from(rng.i8(..))
             );
-            layer + &rescaling(&mut rng, SumRounding::Twice, Domain::Int, result)
+            layer + &rescaling(&mut rng, SumRounding::Twice, Domain::Int, result, exponents)
         }
     };
     let graph = parse(&(text + "output %y")).unwrap();
@@ -126,7 +200,13 @@ fn random_byte(rng: &mut Rng, element: &str) -> i32 {
 }
 
 /// The statements that rescale `%s` to `%y`.
-fn rescaling(rng: &mut Rng, rounding: SumRounding, domain: Domain, shape: [usize; 4]) -> String {
+fn rescaling(
+    rng: &mut Rng,
+    rounding: SumRounding,
+    domain: Domain,
+    shape: [usize; 4],
+    exponents: RangeInclusive<i32>,
+) -> String {
     let count = if rng.u8(..4) == 0 { 1 } else { shape[3] };
     let spare_bits = if rounding == SumRounding::Upward {
         16
@@ -142,7 +222,7 @@ fn rescaling(rng: &mut Rng, rounding: SumRounding, domain: Domain, shape: [usize
         }) >> spare_bits
     };
     let mantissas: Vec<_> = (0..count).map(mantissa).collect();
-    let exponents: Vec<_> = (0..count).map(|_| rng.i32(-12..=2)).collect();
+    let exponents: Vec<_> = (0..count).map(|_| rng.i32(exponents.clone())).collect();
     let is_plain = rng.bool();
     let rescale = SumRescale {
         rounding,

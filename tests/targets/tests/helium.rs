@@ -4,14 +4,16 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 use nnbake_codegen::program::Program;
+use nnbake_compiler::Options;
 use nnbake_compiler::ir::parse;
-use nnbake_compiler::{Options, import};
-use nnbake_synth::random_model;
 use nnbake_targets::baseline::mean_ratio;
 use nnbake_targets::{CORTEX_M55, Image, Sample, helium};
 use nnbake_test_support::{CORPUS, fixture, skip};
 
-const KERNELS: [&str; 6] = [
+const KERNELS: [&str; 9] = [
+    "nibbles::matmul_i8",
+    "nibbles::conv_i8",
+    "nibbles::depthwise_i8",
     "matmul_i8",
     "conv_i8",
     "depthwise_i8",
@@ -20,7 +22,8 @@ const KERNELS: [&str; 6] = [
     "add_8bit",
 ];
 
-/// Layers and pools side by side on one image, with any windows, channels and scales.
+/// Layers and pools side by side on one image, with any windows, channels and scales. From seed 24
+/// on, the weights have 4 bits.
 fn side_by_side(seed: u64) -> Sample {
     let mut rng = Rng::with_seed(seed);
     let channels = [8, 3, 16, 24, 17, 1][seed as usize % 6];
@@ -61,7 +64,7 @@ fn side_by_side(seed: u64) -> Sample {
         } else {
             let groups = if index < 4 { 1 } else { channels };
             let filter = [outputs, size[0], size[1], channels / groups];
-            let constants = constants(&mut rng, index, filter);
+            let constants = constants(&mut rng, index, filter, if seed < 24 { 0 } else { 4 });
             let layer =
                 format!("conv %x, %w{index}, %b{index} groups={groups} dilation={dilation:?}");
             writeln!(
@@ -79,14 +82,14 @@ fn side_by_side(seed: u64) -> Sample {
 
 /// The statements of a layer's constants, and its attributes for the rescale. Every other channel has
 /// small sums and a mantissa of one half, so that both roundings meet ties.
-fn constants(rng: &mut Rng, index: usize, filter: [usize; 4]) -> (String, String) {
+fn constants(rng: &mut Rng, index: usize, filter: [usize; 4], spare_bits: i32) -> (String, String) {
     let depth: usize = filter[1..].iter().product();
     let mut weights = Vec::new();
     let mut multipliers = Vec::new();
     for channel in 0..filter[0] {
         if channel % 2 == 0 {
-            weights.extend((0..depth).map(|_| rng.i8(..)));
-            multipliers.push([rng.i32(1 << 30..), rng.i32(-10..-7)]);
+            weights.extend((0..depth).map(|_| rng.i8(..) >> spare_bits));
+            multipliers.push([rng.i32(1 << 30..), rng.i32(-10..-7) + spare_bits]);
         } else {
             let tap = rng.usize(..depth);
             weights.extend((0..depth).map(|index| i8::from(index == tap)));
@@ -103,12 +106,6 @@ fn constants(rng: &mut Rng, index: usize, filter: [usize; 4]) -> (String, String
         statements,
         format!("zero_points={zero_points:?} multipliers={multipliers:?}"),
     )
-}
-
-fn random(seed: u64) -> Sample {
-    let model = random_model(seed);
-    let graph = import::import(&model.to_bytes(), &Options::default()).unwrap();
-    Sample::evaluated(format!("seed {seed}"), graph, model.random_inputs(0))
 }
 
 /// The Helium kernels that a sample's steps call.
@@ -130,11 +127,11 @@ fn each_kernel_gives_the_evaluators_bytes() {
     if let Some(why) = CORTEX_M55.missing() {
         return skip(why);
     }
-    let mut samples = Vec::from_iter((0..24).map(side_by_side));
+    let mut samples = Vec::from_iter((0..30).map(side_by_side));
     let fixtures = ["residual_int8", "separable_int8", "mobilenet_v3_int8"];
     samples.extend(fixtures.map(|name| Sample::recorded(&fixture(name))));
     let adds = |sample: &Sample| kernels(sample).contains(&"add_8bit");
-    samples.extend((0..300).map(random).filter(adds).take(4));
+    samples.extend((0..300).map(Sample::random).filter(adds).take(4));
 
     let called = Vec::from_iter(samples.iter().flat_map(kernels));
     assert!(

@@ -3,7 +3,9 @@
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::Data;
+use nnbake_runtime::kernels::compact::mixed::SEGMENT_QUADS;
 
+use super::nibbles::Nibble;
 use crate::descriptor::descriptor;
 use crate::weights::{Packing, WeightPool};
 
@@ -18,6 +20,8 @@ pub struct BlockLayout {
     /// The weights of each.
     pub depth: usize,
     pub order: WeightOrder,
+    /// Whether the `i8` weights of each quad or tap are folded into nibbles.
+    pub has_nibbles: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,38 +33,78 @@ pub enum WeightOrder {
     Paired { run: usize },
     /// `Paired` in one run, of `u8` weights that are stored as the `i8` 128 below.
     PairedUnsigned,
+    /// `Paired` in one run, with room for the biases again before each further segment of quads.
+    Segmented,
     /// `ByTap`, with each weight as an `i16` less the zero point.
     ShortsByTap { is_unsigned: bool, zero_point: i16 },
 }
 
 impl BlockLayout {
-    fn block_bytes(&self) -> usize {
-        let weight_bytes = match self.order {
-            WeightOrder::ByTap => self.depth,
-            WeightOrder::Paired { run } => self.depth / run * run.next_multiple_of(4),
-            WeightOrder::PairedUnsigned => self.depth.next_multiple_of(4),
-            WeightOrder::ShortsByTap { .. } => self.depth * size_of::<i16>(),
-        };
-        self.channels * (size_of::<i32>() + weight_bytes)
+    /// The weights that are padded to whole quads, unless the order has no quads.
+    fn run(&self) -> Option<usize> {
+        match self.order {
+            WeightOrder::ByTap | WeightOrder::ShortsByTap { .. } => None,
+            WeightOrder::Paired { run } => Some(run),
+            WeightOrder::PairedUnsigned | WeightOrder::Segmented => Some(self.depth),
+        }
     }
 
-    /// The offset in a block of weight `index` of one of its channels.
-    fn offset(&self, channel: usize, index: usize) -> usize {
-        let bias_bytes = self.channels * size_of::<i32>();
-        let by_tap = index * self.channels + channel;
-        let run = match self.order {
-            WeightOrder::ByTap => return bias_bytes + by_tap,
-            WeightOrder::ShortsByTap { .. } => return bias_bytes + by_tap * size_of::<i16>(),
-            WeightOrder::Paired { run } => run,
-            WeightOrder::PairedUnsigned => self.depth,
+    /// The bytes of biases that a block has before weight `index` of its channels.
+    fn bias_bytes(&self, index: usize) -> usize {
+        let segments = match self.order {
+            WeightOrder::Segmented => index / (4 * SEGMENT_QUADS) + 1,
+            _ => 1,
+        };
+        segments * self.channels * size_of::<i32>()
+    }
+
+    fn weight_bits(&self) -> usize {
+        match self.order {
+            WeightOrder::ShortsByTap { .. } => 16,
+            _ if self.has_nibbles => 4,
+            _ => 8,
+        }
+    }
+
+    fn block_bytes(&self) -> usize {
+        let padded = |run: usize| self.depth / run * run.next_multiple_of(4);
+        let weights = self.channels * self.run().map_or(self.depth, padded);
+        let weight_words = (weights * self.weight_bits()).div_ceil(32);
+        self.bias_bytes(self.depth - 1) + weight_words * size_of::<u32>()
+    }
+
+    /// How many of a block's weights come before weight `index` of one of its channels.
+    fn position(&self, channel: usize, index: usize) -> usize {
+        let Some(run) = self.run() else {
+            return index * self.channels + channel;
         };
         let padded_index = index / run * run.next_multiple_of(4) + index % run;
         let quad = padded_index / 4;
         let input = padded_index % 4;
         let channel_pairs = self.channels / 2;
         let word = (2 * quad + input % 2) * channel_pairs + channel / 2;
-        bias_bytes + 4 * word + input / 2 * 2 + channel % 2
+        4 * word + input / 2 * 2 + channel % 2
     }
+
+    /// Where that weight is in a block.
+    fn place(&self, channel: usize, index: usize) -> WeightPlace {
+        let position = self.position(channel, index);
+        let bias_bytes = self.bias_bytes(index);
+        if !self.has_nibbles {
+            return WeightPlace::Bytes(bias_bytes + position * self.weight_bits() / 8);
+        }
+        let inputs = self.run().map_or(1, |_| 4);
+        let mut nibble = Nibble::folded(position, inputs * self.channels);
+        nibble.byte += bias_bytes;
+        WeightPlace::Nibble(nibble)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum WeightPlace {
+    /// The offset of the first.
+    Bytes(usize),
+    Nibble(Nibble),
 }
 
 /// A layer's blocks, as the packing of its weights.
@@ -112,9 +156,9 @@ impl Packing for Blocks {
     fn pack(&self, weights: &Data) -> Vec<u32> {
         let layout = &self.layout;
         // The same for every block, and slow to work out in an unoptimized macro.
-        let offsets_of = |slot| (0..layout.depth).map(move |index| layout.offset(slot, index));
-        let offsets: Vec<Vec<usize>> = (0..layout.channels)
-            .map(|slot| offsets_of(slot).collect())
+        let places_of = |slot| (0..layout.depth).map(move |index| layout.place(slot, index));
+        let places: Vec<Vec<WeightPlace>> = (0..layout.channels)
+            .map(|slot| places_of(slot).collect())
             .collect();
 
         let mut words = vec![0; self.packed_bytes() / size_of::<u32>()];
@@ -123,9 +167,18 @@ impl Packing for Blocks {
             let block = &mut bytes[channel / layout.channels * layout.block_bytes()..];
             let slot = channel % layout.channels;
             block[4 * slot..][..4].copy_from_slice(&self.biases[channel].to_le_bytes());
-            for (&offset, &weight) in offsets[slot].iter().zip(row) {
+            for (&place, &weight) in places[slot].iter().zip(row) {
+                let offset = match place {
+                    WeightPlace::Bytes(offset) => offset,
+                    WeightPlace::Nibble(nibble) => {
+                        nibble.write(block, weight);
+                        continue;
+                    }
+                };
                 match layout.order {
-                    WeightOrder::ByTap | WeightOrder::Paired { .. } => block[offset] = weight,
+                    WeightOrder::ByTap | WeightOrder::Paired { .. } | WeightOrder::Segmented => {
+                        block[offset] = weight
+                    }
                     WeightOrder::PairedUnsigned => block[offset] = weight ^ 0x80,
                     WeightOrder::ShortsByTap {
                         is_unsigned,

@@ -7,7 +7,8 @@ use nnbake_runtime::kernels::{self, SharedBlocks};
 use super::blocks::{BlockLayout, Blocks, WeightOrder};
 use super::sliding::Reading;
 use super::tuned::TunedLayer;
-use crate::descriptor::{call, descriptor};
+use super::variant::call_variant;
+use crate::descriptor::descriptor;
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
@@ -62,6 +63,7 @@ impl Kernel for Depthwise<'_> {
                 channels: BLOCK_CHANNELS,
                 depth: tuned.layer.depth(),
                 order: WeightOrder::ByTap,
+                has_nibbles: tuned.variant.has_nibbles,
             },
             biases: tuned.biases.to_vec(),
         };
@@ -72,19 +74,13 @@ impl Kernel for Depthwise<'_> {
             blocks: stored.blocks,
             scaling,
         };
-        Ok(match stored.corrections {
-            None => {
-                let call = call!(compact::depthwise_i8(layer));
-                tuned.action(call, "compact::dsp::depthwise_i8")
-            }
+        Ok(tuned.action(match stored.corrections {
+            None => call_variant!(tuned.variant, compact, depthwise_i8(layer)),
             Some(corrections) => {
-                let call = call!(compact::shared_depthwise_i8(SharedBlocks {
-                    layer,
-                    corrections
-                }));
-                tuned.action(call, "compact::dsp::shared_depthwise_i8")
+                let shared = SharedBlocks { layer, corrections };
+                call_variant!(tuned.variant, compact, shared_depthwise_i8(shared))
             }
-        })
+        }))
     }
 }
 

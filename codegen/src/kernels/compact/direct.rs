@@ -4,13 +4,14 @@ use nnbake_compiler::Result;
 use nnbake_compiler::ir::ElementType::{F16, I8, I32};
 use nnbake_compiler::ir::{LinearLayer, WeightScaling};
 use nnbake_runtime::kernels::sums::PRODUCT_BLOCK;
-use nnbake_runtime::kernels::{self, DirectBytes, DirectFloats, DirectScaled, FloatAddend, Place};
+use nnbake_runtime::kernels::{self, DirectBytes, DirectFloats, DirectScaled, Place};
 
+use super::floats;
 use super::scaling::Scaling;
 use super::sliding::{Reading, Sliding};
 use crate::descriptor::{Call, call, descriptor};
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
-use crate::kernels::numbers::{byte_encoding, float_clamp, residual_sum, weight_step};
+use crate::kernels::numbers::{byte_encoding, weight_step};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 
@@ -111,14 +112,7 @@ impl Direct<'_> {
 
     fn call_float(&self, packer: &mut Packer<'_>) -> Result<Call> {
         let layer = &self.layer;
-        let residual = layer.residual.zip(residual_sum(layer.epilogue));
-        let arithmetic = DirectFloats {
-            clamp: float_clamp(layer.epilogue.clamp),
-            residual: residual.map(|(tensor, sum)| FloatAddend {
-                tensor: packer.place(tensor),
-                clamp: float_clamp(sum.clamp),
-            }),
-        };
+        let arithmetic = floats::epilogue(layer, packer);
         if let Some(scaling) = &layer.epilogue.weight_scaling {
             return self.call_scaled(scaling, arithmetic, packer);
         }
@@ -164,9 +158,7 @@ descriptor!(Direct<A> {
     group_outputs,
     arithmetic
 });
-descriptor!(DirectFloats { clamp, residual });
 descriptor!(DirectScaled { lines, floats });
-descriptor!(FloatAddend { tensor, clamp });
 descriptor!(DirectBytes {
     input,
     weights,

@@ -3,8 +3,10 @@
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::{Data, ElementType, Op, PoolKind};
+use nnbake_runtime::kernels::compact::helium_lanes::{GROUP, SUMS, VECTOR};
 use nnbake_runtime::kernels::{self, Axis, ByteAddend};
 
+use super::nibbles::Nibble;
 use super::sliding::Reading;
 use super::tuned::TunedLayer;
 use super::{add, depthwise, matvec, pool};
@@ -15,11 +17,6 @@ use crate::kernels::numbers::byte_range;
 use crate::kernels::packer::Packer;
 use crate::program::Action;
 use crate::weights::Packing;
-
-/// The bytes of a vector, the channels whose sums it holds, and those that it holds as `i16`.
-const VECTOR: usize = 16;
-const SUMS: usize = 4;
-const GROUP: usize = 8;
 
 /// The sum of more taps may not fit in `i16`.
 const MAX_AVERAGED_TAPS: usize = 256;
@@ -206,15 +203,17 @@ impl Kernel for Layer<'_> {
         let tuned = &self.tuned;
         let sliding = tuned.sliding.placed(packer)?;
         let scaling = self.scaling(packer);
-        let (block_channels, run) = match self.form {
-            Form::Depthwise => (GROUP, 1),
-            Form::Product | Form::Gathered => (SUMS, VECTOR),
+        let has_nibbles = tuned.variant.has_nibbles;
+        let (block_channels, run, folded_group) = match self.form {
+            Form::Depthwise => (GROUP, 1, 2),
+            Form::Product | Form::Gathered => (SUMS, VECTOR, SUMS * VECTOR),
         };
         let packing = Interleaved {
             channels: tuned.layer.outputs(),
             depth: tuned.layer.depth(),
             block_channels,
             run,
+            folded_group: has_nibbles.then_some(folded_group),
         };
         let blocks = packer.pool.store_packed(tuned.weights, packing)?;
         let zero_point = tuned.input_zero;
@@ -222,26 +221,29 @@ impl Kernel for Layer<'_> {
             0 => 0,
             _ => packer.scratch().start,
         };
-        let dense = Box::new(kernels::Gathered {
-            sliding,
-            zero_point,
-            blocks,
-            scratch,
-            scaling,
-        });
+        let descriptor: Box<dyn Descriptor> = match self.form {
+            Form::Product | Form::Gathered => Box::new(kernels::Gathered {
+                sliding,
+                zero_point,
+                blocks,
+                scratch,
+                scaling,
+            }),
+            Form::Depthwise => Box::new(kernels::Depthwise {
+                sliding,
+                zero_point,
+                blocks,
+                scaling,
+            }),
+        };
         // These are compiled only for a Cortex-M, so `call!` cannot check their names.
-        let (function, descriptor): (_, Box<dyn Descriptor>) = match self.form {
-            Form::Product => ("compact::helium::matmul_i8", dense),
-            Form::Gathered => ("compact::helium::conv_i8", dense),
-            Form::Depthwise => {
-                let layer = kernels::Depthwise {
-                    sliding,
-                    zero_point,
-                    blocks,
-                    scaling,
-                };
-                ("compact::helium::depthwise_i8", Box::new(layer))
-            }
+        let function = match (self.form, has_nibbles) {
+            (Form::Product, false) => "compact::helium::matmul_i8",
+            (Form::Product, true) => "compact::helium::nibbles::matmul_i8",
+            (Form::Gathered, false) => "compact::helium::conv_i8",
+            (Form::Gathered, true) => "compact::helium::nibbles::conv_i8",
+            (Form::Depthwise, false) => "compact::helium::depthwise_i8",
+            (Form::Depthwise, true) => "compact::helium::nibbles::depthwise_i8",
         };
         Ok(Action::Kernel(tuned.sliding.sized(Call {
             function,
@@ -259,28 +261,37 @@ struct Interleaved {
     depth: usize,
     block_channels: usize,
     run: usize,
+    /// Present for nibbles: how many weights are folded at a time.
+    folded_group: Option<usize>,
 }
 
 impl Interleaved {
-    fn block_bytes(&self) -> usize {
+    fn block_weights(&self) -> usize {
         self.block_channels * self.depth.next_multiple_of(self.run)
     }
 }
 
 impl Packing for Interleaved {
     fn packed_bytes(&self) -> usize {
-        self.channels.div_ceil(self.block_channels) * self.block_bytes()
+        let weights = self.channels.div_ceil(self.block_channels) * self.block_weights();
+        self.folded_group.map_or(weights, |_| weights / 2)
     }
 
     fn pack(&self, weights: &Data) -> Vec<u32> {
         let mut words = vec![0; self.packed_bytes() / size_of::<u32>()];
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
         for (channel, row) in weights.bytes().chunks(self.depth).enumerate() {
-            let block = channel / self.block_channels * self.block_bytes();
+            let block = channel / self.block_channels * self.block_weights();
             let first = block + channel % self.block_channels * self.run;
             for (turn, run) in row.chunks(self.run).enumerate() {
                 let start = first + turn * self.block_channels * self.run;
-                bytes[start..][..run.len()].copy_from_slice(run);
+                let Some(group) = self.folded_group else {
+                    bytes[start..][..run.len()].copy_from_slice(run);
+                    continue;
+                };
+                for (position, &weight) in (start..).zip(run) {
+                    Nibble::folded(position, group).write(bytes, weight);
+                }
             }
         }
         words

@@ -7,7 +7,8 @@ use nnbake_runtime::kernels::{self, SharedBlocks};
 use super::blocks::{BlockLayout, Blocks, MAX_WASTED_BYTES, WeightOrder};
 use super::sliding::Reading;
 use super::tuned::TunedLayer;
-use crate::descriptor::{call, descriptor};
+use super::variant::call_variant;
+use crate::descriptor::descriptor;
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::packer::Packer;
 use crate::program::Action;
@@ -45,6 +46,7 @@ impl Kernel for Matvec<'_> {
                 channels: BLOCK_CHANNELS,
                 depth,
                 order: WeightOrder::Paired { run: depth },
+                has_nibbles: tuned.variant.has_nibbles,
             },
             biases: biases_with_zero_point(tuned),
         };
@@ -58,19 +60,13 @@ impl Kernel for Matvec<'_> {
             blocks: stored.blocks,
             scaling,
         };
-        Ok(match stored.corrections {
-            None => {
-                let call = call!(compact::matvec_i8(layer));
-                tuned.action(call, "compact::dsp::matvec_i8")
-            }
+        Ok(tuned.action(match stored.corrections {
+            None => call_variant!(tuned.variant, compact, matvec_i8(layer)),
             Some(corrections) => {
-                let call = call!(compact::shared_matvec_i8(SharedBlocks {
-                    layer,
-                    corrections
-                }));
-                tuned.action(call, "compact::dsp::shared_matvec_i8")
+                let shared = SharedBlocks { layer, corrections };
+                call_variant!(tuned.variant, compact, shared_matvec_i8(shared))
             }
-        })
+        }))
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod add;
 pub mod depthwise;
 pub mod direct;
+pub mod floats;
 pub mod gathered;
 pub mod helium;
 pub mod matvec;
@@ -11,6 +12,8 @@ pub mod pool;
 pub mod rolling;
 
 mod blocks;
+mod nibbles;
 mod scaling;
 mod sliding;
 mod tuned;
+mod variant;

@@ -3,12 +3,13 @@
 use nnbake_compiler::ir::{Data, ElementType, LinearLayer};
 
 use super::blocks::MAX_WASTED_BYTES;
+use super::nibbles;
 use super::scaling::Scaling;
 use super::sliding::Sliding;
+use super::variant::Variant;
 use crate::descriptor::Call;
 use crate::kernels::kernel::Site;
 use crate::program::Action;
-use crate::target::KernelFamily;
 
 pub struct TunedLayer<'a> {
     pub layer: LinearLayer<'a>,
@@ -17,7 +18,7 @@ pub struct TunedLayer<'a> {
     pub weights: &'a Data,
     pub biases: &'a [i32],
     pub input_zero: i8,
-    has_dsp: bool,
+    pub variant: Variant,
 }
 
 impl<'a> TunedLayer<'a> {
@@ -32,14 +33,19 @@ impl<'a> TunedLayer<'a> {
         if !is_i8 || layer.is_batched() || requantization.weight_zero != 0 {
             return None;
         }
+        let biases: &[i32] = biases.elements();
+        // An input less its zero point is at most 255 in magnitude.
+        let products = layer.depth() as u64 * nibbles::GREATEST_WEIGHT * 255;
+        let holds_sum = |&bias: &i32| nibbles::hold_sum(bias.into(), products);
+        let has_nibbles = nibbles::suit(weights) && biases.iter().all(holds_sum);
         Some(Self {
             layer,
             sliding: Sliding::of_layer(&layer),
             scaling: Scaling::new(&layer, requantization),
             weights,
-            biases: biases.elements(),
+            biases,
             input_zero: requantization.input_zero as i8,
-            has_dsp: site.target.kernels == KernelFamily::Compact { has_dsp: true },
+            variant: Variant::new(site, has_nibbles),
         })
     }
 
@@ -53,12 +59,7 @@ impl<'a> TunedLayer<'a> {
         is_fixed && self.sliding.is_matrix_product() && (rows < 3 || (rows < 6 && is_deep))
     }
 
-    /// Makes the call, or on a core with the DSP instructions calls the function `with_dsp`. That
-    /// is compiled only for a Cortex-M, so `call!` cannot check its name.
-    pub fn action(&self, mut call: Call, with_dsp: &'static str) -> Action {
-        if self.has_dsp {
-            call.function = with_dsp;
-        }
+    pub fn action(&self, call: Call) -> Action {
         Action::Kernel(self.sliding.sized(call))
     }
 }

@@ -8,6 +8,7 @@ use nnbake_runtime::simd::{LANES, VECTOR_BYTES};
 
 use super::panels::{ByteLayout, Format, Panels};
 use crate::descriptor::descriptor;
+use crate::kernels::numbers::fit_nibbles;
 use crate::kernels::packer::Packer;
 use crate::weights::Packing;
 
@@ -22,16 +23,7 @@ const TILE_PANELS: usize = 4;
 
 /// Whether some `i8` are worth storing in 4 bits each, and fit those.
 pub fn are_nibbles(weights: &Data) -> bool {
-    const HIGH_HALVES: u64 = 0xF0F0_F0F0_F0F0_F0F0;
-
-    let bytes = weights.bytes();
-    let (whole, rest) = bytes.split_at(bytes.len() / 8 * 8);
-    // It takes eight at a time, since build scripts are not optimized. Each bit of a byte's high
-    // half has to equal the one below it.
-    let fit = |&word: &u64| (word ^ (word << 1)) & HIGH_HALVES == 0;
-    bytes.len() >= MIN_NIBBLES
-        && bytemuck::cast_slice(whole).iter().all(fit)
-        && rest.iter().all(|&byte| fit(&byte.into()))
+    weights.bytes().len() >= MIN_NIBBLES && fit_nibbles(weights)
 }
 
 /// Halves the bytes of an even number of `i8` that fit 4 bits each. The first of a pair is lowest.

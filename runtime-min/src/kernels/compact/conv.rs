@@ -76,7 +76,7 @@ impl Gathered {
 pub(super) fn run<C: Core>(layer: &Gathered, corrections: Option<usize>, memory: &mut Memory<'_>) {
     let sliding = &layer.sliding;
     let Sliding { down, across, .. } = sliding;
-    let tile = Tile::new(layer, corrections, memory);
+    let tile = Tile::new::<C>(layer, corrections, memory);
     let input = sliding.source::<i8>(memory, 0);
     let gather = Gather::new(layer);
 
@@ -124,13 +124,13 @@ struct Tile<'a> {
 
 impl<'a> Tile<'a> {
     #[cfg_attr(optimized, inline(always))]
-    fn new(layer: &'a Gathered, corrections: Option<usize>, memory: &Memory<'a>) -> Self {
+    fn new<C: Core>(layer: &'a Gathered, corrections: Option<usize>, memory: &Memory<'a>) -> Self {
         let sliding = &layer.sliding;
         let channels = sliding.output_channels;
         let window_quads = Gathered::window_quads(sliding);
         require(window_quads > 0);
         let windows = memory.aligned_target(layer.scratch, window_quads);
-        let block_words = BLOCK_CHANNELS + BLOCK_CHANNELS * window_quads;
+        let block_words = C::block_words(BLOCK_CHANNELS, window_quads);
         let words = product([channels.div_ceil(BLOCK_CHANNELS), block_words]);
         let len = sliding.output_len();
         Self {

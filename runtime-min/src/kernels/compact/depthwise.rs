@@ -29,12 +29,18 @@ pub(super) struct Taps {
     pub rows: usize,
     pub columns: usize,
     pub steps: TapSteps,
-    /// The index in a block of the first of these taps' words.
-    pub first_word: usize,
-    /// The words of a row of the whole window.
-    pub row_words: usize,
+    /// The index in a block of the first unit of these taps. A *unit* is a word, or half of one in
+    /// a block of nibbles.
+    pub first_unit: usize,
+    /// The units of a row of the whole window.
+    pub row_units: usize,
     pub block_words: usize,
     pub zero_point: i8,
+}
+
+/// The size of a unit of [`Taps`].
+pub(super) const fn unit_bytes(has_nibbles: bool) -> usize {
+    if has_nibbles { 2 } else { 4 }
 }
 
 #[cfg_attr(optimized, inline(always))]
@@ -43,8 +49,10 @@ pub(super) fn run<C: Core>(layer: &Depthwise, corrections: Option<usize>, memory
     let channels = sliding.input_channels;
     require(channels == sliding.output_channels);
     let steps = sliding.tap_steps();
-    let row_words = sliding.across.taps;
-    let block_words = product([sliding.down.taps, row_words]).saturating_add(BLOCK_CHANNELS);
+    let row_units = sliding.across.taps;
+    let weight_words = product([sliding.down.taps, row_units]).div_ceil(C::WEIGHTS_PER_BYTE);
+    let block_words = weight_words.saturating_add(BLOCK_CHANNELS);
+    let bias_units = BLOCK_CHANNELS * C::WEIGHTS_PER_BYTE;
     let words = product([channels.div_ceil(BLOCK_CHANNELS), block_words]);
     let blocks = memory.table::<u32>(layer.blocks, words).as_ptr();
     let overread = channels.wrapping_neg() % BLOCK_CHANNELS;
@@ -63,9 +71,8 @@ pub(super) fn run<C: Core>(layer: &Depthwise, corrections: Option<usize>, memory
                 rows: window.rows.len(),
                 columns: window.columns.len(),
                 steps,
-                // The words of the biases come first.
-                first_word: BLOCK_CHANNELS + window.rows.start * row_words + window.columns.start,
-                row_words,
+                first_unit: bias_units + window.rows.start * row_units + window.columns.start,
+                row_units,
                 block_words,
                 zero_point: layer.zero_point,
             };

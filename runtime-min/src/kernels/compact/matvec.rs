@@ -38,7 +38,7 @@ pub(super) fn run<C: Core>(layer: &Matvec, corrections: Option<usize>, memory: &
     let overread = depth.wrapping_neg() % 4;
     let input_len = product([layer.rows, depth]).saturating_add(overread);
     let input = memory.source(layer.input, input_len);
-    let block_words = BLOCK_CHANNELS + BLOCK_CHANNELS * quads;
+    let block_words = C::block_words(BLOCK_CHANNELS, quads);
     let words = product([channels.div_ceil(BLOCK_CHANNELS), block_words]);
     let blocks = memory.table::<u32>(layer.blocks, words).as_ptr();
     let corrections = Corrections::new(corrections, channels, memory);

@@ -6,31 +6,40 @@
 //! The tuned `i8` layers differ between cores only in the innermost loops, which are the trait
 //! `Core`. All cores take the same weights: *blocks* of a few output channels, each with their
 //! `i32` biases and then their weights. A *quad* is four consecutive inputs.
+//!
+//! The kernels in each module `nibbles` take the same blocks with 4 bits for a weight. The weights
+//! of each quad, or of each tap of a depthwise layer, are *folded*: their first half is in the high
+//! nibbles of half as many bytes, and their second half in the low ones. A block is padded to whole
+//! words. Some cores multiply by 16 times each weight, so these sums have to fit [`NIBBLE_SUM_BITS`].
 
-/// Defines the tuned kernels for one [`Core`].
+/// Defines the tuned kernels for one [`Core`], whose parameter says whether it reads nibbles.
 macro_rules! tuned_kernels {
-    ($core:ty) => {
+    ($core:ident) => {
+        tuned_kernels!(all of $core<false>);
+
+        /// The same kernels for weights of 4 bits.
+        pub mod nibbles {
+            tuned_kernels!(all of super::$core<true>);
+        }
+    };
+    (all of $core:ty) => {
         tuned_kernels!($core, conv::Gathered, conv_i8, shared_conv_i8);
         tuned_kernels!($core, matvec::Matvec, matvec_i8, shared_matvec_i8);
-        tuned_kernels!(
-            $core,
-            depthwise::Depthwise,
-            depthwise_i8,
-            shared_depthwise_i8
-        );
+        tuned_kernels!($core, depthwise::Depthwise, depthwise_i8, shared_depthwise_i8);
     };
     ($core:ty, $module:ident::$layer:ident, $kernel:ident, $shared_kernel:ident) => {
         /// Runs a layer whose blocks hold its own biases.
-        pub fn $kernel(layer: &super::$layer, memory: &mut crate::memory::Memory<'_>) {
-            super::$module::run::<$core>(layer, None, memory);
+        pub fn $kernel(layer: &crate::kernels::$layer, memory: &mut crate::memory::Memory<'_>) {
+            crate::kernels::compact::$module::run::<$core>(layer, None, memory);
         }
 
         /// Runs a layer whose blocks hold another layer's biases.
         pub fn $shared_kernel(
-            shared: &super::SharedBlocks<super::$layer>,
+            shared: &crate::kernels::SharedBlocks<crate::kernels::$layer>,
             memory: &mut crate::memory::Memory<'_>,
         ) {
-            super::$module::run::<$core>(&shared.layer, Some(shared.corrections), memory);
+            let corrections = Some(shared.corrections);
+            crate::kernels::compact::$module::run::<$core>(&shared.layer, corrections, memory);
         }
     };
 }
@@ -42,8 +51,10 @@ mod direct;
 #[cfg(cortex_m_dsp)]
 pub mod dsp;
 mod finish;
+mod floats;
 #[cfg(cortex_m_helium)]
 pub mod helium;
+pub mod helium_lanes;
 mod lstm;
 mod matvec;
 pub mod mixed;
@@ -61,9 +72,10 @@ pub use conv::Gathered;
 pub use depthwise::Depthwise;
 pub use direct::*;
 pub use finish::{ByteAddend, Scaling};
+pub use floats::{TiledFloats, conv_f32, depthwise_f32, long_conv_f32};
 pub use lstm::{lstm_i8, lstm_i16};
 pub use matvec::Matvec;
-pub use mixed::{Mixed, MixedDepthwise, ShortRounding, ShortScaling};
+pub use mixed::{Mixed, MixedDepthwise, Segmented, ShortRounding, ShortScaling, WideScaling};
 pub use plain::*;
 pub use pool::*;
 pub use shared::SharedBlocks;
@@ -72,6 +84,9 @@ pub use svdf::*;
 
 /// How many bytes past a tensor a kernel may read, since it loads whole words.
 pub const OVERREAD: usize = 3;
+
+/// The bits of a sum over weights of 4 bits, with its bias and its sign.
+pub const NIBBLE_SUM_BITS: u32 = 28;
 
 /// The channels of a [`Strip`]. The channels of every kind of block divide it.
 const STRIP: usize = 32;
@@ -82,6 +97,17 @@ type Strip = [i32; STRIP];
 /// The innermost loops. Each takes consecutive blocks of weights, and fills in whole blocks of sums
 /// until it has `channels` of them, which is between 1 and [`STRIP`]. Sums wrap.
 trait Core {
+    /// Whether its blocks hold two weights to a byte.
+    const HAS_NIBBLES: bool;
+
+    const WEIGHTS_PER_BYTE: usize = if Self::HAS_NIBBLES { 2 } else { 1 };
+
+    /// The words of a block in which each of an even number of channels has so many quads.
+    #[cfg_attr(optimized, inline(always))]
+    fn block_words(channels: usize, quads: usize) -> usize {
+        channels + channels / Self::WEIGHTS_PER_BYTE * quads
+    }
+
     /// Widens four bytes and subtracts their zero point. Gives the even ones, then the odd ones.
     ///
     /// # Safety

@@ -2,12 +2,12 @@
 //! as the definition of each.
 
 use super::conv::{Pair, TILE_PIXELS, TileQuad};
-use super::depthwise::Taps;
+use super::depthwise::{Taps, unit_bytes};
 use super::{Core, Strip};
 
 tuned_kernels!(Plain);
 
-pub(super) struct Plain;
+pub(super) struct Plain<const NIBBLES: bool>;
 
 #[cfg_attr(optimized, inline(always))]
 pub(super) fn add_product(sum: &mut i32, input: impl Into<i32>, weight: impl Into<i32>) {
@@ -32,19 +32,48 @@ pub(super) fn load_in_order<T: Copy>(value: &T) -> T {
     unsafe { core::ptr::read_volatile(value) }
 }
 
-/// Returns the `T` at `from`, and moves `from` past it.
+/// Returns the biases at `from`, and moves `from` past them.
 ///
 /// # Safety
 ///
-/// That `T` is readable and aligned.
+/// They are readable and aligned.
 #[cfg_attr(optimized, inline(always))]
-unsafe fn advance<'a, T>(from: &mut *const u32) -> &'a T {
-    let taken = from.cast::<T>();
+unsafe fn take_biases<const N: usize>(from: &mut *const u32) -> [i32; N] {
+    let taken = from.cast::<[i32; N]>();
     // SAFETY: the caller's promise.
     unsafe {
         *from = taken.add(1).cast();
-        &*taken
+        taken.read()
     }
+}
+
+/// Weight `index` of the `LEN` that a quad or a tap has, which start at `weights`.
+///
+/// # Safety
+///
+/// They are readable, and aligned for `u16`.
+#[cfg_attr(optimized, inline(always))]
+pub(super) unsafe fn weight<const NIBBLES: bool, const LEN: usize>(
+    weights: *const u32,
+    index: usize,
+) -> i8 {
+    if !NIBBLES {
+        // SAFETY: the caller's promise.
+        return load_in_order(unsafe { &*weights.cast::<i8>().add(index) });
+    }
+    let byte = index % (LEN / 2);
+    let lowest_bit = 8 * (byte % 2) + if index < LEN / 2 { 4 } else { 0 };
+    // SAFETY: the caller's promise.
+    let four_weights = unsafe { weights.cast::<u16>().add(byte / 2).read() };
+    (i32::from(four_weights) << (28 - lowest_bit) >> 28) as i8
+}
+
+/// Returns `from`, and moves it past `count` weights.
+#[cfg_attr(optimized, inline(always))]
+fn take_weights<const NIBBLES: bool>(from: &mut *const u32, count: usize) -> *const u32 {
+    let taken = *from;
+    *from = taken.wrapping_byte_add(if NIBBLES { count / 2 } else { count });
+    taken
 }
 
 /// [`Core::matvec_sums`] over any kind of quad, of which `read` gives one input.
@@ -53,7 +82,7 @@ unsafe fn advance<'a, T>(from: &mut *const u32) -> &'a T {
 ///
 /// The blocks are readable and aligned.
 #[cfg_attr(optimized, inline(always))]
-pub(super) unsafe fn quad_sums<Quad, Input: Copy + Into<i32>>(
+pub(super) unsafe fn quad_sums<const NIBBLES: bool, Quad, Input: Copy + Into<i32>>(
     mut blocks: *const u32,
     quads: &[Quad],
     channels: usize,
@@ -63,15 +92,16 @@ pub(super) unsafe fn quad_sums<Quad, Input: Copy + Into<i32>>(
     let (sums, _) = sums.as_chunks_mut::<4>();
     for sums in sums.iter_mut().take(channels.div_ceil(4)) {
         // SAFETY: the caller's promise.
-        let mut block = *unsafe { advance::<[i32; 4]>(&mut blocks) };
+        let mut block = unsafe { take_biases::<4>(&mut blocks) };
         for quad in quads {
-            // SAFETY: the caller's promise.
-            let weights = unsafe { advance::<[[[[i8; 2]; 2]; 2]; 2]>(&mut blocks) };
+            let weights = take_weights::<NIBBLES>(&mut blocks, 16);
             unrolled!(input < 4 => {
                 let value = read(quad, input);
                 unrolled!(channel < 4 => {
-                    let word = &weights[input % 2][channel / 2];
-                    let weight = load_in_order(&word[input / 2][channel % 2]);
+                    let word = input % 2 * 2 + channel / 2;
+                    let index = 4 * word + input / 2 * 2 + channel % 2;
+                    // SAFETY: the caller's promise.
+                    let weight = unsafe { weight::<NIBBLES, 16>(weights, index) };
                     add_product(&mut block[channel], value, weight);
                 });
             });
@@ -80,7 +110,9 @@ pub(super) unsafe fn quad_sums<Quad, Input: Copy + Into<i32>>(
     }
 }
 
-impl Core for Plain {
+impl<const NIBBLES: bool> Core for Plain<NIBBLES> {
+    const HAS_NIBBLES: bool = NIBBLES;
+
     #[cfg_attr(optimized, inline(always))]
     unsafe fn widen(from: *const i8, zero_point: i8) -> [Pair; 2] {
         // SAFETY: the caller's promise.
@@ -98,10 +130,9 @@ impl Core for Plain {
     ) {
         let windows = windows.as_ptr_range();
         let sums = sums.as_mut_ptr().cast::<i32>();
+        let kernel = super::thumb1::conv_sums::<NIBBLES>;
         // SAFETY: the caller's promise.
-        unsafe {
-            super::thumb1::conv_sums(blocks, windows.start, windows.end, sums, sums.add(channels))
-        }
+        unsafe { kernel(blocks, windows.start, windows.end, sums, sums.add(channels)) }
     }
 
     #[cfg(not(thumb1))]
@@ -116,17 +147,19 @@ impl Core for Plain {
 
         for block in (0..BLOCKS).take(channels.div_ceil(2)) {
             // SAFETY: the caller's promise.
-            let biases = *unsafe { advance::<[i32; 2]>(&mut blocks) };
+            let biases = unsafe { take_biases::<2>(&mut blocks) };
             // At `opt-level = "s"`, a repeat expression is a loop that keeps the array in memory.
             let mut tile = [biases, biases, biases];
             for TileQuad(inputs) in windows {
-                // SAFETY: the caller's promise.
-                let weights = unsafe { advance::<[[[i8; 2]; 2]; 2]>(&mut blocks) };
+                let quad = take_weights::<NIBBLES>(&mut blocks, 8);
                 unrolled!(input < 4 => {
                     let parity = input / 2;
                     let member = input % 2;
-                    let [first, second] = &weights[parity][member];
-                    let weights = [load_in_order(first), load_in_order(second)];
+                    // SAFETY: the caller's promise.
+                    let weights = unsafe {
+                        let first = weight::<NIBBLES, 8>(quad, 2 * input);
+                        [first, weight::<NIBBLES, 8>(quad, 2 * input + 1)]
+                    };
                     unrolled!(pixel < TILE_PIXELS => {
                         let value = load_in_order(&inputs[parity][pixel][member]);
                         unrolled!(channel < 2 => {
@@ -151,7 +184,7 @@ impl Core for Plain {
     ) {
         let read = |quad: &[i8; 4], input: usize| load_in_order(&quad[input]);
         // SAFETY: the caller's promise.
-        unsafe { quad_sums(blocks, input, channels, sums, read) }
+        unsafe { quad_sums::<NIBBLES, _, _>(blocks, input, channels, sums, read) }
     }
 
     #[inline(never)]
@@ -168,23 +201,24 @@ impl Core for Plain {
             // SAFETY: the caller's promise.
             let mut block = unsafe { blocks.cast::<[i32; 4]>().read() };
             let mut row = input;
-            let mut row_weights = blocks.wrapping_add(taps.first_word);
+            let mut row_weights = blocks.wrapping_byte_add(taps.first_unit * unit_bytes(NIBBLES));
             for _ in 0..taps.rows {
                 let mut tap = row;
                 let mut tap_weights = row_weights;
                 for _ in 0..taps.columns {
                     // SAFETY: the caller's promise.
                     let values = unsafe { &*tap.cast::<[i8; 4]>() };
-                    // SAFETY: the caller's promise.
-                    let weights = unsafe { advance::<[i8; 4]>(&mut tap_weights) };
+                    let weights = take_weights::<NIBBLES>(&mut tap_weights, 4);
                     unrolled!(channel < 4 => {
                         let value = i32::from(load_in_order(&values[channel])) - zero_point;
-                        add_product(&mut block[channel], value, load_in_order(&weights[channel]));
+                        // SAFETY: the caller's promise.
+                        let weight = unsafe { weight::<NIBBLES, 4>(weights, channel) };
+                        add_product(&mut block[channel], value, weight);
                     });
                     tap = tap.wrapping_add(taps.steps.across);
                 }
                 row = row.wrapping_add(taps.steps.down);
-                row_weights = row_weights.wrapping_add(taps.row_words);
+                row_weights = row_weights.wrapping_byte_add(taps.row_units * unit_bytes(NIBBLES));
             }
             *sums = block;
             blocks = blocks.wrapping_add(taps.block_words);

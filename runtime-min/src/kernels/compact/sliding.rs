@@ -117,15 +117,20 @@ impl Sliding {
         product([self.output_pixels(), self.output_channels])
     }
 
-    /// Checks the input, with `overread` more elements.
-    pub(super) fn source<T>(&self, memory: &Memory<'_>, overread: usize) -> *const T {
-        let len = product([
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn input_len(&self) -> usize {
+        product([
             self.images,
             self.down.len,
             self.across.len,
             self.input_channels,
-        ]);
-        memory.aligned_source(self.input, len.saturating_add(overread))
+        ])
+    }
+
+    /// Checks the input, with `overread` more elements.
+    #[inline(never)]
+    pub(super) fn source<T>(&self, memory: &Memory<'_>, overread: usize) -> *const T {
+        memory.aligned_source(self.input, self.input_len().saturating_add(overread))
     }
 
     #[cfg_attr(optimized, inline(always))]

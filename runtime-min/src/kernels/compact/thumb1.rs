@@ -6,13 +6,14 @@ use core::arch::naked_asm;
 use super::Strip;
 use super::conv::TileQuad;
 
-/// `r8` to `lr` hold the sums, two channels for each pixel. 49 instructions make 12 products.
+/// `r8` to `lr` hold the sums, two channels for each pixel. 49 instructions make 12 products, over
+/// nibbles too.
 ///
 /// # Safety
 ///
 /// As for `Core::conv_sums`, with the ends of the quads and of the first pixel's sums.
 #[unsafe(naked)]
-pub(super) unsafe extern "C" fn conv_sums(
+pub(super) unsafe extern "C" fn conv_sums<const NIBBLES: bool>(
     blocks: *const u32,
     quads: *const TileQuad,
     end: *const TileQuad,
@@ -30,7 +31,20 @@ pub(super) unsafe extern "C" fn conv_sums(
                     $first,
                     ", r7\n"
                 ),
-                concat!("asrs r7, r6, #16\n muls r7, r5, r7\n add ", $second, ", r7"),
+                concat!(
+                    "asrs r7, r6, #16\n muls r7, r5, r7\n add ",
+                    $second,
+                    ", r7\n"
+                ),
+            )
+        };
+    }
+    macro_rules! pixels {
+        () => {
+            concat!(
+                pixel!("r8", "r9"),
+                pixel!("r10", "r11"),
+                pixel!("r12", "lr")
             )
         };
     }
@@ -49,16 +63,33 @@ pub(super) unsafe extern "C" fn conv_sums(
             mov r12, r2
             mov lr, r3
             ldr r1, [sp]
-        3:  ldm r0!, {{r5}}                     @ Its four weights go to r2 to r5.
+        3:  .if {nibbles}
+            ldr r5, [r0]                        @ The high nibbles go to r2 to r5.
+            lsls r2, r5, #24
+            lsls r3, r5, #16
+            lsls r4, r5, #8
+            .irp weight, r2, r3, r4, r5
+            asrs \\weight, \\weight, #28
+            .endr",
+        pixels!(),
+        "   ldm r0!, {{r5}}                     @ Then the low ones.
+            lsls r2, r5, #28
+            lsls r3, r5, #20
+            lsls r4, r5, #12
+            lsls r5, r5, #4
+            .irp weight, r2, r3, r4, r5
+            asrs \\weight, \\weight, #28
+            .endr
+            .else
+            ldm r0!, {{r5}}                     @ Its four weights go to r2 to r5.
             sxtb r2, r5
             lsls r3, r5, #16
             asrs r3, r3, #24
             lsls r4, r5, #8
             asrs r4, r4, #24
-            asrs r5, r5, #24",
-        pixel!("r8", "r9"),
-        pixel!("r10", "r11"),
-        pixel!("r12", "lr"),
+            asrs r5, r5, #24
+            .endif",
+        pixels!(),
         "   ldr r7, [sp, #4]
             cmp r1, r7
             bne 3b
@@ -85,6 +116,7 @@ pub(super) unsafe extern "C" fn conv_sums(
             mov r10, r6
             mov r11, r7
             pop {{r4-r7, pc}}",
+        nibbles = const NIBBLES as u8,
         strip = const size_of::<Strip>(),
     )
 }

@@ -29,6 +29,7 @@ mod saturation;
 mod shapes;
 mod shared_weights;
 mod short_softmax;
+mod tiled_floats;
 mod top_k;
 mod transposed_weights;
 mod trees;

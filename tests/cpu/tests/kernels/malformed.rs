@@ -15,7 +15,7 @@ use nnbake_runtime::kernels::{
 };
 use nnbake_synth::Element::{F32, I8};
 use nnbake_synth::{Id, LayerOptions, Net, Padding, Window};
-use nnbake_test_support::{mixed_layer, on_every_level};
+use nnbake_test_support::{mixed_layer, nibble_layer, on_every_level, wide_layer};
 
 use super::chain::Layer::{Dense, Depthwise};
 use super::chain::{self, Chain, POINTWISE, PRELU, SAME};
@@ -148,7 +148,8 @@ fn every_kernel_checks_all_the_memory_that_it_touches() {
         "dot_f32",
         "depthwise_3x3_8bit",
         "compact::conv_i8",
-        "compact::direct_f32",
+        "compact::conv_f32",
+        "compact::depthwise_f32",
     ] {
         assert!(tried.contains(kernel), "{kernel} is not among {tried:?}");
     }
@@ -156,14 +157,27 @@ fn every_kernel_checks_all_the_memory_that_it_touches() {
 
 #[test]
 fn so_do_a_microcontrollers_mixed_layers() {
-    for seed in 0..9 {
-        let (graph, _) = mixed_layer(seed);
+    let layers = (0..9).map(mixed_layer).chain((0..6).map(nibble_layer));
+    for (graph, _) in layers.chain((1..5).map(wide_layer)) {
         let program = Program::new(graph, &super::firmware()).unwrap();
         let arena = vec![0x3C; program.arena_bytes];
         for (_, call) in super::calls(&program) {
             check_least_memory(call, &arena, &program.constants);
         }
     }
+}
+
+#[test]
+fn so_do_its_plain_loops() {
+    let mut net = Net::new(0);
+    let input = net.input(F32, &[1, 3, 3, 5]);
+    let window = Window::new([3, 3], Padding::Same);
+    let output = net.depthwise(input, 2, window, LayerOptions::default());
+    let graph = import::import(&net.finish(&[output]).to_bytes(), &Options::default()).unwrap();
+    let program = Program::new(graph, &super::firmware()).unwrap();
+    let (_, call) = super::calls(&program)[0];
+    assert_eq!(call.function, "compact::direct_f32");
+    check_least_memory(call, &vec![0x3C; program.arena_bytes], &program.constants);
 }
 
 #[test]

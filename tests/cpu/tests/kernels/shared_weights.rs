@@ -12,6 +12,8 @@ struct Layer {
     attributes: &'static str,
     tensor_shape: &'static [usize],
     weight_shape: &'static [usize],
+    /// With 7 the weights fit 4 bits.
+    greatest_weight: i8,
 }
 
 impl Layer {
@@ -29,10 +31,13 @@ impl Layer {
             attributes,
             tensor_shape,
             weight_shape,
+            greatest_weight,
         } = self;
         let channels = self.channels();
         let mut rng = Rng::with_seed(0);
-        let weights: Vec<_> = (0..self.weight_count()).map(|_| rng.i8(-8..=8)).collect();
+        let weights: Vec<_> = (0..self.weight_count())
+            .map(|_| rng.i8(-8..=*greatest_weight))
+            .collect();
         let mut text = format!(
             "%x0: i8{tensor_shape:?} = input\n%w: i8{weight_shape:?} = const values={weights:?}\n"
         );
@@ -75,12 +80,14 @@ fn a_microcontroller_stores_large_weights_once() {
         attributes: "",
         tensor_shape,
         weight_shape: &[70, 70],
+        greatest_weight: 8,
     };
     let depthwise = Layer {
         operator: "conv",
         attributes: "pad=[[1,1],[1,1]] groups=250",
         tensor_shape: &[1, 3, 4, 250],
         weight_shape: &[250, 3, 3, 1],
+        greatest_weight: 8,
     };
     for (layer, kernel) in [
         (product(&[2, 70]), "matvec_i8"),
@@ -103,12 +110,29 @@ fn a_microcontroller_stores_large_weights_once() {
 }
 
 #[test]
+fn nibbles_are_shared_too() {
+    let layer = Layer {
+        operator: "matmul",
+        attributes: "",
+        tensor_shape: &[4, 70],
+        weight_shape: &[70, 70],
+        greatest_weight: 7,
+    };
+    let expected = [
+        "compact::nibbles::conv_i8",
+        "compact::nibbles::shared_conv_i8",
+    ];
+    assert_eq!(functions(&layer.check_chain(2)), expected);
+}
+
+#[test]
 fn small_weights_are_copied_only_up_to_a_limit() {
     let layer = Layer {
         operator: "matmul",
         attributes: "",
         tensor_shape: &[1, 28],
         weight_shape: &[28, 28],
+        greatest_weight: 8,
     };
     // The blocks take 896 bytes, so a fourth copy would waste more than 2 KiB.
     let program = layer.check_chain(5);

@@ -1,4 +1,4 @@
-//! A depthwise layer over `u8` or `i16`, whose weights are stored as `i16`.
+//! A depthwise layer over `u8` or `i16`, whose weights are stored as `i16` or as nibbles.
 
 use nnbake_compiler::Result;
 use nnbake_compiler::ir::ElementType::{I8, U8};
@@ -6,9 +6,10 @@ use nnbake_compiler::ir::{LinearLayer, NodeId};
 use nnbake_runtime::kernels;
 
 use super::{Epilogue, MixedLayer};
-use crate::descriptor::{call, descriptor};
+use crate::descriptor::descriptor;
 use crate::kernels::compact::blocks::{BlockLayout, Blocks, WeightOrder};
 use crate::kernels::compact::sliding::Reading;
+use crate::kernels::compact::variant::call_variant;
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::numbers::unsigned_excess;
 use crate::kernels::packer::Packer;
@@ -42,18 +43,21 @@ impl Kernel for Depthwise<'_> {
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let Self(mixed) = self;
-        Ok(match &mixed.epilogue {
+        let variant = mixed.variant;
+        Ok(mixed.action(match &mixed.epilogue {
             Epilogue::Bytes(scaling) => {
                 let layer = self.descriptor(scaling.pack(packer), packer)?;
-                let call = call!(compact::mixed::depthwise_u8(layer));
-                mixed.action(call, "compact::mixed::dsp::depthwise_u8")
+                call_variant!(variant, compact::mixed, depthwise_u8(layer))
             }
             Epilogue::Shorts(scaling) => {
                 let layer = self.descriptor(scaling.pack(packer), packer)?;
-                let call = call!(compact::mixed::depthwise_i16(layer));
-                mixed.action(call, "compact::mixed::dsp::depthwise_i16")
+                call_variant!(variant, compact::mixed, depthwise_i16(layer))
             }
-        })
+            Epilogue::Wide(scaling) => {
+                let layer = self.descriptor(scaling.pack(packer), packer)?;
+                call_variant!(variant, compact::mixed, wide_depthwise_i16(layer))
+            }
+        }))
     }
 }
 
@@ -66,14 +70,21 @@ impl Depthwise<'_> {
         let Self(mixed) = self;
         let layer = &mixed.layer;
         let requantization = layer.epilogue.requantization.as_ref();
+        let has_nibbles = mixed.variant.has_nibbles;
+        let shorts = WeightOrder::ShortsByTap {
+            is_unsigned: layer.element(layer.weights) == U8,
+            zero_point: requantization.map_or(0, |found| found.weight_zero as i16),
+        };
         let blocks = Blocks {
             layout: BlockLayout {
                 channels: BLOCK_CHANNELS,
                 depth: layer.depth(),
-                order: WeightOrder::ShortsByTap {
-                    is_unsigned: layer.element(layer.weights) == U8,
-                    zero_point: requantization.map_or(0, |found| found.weight_zero as i16),
+                order: if has_nibbles {
+                    WeightOrder::ByTap
+                } else {
+                    shorts
                 },
+                has_nibbles,
             },
             biases: mixed.biases.clone(),
         };

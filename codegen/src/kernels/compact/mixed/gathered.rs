@@ -1,14 +1,15 @@
 //! A convolution or product that widens three windows into scratch space, or one if it has fewer.
 
-use nnbake_compiler::Result;
 use nnbake_compiler::ir::ElementType::U8;
 use nnbake_compiler::ir::{BinaryOp, Expr, LinearLayer, NodeId, Scalar, Value};
+use nnbake_compiler::{Optimize, Result};
 use nnbake_runtime::kernels::{self, ByteEncoding};
 
 use super::{Epilogue, MixedLayer};
-use crate::descriptor::{call, descriptor};
+use crate::descriptor::descriptor;
 use crate::kernels::compact::blocks::{BlockLayout, Blocks, MAX_WASTED_BYTES, WeightOrder};
 use crate::kernels::compact::sliding::Reading;
+use crate::kernels::compact::variant::call_variant;
 use crate::kernels::kernel::{Kernel, Needs, Selected, Site};
 use crate::kernels::numbers::{byte_encoding, unsigned_excess};
 use crate::kernels::packer::Packer;
@@ -42,7 +43,12 @@ struct Gathered<'a> {
 
 pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     let layer = site.layer.filter(|layer| layer.groups() == 1)?;
-    let tile = if layer.pixels() < CONV.pixels {
+    let mixed = MixedLayer::of(site)?;
+    let is_wide = matches!(mixed.epilogue, Epilogue::Wide(_));
+    // A wide layer is mostly a deep one, whose three windows may outgrow even a tensor of its sums.
+    let has_large_windows = is_wide && layer.depth() > layer.pixels() * layer.outputs();
+    let saves_room = has_large_windows && site.target.optimize == Optimize::Size;
+    let tile = if layer.pixels() < CONV.pixels || saves_room {
         MATVEC
     } else {
         CONV
@@ -53,8 +59,8 @@ pub fn select<'a>(site: &Site<'a, '_>) -> Selected<'a> {
     {
         return None;
     }
-    let mixed = MixedLayer::of(site)?;
     let bytes = match &layer.epilogue.requantization {
+        None if is_wide => None,
         Some(requantization) => Some((layer.input, requantization.input_zero)),
         None => centred_bytes(&layer),
     };
@@ -115,28 +121,28 @@ impl Kernel for Gathered<'_> {
 
     fn pack(&self, packer: &mut Packer<'_>) -> Result<Action> {
         let mixed = &self.mixed;
-        Ok(match &mixed.epilogue {
+        macro_rules! call_for_tile {
+            ($layer:expr, $conv:ident, $matvec:ident) => {
+                match self.tile {
+                    CONV => call_variant!(mixed.variant, compact::mixed, $conv($layer)),
+                    _ => call_variant!(mixed.variant, compact::mixed, $matvec($layer)),
+                }
+            };
+        }
+        Ok(mixed.action(match &mixed.epilogue {
             Epilogue::Bytes(scaling) => {
                 let layer = self.descriptor(scaling.pack(packer), packer)?;
-                if self.tile == CONV {
-                    let call = call!(compact::mixed::conv_8bit(layer));
-                    mixed.action(call, "compact::mixed::dsp::conv_8bit")
-                } else {
-                    let call = call!(compact::mixed::matvec_8bit(layer));
-                    mixed.action(call, "compact::mixed::dsp::matvec_8bit")
-                }
+                call_for_tile!(layer, conv_8bit, matvec_8bit)
             }
             Epilogue::Shorts(scaling) => {
                 let layer = self.descriptor(scaling.pack(packer), packer)?;
-                if self.tile == CONV {
-                    let call = call!(compact::mixed::conv_i16(layer));
-                    mixed.action(call, "compact::mixed::dsp::conv_i16")
-                } else {
-                    let call = call!(compact::mixed::matvec_i16(layer));
-                    mixed.action(call, "compact::mixed::dsp::matvec_i16")
-                }
+                call_for_tile!(layer, conv_i16, matvec_i16)
             }
-        })
+            Epilogue::Wide(scaling) => {
+                let layer = self.segmented(scaling.pack(packer), packer)?;
+                call_for_tile!(layer, wide_conv_i16, wide_matvec_i16)
+            }
+        }))
     }
 }
 
@@ -148,14 +154,10 @@ impl Gathered<'_> {
         let requantization = layer.epilogue.requantization.as_ref();
         let stored_zero = requantization.map_or(0, |requantization| requantization.weight_zero);
         let blocks = Blocks {
-            layout: BlockLayout {
-                channels: self.tile.channels,
-                depth,
-                order: match weight_element {
-                    U8 => WeightOrder::PairedUnsigned,
-                    _ => WeightOrder::Paired { run: depth },
-                },
-            },
+            layout: self.layout(match weight_element {
+                U8 => WeightOrder::PairedUnsigned,
+                _ => WeightOrder::Paired { run: depth },
+            }),
             biases: self.biases(byte_encoding(weight_element, stored_zero)),
         };
         let stored = blocks.store(weights, packer.pool)?;
@@ -168,6 +170,32 @@ impl Gathered<'_> {
             scratch: packer.scratch().start,
             scaling,
         })
+    }
+
+    fn segmented(
+        &self,
+        scaling: kernels::WideScaling,
+        packer: &mut Packer<'_>,
+    ) -> Result<kernels::Segmented> {
+        let blocks = Blocks {
+            layout: self.layout(WeightOrder::Segmented),
+            biases: self.mixed.biases.clone(),
+        };
+        Ok(kernels::Segmented {
+            sliding: self.mixed.placed(self.input, packer)?,
+            blocks: packer.pool.store_packed(self.mixed.weights, blocks)?,
+            scratch: packer.scratch().start,
+            scaling,
+        })
+    }
+
+    fn layout(&self, order: WeightOrder) -> BlockLayout {
+        BlockLayout {
+            channels: self.tile.channels,
+            depth: self.mixed.layer.depth(),
+            order,
+            has_nibbles: self.mixed.variant.has_nibbles,
+        }
     }
 
     /// They take off the zero point of an input of bytes, so that the kernel need not.
@@ -193,6 +221,12 @@ descriptor!(Mixed<S> {
     weight_zero,
     blocks,
     corrections,
+    scratch,
+    scaling
+});
+descriptor!(Segmented {
+    sliding,
+    blocks,
     scratch,
     scaling
 });

@@ -4,63 +4,78 @@
 pub mod depthwise;
 pub mod gathered;
 pub mod shorts;
+mod sums;
 
 use nnbake_compiler::Result;
-use nnbake_compiler::ir::ElementType::{I8, I16, I32};
+use nnbake_compiler::ir::ElementType::{I8, I16};
 use nnbake_compiler::ir::{Data, LinearLayer, NodeId, Value};
 use nnbake_runtime::kernels;
 
 use super::scaling::Scaling;
 use super::sliding::Sliding;
 use super::tuned::TunedLayer;
+use super::variant::Variant;
 use crate::descriptor::Call;
 use crate::kernels::kernel::Site;
 use crate::kernels::packer::Packer;
 use crate::program::Action;
-use crate::target::KernelFamily;
-use shorts::ShortScaling;
+use shorts::{ShortScaling, WideScaling};
+use sums::Sums;
 
 struct MixedLayer<'a> {
     layer: LinearLayer<'a>,
     sliding: Sliding,
     weights: &'a Data,
+    /// Those that its blocks hold.
     biases: Vec<i32>,
     epilogue: Epilogue<'a>,
-    has_dsp: bool,
+    variant: Variant,
 }
 
 enum Epilogue<'a> {
     Bytes(Scaling<'a>),
     /// The map after a wide layer.
     Shorts(ShortScaling),
+    /// The same with the biases, if the loops' 32 bits may not hold a whole sum.
+    Wide(WideScaling),
 }
 
 impl<'a> MixedLayer<'a> {
-    /// `None` unless the weights are one constant matrix of bytes, and 32 bits hold the sums.
+    /// `None` unless the weights are one constant matrix of bytes.
     fn of(site: &Site<'a, '_>) -> Option<Self> {
         let layer = site.layer?;
         let (weights, biases) = layer.parameters()?;
         if layer.is_batched() || TunedLayer::of(site).is_some() {
             return None;
         }
-        let epilogue = match &layer.epilogue.requantization {
-            Some(requantization) => Epilogue::Bytes(Scaling::new(&layer, requantization)),
-            None if layer.element(layer.input) == I16 && layer.element(layer.weights) == I8 => {
-                Epilogue::Shorts(ShortScaling::after(&layer)?)
-            }
-            None => return None,
-        };
-        let biases = match layer.element(layer.bias) {
-            I32 => biases.elements().to_vec(),
-            _ => narrow_biases(weights.elements(), biases.elements(), layer.depth())?,
-        };
-        Some(Self {
+        let with = |biases, epilogue, has_nibbles| Self {
             layer,
             sliding: Sliding::of_layer(&layer),
             weights,
             biases,
             epilogue,
-            has_dsp: site.target.kernels == KernelFamily::Compact { has_dsp: true },
+            variant: Variant::new(site, has_nibbles),
+        };
+        if let Some(requantization) = &layer.epilogue.requantization {
+            let epilogue = Epilogue::Bytes(Scaling::new(&layer, requantization));
+            return Some(with(biases.elements().to_vec(), epilogue, false));
+        }
+        if layer.element(layer.input) != I16 || layer.element(layer.weights) != I8 {
+            return None;
+        }
+        let shorts = ShortScaling::after(&layer)?;
+        Some(match Sums::of(&layer, weights, biases)? {
+            Sums::Narrow {
+                biases,
+                has_nibbles,
+            } => with(biases, Epilogue::Shorts(shorts), has_nibbles),
+            Sums::Wide {
+                biases,
+                has_nibbles,
+            } => {
+                let epilogue = Epilogue::Wide(WideScaling::new(biases, shorts)?);
+                with(vec![0; layer.outputs()], epilogue, has_nibbles)
+            }
         })
     }
 
@@ -69,6 +84,7 @@ impl<'a> MixedLayer<'a> {
         match &self.epilogue {
             Epilogue::Bytes(_) => None,
             Epilogue::Shorts(scaling) => Some(scaling.map),
+            Epilogue::Wide(scaling) => Some(scaling.shorts.map),
         }
     }
 
@@ -82,21 +98,7 @@ impl<'a> MixedLayer<'a> {
         })
     }
 
-    /// Makes the call, or on a core with the DSP instructions calls the function `with_dsp`.
-    fn action(&self, mut call: Call, with_dsp: &'static str) -> Action {
-        if self.has_dsp {
-            call.function = with_dsp;
-        }
+    fn action(&self, call: Call) -> Action {
         Action::Kernel(self.sliding.sized(call))
     }
-}
-
-/// The biases of a layer that sums in 64 bits, if no input of `i16` takes a sum past 32.
-fn narrow_biases(weights: &[i8], biases: &[i64], depth: usize) -> Option<Vec<i32>> {
-    let narrow = |(filter, &bias): (&[i8], &i64)| {
-        let magnitudes = filter.iter().map(|weight| u64::from(weight.unsigned_abs()));
-        let greatest = (magnitudes.sum::<u64>() << 15).saturating_add(bias.unsigned_abs());
-        i32::try_from(greatest).is_ok().then_some(bias as i32)
-    };
-    weights.chunks(depth).zip(biases).map(narrow).collect()
 }

@@ -78,6 +78,26 @@ impl ShortScaling {
     }
 }
 
+/// The same for sums of 64 bits, with their biases.
+pub struct WideScaling {
+    biases: Vec<i64>,
+    pub shorts: ShortScaling,
+}
+
+impl WideScaling {
+    /// `None` unless it rounds once.
+    pub fn new(biases: Vec<i64>, shorts: ShortScaling) -> Option<Self> {
+        (shorts.rounding != ShortRounding::Twice).then_some(Self { biases, shorts })
+    }
+
+    pub fn pack(&self, packer: &mut Packer<'_>) -> kernels::WideScaling {
+        kernels::WideScaling {
+            biases: packer.store(&self.biases),
+            shorts: self.shorts.pack(packer),
+        }
+    }
+}
+
 /// The constant that a `leaf` of a map stands for, if it is one number or one for each channel.
 fn channel_numbers(layer: &LinearLayer<'_>, operands: &[Value], leaf: &Expr) -> Option<Vec<i32>> {
     let operand = match *leaf {
@@ -112,6 +132,8 @@ descriptor!(ShortScaling {
     zero_point,
     clamp
 });
+
+descriptor!(WideScaling { biases, shorts });
 
 impl Descriptor for ShortRounding {
     fn tokens(&self) -> TokenStream {

@@ -1,5 +1,5 @@
-//! Any convolution or matrix product, over weights that are not repacked: for floats, and the
-//! integer layers that are too rare for a kernel of their own.
+//! Any convolution or matrix product, over weights that are not repacked: for the layers that
+//! are too rare for a kernel of their own.
 //!
 //! This file has what differs between element types: how to add a product, and how to store a sum.
 
@@ -8,10 +8,11 @@ mod loops;
 use loops::run;
 
 use super::finish::{Finish, Scaling};
+use super::floats::FloatResults;
 use super::{STRIP, Sliding};
 use crate::kernels::ByteEncoding;
 use crate::memory::{Memory, Place, required};
-use crate::scalar::{float, widen_f16};
+use crate::scalar::widen_f16;
 
 /// A layer with the arithmetic `A`.
 #[derive(Clone, Copy, Debug)]
@@ -112,28 +113,16 @@ fn floats<W: Copy, const IS_LONG: bool>(
 /// `finish` takes a sum and its channel, before the clamp.
 fn finished_floats<A, W: Copy, const IS_LONG: bool>(
     layer: &Direct<A>,
-    DirectFloats { clamp, residual }: DirectFloats,
+    floats: DirectFloats,
     memory: &Memory<'_>,
     widen: impl Fn(W) -> f32,
     finish: impl Fn(f32, usize) -> f32,
 ) {
-    let len = layer.sliding.output_len();
-    let output = memory.aligned_target::<f32>(layer.sliding.output, len);
-    let residual = residual
-        .map(|FloatAddend { tensor, clamp }| (memory.aligned_source::<f32>(tensor, len), clamp));
-    // This order of the operands keeps a NaN, as the reference kernels do.
-    let clamped = |value, [low, high]: [f32; 2]| float::min(high, float::max(low, value));
+    let results = FloatResults::new(floats, &layer.sliding, memory);
     let store = |sums: &[f32], channel: usize, first: usize| {
-        for (index, &sum) in (first..).zip(sums) {
-            let mut result = clamped(finish(sum, channel + index - first), clamp);
-            // SAFETY: `run` stores only elements of the result, and both pointers were checked
-            // for all of those.
-            unsafe {
-                if let Some((tensor, sum_clamp)) = residual {
-                    result = clamped(result + tensor.add(index).read(), sum_clamp);
-                }
-                output.add(index).write(result);
-            }
+        for (offset, &sum) in sums.iter().enumerate() {
+            // SAFETY: `run` stores only elements of the result.
+            unsafe { results.write(&[finish(sum, channel + offset)], first + offset) };
         }
     };
     let add_product = |sum, input: f32, weight| sum + input * widen(weight);

@@ -63,9 +63,14 @@ pub struct Dense {
 }
 
 /// Computes all channels of a pixel. `r4` to `r10`, the even ones, hold the sums of a block. 10
-/// instructions make 64 products.
+/// instructions make 64 products. Over nibbles 12 do, and the last two channels then hold 16 times
+/// their sums.
 #[unsafe(naked)]
-pub unsafe extern "C" fn dense_pixel(layer: &Dense, window: *const u8, output: *mut u8) {
+pub unsafe extern "C" fn dense_pixel<const NIBBLES: bool>(
+    layer: &Dense,
+    window: *const u8,
+    output: *mut u8,
+) {
     helium!(
         "   push {{r4-r11, lr}}
             vpush {{d8-d9}}
@@ -76,6 +81,25 @@ pub unsafe extern "C" fn dense_pixel(layer: &Dense, window: *const u8, output: *
             vdup.32 q4, r10
         2:  ldm r3!, {{r4, r6, r8, r10}}         @ A block starts from its biases.
             mov r0, r1
+            .if {nibbles}
+            lsl r8, r8, #4
+            lsl r10, r10, #4
+            dlstp.8 lr, r5
+        3:  vldrb.u8 q0, [r0], #16
+            vldrb.u8 q2, [r2], #16
+            vshr.s8 q3, q2, #4
+            vmladava.s8 r4, q0, q3
+            vshl.i8 q3, q2, #4
+            vmladava.s8 r8, q0, q3
+            vldrb.u8 q2, [r2], #16
+            vshr.s8 q3, q2, #4
+            vmladava.s8 r6, q0, q3
+            vshl.i8 q3, q2, #4
+            vmladava.s8 r10, q0, q3
+            letp lr, 3b
+            asr r8, r8, #4
+            asr r10, r10, #4
+            .else
             dlstp.8 lr, r5
         3:  vldrb.u8 q0, [r0], #16
             .irp sum, r4, r6, r8, r10
@@ -83,6 +107,7 @@ pub unsafe extern "C" fn dense_pixel(layer: &Dense, window: *const u8, output: *
             vmladava.s8 \\sum, q0, q2
             .endr
             letp lr, 3b
+            .endif
             vmov q0[2], q0[0], r4, r8
             vmov q0[3], q0[1], r6, r10",
         rescale!("q0"),
@@ -96,6 +121,7 @@ pub unsafe extern "C" fn dense_pixel(layer: &Dense, window: *const u8, output: *
             bhi 2b
             vpop {{d8-d9}}
             pop {{r4-r11, pc}}",
+        nibbles = const NIBBLES as u8,
     )
 }
 
@@ -111,9 +137,14 @@ pub struct TapWalk {
 }
 
 impl TapWalk {
-    /// `row_taps` is the width of the whole window, if there are weights.
+    /// `row_taps` is the width of the whole window, and each tap has `tap_bytes` of weights.
     #[cfg_attr(optimized, inline(always))]
-    pub(in super::super) fn new(window: &Window, steps: TapSteps, row_taps: usize) -> Self {
+    pub(in super::super) fn new(
+        window: &Window,
+        steps: TapSteps,
+        row_taps: usize,
+        tap_bytes: usize,
+    ) -> Self {
         let [rows, columns] = [window.rows.len(), window.columns.len()];
         require(rows > 0 && columns > 0);
         Self {
@@ -121,7 +152,7 @@ impl TapWalk {
             columns,
             tap_step: steps.across,
             input_gap: steps.down.wrapping_sub(columns.wrapping_mul(steps.across)),
-            weight_gap: row_taps.wrapping_sub(columns).wrapping_mul(GROUP),
+            weight_gap: row_taps.wrapping_sub(columns).wrapping_mul(tap_bytes),
         }
     }
 }
@@ -140,10 +171,10 @@ pub struct ChannelWalk {
 /// Computes all channels of a pixel. `input` and `weights` are those of the first tap and the first group.
 /// `q0` holds the sums of a group's even channels, and `q1` those of its odd ones.
 #[unsafe(naked)]
-pub unsafe extern "C" fn depthwise_pixel(
+pub unsafe extern "C" fn depthwise_pixel<const TAP_BYTES: usize>(
     taps: &TapWalk,
     input: *const i8,
-    weights: *const [i8; GROUP],
+    weights: *const [i8; TAP_BYTES],
     channels: &ChannelWalk,
     output: *mut u8,
 ) {
@@ -164,7 +195,14 @@ pub unsafe extern "C" fn depthwise_pixel(
         3:  dls lr, r10
         4:  vldrb.s16 q2, [r7]
             vadd.i16 q2, q2, r6
+            .if {nibbles}
+            vldrb.u32 q3, [r2], #4
+            vshl.i32 q3, q3, #8                  @ Each nibble goes to the top of an `i16`.
+            vsli.32 q3, q3, #20
+            vshr.s16 q3, q3, #12
+            .else
             vldrb.s16 q3, [r2], #8
+            .endif
             vmullb.s16 q4, q2, q3
             vadd.i32 q0, q0, q4
             vmullt.s16 q4, q2, q3
@@ -193,6 +231,7 @@ pub unsafe extern "C" fn depthwise_pixel(
             add sp, #8
             vpop {{d8-d13}}
             pop {{r4-r11, pc}}",
+        nibbles = const (TAP_BYTES < GROUP) as u8,
         gaps = const offset_of!(TapWalk, input_gap),
     )
 }

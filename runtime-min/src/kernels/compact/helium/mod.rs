@@ -8,20 +8,12 @@ mod assembly;
 use assembly::{ChannelWalk, Dense, LinearSum, Narrowing, TapWalk};
 
 use super::add::add;
+use super::helium_lanes::{GROUP, SUMS, VECTOR};
 use super::pool::rounded_average;
 use super::sliding::{TapSteps, Window};
 use super::{Depthwise, Gathered, Scaling, Sliding, SlidingPool};
 use crate::kernels::{Add, ByteSum, SumScaling, product};
 use crate::memory::{Memory, require};
-
-/// The bytes of a vector.
-const VECTOR: usize = 16;
-
-/// The channels whose sums a vector holds.
-const SUMS: usize = 4;
-
-/// The channels that a vector holds as `i16`.
-const GROUP: usize = 8;
 
 /// The biases, the mantissas and the exponents of four channels. No exponent is positive.
 type Parameters = [[i32; SUMS]; 3];
@@ -31,8 +23,46 @@ type Parameters = [[i32; SUMS]; 3];
 /// A block is four channels, and has 16 weights of each in turn, with zeros past their end. The biases
 /// make up for the input's zero point. With a residual, the scratch has room for a pixel of the result.
 pub fn matmul_i8(layer: &Gathered, memory: &mut Memory<'_>) {
+    matmul::<false>(layer, memory);
+}
+
+/// The same for any windows, each of which it first copies to the rest of the scratch.
+pub fn conv_i8(layer: &Gathered, memory: &mut Memory<'_>) {
+    conv::<false>(layer, memory);
+}
+
+/// Runs a layer whose channels are whole groups of eight, and which has no residual.
+///
+/// A block is a group, and has its eight weights for each tap. Its first [`Parameters`] are those of
+/// the even channels, and its second those of the odd ones.
+pub fn depthwise_i8(layer: &Depthwise, memory: &mut Memory<'_>) {
+    depthwise::<GROUP>(layer, memory);
+}
+
+/// The same kernels for weights of 4 bits.
+pub mod nibbles {
+    use super::{Depthwise, GROUP, Gathered, Memory};
+
+    /// Each four vectors of a block are folded into two.
+    pub fn matmul_i8(layer: &Gathered, memory: &mut Memory<'_>) {
+        super::matmul::<true>(layer, memory);
+    }
+
+    /// The same for any windows.
+    pub fn conv_i8(layer: &Gathered, memory: &mut Memory<'_>) {
+        super::conv::<true>(layer, memory);
+    }
+
+    /// Each two weights are folded into a byte.
+    pub fn depthwise_i8(layer: &Depthwise, memory: &mut Memory<'_>) {
+        super::depthwise::<{ GROUP / 2 }>(layer, memory);
+    }
+}
+
+#[cfg_attr(optimized, inline(always))]
+fn matmul<const NIBBLES: bool>(layer: &Gathered, memory: &Memory<'_>) {
     let pixels = layer.sliding.output_pixels();
-    let mut product_layer = Product::new(layer, memory);
+    let mut product_layer = Product::<NIBBLES>::new(layer, memory);
     let depth = product_layer.dense.depth;
     let mut window = memory.source(layer.sliding.input, product([pixels, depth]));
     for _ in 0..pixels {
@@ -42,10 +72,10 @@ pub fn matmul_i8(layer: &Gathered, memory: &mut Memory<'_>) {
     }
 }
 
-/// The same for any windows, each of which it first copies to the rest of the scratch.
-pub fn conv_i8(layer: &Gathered, memory: &mut Memory<'_>) {
+#[cfg_attr(optimized, inline(always))]
+fn conv<const NIBBLES: bool>(layer: &Gathered, memory: &Memory<'_>) {
     let sliding = &layer.sliding;
-    let mut product_layer = Product::new(layer, memory);
+    let mut product_layer = Product::<NIBBLES>::new(layer, memory);
     let depth = product_layer.dense.depth;
     let start = layer
         .scratch
@@ -110,19 +140,20 @@ unsafe fn gather(
 }
 
 /// A checked layer in which each channel reads all of a window.
-struct Product<'a> {
+struct Product<'a, const NIBBLES: bool> {
     dense: Dense,
     results: Results<'a>,
 }
 
-impl<'a> Product<'a> {
+impl<'a, const NIBBLES: bool> Product<'a, NIBBLES> {
     fn new(layer: &'a Gathered, memory: &Memory<'_>) -> Self {
         let Sliding { down, across, .. } = layer.sliding;
         let depth = product([down.taps, across.taps, layer.sliding.input_channels]);
         let channels = layer.sliding.output_channels;
         require(depth > 0 && channels > 0);
         let blocks = channels.div_ceil(SUMS);
-        let vectors = product([blocks, SUMS, depth.div_ceil(VECTOR)]);
+        let vectors_per_turn = if NIBBLES { SUMS / 2 } else { SUMS };
+        let vectors = product([blocks, vectors_per_turn, depth.div_ceil(VECTOR)]);
         Self {
             dense: Dense {
                 weights: memory.table::<[u8; VECTOR]>(layer.blocks, vectors).as_ptr(),
@@ -142,7 +173,7 @@ impl<'a> Product<'a> {
     unsafe fn next_pixel(&mut self, window: *const u8) {
         // SAFETY: the caller's promise, and `new` checked the tables.
         unsafe {
-            assembly::dense_pixel(&self.dense, window, self.results.destination());
+            assembly::dense_pixel::<NIBBLES>(&self.dense, window, self.results.destination());
             self.results.finish_pixel();
         }
     }
@@ -201,17 +232,15 @@ impl<'a> Results<'a> {
     }
 }
 
-/// Runs a layer whose channels are whole groups of eight, and which has no residual.
-///
-/// A block is a group, and has its eight weights for each tap. Its first [`Parameters`] are those of
-/// the even channels, and its second those of the odd ones.
-pub fn depthwise_i8(layer: &Depthwise, memory: &mut Memory<'_>) {
+/// A group's weights for a tap take `TAP_BYTES`.
+#[cfg_attr(optimized, inline(always))]
+fn depthwise<const TAP_BYTES: usize>(layer: &Depthwise, memory: &Memory<'_>) {
     let sliding = &layer.sliding;
     let groups = groups(sliding);
     require(layer.scaling.residual.is_none());
     let row_taps = sliding.across.taps;
     let taps = product([sliding.down.taps, row_taps]);
-    let weights = memory.table::<[i8; GROUP]>(layer.blocks, product([groups, taps]));
+    let weights = memory.table::<[i8; TAP_BYTES]>(layer.blocks, product([groups, taps]));
     let parameters = memory.table::<[Parameters; 2]>(layer.scaling.multipliers, groups);
     let input = sliding.source::<i8>(memory, 0);
     let mut output = memory.target(sliding.output, sliding.output_len());
@@ -220,13 +249,13 @@ pub fn depthwise_i8(layer: &Depthwise, memory: &mut Memory<'_>) {
         parameters: parameters.as_ptr(),
         groups,
         centring: -i32::from(layer.zero_point),
-        block_bytes: taps * GROUP,
+        block_bytes: taps * TAP_BYTES,
         narrowing: Narrowing::new(layer.scaling.output),
     };
     sliding.for_each_window(
         #[cfg_attr(optimized, inline(always))]
         |window| {
-            let taps = TapWalk::new(&window, steps, row_taps);
+            let taps = TapWalk::new(&window, steps, row_taps, TAP_BYTES);
             let first_tap = window.rows.start * row_taps + window.columns.start;
             // SAFETY: the tables, the input and a pixel for each window were checked above, and these
             // taps are inside the image and the window.
@@ -271,7 +300,7 @@ fn pool(
     let steps = sliding.tap_steps();
     let [low, high] = layer.clamp.map(i32::from);
     sliding.for_each_window(|window| {
-        let walk = TapWalk::new(&window, steps, 0);
+        let walk = TapWalk::new(&window, steps, 0, 0);
         let taps = window.rows.len() * window.columns.len();
         let mut folded = [0; GROUP];
         for group in 0..groups {

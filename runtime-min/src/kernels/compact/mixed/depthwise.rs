@@ -1,10 +1,11 @@
-//! Depthwise convolution over `u8` or `i16`, a pixel at a time, with weights in `i16`.
+//! Depthwise convolution over `u8` or `i16`, a pixel at a time, with weights in `i16` or in
+//! nibbles.
 
 #![allow(private_bounds, reason = "only the kernels of this module run a layer")]
 
 use super::{Epilogue, MixedCore, Store};
-use crate::kernels::compact::depthwise::Taps;
-use crate::kernels::compact::plain::{add_product, load_in_order};
+use crate::kernels::compact::depthwise::{Taps, unit_bytes};
+use crate::kernels::compact::plain::{add_product, load_in_order, weight};
 use crate::kernels::compact::rolling::{Band, InBands};
 use crate::kernels::compact::shared::Corrections;
 use crate::kernels::compact::sliding::TapSteps;
@@ -14,8 +15,10 @@ use crate::memory::{Memory, require};
 
 pub(super) const BLOCK_CHANNELS: usize = 4;
 
-/// The words that a block has for each tap.
-pub(super) const TAP_WORDS: usize = 2;
+/// The units of [`Taps`] that a block has for each tap.
+pub(super) const fn tap_units(has_nibbles: bool) -> usize {
+    if has_nibbles { 1 } else { 2 }
+}
 
 /// A layer with the epilogue `S`. A block is four channels. For each tap it has their four
 /// weights, less their zero point.
@@ -70,8 +73,10 @@ impl<S: Epilogue> MixedDepthwise<S> {
             down: element_steps.down.wrapping_mul(size_of::<I>()),
             across: element_steps.across.wrapping_mul(size_of::<I>()),
         };
-        let row_words = product([sliding.across.taps, TAP_WORDS]);
-        let block_words = product([sliding.down.taps, row_words]).saturating_add(BLOCK_CHANNELS);
+        let row_units = product([sliding.across.taps, tap_units(C::HAS_NIBBLES)]);
+        let weight_words = product([sliding.down.taps, row_units]).div_ceil(C::WEIGHTS_PER_BYTE);
+        let block_words = weight_words.saturating_add(BLOCK_CHANNELS);
+        let bias_units = BLOCK_CHANNELS * C::WEIGHTS_PER_BYTE;
         let words = product([channels.div_ceil(BLOCK_CHANNELS), block_words]);
         let blocks = memory.table::<u32>(self.blocks, words).as_ptr();
         let input = sliding.source::<I>(memory, 0);
@@ -83,16 +88,15 @@ impl<S: Epilogue> MixedDepthwise<S> {
         sliding.for_each_window(
             #[cfg_attr(optimized, inline(always))]
             |window| {
-                let skipped_rows = window.rows.start.wrapping_mul(row_words);
-                let skipped_columns = window.columns.start.wrapping_mul(TAP_WORDS);
-                let skipped_words = skipped_rows.wrapping_add(skipped_columns);
+                let skipped_rows = window.rows.start.wrapping_mul(row_units);
+                let skipped_columns = window.columns.start.wrapping_mul(tap_units(C::HAS_NIBBLES));
+                let skipped_units = skipped_rows.wrapping_add(skipped_columns);
                 let taps = Taps {
                     rows: window.rows.len(),
                     columns: window.columns.len(),
                     steps,
-                    // The words of the biases come first.
-                    first_word: skipped_words.wrapping_add(BLOCK_CHANNELS),
-                    row_words,
+                    first_unit: skipped_units.wrapping_add(bias_units),
+                    row_units,
                     block_words,
                     zero_point: self.zero_point,
                 };
@@ -115,7 +119,7 @@ impl<S: Epilogue> MixedDepthwise<S> {
                             C::short_depthwise_sums(blocks, input, &taps, whole, &mut sums);
                         }
                         for (lone, sum) in sums.iter_mut().enumerate().take(count).skip(whole) {
-                            *sum = lone_sum(blocks, input, &taps, lone);
+                            *sum = lone_sum::<C, I>(blocks, input, &taps, lone);
                         }
                         corrections.apply(&mut sums, channel);
                         finish.store(&sums, count, channel, done + channel);
@@ -134,14 +138,14 @@ impl<S: Epilogue> MixedDepthwise<S> {
 ///
 /// As for that.
 #[inline(never)]
-unsafe fn lone_sum<I: Input>(
+unsafe fn lone_sum<C: MixedCore, I: Input>(
     blocks: *const u32,
     input: *const I,
     taps: &Taps,
     channel: usize,
 ) -> i32 {
     // SAFETY: the caller's promise.
-    let [sum] = unsafe { channel_sums(blocks, input, taps, channel) };
+    let [sum] = unsafe { channel_sums::<C, I, 1>(blocks, input, taps, channel) };
     sum
 }
 
@@ -151,7 +155,7 @@ unsafe fn lone_sum<I: Input>(
 ///
 /// Their block is readable and aligned, and so are their inputs at each tap.
 #[cfg_attr(optimized, inline(always))]
-pub(super) unsafe fn channel_sums<I: Input, const N: usize>(
+pub(super) unsafe fn channel_sums<C: MixedCore, I: Input, const N: usize>(
     blocks: *const u32,
     input: *const I,
     taps: &Taps,
@@ -163,24 +167,31 @@ pub(super) unsafe fn channel_sums<I: Input, const N: usize>(
     // SAFETY: the caller's promise.
     let mut sums = unsafe { block.add(slot).cast::<[i32; N]>().read() };
     let mut row = input.wrapping_add(first);
-    let mut row_weights = block.wrapping_add(taps.first_word);
+    let unit_bytes = unit_bytes(C::HAS_NIBBLES);
+    let mut row_weights = block.wrapping_byte_add(taps.first_unit.wrapping_mul(unit_bytes));
     for _ in 0..taps.rows {
         let mut tap = row;
-        let mut tap_weights = row_weights.cast::<i16>().wrapping_add(slot);
+        let mut tap_weights = row_weights;
         for _ in 0..taps.columns {
             // SAFETY: the caller's promise.
             let values = unsafe { &*tap.cast::<[I; N]>() };
-            // SAFETY: the caller's promise.
-            let weights = unsafe { &*tap_weights.cast::<[i16; N]>() };
             unrolled!(channel < N => {
                 let value = load_in_order(&values[channel]).into() - zero_point;
-                add_product(&mut sums[channel], value, load_in_order(&weights[channel]));
+                // SAFETY: the caller's promise.
+                let weight = unsafe {
+                    if C::HAS_NIBBLES {
+                        weight::<true, BLOCK_CHANNELS>(tap_weights, slot + channel).into()
+                    } else {
+                        load_in_order(&*tap_weights.cast::<i16>().add(slot + channel))
+                    }
+                };
+                add_product(&mut sums[channel], value, weight);
             });
             tap = tap.wrapping_byte_add(taps.steps.across);
-            tap_weights = tap_weights.wrapping_add(BLOCK_CHANNELS);
+            tap_weights = tap_weights.wrapping_byte_add(tap_units(C::HAS_NIBBLES) * unit_bytes);
         }
         row = row.wrapping_byte_add(taps.steps.down);
-        row_weights = row_weights.wrapping_add(taps.row_words);
+        row_weights = row_weights.wrapping_byte_add(taps.row_units.wrapping_mul(unit_bytes));
     }
     sums
 }

@@ -5,8 +5,7 @@
 use core::slice;
 
 use super::gather::Gather;
-use super::{Epilogue, MixedCore, RowQuad, Store};
-use crate::kernels::compact::conv::{TILE_PIXELS, TileQuad};
+use super::{Epilogue, MixedCore, Quad, Store};
 use crate::kernels::compact::rolling::{Band, InBands};
 use crate::kernels::compact::shared::Corrections;
 use crate::kernels::compact::{STRIP, Sliding, Strip};
@@ -46,38 +45,18 @@ impl<S: InBands> InBands for Mixed<S> {
 
 impl<S: Epilogue> Mixed<S> {
     #[cfg_attr(optimized, inline(always))]
-    pub(super) fn run_in_tiles<C: MixedCore>(&self, memory: &Memory<'_>) {
-        self.run::<TileQuad, TILE_PIXELS, 2>(memory, |blocks, windows, channels, sums| {
-            // SAFETY: `run` passes checked blocks, and at least one quad.
-            unsafe { C::conv_sums(blocks, windows, channels, sums) }
-        });
-    }
-
-    #[cfg_attr(optimized, inline(always))]
-    pub(super) fn run_in_rows<C: MixedCore>(&self, memory: &Memory<'_>) {
-        self.run::<RowQuad, 1, 4>(memory, |blocks, row, channels, [sums]| {
-            // SAFETY: `run` passes checked blocks, and at least one quad.
-            unsafe { C::row_sums(blocks, row, channels, sums) }
-        });
-    }
-
-    /// A `Quad` has the inputs of `PIXELS` windows. `sum` is the innermost loop.
-    #[cfg_attr(optimized, inline(always))]
-    fn run<Quad, const PIXELS: usize, const BLOCK_CHANNELS: usize>(
+    pub(super) fn run<C: MixedCore, Q: Quad<PIXELS>, const PIXELS: usize>(
         &self,
         memory: &Memory<'_>,
-        sum: impl Fn(*const u32, &[Quad], usize, &mut [Strip; PIXELS]),
     ) {
-        const { assert!(size_of::<Quad>() == PIXELS * size_of::<RowQuad>()) };
-
         let sliding = &self.sliding;
         let channels = sliding.output_channels;
         let gather = Gather::new(sliding, self.bytes, memory);
         let quads = gather.quads();
         require(quads > 0);
-        let windows = memory.aligned_target::<Quad>(self.scratch, quads);
-        let block_words = BLOCK_CHANNELS + BLOCK_CHANNELS * quads;
-        let words = product([channels.div_ceil(BLOCK_CHANNELS), block_words]);
+        let windows = memory.aligned_target::<Q>(self.scratch, quads);
+        let block_words = C::block_words(Q::BLOCK_CHANNELS, quads);
+        let words = product([channels.div_ceil(Q::BLOCK_CHANNELS), block_words]);
         let blocks = memory.table::<u32>(self.blocks, words).as_ptr();
         let corrections = Corrections::new(self.corrections, channels, memory);
         let finish = self.scaling.checked(sliding, memory);
@@ -107,11 +86,17 @@ impl<S: Epilogue> Mixed<S> {
                 let mut channel = 0;
                 while channel < channels {
                     let count = STRIP.min(channels - channel);
-                    // SAFETY: the scratch space was checked, and nothing writes to the arena while
-                    // `sum` holds the slice.
-                    let windows = unsafe { slice::from_raw_parts(windows, quads) };
-                    let blocks = blocks.wrapping_add(channel / BLOCK_CHANNELS * block_words);
-                    sum(blocks, windows, count, &mut sums);
+                    let blocks = blocks.wrapping_add(channel / Q::BLOCK_CHANNELS * block_words);
+                    // SAFETY: the blocks and the scratch space were checked, and nothing writes to the
+                    // arena while `sums` holds the slice.
+                    unsafe {
+                        Q::sums::<C>(
+                            blocks,
+                            slice::from_raw_parts(windows, quads),
+                            count,
+                            &mut sums,
+                        )
+                    };
                     let mut index = done * channels + channel;
                     for (strip, &excess) in sums.iter_mut().zip(&excesses).take(gathered) {
                         corrections.apply(strip, channel);

@@ -8,12 +8,12 @@ use crate::kernels::compact::plain::{Plain, load_in_order, quad_sums};
 
 mixed_kernels!(Plain);
 
-impl MixedCore for Plain {
+impl<const NIBBLES: bool> MixedCore for Plain<NIBBLES> {
     #[inline(never)]
     unsafe fn row_sums(blocks: *const u32, row: &[RowQuad], channels: usize, sums: &mut Strip) {
         let read = |quad: &RowQuad, input: usize| load_in_order(&quad.0[input % 2][input / 2]);
         // SAFETY: the caller's promise.
-        unsafe { quad_sums(blocks, row, channels, sums, read) }
+        unsafe { quad_sums::<NIBBLES, _, _>(blocks, row, channels, sums, read) }
     }
 
     #[inline(never)]
@@ -28,7 +28,8 @@ impl MixedCore for Plain {
         let count = channels.div_ceil(BLOCK_CHANNELS);
         for (block, sums) in sums.iter_mut().enumerate().take(count) {
             // SAFETY: the caller's promise.
-            *sums = unsafe { channel_sums(blocks, input, taps, block * BLOCK_CHANNELS) };
+            *sums =
+                unsafe { channel_sums::<Self, I, _>(blocks, input, taps, block * BLOCK_CHANNELS) };
         }
     }
 }

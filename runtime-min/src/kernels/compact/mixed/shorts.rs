@@ -22,6 +22,18 @@ pub struct ShortScaling {
     pub clamp: [i16; 2],
 }
 
+impl ShortScaling {
+    #[cfg_attr(optimized, inline(always))]
+    pub(super) fn checked_multipliers(
+        &self,
+        channels: usize,
+        memory: &Memory<'_>,
+    ) -> *const StoredMultiplier {
+        let count = if self.per_channel { channels } else { 1 };
+        memory.table(self.multipliers, count).as_ptr()
+    }
+}
+
 impl InBands for ShortScaling {
     fn narrow(&mut self, _: &Band) {}
 }
@@ -46,14 +58,9 @@ struct ShortFinish<'a> {
 
 impl Epilogue for ShortScaling {
     fn checked(&self, sliding: &Sliding, memory: &Memory<'_>) -> impl Store {
-        let count = if self.per_channel {
-            sliding.output_channels
-        } else {
-            1
-        };
         ShortFinish {
             scaling: self,
-            multipliers: memory.table(self.multipliers, count).as_ptr(),
+            multipliers: self.checked_multipliers(sliding.output_channels, memory),
             output: memory.aligned_target(sliding.output, sliding.output_len()),
         }
     }
