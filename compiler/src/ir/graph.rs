@@ -235,13 +235,15 @@ impl Graph {
         self.generator = Some(state.node);
     }
 
-    /// Keeps `value` for a state that has no store yet, whichever others still wait for theirs.
+    /// Keeps `value` for a state that has no store of its own yet. All other states and stores pair
+    /// up as they would without these two, also those that still wait for a partner.
     pub(crate) fn store_in(&mut self, state: Value, value: Value) {
-        let waiting = self.states.get_mut(self.stores.len()..).unwrap_or_default();
-        if let Some(position) = waiting.iter().rposition(|&id| id == state.node) {
-            waiting[..=position].rotate_right(1);
-        }
+        let own = self.states.iter().rposition(|&id| id == state.node);
+        let own = own.expect("each state is listed");
+        let position = own.min(self.stores.len());
         self.add_store(self.node(state.node).name.clone(), value);
+        self.states[position..=own].rotate_right(1);
+        self.stores[position..].rotate_right(1);
     }
 
     /// The node of each output, in order.

@@ -24,11 +24,14 @@ pub fn print(graph: &Graph, detail: Detail) -> String {
     };
     line.ranges(graph);
     let mut states = graph.state_nodes().iter();
-    for mut id in graph.schedule() {
+    let mut stores = graph.store_nodes().into_iter();
+    for scheduled in graph.schedule() {
         // The text pairs states with stores by their order.
-        if matches!(graph.node(id).op, Op::State(_)) {
-            id = *states.next().expect("each state is listed");
-        }
+        let id = match graph.node(scheduled).op {
+            Op::State(_) => *states.next().expect("each state is listed"),
+            Op::Store => stores.next().expect("each store is listed"),
+            _ => scheduled,
+        };
         let node = graph.node(id);
         labels.define(graph, id);
         let results: Vec<_> = graph.results(id).map(|value| labels.get(value)).collect();

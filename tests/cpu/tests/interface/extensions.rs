@@ -285,6 +285,25 @@ fn a_printed_graph_spells_out_a_kernels_states_and_parses_back() {
 }
 
 #[test]
+fn a_kernels_states_may_come_between_a_store_and_its_state() {
+    let text = "nnb 1
+        %x: f32[2] = input
+        store %x
+        %delayed: f32[2] = org.nnbake.probe::DELAY(runs=1) %x
+        %last: f32[2] = state values=[100, 200]
+        output %delayed
+        output %last";
+    let mut options = Options::default();
+    options.extensions = vec!["../../fixtures/extensions/probe.toml".into()];
+    let read = |text: &str| import::import(text.as_bytes(), &options).unwrap();
+    let printed = format!("nnb 1\n{}", print(&read(text), Detail::Full));
+    for graph in [read(text), read(&printed)] {
+        let [input, last] = [graph.input_values()[0], graph.output_values()[1]];
+        assert!(graph.states().contains(&(last, input)));
+    }
+}
+
+#[test]
 fn custom_options_reach_the_kernel_and_text_stays_text() {
     assert_eq!(
         tflite::options::Model::new().run(&[7]),
