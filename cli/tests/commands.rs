@@ -107,6 +107,26 @@ fn extensions_run_with_their_dependencies_and_report_failures() {
 }
 
 #[test]
+fn a_manifest_with_a_number_past_i64_runs() {
+    let folder = TempDir::new().unwrap();
+    let manifest = fixture("../extensions/probe.toml");
+    assert!(
+        fs::read_to_string(&manifest)
+            .unwrap()
+            .contains("18446744073709551614")
+    );
+    fs::write(
+        folder.path().join("x.bin"),
+        [1.0, 2.0].map(f32::to_le_bytes).concat(),
+    )
+    .unwrap();
+    let model = fixture("../extensions/delays.nnb");
+    let arguments = ["run", &model, "--extensions", &manifest, "--input", "x.bin"];
+    let printed = succeeds(folder.path(), &arguments).stdout;
+    assert!(printed.ends_with("values: [101.0, 202.0]\n"), "{printed}");
+}
+
+#[test]
 fn refusals_exit_with_1_and_wrong_usage_with_2() {
     let (here, model) = (Path::new("."), fixture("digits/model.tflite"));
     refuses(

@@ -115,11 +115,12 @@ rust-version = "{rust_version}"
 pub fn extension_dependencies(program: &Program) -> Result<String> {
     let mut dependencies = BTreeMap::new();
     for (extension, _) in &program.extensions {
-        let mut manifest: toml::Table = extension.manifest.text.parse()?;
-        let Some(toml::Value::Table(own)) = manifest.remove("dependencies") else {
+        // A manifest may have any `u64`, but a `toml::Value` only holds an `i64`.
+        let manifest: serde_json::Value = toml::from_str(&extension.manifest.text)?;
+        let Some(own) = manifest.get("dependencies") else {
             continue;
         };
-        for (name, mut dependency) in own {
+        for (name, mut dependency) in toml::Table::try_from(own)? {
             if let Some(toml::Value::String(path)) = dependency.get_mut("path")
                 && let Some(folder) = &extension.folder
             {
