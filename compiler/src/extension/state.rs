@@ -66,8 +66,6 @@ impl Call {
 fn stored_element(element: ElementType) -> ElementType {
     match element {
         ElementType::U16 => ElementType::I16,
-        ElementType::U32 => ElementType::I32,
-        ElementType::U64 => ElementType::I64,
-        _ => element,
+        _ => element.signed(),
     }
 }
