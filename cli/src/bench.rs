@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use nnbake_codegen::program::{Gpu, Program};
 use nnbake_compiler::ir::ElementType;
-use nnbake_gpu::{OpenDevice, Runner, block_on};
+use nnbake_gpu::{OpenDevice, block_on};
 use serde_json::json;
 
 use crate::cache::harness::Call;
@@ -79,10 +79,10 @@ impl Bench {
             .read_or_random(&graph, Sizes::greatest(&graph), 0)?;
         let mut program = self.model.compile(graph, &options)?;
         program.is_profiled = true;
-        let timings = if let Some(gpu) = program.gpu.take()
+        let timings = if let Some(mut gpu) = program.gpu.take()
             && let Some(device) = self.device.open_gpu(&gpu)?
         {
-            self.time_gpu(&gpu, &device, &device::slices(&inputs.tensors))?
+            self.time_gpu(&mut gpu, &device, &inputs)?
         } else {
             self.time_cpu(&program, &inputs)
                 .map_err(|error| self.inputs.explain(error))?
@@ -98,16 +98,16 @@ impl Bench {
 
     fn time_gpu(
         &self,
-        gpu: &Gpu,
+        gpu: &mut Gpu,
         device: &OpenDevice,
-        inputs: &[&[u8]],
+        inputs: &Inputs,
     ) -> Result<Timings<'static>> {
         ensure!(
             gpu.cpu_stages.is_empty(),
             "only a model that is all on one device can be timed"
         );
-        let plan = gpu.program.plan.clone();
-        let mut runner = block_on(Runner::new(plan, Vec::new(), Some(device.handles())))?;
+        let mut runner = device::runner(gpu, Some(device), &inputs.sizes)?;
+        let inputs = &device::slices(&inputs.tensors);
         let duration = Duration::from_millis(self.duration as u64);
         let fastest = device::fastest(duration, || Ok(block_on(runner.run(inputs, true))?))?;
         Ok(Timings {

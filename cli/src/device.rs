@@ -29,7 +29,7 @@ pub enum DeviceChoice {
 }
 
 impl DeviceChoice {
-    /// Only the CPU runs a model with ranges, so `auto` has no choice there.
+    /// Placement knows only the greatest sizes of ranges, so `auto` leaves such a model on the CPU.
     pub fn for_model(self, graph: &Graph) -> Self {
         if self == Self::Auto && graph.takes_sizes() {
             eprintln!("note: running on the CPU, since the model has ranges");
@@ -122,7 +122,7 @@ pub fn measured_sizes(program: &Program, inputs: &Inputs) -> Result<Sizes> {
 }
 
 /// Like [`run_on_cpu`], on any adapter.
-pub fn run_on_gpu(gpu: &Gpu, inputs: &[&[u8]], runs: usize) -> Result<Tensors> {
+pub fn run_on_gpu(gpu: &mut Gpu, inputs: &Inputs, runs: usize) -> Result<Tensors> {
     let device = DeviceChoice::Gpu.open_gpu(gpu)?;
     run_stages(gpu, device.as_ref(), inputs, runs)
 }
@@ -130,34 +130,44 @@ pub fn run_on_gpu(gpu: &Gpu, inputs: &[&[u8]], runs: usize) -> Result<Tensors> {
 /// Runs the shaders in this process, and each stage on the CPU as an executable of its own. A plan
 /// without shaders needs no `device`.
 pub fn run_stages(
-    gpu: &Gpu,
+    gpu: &mut Gpu,
     device: Option<&OpenDevice>,
-    inputs: &[&[u8]],
+    inputs: &Inputs,
     runs: usize,
 ) -> Result<Tensors> {
-    let plan = &gpu.program.plan;
-    let cpu_stages = gpu
-        .cpu_stages
-        .iter()
-        .map(cpu_stage)
-        .collect::<Result<_>>()?;
-    let handles = device.map(OpenDevice::handles);
-    let mut runner = block_on(Runner::new(plan.clone(), cpu_stages, handles))?;
+    let mut runner = runner(gpu, device, &inputs.sizes)?;
     let mut outputs = Tensors::new();
     for _ in 0..runs {
-        block_on(runner.run(inputs, true))?;
-        for index in 0..plan.outputs.len() {
+        block_on(runner.run(&slices(&inputs.tensors), true))?;
+        for index in 0..gpu.program.plan.outputs.len() {
             outputs.push(runner.output_bytes(index).to_vec());
         }
     }
     Ok(outputs)
 }
 
-fn cpu_stage(program: &Program) -> Result<CpuStage> {
+/// A runner for runs of these `sizes`.
+pub fn runner(gpu: &mut Gpu, device: Option<&OpenDevice>, sizes: &Sizes) -> Result<Runner> {
+    let program = &gpu.program;
+    let cpu_stages = gpu
+        .cpu_stages
+        .iter_mut()
+        .map(cpu_stage)
+        .collect::<Result<_>>()?;
+    let handles = device.map(OpenDevice::handles);
+    let mut runner = block_on(Runner::new(program.plan.clone(), cpu_stages, handles))?;
+    if program.plan.has_ranges {
+        runner.resize(program.sizes.at(sizes.as_slice()));
+    }
+    Ok(runner)
+}
+
+fn cpu_stage(program: &mut Program) -> Result<CpuStage> {
+    program.is_profiled = program.graph.takes_sizes();
     let executable = cache::executable(program, Harness::Run, "")?;
-    Ok(Box::new(move |inputs, outputs| {
+    Ok(Box::new(move |sizes, inputs, outputs| {
         let call = Call {
-            sizes: Vec::new(),
+            sizes: sizes.to_vec(),
             inputs: inputs.to_vec(),
             output_bytes: outputs.iter().map(|output| output.len()).collect(),
         };

@@ -11,7 +11,7 @@ use nnbake_compiler::extension::Constant;
 use nnbake_compiler::ir::{Data, Graph, Labels, TensorType};
 
 use crate::atomic_write;
-use crate::device::{DeviceChoice, Tensors, run_on_cpu, run_stages, slices};
+use crate::device::{DeviceChoice, Tensors, run_on_cpu, run_stages};
 use crate::inputs::{InputArgs, Inputs, encode_npy};
 use crate::model_args::ModelArgs;
 use crate::sizes::Sizes;
@@ -85,11 +85,11 @@ impl Run {
 
     fn run_compiled(&self, graph: Graph, options: &Options, inputs: &Inputs) -> Result<Tensors> {
         let mut program = self.model.compile(graph, options)?;
-        if let Some(gpu) = program.gpu.take() {
+        if let Some(mut gpu) = program.gpu.take() {
             let device = self.device.open_gpu(&gpu)?;
             // `--device gpu` runs what a `GpuModel` would, even if no layer has a shader.
             if device.is_some() || self.device == DeviceChoice::Gpu {
-                return run_stages(&gpu, device.as_ref(), &slices(&inputs.tensors), 1);
+                return run_stages(&mut gpu, device.as_ref(), inputs, 1);
             }
         }
         run_on_cpu(&mut program, inputs, 1)

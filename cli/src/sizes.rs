@@ -88,6 +88,10 @@ impl Sizes {
             && graph.first_requirements().all(is_met)
     }
 
+    pub fn as_slice(&self) -> &[usize] {
+        &self.0
+    }
+
     pub fn of(&self, size: &Size) -> i64 {
         size.at(&self.0)
     }

@@ -42,3 +42,6 @@ pub mod weight_files;
 pub use builder::{Builder, Error};
 #[doc(inline)]
 pub use nnbake_compiler::{Optimize, Placement, Weights};
+#[cfg(feature = "gpu")]
+#[doc(hidden)]
+pub use pipeline::prepare_for_shaders;

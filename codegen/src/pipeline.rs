@@ -28,17 +28,6 @@ impl Program {
                 "external weights are not implemented for a `GpuModel`",
             ));
         }
-        if let Some(range) = graph
-            .ranges
-            .iter()
-            .find(|range| options.gpu && !range.is_measured)
-        {
-            let name = &range.name;
-            return Err(Error::new(format!(
-                "the range of the dimension {name:?} is not implemented for a `GpuModel`"
-            ))
-            .help(format!("give {name:?} one size in the option `dimensions`")));
-        }
         // A pass may remove a node that can fail, and the type that `run` returns must not depend
         // on that.
         let can_fail = graph.can_fail();
@@ -122,6 +111,16 @@ fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Progra
     })
 }
 
+/// The passes that come before placement.
+#[cfg(feature = "gpu")]
+pub fn prepare_for_shaders(graph: &mut Graph, options: &Options) -> Result<()> {
+    // Placement may give a node to either device.
+    let has_kernels =
+        |graph: &Graph, id| nnbake_shaders::has_kernel(graph, id) && has_vector_kernel(graph, id);
+    passes::prepare_for_kernels(graph, options, MAP_LIMITS, has_kernels)?;
+    passes::flatten(graph, MAP_LIMITS)
+}
+
 /// Shaders for the steps that are placed on the GPU, and a program for each stage that stays on the
 /// CPU.
 #[cfg(feature = "gpu")]
@@ -132,8 +131,7 @@ fn for_gpu(
     warnings: &mut Vec<String>,
 ) -> Result<Gpu> {
     // The same passes have given their warnings for the CPU.
-    passes::prepare(&mut graph, options, MAP_LIMITS)?;
-    passes::flatten(&mut graph, MAP_LIMITS)?;
+    prepare_for_shaders(&mut graph, options)?;
     let program = nnbake_shaders::GpuProgram::new(graph, options)?;
     warnings.extend_from_slice(&program.warnings);
     let outputs = if program.layers.is_empty() {
@@ -141,9 +139,12 @@ fn for_gpu(
     } else {
         Outputs::Intermediate
     };
-    let cpu_stages = program
-        .cpu_stages()
-        .map(|stage| for_cpu(stage, target, outputs));
+    let cpu_stages = program.cpu_stages().map(|mut stage| {
+        if target.is_compact() {
+            passes::prepare(&mut stage, &Options::default(), MAP_LIMITS)?;
+        }
+        for_cpu(stage, target, outputs)
+    });
     Ok(Gpu {
         cpu_stages: cpu_stages.collect::<Result<_>>()?,
         program,

@@ -10,14 +10,16 @@
 //! | `x_gather(indices)` | Any four elements |
 //! | `set_x_run(first, count, values)` | Up to four consecutive elements |
 //!
-//! Stores saturate. A kernel stores either quads or single elements, not both.
+//! Stores saturate. A kernel stores either quads or single elements, not both. [`i64`](wide) has only quads
+//! and gathers.
 
 use std::collections::BTreeSet;
 
-use nnbake_compiler::ir::ElementType::{self, F16, F32, I8, U8, U32};
+use nnbake_compiler::ir::ElementType::{self, F16, F32, I8, I64, U8, U32};
 
 use crate::link::{Function, parse_functions};
 use crate::shader::{Binding, BufferContents};
+use crate::wide;
 
 /// The WGSL type that kernels compute with.
 pub fn scalar_type(element: ElementType) -> &'static str {
@@ -30,6 +32,9 @@ pub fn scalar_type(element: ElementType) -> &'static str {
 
 /// The WGSL type of a quad.
 pub fn quad_type(element: ElementType) -> String {
+    if element == I64 {
+        return wide::QUAD_TYPE.to_owned();
+    }
     format!("vec4<{}>", scalar_type(element))
 }
 
@@ -56,6 +61,7 @@ pub fn declaration(binding: &Binding<'_>, called: &BTreeSet<&str>) -> String {
     let quads = binding.count.div_ceil(4);
     let array = match size {
         _ if is_atomic => format!("atomic<u32>, {words}"),
+        8 => format!("vec2<i32>, {}", binding.count),
         4 if uses_quads => format!("{}, {quads}", quad_type(binding.element)),
         4 => format!("{}, {}", scalar_type(binding.element), binding.count),
         2 => format!("vec2<u32>, {quads}"),
@@ -73,6 +79,9 @@ pub fn declaration(binding: &Binding<'_>, called: &BTreeSet<&str>) -> String {
 pub fn functions(binding: &Binding<'_>) -> Vec<Function> {
     let x = &binding.name;
     let element = binding.element;
+    if element == I64 {
+        return parse_functions(&wide::accessors(x, binding.count));
+    }
     let ty = scalar_type(element);
     let shift = bit_offset(element);
     let load_element = match element {

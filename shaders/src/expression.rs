@@ -4,6 +4,7 @@ use nnbake_compiler::eval::evaluate_expr;
 use nnbake_compiler::ir::{BinaryOp, Bounds, Domain, Expr, Multiplier, Scalar, UnaryOp};
 
 use crate::kernels::Obstacle;
+use crate::wide;
 
 const INEXACT: &str = "a GPU's floats are too loose to round to exact integers";
 
@@ -18,13 +19,16 @@ pub fn literal(value: Scalar) -> String {
         Scalar::Int(i32::MIN) => "i32(-2147483648)".to_owned(),
         Scalar::Int(value) => format!("{value}i"),
         Scalar::Wide(_) | Scalar::Double(_) => {
-            unreachable!("an expression of 64 bits stays on the CPU")
+            unreachable!("WGSL has no literal of 64 bits")
         }
     }
 }
 
 pub fn splat(value: Scalar) -> String {
-    format!("vec4({})", literal(value))
+    match value {
+        Scalar::Wide(value) => wide::splat(value),
+        _ => format!("vec4({})", literal(value)),
+    }
 }
 
 pub fn clamp(quad: String, bounds: Bounds, domain: Domain) -> String {
@@ -69,9 +73,9 @@ pub struct ExprPrinter<'a> {
 
 impl ExprPrinter<'_> {
     pub fn print(&self, expr: &Expr) -> Result<String, Obstacle> {
-        let element = self.domain(expr).element();
-        if element.size() > 4 {
-            return Err(format!("shaders have no {element}").into());
+        let domain = self.domain(expr);
+        if domain == Domain::Double {
+            return Err("shaders have no f64".into());
         }
         // Fold constants here. A WGSL compiler would do so too, and make an overflow an error.
         if is_constant(expr) {
@@ -86,6 +90,12 @@ impl ExprPrinter<'_> {
             Expr::Operand(index) => Ok(format!("x{index}")),
             Expr::Pick { operand, index, .. } => Ok((self.pick)(*operand, &self.print(index)?)),
             Expr::Literal(value) => Ok(splat(*value)),
+            Expr::Unary(op, a) if self.domain(a) == Domain::Wide => {
+                wide::unary(*op, &self.print(a)?)
+            }
+            Expr::Binary(op, a, b) if self.domain(a) == Domain::Wide => {
+                wide::binary(*op, &self.print(a)?, &self.print(b)?)
+            }
             Expr::Unary(op, a) => self.unary(*op, a),
             Expr::Binary(op, a, b) => self.binary(*op, a, b),
             Expr::Select(parts) => {
@@ -93,8 +103,13 @@ impl ExprPrinter<'_> {
                 let condition = self.parenthesized(condition)?;
                 let if_true = self.print(if_true)?;
                 let if_false = self.print(if_false)?;
+                let select = if domain == Domain::Wide {
+                    "wide_select"
+                } else {
+                    "select"
+                };
                 Ok(format!(
-                    "select({if_false}, {if_true}, {condition} != vec4(0))"
+                    "{select}({if_false}, {if_true}, {condition} != vec4(0))"
                 ))
             }
         }
@@ -122,6 +137,7 @@ impl ExprPrinter<'_> {
     fn unary(&self, op: UnaryOp, a: &Expr) -> Result<String, Obstacle> {
         let quad = self.print(a)?;
         let function = match op {
+            UnaryOp::ToWide if self.domain(a) == Domain::Int => "widen",
             UnaryOp::ToInt | UnaryOp::ToWide => return Err(INEXACT.into()),
             UnaryOp::Floor | UnaryOp::Ceil
                 if matches!(a.unsaturated(), Expr::Binary(BinaryOp::Div, ..)) =>

@@ -11,7 +11,7 @@ use nnbake_compiler::ir::{ElementType, Graph, LayerOperands, NodeId, Op, Value};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_compiler::placement::Stage;
 
-use crate::kernels::{NodeLowering, is_elementwise};
+use crate::kernels::{NodeLowering, is_elementwise, reads_in_order};
 
 /// Bounds the size of a shader, and the work of trying each larger step.
 const MAX_NODES: usize = 8;
@@ -98,7 +98,8 @@ fn join(graph: &Graph, producer: &Step, reader: &Step, position: usize) -> Optio
 
 fn can_follow(graph: &Graph, producer: &Step, reader: &Step, position: usize) -> bool {
     let can_be_followed = match &graph.node(producer.main).op {
-        Op::Conv(_) | Op::MatMul(_) | Op::Pool(_) | Op::Softmax(_) | Op::Border { .. } => true,
+        Op::Conv(_) | Op::MatMul(_) | Op::Pool(_) | Op::Border { .. } => true,
+        Op::Attention(_) | Op::Norm(_) | Op::Softmax(_) => true,
         // A driver may reorder its last additions with those that follow.
         Op::Fold(fold) => !fold.in_order,
         _ => false,
@@ -106,10 +107,16 @@ fn can_follow(graph: &Graph, producer: &Step, reader: &Step, position: usize) ->
     let Some(nest) = LoopNest::of(graph, reader.last()) else {
         return false;
     };
-    let access = &nest.operands[position];
-    let reads_in_order = nest.is_flat(access)
-        && graph.ty(access.value).count() == graph.ty(reader.last().into()).count();
-    can_be_followed && reads_in_order && is_elementwise(graph, reader.main)
+    let result = graph.ty(reader.last().into());
+    let operand = graph.ty(nest.operands[position].value);
+    let reads_all = operand.element_count() == result.element_count();
+    // A kernel may store single elements, and `i64` has no accessors for those.
+    let can_be_stored = result.element != ElementType::I64;
+    can_be_followed
+        && reads_in_order(&nest, position)
+        && reads_all
+        && can_be_stored
+        && is_elementwise(graph, reader.main)
 }
 
 /// An element is computed each time that it is read, which has to cost less than a dispatch.
@@ -132,7 +139,9 @@ fn reads(graph: &Graph, id: NodeId, position: usize) -> Option<usize> {
     match &graph.node(id).op {
         Op::Map(expr) if expr.picked_axis(position).is_some() => None,
         Op::Concat { .. } => is_elementwise(graph, id).then_some(operand.count()),
-        Op::Map(_) | Op::View(_) | Op::Border { .. } => Some(results()),
+        Op::Map(_) | Op::View(_) | Op::RangedView(_) | Op::Border { .. } => Some(results()),
+        // For the mean, for the variance and for the result.
+        Op::Norm(_) => Some(3 * results()),
         // A driver may merge a product with the addition that follows, and so skip a rounding.
         // That would break a sum in order, and a softmax's subtraction of the row's maximum.
         Op::Fold(fold) => (!fold.in_order).then_some(operand.count()),

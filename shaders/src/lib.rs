@@ -24,18 +24,22 @@ mod manifest;
 mod precision;
 mod schedule;
 mod shader;
+mod sizes;
 mod translate;
+mod wide;
 mod writer;
 
 use std::collections::{HashMap, HashSet};
 
 use fusion::Step;
 use kernels::NodeLowering;
+pub use kernels::has_kernel;
 use nnbake_compiler::ir::{Graph, NodeId};
 use nnbake_compiler::placement::{Device, Partition, Profile, Stage};
-use nnbake_compiler::{Options, Placement, Result};
+use nnbake_compiler::{Error, Options, Placement, Result};
 use nnbake_gpu::limits::MAX_BUFFER_BYTES;
 use nnbake_gpu::plan::Plan;
+pub use sizes::SizeFormulas;
 pub use translate::to_msl;
 
 pub struct GpuProgram {
@@ -46,6 +50,7 @@ pub struct GpuProgram {
     pub shaders: Vec<ShaderInfo>,
     /// The nodes that run on the GPU.
     pub layers: HashMap<NodeId, LayerInfo>,
+    pub sizes: SizeFormulas,
     pub warnings: Vec<String>,
 }
 
@@ -67,6 +72,7 @@ pub struct LayerInfo {
 impl GpuProgram {
     /// Places the nodes of an optimized graph, and makes shaders for those on the GPU.
     pub fn new(graph: Graph, options: &Options) -> Result<Self> {
+        check_ranges(&graph)?;
         let profile = Profile::load(options.device_profile.as_deref())?;
         let partition = Partition::new(
             &graph,
@@ -87,6 +93,7 @@ impl GpuProgram {
             plan: schedule.plan,
             shaders: schedule.shaders,
             layers: schedule.layers,
+            sizes: schedule.sizes,
             warnings: Vec::new(),
         };
         program.warnings.extend(program.fallback_warning(options));
@@ -124,6 +131,23 @@ impl GpuProgram {
         let reason = &self.partition.reasons[&id];
         format!("{operator} {:?} runs on the CPU, since {reason}", node.name)
     }
+}
+
+/// The host sizes all tensors and dispatches before a run, from the caller's dimensions alone.
+fn check_ranges(graph: &Graph) -> Result<()> {
+    let Some(range) = graph.ranges.iter().find(|range| !range.is_measured) else {
+        return Ok(());
+    };
+    let (range, what) = match graph.ranges.iter().find(|range| graph.is_kept(range)) {
+        Some(kept) => (kept, "in a state"),
+        None if graph.measures().next().is_some() => (range, "beside a size that the data decides"),
+        None => return Ok(()),
+    };
+    let name = &range.name;
+    let message =
+        format!("the range of the dimension {name:?} is not implemented for a `GpuModel` {what}");
+    Err(Error::unsupported(message)
+        .help(format!("give {name:?} one size in the option `dimensions`")))
 }
 
 fn stages_on(partition: &Partition, device: Device) -> impl Iterator<Item = &Stage> {

@@ -45,9 +45,9 @@ pub fn check_module(shader: &Shader<'_>, module: &ValidModule) -> Result<(), Obs
         let why = format!("it needs {bytes} bytes of workgroup memory, and WebGPU has {limit}");
         return Err(why.into());
     }
-    let is_provided = |used: naga::ResourceBinding| {
-        used.group == 0 && (used.binding as usize) < shader.bindings.len()
-    };
+    let provided = shader.bindings.len() + usize::from(shader.reads_ranges);
+    let is_provided =
+        |used: naga::ResourceBinding| used.group == 0 && (used.binding as usize) < provided;
     if !module.bindings().all(is_provided) {
         return Err("its shader uses a binding that nnbake does not provide".into());
     }

@@ -5,9 +5,13 @@ use std::sync::LazyLock;
 
 use crate::writer::{Code, without_comment};
 
-/// The functions of `library.wgsl`.
-pub static LIBRARY: LazyLock<Vec<Function>> =
-    LazyLock::new(|| parse_functions(include_str!("library.wgsl")));
+/// The functions that any shader may call.
+pub static LIBRARY: LazyLock<Vec<Function>> = LazyLock::new(|| {
+    parse_functions(concat!(
+        include_str!("library.wgsl"),
+        include_str!("wide.wgsl")
+    ))
+});
 
 pub struct Function {
     name: String,

@@ -29,6 +29,12 @@ impl GpuProgram {
                     .help("a `GpuModel` in Rust can keep it"),
             );
         }
+        if plan.has_ranges {
+            return Err(
+                Error::unsupported("shaders alone cannot run this model: it has ranges")
+                    .help("give each dimension one size, or use a `GpuModel` in Rust"),
+            );
+        }
         let failures = plan.failures.iter().map(|[operator, layer, reason]| {
             json!({ "operator": operator, "layer": layer, "reason": reason })
         });

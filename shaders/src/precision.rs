@@ -26,7 +26,7 @@ pub fn f16_tensors(graph: &Graph, partition: &Partition) -> HashSet<Value> {
     results
 }
 
-/// The operands and results of folds, and maps of such results alone. They need every bit, since a
+/// The operands of normalizations, the operands and results of folds, and maps of such results alone. They need every bit, since a
 /// variance is a small difference between them.
 fn statistics(graph: &Graph) -> HashSet<Value> {
     let mut fold_operands = HashSet::new();
@@ -42,6 +42,7 @@ fn statistics(graph: &Graph) -> HashSet<Value> {
                 fold_operands.extend(variables);
                 results.insert(id.into());
             }
+            Op::Norm(_) => fold_operands.extend(variables),
             Op::Map(_) if variables.all(|operand| results.contains(&operand)) => {
                 results.insert(id.into());
             }

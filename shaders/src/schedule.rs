@@ -11,6 +11,7 @@ use crate::buffers::BufferAllocator;
 use crate::fusion::{self, Step};
 use crate::kernels::NodeLowering;
 use crate::shader::{Binding, BufferContents, Shader};
+use crate::sizes::SizeFormulas;
 use crate::translate::ValidModule;
 use crate::{LayerInfo, ShaderInfo, limits, stages_on};
 
@@ -19,6 +20,7 @@ pub struct Schedule {
     pub plan: Plan,
     pub shaders: Vec<ShaderInfo>,
     pub layers: HashMap<NodeId, LayerInfo>,
+    pub sizes: SizeFormulas,
 }
 
 struct Scheduler<'a> {
@@ -116,6 +118,7 @@ impl Scheduler<'_> {
             });
             weights.extend_from_slice(graph.initial(state).bytes());
         }
+        plan.has_ranges = graph.takes_sizes();
         plan.buffers = self.allocator.buffers;
         plan.weights = weights.into();
         Ok(self.schedule)
@@ -125,6 +128,10 @@ impl Scheduler<'_> {
         let tensors = &mut self.schedule.plan.tensors;
         let index = tensors.len();
         tensors.push(self.graph.ty(value).bytes());
+        self.schedule
+            .sizes
+            .tensor_bytes
+            .push(self.graph.ty(value).byte_count());
         self.host_tensors.insert(value, index);
         index
     }
@@ -200,8 +207,13 @@ impl Scheduler<'_> {
             let dispatch = Dispatch {
                 bindings: bindings.collect(),
                 shader: self.intern_shader(shader)?,
+                reads_ranges: shader.reads_ranges,
                 workgroups: shader.workgroups,
             };
+            self.schedule
+                .sizes
+                .workgroups
+                .push(shader.workgroup_count.clone());
             self.schedule.plan.dispatches.push(dispatch);
             self.add_failures(self.graph.node(step.main), &shader.failures);
         }

@@ -1,13 +1,15 @@
 //! Assembles one compute shader from its bindings, a kernel's code and the functions that it calls.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use nnbake_compiler::ir::{ElementType, Value};
+use nnbake_compiler::ir::{ElementType, Size, Value};
 use nnbake_gpu::limits::MAX_WORKGROUPS;
 use nnbake_gpu::plan::Plan;
 
 use crate::access;
 use crate::link::{Function, LIBRARY, called_names, link, parse_functions};
+use crate::sizes::{RANGE_SIZE, declare_ranges, wgsl};
 use crate::writer::{Code, emit};
 
 pub const ENTRY_POINT: &str = Plan::ENTRY_POINT;
@@ -52,7 +54,11 @@ pub struct Shader<'a> {
     pub wgsl: String,
     pub bindings: Vec<Binding<'a>>,
     pub workgroup_size: usize,
+    /// The grid at the greatest sizes. A run dispatches its first `workgroup_count`.
     pub workgroups: [u32; 2],
+    pub workgroup_count: Size,
+    /// Whether it has the uniform with the sizes of the ranges, after its `bindings`.
+    pub reads_ranges: bool,
     /// The reasons that it can fail for.
     pub failures: Vec<String>,
 }
@@ -61,6 +67,8 @@ pub struct ShaderBuilder<'a> {
     pub kernel: &'static str,
     bindings: Vec<Binding<'a>>,
     constants: String,
+    /// The statements that set the [sizes](Self::size) which follow the ranges.
+    ranged_sizes: String,
     offered: Vec<Function>,
     /// The kernel's functions and variables.
     pub code: Code,
@@ -75,6 +83,7 @@ impl<'a> ShaderBuilder<'a> {
             kernel,
             bindings: Vec::new(),
             constants: String::new(),
+            ranged_sizes: String::new(),
             offered: Vec::new(),
             code: Code::default(),
             extension_wgsl: "",
@@ -128,8 +137,15 @@ impl<'a> ShaderBuilder<'a> {
         self.constants += &format!("const {name} = {value};\n");
     }
 
-    pub fn constant_u32(&mut self, name: &str, value: usize) {
-        self.constant(name, format_args!("{value}u"));
+    /// Defines a `u32`. If it follows the ranges it is a variable, on which no barrier may depend.
+    pub fn size(&mut self, name: &str, size: impl Into<Size>) {
+        let size = size.into();
+        if size.is_ranged() {
+            self.constants += &format!("var<private> {name}: u32;\n");
+            self.ranged_sizes += &format!("{name} = {};\n", wgsl(&size));
+        } else {
+            self.constant(name, format_args!("{size}u"));
+        }
     }
 
     pub fn alias(&mut self, name: &str, ty: &str) {
@@ -137,11 +153,12 @@ impl<'a> ShaderBuilder<'a> {
     }
 
     /// Finishes a shader that calls `function(index)` once for each index below `count`.
-    pub fn for_each_index(self, function: &str, count: usize) -> Shader<'a> {
+    pub fn for_each_index(self, function: &str, count: impl Into<Size>) -> Shader<'a> {
+        let count = count.into();
         let size = DEFAULT_WORKGROUP_SIZE;
-        self.finish(count.div_ceil(size), size, |code| {
+        self.finish(count.div_ceil(size as i64), size, |code| {
             emit!(code, "let index = workgroup * {size} + invocation;");
-            code.block(format!("if index < {count}"), |code| {
+            code.block(format!("if index < {}", wgsl(&count)), |code| {
                 emit!(code, "{function}(index);");
             });
         })
@@ -149,9 +166,15 @@ impl<'a> ShaderBuilder<'a> {
 
     /// Finishes a shader that calls `compute(workgroup, invocation)` from all invocations of a
     /// workgroup or from none, so that it may use barriers.
-    pub fn for_each_workgroup(self, workgroups: usize, workgroup_size: usize) -> Shader<'a> {
+    pub fn for_each_workgroup(
+        self,
+        workgroups: impl Into<Size>,
+        workgroup_size: usize,
+    ) -> Shader<'a> {
+        let workgroups = workgroups.into();
+        let condition = format!("if workgroup < {}", wgsl(&workgroups));
         self.finish(workgroups, workgroup_size, |code| {
-            code.block(format!("if workgroup < {workgroups}"), |code| {
+            code.block(condition, |code| {
                 code.lines("compute(workgroup, invocation);");
             });
         })
@@ -161,10 +184,11 @@ impl<'a> ShaderBuilder<'a> {
     /// few to spare, so `body` has to check its index.
     fn finish(
         mut self,
-        workgroups: usize,
+        workgroup_count: Size,
         workgroup_size: usize,
         body: impl FnOnce(&mut Code),
     ) -> Shader<'a> {
+        let workgroups = workgroup_count.extent();
         let rows = workgroups.div_ceil(MAX_WORKGROUPS);
         let columns = workgroups.div_ceil(rows);
         let parameters = "@builtin(workgroup_id) id: vec3<u32>, \
@@ -172,6 +196,7 @@ impl<'a> ShaderBuilder<'a> {
         emit!(self.code, "@compute @workgroup_size({workgroup_size})");
         self.code
             .block(format!("fn {ENTRY_POINT}({parameters})"), |code| {
+                code.lines(&self.ranged_sizes);
                 if rows == 1 {
                     code.lines("let workgroup = id.x;");
                 } else {
@@ -183,9 +208,12 @@ impl<'a> ShaderBuilder<'a> {
         let accessors: Vec<_> = self.bindings.iter().flat_map(access::functions).collect();
         let available = self.offered.iter().chain(&accessors).chain(&*LIBRARY);
         link(&mut self.code, available);
+        let called = called_names(self.code.text());
         Shader {
             kernel: self.kernel,
-            wgsl: self.module_text(),
+            wgsl: self.module_text(&called),
+            reads_ranges: called.contains(RANGE_SIZE),
+            workgroup_count,
             bindings: self.bindings,
             workgroup_size,
             workgroups: [columns as u32, rows as u32],
@@ -193,12 +221,14 @@ impl<'a> ShaderBuilder<'a> {
         }
     }
 
-    fn module_text(&self) -> String {
-        let called = called_names(self.code.text());
+    fn module_text(&self, called: &BTreeSet<&str>) -> String {
         let mut declarations = String::new();
         for (index, binding) in self.bindings.iter().enumerate() {
-            let variable = access::declaration(binding, &called);
+            let variable = access::declaration(binding, called);
             declarations += &format!("@group(0) @binding({index}) {variable};\n");
+        }
+        if called.contains(RANGE_SIZE) {
+            declarations += &declare_ranges(self.bindings.len());
         }
         let is_own_code = self.extension_wgsl.is_empty();
         let sections = [

@@ -19,7 +19,7 @@ use nnbake_codegen::program::Program;
 use nnbake_compiler::Options;
 use nnbake_compiler::ir::{Data, Graph};
 
-use crate::device::{DeviceChoice, Tensors, measured_sizes, run_on_cpu, run_on_gpu, slices};
+use crate::device::{DeviceChoice, Tensors, measured_sizes, run_on_cpu, run_on_gpu};
 use crate::inputs::{InputArgs, Inputs};
 use crate::model_args::ModelArgs;
 use crate::sizes::Sizes;
@@ -75,7 +75,7 @@ impl Verify {
             exact_outputs: run_on_cpu(&mut exact, inputs, runs)?,
             lossy_outputs: run_on_cpu(&mut lossy, inputs, runs)?,
         }];
-        if let Some((exact_gpu, lossy_gpu)) = exact_gpu.zip(lossy_gpu) {
+        if let Some((mut exact_gpu, mut lossy_gpu)) = exact_gpu.zip(lossy_gpu) {
             if exact_gpu.program.layers.is_empty() {
                 verifier.report += "GPU: no layer runs there, and `inspect --gpu` says why\n";
             } else {
@@ -84,8 +84,8 @@ impl Verify {
                     excused_outputs: verifier
                         .check_gpu_layers(&exact_options)
                         .context("on the GPU")?,
-                    exact_outputs: run_on_gpu(&exact_gpu, &slices(&inputs.tensors), runs)?,
-                    lossy_outputs: run_on_gpu(&lossy_gpu, &slices(&inputs.tensors), runs)?,
+                    exact_outputs: run_on_gpu(&mut exact_gpu, inputs, runs)?,
+                    lossy_outputs: run_on_gpu(&mut lossy_gpu, inputs, runs)?,
                 });
             }
         }
@@ -189,7 +189,7 @@ impl<'a> Verifier<'a> {
 
     /// Returns which outputs are excused. The report counts only the layers that are shaders.
     fn check_gpu_layers(&mut self, options: &Options) -> Result<Vec<bool>> {
-        let (graph, trace) = trace::on_gpu(self.graph, options, &self.inputs.tensors)?;
+        let (graph, trace) = trace::on_gpu(self.graph, options, self.inputs)?;
         let verdicts = layers::check(&graph, &self.inputs.tensors, &trace)?;
         let mut shader_verdicts = Vec::new();
         for (nodes, &verdict) in trace.steps.iter().zip(&verdicts) {

@@ -1,15 +1,15 @@
 //! Runs a model on a device, and records the result of each step.
 
 use anyhow::{Context, Result};
-use nnbake_codegen::legalize::MAP_LIMITS;
+use nnbake_codegen::prepare_for_shaders;
 use nnbake_codegen::program::Program;
+use nnbake_compiler::Options;
 use nnbake_compiler::ir::{Data, Graph, Op};
-use nnbake_compiler::{Options, passes};
 
 use super::layers::Trace;
 use crate::cache::harness::Call;
 use crate::cache::{self, Harness, harness};
-use crate::device::{Tensors, run_on_gpu, slices};
+use crate::device::run_on_gpu;
 use crate::inputs::Inputs;
 
 /// The code is that of any run, and each result is copied out of the arena when its step ends.
@@ -58,10 +58,9 @@ pub fn on_cpu(program: &Program, graph: &Graph, inputs: &Inputs) -> Result<Trace
 
 /// Makes each result an output, so that no layer is fused with another. Returns the graph that the
 /// trace refers to.
-pub fn on_gpu(imported: &Graph, options: &Options, inputs: &Tensors) -> Result<(Graph, Trace)> {
+pub fn on_gpu(imported: &Graph, options: &Options, inputs: &Inputs) -> Result<(Graph, Trace)> {
     let mut graph = imported.clone();
-    passes::prepare(&mut graph, options, MAP_LIMITS)?;
-    passes::flatten(&mut graph, MAP_LIMITS)?;
+    prepare_for_shaders(&mut graph, options)?;
     let mut steps = graph.schedule();
     // What follows a measured size runs on the CPU, where it has been checked.
     let measured = graph.from_measures_on();
@@ -73,8 +72,8 @@ pub fn on_gpu(imported: &Graph, options: &Options, inputs: &Tensors) -> Result<(
     }
 
     let program = Program::new(graph.clone(), options)?;
-    let gpu = program.gpu.context("the option `gpu` is set")?;
-    let outputs = run_on_gpu(&gpu, &slices(inputs), 1)?;
+    let mut gpu = program.gpu.context("the option `gpu` is set")?;
+    let outputs = run_on_gpu(&mut gpu, inputs, 1)?;
     let results = outputs[own_outputs..].iter().map(|bytes| Data::new(bytes));
     let trace = Trace {
         steps: steps.into_iter().map(|id| vec![id]).collect(),
@@ -82,5 +81,8 @@ pub fn on_gpu(imported: &Graph, options: &Options, inputs: &Tensors) -> Result<(
         shaders: gpu.program.layers.keys().copied().collect(),
         ..Trace::default()
     };
+    if graph.takes_sizes() {
+        graph = inputs.sizes.fix(&graph)?.into_owned();
+    }
     Ok((graph, trace))
 }

@@ -5,9 +5,9 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
 use super::context::Context;
-use super::ports::RunSignature;
+use super::ports::{Ports, RunSignature};
 use super::tokens::count;
-use super::{gpu_plan, weights};
+use super::{gpu_plan, ranged_model, weights};
 use crate::program::{Gpu, Program};
 
 /// `cpu_items` prints the module of a stage on the CPU.
@@ -19,13 +19,22 @@ pub(super) fn items(
 ) -> TokenStream {
     let mut stage_names = Vec::new();
     let mut stage_items = Vec::new();
+    let mut new_stages = Vec::new();
     for (index, stage) in gpu.cpu_stages.iter().enumerate() {
         let stage_context = Context {
             weights: context.weights.with_suffix(&Gpu::stage_suffix(index)),
             extensions: context.extensions,
         };
-        stage_names.push(format_ident!("stage_{index}"));
-        stage_items.push(cpu_items(stage, &stage_context));
+        let name = format_ident!("stage_{index}");
+        let mut items = cpu_items(stage, &stage_context);
+        new_stages.push(if stage.graph.takes_sizes() {
+            items.extend(ranged_model::run_sized(stage));
+            quote!(gpu::sized_cpu_stage(#name::Model::boxed(), #name::Model::run_sized))
+        } else {
+            quote!(gpu::cpu_stage(#name::Model::boxed()))
+        });
+        stage_names.push(name);
+        stage_items.push(items);
     }
     let methods = methods(&gpu.program.graph);
     let files = context.weights.with_suffix(Gpu::WEIGHTS_SUFFIX);
@@ -35,6 +44,11 @@ pub(super) fn items(
     } = weights::embed(program, &gpu.program.plan.weights, &files)
         .expect("a `GpuModel` has no external weights");
     let plan = gpu_plan::expression(&gpu.program.plan, &reference);
+    let sizes = gpu.program.plan.has_ranges.then(|| {
+        let lints = ranged_model::allowed_lints(program);
+        let function = gpu_plan::sizes_function(&gpu.program.sizes);
+        quote!(#lints #[allow(clippy::pedantic)] #function)
+    });
     quote! {
         /// The model on a GPU. Its buffers and pipelines are made once, when it is.
         pub struct GpuModel(gpu::Runner);
@@ -50,10 +64,11 @@ pub(super) fn items(
             use super::gpu::{self, plan::*};
 
             #weights
+            #sizes
 
             impl gpu::Baked for super::GpuModel {
                 fn parts() -> (Plan, vec::Vec<gpu::CpuStage>) {
-                    (#plan, vec![#(gpu::cpu_stage(#stage_names::Model::boxed())),*])
+                    (#plan, vec![#(#new_stages),*])
                 }
 
                 fn wrap(runner: gpu::Runner) -> Self {
@@ -72,10 +87,23 @@ pub(super) fn items(
 
 fn methods(graph: &Graph) -> TokenStream {
     let RunSignature {
-        parameters,
+        mut parameters,
         input_bytes,
         outputs,
-    } = RunSignature::new(graph, |index| quote!(self.0.output(#index)));
+    } = RunSignature::new(graph, |index| {
+        if graph.takes_sizes() {
+            quote!(self.0.output_slice(#index))
+        } else {
+            quote!(self.0.output(#index))
+        }
+    });
+    let mut resize = TokenStream::new();
+    if graph.takes_sizes() {
+        let (dimensions, sizes) = ranged_model::dimensions_parameter(graph, &Ports::inputs(graph));
+        parameters = quote!(#dimensions: Dimensions, #parameters);
+        // No state has a range, so the check needs no arena.
+        resize = quote!(self.0.resize(gpu_plan::sizes(&steps::sizes(&[], #sizes, #input_bytes)?)););
+    }
     let result_of = |ty| quote!(::core::result::Result<#ty, gpu::GpuError>);
     let model_result = result_of(quote!(Self));
     let unit_result = result_of(quote!(()));
@@ -98,60 +126,63 @@ fn methods(graph: &Graph) -> TokenStream {
     });
     let return_outputs = quote!(::core::result::Result::Ok(#outputs));
     quote! {
-        #[allow(dead_code, clippy::disallowed_names, clippy::pedantic, clippy::too_many_arguments)]
-        impl GpuModel {
-            /// Makes the model on a device of its own. It fails if there is no suitable adapter.
-            pub fn new() -> #model_result {
-                gpu::block_on(Self::new_async())
-            }
+            #[allow(dead_code, clippy::disallowed_names, clippy::pedantic, clippy::too_many_arguments)]
+            impl GpuModel {
+                /// Makes the model on a device of its own. It fails if there is no suitable adapter.
+                pub fn new() -> #model_result {
+                    gpu::block_on(Self::new_async())
+                }
 
-            /// `new`, without blocking.
-            pub async fn new_async() -> #model_result {
-                let (plan, cpu_stages) = <Self as gpu::Baked>::parts();
-                gpu::Runner::new(plan, cpu_stages, ::core::option::Option::None).await.map(Self)
-            }
+                /// `new`, without blocking.
+                pub async fn new_async() -> #model_result {
+                    let (plan, cpu_stages) = <Self as gpu::Baked>::parts();
+                    gpu::Runner::new(plan, cpu_stages, ::core::option::Option::None).await.map(Self)
+                }
 
-            /// Chooses how later calls wait. `DoNotWait` fails if a layer or a state is on the CPU.
-            pub fn set_wait_type(&mut self, wait: gpu::WaitType) -> #unit_result {
-                self.0.set_wait_type(wait)
-            }
+                /// Chooses how later calls wait. `DoNotWait` fails if a layer or a state is on the CPU.
+                pub fn set_wait_type(&mut self, wait: gpu::WaitType) -> #unit_result {
+                    self.0.set_wait_type(wait)
+                }
 
-            /// Makes the next run start from the model's initial state, if it has state.
-            pub fn reset(&mut self) {
-                self.0.reset();
-            }
+                /// Makes the next run start from the model's initial state, if it has state.
+                pub fn reset(&mut self) {
+                    self.0.reset();
+                }
 
-            #seed
+                #seed
 
-            /// Runs the model and reads its outputs back. Tensors are flat and in row-major order.
-            pub fn run(&mut self, #parameters) -> #outputs_result {
-                gpu::block_on(self.0.run(#input_bytes, true))?;
-                #return_outputs
-            }
+                /// Runs the model and reads its outputs back. Tensors are flat and in row-major order.
+                pub fn run(&mut self, #parameters) -> #outputs_result {
+    #resize
+     gpu::block_on(self.0.run(#input_bytes, true))?;
+                    #return_outputs
+                }
 
-            /// `run`, without blocking.
-            pub async fn run_async(&mut self, #parameters) -> #outputs_result {
-                self.0.run(#input_bytes, false).await?;
-                #return_outputs
-            }
+                /// `run`, without blocking.
+                pub async fn run_async(&mut self, #parameters) -> #outputs_result {
+    #resize
+     self.0.run(#input_bytes, false).await?;
+                    #return_outputs
+                }
 
-            /// Runs the model and leaves its outputs on the GPU. With `DoNotWait` it returns at
-            /// once.
-            pub fn submit(&mut self, #parameters) -> #submission_result {
-                self.0.submit(#input_bytes)
-            }
+                /// Runs the model and leaves its outputs on the GPU. With `DoNotWait` it returns at
+                /// once.
+                pub fn submit(&mut self, #parameters) -> #submission_result {
+    #resize
+     self.0.submit(#input_bytes)
+                }
 
-            /// Reads back the outputs of the last run, or reports the layer that failed in it.
-            pub fn outputs(&mut self) -> #outputs_result {
-                gpu::block_on(self.0.fetch(true))?;
-                #return_outputs
-            }
+                /// Reads back the outputs of the last run, or reports the layer that failed in it.
+                pub fn outputs(&mut self) -> #outputs_result {
+                    gpu::block_on(self.0.fetch(true))?;
+                    #return_outputs
+                }
 
-            /// `outputs`, without blocking.
-            pub async fn outputs_async(&mut self) -> #outputs_result {
-                self.0.fetch(false).await?;
-                #return_outputs
+                /// `outputs`, without blocking.
+                pub async fn outputs_async(&mut self) -> #outputs_result {
+                    self.0.fetch(false).await?;
+                    #return_outputs
+                }
             }
         }
-    }
 }

@@ -1,15 +1,21 @@
 //! Prints the GPU's [`Plan`] as an expression that builds it again.
 
-use nnbake_gpu::plan::{Binding, Buffer, Dispatch, Plan, Stage, State, Transfer};
+use nnbake_gpu::plan::{
+    Binding, Buffer, Dispatch, Features, Plan, Stage, State, Transfer, Variant,
+};
+use nnbake_shaders::SizeFormulas;
 use proc_macro2::TokenStream;
 use quote::quote;
 
+use super::sizes::size;
 use super::tokens::{count, tokens};
 use crate::descriptor::Descriptor;
 
 /// The expression needs the plan's types, `vec!` and `Cow::Borrowed` in scope.
 pub(super) fn expression(plan: &Plan, weights: &TokenStream) -> TokenStream {
     let shaders = plan.shaders.iter().map(|wgsl| multiline_literal(wgsl));
+    let variants = vec(&plan.variants);
+    let has_ranges = plan.has_ranges;
     let buffers = vec(&plan.buffers);
     let dispatches = vec(&plan.dispatches);
     let tensors = vec(&plan.tensors);
@@ -24,15 +30,34 @@ pub(super) fn expression(plan: &Plan, weights: &TokenStream) -> TokenStream {
     quote! {
         Plan {
             shaders: vec![#(Borrowed(#shaders)),*],
+            variants: #variants,
             weights: Borrowed(#weights),
             buffers: #buffers,
             dispatches: #dispatches,
+            has_ranges: #has_ranges,
             tensors: #tensors,
             inputs: #inputs,
             outputs: #outputs,
             states: #states,
             stages: #stages,
             failures: vec![#(#failures),*],
+        }
+    }
+}
+
+/// The function `sizes`, from a run's ranges to its `RunSizes`.
+pub(super) fn sizes_function(formulas: &SizeFormulas) -> TokenStream {
+    let tensor_bytes = formulas.tensor_bytes.iter().map(size);
+    let workgroups = formulas.workgroups.iter().map(size);
+    quote! {
+        pub(super) fn sizes(ranges: &[i64]) -> RunSizes {
+            use super::runtime::ranges::*;
+
+            RunSizes {
+                ranges: ranges.iter().copied().map(size).collect(),
+                tensor_bytes: vec![#(#tensor_bytes),*],
+                workgroups: vec![#(#workgroups),*],
+            }
         }
     }
 }
@@ -49,6 +74,19 @@ fn multiline_literal(text: &str) -> TokenStream {
         .map(|line| line.escape_debug().to_string())
         .collect();
     tokens(&format!("\"\n{}\"", lines.join("\n")))
+}
+
+impl Descriptor for Variant {
+    fn tokens(&self) -> TokenStream {
+        let shader = self.shader.tokens();
+        let Features {
+            shader_f16,
+            subgroups,
+        } = self.features;
+        let features = quote!(Features { shader_f16: #shader_f16, subgroups: #subgroups });
+        let wgsl = multiline_literal(&self.wgsl);
+        quote!(Variant { shader: #shader, features: #features, wgsl: Borrowed(#wgsl) })
+    }
 }
 
 impl Descriptor for Buffer {
@@ -72,8 +110,11 @@ impl Descriptor for Dispatch {
     fn tokens(&self) -> TokenStream {
         let shader = self.shader.tokens();
         let bindings = vec(&self.bindings);
+        let reads_ranges = self.reads_ranges;
         let workgroups = self.workgroups.tokens();
-        quote!(Dispatch { shader: #shader, bindings: #bindings, workgroups: #workgroups })
+        quote! {
+            Dispatch { shader: #shader, bindings: #bindings, reads_ranges: #reads_ranges, workgroups: #workgroups }
+        }
     }
 }
 

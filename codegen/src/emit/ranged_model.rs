@@ -1,7 +1,7 @@
 //! What only a model with ranges has: `Dimensions`, a `run` over slices, and the checks of its sizes.
 
 use nnbake_compiler::ir::{Graph, Range, RangeSet, Requirement, Size, Value};
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 
 use super::docs::text_block;
@@ -14,7 +14,7 @@ use crate::program::{KeptSize, Program};
 
 pub(super) fn interface(program: &Program, inputs: &Ports<'_>) -> Interface {
     let ranges = program.graph.given_ranges();
-    let names = identifiers::distinct(ranges.iter().map(|range| range.name.as_str()), "dimension");
+    let names = field_names(&program.graph);
     let fields = ranges.iter().zip(&names).map(|(range, name)| {
         let docs = text_block(
             "Its sizes are",
@@ -41,12 +41,7 @@ pub(super) fn interface(program: &Program, inputs: &Ports<'_>) -> Interface {
         outputs,
     } = RunSignature::new(&program.graph, borrow_output);
     let Returned { ty, value } = outputs;
-    // Only a keyword gives an input a name that ends in `_`.
-    let dimensions = if inputs.has_ident("dimensions") {
-        quote!(dimensions_)
-    } else {
-        quote!(dimensions)
-    };
+    let (dimensions, given_sizes) = dimensions_parameter(&program.graph, inputs);
     let new = constructor(program);
     let propagate = propagate(program);
     let reset = program.state.as_ref().map(|state| {
@@ -65,7 +60,7 @@ pub(super) fn interface(program: &Program, inputs: &Ports<'_>) -> Interface {
             pub fn run #generics(#receiver, #dimensions: Dimensions, #parameters)
                 -> ::core::result::Result<#ty, runtime::Error> {
                 let inputs_: &[&[u8]] = #input_bytes;
-                let ranges_ = steps::sizes(&self.arena.0, &[#(#dimensions.#names),*], inputs_)?;
+                let ranges_ = steps::sizes(&self.arena.0, #given_sizes, inputs_)?;
                 let ranges_ = steps::all(&mut #parts.start(&mut self.arena.0, inputs_), ranges_)#propagate;
                 let lengths_ = steps::output_bytes(ranges_);
                 ::core::result::Result::Ok(#value)
@@ -83,10 +78,32 @@ pub(super) fn interface(program: &Program, inputs: &Ports<'_>) -> Interface {
     }
 }
 
-/// The methods through which the `nnbake` program runs a model, and watches each step.
-fn for_command_line(program: &Program) -> TokenStream {
+fn field_names(graph: &Graph) -> Vec<Ident> {
+    let ranges = graph.given_ranges().into_iter();
+    identifiers::distinct(ranges.map(|range| range.name.as_str()), "dimension")
+}
+
+/// The name of the parameter of `run` that has the `Dimensions`, and a slice of its fields.
+pub(super) fn dimensions_parameter(
+    graph: &Graph,
+    inputs: &Ports<'_>,
+) -> (TokenStream, TokenStream) {
+    // Only a keyword gives an input a name that ends in `_`.
+    let parameter = if inputs.has_ident("dimensions") {
+        quote!(dimensions_)
+    } else {
+        quote!(dimensions)
+    };
+    let names = field_names(graph);
+    let sizes = quote!(&[#(#parameter.#names),*]);
+    (parameter, sizes)
+}
+
+/// The method through which the `nnbake` program runs a model, and a `GpuModel` a stage.
+pub(super) fn run_sized(program: &Program) -> TokenStream {
     let propagate = propagate(program);
     quote! {
+        #[allow(clippy::pedantic)]
         impl Model {
             /// Runs the model on bytes. `sizes` has one for each field of `Dimensions`. An output
             /// whose size depends on the data fills only the start of its slice.
@@ -99,7 +116,18 @@ fn for_command_line(program: &Program) -> TokenStream {
                 }
                 ::core::result::Result::Ok(())
             }
+        }
+    }
+}
 
+/// The methods through which the `nnbake` program runs a model, and watches each step.
+fn for_command_line(program: &Program) -> TokenStream {
+    let run_sized = run_sized(program);
+    let propagate = propagate(program);
+    quote! {
+        #run_sized
+
+        impl Model {
             /// Calls `tick` with the arena before the first step and after each.
             pub fn run_profiled(&mut self, sizes: &[usize], inputs: &[&[u8]], tick: &mut dyn FnMut(&[u8]))
                 -> ::core::result::Result<(), runtime::Error> {

@@ -60,6 +60,8 @@ pub(super) fn flatten(graph: &mut Graph) {
     {
         done = Some(id);
         match graph.node(id).op.clone() {
+            // The slices and the selections below have fixed shapes.
+            _ if graph.has_ranged_port(id) => {}
             Op::Loop(repeated) => unroll(graph, id, &repeated),
             Op::If(bodies) => run_both(graph, id, &bodies),
             _ => unreachable!("no other node has a body"),

@@ -158,7 +158,7 @@ impl Stage {
                 part.add_node(&node.name, node.op.clone(), &operands, node.results.clone());
             copies.extend(graph.results(id).zip(results));
         }
-        if part.measures().next().is_some() {
+        if graph.takes_sizes() || part.measures().next().is_some() {
             part.ranges.clone_from(&graph.ranges);
             part.requirements.clone_from(&graph.requirements);
         }

@@ -11,9 +11,13 @@ use std::ops::Range;
 pub struct Plan {
     /// WGSL, each with the function [`Plan::ENTRY_POINT`].
     pub shaders: Vec<Cow<'static, str>>,
+    /// Of several that a device can run for one shader, it takes the first.
+    pub variants: Vec<Variant>,
     pub weights: Cow<'static, [u8]>,
     pub buffers: Vec<Buffer>,
     pub dispatches: Vec<Dispatch>,
+    /// Whether each run has [`RunSizes`].
+    pub has_ranges: bool,
     /// The bytes of each tensor in the host's memory.
     pub tensors: Vec<usize>,
     /// The tensor of each of the model's inputs.
@@ -38,10 +42,42 @@ impl Plan {
     /// wins.
     pub const STATUS: usize = 0;
 
+    /// The WGSL of a shader for a device with these `features`.
+    pub fn wgsl(&self, shader: usize, features: Features) -> &str {
+        let suits =
+            |variant: &&Variant| variant.shader == shader && features.contains(variant.features);
+        match self.variants.iter().find(suits) {
+            Some(variant) => &variant.wgsl,
+            None => &self.shaders[shader],
+        }
+    }
+
     /// Whether a shader lacks the line [`Self::UNGUARDED`]. Generated code puts an empty one first.
     pub fn needs_guards(wgsl: &str) -> bool {
         !wgsl.trim_start().starts_with(Self::UNGUARDED)
     }
+}
+
+/// Optional features of WebGPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features {
+    pub shader_f16: bool,
+    pub subgroups: bool,
+}
+
+impl Features {
+    pub fn contains(self, other: Self) -> bool {
+        (self.shader_f16 || !other.shader_f16) && (self.subgroups || !other.subgroups)
+    }
+}
+
+/// Other WGSL for a shader, with the same bindings and workgroups.
+#[derive(Clone, Debug)]
+pub struct Variant {
+    pub shader: usize,
+    /// What it needs of a device.
+    pub features: Features,
+    pub wgsl: Cow<'static, str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +102,26 @@ pub struct Dispatch {
     pub shader: usize,
     /// Those of group 0, in order.
     pub bindings: Vec<Binding>,
+    /// Whether a uniform with the sizes of the ranges comes after those.
+    pub reads_ranges: bool,
+    /// At the greatest sizes.
     pub workgroups: [u32; 2],
+}
+
+/// What differs between the runs of a model with ranges. The plan itself has the greatest sizes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunSizes {
+    /// The size of each range.
+    pub ranges: Vec<usize>,
+    /// For each of the plan's `tensors`.
+    pub tensor_bytes: Vec<usize>,
+    /// For each dispatch, how many of its workgroups have work, row by row.
+    pub workgroups: Vec<usize>,
+}
+
+impl RunSizes {
+    /// The uniform has an `i32` for each.
+    pub const MAX_RANGES: usize = 16;
 }
 
 #[derive(Clone, Copy, Debug)]

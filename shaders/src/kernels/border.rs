@@ -13,7 +13,7 @@ impl<'a> NodeLowering<'a> {
         let mut shader = self.start_shader("border", self.input());
         self.define_window(&mut shader, [1, 1], padding);
         let zero = splat(Scalar::of(self.result_type().element.domain(), zero));
-        let splits = Splits::none(self.window_items());
+        let splits = Splits::none(self.window_items().extent());
         self.for_each_window(shader, splits, |code, input| {
             emit!(
                 code,

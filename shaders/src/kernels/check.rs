@@ -17,6 +17,6 @@ impl<'a> NodeLowering<'a> {
                 if input_at(index) < 0 {{ atomicMax(&status[0], ~{failure}u); }}
             }}"
         );
-        shader.for_each_index("compute", self.result_type().count())
+        shader.for_each_index("compute", self.result_type().element_count())
     }
 }

@@ -1,44 +1,53 @@
 //! Concatenation. As a matrix, the result has each part in a range of its columns.
 
-use nnbake_compiler::ir::Value;
+use nnbake_compiler::ir::{Size, Value};
 
 use super::NodeLowering;
 use crate::access::{quad_type, scalar_type};
 use crate::shader::{Shader, ShaderBuilder};
+use crate::sizes::{is_whole_quads, wgsl};
 use crate::writer::emit;
 
 /// Where a part lies in the result. The unit is an element or a quad.
 struct Part {
     value: Value,
-    first_column: usize,
-    columns: usize,
+    first_column: Size,
+    columns: Size,
     /// A part with one row is repeated in every row of the result.
-    count: usize,
+    count: Size,
+}
+
+impl Part {
+    /// Its first column, its columns and its count, in WGSL.
+    fn sizes(&self) -> [String; 3] {
+        [&self.first_column, &self.columns, &self.count].map(wgsl)
+    }
 }
 
 impl<'a> NodeLowering<'a> {
     /// The parts in units of so many elements, and the columns of the result.
-    fn parts(&self, axis: usize, unit: usize) -> (Vec<Part>, usize) {
-        let [_, _, inner] = self.result_type().around(axis);
+    fn parts(&self, axis: usize, unit: i64) -> (Vec<Part>, Size) {
         let mut parts = Vec::new();
-        let mut first_column = 0;
+        let mut first_column = Size::ZERO;
         for value in self.graph.operands(self.id) {
             let ty = self.graph.ty(value);
-            let columns = ty.shape[axis] * inner / unit;
+            let [_, len, inner] = ty.sizes_around(axis);
+            let columns = (len * inner).div_floor(unit);
+            let next_column = &first_column + &columns;
             parts.push(Part {
                 value,
                 first_column,
                 columns,
-                count: ty.count() / unit,
+                count: ty.element_count().div_floor(unit),
             });
-            first_column += columns;
+            first_column = next_column;
         }
         (parts, first_column)
     }
 
     fn has_parts_of_whole_quads(&self, axis: usize) -> bool {
         let (parts, _) = self.parts(axis, 1);
-        parts.iter().all(|part| part.columns.is_multiple_of(4))
+        parts.iter().all(|part| is_whole_quads(&part.columns))
     }
 
     /// Defines the loads of the result as `name`. Each branches to the part that has the column.
@@ -46,25 +55,26 @@ impl<'a> NodeLowering<'a> {
         for (index, part) in self.graph.operands(self.id).into_iter().enumerate() {
             self.bind(shader, &format!("{name}_x{index}"), part);
         }
-        let branching_load = |load: &str, unit: usize, ty: &str| {
+        let branching_load = |load: &str, unit: i64, ty: &str| {
             let (parts, pitch) = self.parts(axis, unit);
+            let pitch = wgsl(&pitch);
             let mut function = format!(
                 "fn {name}_{load}(index: u32) -> {ty} {{
                     let row = index / {pitch};
                     let column = index % {pitch};\n"
             );
             for (index, part) in parts.iter().enumerate() {
-                let Part {
-                    first_column,
-                    columns,
-                    count,
-                    ..
-                } = *part;
+                let [first_column, columns, count] = part.sizes();
                 let at = format!("(row * {columns} + column - {first_column}) % {count}");
                 let statement = format!("return {name}_x{index}_{load}({at});");
-                function += &match first_column + columns {
-                    end if end < pitch => format!("if column < {end} {{ {statement} }}\n"),
-                    _ => format!("{statement}\n"),
+                function += &match parts.get(index + 1) {
+                    Some(next) => {
+                        format!(
+                            "if column < {} {{ {statement} }}\n",
+                            wgsl(&next.first_column)
+                        )
+                    }
+                    None => format!("{statement}\n"),
                 };
             }
             function + "}"
@@ -81,7 +91,7 @@ impl<'a> NodeLowering<'a> {
         if self.has_parts_of_whole_quads(axis) {
             shader.offer(&branching_load("quad", 4, &ty));
         } else {
-            let last = result.count() - 1;
+            let last = wgsl(&(result.element_count() - 1));
             shader.offer(&format!(
                 "fn {name}_quad(quad: u32) -> {ty} {{
                     return {name}_gather(quad_indices(quad * 4, {last}));
@@ -97,25 +107,21 @@ impl<'a> NodeLowering<'a> {
         } else {
             (1, "at")
         };
-        let [rows, _, _] = self.result_type().around(axis);
+        let [rows, _, _] = self.result_type().sizes_around(axis);
         let (parts, pitch) = self.parts(axis, unit);
+        let pitch = wgsl(&pitch);
         let copy = |part: Part| {
-            let Part {
-                value,
-                first_column,
-                columns,
-                count,
-            } = part;
+            let [first_column, columns, count] = part.sizes();
             let target =
                 format!("index / {columns} * {pitch} + index % {columns} + {first_column}");
-            let mut shader = self.start_shader("concat", value);
+            let mut shader = self.start_shader("concat", part.value);
             shader.code.block("fn compute(index: u32)", |code| {
                 emit!(
                     code,
                     "set_output_{accessor}({target}, input_{accessor}(index % {count}));"
                 );
             });
-            shader.for_each_index("compute", rows * columns)
+            shader.for_each_index("compute", &rows * part.columns)
         };
         parts.into_iter().map(copy).collect()
     }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use nnbake_compiler::ir::{LinearLayer, Window};
+use nnbake_compiler::ir::{LinearLayer, Size, Window};
 
 use super::channels::Channels;
 use super::splits::BUSY_INVOCATIONS;
@@ -14,6 +14,7 @@ use super::sums::BlockedSums;
 use super::{NodeLowering, Obstacle};
 use crate::access::quad_type;
 use crate::shader::Shader;
+use crate::sizes::wgsl;
 use crate::writer::{Code, emit};
 
 /// The taps of one row are unrolled.
@@ -27,8 +28,8 @@ struct Depthwise<'a> {
     /// Those of the result.
     channels: Channels,
     /// The width of the result.
-    columns: usize,
-    tiles_per_row: usize,
+    columns: Size,
+    tiles_per_row: Size,
     tile_pixels: usize,
     quad_type: String,
 }
@@ -59,22 +60,24 @@ impl<'a> NodeLowering<'a> {
         self.define_window(&mut shader, conv.window.stride, conv.window.padding);
         self.define_epilogue(&mut shader, layer, channels)?;
 
-        let columns = result.shape[2];
+        let [rows, columns, _] = result.sizes_around(2);
         // A wider tile loads less for each product, but leaves fewer invocations.
         let widest = layer.pixels() * channels.quads() / BUSY_INVOCATIONS;
-        let tiles_per_row = columns.div_ceil(widest.clamp(1, MAX_TILE_PIXELS));
+        let most_tiles = columns.extent().div_ceil(widest.clamp(1, MAX_TILE_PIXELS));
+        let tile_pixels = columns.extent().div_ceil(most_tiles);
+        let tiles_per_row = columns.div_ceil(tile_pixels as i64);
+        let tiles = rows * &tiles_per_row;
         let depthwise = Depthwise {
             layer: *layer,
             window: conv.window,
             channels,
             columns,
             tiles_per_row,
-            tile_pixels: columns.div_ceil(tiles_per_row),
+            tile_pixels,
             quad_type: quad_type(result.element),
         };
         depthwise.define_load(&mut shader.code);
         depthwise.define_compute(&mut shader.code);
-        let tiles = layer.pixels() / columns * tiles_per_row;
         Ok(Some(
             shader.for_each_index("compute", tiles * channels.quads()),
         ))
@@ -128,11 +131,8 @@ impl Depthwise<'_> {
     }
 
     fn define_compute(&self, code: &mut Code) {
-        let Self {
-            tiles_per_row,
-            tile_pixels,
-            ..
-        } = self;
+        let tiles_per_row = wgsl(&self.tiles_per_row);
+        let tile_pixels = self.tile_pixels;
         let quads = self.channels.quads();
         let [height, _] = self.window.size;
         let [dilation_y, _] = self.window.dilation;
@@ -197,10 +197,10 @@ impl Depthwise<'_> {
     }
 
     fn store(&self, code: &mut Code) {
-        let last_tile_start = (self.tiles_per_row - 1) * self.tile_pixels;
+        let last_tile_start = (&self.tiles_per_row - 1) * self.tile_pixels;
         for p in 0..self.tile_pixels {
             let call = format!("epilogue(pixel + {p}, quad, sum{p});");
-            if last_tile_start + p < self.columns {
+            if (&last_tile_start + p + 1).is_at_most(&self.columns) {
                 code.lines(&call);
             } else {
                 code.block(format!("if column + {p} < COLUMNS"), |code| {

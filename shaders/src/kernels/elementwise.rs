@@ -10,13 +10,13 @@ use nnbake_compiler::ir::{ElementType, Expr, Graph, NodeId, Op, Scalar, Value};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_gpu::limits::MAX_BINDINGS;
 
-use super::{NodeLowering, Obstacle};
+use super::{NodeLowering, Obstacle, reads_in_order};
 use crate::access::{quad_type, scalar_type};
 use crate::shader::{Shader, ShaderBuilder};
 
 pub fn is_elementwise(graph: &Graph, id: NodeId) -> bool {
     match graph.node(id).op {
-        Op::Map(_) | Op::View(_) => true,
+        Op::Map(_) | Op::View(_) | Op::RangedView(_) => true,
         Op::Concat { .. } => graph.operands(id).len() < MAX_BINDINGS,
         _ => false,
     }
@@ -31,7 +31,7 @@ impl<'a> NodeLowering<'a> {
         shader
             .code
             .lines("fn compute(quad: u32) { set_output_quad(quad, result_quad(quad)); }");
-        Ok(shader.for_each_index("compute", self.result_type().count().div_ceil(4)))
+        Ok(shader.for_each_index("compute", self.result_type().element_count().div_ceil(4)))
     }
 
     /// Defines the loads of the result as `name`, and binds the operands as `NAME_x0` and so on.
@@ -50,7 +50,7 @@ impl<'a> NodeLowering<'a> {
             "fn {name}_at(index: u32) -> {scalar} {{ return {name}_gather(vec4(index)).x; }}"
         ));
         let nest = LoopNest::of(self.graph, self.id).expect("it is a map or a view");
-        if let Some(input) = nest.only_byte(self.graph) {
+        if let Some(input) = self.looked_up_byte(&nest) {
             self.define_lookup(shader, name, nest, input);
             Ok("lookup")
         } else if self.is_quantize(&nest) {
@@ -80,6 +80,18 @@ impl<'a> NodeLowering<'a> {
                 }}"
             ));
         }
+    }
+
+    /// The operand that a table can be indexed by.
+    fn looked_up_byte(&self, nest: &LoopNest) -> Option<Value> {
+        let byte = nest.only_byte(self.graph)?;
+        let position = nest
+            .operands
+            .iter()
+            .position(|access| access.value == byte)?;
+        let is_plain =
+            reads_in_order(nest, position) && self.result_type().element != ElementType::I64;
+        is_plain.then_some(byte)
     }
 
     /// A function of one byte is a table, which is exact even if the function computes with floats.

@@ -1,6 +1,6 @@
 //! Folds and scans along an axis. Results are computed a quad at a time.
 
-use nnbake_compiler::ir::{ElementType, Fold};
+use nnbake_compiler::ir::{ElementType, Expr, Fold};
 
 use super::splits::Splits;
 use super::sums::BlockedSums;
@@ -8,6 +8,7 @@ use super::{NodeLowering, Obstacle};
 use crate::access::quad_type;
 use crate::expression::print_binary_function;
 use crate::shader::Shader;
+use crate::sizes::{is_whole_quads, wgsl};
 use crate::writer::{Code, emit};
 
 /// The copies of the loop's body. A sum in order has no splits, and would wait for each load.
@@ -16,26 +17,48 @@ const OVERLAPPING_LOADS: usize = 8;
 impl<'a> NodeLowering<'a> {
     pub(super) fn fold(&self, fold: &Fold) -> Result<Shader<'a>, Obstacle> {
         let element = self.result_type().element;
-        let [outer, length, inner] = self.input_type().around(fold.axis);
-        let results = outer * inner;
+        let [outer, length, inner] = self.input_type().sizes_around(fold.axis);
+        let [least_length, _] = length.bounds();
+        if least_length == 0 {
+            return Err("its axis may be empty".into());
+        }
+        let results = outer * &inner;
         let quads = results.div_ceil(4);
-        let splits = if fold.is_commutative() {
-            Splits::new(quads, 1, length)
+        let is_product = fold.expr == Expr::Operand(0) * Expr::Operand(1);
+        let splits = if !fold.is_commutative() {
+            Splits::none(quads.extent())
+        } else if is_product {
+            Splits::new(quads.extent(), 1, least_length as usize)
         } else {
-            Splits::none(quads)
+            Splits::new(quads.extent(), 1, length.extent())
+        };
+        // A split may be past the end of a short run. It then adds nothing, or repeats an extreme.
+        let (first_term, first) = if splits.count as i64 <= least_length {
+            ("split", "load(at)")
+        } else if fold.is_sum() {
+            (
+                "min(split, LENGTH - 1)",
+                "select(Quad(), load(at), split < LENGTH)",
+            )
+        } else {
+            ("min(split, LENGTH - 1)", "load(at)")
         };
         let sums = if element == ElementType::F32 && fold.is_exact_sum() {
-            BlockedSums::of_elements("accumulator", "Quad", length.div_ceil(splits.count))
+            BlockedSums::of_elements(
+                "accumulator",
+                "Quad",
+                length.extent().div_ceil(splits.count),
+            )
         } else {
             BlockedSums::none()
         };
 
         let mut shader = self.start_shader("fold", self.input());
-        shader.constant_u32("LENGTH", length);
-        shader.constant_u32("INNER", inner);
+        shader.size("LENGTH", &length);
+        shader.size("INNER", &inner);
         shader.alias("Quad", &quad_type(element));
         let combined = print_binary_function(&fold.expr, element.domain())?;
-        let load = if inner.is_multiple_of(4) {
+        let load = if is_whole_quads(&inner) {
             "input_quad(at.x / 4)"
         } else {
             "input_gather(at)"
@@ -45,20 +68,21 @@ impl<'a> NodeLowering<'a> {
             "fn combine(x0: Quad, x1: Quad) -> Quad {{ return {combined}; }}
             fn load(at: vec4<u32>) -> Quad {{ return {load}; }}"
         );
-        Ok(splits.for_each_item(shader, "Quad", |code| {
+        let results = wgsl(&results);
+        Ok(splits.for_each_item(shader, &quads, "Quad", |code| {
             emit!(
                 code,
                 "let results = quad_indices(item * 4, {results} - 1);
                 let starts = results / INNER * LENGTH * INNER + results % INNER;
-                var at = starts + split * INNER;
-                var accumulator = load(at);"
+                var at = starts + {first_term} * INNER;
+                var accumulator = {first};"
             );
             sums.declare(code);
             if fold.scan {
                 store_running_total(code, &sums);
             }
             let copies = if fold.scan { 1 } else { OVERLAPPING_LOADS };
-            splits.for_each_term(code, splits.count..length, copies, |code| {
+            splits.for_each_term_to(code, splits.count, &length, copies, |code| {
                 code.lines("at = starts + term * INNER;");
                 code.lines("accumulator = combine(accumulator, load(at));");
                 sums.carry(code);

@@ -1,13 +1,14 @@
 //! The general kernel for maps and views: it loads each operand with its strides, and evaluates the
 //! expression. In the shader, `at` holds the indices of the result's four elements.
 
-use nnbake_compiler::ir::{Expr, dense_strides};
-use nnbake_compiler::nest::{Access, LoopNest, Pick};
+use nnbake_compiler::ir::{ElementType, Expr, Graph, Size, Strided};
+use nnbake_compiler::nest::LoopNest;
 
 use super::{NodeLowering, Obstacle};
 use crate::access::{quad_type, saturate};
 use crate::expression::ExprPrinter;
 use crate::shader::ShaderBuilder;
+use crate::sizes::{is_whole_quads, signed, wgsl};
 
 impl<'a> NodeLowering<'a> {
     pub(super) fn define_map(
@@ -23,11 +24,13 @@ impl<'a> NodeLowering<'a> {
         }
         let result = self.result_type();
         let ty = quad_type(result.element);
-        let needs_indices = nest.operands.iter().any(|access| {
-            access.pick.is_some() || !(is_scalar(access) || reads_same_quad(nest, access))
+        let needs_indices = nest.operands.iter().enumerate().any(|(operand, access)| {
+            let is_plain = is_scalar(&nest.sized.reads[operand]) || reads_in_order(nest, operand);
+            access.pick.is_some() || !is_plain
         });
         for is_quad in [true, false] {
             let loads = Loads {
+                graph: self.graph,
                 name,
                 nest,
                 is_quad,
@@ -38,7 +41,8 @@ impl<'a> NodeLowering<'a> {
                 format!("fn {name}_gather(at: vec4<u32>) -> {ty} {{\n")
             };
             if is_quad && needs_indices {
-                function += &format!("let at = quad_indices(quad * 4, {});\n", result.count() - 1);
+                let last = wgsl(&(result.element_count() - 1));
+                function += &format!("let at = quad_indices(quad * 4, {last});\n");
             }
             for (operand, access) in nest.operands.iter().enumerate() {
                 if access.pick.is_none() {
@@ -62,6 +66,7 @@ impl<'a> NodeLowering<'a> {
 
 /// Writes the cheapest expression for four elements of an operand.
 struct Loads<'a> {
+    graph: &'a Graph,
     /// That of the result.
     name: &'a str,
     nest: &'a LoopNest,
@@ -73,34 +78,50 @@ impl Loads<'_> {
     /// For an operand that is not picked from.
     fn plain(&self, operand: usize) -> String {
         let nest = self.nest;
-        let access = &nest.operands[operand];
+        let read = &nest.sized.reads[operand];
         let x = format!("{}_x{operand}", self.name);
-        let first = element_index("at.x", nest, access);
-        if is_scalar(access) {
-            format!("vec4({x}_at({}))", access.offset)
-        } else if self.is_quad && reads_same_quad(nest, access) {
+        let first = element_index("at.x", nest, read);
+        if is_scalar(read) {
+            self.repeated(operand, &wgsl(&read.offset))
+        } else if self.is_quad && reads_in_order(nest, operand) {
             format!("{x}_quad(quad)")
-        } else if self.is_quad && has_whole_quads(nest) && is_constant_in_row(access) {
-            format!("vec4({x}_at({first}))")
-        } else if self.is_quad && reads_aligned_quad(nest, access) {
+        } else if self.is_quad && has_whole_quads(nest) && is_constant_in_row(read) {
+            self.repeated(operand, &first)
+        } else if self.is_quad && reads_aligned_quad(nest, read) {
             format!("{x}_quad(({first}) / 4)")
         } else {
-            format!("{x}_gather({})", element_index("at", nest, access))
+            format!("{x}_gather({})", element_index("at", nest, read))
+        }
+    }
+
+    /// One element, four times.
+    fn repeated(&self, operand: usize, index: &str) -> String {
+        let x = format!("{}_x{operand}", self.name);
+        match self.graph.ty(self.nest.operands[operand].value).element {
+            ElementType::I64 => format!("{x}_gather(vec4<u32>({index}))"),
+            _ => format!("vec4({x}_at({index}))"),
         }
     }
 
     /// For an operand at `index` along its picked axis.
     fn picked(&self, operand: usize, index: &str) -> String {
         let nest = self.nest;
-        let access = &nest.operands[operand];
+        let read = &nest.sized.reads[operand];
         let x = format!("{}_x{operand}", self.name);
-        let Pick { len, stride } = access.pick.expect("it is picked");
-        let clamped = format!("vec4<u32>(clamp({index}, vec4(0), vec4({})))", len - 1);
-        if self.is_quad && reads_aligned_quad(nest, access) && picks_once_per_row(nest, operand) {
-            let first = element_index("at.x", nest, access);
+        let axis = nest.expr.picked_axis(operand).expect("it is picked");
+        let [_, len, stride] = self
+            .graph
+            .ty(nest.operands[operand].value)
+            .sizes_around(axis);
+        let is_aligned = reads_aligned_quad(nest, read) && is_whole_quads(&stride);
+        let last = signed(&(len - 1).most(&Size::ZERO));
+        let stride = wgsl(&stride);
+        let clamped = format!("vec4<u32>(clamp({index}, vec4(0), vec4({last})))");
+        if self.is_quad && is_aligned && picks_once_per_row(nest, operand) {
+            let first = element_index("at.x", nest, read);
             format!("{x}_quad(({clamped}.x * {stride} + {first}) / 4)")
         } else {
-            let indices = element_index("at", nest, access);
+            let indices = element_index("at", nest, read);
             format!("{x}_gather({clamped} * {stride} + {indices})")
         }
     }
@@ -108,39 +129,39 @@ impl Loads<'_> {
 
 /// Whether a *row*, one pass of the innermost loop, is a whole number of quads.
 fn has_whole_quads(nest: &LoopNest) -> bool {
-    nest.extents.last().is_some_and(|extent| extent % 4 == 0)
+    nest.sized.extents.last().is_some_and(is_whole_quads)
 }
 
-fn is_scalar(access: &Access) -> bool {
-    access.strides.iter().all(|&stride| stride == 0)
+fn is_scalar(read: &Strided) -> bool {
+    read.strides.iter().all(|stride| stride.is(0))
 }
 
-fn is_constant_in_row(access: &Access) -> bool {
-    access.strides.last() == Some(&0)
+fn is_constant_in_row(read: &Strided) -> bool {
+    read.strides.last() == Some(&Size::ZERO)
 }
 
-/// Whether each quad of the result reads the operand's quad with the same number.
-fn reads_same_quad(nest: &LoopNest, access: &Access) -> bool {
-    nest.is_flat(access) && access.offset == 0
+/// Whether each element of the result reads the operand's element with the same index, in every run.
+pub fn reads_in_order(nest: &LoopNest, operand: usize) -> bool {
+    let read = &nest.sized.reads[operand];
+    nest.operands[operand].pick.is_none() && *read == Strided::dense(&nest.sized.extents)
 }
 
 /// Whether each quad of the result reads some quad of the operand.
-fn reads_aligned_quad(nest: &LoopNest, access: &Access) -> bool {
-    let [outer_strides @ .., 1] = &access.strides[..] else {
+fn reads_aligned_quad(nest: &LoopNest, read: &Strided) -> bool {
+    let Some((innermost, outer_strides)) = read.strides.split_last() else {
         return false;
     };
-    has_whole_quads(nest)
-        && access.offset.is_multiple_of(4)
-        && outer_strides.iter().all(|stride| stride % 4 == 0)
-        && access.pick.is_none_or(|pick| pick.stride.is_multiple_of(4))
+    innermost.is(1)
+        && has_whole_quads(nest)
+        && is_whole_quads(&read.offset)
+        && outer_strides.iter().all(is_whole_quads)
 }
 
 /// Whether every index that picks from `operand` is the same throughout a row.
 fn picks_once_per_row(nest: &LoopNest, operand: usize) -> bool {
     let varies_in_row = |index: &Expr| {
-        let mut operands = nest.operands.iter().enumerate();
-        operands
-            .any(|(other, access)| !index.readings(other).is_empty() && !is_constant_in_row(access))
+        let mut reads = nest.sized.reads.iter().enumerate();
+        reads.any(|(other, read)| !index.readings(other).is_empty() && !is_constant_in_row(read))
     };
     let mut varies = false;
     nest.expr.visit(&mut |part| {
@@ -159,23 +180,28 @@ fn picks_once_per_row(nest: &LoopNest, operand: usize) -> bool {
 
 /// The index into an operand for the result's element `result_index`. With a negative stride a
 /// partial sum may wrap around, but the total does not.
-fn element_index(result_index: &str, nest: &LoopNest, access: &Access) -> String {
-    let mut sum = access.offset.to_string();
-    let pitches = dense_strides(&nest.extents);
-    for (axis, (pitch, &stride)) in pitches.into_iter().zip(&access.strides).enumerate() {
-        if stride == 0 {
+fn element_index(result_index: &str, nest: &LoopNest, read: &Strided) -> String {
+    let mut sum = wgsl(&read.offset);
+    let extents = &nest.sized.extents;
+    let pitches = Strided::dense(extents).strides;
+    for (axis, (pitch, stride)) in pitches.iter().zip(&read.strides).enumerate() {
+        if stride.is(0) {
             continue;
         }
-        let sign = if stride < 0 { '-' } else { '+' };
+        let (sign, magnitude) = if stride.at_greatest() < 0 {
+            ('-', stride * -1)
+        } else {
+            ('+', stride.clone())
+        };
         sum += &format!(" {sign} {result_index}");
-        if pitch > 1 {
-            sum += &format!(" / {pitch}");
+        if !pitch.is(1) {
+            sum += &format!(" / {}", wgsl(pitch));
         }
         if axis > 0 {
-            sum += &format!(" % {}", nest.extents[axis]);
+            sum += &format!(" % {}", wgsl(&extents[axis]));
         }
-        if stride.abs() > 1 {
-            sum += &format!(" * {}", stride.abs());
+        if !magnitude.is(1) {
+            sum += &format!(" * {}", wgsl(&magnitude));
         }
     }
     sum.strip_prefix("0 + ").unwrap_or(&sum).to_owned()

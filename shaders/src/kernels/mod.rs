@@ -1,5 +1,6 @@
 //! The kernels: each writes the shaders of one kind of node, specialized on the node's shapes.
 
+mod attention;
 mod border;
 mod channels;
 mod check;
@@ -11,8 +12,11 @@ mod extension;
 mod fold;
 mod fused;
 mod map;
+mod norm;
 mod pool;
 mod products;
+mod rows;
+mod sizes;
 mod softmax;
 mod splits;
 mod sums;
@@ -26,6 +30,7 @@ use std::collections::HashSet;
 use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Op, TensorType, Value};
 
 pub use elementwise::is_elementwise;
+pub use map::reads_in_order;
 
 use crate::fusion::Step;
 use crate::limits;
@@ -37,6 +42,15 @@ pub type Obstacle = Cow<'static, str>;
 /// Shader compilers limit the nesting of an expression, and one level here can become several
 /// calls.
 const MAX_EXPR_DEPTH: usize = 60;
+
+/// Whether shaders take an attention, a normalization or a 4-bit product whole.
+pub fn has_kernel(graph: &Graph, id: NodeId) -> bool {
+    match &graph.node(id).op {
+        Op::Attention(attention) => attention::suits(attention),
+        Op::Norm(_) => true,
+        _ => false,
+    }
+}
 
 /// A node, with what its kernel needs to know of the rest of the program.
 pub struct NodeLowering<'a> {
@@ -69,17 +83,13 @@ impl<'a> NodeLowering<'a> {
 
     /// The step's shaders, in the order in which they run.
     pub fn shaders(&self) -> Result<Vec<Shader<'a>>, Obstacle> {
-        for ty in self.graph.port_types(self.id) {
-            if ty.element.size() > 4 || ty.element == ElementType::I16 {
-                return Err(format!("shaders have no {}", ty.element).into());
-            }
-        }
+        self.check_elements()?;
         let shaders = match &self.graph.node(self.id).op {
             Op::Map(expr) | Op::Fold(Fold { expr, .. }) if expr.depth() > MAX_EXPR_DEPTH => {
                 let why = format!("its expression is more than {MAX_EXPR_DEPTH} levels deep");
                 return Err(why.into());
             }
-            Op::Map(_) | Op::View(_) => vec![self.elementwise()?],
+            Op::Map(_) | Op::View(_) | Op::RangedView(_) => vec![self.elementwise()?],
             Op::Border { padding, zero } => vec![self.border(*padding, *zero)],
             Op::Conv(_) | Op::MatMul(_) => {
                 let layer = self.graph.linear_layer(self.id).expect("it is one");
@@ -93,11 +103,19 @@ impl<'a> NodeLowering<'a> {
             Op::Concat { .. } if is_elementwise(self.graph, self.id) => vec![self.elementwise()?],
             Op::Concat { axis } => self.concat_by_parts(*axis),
             Op::Fold(fold) => vec![self.fold(fold)?],
+            Op::Norm(norm) => vec![self.norm(*norm)],
+            Op::Attention(attention) => {
+                let shader = self.attention(attention);
+                vec![shader.ok_or("its heads are too large for a workgroup")?]
+            }
+            Op::Sizes(sizes) => vec![self.sizes(sizes)?],
             Op::Check => vec![self.check()],
             Op::TopK | Op::Suppress { .. } | Op::SelectBoxes | Op::Positions => {
                 return Err("it works through its elements in order".into());
             }
-            Op::Trees(_) | Op::Fourier(_) | Op::Signal(_) => return Err("it has no shader".into()),
+            Op::BlockMatMul | Op::Fourier(_) | Op::Measure(_) | Op::Signal(_) | Op::Trees(_) => {
+                return Err("it has no shader".into());
+            }
             // Flattening has written out all that it could.
             Op::Loop(repeated) if repeated.trips.count().is_none() => {
                 return Err("the number of its iterations is only known at run time".into());
@@ -107,14 +125,6 @@ impl<'a> NodeLowering<'a> {
             }
             Op::Loop(_) | Op::If(_) | Op::Fail { .. } | Op::Cell(_) | Op::UpdateSlice { .. } => {
                 return Err("it is too large to be written out as shaders".into());
-            }
-            Op::Attention(_)
-            | Op::BlockMatMul
-            | Op::Norm(_)
-            | Op::Sizes(_)
-            | Op::Measure(_)
-            | Op::RangedView(_) => {
-                return Err("it has no shader".into());
             }
             Op::Extension(call) => vec![self.extension(call)?],
             Op::Input
@@ -127,6 +137,25 @@ impl<'a> NodeLowering<'a> {
         };
         shaders.iter().try_for_each(limits::check_dispatch)?;
         Ok(shaders)
+    }
+
+    fn check_elements(&self) -> Result<(), Obstacle> {
+        let op = &self.graph.node(self.id).op;
+        let takes_wide = matches!(
+            op,
+            Op::Map(_) | Op::View(_) | Op::RangedView(_) | Op::Sizes(_)
+        );
+        for ty in self.graph.port_types(self.id) {
+            match ty.element {
+                ElementType::I64 if takes_wide => {}
+                ElementType::I64 => return Err("only maps and views have shaders for i64".into()),
+                element if element.size() > 4 || element == ElementType::I16 => {
+                    return Err(format!("shaders have no {element}").into());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// The first operand.

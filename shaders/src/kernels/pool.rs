@@ -39,7 +39,7 @@ impl<'a> NodeLowering<'a> {
         let image = &self.input_type().shape;
         let columns = width.min(image[2]);
         let most_taps = height.min(image[1]) * columns;
-        let splits = Splits::new(self.window_items(), 1, most_taps);
+        let splits = Splits::new(self.window_items().extent(), 1, most_taps);
         let sums = if pool.kind == PoolKind::Average && domain == Domain::Float {
             BlockedSums::of_elements("pooled", "vec4<f32>", most_taps.div_ceil(splits.count))
         } else {

@@ -5,7 +5,7 @@
 //!
 //! A batched matrix product has weights for each batch of rows. A tile stays within one batch.
 
-use nnbake_compiler::ir::{LinearLayer, Scalar, Window};
+use nnbake_compiler::ir::{LinearLayer, Scalar, Size, Window};
 
 use super::sums::BlockedSums;
 use super::tiling::Tiling;
@@ -14,13 +14,15 @@ use super::{NodeLowering, Obstacle};
 use crate::access::quad_type;
 use crate::expression::literal;
 use crate::shader::{Shader, ShaderBuilder};
+use crate::sizes::wgsl;
 use crate::writer::{Code, emit};
 
 struct Products {
     layout: WeightLayout,
     tiling: Tiling,
     /// The pixels of the result, in one batch.
-    pixels: usize,
+    pixels: Size,
+    batches: Size,
     /// `None` if each pixel of the result reads only the same pixel of the input.
     window: Option<Window>,
     /// Present if the layer is 8-bit.
@@ -34,7 +36,7 @@ impl<'a> NodeLowering<'a> {
     pub(super) fn products(&self, layer: &LinearLayer<'a>) -> Result<Vec<Shader<'a>>, Obstacle> {
         let result = self.result_type();
         let layout = WeightLayout::of(layer);
-        let pixels = result.count() / layout.outputs.count() / layout.batches;
+        let (batches, pixels) = self.batches_and_pixels(layer)?;
         let window = layer.conv.map(|conv| conv.window);
         let window = window.filter(|window| !window.is_pointwise());
 
@@ -54,8 +56,9 @@ impl<'a> NodeLowering<'a> {
 
         let products = Products {
             layout,
-            tiling: Tiling::new(pixels, layout, layout.taps * layout.iterations()),
+            tiling: Tiling::new(pixels.extent(), layout, layout.taps * layout.iterations()),
             pixels,
+            batches,
             window,
             zero_points: ZeroPoints::of(layer),
             is_bias_folded,
@@ -64,19 +67,49 @@ impl<'a> NodeLowering<'a> {
         shaders.push(products.finish(shader));
         Ok(shaders)
     }
+
+    /// The batches that have weights of their own, and the pixels of the result in each.
+    fn batches_and_pixels(&self, layer: &LinearLayer<'a>) -> Result<(Size, Size), Obstacle> {
+        let mut matrix = self.graph.ty(layer.weights).sizes();
+        let batches = if layer.is_batched() {
+            matrix.remove(0)
+        } else {
+            Size::ONE
+        };
+        if matrix.iter().any(Size::is_ranged) {
+            return Err("the shape of its weights follows a range".into());
+        }
+        let elements = self.result_type().element_count();
+        let pixels = elements.div_exact(&(&batches * layer.outputs()));
+        Ok((
+            batches,
+            pixels.expect("the verifier checks that the batches are equal"),
+        ))
+    }
 }
 
 impl Products {
     fn finish<'a>(&self, mut shader: ShaderBuilder<'a>) -> Shader<'a> {
-        shader.constant_u32("PIXELS", self.pixels);
-        shader.constant_u32("QUADS", self.layout.outputs.quads());
-        shader.constant_u32("ITERATIONS", self.layout.iterations());
+        shader.size("PIXELS", &self.pixels);
+        shader.size("QUADS", self.layout.outputs.quads());
+        shader.size("ITERATIONS", self.layout.iterations());
         self.define_load(&mut shader.code);
-        self.tiling.splits.for_each_item(shader, "Sum", |code| {
-            self.locate_tile(code);
-            self.accumulate(code);
-            self.store(code);
-        })
+        let Tiling {
+            bands, band_width, ..
+        } = self.tiling;
+        let tiles = &self.batches * bands * band_width * self.band_length();
+        self.tiling
+            .splits
+            .for_each_item(shader, &tiles, "Sum", |code| {
+                self.locate_tile(code);
+                self.accumulate(code);
+                self.store(code);
+            })
+    }
+
+    /// The tiles along the pixels of a band.
+    fn band_length(&self) -> Size {
+        self.pixels.div_ceil(self.tiling.pixels as i64)
     }
 
     fn is_batched(&self) -> bool {
@@ -143,11 +176,15 @@ impl Products {
             pixels,
             quads,
             band_width,
-            band_length,
             bands,
             ..
         } = self.tiling;
-        emit!(code, "let band = item / {};", band_width * band_length);
+        emit!(
+            code,
+            "let band = item / {};",
+            wgsl(&(self.band_length() * band_width))
+        );
+        let band_length = wgsl(&self.band_length());
         if self.is_batched() {
             emit!(code, "let batch = band / {bands};");
         }

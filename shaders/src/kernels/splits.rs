@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use nnbake_compiler::ir::Size;
 use nnbake_gpu::limits::{MAX_WORKGROUP_MEMORY_BYTES, MAX_WORKGROUP_SIZE};
 
 use crate::shader::{DEFAULT_WORKGROUP_SIZE, Shader, ShaderBuilder, VEC4_BYTES};
+use crate::sizes::wgsl;
 use crate::writer::{Code, emit};
 
 /// The invocations that a dispatch should have, to hide the latency of memory.
@@ -26,7 +28,6 @@ const MAX_PARTS: usize = 16;
 pub struct Splits {
     /// A power of two.
     pub count: usize,
-    items: usize,
     items_per_workgroup: usize,
     /// The quads that each item accumulates.
     quads: usize,
@@ -45,7 +46,6 @@ impl Splits {
         let size = (count * COALESCED_ITEMS).max(DEFAULT_WORKGROUP_SIZE);
         Self {
             count,
-            items,
             items_per_workgroup: (size.min(max_size) / count).min(items.next_power_of_two()),
             quads,
         }
@@ -65,14 +65,13 @@ impl Splits {
     pub fn for_each_item<'a>(
         self,
         mut shader: ShaderBuilder<'a>,
+        items: &Size,
         quad_type: &str,
         body: impl FnOnce(&mut Code),
     ) -> Shader<'a> {
-        let Self {
-            items,
-            items_per_workgroup,
-            ..
-        } = self;
+        let items_per_workgroup = self.items_per_workgroup;
+        let workgroups = items.div_ceil(items_per_workgroup as i64);
+        let items = wgsl(items);
         let code = &mut shader.code;
         if self.count > 1 {
             let length = self.workgroup_size() * self.quads;
@@ -92,7 +91,7 @@ impl Splits {
             }
             body(code);
         });
-        shader.for_each_workgroup(items.div_ceil(items_per_workgroup), self.workgroup_size())
+        shader.for_each_workgroup(workgroups, self.workgroup_size())
     }
 
     /// Runs `body` for this split's share of the `terms`, as the variable `term`.
@@ -131,6 +130,23 @@ impl Splits {
             };
             turn(code, &header, first.to_string());
         }
+    }
+
+    /// The same from `start` to an `end` that may follow the ranges.
+    pub fn for_each_term_to(
+        self,
+        code: &mut Code,
+        start: usize,
+        end: &Size,
+        copies: usize,
+        body: impl Fn(&mut Code),
+    ) {
+        if !end.is_ranged() {
+            return self.for_each_term(code, start..end.extent(), copies, body);
+        }
+        let (end, count) = (wgsl(end), self.count);
+        let header = format!("for (var term = {start} + split; term < {end}; term += {count})");
+        code.block(header, body);
     }
 
     /// Combines each of the `variables` over an item's splits. The first split then runs `store`.

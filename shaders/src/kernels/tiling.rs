@@ -22,8 +22,6 @@ pub struct Tiling {
     pub quads: usize,
     /// The tiles across the channels of a band.
     pub band_width: usize,
-    /// The tiles along the pixels of a band.
-    pub band_length: usize,
     /// The bands of one batch.
     pub bands: usize,
     pub splits: Splits,
@@ -50,7 +48,6 @@ impl Tiling {
             pixels: tile_pixels,
             quads: tile_quads,
             band_width,
-            band_length,
             bands,
             splits: Splits::new(tiles, tile_pixels * tile_quads, iterations),
         }
@@ -102,7 +99,6 @@ mod tests {
                     };
                     let tiling = tiling(pixels, outputs, iterations);
                     assert!(outputs.quads_per_group().is_multiple_of(tiling.quads));
-                    assert!(tiling.band_length * tiling.pixels >= pixels);
                     assert!(tiling.bands * tiling.band_width * tiling.quads >= outputs.quads());
                 }
             }

@@ -1,6 +1,6 @@
 //! What the kernels that slide a window over images have in common.
 
-use nnbake_compiler::ir::Padding;
+use nnbake_compiler::ir::{Padding, Size};
 
 use super::NodeLowering;
 use super::channels::Channels;
@@ -21,12 +21,12 @@ impl<'a> NodeLowering<'a> {
         stride: [usize; 2],
         padding: Padding,
     ) {
-        let input = &self.input_type().shape;
-        let result = &self.result_type().shape;
-        shader.constant_u32("HEIGHT", input[1]);
-        shader.constant_u32("WIDTH", input[2]);
-        shader.constant_u32("ROWS", result[1]);
-        shader.constant_u32("COLUMNS", result[2]);
+        let input = self.input_type();
+        let result = self.result_type();
+        shader.size("HEIGHT", input.size(1));
+        shader.size("WIDTH", input.size(2));
+        shader.size("ROWS", result.size(1));
+        shader.size("COLUMNS", result.size(2));
         let [stride_y, stride_x] = stride;
         let [[top, _], [left, _]] = padding;
         let y = format!("row % ROWS * {stride_y} - {top}");
@@ -53,13 +53,19 @@ impl<'a> NodeLowering<'a> {
         let channels = self.result_channels();
         let quads = channels.quads();
         let input = channels.load("input", "((origin.x * HEIGHT + y) * WIDTH + x)");
-        splits.for_each_item(shader, &quad_type(self.result_type().element), |code| {
-            emit!(code, "let pixel = item / {quads};");
-            emit!(code, "let quad = item % {quads};");
-            channels.declare_indices(code);
-            code.lines("let origin = window_origin(pixel);");
-            body(code, &input);
-        })
+        let items = self.window_items();
+        splits.for_each_item(
+            shader,
+            &items,
+            &quad_type(self.result_type().element),
+            |code| {
+                emit!(code, "let pixel = item / {quads};");
+                emit!(code, "let quad = item % {quads};");
+                channels.declare_indices(code);
+                code.lines("let origin = window_origin(pixel);");
+                body(code, &input);
+            },
+        )
     }
 
     pub(super) fn result_channels(&self) -> Channels {
@@ -67,8 +73,8 @@ impl<'a> NodeLowering<'a> {
     }
 
     /// The items of [`Self::for_each_window`].
-    pub(super) fn window_items(&self) -> usize {
-        let channels = self.result_channels();
-        self.result_type().count() / channels.count() * channels.quads()
+    pub(super) fn window_items(&self) -> Size {
+        let [pixels, _, _] = self.result_type().sizes_around(3);
+        pixels * self.result_channels().quads()
     }
 }

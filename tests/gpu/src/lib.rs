@@ -1,8 +1,8 @@
 //! Runs a graph's shaders without generating Rust, so that a shape costs no build.
 
-use nnbake_codegen::legalize::MAP_LIMITS;
+use nnbake_codegen::prepare_for_shaders;
 use nnbake_compiler::ir::Graph;
-use nnbake_compiler::{Options, eval, import, passes};
+use nnbake_compiler::{Options, eval, import};
 use nnbake_gpu::wgpu::{Device, Queue};
 use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, SoftwareAdapter, block_on, open_device};
 use nnbake_shaders::GpuProgram;
@@ -44,16 +44,17 @@ pub fn extension_model(name: &str) -> Graph {
 /// The passes, placement and shaders of a graph.
 pub fn compile(graph: &Graph, options: &Options) -> GpuProgram {
     let mut graph = graph.clone();
-    passes::prepare(&mut graph, options, MAP_LIMITS).unwrap();
-    passes::flatten(&mut graph, MAP_LIMITS).unwrap();
+    prepare_for_shaders(&mut graph, options).unwrap();
     GpuProgram::new(graph, options).unwrap()
 }
 
 /// The evaluator stands in for any stage on the CPU.
 pub fn runner(program: &GpuProgram, device: &(Device, Queue)) -> Runner {
     let stage = |graph: Graph| -> CpuStage {
-        Box::new(move |inputs, outputs| {
-            let results = eval::evaluate(&graph, inputs)
+        Box::new(move |given, inputs, outputs| {
+            let mut sizes = Vec::from_iter(graph.ranges.iter().map(|range| range.greatest));
+            sizes[..given.len()].copy_from_slice(given);
+            let results = eval::evaluate_at(&graph, &mut sizes, inputs, &mut Vec::new())
                 .map_err(|error| GpuError::Usage(error.to_string()))?;
             for (output, result) in outputs.iter_mut().zip(results) {
                 output.copy_from_slice(result.bytes());

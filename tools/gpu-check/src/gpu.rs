@@ -61,7 +61,7 @@ impl OnGpu {
 }
 
 fn evaluated_stage(graph: Graph) -> CpuStage {
-    Box::new(move |inputs, outputs| {
+    Box::new(move |_, inputs, outputs| {
         let results =
             evaluate(&graph, inputs).map_err(|error| GpuError::Usage(error.to_string()))?;
         for (output, result) in outputs.iter_mut().zip(results) {

@@ -89,6 +89,8 @@ pub async fn open_device(software: SoftwareAdapter) -> Result<OpenDevice, GpuErr
     }
 
     let descriptor = wgpu::DeviceDescriptor {
+        required_features: adapter.features()
+            & (wgpu::Features::SHADER_F16 | wgpu::Features::SUBGROUP),
         required_limits: required_limits(&adapter.limits()),
         // By default wgpu's first allocations reserve 192 MiB.
         memory_hints: wgpu::MemoryHints::MemoryUsage,

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
-use wgpu::{BufferUsages, ErrorFilter};
+use wgpu::{BufferBindingType, BufferUsages, ErrorFilter};
 
 use super::staging::Staging;
 use super::{GpuError, status};
-use crate::plan::Plan;
+use crate::plan::{Features, Plan, RunSizes};
 
 pub(super) struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub buffers: Vec<wgpu::Buffer>,
+    /// The uniform with the sizes of the ranges.
+    ranges: wgpu::Buffer,
     pub staging: Staging,
     dispatches: Vec<BoundPipeline>,
     /// Ends each run, and marks it as finished in the [`status`].
@@ -28,7 +30,8 @@ pub(super) struct BoundPipeline {
 impl BoundPipeline {
     /// One workgroup of a shader that writes all of its `buffers`.
     pub fn single(device: &wgpu::Device, wgsl: &str, buffers: &[&wgpu::Buffer]) -> Self {
-        let (layout, pipeline) = create_pipeline(device, wgsl, buffers.iter().map(|_| true));
+        let (layout, pipeline) =
+            create_pipeline(device, wgsl, buffers.iter().map(|_| storage(true)));
         let bindings = create_bind_group(device, &layout, buffers.iter().copied());
         Self {
             pipeline,
@@ -82,18 +85,25 @@ impl Gpu {
     ) -> Result<Self, GpuError> {
         catch_errors(&device, || {
             let buffers = create_buffers(&device, &queue, plan);
+            let ranges_bytes = size_of::<[i32; RunSizes::MAX_RANGES]>() as u64;
+            let ranges = create_buffer(
+                &device,
+                ranges_bytes,
+                BufferUsages::UNIFORM | BufferUsages::COPY_DST,
+            );
             let finishing_shader = status::finishing_shader(Plan::ENTRY_POINT);
             Self {
                 device: device.clone(),
                 queue,
                 staging: Staging::new(&device, plan),
-                dispatches: create_dispatches(&device, plan, &buffers),
+                dispatches: create_dispatches(&device, plan, &buffers, &ranges),
                 finishing: BoundPipeline::single(
                     &device,
                     &finishing_shader,
                     &[&buffers[Plan::STATUS]],
                 ),
                 buffers,
+                ranges,
             }
         })
         .await
@@ -113,7 +123,19 @@ impl Gpu {
         );
     }
 
-    /// Encodes the dispatches of a run, which are the same for every run.
+    /// Queues the write of a run's ranges, and gives later dispatches their workgroups.
+    pub fn resize(&mut self, plan: &Plan, sizes: &RunSizes) {
+        let ranges = Vec::from_iter(sizes.ranges.iter().map(|&size| size as i32));
+        self.queue
+            .write_buffer(&self.ranges, 0, bytemuck::cast_slice(&ranges));
+        for (index, dispatch) in self.dispatches.iter_mut().enumerate() {
+            let [columns, _] = plan.dispatches[index].workgroups;
+            let count = sizes.workgroups[index] as u32;
+            dispatch.workgroups = [count.min(columns), count.div_ceil(columns)];
+        }
+    }
+
+    /// Encodes the dispatches of a run.
     pub fn encode(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Range<usize>) {
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
         for dispatch in &self.dispatches[dispatches] {
@@ -168,18 +190,32 @@ fn create_dispatches(
     device: &wgpu::Device,
     plan: &Plan,
     buffers: &[wgpu::Buffer],
+    ranges: &wgpu::Buffer,
 ) -> Vec<BoundPipeline> {
+    let features = Features {
+        shader_f16: device.features().contains(wgpu::Features::SHADER_F16),
+        subgroups: device.features().contains(wgpu::Features::SUBGROUP),
+    };
     let mut pipelines = vec![None; plan.shaders.len()];
     let mut dispatches = Vec::new();
     for dispatch in &plan.dispatches {
         let (layout, pipeline) = pipelines[dispatch.shader].get_or_insert_with(|| {
-            let written = dispatch.bindings.iter().map(|binding| binding.is_written);
-            create_pipeline(device, &plan.shaders[dispatch.shader], written)
+            let types = dispatch
+                .bindings
+                .iter()
+                .map(|binding| storage(binding.is_written));
+            let uniform = dispatch.reads_ranges.then_some(BufferBindingType::Uniform);
+            create_pipeline(
+                device,
+                plan.wgsl(dispatch.shader, features),
+                types.chain(uniform),
+            )
         });
         let bound = dispatch
             .bindings
             .iter()
-            .map(|binding| &buffers[binding.buffer]);
+            .map(|binding| &buffers[binding.buffer])
+            .chain(dispatch.reads_ranges.then_some(ranges));
         dispatches.push(BoundPipeline {
             pipeline: pipeline.clone(),
             bindings: create_bind_group(device, layout, bound),
@@ -208,26 +244,30 @@ fn create_bind_group<'a>(
     })
 }
 
-/// `written` says for each binding whether the shader writes it. The layout is spelled out, since a
-/// derived one would lack any binding that the shader never uses.
+fn storage(is_written: bool) -> BufferBindingType {
+    BufferBindingType::Storage {
+        read_only: !is_written,
+    }
+}
+
+/// The `types` of the bindings are spelled out, since a derived layout would lack any binding that
+/// the shader never uses.
 fn create_pipeline(
     device: &wgpu::Device,
     wgsl: &str,
-    written: impl Iterator<Item = bool>,
+    types: impl Iterator<Item = BufferBindingType>,
 ) -> (wgpu::BindGroupLayout, wgpu::ComputePipeline) {
-    let entry = |(binding, is_written): (u32, bool)| wgpu::BindGroupLayoutEntry {
+    let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
         binding,
         visibility: wgpu::ShaderStages::COMPUTE,
         ty: wgpu::BindingType::Buffer {
-            ty: wgpu::BufferBindingType::Storage {
-                read_only: !is_written,
-            },
+            ty,
             has_dynamic_offset: false,
             min_binding_size: None,
         },
         count: None,
     };
-    let entries: Vec<_> = (0..).zip(written).map(entry).collect();
+    let entries: Vec<_> = (0..).zip(types).map(entry).collect();
     let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
         label: None,
         entries: &entries,

@@ -18,6 +18,11 @@ impl HostTensor {
         }
     }
 
+    /// For a run in which it has fewer bytes than it was made with.
+    pub fn set_len(&mut self, len: usize) {
+        self.len = len;
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &bytemuck::cast_slice(&self.words)[..self.len]
     }

@@ -47,7 +47,8 @@ pub trait Interop: Baked {
     ///
     /// # Errors
     ///
-    /// If a layer is placed on the CPU, or a buffer is missing or unfit. Nothing is recorded then.
+    /// If a layer is placed on the CPU, the model has ranges, or a buffer is missing or unfit.
+    /// Nothing is recorded then.
     fn record(
         &mut self,
         encoder: &mut CommandEncoder,
@@ -80,6 +81,11 @@ impl Runner {
         };
         if self.needs_host() {
             return Err(GpuError::MixedDevices);
+        }
+        if plan.has_ranges {
+            return Err(GpuError::Usage(
+                "`record` is not implemented for a model with ranges".to_owned(),
+            ));
         }
         check_buffers("input", inputs, &plan.inputs, BufferUsages::COPY_SRC, plan)?;
         check_buffers(

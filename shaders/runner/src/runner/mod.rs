@@ -29,15 +29,27 @@ pub use wait::{Submission, WaitType};
 #[doc(hidden)]
 pub use wgpu;
 
-use crate::plan::{Plan, Stage};
+use crate::plan::{Plan, RunSizes, Stage};
 
-/// Runs a stage on the CPU, from its inputs to its outputs.
+/// Runs a stage on the CPU, from the sizes of any ranges and its inputs to its outputs.
 #[doc(hidden)]
-pub type CpuStage = Box<dyn FnMut(&[&[u8]], &mut [&mut [u8]]) -> Result<(), GpuError> + Send>;
+pub type CpuStage =
+    Box<dyn FnMut(&[usize], &[&[u8]], &mut [&mut [u8]]) -> Result<(), GpuError> + Send>;
 
 #[doc(hidden)]
 pub fn cpu_stage(mut model: Box<dyn RawModel + Send>) -> CpuStage {
-    Box::new(move |inputs, outputs| Ok(model.run_raw(inputs, outputs)?))
+    Box::new(move |_, inputs, outputs| Ok(model.run_raw(inputs, outputs)?))
+}
+
+/// The same for a model with ranges.
+#[doc(hidden)]
+pub fn sized_cpu_stage<M: Send + 'static>(
+    mut model: Box<M>,
+    run: impl Fn(&mut M, &[usize], &[&[u8]], &mut [&mut [u8]]) -> Result<(), nnbake_runtime::Error>
+    + Send
+    + 'static,
+) -> CpuStage {
+    Box::new(move |ranges, inputs, outputs| Ok(run(&mut model, ranges, inputs, outputs)?))
 }
 
 /// Runs a future of this crate on the current thread. Pass `blocking = true` to a method that has
@@ -69,6 +81,8 @@ pub struct Runner {
     /// `None` if no layer is placed there.
     gpu: Option<Gpu>,
     tensors: Vec<HostTensor>,
+    /// The sizes of the ranges, once a model that has any has been [resized](Self::resize).
+    ranges: Vec<usize>,
     /// The tensor that random numbers are drawn from, and the seed that it was given.
     seeded: Option<(usize, u64)>,
     wait: WaitType,
@@ -115,6 +129,7 @@ impl Runner {
             cpu_stages,
             gpu,
             tensors,
+            ranges: Vec::new(),
             wait: WaitType::default(),
             outputs: OutputLocation::Nowhere,
             last_run: 0,
@@ -145,6 +160,22 @@ impl Runner {
         }
     }
 
+    /// Sets the sizes of the next runs. A model with ranges needs this before its first.
+    pub fn resize(&mut self, sizes: RunSizes) {
+        if sizes.ranges == self.ranges {
+            return;
+        }
+        self.outputs = OutputLocation::Nowhere;
+        self.encoded_ahead = None;
+        for (tensor, &len) in self.tensors.iter_mut().zip(&sizes.tensor_bytes) {
+            tensor.set_len(len);
+        }
+        if let Some(gpu) = &mut self.gpu {
+            gpu.resize(&self.plan, &sizes);
+        }
+        self.ranges = sizes.ranges;
+    }
+
     /// Whether the host has work to do after a run has started.
     fn needs_host(&self) -> bool {
         !self.cpu_stages.is_empty() || !self.plan.states.is_empty()
@@ -169,7 +200,7 @@ impl Runner {
         for index in 0..self.plan.stages.len() {
             if let Stage::Cpu { inputs, outputs } = &self.plan.stages[index] {
                 let model = &mut self.cpu_stages[cpu_stages_done];
-                run_on_cpu(model, &mut self.tensors, inputs, outputs)?;
+                run_on_cpu(model, &self.ranges, &mut self.tensors, inputs, outputs)?;
                 cpu_stages_done += 1;
             } else {
                 self.count_run();
@@ -229,6 +260,10 @@ impl Runner {
         bytemuck::from_bytes(self.output_bytes(index))
     }
 
+    pub fn output_slice<T: Pod>(&self, index: usize) -> &[T] {
+        bytemuck::cast_slice(self.output_bytes(index))
+    }
+
     fn count_run(&mut self) {
         self.last_run = self.last_run.wrapping_add(1);
     }
@@ -243,6 +278,7 @@ impl Runner {
 
 fn run_on_cpu(
     model: &mut CpuStage,
+    ranges: &[usize],
     tensors: &mut [HostTensor],
     inputs: &[usize],
     outputs: &[usize],
@@ -257,7 +293,7 @@ fn run_on_cpu(
         .map(|&tensor| tensors[tensor].bytes())
         .collect();
     let mut output_bytes: Vec<_> = results.iter_mut().map(HostTensor::bytes_mut).collect();
-    let outcome = model(&input_bytes, &mut output_bytes);
+    let outcome = model(ranges, &input_bytes, &mut output_bytes);
     for (&tensor, result) in outputs.iter().zip(results) {
         tensors[tensor] = result;
     }

@@ -141,7 +141,7 @@ impl Runner {
         for (staging, layout) in gpu.staging.of_stage(stage) {
             for &StagedDownload { transfer, offset } in &layout.downloads {
                 let source = &gpu.buffers[transfer.buffer];
-                let size = copy_size(self.plan.tensors[transfer.tensor]);
+                let size = copy_size(self.tensors[transfer.tensor].bytes().len());
                 encoder.copy_buffer_to_buffer(source, 0, staging, offset, size);
             }
         }

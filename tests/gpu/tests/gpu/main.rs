@@ -8,9 +8,11 @@ mod limits;
 mod metal;
 mod models;
 mod operators;
+mod ranged;
 mod stack;
 mod sums;
 mod tint;
+mod transformers;
 
 use nnbake_compiler::ir::{Data, ElementType, Graph, Scalar, parse};
 use nnbake_gpu::wgpu::{Device, Queue};

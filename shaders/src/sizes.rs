@@ -1,0 +1,57 @@
+//! Sizes that follow a run's ranges.
+//!
+//! A shader is tiled for the greatest sizes. It reads a run's ranges from a uniform, and works out
+//! its extents and strides from those. The host works out how many workgroups to dispatch.
+
+use nnbake_compiler::ir::{Range, Size};
+use nnbake_gpu::plan::RunSizes;
+
+/// The function that gives the size of the range with an index.
+pub const RANGE_SIZE: &str = "range_size";
+
+/// The uniform, as the last binding, and the function that reads it.
+pub fn declare_ranges(binding: usize) -> String {
+    const { assert!(Range::MAX_COUNT == RunSizes::MAX_RANGES) };
+    let quads = Range::MAX_COUNT / 4;
+    format!(
+        "@group(0) @binding({binding}) var<uniform> range_sizes: array<vec4<i32>, {quads}>;\n\n\
+        fn {RANGE_SIZE}(index: u32) -> i32 {{ return range_sizes[index / 4][index % 4]; }}\n"
+    )
+}
+
+/// An expression that suits an `i32`.
+pub fn signed(size: &Size) -> String {
+    size.spelled(&|range| format!("{RANGE_SIZE}({}u)", range.index))
+}
+
+/// An operand that suits a `u32`. A ranged size that is negative wraps around.
+pub fn wgsl(size: &Size) -> String {
+    if size.is_ranged() {
+        format!("u32({})", signed(size))
+    } else {
+        signed(size)
+    }
+}
+
+/// Whether it is a whole number of quads in every run.
+pub fn is_whole_quads(size: &Size) -> bool {
+    size.div_exact(&4.into()).is_some()
+}
+
+/// The formulas of a plan's [`RunSizes`].
+#[derive(Default)]
+pub struct SizeFormulas {
+    pub tensor_bytes: Vec<Size>,
+    pub workgroups: Vec<Size>,
+}
+
+impl SizeFormulas {
+    pub fn at(&self, ranges: &[usize]) -> RunSizes {
+        let values = |sizes: &[Size]| sizes.iter().map(|size| size.at(ranges) as usize).collect();
+        RunSizes {
+            ranges: ranges.to_vec(),
+            tensor_bytes: values(&self.tensor_bytes),
+            workgroups: values(&self.workgroups),
+        }
+    }
+}
