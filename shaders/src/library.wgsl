@@ -36,6 +36,11 @@ fn pack_f16(values: vec4<f32>) -> vec2<u32> {
     return vec2(pack2x16float(finite.xy), pack2x16float(finite.zw));
 }
 
+/// Adds the products of four input channels. Each `w` has one channel's weights for four outputs.
+fn multiply_add(sum: vec4<f32>, x: vec4<f32>, w0: vec4<f32>, w1: vec4<f32>, w2: vec4<f32>, w3: vec4<f32>) -> vec4<f32> {
+    return sum + x.x * w0 + x.y * w1 + x.z * w2 + x.w * w3;
+}
+
 /// The dot product of four signed bytes with four more. Do not call the built-in directly: naga's
 /// MSL declares a variable twice if two such calls share an operand.
 fn dot_word(a: u32, b: u32) -> i32 {

@@ -313,19 +313,22 @@ impl Products {
     }
 
     fn add_float_products(&self, code: &mut Code, position: &str) {
-        let components: &[&str] = if self.is_aligned() {
-            &[".x", ".y", ".z", ".w"]
-        } else {
-            &[""]
-        };
-        let rows = components.len();
+        let rows = self.layout.channels_per_iteration();
         emit!(code, "let row = {position} * {rows} * QUADS + quad;");
-        for (row, component) in components.iter().enumerate() {
-            for q in 0..self.tiling.quads {
+        for q in 0..self.tiling.quads {
+            for row in 0..rows {
                 let offset = row * self.layout.outputs.quads() + q;
                 emit!(code, "let w{row}_{q} = weights_quad(row + {offset});");
-                for p in 0..self.tiling.pixels {
-                    emit!(code, "sum{p}_{q} += x{p}{component} * w{row}_{q};");
+            }
+            for p in 0..self.tiling.pixels {
+                if self.is_aligned() {
+                    let weights = format!("w0_{q}, w1_{q}, w2_{q}, w3_{q}");
+                    emit!(
+                        code,
+                        "sum{p}_{q} = multiply_add(sum{p}_{q}, x{p}, {weights});"
+                    );
+                } else {
+                    emit!(code, "sum{p}_{q} += x{p} * w0_{q};");
                 }
             }
         }
