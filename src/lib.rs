@@ -35,6 +35,26 @@ pub use nnbake_runtime::{
 #[doc(hidden)]
 pub use {nnbake_macros::compile_model as __compile_model, nnbake_runtime as __runtime};
 
+/// What generated code with a `GpuModel` starts with.
+#[cfg(feature = "gpu")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __import_gpu {
+    () => {
+        use $crate::__gpu as gpu;
+    };
+}
+
+/// A build script may have the feature `gpu` where this crate lacks it.
+#[cfg(not(feature = "gpu"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __import_gpu {
+    () => {
+        ::core::compile_error!("the option `gpu` needs the feature `gpu` of `nnbake`, not only that of `nnbake-codegen`");
+    };
+}
+
 /// Sharing a device, buffers and an encoder with a program that uses wgpu 31.
 #[cfg(feature = "wgpu31")]
 pub mod wgpu31 {

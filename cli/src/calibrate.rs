@@ -8,8 +8,8 @@ use nnbake_codegen::descriptor::Call;
 use nnbake_codegen::program::{Action, Program};
 use nnbake_compiler::Options;
 use nnbake_compiler::ir::{
-    Bounds, Conv, Data, ElementType, Epilogue, Graph, Multiplier, Op, Requantization, TensorType,
-    View, Window,
+    Bounds, Conv, Data, ElementType, Epilogue, Expr, Fold, Graph, Multiplier, Op, Requantization,
+    TensorType, View, Window,
 };
 use nnbake_compiler::placement::{DeviceProfile, OperandType, Performance, Profile, Table, work};
 use nnbake_gpu::{OpenDevice, Runner, block_on};
@@ -42,11 +42,18 @@ const TINY: ImageSize = ImageSize {
     channels: 4,
 };
 
-/// A layer over this is compute-bound.
+/// A layer over this keeps a CPU busy. A GPU may need a larger one.
 const LARGE: ImageSize = ImageSize {
     side: 32,
     channels: 64,
 };
+
+/// The image grows, up to this side, until a layer takes as long as so many dispatches.
+const MAX_SIDE: usize = 512;
+const MIN_DISPATCH_TIMES: f64 = 20.0;
+
+/// A scan down a matrix of this shape has an invocation for every four columns, which fill no GPU.
+const NARROW: [usize; 2] = [1024, 256];
 
 const LARGE_TRANSFER_BYTES: usize = 1 << 22;
 
@@ -56,6 +63,7 @@ impl Calibrate {
         let mut profile = Profile::load(None)?;
         measure_layers(&mut profile.cpu, |graph| self.time_cpu(graph))?;
         measure_layers(&mut profile.gpu, |graph| self.time_gpu(graph, &device))?;
+        profile.gpu.invocations = self.busy_invocations(&profile.gpu, &device)?;
 
         // Each run is two transfers: an upload and a download.
         let small_transfer = self.time_gpu(round_trip(4), &device)? / 2.0;
@@ -68,6 +76,14 @@ impl Calibrate {
         Ok(format!(
             "# Times measured with {adapter:?}. Power is not measured: those are nnbake's guesses.\n{profile}"
         ))
+    }
+
+    /// From how much slower than `gpu` says a few invocations do their work.
+    fn busy_invocations(&self, gpu: &DeviceProfile, device: &OpenDevice) -> Result<f64> {
+        let nanoseconds = layer_time(scans, |graph| self.time_gpu(graph, device))?;
+        let slowdown = (nanoseconds - gpu.dispatch) / layer_work(&scans(1)) / gpu.default.time;
+        let [_, columns] = NARROW;
+        Ok(rounded((slowdown * (columns / 4) as f64).max(1.0)))
     }
 
     /// The fastest run, in nanoseconds.
@@ -103,22 +119,21 @@ impl Calibrate {
 
 /// Fills in the times of one device. `time` gives the nanoseconds of a run of a graph on it.
 fn measure_layers(profile: &mut DeviceProfile, time: impl Fn(Graph) -> Result<f64>) -> Result<()> {
-    let layer_time = |element, size| -> Result<f64> {
-        let short = time(chain(element, size, 1))?;
-        let long = time(chain(element, size, 1 + EXTRA_LAYERS))?;
-        // Noise can hide a small difference, but no layer is free.
-        Ok(((long - short) / EXTRA_LAYERS as f64).max(1.0))
-    };
-    profile.dispatch = rounded(layer_time(ElementType::F32, TINY)?);
+    let conv_time = |element, size| layer_time(|layers| chain(element, size, layers), &time);
+    profile.dispatch = rounded(conv_time(ElementType::F32, TINY)?);
 
-    let large_layer = chain(ElementType::F32, LARGE, 1);
-    let (_, output) = large_layer.outputs()[0];
-    let work = work(&large_layer, output.node);
-    profile.default.time = rounded(layer_time(ElementType::F32, LARGE)? / work);
+    let mut size = LARGE;
+    let mut in_floats = conv_time(ElementType::F32, size)?;
+    while in_floats < MIN_DISPATCH_TIMES * profile.dispatch && size.side < MAX_SIDE {
+        size.side *= 2;
+        in_floats = conv_time(ElementType::F32, size)?;
+    }
+    let work = layer_work(&chain(ElementType::F32, size, 1));
+    profile.default.time = rounded(in_floats / work);
     profile.table = Table::filled(profile.default);
 
     let quantized = Performance {
-        time: rounded(layer_time(ElementType::I8, LARGE)? / work),
+        time: rounded(conv_time(ElementType::I8, size)? / work),
         ..profile.default
     };
     for element in [ElementType::I8, ElementType::U8] {
@@ -127,6 +142,38 @@ fn measure_layers(profile: &mut DeviceProfile, time: impl Fn(Graph) -> Result<f6
             .update(OperandType::Tensor(element), quantized)?;
     }
     Ok(())
+}
+
+/// The nanoseconds of one layer. `chain` gives a graph of so many.
+fn layer_time(chain: impl Fn(usize) -> Graph, time: impl Fn(Graph) -> Result<f64>) -> Result<f64> {
+    let short = time(chain(1))?;
+    let long = time(chain(1 + EXTRA_LAYERS))?;
+    // Noise can hide a small difference, but no layer is free.
+    Ok(((long - short) / EXTRA_LAYERS as f64).max(1.0))
+}
+
+/// Of a graph's last layer.
+fn layer_work(graph: &Graph) -> f64 {
+    let (_, output) = graph.outputs()[0];
+    work(graph, output.node)
+}
+
+/// Running sums down a [`NARROW`] matrix, one after the other.
+fn scans(layers: usize) -> Graph {
+    let ty = TensorType::new(ElementType::F32, NARROW);
+    let scan = Fold {
+        axis: 0,
+        expr: Expr::Operand(0) + Expr::Operand(1),
+        scan: true,
+        in_order: false,
+    };
+    let mut graph = Graph::default();
+    let mut matrix = graph.add("", Op::Input, &[], ty.clone());
+    for _ in 0..layers {
+        matrix = graph.add("", Op::Fold(scan.clone()), &[matrix], ty.clone());
+    }
+    graph.add_output("", matrix);
+    graph
 }
 
 /// Knows only the kernels that a [`chain`] can get.

@@ -237,21 +237,27 @@ fn a_slice_that_is_empty_only_at_the_greatest_size_is_refused() {
 }
 
 #[test]
-fn the_gpu_is_refused_and_auto_takes_the_cpu() {
+fn the_gpu_takes_ranges_but_a_manifest_does_not() {
     let folder = folder_with(ROWS);
     let here = folder.path();
     write_ones(here, "x.npy", &[2, 2]);
     write_ones(here, "gains.npy", &[2, 1]);
-    for line in [
-        "run model.nnb --device gpu --input x.npy gains.npy",
-        "verify model.nnb --gpu",
-        "inspect model.nnb --gpu",
-        "compile model.nnb --out out --emit wgsl",
-    ] {
-        refuses(here, &words(line), "is not implemented for a `GpuModel`");
-    }
-    let values = printed(here, "run model.nnb --device auto --input x.npy gains.npy");
-    assert!(values.contains("f32[2,3]"), "{values}");
+    let line = "compile model.nnb --out out --emit wgsl";
+    refuses(
+        here,
+        &words(line),
+        "shaders alone cannot run this model: it has ranges",
+    );
+    let on_cpu = printed(here, "run model.nnb --device auto --input x.npy gains.npy");
+    assert!(on_cpu.contains("f32[2,3]"), "{on_cpu}");
+
+    let Some(_) = nnbake_gpu_tests::device() else {
+        return;
+    };
+    let on_gpu = printed(here, "run model.nnb --device gpu --input x.npy gains.npy");
+    assert_eq!(on_gpu, on_cpu);
+    let report = printed(here, "verify model.nnb --gpu");
+    assert!(report.contains("GPU: all 2 layers"), "{report}");
 }
 
 #[test]

@@ -15,6 +15,7 @@
 
 mod access;
 mod buffers;
+mod demands;
 mod expression;
 mod fusion;
 mod kernels;
@@ -80,6 +81,7 @@ impl GpuProgram {
             &profile,
             MAX_BUFFER_BYTES,
             |id| obstacle(&graph, id, options),
+            |nodes| demands::demands(&graph, nodes),
         );
         let f16_tensors = if options.precision_loss_allowed {
             precision::f16_tensors(&graph, &partition)

@@ -92,7 +92,7 @@ fn source<'a>(
 
 /// What [`items`] need in scope, given the path of the crate `nnbake`.
 pub fn imports(nnbake: TokenStream, has_gpu: bool) -> TokenStream {
-    let gpu = has_gpu.then(|| quote!(use #nnbake::__gpu as gpu;));
+    let gpu = has_gpu.then(|| quote!(#nnbake::__import_gpu!();));
     quote!(use #nnbake::__runtime as runtime; #gpu)
 }
 

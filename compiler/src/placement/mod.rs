@@ -5,6 +5,7 @@ mod profile;
 mod stages;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt;
 
 use cut::Costs;
@@ -29,6 +30,14 @@ impl fmt::Display for Device {
     }
 }
 
+/// What a step asks of a GPU, besides its [`work`].
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    pub dispatches: usize,
+    /// How many share the work at once.
+    pub invocations: usize,
+}
+
 /// The steps of a graph, divided between the devices.
 #[derive(Debug)]
 pub struct Partition {
@@ -38,37 +47,50 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// `obstacle` says why a step cannot run on the GPU, if so.
+    /// `obstacle` says why a step cannot run on the GPU, if so. `demands` is given all the others.
     pub fn new(
         graph: &Graph,
         goal: Placement,
         profile: &Profile,
         max_gpu_buffer_bytes: usize,
         obstacle: impl Fn(NodeId) -> Option<String>,
+        demands: impl FnOnce(&[NodeId]) -> HashMap<NodeId, Demand>,
     ) -> Self {
-        let model = CostModel {
-            graph,
-            goal,
-            profile,
-        };
         let measured = graph.from_measures_on();
-        let mut steps = Vec::new();
+        let mut nodes = graph.schedule();
+        nodes.retain(|&id| graph.node(id).op.is_step());
         let mut reasons = HashMap::new();
-        for id in graph.schedule() {
-            if !graph.node(id).op.is_step() {
-                continue;
-            }
+        let mut movable = Vec::new();
+        for &id in &nodes {
             let obstacle = if measured.contains(&id) {
                 Some("it follows a size that depends on the data".to_owned())
             } else {
                 obstacle(id)
             };
-            let (costs, reason) = match obstacle {
-                Some(obstacle) => (Costs::ONLY_CPU, obstacle),
-                None => model.choice(id),
-            };
+            match obstacle {
+                Some(obstacle) => _ = reasons.insert(id, obstacle),
+                None => movable.push(id),
+            }
+        }
+
+        let model = CostModel {
+            graph,
+            goal,
+            profile,
+            demands: match goal {
+                Placement::Gpu => HashMap::new(),
+                _ => demands(&movable),
+            },
+        };
+        let mut steps = Vec::new();
+        for id in nodes {
+            let mut costs = Costs::ONLY_CPU;
+            if let Entry::Vacant(entry) = reasons.entry(id) {
+                let reason;
+                (costs, reason) = model.choice(id);
+                entry.insert(reason);
+            }
             steps.push((id, costs));
-            reasons.insert(id, reason);
         }
         let devices = cut::cheapest(graph, &steps, &|value| model.transfer(value));
         Self {
@@ -83,17 +105,24 @@ struct CostModel<'a> {
     graph: &'a Graph,
     goal: Placement,
     profile: &'a Profile,
+    /// Empty if the goal needs no costs.
+    demands: HashMap<NodeId, Demand>,
 }
 
 impl CostModel<'_> {
     /// The costs of a step that can run on both devices, and the reason to show for where it goes.
     fn choice(&self, id: NodeId) -> (Costs, String) {
+        let on_one_core = Demand {
+            dispatches: 1,
+            invocations: 1,
+        };
+        let demand = self.demands.get(&id);
         let costs = Costs {
-            cpu: self.step(id, &self.profile.cpu),
-            gpu: self.step(id, &self.profile.gpu),
+            cpu: self.step(id, &self.profile.cpu, on_one_core),
+            gpu: demand.and_then(|&demand| self.step(id, &self.profile.gpu, demand)),
         };
         // Without figures, a step goes to the GPU because it can.
-        if self.goal == Placement::Gpu || costs.cpu.is_none() || costs.gpu.is_none() {
+        if costs.cpu.is_none() || costs.gpu.is_none() {
             return (Costs::ONLY_GPU, "it can run there".to_owned());
         }
         let reason = match self.goal {
@@ -104,9 +133,11 @@ impl CostModel<'_> {
     }
 
     /// `None` if the profile has no figures for the step's type.
-    fn step(&self, id: NodeId, device: &DeviceProfile) -> Option<f64> {
+    fn step(&self, id: NodeId, device: &DeviceProfile, demand: Demand) -> Option<f64> {
         let performance = device.table.get(operand_type(self.graph, id))?;
-        let nanoseconds = device.dispatch + work(self.graph, id) * performance.time;
+        let occupancy = (demand.invocations.max(1) as f64 / device.invocations).min(1.0);
+        let nanoseconds = demand.dispatches as f64 * device.dispatch
+            + work(self.graph, id) * performance.time / occupancy;
         Some(self.cost(nanoseconds, performance.power))
     }
 
@@ -156,11 +187,20 @@ mod tests {
     use super::*;
     use crate::ir::parse;
 
+    /// One dispatch each, which fills any device.
+    fn demands(nodes: &[NodeId]) -> HashMap<NodeId, Demand> {
+        let demand = Demand {
+            dispatches: 1,
+            invocations: usize::MAX,
+        };
+        nodes.iter().map(|&id| (id, demand)).collect()
+    }
+
     /// Each step's device in running order, with a space between stages.
     fn place(graph: &str, goal: Placement, profile: &Profile, refused: &str) -> String {
         let graph = parse(graph).unwrap();
         let obstacle = |id| (graph.node(id).name == refused).then(String::new);
-        let stages = Partition::new(&graph, goal, profile, usize::MAX, obstacle).stages;
+        let stages = Partition::new(&graph, goal, profile, usize::MAX, obstacle, demands).stages;
         let letters = |stage: &Stage| stage.device.to_string()[..1].repeat(stage.steps.len());
         stages.iter().map(letters).collect::<Vec<_>>().join(" ")
     }
@@ -201,7 +241,15 @@ mod tests {
         };
         let ports =
             |stage: &Stage| format!("{} -> {}", names(&stage.inputs), names(&stage.outputs));
-        let stages = Partition::new(&graph, Placement::Gpu, &profile, usize::MAX, obstacle).stages;
+        let stages = Partition::new(
+            &graph,
+            Placement::Gpu,
+            &profile,
+            usize::MAX,
+            obstacle,
+            demands,
+        )
+        .stages;
         // The last stage finds `x` and `bias` still on the GPU.
         let found: Vec<_> = stages.iter().map(ports).collect();
         assert_eq!(found, ["x bias -> a small", "a -> b", "b -> c"]);

@@ -106,6 +106,8 @@ fn unknown_type(ty: impl fmt::Display) -> Error {
 pub struct DeviceProfile {
     /// Nanoseconds to start a step.
     pub dispatch: f64,
+    /// How many it takes to reach the times of the table. A step with fewer is slower in proportion.
+    pub invocations: f64,
     pub default: Performance,
     pub table: Table,
 }
@@ -153,15 +155,17 @@ impl FromToml for File {
 
 struct Section {
     dispatch: f64,
+    invocations: f64,
     default: Performance,
     types: BTreeMap<String, Performance>,
 }
 
 impl FromToml for Section {
     fn from_toml(item: Item<'_>) -> Result<Self> {
-        let fields = item.fields(&["dispatch", "default", "types"])?;
+        let fields = item.fields(&["dispatch", "invocations", "default", "types"])?;
         Ok(Self {
             dispatch: fields.required("dispatch")?,
+            invocations: fields.optional("invocations")?.unwrap_or(1.0),
             default: fields.required("default")?,
             types: fields.or_default("types")?,
         })
@@ -176,8 +180,14 @@ impl Section {
             table.update(ty.ok_or_else(|| unknown_type(name))?, performance)?;
         }
         check_figures(self.dispatch, self.types.values().chain([&self.default]))?;
+        let invocations = self.invocations;
+        ensure!(
+            invocations >= 1.0 && invocations.is_finite(),
+            "`invocations` must be 1 or more, not {invocations}"
+        );
         Ok(DeviceProfile {
             dispatch: self.dispatch,
+            invocations,
             default: self.default,
             table,
         })
@@ -216,6 +226,10 @@ impl Profile {
         check_figures(transfer.latency, [&transfer.byte])
             .map_err(|error| error.within("[transfer]"))?;
         let cpu = cpu.resolve().map_err(|error| error.within("[cpu]"))?;
+        ensure!(
+            cpu.invocations == 1.0,
+            "[cpu]: only a GPU has `invocations`"
+        );
         let gpu = gpu.resolve().map_err(|error| error.within("[gpu]"))?;
         Ok(Self { cpu, gpu, transfer })
     }
@@ -234,6 +248,9 @@ impl fmt::Display for Profile {
                 device.dispatch,
                 entry(device.default)
             )?;
+            if device.invocations > 1.0 {
+                writeln!(f, "invocations = {:?}", device.invocations)?;
+            }
             for &(ty, performance) in &device.table.0 {
                 if performance != device.default {
                     writeln!(f, "types.{ty} = {}", entry(performance))?;
@@ -287,6 +304,15 @@ mod tests {
                 "{absent}"
             );
         }
+    }
+
+    #[test]
+    fn without_invocations_any_step_fills_the_gpu() {
+        let text = include_str!("../../../fixtures/gpu/slow_cpu.toml");
+        let with = |line: &str| Profile::parse(&text.replace("[gpu]", &format!("[gpu]\n{line}")));
+        assert_eq!(with("").unwrap().gpu.invocations, 1.0);
+        assert_eq!(with("invocations = 512").unwrap().gpu.invocations, 512.0);
+        assert!(with("invocations = 0").is_err());
     }
 
     #[test]

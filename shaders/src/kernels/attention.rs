@@ -17,6 +17,8 @@ use crate::writer::{Code, emit};
 const OPERANDS: [&str; 4] = ["queries", "keys", "values", "mask"];
 
 const WORKGROUP_SIZE: usize = 128;
+
+/// Of a query in a full tile.
 const MIN_LANES: usize = 8;
 const MAX_LANES: usize = 32;
 
@@ -43,8 +45,11 @@ impl Tiling {
     fn new(attention: &Attention) -> Option<Self> {
         let depth_quads = attention.depth.div_ceil(4);
         let value_quads = attention.value_depth.div_ceil(4);
-        let lanes = value_quads.next_power_of_two().clamp(MIN_LANES, MAX_LANES);
-        let queries = (WORKGROUP_SIZE / lanes).min(attention.queries.extent().next_power_of_two());
+        let least_lanes = value_quads.next_power_of_two().clamp(MIN_LANES, MAX_LANES);
+        let queries =
+            (WORKGROUP_SIZE / least_lanes).min(attention.queries.extent().next_power_of_two());
+        // With few queries, as in decoding, the spare lanes still help to stage the keys.
+        let lanes = WORKGROUP_SIZE / queries;
         let fits = |&block: &usize| {
             let staged_quads = queries * depth_quads + block * (depth_quads + 1);
             let scores_and_weights = 2 * queries * block * size_of::<f32>();
@@ -96,7 +101,7 @@ impl<'a> NodeLowering<'a> {
         define_store(code, attention);
         code.lines(include_str!("attention.wgsl"));
         let workgroups = Size::product(&attention.batch) * tiles;
-        Some(shader.for_each_workgroup(workgroups, tiling.queries * tiling.lanes))
+        Some(shader.for_each_workgroup(workgroups, WORKGROUP_SIZE))
     }
 }
 

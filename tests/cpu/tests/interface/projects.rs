@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use nnbake_codegen::emit;
+use nnbake_codegen::program::Program;
+use nnbake_compiler::{Options, import};
 use nnbake_synth::{Element, LayerOptions, Net, Padding, Window};
 use nnbake_test_support::fixture;
 
@@ -55,6 +58,29 @@ fn two_models_with_one_file_name_do_not_overwrite_each_other() {
             ),
         "{log}"
     );
+}
+
+#[test]
+fn code_for_the_gpu_gives_one_error_if_nnbake_lacks_the_feature() {
+    // A build script with the feature would write the same, but would have to build naga first.
+    let mut options = Options::default();
+    options.gpu = true;
+    let program = Program::new(import::import(&dense(1), &options).unwrap(), &options).unwrap();
+    let source = emit::module(&program, "model");
+    let project = Project::new("featureless", "", "");
+    project.write("src/model.rs", source.code);
+    for (name, bytes) in source.weights {
+        project.write(&format!("src/{name}"), bytes);
+    }
+    let main = r#"mod model { include!("model.rs"); }
+        fn main() { model::GpuModel::new().unwrap().reset() }"#;
+    project.write("src/main.rs", main);
+    let (built, log) = project.cargo("build");
+    assert!(
+        !built && log.contains("needs the feature `gpu` of `nnbake`"),
+        "{log}"
+    );
+    assert!(log.contains("due to 1 previous error"), "{log}");
 }
 
 /// Defining the panic handler fails if anything links `std`, and a static library without an
