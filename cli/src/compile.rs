@@ -108,8 +108,8 @@ impl Compile {
         let mut files = Files::new();
         files.insert(format!("{name}.json").into(), manifest.into_bytes());
         files.insert(format!("{name}.weights").into(), weights);
-        for (info, wgsl) in program.shaders.iter().zip(&program.plan.shaders) {
-            let path = |language| format!("{name}_{}.{language}", info.name).into();
+        for (stem, wgsl) in program.shader_files(name) {
+            let path = |language| format!("{stem}.{language}").into();
             if self.emit.contains(&Emit::Wgsl) {
                 files.insert(path("wgsl"), wgsl.as_bytes().to_vec());
             }

@@ -10,8 +10,8 @@
 //! | `x_gather(indices)` | Any four elements |
 //! | `set_x_run(first, count, values)` | Up to four consecutive elements |
 //!
-//! Stores saturate. A kernel stores either quads or single elements, not both. [`i64`](wide) has only quads
-//! and gathers.
+//! Stores of integers saturate. A kernel stores either quads or single elements, not both. [`i64`](wide) has
+//! only quads and gathers.
 
 use std::collections::BTreeSet;
 

@@ -18,6 +18,7 @@ mod buffers;
 mod demands;
 mod expression;
 mod fusion;
+mod intervals;
 mod kernels;
 mod limits;
 mod link;
@@ -27,6 +28,7 @@ mod schedule;
 mod shader;
 mod sizes;
 mod translate;
+mod variants;
 mod wide;
 mod writer;
 
@@ -40,6 +42,7 @@ use nnbake_compiler::placement::{Device, Partition, Profile, Stage};
 use nnbake_compiler::{Error, Options, Placement, Result};
 use nnbake_gpu::limits::MAX_BUFFER_BYTES;
 use nnbake_gpu::plan::Plan;
+use precision::Precision;
 pub use sizes::SizeFormulas;
 pub use translate::to_msl;
 
@@ -83,12 +86,12 @@ impl GpuProgram {
             |id| obstacle(&graph, id, options),
             |nodes| demands::demands(&graph, nodes),
         );
-        let f16_tensors = if options.precision_loss_allowed {
-            precision::f16_tensors(&graph, &partition)
+        let precision = if options.precision_loss_allowed {
+            Precision::lossy(&graph, &partition)
         } else {
-            HashSet::new()
+            Precision::default()
         };
-        let schedule = schedule::schedule(&graph, &partition, &f16_tensors)?;
+        let schedule = schedule::schedule(&graph, &partition, &precision)?;
         let mut program = Self {
             graph,
             partition,

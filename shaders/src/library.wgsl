@@ -30,10 +30,10 @@ fn pack_u8(values: vec4<i32>) -> u32 {
     return pack_low_bytes(clamp(values, vec4(0), vec4(255)));
 }
 
-/// Saturates, since WGSL does not define the result for a value beyond f16's range.
+/// Only tensors within f16's range are packed. WGSL does not define the result for a NaN.
 fn pack_f16(values: vec4<f32>) -> vec2<u32> {
-    let finite = clamp(values, vec4(-65504.0), vec4(65504.0));
-    return vec2(pack2x16float(finite.xy), pack2x16float(finite.zw));
+    let nan_bits = select(vec4(0u), vec4(0x7e00u, 0x7e000000u, 0x7e00u, 0x7e000000u), is_nan(values));
+    return vec2(pack2x16float(values.xy), pack2x16float(values.zw)) | nan_bits.xz | nan_bits.yw;
 }
 
 /// Adds the products of four input channels. Each `w` has one channel's weights for four outputs.

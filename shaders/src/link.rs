@@ -5,13 +5,10 @@ use std::sync::LazyLock;
 
 use crate::writer::{Code, without_comment};
 
+const SOURCE: &str = concat!(include_str!("library.wgsl"), include_str!("wide.wgsl"));
+
 /// The functions that any shader may call.
-pub static LIBRARY: LazyLock<Vec<Function>> = LazyLock::new(|| {
-    parse_functions(concat!(
-        include_str!("library.wgsl"),
-        include_str!("wide.wgsl")
-    ))
-});
+pub static LIBRARY: LazyLock<Vec<Function>> = LazyLock::new(|| parse_functions(SOURCE));
 
 pub struct Function {
     name: String,
@@ -128,7 +125,7 @@ fn inner() -> u32 { return 1; }
     #[test]
     fn the_library_is_valid_wgsl_and_its_functions_are_those_that_naga_finds() {
         let texts: String = LIBRARY.iter().map(|function| &*function.text).collect();
-        for wgsl in [include_str!("library.wgsl"), &texts] {
+        for wgsl in [SOURCE, &texts] {
             let module = naga::front::wgsl::parse_str(wgsl).unwrap();
             let found = module.functions.iter();
             let found: BTreeSet<_> = found.filter_map(|(_, f)| f.name.as_ref()).collect();

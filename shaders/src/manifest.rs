@@ -1,13 +1,16 @@
 //! A plan as JSON, for a host in another language. `docs/gpu.md` describes the format.
 
+use std::borrow::Cow;
+
 use nnbake_compiler::ir::Value;
 use nnbake_compiler::{Error, Result};
-use nnbake_gpu::plan::{Buffer, Dispatch, Plan, Stage, Transfer};
+use nnbake_gpu::plan::{Buffer, Dispatch, Features, Plan, Stage, Transfer, Variant};
 use serde_json::{Value as Json, json};
 
 use crate::GpuProgram;
 use crate::shader::ENTRY_POINT;
 use crate::translate::ValidModule;
+use crate::variants::feature_names;
 
 const VERSION: u32 = 1;
 
@@ -78,19 +81,45 @@ impl GpuProgram {
         entries.collect()
     }
 
+    /// The name and the WGSL of each shader and each variant that the manifest lists.
+    pub fn shader_files(&self, name: &str) -> Vec<(String, &str)> {
+        let baselines = self.plan.shaders.iter().enumerate();
+        let baselines = baselines.map(|(shader, wgsl)| (shader, Features::default(), wgsl));
+        let variants = self.plan.variants.iter();
+        let variants = variants.map(|variant| (variant.shader, variant.features, &variant.wgsl));
+        baselines
+            .chain(variants)
+            .map(|(shader, features, wgsl)| (self.file_name(name, shader, features), &**wgsl))
+            .collect()
+    }
+
+    fn file_name(&self, name: &str, shader: usize, features: Features) -> String {
+        let f16 = if features.shader_f16 { "_f16" } else { "" };
+        let subgroups = if features.subgroups { "_subgroups" } else { "" };
+        format!("{name}_{}{f16}{subgroups}", self.shaders[shader].name)
+    }
+
     fn shaders_json(&self, name: &str) -> Result<Json> {
-        let entries = self
-            .shaders
-            .iter()
-            .zip(&self.plan.shaders)
-            .map(|(info, wgsl)| {
-                Ok(json!({
-                    "name": format!("{name}_{}", info.name),
-                    "workgroup_size": [info.workgroup_size, 1, 1],
-                    "workgroup_memory": ValidModule::new(wgsl)?.workgroup_memory(),
-                }))
-            });
-        entries.collect()
+        let entry = |(index, wgsl): (usize, &Cow<'_, str>)| {
+            let variants = self.plan.variants.iter();
+            let variants = variants.filter(|variant| variant.shader == index);
+            let variants = variants.map(|variant| self.variant_json(name, variant));
+            Ok(json!({
+                "name": self.file_name(name, index, Features::default()),
+                "workgroup_size": [self.shaders[index].workgroup_size, 1, 1],
+                "workgroup_memory": ValidModule::new(wgsl)?.workgroup_memory(),
+                "variants": variants.collect::<Result<Json>>()?,
+            }))
+        };
+        self.plan.shaders.iter().enumerate().map(entry).collect()
+    }
+
+    fn variant_json(&self, name: &str, variant: &Variant) -> Result<Json> {
+        Ok(json!({
+            "name": self.file_name(name, variant.shader, variant.features),
+            "features": feature_names(variant.features),
+            "workgroup_memory": ValidModule::new(&variant.wgsl)?.workgroup_memory(),
+        }))
     }
 
     fn not_all_on_gpu(&self) -> Error {

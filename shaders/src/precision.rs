@@ -1,14 +1,71 @@
-//! Chooses the tensors that the GPU stores as `f16` under `precision_loss_allowed`.
+//! Chooses where the GPU uses `f16` under `precision_loss_allowed`.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
-use nnbake_compiler::ir::{ElementType, Graph, Op, Value};
+use nnbake_compiler::ir::{ElementType, Graph, LinearLayer, NodeId, Op, Value};
 use nnbake_compiler::placement::{Device, Partition};
 
+use crate::fusion::Step;
+use crate::intervals::Intervals;
 use crate::stages_on;
 
+/// The bounds on a magnitude that suit `f16`. Below them, flushing subnormal numbers to zero would
+/// cost more than rounding does.
+const F16_MAGNITUDES: RangeInclusive<f64> = 0.0625..=65504.0;
+
+/// `multiply_add` adds four products in `f16`, and needs room to round them.
+const PRODUCTS_PER_SUM: f64 = 4.1;
+
+/// By default all is `f32`.
+#[derive(Default)]
+pub struct Precision {
+    /// The `f32` values that are stored as `f16`.
+    pub f16_tensors: HashSet<Value>,
+    /// The convolutions and matrix products that may multiply in `f16`.
+    f16_layers: HashSet<NodeId>,
+}
+
+impl Precision {
+    /// `f16` wherever nothing can pass its range.
+    pub fn lossy(graph: &Graph, partition: &Partition) -> Self {
+        let intervals = Intervals::new(graph);
+        let mut f16_tensors = inner_tensors(graph, partition);
+        f16_tensors.retain(|&value| F16_MAGNITUDES.contains(&intervals.of(value).magnitude()));
+        let f16_layers = stages_on(partition, Device::Gpu)
+            .flat_map(|stage| &stage.steps)
+            .filter_map(|&id| graph.linear_layer(id))
+            .filter(|layer| products_fit_f16(layer, &intervals))
+            .map(|layer| layer.node)
+            .collect();
+        Self {
+            f16_tensors,
+            f16_layers,
+        }
+    }
+
+    /// Whether all the layers that share a step's shader may multiply in `f16`.
+    pub fn allows_f16_products(&self, graph: &Graph, step: &Step) -> bool {
+        let allows = |&id: &NodeId| self.f16_layers.contains(&id) || graph.macs(id) == 0;
+        self.f16_layers.contains(&step.main) && step.nodes.iter().all(allows)
+    }
+}
+
+fn products_fit_f16(layer: &LinearLayer<'_>, intervals: &Intervals<'_>) -> bool {
+    let is_float = |value| matches!(layer.element(value), ElementType::F32 | ElementType::F16);
+    let input = intervals.of(layer.input).magnitude();
+    if !is_float(layer.input) || !is_float(layer.weights) || !F16_MAGNITUDES.contains(&input) {
+        return false;
+    }
+    let weight = intervals.of(layer.weights).magnitude();
+    let magnitudes = [weight, PRODUCTS_PER_SUM * input * weight];
+    magnitudes
+        .iter()
+        .all(|bound| F16_MAGNITUDES.contains(bound))
+}
+
 /// The `f32` tensors that only nnbake's own shaders see, except for the [`statistics`].
-pub fn f16_tensors(graph: &Graph, partition: &Partition) -> HashSet<Value> {
+fn inner_tensors(graph: &Graph, partition: &Partition) -> HashSet<Value> {
     let mut keep_f32 = statistics(graph);
     let mut results = HashSet::new();
     for stage in stages_on(partition, Device::Gpu) {
@@ -17,6 +74,22 @@ pub fn f16_tensors(graph: &Graph, partition: &Partition) -> HashSet<Value> {
             if matches!(graph.node(id).op, Op::Extension(_)) {
                 let ports = graph.operands(id).into_iter().chain(graph.results(id));
                 keep_f32.extend(ports.map(|port| graph.origin(port)));
+            }
+            // A count or an index has to come from every bit of its float.
+            let is_integer = |result| {
+                let element = graph.ty(result).element;
+                matches!(
+                    element,
+                    ElementType::I16 | ElementType::I32 | ElementType::I64
+                )
+            };
+            if graph.results(id).any(is_integer) {
+                keep_f32.extend(
+                    graph
+                        .operands(id)
+                        .into_iter()
+                        .map(|port| graph.origin(port)),
+                );
             }
             results.extend(graph.results(id));
         }

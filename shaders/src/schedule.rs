@@ -1,6 +1,6 @@
 //! From placed nodes to a plan: shaders, buffers, dispatches and transfers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use nnbake_compiler::ir::{Graph, Node, NodeId, Op, Value};
 use nnbake_compiler::placement::{Device, Partition, Stage};
@@ -10,6 +10,7 @@ use nnbake_gpu::plan::{self, Dispatch, Plan, Transfer};
 use crate::buffers::BufferAllocator;
 use crate::fusion::{self, Step};
 use crate::kernels::NodeLowering;
+use crate::precision::Precision;
 use crate::shader::{Binding, BufferContents, Shader};
 use crate::sizes::SizeFormulas;
 use crate::translate::ValidModule;
@@ -25,7 +26,7 @@ pub struct Schedule {
 
 struct Scheduler<'a> {
     graph: &'a Graph,
-    f16_tensors: &'a HashSet<Value>,
+    precision: &'a Precision,
     schedule: Schedule,
     allocator: BufferAllocator,
     /// The clock of lifetimes. It advances by one for the uploads of a stage on the GPU, for each
@@ -36,14 +37,11 @@ struct Scheduler<'a> {
     /// Indices into the plan's `buffers`, `tensors` and `shaders`.
     gpu_buffers: HashMap<Value, usize>,
     host_tensors: HashMap<Value, usize>,
-    shaders_by_wgsl: HashMap<String, usize>,
+    /// With whether its products may be in `f16`.
+    shaders_by_wgsl: HashMap<(String, bool), usize>,
 }
 
-pub fn schedule(
-    graph: &Graph,
-    partition: &Partition,
-    f16_tensors: &HashSet<Value>,
-) -> Result<Schedule> {
+pub fn schedule(graph: &Graph, partition: &Partition, precision: &Precision) -> Result<Schedule> {
     let readers = graph.readers_by_origin();
     let gpu_stages = stages_on(partition, Device::Gpu);
     let steps: Vec<_> = gpu_stages
@@ -51,7 +49,7 @@ pub fn schedule(
         .collect();
     let scheduler = Scheduler {
         graph,
-        f16_tensors,
+        precision,
         schedule: Schedule::default(),
         allocator: BufferAllocator::new(),
         time: 0,
@@ -197,7 +195,8 @@ impl Scheduler<'_> {
 
     fn add_step(&mut self, step: &Step) -> Result<()> {
         let first_failure = self.schedule.plan.failures.len();
-        let lowering = NodeLowering::new(self.graph, step, self.f16_tensors, first_failure);
+        let f16_tensors = &self.precision.f16_tensors;
+        let lowering = NodeLowering::new(self.graph, step, f16_tensors, first_failure);
         let shaders = lowering.shaders().map_err(Error::new)?;
         let weights_before = self.allocator.weights.len();
         let mut scratch = None;
@@ -206,7 +205,7 @@ impl Scheduler<'_> {
             let bindings = bindings.map(|binding| self.bind(binding, &mut scratch));
             let dispatch = Dispatch {
                 bindings: bindings.collect(),
-                shader: self.intern_shader(shader)?,
+                shader: self.intern_shader(shader, step)?,
                 reads_ranges: shader.reads_ranges,
                 workgroups: shader.workgroups,
             };
@@ -262,8 +261,10 @@ impl Scheduler<'_> {
     }
 
     /// The shader's index in the plan. Nodes with the same WGSL share one.
-    fn intern_shader(&mut self, shader: &Shader<'_>) -> Result<usize> {
-        if let Some(&index) = self.shaders_by_wgsl.get(&shader.wgsl) {
+    fn intern_shader(&mut self, shader: &Shader<'_>, step: &Step) -> Result<usize> {
+        let allows_f16_products = self.precision.allows_f16_products(self.graph, step);
+        let key = (shader.wgsl.clone(), allows_f16_products);
+        if let Some(&index) = self.shaders_by_wgsl.get(&key) {
             return Ok(index);
         }
         let module = ValidModule::new(&shader.wgsl)?;
@@ -274,7 +275,15 @@ impl Scheduler<'_> {
             workgroup_size: shader.workgroup_size,
         });
         self.schedule.plan.shaders.push(shader.wgsl.clone().into());
-        self.shaders_by_wgsl.insert(shader.wgsl.clone(), index);
+        let workgroup_bytes = module.workgroup_memory().iter().sum::<u32>() as usize;
+        for (features, wgsl) in shader.variants(allows_f16_products, workgroup_bytes) {
+            self.schedule.plan.variants.push(plan::Variant {
+                shader: index,
+                features,
+                wgsl: wgsl.into(),
+            });
+        }
+        self.shaders_by_wgsl.insert(key, index);
         Ok(index)
     }
 }
@@ -399,7 +408,7 @@ mod tests {
             %y: f32[16,16] = softmax %centered
             output %y";
         let program = program(text, true);
-        let f16_tensors = crate::precision::f16_tensors(&program.graph, &program.partition);
+        let f16_tensors = super::Precision::lossy(&program.graph, &program.partition).f16_tensors;
         let name = |value: &nnbake_compiler::ir::Value| &program.graph.node(value.node).name;
         let mut names: Vec<_> = f16_tensors.iter().map(name).collect();
         names.sort();

@@ -10,7 +10,7 @@ use nnbake_gpu::plan::Plan;
 use crate::access;
 use crate::link::{Function, LIBRARY, called_names, link, parse_functions};
 use crate::sizes::{RANGE_SIZE, declare_ranges, wgsl};
-use crate::writer::{Code, emit};
+use crate::writer::{Code, Passage, emit};
 
 pub const ENTRY_POINT: &str = Plan::ENTRY_POINT;
 
@@ -52,6 +52,7 @@ pub struct Shader<'a> {
     /// The name of the kernel that it is a specialization of.
     pub kernel: &'static str,
     pub wgsl: String,
+    pub subgroup_passages: Vec<Passage>,
     pub bindings: Vec<Binding<'a>>,
     pub workgroup_size: usize,
     /// The grid at the greatest sizes. A run dispatches its first `workgroup_count`.
@@ -174,7 +175,7 @@ impl<'a> ShaderBuilder<'a> {
         let workgroups = workgroups.into();
         let condition = format!("if workgroup < {}", wgsl(&workgroups));
         self.finish(workgroups, workgroup_size, |code| {
-            code.block(condition, |code| {
+            code.block(&condition, |code| {
                 code.lines("compute(workgroup, invocation);");
             });
         })
@@ -186,16 +187,18 @@ impl<'a> ShaderBuilder<'a> {
         mut self,
         workgroup_count: Size,
         workgroup_size: usize,
-        body: impl FnOnce(&mut Code),
+        body: impl Fn(&mut Code),
     ) -> Shader<'a> {
         let workgroups = workgroup_count.extent();
         let rows = workgroups.div_ceil(MAX_WORKGROUPS);
         let columns = workgroups.div_ceil(rows);
-        let parameters = "@builtin(workgroup_id) id: vec3<u32>, \
-            @builtin(local_invocation_index) invocation: u32";
-        emit!(self.code, "@compute @workgroup_size({workgroup_size})");
-        self.code
-            .block(format!("fn {ENTRY_POINT}({parameters})"), |code| {
+        let entry_point = |code: &mut Code, more_parameters: &str, prologue: &str| {
+            let parameters = "@builtin(workgroup_id) id: vec3<u32>, \
+                @builtin(local_invocation_index) invocation: u32";
+            emit!(code, "@compute @workgroup_size({workgroup_size})");
+            let header = format!("fn {ENTRY_POINT}({parameters}{more_parameters})");
+            code.block(header, |code| {
+                code.lines(prologue);
                 code.lines(&self.ranged_sizes);
                 if rows == 1 {
                     code.lines("let workgroup = id.x;");
@@ -204,6 +207,21 @@ impl<'a> ShaderBuilder<'a> {
                 }
                 body(code);
             });
+        };
+        if self.code.subgroup_passages.is_empty() {
+            entry_point(&mut self.code, "", "");
+        } else {
+            self.code.either(
+                |code| entry_point(code, "", ""),
+                |code| {
+                    emit!(code, "const SPANNED = {workgroup_size}u;");
+                    code.lines(include_str!("subgroups.wgsl"));
+                    let parameters = ", @builtin(subgroup_size) size: u32, \
+                        @builtin(subgroup_invocation_id) lane: u32";
+                    entry_point(code, parameters, "find_span(invocation, size, lane);");
+                },
+            );
+        }
 
         let accessors: Vec<_> = self.bindings.iter().flat_map(access::functions).collect();
         let available = self.offered.iter().chain(&accessors).chain(&*LIBRARY);
@@ -213,6 +231,7 @@ impl<'a> ShaderBuilder<'a> {
             kernel: self.kernel,
             wgsl: self.module_text(&called),
             reads_ranges: called.contains(RANGE_SIZE),
+            subgroup_passages: self.code.subgroup_passages,
             workgroup_count,
             bindings: self.bindings,
             workgroup_size,

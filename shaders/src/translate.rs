@@ -23,9 +23,15 @@ impl ValidModule {
     pub fn new(wgsl: &str) -> Result<Self> {
         let invalid =
             |report: String| Error::new(format!("its shader is not valid:\n{}", report.trim_end()));
+        let mut capabilities = Capabilities::empty();
+        // An extension's shader has no variants.
+        if !Plan::needs_guards(wgsl) {
+            capabilities |= Capabilities::SHADER_FLOAT16 | Capabilities::SUBGROUP;
+        }
+        let wgsl = &Plan::for_naga(wgsl);
         let module = naga::front::wgsl::parse_str(wgsl)
             .map_err(|error| invalid(error.emit_to_string(wgsl)))?;
-        let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
+        let mut validator = Validator::new(ValidationFlags::all(), capabilities);
         let info = validator
             .validate(&module)
             .map_err(|error| invalid(error.emit_to_string(wgsl)))?;

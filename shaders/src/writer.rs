@@ -16,6 +16,13 @@ pub struct Code {
     text: String,
     /// The number of open blocks.
     depth: usize,
+    pub subgroup_passages: Vec<Passage>,
+}
+
+/// A part of a shader's text, and what its [variant](crate::variants) with subgroups has instead.
+pub struct Passage {
+    pub baseline: String,
+    pub with_subgroups: String,
 }
 
 impl Code {
@@ -47,6 +54,23 @@ impl Code {
         body(self);
         self.depth -= 1;
         self.push_line("}");
+    }
+
+    /// Appends what `baseline` writes. `with_subgroups` may use what `subgroups.wgsl` declares, and
+    /// call no other function that the baseline lacks.
+    pub fn either(
+        &mut self,
+        baseline: impl FnOnce(&mut Self),
+        with_subgroups: impl FnOnce(&mut Self),
+    ) {
+        let start = self.text.len();
+        with_subgroups(self);
+        let with_subgroups = self.text.split_off(start);
+        baseline(self);
+        self.subgroup_passages.push(Passage {
+            baseline: self.text[start..].trim_end().to_owned(),
+            with_subgroups: with_subgroups.trim_end().to_owned(),
+        });
     }
 
     pub fn text(&self) -> &str {

@@ -37,6 +37,9 @@ impl Plan {
     pub const UNGUARDED: &str =
         "// Its loops end, and it writes any workgroup memory before reading it.";
 
+    /// What standard WGSL needs for subgroups. Shuffles may be in branches that whole subgroups take.
+    pub const ENABLE_SUBGROUPS: &str = "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
+
     /// The buffer that reports failures. Each stage starts with 0 in its first word. A shader that
     /// fails takes the maximum with the complement of the failure's index, so the earliest one
     /// wins.
@@ -50,6 +53,11 @@ impl Plan {
             Some(variant) => &variant.wgsl,
             None => &self.shaders[shader],
         }
+    }
+
+    /// naga has subgroups without [`Self::ENABLE_SUBGROUPS`], and refuses that directive.
+    pub fn for_naga(wgsl: &str) -> String {
+        wgsl.replacen(Self::ENABLE_SUBGROUPS, "", 1)
     }
 
     /// Whether a shader lacks the line [`Self::UNGUARDED`]. Generated code puts an empty one first.

@@ -6,9 +6,13 @@ use nnbake_gpu::limits::MAX_WORKGROUP_SIZE;
 
 use super::NodeLowering;
 use crate::shader::{DEFAULT_WORKGROUP_SIZE, Shader, ShaderBuilder};
+use crate::writer::Code;
 
 /// The elements that an invocation takes before a row is split among more of them.
 const ELEMENTS_PER_INVOCATION: usize = 4;
+
+/// With fewer, subgroups would save at most two barriers.
+const MIN_SHUFFLED_SPLITS: usize = 8;
 
 pub struct Rows {
     count: Size,
@@ -47,7 +51,18 @@ impl Rows {
         shader.size("LENGTH", &self.length);
         shader.size("SPLITS", self.splits);
         shader.size("WORKGROUP_SIZE", workgroup_size);
-        shader.code.lines(include_str!("rows.wgsl"));
+        shader.code.lines(
+            "var<workgroup> partials: array<Number, WORKGROUP_SIZE>;
+            fn merge(a: Number, b: Number, is_sum: bool) -> Number { return select(max(a, b), add(a, b), is_sum); }
+            // The sum or the maximum of `value` over the SPLITS invocations that share a row.",
+        );
+        let baseline = |code: &mut Code| code.lines(include_str!("rows.wgsl"));
+        if self.splits < MIN_SHUFFLED_SPLITS {
+            baseline(&mut shader.code);
+        } else {
+            let shuffled = |code: &mut Code| code.lines(include_str!("rows_subgroups.wgsl"));
+            shader.code.either(baseline, shuffled);
+        }
         // Empty rows need no work.
         let rows = &self.count * self.length.least(&Size::ONE);
         shader.for_each_workgroup(rows.div_ceil(self.per_workgroup as i64), workgroup_size)

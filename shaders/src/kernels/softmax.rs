@@ -20,7 +20,9 @@ impl<'a> NodeLowering<'a> {
             Softmax::Float { beta } => {
                 shader.constant("BETA", literal(Scalar::Float(beta)));
                 shader.code.lines(include_str!("softmax_f32.wgsl"));
-                BlockedSums::of_elements("sum", "f32", rows.length.extent().div_ceil(rows.splits))
+                let terms = rows.length.extent().div_ceil(rows.splits);
+                // With both `f32()` and `Number()`, naga's HLSL would define a function twice.
+                BlockedSums::of_elements("sum", "Number", terms)
             }
             Softmax::FixedPoint => {
                 let [_, table] = self.graph.operands(self.id)[..] else {

@@ -24,6 +24,9 @@ pub const COALESCED_ITEMS: usize = 8;
 /// The most parts that one invocation combines. More take two rounds, with a barrier between.
 const MAX_PARTS: usize = 16;
 
+/// Gives an expression that combines two parts.
+type Combined<'a> = &'a dyn Fn(&str, &str) -> String;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Splits {
     /// A power of two.
@@ -157,15 +160,19 @@ impl Splits {
         combined: impl Fn(&str, &str) -> String,
         store: impl FnOnce(&mut Code),
     ) {
-        let size = self.workgroup_size();
-        let share = |code: &mut Code| {
-            for (index, variable) in variables.iter().enumerate() {
-                emit!(code, "parts[{} + invocation] = {variable};", index * size);
-            }
-        };
-        if self.count > 1 {
-            share(code);
+        if self.count > MAX_PARTS {
+            code.either(
+                |code| self.combine_in_rounds(code, variables, &combined),
+                |code| self.combine_by_shuffles(code, variables, &combined),
+            );
+        } else if self.count > 1 {
+            self.combine_in_rounds(code, variables, &combined);
         }
+        code.block("if split == 0 && index == item", store);
+    }
+
+    fn combine_in_rounds(self, code: &mut Code, variables: &[String], combined: Combined<'_>) {
+        self.share(code, variables);
         let mut remaining = self.count;
         while remaining > 1 {
             let parts = if remaining <= MAX_PARTS {
@@ -178,17 +185,61 @@ impl Splits {
             code.lines("workgroupBarrier();");
             code.block(format!("if split < {remaining}"), |code| {
                 code.block(format!("for (var i = 1u; i < {parts}; i++)"), |code| {
-                    for (index, variable) in variables.iter().enumerate() {
-                        let part = format!("parts[{} + invocation + i * {stride}]", index * size);
-                        emit!(code, "{variable} = {};", combined(variable, &part));
-                    }
+                    self.take_part(code, variables, &format!("i * {stride}"), combined);
                 });
                 if remaining > 1 {
-                    share(code);
+                    self.share(code, variables);
                 }
             });
         }
-        code.block("if split == 0 && index == item", store);
+    }
+
+    /// Takes one barrier, and leaves one part for each subgroup.
+    fn combine_by_shuffles(self, code: &mut Code, variables: &[String], combined: Combined<'_>) {
+        let (items, size) = (self.items_per_workgroup, self.workgroup_size());
+        let header = format!("for (var apart = {items}u; apart < span; apart *= 2)");
+        code.block(header, |code| {
+            for variable in variables {
+                let other = format!("other_{variable}");
+                emit!(code, "let {other} = subgroupShuffleXor({variable}, apart);");
+                emit!(code, "{variable} = {};", combined(variable, &other));
+            }
+        });
+        code.block(format!("if invocation % span < {items}"), |code| {
+            self.share(code, variables);
+            emit!(code, "next_part[invocation] = max(span, {items});");
+        });
+        code.lines("workgroupBarrier();");
+        code.block("if split == 0", |code| {
+            let header = format!(
+                "for (var i = next_part[invocation]; i < {size}; i += next_part[invocation + i])"
+            );
+            code.block(header, |code| {
+                self.take_part(code, variables, "i", combined)
+            });
+        });
+    }
+
+    fn share(self, code: &mut Code, variables: &[String]) {
+        for (index, variable) in variables.iter().enumerate() {
+            let start = index * self.workgroup_size();
+            emit!(code, "parts[{start} + invocation] = {variable};");
+        }
+    }
+
+    /// Combines the `variables` with those of the invocation that is `distance` further on.
+    fn take_part(
+        self,
+        code: &mut Code,
+        variables: &[String],
+        distance: &str,
+        combined: Combined<'_>,
+    ) {
+        for (index, variable) in variables.iter().enumerate() {
+            let start = index * self.workgroup_size();
+            let part = format!("parts[{start} + invocation + {distance}]");
+            emit!(code, "{variable} = {};", combined(variable, &part));
+        }
     }
 }
 

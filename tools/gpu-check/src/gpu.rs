@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use nnbake_codegen::program::Program;
 use nnbake_compiler::eval::{evaluate, evaluate_node};
 use nnbake_compiler::ir::{Data, ElementType, Graph, NodeId, Value};
-use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, block_on, cpu_stage};
+use nnbake_gpu::plan::Features;
+use nnbake_gpu::{CpuStage, GpuError, OpenDevice, Runner, block_on, cpu_stage, wgpu};
 use nnbake_shaders::GpuProgram;
 
 use crate::cpu::CpuCode;
@@ -14,25 +15,41 @@ use crate::gap::Gap;
 use crate::model::Model;
 use crate::shared::Precision;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shaders {
+    Baseline,
+    /// The best variants that the device can run.
+    Variants,
+}
+
 pub struct OnGpu {
     pub program: GpuProgram,
     runner: Runner,
 }
 
 impl OnGpu {
-    pub fn new(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Self> {
+    pub fn new(
+        model: &Model,
+        precision: Precision,
+        shaders: Shaders,
+        device: &OpenDevice,
+    ) -> Result<Self> {
         let compiled = Program::new(model.graph.clone(), &precision.options())?;
         let program = compiled.gpu.context("the option `gpu` is set")?.program;
-        Self::of_program(program, precision, model.cpu_code, device)
+        Self::of_program(program, precision, shaders, model.cpu_code, device)
     }
 
     /// Without `cpu_code`, the evaluator runs any layers that stay on the CPU.
     fn of_program(
-        program: GpuProgram,
+        mut program: GpuProgram,
         precision: Precision,
+        shaders: Shaders,
         cpu_code: Option<&CpuCode>,
         device: &OpenDevice,
     ) -> Result<Self> {
+        if shaders == Shaders::Baseline {
+            program.plan.variants.clear();
+        }
         let stages = match cpu_code {
             Some(code) => code
                 .stages(precision)
@@ -47,6 +64,19 @@ impl OnGpu {
             Some(device.handles()),
         ))?;
         Ok(Self { program, runner })
+    }
+
+    /// Whether the device runs a variant of any shader.
+    pub fn has_variants(&self, device: &OpenDevice) -> bool {
+        let offered = device.device.features();
+        let features = Features {
+            shader_f16: offered.contains(wgpu::Features::SHADER_F16),
+            subgroups: offered.contains(wgpu::Features::SUBGROUP),
+        };
+        let variants = &self.program.plan.variants;
+        variants
+            .iter()
+            .any(|variant| features.contains(variant.features))
     }
 
     pub fn run(&mut self, inputs: &[&[u8]]) -> Result<()> {
@@ -82,12 +112,15 @@ const NUDGE: f32 = 1.0 + 1e-6;
 pub fn first_wrong_layer(
     model: &Model,
     program: &GpuProgram,
+    shaders: Shaders,
     device: &OpenDevice,
 ) -> Result<Option<String>> {
     let GpuProgram { graph, layers, .. } = program;
     let is_stored = |id| layers.get(&id).is_none_or(|layer| layer.is_stored);
     for is_fused in [false, true] {
-        let traced = trace(model, graph, device, |id| !is_fused || is_stored(id))?;
+        let traced = trace(model, graph, shaders, device, |id| {
+            !is_fused || is_stored(id)
+        })?;
         let expected = evaluate_between(model, graph, &traced, 1.0)?;
         let nudged = evaluate_between(model, graph, &traced, NUDGE)?;
         for ((value, expected), (_, nudged)) in expected.iter().zip(&nudged) {
@@ -113,6 +146,7 @@ pub fn first_wrong_layer(
 fn trace(
     model: &Model,
     graph: &Graph,
+    shaders: Shaders,
     device: &OpenDevice,
     wanted: impl Fn(NodeId) -> bool,
 ) -> Result<Values> {
@@ -124,7 +158,7 @@ fn trace(
         tracing.add_output("", value);
     }
     let program = GpuProgram::new(tracing, &Precision::F32.options())?;
-    let mut on_gpu = OnGpu::of_program(program, Precision::F32, None, device)?;
+    let mut on_gpu = OnGpu::of_program(program, Precision::F32, shaders, None, device)?;
     on_gpu.run(&model.input_slices())?;
     let results = on_gpu.outputs().split_off(graph.outputs().len());
     let results = results.into_iter().map(Data::new);

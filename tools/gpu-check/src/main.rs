@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use gpu::OnGpu;
+use gpu::{OnGpu, Shaders};
 use litert::LiteRt;
 use model::Model;
 use nnbake_gpu::{OpenDevice, SoftwareAdapter, block_on, open_device};
@@ -103,7 +103,11 @@ fn check_model(path: &Path, device: &OpenDevice, litert: Option<&LiteRt>) -> usi
     }
     for precision in precisions {
         let name = name(precision);
-        report(&format!("GPU, {name}"), on_gpu(&model, precision, device));
+        for (shaders, suffix) in [(Shaders::Baseline, ""), (Shaders::Variants, ", variants")] {
+            if let Some(outcome) = on_gpu(&model, precision, shaders, device).transpose() {
+                report(&format!("GPU, {name}{suffix}"), outcome);
+            }
+        }
         if is_tflite && let Some(litert) = litert {
             report(
                 &format!("LiteRT, {name}"),
@@ -153,10 +157,21 @@ fn on_cpu(model: &Model) -> Result<Measurement> {
     })
 }
 
-fn on_gpu(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Measurement> {
-    let mut on_gpu = OnGpu::new(model, precision, device)?;
+/// `None` if the variants are wanted, and the device can run none.
+fn on_gpu(
+    model: &Model,
+    precision: Precision,
+    shaders: Shaders,
+    device: &OpenDevice,
+) -> Result<Option<Measurement>> {
+    let mut on_gpu = OnGpu::new(model, precision, shaders, device)?;
+    if shaders == Shaders::Variants && !on_gpu.has_variants(device) {
+        return Ok(None);
+    }
     if on_gpu.program.layers.is_empty() {
-        return Ok(Measurement::untimed("not run: no layer can run there"));
+        return Ok(Some(Measurement::untimed(
+            "not run: no layer can run there",
+        )));
     }
     let inputs = model.input_slices();
     on_gpu.run(&inputs)?;
@@ -164,7 +179,7 @@ fn on_gpu(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Me
     let mut result = gap.to_string();
     // The contract has no bound for f16.
     if precision == Precision::F32 && !gap.is_within_contract() {
-        match gpu::first_wrong_layer(model, &on_gpu.program, device)? {
+        match gpu::first_wrong_layer(model, &on_gpu.program, shaders, device)? {
             Some(layer) => bail!("{gap}, from {layer}"),
             None => result += ", though each layer agrees: the model magnifies rounding",
         }
@@ -175,13 +190,13 @@ fn on_gpu(model: &Model, precision: Precision, device: &OpenDevice) -> Result<Me
     }
     // The evaluator, which stands in for missing code, would take most of the time.
     if is_mixed && model.cpu_code.is_none() {
-        return Ok(Measurement::untimed(result));
+        return Ok(Some(Measurement::untimed(result)));
     }
     let fastest = fastest(|| on_gpu.run(&inputs))?;
-    Ok(Measurement {
+    Ok(Some(Measurement {
         result,
         fastest: Some(fastest),
-    })
+    }))
 }
 
 /// A model that LiteRT refuses is no failure of ours.

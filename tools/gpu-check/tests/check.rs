@@ -63,3 +63,17 @@ fn another_model_runs_on_the_gpu_alone_and_a_bad_file_fails() {
         "{rows:?}"
     );
 }
+
+#[test]
+fn variants_get_a_row_beside_the_baseline() {
+    let Some((device, _)) = nnbake_gpu_tests::device() else {
+        return;
+    };
+    let (succeeded, rows) = check(&["tests/long_rows.nnb"]);
+    assert!(succeeded, "{rows:?}");
+    let has_subgroups = device
+        .features()
+        .contains(nnbake_gpu::wgpu::Features::SUBGROUP);
+    assert_eq!(rows[1][0], "GPU, f32");
+    assert_eq!(rows[2][0] == "GPU, f32, variants", has_subgroups);
+}

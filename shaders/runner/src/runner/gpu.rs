@@ -5,6 +5,7 @@ use std::ops::Range;
 use wgpu::{BufferBindingType, BufferUsages, ErrorFilter};
 
 use super::staging::Staging;
+use super::wait::IN_BROWSER;
 use super::{GpuError, status};
 use crate::plan::{Features, Plan, RunSizes};
 
@@ -276,7 +277,11 @@ fn create_pipeline(
         bind_group_layouts: &[Some(&group)],
         ..Default::default()
     };
-    let source = wgpu::ShaderSource::Wgsl(wgsl.into());
+    let source = wgpu::ShaderSource::Wgsl(if IN_BROWSER {
+        wgsl.into()
+    } else {
+        Plan::for_naga(wgsl).into()
+    });
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: Some("nnbake"),
         layout: Some(&device.create_pipeline_layout(&layout)),

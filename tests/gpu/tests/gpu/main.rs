@@ -9,10 +9,12 @@ mod metal;
 mod models;
 mod operators;
 mod ranged;
+mod samples;
 mod stack;
 mod sums;
 mod tint;
 mod transformers;
+mod variants;
 
 use nnbake_compiler::ir::{Data, ElementType, Graph, Scalar, parse};
 use nnbake_gpu::wgpu::{Device, Queue};

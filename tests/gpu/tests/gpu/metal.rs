@@ -12,9 +12,9 @@ use nnbake_shaders::to_msl;
 use nnbake_test_support::{Tensors, Tolerance, evaluate, fixture, graph};
 use serde_json::Value;
 
-use crate::noise;
+use crate::{noise, samples};
 
-const KERNELS: &str = "border check concat conv depthwise extension fold lookup map matmul pack pool quantize softmax";
+const KERNELS: &str = "attention border check concat conv depthwise extension fold lookup map matmul norm pack pool quantize softmax";
 
 /// A long sum and a long row, which lanes share, and what converted models lack.
 const REDUCTIONS_AND_VIEWS: &str =
@@ -43,9 +43,21 @@ const ROWS_AND_FUNCTIONS: &str = "%x: f32[3,80] = input\n%n: i8[3,5] = input
     %f: f32[3,5] = map %x, %j { tanh(pick(x0, 1, x1)) + erf(pick(x0, 1, 3)) * logistic(pow(pick(x0, 1, 9), 3.0)) }
     output %sum\noutput %both\noutput %f";
 
+/// The size of a subgroup, and an order of `host.h` for the invocations in them.
+const SUBGROUPS: [[&str; 2]; 6] = [
+    ["4", "in_order"],
+    ["32", "in_order"],
+    ["128", "in_order"],
+    ["16", "interleaved"],
+    ["16", "two_swapped"],
+    ["32", "half_full"],
+];
+
 struct Case {
     graph: Graph,
     is_f16: bool,
+    /// Whether each shader gives way to its best variant.
+    takes_variants: bool,
     inputs: Tensors,
     /// The outputs, or the reason to fail.
     expected: Result<Tensors, &'static str>,
@@ -58,13 +70,19 @@ fn cases() -> Vec<Case> {
             expected: Ok(evaluate(&graph, &inputs)),
             graph,
             is_f16,
+            takes_variants: false,
             inputs,
         }
+    };
+    let in_variants = |text, is_f16| Case {
+        takes_variants: true,
+        ..evaluated(parse(text).unwrap(), is_f16)
     };
     let floats = |values: [f32; 6]| vec![bytemuck::cast_slice(&values).to_vec()];
     let scaled = |x, expected| Case {
         graph: extension_model("scale"),
         is_f16: false,
+        takes_variants: false,
         inputs: floats(x),
         expected,
     };
@@ -75,6 +93,11 @@ fn cases() -> Vec<Case> {
         evaluated(parse(REDUCTIONS_AND_VIEWS).unwrap(), false),
         evaluated(parse(ROWS_AND_FUNCTIONS).unwrap(), false),
         evaluated(parse(BLOCKED_SUM).unwrap(), false),
+        evaluated(parse(samples::ATTENTION).unwrap(), false),
+        evaluated(parse(samples::WIDE_MAPS).unwrap(), false),
+        evaluated(parse(samples::REDUCTIONS).unwrap(), false),
+        in_variants(samples::REDUCTIONS, false),
+        in_variants(samples::BOUNDED_PRODUCTS, true),
         scaled(
             [0.0, 2.0, 4.0, 6.0, 8.0, 10.0],
             Ok(floats([1.0, -1.0, 5.0, 4.0, 2.0, 8.0])),
@@ -100,6 +123,8 @@ fn arguments(msl: &str, entry_point: &str, bindings: &Value) -> String {
     {
         Some("threadgroup_position_in_grid") => "group".to_owned(),
         Some("thread_index_in_threadgroup") => "lane".to_owned(),
+        Some("threads_per_simdgroup") => "metal::seat.subgroup_size".to_owned(),
+        Some("thread_index_in_simdgroup") => "metal::seat.lane".to_owned(),
         Some(other) => {
             let index = other
                 .strip_prefix("buffer(")
@@ -198,11 +223,10 @@ fn export(folder: &Path, name: &str, case: &Case, kernels: &mut BTreeSet<String>
     let write = |suffix: String, bytes: &[u8]| {
         fs::write(folder.join(format!("{name}{suffix}")), bytes).unwrap()
     };
-    for (info, wgsl) in program.shaders.iter().zip(&program.plan.shaders) {
-        write(
-            format!("_{}.metal", info.name),
-            to_msl(wgsl).unwrap().as_bytes(),
-        );
+    for (suffix, wgsl) in program.shader_files("") {
+        write(format!("{suffix}.metal"), to_msl(wgsl).unwrap().as_bytes());
+    }
+    for info in &program.shaders {
         kernels.insert(info.name.rsplit_once('_').unwrap().0.to_owned());
     }
     write(".weights".to_owned(), &program.plan.weights);
@@ -210,7 +234,18 @@ fn export(folder: &Path, name: &str, case: &Case, kernels: &mut BTreeSet<String>
         .iter()
         .enumerate()
         .for_each(|(index, input)| write(format!(".in{index}"), input));
-    serde_json::from_str(&program.manifest(name).unwrap()).unwrap()
+    let mut manifest: Value = serde_json::from_str(&program.manifest(name).unwrap()).unwrap();
+    if case.takes_variants {
+        assert!(!program.plan.variants.is_empty(), "{name}");
+        for shader in manifest["shaders"].as_array_mut().unwrap() {
+            if let Some(best) = shader["variants"].get(0).cloned() {
+                for key in ["name", "workgroup_memory"] {
+                    shader[key] = best[key].clone();
+                }
+            }
+        }
+    }
+    manifest
 }
 
 #[track_caller]
@@ -243,7 +278,10 @@ fn msl_and_its_manifest_agree_with_the_evaluator() {
         let name = format!("case{index}");
         manifests.push(export(folder, &name, case, &mut kernels));
         code += &host(folder, &name, &manifests[index]).unwrap();
-        calls += &format!("run_{name}();\n");
+        calls += &format!(
+            "if (has_subgroups == {}) run_{name}();\n",
+            case.takes_variants
+        );
     }
     let unused: Vec<_> = KERNELS
         .split(' ')
@@ -253,7 +291,10 @@ fn msl_and_its_manifest_agree_with_the_evaluator() {
 
     fs::write(
         folder.join("main.cpp"),
-        format!("{code}int main() {{\n{calls}}}\n"),
+        format!(
+            "{code}int main(int count, char **arguments) {{
+            bool has_subgroups = host::choose_subgroups(count, arguments);\n{calls}}}\n"
+        ),
     )
     .unwrap();
     let flags = "-std=c++20 -pthread -fdeclspec -Xclang -cl-single-precision-constant -Wno-unknown-attributes";
@@ -270,27 +311,42 @@ fn msl_and_its_manifest_agree_with_the_evaluator() {
         "main",
     ]);
     succeed(clang.current_dir(folder));
-    succeed(Command::new(folder.join("main")).current_dir(folder));
 
-    for (index, (case, manifest)) in cases.iter().zip(manifests).enumerate() {
-        let read = |suffix: &str| fs::read(folder.join(format!("case{index}.{suffix}"))).unwrap();
-        let status = u32::from_le_bytes(read("status").try_into().unwrap());
-        let failure = manifest["failures"][!status as usize]["reason"].as_str();
-        assert_eq!(
-            failure,
-            case.expected.as_ref().err().copied(),
-            "case {index}"
+    let with_subgroups = SUBGROUPS.iter().map(|arguments| &arguments[..]);
+    for arguments in [&[][..]].into_iter().chain(with_subgroups) {
+        succeed(
+            Command::new(folder.join("main"))
+                .args(arguments)
+                .current_dir(folder),
         );
-        if let Ok(expected) = &case.expected {
-            let found = (0..expected.len())
-                .map(|output| read(&format!("out{output}")))
-                .collect();
-            let tolerance = if case.is_f16 {
-                crate::F16_TOLERANCE
-            } else {
-                Tolerance::CONTRACT
-            };
-            tolerance.check(&case.graph, &found, expected, &format!("case {index}"));
+        for (index, (case, manifest)) in cases.iter().zip(&manifests).enumerate() {
+            if case.takes_variants != arguments.is_empty() {
+                check_outputs(
+                    folder,
+                    index,
+                    case,
+                    manifest,
+                    &format!("case {index} {arguments:?}"),
+                );
+            }
         }
+    }
+}
+
+fn check_outputs(folder: &Path, index: usize, case: &Case, manifest: &Value, what: &str) {
+    let read = |suffix: &str| fs::read(folder.join(format!("case{index}.{suffix}"))).unwrap();
+    let status = u32::from_le_bytes(read("status").try_into().unwrap());
+    let failure = manifest["failures"][!status as usize]["reason"].as_str();
+    assert_eq!(failure, case.expected.as_ref().err().copied(), "{what}");
+    if let Ok(expected) = &case.expected {
+        let found = (0..expected.len())
+            .map(|output| read(&format!("out{output}")))
+            .collect();
+        let tolerance = if case.is_f16 {
+            crate::F16_TOLERANCE
+        } else {
+            Tolerance::CONTRACT
+        };
+        tolerance.check(&case.graph, &found, expected, what);
     }
 }

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use nnbake_compiler::ir::{Data, ElementType, Graph};
 use nnbake_compiler::placement::Device;
 use nnbake_compiler::{Options, import};
+use nnbake_gpu::plan::Features;
 use nnbake_gpu::{Runner, wgpu};
 use nnbake_gpu_tests::{compile, device, options, run, runner};
 use nnbake_shaders::GpuProgram;
@@ -13,8 +15,23 @@ use nnbake_test_support::{
     graph, is_in_zoo, is_recorded,
 };
 
+use crate::variants::Devices;
+
+/// In each variant that the adapter can run.
 fn check_recorded(models: &[PathBuf]) {
-    let Some(device) = device() else { return };
+    if let Some(devices) = Devices::open() {
+        check_recorded_on(&devices, models);
+    }
+}
+
+/// Only in the best variant, to save time.
+fn check_best_variant(models: &[PathBuf]) {
+    if let Some(devices) = Devices::open() {
+        check_recorded_on(&devices.best(), models);
+    }
+}
+
+fn check_recorded_on(devices: &Devices, models: &[PathBuf]) {
     let recorded = models.iter().filter(|model| is_recorded(model));
     check_each(recorded, |path| {
         let what = path.display().to_string();
@@ -25,16 +42,18 @@ fn check_recorded(models: &[PathBuf]) {
         let Recording {
             tolerance, cases, ..
         } = Recording::beside(path, &graph);
-        let check_case = |runner: &mut Runner, (inputs, expected): &(Tensors, Tensors)| {
-            let found = run(runner, &graph, inputs).unwrap();
-            tolerance.check(&graph, &found, expected, &what);
-        };
-        let mut runner = runner(&program, &device);
-        for case in &cases {
-            check_case(&mut runner, case);
+        for (features, device) in devices.for_plan(&program.plan) {
+            let check_case = |runner: &mut Runner, (inputs, expected): &(Tensors, Tensors)| {
+                let found = run(runner, &graph, inputs).unwrap();
+                tolerance.check(&graph, &found, expected, &format!("{what}, {features:?}"));
+            };
+            let mut runner = runner(&program, device);
+            for case in &cases {
+                check_case(&mut runner, case);
+            }
+            runner.reset();
+            check_case(&mut runner, &cases[0]);
         }
-        runner.reset();
-        check_case(&mut runner, &cases[0]);
     });
 }
 
@@ -53,7 +72,7 @@ fn multiplies_on_the_cpu(program: &GpuProgram) -> bool {
 fn converted_models() {
     let mut models = OWN.clone();
     models.retain(|model| !is_in_zoo(model));
-    check_recorded(&models);
+    check_best_variant(&models);
 }
 
 #[test]
@@ -61,7 +80,7 @@ fn converted_models() {
 fn the_zoo() {
     let mut models = OWN.clone();
     models.retain(|model| is_in_zoo(model));
-    check_recorded(&models);
+    check_best_variant(&models);
 }
 
 #[test]
@@ -125,7 +144,9 @@ fn check_random(device: &(wgpu::Device, wgpu::Queue), seed: u64) -> GpuProgram {
 
 #[test]
 fn f16_halves_the_weights_and_stays_close() {
-    let Some(device) = device() else { return };
+    let Some(devices) = Devices::open() else {
+        return;
+    };
     let own = ["residual_f32", "separable_f32", "two_heads"].map(fixture);
     for path in own
         .iter()
@@ -158,14 +179,81 @@ fn f16_halves_the_weights_and_stays_close() {
             before < 1 << 18 || after * 100 <= before * 52,
             "{what}: {after} of {before} bytes"
         );
-        let mut runner = runner(&in_f16, &device);
-        for (inputs, expected) in cases {
-            crate::F16_TOLERANCE.check(
-                &graph,
-                &run(&mut runner, &graph, &inputs).unwrap(),
-                &expected,
-                &what,
-            );
+        // Other tests vary the subgroups.
+        let is_plain_or_best = |(features, _): &&(Features, _)| {
+            let variants = &in_f16.plan.variants;
+            *features == Features::default()
+                || variants
+                    .iter()
+                    .all(|variant| features.contains(variant.features))
+        };
+        for (features, device) in devices
+            .for_plan(&in_f16.plan)
+            .into_iter()
+            .filter(is_plain_or_best)
+        {
+            let mut runner = runner(&in_f16, device);
+            for (inputs, expected) in &cases {
+                let found = run(&mut runner, &graph, inputs).unwrap();
+                let what = format!("{what}, {features:?}");
+                crate::F16_TOLERANCE.check(&graph, &found, expected, &what);
+            }
         }
     }
+}
+
+/// No bound holds for the error of `f16` in a deep network. So a variant only has to be about as
+/// close to the recording as the baseline is.
+#[test]
+#[ignore = "a software adapter takes minutes to compile these shaders"]
+fn f16_products_in_the_rest_of_the_corpus() {
+    let Some(devices) = Devices::open() else {
+        return;
+    };
+    let (_, models) = corpus_by_tier();
+    check_each(models.iter().filter(|model| is_recorded(model)), |path| {
+        let graph = graph(path);
+        let program = compile(&graph, &options(true));
+        if !program
+            .plan
+            .variants
+            .iter()
+            .any(|variant| variant.features.shader_f16)
+        {
+            return;
+        }
+        let (inputs, expected) = &Recording::beside(path, &graph).cases[0];
+        let errors = devices
+            .for_plan(&program.plan)
+            .into_iter()
+            .map(|(_, device)| {
+                let found = run(&mut runner(&program, device), &graph, inputs).unwrap();
+                relative_error(&graph, &found, expected)
+            });
+        let errors = Vec::from_iter(errors);
+        let limit = (4.0 * errors[0]).max(1e-2);
+        println!("{}: {errors:?}", path.display());
+        assert!(errors.iter().all(|&error| error <= limit), "{errors:?}");
+    });
+}
+
+/// The greatest in any output of floats, as a share of that output's largest magnitude.
+fn relative_error(graph: &Graph, found: &Tensors, expected: &Tensors) -> f32 {
+    let mut greatest = 0.0_f32;
+    for (index, (_, output)) in graph.outputs().into_iter().enumerate() {
+        if graph.ty(output).element == ElementType::F32 {
+            let [found, expected] = [found, expected].map(|tensors| Data::new(&tensors[index]));
+            let pairs = found
+                .elements::<f32>()
+                .iter()
+                .zip(expected.elements::<f32>());
+            let scale = pairs
+                .clone()
+                .fold(f32::MIN_POSITIVE, |scale, (_, y)| scale.max(y.abs()));
+            let errors = pairs.map(|(x, y)| (x - y).abs() / scale);
+            // A NaN counts as the greatest.
+            greatest = errors.chain([greatest]).max_by(f32::total_cmp).unwrap();
+        }
+    }
+    greatest
 }

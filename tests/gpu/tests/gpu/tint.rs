@@ -9,20 +9,12 @@ use nnbake_compiler::ir::{ElementType, Graph, parse};
 use nnbake_compiler::{Options, import};
 use nnbake_gpu_tests::{compile, extension_model, options, skip};
 use nnbake_synth::random_model;
-use nnbake_test_support::{OWN, corpus_by_tier, repository};
+use nnbake_test_support::{OWN, RANGED_FIXTURES, corpus_by_tier, ranged_options, repository};
+
+use crate::samples;
 
 const BARRIER_IN_A_BRANCH: &str = "@compute @workgroup_size(2)
     fn main(@builtin(local_invocation_index) lane: u32) { if lane == 0 { workgroupBarrier(); } }";
-
-/// Each kernel that sums in blocks.
-const LONG_SUMS: &str = "%x: f32[1,1000,1000,1] = input\n%row: f32[1,1000000] = reshape %x
-    %w: f32[1,1000000] = input\n%b: f32[1] = input
-    %mean: f32[1,1,1,1] = average_pool %x window=[1000,1000]
-    %sum: f32[1,1] = fold %row axis=1 { x0 + x1 }
-    %sums: f32[1,1000000] = scan %row axis=1 { x0 + x1 }
-    %shares: f32[1,1000000] = softmax %row
-    %product: f32[1,1] = matmul %row, %w, %b
-    output %mean\noutput %sum\noutput %sums\noutput %shares\noutput %product";
 
 fn graphs(corpus: &[PathBuf]) -> Vec<(String, Graph)> {
     let mut graphs = Vec::new();
@@ -41,7 +33,14 @@ fn graphs(corpus: &[PathBuf]) -> Vec<(String, Graph)> {
     for name in ["between", "fibonacci", "scale"] {
         graphs.push((name.to_owned(), extension_model(name)));
     }
-    graphs.push(("long sums".to_owned(), parse(LONG_SUMS).unwrap()));
+    for fixture in RANGED_FIXTURES {
+        let path = fixture.path();
+        let graph = import::read(&path, &ranged_options(&path)).unwrap();
+        graphs.push((path.display().to_string(), graph));
+    }
+    for (name, text) in samples::ALL {
+        graphs.push((name.to_owned(), parse(text).unwrap()));
+    }
     graphs
 }
 
@@ -72,8 +71,8 @@ fn check_with(corpus: &[PathBuf]) {
         let has_floats = results.any(|result| graph.ty(result).element == ElementType::F32);
         for is_f16 in [false].into_iter().chain(has_floats.then_some(true)) {
             let program = compile(&graph, &options(is_f16));
-            for (info, wgsl) in program.shaders.iter().zip(program.plan.shaders) {
-                names.insert(wgsl, format!("{name}, {}, f16: {is_f16}", info.name));
+            for (file, wgsl) in program.shader_files(&name) {
+                names.insert(wgsl.to_owned(), format!("{file}, f16: {is_f16}"));
             }
         }
     }
