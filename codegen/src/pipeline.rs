@@ -118,7 +118,9 @@ pub fn prepare_for_shaders(graph: &mut Graph, options: &Options) -> Result<()> {
     let has_kernels =
         |graph: &Graph, id| nnbake_shaders::has_kernel(graph, id) && has_vector_kernel(graph, id);
     passes::prepare_for_kernels(graph, options, MAP_LIMITS, has_kernels)?;
-    passes::flatten(graph, MAP_LIMITS)
+    passes::flatten(graph, MAP_LIMITS, &|graph, id| {
+        nnbake_shaders::can_run(graph, id, options)
+    })
 }
 
 /// Shaders for the steps that are placed on the GPU, and a program for each stage that stays on the

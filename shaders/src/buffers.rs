@@ -4,7 +4,7 @@
 //! tensors whose lifetimes do not overlap reuse the buffers of a pool.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use nnbake_gpu::plan::{Buffer, Plan};
 
@@ -19,7 +19,7 @@ pub struct BufferAllocator {
     constants: HashMap<Vec<u8>, usize>,
 }
 
-struct PooledBuffer {
+pub struct PooledBuffer {
     index: usize,
     /// The last time at which its contents are needed.
     busy_until: usize,
@@ -42,18 +42,53 @@ impl BufferAllocator {
 
     /// Equal constants share a buffer.
     pub fn constant(&mut self, contents: Vec<u8>) -> usize {
-        let entry = self.constants.entry(contents);
-        *entry.or_insert_with_key(|contents| {
-            let start = self.weights.len();
-            let bytes = contents.len().next_multiple_of(VEC4_BYTES);
-            self.weights.extend_from_slice(contents);
-            self.weights.resize(start + bytes, 0);
-            self.buffers.push(Buffer {
-                bytes,
-                weights: Some(start),
-            });
-            self.buffers.len() - 1
-        })
+        if let Some(&buffer) = self.constants.get(&contents) {
+            return buffer;
+        }
+        let weights = Some(self.add_weights(&contents).start);
+        let buffer = self.add_buffer(contents.len(), weights);
+        self.constants.insert(contents, buffer);
+        buffer
+    }
+
+    /// Gives their place in the weights, in whole words.
+    pub fn add_weights(&mut self, contents: &[u8]) -> Range<usize> {
+        let start = self.weights.len();
+        self.weights.extend_from_slice(contents);
+        self.weights
+            .resize(start + contents.len().next_multiple_of(VEC4_BYTES), 0);
+        start..start + contents.len().next_multiple_of(size_of::<u32>())
+    }
+
+    /// A buffer that is never reused.
+    pub fn permanent(&mut self, bytes: usize) -> usize {
+        self.add_buffer(bytes, None)
+    }
+
+    fn add_buffer(&mut self, bytes: usize, weights: Option<usize>) -> usize {
+        let bytes = bytes.next_multiple_of(VEC4_BYTES);
+        self.buffers.push(Buffer { bytes, weights });
+        self.buffers.len() - 1
+    }
+
+    /// Starts a new clock for the body of a loop that runs at `time`. Gives the buffers that are busy
+    /// then, which are out of the pool until [`Self::leave_body`].
+    pub fn enter_body(&mut self, time: usize) -> Vec<PooledBuffer> {
+        let is_busy = |pooled: &mut PooledBuffer| pooled.busy_until >= time;
+        let busy = self.pool.extract_if(.., is_busy).collect();
+        self.set_all_busy_until(0);
+        busy
+    }
+
+    pub fn leave_body(&mut self, busy: Vec<PooledBuffer>, time: usize) {
+        self.set_all_busy_until(time);
+        self.pool.extend(busy);
+    }
+
+    fn set_all_busy_until(&mut self, time: usize) {
+        for pooled in &mut self.pool {
+            pooled.busy_until = time;
+        }
     }
 
     /// A buffer that nothing else uses during `lifetime`: the smallest free one that fits, or else
@@ -76,12 +111,8 @@ impl BufferAllocator {
             buffer.bytes = buffer.bytes.max(bytes);
             return pooled.index;
         }
-        let index = self.buffers.len();
+        let index = self.add_buffer(bytes, None);
         self.pool.push(PooledBuffer { index, busy_until });
-        self.buffers.push(Buffer {
-            bytes,
-            weights: None,
-        });
         index
     }
 }

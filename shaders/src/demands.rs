@@ -7,6 +7,7 @@ use nnbake_compiler::placement::{Demand, Device, Stage};
 
 use crate::fusion::{self, Step};
 use crate::kernels::NodeLowering;
+use crate::loops::{DISPATCHES_PER_ITERATION, steps_of};
 
 /// The demands of `nodes`, if all of them ran on the GPU and were fused as they then would be.
 pub fn demands(graph: &Graph, nodes: &[NodeId]) -> HashMap<NodeId, Demand> {
@@ -33,13 +34,16 @@ fn demand(graph: &Graph, step: &Step) -> Demand {
     let parts = if let Op::Loop(repeated) = &graph.node(step.main).op {
         let count = repeated.trips.size().map_or(1, Size::extent);
         let body = &repeated.body.0;
-        let mut nodes = body.schedule();
-        nodes.retain(|&id| body.node(id).op.is_step());
+        let moves = Demand {
+            dispatches: DISPATCHES_PER_ITERATION,
+            invocations: 1,
+        };
         let repeat = |demand: Demand| Demand {
             dispatches: demand.dispatches.saturating_mul(count),
             ..demand
         };
-        Vec::from_iter(demands(body, &nodes).into_values().map(repeat))
+        let parts = demands(body, &steps_of(body)).into_values().chain([moves]);
+        Vec::from_iter(parts.map(repeat))
     } else {
         let f16_tensors = HashSet::new();
         let shaders = NodeLowering::new(graph, step, &f16_tensors, 0).shaders();

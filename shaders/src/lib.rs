@@ -22,7 +22,9 @@ mod intervals;
 mod kernels;
 mod limits;
 mod link;
+mod loops;
 mod manifest;
+mod moves;
 mod precision;
 mod schedule;
 mod shader;
@@ -37,7 +39,8 @@ use std::collections::{HashMap, HashSet};
 use fusion::Step;
 use kernels::NodeLowering;
 pub use kernels::has_kernel;
-use nnbake_compiler::ir::{Graph, NodeId};
+pub use loops::can_run;
+use nnbake_compiler::ir::{Graph, NodeId, Op};
 use nnbake_compiler::placement::{Device, Partition, Profile, Stage};
 use nnbake_compiler::{Error, Options, Placement, Result};
 use nnbake_gpu::limits::MAX_BUFFER_BYTES;
@@ -164,6 +167,11 @@ fn stages_on(partition: &Partition, device: Device) -> impl Iterator<Item = &Sta
 fn obstacle(graph: &Graph, id: NodeId, options: &Options) -> Option<String> {
     if is_excluded_by_options(graph, id, options) {
         return Some("it is 8-bit, and `quantization_enabled` is false".to_owned());
+    }
+    if let Op::Loop(repeated) = &graph.node(id).op
+        && repeated.trips.size().is_some()
+    {
+        return loops::obstacle(graph, id, repeated, options);
     }
     let step = Step::single(id);
     let f16_tensors = HashSet::new();

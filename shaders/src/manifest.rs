@@ -50,7 +50,7 @@ impl GpuProgram {
             "outputs": self.ports_json(&self.graph.outputs(), &plan.outputs, downloads),
             "shaders": self.shaders_json(name)?,
             "buffers": plan.buffers.iter().map(buffer_json).collect::<Json>(),
-            "dispatches": plan.dispatches.iter().map(dispatch_json).collect::<Json>(),
+            "dispatches": crate::loops::listed_dispatches(plan)?.into_iter().map(dispatch_json).collect::<Json>(),
             "status_buffer": Plan::STATUS,
             "failures": failures.collect::<Json>(),
         });

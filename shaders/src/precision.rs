@@ -71,7 +71,8 @@ fn inner_tensors(graph: &Graph, partition: &Partition) -> HashSet<Value> {
     for stage in stages_on(partition, Device::Gpu) {
         keep_f32.extend(stage.outputs.iter().map(|&output| graph.origin(output)));
         for &id in &stage.steps {
-            if matches!(graph.node(id).op, Op::Extension(_)) {
+            // A loop copies the bytes of its ports.
+            if matches!(graph.node(id).op, Op::Extension(_) | Op::Loop(_)) {
                 let ports = graph.operands(id).into_iter().chain(graph.results(id));
                 keep_f32.extend(ports.map(|port| graph.origin(port)));
             }

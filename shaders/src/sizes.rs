@@ -43,6 +43,7 @@ pub fn is_whole_quads(size: &Size) -> bool {
 pub struct SizeFormulas {
     pub tensor_bytes: Vec<Size>,
     pub workgroups: Vec<Size>,
+    pub iterations: Vec<Size>,
 }
 
 impl SizeFormulas {
@@ -52,6 +53,7 @@ impl SizeFormulas {
             ranges: ranges.to_vec(),
             tensor_bytes: values(&self.tensor_bytes),
             workgroups: values(&self.workgroups),
+            iterations: values(&self.iterations),
         }
     }
 }

@@ -61,7 +61,12 @@ pub(super) fn items(
             use std::borrow::Cow::Borrowed;
             use std::vec;
 
-            use super::gpu::{self, plan::*};
+            use super::gpu;
+            // A glob would turn a missing feature `gpu` into an error for each use.
+            #[allow(unused_imports)]
+            use gpu::plan::{
+                Binding, Buffer, Dispatch, Features, Loop, Plan, RunSizes, Stage, State, StatePlace, Transfer, Variant,
+            };
 
             #weights
             #sizes
@@ -128,7 +133,7 @@ fn methods(graph: &Graph) -> TokenStream {
     quote! {
             #[allow(dead_code, clippy::disallowed_names, clippy::pedantic, clippy::too_many_arguments)]
             impl GpuModel {
-                /// Makes the model on a device of its own. It fails if there is no suitable adapter.
+                /// Makes the model on the device that models share. It fails if there is no suitable adapter.
                 pub fn new() -> #model_result {
                     gpu::block_on(Self::new_async())
                 }
@@ -139,7 +144,7 @@ fn methods(graph: &Graph) -> TokenStream {
                     gpu::Runner::new(plan, cpu_stages, ::core::option::Option::None).await.map(Self)
                 }
 
-                /// Chooses how later calls wait. `DoNotWait` fails if a layer or a state is on the CPU.
+                /// Chooses how later calls wait. `DoNotWait` fails if a layer is on the CPU.
                 pub fn set_wait_type(&mut self, wait: gpu::WaitType) -> #unit_result {
                     self.0.set_wait_type(wait)
                 }

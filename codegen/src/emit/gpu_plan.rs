@@ -1,7 +1,9 @@
 //! Prints the GPU's [`Plan`] as an expression that builds it again.
 
+use std::ops::Range;
+
 use nnbake_gpu::plan::{
-    Binding, Buffer, Dispatch, Features, Plan, Stage, State, Transfer, Variant,
+    Binding, Buffer, Dispatch, Features, Loop, Plan, Stage, State, StatePlace, Transfer, Variant,
 };
 use nnbake_shaders::SizeFormulas;
 use proc_macro2::TokenStream;
@@ -18,6 +20,7 @@ pub(super) fn expression(plan: &Plan, weights: &TokenStream) -> TokenStream {
     let has_ranges = plan.has_ranges;
     let buffers = vec(&plan.buffers);
     let dispatches = vec(&plan.dispatches);
+    let loops = vec(&plan.loops);
     let tensors = vec(&plan.tensors);
     let inputs = vec(&plan.inputs);
     let outputs = vec(&plan.outputs);
@@ -34,6 +37,7 @@ pub(super) fn expression(plan: &Plan, weights: &TokenStream) -> TokenStream {
             weights: Borrowed(#weights),
             buffers: #buffers,
             dispatches: #dispatches,
+            loops: #loops,
             has_ranges: #has_ranges,
             tensors: #tensors,
             inputs: #inputs,
@@ -49,6 +53,7 @@ pub(super) fn expression(plan: &Plan, weights: &TokenStream) -> TokenStream {
 pub(super) fn sizes_function(formulas: &SizeFormulas) -> TokenStream {
     let tensor_bytes = formulas.tensor_bytes.iter().map(size);
     let workgroups = formulas.workgroups.iter().map(size);
+    let iterations = formulas.iterations.iter().map(size);
     quote! {
         pub(super) fn sizes(ranges: &[i64]) -> RunSizes {
             use super::runtime::ranges::*;
@@ -57,6 +62,7 @@ pub(super) fn sizes_function(formulas: &SizeFormulas) -> TokenStream {
                 ranges: ranges.iter().copied().map(size).collect(),
                 tensor_bytes: vec![#(#tensor_bytes),*],
                 workgroups: vec![#(#workgroups),*],
+                iterations: vec![#(#iterations),*],
             }
         }
     }
@@ -65,6 +71,11 @@ pub(super) fn sizes_function(formulas: &SizeFormulas) -> TokenStream {
 fn vec(items: &[impl Descriptor]) -> TokenStream {
     let items = items.iter().map(Descriptor::tokens);
     quote!(vec![#(#items),*])
+}
+
+fn range(range: &Range<usize>) -> TokenStream {
+    let [start, end] = [range.start, range.end].map(count);
+    quote!(#start..#end)
 }
 
 /// A string literal with real line breaks, so that people can read the shader in it.
@@ -99,10 +110,26 @@ impl Descriptor for Buffer {
 
 impl Descriptor for State {
     fn tokens(&self) -> TokenStream {
-        let tensor = self.tensor.tokens();
-        let next = self.next.tokens();
-        let initial = self.initial.tokens();
-        quote!(State { tensor: #tensor, next: #next, initial: #initial })
+        let place = match self.place {
+            StatePlace::Tensor(tensor) => {
+                let tensor = count(tensor);
+                quote!(StatePlace::Tensor(#tensor))
+            }
+            StatePlace::Buffer(buffer) => {
+                let buffer = count(buffer);
+                quote!(StatePlace::Buffer(#buffer))
+            }
+        };
+        let initial = range(&self.initial);
+        quote!(State { place: #place, initial: #initial })
+    }
+}
+
+impl Descriptor for Loop {
+    fn tokens(&self) -> TokenStream {
+        let dispatches = range(&self.dispatches);
+        let count = count(self.count);
+        quote!(Loop { dispatches: #dispatches, count: #count })
     }
 }
 
@@ -143,15 +170,18 @@ impl Descriptor for Stage {
                 downloads,
             } => {
                 let uploads = vec(uploads);
-                let start = count(dispatches.start);
-                let end = count(dispatches.end);
+                let dispatches = range(dispatches);
                 let downloads = vec(downloads);
-                quote!(Stage::Gpu { uploads: #uploads, dispatches: #start..#end, downloads: #downloads })
+                quote!(Stage::Gpu { uploads: #uploads, dispatches: #dispatches, downloads: #downloads })
             }
             Self::Cpu { inputs, outputs } => {
                 let inputs = vec(inputs);
                 let outputs = vec(outputs);
                 quote!(Stage::Cpu { inputs: #inputs, outputs: #outputs })
+            }
+            Self::Store { copies } => {
+                let copies = vec(copies);
+                quote!(Stage::Store { copies: #copies })
             }
         }
     }

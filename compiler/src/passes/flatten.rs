@@ -2,11 +2,19 @@
 
 use std::ops::Range;
 
-use super::nodes_with_bodies;
+use super::{MapLimits, nodes_with_bodies};
+use crate::Result;
 use crate::compose::{
     Composer, attention_definition, block_matmul_definition, cell_definition, norm_definition, x,
 };
-use crate::ir::{Body, Cell, ElementType, Graph, Loop, NodeId, Op, TensorType, Value, View};
+use crate::ir::{Body, Cell, ElementType, Graph, Loop, NodeId, Op, Size, TensorType, Value, View};
+
+/// Whether a back end takes a counted loop whose body is flat.
+pub type CanRepeat<'a> = &'a dyn Fn(&Graph, NodeId) -> bool;
+
+/// So few iterations are unrolled even for a back end that can repeat them, since they then fuse with
+/// their slices and with each other.
+const FEW_ITERATIONS: usize = 8;
 
 /// A loop that would take the graph past this many nodes stays a loop.
 const MAX_NODES: usize = 100_000;
@@ -47,9 +55,13 @@ pub(super) fn decompose(graph: &mut Graph, chosen: &dyn Fn(&Graph, NodeId) -> bo
     }
 }
 
-/// Unrolls counted loops, and computes both branches of a condition. What would grow too large, or
-/// might fail where it did not, stays as it is.
-pub(super) fn flatten(graph: &mut Graph) {
+/// Flattens the bodies of counted loops or unrolls them, and computes both branches of a condition.
+/// What would grow too large, or might fail where it did not, stays as it is.
+pub(super) fn flatten(
+    graph: &mut Graph,
+    limits: MapLimits,
+    can_repeat: CanRepeat<'_>,
+) -> Result<()> {
     // What follows a measured size runs on the CPU in any case.
     let measured = graph.from_measures_on();
     // Unrolling brings out the bodies that were within a body.
@@ -60,10 +72,12 @@ pub(super) fn flatten(graph: &mut Graph) {
     {
         done = Some(id);
         match graph.node(id).op.clone() {
-            // The slices and the selections below have fixed shapes.
-            _ if graph.has_ranged_port(id) => {}
-            Op::Loop(repeated) => unroll(graph, id, &repeated),
-            Op::If(bodies) => run_both(graph, id, &bodies),
+            Op::Loop(repeated) => flatten_loop(graph, id, &repeated, limits, can_repeat)?,
+            // The selections have fixed shapes.
+            Op::If(_) if graph.has_ranged_port(id) => {}
+            Op::If(bodies) => run_both(graph, id, &bodies, &|body| {
+                flatten(body, limits, can_repeat)
+            })?,
             _ => unreachable!("no other node has a body"),
         }
     }
@@ -80,6 +94,51 @@ pub(super) fn flatten(graph: &mut Graph) {
             replace_by(graph, id, &maps);
         }
     }
+    Ok(())
+}
+
+/// A loop that the back end cannot repeat is unrolled too, since what stands in its way may then fold
+/// into constants. If that fails as well, the loop keeps the body that suits the CPU.
+fn flatten_loop(
+    graph: &mut Graph,
+    id: NodeId,
+    repeated: &Loop,
+    limits: MapLimits,
+    can_repeat: CanRepeat<'_>,
+) -> Result<()> {
+    let Some(count) = repeated.trips.size() else {
+        return Ok(());
+    };
+    if count.extent() > MAX_SCATTERED && scatters(repeated) {
+        return Ok(());
+    }
+    if iterations(repeated) <= FEW_ITERATIONS && unroll(graph, id, repeated) {
+        return Ok(());
+    }
+    let mut body = Graph::clone(&repeated.body.0);
+    super::flatten(&mut body, limits, can_repeat)?;
+    let flat = Loop {
+        body: body.into(),
+        ..repeated.clone()
+    };
+    let operands = graph.operands(id);
+    graph.replace(id, Op::Loop(flat), &operands);
+    if !can_repeat(graph, id) {
+        graph.replace(id, Op::Loop(repeated.clone()), &operands);
+        unroll(graph, id, repeated);
+    }
+    Ok(())
+}
+
+/// How often the innermost body runs. It saturates.
+fn iterations(repeated: &Loop) -> usize {
+    let body = &repeated.body.0;
+    let inner = body.node_ids().map(|id| match &body.node(id).op {
+        Op::Loop(inner) => iterations(inner),
+        _ => 1,
+    });
+    let count = repeated.trips.size().map_or(1, Size::extent);
+    count.saturating_mul(inner.max().unwrap_or(1))
 }
 
 fn replace_by(graph: &mut Graph, id: NodeId, definition: &Graph) {
@@ -126,15 +185,16 @@ fn scatters(repeated: &Loop) -> bool {
     })
 }
 
-fn unroll(graph: &mut Graph, id: NodeId, repeated: &Loop) {
+/// Returns whether it could.
+fn unroll(graph: &mut Graph, id: NodeId, repeated: &Loop) -> bool {
     let Some((count, size)) = repeated.trips.count().zip(unrolled_size(repeated)) else {
-        return;
+        return false;
     };
-    if count > MAX_ITERATIONS || size.saturating_add(graph.node_count()) > MAX_NODES {
-        return;
-    }
-    if count > MAX_SCATTERED && scatters(repeated) {
-        return;
+    let is_too_large =
+        count > MAX_ITERATIONS || size.saturating_add(graph.node_count()) > MAX_NODES;
+    // The slices have fixed shapes.
+    if is_too_large || graph.has_ranged_port(id) {
+        return false;
     }
     let operands = repeated.operands(&graph.operands(id));
     let stacked = graph.node(id).results.len() - repeated.carried;
@@ -164,6 +224,7 @@ fn unroll(graph: &mut Graph, id: NodeId, repeated: &Loop) {
         results.push(graph.add_before(id, Op::Concat { axis: 0 }, &parts, ty));
     }
     replace_results(graph, id, results);
+    true
 }
 
 /// Some of the `count` slices of a tensor, with one axis, for `reader`.
@@ -184,14 +245,19 @@ pub(super) fn flat_part(
 }
 
 /// Selects between the results of both branches. An index is only checked in the one taken.
-fn run_both(graph: &mut Graph, id: NodeId, bodies: &[Body; 2]) {
+fn run_both(
+    graph: &mut Graph,
+    id: NodeId,
+    bodies: &[Body; 2],
+    flatten: &dyn Fn(&mut Graph) -> Result<()>,
+) -> Result<()> {
     let mut flat_bodies = Vec::new();
     for Body(body) in bodies {
         let mut body = Graph::clone(body);
-        flatten(&mut body);
+        flatten(&mut body)?;
         let is_unguarded = |id| body.node(id).op.can_fail() && body.node(id).op != Op::Check;
         if body.node_ids().any(is_unguarded) || body.node_count() + graph.node_count() > MAX_NODES {
-            return;
+            return Ok(());
         }
         flat_bodies.push(body);
     }
@@ -221,6 +287,7 @@ fn run_both(graph: &mut Graph, id: NodeId, bodies: &[Body; 2]) {
         selected.push(graph.add_before(id, select, &[condition, then, otherwise], ty));
     }
     replace_results(graph, id, selected);
+    Ok(())
 }
 
 #[cfg(test)]
@@ -231,6 +298,10 @@ mod tests {
     use crate::import::import;
     use crate::ir::Data;
     use crate::passes::testing::{assert_keeps, assert_rewrites};
+
+    fn flatten(graph: &mut Graph) {
+        super::flatten(graph, MapLimits::NONE, &|_, _| true).unwrap();
+    }
 
     #[test]
     fn the_operators_of_transformers_give_the_same_in_plain_nodes() {

@@ -24,7 +24,7 @@ mod views;
 use std::sync::Arc;
 
 pub use control::simplify_control;
-pub use flatten::decompose_cells;
+pub use flatten::{CanRepeat, decompose_cells};
 pub use fold::fold_constants;
 pub use fuse::fuse_residual;
 pub use maps::{MapLimits, fuse_maps};
@@ -162,11 +162,11 @@ pub fn hoist_products(graph: &mut Graph, max_bytes: usize) -> Result<()> {
     run(graph, &[("hoist products", &hoist)])
 }
 
-/// For a back end without loops, branches, cells, updates and scaled weights. The graph is
-/// optimized, and stays so.
-pub fn flatten(graph: &mut Graph, limits: MapLimits) -> Result<()> {
+/// For a back end without branches, cells, updates and scaled weights, and with only those counted
+/// loops that it `can_repeat`. The graph is optimized, and stays so.
+pub fn flatten(graph: &mut Graph, limits: MapLimits, can_repeat: CanRepeat<'_>) -> Result<()> {
     let revision = graph.revision();
-    flatten::flatten(graph);
+    flatten::flatten(graph, limits, can_repeat)?;
     if graph.revision() != revision {
         verify(graph).map_err(|error| error.within("after flattening"))?;
         simplify(graph)?;

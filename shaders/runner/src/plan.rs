@@ -16,6 +16,8 @@ pub struct Plan {
     pub weights: Cow<'static, [u8]>,
     pub buffers: Vec<Buffer>,
     pub dispatches: Vec<Dispatch>,
+    /// In the order in which they start, an outer one before those within it.
+    pub loops: Vec<Loop>,
     /// Whether each run has [`RunSizes`].
     pub has_ranges: bool,
     /// The bytes of each tensor in the host's memory.
@@ -60,10 +62,43 @@ impl Plan {
         wgsl.replacen(Self::ENABLE_SUBGROUPS, "", 1)
     }
 
+    /// Visits some dispatches in running order, those of a loop once for each iteration. No loop is
+    /// only partly among them.
+    pub fn for_each_dispatch(&self, dispatches: Range<usize>, visit: &mut dyn FnMut(usize)) {
+        visit_dispatches(dispatches, &self.loops, visit);
+    }
+
     /// Whether a shader lacks the line [`Self::UNGUARDED`]. Generated code puts an empty one first.
     pub fn needs_guards(wgsl: &str) -> bool {
         !wgsl.trim_start().starts_with(Self::UNGUARDED)
     }
+}
+
+fn visit_dispatches(dispatches: Range<usize>, loops: &[Loop], visit: &mut dyn FnMut(usize)) {
+    let mut next = dispatches.start;
+    for (index, repeated) in loops.iter().enumerate() {
+        let body = &repeated.dispatches;
+        if body.start >= dispatches.end {
+            break;
+        }
+        // Any other is before these dispatches, or within a loop that is done.
+        if body.start >= next {
+            (next..body.start).for_each(&mut *visit);
+            for _ in 0..repeated.count {
+                visit_dispatches(body.clone(), &loops[index + 1..], visit);
+            }
+            next = body.end;
+        }
+    }
+    (next..dispatches.end).for_each(visit);
+}
+
+/// Dispatches that run again and again. They count their iterations themselves, in a buffer.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub dispatches: Range<usize>,
+    /// The greatest, until a runner sets that of a run.
+    pub count: usize,
 }
 
 /// Optional features of WebGPU.
@@ -96,13 +131,20 @@ pub struct Buffer {
     pub weights: Option<usize>,
 }
 
-/// A tensor of the host that takes the contents of `next` after each run.
-#[derive(Clone, Copy, Debug)]
+/// What a model keeps from one run to the next.
+#[derive(Clone, Debug)]
 pub struct State {
-    pub tensor: usize,
-    pub next: usize,
-    /// The offset of its initial contents in the weights.
-    pub initial: usize,
+    pub place: StatePlace,
+    /// Its first contents in the weights, in whole words.
+    pub initial: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StatePlace {
+    /// On the host, where [`Stage::Store`] gives it its next contents.
+    Tensor(usize),
+    /// On the GPU, where the last dispatches do so unless a layer has failed.
+    Buffer(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -125,6 +167,8 @@ pub struct RunSizes {
     pub tensor_bytes: Vec<usize>,
     /// For each dispatch, how many of its workgroups have work, row by row.
     pub workgroups: Vec<usize>,
+    /// The count of each loop.
+    pub iterations: Vec<usize>,
 }
 
 impl RunSizes {
@@ -158,4 +202,6 @@ pub enum Stage {
         inputs: Vec<usize>,
         outputs: Vec<usize>,
     },
+    /// Copies one tensor to another for each state on the host. No later layer can fail.
+    Store { copies: Vec<[usize; 2]> },
 }

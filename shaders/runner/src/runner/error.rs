@@ -19,8 +19,7 @@ pub enum GpuError {
     /// The device is lost, is out of memory, refused a command or did not finish a run. Make a new
     /// model.
     Device(String),
-    /// The call needs every layer on the GPU, and some are placed on the CPU, or the model has
-    /// state.
+    /// The call needs every layer on the GPU, and some are placed on the CPU.
     MixedDevices,
     /// The call does not fit the model or its state.
     Usage(String),
@@ -33,9 +32,9 @@ impl fmt::Display for GpuError {
         match self {
             Self::NoAdapter(why) => write!(f, "there is no suitable GPU: {why}"),
             Self::Device(why) => write!(f, "the GPU failed: {why}"),
-            Self::MixedDevices => f.write_str(
-                "some layers or a state are on the CPU, so the run cannot be left to the GPU",
-            ),
+            Self::MixedDevices => {
+                f.write_str("some layers are on the CPU, so the run cannot be left to the GPU")
+            }
             Self::Usage(why) => f.write_str(why),
             Self::Model(error) => error.fmt(f),
         }

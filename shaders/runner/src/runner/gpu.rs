@@ -1,15 +1,17 @@
 //! A plan's buffers and pipelines on one device. They are all made once.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use wgpu::{BufferBindingType, BufferUsages, ErrorFilter};
 
 use super::staging::Staging;
 use super::wait::IN_BROWSER;
-use super::{GpuError, status};
+use super::{Connection, GpuError, status};
 use crate::plan::{Features, Plan, RunSizes};
 
 pub(super) struct Gpu {
+    pub connection: Arc<Connection>,
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub buffers: Vec<wgpu::Buffer>,
@@ -79,11 +81,9 @@ pub(super) fn catch_errors<T, F: FnOnce() -> T>(
 }
 
 impl Gpu {
-    pub async fn new(
-        device: wgpu::Device,
-        queue: wgpu::Queue,
-        plan: &Plan,
-    ) -> Result<Self, GpuError> {
+    pub async fn new(connection: &Arc<Connection>, plan: &Plan) -> Result<Self, GpuError> {
+        let device = connection.device.clone();
+        let queue = connection.queue.clone();
         catch_errors(&device, || {
             let buffers = create_buffers(&device, &queue, plan);
             let ranges_bytes = size_of::<[i32; RunSizes::MAX_RANGES]>() as u64;
@@ -94,6 +94,7 @@ impl Gpu {
             );
             let finishing_shader = status::finishing_shader(Plan::ENTRY_POINT);
             Self {
+                connection: connection.clone(),
                 device: device.clone(),
                 queue,
                 staging: Staging::new(&device, plan),
@@ -113,6 +114,24 @@ impl Gpu {
     pub fn encoder(&self) -> wgpu::CommandEncoder {
         self.device
             .create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
+    }
+
+    /// Writes whole words to the start of `target`: at this point of `encoder`, or else before the
+    /// next submission.
+    pub fn write(
+        &self,
+        encoder: Option<&mut wgpu::CommandEncoder>,
+        target: &wgpu::Buffer,
+        words: &[u8],
+    ) {
+        let Some(encoder) = encoder else {
+            return self.queue.write_buffer(target, 0, words);
+        };
+        let size = words.len() as u64;
+        let usage = BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let source = create_buffer(&self.device, size, usage);
+        self.queue.write_buffer(&source, 0, words);
+        encoder.copy_buffer_to_buffer(&source, 0, target, 0, size);
     }
 
     /// Queues the write that starts the status of the run with this number.
@@ -137,11 +156,16 @@ impl Gpu {
     }
 
     /// Encodes the dispatches of a run.
-    pub fn encode(&self, encoder: &mut wgpu::CommandEncoder, dispatches: Range<usize>) {
+    pub fn encode(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        plan: &Plan,
+        dispatches: Range<usize>,
+    ) {
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
-        for dispatch in &self.dispatches[dispatches] {
-            dispatch.encode(&mut pass);
-        }
+        plan.for_each_dispatch(dispatches, &mut |index| {
+            self.dispatches[index].encode(&mut pass)
+        });
         self.finishing.encode(&mut pass);
     }
 

@@ -36,6 +36,11 @@ impl HostTensor {
         &bytemuck::cast_slice(&self.words)[..copy_size(self.len) as usize]
     }
 
+    /// Writes `source` to its start, even past the length of this run.
+    pub fn overwrite(&mut self, source: &[u8]) {
+        bytemuck::cast_slice_mut(&mut self.words)[..source.len()].copy_from_slice(source);
+    }
+
     /// Fills it from the start of `source`.
     pub fn fill_from(&mut self, source: &[u8]) {
         let bytes = self.bytes_mut();

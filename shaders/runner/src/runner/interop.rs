@@ -45,6 +45,9 @@ pub trait Interop: Baked {
     /// least theirs rounded up to 4. Inputs need `COPY_SRC` and outputs `COPY_DST`. After the
     /// encoder is submitted, `outputs` reads the results back, and reports a layer that failed.
     ///
+    /// A model's state passes from run to run in the order of submission. A `reset` or a `seed` is
+    /// part of the run that follows it, so that run's encoder has to be submitted.
+    ///
     /// # Errors
     ///
     /// If a layer is placed on the CPU, the model has ranges, or a buffer is missing or unfit.
@@ -68,20 +71,10 @@ impl Runner {
         inputs: &[&Buffer],
         outputs: &[&Buffer],
     ) -> Result<(), GpuError> {
-        let plan = &self.plan;
-        let [
-            Stage::Gpu {
-                uploads,
-                dispatches,
-                downloads,
-            },
-        ] = &plan.stages[..]
-        else {
-            return Err(GpuError::MixedDevices);
-        };
         if self.needs_host() {
             return Err(GpuError::MixedDevices);
         }
+        let plan = &self.plan;
         if plan.has_ranges {
             return Err(GpuError::Usage(
                 "`record` is not implemented for a model with ranges".to_owned(),
@@ -96,6 +89,16 @@ impl Runner {
             plan,
         )?;
 
+        self.write_restarting(Some(encoder));
+        let plan = &self.plan;
+        let Stage::Gpu {
+            uploads,
+            dispatches,
+            downloads,
+        } = &plan.stages[0]
+        else {
+            unreachable!("the host has no part in a run")
+        };
         let gpu = self.gpu();
         let model_buffer = |transfers: &[Transfer], tensor: usize| {
             let transfer = transfers
@@ -113,7 +116,7 @@ impl Runner {
         // the encoder may already hold a run that fails.
         encoder.clear_buffer(&gpu.buffers[Plan::STATUS], 0, Some(4));
         gpu.start_run(self.last_run.wrapping_add(1));
-        gpu.encode(encoder, dispatches.clone());
+        gpu.encode(encoder, plan, dispatches.clone());
         for (output, &tensor) in outputs.iter().zip(&plan.outputs) {
             let source =
                 model_buffer(downloads, tensor).expect("the only stage gives every output");

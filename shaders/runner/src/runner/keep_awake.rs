@@ -1,11 +1,12 @@
 //! Keeps the GPU's clocks up between runs.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::gpu::{BoundPipeline, Gpu, catch_errors};
-use super::{GpuError, Submission};
+use super::{Connection, GpuError, Submission};
 use crate::plan::Plan;
 
 const INTERVAL: Duration = Duration::from_millis(1);
@@ -27,13 +28,12 @@ impl KeepAwake {
     #[cfg(not(target_family = "wasm"))]
     pub fn start(gpu: &Gpu) -> Result<Self, GpuError> {
         let (stop, stopped) = mpsc::channel();
-        let device = gpu.device.clone();
-        let queue = gpu.queue.clone();
+        let connection = gpu.connection.clone();
         let thread = std::thread::Builder::new()
             .name("nnbake-awake".to_owned())
             .spawn(move || {
                 // A lost device ends the thread, and the next run reports it.
-                _ = dispatch_until_stopped(&device, &queue, &stopped);
+                _ = dispatch_until_stopped(&connection, &stopped);
             });
         let thread =
             thread.map_err(|error| GpuError::Device(format!("cannot start a thread: {error}")))?;
@@ -46,10 +46,10 @@ impl KeepAwake {
 
 #[cfg_attr(target_family = "wasm", allow(dead_code))]
 fn dispatch_until_stopped(
-    device: &wgpu::Device,
-    queue: &wgpu::Queue,
+    connection: &Arc<Connection>,
     stopped: &mpsc::Receiver<()>,
 ) -> Result<(), GpuError> {
+    let Connection { device, queue, .. } = &**connection;
     let wgsl = format!(
         "@compute @workgroup_size(1) fn {}() {{}}",
         Plan::ENTRY_POINT
@@ -61,7 +61,7 @@ fn dispatch_until_stopped(
         let mut encoder = device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default());
         empty.encode(&mut encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default()));
         queue.submit([encoder.finish()]);
-        let (submission, finish) = Submission::new(device, queue);
+        let (submission, finish) = Submission::new(connection);
         queue.on_submitted_work_done(move || finish(Ok(())));
         submission
     };

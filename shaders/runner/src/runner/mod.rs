@@ -1,6 +1,7 @@
 //! What a generated `GpuModel` wraps.
 
 mod adapter;
+mod connection;
 mod error;
 mod gpu;
 mod host_tensor;
@@ -8,15 +9,20 @@ mod interop;
 mod keep_awake;
 mod poller;
 mod staging;
+mod states;
 mod status;
 mod transfers;
 mod wait;
+mod waiter;
+
+use std::collections::BTreeMap;
 
 #[doc(hidden)]
 pub use adapter::{OpenDevice, SoftwareAdapter, open_device};
 use bytemuck::Pod;
+use connection::Connection;
 pub use error::GpuError;
-use gpu::Gpu;
+use gpu::{Gpu, catch_errors};
 use host_tensor::HostTensor;
 #[doc(hidden)]
 pub use interop::Baked;
@@ -83,8 +89,10 @@ pub struct Runner {
     tensors: Vec<HostTensor>,
     /// The sizes of the ranges, once a model that has any has been [resized](Self::resize).
     ranges: Vec<usize>,
-    /// The tensor that random numbers are drawn from, and the seed that it was given.
-    seeded: Option<(usize, u64)>,
+    /// The position of the state that random numbers are drawn from, and the seed that it was given.
+    seeded: Option<(usize, [u8; 8])>,
+    /// The buffer of each state on the GPU that starts afresh in the next run, by its position.
+    restarting: BTreeMap<usize, usize>,
     wait: WaitType,
     outputs: OutputLocation,
     /// Counts the runs of stages on the GPU. A downloaded [`status`] has to show this number.
@@ -98,7 +106,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// Opens a device of its own if it needs one and is given none.
+    /// Takes the device that models share, if it needs one and is given none.
     pub async fn new(
         plan: Plan,
         cpu_stages: Vec<CpuStage>,
@@ -109,11 +117,11 @@ impl Runner {
             .iter()
             .any(|stage| matches!(stage, Stage::Gpu { .. }));
         let gpu = if uses_gpu {
-            let (device, queue) = match device {
-                Some(given) => given,
-                None => open_device(SoftwareAdapter::from_env()).await?.handles(),
+            let connection = match device {
+                Some(given) => Connection::new(given),
+                None => Connection::shared().await?,
             };
-            Some(Gpu::new(device, queue, &plan).await?)
+            Some(connection.noted(Gpu::new(&connection, &plan).await)?)
         } else {
             None
         };
@@ -136,28 +144,18 @@ impl Runner {
             is_mapping: false,
             encoded_ahead: None,
             seeded: None,
+            restarting: BTreeMap::new(),
         };
         runner.reset();
+        if let Some(device) = runner.device().cloned() {
+            catch_errors(&device, || runner.write_restarting(None)).await?;
+        }
         Ok(runner)
     }
 
-    pub fn reset(&mut self) {
-        for state in &self.plan.states {
-            self.tensors[state.tensor].fill_from(&self.plan.weights[state.initial..]);
-        }
-        self.restart_generator();
-    }
-
-    /// Has the state at this position start as `seed`, now and after each reset.
-    pub fn seed(&mut self, position: usize, seed: u64) {
-        self.seeded = Some((self.plan.states[position].tensor, seed));
-        self.restart_generator();
-    }
-
-    fn restart_generator(&mut self) {
-        if let Some((tensor, seed)) = self.seeded {
-            self.tensors[tensor].fill_from(&seed.to_le_bytes());
-        }
+    /// `None` if no layer is placed on the GPU.
+    pub fn device(&self) -> Option<&wgpu::Device> {
+        self.gpu.as_ref().map(|gpu| &gpu.device)
     }
 
     /// Sets the sizes of the next runs. A model with ranges needs this before its first.
@@ -170,6 +168,9 @@ impl Runner {
         for (tensor, &len) in self.tensors.iter_mut().zip(&sizes.tensor_bytes) {
             tensor.set_len(len);
         }
+        for (repeated, &count) in self.plan.loops.iter_mut().zip(&sizes.iterations) {
+            repeated.count = count;
+        }
         if let Some(gpu) = &mut self.gpu {
             gpu.resize(&self.plan, &sizes);
         }
@@ -178,7 +179,7 @@ impl Runner {
 
     /// Whether the host has work to do after a run has started.
     fn needs_host(&self) -> bool {
-        !self.cpu_stages.is_empty() || !self.plan.states.is_empty()
+        !matches!(self.plan.stages[..], [Stage::Gpu { .. }])
     }
 
     pub fn set_wait_type(&mut self, wait: WaitType) -> Result<(), GpuError> {
@@ -198,21 +199,18 @@ impl Runner {
         self.set_inputs(inputs);
         let mut cpu_stages_done = 0;
         for index in 0..self.plan.stages.len() {
-            if let Stage::Cpu { inputs, outputs } = &self.plan.stages[index] {
-                let model = &mut self.cpu_stages[cpu_stages_done];
-                run_on_cpu(model, &self.ranges, &mut self.tensors, inputs, outputs)?;
-                cpu_stages_done += 1;
-            } else {
-                self.count_run();
-                self.download(index, Before::RunStage, blocking).await?;
+            match &self.plan.stages[index] {
+                Stage::Cpu { inputs, outputs } => {
+                    let model = &mut self.cpu_stages[cpu_stages_done];
+                    run_on_cpu(model, &self.ranges, &mut self.tensors, inputs, outputs)?;
+                    cpu_stages_done += 1;
+                }
+                Stage::Gpu { .. } => {
+                    self.count_run();
+                    self.download(index, Before::RunStage, blocking).await?;
+                }
+                Stage::Store { copies } => states::store_on_host(&mut self.tensors, copies),
             }
-        }
-        for state in &self.plan.states {
-            let [current, next] = self
-                .tensors
-                .get_disjoint_mut([state.tensor, state.next])
-                .expect("a stage made `next`");
-            current.fill_from(next.bytes());
         }
         self.outputs = OutputLocation::Host;
         Ok(())

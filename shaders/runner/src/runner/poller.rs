@@ -69,7 +69,8 @@ impl Poller {
         }
     }
 
-    fn submit_nothing(&mut self) -> Result<(), GpuError> {
+    /// Never blocks, and never panics.
+    pub fn submit_nothing(&mut self) -> Result<(), GpuError> {
         let now = Instant::now();
         if now < self.next_submission {
             return Ok(());

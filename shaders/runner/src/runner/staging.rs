@@ -31,7 +31,7 @@ impl Staging {
         for stage in &plan.stages {
             let stage_layouts = match stage {
                 Stage::Gpu { downloads, .. } => lay_out(plan, downloads, max_bytes),
-                Stage::Cpu { .. } => Vec::new(),
+                Stage::Cpu { .. } | Stage::Store { .. } => Vec::new(),
             };
             sizes.resize(sizes.len().max(stage_layouts.len()), 0);
             for (size, layout) in sizes.iter_mut().zip(&stage_layouts) {

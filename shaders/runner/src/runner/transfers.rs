@@ -28,7 +28,8 @@ impl Runner {
         self.gpu.as_ref().expect(HAS_GPU)
     }
 
-    fn queue_uploads(&self, stage: usize) {
+    fn queue_uploads(&mut self, stage: usize) {
+        self.write_restarting(None);
         let Stage::Gpu { uploads, .. } = &self.plan.stages[stage] else {
             return;
         };
@@ -43,18 +44,19 @@ impl Runner {
 
     fn encode_dispatches(&self, stage: usize, encoder: &mut wgpu::CommandEncoder) {
         if let Stage::Gpu { dispatches, .. } = &self.plan.stages[stage] {
-            self.gpu().encode(encoder, dispatches.clone());
+            self.gpu().encode(encoder, &self.plan, dispatches.clone());
         }
     }
 
     /// Queues the plan's only stage, and downloads nothing but the status.
-    pub(super) fn submit_only_stage(&self) -> Result<Submission, GpuError> {
-        let gpu = self.gpu();
+    pub(super) fn submit_only_stage(&mut self) -> Result<Submission, GpuError> {
+        let connection = self.gpu().connection.clone();
         let run = self.last_run;
-        let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);
-        let queued = catch_errors(&gpu.device, || {
-            let mut encoder = gpu.encoder();
+        let (submission, finish) = Submission::new(&connection);
+        let queued = catch_errors(&connection.device, || {
             self.queue_uploads(0);
+            let gpu = self.gpu();
+            let mut encoder = gpu.encoder();
             self.encode_dispatches(0, &mut encoder);
             // Each run has its own staging buffer, since earlier runs may still be under way.
             let staging = create_staging_buffer(&gpu.device, status::BYTES);
@@ -71,7 +73,7 @@ impl Runner {
         });
         // Errors are known at once, except in a browser, where the mapping then fails.
         match pin!(queued).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Err(error)) => Err(error),
+            Poll::Ready(Err(error)) => connection.noted(Err(error)),
             _ => Ok(submission),
         }
     }
@@ -83,6 +85,17 @@ impl Runner {
         before: Before,
         blocking: bool,
     ) -> Result<(), GpuError> {
+        let outcome = self.map_and_read(stage, before, blocking).await;
+        self.report(self.gpu().connection.noted(outcome)?)
+    }
+
+    /// Gives the index of a layer's failure, if any.
+    async fn map_and_read(
+        &mut self,
+        stage: usize,
+        before: Before,
+        blocking: bool,
+    ) -> Result<Option<usize>, GpuError> {
         if self.is_mapping {
             // An abandoned download left the staging buffers mapped, so replace them. After
             // `unmap`, wgpu would answer the next request as soon as the abandoned work ends.
@@ -106,7 +119,7 @@ impl Runner {
         }
         let failure = self.read_mapped(stage)?;
         self.is_mapping = false;
-        self.report(failure)
+        Ok(failure)
     }
 
     /// Queues all of a stage. Encoding takes about as long as a small model's dispatches do, so the
@@ -156,7 +169,7 @@ impl Runner {
         gpu.queue.submit([commands]);
         let mut mappings = Vec::new();
         for (staging, layout) in gpu.staging.of_stage(stage) {
-            let (submission, finish) = Submission::new(&gpu.device, &gpu.queue);
+            let (submission, finish) = Submission::new(&gpu.connection);
             staging.map_async(wgpu::MapMode::Read, ..layout.bytes, move |mapping| {
                 finish(mapping.map_err(|_| device_lost()));
             });

@@ -7,9 +7,9 @@ use std::thread;
 
 use futures_channel::oneshot;
 
-use super::GpuError;
 use super::error::device_lost;
 use super::poller::Poller;
+use super::{Connection, GpuError};
 
 /// A browser runs callbacks by itself, and has no thread that may block.
 pub(super) const IN_BROWSER: bool = cfg!(target_family = "wasm");
@@ -35,10 +35,10 @@ type Outcome = Result<(), GpuError>;
 /// Sends an outcome once. The work's callback and a thread that finds the device lost both report
 /// here, and the first wins.
 #[derive(Debug)]
-struct Reporter(Mutex<Option<oneshot::Sender<Outcome>>>);
+pub(super) struct Reporter(Mutex<Option<oneshot::Sender<Outcome>>>);
 
 impl Reporter {
-    fn send(&self, outcome: Outcome) {
+    pub fn send(&self, outcome: Outcome) {
         let sender = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(sender) = sender {
             _ = sender.send(outcome);
@@ -48,43 +48,44 @@ impl Reporter {
 
 /// The end of some work on the GPU. Poll it with [`Submission::is_done`], or await it.
 #[derive(Debug)]
-#[cfg_attr(target_family = "wasm", allow(dead_code))]
 pub struct Submission {
+    /// `None` for work that was done from the start.
+    connection: Option<Arc<Connection>>,
     /// `None` in a browser, and for work that was done from the start.
     poller: Option<Poller>,
     /// Lives as long as the callback has not run.
     reporter: Weak<Reporter>,
     receiver: oneshot::Receiver<Outcome>,
     outcome: Option<Outcome>,
-    has_polling_thread: bool,
+    /// Whether the device's thread polls for it.
+    is_watched: bool,
 }
 
 impl Submission {
     /// Also gives a function for the work's callback to call. If that is dropped without a call,
     /// the device counts as lost.
-    pub(super) fn new(
-        device: &wgpu::Device,
-        queue: &wgpu::Queue,
-    ) -> (Self, impl FnOnce(Outcome) + Send + use<>) {
+    pub(super) fn new(connection: &Arc<Connection>) -> (Self, impl FnOnce(Outcome) + Send + use<>) {
         let (sender, receiver) = oneshot::channel();
         let reporter = Arc::new(Reporter(Mutex::new(Some(sender))));
         let submission = Self {
-            poller: (!IN_BROWSER).then(|| Poller::new(device, queue)),
+            connection: Some(connection.clone()),
+            poller: (!IN_BROWSER).then(|| Poller::new(&connection.device, &connection.queue)),
             reporter: Arc::downgrade(&reporter),
             receiver,
             outcome: None,
-            has_polling_thread: false,
+            is_watched: false,
         };
         (submission, move |outcome| reporter.send(outcome))
     }
 
     pub(super) fn done() -> Self {
         Self {
+            connection: None,
             poller: None,
             reporter: Weak::new(),
             receiver: oneshot::channel().1,
             outcome: Some(Ok(())),
-            has_polling_thread: false,
+            is_watched: false,
         }
     }
 
@@ -107,11 +108,15 @@ impl Submission {
                 Err(oneshot::Canceled) => Some(Err(device_lost())),
             };
         }
-        match &self.outcome {
-            None => Ok(false),
-            Some(Ok(())) => Ok(true),
-            Some(Err(error)) => Err(error.clone()),
-        }
+        self.checked_outcome().transpose().map(|end| end.is_some())
+    }
+
+    fn checked_outcome(&self) -> Option<Outcome> {
+        let outcome = self.outcome.clone()?;
+        Some(match &self.connection {
+            Some(connection) => connection.noted(outcome),
+            None => outcome,
+        })
     }
 
     pub(super) fn block(&mut self, wait: WaitType) -> Outcome {
@@ -125,26 +130,6 @@ impl Submission {
         }
         Ok(())
     }
-
-    /// Callbacks run only while someone polls the device.
-    #[cfg(not(target_family = "wasm"))]
-    fn start_polling_thread(&self) -> Outcome {
-        let Some(mut poller) = self.poller.clone() else {
-            return Ok(());
-        };
-        let reporter = self.reporter.clone();
-        let polling = thread::Builder::new().spawn(move || {
-            while let Some(reporter) = reporter.upgrade() {
-                if let Err(error) = poller.wait() {
-                    return reporter.send(Err(error));
-                }
-                thread::yield_now();
-            }
-        });
-        polling
-            .map(drop)
-            .map_err(|error| GpuError::Device(format!("cannot start a thread to wait: {error}")))
-    }
 }
 
 impl Future for Submission {
@@ -154,13 +139,16 @@ impl Future for Submission {
         if self.is_done()? {
             return Poll::Ready(Ok(()));
         }
-        #[cfg(not(target_family = "wasm"))]
-        if !self.has_polling_thread {
-            self.start_polling_thread()?;
-            self.has_polling_thread = true;
+        if !self.is_watched
+            && let (Some(connection), Some(poller)) = (&self.connection, &self.poller)
+        {
+            connection
+                .waiter
+                .watch(poller.clone(), self.reporter.clone())?;
+            self.is_watched = true;
         }
         let received = std::task::ready!(Pin::new(&mut self.receiver).poll(context));
-        let outcome = received.unwrap_or_else(|oneshot::Canceled| Err(device_lost()));
-        Poll::Ready(self.outcome.insert(outcome).clone())
+        self.outcome = Some(received.unwrap_or_else(|oneshot::Canceled| Err(device_lost())));
+        Poll::Ready(self.is_done().map(drop))
     }
 }

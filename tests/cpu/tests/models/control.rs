@@ -66,7 +66,7 @@ fn neither_passes_nor_the_text_form_change_a_result() {
         passes::optimize(&mut graph, MAP_LIMITS).unwrap();
         let mut graph = parse(&print(&graph, Detail::Full)).unwrap();
         assert_eq!(evaluated(&graph)[..expected.len()], expected, "seed {seed}");
-        passes::flatten(&mut graph, MAP_LIMITS).unwrap();
+        passes::flatten(&mut graph, MAP_LIMITS, &|_, _| false).unwrap();
         assert_eq!(
             evaluated(&graph)[..expected.len()],
             expected,

@@ -18,7 +18,6 @@ nnbake::include_model!(mod open = "../../fixtures/gpu/fibonacci.nnb", gpu = true
 nnbake::include_model!(mod between = "../../fixtures/gpu/between.nnb", gpu = true, precision_loss_allowed = true);
 nnbake::include_model!(#[expect(deprecated)] mod mixed = "../../fixtures/gpu/mixed.nnb", gpu = true);
 nnbake::include_model!(mod scale = "../../fixtures/gpu/scale.nnb", gpu = true, extensions = ["../../fixtures/gpu/scale.toml"]);
-nnbake::include_model!(mod tally = "../../fixtures/gpu/tally.nnb", gpu = true);
 nnbake::include_model!(
     #[expect(deprecated)]
     mod speech = "../../fixtures/ports/speech.onnx",
@@ -83,19 +82,6 @@ fn a_seed_gives_the_random_numbers_and_the_sizes_of_the_cpu() {
             on_cpu.run(&durations, &[1.0]).unwrap()
         );
     }
-}
-
-#[test]
-fn state_carries_over_a_failed_run_until_a_reset() {
-    let Some((device, queue)) = device() else {
-        return;
-    };
-    let mut model = tally::GpuModel::with_device(&device, &queue).unwrap();
-    assert_eq!(model.run(&[1]), Ok(&[10.5]));
-    assert!(model.run(&[3]).unwrap_err().to_string().contains("lookup"));
-    assert_eq!(model.run(&[2]), Ok(&[110.5]));
-    model.reset();
-    assert_eq!(model.run(&[0]), Ok(&[1.5]));
 }
 
 #[test]

@@ -14,7 +14,7 @@ nnbake::include_model!(#[expect(deprecated)] mod mixed = "../../fixtures/gpu/ran
 const ROUNDS: u64 = 6;
 
 #[track_caller]
-fn check(device: &(Device, Queue), graph: &Graph, what: &str) -> GpuProgram {
+pub fn check(device: &(Device, Queue), graph: &Graph, what: &str) -> GpuProgram {
     let program = compile(graph, &options(false));
     // One runner, so that each run starts from the leftovers of another size.
     let mut runner = runner(&program, device);
@@ -42,7 +42,10 @@ fn converted_models_agree_with_the_evaluator_at_each_size() {
         let path = fixture.path();
         let graph = import::read(&path, &ranged_options(&path)).unwrap();
         let program = check(&device, &graph, &path.display().to_string());
-        if path.ends_with("encoder.onnx") || path.ends_with("windows.onnx") {
+        if ["encoder.onnx", "speech.onnx", "windows.onnx"]
+            .iter()
+            .any(|file| path.ends_with(file))
+        {
             assert_eq!(program.warnings, [""; 0]);
         }
     });
