@@ -118,6 +118,10 @@ pub fn prepare_for_shaders(graph: &mut Graph, options: &Options) -> Result<()> {
     let has_kernels =
         |graph: &Graph, id| nnbake_shaders::has_kernel(graph, id) && has_vector_kernel(graph, id);
     passes::prepare_for_kernels(graph, options, MAP_LIMITS, has_kernels)?;
+    let multiply_bytes = |graph: &mut Graph| {
+        crate::legalize::multiply_bytes(graph, nnbake_compiler::ir::ElementType::I8)
+    };
+    passes::run(graph, &[("multiply bytes", &multiply_bytes)])?;
     passes::flatten(graph, MAP_LIMITS, &|graph, id| {
         nnbake_shaders::can_run(graph, id, options)
     })

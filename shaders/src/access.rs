@@ -9,13 +9,14 @@
 //! | `x_quad(quad)`, `set_x_quad(quad, values)` | One quad |
 //! | `x_gather(indices)` | Any four elements |
 //! | `set_x_run(first, count, values)` | Up to four consecutive elements |
+//! | `x_word(quad)`, `x_words(index)` | One quad of bytes or four, still packed. `x_words` rules out the others. |
 //!
 //! Stores of integers saturate. A kernel stores either quads or single elements, not both. [`i64`](wide) has
 //! only quads and gathers.
 
 use std::collections::BTreeSet;
 
-use nnbake_compiler::ir::ElementType::{self, F16, F32, I8, I64, U8, U32};
+use nnbake_compiler::ir::ElementType::{self, F16, F32, I8, I16, I64, U8, U32};
 
 use crate::link::{Function, parse_functions};
 use crate::shader::{Binding, BufferContents};
@@ -40,7 +41,7 @@ pub fn quad_type(element: ElementType) -> String {
 
 /// An expression for what a store of `quad` would leave in a tensor of this type.
 pub fn saturate(quad: &str, element: ElementType) -> String {
-    if element.is_byte() {
+    if element.is_byte() || element == I16 {
         let (low, high) = element.range().into_inner();
         format!("clamp({quad}, vec4({low}), vec4({high}))")
     } else {
@@ -65,6 +66,7 @@ pub fn declaration(binding: &Binding<'_>, called: &BTreeSet<&str>) -> String {
         4 if uses_quads => format!("{}, {quads}", quad_type(binding.element)),
         4 => format!("{}, {}", scalar_type(binding.element), binding.count),
         2 => format!("vec2<u32>, {quads}"),
+        _ if calls(format!("{name}_words")) => format!("vec4<u32>, {}", words.div_ceil(4)),
         _ => format!("u32, {words}"),
     };
     let mode = if binding.is_written {
@@ -86,12 +88,13 @@ pub fn functions(binding: &Binding<'_>) -> Vec<Function> {
     let shift = bit_offset(element);
     let load_element = match element {
         F16 => format!("unpack2x16float({x}[index / 4][index / 2 % 2] >> {shift}).x"),
+        I16 => format!("unpack_i16(vec2({x}[index / 4][index / 2 % 2] >> {shift})).x"),
         I8 | U8 => format!("unpack_{element}({x}[index / 4] >> {shift}).x"),
         _ => format!("{x}[index]"),
     };
     let store_element = store_element(x, element);
     let (load_quad, packed) = match element {
-        F16 | I8 | U8 => (
+        F16 | I8 | I16 | U8 => (
             format!("unpack_{element}({x}[quad])"),
             format!("pack_{element}(values)"),
         ),
@@ -100,6 +103,8 @@ pub fn functions(binding: &Binding<'_>) -> Vec<Function> {
     parse_functions(&format!(
         "fn {x}_at(index: u32) -> {ty} {{ return {load_element}; }}
         fn {x}_quad(quad: u32) -> vec4<{ty}> {{ return {load_quad}; }}
+        fn {x}_word(quad: u32) -> u32 {{ return {x}[quad]; }}
+        fn {x}_words(index: u32) -> vec4<u32> {{ return {x}[index]; }}
         fn {x}_gather(indices: vec4<u32>) -> vec4<{ty}> {{
             return vec4({x}_at(indices.x), {x}_at(indices.y), {x}_at(indices.z), {x}_at(indices.w));
         }}
@@ -127,7 +132,7 @@ fn bit_offset(element: ElementType) -> String {
 /// invocations write the rest of its word.
 fn store_element(x: &str, element: ElementType) -> String {
     let (mask, word) = match element {
-        F16 => ("0xffffu", "pack_f16(values).x".to_owned()),
+        F16 | I16 => ("0xffffu", format!("pack_{element}(values).x")),
         I8 | U8 => ("0xffu", format!("pack_{element}(values)")),
         _ => return format!("{x}[index] = value;"),
     };

@@ -60,15 +60,19 @@ pub fn print_binary_function(expr: &Expr, domain: Domain) -> Result<String, Obst
     let printer = ExprPrinter {
         domains: &[domain; 2],
         pick: &|_, _| unreachable!("only a map picks"),
+        is_exact: false,
     };
     printer.print(expr)
 }
 
+#[derive(Clone, Copy)]
 pub struct ExprPrinter<'a> {
     /// The domain of each operand.
     pub domains: &'a [Domain],
     /// Prints a read of the operand with this number, at a quad of indices.
     pub pick: &'a dyn Fn(usize, &str) -> String,
+    /// Whether floats get the evaluator's bits, as those do that become integers.
+    pub is_exact: bool,
 }
 
 impl ExprPrinter<'_> {
@@ -135,12 +139,29 @@ impl ExprPrinter<'_> {
     }
 
     fn unary(&self, op: UnaryOp, a: &Expr) -> Result<String, Obstacle> {
+        if op == UnaryOp::ToInt && self.domain(a) == Domain::Float {
+            let exact = Self {
+                is_exact: true,
+                ..*self
+            };
+            return Ok(format!("to_integer({})", exact.print(a)?));
+        }
         let quad = self.print(a)?;
         let function = match op {
+            UnaryOp::Sqrt
+            | UnaryOp::Exp
+            | UnaryOp::Log
+            | UnaryOp::Logistic
+            | UnaryOp::Tanh
+            | UnaryOp::Erf
+                if self.is_exact =>
+            {
+                return Err(INEXACT.into());
+            }
             UnaryOp::ToWide if self.domain(a) == Domain::Int => "widen",
             UnaryOp::ToInt | UnaryOp::ToWide => return Err(INEXACT.into()),
             UnaryOp::Floor | UnaryOp::Ceil
-                if matches!(a.unsaturated(), Expr::Binary(BinaryOp::Div, ..)) =>
+                if !self.is_exact && matches!(a.unsaturated(), Expr::Binary(BinaryOp::Div, ..)) =>
             {
                 return Err(INEXACT.into());
             }
@@ -191,6 +212,9 @@ impl ExprPrinter<'_> {
                     "a GPU's compiler makes up the result of a division by a constant 0".into(),
                 );
             }
+            (BinaryOp::Mul, Domain::Float) if self.is_exact => "multiply_exactly",
+            (BinaryOp::Div, _) if self.is_exact => "divide_exactly",
+            (BinaryOp::Pow, Domain::Float) if self.is_exact => return Err(INEXACT.into()),
             (BinaryOp::Add, _) => return infix("+"),
             (BinaryOp::Sub, _) => return infix("-"),
             (BinaryOp::Mul, _) => return infix("*"),

@@ -4,6 +4,8 @@
 //! joins a neighbour in one of two ways. It is *inlined* into its reader, which computes its
 //! elements where it would load them. Or it *follows* a kernel, and takes that kernel's results
 //! where they would be stored.
+//!
+//! A depthwise layer may be inlined too, into the pointwise layer after it.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -11,13 +13,18 @@ use nnbake_compiler::ir::{ElementType, Graph, LayerOperands, NodeId, Op, Value};
 use nnbake_compiler::nest::LoopNest;
 use nnbake_compiler::placement::Stage;
 
-use crate::kernels::{NodeLowering, is_elementwise, reads_in_order};
+use crate::kernels::{
+    Depthwise, FILLING_INVOCATIONS, NodeLowering, Product, is_elementwise, reads_in_order,
+};
 
 /// Bounds the size of a shader, and the work of trying each larger step.
 const MAX_NODES: usize = 8;
 
 /// Roughly the scalar operations that an integrated GPU does in the time that a dispatch costs.
-pub const OPERATIONS_PER_DISPATCH: usize = 1 << 21;
+const OPERATIONS_PER_DISPATCH: usize = 1 << 21;
+
+/// And in the time that it takes to move a byte to or from memory.
+const OPERATIONS_PER_BYTE: usize = 8;
 
 #[derive(Clone)]
 pub struct Step {
@@ -64,14 +71,14 @@ pub fn steps(graph: &Graph, stage: &Stage, readers: &BTreeMap<Value, Vec<NodeId>
 }
 
 fn can_stay_in_registers(graph: &Graph, operand: Value, reader: NodeId) -> bool {
-    use ElementType::{F32, I8, I32, U8};
+    use ElementType::{F32, I8, I16, I32, U8};
     let element = graph.ty(operand).element;
     let is_reinterpreted = element != graph.ty(graph.origin(operand)).element;
     // Integers are exact for the floats that they are made from. Those are stored, so that this
     // can be checked.
     let becomes_integer =
         element == F32 && graph.results(reader).any(|r| graph.ty(r).element != F32);
-    matches!(element, F32 | I8 | I32 | U8) && !is_reinterpreted && !becomes_integer
+    matches!(element, F32 | I8 | I16 | I32 | U8) && !is_reinterpreted && !becomes_integer
 }
 
 /// One step for both, if there can be one. The last node of `reader` has the result of `producer`
@@ -79,6 +86,8 @@ fn can_stay_in_registers(graph: &Graph, operand: Value, reader: NodeId) -> bool 
 fn join(graph: &Graph, producer: &Step, reader: &Step, position: usize) -> Option<Step> {
     let main = if is_elementwise(graph, producer.main) {
         should_inline(graph, producer, reader.last(), position).then_some(reader.main)?
+    } else if should_inline_depthwise(graph, producer, reader.last(), position) {
+        reader.main
     } else {
         can_follow(graph, producer, reader, position).then_some(producer.main)?
     };
@@ -99,7 +108,7 @@ fn join(graph: &Graph, producer: &Step, reader: &Step, position: usize) -> Optio
 fn can_follow(graph: &Graph, producer: &Step, reader: &Step, position: usize) -> bool {
     let can_be_followed = match &graph.node(producer.main).op {
         Op::Conv(_) | Op::MatMul(_) | Op::Pool(_) | Op::Border { .. } => true,
-        Op::Attention(_) | Op::Norm(_) | Op::Softmax(_) => true,
+        Op::Attention(_) | Op::BlockMatMul | Op::Norm(_) | Op::Softmax(_) => true,
         // A driver may reorder its last additions with those that follow.
         Op::Fold(fold) => !fold.in_order,
         _ => false,
@@ -124,12 +133,56 @@ fn should_inline(graph: &Graph, producer: &Step, reader: NodeId, position: usize
     let Some(reads) = reads(graph, reader, position) else {
         return false;
     };
-    let terms = |&id: &NodeId| match &graph.node(id).op {
+    let repeats = reads.saturating_sub(graph.ty(producer.last().into()).count());
+    repeats.saturating_mul(terms(graph, producer)) <= OPERATIONS_PER_DISPATCH
+}
+
+/// Whether a pointwise layer is quicker if its loads compute the depthwise layer before it. That saves
+/// a dispatch and a trip through memory. But each result may be computed several times, and by fewer
+/// invocations.
+fn should_inline_depthwise(
+    graph: &Graph,
+    producer: &Step,
+    reader: NodeId,
+    position: usize,
+) -> bool {
+    let (Some(alone), Some(layer)) = (
+        Depthwise::of(graph, producer.main),
+        graph.linear_layer(reader),
+    ) else {
+        return false;
+    };
+    let is_pointwise = layer
+        .conv
+        .is_some_and(|conv| conv.window.is_pointwise() && conv.groups == 1);
+    let between = graph.ty(layer.input);
+    // Then every load is of whole quads.
+    let has_same_shape = |&id: &NodeId| graph.ty(id.into()).has_shape_of(between);
+    let suits = is_pointwise
+        && position == LayerOperands::INPUT
+        && producer.nodes.iter().all(has_same_shape);
+    let Some(fused) = alone.fused().filter(|_| suits) else {
+        return false;
+    };
+
+    let time = |operations: usize, invocations: usize| {
+        operations as f64 * (FILLING_INVOCATIONS as f64 / invocations as f64).max(1.0)
+    };
+    let maps = between.count().saturating_mul(terms(graph, producer));
+    let reuse = Product::of(graph, reader).reuse();
+    let apart = time(alone.operations().saturating_add(maps), alone.invocations());
+    let once = time(fused.operations().saturating_add(maps), reuse.invocations);
+    let saved = OPERATIONS_PER_DISPATCH + 2 * between.bytes() * OPERATIONS_PER_BYTE;
+    once * reuse.input_loads as f64 <= apart + saved as f64
+}
+
+/// Roughly the operations that a step's elementwise nodes take for each element.
+fn terms(graph: &Graph, step: &Step) -> usize {
+    let of_node = |&id: &NodeId| match &graph.node(id).op {
         Op::Map(expr) => expr.terms(),
         _ => 1,
     };
-    let repeats = reads.saturating_sub(graph.ty(producer.last().into()).count());
-    repeats.saturating_mul(producer.nodes.iter().map(terms).sum()) <= OPERATIONS_PER_DISPATCH
+    step.nodes.iter().map(of_node).sum()
 }
 
 /// How many elements a node loads from its operand at `position`. `None` if that has to be stored.
@@ -145,17 +198,20 @@ fn reads(graph: &Graph, id: NodeId, position: usize) -> Option<usize> {
         // A driver may merge a product with the addition that follows, and so skip a rounding.
         // That would break a sum in order, and a softmax's subtraction of the row's maximum.
         Op::Fold(fold) => (!fold.in_order).then_some(operand.count()),
-        Op::Conv(_) | Op::MatMul(_) => {
-            let layer = graph.linear_layer(id)?;
-            let is_pointwise = layer.conv.is_none_or(|conv| conv.window.is_pointwise());
-            match position {
-                LayerOperands::RESIDUAL | LayerOperands::WEIGHTS => Some(operand.count()),
-                // Each quad of outputs loads the input. Bytes are loaded as packed words.
-                LayerOperands::INPUT if is_pointwise && !operand.element.is_byte() => {
-                    Some(operand.count() * layer.outputs().div_ceil(4))
+        Op::Conv(_) | Op::MatMul(_) | Op::BlockMatMul => {
+            let conv = graph.linear_layer(id).and_then(|layer| layer.conv);
+            let is_pointwise = conv.is_none_or(|conv| conv.window.is_pointwise());
+            let reuse = Product::of(graph, id).reuse();
+            let loads = match position {
+                // Integers are loaded as packed words, and computing those is costly.
+                LayerOperands::INPUT if is_pointwise && operand.element == ElementType::F32 => {
+                    reuse.input_loads
                 }
-                _ => None,
-            }
+                LayerOperands::WEIGHTS => reuse.weight_loads,
+                LayerOperands::RESIDUAL => 1,
+                _ => return None,
+            };
+            Some(operand.count().saturating_mul(loads))
         }
         _ => None,
     }

@@ -13,6 +13,20 @@ fn unpack_u8(word: u32) -> vec4<i32> {
     return bitcast<vec4<i32>>((vec4(word) >> vec4(0u, 8u, 16u, 24u)) & vec4(0xffu));
 }
 
+fn unpack_i16(words: vec2<u32>) -> vec4<i32> {
+    return bitcast<vec4<i32>>(vec4(words.xx, words.yy) << vec4(16u, 0u, 16u, 0u)) >> vec4(16u);
+}
+
+/// The byte with this index in each word.
+fn signed_bytes(words: vec4<u32>, index: u32) -> vec4<f32> {
+    return vec4<f32>(bitcast<vec4<i32>>(words << vec4(24 - 8 * index)) >> vec4(24u));
+}
+
+/// The nibble with this index in each word.
+fn nibbles(words: vec4<u32>, index: u32) -> vec4<f32> {
+    return vec4<f32>((words >> vec4(4 * index)) & vec4(15u));
+}
+
 fn unpack_f16(words: vec2<u32>) -> vec4<f32> {
     return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
 }
@@ -28,6 +42,11 @@ fn pack_i8(values: vec4<i32>) -> u32 {
 
 fn pack_u8(values: vec4<i32>) -> u32 {
     return pack_low_bytes(clamp(values, vec4(0), vec4(255)));
+}
+
+fn pack_i16(values: vec4<i32>) -> vec2<u32> {
+    let halves = bitcast<vec4<u32>>(clamp(values, vec4(-32768), vec4(32767))) & vec4(0xffffu);
+    return halves.xz | (halves.yw << vec2(16u));
 }
 
 /// Only tensors within f16's range are packed. WGSL does not define the result for a NaN.

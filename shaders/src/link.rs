@@ -5,7 +5,11 @@ use std::sync::LazyLock;
 
 use crate::writer::{Code, without_comment};
 
-const SOURCE: &str = concat!(include_str!("library.wgsl"), include_str!("wide.wgsl"));
+const SOURCE: &str = concat!(
+    include_str!("library.wgsl"),
+    include_str!("exact.wgsl"),
+    include_str!("wide.wgsl")
+);
 
 /// The functions that any shader may call.
 pub static LIBRARY: LazyLock<Vec<Function>> = LazyLock::new(|| parse_functions(SOURCE));

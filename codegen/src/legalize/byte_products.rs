@@ -36,7 +36,7 @@ pub(super) fn widen_inputs(graph: &mut Graph, bytes: Option<ElementType>) {
 }
 
 /// Has the products of inputs with a run-time zero point multiply `bytes`.
-pub(super) fn multiply_bytes(graph: &mut Graph, bytes: ElementType) {
+pub fn multiply_bytes(graph: &mut Graph, bytes: ElementType) {
     // The bytes behind each `i16` input, which several layers may share.
     let mut known = HashMap::new();
     rewrite(graph, |graph, id| {

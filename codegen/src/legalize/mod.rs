@@ -24,6 +24,8 @@ mod testing;
 mod views;
 mod weights;
 
+#[cfg(feature = "gpu")]
+pub use byte_products::multiply_bytes;
 pub use heads::gather_heads;
 pub use maps::{MAP_LIMITS, VECTOR_MAP_LIMITS};
 use nnbake_compiler::ir::{Cell, ElementType, Graph, NodeId, Op, WeightScaling};

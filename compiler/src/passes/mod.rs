@@ -162,8 +162,8 @@ pub fn hoist_products(graph: &mut Graph, max_bytes: usize) -> Result<()> {
     run(graph, &[("hoist products", &hoist)])
 }
 
-/// For a back end without branches, cells, updates and scaled weights, and with only those counted
-/// loops that it `can_repeat`. The graph is optimized, and stays so.
+/// For a back end without branches, cells and updates, and with only those counted loops that it
+/// `can_repeat`. The graph is optimized, and stays so.
 pub fn flatten(graph: &mut Graph, limits: MapLimits, can_repeat: CanRepeat<'_>) -> Result<()> {
     let revision = graph.revision();
     flatten::flatten(graph, limits, can_repeat)?;
@@ -175,7 +175,7 @@ pub fn flatten(graph: &mut Graph, limits: MapLimits, can_repeat: CanRepeat<'_>) 
     run(
         graph,
         &[("dequantize weights", &|graph| {
-            dequantize_weights(graph, |_| false)
+            dequantize_weights(graph, |_| true)
         })],
     )
 }

@@ -7,6 +7,8 @@ use crate::writer::{Code, emit};
 pub struct Channels {
     pub groups: usize,
     pub per_group: usize,
+    /// Whether a run may have fewer. There is then one group, and the shader has their number as `OUTPUTS`.
+    pub is_ranged: bool,
 }
 
 impl Channels {
@@ -14,6 +16,7 @@ impl Channels {
         Self {
             groups: 1,
             per_group: count,
+            is_ranged: false,
         }
     }
 
@@ -31,21 +34,32 @@ impl Channels {
 
     /// Whether no quad is partial, so that they are the quads of the tensor too.
     fn is_aligned(self) -> bool {
-        self.per_group.is_multiple_of(4)
+        !self.is_ranged && self.per_group.is_multiple_of(4)
+    }
+
+    /// An expression for [`Self::count`] in a run.
+    fn run_count(self) -> String {
+        if self.is_ranged {
+            "OUTPUTS".to_owned()
+        } else {
+            self.count().to_string()
+        }
+    }
+
+    /// An expression for the channels of the variable `quad`. A partial quad repeats its last.
+    pub fn indices(self) -> String {
+        if self.groups == 1 {
+            return format!("quad_indices(quad * 4, {} - 1)", self.run_count());
+        }
+        let size = self.per_group;
+        let quads = self.quads_per_group();
+        format!("quad / {quads} * {size} + quad_indices(quad % {quads} * 4, {size} - 1)")
     }
 
     /// Declares the indices that [`Self::load`] and [`Self::store`] need, from the variable `quad`.
     pub fn declare_indices(self, code: &mut Code) {
-        if self.is_aligned() {
-            return;
-        }
-        let size = self.per_group;
-        if self.groups == 1 {
-            emit!(code, "let channels = quad_indices(quad * 4, {size} - 1);");
-        } else {
-            let quads = self.quads_per_group();
-            let in_group = format!("quad_indices(quad % {quads} * 4, {size} - 1)");
-            emit!(code, "let channels = quad / {quads} * {size} + {in_group};");
+        if !self.is_aligned() {
+            emit!(code, "let channels = {};", self.indices());
         }
     }
 
@@ -54,7 +68,7 @@ impl Channels {
         if self.is_aligned() {
             format!("{tensor}_quad({pixel} * {} + quad)", self.quads())
         } else {
-            format!("{tensor}_gather({pixel} * {} + channels)", self.count())
+            format!("{tensor}_gather({pixel} * {} + channels)", self.run_count())
         }
     }
 
@@ -76,7 +90,7 @@ impl Channels {
                 self.quads()
             );
         } else {
-            let first = format!("pixel * {} + channels.x", self.count());
+            let first = format!("pixel * {} + channels.x", self.run_count());
             emit!(
                 code,
                 "set_output_run({first}, channels.w - channels.x + 1, values);"

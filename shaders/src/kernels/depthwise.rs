@@ -6,14 +6,14 @@
 
 use std::collections::BTreeSet;
 
-use nnbake_compiler::ir::{LinearLayer, Size, Window};
+use nnbake_compiler::ir::{Data, ElementType, Graph, LinearLayer, NodeId, Size, Window};
 
 use super::channels::Channels;
 use super::splits::BUSY_INVOCATIONS;
 use super::sums::BlockedSums;
 use super::{NodeLowering, Obstacle};
-use crate::access::quad_type;
-use crate::shader::Shader;
+use crate::access::{quad_type, saturate};
+use crate::shader::{Shader, ShaderBuilder};
 use crate::sizes::wgsl;
 use crate::writer::{Code, emit};
 
@@ -22,65 +22,88 @@ const MAX_WINDOW_WIDTH: usize = 64;
 
 const MAX_TILE_PIXELS: usize = 4;
 
-struct Depthwise<'a> {
+/// Roughly the scalar operations that finding and masking a load takes.
+const OPERATIONS_PER_LOAD: usize = 6;
+
+/// And those of rescaling a quad of integers.
+const OPERATIONS_PER_RESCALE: usize = 128;
+
+/// Keeps the names of a layer apart from those of the product that it is fused into.
+const FUSED_PREFIX: &str = "depthwise_";
+
+#[derive(Clone)]
+pub struct Depthwise<'a> {
     layer: LinearLayer<'a>,
+    weights: &'a Data,
     window: Window,
     /// Those of the result.
     channels: Channels,
     /// The width of the result.
     columns: Size,
-    tiles_per_row: Size,
     tile_pixels: usize,
     quad_type: String,
+    /// What the names of its bindings start with.
+    prefix: &'static str,
 }
 
 impl<'a> NodeLowering<'a> {
-    /// `None` if this kernel does not apply to the layer.
-    pub(super) fn depthwise(
-        &self,
-        layer: &LinearLayer<'a>,
-    ) -> Result<Option<Shader<'a>>, Obstacle> {
-        let (Some(conv), Some(data)) = (layer.conv, self.graph.constant(layer.weights)) else {
-            return Ok(None);
-        };
-        let weights = self.graph.ty(layer.weights);
-        let [height, width] = conv.window.size;
-        let reads_one_channel = layer.depth() == height * width;
-        if !reads_one_channel || width > MAX_WINDOW_WIDTH {
-            return Ok(None);
-        }
-
-        let result = self.result_type();
-        let channels = Channels::ungrouped(layer.outputs());
+    pub(super) fn depthwise(&self, depthwise: &Depthwise<'a>) -> Result<Shader<'a>, Obstacle> {
+        let layer = &depthwise.layer;
         let mut shader = self.start_shader("depthwise", layer.input);
-        shader.bind_derived("weights", weights.element, weights.count(), move || {
-            pack_weights(data.bytes(), weights.element.size(), height * width)
-        });
-        self.bind(&mut shader, "bias", layer.bias);
-        self.define_window(&mut shader, conv.window.stride, conv.window.padding);
-        self.define_epilogue(&mut shader, layer, channels)?;
-
-        let [rows, columns, _] = result.sizes_around(2);
-        // A wider tile loads less for each product, but leaves fewer invocations.
-        let widest = layer.pixels() * channels.quads() / BUSY_INVOCATIONS;
-        let most_tiles = columns.extent().div_ceil(widest.clamp(1, MAX_TILE_PIXELS));
-        let tile_pixels = columns.extent().div_ceil(most_tiles);
-        let tiles_per_row = columns.div_ceil(tile_pixels as i64);
-        let tiles = rows * &tiles_per_row;
-        let depthwise = Depthwise {
-            layer: *layer,
-            window: conv.window,
-            channels,
-            columns,
-            tiles_per_row,
-            tile_pixels,
-            quad_type: quad_type(result.element),
-        };
-        depthwise.define_load(&mut shader.code);
+        self.define_operands(&mut shader, depthwise);
+        self.define_epilogue(&mut shader, layer, depthwise.channels)?;
         depthwise.define_compute(&mut shader.code);
-        Ok(Some(
-            shader.for_each_index("compute", tiles * channels.quads()),
-        ))
+        let [rows, ..] = self.result_type().sizes_around(2);
+        let tiles = rows * depthwise.tiles_per_row() * depthwise.channels.quads();
+        Ok(shader.for_each_index("compute", tiles))
+    }
+
+    /// Defines the loads of the result as `name`, for a layer that is [fused](Depthwise::fused).
+    pub(super) fn define_depthwise(
+        &self,
+        shader: &mut ShaderBuilder<'a>,
+        name: &str,
+        depthwise: &Depthwise<'a>,
+    ) -> Result<(), Obstacle> {
+        let Depthwise {
+            layer,
+            channels,
+            prefix,
+            quad_type: ty,
+            ..
+        } = depthwise;
+        self.bind(shader, &format!("{prefix}input"), layer.input);
+        self.define_operands(shader, depthwise);
+        let epilogue = self.epilogue_statements(shader, prefix, layer, *channels)?;
+        let element = self.result_type().element;
+        let quads = channels.quads();
+        let header = format!("fn {name}_quad(index: u32) -> {ty}");
+        shader.code.block(header, |code| {
+            emit!(code, "let pixel = index / {quads};");
+            emit!(code, "let quad = index % {quads};");
+            depthwise.accumulate(code);
+            code.lines("let sum = sum0;");
+            code.lines(&epilogue);
+            emit!(code, "return {};", saturate("values", element));
+        });
+        Ok(())
+    }
+
+    /// Binds the weights and the bias, and defines the loads of the input.
+    fn define_operands(&self, shader: &mut ShaderBuilder<'a>, depthwise: &Depthwise<'a>) {
+        let Depthwise {
+            layer,
+            weights,
+            window,
+            prefix,
+            ..
+        } = *depthwise;
+        let ty = self.graph.ty(layer.weights);
+        let pack = move || pack_weights(weights.bytes(), ty.element.size(), layer.depth());
+        shader.bind_derived(&format!("{prefix}weights"), ty.element, ty.count(), pack);
+        self.bind(shader, &format!("{prefix}bias"), layer.bias);
+        self.define_window(shader, window.stride, window.padding);
+        depthwise.define_load(&mut shader.code);
     }
 }
 
@@ -95,10 +118,69 @@ fn pack_weights(weights: &[u8], size: usize, taps: usize) -> Vec<u8> {
     packed
 }
 
-impl Depthwise<'_> {
+impl<'a> Depthwise<'a> {
+    /// `None` if this kernel does not apply to the node.
+    pub fn of(graph: &'a Graph, id: NodeId) -> Option<Self> {
+        let layer = graph.linear_layer(id)?;
+        let window = layer.conv?.window;
+        let [_, width] = window.size;
+        let has_plain_weights = layer.epilogue.weight_scaling.is_none()
+            && layer.element(layer.weights) != ElementType::I16;
+        if layer.group_channels() > 1 || width > MAX_WINDOW_WIDTH || !has_plain_weights {
+            return None;
+        }
+        let result = graph.ty(layer.result());
+        let channels = Channels::ungrouped(layer.outputs());
+        let columns = result.size(2);
+        // A wider tile loads less for each product, but leaves fewer invocations.
+        let widest = layer.pixels() * channels.quads() / BUSY_INVOCATIONS;
+        let most_tiles = columns.extent().div_ceil(widest.clamp(1, MAX_TILE_PIXELS));
+        Some(Self {
+            layer,
+            weights: graph.constant(layer.weights)?,
+            window,
+            channels,
+            tile_pixels: columns.extent().div_ceil(most_tiles),
+            columns,
+            quad_type: quad_type(result.element),
+            prefix: "",
+        })
+    }
+
+    /// The form that computes one quad at a time, in the loads of another kernel. `None` unless the
+    /// channels are whole quads.
+    pub fn fused(&self) -> Option<Self> {
+        self.channels.count().is_multiple_of(4).then(|| Self {
+            tile_pixels: 1,
+            prefix: FUSED_PREFIX,
+            ..self.clone()
+        })
+    }
+
+    pub fn invocations(&self) -> usize {
+        (self.layer.pixels() * self.channels.quads()).div_ceil(self.tile_pixels)
+    }
+
+    /// Roughly the scalar operations that computing each result once takes.
+    pub fn operations(&self) -> usize {
+        let [height, width] = self.window.size;
+        let [_, stride] = self.window.stride;
+        let pixels = self.tile_pixels;
+        let inputs = width + (pixels - 1) * stride.min(width);
+        let per_row = (inputs + width) * OPERATIONS_PER_LOAD + 4 * pixels * width;
+        let rescales = usize::from(self.layer.epilogue.requantization.is_some()) * pixels;
+        let per_tile = height * per_row + rescales * OPERATIONS_PER_RESCALE;
+        self.invocations().saturating_mul(per_tile)
+    }
+
+    fn tiles_per_row(&self) -> Size {
+        self.columns.div_ceil(self.tile_pixels as i64)
+    }
+
     /// Defines `load`, which gives a quad's inputs less their zero point, or zeros in the padding.
     fn define_load(&self, code: &mut Code) {
         let ty = &self.quad_type;
+        let input = format!("{}input", self.prefix);
         let groups = self.layer.groups();
         let depth_multiplier = self.channels.count() / groups;
         let requantization = self.layer.epilogue.requantization.as_ref();
@@ -112,16 +194,16 @@ impl Depthwise<'_> {
                     emit!(
                         code,
                         "let values = {};",
-                        self.channels.load("input", "pixel")
+                        self.channels.load(&input, "pixel")
                     );
                 } else if groups == 1 {
-                    code.lines("let values = vec4(input_at(pixel));");
+                    emit!(code, "let values = vec4({input}_at(pixel));");
                 } else {
                     let last = self.channels.count() - 1;
                     let channels = format!("quad_indices(quad * 4, {last}) / {depth_multiplier}");
                     emit!(
                         code,
-                        "let values = input_gather(pixel * {groups} + {channels});"
+                        "let values = {input}_gather(pixel * {groups} + {channels});"
                     );
                 }
                 let centered = subtract("values", input_zero);
@@ -131,37 +213,42 @@ impl Depthwise<'_> {
     }
 
     fn define_compute(&self, code: &mut Code) {
-        let tiles_per_row = wgsl(&self.tiles_per_row);
+        let tiles_per_row = wgsl(&self.tiles_per_row());
         let tile_pixels = self.tile_pixels;
         let quads = self.channels.quads();
-        let [height, _] = self.window.size;
-        let [dilation_y, _] = self.window.dilation;
-        let sums = self.blocked_sums();
         code.block("fn compute(index: u32)", |code| {
             emit!(code, "let quad = index % {quads};");
             self.channels.declare_indices(code);
             emit!(
                 code,
                 "let column = index / {quads} % {tiles_per_row} * {tile_pixels};
-                let pixel = index / {quads} / {tiles_per_row} * COLUMNS + column;
-                let origin = window_origin(pixel);"
+                let pixel = index / {quads} / {tiles_per_row} * COLUMNS + column;"
             );
-            for p in 0..self.tile_pixels {
-                emit!(code, "var sum{p} = {}();", self.quad_type);
-            }
-            sums.declare(code);
-            code.block(format!("for (var i = 0u; i < {height}; i++)"), |code| {
-                emit!(code, "let y = origin.y + i * {dilation_y};");
-                self.add_row(code);
-                sums.carry(code);
-            });
-            sums.finish(code);
+            self.accumulate(code);
             self.store(code);
         });
     }
 
+    /// Declares `sumP` for each pixel of the tile that starts at `pixel`, and adds up its products.
+    fn accumulate(&self, code: &mut Code) {
+        let [height, _] = self.window.size;
+        let [dilation_y, _] = self.window.dilation;
+        code.lines("let origin = window_origin(pixel);");
+        for p in 0..self.tile_pixels {
+            emit!(code, "var sum{p} = {}();", self.quad_type);
+        }
+        let sums = self.blocked_sums();
+        sums.declare(code);
+        code.block(format!("for (var i = 0u; i < {height}; i++)"), |code| {
+            emit!(code, "let y = origin.y + i * {dilation_y};");
+            self.add_row(code);
+            sums.carry(code);
+        });
+        sums.finish(code);
+    }
+
     fn blocked_sums(&self) -> BlockedSums {
-        if self.layer.epilogue.requantization.is_some() {
+        if self.layer.element(self.layer.input) != ElementType::F32 {
             return BlockedSums::none();
         }
         let [height, width] = self.window.size;
@@ -176,11 +263,10 @@ impl Depthwise<'_> {
         let [_, dilation] = self.window.dilation;
         let requantization = self.layer.epilogue.requantization.as_ref();
         let weight_zero = requantization.map_or(0, |requantization| requantization.weight_zero);
+        let name = format!("{}weights", self.prefix);
         let mut loaded = BTreeSet::new();
         for tap in 0..width {
-            let weights = self
-                .channels
-                .load("weights", &format!("(i * {width} + {tap})"));
+            let weights = self.channels.load(&name, &format!("(i * {width} + {tap})"));
             emit!(code, "let w{tap} = {};", subtract(&weights, weight_zero));
             for p in 0..self.tile_pixels {
                 // This can wrap only for a pixel beyond the last column, which is not stored.
@@ -197,7 +283,7 @@ impl Depthwise<'_> {
     }
 
     fn store(&self, code: &mut Code) {
-        let last_tile_start = (&self.tiles_per_row - 1) * self.tile_pixels;
+        let last_tile_start = (self.tiles_per_row() - 1) * self.tile_pixels;
         for p in 0..self.tile_pixels {
             let call = format!("epilogue(pixel + {p}, quad, sum{p});");
             if (&last_tile_start + p + 1).is_at_most(&self.columns) {

@@ -1,13 +1,13 @@
 //! What convolutions and matrix products do with a finished sum.
 
-use nnbake_compiler::ir::{Bounds, Domain, LinearLayer};
+use nnbake_compiler::ir::{Bounds, Domain, ElementType, LinearLayer};
 
 use super::channels::Channels;
 use super::{NodeLowering, Obstacle};
 use crate::access::quad_type;
 use crate::expression::{clamp, print_binary_function, rescale};
 use crate::shader::ShaderBuilder;
-use crate::writer::emit;
+use crate::writer::Code;
 
 impl<'a> NodeLowering<'a> {
     /// Defines `epilogue(pixel, quad, sum)`, which also stores the result. The caller binds `bias`.
@@ -17,55 +17,74 @@ impl<'a> NodeLowering<'a> {
         layer: &LinearLayer<'a>,
         channels: Channels,
     ) -> Result<(), Obstacle> {
+        let statements = self.epilogue_statements(shader, "", layer, channels)?;
         let element = self.result_type().element;
-        let activated = bias_rescale_and_clamp(shader, layer, channels);
-        let mut residual_sum = None;
-        if let Some((residual, expr)) = layer.residual.zip(layer.epilogue.residual.as_ref()) {
-            self.bind(shader, "residual", residual);
-            residual_sum = Some(print_binary_function(expr, element.domain())?);
-        }
-        let header = format!(
-            "fn epilogue(pixel: u32, quad: u32, sum: {})",
-            quad_type(element)
-        );
-        shader.code.block(header, |code| {
-            channels.declare_indices(code);
-            if let Some(residual_sum) = residual_sum {
-                emit!(code, "let x0 = {activated};");
-                emit!(code, "let x1 = {};", channels.load("residual", "pixel"));
-                emit!(code, "let values = {residual_sum};");
-            } else {
-                emit!(code, "let values = {activated};");
-            }
-            channels.store(code);
-        });
+        define_store(&mut shader.code, channels, element, &statements);
         Ok(())
     }
+
+    /// Statements that declare the `values` of a `sum`, for the current quad of a `pixel`. The names of
+    /// their bindings start with `prefix`.
+    pub(super) fn epilogue_statements(
+        &self,
+        shader: &mut ShaderBuilder<'a>,
+        prefix: &str,
+        layer: &LinearLayer<'a>,
+        channels: Channels,
+    ) -> Result<String, Obstacle> {
+        let activated = bias_rescale_and_clamp(shader, prefix, layer, channels);
+        let Some((residual, expr)) = layer.residual.zip(layer.epilogue.residual.as_ref()) else {
+            return Ok(format!("let values = {activated};"));
+        };
+        let name = format!("{prefix}residual");
+        self.bind(shader, &name, residual);
+        Ok(format!(
+            "let x0 = {activated};
+            let x1 = {};
+            let values = {};",
+            channels.load(&name, "pixel"),
+            print_binary_function(expr, self.result_type().element.domain())?
+        ))
+    }
+}
+
+/// Defines `epilogue(pixel, quad, sum)`, which stores the `values` that the `statements` declare.
+pub fn define_store(code: &mut Code, channels: Channels, element: ElementType, statements: &str) {
+    let ty = quad_type(element);
+    code.block(
+        format!("fn epilogue(pixel: u32, quad: u32, sum: {ty})"),
+        |code| {
+            channels.declare_indices(code);
+            code.lines(statements);
+            channels.store(code);
+        },
+    );
 }
 
 /// An expression of `sum` for all of the epilogue that comes before the residual.
 fn bias_rescale_and_clamp(
     shader: &mut ShaderBuilder<'_>,
+    prefix: &str,
     layer: &LinearLayer<'_>,
     channels: Channels,
 ) -> String {
-    let biased = format!("sum + {}", channels.load_per_channel("bias"));
+    let biased = format!(
+        "sum + {}",
+        channels.load_per_channel(&format!("{prefix}bias"))
+    );
     let Some(requantization) = &layer.epilogue.requantization else {
         return clamp(biased, layer.epilogue.clamp, Domain::Float);
     };
     let rescaled = match &requantization.multipliers[..] {
         [shared] => rescale(&biased, *shared),
         multipliers => {
-            shader.bind_table(
-                "mantissas",
-                multipliers.iter().map(|m| m.mantissa).collect(),
-            );
-            shader.bind_table(
-                "exponents",
-                multipliers.iter().map(|m| m.exponent).collect(),
-            );
-            let mantissas = channels.load_per_channel("mantissas");
-            let exponents = channels.load_per_channel("exponents");
+            // Two rows of one table, since bindings are few.
+            let name = format!("{prefix}multipliers");
+            let mantissas = multipliers.iter().map(|multiplier| multiplier.mantissa);
+            let exponents = multipliers.iter().map(|multiplier| multiplier.exponent);
+            shader.bind_table(&name, mantissas.chain(exponents).collect());
+            let mantissas = channels.load_per_channel(&name);
+            let exponents = channels.load(&name, "1");
             format!("rescale({biased}, {mantissas}, {exponents})")
         }
     };

@@ -4,6 +4,7 @@
 use nnbake_compiler::ir::NodeId;
 
 use super::NodeLowering;
+use super::depthwise::Depthwise;
 use crate::access::{quad_type, saturate, scalar_type};
 use crate::shader::ShaderBuilder;
 use crate::writer::emit;
@@ -18,8 +19,19 @@ impl<'a> NodeLowering<'a> {
     ) {
         let producer = Self { id, ..*self };
         if id != self.step.main {
-            let defined = producer.define_elementwise(shader, name);
+            let depthwise = Depthwise::of(self.graph, id).and_then(|layer| layer.fused());
+            let defined = match depthwise {
+                Some(depthwise) => producer.define_depthwise(shader, name, &depthwise),
+                None => producer.define_elementwise(shader, name).map(drop),
+            };
             defined.expect("the node is placed on the GPU");
+            shader.offer(&format!(
+                "fn {name}_word(quad: u32) -> u32 {{ return pack_low_bytes({name}_quad(quad)); }}
+                fn {name}_words(index: u32) -> vec4<u32> {{
+                    let low = vec2({name}_word(index * 4), {name}_word(index * 4 + 1));
+                    return vec4(low, {name}_word(index * 4 + 2), {name}_word(index * 4 + 3));
+                }}"
+            ));
             return;
         }
         // The nodes that follow a kernel read only the elements that it is storing.

@@ -1,7 +1,7 @@
 //! The general kernel for maps and views: it loads each operand with its strides, and evaluates the
 //! expression. In the shader, `at` holds the indices of the result's four elements.
 
-use nnbake_compiler::ir::{ElementType, Expr, Graph, Size, Strided};
+use nnbake_compiler::ir::{BinaryOp, ElementType, Expr, Graph, NodeId, Op, Size, Strided};
 use nnbake_compiler::nest::LoopNest;
 
 use super::{NodeLowering, Obstacle};
@@ -9,6 +9,9 @@ use crate::access::{quad_type, saturate};
 use crate::expression::ExprPrinter;
 use crate::shader::ShaderBuilder;
 use crate::sizes::{is_whole_quads, signed, wgsl};
+
+/// A span, a scale and a zero point.
+const MAX_MAPS_OF_EXTREMES: usize = 3;
 
 impl<'a> NodeLowering<'a> {
     pub(super) fn define_map(
@@ -28,6 +31,7 @@ impl<'a> NodeLowering<'a> {
             let is_plain = is_scalar(&nest.sized.reads[operand]) || reads_in_order(nest, operand);
             access.pick.is_some() || !is_plain
         });
+        let may_be_scale = may_be_dynamic_scale(self.graph, self.id, &nest.expr);
         for is_quad in [true, false] {
             let loads = Loads {
                 graph: self.graph,
@@ -52,8 +56,17 @@ impl<'a> NodeLowering<'a> {
             let printer = ExprPrinter {
                 domains: &domains,
                 pick: &|operand, index| loads.picked(operand, index),
+                is_exact: false,
             };
-            let mut values = printer.print(&nest.expr)?;
+            let exact = ExprPrinter {
+                is_exact: true,
+                ..printer
+            };
+            let exact = may_be_scale.then(|| exact.print(&nest.expr).ok());
+            let mut values = match exact.flatten() {
+                Some(values) => values,
+                None => printer.print(&nest.expr)?,
+            };
             // A store would do this.
             if self.id != self.step.last() {
                 values = saturate(&values, result.element);
@@ -61,6 +74,28 @@ impl<'a> NodeLowering<'a> {
             shader.offer(&format!("{function}return {values};\n}}"));
         }
         Ok(())
+    }
+}
+
+/// Whether a map divides what comes from minima and maxima alone. Dynamic quantization finds its scale
+/// and its zero point that way, and its integers are exact only if those are.
+fn may_be_dynamic_scale(graph: &Graph, id: NodeId, expr: &Expr) -> bool {
+    let mut divides = false;
+    expr.visit(&mut |part| divides |= matches!(part, Expr::Binary(BinaryOp::Div, ..)));
+    divides && is_of_extremes(graph, id, MAX_MAPS_OF_EXTREMES)
+}
+
+/// Whether a node is a minimum or a maximum, or follows from such through at most so many `maps`.
+fn is_of_extremes(graph: &Graph, id: NodeId, maps: usize) -> bool {
+    match &graph.node(id).op {
+        Op::Fold(fold) => {
+            matches!(fold.expr, Expr::Binary(BinaryOp::Min | BinaryOp::Max, ..))
+        }
+        Op::Map(_) if maps > 0 => graph.operands(id).into_iter().all(|operand| {
+            graph.is_constant(operand)
+                || is_of_extremes(graph, graph.origin(operand).node, maps - 1)
+        }),
+        _ => false,
     }
 }
 

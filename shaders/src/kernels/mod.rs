@@ -20,8 +20,6 @@ mod sizes;
 mod softmax;
 mod splits;
 mod sums;
-mod tiling;
-mod weights;
 mod window;
 
 use std::borrow::Cow;
@@ -29,8 +27,10 @@ use std::collections::HashSet;
 
 use nnbake_compiler::ir::{ElementType, Fold, Graph, NodeId, Op, TensorType, Value};
 
+pub use depthwise::Depthwise;
 pub use elementwise::is_elementwise;
 pub use map::reads_in_order;
+pub use products::{FILLING_INVOCATIONS, Product};
 
 use crate::fusion::Step;
 use crate::limits;
@@ -48,6 +48,7 @@ pub fn has_kernel(graph: &Graph, id: NodeId) -> bool {
     match &graph.node(id).op {
         Op::Attention(attention) => attention::suits(attention),
         Op::Norm(_) => true,
+        Op::BlockMatMul => products::has_whole_words(graph, id),
         _ => false,
     }
 }
@@ -93,11 +94,12 @@ impl<'a> NodeLowering<'a> {
             Op::Border { padding, zero } => vec![self.border(*padding, *zero)],
             Op::Conv(_) | Op::MatMul(_) => {
                 let layer = self.graph.linear_layer(self.id).expect("it is one");
-                match self.depthwise(&layer)? {
-                    Some(shader) => vec![shader],
-                    None => self.products(&layer)?,
+                match Depthwise::of(self.graph, self.id) {
+                    Some(depthwise) => vec![self.depthwise(&depthwise)?],
+                    None => vec![self.product(&layer)?],
                 }
             }
+            Op::BlockMatMul => vec![self.block_product()?],
             Op::Pool(pool) => vec![self.pool(pool)],
             Op::Softmax(softmax) => vec![self.softmax(*softmax)],
             Op::Concat { .. } if is_elementwise(self.graph, self.id) => vec![self.elementwise()?],
@@ -113,7 +115,7 @@ impl<'a> NodeLowering<'a> {
             Op::TopK | Op::Suppress { .. } | Op::SelectBoxes | Op::Positions => {
                 return Err("it works through its elements in order".into());
             }
-            Op::BlockMatMul | Op::Fourier(_) | Op::Measure(_) | Op::Signal(_) | Op::Trees(_) => {
+            Op::Fourier(_) | Op::Measure(_) | Op::Signal(_) | Op::Trees(_) => {
                 return Err("it has no shader".into());
             }
             // Flattening has written out all that it could.
@@ -145,11 +147,13 @@ impl<'a> NodeLowering<'a> {
             op,
             Op::Map(_) | Op::View(_) | Op::RangedView(_) | Op::Sizes(_)
         );
+        let takes_i16 = takes_wide || matches!(op, Op::Conv(_) | Op::MatMul(_) | Op::Concat { .. });
         for ty in self.graph.port_types(self.id) {
             match ty.element {
                 ElementType::I64 if takes_wide => {}
                 ElementType::I64 => return Err("only maps and views have shaders for i64".into()),
-                element if element.size() > 4 || element == ElementType::I16 => {
+                ElementType::I16 if !takes_i16 => return Err("it has no shader for i16".into()),
+                element if element.size() > 4 => {
                     return Err(format!("shaders have no {element}").into());
                 }
                 _ => {}

@@ -56,25 +56,6 @@ fn equal_constants_are_stored_once() {
 }
 
 #[test]
-fn weights_from_an_input_are_packed_into_scratch_first_if_the_product_is_large() {
-    let with_rows = |rows: usize| {
-        let text = format!(
-            "%x: f32[{rows},4] = input
-            %w: f32[4,4] = input
-            %b: f32[4] = input
-            %y: f32[{rows},4] = matmul %x, %w, %b
-            output %y"
-        );
-        program(&text, false)
-    };
-    assert_eq!(buffers(&with_rows(2).plan), [[1, 4, 2, 3]]);
-    let program = with_rows(1 << 20);
-    let names: Vec<_> = program.shaders.iter().map(|info| &info.name).collect();
-    assert_eq!(names, ["pack_0", "matmul_1"]);
-    assert_eq!(buffers(&program.plan), [vec![2, 4], vec![1, 5, 4, 3]]);
-}
-
-#[test]
 fn a_layer_on_the_cpu_gets_its_operand_through_the_host() {
     let text = "%x: f32[8] = input
         %a: f32[8] = softmax %x

@@ -9,7 +9,7 @@ use nnbake_test_support::{Tolerance, evaluate};
 use crate::noise;
 
 #[track_caller]
-fn check(device: &(Device, Queue), dispatches: usize, text: &str) {
+pub fn check(device: &(Device, Queue), dispatches: usize, text: &str) {
     let graph = parse(text).unwrap();
     let program = GpuProgram::new(graph.clone(), &options(false)).unwrap();
     assert_eq!(program.warnings, [""; 0], "{text}");

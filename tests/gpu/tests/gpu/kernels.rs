@@ -7,7 +7,7 @@ use nnbake_test_support::{Tolerance, evaluate};
 use crate::{check, check_text, noise};
 
 /// Statements for `%w` and `%b`, and the epilogue that goes with them.
-fn layer(element: &str, shape: &[usize], is_constant: bool) -> (String, &'static str) {
+pub fn layer(element: &str, shape: &[usize], is_constant: bool) -> (String, &'static str) {
     let mut random = fastrand::Rng::with_seed(2);
     let mut source = |count: usize| {
         let values: Vec<_> = (0..count)
@@ -252,11 +252,11 @@ fn quantize_is_exact_at_every_half_step() {
 }
 
 #[test]
-fn a_float_that_becomes_an_integer_in_another_way_stays_on_the_cpu() {
+fn an_inexact_function_that_becomes_an_integer_stays_on_the_cpu() {
     let Some(device) = device() else { return };
     let text = "%x: f32[9] = input
         %a: f32[9] = map %x { x0 * 64.0 }
-        %b: i32[9] = map %a { int(x0 / 3.0) }
+        %b: i32[9] = map %a { int(tanh(x0) * 3.0) }
         %c: f32[9] = map %b, %a { float(x0) + x1 }
         output %c\noutput %x\noutput %b";
     let graph = parse(text).unwrap();

@@ -41,17 +41,60 @@ pub const WIDE_MAPS: &str = "%n: i32[5] = input
     %real: f32[5] = map %b { float(x0) }
     output %b\noutput %flags\noutput %real";
 
+/// What `DynamicQuantizeLinear` and `MatMulInteger` become.
+pub const DYNAMIC_PRODUCT: &str = "%x: f32[400,4] = input
+    %flat: f32[1600] = reshape %x
+    %least: f32[1] = fold %flat axis=0 { min(x0, x1) }
+    %most: f32[1] = fold %flat axis=0 { max(x0, x1) }
+    %scale: f32[1] = map %least, %most { (max(x1, 0.0) - min(x0, 0.0)) / 255.0 }
+    %zero: u8[1] = map %least, %scale { int(round_even(min(x0, 0.0) * -1.0 / x1)) }
+    %bytes: u8[400,4] = map %x, %scale, %zero { int(round_even(x0 / x1) + float(x2)) }
+    %centred: i16[400,4] = map %bytes, %zero { x0 - x1 }
+    %w: i8[2,4] = const values=[1, -128, 127, 4, 55, -6, 7, 88]
+    %b: i32[2] = const values=[0, 0]
+    %y: i32[400,2] = matmul %centred, %w, %b
+    output %y";
+
+/// Products of nibbles, of scaled weights and of `i16`, and a depthwise layer within a pointwise one.
+pub const NARROW_PRODUCTS: &str = "%x: f32[2,12] = input\n%b: f32[2] = const values=[1,2]
+    %nibbles: u8[2,2,4] = const values=[1,35,69,103,137,171,205,239,254,220,186,152,118,84,50,16]
+    %scales: f32[2,2] = const values=[0.5,1,2,3]
+    %blocks: f32[2,2] = block_matmul %x, %nibbles, %scales, %scales, %b
+    %bytes: i8[2,3] = const values=[-128,127,3,-4,5,60]
+    %scaled: f32[8,2] = matmul %x, %bytes, %b scales=[0.5,2] zero_points=[3,-1]
+    %n: i16[4,3] = input\n%c: i32[2] = input
+    %sums: i32[4,2] = matmul %n, %bytes, %c
+    %short: i16[4,2] = map %sums { x0 / 9 }
+    %image: f32[1,2,3,4] = reshape %x\n%d: f32[4] = input
+    %taps: f32[4,1,2,1] = const values=[1,2,3,4,5,6,7,8]
+    %filtered: f32[1,2,3,4] = conv %image, %taps, %d groups=4 pad=[[0,0],[1,0]]
+    %mixing: f32[2,1,1,4] = input
+    %mixed: f32[1,2,3,2] = conv %filtered, %mixing, %b
+    output %blocks\noutput %scaled\noutput %short\noutput %mixed";
+
+/// A product that stages its tiles, and one that loads 16 bytes at a time.
+pub const LARGE_PRODUCTS: &str =
+    "%x: f32[2050,16] = input\n%w: f32[64,16] = input\n%b: f32[64] = input
+    %staged: f32[2050,64] = matmul %x, %w, %b
+    %k: i8[5,16] = input\n%c: i32[5] = input
+    %many: u8[4096,16] = input
+    %sums: i32[4096,5] = matmul %many, %k, %c
+    output %staged\noutput %sums";
+
 /// A manifest has no ranges, so these only compile.
 pub const RANGED: &str = r#"range name="a" sizes=[1,700]
-    range name="b" sizes=[1,9]
+    range name="b" sizes=[1,19]
     %x: f32[{a},{b}] = input
     %sum: f32[1,{b}] = fold %x axis=0 { x0 + x1 }
     %turned: f32[{b},{a}] = view %x strides=[1,{b}]
     %shares: f32[{b},{a}] = softmax %turned
     %sizes: i64[3] = sizes values=[{a}, 4, {a*b}]
+    %bias: f32[700] = input
+    %pairs: f32[{a},{a}] = matmul %x, %x, %bias
     output %sum
     output %shares
-    output %sizes"#;
+    output %sizes
+    output %pairs"#;
 
 /// Each kernel that sums in blocks. They are too large to run.
 pub const LONG_SUMS: &str = "%x: f32[1,1000,1000,1] = input\n%row: f32[1,1000000] = reshape %x
@@ -63,11 +106,14 @@ pub const LONG_SUMS: &str = "%x: f32[1,1000,1000,1] = input\n%row: f32[1,1000000
     %product: f32[1,1] = matmul %row, %w, %b
     output %mean\noutput %sum\noutput %sums\noutput %shares\noutput %product";
 
-pub const ALL: [(&str, &str); 6] = [
+pub const ALL: [(&str, &str); 9] = [
     ("reductions", REDUCTIONS),
     ("bounded products", BOUNDED_PRODUCTS),
     ("attention", ATTENTION),
     ("wide maps", WIDE_MAPS),
+    ("dynamic product", DYNAMIC_PRODUCT),
+    ("narrow products", NARROW_PRODUCTS),
+    ("large products", LARGE_PRODUCTS),
     ("ranged", RANGED),
     ("long sums", LONG_SUMS),
 ];

@@ -1,0 +1,122 @@
+//! How the sums of a product are divided among invocations.
+
+use super::Product;
+use super::direct::Direct;
+use super::staged::Staged;
+use crate::kernels::splits::BUSY_INVOCATIONS;
+use crate::writer::{Code, emit};
+
+/// The fewest invocations that fill an integrated GPU, if each has much to do between its loads.
+pub const FILLING_INVOCATIONS: usize = BUSY_INVOCATIONS / 4;
+
+pub enum Tiling {
+    Direct(Direct),
+    Staged(Staged),
+}
+
+/// What a tiling costs, at the greatest sizes.
+#[derive(Debug, PartialEq)]
+pub struct Reuse {
+    pub invocations: usize,
+    /// How many times each input is loaded from its buffer, for one tap.
+    pub input_loads: usize,
+    /// How many times each weight is.
+    pub weight_loads: usize,
+}
+
+impl Tiling {
+    pub fn new(product: &Product) -> Self {
+        match Staged::new(product) {
+            Some(staged) => Self::Staged(staged),
+            None => Self::Direct(Direct::new(product)),
+        }
+    }
+
+    pub fn reuse(&self, product: &Product) -> Reuse {
+        let (invocations, sharing_loads) = match self {
+            Self::Direct(direct) => (direct.invocations(product), direct.tile),
+            Self::Staged(staged) => (staged.invocations(product), staged.block()),
+        };
+        let quads = product.outputs().quads_per_group();
+        Reuse {
+            invocations,
+            input_loads: quads.div_ceil(sharing_loads.quads),
+            weight_loads: product.pixels.extent().div_ceil(sharing_loads.pixels),
+        }
+    }
+}
+
+/// A rectangle of the result. An invocation keeps the sums of one in registers, as `sumP_Q`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tile {
+    pub pixels: usize,
+    /// Quads of output channels.
+    pub quads: usize,
+}
+
+impl Tile {
+    pub const fn new(pixels: usize, quads: usize) -> Self {
+        Self { pixels, quads }
+    }
+
+    pub fn area(self) -> usize {
+        self.pixels * self.quads
+    }
+
+    /// The pixel and the quad of each sum.
+    pub fn sums(self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.pixels).flat_map(move |pixel| (0..self.quads).map(move |quad| (pixel, quad)))
+    }
+
+    pub fn variables(self) -> Vec<String> {
+        self.sums().map(|(p, q)| format!("sum{p}_{q}")).collect()
+    }
+
+    /// Adds one term, from each pixel's `xP` and each quad's `wQ`.
+    pub fn add_products(self, code: &mut Code) {
+        for (p, q) in self.sums() {
+            emit!(code, "sum{p}_{q} = add_products(sum{p}_{q}, x{p}, w{q});");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nnbake_compiler::ir::parse;
+
+    use super::*;
+
+    fn product(element: &str, [rows, depth, outputs]: [usize; 3]) -> Product {
+        let sum = if element == "f32" { "f32" } else { "i32" };
+        let graph = parse(&format!(
+            "%x: {element}[{rows},{depth}] = input
+            %w: {element}[{outputs},{depth}] = input
+            %b: {sum}[{outputs}] = input
+            %y: {sum}[{rows},{outputs}] = matmul %x, %w, %b
+            output %y"
+        ))
+        .unwrap();
+        Product::of(&graph, graph.outputs()[0].1.node)
+    }
+
+    #[test]
+    fn loads_are_shared_as_widely_as_keeps_the_device_busy() {
+        let counts = |sizes| {
+            let reuse = product("f32", sizes).reuse();
+            [reuse.invocations, reuse.input_loads, reuse.weight_loads]
+        };
+        assert_eq!(counts([1, 4096, 4096]), [32768, 1024, 1]);
+        assert_eq!(counts([64, 576, 64]), [32768, 16, 64]);
+        assert_eq!(counts([196, 2304, 256]), [25088, 64, 49]);
+        assert_eq!(counts([128, 384, 1536]), [12288, 24, 4]);
+        assert_eq!(counts([16384, 1152, 128]), [65536, 1, 512]);
+    }
+
+    #[test]
+    fn bytes_are_loaded_16_at_a_time_unless_that_leaves_few_invocations() {
+        let channels = |sizes| product("i8", sizes).iteration.channels;
+        assert_eq!(channels([128, 384, 384]), 16);
+        assert_eq!(channels([128, 392, 384]), 4);
+        assert_eq!(channels([49, 96, 32]), 4);
+    }
+}
