@@ -141,19 +141,18 @@ impl GpuProgram {
     }
 }
 
-/// The host sizes all tensors and dispatches before a run, from the caller's dimensions alone.
+/// The host sizes all tensors and dispatches before a run, from the caller's dimensions and its states' sizes.
 fn check_ranges(graph: &Graph) -> Result<()> {
     let Some(range) = graph.ranges.iter().find(|range| !range.is_measured) else {
         return Ok(());
     };
-    let (range, what) = match graph.ranges.iter().find(|range| graph.is_kept(range)) {
-        Some(kept) => (kept, "in a state"),
-        None if graph.measures().next().is_some() => (range, "beside a size that the data decides"),
-        None => return Ok(()),
-    };
+    if graph.measures().next().is_none() {
+        return Ok(());
+    }
     let name = &range.name;
-    let message =
-        format!("the range of the dimension {name:?} is not implemented for a `GpuModel` {what}");
+    let message = format!(
+        "the range of the dimension {name:?} is not implemented for a `GpuModel` beside a size that the data decides"
+    );
     Err(Error::unsupported(message)
         .help(format!("give {name:?} one size in the option `dimensions`")))
 }

@@ -44,16 +44,23 @@ pub struct SizeFormulas {
     pub tensor_bytes: Vec<Size>,
     pub workgroups: Vec<Size>,
     pub iterations: Vec<Size>,
+    pub kept: Vec<Option<Size>>,
 }
 
 impl SizeFormulas {
     pub fn at(&self, ranges: &[usize]) -> RunSizes {
-        let values = |sizes: &[Size]| sizes.iter().map(|size| size.at(ranges) as usize).collect();
+        let value = |size: &Size| size.at(ranges) as usize;
+        let values = |sizes: &[Size]| sizes.iter().map(value).collect();
         RunSizes {
             ranges: ranges.to_vec(),
             tensor_bytes: values(&self.tensor_bytes),
             workgroups: values(&self.workgroups),
             iterations: values(&self.iterations),
+            kept: self
+                .kept
+                .iter()
+                .map(|size| size.as_ref().map(value))
+                .collect(),
         }
     }
 }

@@ -46,8 +46,23 @@ pub(super) fn items(
     let plan = gpu_plan::expression(&gpu.program.plan, &reference);
     let sizes = gpu.program.plan.has_ranges.then(|| {
         let lints = ranged_model::allowed_lints(program);
-        let function = gpu_plan::sizes_function(&gpu.program.sizes);
-        quote!(#lints #[allow(clippy::pedantic)] #function)
+        let function = gpu_plan::resize_function(&gpu.program);
+        let graph = &gpu.program.graph;
+        let (dimensions, sizes) = ranged_model::dimensions_parameter(graph, &Ports::inputs(graph));
+        quote! {
+            #lints
+            #[allow(clippy::pedantic)]
+            #function
+
+            impl gpu::Ranged for super::GpuModel {
+                type Dimensions = super::Dimensions;
+
+                #[allow(unused_variables)]
+                fn resize(&mut self, #dimensions: Self::Dimensions) -> Result<(), gpu::GpuError> {
+                    resize(&mut self.0, #sizes, &[])
+                }
+            }
+        }
     });
     quote! {
         /// The model on a GPU. Its buffers and pipelines are made once, when it is.
@@ -106,8 +121,7 @@ fn methods(graph: &Graph) -> TokenStream {
     if graph.takes_sizes() {
         let (dimensions, sizes) = ranged_model::dimensions_parameter(graph, &Ports::inputs(graph));
         parameters = quote!(#dimensions: Dimensions, #parameters);
-        // No state has a range, so the check needs no arena.
-        resize = quote!(self.0.resize(gpu_plan::sizes(&steps::sizes(&[], #sizes, #input_bytes)?)););
+        resize = quote!(gpu_plan::resize(&mut self.0, #sizes, #input_bytes)?;);
     }
     let result_of = |ty| quote!(::core::result::Result<#ty, gpu::GpuError>);
     let model_result = result_of(quote!(Self));
@@ -144,7 +158,7 @@ fn methods(graph: &Graph) -> TokenStream {
                     gpu::Runner::new(plan, cpu_stages, ::core::option::Option::None).await.map(Self)
                 }
 
-                /// Chooses how later calls wait. `DoNotWait` fails if a layer is on the CPU.
+                /// Chooses how later calls wait. `DoNotWait` fails if the CPU has a part in a run.
                 pub fn set_wait_type(&mut self, wait: gpu::WaitType) -> #unit_result {
                     self.0.set_wait_type(wait)
                 }

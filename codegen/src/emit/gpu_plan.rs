@@ -5,10 +5,11 @@ use std::ops::Range;
 use nnbake_gpu::plan::{
     Binding, Buffer, Dispatch, Features, Loop, Plan, Stage, State, StatePlace, Transfer, Variant,
 };
-use nnbake_shaders::SizeFormulas;
+use nnbake_shaders::GpuProgram;
 use proc_macro2::TokenStream;
 use quote::quote;
 
+use super::ranged_model::checked_ranges;
 use super::sizes::size;
 use super::tokens::{count, tokens};
 use crate::descriptor::Descriptor;
@@ -49,21 +50,38 @@ pub(super) fn expression(plan: &Plan, weights: &TokenStream) -> TokenStream {
     }
 }
 
-/// The function `sizes`, from a run's ranges to its `RunSizes`.
-pub(super) fn sizes_function(formulas: &SizeFormulas) -> TokenStream {
+/// The function `resize`, which checks the sizes of a run and gives them to the runner.
+pub(super) fn resize_function(program: &GpuProgram) -> TokenStream {
+    let formulas = &program.sizes;
+    let checked_ranges = checked_ranges(&program.graph, &|range| {
+        let index = count(range.index);
+        formulas.kept[range.index]
+            .is_some()
+            .then(|| quote!(runner.kept_size(#index)))
+    });
+    let kept = formulas
+        .kept
+        .iter()
+        .map(|next| match next.as_ref().map(size) {
+            Some(next) => quote!(Some(#next)),
+            None => quote!(None),
+        });
     let tensor_bytes = formulas.tensor_bytes.iter().map(size);
     let workgroups = formulas.workgroups.iter().map(size);
     let iterations = formulas.iterations.iter().map(size);
     quote! {
-        pub(super) fn sizes(ranges: &[i64]) -> RunSizes {
+        pub(super) fn resize(runner: &mut gpu::Runner, given: &[usize], inputs: &[&[u8]]) -> Result<(), gpu::GpuError> {
             use super::runtime::ranges::*;
 
-            RunSizes {
+            #checked_ranges
+            runner.resize(RunSizes {
                 ranges: ranges.iter().copied().map(size).collect(),
                 tensor_bytes: vec![#(#tensor_bytes),*],
                 workgroups: vec![#(#workgroups),*],
                 iterations: vec![#(#iterations),*],
-            }
+                kept: vec![#(#kept),*],
+            });
+            Ok(())
         }
     }
 }

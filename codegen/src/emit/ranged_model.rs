@@ -165,16 +165,16 @@ pub(super) fn step_items(program: &Program) -> Option<TokenStream> {
         return None;
     }
     let [range_count, output_count] = [graph.ranges.len(), graph.outputs().len()].map(count);
-    let sizes = graph.ranges.iter().map(|range| size_in_run(program, range));
-    let requirements = graph.first_requirements().map(require);
-    let input_bytes = byte_counts(graph, graph.input_values());
+    let checked_ranges = checked_ranges(graph, &|range| {
+        let mut all_kept = kept_sizes(program).iter();
+        let offset = count(all_kept.find(|kept| kept.range == range.index)?.offset);
+        Some(quote!(kept_size(arena, #offset)))
+    });
     let output_bytes = byte_counts(graph, graph.output_values());
     let functions = graph.takes_sizes().then(|| {
         quote! {
             pub(super) fn sizes(arena: &[u8], given: &[usize], inputs: &[&[u8]]) -> Result<Ranges, Error> {
-                let ranges = [#(#sizes),*];
-                #(#requirements)*
-                check_lengths(inputs, &#input_bytes)?;
+                #checked_ranges
                 Ok(ranges)
             }
 
@@ -191,6 +191,25 @@ pub(super) fn step_items(program: &Program) -> Option<TokenStream> {
 
         #functions
     })
+}
+
+/// Statements that make all checks of `given` and `inputs` before a run, and define `ranges`. `kept`
+/// gives an `Option<i64>` for a range that a state has.
+pub(super) fn checked_ranges(
+    graph: &Graph,
+    kept: &dyn Fn(&Range) -> Option<TokenStream>,
+) -> TokenStream {
+    let sizes = graph
+        .ranges
+        .iter()
+        .map(|range| size_in_run(graph, range, kept(range)));
+    let requirements = graph.first_requirements().map(require);
+    let input_bytes = byte_counts(graph, graph.input_values());
+    quote! {
+        let ranges = [#(#sizes),*];
+        #(#requirements)*
+        check_lengths(inputs, &#input_bytes)?;
+    }
 }
 
 fn require(requirement: &Requirement) -> TokenStream {
@@ -228,19 +247,12 @@ pub(super) fn measure(
 
 /// The size that the caller gives, once it is checked. A range along which states grow has the size
 /// that the last run left.
-fn size_in_run(program: &Program, range: &Range) -> TokenStream {
+fn size_in_run(graph: &Graph, range: &Range, kept: Option<TokenStream>) -> TokenStream {
     if range.is_measured {
         return quote!(0);
     }
-    let mut all_kept = kept_sizes(program).iter();
-    let kept = match all_kept.find(|kept| kept.range == range.index) {
-        Some(kept) => {
-            let offset = count(kept.offset);
-            quote!(kept_size(arena, #offset))
-        }
-        None => quote!(None),
-    };
-    let given = program.graph.given_ranges();
+    let kept = kept.unwrap_or(quote!(None));
+    let given = graph.given_ranges();
     let Some(position) = given.iter().position(|other| other.index == range.index) else {
         return quote!(#kept.unwrap_or(0));
     };

@@ -135,7 +135,7 @@ pub struct Buffer {
 #[derive(Clone, Debug)]
 pub struct State {
     pub place: StatePlace,
-    /// Its first contents in the weights, in whole words.
+    /// Its first contents in the weights, in whole words. A state that grows has none.
     pub initial: Range<usize>,
 }
 
@@ -159,7 +159,7 @@ pub struct Dispatch {
 }
 
 /// What differs between the runs of a model with ranges. The plan itself has the greatest sizes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunSizes {
     /// The size of each range.
     pub ranges: Vec<usize>,
@@ -169,6 +169,8 @@ pub struct RunSizes {
     pub workgroups: Vec<usize>,
     /// The count of each loop.
     pub iterations: Vec<usize>,
+    /// For each range, the size that the states have for it after the run, if they have it.
+    pub kept: Vec<Option<usize>>,
 }
 
 impl RunSizes {
@@ -202,6 +204,7 @@ pub enum Stage {
         inputs: Vec<usize>,
         outputs: Vec<usize>,
     },
-    /// Copies one tensor to another for each state on the host. No later layer can fail.
+    /// Copies one tensor to another for each state on the host, and keeps the sizes of all states. No
+    /// later layer can fail.
     Store { copies: Vec<[usize; 2]> },
 }

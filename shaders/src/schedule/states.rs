@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use nnbake_compiler::Result;
-use nnbake_compiler::ir::{Graph, Value};
+use nnbake_compiler::ir::{Graph, Size, Value};
 use nnbake_compiler::placement::{Device, Partition, Stage};
 use nnbake_gpu::plan::{self, StatePlace};
 
@@ -24,6 +24,21 @@ struct State {
     /// The origin of what a run stores.
     next: Value,
     is_on_gpu: bool,
+}
+
+impl State {
+    fn first_contents(&self, graph: &Graph) -> Vec<u8> {
+        let ty = graph.ty(self.current);
+        let data = graph.initial(self.current).bytes();
+        if !ty.is_ranged() {
+            data.to_vec()
+        } else if ty.byte_count() == graph.ty(self.next).byte_count() {
+            // The data is one element, and the next run chooses the sizes.
+            data.repeat(ty.count())
+        } else {
+            Vec::new()
+        }
+    }
 }
 
 impl States {
@@ -79,13 +94,18 @@ impl Scheduler<'_> {
             } else {
                 StatePlace::Tensor(self.add_host_tensor(state.current))
             };
-            let initial = self
-                .allocator
-                .add_weights(graph.initial(state.current).bytes());
+            let initial = self.allocator.add_weights(&state.first_contents(graph));
             self.schedule
                 .plan
                 .states
                 .push(plan::State { place, initial });
+        }
+        for range in &graph.ranges {
+            let next = || graph.next_size(range).unwrap_or_else(|| Size::of(range));
+            self.schedule
+                .sizes
+                .kept
+                .push(graph.is_kept(range).then(next));
         }
         for (_, next) in states.gpu_stores() {
             self.scope.last_uses.insert(next, usize::MAX);
@@ -124,7 +144,11 @@ impl Scheduler<'_> {
 
         let plan = &mut self.schedule.plan;
         let end = plan.dispatches.len();
-        if !on_host.is_empty() {
+        // The host has the sizes of the states, so it has to learn first whether the run fails.
+        let has_sizes = self.schedule.sizes.kept.iter().any(Option::is_some);
+        let is_certain =
+            plan.failures.is_empty() && matches!(plan.stages[..], [plan::Stage::Gpu { .. }]);
+        if !on_host.is_empty() || (has_sizes && !is_certain) {
             plan.stages.push(plan::Stage::Store { copies: on_host });
         }
         match plan.stages.last_mut() {

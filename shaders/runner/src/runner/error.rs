@@ -19,7 +19,8 @@ pub enum GpuError {
     /// The device is lost, is out of memory, refused a command or did not finish a run. Make a new
     /// model.
     Device(String),
-    /// The call needs every layer on the GPU, and some are placed on the CPU.
+    /// The call needs every layer on the GPU, and some are placed on the CPU. So are the sizes of a
+    /// state with a range, if a layer can fail.
     MixedDevices,
     /// The call does not fit the model or its state.
     Usage(String),
@@ -33,7 +34,7 @@ impl fmt::Display for GpuError {
             Self::NoAdapter(why) => write!(f, "there is no suitable GPU: {why}"),
             Self::Device(why) => write!(f, "the GPU failed: {why}"),
             Self::MixedDevices => {
-                f.write_str("some layers are on the CPU, so the run cannot be left to the GPU")
+                f.write_str("some layers or the sizes of a state are on the CPU, so the run cannot be left to the GPU")
             }
             Self::Usage(why) => f.write_str(why),
             Self::Model(error) => error.fmt(f),

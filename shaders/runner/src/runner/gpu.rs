@@ -143,11 +143,14 @@ impl Gpu {
         );
     }
 
-    /// Queues the write of a run's ranges, and gives later dispatches their workgroups.
+    /// [Writes](Self::write) the uniform.
+    pub fn write_ranges(&self, encoder: Option<&mut wgpu::CommandEncoder>, ranges: &[usize]) {
+        let ranges = Vec::from_iter(ranges.iter().map(|&size| size as i32));
+        self.write(encoder, &self.ranges, bytemuck::cast_slice(&ranges));
+    }
+
+    /// Gives later dispatches their workgroups.
     pub fn resize(&mut self, plan: &Plan, sizes: &RunSizes) {
-        let ranges = Vec::from_iter(sizes.ranges.iter().map(|&size| size as i32));
-        self.queue
-            .write_buffer(&self.ranges, 0, bytemuck::cast_slice(&ranges));
         for (index, dispatch) in self.dispatches.iter_mut().enumerate() {
             let [columns, _] = plan.dispatches[index].workgroups;
             let count = sizes.workgroups[index] as u32;

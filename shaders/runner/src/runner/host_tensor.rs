@@ -31,9 +31,14 @@ impl HostTensor {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len]
     }
 
+    /// How many bytes the GPU copies for it.
+    pub fn copy_size(&self) -> u64 {
+        copy_size(self.len)
+    }
+
     /// Its bytes, padded to a size that the GPU can copy.
     pub fn padded_bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..copy_size(self.len) as usize]
+        &bytemuck::cast_slice(&self.words)[..self.copy_size() as usize]
     }
 
     /// Writes `source` to its start, even past the length of this run.

@@ -2,8 +2,7 @@
 
 use wgpu::{Buffer, BufferUsages, CommandEncoder, Device, Queue};
 
-use super::gpu::copy_size;
-use super::{CpuStage, GpuError, OutputLocation, Runner, block_on};
+use super::{CpuStage, GpuError, HostTensor, OutputLocation, Runner, block_on};
 use crate::plan::{Plan, Stage, Transfer};
 
 /// What generated code implements.
@@ -12,6 +11,15 @@ pub trait Baked: Sized {
     fn parts() -> (Plan, Vec<CpuStage>);
     fn wrap(runner: Runner) -> Self;
     fn runner(&mut self) -> &mut Runner;
+}
+
+/// What generated code also implements for a model with ranges.
+#[allow(missing_docs)]
+pub trait Ranged {
+    type Dimensions;
+
+    /// Checks the sizes of the next run, and gives them to the runner.
+    fn resize(&mut self, dimensions: Self::Dimensions) -> Result<(), GpuError>;
 }
 
 /// Lets a `GpuModel` share a device, buffers and an encoder with the rest of a program.
@@ -58,6 +66,31 @@ pub trait Interop: Baked {
         inputs: &[&Buffer],
         outputs: &[&Buffer],
     ) -> Result<(), GpuError> {
+        if self.runner().plan.has_ranges {
+            return Err(GpuError::Usage(
+                "a model with ranges needs `record_sized`".to_owned(),
+            ));
+        }
+        self.runner().record(encoder, inputs, outputs)
+    }
+
+    /// [`Self::record`] for a model with ranges. Each tensor has the size that `dimensions` give it,
+    /// and one encoder may hold runs of different sizes.
+    ///
+    /// # Errors
+    ///
+    /// As for `record`, and if the model does not take these sizes.
+    fn record_sized(
+        &mut self,
+        encoder: &mut CommandEncoder,
+        dimensions: <Self as Ranged>::Dimensions,
+        inputs: &[&Buffer],
+        outputs: &[&Buffer],
+    ) -> Result<(), GpuError>
+    where
+        Self: Ranged,
+    {
+        self.resize(dimensions)?;
         self.runner().record(encoder, inputs, outputs)
     }
 }
@@ -75,21 +108,22 @@ impl Runner {
             return Err(GpuError::MixedDevices);
         }
         let plan = &self.plan;
-        if plan.has_ranges {
-            return Err(GpuError::Usage(
-                "`record` is not implemented for a model with ranges".to_owned(),
-            ));
-        }
-        check_buffers("input", inputs, &plan.inputs, BufferUsages::COPY_SRC, plan)?;
+        check_buffers(
+            "input",
+            inputs,
+            &plan.inputs,
+            BufferUsages::COPY_SRC,
+            &self.tensors,
+        )?;
         check_buffers(
             "output",
             outputs,
             &plan.outputs,
             BufferUsages::COPY_DST,
-            plan,
+            &self.tensors,
         )?;
 
-        self.write_restarting(Some(encoder));
+        self.prepare_gpu(Some(encoder));
         let plan = &self.plan;
         let Stage::Gpu {
             uploads,
@@ -100,6 +134,7 @@ impl Runner {
             unreachable!("the host has no part in a run")
         };
         let gpu = self.gpu();
+        let size = |tensor: usize| self.tensors[tensor].copy_size();
         let model_buffer = |transfers: &[Transfer], tensor: usize| {
             let transfer = transfers
                 .iter()
@@ -109,7 +144,7 @@ impl Runner {
         for (input, &tensor) in inputs.iter().zip(&plan.inputs) {
             // An input that nothing reads has no buffer.
             if let Some(target) = model_buffer(uploads, tensor) {
-                encoder.copy_buffer_to_buffer(input, 0, target, 0, copy_size(plan.tensors[tensor]));
+                encoder.copy_buffer_to_buffer(input, 0, target, 0, size(tensor));
             }
         }
         // `start_run` clears the failure through the queue, which is before all of this encoder. But
@@ -120,7 +155,7 @@ impl Runner {
         for (output, &tensor) in outputs.iter().zip(&plan.outputs) {
             let source =
                 model_buffer(downloads, tensor).expect("the only stage gives every output");
-            encoder.copy_buffer_to_buffer(source, 0, output, 0, copy_size(plan.tensors[tensor]));
+            encoder.copy_buffer_to_buffer(source, 0, output, 0, size(tensor));
         }
         self.count_run();
         self.outputs = OutputLocation::Gpu;
@@ -133,7 +168,7 @@ fn check_buffers(
     buffers: &[&Buffer],
     tensors: &[usize],
     usage: BufferUsages,
-    plan: &Plan,
+    all: &[HostTensor],
 ) -> Result<(), GpuError> {
     if buffers.len() != tensors.len() {
         return Err(GpuError::Usage(format!(
@@ -143,7 +178,7 @@ fn check_buffers(
         )));
     }
     for (index, (buffer, &tensor)) in buffers.iter().zip(tensors).enumerate() {
-        let size = copy_size(plan.tensors[tensor]);
+        let size = all[tensor].copy_size();
         if buffer.size() < size || !buffer.usage().contains(usage) {
             return Err(GpuError::Usage(format!(
                 "the buffer of {role} {index} needs {size} bytes and {usage:?}"

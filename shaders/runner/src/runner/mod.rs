@@ -24,9 +24,9 @@ use connection::Connection;
 pub use error::GpuError;
 use gpu::{Gpu, catch_errors};
 use host_tensor::HostTensor;
-#[doc(hidden)]
-pub use interop::Baked;
 pub use interop::Interop;
+#[doc(hidden)]
+pub use interop::{Baked, Ranged};
 use keep_awake::KeepAwake;
 use nnbake_runtime::RawModel;
 use transfers::Before;
@@ -87,8 +87,10 @@ pub struct Runner {
     /// `None` if no layer is placed there.
     gpu: Option<Gpu>,
     tensors: Vec<HostTensor>,
-    /// The sizes of the ranges, once a model that has any has been [resized](Self::resize).
-    ranges: Vec<usize>,
+    /// Empty until a model with ranges has been [resized](Self::resize).
+    sizes: RunSizes,
+    /// The `kept` of the last run that stored its states.
+    kept_sizes: Vec<Option<usize>>,
     /// The position of the state that random numbers are drawn from, and the seed that it was given.
     seeded: Option<(usize, [u8; 8])>,
     /// The buffer of each state on the GPU that starts afresh in the next run, by its position.
@@ -137,7 +139,8 @@ impl Runner {
             cpu_stages,
             gpu,
             tensors,
-            ranges: Vec::new(),
+            sizes: RunSizes::default(),
+            kept_sizes: Vec::new(),
             wait: WaitType::default(),
             outputs: OutputLocation::Nowhere,
             last_run: 0,
@@ -148,7 +151,7 @@ impl Runner {
         };
         runner.reset();
         if let Some(device) = runner.device().cloned() {
-            catch_errors(&device, || runner.write_restarting(None)).await?;
+            catch_errors(&device, || runner.prepare_gpu(None)).await?;
         }
         Ok(runner)
     }
@@ -160,7 +163,7 @@ impl Runner {
 
     /// Sets the sizes of the next runs. A model with ranges needs this before its first.
     pub fn resize(&mut self, sizes: RunSizes) {
-        if sizes.ranges == self.ranges {
+        if sizes.ranges == self.sizes.ranges {
             return;
         }
         self.outputs = OutputLocation::Nowhere;
@@ -174,7 +177,7 @@ impl Runner {
         if let Some(gpu) = &mut self.gpu {
             gpu.resize(&self.plan, &sizes);
         }
-        self.ranges = sizes.ranges;
+        self.sizes = sizes;
     }
 
     /// Whether the host has work to do after a run has started.
@@ -202,14 +205,23 @@ impl Runner {
             match &self.plan.stages[index] {
                 Stage::Cpu { inputs, outputs } => {
                     let model = &mut self.cpu_stages[cpu_stages_done];
-                    run_on_cpu(model, &self.ranges, &mut self.tensors, inputs, outputs)?;
+                    run_on_cpu(
+                        model,
+                        &self.sizes.ranges,
+                        &mut self.tensors,
+                        inputs,
+                        outputs,
+                    )?;
                     cpu_stages_done += 1;
                 }
                 Stage::Gpu { .. } => {
                     self.count_run();
                     self.download(index, Before::RunStage, blocking).await?;
                 }
-                Stage::Store { copies } => states::store_on_host(&mut self.tensors, copies),
+                Stage::Store { copies } => {
+                    states::store_on_host(&mut self.tensors, copies);
+                    self.keep_sizes();
+                }
             }
         }
         self.outputs = OutputLocation::Host;
@@ -262,8 +274,13 @@ impl Runner {
         bytemuck::cast_slice(self.output_bytes(index))
     }
 
+    /// For each stage that is queued on the GPU.
     fn count_run(&mut self) {
         self.last_run = self.last_run.wrapping_add(1);
+        // A plan whose sizes depend on the outcome has a stage that stores them.
+        if !self.needs_host() {
+            self.keep_sizes();
+        }
     }
 
     fn set_inputs(&mut self, inputs: &[&[u8]]) {

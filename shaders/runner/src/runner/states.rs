@@ -1,6 +1,6 @@
-//! Gives states their first contents.
+//! Gives states their first contents, and keeps their sizes.
 //!
-//! A state on the GPU gets them at the start of the next run. A write at once would overtake any
+//! A state on the GPU gets its contents at the start of the next run. A write at once would overtake any
 //! run that is recorded and not yet submitted.
 
 use super::{HostTensor, Runner};
@@ -8,6 +8,7 @@ use crate::plan::StatePlace;
 
 impl Runner {
     pub fn reset(&mut self) {
+        self.kept_sizes.clear();
         for position in 0..self.plan.states.len() {
             self.restart(position);
         }
@@ -19,12 +20,24 @@ impl Runner {
         self.restart(position);
     }
 
+    /// The size that the states have for a range, or `None` after a reset.
+    pub fn kept_size(&self, range: usize) -> Option<i64> {
+        let size = *self.kept_sizes.get(range)?;
+        size.map(|size| size as i64)
+    }
+
+    /// For when the current run is certain to store its states.
+    pub(super) fn keep_sizes(&mut self) {
+        self.kept_sizes.clone_from(&self.sizes.kept);
+    }
+
     fn restart(&mut self, position: usize) {
         match self.plan.states[position].place {
             StatePlace::Tensor(tensor) => {
                 let contents = self.first_contents(position).to_vec();
                 self.tensors[tensor].overwrite(&contents);
             }
+            StatePlace::Buffer(_) if self.first_contents(position).is_empty() => {}
             StatePlace::Buffer(buffer) => _ = self.restarting.insert(position, buffer),
         }
     }
@@ -36,9 +49,13 @@ impl Runner {
         }
     }
 
-    /// Writes the states on the GPU that start afresh: at this point of `encoder`, or else before
-    /// the next submission.
-    pub(super) fn write_restarting(&mut self, mut encoder: Option<&mut wgpu::CommandEncoder>) {
+    /// Writes the ranges of a run, and the states on the GPU that start afresh in it: at this point of
+    /// `encoder`, or else before the next submission.
+    pub(super) fn prepare_gpu(&mut self, mut encoder: Option<&mut wgpu::CommandEncoder>) {
+        if !self.sizes.ranges.is_empty() {
+            self.gpu()
+                .write_ranges(encoder.as_deref_mut(), &self.sizes.ranges);
+        }
         for (position, buffer) in std::mem::take(&mut self.restarting) {
             let gpu = self.gpu();
             let contents = self.first_contents(position);

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use nnbake_runtime::kernels::ErrorSite;
 
 use super::error::device_lost;
-use super::gpu::{Gpu, catch_errors, copy_size, create_staging_buffer};
+use super::gpu::{Gpu, catch_errors, create_staging_buffer};
 use super::staging::{StagedDownload, Staging};
 use super::{GpuError, Runner, Submission, status};
 use crate::plan::Stage;
@@ -29,7 +29,7 @@ impl Runner {
     }
 
     fn queue_uploads(&mut self, stage: usize) {
-        self.write_restarting(None);
+        self.prepare_gpu(None);
         let Stage::Gpu { uploads, .. } = &self.plan.stages[stage] else {
             return;
         };
@@ -154,7 +154,7 @@ impl Runner {
         for (staging, layout) in gpu.staging.of_stage(stage) {
             for &StagedDownload { transfer, offset } in &layout.downloads {
                 let source = &gpu.buffers[transfer.buffer];
-                let size = copy_size(self.tensors[transfer.tensor].bytes().len());
+                let size = self.tensors[transfer.tensor].copy_size();
                 encoder.copy_buffer_to_buffer(source, 0, staging, offset, size);
             }
         }

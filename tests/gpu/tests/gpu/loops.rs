@@ -1,5 +1,7 @@
 //! Counted loops, whose dispatches are in the plan once.
 
+use nnbake::WaitType;
+use nnbake::wgpu31::Interop;
 use nnbake_compiler::ir::{Graph, parse};
 use nnbake_gpu_tests::{compile, device, options, run, runner};
 use nnbake_shaders::GpuProgram;
@@ -7,6 +9,8 @@ use nnbake_test_support::{Tolerance, evaluate};
 use serde_json::Value as Json;
 
 use crate::{F16_TOLERANCE, check_text, noise, ranged};
+
+nnbake::include_model!(mod sums = "../../fixtures/gpu/sums.nnb", gpu = true);
 
 /// A recurrent layer between two others. `count` may be a formula.
 pub fn recurrence(count: &str, batch: &str, is_reversed: bool) -> String {
@@ -125,6 +129,25 @@ fn a_count_and_a_batch_follow_their_ranges() {
     let text = format!("{ranges}{}", recurrence("{n}", "{b}", true));
     let program = ranged::check(&device, &parse(&text).unwrap(), "the loop");
     assert_eq!(program.warnings, [""; 0]);
+}
+
+#[test]
+fn a_gpu_model_queues_loops_of_different_counts() {
+    let Some((device, queue)) = device() else {
+        return;
+    };
+    let mut model = sums::GpuModel::with_device(&device, &queue).unwrap();
+    model.set_wait_type(WaitType::DoNotWait).unwrap();
+    for count in [300, 1, 3] {
+        let numbers = Vec::from_iter((0..count).map(|index| index as f32));
+        let dimensions = sums::Dimensions { count };
+        drop(model.submit(dimensions, &numbers).unwrap());
+        let mut on_cpu = sums::Model::boxed();
+        assert_eq!(
+            model.outputs().unwrap(),
+            on_cpu.run(dimensions, &numbers).unwrap()
+        );
+    }
 }
 
 #[test]

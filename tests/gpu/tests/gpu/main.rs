@@ -1,6 +1,7 @@
 //! Shaders on whatever adapter there is, against the evaluator and the outputs of real runtimes.
 
 mod adapters;
+mod caches;
 mod fusion;
 mod interface;
 mod kernels;
