@@ -8,7 +8,7 @@ use std::ops::{Add, Mul, Neg};
 
 use nnbake_compiler::ir::{
     Attention, BinaryOp, Bounds, Data, ElementType, Expr, Fold, Graph, LinearLayer, NodeId, Norm,
-    Op, Pool, PoolKind, Scalar, Softmax, UnaryOp, Value,
+    Op, Pool, PoolKind, Scalar, Size, Softmax, UnaryOp, Value,
 };
 
 /// The relative error that any one operation may have. Rounding to `f16` has an eighth of it.
@@ -162,7 +162,6 @@ impl<'a> Intervals<'a> {
         let operands = graph.operands(id);
         let of = |position: usize| self.of(operands[position]);
         let each = || operands.iter().map(|&operand| self.of(operand));
-        let length = |axis: usize| graph.ty(operands[0]).shape[axis];
         match &graph.node(id).op {
             Op::Map(expr) => float(expr, &Vec::from_iter(each())),
             Op::View(_) | Op::RangedView(_) | Op::Concat { .. } | Op::Border { .. } => {
@@ -175,10 +174,13 @@ impl<'a> Intervals<'a> {
                 let values = of(Attention::VALUES).union(Interval::ZERO);
                 mean(values, attention.keys.extent())
             }
-            Op::Fold(fold) => folded(fold, of(0), length(fold.axis)),
+            Op::Fold(fold) => {
+                let [_, length, _] = graph.ty(operands[0]).sizes_around(fold.axis);
+                folded(fold, of(0), &length)
+            }
             Op::Norm(norm) => {
-                let last_axis = graph.ty(operands[0]).shape.len() - 1;
-                (standardized(*norm, length(last_axis)) * of(1)).rounded() + of(2)
+                let shape = &graph.ty(operands[0]).shape;
+                (standardized(*norm, shape[shape.len() - 1]) * of(1)).rounded() + of(2)
             }
             _ => Interval::ANY,
         }
@@ -260,14 +262,15 @@ fn pooled(pool: &Pool, input: Interval) -> Interval {
     unclamped.rounded().clamp(pool.clamp)
 }
 
-fn folded(fold: &Fold, input: Interval, length: usize) -> Interval {
+fn folded(fold: &Fold, input: Interval, length: &Size) -> Interval {
+    let may_be_empty = length.bounds()[0] == 0;
     let is_product = fold.expr == Expr::Operand(0) * Expr::Operand(1);
     if fold.is_exact_sum() {
-        input.sum_of(length)
+        input.sum_of(length.extent())
     } else if fold.is_sum() {
         // No rounded addition is further off than the element that it adds.
-        input.sum_of(2 * length)
-    } else if fold.is_commutative() && !is_product {
+        input.sum_of(2 * length.extent())
+    } else if fold.is_commutative() && !is_product && !may_be_empty {
         input
     } else {
         Interval::ANY
