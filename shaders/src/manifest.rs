@@ -41,6 +41,7 @@ impl GpuProgram {
         let failures = plan.failures.iter().map(|[operator, layer, reason]| {
             json!({ "operator": operator, "layer": layer, "reason": reason })
         });
+        let dispatches = crate::loops::listed_dispatches(plan)?.into_iter();
         let manifest = json!({
             "generator": "nnbake",
             "version": VERSION,
@@ -50,7 +51,7 @@ impl GpuProgram {
             "outputs": self.ports_json(&self.graph.outputs(), &plan.outputs, downloads),
             "shaders": self.shaders_json(name)?,
             "buffers": plan.buffers.iter().map(buffer_json).collect::<Json>(),
-            "dispatches": crate::loops::listed_dispatches(plan)?.into_iter().map(dispatch_json).collect::<Json>(),
+            "dispatches": dispatches.map(dispatch_json).collect::<Json>(),
             "status_buffer": Plan::STATUS,
             "failures": failures.collect::<Json>(),
         });

@@ -16,7 +16,7 @@ use nnbake_compiler::ir::{Graph, parse};
 use nnbake_compiler::{Options, import};
 use nnbake_gpu::plan::Plan;
 use nnbake_shaders::GpuProgram;
-use nnbake_test_support::{CORPUS, OWN, fixture, graph, skip};
+use nnbake_test_support::{CORPUS, fixture, graph, skip};
 
 const C_COMPILER: &str = "x86_64-w64-mingw32-gcc";
 const WINE: &str = "/usr/lib/wine/wine64";
@@ -34,13 +34,13 @@ fn every_kernel() {
 
 #[test]
 #[ignore = "it takes minutes"]
-fn own_models_and_the_rest_of_the_corpus() {
+fn the_core_and_the_rest_of_the_corpus() {
     // Other tests say which of them have to import.
     let read = |path: &PathBuf| {
         let graph = import::read(path, &Options::default()).ok()?;
         Some((path.display().to_string(), graph))
     };
-    check(OWN.iter().chain(&*CORPUS).filter_map(read));
+    check(CORPUS.iter().filter_map(read));
 }
 
 /// A name for each WGSL, of either precision.

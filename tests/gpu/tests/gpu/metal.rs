@@ -14,7 +14,8 @@ use serde_json::Value;
 
 use crate::{noise, samples};
 
-const KERNELS: &str = "attention block_matmul border check concat conv depthwise extension fold lookup map matmul norm pool quantize softmax";
+const KERNELS: &str = "attention block_matmul border check concat conv depthwise extension fold lookup \
+    map matmul move norm pool quantize softmax";
 
 /// A long sum and a long row, which lanes share, and what converted models lack.
 const REDUCTIONS_AND_VIEWS: &str =
@@ -99,6 +100,7 @@ fn cases() -> Vec<Case> {
         evaluated(parse(samples::DYNAMIC_PRODUCT).unwrap(), false),
         evaluated(parse(samples::NARROW_PRODUCTS).unwrap(), false),
         evaluated(parse(samples::LARGE_PRODUCTS).unwrap(), false),
+        evaluated(parse(samples::LOOP).unwrap(), false),
         in_variants(samples::REDUCTIONS, false),
         in_variants(samples::BOUNDED_PRODUCTS, true),
         scaled(

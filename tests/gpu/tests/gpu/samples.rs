@@ -81,6 +81,19 @@ pub const LARGE_PRODUCTS: &str =
     %sums: i32[4096,5] = matmul %many, %k, %c
     output %staged\noutput %sums";
 
+/// A loop whose rows are moved as bytes, as words and as quads.
+pub const LOOP: &str = "%x: i8[11,7] = input\n%y: i8[11,12] = input\n%z: i8[11,16] = input
+    %first: i8[7] = input
+    %last: i8[7], %xs: i8[11,7], %ys: i8[11,12], %zs: i8[11,16] = loop %first, %x, %y, %z \
+        count=11 reversed=true carried=1 scanned=3
+        %old: i8[7] = input\n%x: i8[7] = input\n%y: i8[12] = input\n%z: i8[16] = input
+        %next: i8[7] = map %old, %x { x1 - max(min(x0, 40), -40) }
+        %half: i8[12] = map %y { x0 / 2 }
+        %third: i8[16] = map %z { x0 / 3 }
+        output %next\noutput %next\noutput %half\noutput %third
+    end
+    output %last\noutput %xs\noutput %ys\noutput %zs";
+
 /// A manifest has no ranges, so these only compile.
 pub const RANGED: &str = r#"range name="a" sizes=[1,700]
     range name="b" sizes=[1,19]
@@ -106,7 +119,7 @@ pub const LONG_SUMS: &str = "%x: f32[1,1000,1000,1] = input\n%row: f32[1,1000000
     %product: f32[1,1] = matmul %row, %w, %b
     output %mean\noutput %sum\noutput %sums\noutput %shares\noutput %product";
 
-pub const ALL: [(&str, &str); 9] = [
+pub const ALL: [(&str, &str); 10] = [
     ("reductions", REDUCTIONS),
     ("bounded products", BOUNDED_PRODUCTS),
     ("attention", ATTENTION),
@@ -114,6 +127,7 @@ pub const ALL: [(&str, &str); 9] = [
     ("dynamic product", DYNAMIC_PRODUCT),
     ("narrow products", NARROW_PRODUCTS),
     ("large products", LARGE_PRODUCTS),
+    ("loop", LOOP),
     ("ranged", RANGED),
     ("long sums", LONG_SUMS),
 ];
