@@ -58,15 +58,13 @@ pub enum Role<'a> {
     Store,
 }
 
-/// A shader, and the buffer of each of its bindings. No buffer may be both a source and a target.
-pub fn shader(moves: &[Move], role: Role<'_>) -> (Shader<'static>, Vec<usize>) {
+/// No buffer may be both a source and a target.
+pub fn shader(moves: &[Move], role: Role<'_>) -> Shader<'static> {
     let mut shader = ShaderBuilder::new("move");
-    let mut buffers = Vec::new();
     let mut bind = |name: &str, place: Place, is_written| {
-        buffers.push(place.buffer);
         shader.bind(Binding {
             name: name.to_owned(),
-            contents: BufferContents::Scratch,
+            contents: BufferContents::Buffer(place.buffer),
             element: ElementType::U32,
             count: place.bytes.div_ceil(WORD_BYTES).max(1),
             is_written,
@@ -116,7 +114,7 @@ pub fn shader(moves: &[Move], role: Role<'_>) -> (Shader<'static>, Vec<usize>) {
             invocations = invocations.most(&copy.write(code, number));
         }
     });
-    (shader.for_each_index("compute", invocations), buffers)
+    shader.for_each_index("compute", invocations)
 }
 
 impl Move {

@@ -217,8 +217,7 @@ impl Scheduler<'_> {
             groups.push(&[]);
         }
         for group in groups {
-            let (shader, buffers) = moves::shader(group, role);
-            self.add_dispatch(&shader, buffers, false)?;
+            self.add_dispatch(&moves::shader(group, role), false)?;
         }
         Ok(())
     }
@@ -301,30 +300,15 @@ impl Scheduler<'_> {
         let first_failure = self.schedule.plan.failures.len();
         let lowering = NodeLowering::new(graph, step, &precision.f16_tensors, first_failure);
         let shaders = lowering.shaders().map_err(Error::new)?;
-        let mut scratch = None;
         for shader in &shaders {
-            let bindings = shader.bindings.iter();
-            let buffers = bindings
-                .map(|binding| self.bind(binding, &mut scratch))
-                .collect();
-            self.add_dispatch(shader, buffers, precision.allows_f16_products(graph, step))?;
+            self.add_dispatch(shader, precision.allows_f16_products(graph, step))?;
             self.add_failures(graph.node(step.main), &shader.failures);
         }
         Ok(shaders.last().expect("a step has a shader").kernel)
     }
 
-    /// `buffers` has one for each of the shader's bindings.
-    fn add_dispatch(
-        &mut self,
-        shader: &Shader<'_>,
-        buffers: Vec<usize>,
-        allows_f16_products: bool,
-    ) -> Result<()> {
-        let bindings = shader.bindings.iter().zip(buffers);
-        let bindings = bindings.map(|(binding, buffer)| plan::Binding {
-            buffer,
-            is_written: binding.is_written,
-        });
+    fn add_dispatch(&mut self, shader: &Shader<'_>, allows_f16_products: bool) -> Result<()> {
+        let bindings = shader.bindings.iter().map(|binding| self.bind(binding));
         let dispatch = Dispatch {
             bindings: bindings.collect(),
             shader: self.intern_shader(shader, allows_f16_products)?,
@@ -339,16 +323,16 @@ impl Scheduler<'_> {
         Ok(())
     }
 
-    /// The buffer of a binding. `scratch` is the one that the step's shaders share, once one of them
-    /// has bound it.
-    fn bind(&mut self, binding: &Binding<'_>, scratch: &mut Option<usize>) -> usize {
-        match &binding.contents {
+    fn bind(&mut self, binding: &Binding<'_>) -> plan::Binding {
+        let buffer = match &binding.contents {
             BufferContents::Tensor(value) => self.gpu_buffer(*value, binding.bytes()),
             BufferContents::Derived(compute) => self.allocator.constant(compute()),
-            BufferContents::Scratch => {
-                *scratch.get_or_insert_with(|| self.scratch(binding.bytes()))
-            }
+            BufferContents::Buffer(buffer) => *buffer,
             BufferContents::Status => Plan::STATUS,
+        };
+        plan::Binding {
+            buffer,
+            is_written: binding.is_written,
         }
     }
 

@@ -25,8 +25,8 @@ pub enum BufferContents<'a> {
     /// A constant that a kernel computes at build time, such as packed weights. It is lazy, since
     /// placement builds each shader only to check its sizes.
     Derived(Box<dyn Fn() -> Vec<u8> + 'a>),
-    /// What one shader of a node leaves for the next.
-    Scratch,
+    /// One of the plan's buffers, which the scheduler has chosen.
+    Buffer(usize),
     /// The word that a shader reports a failure in.
     Status,
 }
@@ -272,7 +272,7 @@ mod tests {
         let mut shader = ShaderBuilder::new("test");
         shader.bind(Binding {
             name: "y".to_owned(),
-            contents: BufferContents::Scratch,
+            contents: BufferContents::Buffer(1),
             element,
             count: 10,
             is_written: true,
