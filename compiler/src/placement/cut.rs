@@ -11,7 +11,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
 use super::Device;
-use crate::ir::{Graph, NodeId, Value};
+use crate::ir::{Graph, NodeId, Op, Value};
 
 /// No sum of real costs reaches this, and no flow overflows with it.
 const FORBIDDEN: u64 = 1 << 62;
@@ -51,6 +51,12 @@ pub(super) fn cheapest(
         network.add_edge(cpu, vertex, costs.gpu);
         vertices.insert(id, vertex);
     }
+    // A state stays where its next value is computed, so storing that moves nothing.
+    for (state, next) in graph.states() {
+        if let Some(&vertex) = vertices.get(&graph.origin(next).node) {
+            vertices.insert(state.node, vertex);
+        }
+    }
     // Inputs start on the CPU, and outputs end there.
     let vertex = |id| vertices.get(&id).copied().unwrap_or(cpu);
     for (value, readers) in graph.readers_by_origin() {
@@ -60,6 +66,9 @@ pub(super) fn cheapest(
         network.add_edge(vertex(value.node), upload, Some(transfer(value)));
         network.add_edge(download, vertex(value.node), Some(transfer(value)));
         for reader in readers {
+            if graph.node(reader).op == Op::Store {
+                continue;
+            }
             network.add_edge(upload, vertex(reader), None);
             network.add_edge(vertex(reader), download, None);
         }

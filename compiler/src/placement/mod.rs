@@ -256,6 +256,26 @@ mod tests {
     }
 
     #[test]
+    fn a_state_costs_no_transfer() {
+        let with = |source: &str, sink: &str| {
+            let graph = format!(
+                "%last: f32[50000] = {source}
+                %next: f32[50000] = map %last {{ x0 + 1.0 }}
+                {sink} %next"
+            );
+            place(
+                &graph,
+                Placement::Fastest,
+                &Profile::load(None).unwrap(),
+                "",
+            )
+        };
+        assert_eq!(with("input", "output"), "c");
+        let zeros = vec!["0"; 50_000].join(",");
+        assert_eq!(with(&format!("state values=[{zeros}]"), "store"), "g");
+    }
+
+    #[test]
     fn a_fast_but_hungry_gpu_loses_on_power() {
         let mut profile = Profile::load(None).unwrap();
         profile.gpu.table = Table::filled(Performance {

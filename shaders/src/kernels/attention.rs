@@ -52,8 +52,9 @@ impl Tiling {
         let lanes = WORKGROUP_SIZE / queries;
         let fits = |&block: &usize| {
             let staged_quads = queries * depth_quads + block * (depth_quads + 1);
-            let scores_and_weights = 2 * queries * block * size_of::<f32>();
-            staged_quads * VEC4_BYTES + scores_and_weights <= MAX_WORKGROUP_MEMORY_BYTES
+            let score_quads = (queries * (block + 1)).div_ceil(4);
+            // The weights take as much as the scores.
+            (staged_quads + 2 * score_quads) * VEC4_BYTES <= MAX_WORKGROUP_MEMORY_BYTES
         };
         let tiling = Self {
             queries,

@@ -1,14 +1,15 @@
 // The bits of minus infinity, which is the score of a key that a query does not see.
 const HIDDEN = 0xff800000u;
 
-// A row of keys has a spare quad, so that neighbouring lanes read different banks.
+// Each row has a spare element, so that neighbouring rows start in different banks.
 const KEY_PITCH = DEPTH_QUADS + 1;
+const SCORE_PITCH = BLOCK + 1;
 
 var<workgroup> staged_queries: array<vec4<f32>, TILE * DEPTH_QUADS>;
 var<workgroup> staged_keys: array<vec4<f32>, BLOCK * KEY_PITCH>;
 // As bits, since a GPU's compiler may assume that no float is infinite.
-var<workgroup> scores: array<u32, TILE * BLOCK>;
-var<workgroup> weights: array<f32, TILE * BLOCK>;
+var<workgroup> scores: array<u32, TILE * SCORE_PITCH>;
+var<workgroup> weights: array<f32, TILE * SCORE_PITCH>;
 
 fn stage_queries(head: u32, first_query: u32, invocation: u32) {
     for (var i = invocation; i < TILE * DEPTH_QUADS; i += TILE * LANES) {
@@ -36,7 +37,7 @@ fn product(row: u32, column: u32) -> f32 {
 fn greatest_score(row: u32, so_far: f32) -> f32 {
     var greatest = so_far;
     for (var column = 0u; column < BLOCK; column++) {
-        let bits = scores[row * BLOCK + column];
+        let bits = scores[row * SCORE_PITCH + column];
         greatest = max(greatest, select(bitcast<f32>(bits), so_far, bits == HIDDEN));
     }
     return greatest;
@@ -61,21 +62,21 @@ fn compute(workgroup: u32, invocation: u32) {
         for (var column = lane; column < BLOCK; column += LANES) {
             let key = first_key + column;
             let bits = bitcast<u32>(score(product(row, column), head, query, min(key, KEYS - 1)));
-            scores[row * BLOCK + column] = select(HIDDEN, bits, key < seen_keys(query));
+            scores[row * SCORE_PITCH + column] = select(HIDDEN, bits, key < seen_keys(query));
         }
         workgroupBarrier();
         let new_greatest = greatest_score(row, greatest);
         for (var column = lane; column < BLOCK; column += LANES) {
-            let bits = scores[row * BLOCK + column];
-            weights[row * BLOCK + column] = select(exp(bitcast<f32>(bits) - new_greatest), 0.0, bits == HIDDEN);
+            let bits = scores[row * SCORE_PITCH + column];
+            weights[row * SCORE_PITCH + column] = select(exp(bitcast<f32>(bits) - new_greatest), 0.0, bits == HIDDEN);
         }
         workgroupBarrier();
 
         // Each block has sums of its own, so that many keys do not make them drift.
         var block_total = 0.0;
         var block_sums = array<vec4<f32>, QUADS_PER_LANE>();
-        for (var column = 0u; column < min(BLOCK, end - first_key); column++) {
-            let weight = weights[row * BLOCK + column];
+        for (var column = 0u; column < BLOCK && first_key + column < seen_keys(query); column++) {
+            let weight = weights[row * SCORE_PITCH + column];
             block_total += weight;
             for (var i = 0u; i < QUADS_PER_LANE; i++) {
                 block_sums[i] += weight * load_values(head, first_key + column, min(i * LANES + lane, VALUE_QUADS - 1));
