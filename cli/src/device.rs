@@ -137,8 +137,13 @@ pub fn run_stages(
 ) -> Result<Tensors> {
     let mut runner = runner(gpu, device, &inputs.sizes)?;
     let mut outputs = Tensors::new();
+    let mut sizes = inputs.sizes.clone();
     for _ in 0..runs {
+        if gpu.program.plan.has_ranges {
+            runner.resize(gpu.program.sizes.at(sizes.as_slice()));
+        }
         block_on(runner.run(&slices(&inputs.tensors), true))?;
+        sizes = sizes.next(&gpu.program.graph);
         for index in 0..gpu.program.plan.outputs.len() {
             outputs.push(runner.output_bytes(index).to_vec());
         }

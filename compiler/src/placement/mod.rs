@@ -261,7 +261,9 @@ mod tests {
             let graph = format!(
                 "%last: f32[50000] = {source}
                 %next: f32[50000] = map %last {{ x0 + 1.0 }}
-                {sink} %next"
+                {sink} %next
+                %x: f32[] = input
+                output %x"
             );
             place(
                 &graph,
