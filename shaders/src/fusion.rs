@@ -138,8 +138,8 @@ fn should_inline(graph: &Graph, producer: &Step, reader: NodeId, position: usize
 }
 
 /// Whether a pointwise layer is quicker if its loads compute the depthwise layer before it. That saves
-/// a dispatch and a trip through memory. But each result may be computed several times, and by fewer
-/// invocations.
+/// a dispatch and a trip through memory. But its results may be computed several times or by fewer
+/// invocations, and the product may get a worse tiling.
 fn should_inline_depthwise(
     graph: &Graph,
     producer: &Step,
@@ -169,11 +169,21 @@ fn should_inline_depthwise(
         operations as f64 * (FILLING_INVOCATIONS as f64 / invocations as f64).max(1.0)
     };
     let maps = between.count().saturating_mul(terms(graph, producer));
-    let reuse = Product::of(graph, reader).reuse();
-    let apart = time(alone.operations().saturating_add(maps), alone.invocations());
-    let once = time(fused.operations().saturating_add(maps), reuse.invocations);
-    let saved = OPERATIONS_PER_DISPATCH + 2 * between.bytes() * OPERATIONS_PER_BYTE;
-    once * reuse.input_loads as f64 <= apart + saved as f64
+    let product = Product::of(graph, reader);
+    let cost = product.cost();
+    let overhead = OPERATIONS_PER_DISPATCH + 2 * between.bytes() * OPERATIONS_PER_BYTE;
+    let apart = time(alone.operations().saturating_add(maps), alone.invocations())
+        + time(cost.operations, cost.invocations)
+        + overhead as f64;
+    let cost = product.computing_inputs().cost();
+    let inputs = fused
+        .operations()
+        .saturating_add(maps)
+        .saturating_mul(cost.input_loads);
+    let invocations = cost
+        .invocations
+        .min(fused.invocations().saturating_mul(cost.input_loads));
+    time(inputs, invocations) + time(cost.operations, cost.invocations) <= apart
 }
 
 /// Roughly the operations that a step's elementwise nodes take for each element.
@@ -201,13 +211,13 @@ fn reads(graph: &Graph, id: NodeId, position: usize) -> Option<usize> {
         Op::Conv(_) | Op::MatMul(_) | Op::BlockMatMul => {
             let conv = graph.linear_layer(id).and_then(|layer| layer.conv);
             let is_pointwise = conv.is_none_or(|conv| conv.window.is_pointwise());
-            let reuse = Product::of(graph, id).reuse();
+            let cost = Product::of(graph, id).cost();
             let loads = match position {
                 // Integers are loaded as packed words, and computing those is costly.
                 LayerOperands::INPUT if is_pointwise && operand.element == ElementType::F32 => {
-                    reuse.input_loads
+                    cost.input_loads
                 }
-                LayerOperands::WEIGHTS => reuse.weight_loads,
+                LayerOperands::WEIGHTS => cost.weight_loads,
                 LayerOperands::RESIDUAL => 1,
                 _ => return None,
             };

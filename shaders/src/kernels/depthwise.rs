@@ -9,6 +9,8 @@ use std::collections::BTreeSet;
 use nnbake_compiler::ir::{Data, ElementType, Graph, LinearLayer, NodeId, Size, Window};
 
 use super::channels::Channels;
+use super::epilogue::Bias;
+use super::products::OPERATIONS_PER_LOAD;
 use super::splits::BUSY_INVOCATIONS;
 use super::sums::BlockedSums;
 use super::{NodeLowering, Obstacle};
@@ -22,10 +24,7 @@ const MAX_WINDOW_WIDTH: usize = 64;
 
 const MAX_TILE_PIXELS: usize = 4;
 
-/// Roughly the scalar operations that finding and masking a load takes.
-const OPERATIONS_PER_LOAD: usize = 6;
-
-/// And those of rescaling a quad of integers.
+/// Roughly the scalar operations of rescaling a quad of integers.
 const OPERATIONS_PER_RESCALE: usize = 128;
 
 /// Keeps the names of a layer apart from those of the product that it is fused into.
@@ -51,7 +50,7 @@ impl<'a> NodeLowering<'a> {
         let layer = &depthwise.layer;
         let mut shader = self.start_shader("depthwise", layer.input);
         self.define_operands(&mut shader, depthwise);
-        self.define_epilogue(&mut shader, layer, depthwise.channels)?;
+        self.define_epilogue(&mut shader, layer, depthwise.channels, depthwise.bias())?;
         depthwise.define_compute(&mut shader.code);
         let [rows, ..] = self.result_type().sizes_around(2);
         let tiles = rows * depthwise.tiles_per_row() * depthwise.channels.quads();
@@ -74,7 +73,8 @@ impl<'a> NodeLowering<'a> {
         } = depthwise;
         self.bind(shader, &format!("{prefix}input"), layer.input);
         self.define_operands(shader, depthwise);
-        let epilogue = self.epilogue_statements(shader, prefix, layer, *channels)?;
+        let epilogue =
+            self.epilogue_statements(shader, prefix, layer, *channels, depthwise.bias())?;
         let element = self.result_type().element;
         let quads = channels.quads();
         let header = format!("fn {name}_quad(index: u32) -> {ty}");
@@ -89,7 +89,7 @@ impl<'a> NodeLowering<'a> {
         Ok(())
     }
 
-    /// Binds the weights and the bias, and defines the loads of the input.
+    /// Binds the weights, and defines the loads of the input.
     fn define_operands(&self, shader: &mut ShaderBuilder<'a>, depthwise: &Depthwise<'a>) {
         let Depthwise {
             layer,
@@ -101,7 +101,6 @@ impl<'a> NodeLowering<'a> {
         let ty = self.graph.ty(layer.weights);
         let pack = move || pack_weights(weights.bytes(), ty.element.size(), layer.depth());
         shader.bind_derived(&format!("{prefix}weights"), ty.element, ty.count(), pack);
-        self.bind(shader, &format!("{prefix}bias"), layer.bias);
         self.define_window(shader, window.stride, window.padding);
         depthwise.define_load(&mut shader.code);
     }
@@ -171,6 +170,16 @@ impl<'a> Depthwise<'a> {
         let rescales = usize::from(self.layer.epilogue.requantization.is_some()) * pixels;
         let per_tile = height * per_row + rescales * OPERATIONS_PER_RESCALE;
         self.invocations().saturating_mul(per_tile)
+    }
+
+    fn bias(&self) -> Bias<'a> {
+        let layer = self.layer;
+        match layer.graph.constant(layer.bias) {
+            Some(data) if layer.element(layer.bias) == ElementType::I32 => {
+                Bias::Integers(Box::new(|| data.bytes().to_vec()))
+            }
+            _ => Bias::Operand,
+        }
     }
 
     fn tiles_per_row(&self) -> Size {

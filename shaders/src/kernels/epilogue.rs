@@ -1,6 +1,6 @@
 //! What convolutions and matrix products do with a finished sum.
 
-use nnbake_compiler::ir::{Bounds, Domain, ElementType, LinearLayer};
+use nnbake_compiler::ir::{Bounds, Domain, ElementType, LinearLayer, Multiplier};
 
 use super::channels::Channels;
 use super::{NodeLowering, Obstacle};
@@ -9,15 +9,24 @@ use crate::expression::{clamp, print_binary_function, rescale};
 use crate::shader::ShaderBuilder;
 use crate::writer::Code;
 
+/// Where a layer's bias comes from.
+pub enum Bias<'a> {
+    Operand,
+    Zero,
+    /// The bytes of an `i32` for each channel, made at build time.
+    Integers(Box<dyn Fn() -> Vec<u8> + 'a>),
+}
+
 impl<'a> NodeLowering<'a> {
-    /// Defines `epilogue(pixel, quad, sum)`, which also stores the result. The caller binds `bias`.
+    /// Defines `epilogue(pixel, quad, sum)`, which also stores the result.
     pub(super) fn define_epilogue(
         &self,
         shader: &mut ShaderBuilder<'a>,
         layer: &LinearLayer<'a>,
         channels: Channels,
+        bias: Bias<'a>,
     ) -> Result<(), Obstacle> {
-        let statements = self.epilogue_statements(shader, "", layer, channels)?;
+        let statements = self.epilogue_statements(shader, "", layer, channels, bias)?;
         let element = self.result_type().element;
         define_store(&mut shader.code, channels, element, &statements);
         Ok(())
@@ -31,8 +40,24 @@ impl<'a> NodeLowering<'a> {
         prefix: &str,
         layer: &LinearLayer<'a>,
         channels: Channels,
+        bias: Bias<'a>,
     ) -> Result<String, Obstacle> {
-        let activated = bias_rescale_and_clamp(shader, prefix, layer, channels);
+        let mut constants = Constants {
+            name: format!("{prefix}constants"),
+            channels,
+            rows: Vec::new(),
+        };
+        let biased = match bias {
+            Bias::Operand => {
+                let name = format!("{prefix}bias");
+                self.bind(shader, &name, layer.bias);
+                format!("sum + {}", channels.load_per_channel(&name))
+            }
+            Bias::Zero => "sum".to_owned(),
+            Bias::Integers(row) => format!("sum + {}", constants.add(row)),
+        };
+        let activated = rescale_and_clamp(biased, layer, &mut constants);
+        constants.bind(shader);
         let Some((residual, expr)) = layer.residual.zip(layer.epilogue.residual.as_ref()) else {
             return Ok(format!("let values = {activated};"));
         };
@@ -61,30 +86,55 @@ pub fn define_store(code: &mut Code, channels: Channels, element: ElementType, s
     );
 }
 
-/// An expression of `sum` for all of the epilogue that comes before the residual.
-fn bias_rescale_and_clamp(
-    shader: &mut ShaderBuilder<'_>,
-    prefix: &str,
-    layer: &LinearLayer<'_>,
+/// Rows with an `i32` for each channel. They share a buffer, since a shader has few bindings.
+struct Constants<'a> {
+    name: String,
     channels: Channels,
+    rows: Vec<Box<dyn Fn() -> Vec<u8> + 'a>>,
+}
+
+impl<'a> Constants<'a> {
+    /// Returns an expression for the current quad of the row.
+    fn add(&mut self, row: Box<dyn Fn() -> Vec<u8> + 'a>) -> String {
+        let load = self.channels.load(&self.name, &self.rows.len().to_string());
+        self.rows.push(row);
+        load
+    }
+
+    fn bind(self, shader: &mut ShaderBuilder<'a>) {
+        let Self { name, rows, .. } = self;
+        if !rows.is_empty() {
+            let count = rows.len() * self.channels.count();
+            let bytes = move || rows.iter().flat_map(|row| row()).collect();
+            shader.bind_derived(&name, ElementType::I32, count, bytes);
+        }
+    }
+}
+
+/// An expression for what comes between the bias and the residual.
+fn rescale_and_clamp<'a>(
+    biased: String,
+    layer: &LinearLayer<'a>,
+    constants: &mut Constants<'a>,
 ) -> String {
-    let biased = format!(
-        "sum + {}",
-        channels.load_per_channel(&format!("{prefix}bias"))
-    );
     let Some(requantization) = &layer.epilogue.requantization else {
         return clamp(biased, layer.epilogue.clamp, Domain::Float);
     };
     let rescaled = match &requantization.multipliers[..] {
         [shared] => rescale(&biased, *shared),
         multipliers => {
-            // Two rows of one table, since bindings are few.
-            let name = format!("{prefix}multipliers");
-            let mantissas = multipliers.iter().map(|multiplier| multiplier.mantissa);
-            let exponents = multipliers.iter().map(|multiplier| multiplier.exponent);
-            shader.bind_table(&name, mantissas.chain(exponents).collect());
-            let mantissas = channels.load_per_channel(&name);
-            let exponents = channels.load(&name, "1");
+            let mut add = |field: fn(&Multiplier) -> i32| {
+                let row = move || {
+                    multipliers
+                        .iter()
+                        .map(field)
+                        .flat_map(i32::to_le_bytes)
+                        .collect()
+                };
+                constants.add(Box::new(row))
+            };
+            let mantissas = add(|multiplier| multiplier.mantissa);
+            let exponents = add(|multiplier| multiplier.exponent);
             format!("rescale({biased}, {mantissas}, {exponents})")
         }
     };

@@ -54,6 +54,15 @@ impl Splits {
         }
     }
 
+    /// For a kernel that lays its workgroups out itself. Both numbers are powers of two.
+    pub fn in_workgroups(count: usize, items_per_workgroup: usize, quads: usize) -> Self {
+        Self {
+            count,
+            items_per_workgroup,
+            quads,
+        }
+    }
+
     /// For terms that have to be combined in order.
     pub fn none(items: usize) -> Self {
         Self::new(items, 1, 1)

@@ -63,6 +63,7 @@ impl Product {
             },
             zero_points: None,
             has_packed_weights: true,
+            computes_inputs: false,
         }
     }
 }

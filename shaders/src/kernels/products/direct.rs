@@ -27,7 +27,7 @@ pub struct Direct {
     bands: Size,
     /// The tiles along the pixels of a band.
     band_length: Size,
-    splits: Splits,
+    pub splits: Splits,
 }
 
 impl Direct {
@@ -71,14 +71,11 @@ impl Direct {
     }
 
     pub fn finish<'a>(&self, product: &Product, shader: ShaderBuilder<'a>) -> Shader<'a> {
-        let add = |a: &str, b: &str| format!("{a} + {b}");
         let tiles = self.tiles(product);
         self.splits.for_each_item(shader, &tiles, "Sum", |code| {
             self.locate_tile(code, product);
             self.accumulate(code, product);
-            let store = |code: &mut Code| product.store(code, self.tile, 1);
-            self.splits
-                .combine(code, &self.tile.variables(), add, store);
+            product.combine_and_store(code, self.tile, self.splits);
         })
     }
 
@@ -172,6 +169,7 @@ mod tests {
                         },
                         zero_points: None,
                         has_packed_weights: true,
+                        computes_inputs: false,
                     };
                     let outputs = product.outputs();
                     let direct = Direct::new(&product);

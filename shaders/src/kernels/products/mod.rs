@@ -1,7 +1,7 @@
 //! Convolutions and matrix products. A row of a matrix counts as a pixel whose window has one tap.
 //!
 //! A sum has a *term* for each tap and each [`Iteration`] over the input channels. Every shader
-//! defines three functions for a term, which the loops of either [`Tiling`] call:
+//! defines three functions for a term, which the loop of each [`Tiling`] calls:
 //!
 //! | Function | Gives |
 //! | --- | --- |
@@ -12,6 +12,7 @@
 //! A batched matrix product has weights for each batch of rows. A tile stays within one batch.
 
 mod blocks;
+mod cached;
 mod direct;
 mod iteration;
 mod packing;
@@ -23,10 +24,12 @@ use nnbake_compiler::ir::{ElementType, Graph, LinearLayer, NodeId, Scalar, Size,
 
 pub use blocks::has_whole_words;
 use iteration::{Iteration, ZeroPoints};
-pub use tiling::{FILLING_INVOCATIONS, Reuse};
-use tiling::{Tile, Tiling};
+use tiling::{Cost, Tile, Tiling};
+pub use tiling::{FILLING_INVOCATIONS, OPERATIONS_PER_LOAD};
 
 use super::channels::Channels;
+use super::epilogue::Bias;
+use super::splits::Splits;
 use super::sums::BlockedSums;
 use super::{NodeLowering, Obstacle};
 use crate::access::quad_type;
@@ -51,11 +54,17 @@ pub struct Product {
     zero_points: Option<ZeroPoints>,
     /// Whether the weights were laid out at build time, with neighbouring outputs side by side.
     has_packed_weights: bool,
+    /// Whether its loads compute a depthwise layer, so that none should be repeated.
+    computes_inputs: bool,
 }
 
 impl<'a> NodeLowering<'a> {
     pub(super) fn product(&self, layer: &LinearLayer<'a>) -> Result<Shader<'a>, Obstacle> {
-        let product = Product::of_layer(layer);
+        let mut product = Product::of_layer(layer);
+        let is_other_layer = |&id: &NodeId| id != self.id && self.graph.linear_layer(id).is_some();
+        if self.step.nodes.iter().any(is_other_layer) {
+            product = product.computing_inputs();
+        }
         if layer.element(layer.weights) == ElementType::I16 {
             return Err("shaders have no weights of i16".into());
         }
@@ -70,11 +79,17 @@ impl<'a> NodeLowering<'a> {
         };
         let mut shader = self.start_shader(kernel, layer.input);
         self.define_weights(&mut shader, layer, &product)?;
-        let is_bias_folded = self.bind_bias(&mut shader, layer, &product);
+        let bias = weights::folded_bias(layer, &product);
+        let is_bias_folded = bias.is_some();
         if let Some(window) = product.window {
             self.define_window(&mut shader, window.stride, window.padding);
         }
-        self.define_epilogue(&mut shader, layer, product.outputs())?;
+        self.define_epilogue(
+            &mut shader,
+            layer,
+            product.outputs(),
+            bias.unwrap_or(Bias::Operand),
+        )?;
         Ok(product.finish(shader, is_bias_folded))
     }
 }
@@ -112,6 +127,7 @@ impl Product {
             },
             zero_points: ZeroPoints::of(layer),
             has_packed_weights: layer.graph.constant(layer.weights).is_some(),
+            computes_inputs: false,
         };
         product.with_wide_loads().unwrap_or(product)
     }
@@ -124,12 +140,19 @@ impl Product {
         if !self.iteration.input.is_byte() || !wide.is_aligned() {
             return None;
         }
-        let needed = self.reuse().invocations.min(FILLING_INVOCATIONS);
-        (wide.reuse().invocations >= needed).then_some(wide)
+        let needed = self.cost().invocations.min(FILLING_INVOCATIONS);
+        (wide.cost().invocations >= needed).then_some(wide)
     }
 
-    pub fn reuse(&self) -> Reuse {
-        Tiling::new(self).reuse(self)
+    /// The same with a depthwise layer in its loads, which computes a quad at a time.
+    pub fn computing_inputs(mut self) -> Self {
+        self.computes_inputs = true;
+        self.iteration.channels = 4;
+        self
+    }
+
+    pub fn cost(&self) -> Cost {
+        Tiling::new(self).cost(self)
     }
 
     fn outputs(&self) -> Channels {
@@ -184,6 +207,7 @@ impl Product {
         match Tiling::new(self) {
             Tiling::Direct(direct) => direct.finish(self, shader),
             Tiling::Staged(staged) => staged.finish(self, shader),
+            Tiling::Cached(cached) => cached.finish(self, shader),
         }
     }
 
@@ -244,6 +268,13 @@ impl Product {
         let sums = BlockedSums::of_products(tile.variables(), "vec4<f32>", products, per_term);
         sums.declare(code);
         sums
+    }
+
+    fn combine_and_store(&self, code: &mut Code, tile: Tile, splits: Splits) {
+        let add = |a: &str, b: &str| format!("{a} + {b}");
+        splits.combine(code, &tile.variables(), add, |code| {
+            self.store(code, tile, 1)
+        });
     }
 
     /// Stores the sums of a tile, which starts at `first_pixel` and `first_quad` and whose quads are

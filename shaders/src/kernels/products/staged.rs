@@ -4,7 +4,7 @@
 use nnbake_compiler::ir::Size;
 
 use super::Product;
-use super::tiling::{FILLING_INVOCATIONS, Tile};
+use super::tiling::{FILLING_INVOCATIONS, Tile, share};
 use crate::shader::{Shader, ShaderBuilder};
 use crate::sizes::wgsl;
 use crate::writer::{Code, emit};
@@ -23,7 +23,7 @@ const STAGED_ROWS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Staged {
-    tile: Tile,
+    pub tile: Tile,
     /// The invocations across a block's channels. Neighbours take neighbouring quads.
     width: usize,
     /// How many terms are staged at a time.
@@ -164,7 +164,7 @@ impl Staged {
         );
         let header = "fn stage_inputs(batch: u32, block_pixel: u32, first: u32, invocation: u32)";
         code.block(header, |code| {
-            share(code, count, |code| {
+            share(code, count, WORKGROUP_SIZE, |code| {
                 emit!(code, "let term = min(first + index % {terms}, TERMS - 1);");
                 if product.window.is_some() {
                     code.lines("let tap = term / ITERATIONS;");
@@ -196,7 +196,7 @@ impl Staged {
         );
         let header = "fn stage_weights(batch: u32, block_quad: u32, first: u32, invocation: u32)";
         code.block(header, |code| {
-            share(code, count, |code| {
+            share(code, count, WORKGROUP_SIZE, |code| {
                 // Neighbouring invocations follow the axis that is contiguous in the buffer.
                 if product.has_packed_weights {
                     emit!(code, "let k = index / {quads};");
@@ -214,13 +214,4 @@ impl Staged {
             });
         });
     }
-}
-
-/// Has the workgroup run `body` once for each `index` below `count`.
-fn share(code: &mut Code, count: usize, body: impl FnOnce(&mut Code)) {
-    let step = format!("index += {WORKGROUP_SIZE}");
-    code.block(
-        format!("for (var index = invocation; index < {count}; {step})"),
-        body,
-    );
 }

@@ -1,6 +1,7 @@
 //! How the sums of a product are divided among invocations.
 
 use super::Product;
+use super::cached::Cached;
 use super::direct::Direct;
 use super::staged::Staged;
 use crate::kernels::splits::BUSY_INVOCATIONS;
@@ -9,41 +10,69 @@ use crate::writer::{Code, emit};
 /// The fewest invocations that fill an integrated GPU, if each has much to do between its loads.
 pub const FILLING_INVOCATIONS: usize = BUSY_INVOCATIONS / 4;
 
+/// Roughly the scalar operations that finding and masking a load from a buffer takes.
+pub const OPERATIONS_PER_LOAD: usize = 6;
+
 pub enum Tiling {
     Direct(Direct),
     Staged(Staged),
+    Cached(Cached),
 }
 
 /// What a tiling costs, at the greatest sizes.
-#[derive(Debug, PartialEq)]
-pub struct Reuse {
+pub struct Cost {
     pub invocations: usize,
-    /// How many times each input is loaded from its buffer, for one tap.
+    /// How many times each input is loaded, for one tap. Reads of workgroup memory do not count.
     pub input_loads: usize,
     /// How many times each weight is.
     pub weight_loads: usize,
+    /// Roughly the scalar operations of all invocations, spare ones included.
+    pub operations: usize,
 }
 
 impl Tiling {
     pub fn new(product: &Product) -> Self {
-        match Staged::new(product) {
-            Some(staged) => Self::Staged(staged),
-            None => Self::Direct(Direct::new(product)),
+        let staged = Staged::new(product);
+        let loads_once = |staged: Staged| staged.block().quads >= product.outputs().quads();
+        if product.computes_inputs
+            && !staged.is_some_and(loads_once)
+            && let Some(cached) = Cached::new(product)
+        {
+            return Self::Cached(cached);
         }
+        staged.map_or_else(|| Self::Direct(Direct::new(product)), Self::Staged)
     }
 
-    pub fn reuse(&self, product: &Product) -> Reuse {
-        let (invocations, sharing_loads) = match self {
-            Self::Direct(direct) => (direct.invocations(product), direct.tile),
-            Self::Staged(staged) => (staged.invocations(product), staged.block()),
+    pub fn cost(&self, product: &Product) -> Cost {
+        let (invocations, tile, splits) = match self {
+            Self::Direct(it) => (it.invocations(product), it.tile, it.splits.count),
+            Self::Staged(it) => (it.invocations(product), it.tile, 1),
+            Self::Cached(it) => (it.invocations(product), it.tile, it.splits.count),
         };
-        let quads = product.outputs().quads_per_group();
-        Reuse {
+        // The pixels that share a load of weights, and the quads that share one of inputs.
+        let sharing = match self {
+            Self::Direct(_) => tile,
+            Self::Staged(staged) => staged.block(),
+            Self::Cached(cached) => Tile::new(tile.pixels, cached.block().quads),
+        };
+        let rows = product.iteration.rows();
+        // Each invocation pays its share of a load.
+        let loads = (tile.area() * OPERATIONS_PER_LOAD).div_ceil(sharing.quads)
+            + (tile.area() * rows * OPERATIONS_PER_LOAD).div_ceil(sharing.pixels);
+        let terms = product.terms().extent().div_ceil(splits);
+        Cost {
             invocations,
-            input_loads: quads.div_ceil(sharing_loads.quads),
-            weight_loads: product.pixels.extent().div_ceil(sharing_loads.pixels),
+            input_loads: product.outputs().quads_per_group().div_ceil(sharing.quads),
+            weight_loads: product.pixels.extent().div_ceil(sharing.pixels),
+            operations: invocations.saturating_mul(terms * (loads + 4 * rows * tile.area())),
         }
     }
+}
+
+/// Has a workgroup of this `size` run `body` once for each `index` below `count`.
+pub fn share(code: &mut Code, count: usize, size: usize, body: impl FnOnce(&mut Code)) {
+    let header = format!("for (var index = invocation; index < {count}; index += {size})");
+    code.block(header, body);
 }
 
 /// A rectangle of the result. An invocation keeps the sums of one in registers, as `sumP_Q`.
@@ -102,8 +131,8 @@ mod tests {
     #[test]
     fn loads_are_shared_as_widely_as_keeps_the_device_busy() {
         let counts = |sizes| {
-            let reuse = product("f32", sizes).reuse();
-            [reuse.invocations, reuse.input_loads, reuse.weight_loads]
+            let cost = product("f32", sizes).cost();
+            [cost.invocations, cost.input_loads, cost.weight_loads]
         };
         assert_eq!(counts([1, 4096, 4096]), [32768, 1024, 1]);
         assert_eq!(counts([64, 576, 64]), [32768, 16, 64]);

@@ -1,11 +1,11 @@
-//! Binds a layer's weights and its bias, and defines `load_weights`.
+//! Binds a layer's weights, and defines `load_weights`.
 
 use nnbake_compiler::ir::{ElementType, LinearLayer, WeightScaling};
 
 use super::Product;
 use super::iteration::{COMPONENTS, signed_offset};
 use super::packing::Packing;
-use crate::access::quad_type;
+use crate::kernels::epilogue::Bias;
 use crate::kernels::{NodeLowering, Obstacle};
 use crate::shader::ShaderBuilder;
 use crate::writer::{Code, emit};
@@ -41,37 +41,20 @@ impl<'a> NodeLowering<'a> {
         }
         Ok(())
     }
+}
 
-    /// Binds `bias`. Returns whether it is *folded*: less the input's zero point times the sum of
-    /// each output's weights. That takes constant weights, and only one batch of them.
-    pub(super) fn bind_bias(
-        &self,
-        shader: &mut ShaderBuilder<'a>,
-        layer: &LinearLayer<'a>,
-        product: &Product,
-    ) -> bool {
-        let (Some(zero_points), Some((weights, bias)), 1) =
-            (product.zero_points, layer.parameters(), layer.batches())
-        else {
-            self.bind(shader, "bias", layer.bias);
-            return false;
-        };
-        let bias = bias.elements::<i32>();
-        if zero_points.input == 0 && bias.iter().all(|&bias| bias == 0) {
-            // The maps that follow a dynamically quantized product need this binding.
-            let ty = quad_type(ElementType::I32);
-            shader.offer(&format!(
-                "fn bias_quad(quad: u32) -> {ty} {{ return {ty}(); }}
-                fn bias_gather(indices: vec4<u32>) -> {ty} {{ return {ty}(); }}"
-            ));
-        } else {
-            let element = layer.element(layer.weights);
-            shader.bind_derived("bias", ElementType::I32, bias.len(), move || {
-                fold_bias(bias, weights.bytes(), element, zero_points.input)
-            });
-        }
-        true
+/// The bias of a layer of integers, less the input's zero point times the sum of each output's weights.
+/// That takes constant weights, and only one batch of them.
+pub fn folded_bias<'a>(layer: &LinearLayer<'a>, product: &Product) -> Option<Bias<'a>> {
+    let input_zero = product.zero_points?.input;
+    let (weights, bias) = layer.parameters().filter(|_| layer.batches() == 1)?;
+    let bias = bias.elements::<i32>();
+    if input_zero == 0 && bias.iter().all(|&bias| bias == 0) {
+        return Some(Bias::Zero);
     }
+    let element = layer.element(layer.weights);
+    let fold = move || fold_bias(bias, weights.bytes(), element, input_zero);
+    Some(Bias::Integers(Box::new(fold)))
 }
 
 /// Defines `load_weights`, which runs `statements` and then gives `rows`.

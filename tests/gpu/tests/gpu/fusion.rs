@@ -9,7 +9,7 @@ use nnbake_test_support::{Tolerance, evaluate};
 use crate::noise;
 
 #[track_caller]
-pub fn check(device: &(Device, Queue), dispatches: usize, text: &str) {
+pub fn check(device: &(Device, Queue), dispatches: usize, text: &str) -> GpuProgram {
     let graph = parse(text).unwrap();
     let program = GpuProgram::new(graph.clone(), &options(false)).unwrap();
     assert_eq!(program.warnings, [""; 0], "{text}");
@@ -17,6 +17,7 @@ pub fn check(device: &(Device, Queue), dispatches: usize, text: &str) {
     let inputs = noise(&graph);
     let found = run(&mut runner(&program, device), &graph, &inputs).unwrap();
     Tolerance::CONTRACT.check(&graph, &found, &evaluate(&graph, &inputs), text);
+    program
 }
 
 #[test]

@@ -201,11 +201,32 @@ fn weights_whose_shape_follows_a_range() {
 }
 
 #[test]
-fn a_depthwise_layer_joins_a_pointwise_one_unless_it_would_be_computed_too_often() {
+fn a_depthwise_layer_joins_a_pointwise_one_and_is_computed_once() {
     let Some(device) = device() else { return };
-    for element in ["f32", "i8", "u8"] {
-        fusion::check(&device, 1, &separable(element, [9, 4, 3]));
+    let check =
+        |element, sizes, dispatches| fusion::check(&device, dispatches, &separable(element, sizes));
+    for (element, sizes) in [
+        ("f32", [5, 4, 3]),
+        ("i8", [7, 144, 22]),
+        ("u8", [9, 24, 40]),
+        ("f32", [23, 132, 60]),
+    ] {
+        assert!(has(&check(element, sizes, 1), "cached_inputs"));
     }
-    fusion::check(&device, 2, &separable("f32", [9, 64, 128]));
-    fusion::check(&device, 2, &separable("f32", [9, 6, 4]));
+    assert!(is_staged(&check("i8", [47, 16, 60], 1)));
+    // Its channels are not whole quads.
+    check("f32", [9, 6, 4], 2);
+    // No workgroup covers these outputs, so each would repeat the depthwise layer.
+    check("i8", [4, 64, 1028], 2);
+}
+
+#[test]
+fn a_joined_depthwise_layer_follows_its_ranges() {
+    let Some(device) = device() else { return };
+    let layers = separable("f32", [5, 24, 12]).replace("f32[1,", "f32[{images},");
+    let graph = parse(&format!("range name=\"images\" sizes=[1,5]\n{layers}")).unwrap();
+    assert!(has(
+        &ranged::check(&device, &graph, "separable"),
+        "cached_inputs"
+    ));
 }
