@@ -114,14 +114,20 @@ fn for_cpu(mut graph: Graph, target: &Target, outputs: Outputs) -> Result<Progra
 /// The passes that come before placement.
 #[cfg(feature = "gpu")]
 pub fn prepare_for_shaders(graph: &mut Graph, options: &Options) -> Result<()> {
+    use nnbake_compiler::Placement;
+    use nnbake_compiler::ir::ElementType;
+
+    use crate::legalize::multiply_bytes;
+
     // Placement may give a node to either device.
     let has_kernels =
         |graph: &Graph, id| nnbake_shaders::has_kernel(graph, id) && has_vector_kernel(graph, id);
     passes::prepare_for_kernels(graph, options, MAP_LIMITS, has_kernels)?;
-    let multiply_bytes = |graph: &mut Graph| {
-        crate::legalize::multiply_bytes(graph, nnbake_compiler::ir::ElementType::I8)
-    };
-    passes::run(graph, &[("multiply bytes", &multiply_bytes)])?;
+    // A product that stays on the CPU has to be left for that to choose its type of bytes.
+    if options.quantization_enabled && options.placement == Placement::Gpu {
+        let multiply_bytes = |graph: &mut Graph| multiply_bytes(graph, ElementType::I8);
+        passes::run(graph, &[("multiply bytes", &multiply_bytes)])?;
+    }
     passes::flatten(graph, MAP_LIMITS, &|graph, id| {
         nnbake_shaders::can_run(graph, id, options)
     })
