@@ -1,8 +1,12 @@
 // Arithmetic that rounds as IEEE 754 does, for floats that become integers. WGSL's division may be
-// off by 2.5 ULP, and a driver may merge a product with the sum that follows it.
+// off by 2.5 ULP, and a driver may reorder sums, or merge a product with the sum that follows it.
 
 fn magnitude_bits(x: vec4<f32>) -> vec4<u32> {
     return bitcast<vec4<u32>>(x) & vec4(0x7fffffffu);
+}
+
+fn sign_bit(x: vec4<f32>) -> vec4<u32> {
+    return bitcast<vec4<u32>>(x) & vec4(0x80000000u);
 }
 
 fn is_zero(x: vec4<f32>) -> vec4<bool> {
@@ -32,7 +36,7 @@ fn exponent_of(x: vec4<f32>) -> vec4<i32> {
 }
 
 /// The bits of the float nearest to significand * 2^exponent, with ties to even. The significand has
-/// 26 or 27 bits. Its lowest is set if any that were cut off are.
+/// 26 to 28 bits. Its lowest is set if any that were cut off are.
 fn nearest_float(significand: vec4<u32>, exponent: vec4<i32>) -> vec4<u32> {
     let top = 31 - vec4<i32>(countLeadingZeros(significand));
     let biased = top + exponent + 127;
@@ -47,9 +51,32 @@ fn nearest_float(significand: vec4<u32>, exponent: vec4<i32>) -> vec4<u32> {
 /// zero or infinite.
 fn signed_result(a: vec4<f32>, b: vec4<f32>, bits: vec4<u32>, zero: vec4<bool>, infinite: vec4<bool>) -> vec4<f32> {
     let magnitude = select(select(bits, vec4(0u), zero), vec4(0x7f800000u), infinite);
-    let sign_bit = (bitcast<vec4<u32>>(a) ^ bitcast<vec4<u32>>(b)) & vec4(0x80000000u);
     let is_undefined = is_nan(a) | is_nan(b) | (zero & infinite);
-    return bitcast<vec4<f32>>(select(magnitude | sign_bit, vec4(0x7fc00000u), is_undefined));
+    return bitcast<vec4<f32>>(select(magnitude | (sign_bit(a) ^ sign_bit(b)), vec4(0x7fc00000u), is_undefined));
+}
+
+/// The significands get three more bits, of which the lowest stands for all that aligning cuts off.
+fn add_exactly(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    let is_a_larger = magnitude_bits(a) >= magnitude_bits(b);
+    let large = select(b, a, is_a_larger);
+    let small = select(a, b, is_a_larger);
+    let distance = vec4<u32>(min(exponent_of(large) - exponent_of(small), vec4(31)));
+    let unaligned = select(significand_of(small) * 8, vec4(0u), is_zero(small));
+    let aligned = (unaligned >> distance) | min(unaligned & ((vec4(1u) << distance) - 1), vec4(1u));
+    let is_difference = sign_bit(a) != sign_bit(b);
+    let total = significand_of(large) * 8 + select(aligned, vec4(0u) - aligned, is_difference);
+    let nonzero = max(total, vec4(1u));
+    let cancelled = max(countLeadingZeros(nonzero), vec4(5u)) - 5;
+    let rounded = nearest_float(nonzero << cancelled, exponent_of(large) - 3 - vec4<i32>(cancelled));
+    let gives_zero = (total == vec4(0u)) | is_zero(large);
+    let finite = select(rounded | sign_bit(large), sign_bit(a) & sign_bit(b), gives_zero);
+    let defined = select(finite, bitcast<vec4<u32>>(large), is_infinite(large));
+    let is_undefined = is_nan(large) | (is_infinite(small) & is_difference);
+    return bitcast<vec4<f32>>(select(defined, vec4(0x7fc00000u), is_undefined));
+}
+
+fn subtract_exactly(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return add_exactly(a, bitcast<vec4<f32>>(bitcast<vec4<u32>>(b) ^ vec4(0x80000000u)));
 }
 
 /// Multiplies halves of 12 bits.

@@ -212,6 +212,8 @@ impl ExprPrinter<'_> {
                     "a GPU's compiler makes up the result of a division by a constant 0".into(),
                 );
             }
+            (BinaryOp::Add, Domain::Float) if self.is_exact => "add_exactly",
+            (BinaryOp::Sub, Domain::Float) if self.is_exact => "subtract_exactly",
             (BinaryOp::Mul, Domain::Float) if self.is_exact => "multiply_exactly",
             (BinaryOp::Div, _) if self.is_exact => "divide_exactly",
             (BinaryOp::Pow, Domain::Float) if self.is_exact => return Err(INEXACT.into()),

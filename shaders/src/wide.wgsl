@@ -13,9 +13,16 @@ fn wide_to_int(x: array<vec4<i32>, 2>) -> vec4<i32> {
     return select((x[1] >> vec4(31u)) ^ vec4(0x7fffffff), x[0], wide_fits_int(x));
 }
 
+/// Rounds once: it converts the highest 32 bits, of which the lowest is set if any below them are.
 fn wide_to_float(x: array<vec4<i32>, 2>) -> vec4<f32> {
-    let large = vec4<f32>(x[1]) * 4294967296.0 + vec4<f32>(bitcast<vec4<u32>>(x[0]));
-    return select(large, vec4<f32>(x[0]), wide_fits_int(x));
+    let is_negative = x[1] < vec4(0);
+    let magnitude = wide_select(x, wide_sub(widen(vec4(0)), x), is_negative);
+    let low = bitcast<vec4<u32>>(magnitude[0]);
+    let high = bitcast<vec4<u32>>(magnitude[1]);
+    let spare = min(countLeadingZeros(high), vec4(31u));
+    let highest = (high << spare) | ((low >> vec4(1u)) >> (31 - spare)) | min(low << spare, vec4(1u));
+    let large = vec4<f32>(highest) * vec4<f32>(vec4(0x80000000u) >> spare) * 2.0;
+    return select(select(large, -large, is_negative), vec4<f32>(x[0]), wide_fits_int(x));
 }
 
 fn wide_select(a: array<vec4<i32>, 2>, b: array<vec4<i32>, 2>, takes_b: vec4<bool>) -> array<vec4<i32>, 2> {

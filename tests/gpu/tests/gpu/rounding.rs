@@ -31,7 +31,7 @@ fn dynamic_quantization_is_exact_at_every_half_step() {
 
 /// A map of maxima is exact, so its results show every bit.
 #[test]
-fn exact_products_and_quotients_have_the_evaluators_bits() {
+fn exact_sums_products_and_quotients_have_the_evaluators_bits() {
     const COUNT: usize = 20_000;
     let Some(device) = device() else { return };
     let graph = parse(&format!(
@@ -40,7 +40,10 @@ fn exact_products_and_quotients_have_the_evaluators_bits() {
         %b: f32[1,{COUNT}] = fold %z axis=0 {{ max(x0, x1) }}
         %quotient: f32[1,{COUNT}] = map %a, %b {{ x0 / x1 }}
         %product: f32[1,{COUNT}] = map %a, %b {{ x0 * x1 / 1.0 }}
-        output %quotient\noutput %product"
+        %sum: f32[1,{COUNT}] = map %a, %b {{ (x0 + x1) / 1.0 }}
+        %near: f32[1,{COUNT}] = map %a {{ (x0 - x0 * 0.9999) / (x0 * 0.3 - x0) }}
+        %none: f32[1,{COUNT}] = map %a {{ 1.0 / (x0 - abs(x0)) }}
+        output %quotient\noutput %product\noutput %sum\noutput %near\noutput %none"
     ))
     .unwrap();
     let mut random = fastrand::Rng::with_seed(4);
@@ -79,6 +82,35 @@ fn exact_products_and_quotients_have_the_evaluators_bits() {
             assert!(is_same, "{found:e} is not {expected:e}");
         }
     }
+}
+
+#[test]
+fn a_driver_cannot_reorder_the_sums_that_become_an_integer() {
+    let Some(device) = device() else { return };
+    let text = "%x: f32[4] = input
+        %rounded: i32[4] = map %x { int(((x0 + 12582912.0) - 12582912.0) * 10.0) }
+        %twice: i32[4] = map %x { int(floor((x0 + 0.1) + 0.7)) }
+        %compared: i32[4] = map %x { int(select(less(x0 + 16777216.0, 16777218.0), x0, 77.0)) }
+        output %rounded\noutput %twice\noutput %compared";
+    let reals = bytes(&[0.7, 1.6, 0.199_999_96, 3.199_999_8]);
+    check(&device, &parse(text).unwrap(), &vec![reals], text);
+}
+
+#[test]
+fn an_i64_is_rounded_to_a_float_only_once() {
+    let Some(device) = device() else { return };
+    let graph =
+        parse("%x: i64[256] = input\n%y: f32[256] = map %x { float(x0) }\noutput %y").unwrap();
+    // Ties, and their neighbours.
+    let ties = (24..63).map(|bits| (3_i64 << (bits - 1)) + (1 << (bits - 24)));
+    let near = ties.flat_map(|tie| [tie - 1, tie, tie + 1]);
+    let mut numbers = Vec::from_iter(near.flat_map(|number| [number, -number]));
+    numbers.extend([i64::MIN, i64::MAX, 1 << 31, 1 << 32, -1 << 32]);
+    numbers.resize(256, 0);
+    let inputs = vec![bytemuck::cast_slice(&numbers).to_vec()];
+    let program = compile(&graph, &options(false));
+    let found = run(&mut runner(&program, &device), &graph, &inputs).unwrap();
+    assert_eq!(found, evaluate(&graph, &inputs));
 }
 
 #[test]
