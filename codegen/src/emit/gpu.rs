@@ -145,63 +145,63 @@ fn methods(graph: &Graph) -> TokenStream {
     });
     let return_outputs = quote!(::core::result::Result::Ok(#outputs));
     quote! {
-            #[allow(dead_code, clippy::disallowed_names, clippy::pedantic, clippy::too_many_arguments)]
-            impl GpuModel {
-                /// Makes the model on the device that models share. It fails if there is no suitable adapter.
-                pub fn new() -> #model_result {
-                    gpu::block_on(Self::new_async())
-                }
+        #[allow(dead_code, clippy::disallowed_names, clippy::pedantic, clippy::too_many_arguments)]
+        impl GpuModel {
+            /// Makes the model on the device that models share. It fails if there is no suitable adapter.
+            pub fn new() -> #model_result {
+                gpu::block_on(Self::new_async())
+            }
 
-                /// `new`, without blocking.
-                pub async fn new_async() -> #model_result {
-                    let (plan, cpu_stages) = <Self as gpu::Baked>::parts();
-                    gpu::Runner::new(plan, cpu_stages, ::core::option::Option::None).await.map(Self)
-                }
+            /// `new`, without blocking.
+            pub async fn new_async() -> #model_result {
+                let (plan, cpu_stages) = <Self as gpu::Baked>::parts();
+                gpu::Runner::new(plan, cpu_stages, ::core::option::Option::None).await.map(Self)
+            }
 
-                /// Chooses how later calls wait. `DoNotWait` fails if the CPU has a part in a run.
-                pub fn set_wait_type(&mut self, wait: gpu::WaitType) -> #unit_result {
-                    self.0.set_wait_type(wait)
-                }
+            /// Chooses how later calls wait. `DoNotWait` fails if the CPU has a part in a run.
+            pub fn set_wait_type(&mut self, wait: gpu::WaitType) -> #unit_result {
+                self.0.set_wait_type(wait)
+            }
 
-                /// Makes the next run start from the model's initial state, if it has state.
-                pub fn reset(&mut self) {
-                    self.0.reset();
-                }
+            /// Makes the next run start from the model's initial state, if it has state.
+            pub fn reset(&mut self) {
+                self.0.reset();
+            }
 
-                #seed
+            #seed
 
-                /// Runs the model and reads its outputs back. Tensors are flat and in row-major order.
-                pub fn run(&mut self, #parameters) -> #outputs_result {
-    #resize
-     gpu::block_on(self.0.run(#input_bytes, true))?;
-                    #return_outputs
-                }
+            /// Runs the model and reads its outputs back. Tensors are flat and in row-major order.
+            pub fn run(&mut self, #parameters) -> #outputs_result {
+                #resize
+                gpu::block_on(self.0.run(#input_bytes, true))?;
+                #return_outputs
+            }
 
-                /// `run`, without blocking.
-                pub async fn run_async(&mut self, #parameters) -> #outputs_result {
-    #resize
-     self.0.run(#input_bytes, false).await?;
-                    #return_outputs
-                }
+            /// `run`, without blocking.
+            pub async fn run_async(&mut self, #parameters) -> #outputs_result {
+                #resize
+                self.0.run(#input_bytes, false).await?;
+                #return_outputs
+            }
 
-                /// Runs the model and leaves its outputs on the GPU. With `DoNotWait` it returns at
-                /// once.
-                pub fn submit(&mut self, #parameters) -> #submission_result {
-    #resize
-     self.0.submit(#input_bytes)
-                }
+            /// Runs the model and leaves its outputs on the GPU. With `DoNotWait` it returns at
+            /// once.
+            pub fn submit(&mut self, #parameters) -> #submission_result {
+                #resize
+                self.0.submit(#input_bytes)
+            }
 
-                /// Reads back the outputs of the last run, or reports the layer that failed in it.
-                pub fn outputs(&mut self) -> #outputs_result {
-                    gpu::block_on(self.0.fetch(true))?;
-                    #return_outputs
-                }
+            /// Reads back the outputs of the last run, or reports the layer that failed in it.
+            pub fn outputs(&mut self) -> #outputs_result {
+                gpu::block_on(self.0.fetch(true))?;
+                #return_outputs
+            }
 
-                /// `outputs`, without blocking.
-                pub async fn outputs_async(&mut self) -> #outputs_result {
-                    self.0.fetch(false).await?;
-                    #return_outputs
-                }
+            /// `outputs`, without blocking.
+            pub async fn outputs_async(&mut self) -> #outputs_result {
+                self.0.fetch(false).await?;
+                #return_outputs
             }
         }
+    }
 }
