@@ -62,7 +62,9 @@ fn total_steps(repeated: &Loop) -> usize {
             Op::Loop(inner) => total_steps(inner),
             _ => 1,
         });
-    let count = repeated.trips.size().map_or(1, Size::extent);
+    // Unlike an axis, a count may be largest when its ranges are least.
+    let most = |count: &Size| count.bounds()[1].try_into().unwrap_or(usize::MAX);
+    let count = repeated.trips.size().map_or(1, most);
     count.saturating_mul(steps.fold(DISPATCHES_PER_ITERATION, usize::saturating_add))
 }
 

@@ -73,6 +73,9 @@ impl Composer {
                 }
             }
             if let Op::Loop(repeated) = &node.op {
+                if let Some(count) = repeated.trips.size() {
+                    self.require_at_least(count, 0)?;
+                }
                 self.require_workable_sizes(&repeated.body.0)?;
             }
         }

@@ -2,6 +2,7 @@
 
 use nnbake::WaitType;
 use nnbake::wgpu31::Interop;
+use nnbake_compiler::import;
 use nnbake_compiler::ir::{Graph, parse};
 use nnbake_gpu_tests::{compile, device, options, run, runner};
 use nnbake_shaders::GpuProgram;
@@ -236,4 +237,31 @@ fn a_loop_of_too_many_steps_stays_on_the_cpu() {
         "{:?}",
         program.warnings
     );
+}
+
+/// A loop that scans nothing, so that no axis bounds its count.
+fn repetition(count: &str) -> Graph {
+    let text = format!(
+        "nnb 1
+        range name=\"a\" sizes=[1,20]
+        %x: f32[{{a}}] = input
+        %y: f32[{{a}}] = loop %x count={{{count}}} carried=1 scanned=0
+            %x: f32[{{a}}] = input
+            %next: f32[{{a}}] = map %x {{ x0 + 1.0 }}
+            output %next
+        end
+        output %y"
+    );
+    import::import(text.as_bytes(), &options(false)).unwrap()
+}
+
+#[test]
+fn a_count_is_bounded_at_the_least_size_of_its_range_too() {
+    let falling = compile(&repetition("(20 - a) * 100000 + 9"), &options(false));
+    assert!(falling.warnings.concat().contains("steps in all"));
+
+    let negative = compile(&repetition("a - 5"), &options(false)).graph;
+    assert!(negative.at_sizes(&[5]).is_ok());
+    let refusal = negative.at_sizes(&[4]).err().unwrap().to_string();
+    assert!(refusal.contains("a - 5 must be at least 0"), "{refusal}");
 }
