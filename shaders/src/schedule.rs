@@ -19,7 +19,7 @@ use crate::kernels::NodeLowering;
 use crate::moves::{self, MOVES_PER_SHADER, Move, Part, Place, Role};
 use crate::precision::Precision;
 use crate::shader::{Binding, BufferContents, Shader};
-use crate::sizes::SizeFormulas;
+use crate::sizes::{SizeFormulas, check_sizes};
 use crate::translate::ValidModule;
 use crate::{LayerInfo, ShaderInfo, limits, stages_on};
 
@@ -217,7 +217,9 @@ impl Scheduler<'_> {
             groups.push(&[]);
         }
         for group in groups {
-            self.add_dispatch(&moves::shader(group, role), false)?;
+            let shader = moves::shader(group, role);
+            check_sizes(&shader.wgsl).map_err(Error::unsupported)?;
+            self.add_dispatch(&shader, false)?;
         }
         Ok(())
     }

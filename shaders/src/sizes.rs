@@ -6,8 +6,21 @@
 use nnbake_compiler::ir::{Range, Size};
 use nnbake_gpu::plan::RunSizes;
 
+use crate::kernels::Obstacle;
+
 /// The function that gives the size of the range with an index.
 pub const RANGE_SIZE: &str = "range_size";
+
+/// Stands for a size that `i32` cannot work out. No shader defines it, so one that calls it is refused.
+const OVERFLOW: &str = "size_past_32_bits";
+
+/// Checks that `i32` can work out each size in a shader's WGSL.
+pub fn check_sizes(wgsl: &str) -> Result<(), Obstacle> {
+    if wgsl.contains(OVERFLOW) {
+        return Err("the formula of one of its sizes may pass 32 bits".into());
+    }
+    Ok(())
+}
 
 /// The uniform, as the last binding, and the function that reads it.
 pub fn declare_ranges(binding: usize) -> String {
@@ -21,6 +34,9 @@ pub fn declare_ranges(binding: usize) -> String {
 
 /// An expression that suits an `i32`.
 pub fn signed(size: &Size) -> String {
+    if size.peak() > i32::MAX.into() {
+        return format!("{OVERFLOW}()");
+    }
     size.spelled(&|range| format!("{RANGE_SIZE}({}u)", range.index))
 }
 

@@ -35,6 +35,7 @@ pub use products::{FILLING_INVOCATIONS, Product};
 use crate::fusion::Step;
 use crate::limits;
 use crate::shader::{Binding, BufferContents, Shader, ShaderBuilder};
+use crate::sizes::check_sizes;
 
 /// Why a node cannot run on the GPU.
 pub type Obstacle = Cow<'static, str>;
@@ -110,7 +111,7 @@ impl<'a> NodeLowering<'a> {
                 let shader = self.attention(attention);
                 vec![shader.ok_or("its heads are too large for a workgroup")?]
             }
-            Op::Sizes(sizes) => vec![self.sizes(sizes)?],
+            Op::Sizes(sizes) => vec![self.sizes(sizes)],
             Op::Check => vec![self.check()],
             Op::TopK | Op::Suppress { .. } | Op::SelectBoxes | Op::Positions => {
                 return Err("it works through its elements in order".into());
@@ -137,7 +138,10 @@ impl<'a> NodeLowering<'a> {
             | Op::Reshape
             | Op::Retype => unreachable!("these compute nothing, so they are not placed"),
         };
-        shaders.iter().try_for_each(limits::check_dispatch)?;
+        for shader in &shaders {
+            limits::check_dispatch(shader)?;
+            check_sizes(&shader.wgsl)?;
+        }
         Ok(shaders)
     }
 

@@ -2,17 +2,13 @@
 
 use nnbake_compiler::ir::{ElementType, Size};
 
-use super::{NodeLowering, Obstacle};
+use super::NodeLowering;
 use crate::shader::{Shader, ShaderBuilder};
 use crate::sizes::signed;
 use crate::writer::emit;
 
 impl<'a> NodeLowering<'a> {
-    pub(super) fn sizes(&self, sizes: &[Size]) -> Result<Shader<'a>, Obstacle> {
-        let mut bounds = sizes.iter().flat_map(Size::bounds);
-        if bounds.any(|bound| bound.unsigned_abs() > i32::MAX as u64) {
-            return Err("one of its sizes may pass 32 bits".into());
-        }
+    pub(super) fn sizes(&self, sizes: &[Size]) -> Shader<'a> {
         let mut shader = ShaderBuilder::new("sizes");
         self.bind(&mut shader, "output", self.result());
         shader.code.block("fn compute(index: u32)", |code| {
@@ -26,6 +22,6 @@ impl<'a> NodeLowering<'a> {
                 emit!(code, "set_output_quad({quad}, {values});");
             }
         });
-        Ok(shader.for_each_index("compute", 1))
+        shader.for_each_index("compute", 1)
     }
 }

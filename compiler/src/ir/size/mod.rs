@@ -102,6 +102,22 @@ impl Size {
         }
     }
 
+    /// No number that comes up in working it out has a greater magnitude, in any run.
+    pub fn peak(&self) -> i64 {
+        let mut sum = 0_i64;
+        let mut within_atoms = 0;
+        for term in self.terms() {
+            let product = term.value(&|atom| atom.bounds()[1].max(1));
+            sum = sum.saturating_add(product.saturating_abs());
+            within_atoms = term
+                .factors
+                .iter()
+                .map(Atom::peak)
+                .fold(within_atoms, i64::max);
+        }
+        sum.max(within_atoms)
+    }
+
     /// How long it is to write down. It is 1 for a number.
     pub fn complexity(&self) -> usize {
         match &self.0 {
@@ -393,6 +409,14 @@ impl Atom {
             Self::Quotient(dividend, divisor) => dividend.at_greatest() / divisor,
             Self::Min(a, b) => a.at_greatest().min(b.at_greatest()),
             Self::Max(a, b) => a.at_greatest().max(b.at_greatest()),
+        }
+    }
+
+    fn peak(&self) -> i64 {
+        match self {
+            Self::Steps(range) => range.greatest.max(range.step) as i64,
+            Self::Quotient(dividend, divisor) => dividend.peak().max(*divisor),
+            Self::Min(a, b) | Self::Max(a, b) => a.peak().max(b.peak()),
         }
     }
 

@@ -90,6 +90,28 @@ fn each_kernel_follows_its_ranges() {
 }
 
 #[test]
+fn a_size_whose_formula_passes_32_bits_stays_on_the_cpu() {
+    for (size, fits) in [
+        ("min(a*20000, 7)", true),
+        ("min(a*a, 7000)", false),
+        ("a*a/100000", false),
+        ("min(a*50000, 7)", false),
+    ] {
+        for node in [
+            format!("%y: i64[1] = sizes values=[{{{size}}}]"),
+            format!("%y: i8[{{{size}}}] = view %x strides=[1]"),
+        ] {
+            let text = format!(
+                "range name=\"a\" sizes=[0,100000]\n%x: i8[100000] = input\n{node}\noutput %y"
+            );
+            let warnings = compile(&parse(&text).unwrap(), &options(false)).warnings;
+            let overflows = warnings.concat().contains("may pass 32 bits");
+            assert_eq!(overflows, !fits, "{node}");
+        }
+    }
+}
+
+#[test]
 fn a_gpu_model_takes_dimensions_and_has_a_stage_on_the_cpu() {
     use nnbake::wgpu31::Interop;
     use nnbake::{Error, GpuError};
