@@ -71,17 +71,26 @@ fn total_steps(repeated: &Loop) -> usize {
 /// The dispatches of a run, with those of a loop once for each iteration.
 pub fn listed_dispatches(plan: &Plan) -> Result<Vec<&Dispatch>> {
     let limit = MAX_LISTED_DISPATCHES.max(plan.dispatches.len());
-    let mut listed = Vec::new();
-    plan.for_each_dispatch(0..plan.dispatches.len(), &mut |index| {
-        if listed.len() <= limit {
-            listed.push(&plan.dispatches[index]);
-        }
-    });
-    if listed.len() > limit {
+    if dispatches_per_run(plan) > limit {
         let message = format!(
             "shaders alone cannot run this model: its loops take more than {limit} dispatches"
         );
         return Err(Error::unsupported(message).help("a `GpuModel` in Rust can repeat them"));
     }
+    let mut listed = Vec::new();
+    plan.for_each_dispatch(0..plan.dispatches.len(), &mut |index| {
+        listed.push(&plan.dispatches[index]);
+    });
     Ok(listed)
+}
+
+/// It saturates.
+fn dispatches_per_run(plan: &Plan) -> usize {
+    let mut repetitions = vec![1_usize; plan.dispatches.len()];
+    for repeated in &plan.loops {
+        for times in &mut repetitions[repeated.dispatches.clone()] {
+            *times = times.saturating_mul(repeated.count);
+        }
+    }
+    repetitions.into_iter().fold(0, usize::saturating_add)
 }
