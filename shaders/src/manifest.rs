@@ -18,6 +18,12 @@ impl GpuProgram {
     /// The manifest, for shader and weight files whose names start with `name`.
     pub fn manifest(&self, name: &str) -> Result<String> {
         let plan = &self.plan;
+        if !plan.states.is_empty() {
+            return Err(
+                Error::unsupported("shaders alone cannot run this model: it has state")
+                    .help("a `GpuModel` in Rust can keep it"),
+            );
+        }
         let [
             Stage::Gpu {
                 uploads, downloads, ..
@@ -26,12 +32,6 @@ impl GpuProgram {
         else {
             return Err(self.not_all_on_gpu());
         };
-        if !plan.states.is_empty() {
-            return Err(
-                Error::unsupported("shaders alone cannot run this model: it has state")
-                    .help("a `GpuModel` in Rust can keep it"),
-            );
-        }
         if plan.has_ranges {
             return Err(
                 Error::unsupported("shaders alone cannot run this model: it has ranges")

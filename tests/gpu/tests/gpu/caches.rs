@@ -146,6 +146,8 @@ fn a_state_grows_only_once_its_run_is_known_not_to_fail() {
     let graph = parse(text).unwrap();
     let program = compile(&graph, &options(false));
     assert_eq!(program.warnings, [""; 0]);
+    let refusal = program.manifest("growing").unwrap_err().to_string();
+    assert!(refusal.contains("it has state"), "{refusal}");
     let mut runner = runner(&program, &device);
     assert_eq!(
         runner.set_wait_type(WaitType::DoNotWait),
