@@ -100,8 +100,8 @@ fn inner_tensors(graph: &Graph, partition: &Partition) -> HashSet<Value> {
     results
 }
 
-/// The operands of normalizations, the operands and results of folds, and maps of such results alone. They need every bit, since a
-/// variance is a small difference between them.
+/// The operands of normalizations, the operands and results of folds, and maps of such results
+/// alone. They need every bit, since a variance is a small difference between them.
 fn statistics(graph: &Graph) -> HashSet<Value> {
     let mut fold_operands = HashSet::new();
     let mut results = HashSet::new();
