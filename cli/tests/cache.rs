@@ -162,7 +162,7 @@ fn the_rust_of_the_working_folder_builds_the_model() {
         r#"if [ "$1" = -vV ]; then cat version; else echo /pinned; fi"#,
     );
     let script = r#"echo "cargo of $RUSTUP_TOOLCHAIN" >&2
-        case $1 in build) cp "$PROGRAM" built; echo "{\"executable\": \"$PWD/built\"}" ;; esac"#;
+        case $1 in rustc) cp "$PROGRAM" built; echo "{\"executable\": \"$PWD/built\"}" ;; esac"#;
     let cargo = mock(tools.join("cargo"), script);
     let program = mock(tools.join("program"), r"printf '\010'");
     let path = format!("{}:{}", tools.display(), env::var("PATH").unwrap());
