@@ -67,7 +67,7 @@ fn verify_checks_the_shaders_too() {
 fn verify_counts_only_the_layers_on_the_gpu() {
     let model = "nnb 1
         %x: i64[4] = input
-        %y: i64[4] = map %x { x0 * wide(3) }
+        %y: i64[4] = map %x { x0 / wide(3) }
         output %y";
     let mixed = format!("{model}\n%a: f32[4] = input\n%b: f32[4] = softmax %a\noutput %b");
     let folder = folder_with(&[
