@@ -103,7 +103,10 @@ fn a_build_leaves_only_its_program_and_the_cache_within_its_limit() {
         file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
     }
 
-    let variables = [("NNBAKE_CACHE", root.to_str().unwrap())];
+    let variables = [
+        ("NNBAKE_CACHE", root.to_str().unwrap()),
+        ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"),
+    ];
     let projects = [project(), project()];
     let built = thread::scope(|scope| {
         let runs = [0, 0, 1, 1]
