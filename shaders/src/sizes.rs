@@ -45,7 +45,7 @@ pub fn wgsl(size: &Size) -> String {
     if size.is_ranged() {
         format!("u32({})", signed(size))
     } else {
-        signed(size)
+        size.to_string()
     }
 }
 
