@@ -106,7 +106,8 @@ impl Bench {
             gpu.cpu_stages.is_empty(),
             "only a model that is all on one device can be timed"
         );
-        let mut runner = device::runner(gpu, Some(device), &inputs.sizes)?;
+        let mut runner = device::runner(gpu, Some(device))?;
+        device::resize(&mut runner, gpu, &inputs.sizes);
         let inputs = &device::slices(&inputs.tensors);
         let duration = Duration::from_millis(self.duration as u64);
         let fastest = device::fastest(duration, || Ok(block_on(runner.run(inputs, true))?))?;

@@ -135,13 +135,11 @@ pub fn run_stages(
     inputs: &Inputs,
     runs: usize,
 ) -> Result<Tensors> {
-    let mut runner = runner(gpu, device, &inputs.sizes)?;
+    let mut runner = runner(gpu, device)?;
     let mut outputs = Tensors::new();
     let mut sizes = inputs.sizes.clone();
     for _ in 0..runs {
-        if gpu.program.plan.has_ranges {
-            runner.resize(gpu.program.sizes.at(sizes.as_slice()));
-        }
+        resize(&mut runner, gpu, &sizes);
         block_on(runner.run(&slices(&inputs.tensors), true))?;
         sizes = sizes.next(&gpu.program.graph);
         for index in 0..gpu.program.plan.outputs.len() {
@@ -151,20 +149,23 @@ pub fn run_stages(
     Ok(outputs)
 }
 
-/// A runner for runs of these `sizes`.
-pub fn runner(gpu: &mut Gpu, device: Option<&OpenDevice>, sizes: &Sizes) -> Result<Runner> {
-    let program = &gpu.program;
+/// It needs a [`resize`] before its first run.
+pub fn runner(gpu: &mut Gpu, device: Option<&OpenDevice>) -> Result<Runner> {
     let cpu_stages = gpu
         .cpu_stages
         .iter_mut()
         .map(cpu_stage)
         .collect::<Result<_>>()?;
     let handles = device.map(OpenDevice::handles);
-    let mut runner = block_on(Runner::new(program.plan.clone(), cpu_stages, handles))?;
-    if program.plan.has_ranges {
-        runner.resize(program.sizes.at(sizes.as_slice()));
+    let plan = gpu.program.plan.clone();
+    Ok(block_on(Runner::new(plan, cpu_stages, handles))?)
+}
+
+/// Sets the sizes of the next runs, if the model has ranges.
+pub fn resize(runner: &mut Runner, gpu: &Gpu, sizes: &Sizes) {
+    if gpu.program.plan.has_ranges {
+        runner.resize(gpu.program.sizes.at(sizes.as_slice()));
     }
-    Ok(runner)
 }
 
 fn cpu_stage(program: &mut Program) -> Result<CpuStage> {

@@ -79,8 +79,7 @@ mod tests {
             %y: f32[64,256] = map %shares { x0 * 2.0 }
             output %y";
         let graph = parse(text).unwrap();
-        let mut nodes = graph.schedule();
-        nodes.retain(|&id| graph.node(id).op.is_step());
+        let nodes = steps_of(&graph);
         let demands = demands(&graph, &nodes);
         let figures = |id| [demands[id].dispatches, demands[id].invocations];
         assert_eq!(

@@ -8,19 +8,22 @@ use crate::kernels::Obstacle;
 use crate::shader::Shader;
 use crate::translate::ValidModule;
 
+/// Checks that a buffer can hold each of these numbers of `bytes`.
+pub fn check_buffers(mut bytes: impl Iterator<Item = usize>) -> Result<(), Obstacle> {
+    if bytes.any(|bytes| bytes > MAX_BUFFER_BYTES) {
+        let mebibytes = MAX_BUFFER_BYTES >> 20;
+        return Err(format!("a tensor is past WebGPU's {mebibytes} MiB for a buffer").into());
+    }
+    Ok(())
+}
+
 /// Checks the buffers and the number of workgroups, which takes no parsing.
 pub fn check_dispatch(shader: &Shader<'_>) -> Result<(), Obstacle> {
     let bindings = &shader.bindings;
     if bindings.len() > MAX_BINDINGS {
         return Err(format!("it needs more than WebGPU's {MAX_BINDINGS} buffers").into());
     }
-    if bindings
-        .iter()
-        .any(|binding| binding.bytes() > MAX_BUFFER_BYTES)
-    {
-        let mebibytes = MAX_BUFFER_BYTES >> 20;
-        return Err(format!("a tensor is past WebGPU's {mebibytes} MiB for a buffer").into());
-    }
+    check_buffers(bindings.iter().map(|binding| binding.bytes()))?;
     let [columns, rows] = shader.workgroups;
     if columns.max(rows) as usize > MAX_WORKGROUPS {
         let why = format!("it needs more than WebGPU's {MAX_WORKGROUPS} workgroups in a dimension");

@@ -2,8 +2,9 @@
 
 use nnbake_compiler::ir::{Graph, Loop, NodeId, Op, Size};
 use nnbake_compiler::{Error, Options, Result};
-use nnbake_gpu::limits::MAX_BUFFER_BYTES;
 use nnbake_gpu::plan::{Dispatch, Plan};
+
+use crate::limits::check_buffers;
 
 /// About what an iteration adds to its body's dispatches: one takes its slices, and one hands on
 /// its results.
@@ -22,12 +23,9 @@ pub fn can_run(graph: &Graph, id: NodeId, options: &Options) -> bool {
 
 /// Why the counted loop `id` cannot run on the GPU, if it cannot.
 pub fn obstacle(graph: &Graph, id: NodeId, repeated: &Loop, options: &Options) -> Option<String> {
-    let types = graph.port_types(id);
-    if types.iter().any(|ty| ty.bytes() > MAX_BUFFER_BYTES) {
-        let mebibytes = MAX_BUFFER_BYTES >> 20;
-        return Some(format!(
-            "a tensor is past WebGPU's {mebibytes} MiB for a buffer"
-        ));
+    let bytes = graph.port_types(id).into_iter().map(|ty| ty.bytes());
+    if let Err(why) = check_buffers(bytes) {
+        return Some(why.into_owned());
     }
     if total_steps(repeated) > MAX_STEPS {
         return Some(format!(

@@ -86,10 +86,7 @@ impl Cached {
                         "let x{p} = cached_inputs[(row + {p}) * ITERATIONS + term];"
                     );
                 }
-                for q in 0..tile.quads {
-                    emit!(code, "let w{q} = load_weights(batch, term, quad + {q});");
-                }
-                tile.add_products(code);
+                tile.load_weights_and_add_products(code, "term");
                 sums.carry(code);
             });
             sums.finish(code);

@@ -112,10 +112,7 @@ impl Direct {
                     "let x{p} = load_inputs(start{p}, {iteration}, is_inside{p});"
                 );
             }
-            for q in 0..tile.quads {
-                emit!(code, "let w{q} = load_weights(batch, {term}, quad + {q});");
-            }
-            tile.add_products(code);
+            tile.load_weights_and_add_products(code, term);
             sums.carry(code);
         };
         let iterations = product.iterations();

@@ -101,6 +101,14 @@ impl Tile {
         self.sums().map(|(p, q)| format!("sum{p}_{q}")).collect()
     }
 
+    /// For a loop that reads the weights of each `term` straight from their buffer.
+    pub fn load_weights_and_add_products(self, code: &mut Code, term: &str) {
+        for q in 0..self.quads {
+            emit!(code, "let w{q} = load_weights(batch, {term}, quad + {q});");
+        }
+        self.add_products(code);
+    }
+
     /// Adds one term, from each pixel's `xP` and each quad's `wQ`.
     pub fn add_products(self, code: &mut Code) {
         for (p, q) in self.sums() {
