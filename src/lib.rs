@@ -51,7 +51,9 @@ macro_rules! __import_gpu {
 #[macro_export]
 macro_rules! __import_gpu {
     () => {
-        ::core::compile_error!("the option `gpu` needs the feature `gpu` of `nnbake`, not only that of `nnbake-codegen`");
+        ::core::compile_error!(
+            "the option `gpu` needs the feature `gpu` of `nnbake`, not only that of `nnbake-codegen`"
+        );
     };
 }
 

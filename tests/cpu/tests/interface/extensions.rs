@@ -11,11 +11,23 @@ nnbake::include_model!(mod scales = "../../fixtures/extensions/scales.nnb");
 nnbake::include_model!(mod limits = "../../fixtures/extensions/limits.nnb", output_capacities = [200, 200]);
 nnbake::include_model!(mod negative = "../../fixtures/extensions/negative.nnb");
 nnbake::include_model!(mod unused = "../../fixtures/extensions/unused.nnb");
-nnbake::include_model!(mod probe = "../../fixtures/extensions/probe.nnb", extensions = ["../../fixtures/extensions/probe.toml"]);
-nnbake::include_model!(mod extended = "../../fixtures/extensions/extended.nnb", extensions = ["../../fixtures/extensions/probe.toml"]);
+nnbake::include_model!(
+    mod probe = "../../fixtures/extensions/probe.nnb",
+    extensions = ["../../fixtures/extensions/probe.toml"],
+);
+nnbake::include_model!(
+    mod extended = "../../fixtures/extensions/extended.nnb",
+    extensions = ["../../fixtures/extensions/probe.toml"],
+);
 nnbake::include_model!(mod coarse = "../../fixtures/extensions/coarse.nnb", output_capacities = [200]);
-nnbake::include_model!(mod delays = "../../fixtures/extensions/delays.nnb", extensions = ["../../fixtures/extensions/probe.toml"]);
-nnbake::include_model!(mod onnx_delay = "../../fixtures/extensions/delay.onnx", extensions = ["../../fixtures/extensions/probe.toml"]);
+nnbake::include_model!(
+    mod delays = "../../fixtures/extensions/delays.nnb",
+    extensions = ["../../fixtures/extensions/probe.toml"],
+);
+nnbake::include_model!(
+    mod onnx_delay = "../../fixtures/extensions/delay.onnx",
+    extensions = ["../../fixtures/extensions/probe.toml"],
+);
 nnbake::include_model!(mod onnx = "../../fixtures/extensions/fibonacci.onnx");
 
 /// TFLite files, from the build script.

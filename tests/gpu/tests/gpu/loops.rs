@@ -19,7 +19,8 @@ pub fn recurrence(count: &str, batch: &str, is_reversed: bool) -> String {
         "%x: f32[{count},{batch},3] = input
         %h: f32[{batch},3] = input
         %scaled: f32[{count},{batch},3] = softmax %x
-        %last: f32[{batch},3], %all: f32[{count},{batch},3] = loop %h, %scaled count={count} reversed={is_reversed} carried=1 scanned=1
+        %last: f32[{batch},3], %all: f32[{count},{batch},3] \
+            = loop %h, %scaled count={count} reversed={is_reversed} carried=1 scanned=1
             %h: f32[{batch},3] = input
             %x: f32[{batch},3] = input
             %w: f32[3,3] = const values=[0.5,-0.25,0.125,0.25,0.5,-0.5,-0.125,0.25,0.5]
@@ -47,7 +48,8 @@ fn slices_of_any_size_are_scanned_and_stacked_in_either_order() {
         let text = format!(
             "%x: i8[11,{len}] = input
             %first: i8[{len}] = input
-            %last: i8[{len}], %all: i8[11,{len}], %old: i8[11,{len}] = loop %first, %x count=11 reversed={is_reversed} carried=1 scanned=1
+            %last: i8[{len}], %all: i8[11,{len}], %old: i8[11,{len}] \
+                = loop %first, %x count=11 reversed={is_reversed} carried=1 scanned=1
                 %old: i8[{len}] = input
                 %x: i8[{len}] = input
                 %next: i8[{len}] = map %old, %x {{ x1 - max(min(x0, 40), -40) }}
@@ -69,7 +71,8 @@ fn carried_values_may_swap_stay_or_come_from_outside() {
     let text = "%a: i32[5] = input
         %b: i32[5] = input
         %k: i32[5] = input
-        %p: i32[5], %q: i32[5], %r: i32[5], %s: i32[5], %t: i32[5] = loop %a, %b, %a, %b, %a, %k count=11 carried=5 scanned=0
+        %p: i32[5], %q: i32[5], %r: i32[5], %s: i32[5], %t: i32[5] \
+            = loop %a, %b, %a, %b, %a, %k count=11 carried=5 scanned=0
             %p: i32[5] = input
             %q: i32[5] = input
             %r: i32[5] = input
